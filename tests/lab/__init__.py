@@ -1,0 +1,1 @@
+"""QEMU guests with Soft-RoCE: real verbs on a machine that has no RDMA card."""
