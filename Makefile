@@ -1,0 +1,88 @@
+# `make` only builds. `make test`, `make demo` and `make bench` also install what they need.
+
+VERSION := 0.1.0
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+PACKAGES := fuse3 libibverbs librdmacm liburing jansson libisal libxxhash libsodium
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-Wformat=2 -Wvla $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+PACKAGE_FLAGS := $(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null)
+SOURCE_FLAGS := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRFS_VERSION=\"$(VERSION)\" -I. \
+	$(patsubst -I%,-isystem %,$(PACKAGE_FLAGS))
+COMPILE = $(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -pthread -MMD -MP
+LINK = $(CC) $(SANITIZERS) $(CFLAGS) -pthread -Wl,--as-needed $(LDFLAGS)
+LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES))
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+MAINS := $(wildcard server/main.c fs/mount/main.c tools/ctl/main.c)
+SOURCES := $(filter-out $(MAINS),$(wildcard common/*.c transport/*.c transport/*/*.c server/*.c \
+	fs/*/*.c tools/ctl/*.c))
+ARCHIVE := $(BUILD)/obj/parts.a
+PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
+
+# Each of these folders under tests/ becomes one Check program.
+TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation))
+TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(TEST_FOLDERS))
+
+.PHONY: all test-programs test demo demo-rdma bench clean print-cflags have-packages
+.SECONDEXPANSION:
+.SECONDARY:
+
+all: $(PROGRAMS)
+test-programs: $(TEST_PROGRAMS)
+
+have-packages:
+	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) || \
+		{ echo "Build dependencies are missing: run packaging/install-packages build" >&2; exit 1; }
+
+$(BUILD)/obj/%.o: %.c | have-packages
+	@mkdir -p $(@D)
+	@echo "  CC  $<"
+	@$(COMPILE) -c $< -o $@
+
+$(ARCHIVE): $(call objects,$(SOURCES))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/bin/rdmafs: $(call objects,fs/mount/main.c) $(ARCHIVE)
+$(BUILD)/bin/rdmafs-server: $(call objects,server/main.c) $(ARCHIVE)
+$(BUILD)/bin/rdmafsctl: $(call objects,tools/ctl/main.c) $(ARCHIVE)
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ $(LIBRARIES) -o $@
+
+$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) $(ARCHIVE)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ $(LIBRARIES) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+# The build runs in a second make, so that it sees the packages that were just installed.
+BUILD_NOW = $(MAKE) --no-print-directory -j$(shell nproc)
+
+test:
+	@packaging/install-packages build test guest
+	@$(BUILD_NOW) all test-programs
+	@BUILD=$(BUILD) tests/run
+
+demo:
+	@packaging/install-packages build
+	@$(BUILD_NOW) all
+	@BUILD=$(BUILD) tools/demo/run
+
+demo-rdma:
+	@packaging/install-packages build guest
+	@$(BUILD_NOW) all
+	@BUILD=$(BUILD) tools/demo/run-in-guest
+
+print-cflags:
+	@echo $(SOURCE_FLAGS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,58 @@
+/* IPv4 and IPv6 socket addresses. */
+#ifndef RFS_COMMON_ADDRESS_H
+#define RFS_COMMON_ADDRESS_H
+
+#include "common/error.h"
+
+#include <netinet/in.h>
+
+#define RFS_DEFAULT_PORT 7471
+#define RFS_HOST_SIZE 256
+
+/* A zeroed address is "none". */
+union rfs_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct rfs_address_text {
+    char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+/* An address of this machine, on an interface that is up. */
+struct rfs_interface {
+    union rfs_address address;
+    union rfs_address netmask;
+};
+
+/* Splits HOST, HOST:PORT, [IPV6] or [IPV6]:PORT. `host` has RFS_HOST_SIZE bytes. */
+int rfs_address_split(const char *text, char *host, uint16_t *port, struct rfs_error *error);
+bool rfs_host_is_numeric(const char *host);
+/* Blocks. Returns how many different addresses it stored, at least one. */
+int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t most,
+                        struct rfs_error *error);
+
+/* Leaves out loopback and IPv6 link-local addresses. Returns how many it stored. */
+size_t rfs_interfaces_list(struct rfs_interface *out, size_t most);
+bool rfs_interface_reaches(const struct rfs_interface *interface, const union rfs_address *peer);
+
+/* A socket's own or its peer's address, with IPv4-mapped addresses as IPv4. */
+union rfs_address rfs_socket_local(int fd);
+union rfs_address rfs_socket_peer(int fd);
+
+/* Starts a non-blocking TCP connection; returns the descriptor or -errno. */
+int rfs_socket_connect(const union rfs_address *remote, uint8_t tos);
+/* Turns Nagle's delay off and sets the traffic class, unless that is 0. */
+void rfs_socket_tune(int fd, uint8_t tos);
+
+socklen_t rfs_address_length(const union rfs_address *address);
+uint16_t rfs_address_port(const union rfs_address *address);
+void rfs_address_set_port(union rfs_address *address, uint16_t port);
+bool rfs_address_equal(const union rfs_address *a, const union rfs_address *b);
+bool rfs_address_is_loopback(const union rfs_address *address);
+bool rfs_address_is_wildcard(const union rfs_address *address);
+/* With the port, unless that is 0; empty for "none". */
+struct rfs_address_text rfs_address_text(const union rfs_address *address);
+
+#endif

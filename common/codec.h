@@ -1,0 +1,44 @@
+/* Little-endian fields in byte buffers, for the wire and for stored formats.
+ *
+ * Running off the end sets `failed` and touches nothing outside; a failed reader gives zeros.
+ * So callers check once, after the last field.
+ */
+#ifndef RFS_COMMON_CODEC_H
+#define RFS_COMMON_CODEC_H
+
+#include "common/checksum.h"
+
+struct rfs_writer {
+    uint8_t *data;
+    size_t size;
+    size_t used;
+    bool failed;
+};
+
+struct rfs_reader {
+    const uint8_t *data;
+    size_t left;
+    bool failed;
+};
+
+#define RFS_WRITER(array) ((struct rfs_writer){ .data = (array), .size = sizeof(array) })
+
+void rfs_put_bytes(struct rfs_writer *writer, const void *bytes, size_t length);
+void rfs_put_u8(struct rfs_writer *writer, uint8_t value);
+void rfs_put_u16(struct rfs_writer *writer, uint16_t value);
+void rfs_put_u32(struct rfs_writer *writer, uint32_t value);
+void rfs_put_u64(struct rfs_writer *writer, uint64_t value);
+void rfs_put_hash(struct rfs_writer *writer, const struct rfs_hash *hash);
+/* A 16-bit length, then the bytes without their NUL. */
+void rfs_put_text(struct rfs_writer *writer, const char *text);
+
+void rfs_get_bytes(struct rfs_reader *reader, void *bytes, size_t length);
+uint8_t rfs_get_u8(struct rfs_reader *reader);
+uint16_t rfs_get_u16(struct rfs_reader *reader);
+uint32_t rfs_get_u32(struct rfs_reader *reader);
+uint64_t rfs_get_u64(struct rfs_reader *reader);
+struct rfs_hash rfs_get_hash(struct rfs_reader *reader);
+/* Fails if the text holds a NUL or does not fit `size`. Always ends `text` with a NUL. */
+void rfs_get_text(struct rfs_reader *reader, char *text, size_t size);
+
+#endif

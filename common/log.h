@@ -1,0 +1,13 @@
+/* One line a message, to standard error or to syslog. Any thread may log. */
+#ifndef RFS_COMMON_LOG_H
+#define RFS_COMMON_LOG_H
+
+#include "common/basics.h"
+
+/* Escapes the message as rfs_text_escape does. */
+void rfs_log(const char *format, ...) RFS_PRINTF(1, 2);
+
+/* Sends later messages to syslog, for a process that has left its terminal. */
+void rfs_log_use_syslog(void);
+
+#endif

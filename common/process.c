@@ -1,0 +1,174 @@
+#include "common/process.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int rfs_read_small_file(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    size_t used = 0;
+    ssize_t length = 1;
+    int result;
+
+    if (fd < 0)
+        return -errno;
+    while (length > 0 && used < size - 1) {
+        length = read(fd, text + used, size - 1 - used);
+        used += length > 0 ? (size_t)length : 0;
+    }
+    result = length < 0 ? -errno : (int)used;
+    close(fd);
+    text[used] = '\0';
+    return result;
+}
+
+int rfs_make_directories(const char *path)
+{
+    char partial[PATH_MAX];
+
+    if (!rfs_text_format(partial, sizeof(partial), "%s/", path))
+        return -ENAMETOOLONG;
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0700) && errno != EEXIST)
+            return -errno;
+        *slash = '/';
+    }
+    return 0;
+}
+
+/* The lowest limit from our own cgroup up to the root of one hierarchy. */
+static uint64_t cgroup_limit(const char *groups, const char *marker, const char *root,
+                             const char *file)
+{
+    const char *line = strstr(groups, marker);
+    uint64_t lowest = UINT64_MAX;
+    char group[PATH_MAX];
+    char path[PATH_MAX];
+    char text[32];
+
+    if (!line)
+        return lowest;
+    line += strlen(marker);
+    rfs_text_format(group, sizeof(group), "%.*s/", (int)strcspn(line, "\n"), line);
+    for (char *slash = strrchr(group, '/'); slash; slash = strrchr(group, '/')) {
+        *slash = '\0';
+        rfs_text_format(path, sizeof(path), "%s%s/%s", root, group, file);
+        if (rfs_read_small_file(path, text, sizeof(text)) > 0 && text[0] != 'm')
+            lowest = rfs_min(lowest, strtoull(text, NULL, 10));
+    }
+    return lowest;
+}
+
+uint64_t rfs_process_memory(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    char groups[4096];
+
+    if (rfs_read_small_file("/proc/self/cgroup", groups, sizeof(groups)) <= 0)
+        return memory;
+    memory = rfs_min(memory, cgroup_limit(groups, "0::", "/sys/fs/cgroup", "memory.max"));
+    return rfs_min(
+        memory, cgroup_limit(groups, ":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
+}
+
+bool rfs_process_capable(int capability)
+{
+    static const char label[] = "CapEff:";
+    char text[4096];
+    const char *line;
+
+    /* Only the first user namespace maps all 2^32 - 1 ids. */
+    if (rfs_read_small_file("/proc/self/uid_map", text, sizeof(text)) > 0 &&
+        !strstr(text, "4294967295"))
+        return false;
+    if (rfs_read_small_file("/proc/self/status", text, sizeof(text)) <= 0)
+        return false;
+    line = strstr(text, label);
+    return line && (strtoull(line + strlen(label), NULL, 16) >> capability & 1);
+}
+
+static uint64_t raise_limit(__rlimit_resource_t resource)
+{
+    struct rlimit limit = { 0 };
+
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+    getrlimit(resource, &limit);
+    return limit.rlim_cur;
+}
+
+uint64_t rfs_process_lockable(void)
+{
+    return rfs_process_capable(CAP_IPC_LOCK) ? UINT64_MAX : raise_limit(RLIMIT_MEMLOCK);
+}
+
+uint64_t rfs_process_descriptors(void)
+{
+    return raise_limit(RLIMIT_NOFILE);
+}
+
+bool rfs_process_explain(int count, char **arguments, const char *name, void (*print_help)(void))
+{
+    for (int i = 1; i < count && strcmp(arguments[i], "--") != 0; i++) {
+        if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0) {
+            print_help();
+            return true;
+        }
+        if (strcmp(arguments[i], "--version") == 0) {
+            printf("%s %s\n", name, RFS_VERSION);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void signals_ready(struct rfs_watch *watch, uint32_t events)
+{
+    struct rfs_signals *signals = RFS_OWNER(watch, struct rfs_signals, watch);
+    struct signalfd_siginfo information;
+
+    (void)events;
+    if (read(watch->fd, &information, sizeof(information)) == sizeof(information))
+        signals->caught(signals, (int)information.ssi_signo);
+}
+
+int rfs_signals_start(struct rfs_signals *signals, struct rfs_loop *loop, const int *numbers)
+{
+    sigset_t set;
+    int result;
+
+    (void)signal(SIGPIPE, SIG_IGN);
+    sigemptyset(&set);
+    for (; *numbers; numbers++)
+        sigaddset(&set, *numbers);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    signals->watch.ready = signals_ready;
+    signals->watch.fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals->watch.fd < 0)
+        return -errno;
+    result = rfs_watch_start(loop, &signals->watch, EPOLLIN);
+    if (result)
+        close(signals->watch.fd);
+    return result;
+}
+
+void rfs_signals_stop(struct rfs_signals *signals, struct rfs_loop *loop)
+{
+    if (!signals->watch.active)
+        return;
+    rfs_watch_stop(loop, &signals->watch);
+    close(signals->watch.fd);
+}

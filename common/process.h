@@ -1,0 +1,43 @@
+/* What the machine allows this process, and how a program starts. */
+#ifndef RFS_COMMON_PROCESS_H
+#define RFS_COMMON_PROCESS_H
+
+#include "common/error.h"
+#include "common/loop.h"
+
+#include <signal.h>
+
+enum { RFS_EXIT_FAILED = 1, RFS_EXIT_USAGE = 2 };
+
+/* The machine's memory, or the cgroup's limit if that is lower. */
+uint64_t rfs_process_memory(void);
+
+/* Bytes that it may lock, after raising the soft limit; UINT64_MAX where nothing limits it. */
+uint64_t rfs_process_lockable(void);
+
+/* Raises the limit on descriptors as far as allowed, and returns it. */
+uint64_t rfs_process_descriptors(void);
+
+/* Whether it has a CAP_* capability over the whole machine, not just a user namespace. */
+bool rfs_process_capable(int capability);
+
+/* Reads a small file as text. Returns its length, or -errno. */
+int rfs_read_small_file(const char *path, char *text, size_t size);
+
+/* Makes a directory and any missing parents, with mode 0700. Returns 0 or -errno. */
+int rfs_make_directories(const char *path);
+
+/* Handles --help and --version among the arguments. Returns whether there was one. */
+bool rfs_process_explain(int count, char **arguments, const char *name, void (*print_help)(void));
+
+/* Delivers signals on a loop. Start it before any thread that does not block them. */
+struct rfs_signals {
+    void (*caught)(struct rfs_signals *signals, int number);
+    struct rfs_watch watch;
+};
+
+/* `numbers` ends with 0. Also ignores SIGPIPE. */
+int rfs_signals_start(struct rfs_signals *signals, struct rfs_loop *loop, const int *numbers);
+void rfs_signals_stop(struct rfs_signals *signals, struct rfs_loop *loop);
+
+#endif

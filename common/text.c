@@ -1,0 +1,93 @@
+#include "common/text.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The length of the printable character at `text`, or 0 if there is none. */
+static size_t printable_length(const unsigned char *text)
+{
+    static const uint32_t lowest[] = { 0, 0, 0xa0, 0x800, 0x10000 };
+    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
+    uint32_t code = text[0] & (0x7fU >> length);
+
+    if (text[0] < 0x80)
+        return text[0] >= 0x20 && text[0] != 0x7f;
+    if (text[0] < 0xc0 || text[0] > 0xf4)
+        return 0;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    if (code < lowest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+        return 0;
+    return length;
+}
+
+char *rfs_text_escape(char *out, size_t size, const char *text)
+{
+    const unsigned char *next = (const unsigned char *)text;
+    size_t used = 0;
+
+    while (*next) {
+        size_t length = printable_length(next);
+        size_t needed = length ? length : 4;
+
+        if (used + needed >= size)
+            break;
+        if (length)
+            memcpy(out + used, next, length);
+        else
+            rfs_text_format(out + used, needed + 1, "\\x%02x", *next);
+        used += needed;
+        next += length ? length : 1;
+    }
+    out[used] = '\0';
+    return out;
+}
+
+json_t *rfs_text_json(const char *text)
+{
+    char escaped[4 * PATH_MAX];
+
+    return json_string(rfs_text_escape(escaped, sizeof(escaped), text));
+}
+
+json_t *rfs_count_json(uint64_t count)
+{
+    return json_integer((json_int_t)rfs_min(count, INT64_MAX));
+}
+
+bool rfs_text_format(char *out, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    int length;
+
+    va_start(arguments, format);
+    length = vsnprintf(out, size, format, arguments);
+    va_end(arguments);
+    return length >= 0 && (size_t)length < size;
+}
+
+int rfs_text_find(const char *const *names, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (names[i] && strcmp(names[i], name) == 0)
+            return (int)i;
+    }
+    return -1;
+}
+
+bool rfs_text_lists(const char *list, const char *word)
+{
+    while (*list) {
+        size_t length = strcspn(list, ",:");
+
+        if (length == strlen(word) && strncmp(list, word, length) == 0)
+            return true;
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}

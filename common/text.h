@@ -1,0 +1,28 @@
+/* Makes names and peers' words safe to show. */
+#ifndef RFS_COMMON_TEXT_H
+#define RFS_COMMON_TEXT_H
+
+#include "common/basics.h"
+
+#include <jansson.h>
+
+/* Copies `text`, with control characters and invalid UTF-8 written as \xNN. Cuts it, between
+ * characters, to fit `size`. Returns `out`. */
+char *rfs_text_escape(char *out, size_t size, const char *text);
+
+/* A JSON string of the escaped text; NULL without memory. */
+json_t *rfs_text_json(const char *text);
+
+/* A JSON number for a counter. */
+json_t *rfs_count_json(uint64_t count);
+
+/* Formats into `out`, cutting the result to fit. Returns whether all of it fitted. */
+bool rfs_text_format(char *out, size_t size, const char *format, ...) RFS_PRINTF(3, 4);
+
+/* The index of `name` among `count` names, or -1. */
+int rfs_text_find(const char *const *names, size_t count, const char *name);
+
+/* Whether `word` is one of the words in `list`, which commas or colons separate. */
+bool rfs_text_lists(const char *list, const char *word);
+
+#endif
