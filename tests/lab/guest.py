@@ -11,8 +11,10 @@ from pathlib import Path
 from . import image
 
 RAILS = 2
+# Code that uses these features runs slower under emulation than code that does without.
+PROCESSOR = "max,-erms,-fsrm,-smap,-la57,-avx,-avx2"
 QEMU = [
-    *["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-m", "2048"],
+    *["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", PROCESSOR, "-m", "2048"],
     *["-nodefaults", "-display", "none", "-no-reboot"],
     *["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"],
 ]

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import lzma
 import os
 import platform
 import re
@@ -54,11 +55,14 @@ def prepare() -> Image:
         if not tree.exists():
             _unpack_packages(tree)
         modules = next((tree / "lib/modules").iterdir())
+        kernel = tree / "vmlinux"
+        if not kernel.exists():
+            _decompress_kernel(tree / f"boot/vmlinuz-{modules.name}", kernel)
         recipe = (HERE / "init").read_bytes() + " ".join([modules.name, *MODULES]).encode()
         initramfs = CACHE / f"initramfs-{hashlib.sha256(recipe).hexdigest()[:12]}"
         if not initramfs.exists():
             _build_initramfs(tree, modules.name, initramfs)
-    return Image(tree / f"boot/vmlinuz-{modules.name}", initramfs, modules)
+    return Image(kernel, initramfs, modules)
 
 
 def _output(*command: str | Path, directory: Path = CACHE, text: str = "") -> str:
@@ -92,6 +96,14 @@ def _unpack_packages(tree: Path) -> None:
         unpacked.rename(tree)
 
 
+def _decompress_kernel(compressed: Path, kernel: Path) -> None:
+    """A kernel that decompresses itself under emulation takes several seconds longer to boot."""
+    data = compressed.read_bytes()
+    partial = kernel.with_suffix(".partial")
+    partial.write_bytes(lzma.LZMADecompressor().decompress(data[data.index(b"\xfd7zXZ\0") :]))
+    partial.rename(kernel)
+
+
 def _modules_in_load_order(tree: Path, version: str) -> list[Path]:
     options = ["--all", "--show-depends", "--config", "/dev/null", "--set-version", version]
     listing = _output("modprobe", *options, "--dirname", tree, *MODULES)
@@ -108,5 +120,7 @@ def _build_initramfs(tree: Path, version: str, initramfs: Path) -> None:
         for index, module in enumerate(_modules_in_load_order(tree, version)):
             shutil.copy(module, root / f"modules/{index:02}-{module.name}")
         members = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-        _output("cpio", "-o", "-H", "newc", "-R", "0:0", "-O", archive, directory=root, text=members)
+        _output(
+            "cpio", "-o", "-H", "newc", "-R", "0:0", "-O", archive, directory=root, text=members
+        )
         archive.rename(initramfs)
