@@ -1,0 +1,83 @@
+"""Runs each case on its sites: TCP between namespaces, and verbs between guests."""
+
+import contextlib
+import os
+
+import pytest
+
+from lab import image
+from rig import sites
+from rig.cluster import Cluster
+
+TCP = pytest.param("tcp")
+VERBS = pytest.param("verbs", marks=pytest.mark.guest)
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("verbs_only"):
+        metafunc.parametrize("transport", [VERBS])
+    elif metafunc.definition.get_closest_marker("tcp_only"):
+        metafunc.parametrize("transport", [TCP])
+    else:
+        metafunc.parametrize("transport", [TCP, VERBS])
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    item.has_failed = report.failed
+
+
+def require(missing):
+    if missing and os.environ.get("CI") == "true":
+        pytest.fail(missing)
+    if missing:
+        pytest.skip(missing)
+
+
+class SharedGuests:
+    """One boot serves every case, until a failure leaves the guests in an unknown state."""
+
+    def __init__(self):
+        self._stack = contextlib.ExitStack()
+        self._site = None
+
+    def site(self):
+        self._site = self._site or self._stack.enter_context(sites.in_guests())
+        return self._site
+
+    def discard(self):
+        self._site = None
+        self._stack.close()
+
+
+@pytest.fixture(scope="session")
+def guests():
+    require(image.missing_prerequisite())
+    shared = SharedGuests()
+    yield shared
+    shared.discard()
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    require(sites.missing_for_namespaces())
+
+
+@pytest.fixture
+def cluster(request, transport):
+    with contextlib.ExitStack() as site_stack, contextlib.ExitStack() as on_failure:
+        if transport == "verbs":
+            guests = request.getfixturevalue("guests")
+            site = guests.site()
+            on_failure.callback(guests.discard)
+        else:
+            request.getfixturevalue("namespaces")
+            site = site_stack.enter_context(sites.in_namespaces())
+        cluster = Cluster(site)
+        yield cluster
+        if request.node.has_failed:
+            print(cluster.describe(), cluster.sanitizer_reports())
+        else:
+            cluster.stop()
+            on_failure.pop_all()

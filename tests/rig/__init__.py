@@ -1,0 +1,1 @@
+"""Runs rdmafs on a server machine and a client machine: namespaces or QEMU guests alike."""

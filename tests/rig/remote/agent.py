@@ -1,0 +1,51 @@
+"""Calls the functions that a Machine sends, each in a thread of its own.
+
+usage: python3 -m rig.remote.agent SOCKET | virtio
+"""
+
+import glob
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+_reply_lock = threading.Lock()
+
+
+def _answer(replies: BinaryIO, number: int, request: bytes) -> None:
+    reply: tuple[Any, Exception | None]
+    try:
+        function, arguments, keywords = pickle.loads(request)
+        reply = (function(*arguments, **keywords), None)
+    except Exception as error:
+        error.add_note(traceback.format_exc(limit=-3))
+        reply = (None, error)
+    with _reply_lock:
+        replies.write(pickle.dumps((number, *reply)))
+        replies.flush()
+
+
+def _connect(endpoint: str) -> int:
+    if endpoint == "virtio":
+        return os.open(glob.glob("/dev/vport*p1")[0], os.O_RDWR)
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(endpoint)
+    return connection.detach()
+
+
+def main() -> None:
+    # Only the main thread may set a handler; reading.read_under_signals needs this one.
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    descriptor = _connect(sys.argv[1])
+    with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
+        while requests.peek(1):
+            threading.Thread(target=_answer, args=(replies, *pickle.load(requests))).start()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

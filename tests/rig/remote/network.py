@@ -1,0 +1,44 @@
+"""The machine's private view of host names, and what passes over its interfaces."""
+
+import os
+import socket
+from pathlib import Path
+
+from . import processes
+
+_EVERY_PROTOCOL = 3
+_IPV4 = 0x0800
+_ROCE_PORT = 4791
+_CONNECTION_MANAGER_QUEUE_PAIR = 1
+
+
+def use_private_hosts(directory: str) -> None:
+    """From now on names resolve through /etc/hosts alone, which is a copy of ours."""
+    for name, text in [("hosts", "127.0.0.1 localhost\n"), ("nsswitch.conf", "hosts: files\n")]:
+        Path(directory, name).write_text(text)
+        if os.path.exists(f"/etc/{name}"):
+            processes.run("mount", "--bind", f"{directory}/{name}", f"/etc/{name}")
+    if os.path.isdir("/run/nscd"):
+        processes.run("mount", "-t", "tmpfs", "none", "/run/nscd")
+
+
+def _kind_of(packet: bytes) -> str | None:
+    payload = packet[(packet[0] & 0xF) * 4 :]
+    if packet[9] == socket.IPPROTO_TCP:
+        return "tcp"
+    is_roce = packet[9] == socket.IPPROTO_UDP and int.from_bytes(payload[2:4]) == _ROCE_PORT
+    is_data = int.from_bytes(payload[13:16]) != _CONNECTION_MANAGER_QUEUE_PAIR
+    return "verbs" if is_roce and is_data else None
+
+
+def capture_traffic_classes(interface: str, kind: str, packets: int) -> dict[str, set[int]]:
+    """By sender, the TOS bytes without ECN in this many "tcp" or "verbs" packets each way."""
+    seen: dict[str, list[int]] = {}
+    with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as tap:
+        tap.bind((interface, _EVERY_PROTOCOL))
+        tap.settimeout(20)
+        while len(seen) < 2 or min(map(len, seen.values())) < packets:
+            packet, (_, protocol, *_) = tap.recvfrom(128)
+            if protocol == _IPV4 and _kind_of(packet) == kind:
+                seen.setdefault(socket.inet_ntoa(packet[12:16]), []).append(packet[1] & 0xFC)
+    return {sender: set(classes) for sender, classes in seen.items()}

@@ -1,0 +1,94 @@
+"""Starts programs, watches them and talks to their control sockets."""
+
+import contextlib
+import glob
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+_children: dict[int, subprocess.Popen[bytes]] = {}
+
+
+def run(*command: str) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise AssertionError(f"{' '.join(command)}: {result.stderr}")
+
+
+def spawn(command: list[str], log: str) -> int:
+    """Starts a program with its output in `log`, and its sanitizer reports beside that."""
+    # UBSan ignores log_path when GCC links it beside ASan, so it aborts and ASan reports that.
+    environment = {
+        **os.environ,
+        "ASAN_OPTIONS": f"log_path={log}.sanitizer:handle_abort=1",
+        "UBSAN_OPTIONS": f"log_path={log}.sanitizer:halt_on_error=1:abort_on_error=1",
+        "RESOLV_MULTI": "on",
+    }
+    with open(log, "wb") as output:
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+        )
+    _children[child.pid] = child
+    return child.pid
+
+
+def status(pid: int) -> int | None:
+    """A spawned program's exit status, the negated signal that ended it, or None if it runs."""
+    return _children[pid].poll()
+
+
+def send_signal(pid: int, number: int) -> None:
+    _children[pid].send_signal(number)
+
+
+def read_log(log: str) -> str:
+    return Path(log).read_text(errors="replace")
+
+
+def sanitizer_reports(directory: str) -> str:
+    return "".join(read_log(path) for path in glob.glob(f"{directory}/*.sanitizer.*"))
+
+
+def _fields_after_name(path: str) -> list[str]:
+    return Path(path).read_text().rpartition(")")[2].split()
+
+
+def thread_states(pid: int) -> set[str]:
+    """The state letters of a process's threads, as ps shows them; empty once it has ended."""
+    states = set()
+    for path in glob.glob(f"/proc/{pid}/task/*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            states.add(_fields_after_name(path)[0])
+    return states - {"Z", "X"}
+
+
+def is_blocked_reading(pid: int, length: int) -> bool:
+    """Whether the process sleeps in a read of this length from its standard input."""
+    call = Path(f"/proc/{pid}/syscall").read_text().split()
+    return call[1:2] == ["0x0"] and call[3:4] == [hex(length)]
+
+
+def processor_seconds(pid: int) -> float:
+    user, system = _fields_after_name(f"/proc/{pid}/stat")[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def mounts_on(path: str) -> int:
+    """How many file systems are mounted on the path. It asks none of them."""
+    lines = Path("/proc/self/mounts").read_text().splitlines()
+    return sum(line.split()[1] == path for line in lines)
+
+
+def exchange_line(socket_path: str, line: bytes) -> bytes:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(20)
+        connection.connect(socket_path)
+        connection.sendall(line + b"\n")
+        with connection.makefile("rb") as replies:
+            return replies.readline()
+
+
+def answers(socket_path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(socket_path) == 0

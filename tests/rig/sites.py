@@ -1,0 +1,121 @@
+"""A server machine and a client machine, joined by two rails and by nothing else."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import guest, image
+
+from .machine import Machine, agent_command, listen
+from .remote import network
+from .waiting import wait_until
+
+SERVER_HOST, CLIENT_HOST = 1, 2
+
+
+@dataclass(frozen=True)
+class Site:
+    """Rail N is ethN on both machines; with Soft-RoCE it also has the device rxeN."""
+
+    server: Machine
+    client: Machine
+    has_verbs: bool
+
+
+def server_address(rail: int) -> str:
+    return guest.address(rail, SERVER_HOST)
+
+
+def client_address(rail: int) -> str:
+    return guest.address(rail, CLIENT_HOST)
+
+
+def _unshare() -> list[str]:
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    return ["unshare", *as_root, "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
+
+
+def missing_for_namespaces() -> str | None:
+    """Why `in_namespaces` cannot work here, or None if it can."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return "/dev/fuse cannot be opened"
+    probe = [*_unshare(), "ip", "link", "add", "type", "veth"]
+    result = subprocess.run(probe, capture_output=True, text=True)
+    return f"no private network: {result.stderr.strip()}" if result.returncode else None
+
+
+@contextmanager
+def in_namespaces() -> Iterator[Site]:
+    """Two network namespaces. Every process and mount in them ends with the site."""
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmafs-")))
+        paths = [directory / "server", directory / "client"]
+        listeners = [stack.enter_context(listen(path)) for path in paths]
+        first, second = (shlex.join(agent_command(str(path))) for path in paths)
+        # The shell stays as process 1, to reap daemons.
+        script = f"unshare --net {first} & {second}; exit"
+        environment = {**os.environ, "PATH": image.SYSTEM_PATH}
+        holder = subprocess.Popen([*_unshare(), "sh", "-c", script], env=environment)
+        stack.callback(holder.wait)
+        stack.callback(holder.kill)
+        server, client = (Machine(listener, str(directory)) for listener in listeners)
+        stack.callback(server.close)
+        stack.callback(client.close)
+        _join_by_veth(server, client)
+        client.call(network.use_private_hosts, client.scratch)
+        yield Site(server, client, has_verbs=False)
+
+
+def _join_by_veth(server: Machine, client: Machine) -> None:
+    peer = str(server.call(os.getpid))
+    for rail in range(guest.RAILS):
+        name = f"eth{rail}"
+        client.run("ip", "link", "add", name, "type", "veth", "peer", name, "netns", peer)
+        for machine, address in [(server, server_address(rail)), (client, client_address(rail))]:
+            machine.run("ip", "address", "add", f"{address}/24", "dev", name)
+            machine.run("ip", "link", "set", name, "mtu", "9000", "up")
+    for machine in server, client:
+        machine.run("ip", "link", "set", "lo", "up")
+
+
+@contextmanager
+def in_guests() -> Iterator[Site]:
+    """Two QEMU guests. They take a while to boot, so use one site for many cases."""
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmafs-")))
+        booting = [_boot(stack, directory, host) for host in (SERVER_HOST, CLIENT_HOST)]
+        for booted, machine in booting:
+            _wait_for_agent(booted, machine)
+        (_, server), (_, client) = booting
+        client.call(network.use_private_hosts, client.scratch)
+        yield Site(server, client, has_verbs=True)
+
+
+def _boot(stack: ExitStack, directory: Path, host: int) -> tuple[guest.Guest, Machine]:
+    path = directory / f"agent{host}"
+    with listen(path) as listener:
+        devices = [*guest.serial_port(path), *guest.cables(directory, host)]
+        command = agent_command("virtio")
+        booted = guest.Guest(
+            directory / f"guest{host}", command, host=host, processors=1, devices=devices
+        )
+        stack.callback(lambda: print(booted.console(), end=""))
+        stack.callback(booted.stop)
+        machine = Machine(listener, "/lab/scratch")
+    stack.callback(machine.close)
+    return booted, machine
+
+
+def _wait_for_agent(booted: guest.Guest, machine: Machine) -> None:
+    answer = machine.start(os.getpid)
+
+    def answered() -> bool:
+        booted.check_running()
+        return answer.done()
+
+    wait_until("the guest has booted", answered, seconds=180)
