@@ -1,0 +1,61 @@
+"""Only a client that holds the server's key gets in."""
+
+import pytest
+
+from rig.cluster import program
+from rig.remote import content
+from rig.remote.content import MIB, File
+
+
+def generate_key(cluster):
+    status, key = cluster.run(cluster.site.server, program("rdmafsctl"), "keygen")
+    assert status == 0
+    return key
+
+
+def key_file(cluster, machine, name, key):
+    machine.call(content.write_text, cluster.path(machine, name), key)
+    return cluster.path(machine, name)
+
+
+def test_right_key(cluster):
+    file, key = cluster.publish(File("small", MIB)), generate_key(cluster)
+    server = cluster.serve(key_file=key_file(cluster, cluster.site.server, "key", key))
+    mount = cluster.mount(server, key_file=key_file(cluster, cluster.site.client, "key", key))
+    assert mount.read_all(file) == file.size
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize(
+    ("server_has_key", "client_has_key"),
+    [(True, True), (True, False), (False, True)],
+    ids=["wrong", "missing-on-the-client", "missing-on-the-server"],
+)
+def test_keys_that_do_not_match(cluster, server_has_key, client_has_key):
+    def own_key(machine, name, wanted):
+        key = generate_key(cluster)
+        return {"key_file": key_file(cluster, machine, name, key)} if wanted else {}
+
+    server = cluster.serve(**own_key(cluster.site.server, "first", server_has_key))
+    options = own_key(cluster.site.client, "second", client_has_key)
+    mount = cluster.start_mount(server, foreground=False, timeout="2s", **options)
+    assert mount.process.wait() == 1
+    assert "key" in mount.process.log()
+    assert not mount.is_mounted()
+    assert server.stats()["links"] == 0
+
+
+@pytest.mark.tcp_only
+def test_short_key_is_refused(cluster):
+    path = key_file(cluster, cluster.site.server, "short", "hunter2")
+    process = cluster.start_server(key_file=path).process
+    assert process.wait() != 0
+    assert path in process.log()
+
+
+@pytest.mark.tcp_only
+def test_network_address_needs_a_key_or_consent(cluster):
+    process = cluster.start_server(insecure=None).process
+    assert process.wait() != 0
+    assert "--key-file" in process.log()
+    assert "--insecure" in process.log()

@@ -1,0 +1,73 @@
+"""Leases and sessions end, and what they held is used again."""
+
+import pytest
+
+from rig.machine import finish
+from rig.remote.content import KIB, MIB, File
+from rig.waiting import wait_until
+
+
+def held_by_clients(server):
+    stats = server.stats()
+    return [stats[name] for name in ("sessions", "links", "leases", "open_files")]
+
+
+def test_lease_expires_under_a_delayed_read(cluster):
+    wanted = cluster.publish(File("wanted", 2 * MIB, seed=1))
+    churn = cluster.publish(File("churn", 8 * MIB, seed=2))
+    server = cluster.serve(memory="4M", lease_time="300ms")
+    mount = cluster.mount(server, qps=1, prefetch="off")
+    opened = mount.open(wanted, direct=True)
+    # Another client goes round a file twice the size of the arena, taking every free slot.
+    with cluster.mount(server).load(churn):
+        mount.fault("delay", link="all", delay_us=900_000, count=1)
+        fills = server.stats()["fills"]
+        assert opened.read(0, 64 * KIB) == 64 * KIB
+        assert server.stats()["fills"] > fills + 1
+    assert mount.stats()["lease_expiries"] >= 1
+    assert mount.stats()["fatal_errors"] == 0
+
+
+def test_dead_client_is_forgotten(cluster):
+    file = cluster.publish()
+    server = cluster.serve(session_timeout="3s")
+    mount = cluster.mount(server, prefetch="off")
+    mount.open(file, direct=True).read(0, 4 * KIB)
+    assert all(held_by_clients(server))
+    mount.process.kill()
+    wait_until("the server holds nothing", lambda: not any(held_by_clients(server)))
+
+
+def test_frozen_client_is_forgotten_and_comes_back(cluster):
+    file = cluster.publish()
+    server = cluster.serve(session_timeout="3s")
+    mount = cluster.mount(server, prefetch="off")
+    opened = mount.open(file, direct=True)
+    opened.read(0, 4 * KIB)
+    assert all(held_by_clients(server))
+    mount.process.freeze()
+    wait_until("the server holds nothing", lambda: not any(held_by_clients(server)))
+    read = opened.start_reading(opened.whole())
+    mount.process.thaw()
+    assert finish(read) == file.size
+
+
+def test_client_waits_for_a_free_session(cluster):
+    file = cluster.publish(File("small", MIB))
+    server = cluster.serve(max_sessions=1)
+    first = cluster.mount(server)
+    second = cluster.start_mount(server, foreground=False)
+    wait_until("it is refused", lambda: server.stats()["errors"].get("capacity"))
+    first.unmount()
+    assert second.process.wait() == 0
+    assert second.read_all(file) == file.size
+
+
+@pytest.mark.tcp_only
+def test_full_server_says_so(cluster):
+    server = cluster.serve(max_sessions=1)
+    cluster.mount(server)
+    refused = cluster.start_mount(server, foreground=False, timeout="1s")
+    assert refused.process.wait() == 1
+    assert "--max-sessions" in refused.process.log()
+    assert server.stats()["sessions"] == 1
