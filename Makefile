@@ -56,7 +56,8 @@ $(PROGRAMS):
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
-$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) $(ARCHIVE)
+$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) \
+		$(call objects,tests/unit/main.c) $(ARCHIVE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) $(shell $(PKG_CONFIG) --libs check) -o $@

@@ -1,0 +1,30 @@
+#include "tests/unit/suites.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { SECONDS_A_TEST = 120 };
+
+static Suite *suite;
+
+void rfs_test_register(const char *name, void (*add_tests)(TCase *tests))
+{
+    TCase *tests = tcase_create(name);
+
+    if (!suite)
+        suite = suite_create(program_invocation_short_name);
+    tcase_set_timeout(tests, SECONDS_A_TEST);
+    add_tests(tests);
+    suite_add_tcase(suite, tests);
+}
+
+int main(void)
+{
+    SRunner *runner = srunner_create(suite);
+    int failed;
+
+    srunner_run_all(runner, CK_ENV);
+    failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
