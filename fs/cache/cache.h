@@ -33,7 +33,35 @@ struct rfs_cache_request {
 };
 
 struct rfs_cache_counters {
-    uint64_t checksum_errors;
+    uint64_t checksum_errors; /* in blocks */
+    uint64_t disk_errors;
+    uint64_t written_bytes;
+    uint64_t refused_bytes; /* not worth the room */
+    uint64_t evicted_bytes;
+};
+
+struct rfs_cache_wait {
+    void (*done)(struct rfs_cache_wait *wait);
+};
+
+/* A verification of one or more entries. It starts zeroed, but for `done`. */
+struct rfs_cache_check {
+    void (*done)(struct rfs_cache_check *check);
+    uint64_t entries;
+    uint64_t damaged_entries; /* those that lost blocks */
+    uint64_t good_bytes;
+    uint64_t unfinished;
+};
+
+struct rfs_cache_loan {
+    void (*done)(struct rfs_cache_loan *loan);
+    int fd; /* the caller's to close; -1 if the file has changed since it was verified */
+};
+
+struct rfs_cache_tally {
+    uint64_t entries;
+    uint64_t bytes;
+    uint64_t kept; /* entries left alone because they are pinned or held */
 };
 
 /* `limit` is in bytes; RFS_OPTION_UNSET takes a share of the free space. */
@@ -42,7 +70,8 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
 /* Turns the loop until pending work is on the disk. Every entry must be closed. */
 void rfs_cache_destroy(struct rfs_cache *cache);
 
-/* Finds the entry by digest or identity, or starts an empty one. NULL if it cannot. */
+/* Finds the entry by digest or identity, or starts an empty one. NULL if it cannot, as for an
+ * empty file. */
 struct rfs_cache_entry *rfs_cache_open(struct rfs_cache *cache, const struct rfs_cache_key *key);
 void rfs_cache_close(struct rfs_cache_entry *entry);
 
@@ -56,6 +85,49 @@ bool rfs_cache_read(struct rfs_cache_entry *entry, struct rfs_cache_request *req
 /* Stores verified blocks. Returns false, and never calls `done`, when they are already stored,
  * are not worth the room, or the disk is failing. */
 bool rfs_cache_write(struct rfs_cache_entry *entry, struct rfs_cache_request *request);
+
+/* The extent's blocks that are not known to be stored. Both are exact once the cache has settled
+ * after the entry was opened. */
+uint32_t rfs_cache_missing(struct rfs_cache_entry *entry, uint64_t extent);
+uint64_t rfs_cache_stored(struct rfs_cache_entry *entry);
+
+/* Calls `done` when the bookkeeping that earlier calls began has ended. False without memory. */
+bool rfs_cache_settle(struct rfs_cache *cache, struct rfs_cache_wait *wait);
+
+/* Until it is closed, nothing of the entry is evicted, and its writes take room from whatever is
+ * neither held nor pinned. False if there are too many entries. */
+bool rfs_cache_hold(struct rfs_cache_entry *entry);
+/* Makes that last for a held entry, across mounts too, until it is unpinned. */
+void rfs_cache_pin(struct rfs_cache_entry *entry);
+
+/* The limit, or less on a disk that is filling up. */
+uint64_t rfs_cache_capacity(const struct rfs_cache *cache);
+/* How much of that is spoken for, with every held and pinned entry complete. */
+uint64_t rfs_cache_promised(const struct rfs_cache *cache);
+
+/* Whether the entry is complete, and all of it has been read back since the cache was created. */
+bool rfs_cache_verified(struct rfs_cache_entry *entry);
+/* Has that done once the entry is complete and the cache is idle. */
+void rfs_cache_verify_when_idle(struct rfs_cache_entry *entry);
+/* Does it now, for what is stored. Returns false, and adds nothing to the check, if nothing is. */
+bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_check *check);
+
+/* Holds the entry and opens its data file, which has the content's bytes and size. Returns false,
+ * and never calls `done`, unless the entry is verified. */
+bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan);
+
+/* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */
+
+/* Describes at most `most` of them. *position is 0 at the start, and again at the end. */
+json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_t *position,
+                       size_t most);
+struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache, const char *under);
+struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *under);
+/* Returns false, and never calls `done`, if there is nothing to verify. */
+bool rfs_cache_verify(struct rfs_cache *cache, const char *under, struct rfs_cache_check *check);
+
+/* Why writes are refused for the moment; NULL if the disk takes them. */
+const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache);
 
 struct rfs_cache_counters rfs_cache_counters(const struct rfs_cache *cache);
 json_t *rfs_cache_stats(const struct rfs_cache *cache);

@@ -1,0 +1,123 @@
+#include "fs/cache/audit.h"
+
+#include "fs/cache/chores.h"
+#include "fs/cache/content.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { BATCH_FILES = 256 };
+
+struct finding {
+    uint64_t id;
+    bool is_data;
+    uint64_t allocated; /* of both files; only with `is_data` */
+};
+
+struct audit {
+    struct rfs_chore chore;
+    DIR *listing;
+    unsigned count;
+    struct finding findings[BATCH_FILES];
+};
+
+static int open_listing(struct audit *audit, int directory)
+{
+    int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result;
+
+    if (fd < 0)
+        return -errno;
+    audit->listing = fdopendir(fd);
+    if (audit->listing)
+        return 0;
+    result = -errno;
+    close(fd);
+    return result;
+}
+
+static int list_batch(struct rfs_chore *chore)
+{
+    struct audit *audit = RFS_OWNER(chore, struct audit, chore);
+    struct rfs_files files = { .directory = chore->cache->directory.contents };
+    int result = audit->listing ? 0 : open_listing(audit, files.directory);
+
+    audit->count = 0;
+    while (audit->listing && audit->count < BATCH_FILES) {
+        struct finding *finding = &audit->findings[audit->count];
+        const struct dirent *item;
+
+        errno = 0;
+        item = readdir(audit->listing);
+        if (!item)
+            return -errno;
+        files.id = finding->id = rfs_files_parse_name(item->d_name, &finding->is_data);
+        if (files.id == 0)
+            continue;
+        finding->allocated = finding->is_data ? rfs_files_measure(&files) : 0;
+        audit->count++;
+    }
+    return result;
+}
+
+static void take_finding(struct rfs_cache *cache, const struct finding *finding)
+{
+    struct rfs_content *content = rfs_content_by_id(cache, finding->id);
+
+    if (!content) {
+        rfs_chore_remove(cache, finding->id, 0);
+        return;
+    }
+    if (!finding->is_data)
+        return;
+    content->audited = true;
+    if (content->allocated != finding->allocated) {
+        rfs_content_set_allocated(content, finding->allocated);
+        rfs_content_changed(content);
+    }
+}
+
+static void empty_the_missing(struct rfs_list *order)
+{
+    RFS_LIST_EACH (order, content, struct rfs_content, in_order) {
+        if (!content->audited)
+            rfs_content_empty(content);
+    }
+}
+
+static void batch_listed(struct rfs_chore *chore, struct rfs_content *none)
+{
+    struct audit *audit = RFS_OWNER(chore, struct audit, chore);
+    struct rfs_cache *cache = chore->cache;
+
+    (void)none;
+    for (unsigned i = 0; i < audit->count; i++)
+        take_finding(cache, &audit->findings[i]);
+    if (audit->count == BATCH_FILES && !cache->closing) {
+        rfs_chore_submit(cache, chore, NULL);
+        return;
+    }
+    if (audit->count < BATCH_FILES && chore->result == 0) {
+        empty_the_missing(&cache->evictable);
+        empty_the_missing(&cache->kept);
+    }
+    if (audit->listing)
+        closedir(audit->listing);
+    free(audit);
+}
+
+bool rfs_audit_start(struct rfs_cache *cache)
+{
+    struct audit *audit = calloc(1, sizeof(*audit));
+
+    if (!audit)
+        return false;
+    audit->chore = (struct rfs_chore){ .action = "list the entries",
+                                       .work = list_batch,
+                                       .done = batch_listed };
+    rfs_chore_submit(cache, &audit->chore, NULL);
+    return true;
+}

@@ -1,0 +1,313 @@
+#include "fs/cache/catalog.h"
+
+#include "common/codec.h"
+#include "fs/cache/chores.h"
+#include "fs/cache/content.h"
+#include "fs/cache/room.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    SEALED_SIZE = RFS_CATALOG_RECORD_SIZE - sizeof(struct rfs_hash),
+    BATCH_RECORDS = 256,
+    FLAG_PINNED = 1,
+    FLAG_VISITED = 2
+};
+
+struct rfs_catalog {
+    struct rfs_cache *cache;
+    struct rfs_list unsaved;
+    struct rfs_timer timer;
+    uint32_t slot_count;
+    uint32_t free_count;
+    uint32_t free_slots[RFS_MOST_CONTENTS];
+
+    /* The batch belongs to the keeper while `writing`. */
+    struct rfs_chore chore;
+    bool writing;
+    unsigned batch_count;
+    uint64_t ids[BATCH_RECORDS];
+    uint32_t slots[BATCH_RECORDS];
+    uint8_t records[BATCH_RECORDS][RFS_CATALOG_RECORD_SIZE];
+};
+
+struct erasure {
+    struct rfs_chore chore;
+    uint32_t slot;
+};
+
+static void encode(const struct rfs_content *content, uint8_t *record)
+{
+    struct rfs_writer writer = { .data = record, .size = SEALED_SIZE };
+    struct rfs_hash identities[RFS_CONTENT_IDENTITIES] = { 0 };
+    unsigned count = 0;
+
+    RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content)
+        identities[count++] = alias->identity;
+    memset(record, 0, SEALED_SIZE);
+    rfs_put_u64(&writer, content->id);
+    rfs_put_u64(&writer, content->size);
+    rfs_put_u64(&writer, content->allocated);
+    rfs_put_u64(&writer, content->stored);
+    rfs_put_u64(&writer, content->used_us);
+    rfs_put_u64(&writer, content->visit_us);
+    rfs_put_hash(&writer, &content->digest);
+    rfs_put_bytes(&writer, identities, sizeof(identities));
+    rfs_put_u16(&writer, (content->pinned ? FLAG_PINNED : 0) |
+                             (rfs_room_visited(content) ? FLAG_VISITED : 0));
+    rfs_put_text(&writer, content->path);
+    memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
+}
+
+static void decode_names(struct rfs_content *content, struct rfs_reader *reader)
+{
+    struct rfs_hash digest = rfs_get_hash(reader);
+
+    /* A crash in a merge can leave two records with one digest. They merge again when used. */
+    if (rfs_hash_known(&digest) && !rfs_content_by_digest(content->cache, &digest, content->size))
+        rfs_content_set_digest(content, &digest);
+    for (unsigned i = 0; i < RFS_CONTENT_IDENTITIES; i++) {
+        struct rfs_hash identity = rfs_get_hash(reader);
+
+        rfs_content_add_identity(content, &identity);
+    }
+}
+
+static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record)
+{
+    struct rfs_reader reader = { .data = record, .left = SEALED_SIZE };
+    struct rfs_hash seal = rfs_hash_of(record, SEALED_SIZE);
+    uint64_t id = rfs_get_u64(&reader);
+    uint64_t size = rfs_get_u64(&reader);
+    char path[RFS_CONTENT_PATH_SIZE];
+    struct rfs_content *content;
+    uint16_t flags;
+
+    if (memcmp(seal.bytes, record + SEALED_SIZE, sizeof(seal)) != 0 || size == 0 ||
+        size > RFS_LARGEST_CONTENT || rfs_content_by_id(cache, id))
+        return NULL;
+    content = rfs_content_create(cache, id, size);
+    if (!content)
+        return NULL;
+    rfs_content_set_allocated(content, rfs_get_u64(&reader));
+    rfs_content_set_stored(content, rfs_get_u64(&reader));
+    content->used_us = rfs_get_u64(&reader);
+    content->visit_us = rfs_get_u64(&reader);
+    decode_names(content, &reader);
+    flags = rfs_get_u16(&reader);
+    content->pinned = flags & FLAG_PINNED;
+    content->visit_bytes = flags & FLAG_VISITED ? size : 0;
+    rfs_get_text(&reader, path, sizeof(path));
+    rfs_content_set_path(content, path);
+    return content;
+}
+
+static off_t slot_offset(uint64_t slot)
+{
+    return (off_t)(slot * RFS_CATALOG_RECORD_SIZE);
+}
+
+static int write_record(const struct rfs_cache *cache, uint32_t slot, const uint8_t *record)
+{
+    ssize_t written =
+        pwrite(cache->directory.catalog, record, RFS_CATALOG_RECORD_SIZE, slot_offset(slot));
+
+    return written < 0 ? -errno : 0;
+}
+
+static int write_batch(struct rfs_chore *chore)
+{
+    const struct rfs_catalog *catalog = RFS_OWNER(chore, struct rfs_catalog, chore);
+    int result = 0;
+
+    for (unsigned i = 0; i < catalog->batch_count && result == 0; i++)
+        result = write_record(catalog->cache, catalog->slots[i], catalog->records[i]);
+    return result;
+}
+
+static void batch_written(struct rfs_chore *chore, struct rfs_content *none)
+{
+    struct rfs_catalog *catalog = RFS_OWNER(chore, struct rfs_catalog, chore);
+    struct rfs_cache *cache = catalog->cache;
+
+    (void)none;
+    catalog->writing = false;
+    if (chore->result == 0) {
+        /* A short batch took all there was: what has changed since then can wait. */
+        if (catalog->batch_count == BATCH_RECORDS || cache->closing)
+            rfs_catalog_flush(catalog);
+        if (!rfs_list_empty(&catalog->unsaved))
+            rfs_timer_advance(cache->loop, &catalog->timer, rfs_now_us() + RFS_SECOND);
+        return;
+    }
+    for (unsigned i = 0; i < catalog->batch_count && !cache->closing; i++) {
+        struct rfs_content *content = rfs_content_by_id(cache, catalog->ids[i]);
+
+        if (content)
+            rfs_catalog_save(content);
+    }
+    rfs_timer_start(cache->loop, &catalog->timer, rfs_now_us() + 10 * RFS_SECOND);
+}
+
+void rfs_catalog_flush(struct rfs_catalog *catalog)
+{
+    if (catalog->writing || rfs_list_empty(&catalog->unsaved))
+        return;
+    catalog->batch_count = 0;
+    while (catalog->batch_count < BATCH_RECORDS && !rfs_list_empty(&catalog->unsaved)) {
+        struct rfs_content *content =
+            RFS_LIST_POP(&catalog->unsaved, struct rfs_content, in_unsaved);
+        unsigned i = catalog->batch_count++;
+
+        if (content->slot == RFS_NO_SLOT)
+            content->slot = catalog->free_count ? catalog->free_slots[--catalog->free_count]
+                                                : catalog->slot_count++;
+        catalog->ids[i] = content->id;
+        catalog->slots[i] = content->slot;
+        encode(content, catalog->records[i]);
+    }
+    catalog->writing = true;
+    catalog->chore = (struct rfs_chore){ .action = "write the catalog",
+                                         .work = write_batch,
+                                         .done = batch_written };
+    rfs_chore_submit(catalog->cache, &catalog->chore, NULL);
+}
+
+static void flush_now(struct rfs_timer *timer)
+{
+    rfs_catalog_flush(RFS_OWNER(timer, struct rfs_catalog, timer));
+}
+
+void rfs_catalog_save(struct rfs_content *content)
+{
+    struct rfs_catalog *catalog = content->cache->catalog;
+    uint64_t delay = content->slot == RFS_NO_SLOT ? 0 : RFS_SECOND;
+
+    if (rfs_list_linked(&content->in_unsaved))
+        return;
+    rfs_list_append(&catalog->unsaved, &content->in_unsaved);
+    rfs_timer_advance(content->cache->loop, &catalog->timer, rfs_now_us() + delay);
+}
+
+static int write_blank(struct rfs_chore *chore)
+{
+    static const uint8_t blank[RFS_CATALOG_RECORD_SIZE];
+
+    return write_record(chore->cache, RFS_OWNER(chore, struct erasure, chore)->slot, blank);
+}
+
+static void blank_written(struct rfs_chore *chore, struct rfs_content *none)
+{
+    (void)none;
+    free(RFS_OWNER(chore, struct erasure, chore));
+}
+
+void rfs_catalog_erase(struct rfs_content *content)
+{
+    struct rfs_catalog *catalog = content->cache->catalog;
+    struct erasure *erasure;
+
+    if (content->slot == RFS_NO_SLOT)
+        return;
+    catalog->free_slots[catalog->free_count++] = content->slot;
+    /* Without memory the record stays, and comes back as a ghost. */
+    erasure = malloc(sizeof(*erasure));
+    if (!erasure)
+        return;
+    *erasure = (struct erasure){
+        .chore = { .action = "write the catalog", .work = write_blank, .done = blank_written },
+        .slot = content->slot,
+    };
+    rfs_chore_submit(content->cache, &erasure->chore, NULL);
+}
+
+uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog)
+{
+    return rfs_disk_round(rfs_max(catalog->slot_count, catalog->cache->by_id.count) *
+                          RFS_CATALOG_RECORD_SIZE);
+}
+
+/* Fills `contents`, by slot. What cannot be read is lost, as damaged records are. */
+static void read_records(struct rfs_catalog *catalog, struct rfs_content **contents)
+{
+    struct rfs_cache *cache = catalog->cache;
+    ssize_t got = sizeof(catalog->records);
+
+    while (got == sizeof(catalog->records) && catalog->slot_count < RFS_MOST_CONTENTS) {
+        got = pread(cache->directory.catalog, catalog->records, sizeof(catalog->records),
+                    slot_offset(catalog->slot_count));
+        if (got < 0)
+            rfs_cache_note_failure(cache, -errno, "read the catalog");
+        for (ssize_t i = 0; i < got / RFS_CATALOG_RECORD_SIZE; i++)
+            contents[catalog->slot_count++] = decode(cache, catalog->records[i]);
+    }
+}
+
+/* Moves the last records into the gaps, so that the file shrinks when the cache has. */
+static void compact(struct rfs_catalog *catalog, struct rfs_content **contents)
+{
+    struct rfs_cache *cache = catalog->cache;
+    int result = 0;
+
+    for (uint32_t slot = 0; slot < cache->by_id.count; slot++) {
+        bool gap = !contents[slot];
+
+        while (!contents[slot])
+            contents[slot] = contents[--catalog->slot_count];
+        contents[slot]->slot = slot;
+        if (gap && result == 0) {
+            encode(contents[slot], catalog->records[0]);
+            result = write_record(cache, slot, catalog->records[0]);
+        }
+    }
+    catalog->slot_count = (uint32_t)cache->by_id.count;
+    if (result == 0 && ftruncate(cache->directory.catalog, slot_offset(catalog->slot_count)))
+        result = -errno;
+    if (result)
+        rfs_cache_note_failure(cache, result, "compact the catalog");
+}
+
+static int by_last_use(const void *a, const void *b)
+{
+    uint64_t first = (*(struct rfs_content *const *)a)->used_us;
+    uint64_t second = (*(struct rfs_content *const *)b)->used_us;
+
+    return (first > second) - (first < second);
+}
+
+int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
+{
+    struct rfs_catalog *catalog = calloc(1, sizeof(*catalog));
+    struct rfs_content **contents = calloc(RFS_MOST_CONTENTS, sizeof(struct rfs_content *));
+
+    if (!catalog || !contents) {
+        free(catalog);
+        free(contents);
+        return rfs_fail_memory(error);
+    }
+    catalog->cache = cache;
+    catalog->timer.fire = flush_now;
+    rfs_list_init(&catalog->unsaved);
+    cache->catalog = catalog;
+    read_records(catalog, contents);
+    compact(catalog, contents);
+    qsort(contents, catalog->slot_count, sizeof(struct rfs_content *), by_last_use);
+    for (uint32_t i = 0; i < catalog->slot_count; i++) {
+        rfs_content_changed(contents[i]);
+        rfs_list_remove(&contents[i]->in_unsaved);
+        cache->calendar_us = contents[i]->used_us;
+    }
+    free(contents);
+    return 0;
+}
+
+void rfs_catalog_destroy(struct rfs_catalog *catalog)
+{
+    rfs_timer_stop(&catalog->timer);
+    fdatasync(catalog->cache->directory.catalog);
+    free(catalog);
+}

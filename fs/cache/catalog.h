@@ -1,0 +1,22 @@
+/* The catalog: one file with a record for each content, so that opening reads nothing else. */
+#ifndef RFS_FS_CACHE_CATALOG_H
+#define RFS_FS_CACHE_CATALOG_H
+
+#include "fs/cache/state.h"
+
+/* Sets cache->catalog and creates the contents. Blocks. Records that are damaged are left out. */
+int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error);
+/* Blocks until what was written is on the disk. */
+void rfs_catalog_destroy(struct rfs_catalog *catalog);
+
+/* Writes the content's record within a second, and that of a new content at once. */
+void rfs_catalog_save(struct rfs_content *content);
+void rfs_catalog_erase(struct rfs_content *content);
+
+/* Starts a chore that writes unsaved records, unless there are none or one is under way. */
+void rfs_catalog_flush(struct rfs_catalog *catalog);
+
+/* What the file takes, once every content is in it. */
+uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog);
+
+#endif

@@ -1,0 +1,167 @@
+/* What callers do with an entry, other than reading and writing. */
+#include "fs/cache/content.h"
+#include "fs/cache/room.h"
+#include "fs/cache/verify.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct lending {
+    struct rfs_job job;
+    struct rfs_cache *cache;
+    struct rfs_cache_loan *loan;
+    struct rfs_files files;
+    uint64_t stamp;
+};
+
+struct rfs_cache_entry *rfs_cache_open(struct rfs_cache *cache, const struct rfs_cache_key *key)
+{
+    const char *path = key->path ? key->path : "";
+    size_t path_size = strlen(path) + 1;
+    struct rfs_cache_entry *entry;
+    struct rfs_content *content;
+
+    if (key->size == 0 || key->size > RFS_LARGEST_CONTENT ||
+        !(rfs_hash_known(&key->identity) || rfs_hash_known(&key->digest)))
+        return NULL;
+    entry = calloc(1, sizeof(*entry) + path_size);
+    if (!entry)
+        return NULL;
+    entry->cache = cache;
+    entry->key = *key;
+    entry->key.path = memcpy(entry->path, path, path_size);
+    content = rfs_content_find(entry);
+    if (content) {
+        content->reopened = true;
+        rfs_content_set_path(content, path);
+        rfs_content_want_map(content);
+    }
+    return entry;
+}
+
+void rfs_cache_close(struct rfs_cache_entry *entry)
+{
+    struct rfs_content *held = entry->held;
+
+    if (held) {
+        rfs_list_remove(&entry->in_holders);
+        rfs_content_changed(held);
+        rfs_room_note_use(held, 0);
+    }
+    free(entry);
+}
+
+void rfs_cache_set_digest(struct rfs_cache_entry *entry, const struct rfs_hash *digest)
+{
+    struct rfs_content *content;
+
+    entry->key.digest = *digest;
+    content = rfs_content_find(entry);
+    if (content)
+        rfs_content_want_map(content);
+}
+
+uint32_t rfs_cache_missing(struct rfs_cache_entry *entry, uint64_t extent)
+{
+    struct rfs_content *content = rfs_content_find(entry);
+    uint32_t all = rfs_blocks_between(0, rfs_extent_length(entry->key.size, extent));
+
+    if (!content)
+        return all;
+    rfs_content_want_map(content);
+    return content->map ? all & ~content->map[extent] : all;
+}
+
+uint64_t rfs_cache_stored(struct rfs_cache_entry *entry)
+{
+    const struct rfs_content *content = rfs_content_find(entry);
+
+    return content ? content->stored : 0;
+}
+
+bool rfs_cache_hold(struct rfs_cache_entry *entry)
+{
+    if (entry->held)
+        return true;
+    entry->held = rfs_content_obtain(entry);
+    if (!entry->held)
+        return false;
+    rfs_list_append(&entry->held->holders, &entry->in_holders);
+    rfs_content_changed(entry->held);
+    return true;
+}
+
+void rfs_cache_pin(struct rfs_cache_entry *entry)
+{
+    entry->held->pinned = true;
+    rfs_content_changed(entry->held);
+}
+
+bool rfs_cache_verified(struct rfs_cache_entry *entry)
+{
+    const struct rfs_content *content = rfs_content_find(entry);
+
+    return content && content->stamp;
+}
+
+void rfs_cache_verify_when_idle(struct rfs_cache_entry *entry)
+{
+    struct rfs_content *content = rfs_content_obtain(entry);
+
+    if (!content)
+        return;
+    content->verify_wanted = true;
+    rfs_verifier_consider(content);
+}
+
+bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_check *check)
+{
+    struct rfs_content *content = rfs_content_find(entry);
+
+    return content && content->stored && rfs_verifier_add(content, check);
+}
+
+static void open_for_loan(struct rfs_job *job)
+{
+    struct lending *lending = RFS_OWNER(job, struct lending, job);
+
+    lending->files.data = rfs_files_open_plain(&lending->files);
+    if (lending->files.data < 0 || rfs_files_stamp(&lending->files) != lending->stamp)
+        rfs_files_close(&lending->files);
+}
+
+static void opened_for_loan(struct rfs_job *job)
+{
+    struct lending *lending = RFS_OWNER(job, struct lending, job);
+    struct rfs_content *content = rfs_content_by_id(lending->cache, lending->files.id);
+    struct rfs_cache_loan *loan = lending->loan;
+
+    if (!content || content->stamp != lending->stamp)
+        rfs_files_close(&lending->files);
+    if (content && lending->files.data < 0) {
+        content->stamp = 0;
+        rfs_verifier_consider(content);
+    }
+    loan->fd = lending->files.data;
+    free(lending);
+    loan->done(loan);
+}
+
+bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
+{
+    struct lending *lending;
+
+    if (!rfs_cache_verified(entry) || !rfs_cache_hold(entry))
+        return false;
+    lending = malloc(sizeof(*lending));
+    if (!lending)
+        return false;
+    *lending = (struct lending){ .job = { .work = open_for_loan, .done = opened_for_loan },
+                                 .cache = entry->cache,
+                                 .loan = loan,
+                                 .files = rfs_content_files(entry->held),
+                                 .stamp = entry->held->stamp };
+    rfs_room_note_use(entry->held, entry->key.size);
+    rfs_crew_submit(entry->cache->readers, &lending->job);
+    return true;
+}
