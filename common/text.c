@@ -60,6 +60,16 @@ json_t *rfs_count_json(uint64_t count)
     return json_integer((json_int_t)rfs_min(count, INT64_MAX));
 }
 
+void rfs_json_set_text(json_t *object, const char *name, const char *text)
+{
+    json_object_set_new(object, name, text ? rfs_text_json(text) : json_null());
+}
+
+void rfs_json_set_count(json_t *object, const char *name, uint64_t count)
+{
+    json_object_set_new(object, name, rfs_count_json(count));
+}
+
 bool rfs_text_format(char *out, size_t size, const char *format, ...)
 {
     va_list arguments;

@@ -16,6 +16,10 @@ json_t *rfs_text_json(const char *text);
 /* A JSON number for a counter. */
 json_t *rfs_count_json(uint64_t count);
 
+/* Set a field of a JSON object as those two would; NULL text gives null. */
+void rfs_json_set_text(json_t *object, const char *name, const char *text);
+void rfs_json_set_count(json_t *object, const char *name, uint64_t count);
+
 /* Formats into `out`, cutting the result to fit. Returns whether all of it fitted. */
 bool rfs_text_format(char *out, size_t size, const char *format, ...) RFS_PRINTF(3, 4);
 

@@ -1,0 +1,41 @@
+/* Accepts TCP connections and reads the greeting that says what each is for.
+ *
+ * Connections that say nothing, or something else, are dropped. Threads: the loop's thread only.
+ */
+#ifndef RFS_TRANSPORT_GREETER_H
+#define RFS_TRANSPORT_GREETER_H
+
+#include "common/acceptor.h"
+#include "transport/auth.h"
+#include "transport/wire.h"
+
+/* Connections that have not yet proved anything; past the limit the oldest goes. */
+#define RFS_MOST_STRANGERS 1024
+#define RFS_STRANGER_TIME_US (10 * RFS_SECOND)
+
+struct rfs_greeter;
+
+/* Takes the socket: a link with its ticket, or a control connection with NULL. */
+typedef void rfs_greeted(struct rfs_greeter *greeter, int fd, const struct rfs_ticket *ticket);
+
+struct rfs_greeter {
+    struct rfs_loop *loop;
+    uint8_t tos;
+    rfs_greeted *greeted;
+    struct rfs_greeter_socket {
+        struct rfs_acceptor acceptor;
+        struct rfs_greeter *greeter;
+    } sockets[RFS_MOST_ADDRESSES];
+    size_t socket_count;
+    struct rfs_list strangers; /* oldest first */
+    size_t stranger_count;
+    struct rfs_timer sweep;
+};
+
+void rfs_greeter_init(struct rfs_greeter *greeter, struct rfs_loop *loop, uint8_t tos,
+                      rfs_greeted *greeted);
+int rfs_greeter_listen(struct rfs_greeter *greeter, const union rfs_address *address,
+                       struct rfs_error *error);
+void rfs_greeter_stop(struct rfs_greeter *greeter);
+
+#endif

@@ -1,0 +1,150 @@
+#include "transport/tcp/tcp.h"
+
+#include "common/thread.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct served_link {
+    struct rfs_served_link base;
+    struct rfs_tcp_server *server;
+    int fd;
+    bool ended;
+    pthread_t thread;
+    struct rfs_task stopped;
+};
+
+static int send_all(int fd, const void *data, size_t length, int flags)
+{
+    const char *next = data;
+
+    while (length > 0) {
+        ssize_t sent = send(fd, next, length, MSG_NOSIGNAL | flags);
+
+        if (sent < 0 && errno == EINTR)
+            continue;
+        if (sent < 0)
+            return -errno;
+        next += sent;
+        length -= (size_t)sent;
+    }
+    return 0;
+}
+
+static int send_answer(int fd, enum rfs_status status, uint32_t length)
+{
+    uint8_t bytes[RFS_TCP_ANSWER_SIZE];
+    struct rfs_writer writer = RFS_WRITER(bytes);
+
+    rfs_put_u32(&writer, status);
+    rfs_put_u32(&writer, length);
+    return send_all(fd, bytes, sizeof(bytes), length ? MSG_MORE : 0);
+}
+
+/* Waits for the client to hang up: closing first would discard the answer. */
+static int refuse(int fd)
+{
+    uint8_t ignored[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];
+
+    if (send_answer(fd, RFS_REM_ACCESS_ERR, 0) == 0 && shutdown(fd, SHUT_WR) == 0)
+        rfs_tcp_receive(fd, ignored, sizeof(ignored));
+    return -EACCES;
+}
+
+static int serve_read(struct served_link *link)
+{
+    const struct rfs_memory *memory = link->server->gate->memory;
+    uint8_t bytes[RFS_TCP_REQUEST_SIZE] = { 0 };
+    struct rfs_reader reader = { .data = bytes, .left = sizeof(bytes) };
+    int result = rfs_tcp_receive(link->fd, bytes, sizeof(bytes));
+    uint64_t address = rfs_get_u64(&reader);
+    uint32_t key = rfs_get_u32(&reader);
+    uint32_t length = rfs_get_u32(&reader);
+
+    if (result)
+        return result;
+    if (key != link->server->key || length > RFS_EXTENT_SIZE ||
+        !rfs_memory_holds(memory, address, length))
+        return refuse(link->fd);
+    result = send_answer(link->fd, RFS_SUCCESS, length);
+    return result
+               ? result
+               : send_all(link->fd, memory->base + (address - (uintptr_t)memory->base), length, 0);
+}
+
+static void *serve_all(void *argument)
+{
+    struct served_link *link = argument;
+    int result = send_answer(link->fd, RFS_SUCCESS, 0);
+
+    while (result == 0)
+        result = serve_read(link);
+    rfs_loop_post(link->server->gate->loop, &link->stopped);
+    return NULL;
+}
+
+static void release(struct served_link *link)
+{
+    if (!link->ended)
+        link->server->gate->link_ended(link->server->gate, &link->base);
+    link->server->link_count--;
+    close(link->fd);
+    free(link);
+}
+
+static void stopped(struct rfs_task *task)
+{
+    struct served_link *link = RFS_OWNER(task, struct served_link, stopped);
+
+    pthread_join(link->thread, NULL);
+    release(link);
+}
+
+static void end(struct rfs_served_link *base)
+{
+    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+
+    link->ended = true;
+    shutdown(link->fd, SHUT_RDWR);
+}
+
+void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticket *ticket)
+{
+    struct served_link *link = calloc(1, sizeof(*link));
+    struct rfs_error error;
+    int result;
+
+    if (link)
+        *link = (struct served_link){
+            .base.end = end, .server = server, .fd = fd, .stopped.run = stopped
+        };
+    if (!link || !server->gate->admit(server->gate, ticket, &link->base)) {
+        send_answer(fd, RFS_REM_ACCESS_ERR, 0);
+        close(fd);
+        free(link);
+        return;
+    }
+    server->link_count++;
+    result = rfs_tcp_prepare(fd);
+    if (result == 0)
+        result = rfs_thread_start(&link->thread, "tcp-serve", serve_all, link);
+    if (result) {
+        rfs_fail_errno(&error, RFS_RESOURCE, -result, "cannot start serving a TCP link");
+        rfs_error_report(&error);
+        release(link);
+    }
+}
+
+void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate)
+{
+    *server = (struct rfs_tcp_server){ .gate = gate, .key = randombytes_random() };
+}
+
+void rfs_tcp_server_finish(struct rfs_tcp_server *server)
+{
+    while (server->link_count)
+        rfs_loop_turn(server->gate->loop);
+}

@@ -1,0 +1,31 @@
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+
+int rfs_tcp_receive(int fd, void *buffer, size_t length)
+{
+    char *next = buffer;
+
+    while (length > 0) {
+        ssize_t received = recv(fd, next, length, MSG_WAITALL);
+
+        if (received < 0 && errno == EINTR)
+            continue;
+        if (received <= 0)
+            return received ? -errno : -ECONNRESET;
+        next += received;
+        length -= (size_t)received;
+    }
+    return 0;
+}
+
+int rfs_tcp_prepare(int fd)
+{
+    const struct linger discard = { .l_onoff = 1, .l_linger = 0 };
+
+    if (fcntl(fd, F_SETFL, 0) || setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard)))
+        return -errno;
+    return 0;
+}
