@@ -1,0 +1,88 @@
+/* The fixture of the contract suite: a provider, a server, and one link between them.
+ *
+ * Every event is checked against transport/link.h as it arrives, so each test also asserts that
+ * nothing completes twice, that nothing follows `closed`, and that no event runs inside a call.
+ */
+#ifndef RFS_TESTS_CONTRACT_CLIENT_H
+#define RFS_TESTS_CONTRACT_CLIENT_H
+
+#include "tests/contract/server.h"
+#include "tests/unit/suites.h"
+#include "transport/fault.h"
+#include "transport/verbs/verbs.h"
+
+#include <stdatomic.h>
+
+struct test_read {
+    struct rfs_read read;
+    uint64_t offset; /* in the memory of both sides */
+    bool posted;
+    atomic_uint landings;
+    bool right_on_landing;
+};
+
+struct client {
+    struct server server;
+    struct rfs_loop *loop;
+    struct rfs_memory memory;
+    struct rfs_provider tcp;
+    struct rfs_verbs *verbs;
+    struct rfs_provider *provider;
+    struct rfs_ticket ticket;
+
+    bool filtered; /* whether calls go through `faulty` */
+    struct rfs_faulty_link faulty;
+    struct rfs_link *link;
+    struct server_report grant;
+    struct test_read reads[RFS_LINK_DEPTH];
+
+    /* What has happened since the last dial. */
+    struct link_history {
+        bool connected;
+        bool broken;
+        bool hung_up;
+        bool closed;
+        uint32_t domain;
+        unsigned in_flight;
+        unsigned failed;
+        unsigned synthesized;
+        enum rfs_status first_failure;
+    } seen;
+    bool open;
+    bool in_call;
+};
+
+extern struct client client;
+
+#define AWAIT(condition)                                                                           \
+    while (!(condition))                                                                           \
+    rfs_loop_turn(client.loop)
+
+void client_set_up(void);
+void client_set_up_filtered(void);
+void client_tear_down(void);
+
+void client_dial(void);
+/* Dials, waits until the link is up, and gets its keys. */
+void client_connect(void);
+void client_disrupt(void);
+/* Returns once the link is closed. */
+void client_hang_up(void);
+/* Runs all that is ready to run. */
+void client_settle(void);
+
+/* Sets a READ up with the right address and key, and blanks its buffer. */
+struct test_read *client_prepare(size_t index, uint64_t offset, uint32_t length);
+int client_post(struct test_read *read);
+/* Posts a READ of the block with this index. */
+struct test_read *client_post_block(size_t index);
+void client_fill_queue(void);
+
+void assert_delivered(const struct test_read *read);
+void assert_untouched(const struct test_read *read);
+/* Waits for the READ. */
+void assert_arrives(const struct test_read *read);
+/* Hangs up, and shows that the provider is fit for another link. */
+void assert_new_link_works(void);
+
+#endif
