@@ -81,7 +81,8 @@ static void take_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int 
 {
     struct rfs_error cause;
 
-    if (!link->refusing_since_us)
+    /* A refusal from long ago says nothing about the time in between. */
+    if (!link->refusing_since_us || now_us > link->rest_until_us + LONGEST_REFUSAL_US / 2)
         link->refusing_since_us = now_us;
     link->rest_until_us = now_us + REST_AFTER_REFUSAL_US;
     if (code == EAGAIN && now_us - link->refusing_since_us < LONGEST_REFUSAL_US)
