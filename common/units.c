@@ -105,11 +105,12 @@ struct rfs_unit_text rfs_size_text(uint64_t bytes)
 
 struct rfs_unit_text rfs_time_text(uint64_t microseconds)
 {
+    uint64_t milliseconds = microseconds / RFS_MILLISECOND;
     struct rfs_unit_text out;
 
     if (microseconds < RFS_SECOND)
-        rfs_text_format(out.text, sizeof(out.text), "%.3g ms", (double)microseconds / 1e3);
+        rfs_text_format(out.text, sizeof(out.text), "%.4g ms", (double)microseconds / 1e3);
     else
-        rfs_text_format(out.text, sizeof(out.text), "%.6g s", (double)microseconds / 1e6);
+        rfs_text_format(out.text, sizeof(out.text), "%.14g s", (double)milliseconds / 1e3);
     return out;
 }
