@@ -235,6 +235,8 @@ static void simulate(uint64_t seed, const struct rfs_memory *memory, struct cove
 {
     static struct world world;
 
+    /* After a crash or a hang Check shows the last mark, and so the seed. */
+    _mark_point("RDMAFS_SIMULATION_SEED", (int)seed);
     memset(&world, 0, sizeof(world));
     world.seed = seed;
     world.random = rfs_mix(seed);
