@@ -1,10 +1,12 @@
 #include "common/control.h"
 
 #include "common/acceptor.h"
+#include "common/log.h"
 #include "common/stream.h"
 #include "common/text.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -265,6 +267,24 @@ int rfs_control_create(struct rfs_loop *loop, const char *path,
         return -error->code;
     }
     *out = control;
+    return 0;
+}
+
+int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
+                      const struct rfs_control_command *commands, void *context,
+                      struct rfs_control **out, struct rfs_error *error)
+{
+    char directory[PATH_MAX];
+    char usual[PATH_MAX];
+
+    if (path)
+        return rfs_control_create(loop, path, commands, context, out, error);
+    if (rfs_control_directory(directory, sizeof(directory), true, error) == 0) {
+        rfs_text_format(usual, sizeof(usual), "%s/%s.sock", directory, name);
+        if (rfs_control_create(loop, usual, commands, context, out, error) == 0)
+            return 0;
+    }
+    rfs_log("running without a control socket: %s", error->message);
     return 0;
 }
 

@@ -24,6 +24,11 @@ struct rfs_control_command {
 int rfs_control_create(struct rfs_loop *loop, const char *path,
                        const struct rfs_control_command *commands, void *context,
                        struct rfs_control **out, struct rfs_error *error);
+/* The same; but with no `path` the socket is NAME.sock in rfs_control_directory, and failing to
+ * make that one is only logged, leaving *out NULL. */
+int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
+                      const struct rfs_control_command *commands, void *context,
+                      struct rfs_control **out, struct rfs_error *error);
 /* Removes the socket. Calls that are still running may be answered afterwards, to no effect. */
 void rfs_control_destroy(struct rfs_control *control);
 

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The length of the printable character at `text`, or 0 if there is none. */
@@ -68,6 +69,36 @@ void rfs_json_set_text(json_t *object, const char *name, const char *text)
 void rfs_json_set_count(json_t *object, const char *name, uint64_t count)
 {
     json_object_set_new(object, name, rfs_count_json(count));
+}
+
+bool rfs_json_get_path(const json_t *object, const char *name, char *path)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    size_t used = 0;
+
+    for (; text && *text && used < PATH_MAX - 1; used++) {
+        bool escaped = strncmp(text, "\\x", 2) == 0 && strspn(text + 2, "0123456789abcdef") >= 2;
+
+        path[used] = *text;
+        if (escaped)
+            path[used] = (char)strtol((char[]){ text[2], text[3], '\0' }, NULL, 16);
+        text += escaped ? 4 : 1;
+    }
+    path[used] = '\0';
+    return used > 0 && !*text && strlen(path) == used;
+}
+
+json_t *rfs_path_json(const char *path)
+{
+    char marked[4 * PATH_MAX];
+    size_t used = 0;
+
+    for (; *path && used + 5 < sizeof(marked); path++) {
+        rfs_text_format(marked + used, 5, *path == '\\' ? "%cx5c" : "%c", *path);
+        used += strlen(marked + used);
+    }
+    marked[used] = '\0';
+    return rfs_text_json(marked);
 }
 
 bool rfs_text_format(char *out, size_t size, const char *format, ...)

@@ -52,7 +52,8 @@ enum rfs_message {
 };
 
 enum { RFS_OPEN_WANT_DIGEST = 1 };
-enum { RFS_LEASE_AHEAD = 1 };
+/* How badly a lease is needed. A look-ahead is refused where the others would wait. */
+enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };
 
 struct rfs_attributes {
     uint32_t mode;

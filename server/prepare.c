@@ -1,0 +1,96 @@
+/* The "prepare" command: computes one file's digest now, and answers when it is stored. */
+#include "server/server.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct preparation {
+    struct rfs_server *server;
+    struct rfs_control_call *call;
+    struct rfs_job job;
+    struct rfs_digest_waiter waiter;
+    struct rfs_version *version;
+    struct rfs_error error;
+    char path[PATH_MAX];
+};
+
+static void open_file(struct rfs_job *job)
+{
+    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct rfs_server *server = preparation->server;
+    char resolved[PATH_MAX];
+    char top[] = ".";
+    struct rfs_root root = { .below = top };
+    const char *below;
+
+    if (!realpath(preparation->path, resolved)) {
+        rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
+        return;
+    }
+    root.export = rfs_exports_holding(&server->exports, resolved);
+    if (!root.export) {
+        rfs_fail(&preparation->error, RFS_REQUEST, EINVAL, "%s is in none of this server's exports",
+                 resolved);
+        return;
+    }
+    below = resolved + strlen(root.export->directory);
+    rfs_version_open(&server->versions, &root, below + (*below == '/'), &preparation->version,
+                     &preparation->error);
+}
+
+static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *error)
+{
+    struct preparation *preparation = RFS_OWNER(waiter, struct preparation, waiter);
+    struct rfs_version *version = preparation->version;
+
+    if (error)
+        rfs_control_refuse(preparation->call, error);
+    else
+        rfs_control_reply(preparation->call,
+                          json_pack("{s:s, s:o}", "digest",
+                                    rfs_hash_text(&version->record.digest).text, "size",
+                                    rfs_count_json(version->record.size)));
+    if (version)
+        rfs_version_put(version);
+    free(preparation);
+}
+
+static void opened(struct rfs_job *job)
+{
+    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+
+    if (preparation->version) {
+        preparation->version = rfs_version_share(preparation->version);
+        if (rfs_digester_want(preparation->server->digester, preparation->version,
+                              &preparation->waiter) == 0)
+            return;
+        rfs_fail_memory(&preparation->error);
+    }
+    finish(&preparation->waiter, &preparation->error);
+}
+
+void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request)
+{
+    struct preparation *preparation = calloc(1, sizeof(*preparation));
+    struct rfs_error error;
+
+    if (!preparation) {
+        rfs_fail_memory(&error);
+        rfs_control_refuse(call, &error);
+        return;
+    }
+    preparation->server = server;
+    preparation->call = call;
+    preparation->job = (struct rfs_job){ .work = open_file, .done = opened };
+    preparation->waiter.done = finish;
+    if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
+        rfs_crew_submit(preparation->server->versions.disk_crew, &preparation->job);
+        return;
+    }
+    rfs_fail(&error, RFS_REQUEST, EINVAL,
+             "prepare needs \"path\": the absolute path of a file in an export");
+    finish(&preparation->waiter, &error);
+}

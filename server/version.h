@@ -1,0 +1,84 @@
+/* Open files, one for each version, shared by all sessions; and checked reads of their extents.
+ *
+ * Threads:  the loop's thread only, except rfs_version_open.
+ * Lifetime: counted. Whoever gets one puts it back.
+ */
+#ifndef RFS_SERVER_VERSION_H
+#define RFS_SERVER_VERSION_H
+
+#include "common/ring.h"
+#include "common/table.h"
+#include "server/digest_store.h"
+#include "server/exports.h"
+#include "server/guard.h"
+
+struct rfs_version;
+
+struct rfs_versions {
+    struct rfs_ring *ring;
+    struct rfs_crew *disk_crew; /* for calls that a disk may hold up */
+    const char *state_dir;
+    /* Every extent's hash is now known, and so the digest. */
+    void (*digested)(struct rfs_version *version);
+    /* The file was changed in place. */
+    void (*spoiled)(struct rfs_version *version);
+    struct rfs_table open;
+    uint64_t disk_bytes;
+    uint64_t digests_loaded;
+};
+
+struct rfs_version {
+    struct rfs_versions *versions;
+    struct rfs_table_entry entry;
+    unsigned references;
+    int fd;
+    char *name;         /* for messages */
+    struct stat status; /* as it was opened */
+    struct rfs_guard guard;
+    bool stale;
+    bool digest_disproved;
+    struct rfs_digest_record record;
+    uint64_t hashes_known;
+    struct rfs_list opens; /* the sessions' */
+    struct rfs_job closing;
+};
+
+/* Reads one extent, sums it, and makes sure that it belongs to the version. */
+struct rfs_extent_read {
+    struct rfs_version *version;
+    uint64_t extent;
+    void *buffer;
+    /* `error` is NULL on success, and has code ESTALE if the file was changed in place. */
+    void (*done)(struct rfs_extent_read *read, const struct rfs_error *error);
+    struct rfs_extent_sums sums;
+    bool trusted; /* its hash may count towards a digest */
+
+    struct rfs_io io;
+    struct rfs_job job;
+    uint64_t started_us;
+    ssize_t length;
+    int glance_result;
+    struct rfs_glance glance;
+};
+
+/* Blocks, and suits any thread. The result must go to rfs_version_share. */
+int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root, const char *path,
+                     struct rfs_version **out, struct rfs_error *error);
+/* Gets the shared version: the one given, unless an equal one is open already. */
+struct rfs_version *rfs_version_share(struct rfs_version *opened);
+/* Gets an open version; NULL if there is none. */
+struct rfs_version *rfs_version_find(struct rfs_versions *versions, const struct rfs_hash *id);
+struct rfs_version *rfs_version_get(struct rfs_version *version);
+void rfs_version_put(struct rfs_version *version);
+
+/* Holds the version until `done`, which never runs inside this call. */
+void rfs_version_read(struct rfs_extent_read *read);
+/* Takes note of a trusted hash. */
+void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash);
+
+int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error);
+
+/* Lets in the writers that are waiting for our read leases. Call on SIGIO. */
+void rfs_versions_yield(struct rfs_versions *versions);
+
+#endif
