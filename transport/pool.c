@@ -7,7 +7,8 @@ enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8 };
 enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
 
 #define REST_AFTER_REFUSAL_US (2 * RFS_MILLISECOND)
-#define LONGEST_REFUSAL_US RFS_SECOND
+/* A second's worth, for a link that is tried again after each rest. */
+#define MOST_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
 
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
 {
@@ -81,11 +82,8 @@ static void take_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int 
 {
     struct rfs_error cause;
 
-    /* A refusal from long ago says nothing about the time in between. */
-    if (!link->refusing_since_us || now_us > link->rest_until_us + LONGEST_REFUSAL_US / 2)
-        link->refusing_since_us = now_us;
     link->rest_until_us = now_us + REST_AFTER_REFUSAL_US;
-    if (code == EAGAIN && now_us - link->refusing_since_us < LONGEST_REFUSAL_US)
+    if (code == EAGAIN && ++link->refusals < MOST_REFUSALS)
         return;
     rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
     rfs_pool_broken(pool, link, &cause, now_us);
@@ -120,7 +118,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     note_oldest(link);
     if (link->in_flight++ == 0)
         link->progress_us = now_us;
-    link->refusing_since_us = 0;
+    link->refusals = 0;
     pool->in_flight_bytes += stripe->read.length;
     return true;
 }

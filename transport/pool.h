@@ -77,9 +77,9 @@ struct rfs_pool_link {
     /* It once swallowed READs, so it gets probes that no reader waits for until one completes. */
     bool on_probation;
     bool had_fatal_error;
-    unsigned strikes; /* recent checksum errors */
+    unsigned strikes;  /* recent checksum errors */
+    unsigned refusals; /* of posts, in a row */
     uint64_t progress_us;
-    uint64_t refusing_since_us;
     uint64_t rest_until_us;
     struct rfs_list posted; /* oldest first */
     struct rfs_list spare;

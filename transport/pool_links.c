@@ -89,7 +89,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     link->share = (struct rfs_share){ 0 };
     link->was_up = true;
     link->had_fatal_error = false;
-    link->refusing_since_us = 0;
+    link->refusals = 0;
     link->strikes = 0;
     link->counters.recoveries += recovered;
     pool->actions->tell(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
