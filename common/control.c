@@ -288,6 +288,11 @@ int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
     return 0;
 }
 
+const char *rfs_control_path(const struct rfs_control *control)
+{
+    return control->address.sun_path;
+}
+
 void rfs_control_destroy(struct rfs_control *control)
 {
     struct stat status;

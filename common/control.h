@@ -32,6 +32,8 @@ int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
 /* Removes the socket. Calls that are still running may be answered afterwards, to no effect. */
 void rfs_control_destroy(struct rfs_control *control);
 
+const char *rfs_control_path(const struct rfs_control *control);
+
 /* Answers with "ok": true and the given fields, which it takes. NULL stands for no memory. */
 void rfs_control_reply(struct rfs_control_call *call, json_t *fields);
 void rfs_control_refuse(struct rfs_control_call *call, const struct rfs_error *error);

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const struct rfs_option *find(const struct rfs_option *table, const char *name)
+const struct rfs_option *rfs_options_find(const struct rfs_option *table, const char *name)
 {
     for (; table->name; table++) {
         if (strcmp(table->name, name) == 0)
@@ -104,7 +104,7 @@ static int add_to_list(const struct rfs_option *option, struct rfs_option_list *
 int rfs_options_set(const struct rfs_option *table, void *settings, const char *name,
                     const char *value, struct rfs_error *error)
 {
-    const struct rfs_option *option = find(table, name);
+    const struct rfs_option *option = rfs_options_find(table, name);
     void *field;
 
     if (!option)
@@ -154,7 +154,7 @@ static int parse_option_word(const struct rfs_option *table, void *settings, con
     bool takes_next;
 
     rfs_text_format(name, sizeof(name), "%.*s", (int)strcspn(word, "="), word);
-    option = name[1] == '-' ? find(table, name + 2) : NULL;
+    option = name[1] == '-' ? rfs_options_find(table, name + 2) : NULL;
     if (!option)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; --help lists them", name);
     takes_next = !equals && option->type != RFS_OPTION_FLAG;

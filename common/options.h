@@ -39,6 +39,9 @@ struct rfs_option {
     const char *help;
 };
 
+/* NULL if the table has no such option. */
+const struct rfs_option *rfs_options_find(const struct rfs_option *table, const char *name);
+
 void rfs_options_preset(const struct rfs_option *table, void *settings);
 
 /* `value` is NULL where none was given. */

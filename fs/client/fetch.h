@@ -1,0 +1,24 @@
+/* Brings blocks into a chunk: from the disk cache, or by lease and READ from a proven source.
+ *
+ * A fetch tries other links, leases and sources for as long as there are any. It never waits for
+ * one to appear, since it would hold a buffer meanwhile: its reads do that (fs/client/read.h).
+ */
+#ifndef RFS_FS_CLIENT_FETCH_H
+#define RFS_FS_CLIENT_FETCH_H
+
+#include "fs/client/file.h"
+
+/* Fetches those of `blocks` that are neither valid nor coming, and hurries those that are coming
+ * if it is `urgent`. The file must be open. Returns 0 or -ENOMEM. As blocks arrive or are given
+ * up, never inside this call, it calls rfs_reads_take_news. */
+int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent);
+
+/* Since when the network has owed these blocks without delivering anything; 0 if it does not. */
+uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks);
+
+/* The file is closed: ends its fetches that max_rate was holding back. */
+void rfs_fetches_abandon(struct rfs_file *file);
+
+void rfs_fetches_init(struct rfs_client *client);
+
+#endif

@@ -1,0 +1,98 @@
+#include "fs/client/client.h"
+
+#include "common/text.h"
+#include "fs/client/caching.h"
+
+static json_t *transport_stats(const struct rfs_client *client)
+{
+    static const char *const requested[] = { "auto", "verbs", "tcp" };
+    static const char *const active[2][2] = { { NULL, "tcp" }, { "verbs", "mixed" } };
+    const char *reason = NULL;
+    bool on_verbs = false;
+    json_t *stats = json_object();
+
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        const struct rfs_peer *peer = &client->replicas.each[i]->peer;
+
+        on_verbs |= peer->has_path && peer->on_verbs;
+        if (peer->has_path && !peer->on_verbs)
+            reason = peer->why_no_verbs.message;
+    }
+    rfs_json_set_text(stats, "requested", requested[client->network.transport]);
+    rfs_json_set_text(stats, "active", active[on_verbs][reason != NULL]);
+    rfs_json_set_text(stats, "reason", reason);
+    return stats;
+}
+
+static json_t *server_stats(const struct rfs_replica *replica)
+{
+    json_t *stats = rfs_peer_stats(&replica->peer);
+
+    rfs_json_set_count(stats, "leases", replica->lease_count);
+    rfs_json_set_count(stats, "differing_files", replica->differing_files);
+    rfs_json_set_text(stats, "last_differing", replica->last_differing);
+    return stats;
+}
+
+static void add_servers_and_links(struct rfs_client *client, json_t *stats,
+                                  struct rfs_link_counters *totals)
+{
+    json_t *servers = json_array();
+    json_t *links = json_array();
+    double carrying = 0;
+
+    for (size_t i = 0; i < client->replicas.count; i++)
+        carrying += client->replicas.each[i]->peer.has_path;
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        struct rfs_peer *peer = &client->replicas.each[i]->peer;
+
+        rfs_peer_count(peer, totals);
+        rfs_peer_add_link_stats(peer, peer->has_path ? 1 / carrying : 0, links);
+        json_array_append_new(servers, server_stats(client->replicas.each[i]));
+    }
+    json_object_set_new(stats, "servers", servers);
+    json_object_set_new(stats, "links", links);
+}
+
+static json_t *byte_stats(const struct rfs_client *client, uint64_t remote)
+{
+    json_t *stats = json_object();
+
+    rfs_json_set_count(stats, "remote", remote);
+    rfs_json_set_count(stats, "cache", client->counters.cache_bytes);
+    rfs_json_set_count(stats, "delivered", client->counters.delivered_bytes);
+    return stats;
+}
+
+static void add_memory(const struct rfs_client *client, json_t *stats)
+{
+    json_t *memory = json_object();
+    json_t *prefetch = json_object();
+
+    rfs_json_set_count(memory, "limit", client->network.memory.slot_count * RFS_EXTENT_SIZE);
+    rfs_json_set_count(memory, "used", client->chunks.made * RFS_EXTENT_SIZE);
+    json_object_set_new(stats, "memory", memory);
+    rfs_json_set_count(prefetch, "fetched", client->chunks.prefetched_bytes);
+    rfs_json_set_count(prefetch, "wasted", client->chunks.wasted_bytes);
+    json_object_set_new(stats, "prefetch", prefetch);
+}
+
+void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
+{
+    struct rfs_link_counters totals = client->replicas.retired_counters;
+
+    json_object_set_new(stats, "transport", transport_stats(client));
+    add_servers_and_links(client, stats, &totals);
+    json_object_set_new(stats, "bytes", byte_stats(client, totals.bytes));
+    rfs_json_set_count(stats, "checksum_errors",
+                       totals.checksum_errors + rfs_caching_checksum_errors(client));
+    rfs_json_set_count(stats, "failovers", totals.failures);
+    rfs_json_set_count(stats, "recoveries", totals.recoveries);
+    rfs_json_set_count(stats, "fatal_errors", totals.fatal_errors);
+    rfs_json_set_count(stats, "reposted_stripes", totals.reposted);
+    rfs_json_set_count(stats, "lease_expiries", client->counters.lease_expiries);
+    rfs_json_set_count(stats, "takeovers", client->counters.takeovers);
+    add_memory(client, stats);
+    json_object_set_new(stats, "cache", rfs_caching_stats(client));
+    rfs_error_add_stats(stats);
+}

@@ -1,0 +1,21 @@
+/* Moves a file to a replica whose digest is not known to be the same.
+ *
+ * The replica must have the very bytes of every extent that was fetched so far. Then all that any
+ * reader has seen is the replica's version, and the file becomes that version.
+ */
+#ifndef RFS_FS_CLIENT_TAKEOVER_H
+#define RFS_FS_CLIENT_TAKEOVER_H
+
+#include "fs/client/file.h"
+
+/* A source that might take over, or NULL. Unless the `origin_is_away`, only the origin's own
+ * server qualifies, with a file that has merely had its ctime or device number changed: an origin
+ * that says that the file was replaced is believed. */
+struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away);
+
+/* Sets file->takeover until it ends, and then has the file reviewed. */
+void rfs_takeover_start(struct rfs_source *candidate);
+/* Ends the takeover, if it is this source's. */
+void rfs_takeover_forget_source(struct rfs_source *source);
+
+#endif

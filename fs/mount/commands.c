@@ -1,0 +1,52 @@
+#include "fs/mount/mount.h"
+
+#include "common/log.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_mount *mount = context;
+    json_t *stats =
+        json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", RFS_VERSION);
+    json_t *settings = rfs_options_json(rfs_client_options, &mount->settings->client);
+
+    (void)request;
+    rfs_json_set_text(stats, "source", mount->settings->source);
+    rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
+    rfs_json_set_count(stats, "read_ahead", mount->read_ahead);
+    rfs_client_add_stats(mount->client, stats);
+    json_object_update_new(settings, rfs_options_json(rfs_mount_options, mount->settings));
+    json_object_set_new(stats, "settings", settings);
+    rfs_control_reply(call, stats);
+}
+
+static int inject(struct rfs_mount *mount, const json_t *request, struct rfs_error *error)
+{
+    struct rfs_fault fault;
+
+    if (mount->settings->faults_off)
+        return rfs_fail(error, RFS_SECURITY, EPERM, "this mount has faults=off");
+    if (rfs_fault_parse(request, &fault, error) || rfs_client_inject(mount->client, &fault, error))
+        return -error->code;
+    rfs_log("fault command: %s", rfs_fault_names[fault.kind]);
+    return 0;
+}
+
+static void run_fault(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_error error;
+
+    if (inject(context, request, &error))
+        rfs_control_refuse(call, &error);
+    else
+        rfs_control_reply(call, json_object());
+}
+
+const struct rfs_control_command rfs_mount_commands[] = {
+    { "stats", run_stats },
+    { "fault", run_fault },
+    { 0 },
+};

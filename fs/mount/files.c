@@ -1,0 +1,128 @@
+/* The operations on regular files: open, read and release. */
+#include "fs/mount/request.h"
+
+#include "fs/client/read.h"
+
+#include <errno.h>
+
+/* A reply this short is copied sooner than another thread could be woken to do it. */
+#define LONGEST_INLINE_REPLY (128 * RFS_KIB)
+
+struct open_request {
+    struct rfs_request base;
+    struct rfs_opening opening;
+    struct fuse_file_info information;
+};
+
+struct read_request {
+    struct rfs_request base;
+    struct rfs_file_read read;
+    struct rfs_job reply;
+};
+
+static void cancel_open(struct rfs_request *base)
+{
+    rfs_opening_cancel(&RFS_OWNER(base, struct open_request, base)->opening);
+}
+
+static void opened(struct rfs_opening *opening, int result)
+{
+    struct open_request *request = RFS_OWNER(opening, struct open_request, opening);
+    struct rfs_handle *handle = result ? NULL : rfs_handle_create(request->base.mount);
+
+    if (!handle) {
+        if (result == 0)
+            rfs_file_close(opening->file);
+        rfs_request_fail(&request->base, result ? -result : ENOMEM);
+        return;
+    }
+    handle->file = opening->file;
+    request->information.fh = handle->entry.key;
+    request->information.keep_cache = 1;
+    request->information.noflush = 1;
+    if (fuse_reply_open(request->base.fuse, &request->information))
+        rfs_handle_destroy(request->base.mount, handle);
+    rfs_request_destroy(&request->base);
+}
+
+static void open_file(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
+{
+    struct rfs_node *node = rfs_request_node(fuse, id);
+    struct open_request *request =
+        node ? rfs_request_create(fuse, sizeof(*request), cancel_open) : NULL;
+
+    if (!request)
+        return;
+    if ((information->flags & O_ACCMODE) != O_RDONLY) {
+        rfs_request_fail(&request->base, EROFS);
+        return;
+    }
+    request->information = *information;
+    request->opening.done = opened;
+    rfs_file_open(&request->opening, node);
+}
+
+static void cancel_read(struct rfs_request *base)
+{
+    rfs_read_release(&RFS_OWNER(base, struct read_request, base)->read);
+}
+
+static void send_data(struct rfs_job *job)
+{
+    struct read_request *request = RFS_OWNER(job, struct read_request, reply);
+
+    fuse_reply_iov(request->base.fuse, request->read.data, request->read.part_count);
+}
+
+static void data_sent(struct rfs_job *job)
+{
+    struct read_request *request = RFS_OWNER(job, struct read_request, reply);
+
+    rfs_read_release(&request->read);
+    rfs_request_destroy(&request->base);
+}
+
+static void was_read(struct rfs_file_read *read, int result)
+{
+    struct read_request *request = RFS_OWNER(read, struct read_request, read);
+
+    if (result) {
+        rfs_request_fail(&request->base, -result);
+        return;
+    }
+    rfs_request_commit(&request->base);
+    request->reply = (struct rfs_job){ .work = send_data, .done = data_sent };
+    if (read->length > LONGEST_INLINE_REPLY) {
+        rfs_crew_submit(request->base.mount->repliers, &request->reply);
+        return;
+    }
+    send_data(&request->reply);
+    data_sent(&request->reply);
+}
+
+static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
+                      struct fuse_file_info *information)
+{
+    struct rfs_handle *handle = rfs_request_handle(fuse, information);
+    struct read_request *request =
+        handle ? rfs_request_create(fuse, sizeof(*request), cancel_read) : NULL;
+
+    (void)id;
+    if (!request)
+        return;
+    request->read = (struct rfs_file_read){
+        .file = handle->file,
+        .offset = (uint64_t)offset,
+        .length = (uint32_t)size,
+        .reader = information->flags & O_DIRECT ? RFS_READER_DIRECT : RFS_READER_PAGE_CACHE,
+        .done = was_read,
+    };
+    rfs_read_start(&request->read);
+}
+
+void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = open_file;
+    operations->read = read_file;
+    operations->release = rfs_handle_release;
+}

@@ -1,0 +1,52 @@
+/* The FUSE adapter: what its files share.
+ *
+ * Threads: requests are read and answered on the loop's thread. Only the copying of large
+ * replies is handed to other threads.
+ */
+#ifndef RFS_FS_MOUNT_MOUNT_H
+#define RFS_FS_MOUNT_MOUNT_H
+
+#define FUSE_USE_VERSION 312
+
+#include "common/control.h"
+#include "fs/client/client.h"
+#include "fs/mount/settings.h"
+
+#include <fuse_lowlevel.h>
+
+/* The most that the kernel sends in one READ. */
+#define RFS_KERNEL_READ_SIZE (1 * RFS_MIB)
+
+struct rfs_mount {
+    const struct rfs_mount_settings *settings;
+    struct rfs_loop *loop;
+    struct rfs_client *client;
+    char mountpoint[PATH_MAX];
+    struct rfs_control *control;
+
+    struct fuse_session *session;
+    struct fuse_buf incoming;
+    struct rfs_watch device;
+    bool initialized;
+    bool stopping;
+    uint64_t read_ahead; /* bytes, as the kernel has it */
+    struct rfs_crew *repliers;
+
+    struct rfs_list pending; /* oldest first */
+    struct rfs_timer watchdog;
+    struct rfs_table handles;
+    uint64_t last_handle;
+};
+
+/* session.c. Start turns the loop until the kernel has said INIT; after a failure, stop too. */
+int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error);
+void rfs_mount_stop(struct rfs_mount *mount);
+
+/* names.c and files.c fill in their operations. */
+void rfs_mount_add_name_operations(struct fuse_lowlevel_ops *operations);
+void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations);
+
+/* commands.c; the context is the mount. */
+extern const struct rfs_control_command rfs_mount_commands[];
+
+#endif

@@ -1,0 +1,106 @@
+#include "fs/mount/settings.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#define AT(field) offsetof(struct rfs_mount_settings, field)
+
+/* What mount(8), fstab and mount.fuse pass to any filesystem, and is true here or means nothing. */
+#define GENERIC_OPTIONS                                                                            \
+    "defaults,ro,rw,auto,noauto,_netdev,nofail,user,users,nouser,owner,group,dev,nodev,suid,"      \
+    "nosuid,exec,atime,noatime,nodiratime,relatime,norelatime,strictatime,async,comment,"          \
+    "default_permissions"
+
+const struct rfs_option rfs_mount_options[] = {
+    { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
+    { "faults", RFS_OPTION_CHOICE, AT(faults_off), "on|off", "on",
+      .help = "off refuses the fault command" },
+    { "allow_other", RFS_OPTION_FLAG, AT(allow_other),
+      .help = "let other users in (the default for root)" },
+    { "uid", RFS_OPTION_COUNT, AT(uid), "N", .most = UINT32_MAX - 1,
+      .help = "the owner that every file shows" },
+    { "gid", RFS_OPTION_COUNT, AT(gid), "N", .most = UINT32_MAX - 1,
+      .help = "the group that every file shows" },
+    { "file_mode", RFS_OPTION_OCTAL, AT(file_mode), "MODE", .most = 0777,
+      .help = "the permissions that every file shows" },
+    { "dir_mode", RFS_OPTION_OCTAL, AT(dir_mode), "MODE", .most = 0777,
+      .help = "the permissions that every directory shows" },
+    { "noexec", RFS_OPTION_FLAG, AT(noexec), .help = "let no program run from the mount" },
+    { 0 },
+};
+
+static int take_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
+{
+    char *value = strchr(option, '=');
+
+    if (value)
+        *value++ = '\0';
+    if (!*option || rfs_text_lists(GENERIC_OPTIONS, option) || strncasecmp(option, "x-", 2) == 0)
+        return 0;
+    if (rfs_options_find(rfs_mount_options, option))
+        return rfs_options_set(rfs_mount_options, settings, option, value, error);
+    return rfs_options_set(rfs_client_options, &settings->client, option, value, error);
+}
+
+static int take_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
+{
+    char *option;
+
+    if (!list)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "-o needs a list of options");
+    while ((option = strsep(&list, ","))) {
+        if (take_option(settings, option, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+static int take_word(struct rfs_mount_settings *settings, const char *word, struct rfs_error *error)
+{
+    if (strcmp(word, "-f") == 0)
+        settings->foreground = true;
+    else if (word[0] == '-')
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; --help lists them", word);
+    else if (!settings->source)
+        settings->source = word;
+    else if (!settings->mountpoint)
+        settings->mountpoint = word;
+    else
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unexpected argument '%s'; options go after -o",
+                        word);
+    return 0;
+}
+
+int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, char **arguments,
+                             struct rfs_error *error)
+{
+    rfs_options_preset(rfs_mount_options, settings);
+    rfs_options_preset(rfs_client_options, &settings->client);
+    settings->allow_other = geteuid() == 0;
+    for (int i = 1; i < count; i++) {
+        char *word = arguments[i];
+        bool is_list = strncmp(word, "-o", 2) == 0;
+
+        if (is_list ? take_options(settings, word[2] ? word + 2 : arguments[++i], error)
+                    : take_word(settings, word, error))
+            return -error->code;
+    }
+    if (!settings->mountpoint)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "give a source and a mount point: rdmafs SERVER:/EXPORT MOUNTPOINT");
+    if (settings->client.cache_size != RFS_OPTION_UNSET && !settings->client.cache_dir)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "cache_size needs cache_dir");
+    return rfs_client_parse_source(&settings->client, settings->source, error);
+}
+
+void rfs_mount_print_help(void)
+{
+    puts("Usage: rdmafs [-f] SERVER[,SERVER...]:/EXPORT[/SUBDIR] MOUNTPOINT [-o OPTION,...]\n"
+         "Mounts an export of rdmafs-server, read-only. Several servers are replicas of one tree.\n"
+         "With -f it stays in the foreground; without, it returns once the mount is readable.\n");
+    rfs_options_print(rfs_client_options, false, stdout);
+    rfs_options_print(rfs_mount_options, false, stdout);
+}

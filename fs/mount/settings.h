@@ -1,0 +1,29 @@
+/* The command line of rdmafs. */
+#ifndef RFS_FS_MOUNT_SETTINGS_H
+#define RFS_FS_MOUNT_SETTINGS_H
+
+#include "fs/client/settings.h"
+
+struct rfs_mount_settings {
+    struct rfs_client_settings client;
+    const char *source;
+    const char *mountpoint;
+    bool foreground;
+    const char *control;
+    uint64_t faults_off;
+    bool allow_other;
+    uint64_t uid;
+    uint64_t gid;
+    uint64_t file_mode;
+    uint64_t dir_mode;
+    bool noexec;
+};
+
+extern const struct rfs_option rfs_mount_options[];
+
+/* Borrows the arguments, and cuts option lists up in place. */
+int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, char **arguments,
+                             struct rfs_error *error);
+void rfs_mount_print_help(void);
+
+#endif

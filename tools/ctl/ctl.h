@@ -1,0 +1,46 @@
+/* rdmafsctl: what its commands share.
+ *
+ * A command returns 0 or -errno. An error of category `request` with code EINVAL is wrong usage.
+ */
+#ifndef RFS_TOOLS_CTL_CTL_H
+#define RFS_TOOLS_CTL_CTL_H
+
+#include "common/error.h"
+
+#include <stdio.h>
+
+struct rfs_ctl {
+    const char *socket_path; /* -s */
+    const char *mountpoint;  /* -m */
+    bool json;
+    FILE *replies; /* the connection, once there is one */
+};
+
+/* Whom a command is for, when the user did not say. */
+enum rfs_audience { RFS_FOR_MOUNT, RFS_FOR_SERVER, RFS_FOR_EITHER };
+
+/* connection.c. Connects, unless it has already. */
+int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_error *error);
+void rfs_ctl_disconnect(struct rfs_ctl *ctl);
+/* Takes the request, which may be NULL for lack of memory. Returns the reply, or NULL with
+ * `error` set. With --json a refusal is printed too. */
+json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error);
+/* One line with --json, else indented. */
+void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value);
+
+/* walk.c. Visits each regular file at or under the paths, following symlinks, until one fails. */
+typedef int rfs_file_visitor(void *context, const char *path, uint64_t size,
+                             struct rfs_error *error);
+int rfs_ctl_walk(char *const *paths, int count, rfs_file_visitor *visit, void *context,
+                 struct rfs_error *error);
+
+typedef int rfs_ctl_command(struct rfs_ctl *ctl, int count, char **arguments,
+                            struct rfs_error *error);
+
+/* commands.c */
+rfs_ctl_command rfs_ctl_stats;
+rfs_ctl_command rfs_ctl_fault;
+rfs_ctl_command rfs_ctl_prepare;
+rfs_ctl_command rfs_ctl_keygen;
+
+#endif

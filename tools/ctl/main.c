@@ -1,0 +1,85 @@
+#include "tools/ctl/ctl.h"
+
+#include "common/log.h"
+#include "common/process.h"
+
+#include <errno.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    rfs_ctl_command *run;
+    const char *arguments;
+    const char *help;
+} commands[] = {
+    { "stats", rfs_ctl_stats, "", "print a mount's or a server's counters as JSON" },
+    { "fault", rfs_ctl_fault, "KIND link=ID|all [count=N] [NAME=VALUE]...",
+      "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"
+      "      post_error (errno=NAME), completion (status=NAME, synthesize=true), corrupt,\n"
+      "      unreachable, control_error or clear" },
+    { "prepare", rfs_ctl_prepare, "PATH...",
+      "on a server: compute and keep the digests of newly published files" },
+    { "keygen", rfs_ctl_keygen, "[FILE]", "make a key, in a new FILE or on standard output" },
+};
+
+static void print_help(void)
+{
+    puts("Usage: rdmafsctl [-s SOCKET | -m MOUNTPOINT] [--json] COMMAND [ARGUMENT]...\n"
+         "Talks to a running mount or server. With only one on the machine, -s and -m can be left "
+         "out.\n");
+    for (size_t i = 0; i < RFS_COUNT_OF(commands); i++)
+        printf("  %s %s\n      %s\n", commands[i].name, commands[i].arguments, commands[i].help);
+}
+
+/* Takes our own options from anywhere, moves the other words to the front, and counts those. */
+static int take_options(struct rfs_ctl *ctl, int count, char **words, struct rfs_error *error)
+{
+    int kept = 0;
+
+    for (int i = 0; i < count; i++) {
+        bool is_socket = strcmp(words[i], "-s") == 0;
+
+        if (strcmp(words[i], "--json") == 0)
+            ctl->json = true;
+        else if (!is_socket && strcmp(words[i], "-m") != 0)
+            words[kept++] = words[i];
+        else if (++i < count)
+            *(is_socket ? &ctl->socket_path : &ctl->mountpoint) = words[i];
+        else
+            return rfs_fail(error, RFS_REQUEST, EINVAL, "%s needs a path", is_socket ? "-s" : "-m");
+    }
+    if (ctl->socket_path && ctl->mountpoint)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "give -s or -m, not both");
+    return kept ? kept : rfs_fail(error, RFS_REQUEST, EINVAL, "name a command; --help lists them");
+}
+
+static int run(struct rfs_ctl *ctl, int count, char **words, struct rfs_error *error)
+{
+    count = take_options(ctl, count, words, error);
+    if (count < 0)
+        return count;
+    for (size_t i = 0; i < RFS_COUNT_OF(commands); i++) {
+        if (strcmp(words[0], commands[i].name) == 0)
+            return commands[i].run(ctl, count - 1, words + 1, error);
+    }
+    return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown %s '%s'; --help lists them",
+                    words[0][0] == '-' ? "option" : "command", words[0]);
+}
+
+int main(int count, char **arguments)
+{
+    struct rfs_ctl ctl = { 0 };
+    struct rfs_error error;
+    int result;
+
+    if (rfs_process_explain(count, arguments, "rdmafsctl", print_help))
+        return 0;
+    result = run(&ctl, count - 1, arguments + 1, &error);
+    rfs_ctl_disconnect(&ctl);
+    if (result == 0 && fflush(stdout))
+        result = rfs_fail_errno(&error, RFS_IO, errno, "cannot write to standard output");
+    if (result == 0)
+        return 0;
+    rfs_log("%s", error.message);
+    return error.category == RFS_REQUEST && error.code == EINVAL ? RFS_EXIT_USAGE : RFS_EXIT_FAILED;
+}
