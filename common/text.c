@@ -71,6 +71,13 @@ void rfs_json_set_count(json_t *object, const char *name, uint64_t count)
     json_object_set_new(object, name, rfs_count_json(count));
 }
 
+uint64_t rfs_json_get_count(const json_t *object, const char *name)
+{
+    json_int_t count = json_integer_value(json_object_get(object, name));
+
+    return count > 0 ? (uint64_t)count : 0;
+}
+
 bool rfs_json_get_path(const json_t *object, const char *name, char *path)
 {
     const char *text = json_string_value(json_object_get(object, name));

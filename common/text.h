@@ -20,6 +20,9 @@ json_t *rfs_count_json(uint64_t count);
 void rfs_json_set_text(json_t *object, const char *name, const char *text);
 void rfs_json_set_count(json_t *object, const char *name, uint64_t count);
 
+/* Reads a counter from a JSON field; 0 if there is none. */
+uint64_t rfs_json_get_count(const json_t *object, const char *name);
+
 /* Reads a path from a JSON field, where \xNN stands for any byte, into PATH_MAX bytes. Returns
  * whether there is one. rfs_path_json writes a path so that it reads back exactly. */
 bool rfs_json_get_path(const json_t *object, const char *name, char *path);

@@ -31,7 +31,12 @@ const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache)
     return rfs_now_us() < cache->paused_until_us ? &cache->failure : NULL;
 }
 
-static int start_helpers(struct rfs_cache *cache, struct rfs_error *error)
+bool rfs_cache_is_direct(const struct rfs_cache *cache)
+{
+    return cache->directory.direct;
+}
+
+static int start_threads(struct rfs_cache *cache, struct rfs_error *error)
 {
     unsigned readers = (unsigned)rfs_clamp(2 * (uint64_t)rfs_processor_count(), 4, 16);
     int result = getrandom(&cache->id_seed, sizeof(cache->id_seed), 0) < 0 ? -errno : 0;
@@ -74,7 +79,7 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
     rfs_reads_init(cache);
     rfs_writes_init(cache);
     if (rfs_cache_directory_open(&cache->directory, directory, error) ||
-        start_helpers(cache, error) || rfs_catalog_create(cache, error))
+        start_threads(cache, error) || rfs_catalog_create(cache, error))
         goto destroy;
     set_limit(cache, limit);
     if (!rfs_audit_start(cache)) {

@@ -28,7 +28,8 @@ struct rfs_cache_request {
     /* Where block 0 belongs: page-aligned and RFS_EXTENT_SIZE long. Nothing outside the blocks
      * asked for is touched, and a write changes nothing. */
     void *buffer;
-    struct rfs_extent_sums sums; /* given for a write; filled by a read that finds blocks */
+    struct rfs_extent_sums
+        sums; /* given for the blocks to write; filled by a read that finds any */
     void (*done)(struct rfs_cache_request *request);
 };
 
@@ -125,6 +126,9 @@ struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache, const char *unde
 struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *under);
 /* Returns false, and never calls `done`, if there is nothing to verify. */
 bool rfs_cache_verify(struct rfs_cache *cache, const char *under, struct rfs_cache_check *check);
+
+/* Whether its filesystem takes O_DIRECT. */
+bool rfs_cache_is_direct(const struct rfs_cache *cache);
 
 /* Why writes are refused for the moment; NULL if the disk takes them. */
 const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache);

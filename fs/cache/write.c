@@ -58,7 +58,11 @@ static int commit(struct rfs_chore *chore)
     if (writing->contradicted)
         return 0;
     record.present |= writing->transfer.blocks;
-    record.sums = request->sums;
+    record.sums.hash = request->sums.hash;
+    for (unsigned block = 0; block < RFS_EXTENT_BLOCKS; block++) {
+        if (writing->transfer.blocks >> block & 1)
+            record.sums.blocks[block] = request->sums.blocks[block];
+    }
     writing->present = record.present;
     return rfs_files_put(&chore->files, request->extent, &record);
 }

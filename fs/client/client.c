@@ -80,6 +80,7 @@ void rfs_client_destroy(struct rfs_client *client)
 {
     client->stopping = true;
 
+    rfs_caching_stop_reading(client);
     rfs_replicas_stop(client);
     while (client->fetch_count)
         rfs_loop_turn(client->loop);

@@ -222,7 +222,6 @@ void rfs_file_close(struct rfs_file *file)
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file)
         rfs_source_destroy(source);
     rfs_fetches_abandon(file);
-    rfs_caching_close(file);
     file->sourceless_since_us = 0;
     rfs_node_put(file->node, 1);
 }
@@ -238,6 +237,7 @@ static void release_extent(struct rfs_table_entry *entry)
 
 void rfs_file_destroy(struct rfs_file *file)
 {
+    rfs_caching_forget(file);
     rfs_table_clear(&file->extents, release_extent);
     free(file);
 }

@@ -20,6 +20,7 @@ struct rfs_extent {
     struct rfs_lease *lease; /* one that may be used again */
     uint32_t in_page_cache;  /* blocks; stale unless `page_epoch` is the file's */
     uint32_t page_epoch;
+    uint32_t owed; /* blocks whose fill of the disk cache was dropped */
     uint32_t takeover_round;
     uint32_t bad_tries;
     uint64_t failed_us; /* when a read of it last ran out of time */

@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "common/text.h"
+#include "fs/mount/cache_commands.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -48,5 +49,11 @@ static void run_fault(void *context, struct rfs_control_call *call, json_t *requ
 const struct rfs_control_command rfs_mount_commands[] = {
     { "stats", run_stats },
     { "fault", run_fault },
+    { "warm_add", rfs_command_warm_add },
+    { "warm", rfs_command_warm },
+    { "cache_list", rfs_command_cache_list },
+    { "cache_evict", rfs_command_cache_evict },
+    { "cache_unpin", rfs_command_cache_unpin },
+    { "cache_verify", rfs_command_cache_verify },
     { 0 },
 };

@@ -2,6 +2,7 @@
 #include "fs/mount/request.h"
 
 #include "fs/client/read.h"
+#include "fs/mount/passthrough.h"
 
 #include <errno.h>
 
@@ -12,6 +13,8 @@ struct open_request {
     struct rfs_request base;
     struct rfs_opening opening;
     struct fuse_file_info information;
+    struct rfs_handle *handle;
+    struct rfs_open_choice choice;
 };
 
 struct read_request {
@@ -23,6 +26,25 @@ struct read_request {
 static void cancel_open(struct rfs_request *base)
 {
     rfs_opening_cancel(&RFS_OWNER(base, struct open_request, base)->opening);
+}
+
+static void cancel_choice(struct rfs_request *base)
+{
+    struct open_request *request = RFS_OWNER(base, struct open_request, base);
+
+    rfs_passthrough_cancel(&request->choice);
+    rfs_handle_destroy(base->mount, request->handle);
+}
+
+static void chosen(struct rfs_open_choice *choice, int result)
+{
+    struct open_request *request = RFS_OWNER(choice, struct open_request, choice);
+
+    if (result)
+        fuse_reply_err(request->base.fuse, -result);
+    if (result || fuse_reply_open(request->base.fuse, &request->information))
+        rfs_handle_destroy(request->base.mount, request->handle);
+    rfs_request_destroy(&request->base);
 }
 
 static void opened(struct rfs_opening *opening, int result)
@@ -38,11 +60,13 @@ static void opened(struct rfs_opening *opening, int result)
     }
     handle->file = opening->file;
     request->information.fh = handle->entry.key;
-    request->information.keep_cache = 1;
     request->information.noflush = 1;
-    if (fuse_reply_open(request->base.fuse, &request->information))
-        rfs_handle_destroy(request->base.mount, handle);
-    rfs_request_destroy(&request->base);
+    request->handle = handle;
+    request->base.cancel = cancel_choice;
+    request->choice = (struct rfs_open_choice){ .fuse = request->base.fuse,
+                                                .information = &request->information,
+                                                .done = chosen };
+    rfs_passthrough_choose(&request->choice, handle);
 }
 
 static void open_file(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)

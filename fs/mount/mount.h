@@ -36,6 +36,8 @@ struct rfs_mount {
     struct rfs_timer watchdog;
     struct rfs_table handles;
     uint64_t last_handle;
+    struct rfs_table backings; /* by node; passthrough.c */
+    struct rfs_backing *spent_backings;
 };
 
 /* session.c. Start turns the loop until the kernel has said INIT; after a failure, stop too. */

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/client/file.h"
 #include "fs/client/listing.h"
+#include "fs/mount/passthrough.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -127,6 +128,7 @@ static void free_handle(struct rfs_table_entry *entry)
 {
     struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
 
+    rfs_passthrough_leave(handle);
     if (handle->file)
         rfs_file_close(handle->file);
     if (handle->listing)
@@ -148,12 +150,14 @@ void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *i
     if (!handle)
         return;
     rfs_handle_destroy(fuse_req_userdata(fuse), handle);
+    rfs_passthrough_sweep(fuse_req_userdata(fuse), fuse);
     fuse_reply_err(fuse, 0);
 }
 
 void rfs_handles_destroy(struct rfs_mount *mount)
 {
     rfs_table_clear(&mount->handles, free_handle);
+    rfs_passthrough_sweep(mount, NULL);
 }
 
 void rfs_requests_init(struct rfs_mount *mount)

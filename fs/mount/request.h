@@ -35,6 +35,7 @@ struct rfs_handle {
     struct rfs_table_entry entry; /* its key is the kernel's `fh` */
     struct rfs_file *file;        /* closed with the handle */
     struct rfs_listing *listing;  /* put with the handle */
+    struct rfs_backing *backing;  /* left with the handle */
 };
 
 /* NULL without memory. */

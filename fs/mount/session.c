@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "fs/mount/mountpoint.h"
+#include "fs/mount/passthrough.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,6 +47,7 @@ static void initialize(void *context, struct fuse_conn_info *connection)
     /* A request that the kernel holds back cannot be ended when its caller is killed. */
     connection->max_background = MOST_IN_BACKGROUND;
     connection->congestion_threshold = MOST_IN_BACKGROUND;
+    rfs_passthrough_negotiate(mount, connection);
     mount->initialized = true;
 }
 

@@ -18,6 +18,8 @@ const struct rfs_option rfs_mount_options[] = {
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
     { "faults", RFS_OPTION_CHOICE, AT(faults_off), "on|off", "on",
       .help = "off refuses the fault command" },
+    { "passthrough", RFS_OPTION_CHOICE, AT(passthrough_off), "auto|off", "auto",
+      .help = "let the kernel read cached files itself" },
     { "allow_other", RFS_OPTION_FLAG, AT(allow_other),
       .help = "let other users in (the default for root)" },
     { "uid", RFS_OPTION_COUNT, AT(uid), "N", .most = UINT32_MAX - 1,

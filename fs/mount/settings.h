@@ -11,6 +11,7 @@ struct rfs_mount_settings {
     bool foreground;
     const char *control;
     uint64_t faults_off;
+    uint64_t passthrough_off;
     bool allow_other;
     uint64_t uid;
     uint64_t gid;

@@ -34,6 +34,13 @@ typedef int rfs_file_visitor(void *context, const char *path, uint64_t size,
 int rfs_ctl_walk(char *const *paths, int count, rfs_file_visitor *visit, void *context,
                  struct rfs_error *error);
 
+/* node.c. Connects to the mount that `path` is on, if it is on one and the user named none. */
+int rfs_ctl_connect_for(struct rfs_ctl *ctl, const char *path, struct rfs_error *error);
+bool rfs_ctl_is_on_mount(const char *path);
+/* As rfs_ctl_ask, with the node of a path on the mount added to the request. */
+json_t *rfs_ctl_ask_about(struct rfs_ctl *ctl, json_t *request, const char *path,
+                          struct rfs_error *error);
+
 typedef int rfs_ctl_command(struct rfs_ctl *ctl, int count, char **arguments,
                             struct rfs_error *error);
 
@@ -42,5 +49,9 @@ rfs_ctl_command rfs_ctl_stats;
 rfs_ctl_command rfs_ctl_fault;
 rfs_ctl_command rfs_ctl_prepare;
 rfs_ctl_command rfs_ctl_keygen;
+
+/* warm.c and cache.c */
+rfs_ctl_command rfs_ctl_warm;
+rfs_ctl_command rfs_ctl_cache;
 
 #endif

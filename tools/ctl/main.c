@@ -17,6 +17,10 @@ static const struct command {
       "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"
       "      post_error (errno=NAME), completion (status=NAME, synthesize=true), corrupt,\n"
       "      unreachable, control_error or clear" },
+    { "warm", rfs_ctl_warm, "[--pin] PATH...",
+      "bring files and directories into a mount's disk cache; --pin keeps them there" },
+    { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--all | PATH...]",
+      "act on the disk cache's entries. PATH is on the mount, or as list shows it" },
     { "prepare", rfs_ctl_prepare, "PATH...",
       "on a server: compute and keep the digests of newly published files" },
     { "keygen", rfs_ctl_keygen, "[FILE]", "make a key, in a new FILE or on standard output" },

@@ -1,0 +1,93 @@
+"""Complete, verified files are read by the kernel straight from the cache."""
+
+import os
+
+import pytest
+
+from rig.caches import Cache, fetched_by_reading
+from rig.remote.content import MIB, File
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+
+def passthrough(mount):
+    return mount.stats()["cache"]["passthrough"]
+
+
+def mount_with_passthrough(cache, server):
+    mount = cache.mount(server)
+    reason = passthrough(mount)["reason"]
+    if reason:
+        assert not (os.environ.get("RDMAFS_EXPECT_PASSTHROUGH") and "libfuse" in reason), reason
+        pytest.skip(reason)
+    return mount
+
+
+def open_passed_through(mount, file):
+    def attempt():
+        before = passthrough(mount)["opens"]
+        opened = mount.open(file)
+        return opened if passthrough(mount)["opens"] > before else opened.close()
+
+    return wait_until("an open is passed through", attempt)
+
+
+def test_stats_say_why_it_is_off(cluster):
+    mount = Cache(cluster).mount(cluster.serve(), passthrough="off")
+    assert passthrough(mount)["enabled"] is False
+    assert "passthrough=off" in passthrough(mount)["reason"]
+
+
+def test_reads_do_not_reach_the_daemon(cluster):
+    file = cluster.publish()
+    server, cache = cluster.serve(), Cache(cluster)
+    cache.fill(server, file)
+    mount = mount_with_passthrough(cache, server)
+    opened = open_passed_through(mount, file)
+    before = mount.stats()["bytes"]
+    assert opened.read_all() == file.size
+    assert opened.read_mapped(opened.whole()) == file.size
+    assert mount.read_all(file, direct=True) == file.size
+    assert mount.stats()["bytes"] == before
+
+
+def test_opens_of_both_kinds_never_fail(cluster):
+    file = cluster.publish()
+    cache = Cache(cluster)
+    mount = mount_with_passthrough(cache, cluster.serve())
+    early = mount.open(file)
+    early.read_mapped([(0, MIB)])
+    cache.warm(mount, file)
+    cache.control(mount, "cache", "verify")
+    assert mount.read_all(file) == file.size
+    early.close()
+
+    passed = open_passed_through(mount, file)
+    assert mount.read_all(file) == file.size
+    passed.close()
+    wait_until("it is evicted", lambda: cluster.control(mount, "cache", "evict", "--all")[0] == 0)
+    assert fetched_by_reading(mount, file) > 0
+
+
+def test_a_damaged_file_is_not_passed_through(cluster):
+    file = cluster.publish()
+    server, cache = cluster.serve(), Cache(cluster)
+    cache.fill(server, file)
+    cache.damage(file.size // 2)
+    mount = mount_with_passthrough(cache, server)
+    mount.open(file).close()
+    wait_until("the damage is found", lambda: mount.stats()["checksum_errors"])
+    assert mount.read_all(file) == file.size
+    assert open_passed_through(mount, file).read_all() == file.size
+
+
+def test_an_open_file_is_not_evicted(cluster):
+    file, other = (cluster.publish(File(f"w{seed}", 24 * MIB, seed)) for seed in range(2))
+    cache = Cache(cluster, "32M")
+    mount = mount_with_passthrough(cache, cluster.serve())
+    cache.warm(mount, file)
+    opened = open_passed_through(mount, file)
+    mount.read_all(other)
+    assert cluster.control(mount, "cache", "evict", mount.path(file.name))[0] == 1
+    assert opened.read_all() == file.size

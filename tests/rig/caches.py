@@ -1,0 +1,61 @@
+"""A cache directory on the client machine, and mounts that use it."""
+
+from typing import Any
+
+from .cluster import Cluster
+from .mounts import Mount
+from .programs import Server
+from .remote import caches
+from .remote.content import File
+from .waiting import wait_until
+
+
+class Cache:
+    def __init__(self, cluster: Cluster, size: str = "256M") -> None:
+        self.cluster = cluster
+        self.machine = cluster.site.client
+        self.directory = cluster.directory(self.machine, "cache")
+        self.size = size
+
+    def options(self) -> dict[str, Any]:
+        return {"cache_dir": self.directory, "cache_size": self.size}
+
+    def mount(self, *servers: Server, **arguments: Any) -> Mount:
+        return self.cluster.mount(*servers, **(self.options() | arguments))
+
+    def control(self, mount: Mount, *words: str) -> str:
+        """The output of an rdmafsctl command that must succeed."""
+        status, output = self.cluster.control(mount, *words)
+        assert status == 0, output
+        return output
+
+    def warm(self, mount: Mount, *files: File) -> None:
+        self.control(mount, "warm", *(mount.path(file.name) for file in files))
+
+    def fill(self, server: Server, *files: File, **arguments: Any) -> None:
+        """Warms the files through a mount of its own."""
+        mount = self.mount(server, **arguments)
+        self.warm(mount, *files)
+        mount.unmount()
+
+    def data_files(self) -> list[str]:
+        return self.machine.call(caches.data_files, self.directory)
+
+    def disk_usage(self) -> int:
+        return self.machine.call(caches.disk_usage, self.directory)
+
+    def damage(self, offset: int) -> None:
+        self.machine.call(caches.damage, self.directory, offset)
+
+
+def fetched_by_reading(mount: Mount, *files: File) -> int:
+    """Reads the files, past the kernel's page cache. Returns what that took from the servers."""
+    before: int = mount.stats()["bytes"]["remote"]
+    for file in files:
+        assert mount.read_all(file, direct=True) == file.size
+    after: int = mount.stats()["bytes"]["remote"]
+    return after - before
+
+
+def wait_until_stored(mount: Mount, size: int) -> None:
+    wait_until(f"{size} bytes are cached", lambda: mount.stats()["cache"]["stored"] == size)
