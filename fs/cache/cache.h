@@ -76,6 +76,10 @@ void rfs_cache_destroy(struct rfs_cache *cache);
 struct rfs_cache_entry *rfs_cache_open(struct rfs_cache *cache, const struct rfs_cache_key *key);
 void rfs_cache_close(struct rfs_cache_entry *entry);
 
+/* A reader has opened the file. That is a use even if the kernel has every page, and it parts one
+ * pass over the file from the next, which eviction goes by. */
+void rfs_cache_note_open(struct rfs_cache_entry *entry);
+
 /* Tells an open entry its digest. Equal content that is already stored then serves it too. */
 void rfs_cache_set_digest(struct rfs_cache_entry *entry, const struct rfs_hash *digest);
 

@@ -32,11 +32,18 @@ struct rfs_cache_entry *rfs_cache_open(struct rfs_cache *cache, const struct rfs
     entry->key.path = memcpy(entry->path, path, path_size);
     content = rfs_content_find(entry);
     if (content) {
-        content->reopened = true;
         rfs_content_set_path(content, path);
         rfs_content_want_map(content);
     }
     return entry;
+}
+
+void rfs_cache_note_open(struct rfs_cache_entry *entry)
+{
+    struct rfs_content *content = rfs_content_find(entry);
+
+    if (content)
+        rfs_room_note_open(content);
 }
 
 void rfs_cache_close(struct rfs_cache_entry *entry)

@@ -32,19 +32,30 @@ bool rfs_room_visited(const struct rfs_content *content)
     return content->visit_bytes > content->size / 2;
 }
 
+/* Loaders open a file for its header and again for the rest: a peek is not a visit. */
+static void end_visit(struct rfs_content *content)
+{
+    if (!rfs_room_visited(content))
+        return;
+    content->previous_visit_us = content->visit_us;
+    content->visit_bytes = 0;
+}
+
+void rfs_room_note_open(struct rfs_content *content)
+{
+    end_visit(content);
+    rfs_room_note_use(content, 0);
+}
+
 void rfs_room_note_use(struct rfs_content *content, uint64_t bytes)
 {
     uint64_t now = calendar_now(content->cache);
     bool after_gap = now - content->used_us > VISIT_GAP;
 
-    /* Loaders open a file for its header and again for the rest: a peek is not a visit. */
-    if (rfs_room_visited(content) && (after_gap || content->reopened)) {
-        content->previous_visit_us = content->visit_us;
-        content->visit_bytes = 0;
-    }
+    if (after_gap)
+        end_visit(content);
     if (after_gap || content->visit_bytes == 0)
         content->visit_us = now;
-    content->reopened = false;
     content->visit_bytes += bytes;
     content->used_us = now;
     rfs_list_remove(&content->in_order);

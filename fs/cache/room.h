@@ -14,6 +14,7 @@ bool rfs_room_visited(const struct rfs_content *content);
 
 /* Notes that `bytes` of the content were asked for, whether it has them or not. */
 void rfs_room_note_use(struct rfs_content *content, uint64_t bytes);
+void rfs_room_note_open(struct rfs_content *content);
 
 /* Makes room for a write and adds it to cache->reserved, or returns false. The room is free by
  * the time that the next chore runs. */

@@ -54,7 +54,6 @@ struct rfs_content {
     uint32_t *map;     /* the blocks present in each extent; NULL while that is not loaded */
     uint32_t slot;
     unsigned writes;
-    bool reopened;
     bool fresh; /* there are no files with this id */
     bool surveying;
     bool audited;

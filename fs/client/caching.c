@@ -95,9 +95,10 @@ void rfs_caching_open(struct rfs_file *file)
         file->cached->file = file;
         rfs_list_append(&caching->files, &file->cached->in_caching);
     }
-    /* To the cache an open begins a new visit, and making up is the end of the last one. */
-    if (!rfs_list_linked(&file->cached->in_debts))
-        rfs_caching_take_new_origin(file);
+    rfs_caching_take_new_origin(file);
+    /* Making up opens the file too, but as the end of the last pass. */
+    if (file->cached->entry && !rfs_list_linked(&file->cached->in_debts))
+        rfs_cache_note_open(file->cached->entry);
 }
 
 void rfs_caching_take_new_origin(struct rfs_file *file)

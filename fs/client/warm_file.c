@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A round may leave gaps: the file can move to another server's version, or merge with a twin. */
+/* A round may leave gaps: the file can move to another server's version, or merge with a twin,
+ * and what must give way to it may still be being written. */
 enum { MOST_ROUNDS = 4 };
 
 struct rfs_warm_work {
@@ -96,14 +97,14 @@ static void copied(struct rfs_copy *copy, int result)
     struct rfs_warm_work *work = RFS_OWNER(copy, struct rfs_warm_work, copy);
     struct rfs_error error;
 
-    if (result)
+    if (result && result != -ENOSPC)
         give_up(work, result);
     else if (rfs_warm_file_hold(work->owner, &error))
         conclude(work, &error);
     else if (is_complete(work->owner))
         conclude(work, NULL);
     else if (++work->rounds == MOST_ROUNDS)
-        give_up(work, -ESTALE);
+        give_up(work, result ? result : -ESTALE);
     else
         copy_the_rest(work);
 }

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from rig.caches import Cache, fetched_by_reading, wait_until_stored
+from rig.cluster import program
 from rig.remote import without_io_uring
 from rig.remote.content import KIB, MIB, File
 from rig.waiting import wait_until
@@ -62,6 +63,23 @@ def test_found_again_through_another_replica(cluster):
     cache = Cache(cluster)
     cache.fill(first, file)
     assert fetched_by_reading(cache.mount(second), file) == 0
+
+
+@pytest.mark.tcp_only
+def test_warming_goes_on_through_a_takeover(cluster):
+    file = File("weights", cluster.large_size)
+    for root in "first", "second":
+        cluster.publish(file, root)
+    servers = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
+    cache = Cache(cluster)
+    mount = cache.mount(*servers, max_rate="32M")
+    warming = cluster.spawn(mount.machine, program("rdmafsctl"), "warm", mount.path(file.name))
+    wait_until("it has begun", lambda: mount.stats()["cache"]["stored"])
+    servers[0].process.kill()
+    assert warming.wait() == 0, warming.log()
+    assert mount.stats()["takeovers"] == 1
+    mount.unmount()
+    assert fetched_by_reading(cache.mount(servers[1]), file) == 0
 
 
 @pytest.mark.tcp_only

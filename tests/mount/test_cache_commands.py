@@ -9,6 +9,7 @@ import pytest
 from rig.caches import Cache, fetched_by_reading
 from rig.cluster import program
 from rig.remote.content import MIB, File
+from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
 
@@ -111,6 +112,38 @@ def test_evict_takes_only_what_is_named(cluster):
     assert list(entries(cache, mount)) == ["/ab/w"]
     assert len(cache.data_files()) == 1
     assert mount.read_all(gone) == gone.size
+
+
+def test_commands_follow_symlinks_and_reach_removed_files(cluster):
+    blob, removed = (cluster.publish(File(name, MIB, len(name))) for name in ("blobs/1", "old"))
+    server, cache = cluster.serve(), Cache(cluster)
+    cluster.directory(server.machine, "models/snapshot")
+    server.machine.call(os.symlink, "../blobs/1", server.path("snapshot/w"))
+    mount = cache.mount(server)
+    cache.control(mount, "warm", "--pin", mount.path("snapshot"), mount.path(removed.name))
+    server.machine.call(os.unlink, server.path(removed.name))
+    assert list(entries(cache, mount, mount.path("snapshot"))) == [f"/{blob.name}"]
+
+    for action in "unpin", "evict":
+        cache.control(mount, "cache", action, mount.path("snapshot"), "/old")
+    assert cache.data_files() == []
+
+
+def test_a_warm_that_is_cut_short_holds_nothing(cluster):
+    file = cluster.publish()
+    cache = Cache(cluster)
+    mount = cache.mount(cluster.serve(), max_rate="1M")
+    command = [program("rdmafsctl"), "warm", "--pin", mount.path(file.name)]
+    killed = cluster.spawn(mount.machine, *command)
+    wait_until("it has begun", lambda: mount.stats()["cache"]["stored"])
+    killed.kill()
+    wait_until("it lets go", lambda: not entries(cache, mount)[f"/{file.name}"]["in_use"])
+    cache.control(mount, "cache", "evict", "--all")
+
+    stranded = cluster.spawn(mount.machine, *command)
+    wait_until("it has begun", lambda: mount.stats()["cache"]["stored"])
+    mount.unmount()
+    assert stranded.wait() == 1
 
 
 def test_verify_finds_damage_and_warm_repairs_it(cluster):

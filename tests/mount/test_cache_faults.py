@@ -15,13 +15,6 @@ from rig.waiting import wait_until
 pytestmark = pytest.mark.tcp_only
 
 
-@contextlib.contextmanager
-def own_disk(cache, *how):
-    cache.machine.run("mount", *how, cache.directory)
-    yield
-    cache.machine.run("umount", "--lazy", cache.directory)
-
-
 def test_a_bad_block_is_fetched_again_and_repaired(cluster):
     file = cluster.publish()
     server, cache = cluster.serve(), Cache(cluster)
@@ -39,7 +32,7 @@ def test_a_bad_block_is_fetched_again_and_repaired(cluster):
 def test_a_small_disk_is_not_filled(cluster):
     file = cluster.publish()
     cache = Cache(cluster)
-    with own_disk(cache, "-t", "tmpfs", "-o", "size=16m", "tmpfs"):
+    with cache.on_own_disk("-t", "tmpfs", "-o", "size=16m", "tmpfs"):
         mount = cache.mount(cluster.serve())
         assert mount.read_all(file) == file.size
         wait_until("the disk is used", lambda: mount.stats()["cache"]["stored"] > 8 * MIB)
@@ -50,7 +43,7 @@ def test_a_small_disk_is_not_filled(cluster):
 def test_a_disk_that_others_fill_fails_no_read(cluster):
     file = cluster.publish()
     cache = Cache(cluster)
-    with own_disk(cache, "-t", "tmpfs", "-o", "size=16m", "tmpfs"):
+    with cache.on_own_disk("-t", "tmpfs", "-o", "size=16m", "tmpfs"):
         mount = cache.mount(cluster.serve())
         cache.machine.run("fallocate", "--length=16M", f"{cache.directory}/theirs")
         assert mount.read_all(file) == file.size
@@ -60,7 +53,7 @@ def test_a_disk_that_others_fill_fails_no_read(cluster):
 def test_works_without_direct_io(cluster):
     file = cluster.publish()
     server, cache = cluster.serve(), Cache(cluster)
-    with own_disk(cache, "-t", "ramfs", "ramfs"):
+    with cache.on_own_disk("-t", "ramfs", "ramfs"):
         cache.fill(server, file)
         mount = cache.mount(server)
         assert fetched_by_reading(mount, file) == 0
@@ -85,7 +78,7 @@ def test_a_frozen_disk_slows_no_read_and_fills_are_made_up(cluster):
     cache = Cache(cluster)
     image = cluster.path(cache.machine, "image")
     cache.machine.run("mkfs.ext4", "-q", image, "128M")
-    with own_disk(cache, "-o", "loop", image):
+    with cache.on_own_disk("-o", "loop", image):
         mount = cache.mount(cluster.serve())
         cache.machine.run("fsfreeze", "--freeze", cache.directory)
         try:

@@ -82,6 +82,30 @@ def test_a_damaged_file_is_not_passed_through(cluster):
     assert open_passed_through(mount, file).read_all() == file.size
 
 
+def test_damage_found_later_is_kept_from_new_readers(cluster):
+    file = cluster.publish()
+    cache = Cache(cluster)
+    mount = mount_with_passthrough(cache, cluster.serve())
+    cache.warm(mount, file)
+    open_passed_through(mount, file)
+    cache.damage(MIB)
+    assert cluster.control(mount, "cache", "verify")[0] == 1
+    assert mount.read_all(file) == file.size
+
+
+def test_a_cache_on_overlayfs_falls_back_and_says_so(cluster):
+    file = cluster.publish()
+    cache = Cache(cluster)
+    parts = ["lowerdir", "upperdir", "workdir"]
+    layers = ",".join(f"{part}={cluster.directory(cache.machine, part)}" for part in parts)
+    with cache.on_own_disk("-t", "overlay", "-o", layers, "overlay"):
+        mount = mount_with_passthrough(cache, cluster.serve())
+        cache.warm(mount, file)
+        cache.control(mount, "cache", "verify")
+        assert fetched_by_reading(mount, file) == 0
+        assert "overlayfs" in passthrough(mount)["reason"]
+
+
 def test_an_open_file_is_not_evicted(cluster):
     file, other = (cluster.publish(File(f"w{seed}", 24 * MIB, seed)) for seed in range(2))
     cache = Cache(cluster, "32M")

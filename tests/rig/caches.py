@@ -1,5 +1,7 @@
 """A cache directory on the client machine, and mounts that use it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .cluster import Cluster
@@ -22,6 +24,13 @@ class Cache:
 
     def mount(self, *servers: Server, **arguments: Any) -> Mount:
         return self.cluster.mount(*servers, **(self.options() | arguments))
+
+    @contextmanager
+    def on_own_disk(self, *how: str) -> Iterator[None]:
+        """Mounts a filesystem on the directory, with these arguments of mount(8)."""
+        self.machine.run("mount", *how, self.directory)
+        yield
+        self.machine.run("umount", "--lazy", self.directory)
 
     def control(self, mount: Mount, *words: str) -> str:
         """The output of an rdmafsctl command that must succeed."""

@@ -185,6 +185,7 @@ struct rfs_cache_entry *sample_open(const struct sample *sample)
     rfs_text_format(path, sizeof(path), "/models/%" PRIu64, sample->version);
     entry = rfs_cache_open(cache, &key);
     ck_assert_ptr_nonnull(entry);
+    rfs_cache_note_open(entry);
     return entry;
 }
 

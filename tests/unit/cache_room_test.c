@@ -57,6 +57,19 @@ START_TEST(an_old_model_returns_on_its_second_load)
 }
 END_TEST
 
+START_TEST(a_model_that_is_only_opened_counts_as_used)
+{
+    struct sample hot = { .version = 1, .content = 1, .size = 12 * RFS_MIB };
+
+    cache_start(LIMIT);
+    sample_load(&hot);
+    load_model(1, 1, 12 * RFS_MIB);
+    rfs_cache_close(sample_open(&hot));
+    load_model(2, 1, 12 * RFS_MIB);
+    ck_assert_uint_eq(sample_cached(&hot), hot.size);
+}
+END_TEST
+
 START_TEST(a_small_file_costs_a_large_one_only_its_end)
 {
     struct sample large = { .version = 1, .content = 1, .size = 31 * RFS_MIB };
@@ -118,6 +131,7 @@ RFS_TESTS(cache_room)
     tcase_add_loop_test(tests, a_model_larger_than_the_cache_keeps_hitting, 0, 4);
     tcase_add_test(tests, a_new_model_replaces_an_old_one_at_once);
     tcase_add_test(tests, an_old_model_returns_on_its_second_load);
+    tcase_add_test(tests, a_model_that_is_only_opened_counts_as_used);
     tcase_add_test(tests, a_small_file_costs_a_large_one_only_its_end);
     tcase_add_test(tests, tiny_files_count_as_what_they_take);
     tcase_add_test(tests, a_lower_limit_shrinks_the_cache);
