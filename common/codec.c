@@ -56,6 +56,36 @@ void rfs_put_text(struct rfs_writer *writer, const char *text)
     rfs_put_bytes(writer, text, length);
 }
 
+size_t rfs_begin_record(struct rfs_writer *writer)
+{
+    rfs_put_u16(writer, 0);
+    return writer->used;
+}
+
+void rfs_end_record(struct rfs_writer *writer, size_t start)
+{
+    struct rfs_writer length = { .size = sizeof(uint16_t) };
+
+    writer->failed |= writer->used - start > UINT16_MAX;
+    if (writer->failed)
+        return;
+    length.data = writer->data + start - length.size;
+    rfs_put_u16(&length, (uint16_t)(writer->used - start));
+}
+
+struct rfs_reader rfs_get_record(struct rfs_reader *reader)
+{
+    struct rfs_reader record = { .left = rfs_get_u16(reader) };
+
+    reader->failed |= record.left > reader->left;
+    if (reader->failed)
+        return (struct rfs_reader){ .failed = true };
+    record.data = reader->data;
+    reader->data += record.left;
+    reader->left -= record.left;
+    return record;
+}
+
 void rfs_get_bytes(struct rfs_reader *reader, void *bytes, size_t length)
 {
     if (length > reader->left)

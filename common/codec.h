@@ -32,6 +32,13 @@ void rfs_put_hash(struct rfs_writer *writer, const struct rfs_hash *hash);
 /* A 16-bit length, then the bytes without their NUL. */
 void rfs_put_text(struct rfs_writer *writer, const char *text);
 
+/* A record is a 16-bit length and then fields, so that later versions can add some. Begin gives
+ * what end needs. */
+size_t rfs_begin_record(struct rfs_writer *writer);
+void rfs_end_record(struct rfs_writer *writer, size_t start);
+/* A reader of just the record. The caller passes its `failed` on. */
+struct rfs_reader rfs_get_record(struct rfs_reader *reader);
+
 void rfs_get_bytes(struct rfs_reader *reader, void *bytes, size_t length);
 uint8_t rfs_get_u8(struct rfs_reader *reader);
 uint16_t rfs_get_u16(struct rfs_reader *reader);

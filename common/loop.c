@@ -15,6 +15,7 @@ struct rfs_loop {
     struct rfs_watch alarm;
     uint64_t alarm_us;
     struct rfs_list timers; /* earliest first */
+    struct rfs_list soon;   /* apart, so that no chain of these can hold the others up */
     struct epoll_event events[EVENTS_A_TURN];
     int event_count;
     _Atomic(struct rfs_task *) posted; /* newest first */
@@ -41,6 +42,7 @@ int rfs_loop_create(struct rfs_loop **out)
     if (!loop)
         return -ENOMEM;
     rfs_list_init(&loop->timers);
+    rfs_list_init(&loop->soon);
     loop->alarm_us = RFS_NEVER;
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     loop->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -102,6 +104,10 @@ void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t du
     if (due_us == RFS_NEVER)
         return;
     timer->due_us = due_us;
+    if (due_us == 0) {
+        rfs_list_append(&loop->soon, &timer->in_loop);
+        return;
+    }
     while (place->next != &loop->timers &&
            RFS_OWNER(place->next, struct rfs_timer, in_loop)->due_us <= due_us)
         place = place->next;
@@ -156,7 +162,7 @@ static bool set_alarm(struct rfs_loop *loop)
 
 static void wait_for_events(struct rfs_loop *loop)
 {
-    bool busy = set_alarm(loop);
+    bool busy = !rfs_list_empty(&loop->soon) || set_alarm(loop);
 
     atomic_store(&loop->waiting, !busy);
     busy = busy || atomic_load(&loop->posted);
@@ -207,6 +213,15 @@ static void run_timers(struct rfs_loop *loop, uint64_t due_by_us)
     }
 }
 
+static void run_soon_timers(struct rfs_loop *loop)
+{
+    for (int i = 0; i < TIMERS_A_TURN && !rfs_list_empty(&loop->soon); i++) {
+        struct rfs_timer *timer = RFS_LIST_POP(&loop->soon, struct rfs_timer, in_loop);
+
+        timer->fire(timer);
+    }
+}
+
 void rfs_loop_turn(struct rfs_loop *loop)
 {
     /* A timer that falls due after this moment waits for the next poll of the descriptors. */
@@ -215,5 +230,6 @@ void rfs_loop_turn(struct rfs_loop *loop)
     wait_for_events(loop);
     run_watches(loop);
     run_tasks(loop);
+    run_soon_timers(loop);
     run_timers(loop, polled_us);
 }

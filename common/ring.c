@@ -10,6 +10,9 @@
 
 enum { DEPTH = 128, MOST_THREADS = 64, DIRECT_ALIGNMENT = 4096 };
 
+/* All the rings of a thread share the kernel's workers, and one ring must not take them all. */
+enum { MOST_KERNEL_WORKERS = 16 * DEPTH };
+
 struct rfs_ring {
     struct rfs_loop *loop;
     struct rfs_crew *crew; /* set when io_uring is refused */
@@ -113,7 +116,7 @@ static void reap(struct rfs_watch *watch, uint32_t events)
 
 static int start_uring(struct rfs_ring *ring)
 {
-    unsigned workers[2] = { MOST_THREADS, 0 };
+    unsigned workers[2] = { MOST_KERNEL_WORKERS, 0 };
     int result = io_uring_queue_init(DEPTH, &ring->uring, 0);
 
     if (result)

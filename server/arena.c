@@ -53,11 +53,15 @@ static struct rfs_slot *look_up(struct rfs_arena *arena, const struct rfs_hash *
     return slot;
 }
 
-struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, const struct rfs_version *version,
+struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
                                 uint64_t extent)
 {
     struct rfs_slot *slot = look_up(arena, &version->record.version, extent);
 
+    if (slot && slot->ready && !rfs_version_stands_by(version, &slot->read)) {
+        hide(slot);
+        return NULL;
+    }
     return slot ? pin(slot) : NULL;
 }
 

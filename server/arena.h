@@ -43,7 +43,7 @@ void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
                     void (*filled)(struct rfs_slot *slot, const struct rfs_error *error));
 
 /* Pins the slot that holds, or is being filled with, the extent. NULL if there is none. */
-struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, const struct rfs_version *version,
+struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
                                 uint64_t extent);
 /* Pins a slot and starts to fill it. NULL while every slot is pinned. */
 struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,

@@ -53,7 +53,7 @@ static void run_stats(void *context, struct rfs_control_call *call, json_t *requ
                         json_pack("{s:o}", "disk", rfs_count_json(server->versions.disk_bytes)));
     json_object_set_new(stats, "digests", digest_stats(server));
     json_object_set_new(stats, "arena", arena_stats(&server->lessor.arena));
-    json_object_set_new(stats, "io", rfs_ring_stats(server->versions.ring));
+    json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0].ring));
     json_object_set_new(stats, "settings", rfs_options_json(rfs_server_options, &server->settings));
     rfs_error_add_stats(stats);
     rfs_control_reply(call, stats);

@@ -68,7 +68,7 @@ static void conclude(struct task *task)
 {
     struct rfs_version *version = task->version;
 
-    if (version->stale)
+    if (version->verdict != RFS_UNCHANGED)
         rfs_version_fail_stale(version, &task->error);
     if (task->error.code) {
         finish(task);
@@ -76,7 +76,7 @@ static void conclude(struct task *task)
         rfs_list_remove(&task->in_queue);
         task->saving = true;
         task->save = (struct rfs_job){ .work = save, .done = saved };
-        rfs_crew_submit(version->versions->disk_crew, &task->save);
+        rfs_crew_submit(version->export->crew, &task->save);
     } else {
         task->next_extent = 0;
         rfs_timer_soon(task->digester->loop, &task->digester->run);
@@ -103,7 +103,8 @@ static bool find_missing_extent(struct task *task)
 
     while (task->next_extent < count && rfs_hash_known(&record->extent_hashes[task->next_extent]))
         task->next_extent++;
-    return task->next_extent < count && !task->error.code && !task->version->stale;
+    return task->next_extent < count && !task->error.code &&
+           task->version->verdict == RFS_UNCHANGED;
 }
 
 static struct reader *free_reader(struct rfs_digester *digester)
@@ -134,13 +135,21 @@ static void start_read(struct task *task, struct reader *reader, uint64_t now)
     rfs_version_read(&reader->read);
 }
 
-static uint64_t may_read_at_us(const struct task *task, uint64_t now)
+static uint64_t may_read_at_us(const struct task *task)
 {
-    const struct rfs_guard *guard = &task->version->guard;
-    uint64_t settled_us = rfs_guard_trusts(guard, now) ? 0 : guard->settled_us;
-
-    return rfs_max(settled_us,
+    return rfs_max(task->version->guard.trusted_from_us,
                    rfs_list_empty(&task->waiters) ? task->digester->next_slow_read_us : 0);
+}
+
+static void check_for_writers(struct task *task)
+{
+    struct rfs_version *version = task->version;
+
+    rfs_guard_renew(&version->guard, version->fd);
+    if (!rfs_hash_known(&version->record.digest) && !rfs_guard_trusts(&version->guard, RFS_NEVER))
+        rfs_fail(&task->error, RFS_RESOURCE, ETXTBSY,
+                 "%s is open for writing, or just was; try again when it is finished",
+                 version->name);
 }
 
 static void advance(struct task *task, uint64_t now)
@@ -148,9 +157,10 @@ static void advance(struct task *task, uint64_t now)
     struct rfs_digester *digester = task->digester;
     struct reader *reader;
 
+    check_for_writers(task);
     while (find_missing_extent(task)) {
-        if (may_read_at_us(task, now) > now) {
-            rfs_timer_advance(digester->loop, &digester->run, may_read_at_us(task, now));
+        if (may_read_at_us(task) > now) {
+            rfs_timer_advance(digester->loop, &digester->run, may_read_at_us(task));
             return;
         }
         reader = free_reader(digester);

@@ -12,6 +12,7 @@
 
 /* openat2 gives up with EAGAIN when a rename races with it. */
 enum { RACE_RETRIES = 16 };
+enum { THREADS_EACH = 128 };
 
 static int open_beneath(int directory_fd, const char *path, int flags)
 {
@@ -107,15 +108,26 @@ static int add_export(struct rfs_exports *exports, const char *specification,
     return 0;
 }
 
-int rfs_exports_load(struct rfs_exports *exports, char *const *specifications, size_t count,
-                     struct rfs_error *error)
+static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struct rfs_error *error)
+{
+    int result = rfs_ring_create(loop, &export->ring);
+
+    if (result == 0)
+        result = rfs_crew_create(loop, "disk", THREADS_EACH, &export->crew);
+    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
+                  : 0;
+}
+
+int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
+                     char *const *specifications, size_t count, struct rfs_error *error)
 {
     exports->count = 0;
     exports->each = calloc(count, sizeof(*exports->each));
     if (!exports->each)
         return rfs_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
-        if (add_export(exports, specifications[i], error))
+        if (add_export(exports, specifications[i], error) ||
+            start_threads(&exports->each[i], loop, error))
             return -error->code;
     }
     return 0;

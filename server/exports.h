@@ -1,11 +1,12 @@
 /* The exported directories, and the only way to turn a client's path into a descriptor.
  *
- * Exports do not change once loaded, so any thread may use them. Functions that take a path block.
+ * Exports do not change once loaded, so any thread may use them, but only the loop's thread may
+ * submit to their rings and crews. Functions that take a path block.
  */
 #ifndef RFS_SERVER_EXPORTS_H
 #define RFS_SERVER_EXPORTS_H
 
-#include "common/error.h"
+#include "common/ring.h"
 #include "transport/wire.h"
 
 #include <sys/stat.h>
@@ -14,6 +15,9 @@ struct rfs_export {
     char name[NAME_MAX + 1];
     char *directory; /* absolute, without symlinks */
     int fd;
+    /* Each has its own, so that a disk that hangs holds up no other export. */
+    struct rfs_ring *ring;
+    struct rfs_crew *crew;
 };
 
 struct rfs_exports {
@@ -27,8 +31,8 @@ struct rfs_root {
     char *below; /* "." or a path inside the export */
 };
 
-int rfs_exports_load(struct rfs_exports *exports, char *const *specifications, size_t count,
-                     struct rfs_error *error);
+int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
+                     char *const *specifications, size_t count, struct rfs_error *error);
 /* The export that holds an absolute path without symlinks, or NULL. */
 const struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
 

@@ -7,10 +7,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #define SETTLE_US (2 * RFS_SECOND)
+/* Long enough for a writer that got EWOULDBLOCK to try again. */
+#define RENEW_AFTER_US RFS_SECOND
+#define ZFS_MAGIC 0x2fc12fc1
 /* Two changes within one tick of the filesystem's clock leave the same timestamps. */
 #define FINE_TICK_US (12 * RFS_MILLISECOND)
 #define COARSE_TICK_US (RFS_SECOND + FINE_TICK_US)
@@ -42,8 +47,11 @@ int rfs_glance_take(int fd, struct rfs_glance *glance)
     char path[PATH_MAX];
     ssize_t length;
     struct rfs_hash place;
+    struct statx refreshed;
 
-    if (fstat(fd, &glance->status))
+    /* A network filesystem would otherwise answer from attributes that are up to a minute old. */
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &refreshed) ||
+        fstat(fd, &glance->status))
         return -errno;
     rfs_text_format(link, sizeof(link), "/proc/self/fd/%d", fd);
     length = readlink(link, path, sizeof(path));
@@ -53,26 +61,49 @@ int rfs_glance_take(int fd, struct rfs_glance *glance)
     return 0;
 }
 
+/* Elsewhere a lease may be granted, and yet know nothing of other machines' writers. */
+static bool is_on_local_filesystem(int fd)
+{
+    static const unsigned long local[] = { EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                           F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
+                                           OVERLAYFS_SUPER_MAGIC };
+    struct statfs filesystem;
+
+    if (fstatfs(fd, &filesystem))
+        return false;
+    for (size_t i = 0; i < RFS_COUNT_OF(local); i++) {
+        if ((unsigned long)filesystem.f_type == local[i])
+            return true;
+    }
+    return false;
+}
+
+static int take_lease(int fd)
+{
+    /* Without an owner, the signal would be addressed to this thread. */
+    fcntl(fd, F_SETOWN, getpid());
+    return fcntl(fd, F_SETLEASE, F_RDLCK) ? -errno : 0;
+}
+
 int rfs_guard_start(struct rfs_guard *guard, int fd)
 {
     const struct stat *status = &guard->baseline.status;
-    bool leased;
     int result = rfs_glance_take(fd, &guard->baseline);
 
     if (result)
         return result;
+    /* The lease comes first, so that it holds back a writer that arrives during the wait. */
+    result = is_on_local_filesystem(fd) ? take_lease(fd) : -ENOLCK;
+    guard->baseline.leased = result == 0;
+    guard->leasable = result == 0 || result == -EAGAIN;
     usleep((useconds_t)wait_since_change_us(status, status->st_ctim.tv_nsec ? FINE_TICK_US
                                                                             : COARSE_TICK_US));
-    /* Without an owner, the signal would be addressed to this thread. */
-    fcntl(fd, F_SETOWN, getpid());
-    leased = fcntl(fd, F_SETLEASE, F_RDLCK) == 0;
-
     /* On ext4, tmpfs and btrfs this takes the inode's lock, and so waits out a write() that has
      * already moved the timestamps and is still moving bytes. */
-    if (!leased)
+    if (result)
         lseek(fd, 0, SEEK_DATA);
-    guard->baseline.leased = leased;
-    guard->settled_us = rfs_now_us() + wait_since_change_us(status, SETTLE_US);
+    guard->trusted_from_us =
+        guard->leasable ? 0 : rfs_now_us() + wait_since_change_us(status, SETTLE_US);
     return 0;
 }
 
@@ -81,32 +112,32 @@ static bool same_content_marks(const struct stat *a, const struct stat *b)
     return a->st_size == b->st_size && compare_times(&a->st_mtim, &b->st_mtim) == 0;
 }
 
-static bool metadata_differs(const struct rfs_glance *a, const struct rfs_glance *b)
+/* A file that has lost its name cannot be opened again to compare it, so it is believed. */
+static bool has_lost_its_name(const struct rfs_glance *before, const struct rfs_glance *now)
 {
-    return a->status.st_nlink != b->status.st_nlink || a->status.st_mode != b->status.st_mode ||
-           a->status.st_uid != b->status.st_uid || a->status.st_gid != b->status.st_gid ||
-           a->place != b->place;
+    return now->status.st_nlink < before->status.st_nlink || now->place != before->place;
 }
 
-bool rfs_guard_accepts(struct rfs_guard *guard, const struct rfs_glance *glance)
+enum rfs_verdict rfs_guard_judge(struct rfs_guard *guard, const struct rfs_glance *glance)
 {
     struct rfs_glance *baseline = &guard->baseline;
+    int order = compare_times(&glance->status.st_ctim, &baseline->status.st_ctim);
 
     if (!same_content_marks(&baseline->status, &glance->status))
-        return false;
+        return RFS_CHANGED;
     /* Glances are judged out of order, so one may be older than the baseline. */
-    if (compare_times(&glance->status.st_ctim, &baseline->status.st_ctim) <= 0)
-        return true;
-    if (!glance->leased && (guard->writer_seen || !metadata_differs(baseline, glance)))
-        return false;
+    if (order < 0)
+        return RFS_UNCHANGED;
+    if (order > 0 && !glance->leased && !has_lost_its_name(baseline, glance))
+        return guard->leasable && !baseline->leased ? RFS_CHANGED : RFS_UNSURE;
     baseline->status = glance->status;
     baseline->place = glance->place;
-    return true;
+    return RFS_UNCHANGED;
 }
 
 bool rfs_guard_trusts(const struct rfs_guard *guard, uint64_t read_at_us)
 {
-    return guard->baseline.leased || read_at_us >= guard->settled_us;
+    return guard->leasable == guard->baseline.leased && read_at_us >= guard->trusted_from_us;
 }
 
 void rfs_guard_yield(struct rfs_guard *guard, int fd)
@@ -120,7 +151,23 @@ void rfs_guard_yield(struct rfs_guard *guard, int fd)
     /* Unlocking fails if the kernel ran out of patience and let the writer in already. */
     last.leased = fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
     guard->baseline.leased = false;
-    guard->writer_seen = true;
+    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
     if (glanced)
-        rfs_guard_accepts(guard, &last);
+        rfs_guard_judge(guard, &last);
+}
+
+void rfs_guard_renew(struct rfs_guard *guard, int fd)
+{
+    struct stat status;
+
+    if (!guard->leasable || guard->baseline.leased || rfs_now_us() < guard->renew_at_us)
+        return;
+    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
+    if (take_lease(fd))
+        return;
+    guard->baseline.leased = fstat(fd, &status) == 0 &&
+                             compare_times(&status.st_ctim, &guard->baseline.status.st_ctim) == 0;
+    guard->trusted_from_us = rfs_now_us();
+    if (!guard->baseline.leased)
+        fcntl(fd, F_SETLEASE, F_UNLCK);
 }

@@ -99,7 +99,7 @@ static bool place(struct lease *lease, bool may_fill)
     struct rfs_arena *arena = &lease->holder->lessor->arena;
     struct rfs_error error;
 
-    if (lease->version->stale) {
+    if (lease->version->verdict != RFS_UNCHANGED) {
         rfs_version_fail_stale(lease->version, &error);
         refuse(lease, &error);
         return true;
@@ -153,12 +153,12 @@ static bool serve_one_round(struct rfs_lessor *lessor)
 
 static void squeeze(struct rfs_lessor *lessor)
 {
-    bool arena_full = lessor->arena.slots_pinned == lessor->arena.memory->slot_count;
+
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&lessor->active, holder, struct rfs_holder, in_active) {
         if (holder->slots_held == 0 || now - holder->squeezed_us < SQUEEZE_EVERY_US ||
-            !(arena_full || next_request(holder)))
+            !(lessor->crowded || next_request(holder)))
             continue;
         holder->squeezed_us = now;
         holder->send(holder, RFS_NOTICE_SQUEEZE, 0, NULL);
@@ -172,6 +172,9 @@ static void serve(struct rfs_timer *timer)
 
     while (serve_one_round(lessor))
         continue;
+    lessor->crowded = false;
+    RFS_LIST_EACH (&lessor->hungry, holder, struct rfs_holder, in_hungry)
+        lessor->crowded |= !has_its_share(holder);
     if (!rfs_list_empty(&lessor->hungry))
         squeeze(lessor);
 }
@@ -240,8 +243,7 @@ void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_versi
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
                  RFS_MOST_LEASES_EACH);
         holder->refuse(holder, id, &error);
-    } else if (!rfs_list_linked(&holder->in_hungry) &&
-               place(lease, rfs_list_empty(&lessor->hungry))) {
+    } else if (!rfs_list_linked(&holder->in_hungry) && place(lease, !lessor->crowded)) {
         return;
     } else if (need >= RFS_NEED_LOOK_AHEAD) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "the arena has no room for look-ahead");

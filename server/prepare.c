@@ -87,7 +87,7 @@ void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *req
     preparation->job = (struct rfs_job){ .work = open_file, .done = opened };
     preparation->waiter.done = finish;
     if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
-        rfs_crew_submit(preparation->server->versions.disk_crew, &preparation->job);
+        rfs_crew_submit(preparation->server->admin_crew, &preparation->job);
         return;
     }
     rfs_fail(&error, RFS_REQUEST, EINVAL,

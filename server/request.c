@@ -81,7 +81,7 @@ static void start_waiting_requests(struct rfs_client_session *session)
             RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
 
         session->disk_requests_running++;
-        rfs_crew_submit(session->server->versions.disk_crew, &request->job);
+        rfs_crew_submit(session->root.export->crew, &request->job);
     }
 }
 
@@ -222,6 +222,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
             rfs_open_close(rfs_open_find(session, id));
         return 0;
     default:
+        if (type >= RFS_FIRST_UNANSWERED && type <= RFS_LAST_UNANSWERED)
+            return 0;
         return rfs_fail(error, RFS_REQUEST, ENOSYS, "this server does not know request %u", type);
     }
 }

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DISK_THREADS = 128 };
+enum { ADMIN_THREADS = 8 };
 
 static int add_addresses(struct rfs_listener_settings *doors, const char *text,
                          struct rfs_error *error)
@@ -146,12 +146,10 @@ static void spoiled(struct rfs_version *version)
 static int start_disk(struct rfs_server *server, struct rfs_error *error)
 {
     struct rfs_versions *versions = &server->versions;
-    int result = rfs_ring_create(server->loop, &versions->ring);
+    int result = rfs_crew_create(server->loop, "admin", ADMIN_THREADS, &server->admin_crew);
 
-    if (result == 0)
-        result = rfs_crew_create(server->loop, "disk", DISK_THREADS, &versions->disk_crew);
     if (result)
-        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads");
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     versions->digested = digested;
     versions->spoiled = spoiled;
     /* The rest of the descriptors is for connections. */
@@ -196,7 +194,8 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
         (settings->key_file && rfs_key_load(settings->key_file, &server->keyring.keys[0], error)))
         return -error->code;
     if (choose_doors(server, &doors, error) ||
-        rfs_exports_load(&server->exports, settings->exports, settings->export_count, error) ||
+        rfs_exports_load(&server->exports, server->loop, settings->exports, settings->export_count,
+                         error) ||
         choose_state_dir(server, error))
         return -error->code;
     if (start_disk(server, error) || start_control(server, error) ||

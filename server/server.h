@@ -23,6 +23,7 @@ struct rfs_server {
     struct rfs_digester *digester;
     struct rfs_lessor lessor;
     struct rfs_control *control;
+    struct rfs_crew *admin_crew; /* for commands that touch the disk */
     char state_dir[PATH_MAX];
 
     struct rfs_table sessions;

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* A file that hangs takes only part of its export's ring. */
+enum { MOST_READS_EACH = 32 };
+
 static void release_descriptor(struct rfs_job *job)
 {
     struct rfs_version *version = RFS_OWNER(job, struct rfs_version, closing);
@@ -78,9 +81,11 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
     }
     *version = (struct rfs_version){ .versions = versions,
                                      .references = 1,
+                                     .export = root->export,
                                      .fd = fd,
                                      .closing = { release_descriptor, release_memory } };
     rfs_list_init(&version->opens);
+    rfs_list_init(&version->reads_waiting);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
         version->name = NULL;
     result = version->name ? load(version) : -ENOMEM;
@@ -105,7 +110,8 @@ struct rfs_version *rfs_version_find(struct rfs_versions *versions, const struct
     struct rfs_version *version =
         RFS_TABLE_FIND(&versions->open, rfs_hash_key(id), struct rfs_version, entry);
 
-    while (version && (version->stale || !rfs_hash_equal(&version->record.version, id)))
+    while (version &&
+           (version->verdict != RFS_UNCHANGED || !rfs_hash_equal(&version->record.version, id)))
         version = RFS_TABLE_FIND_NEXT(version, struct rfs_version, entry);
     return version ? rfs_version_get(version) : NULL;
 }
@@ -116,7 +122,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     struct rfs_version *known = rfs_version_find(versions, &opened->record.version);
 
     if (known) {
-        rfs_crew_submit(versions->disk_crew, &opened->closing);
+        rfs_crew_submit(opened->export->crew, &opened->closing);
         return known;
     }
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
@@ -132,7 +138,7 @@ void rfs_version_put(struct rfs_version *version)
         return;
     rfs_table_remove(&version->versions->open, &version->entry);
     /* The last close of an unlinked file frees its blocks, which takes a while. */
-    rfs_crew_submit(version->versions->disk_crew, &version->closing);
+    rfs_crew_submit(version->export->crew, &version->closing);
 }
 
 void rfs_versions_yield(struct rfs_versions *versions)
@@ -147,20 +153,24 @@ void rfs_versions_yield(struct rfs_versions *versions)
 
 int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error)
 {
+    if (version->verdict == RFS_UNSURE)
+        return rfs_fail(error, RFS_SESSION, EREMCHG, "%s has a new ctime, and may have changed",
+                        version->name);
     return rfs_fail(error, RFS_IO, ESTALE,
                     "%s was changed in place while it was open; publish files by renaming them",
                     version->name);
 }
 
-static void spoil(struct rfs_version *version)
+static void take_verdict(struct rfs_version *version, enum rfs_verdict verdict)
 {
     struct rfs_error error;
 
-    if (version->stale)
+    if (verdict == RFS_UNCHANGED || version->verdict != RFS_UNCHANGED)
         return;
-    version->stale = true;
+    version->verdict = verdict;
     rfs_version_fail_stale(version, &error);
-    rfs_error_report(&error);
+    if (verdict == RFS_CHANGED)
+        rfs_error_report(&error);
     version->versions->spoiled(version);
 }
 
@@ -168,7 +178,7 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
 {
     struct rfs_digest_record *record = &version->record;
 
-    if (rfs_hash_known(&record->extent_hashes[extent]) || version->stale)
+    if (rfs_hash_known(&record->extent_hashes[extent]) || version->verdict != RFS_UNCHANGED)
         return;
     record->extent_hashes[extent] = *hash;
     if (++version->hashes_known < rfs_extent_count(record->size))
@@ -187,16 +197,27 @@ static void sum_and_glance(struct rfs_job *job)
 }
 
 /* A hash that is already known settles the matter, whatever the timestamps say. */
-static bool belongs_to_version(struct rfs_extent_read *read)
+static enum rfs_verdict examine(struct rfs_extent_read *read)
 {
     struct rfs_version *version = read->version;
     const struct rfs_hash *known = &version->record.extent_hashes[read->extent];
 
     if (!rfs_hash_known(known))
-        return (size_t)read->length == read->io.length &&
-               rfs_guard_accepts(&version->guard, &read->glance);
+        return (size_t)read->length == read->io.length
+                   ? rfs_guard_judge(&version->guard, &read->glance)
+                   : RFS_CHANGED;
     version->digest_disproved |= !rfs_hash_equal(known, &read->sums.hash);
-    return !version->digest_disproved;
+    return version->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
+}
+
+bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier)
+{
+    const struct rfs_hash *known = &version->record.extent_hashes[earlier->extent];
+
+    if (rfs_hash_known(known))
+        return rfs_hash_equal(known, &earlier->sums.hash);
+    rfs_guard_renew(&version->guard, version->fd);
+    return earlier->trusted || !rfs_guard_trusts(&version->guard, rfs_now_us());
 }
 
 static int judge(struct rfs_extent_read *read, struct rfs_error *error)
@@ -210,14 +231,25 @@ static int judge(struct rfs_extent_read *read, struct rfs_error *error)
         return failure;
     }
     version->versions->disk_bytes += (uint64_t)read->length;
-    if (!belongs_to_version(read))
-        spoil(version);
-    if (version->stale)
+    take_verdict(version, examine(read));
+    if (version->verdict != RFS_UNCHANGED)
         return rfs_version_fail_stale(version, error);
     read->trusted = rfs_guard_trusts(&version->guard, read->started_us);
     if (read->trusted)
         rfs_version_learn(version, read->extent, &read->sums.hash);
     return 0;
+}
+
+static void start_waiting_reads(struct rfs_version *version)
+{
+    while (version->reads_running < MOST_READS_EACH && !rfs_list_empty(&version->reads_waiting)) {
+        struct rfs_extent_read *read =
+            RFS_LIST_POP(&version->reads_waiting, struct rfs_extent_read, in_version);
+
+        version->reads_running++;
+        read->started_us = rfs_now_us();
+        rfs_ring_submit(version->export->ring, &read->io);
+    }
 }
 
 static void checked(struct rfs_job *job)
@@ -227,6 +259,8 @@ static void checked(struct rfs_job *job)
     struct rfs_error error;
 
     read->done(read, judge(read, &error) ? &error : NULL);
+    version->reads_running--;
+    start_waiting_reads(version);
     rfs_version_put(version);
 }
 
@@ -236,14 +270,14 @@ static void was_read(struct rfs_io *io, ssize_t result)
 
     read->length = result;
     read->job = (struct rfs_job){ .work = sum_and_glance, .done = checked };
-    rfs_crew_submit(read->version->versions->disk_crew, &read->job);
+    rfs_crew_submit(read->version->export->crew, &read->job);
 }
 
 void rfs_version_read(struct rfs_extent_read *read)
 {
     struct rfs_version *version = rfs_version_get(read->version);
 
-    read->started_us = rfs_now_us();
+    rfs_guard_renew(&version->guard, version->fd);
     read->io = (struct rfs_io){
         .fd = version->fd,
         .buffer = read->buffer,
@@ -251,5 +285,6 @@ void rfs_version_read(struct rfs_extent_read *read)
         .offset = read->extent * RFS_EXTENT_SIZE,
         .done = was_read,
     };
-    rfs_ring_submit(version->versions->ring, &read->io);
+    rfs_list_append(&version->reads_waiting, &read->in_version);
+    start_waiting_reads(version);
 }

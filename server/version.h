@@ -15,12 +15,11 @@
 struct rfs_version;
 
 struct rfs_versions {
-    struct rfs_ring *ring;
-    struct rfs_crew *disk_crew; /* for calls that a disk may hold up */
+
     const char *state_dir;
     /* Every extent's hash is now known, and so the digest. */
     void (*digested)(struct rfs_version *version);
-    /* The file was changed in place. */
+    /* The file was, or may have been, changed in place. */
     void (*spoiled)(struct rfs_version *version);
     struct rfs_table open;
     uint64_t disk_bytes;
@@ -31,11 +30,14 @@ struct rfs_version {
     struct rfs_versions *versions;
     struct rfs_table_entry entry;
     unsigned references;
+    const struct rfs_export *export;
+    unsigned reads_running;
+    struct rfs_list reads_waiting;
     int fd;
     char *name;         /* for messages */
     struct stat status; /* as it was opened */
     struct rfs_guard guard;
-    bool stale;
+    enum rfs_verdict verdict; /* once it is not RFS_UNCHANGED, nothing more is read */
     bool digest_disproved;
     struct rfs_digest_record record;
     uint64_t hashes_known;
@@ -48,11 +50,12 @@ struct rfs_extent_read {
     struct rfs_version *version;
     uint64_t extent;
     void *buffer;
-    /* `error` is NULL on success, and has code ESTALE if the file was changed in place. */
+    /* `error` is NULL on success. */
     void (*done)(struct rfs_extent_read *read, const struct rfs_error *error);
     struct rfs_extent_sums sums;
     bool trusted; /* its hash may count towards a digest */
 
+    struct rfs_list in_version;
     struct rfs_io io;
     struct rfs_job job;
     uint64_t started_us;
@@ -76,6 +79,11 @@ void rfs_version_read(struct rfs_extent_read *read);
 /* Takes note of a trusted hash. */
 void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash);
 
+/* Whether bytes that were read earlier, perhaps while it was open before, may still be served. */
+bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier);
+
+/* ESTALE for a file that was changed in place; EREMCHG where that is not sure, which tells a
+ * client to open it again and compare. */
 int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error);
 
 /* Lets in the writers that are waiting for our read leases. Call on SIGIO. */

@@ -102,7 +102,7 @@ struct rfs_ticket rfs_ticket_make(const struct rfs_secret *session_key,
 
     rfs_put_u16(&writer, RFS_PROTOCOL_VERSION);
     rfs_put_u16(&writer, claim->slot);
-    rfs_put_u32(&writer, 0);
+    rfs_put_u32(&writer, claim->tos);
     rfs_put_u64(&writer, claim->session);
     rfs_put_u64(&writer, claim->serial);
     proof = keyed_hash(session_key, ticket.bytes, CLAIM_SIZE);
@@ -117,7 +117,7 @@ struct rfs_ticket_claim rfs_ticket_read(const struct rfs_ticket *ticket)
 
     rfs_get_u16(&reader);
     claim.slot = rfs_get_u16(&reader);
-    rfs_get_u32(&reader);
+    claim.tos = (uint8_t)rfs_get_u32(&reader);
     claim.session = rfs_get_u64(&reader);
     claim.serial = rfs_get_u64(&reader);
     return claim;

@@ -24,6 +24,7 @@ struct rfs_ticket_claim {
     uint64_t session;
     uint64_t serial;
     uint16_t slot;
+    uint8_t tos; /* the traffic class that the client wants for the data */
 };
 
 /* Call once before the rest. */

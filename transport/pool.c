@@ -187,6 +187,22 @@ static enum rfs_outcome obstacle(const struct rfs_transfer *transfer,
     return RFS_TRANSFER_NEEDS_LEASE;
 }
 
+/* A lease that is younger than a link lacks its key only if the server cannot register memory. */
+static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                              uint64_t now_us)
+{
+    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    struct rfs_error cause;
+
+    for (size_t i = rfs_pool_carriers(pool, links); i-- > 0;) {
+        if (transfer->leased_us <= links[i]->health.up_since_us || has_key(links[i], transfer))
+            continue;
+        rfs_fail(&cause, RFS_RESOURCE, ENOMEM,
+                 "the server cannot register memory with its device; see its log");
+        rfs_pool_condemn(pool, links[i], &cause, now_us);
+    }
+}
+
 /* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
 static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
@@ -197,6 +213,8 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
     uint32_t blocks;
 
     give_up(transfer, obstacle(transfer, links, carriers, now_us));
+    if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
+        end_keyless_links(pool, transfer, now_us);
     if (transfer->outcome != RFS_TRANSFER_DONE)
         return true;
     count = keep_candidates(links, carriers, transfer, now_us);

@@ -28,6 +28,7 @@ struct rfs_transfer {
     uint32_t length; /* of the extent */
     uint32_t blocks;
     const struct rfs_grant *grant;
+    uint64_t leased_us; /* when the lease was asked for */
     uint64_t expires_us;
     bool urgent;
     void (*done)(struct rfs_transfer *transfer);

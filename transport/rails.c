@@ -7,6 +7,8 @@ struct pairing {
     const struct rfs_ports *ports;
     struct rfs_rails *rails;
     bool routed;
+    bool local_placed[RFS_MOST_ADDRESSES]; /* it has a partner in its own subnet */
+    bool remote_placed[RFS_MOST_ADDRESSES];
     unsigned local_uses[RFS_MOST_ADDRESSES];
     unsigned remote_uses[RFS_MOST_ADDRESSES];
 };
@@ -41,7 +43,9 @@ static bool can_pair(const struct pairing *pairing, size_t local, size_t remote)
 
     if (!offered->verbs || interface->address.any.sa_family != offered->address.any.sa_family)
         return false;
-    return pairing->routed || rfs_interface_reaches(interface, &offered->address);
+    if (pairing->routed)
+        return !pairing->local_placed[local] && !pairing->remote_placed[remote];
+    return rfs_interface_reaches(interface, &offered->address);
 }
 
 /* Adds the least used pair that has an unused port in it. Returns whether there was one. */
@@ -68,6 +72,8 @@ static bool pair_once(struct pairing *pairing)
         return false;
     pairing->remote_uses[remote]++;
     pairing->local_uses[local]++;
+    pairing->local_placed[local] = !pairing->routed;
+    pairing->remote_placed[remote] = !pairing->routed;
     rail.local = pairing->ports->each[local].interface.address;
     rail.remote = pairing->offer->addresses[remote].address;
     rfs_text_format(rail.device, sizeof(rail.device), "%s", pairing->ports->each[local].device);
@@ -81,7 +87,9 @@ void rfs_rails_for_verbs(const struct rfs_offer *offer, const struct rfs_ports *
     struct pairing pairing = { .offer = offer, .ports = ports, .rails = rails };
 
     rails->count = 0;
-    pairing.routed = !pair_once(&pairing);
+    while (pair_once(&pairing))
+        continue;
+    pairing.routed = true;
     while (pair_once(&pairing))
         continue;
 }

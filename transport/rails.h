@@ -12,8 +12,8 @@ struct rfs_rails {
 /* One rail for each offered address. */
 void rfs_rails_for_tcp(const struct rfs_offer *offer, struct rfs_rails *rails);
 
-/* The fewest rails that use every port on both sides. Ports pair up within their subnets; only
- * if none share one is the fabric taken to be routed, so that any two will do. */
+/* The fewest rails that use every port on both sides. Ports pair up within their subnets; those
+ * that are left over on both sides are taken to be on a routed fabric, where any two will do. */
 void rfs_rails_for_verbs(const struct rfs_offer *offer, const struct rfs_ports *ports,
                          struct rfs_rails *rails);
 

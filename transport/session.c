@@ -47,7 +47,8 @@ struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot)
 {
     const struct rfs_ticket_claim claim = { .session = session->id,
                                             .serial = ++session->last_id,
-                                            .slot = slot };
+                                            .slot = slot,
+                                            .tos = session->settings->tos };
 
     return rfs_ticket_make(&session->key, &claim);
 }

@@ -50,6 +50,8 @@ static void get_time(struct rfs_reader *reader, struct timespec *time)
 void rfs_put_attributes(struct rfs_writer *writer, const struct rfs_attributes *attributes,
                         const char *target)
 {
+    size_t start = rfs_begin_record(writer);
+
     rfs_put_u32(writer, attributes->mode);
     rfs_put_u32(writer, attributes->links);
     rfs_put_u32(writer, attributes->uid);
@@ -59,21 +61,23 @@ void rfs_put_attributes(struct rfs_writer *writer, const struct rfs_attributes *
     put_time(writer, &attributes->changed);
     rfs_put_hash(writer, &attributes->version);
     rfs_put_text(writer, target);
+    rfs_end_record(writer, start);
 }
 
 void rfs_get_attributes(struct rfs_reader *reader, struct rfs_attributes *attributes, char *target)
 {
-    attributes->mode = rfs_get_u32(reader);
-    attributes->links = rfs_get_u32(reader);
-    attributes->uid = rfs_get_u32(reader);
-    attributes->gid = rfs_get_u32(reader);
-    attributes->size = rfs_get_u64(reader);
-    get_time(reader, &attributes->modified);
-    get_time(reader, &attributes->changed);
-    attributes->version = rfs_get_hash(reader);
-    rfs_get_text(reader, target, PATH_MAX);
-    if (attributes->size > RFS_LARGEST_FILE)
-        reader->failed = true;
+    struct rfs_reader record = rfs_get_record(reader);
+
+    attributes->mode = rfs_get_u32(&record);
+    attributes->links = rfs_get_u32(&record);
+    attributes->uid = rfs_get_u32(&record);
+    attributes->gid = rfs_get_u32(&record);
+    attributes->size = rfs_get_u64(&record);
+    get_time(&record, &attributes->modified);
+    get_time(&record, &attributes->changed);
+    attributes->version = rfs_get_hash(&record);
+    rfs_get_text(&record, target, PATH_MAX);
+    reader->failed |= record.failed || attributes->size > RFS_LARGEST_FILE;
 }
 
 void rfs_put_space(struct rfs_writer *writer, const struct rfs_space *space)
@@ -104,7 +108,8 @@ static void put_address(struct rfs_writer *writer, const union rfs_address *addr
     rfs_put_u16(writer, rfs_address_port(address));
 }
 
-static void get_address(struct rfs_reader *reader, union rfs_address *address)
+/* Returns whether it is of a family that we know. */
+static bool get_address(struct rfs_reader *reader, union rfs_address *address)
 {
     uint8_t family = rfs_get_u8(reader);
 
@@ -115,8 +120,9 @@ static void get_address(struct rfs_reader *reader, union rfs_address *address)
     else if (family == 4)
         rfs_get_bytes(reader, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
     else
-        reader->failed = true;
+        return false;
     rfs_address_set_port(address, rfs_get_u16(reader));
+    return true;
 }
 
 void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer)
@@ -124,25 +130,29 @@ void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer)
     rfs_put_u8(writer, (uint8_t)offer->count);
     for (size_t i = 0; i < offer->count; i++) {
         const struct rfs_offered_address *entry = &offer->addresses[i];
+        size_t start = rfs_begin_record(writer);
 
         put_address(writer, &entry->address);
         rfs_put_u8(writer, (entry->verbs ? ADDRESS_VERBS : 0) |
                                (entry->this_connection ? ADDRESS_THIS_CONNECTION : 0));
+        rfs_end_record(writer, start);
     }
     rfs_put_text(writer, offer->why_no_verbs);
 }
 
 void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer)
 {
-    offer->count = get_count(reader, RFS_MOST_ADDRESSES);
-    for (size_t i = 0; i < offer->count; i++) {
-        struct rfs_offered_address *entry = &offer->addresses[i];
-        uint8_t flags;
+    offer->count = 0;
+    for (size_t left = get_count(reader, RFS_MOST_ADDRESSES); left > 0; left--) {
+        struct rfs_offered_address *entry = &offer->addresses[offer->count];
+        struct rfs_reader record = rfs_get_record(reader);
+        bool known = get_address(&record, &entry->address);
+        uint8_t flags = known ? rfs_get_u8(&record) : 0;
 
-        get_address(reader, &entry->address);
-        flags = rfs_get_u8(reader);
         entry->verbs = flags & ADDRESS_VERBS;
         entry->this_connection = flags & ADDRESS_THIS_CONNECTION;
+        offer->count += known;
+        reader->failed |= record.failed;
     }
     rfs_get_text(reader, offer->why_no_verbs, sizeof(offer->why_no_verbs));
 }
@@ -156,8 +166,11 @@ void rfs_put_grant(struct rfs_writer *writer, const struct rfs_grant *grant)
         rfs_put_u32(writer, grant->sums.blocks[i]);
     rfs_put_u8(writer, (uint8_t)grant->keys.count);
     for (size_t i = 0; i < grant->keys.count; i++) {
+        size_t start = rfs_begin_record(writer);
+
         rfs_put_u32(writer, grant->keys.each[i].domain);
         rfs_put_u32(writer, grant->keys.each[i].key);
+        rfs_end_record(writer, start);
     }
 }
 
@@ -170,8 +183,11 @@ void rfs_get_grant(struct rfs_reader *reader, struct rfs_grant *grant)
         grant->sums.blocks[i] = rfs_get_u32(reader);
     grant->keys.count = get_count(reader, RFS_MOST_KEYS);
     for (size_t i = 0; i < grant->keys.count; i++) {
-        grant->keys.each[i].domain = rfs_get_u32(reader);
-        grant->keys.each[i].key = rfs_get_u32(reader);
+        struct rfs_reader record = rfs_get_record(reader);
+
+        grant->keys.each[i].domain = rfs_get_u32(&record);
+        grant->keys.each[i].key = rfs_get_u32(&record);
+        reader->failed |= record.failed;
     }
 }
 

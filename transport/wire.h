@@ -51,6 +51,10 @@ enum rfs_message {
     RFS_NOTICE_OFFER = 66,
 };
 
+/* A server that does not know a type in this range ignores it. */
+#define RFS_FIRST_UNANSWERED 48
+#define RFS_LAST_UNANSWERED 63
+
 enum { RFS_OPEN_WANT_DIGEST = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };

@@ -25,6 +25,7 @@ struct fetch {
     bool urgent;
     bool prefetched;
     bool transferring;
+    bool was_posted;
     uint32_t origin_epoch;
     uint64_t routed_us;
     uint64_t owed_since_us;
@@ -58,6 +59,7 @@ static void take_blocks(struct fetch *fetch, uint32_t blocks)
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
     fetch->owed_since_us = 0;
+    fetch->was_posted = false;
 }
 
 static void try_again(struct fetch *fetch, unsigned bad_tries)
@@ -68,7 +70,7 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     if (extent->bad_tries >= MOST_BAD_TRIES) {
         extent->bad_tries = 0;
         end(fetch, -EIO);
-    } else if (fetch->owed_since_us && rfs_list_empty(&fetch->chunk->waiters)) {
+    } else if (fetch->was_posted && rfs_list_empty(&fetch->chunk->waiters)) {
         end(fetch, -EAGAIN);
     } else {
         route(fetch);
@@ -94,6 +96,7 @@ static void transferred(struct rfs_transfer *transfer)
     take_blocks(fetch, transfer->verified);
     if (transfer->verified) {
         note_progress(fetch->user.lease->replica, fetch->routed_us);
+        fetch->extent->file->progress_us = fetch->user.lease->replica->progress_us;
         rfs_caching_store(chunk, transfer->verified, &transfer->grant->sums);
     }
     fetch->client->counters.lease_expiries += !went_well && rfs_now_us() >= transfer->expires_us;
@@ -126,25 +129,28 @@ static void start_transfer(struct fetch *fetch)
         .length = rfs_extent_size(fetch->extent),
         .blocks = fetch->blocks,
         .grant = &lease->grant,
+        .leased_us = lease->asked_us,
         .expires_us = lease->expires_us,
         .urgent = fetch->urgent,
         .done = transferred,
     };
     fetch->transferring = true;
-    if (!fetch->owed_since_us)
-        fetch->owed_since_us = rfs_now_us();
+    fetch->was_posted = true;
     rfs_peer_submit(&lease->replica->peer, &fetch->transfer);
 }
 
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
 {
     struct fetch *fetch = RFS_OWNER(user, struct fetch, user);
-    bool disk_error = error && !error->recoverable && error->code != ESTALE;
+    /* One refusal counts once, however many fetches share the lease. */
+    bool disk_error = error && !error->recoverable && error->code != ESTALE &&
+                      fetch->extent->refused_lease != user->lease->asked_us;
 
     if (!error && lease_serves(fetch)) {
         start_transfer(fetch);
         return;
     }
+    fetch->extent->refused_lease = user->lease->asked_us;
     rfs_lease_let_go(user, false);
     try_again(fetch, disk_error ? DISK_ERROR_TRIES : 0);
 }
@@ -154,6 +160,8 @@ static void route(struct fetch *fetch)
     struct rfs_source *source;
 
     fetch->routed_us = rfs_now_us();
+    if (!fetch->owed_since_us)
+        fetch->owed_since_us = fetch->routed_us;
     while ((source = rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))) {
         if (rfs_lease_obtain(&fetch->user, source, fetch->extent,
                              fetch->urgent ? RFS_NEED_DEMAND : RFS_NEED_PREFETCH)) {
@@ -298,8 +306,12 @@ int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent)
 uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks)
 {
     RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
-        if ((fetch->blocks & blocks) && fetch->owed_since_us && fetch->user.lease)
-            return rfs_max(fetch->owed_since_us, fetch->user.lease->replica->progress_us);
+        if (!(fetch->blocks & blocks) || !fetch->user.lease)
+            continue;
+        /* Stripes queue behind other files' too; a lease, for this file's disk. */
+        return rfs_max(fetch->owed_since_us, fetch->transferring
+                                                 ? fetch->user.lease->replica->progress_us
+                                                 : chunk->extent->file->progress_us);
     }
     return 0;
 }

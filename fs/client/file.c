@@ -22,7 +22,8 @@ struct survey {
     bool proven_open; /* and holds it open in a session that is up */
     bool readable;
     bool origin_lacks_it;
-    bool other_version; /* some server has something else under the name */
+    bool origin_may_have_it; /* under a new version */
+    bool other_version;      /* some server has something else under the name */
     int refusal;
 };
 
@@ -37,8 +38,9 @@ static struct survey take_survey(const struct rfs_file *file)
         bool absent = source->state == RFS_SOURCE_REFUSED &&
                       (source->refusal == ENOENT || source->refusal == ENOTDIR);
 
-        bool asking =
-            up && (source->state == RFS_SOURCE_ASKING || source->state == RFS_SOURCE_UNASKED);
+        bool asking = up &&
+                      (source->state == RFS_SOURCE_ASKING || source->state == RFS_SOURCE_UNASKED) &&
+                      rfs_now_us() - source->heard_us < RFS_DISK_PATIENCE_US;
 
         survey.asking |= asking;
         survey.origin_asking |=
@@ -49,6 +51,7 @@ static struct survey take_survey(const struct rfs_file *file)
         survey.readable |= proven && rfs_source_reachable(source);
         survey.origin_lacks_it |=
             rfs_source_on_origin(source) && !proven && (absent || source->state == RFS_SOURCE_OPEN);
+        survey.origin_may_have_it |= rfs_takeover_possible(source, false);
         survey.other_version |= open && !proven;
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
             survey.refusal = source->refusal;
@@ -60,8 +63,7 @@ bool rfs_file_lost(const struct rfs_file *file)
 {
     struct survey survey = take_survey(file);
 
-    return survey.origin_lacks_it && !survey.proven && !survey.asking && !file->takeover &&
-           !rfs_takeover_candidate(file, false);
+    return survey.origin_lacks_it && !survey.proven && !survey.asking && !survey.origin_may_have_it;
 }
 
 static void answer_openings(struct rfs_file *file, int result)

@@ -12,6 +12,9 @@
 
 #include "fs/client/client.h"
 
+/* How long a server whose disk says nothing keeps a file whose digests are not known. */
+#define RFS_DISK_PATIENCE_US (5 * RFS_SECOND)
+
 struct rfs_extent {
     struct rfs_file *file;
     struct rfs_table_entry entry; /* its key is the extent's number */
@@ -23,7 +26,8 @@ struct rfs_extent {
     uint32_t owed; /* blocks whose fill of the disk cache was dropped */
     uint32_t takeover_round;
     uint32_t bad_tries;
-    uint64_t failed_us; /* when a read of it last ran out of time */
+    uint64_t refused_lease; /* when the last that counted among those was asked for */
+    uint64_t failed_us;     /* when a read of it last ran out of time */
 };
 
 /* The file as one replica has it. */
@@ -36,6 +40,8 @@ struct rfs_source {
     enum { RFS_SOURCE_UNASKED, RFS_SOURCE_ASKING, RFS_SOURCE_OPEN, RFS_SOURCE_REFUSED } state;
     uint64_t connection; /* the session's `up_since_us` when it was asked */
     int refusal;         /* an errno */
+    uint64_t heard_us;   /* when it was last asked to open, or last granted a lease */
+    unsigned stalls;
     uint64_t rest_until_us;
     struct rfs_list leases;
 
@@ -70,6 +76,7 @@ struct rfs_file {
     struct rfs_list parked_reads;
     struct rfs_timer review;
     uint64_t sourceless_since_us;
+    uint64_t progress_us; /* when a server last gave bytes of it, or a takeover moved on */
     struct rfs_takeover *takeover;
     uint32_t takeover_round;
     struct rfs_prefetcher *prefetcher;
@@ -115,6 +122,9 @@ bool rfs_source_proven(const struct rfs_source *source);
 bool rfs_source_reachable(const struct rfs_source *source);
 /* It is proof that the source has other bytes. Says so, if it is not the origin. */
 void rfs_source_mark_different(struct rfs_source *source);
+/* A lease has been awaited since `since_us`. Returns whether the source is now resting, so that
+ * another serves the file: that takes a long silence, and another source. */
+bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us);
 /* A lease on it was refused. */
 void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error);
 void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle,

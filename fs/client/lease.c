@@ -5,7 +5,7 @@
 
 #define MOST_IDLE 1024
 #define SQUEEZE_LASTS_US RFS_SECOND
-#define TIDY_EVERY_US RFS_SECOND
+#define TIDY_EVERY_US (250 * RFS_MILLISECOND)
 
 static void leave_extent(struct rfs_lease *lease)
 {
@@ -46,18 +46,15 @@ static void retire(struct rfs_lease *lease)
 static void put(struct rfs_lease *lease)
 {
     struct rfs_replica *replica = lease->replica;
-    uint64_t now = rfs_now_us();
-
     if (--lease->holders)
         return;
-    if (!lease->extent || now < replica->squeezed_until_us) {
+    if (!lease->extent || rfs_now_us() < replica->squeezed_until_us) {
         destroy(lease);
         return;
     }
     rfs_list_append(&replica->idle_leases, &lease->in_idle);
     if (++replica->idle_lease_count > MOST_IDLE)
         destroy(RFS_LIST_FIRST(&replica->idle_leases, struct rfs_lease, in_idle));
-    rfs_timer_advance(replica->client->loop, &replica->lease_timer, now + TIDY_EVERY_US);
 }
 
 void rfs_lease_let_go(struct rfs_lease_user *user, bool keep)
@@ -100,6 +97,10 @@ static int take_grant(struct rfs_lease *lease, struct rfs_reader *reply, struct 
     if (reply->failed || !rfs_hash_known(&lease->grant.sums.hash))
         return rfs_fail_malformed(error, "lease");
     lease->granted = true;
+    if (lease->source) {
+        lease->source->heard_us = now;
+        lease->source->stalls = 0;
+    }
     lease->expires_us = lease->asked_us + lease->grant.lasts_us;
     lease->fresh_until_us =
         lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
@@ -138,6 +139,8 @@ static struct rfs_lease *create(struct rfs_source *source, const struct rfs_exte
     rfs_list_append(&source->leases, &lease->in_source);
     rfs_list_append(&replica->leases, &lease->in_replica);
     replica->lease_count++;
+    rfs_timer_advance(replica->client->loop, &replica->lease_timer,
+                      lease->asked_us + TIDY_EVERY_US);
     rfs_put_u64(&body, source->entry.key);
     rfs_put_u64(&body, extent->entry.key);
     rfs_put_u8(&body, (uint8_t)need);
@@ -212,6 +215,16 @@ void rfs_leases_squeeze(struct rfs_replica *replica)
         destroy(lease);
 }
 
+static struct rfs_source *find_stalled_source(struct rfs_replica *replica)
+{
+    RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
+        if (!rfs_list_empty(&lease->waiters) && lease->source &&
+            rfs_source_take_silence(lease->source, lease->asked_us))
+            return lease->source;
+    }
+    return NULL;
+}
+
 static void tidy(struct rfs_timer *timer)
 {
     struct rfs_replica *replica = RFS_OWNER(timer, struct rfs_replica, lease_timer);
@@ -221,8 +234,10 @@ static void tidy(struct rfs_timer *timer)
         if (now >= lease->fresh_until_us)
             destroy(lease);
     }
-    if (replica->idle_lease_count)
-        rfs_timer_start(replica->client->loop, timer, now + TIDY_EVERY_US);
+    for (struct rfs_source *stalled; (stalled = find_stalled_source(replica));)
+        rfs_leases_drop(stalled);
+    if (replica->lease_count)
+        rfs_timer_advance(replica->client->loop, timer, now + TIDY_EVERY_US);
 }
 
 void rfs_leases_init(struct rfs_replica *replica)

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
+#define PATIENCE_US (2 * RFS_SECOND)
 
 struct rfs_query_kind {
     enum rfs_message message;
@@ -32,6 +33,7 @@ void rfs_query_cancel(struct rfs_query *query)
 {
     rfs_call_cancel(&query->call);
     rfs_list_remove(&query->in_waiting);
+    rfs_timer_stop(&query->patience);
     drop_listing(query);
     rfs_node_put(query->subject, 1);
 }
@@ -151,23 +153,75 @@ static bool remember_space(struct rfs_query *query)
     return true;
 }
 
+static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
+{
+    if (!query->waiting_since_us)
+        query->waiting_since_us = waiting_since_us;
+    return rfs_now_us() - query->waiting_since_us < query->subject->client->settings->timeout_us;
+}
+
+static void time_out(struct rfs_query *query)
+{
+    if (query->kind->fall_back(query)) {
+        finish(query, 0);
+        return;
+    }
+    rfs_fail(&query->error, RFS_NETWORK, EIO, "no server has answered about '%s' for %s",
+             query->name[0] ? query->name : query->subject->name,
+             rfs_time_text(query->subject->client->settings->timeout_us).text);
+    rfs_error_report(&query->error);
+    finish(query, -EIO);
+}
+
 static void wait_for_a_server(struct rfs_query *query)
 {
     struct rfs_client *client = query->subject->client;
     uint64_t now = rfs_now_us();
 
-    if (!query->waiting_since_us)
-        query->waiting_since_us = now;
-    if (now - query->waiting_since_us < client->settings->timeout_us) {
-        rfs_list_append(&client->waiting_queries, &query->in_waiting);
-        rfs_timer_advance(client->loop, &client->query_timer, now + RETRY_EVERY_US);
+    if (!has_time_left(query, now)) {
+        time_out(query);
         return;
     }
-    rfs_fail(&query->error, RFS_NETWORK, EIO, "no server has answered about '%s' for %s",
-             query->name[0] ? query->name : query->subject->name,
-             rfs_time_text(client->settings->timeout_us).text);
-    rfs_error_report(&query->error);
-    finish(query, -EIO);
+    rfs_list_append(&client->waiting_queries, &query->in_waiting);
+    rfs_timer_advance(client->loop, &client->query_timer, now + RETRY_EVERY_US);
+}
+
+static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
+{
+    const struct rfs_replicas *replicas = &query->subject->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i]->peer.session.up &&
+            !((query->answered_by | left_out) >> replicas->each[i]->number & 1))
+            return replicas->each[i];
+    }
+    return NULL;
+}
+
+/* Returns whether there is another replica to turn to. */
+static bool pass_over(struct rfs_query *query)
+{
+    query->passed_over |= (uint64_t)1 << query->asking;
+    return first_replica(query, query->passed_over) != NULL;
+}
+
+/* The server answers pings, but its disk has not answered it. */
+static void patience_ended(struct rfs_timer *timer)
+{
+    struct rfs_query *query = RFS_OWNER(timer, struct rfs_query, patience);
+    bool time_left = has_time_left(query, query->asked_us);
+    bool elsewhere = pass_over(query);
+
+    if (time_left && !elsewhere) {
+        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + PATIENCE_US);
+        return;
+    }
+    rfs_call_cancel(&query->call);
+    drop_listing(query);
+    if (elsewhere)
+        ask(query);
+    else
+        time_out(query);
 }
 
 static void send_request(struct rfs_query *query, struct rfs_session *session)
@@ -186,12 +240,14 @@ static void send_request(struct rfs_query *query, struct rfs_session *session)
     query->server = session->server_identity;
     query->asked_us = rfs_now_us();
     rfs_session_call(session, &query->call, query->kind->message, &body);
+    query->patience.fire = patience_ended;
+    rfs_timer_start(query->subject->client->loop, &query->patience, query->asked_us + PATIENCE_US);
 }
 
 static void take_failure(struct rfs_query *query, const struct rfs_error *error)
 {
     drop_listing(query);
-    if (error->recoverable && error->category != RFS_SESSION) {
+    if (error->recoverable && error->category != RFS_SESSION && !pass_over(query)) {
         wait_for_a_server(query);
         return;
     }
@@ -204,24 +260,15 @@ static void take_failure(struct rfs_query *query, const struct rfs_error *error)
     ask(query);
 }
 
-static struct rfs_replica *next_replica(const struct rfs_query *query)
-{
-    const struct rfs_replicas *replicas = &query->subject->client->replicas;
-
-    for (size_t i = 0; i < replicas->count; i++) {
-        if (replicas->each[i]->peer.session.up &&
-            !(query->answered_by >> replicas->each[i]->number & 1))
-            return replicas->each[i];
-    }
-    return NULL;
-}
-
 static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
 {
     struct rfs_query *query = RFS_OWNER(call, struct rfs_query, call);
     struct rfs_error own_error;
     int result = error ? -error->code : query->kind->take_reply(query, reply, &own_error);
 
+    rfs_timer_stop(&query->patience);
+    if (result > 0)
+        query->waiting_since_us = 0;
     if (result < 0)
         take_failure(query, error ? error : &own_error);
     else if (result > 0)
@@ -241,7 +288,10 @@ static int readers_errno(const struct rfs_error *error)
 
 static void ask(struct rfs_query *query)
 {
-    struct rfs_replica *replica = next_replica(query);
+    struct rfs_replica *replica = first_replica(query, query->passed_over);
+
+    if (!replica)
+        replica = first_replica(query, 0);
 
     if (replica) {
         query->asking = replica->number;

@@ -1,8 +1,8 @@
 /* Questions about names, put to the replicas in their order.
  *
- * The first that is up answers, but a name is absent only if all that are up say so. With none up,
- * what is already known is the answer; failing that the query waits, and after `timeout` ends
- * with -EIO.
+ * The first that is up and not stuck answers, but a name is absent only if all that are up say so.
+ * With none up, what is already known is the answer; failing that the query waits, and after
+ * `timeout` ends with -EIO.
  */
 #ifndef RFS_FS_CLIENT_QUERY_H
 #define RFS_FS_CLIENT_QUERY_H
@@ -27,7 +27,9 @@ struct rfs_query {
     struct rfs_call call;
     struct rfs_hash server;
     uint64_t answered_by; /* a bit for each replica's number */
+    uint64_t passed_over; /* the same, for those that were slow or busy */
     unsigned asking;
+    struct rfs_timer patience;
     uint64_t asked_us;
     uint64_t cookie;
     uint64_t waiting_since_us;

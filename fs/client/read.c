@@ -103,6 +103,7 @@ static void park(struct rfs_file_read *read, uint64_t owed_since_us)
     unpin(read);
     if (!read->stuck_since_us)
         read->stuck_since_us = owed_since_us ? rfs_max(owed_since_us, read->started_us) : now;
+    read->parked = true;
     rfs_list_append(&read->file->parked_reads, &read->in_queue);
     rfs_file_review(read->file);
 }
@@ -180,6 +181,7 @@ static void attempt(struct rfs_file_read *read)
 {
     struct rfs_client *client = read->file->client;
 
+    read->parked = false;
     if ((rfs_list_empty(&client->starved_reads) || has_chunks(read)) && try_pin(read)) {
         fetch_missing(read);
         return;
@@ -264,10 +266,10 @@ static bool has_timed_out(const struct rfs_file_read *read, uint64_t now)
 {
     uint64_t timeout_us = read->file->client->settings->timeout_us;
 
-    /* A takeover is a path that is being opened, and takes as long as reading the file. */
+    if (read->parked)
+        return now - rfs_max(read->stuck_since_us, read->file->progress_us) >= timeout_us;
     if (!read->parts[0].chunk)
-        return read->stuck_since_us && !read->file->takeover &&
-               now - read->stuck_since_us >= timeout_us;
+        return false;
     for (int i = 0; i < read->part_count; i++) {
         uint64_t since_us =
             rfs_fetches_stuck_since(read->parts[i].chunk, blocks_of(&read->parts[i]));

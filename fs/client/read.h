@@ -44,6 +44,7 @@ struct rfs_file_read {
     struct rfs_list in_queue; /* of starved or of parked reads */
     uint64_t started_us;
     uint64_t stuck_since_us;
+    bool parked;
 };
 
 void rfs_read_start(struct rfs_file_read *read);

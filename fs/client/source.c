@@ -1,3 +1,5 @@
+#include "common/log.h"
+#include "common/units.h"
 #include "fs/client/caching.h"
 #include "fs/client/file.h"
 #include "fs/client/lease.h"
@@ -9,6 +11,8 @@
 #include <string.h>
 
 #define ASK_AGAIN_US RFS_SECOND
+#define SILENCE_US RFS_SECOND
+#define MOST_DOUBLINGS 5
 #define REST_WHEN_BUSY_US (20 * RFS_MILLISECOND)
 /* Long enough for a replica to take over from a server whose disk fails. */
 #define REST_AFTER_ERROR_US (400 * RFS_MILLISECOND)
@@ -158,13 +162,30 @@ void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle, struct
     rfs_sources_compare(source->file);
 }
 
+bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
+{
+    uint64_t now = rfs_now_us();
+    uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
+
+    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
+        if (other == source || other->differs || !rfs_source_reachable(other) ||
+            silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_DISK_PATIENCE_US))
+            continue;
+        source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MOST_DOUBLINGS));
+        rfs_log("%s has not read %s for %s; turning to %s", source->replica->peer.name,
+                source->file->node->name, rfs_time_text(silent_us).text, other->replica->peer.name);
+        return true;
+    }
+    return false;
+}
+
 void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error)
 {
     struct rfs_error report = *error;
 
     if (error->code == ECONNRESET)
         return;
-    if (error->code == EBADF)
+    if ((error->code == EBADF || error->code == EREMCHG) && source->state == RFS_SOURCE_OPEN)
         source->state = RFS_SOURCE_UNASKED;
     source->rest_until_us =
         rfs_now_us() + (error->recoverable ? REST_WHEN_BUSY_US : REST_AFTER_ERROR_US);
@@ -245,6 +266,7 @@ static void ask(struct rfs_source *source)
     rfs_put_u32(&body, client->replicas.count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
     rfs_put_text(&body, path);
     source->state = RFS_SOURCE_ASKING;
+    source->heard_us = rfs_now_us();
     source->connection = session->up_since_us;
     rfs_session_call(session, &source->call, RFS_OPEN, &body);
 }

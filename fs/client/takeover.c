@@ -31,12 +31,18 @@ static bool only_metadata_changed(const struct rfs_source *source)
     return before->tv_sec == now->tv_sec && before->tv_nsec == now->tv_nsec;
 }
 
+bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
+{
+    if (source->differs || !rfs_hash_known(&source->attributes.version) ||
+        rfs_source_proven(source))
+        return false;
+    return rfs_source_on_origin(source) ? only_metadata_changed(source) : origin_is_away;
+}
+
 struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away)
 {
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (source->differs || rfs_source_proven(source) || !rfs_source_reachable(source))
-            continue;
-        if (rfs_source_on_origin(source) ? only_metadata_changed(source) : origin_is_away)
+        if (rfs_takeover_possible(source, origin_is_away) && rfs_source_reachable(source))
             return source;
     }
     return NULL;
@@ -89,6 +95,8 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
         takeover->failed = true;
     else
         check->extent->takeover_round = file->takeover_round;
+    if (!takeover->failed)
+        file->progress_us = rfs_now_us();
     check->extent = NULL;
     rfs_lease_let_go(user, false);
     rfs_timer_soon(file->client->loop, &takeover->advance);
@@ -165,6 +173,7 @@ void rfs_takeover_start(struct rfs_source *candidate)
 
     if (!takeover)
         return;
+    candidate->rest_until_us = 0;
     takeover->candidate = candidate;
     takeover->advance.fire = advance;
     file->takeover = takeover;

@@ -8,9 +8,11 @@
 
 #include "fs/client/file.h"
 
-/* A source that might take over, or NULL. Unless the `origin_is_away`, only the origin's own
- * server qualifies, with a file that has merely had its ctime or device number changed: an origin
- * that says that the file was replaced is believed. */
+/* Whether the source might take over. Unless the `origin_is_away`, only the origin's own server
+ * qualifies, with a file that has merely had its ctime or device number changed: an origin that
+ * says that the file was replaced is believed. */
+bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away);
+/* Such a source that can be reached now, or NULL. */
 struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away);
 
 /* Sets file->takeover until it ends, and then has the file reviewed. */

@@ -28,6 +28,7 @@ struct rfs_mount {
     struct fuse_buf incoming;
     struct rfs_watch device;
     bool initialized;
+    bool answering_init;
     bool stopping;
     uint64_t read_ahead; /* bytes, as the kernel has it */
     struct rfs_crew *repliers;

@@ -8,8 +8,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { REQUESTS_A_TURN = 64, MOST_REPLIERS = 16, MOST_IN_BACKGROUND = 4096 };
 
@@ -49,6 +51,26 @@ static void initialize(void *context, struct fuse_conn_info *connection)
     connection->congestion_threshold = MOST_IN_BACKGROUND;
     rfs_passthrough_negotiate(mount, connection);
     mount->initialized = true;
+    mount->answering_init = true;
+}
+
+/* Without FUSE_PARALLEL_DIROPS the kernel makes look-ups in one directory wait for each other,
+ * where they cannot be killed. Debian 12's libfuse leaves it out of its answer to INIT. */
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    struct rfs_mount *mount = context;
+
+    if (mount->answering_init && count == 2) {
+        ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+        mount->answering_init = false;
+    }
+    return writev(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
 }
 
 static void device_ready(struct rfs_watch *watch, uint32_t events)
@@ -113,6 +135,7 @@ static int mount_session(struct rfs_mount *mount, struct rfs_error *error)
 
 int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
 {
+    static const struct fuse_custom_io device_io = { .writev = write_reply, .read = read_request };
     int result =
         rfs_crew_create(mount->loop, "reply",
                         (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS), &mount->repliers);
@@ -124,9 +147,11 @@ int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
         return -error->code;
     mount->device =
         (struct rfs_watch){ .fd = fuse_session_fd(mount->session), .ready = device_ready };
-    result = fcntl(mount->device.fd, F_SETFL, O_NONBLOCK)
-                 ? -errno
-                 : rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
+    result = fuse_session_custom_io(mount->session, &device_io, mount->device.fd);
+    if (result == 0)
+        result = fcntl(mount->device.fd, F_SETFL, O_NONBLOCK)
+                     ? -errno
+                     : rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
     while (!mount->initialized && !mount->stopping)

@@ -73,7 +73,7 @@ START_TEST(every_byte_of_a_ticket_is_vouched_for)
     const struct rfs_secret key = rfs_secret_random();
     const struct rfs_secret other = rfs_secret_random();
     struct rfs_ticket ticket =
-        rfs_ticket_make(&key, &(struct rfs_ticket_claim){ UINT64_MAX, 2, 3 });
+        rfs_ticket_make(&key, &(struct rfs_ticket_claim){ UINT64_MAX, 2, 3, 4 });
     struct rfs_ticket_claim claim = rfs_ticket_read(&ticket);
 
     ck_assert(claim.session == UINT64_MAX && claim.serial == 2 && claim.slot == 3);

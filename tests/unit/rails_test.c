@@ -83,6 +83,15 @@ START_TEST(without_a_shared_subnet_any_ports_of_one_family_pair)
     ck_assert_str_eq(verbs_rails(), "a>10.9.0.2 ");
 }
 
+START_TEST(one_shared_subnet_hides_no_routed_port)
+{
+    add_local("10.0.0.1", "a");
+    add_local("10.1.0.1", "b");
+    add_remote("10.0.0.2", true);
+    add_remote("10.2.0.2", true);
+    ck_assert_str_eq(verbs_rails(), "a>10.0.0.2 b>10.2.0.2 ");
+}
+
 START_TEST(tcp_has_a_rail_for_each_address)
 {
     add_remote("10.0.0.2", true);
@@ -99,5 +108,6 @@ RFS_TESTS(rails)
     tcase_add_test(tests, ports_pair_within_their_subnets);
     tcase_add_test(tests, the_fewest_rails_use_every_port);
     tcase_add_test(tests, without_a_shared_subnet_any_ports_of_one_family_pair);
+    tcase_add_test(tests, one_shared_subnet_hides_no_routed_port);
     tcase_add_test(tests, tcp_has_a_rail_for_each_address);
 }

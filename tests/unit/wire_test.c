@@ -104,6 +104,22 @@ START_TEST(attributes_decode_whole_and_sane)
     assert_attributes_refused((struct rfs_attributes){ .modified.tv_nsec = 1000000000 });
 }
 
+START_TEST(attributes_may_gain_fields)
+{
+    struct rfs_attributes attributes = { .size = 7 };
+    struct rfs_reader reader = { .data = sample_bytes };
+    char target[PATH_MAX];
+
+    rfs_put_attributes(&sample, &attributes, "");
+    rfs_put_u64(&sample, UINT64_MAX);
+    rfs_end_record(&sample, sizeof(uint16_t));
+    rfs_put_u32(&sample, 42);
+    reader.left = sample.used;
+    rfs_get_attributes(&reader, &attributes, target);
+    ck_assert_uint_eq(attributes.size, 7);
+    ck_assert_uint_eq(rfs_get_u32(&reader), 42);
+}
+
 START_TEST(space_decodes_whole)
 {
     rfs_put_space(&sample, &(struct rfs_space){ 1, 2, 3, 4 });
@@ -123,8 +139,11 @@ START_TEST(an_offer_decodes_whole_and_bounded)
     sample_bytes[0]++; /* the count */
     ck_assert_int_eq(try_sample(recode_offer, sizeof(sample_bytes)), REFUSED);
     sample_bytes[0]--;
-    sample_bytes[1] = 5; /* the first family */
-    ck_assert_int_eq(try_sample(recode_offer, sample.used), REFUSED);
+    sample_bytes[3] = 5; /* the first family */
+    rfs_get_offer(&(struct rfs_reader){ .data = sample_bytes, .left = sample.used }, &offer);
+    ck_assert_uint_eq(offer.count, RFS_MOST_ADDRESSES - 1);
+    ck_assert(offer.addresses[0].this_connection);
+    ck_assert_str_eq(offer.why_no_verbs, "none");
 }
 
 START_TEST(a_grant_decodes_whole_and_bounded)
@@ -138,7 +157,8 @@ START_TEST(a_grant_decodes_whole_and_bounded)
     ck_assert_ptr_null(rfs_keys_find(&grant.keys, RFS_MOST_KEYS));
     rfs_put_grant(&sample, &grant);
     assert_only_the_whole_decodes(recode_grant);
-    sample_bytes[sample.used - sizeof(grant.keys.each) - 1]++; /* the count */
+    sample_bytes[sample.used - RFS_MOST_KEYS * (sizeof(uint16_t) + sizeof(struct rfs_key)) -
+                 1]++; /* the count */
     ck_assert_int_eq(try_sample(recode_grant, sizeof(sample_bytes)), REFUSED);
 }
 
@@ -167,6 +187,7 @@ RFS_TESTS(wire)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, attributes_decode_whole_and_sane);
+    tcase_add_test(tests, attributes_may_gain_fields);
     tcase_add_test(tests, space_decodes_whole);
     tcase_add_test(tests, an_offer_decodes_whole_and_bounded);
     tcase_add_test(tests, a_grant_decodes_whole_and_bounded);

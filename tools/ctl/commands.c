@@ -11,6 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { QUICK_ANSWER_SECONDS = 10 };
+
 int rfs_ctl_stats(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
     json_t *reply;
@@ -18,6 +20,7 @@ int rfs_ctl_stats(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
     if (count)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "stats takes no argument, but got '%s'",
                         arguments[0]);
+    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
     reply = rfs_ctl_connect(ctl, RFS_FOR_EITHER, error)
                 ? NULL
                 : rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", "stats"), error);
@@ -55,6 +58,7 @@ int rfs_ctl_fault(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
     request = json_pack("{s:s, s:o}", "cmd", "fault", "kind", rfs_text_json(arguments[0]));
     for (int i = 1; i < count && result == 0; i++)
         result = add_field(request, arguments[i], error);
+    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
     if (result || rfs_ctl_connect(ctl, RFS_FOR_MOUNT, error)) {
         json_decref(request);
         return -error->code;

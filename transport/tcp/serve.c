@@ -128,6 +128,8 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
         return;
     }
     server->link_count++;
+    /* As on verbs, where the server's end takes the class from the connection request. */
+    rfs_socket_tune(fd, rfs_ticket_read(ticket).tos);
     result = rfs_tcp_prepare(fd);
     if (result == 0)
         result = rfs_thread_start(&link->thread, "tcp-serve", serve_all, link);

@@ -168,8 +168,10 @@ struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *addres
     /* A read-only registration of untouched memory could pin the shared zero page. */
     if (domain->verbs->serving)
         madvise(region.base, region.size, MADV_POPULATE_WRITE);
-    *registration = ibv_reg_mr_iova2(domain->protection, region.base, region.size,
-                                     (uintptr_t)region.base, access_flags(domain));
+    /* Data is used only after its completion, so the card may reorder it on the bus. */
+    *registration =
+        ibv_reg_mr_iova2(domain->protection, region.base, region.size, (uintptr_t)region.base,
+                         access_flags(domain) | IBV_ACCESS_RELAXED_ORDERING);
     if (!*registration) {
         rfs_fail_errno(&error, RFS_RESOURCE, errno,
                        "cannot register %s more with device %s (check 'ulimit -l')",
@@ -255,11 +257,12 @@ static void cm_event_ready(struct rfs_watch *watch, uint32_t events)
     (void)events;
     if (rdma_get_cm_event(verbs->channel, &original))
         return;
-    event =
-        (struct rfs_cm_event){ .type = original->event,
-                               .status = original->status,
-                               .id = original->id,
-                               .responder_resources = original->param.conn.responder_resources };
+    event = (struct rfs_cm_event){ .type = original->event,
+                                   .status = original->status,
+                                   .id = original->id,
+                                   .responder_resources =
+                                       (uint8_t)rfs_max(original->param.conn.responder_resources,
+                                                        original->param.conn.initiator_depth) };
     if (original->param.conn.private_data)
         memcpy(event.private_data.bytes, original->param.conn.private_data,
                rfs_min(original->param.conn.private_data_len, RFS_TICKET_SIZE));

@@ -20,7 +20,9 @@ struct rfs_cm_event {
     enum rdma_cm_event_type type;
     int status;
     struct rdma_cm_id *id;
-    uint8_t responder_resources;    /* READs at a time that the requester wants us to take */
+    /* READs at a time that the requester wants us to take. iWARP reports that in the other field
+     * than InfiniBand and RoCE do; the one that is not meant is 0. */
+    uint8_t responder_resources;
     struct rfs_ticket private_data; /* padded with zeros */
 };
 

@@ -84,7 +84,9 @@ static void take_request(struct rfs_verbs_listener *listener, const struct rfs_c
         rdma_destroy_id(request->id);
         free(link);
     } else if (accept_link(link, listener->verbs, request, &error)) {
-        rfs_error_report(&error);
+        /* EINVAL means that the client has withdrawn its request. */
+        if (error.code != EINVAL)
+            rfs_error_report(&error);
         link_failed(&link->endpoint, &error);
     }
 }
