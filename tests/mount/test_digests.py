@@ -40,7 +40,8 @@ def test_only_opened_files_are_digested_unasked(cluster):
     cluster.publish(File("untouched", 16 * MIB))
     file = cluster.publish(File("opened", 6 * MIB))
     server = cluster.serve()
-    cluster.mount(server).open(file).read(0, 100)
+    # A mount has a use for digests only when it has replicas to compare.
+    cluster.mount(server, cluster.serve()).open(file).read(0, 100)
     wait_until("the digest is known", lambda: digests(server)["computed"])
     assert digests(server) == {"computed": 1, "loaded": 0, "pending": 0}
     assert server.stats()["bytes"]["disk"] < 16 * MIB

@@ -18,14 +18,14 @@ def record_of(mount, server):
     return record
 
 
-def many_extents(cluster):
-    """So many that a hash is all but sure to give every replica some. It need not all be read."""
-    return File("weights.bin", 48 * MIB if cluster.site.has_verbs else 96 * MIB)
+def busiest_first(mount, servers):
+    """The hash may give a server no extent of a small file."""
+    return sorted(servers, key=lambda server: -mount.bytes_carried(server=server.endpoint))
 
 
 def serve_lookalikes(cluster, **options):
     """Two servers whose files share name, size and time, and differ in content."""
-    file = File("weights.bin", cluster.large_size)
+    file = cluster.large_file
     servers = []
     for seed in 0, 1:
         cluster.publish(dataclasses.replace(file, seed=seed), f"replica{seed}")
@@ -36,7 +36,7 @@ def serve_lookalikes(cluster, **options):
 
 @pytest.mark.tcp_only
 def test_equal_replicas_each_fill_their_own_extents(cluster):
-    file = many_extents(cluster)
+    file = File("weights.bin", 96 * MIB)
     servers = cluster.serve_replicas(file, 2)
     mount = cluster.mount(*servers)
     assert mount.read_all(file) == file.size
@@ -45,20 +45,21 @@ def test_equal_replicas_each_fill_their_own_extents(cluster):
 
 
 def test_one_of_three_is_killed_with_full_queues(cluster):
-    file = many_extents(cluster)
-    victim, *others = servers = cluster.serve_replicas(file, 3)
-    mount = cluster.mount(*servers, qps=2, link_attempts=3)
+    file = cluster.large_file
+    servers = cluster.serve_replicas(file, 3)
+    mount = cluster.mount(*servers, qps=2)
 
     def victim_links(**wanted):
         return mount.links(server=victim.endpoint, **wanted)
 
     with mount.load(file, readers=8) as load:
+        victim, *others = busiest_first(mount, servers)
         for link in victim_links():
             mount.fault("delay", link=link["id"], delay_us=400_000)
         wait_until("its queues are full", lambda: not victim_links(in_flight=0))
         victim.process.kill()
         wait_until("its links are down", lambda: not victim_links(state="ok"))
-        load.advance(cluster.large_size)
+        load.advance(file.size)
 
     record = record_of(mount, victim)
     assert (record["state"], record["failures"]) == ("recovering", 1)
@@ -70,10 +71,11 @@ def test_one_of_three_is_killed_with_full_queues(cluster):
 
 
 def test_frozen_replica_is_left_and_used_again(cluster):
-    file = many_extents(cluster)
-    frozen, _ = servers = cluster.serve_replicas(file, 2)
+    file = cluster.large_file
+    servers = cluster.serve_replicas(file, 2)
     mount = cluster.mount(*servers, qps=2)
     with mount.load(file) as load:
+        frozen, _ = busiest_first(mount, servers)
         frozen.process.freeze()
         wait_until("it is missed", lambda: record_of(mount, frozen)["state"] == "recovering")
         load.advance()

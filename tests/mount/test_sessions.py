@@ -1,5 +1,7 @@
 """Leases and sessions end, and what they held is used again."""
 
+import itertools
+
 import pytest
 
 from rig.machine import finish
@@ -18,12 +20,17 @@ def test_lease_expires_under_a_delayed_read(cluster):
     server = cluster.serve(memory="4M", lease_time="300ms")
     mount = cluster.mount(server, qps=1, prefetch="off")
     opened = mount.open(wanted, direct=True)
+    offsets = itertools.cycle(range(0, wanted.size, 64 * KIB))
+
+    def fills_during_a_delayed_read():
+        mount.fault("delay", link="all", delay_us=900_000, count=1)
+        before = server.stats()["fills"]
+        assert opened.read(next(offsets), 64 * KIB) == 64 * KIB
+        return server.stats()["fills"] - before
+
     # Another client goes round a file twice the size of the arena, taking every free slot.
     with cluster.mount(server).load(churn):
-        mount.fault("delay", link="all", delay_us=900_000, count=1)
-        fills = server.stats()["fills"]
-        assert opened.read(0, 64 * KIB) == 64 * KIB
-        assert server.stats()["fills"] > fills + 1
+        wait_until("both slots are refilled", lambda: fills_during_a_delayed_read() >= 4)
     assert mount.stats()["lease_expiries"] >= 1
     assert mount.stats()["fatal_errors"] == 0
 

@@ -38,6 +38,7 @@ class Cluster:
         self.site = site
         self.transport = "verbs" if site.has_verbs else "tcp"
         self.large_size = (16 if site.has_verbs else 48) * MIB + 4321
+        self.large_file = File("weights.bin", self.large_size)
         self._directories = {
             machine: machine.call(tempfile.mkdtemp, "", "", machine.scratch)
             for machine in (site.server, site.client)
@@ -58,7 +59,7 @@ class Cluster:
 
     def publish(self, file: File | None = None, root: str = "models") -> File:
         """Writes a file into a root; by default a large one."""
-        file = file or File("weights.bin", self.large_size)
+        file = file or self.large_file
         self.site.server.call(content.write, self.root(root), file)
         return file
 
