@@ -28,12 +28,13 @@ PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation))
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(TEST_FOLDERS))
 
-.PHONY: all test-programs test demo demo-rdma bench clean print-cflags have-packages
+.PHONY: all test-programs bench-programs test demo demo-rdma bench clean print-cflags have-packages
 .SECONDEXPANSION:
 .SECONDARY:
 
 all: $(PROGRAMS)
 test-programs: $(TEST_PROGRAMS)
+bench-programs: all $(BUILD)/bench/load
 
 have-packages:
 	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) || \
@@ -62,6 +63,11 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) 
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) $(shell $(PKG_CONFIG) --libs check) -o $@
 
+$(BUILD)/bench/load: $(call objects,tests/bench/load.c)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ -o $@
+
 # The build runs in a second make, so that it sees the packages that were just installed.
 BUILD_NOW = $(MAKE) --no-print-directory -j$(shell nproc)
 
@@ -69,6 +75,11 @@ test:
 	@packaging/install-packages build test guest
 	@$(BUILD_NOW) all test-programs
 	@BUILD=$(BUILD) tests/run
+
+bench:
+	@packaging/install-packages build bench guest
+	@$(BUILD_NOW) bench-programs
+	@BUILD=$(BUILD) tests/bench/run $(if $(ONLY),--only $(ONLY)) $(BENCH_FLAGS)
 
 demo:
 	@packaging/install-packages build

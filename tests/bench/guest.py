@@ -1,0 +1,73 @@
+"""Real verbs between two emulated guests: rdmafs beside ib_read_bw and the kernel's NFS."""
+
+import re
+
+from lab import image
+from rig import sites
+from rig.cluster import Cluster
+from rig.programs import Server
+from rig.remote.content import MIB, File
+from rig.waiting import wait_until
+
+from . import clusters, nfs, patterns
+from .patterns import PATTERNS, UNITS
+from .results import Result, Table, UnavailableError, at_least
+from .settings import Settings
+
+LIMIT_SECONDS = 8
+PERFTEST_PORT = 18515
+
+
+def run(settings: Settings) -> Result:
+    if reason := image.missing_prerequisite():
+        raise UnavailableError(reason)
+    table = Table(f"Emulated Soft-RoCE, {UNITS}", ["", *PATTERNS], [])
+    result = Result([table])
+    with sites.in_guests() as site, clusters.on_site(site) as cluster:
+        file = cluster.publish(File("model", max(settings.size // 16, 8 * MIB)))
+        server = cluster.serve(memory=2 * file.size)
+        cluster.prepare(server, file)
+        _through_rdmafs(cluster, server, file, "direct")  # Fills the server's memory.
+        wire = _ib_read_bw(cluster, file.size)
+        rates = {pattern: _through_rdmafs(cluster, server, file, pattern) for pattern in PATTERNS}
+        table.rows.append(["rdmafs on verbs", *rates.values()])
+        if nfs.is_installed():
+            nfs.serve(cluster, server.root)
+            _through_nfs(cluster, file, "rand4k", limit=0.1)  # Waits out the grace period.
+            others = [_through_nfs(cluster, file, pattern, LIMIT_SECONDS) for pattern in PATTERNS]
+            table.rows.append(["NFS over RDMA", *others])
+        else:
+            result.notes.append("nfs-kernel-server is not installed: left out.")
+    table.rows.append(["`ib_read_bw`", *(wire if each == "direct" else "" for each in PATTERNS)])
+    result.targets.append(at_least("direct / `ib_read_bw`", rates["direct"] / wire, 0.7))
+    return result
+
+
+def _through_rdmafs(cluster: Cluster, server: Server, file: File, pattern: str) -> float:
+    mount = cluster.mount(server, memory=None)
+    rate = patterns.load(mount.machine, pattern, mount.path(file.name), LIMIT_SECONDS).rate
+    mount.unmount()
+    return rate
+
+
+def _through_nfs(cluster: Cluster, file: File, pattern: str, limit: float) -> float:
+    with nfs.mounted(cluster) as point:
+        return patterns.load(cluster.site.client, pattern, f"{point}/{file.name}", limit).rate
+
+
+def _ib_read_bw(cluster: Cluster, size: int) -> float:
+    """MiB/s for as many bytes as the file has, in READs of 1 MiB."""
+    site = cluster.site
+    command = ["ib_read_bw", "--ib-dev=rxe0", "--CPU-freq", f"--port={PERFTEST_PORT}"]
+    command += ["--rdma_cm", f"--size={MIB}", f"--iters={size // MIB}", "--tx-depth=4"]
+    listener = cluster.spawn(site.server, *command)
+    listing = ["rdma", "resource", "show", "cm_id"]
+    wait_until(
+        "ib_read_bw listens", lambda: f":{PERFTEST_PORT}" in cluster.run(site.server, *listing)[1]
+    )
+    status, output = cluster.run(site.client, *command, sites.server_address(0))
+    listener.wait()
+    average = re.search(rf"^\s*{MIB}\s+\d+\s+\S+\s+(\S+)", output, re.MULTILINE)
+    assert status == 0, output
+    assert average, output
+    return float(average[1])

@@ -1,0 +1,1 @@
+"""The benchmark code that runs on the machines under test."""

@@ -1,0 +1,26 @@
+"""Very large files and very large directories."""
+
+import os
+import time
+
+
+def write_sparse(path: str, size: int) -> None:
+    with open(path, "wb") as stream:
+        stream.truncate(size)
+
+
+def write_small_files(directory: str, count: int) -> None:
+    for number in range(count):
+        with open(f"{directory}/sample-{number}", "wb", buffering=0) as stream:
+            stream.write(b"%d" % number)
+
+
+def time_walk(directory: str, count: int) -> float:
+    """The seconds that it takes to list and stat every file, and to read every tenth."""
+    start = time.monotonic()
+    sizes = [entry.stat().st_size for entry in os.scandir(directory)]
+    assert len(sizes) == count, f"{directory} lists {len(sizes)} files, not {count}"
+    for number in range(0, count, 10):
+        with open(f"{directory}/sample-{number}", "rb", buffering=0) as stream:
+            assert stream.read() == b"%d" % number, f"{stream.name} has wrong bytes"
+    return time.monotonic() - start

@@ -1,0 +1,38 @@
+"""What processes consume, from /proc."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+
+def processor_seconds(pid: int) -> float:
+    """The user and system time of a process and of all its descendants, living or ended."""
+    children: dict[int, list[int]] = {}
+    ticks = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            fields = path.read_text().rpartition(")")[2].split()
+            children.setdefault(int(fields[1]), []).append(int(path.parent.name))
+            ticks[int(path.parent.name)] = sum(map(int, fields[11:15]))
+    family = [pid]
+    for member in family:
+        family += children.get(member, [])
+    return sum(ticks.get(member, 0) for member in family) / os.sysconf("SC_CLK_TCK")
+
+
+def _status_mib(pid: int, name: str) -> float:
+    (kib,) = re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(kib) / 1024
+
+
+def resident_mib(pid: int) -> float:
+    return _status_mib(pid, "VmRSS")
+
+
+def peak_resident_mib(pid: int) -> float:
+    return _status_mib(pid, "VmHWM")
+
+
+def descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))

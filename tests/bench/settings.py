@@ -1,0 +1,20 @@
+"""The command line's choices, as every section sees them."""
+
+from dataclasses import dataclass
+
+from rig.remote.content import MIB
+
+
+@dataclass(frozen=True)
+class Settings:
+    mib: int
+    runs: int
+    soak_seconds: float
+    seed: int
+    source: str | None
+    mount_options: str
+
+    @property
+    def size(self) -> int:
+        """The bytes in the usual file. Sections that need other sizes scale them from this."""
+        return self.mib * MIB
