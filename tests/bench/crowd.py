@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     disk_reads: float
     failovers: int
     errors: list[str]
+    causes: list[str]
 
 
 def run(settings: Settings) -> Result:
@@ -35,7 +36,7 @@ def run(settings: Settings) -> Result:
         at_least(f"throughput of {MANY} / of {FEW}", many.rate / few.rate, 0.7),
     ]
     table = Table("One server", columns, [[FEW, *few[:4]], [MANY, *many[:4]]])
-    return Result([table], targets, (few.errors + many.errors)[:5])
+    return Result([table], targets, (few.errors + many.errors + few.causes + many.causes)[:5])
 
 
 def _load_together(count: int, size: int, arena: int, gap: float) -> Outcome:
@@ -48,7 +49,7 @@ def _load_together(count: int, size: int, arena: int, gap: float) -> Outcome:
             mount.wait_until_healthy()
         paths = [mount.path(file.name) for mount in mounts]
         outcomes = patterns.load_many(cluster.site.client, "direct1m", paths, gap)
-        failovers = sum(mount.stats()["failovers"] for mount in mounts)
+        stats = [mount.stats() for mount in mounts]
         disk_reads = server.stats()["bytes"]["disk"] / size
     loads = [each for each in outcomes if isinstance(each, Load)]
     errors = [str(each) for each in outcomes if isinstance(each, LoadError)]
@@ -56,4 +57,7 @@ def _load_together(count: int, size: int, arena: int, gap: float) -> Outcome:
     seconds = sorted(load.seconds for load in loads)
     span = max(load.end for load in loads) - min(load.start for load in loads)
     rate = sum(load.bytes_read for load in loads) / MIB / span
-    return Outcome(rate, seconds[0], seconds[-1], disk_reads, failovers, errors)
+    failovers = sum(each["failovers"] for each in stats)
+    causes = {link["last_error"] for each in stats for link in each["links"] if link["failures"]}
+    notes = [f"A link of one of the {count} failed: {cause}" for cause in causes]
+    return Outcome(rate, seconds[0], seconds[-1], disk_reads, failovers, errors, notes)

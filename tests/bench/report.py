@@ -42,5 +42,6 @@ def markdown(record: Json) -> str:
 def write_into(page: Path, name: str, record: Json) -> None:
     """Replaces what stands between the section's markers."""
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-    text = f"{begin}\n\n{markdown(record)}\n\n{end}"
+    chart = "![Cold reads beside other mounts](performance.svg)\n\n" if name == "peers" else ""
+    text = f"{begin}\n\n{chart}{markdown(record)}\n\n{end}"
     page.write_text(re.sub(f"{begin}.*{end}", lambda _: text, page.read_text(), flags=re.DOTALL))
