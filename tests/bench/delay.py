@@ -1,13 +1,11 @@
 """Cold mapped loads with a millisecond added to every READ."""
 
-from statistics import median
-
 from rig.cluster import Cluster
 from rig.programs import Server
 from rig.remote.content import File
 
 from . import clusters, patterns
-from .results import Result, Table, at_least
+from .results import Result, Table, at_least, medians
 from .settings import Settings
 
 
@@ -23,7 +21,7 @@ def run(settings: Settings) -> Result:
                 [_rate(cluster, server, file, pattern, delay_us) for delay_us in (0, 1000)]
                 for _ in range(settings.runs)
             ]
-            plain, delayed = map(median, zip(*turns, strict=True))
+            plain, delayed = medians(turns)
             table.rows.append([pattern, plain, delayed])
             result.targets.append(at_least(f"{pattern}, delayed / not", delayed / plain, 0.8))
     return result

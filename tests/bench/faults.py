@@ -113,11 +113,12 @@ class Storm:
 
     def _draw_arguments(self, kind: str) -> Json:
         choice = self._random.choice
-        arguments: Json = {
+        by_kind: dict[str, Json] = {
             "delay": {"delay_us": choice([1000, 30_000, 400_000, 2_500_000])},
             "post_error": {"errno": choice(["EAGAIN", "ENOMEM", "EINVAL"])},
             "completion": {"status": choice(STATUSES), "synthesize": choice([True, False])},
-        }.get(kind, {})
+        }
+        arguments = by_kind.get(kind, {})
         if kind not in ("qp_error", "unreachable") and choice([True, False]):
             arguments["count"] = self._random.randint(1, 5)
         return arguments

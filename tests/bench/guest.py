@@ -11,7 +11,7 @@ from rig.waiting import wait_until
 
 from . import clusters, nfs, patterns
 from .patterns import PATTERNS, UNITS
-from .results import Result, Table, UnavailableError, at_least
+from .results import Cell, Result, Table, UnavailableError, at_least
 from .settings import Settings
 
 LIMIT_SECONDS = 8
@@ -38,7 +38,8 @@ def run(settings: Settings) -> Result:
             table.rows.append(["NFS over RDMA", *others])
         else:
             result.notes.append("nfs-kernel-server is not installed: left out.")
-    table.rows.append(["`ib_read_bw`", *(wire if each == "direct" else "" for each in PATTERNS)])
+    cells: list[Cell] = [wire if pattern == "direct" else "" for pattern in PATTERNS]
+    table.rows.append(["`ib_read_bw`", *cells])
     result.targets.append(at_least("direct / `ib_read_bw`", rates["direct"] / wire, 0.7))
     return result
 

@@ -11,7 +11,7 @@ from . import clusters, patterns, systems
 from .patterns import PATTERNS, UNITS
 from .remote import usage
 from .remote.loader import LoadError
-from .results import Cell, Result, Table, at_least
+from .results import Cell, Result, Table, at_least, medians
 from .settings import Settings
 from .systems import System
 
@@ -96,7 +96,7 @@ def _load_cold(system: System, pattern: str, limit: float) -> Run:
 
 def _cost_table(runs: Runs) -> Table:
     def cell(repeats: list[Run]) -> str:
-        _, client, server = map(median, zip(*repeats, strict=True))
+        _, client, server = medians(repeats)
         return f"{client:.2f} + {server:.2f}"
 
     bulk = [pattern for pattern in PATTERNS if pattern != "rand4k"]

@@ -1,11 +1,9 @@
 """A second load, which the page cache should serve as fast as it serves a local file."""
 
-from statistics import median
-
 from rig.remote.content import File
 
 from . import clusters, patterns
-from .results import Cell, Result, Table, at_least, none
+from .results import Cell, Result, Table, at_least, medians, none
 from .settings import Settings
 
 CACHED = ["seq", *patterns.MAPPED]
@@ -30,7 +28,7 @@ def run(settings: Settings) -> Result:
                 [patterns.load(machine, pattern, path).rate for path in paths]
                 for _ in range(settings.runs + 2)
             ]
-            local, mounted = map(median, zip(*turns, strict=True))
+            local, mounted = medians(turns)
             rows.append([pattern, local, mounted])
             result.targets.append(at_least(f"{pattern} / local file", mounted / local, 0.9))
         result.targets.append(

@@ -1,6 +1,8 @@
 """What a section finds: tables of figures, and targets that are met or missed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 Cell = str | float
 
@@ -29,6 +31,11 @@ class Result:
 
 class UnavailableError(Exception):
     """A section cannot run on this machine; the message says why."""
+
+
+def medians(runs: Sequence[Sequence[float]]) -> list[float]:
+    """The median of each figure, over runs that all give the same figures."""
+    return [median(figures) for figures in zip(*runs, strict=True)]
 
 
 def at_least(name: str, measured: float, bound: float) -> Target:

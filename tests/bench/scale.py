@@ -1,7 +1,6 @@
 """Ten times the bytes and ten times the files: time, and peak memory."""
 
 from collections.abc import Callable
-from statistics import median
 from typing import NamedTuple
 
 from rig.cluster import Cluster
@@ -10,7 +9,7 @@ from rig.remote.content import MIB
 
 from . import clusters, patterns
 from .remote import datasets, usage
-from .results import Cell, Result, Table, at_most
+from .results import Cell, Result, Table, at_most, medians
 from .settings import Settings
 
 LIMIT_MIB = 256
@@ -80,4 +79,4 @@ def _measure(cluster: Cluster, root: str, work: Callable[[Mount], float], repeat
         mount.unmount()
         complaint = server.process.terminate()
         assert not complaint, complaint
-    return Run(*map(median, zip(*runs, strict=True)))
+    return Run(*medians(runs))

@@ -110,12 +110,14 @@ def _reader_targets(tallies: list[Tally]) -> list[Target]:
     ]
 
 
+def _peaks(samples: list[Sample]) -> list[float]:
+    return [max(figures) for figures in zip(*samples, strict=True)]
+
+
 def _growth_targets(samples: list[Sample]) -> list[Target]:
     """Flat means that the peak of the last third is hardly above that of the first."""
     third = math.ceil(len(samples) / 3)
-    first, last = (
-        Sample(*map(max, zip(*part, strict=True))) for part in (samples[:third], samples[-third:])
-    )
+    first, last = _peaks(samples[:third]), _peaks(samples[-third:])
     growth = Sample(*(after - before for before, after in zip(first, last, strict=True)))
     return [
         at_most("growth of the mount, MiB", growth.mount_mib, 4),

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import median
 
 from rig import rails
@@ -31,17 +32,20 @@ class Outage:
 
 
 def _outages(cluster: Cluster, mount: Mount, server: Server, rail: int) -> dict[str, Outage]:
-    link_id = max(mount.links(server=server.endpoint), key=lambda link: link["weight"])["id"]
+    link_id = max(mount.links(server=server.endpoint), key=itemgetter("weight"))["id"]
 
     def of_server(link: Json) -> bool:
         return bool(link["server"] == server.endpoint)
+
+    def is_busiest(link: Json) -> bool:
+        return bool(link["id"] == link_id)
 
     def on_rail(link: Json) -> bool:
         return faults.rail_of(link) == rail
 
     broken = faults.injected(mount, "unreachable", link_id)
     return {
-        "broken link": Outage(broken, lambda link: link["id"] == link_id, 0.5, 100),
+        "broken link": Outage(broken, is_busiest, 0.5, 100),
         "killed server": Outage(faults.killed(cluster, server), of_server, 0.5, 100),
         "frozen server": Outage(faults.frozen(server), of_server, 2.5, 2000),
         "silent rail": Outage(rails.silenced(cluster.site, rail), on_rail, 2.5, 2000),

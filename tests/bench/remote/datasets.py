@@ -12,7 +12,7 @@ def write_sparse(path: str, size: int) -> None:
 def write_small_files(directory: str, count: int) -> None:
     for number in range(count):
         with open(f"{directory}/sample-{number}", "wb", buffering=0) as stream:
-            stream.write(b"%d" % number)
+            stream.write(str(number).encode())
 
 
 def time_walk(directory: str, count: int) -> float:
@@ -22,5 +22,5 @@ def time_walk(directory: str, count: int) -> float:
     assert len(sizes) == count, f"{directory} lists {len(sizes)} files, not {count}"
     for number in range(0, count, 10):
         with open(f"{directory}/sample-{number}", "rb", buffering=0) as stream:
-            assert stream.read() == b"%d" % number, f"{stream.name} has wrong bytes"
+            assert stream.read() == str(number).encode(), f"sample-{number} has wrong bytes"
     return time.monotonic() - start
