@@ -3,15 +3,20 @@
 #include "common/thread.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+enum { PIPE_SIZE = 512 * 1024 };
 
 struct served_link {
     struct rfs_served_link base;
     struct rfs_tcp_server *server;
     int fd;
+    int pipe[2]; /* both -1 without one */
     bool ended;
     pthread_t thread;
     struct rfs_task stopped;
@@ -32,6 +37,52 @@ static int send_all(int fd, const void *data, size_t length, int flags)
         length -= (size_t)sent;
     }
     return 0;
+}
+
+/* Lends the arena's pages to the socket through the pipe. As with a card, a slot that is reused
+ * before they have left gives wrong bytes, which the client's checks catch. */
+static int send_without_copying(const struct served_link *link, const char *data, size_t length)
+{
+    size_t in_pipe = 0;
+
+    while (length > 0 || in_pipe > 0) {
+        ssize_t moved =
+            in_pipe
+                ? splice(link->pipe[0], NULL, link->fd, NULL, in_pipe, length ? SPLICE_F_MORE : 0)
+                : vmsplice(link->pipe[1], &(struct iovec){ (void *)data, length }, 1, 0);
+
+        if (moved <= 0)
+            return moved ? -errno : -EPIPE;
+        if (in_pipe) {
+            in_pipe -= (size_t)moved;
+        } else {
+            in_pipe = (size_t)moved;
+            data += moved;
+            length -= in_pipe;
+        }
+    }
+    return 0;
+}
+
+static int send_data(const struct served_link *link, const char *data, size_t length)
+{
+    return link->pipe[0] < 0 ? send_all(link->fd, data, length, 0)
+                             : send_without_copying(link, data, length);
+}
+
+/* An ordinary user gets only so much pipe space, and a small pipe is slower than a copy. */
+static void open_pipe(struct served_link *link)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC))
+        return;
+    if (fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE) >= 0 && vmsplice(ends[1], NULL, 0, 0) == 0) {
+        memcpy(link->pipe, ends, sizeof(ends));
+        return;
+    }
+    close(ends[0]);
+    close(ends[1]);
 }
 
 static int send_answer(int fd, enum rfs_status status, uint32_t length)
@@ -70,9 +121,8 @@ static int serve_read(struct served_link *link)
         !rfs_memory_holds(memory, address, length))
         return refuse(link->fd);
     result = send_answer(link->fd, RFS_SUCCESS, length);
-    return result
-               ? result
-               : send_all(link->fd, memory->base + (address - (uintptr_t)memory->base), length, 0);
+    return result ? result
+                  : send_data(link, memory->base + (address - (uintptr_t)memory->base), length);
 }
 
 static void *serve_all(void *argument)
@@ -80,8 +130,13 @@ static void *serve_all(void *argument)
     struct served_link *link = argument;
     int result = send_answer(link->fd, RFS_SUCCESS, 0);
 
+    open_pipe(link);
     while (result == 0)
         result = serve_read(link);
+    if (link->pipe[0] >= 0) {
+        close(link->pipe[0]);
+        close(link->pipe[1]);
+    }
     rfs_loop_post(link->server->gate->loop, &link->stopped);
     return NULL;
 }
@@ -119,7 +174,7 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 
     if (link)
         *link = (struct served_link){
-            .base.end = end, .server = server, .fd = fd, .stopped.run = stopped
+            .base.end = end, .server = server, .fd = fd, .pipe = { -1, -1 }, .stopped.run = stopped
         };
     if (!link || !server->gate->admit(server->gate, ticket, &link->base)) {
         send_answer(fd, RFS_REM_ACCESS_ERR, 0);
