@@ -8,6 +8,7 @@
 
 #define RFS_DEFAULT_PORT 7471
 #define RFS_HOST_SIZE 256
+#define RFS_MOST_INTERFACES 256
 
 /* A zeroed address is "none". */
 union rfs_address {

@@ -113,8 +113,10 @@ int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_c
         return 0;
     rfs_fail(
         error, RFS_RESOURCE, ENOMEM,
-        "the limit on locked memory (RLIMIT_MEMLOCK) is %s and verbs need at least %s; " LOCK_FIX,
-        rfs_size_text(rfs_process_lockable()).text, rfs_size_text(need).text);
+        "the limit on locked memory (RLIMIT_MEMLOCK) is %s and verbs need at least %s; " LOCK_FIX
+        "%s",
+        rfs_size_text(rfs_process_lockable()).text, rfs_size_text(need).text,
+        device_count > 1 ? ", or name fewer devices" : "");
     error->recoverable = false;
     return -ENOMEM;
 }

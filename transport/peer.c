@@ -135,6 +135,8 @@ static void link_completed(void *owner, struct rfs_read *read)
 {
     struct rfs_peer_link *link = owner;
 
+    if (read->status == RFS_SUCCESS)
+        rfs_session_note_traffic(&link->peer->session, link->pooled.share.latency_us);
     rfs_pool_completed(&link->peer->pool, &link->pooled, read, rfs_now_us());
     run_soon(link->peer);
 }

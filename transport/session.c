@@ -87,11 +87,13 @@ static void lose_connection(struct rfs_session *session, const struct rfs_error 
 static uint64_t next_check_us(const struct rfs_session *session)
 {
     bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
-    uint64_t deadline = rfs_clamp(DEADLINE_ROUND_TRIPS * session->round_trip_us,
-                                  SHORTEST_DEADLINE_US, LONGEST_DEADLINE_US);
+    uint64_t latency = rfs_max(session->round_trip_us, session->traffic_latency_us);
+    uint64_t deadline =
+        rfs_clamp(DEADLINE_ROUND_TRIPS * latency, SHORTEST_DEADLINE_US, LONGEST_DEADLINE_US);
 
     if (session->own_call.session)
-        return rfs_max(session->asked_us, session->heard_us) + deadline;
+        return rfs_max(session->asked_us, rfs_max(session->heard_us, session->traffic_us)) +
+               deadline;
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
     return rfs_min(session->asked_us + session->idle_ping_us,
                    busy ? session->heard_us + BUSY_PING_US : RFS_NEVER);
@@ -109,6 +111,12 @@ void rfs_session_watch_closely(struct rfs_session *session)
 
     session->busy_until_us = now + BUSY_PING_US;
     plan_check(session);
+}
+
+void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us)
+{
+    session->traffic_us = rfs_now_us();
+    session->traffic_latency_us = latency_us;
 }
 
 static void take_round_trip(struct rfs_session *session)

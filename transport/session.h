@@ -65,6 +65,8 @@ struct rfs_session {
     uint64_t idle_ping_us;
     uint64_t asked_us;
     uint64_t heard_us;
+    uint64_t traffic_us;
+    uint64_t traffic_latency_us;
     uint64_t up_since_us;
     uint64_t busy_until_us;
 };
@@ -85,6 +87,9 @@ void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64
 
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);
+
+/* A READ has completed, on a link with this latency. A ping may be queueing behind such READs. */
+void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us);
 
 struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot);
 

@@ -40,11 +40,26 @@ static struct rfs_verbs *verbs_of(struct rfs_provider *provider)
     return RFS_OWNER(provider, struct rfs_verbs, provider);
 }
 
-static bool port_is_down(const struct rdma_cm_id *id)
+/* An interface is marked down before its RDMA port hears of it. */
+static bool interface_is_down(struct rdma_cm_id *id)
+{
+    struct rfs_interface interfaces[RFS_MOST_INTERFACES];
+    union rfs_address local;
+
+    memcpy(&local, rdma_get_local_addr(id), sizeof(local));
+    rfs_address_set_port(&local, 0);
+    for (size_t i = rfs_interfaces_list(interfaces, RFS_MOST_INTERFACES); i-- > 0;) {
+        if (rfs_address_equal(&interfaces[i].address, &local))
+            return false;
+    }
+    return true;
+}
+
+static bool port_is_down(struct rdma_cm_id *id)
 {
     struct ibv_port_attr port;
 
-    if (ibv_query_port(id->verbs, id->port_num, &port))
+    if (ibv_query_port(id->verbs, id->port_num, &port) || interface_is_down(id))
         return true;
     return port.state != IBV_PORT_ACTIVE ||
            (port.phys_state && port.phys_state != PHYSICAL_LINK_UP);

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_INTERFACES = 256 };
-
 void rfs_verbs_forget_removed_devices(void)
 {
     struct ibv_context **devices = rdma_get_devices(NULL);
@@ -51,8 +49,8 @@ void rfs_ports_add(struct rfs_ports *ports, const struct rfs_port *port)
 static void find_ports(struct rdma_event_channel *channel, const char *devices,
                        struct rfs_ports *ports)
 {
-    struct rfs_interface interfaces[MOST_INTERFACES];
-    size_t count = rfs_interfaces_list(interfaces, MOST_INTERFACES);
+    struct rfs_interface interfaces[RFS_MOST_INTERFACES];
+    size_t count = rfs_interfaces_list(interfaces, RFS_MOST_INTERFACES);
 
     for (size_t i = 0; i < count && ports->count < RFS_COUNT_OF(ports->each); i++) {
         struct rfs_port port = { .interface = interfaces[i] };
