@@ -58,6 +58,7 @@ def _load_together(count: int, size: int, arena: int, gap: float) -> Outcome:
     span = max(load.end for load in loads) - min(load.start for load in loads)
     rate = sum(load.bytes_read for load in loads) / MIB / span
     failovers = sum(each["failovers"] for each in stats)
-    causes = {link["last_error"] for each in stats for link in each["links"] if link["failures"]}
+    failed = [link for each in stats for link in each["links"] if link["last_error"]]
+    causes = {link["last_error"]["message"] for link in failed}
     notes = [f"A link of one of the {count} failed: {cause}" for cause in causes]
     return Outcome(rate, seconds[0], seconds[-1], disk_reads, failovers, errors, notes)
