@@ -162,9 +162,10 @@ void rfs_guard_renew(struct rfs_guard *guard, int fd)
 
     if (!guard->leasable || guard->baseline.leased || rfs_now_us() < guard->renew_at_us)
         return;
-    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
+    /* A refusal earns no pause: what was read under the writer is served until this succeeds. */
     if (take_lease(fd))
         return;
+    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
     guard->baseline.leased = fstat(fd, &status) == 0 &&
                              compare_times(&status.st_ctim, &guard->baseline.status.st_ctim) == 0;
     guard->trusted_from_us = rfs_now_us();
