@@ -1,0 +1,163 @@
+"""Servers that answer, over disks that hang or fail. Such a disk is a second mount."""
+
+import os
+import time
+
+import pytest
+
+from rig.machine import finish
+from rig.remote import meddling
+from rig.remote.content import KIB, MIB, File
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+EXTENT = 2 * MIB
+FILE = File("weights.bin", 16 * EXTENT)
+
+
+class Disk:
+    """The root "disk" shows what is in the root "platter"."""
+
+    def __init__(self, cluster):
+        self._cluster = cluster
+        self._servers = []
+        self.platter = cluster.serve("platter")
+        self.mount = cluster.mount(
+            self.platter,
+            machine=cluster.site.server,
+            point=cluster.root("disk"),
+            attr_timeout=0,
+            prefetch="off",
+        )
+
+    def serve(self, root="disk", **options):
+        self._servers.append(self._cluster.serve(root, **options))
+        return self._servers[-1]
+
+    def hang(self):
+        self.mount.process.freeze()
+
+    def fail(self):
+        self.mount.fault("corrupt", link="all")
+
+    def mend(self):
+        self.mount.process.thaw()
+        self.mount.fault("clear")
+
+    def release(self):
+        """It cannot be unmounted while it is exported."""
+        self.mend()
+        complaints = "".join(server.process.terminate() for server in self._servers)
+        assert not complaints, complaints
+
+
+@pytest.fixture
+def disk(cluster):
+    cluster.publish(FILE, "platter")
+    disk = Disk(cluster)
+    yield disk
+    disk.release()
+
+
+@pytest.fixture
+def replicas(cluster, disk):
+    """Two servers with known digests, of which the first is on the disk."""
+    cluster.publish(FILE)
+    servers = [disk.serve(), cluster.serve()]
+    for server in servers:
+        cluster.prepare(server, FILE)
+    disk.mount.machine.call(meddling.drop_cached_pages, disk.mount.path(FILE.name))
+    return servers
+
+
+def open_on_every_replica(mount, servers):
+    opened = mount.open(FILE, direct=True)
+    wait_until("all have it open", lambda: all(each.stats()["open_files"] for each in servers))
+    return opened
+
+
+def test_hung_export_holds_up_no_other(cluster, disk):
+    count = 80
+    hollow = cluster.publish(File("hollow", 0), "platter")
+    disk.platter.machine.call(os.truncate, disk.platter.path(hollow.name), count * EXTENT)
+    healthy = cluster.publish(File("healthy", 2 * EXTENT))
+    second_export = ["sh", "-c", f'exec "$@" hung={disk.mount.point}', "sh"]
+    server = disk.serve("models", prefix=second_export, memory="512M")
+    stuck = cluster.mount(server, export="hung", memory="256M", prefetch="off")
+    other = cluster.mount(server)
+    descriptor = stuck.open(hollow, direct=True).descriptor
+    disk.hang()
+    reads = [stuck.machine.start(os.pread, descriptor, 1, index * EXTENT) for index in range(count)]
+    wait_until("all wait for the disk", lambda: server.stats()["arena"]["used"] >= count * EXTENT)
+    assert other.read_all(healthy) == healthy.size
+    assert not any(read.done() for read in reads)
+    disk.mend()
+    assert {finish(read) for read in reads} == {b"\0"}
+
+
+def test_hung_replica_is_passed_over_for_reads(cluster, disk, replicas):
+    mount = cluster.mount(*replicas, prefetch="off", memory="64M", attr_timeout="1h")
+    opened = open_on_every_replica(mount, replicas)
+    disk.hang()
+    reads = [opened.start_reading([(offset, 4 * KIB)]) for offset in range(0, FILE.size, EXTENT)]
+    assert {finish(read) for read in reads} == {4 * KIB}
+
+
+def test_hung_replica_is_passed_over_for_names(cluster, disk):
+    cluster.publish(FILE)
+    mount = cluster.mount(disk.serve(), cluster.serve(), attr_timeout="1h")
+    mount.machine.call(os.stat, mount.point)
+    disk.hang()
+    assert mount.machine.call(os.stat, mount.path(FILE.name)).st_size == FILE.size
+
+
+def test_lone_hung_server_gives_an_error_after_the_timeout(cluster, disk):
+    mount = cluster.mount(disk.serve(), timeout="1s", prefetch="off", attr_timeout="1h")
+    opened = mount.open(FILE, direct=True)
+    disk.hang()
+    started = time.monotonic()
+    for call in opened.start_reading([(0, MIB)]), mount.machine.start(os.stat, mount.path("new")):
+        with pytest.raises(OSError, match="Input/output error"):
+            finish(call)
+        assert time.monotonic() - started >= 1
+    disk.mend()
+    wait_until("it reads again", lambda: not opened.start_reading([(0, MIB)]).exception())
+
+
+def test_disk_error_of_one_replica_fails_no_read_that_shares_the_lease(cluster, disk, replicas):
+    mount = cluster.mount(*replicas, prefetch="off", attr_timeout="1h")
+    opened = open_on_every_replica(mount, replicas)
+    disk.fail()
+    for extent in range(0, FILE.size, EXTENT):
+        # The disk fails only once the reads have gathered behind one lease.
+        disk.hang()
+        offsets = range(extent, extent + EXTENT, EXTENT // 8)
+        reads = [opened.start_reading([(offset, 4 * KIB)]) for offset in offsets]
+
+        def gathered(reads=reads):
+            blocked = mount.machine.call(meddling.blocked_calls, opened.descriptor)
+            return blocked + sum(read.done() for read in reads) >= len(reads)
+
+        wait_until("every read has begun", gathered)
+        disk.mount.process.thaw()
+        assert {finish(read) for read in reads} == {4 * KIB}
+        if replicas[0].stats()["errors"]["io"]:
+            return
+    pytest.skip("the hash gave the failing replica no extent")
+
+
+def test_read_ends_although_a_takeover_is_refused_a_lease(cluster, disk):
+    server = disk.serve()
+    mount = cluster.mount(server, prefetch="off")
+    opened = mount.open(FILE, direct=True)
+    opened.read(0, MIB)
+    server.process.kill()
+    disk.platter.machine.call(os.chmod, disk.platter.path(FILE.name), 0o444)
+    disk.fail()
+    cluster.restart(server)
+    read = opened.start_reading([(8 * MIB, MIB)])
+    wait_until("the disk has failed", lambda: server.stats()["errors"]["io"])
+    disk.mend()
+    assert finish(read) == MIB
+    assert mount.stats()["takeovers"] == 1
