@@ -1,0 +1,83 @@
+#include "fs/model/shards.h"
+
+#include "common/text.h"
+#include "fs/model/members.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SEPARATOR "-of-"
+#define MOST_DIGITS 9
+
+/* The last separator with a digit on both sides, or NULL. */
+static const char *find_separator(const char *name)
+{
+    const char *found = NULL;
+
+    for (const char *at = strstr(name, SEPARATOR); at; at = strstr(at + 1, SEPARATOR)) {
+        if (at > name && isdigit((uint8_t)at[-1]) && isdigit((uint8_t)at[strlen(SEPARATOR)]))
+            found = at;
+    }
+    return found;
+}
+
+int rfs_shard_after_name(const char *name, char *next)
+{
+    const char *separator = find_separator(name);
+    const char *digits = separator;
+    unsigned long number;
+
+    if (!separator)
+        return -ENOTSUP;
+    while (digits > name && isdigit((uint8_t)digits[-1]))
+        digits--;
+    if (separator - digits > MOST_DIGITS)
+        return -ENOTSUP;
+    number = strtoul(digits, NULL, 10);
+    if (number >= strtoul(separator + strlen(SEPARATOR), NULL, 10))
+        return -ENOENT;
+    return rfs_text_format(next, NAME_MAX + 1, "%.*s%0*lu%s", (int)(digits - name), name,
+                           (int)(separator - digits), number + 1, separator)
+               ? 0
+               : -ENOENT;
+}
+
+/* Returns whether `name` is among the map's files. */
+static bool search_map(struct rfs_members *members, const char *name, char *next)
+{
+    bool listed = false;
+
+    rfs_members_enter(members);
+    while (rfs_members_next(members)) {
+        json_t *value = rfs_members_take(members);
+        const char *file = json_string_value(value);
+
+        if (file && strlen(file) <= NAME_MAX) {
+            listed |= strcmp(file, name) == 0;
+            if (strcmp(file, name) > 0 && (!next[0] || strcmp(file, next) < 0))
+                memcpy(next, file, strlen(file) + 1);
+        }
+        json_decref(value);
+    }
+    return listed;
+}
+
+int rfs_shard_after_in_index(const uint8_t *text, size_t length, const char *name, char *next)
+{
+    struct rfs_members members = { .text = text, .left = length };
+    bool listed = false;
+
+    next[0] = '\0';
+    rfs_members_enter(&members);
+    while (rfs_members_next(&members)) {
+        if (rfs_members_at(&members, "weight_map"))
+            listed |= search_map(&members, name, next);
+        else
+            rfs_members_skip(&members);
+    }
+    if (members.failed)
+        return -EBADMSG;
+    return listed && next[0] ? 0 : -ENOENT;
+}
