@@ -157,3 +157,14 @@ void rfs_chunk_note_delivered(struct rfs_chunk *chunk, uint32_t bytes)
 {
     chunk->undelivered -= (uint32_t)rfs_min(bytes, chunk->undelivered);
 }
+
+void rfs_chunk_note_passed(struct rfs_chunk *chunk)
+{
+    if (!chunk->ahead)
+        return;
+    set_ahead(chunk, false);
+    if (chunk->pins)
+        return;
+    unshelve(chunk);
+    shelve(chunk);
+}

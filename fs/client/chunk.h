@@ -64,5 +64,7 @@ void rfs_chunk_discard(struct rfs_chunk *chunk);
 
 void rfs_chunk_note_fetched(struct rfs_chunk *chunk, uint32_t blocks, bool prefetched);
 void rfs_chunk_note_delivered(struct rfs_chunk *chunk, uint32_t bytes);
+/* What is undelivered no longer counts as prefetch. */
+void rfs_chunk_note_passed(struct rfs_chunk *chunk);
 
 #endif

@@ -64,6 +64,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     rfs_list_init(&client->open_files);
     rfs_list_init(&client->streams);
     rfs_chunks_init(&client->chunks, client);
+    rfs_models_init(&client->models);
     rfs_queries_init(client);
     rfs_fetches_init(client);
     rfs_file_reads_init(client);
@@ -81,6 +82,7 @@ void rfs_client_destroy(struct rfs_client *client)
     client->stopping = true;
 
     rfs_caching_stop_reading(client);
+    rfs_models_stop(&client->models);
     rfs_replicas_stop(client);
     while (client->fetch_count)
         rfs_loop_turn(client->loop);

@@ -7,6 +7,7 @@
 #define RFS_FS_CLIENT_CLIENT_H
 
 #include "fs/client/chunk.h"
+#include "fs/client/models.h"
 #include "fs/client/node.h"
 #include "fs/client/replica.h"
 
@@ -17,6 +18,7 @@ struct rfs_client {
     struct rfs_replicas replicas;
     struct rfs_nodes nodes;
     struct rfs_chunks chunks;
+    struct rfs_models models;
     struct rfs_caching *caching; /* NULL without a disk cache */
     bool stopping;
 

@@ -65,11 +65,13 @@ struct rfs_file {
     struct rfs_node *node;
     uint64_t size;
     struct rfs_hash digest; /* zero while it is not known */
+    enum rfs_format format; /* as far as reads have shown */
     struct rfs_table extents;
     uint32_t page_epoch;
     uint32_t origin_epoch; /* goes up with each takeover */
 
     unsigned opens;
+    unsigned own_opens; /* those among them that are the client's, and no reader's */
     struct rfs_list in_client;
     struct rfs_list sources;
     struct rfs_list openings;

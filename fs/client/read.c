@@ -70,8 +70,9 @@ static bool is_ready(const struct rfs_file_read *read)
 static void deliver(struct rfs_file_read *read)
 {
     /* Another process that reads directly will want the same bytes from us. */
-    bool used_up = read->reader == RFS_READER_PAGE_CACHE ||
-                   (read->reader == RFS_READER_DIRECT && read->file->opens == 1);
+    bool used_up =
+        read->reader == RFS_READER_PAGE_CACHE ||
+        (read->reader == RFS_READER_DIRECT && read->file->opens - read->file->own_opens == 1);
 
     rfs_list_remove(&read->in_client);
     for (int i = 0; i < read->part_count; i++) {
@@ -81,6 +82,9 @@ static void deliver(struct rfs_file_read *read)
         read->data[i] = (struct iovec){ part->chunk->data + part->start, part->end - part->start };
         rfs_chunk_note_delivered(part->chunk, used_up ? part->end - part->start : 0);
     }
+    if (read->file->format == RFS_FORMAT_UNSEEN && read->offset == 0 &&
+        read->length >= RFS_MAGIC_SIZE)
+        read->file->format = rfs_format_of(read->data[0].iov_base, read->data[0].iov_len);
     if (read->reader != RFS_READER_INTERNAL)
         read->file->client->counters.delivered_bytes += read->length;
     read->done(read, 0);

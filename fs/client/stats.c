@@ -74,6 +74,7 @@ static void add_memory(const struct rfs_client *client, json_t *stats)
     json_object_set_new(stats, "memory", memory);
     rfs_json_set_count(prefetch, "fetched", client->chunks.prefetched_bytes);
     rfs_json_set_count(prefetch, "wasted", client->chunks.wasted_bytes);
+    rfs_models_add_stats(client, prefetch);
     json_object_set_new(stats, "prefetch", prefetch);
 }
 

@@ -2,6 +2,7 @@
 #include "fs/mount/request.h"
 
 #include "common/text.h"
+#include "fs/client/path.h"
 #include "fs/client/query.h"
 #include "fs/mount/attributes.h"
 
@@ -181,10 +182,12 @@ static void read_link(fuse_req_t fuse, fuse_ino_t id)
 {
     const struct rfs_node *node = rfs_request_node(fuse, id);
 
-    if (node && node->target)
+    if (node && node->target) {
+        rfs_path_note_link(node);
         fuse_reply_readlink(fuse, node->target);
-    else if (node)
+    } else if (node) {
         fuse_reply_err(fuse, EINVAL);
+    }
 }
 
 static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
