@@ -82,6 +82,8 @@ static void was_filled(struct rfs_extent_read *read, const struct rfs_error *err
 {
     struct rfs_slot *slot = RFS_OWNER(read, struct rfs_slot, read);
 
+    read->version->fills--;
+    read->version->export->fills--;
     slot->ready = !error;
     if (error)
         hide(slot);
@@ -89,17 +91,26 @@ static void was_filled(struct rfs_extent_read *read, const struct rfs_error *err
     rfs_slot_unpin(slot);
 }
 
-struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                uint64_t extent)
+static struct rfs_slot *find_room(struct rfs_arena *arena)
 {
     struct rfs_slot *slot = RFS_LIST_FIRST(&arena->cheap, struct rfs_slot, in_arena);
 
     if (!slot)
         slot = make_slot(arena);
-    if (!slot)
-        slot = RFS_LIST_FIRST(&arena->idle, struct rfs_slot, in_arena);
+    return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_slot, in_arena);
+}
+
+struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
+                                uint64_t extent)
+{
+    size_t slot_count = arena->memory->slot_count;
+    bool may_fill = version->fills < slot_count / 2 && version->export->fills < slot_count * 3 / 4;
+    struct rfs_slot *slot = may_fill ? find_room(arena) : NULL;
+
     if (!slot)
         return NULL;
+    version->fills++;
+    version->export->fills++;
     hide(slot);
     slot->ready = false;
     slot->version = version->record.version;

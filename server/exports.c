@@ -38,8 +38,8 @@ int rfs_reopen(int path_fd)
     return fd >= 0 ? fd : -errno;
 }
 
-static const struct rfs_export *find_export(const struct rfs_exports *exports, const char *name,
-                                            size_t length)
+static struct rfs_export *find_export(const struct rfs_exports *exports, const char *name,
+                                      size_t length)
 {
     for (size_t i = 0; i < exports->count; i++) {
         if (strlen(exports->each[i].name) == length &&
@@ -133,7 +133,7 @@ int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
     return 0;
 }
 
-const struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path)
+struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path)
 {
     for (size_t i = 0; i < exports->count; i++) {
         const char *directory = exports->each[i].directory;

@@ -18,6 +18,7 @@ struct rfs_export {
     /* Each has its own, so that a disk that hangs holds up no other export. */
     struct rfs_ring *ring;
     struct rfs_crew *crew;
+    size_t fills; /* under way; the arena's, on the loop's thread */
 };
 
 struct rfs_exports {
@@ -27,14 +28,14 @@ struct rfs_exports {
 
 /* The directory that a client mounted. */
 struct rfs_root {
-    const struct rfs_export *export;
+    struct rfs_export *export;
     char *below; /* "." or a path inside the export */
 };
 
 int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
                      char *const *specifications, size_t count, struct rfs_error *error);
 /* The export that holds an absolute path without symlinks, or NULL. */
-const struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
+struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
 
 /* `text` is NAME or NAME/SUBDIR. Does not touch the disk. The caller frees root->below. */
 int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,

@@ -174,7 +174,8 @@ static void serve(struct rfs_timer *timer)
         continue;
     lessor->crowded = false;
     RFS_LIST_EACH (&lessor->hungry, holder, struct rfs_holder, in_hungry)
-        lessor->crowded |= !has_its_share(holder);
+        lessor->crowded |= !has_its_share(holder) &&
+                           lessor->arena.slots_pinned == lessor->arena.memory->slot_count;
     if (!rfs_list_empty(&lessor->hungry))
         squeeze(lessor);
 }

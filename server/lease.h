@@ -38,7 +38,7 @@ struct rfs_lessor {
     struct rfs_list active; /* holders with any lease or request */
     size_t active_count;
     struct rfs_list hungry;  /* holders with requests that wait for a slot, in turn */
-    bool crowded;            /* one of those waits although it is below its share */
+    bool crowded;            /* the arena is full, and one of those is below its share */
     struct rfs_list granted; /* soonest to expire first */
     size_t granted_count;
     struct rfs_timer expire;

@@ -30,7 +30,8 @@ struct rfs_version {
     struct rfs_versions *versions;
     struct rfs_table_entry entry;
     unsigned references;
-    const struct rfs_export *export;
+    struct rfs_export *export;
+    size_t fills; /* under way; the arena's */
     unsigned reads_running;
     struct rfs_list reads_waiting;
     int fd;

@@ -96,6 +96,24 @@ def test_hung_export_holds_up_no_other(cluster, disk):
     assert {finish(read) for read in reads} == {b"\0"}
 
 
+def test_hung_export_leaves_room_in_the_arena(cluster, disk):
+    healthy = cluster.publish(File("healthy", 2 * EXTENT))
+    second_export = ["sh", "-c", f'exec "$@" hung={disk.mount.point}', "sh"]
+    server = disk.serve("models", prefix=second_export, memory="16M")
+    stuck = [cluster.mount(server, export="hung", memory="16M", prefetch="off") for _ in range(3)]
+    opened = [mount.open(FILE, direct=True) for mount in stuck]
+    other = cluster.mount(server)
+    disk.hang()
+    reads = [
+        opened[index // 4].start_reading([(index * EXTENT, 4 * KIB)]) for index in range(3 * 4)
+    ]
+    wait_until("fills wait for the disk", lambda: server.stats()["arena"]["used"] >= 4 * EXTENT)
+    assert other.read_all(healthy) == healthy.size
+    assert not any(read.done() for read in reads)
+    disk.mend()
+    assert {finish(read) for read in reads} == {4 * KIB}
+
+
 def test_hung_replica_is_passed_over_for_reads(cluster, disk, replicas):
     mount = cluster.mount(*replicas, prefetch="off", memory="64M", attr_timeout="1h")
     opened = open_on_every_replica(mount, replicas)
