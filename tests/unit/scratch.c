@@ -3,8 +3,8 @@
 #include "common/text.h"
 
 #include <check.h>
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -23,16 +23,17 @@ void scratch_set_up(void)
     ck_assert_int_eq(rfs_loop_create(&test_loop), 0);
 }
 
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
 void scratch_tear_down(void)
 {
-    DIR *entries = opendir(directory);
-    const struct dirent *entry;
-
-    ck_assert_ptr_nonnull(entries);
-    while ((entry = readdir(entries)))
-        unlinkat(dirfd(entries), entry->d_name, 0);
-    closedir(entries);
-    ck_assert_int_eq(rmdir(directory), 0);
+    ck_assert_int_eq(nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
     rfs_loop_destroy(test_loop);
 }
 
