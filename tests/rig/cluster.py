@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -178,7 +177,7 @@ class Cluster:
         problems = "".join(surprises) + self.sanitizer_reports()
         assert not problems, problems
         for machine, directory in self._directories.items():
-            machine.call(shutil.rmtree, directory)
+            machine.call(processes.remove_directory, directory)
 
 
 def _spell(options: dict[str, object], joiner: str) -> list[str]:

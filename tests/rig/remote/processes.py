@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -74,10 +75,21 @@ def processor_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def _mount_points() -> list[str]:
+    return [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
+
+
 def mounts_on(path: str) -> int:
     """How many file systems are mounted on the path. It asks none of them."""
-    lines = Path("/proc/self/mounts").read_text().splitlines()
-    return sum(line.split()[1] == path for line in lines)
+    return _mount_points().count(path)
+
+
+def remove_directory(directory: str) -> None:
+    """Removes it, after unmounting whatever a case has left mounted inside."""
+    for point in reversed(_mount_points()):
+        if point.startswith(f"{directory}/"):
+            run("umount", "--lazy", "--no-canonicalize", point)
+    shutil.rmtree(directory)
 
 
 def exchange_line(socket_path: str, line: bytes) -> bytes:
