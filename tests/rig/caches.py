@@ -67,4 +67,4 @@ def fetched_by_reading(mount: Mount, *files: File) -> int:
 
 
 def wait_until_stored(mount: Mount, size: int) -> None:
-    wait_until(f"{size} bytes are cached", lambda: mount.stats()["cache"]["stored"] == size)
+    wait_until(f"{size} bytes are cached", lambda: bool(mount.stats()["cache"]["stored"] == size))
