@@ -1,6 +1,7 @@
 #include "common/loop.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -14,6 +15,7 @@ struct rfs_loop {
     struct rfs_watch doorbell;
     struct rfs_watch alarm;
     uint64_t alarm_us;
+    uint64_t awake_until_us;
     struct rfs_list timers; /* earliest first */
     struct rfs_list soon;   /* apart, so that no chain of these can hold the others up */
     struct epoll_event events[EVENTS_A_TURN];
@@ -160,9 +162,19 @@ static bool set_alarm(struct rfs_loop *loop)
     return false;
 }
 
+void rfs_loop_stay_awake(struct rfs_loop *loop, uint64_t duration_us)
+{
+    loop->awake_until_us = rfs_now_us() + duration_us;
+}
+
 static void wait_for_events(struct rfs_loop *loop)
 {
     bool busy = !rfs_list_empty(&loop->soon) || set_alarm(loop);
+
+    if (!busy && !atomic_load(&loop->posted) && rfs_now_us() < loop->awake_until_us) {
+        sched_yield();
+        busy = true;
+    }
 
     atomic_store(&loop->waiting, !busy);
     busy = busy || atomic_load(&loop->posted);

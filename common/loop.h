@@ -41,6 +41,10 @@ void rfs_loop_destroy(struct rfs_loop *loop);
 /* Waits for something to do, and does it. */
 void rfs_loop_turn(struct rfs_loop *loop);
 
+/* For the next `duration_us` the loop polls instead of sleeping: waking up costs more than a short
+ * wait for something that is about to happen. It yields to other threads meanwhile. */
+void rfs_loop_stay_awake(struct rfs_loop *loop, uint64_t duration_us);
+
 /* Starts watching, or changes the EPOLL* events. Level-triggered. */
 int rfs_watch_start(struct rfs_loop *loop, struct rfs_watch *watch, uint32_t events);
 /* No callback follows. Leaves the descriptor open. */

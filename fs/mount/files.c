@@ -9,6 +9,10 @@
 /* A reply this short is copied sooner than another thread could be woken to do it. */
 #define LONGEST_INLINE_REPLY (128 * RFS_KIB)
 
+/* A reader of small pieces waits for each, and then asks for the next at once. */
+#define SMALL_READ (16 * RFS_KIB)
+#define AWAKE_FOR_SMALL_READ_US 200
+
 struct open_request {
     struct rfs_request base;
     struct rfs_opening opening;
@@ -141,6 +145,8 @@ static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
         .reader = information->flags & O_DIRECT ? RFS_READER_DIRECT : RFS_READER_PAGE_CACHE,
         .done = was_read,
     };
+    if (size <= SMALL_READ)
+        rfs_loop_stay_awake(request->base.mount->loop, AWAKE_FOR_SMALL_READ_US);
     rfs_read_start(&request->read);
 }
 
