@@ -265,6 +265,16 @@ void rfs_holder_release(struct rfs_holder *holder, uint64_t id)
         end_lease(lease);
 }
 
+void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id)
+{
+    struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);
+
+    if (!lease || lease->slot)
+        return;
+    rfs_list_remove(&lease->in_turn);
+    rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_turn);
+}
+
 void rfs_holder_drop(struct rfs_holder *holder, bool granted_too)
 {
     struct rfs_table_entry *entry = rfs_table_walk(&holder->leases, NULL);

@@ -54,6 +54,8 @@ void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_versi
                         uint64_t extent, enum rfs_need need);
 /* Ends a lease, or withdraws the request for it. An unknown id has merely expired. */
 void rfs_holder_release(struct rfs_holder *holder, uint64_t id);
+/* A reader now waits for the lease: if it has no slot yet, it counts as demand. */
+void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id);
 /* Withdraws every request, and with `granted_too` ends every lease. */
 void rfs_holder_drop(struct rfs_holder *holder, bool granted_too);
 

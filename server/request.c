@@ -217,6 +217,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     case RFS_RELEASE:
         rfs_holder_release(&session->holder, id);
         return 0;
+    case RFS_HURRY:
+        rfs_holder_hurry(&session->holder, id);
+        return 0;
     case RFS_CLOSE:
         if (rfs_open_find(session, id))
             rfs_open_close(rfs_open_find(session, id));

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8 };
+enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
 
@@ -145,11 +145,15 @@ static void probe_links(struct rfs_pool *pool, struct rfs_transfer *transfer, ui
     }
 }
 
-/* The next stripe: as much as spreads the transfer over all the links. */
-static uint32_t cut_stripe(const struct rfs_transfer *transfer, size_t link_count)
+/* The next stripe: as much as spreads the transfer over all the links. What nobody waits for goes
+ * in larger ones, which cost less CPU time, unless the server is congested. */
+static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                           size_t link_count)
 {
+    bool bulk = !transfer->urgent && pool->window >= RFS_FIRST_WINDOW;
     uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
-    uint64_t most = rfs_clamp(share, SMALLEST_STRIPE_BLOCKS, LARGEST_STRIPE_BLOCKS);
+    uint64_t most =
+        bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, SMALLEST_STRIPE_BLOCKS, LARGEST_STRIPE_BLOCKS);
     uint32_t run = rfs_blocks_first_run(transfer->waiting);
 
     return run & (uint32_t)(((1U << most) - 1) << __builtin_ctz(run));
@@ -222,7 +226,7 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
         return false;
     for (size_t i = 0; i < count; i++)
         shares[i] = &links[i]->share;
-    blocks = cut_stripe(transfer, carriers);
+    blocks = cut_stripe(pool, transfer, carriers);
     if (post(pool,
              links[rfs_shares_pick(shares, count, rfs_blocks_bytes(blocks, transfer->length),
                                    now_us)],

@@ -45,6 +45,7 @@ enum rfs_message {
     RFS_RELEASE = 48,
     RFS_CLOSE = 49,
     RFS_LEAVE = 50,
+    RFS_HURRY = 51,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
     RFS_NOTICE_SQUEEZE = 65,

@@ -4,8 +4,6 @@
 
 /* Beyond this many, leftovers are reused before new memory is touched. */
 #define LEFTOVERS_KEPT 32
-/* Prefetch may push out earlier prefetch that has gone unread for this long. */
-#define AHEAD_GOES_STALE_US (2 * RFS_SECOND)
 
 void rfs_chunks_init(struct rfs_chunks *chunks, struct rfs_client *client)
 {
@@ -96,10 +94,8 @@ static struct rfs_chunk *find_room(struct rfs_chunks *chunks, bool for_prefetch)
     struct rfs_chunk *oldest_ahead = first_on(chunks, RFS_SHELF_AHEAD);
     struct rfs_chunk *chunk = first_on(chunks, RFS_SHELF_SPENT);
 
-    if (for_prefetch && chunks->room_wanted)
-        return NULL;
     if (for_prefetch && chunks->ahead >= rfs_chunks_prefetch_room(chunks))
-        return oldest_ahead && rfs_now_us() - oldest_ahead->shelved_us > AHEAD_GOES_STALE_US
+        return oldest_ahead && rfs_now_us() - oldest_ahead->shelved_us > RFS_AHEAD_GOES_STALE_US
                    ? oldest_ahead
                    : NULL;
     if (!chunk && chunks->shelved[RFS_SHELF_LEFTOVER] <= LEFTOVERS_KEPT)
@@ -111,10 +107,15 @@ static struct rfs_chunk *find_room(struct rfs_chunks *chunks, bool for_prefetch)
 
 struct rfs_chunk *rfs_chunk_pin(struct rfs_extent *extent, bool for_prefetch)
 {
+    struct rfs_chunks *chunks = &extent->file->client->chunks;
     struct rfs_chunk *chunk = extent->chunk;
 
+    /* Whatever becomes of its fetches, prefetch never pins what is kept for demand. */
+    if (for_prefetch && !(chunk && chunk->pins) &&
+        (chunks->room_wanted || chunks->pinned >= rfs_chunks_prefetch_room(chunks)))
+        return NULL;
     if (!chunk) {
-        chunk = find_room(&extent->file->client->chunks, for_prefetch);
+        chunk = find_room(chunks, for_prefetch);
         if (!chunk)
             return NULL;
         rfs_chunk_discard(chunk);

@@ -8,6 +8,9 @@
 
 #include "common/loop.h"
 
+/* Prefetch may push out earlier prefetch that has gone unread for this long. */
+#define RFS_AHEAD_GOES_STALE_US (2 * RFS_SECOND)
+
 struct rfs_client;
 struct rfs_extent;
 

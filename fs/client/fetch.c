@@ -292,6 +292,8 @@ int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent)
         under_way->urgent = true;
         if (under_way->transferring)
             rfs_peer_hurry(&under_way->user.lease->replica->peer, &under_way->transfer);
+        else if (under_way->user.lease)
+            rfs_lease_hurry(under_way->user.lease);
     }
     if (!missing)
         return 0;

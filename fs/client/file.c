@@ -80,21 +80,23 @@ static void answer_openings(struct rfs_file *file, int result)
 }
 
 /* With no server to say otherwise an open succeeds: its reads may need none. */
+static int result_without_a_source(const struct survey *survey)
+{
+    if (survey->origin_lacks_it || survey->other_version)
+        return -ESTALE;
+    if (survey->refusal == EACCES || survey->refusal == ENFILE)
+        return -survey->refusal;
+    return survey->refusal ? -EIO : 0;
+}
+
 static void review_openings(struct rfs_file *file, const struct survey *survey)
 {
+    bool may_get_one = survey->asking || file->takeover || rfs_takeover_candidate(file, true);
+
     if (survey->proven_open)
         answer_openings(file, 0);
-    else if (survey->origin_lacks_it)
-        answer_openings(file, -ESTALE);
-    else if (survey->asking || file->takeover || rfs_takeover_candidate(file, true))
-        return;
-    else if (survey->other_version)
-        answer_openings(file, -ESTALE);
-    else if (survey->refusal)
-        answer_openings(
-            file, survey->refusal == EACCES || survey->refusal == ENFILE ? -survey->refusal : -EIO);
-    else
-        answer_openings(file, 0);
+    else if (survey->origin_lacks_it || !may_get_one)
+        answer_openings(file, result_without_a_source(survey));
 }
 
 static bool is_awaited(const struct rfs_file *file)

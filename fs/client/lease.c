@@ -165,6 +165,14 @@ int rfs_lease_request(struct rfs_lease_user *user, struct rfs_source *source,
     return use(user, create(source, extent, need));
 }
 
+void rfs_lease_hurry(struct rfs_lease *lease)
+{
+    if (lease->granted || lease->need != RFS_NEED_PREFETCH)
+        return;
+    lease->need = RFS_NEED_DEMAND;
+    rfs_session_tell(&lease->replica->peer.session, RFS_HURRY, lease->id);
+}
+
 int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
                      struct rfs_extent *extent, enum rfs_need need)
 {
@@ -175,6 +183,8 @@ int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
         extent->lease = create(source, extent, need);
     if (extent->lease)
         extent->lease->extent = extent;
+    if (extent->lease && need == RFS_NEED_DEMAND)
+        rfs_lease_hurry(extent->lease);
     return use(user, extent->lease);
 }
 

@@ -43,6 +43,8 @@ int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
                      struct rfs_extent *extent, enum rfs_need need);
 /* Asks for the extent's lease ahead of need, if it has none. */
 void rfs_lease_look_ahead(struct rfs_source *source, struct rfs_extent *extent);
+/* A reader now waits for it. */
+void rfs_lease_hurry(struct rfs_lease *lease);
 /* With `keep`, the lease is likely to be wanted again. Does nothing for a user without one. */
 void rfs_lease_let_go(struct rfs_lease_user *user, bool keep);
 

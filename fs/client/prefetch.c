@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 
-#define ACTIVE_FOR_US (200 * RFS_MILLISECOND)
 /* Whoever has read this much is loading, and not listing. A GGUF header holds the tokenizer. */
 #define LOADING_AT (4 * RFS_MIB)
 #define LOADING_GGUF_AT (20 * RFS_MIB)
@@ -32,7 +31,7 @@ static uint64_t fair_share(struct rfs_client *client, uint64_t now)
     uint64_t moving = 0;
 
     RFS_LIST_EACH (&client->streams, stream, struct rfs_read_stream, in_client) {
-        if (now - stream->used_us > ACTIVE_FOR_US)
+        if (now - stream->used_us > RFS_AHEAD_GOES_STALE_US)
             rfs_list_remove(&stream->in_client);
         else
             moving++;

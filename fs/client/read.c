@@ -47,13 +47,17 @@ static void time_out(struct rfs_file_read *read)
     char path[PATH_MAX];
     struct rfs_error error;
 
+    if (read->reader == RFS_READER_INTERNAL) {
+        fail(read, -EIO);
+        return;
+    }
     rfs_node_path(read->file->node, NULL, path);
     rfs_fail(&error, RFS_NETWORK, EIO,
              "a read of %s fails: no server that has the file could be read for %s (the 'timeout' "
              "option)",
              path, rfs_time_text(read->file->client->settings->timeout_us).text);
     rfs_error_report(&error);
-    for (int i = 0; i < read->part_count; i++)
+    for (size_t i = 0; i < RFS_COUNT_OF(read->parts) && read->parts[i].extent; i++)
         read->parts[i].extent->failed_us = rfs_now_us();
     fail(read, -EIO);
 }

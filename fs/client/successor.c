@@ -96,6 +96,9 @@ static void opened(struct rfs_opening *opening, int result)
     successor->is_opening = false;
     if (result) {
         destroy(successor);
+    } else if (opening->file->client->stopping) {
+        rfs_file_close(opening->file);
+        destroy(successor);
     } else if (successor->stage == FINDING_INDEX) {
         read_index(successor, opening->file);
     } else {

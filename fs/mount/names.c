@@ -109,6 +109,9 @@ static void looked_up(struct rfs_query *query, int result)
     }
     if (result == 0)
         entry = entry_of(request->mount, query->node);
+    /* The kernel reads a symlink only once, but looks it up again whenever it is stale. */
+    if (result == 0 && query->node->target)
+        rfs_path_note_link(query->node);
     if (fuse_reply_entry(request->fuse, &entry) && result == 0)
         rfs_node_put(query->node, 1);
     rfs_request_destroy(request);

@@ -10,7 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { PIPE_SIZE = 512 * 1024 };
+/* Pipes cost descriptors, and a user gets only so much pipe space. Further links copy. */
+enum { PIPE_SIZE = 512 * 1024, MOST_PIPED_LINKS = 64 };
 
 struct served_link {
     struct rfs_served_link base;
@@ -70,15 +71,16 @@ static int send_data(const struct served_link *link, const char *data, size_t le
                              : send_without_copying(link, data, length);
 }
 
-/* An ordinary user gets only so much pipe space, and a small pipe is slower than a copy. */
+/* A small pipe is slower than a copy. */
 static void open_pipe(struct served_link *link)
 {
     int ends[2];
 
-    if (pipe2(ends, O_CLOEXEC))
+    if (link->server->piped_link_count == MOST_PIPED_LINKS || pipe2(ends, O_CLOEXEC))
         return;
     if (fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE) >= 0 && vmsplice(ends[1], NULL, 0, 0) == 0) {
         memcpy(link->pipe, ends, sizeof(ends));
+        link->server->piped_link_count++;
         return;
     }
     close(ends[0]);
@@ -130,13 +132,8 @@ static void *serve_all(void *argument)
     struct served_link *link = argument;
     int result = send_answer(link->fd, RFS_SUCCESS, 0);
 
-    open_pipe(link);
     while (result == 0)
         result = serve_read(link);
-    if (link->pipe[0] >= 0) {
-        close(link->pipe[0]);
-        close(link->pipe[1]);
-    }
     rfs_loop_post(link->server->gate->loop, &link->stopped);
     return NULL;
 }
@@ -145,6 +142,11 @@ static void release(struct served_link *link)
 {
     if (!link->ended)
         link->server->gate->link_ended(link->server->gate, &link->base);
+    if (link->pipe[0] >= 0) {
+        close(link->pipe[0]);
+        close(link->pipe[1]);
+        link->server->piped_link_count--;
+    }
     link->server->link_count--;
     close(link->fd);
     free(link);
@@ -183,6 +185,7 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
         return;
     }
     server->link_count++;
+    open_pipe(link);
     /* As on verbs, where the server's end takes the class from the connection request. */
     rfs_socket_tune(fd, rfs_ticket_read(ticket).tos);
     result = rfs_tcp_prepare(fd);

@@ -18,6 +18,7 @@ struct rfs_tcp_server {
     struct rfs_gate *gate;
     uint32_t key;
     size_t link_count;
+    size_t piped_link_count;
 };
 
 void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate);
