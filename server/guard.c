@@ -142,7 +142,7 @@ bool rfs_guard_trusts(const struct rfs_guard *guard, uint64_t read_at_us)
 
 void rfs_guard_yield(struct rfs_guard *guard, int fd)
 {
-    struct rfs_glance last;
+    struct rfs_glance last = { 0 };
     bool glanced;
 
     if (!guard->baseline.leased || fcntl(fd, F_GETLEASE) == F_RDLCK)

@@ -122,10 +122,12 @@ static bool place(struct lease *lease, bool may_fill)
 
 static struct lease *next_request(struct rfs_holder *holder)
 {
-    struct lease *lease = RFS_LIST_FIRST(&holder->queues[RFS_NEED_DEMAND], struct lease, in_turn);
+    struct rfs_list *queue = &holder->queues[RFS_NEED_DEMAND];
 
-    return lease ? lease
-                 : RFS_LIST_FIRST(&holder->queues[RFS_NEED_PREFETCH], struct lease, in_turn);
+    if (rfs_list_empty(queue))
+        queue = &holder->queues[RFS_NEED_PREFETCH];
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lease leaves its queue before it is freed. */
+    return RFS_LIST_FIRST(queue, struct lease, in_turn);
 }
 
 /* Offers each hungry holder one slot; whoever gets one goes to the back. */
