@@ -1,17 +1,18 @@
 #include "transport/tcp/tcp.h"
 
+#include "common/process.h"
 #include "common/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Pipes cost descriptors, and a user gets only so much pipe space. Further links copy. */
-enum { PIPE_SIZE = 512 * 1024, MOST_PIPED_LINKS = 64 };
+enum { PIPE_SIZE = 512 * 1024, PIPES_FOR_A_USER = 64, DESCRIPTORS_FOR_A_PIPE = 16 };
 
 struct served_link {
     struct rfs_served_link base;
@@ -76,7 +77,7 @@ static void open_pipe(struct served_link *link)
 {
     int ends[2];
 
-    if (link->server->piped_link_count == MOST_PIPED_LINKS || pipe2(ends, O_CLOEXEC))
+    if (link->server->piped_link_count == link->server->most_piped_links || pipe2(ends, O_CLOEXEC))
         return;
     if (fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE) >= 0 && vmsplice(ends[1], NULL, 0, 0) == 0) {
         memcpy(link->pipe, ends, sizeof(ends));
@@ -201,6 +202,11 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate)
 {
     *server = (struct rfs_tcp_server){ .gate = gate, .key = randombytes_random() };
+    /* Pipes may take an eighth of the descriptors, and half of the pipe space that an ordinary user
+     * gets by default. Further links copy. */
+    server->most_piped_links = rfs_process_descriptors() / DESCRIPTORS_FOR_A_PIPE;
+    if (!rfs_process_capable(CAP_SYS_ADMIN))
+        server->most_piped_links = rfs_min(server->most_piped_links, PIPES_FOR_A_USER);
 }
 
 void rfs_tcp_server_finish(struct rfs_tcp_server *server)
