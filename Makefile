@@ -28,7 +28,8 @@ PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation))
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(TEST_FOLDERS))
 
-.PHONY: all test-programs bench-programs test demo demo-rdma bench clean print-cflags have-packages
+.PHONY: all test-programs bench-programs test test-loaders demo demo-rdma bench clean \
+	print-cflags have-packages
 .SECONDEXPANSION:
 .SECONDARY:
 
@@ -75,6 +76,11 @@ test:
 	@packaging/install-packages build test guest
 	@$(BUILD_NOW) all test-programs
 	@BUILD=$(BUILD) tests/run
+
+test-loaders:
+	@packaging/install-packages build bench loaders
+	@$(BUILD_NOW) all
+	@BUILD=$(BUILD) PYTHONPATH=tests build/loaders/bin/python -m loaders $(LOADERS_FLAGS)
 
 bench:
 	@packaging/install-packages build bench guest

@@ -1,0 +1,1 @@
+"""Loads real models through a mount with the real loaders."""

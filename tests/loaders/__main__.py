@@ -1,0 +1,143 @@
+"""Checks and times real loaders on a mount. `make test-loaders` installs them and runs this.
+
+The status is 1 if tensors differ or a pipeline stage fetches too much. Times decide nothing.
+"""
+
+import argparse
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from statistics import median
+
+from bench import clusters, systems
+from rig import sites
+from rig.cluster import Cluster
+from rig.mounts import Mount
+from rig.programs import Server
+from rig.remote.content import MIB
+
+from . import loading, writing
+
+LOADS = {
+    "safetensors": loading.load_model,
+    "stage": loading.load_stage,
+    "llama.cpp": loading.load_with_llama,
+}
+COMPARISONS = [
+    loading.safetensors_are_equal,
+    loading.gguf_tensors_are_equal,
+    loading.llama_hashes_are_equal,
+]
+# With their extra flags: sshfs refuses a hub cache's symlinks unless the server follows them.
+PEERS = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
+MOST_FETCHED = 1.5
+
+
+class Trial:
+    def __init__(self, cluster: Cluster, server: Server) -> None:
+        self.cluster = cluster
+        self.server = server
+        self.machine = cluster.site.client
+        self.rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.fetched: dict[str, list[float]] = defaultdict(list)
+
+    @contextmanager
+    def mounted(self, prefetch: str = "auto", delay_ms: int = 0) -> Iterator[Mount]:
+        mount = self.cluster.mount(self.server, memory=None, prefetch=prefetch)
+        if delay_ms:
+            mount.fault("delay", link="all", delay_us=1000 * delay_ms)
+        yield mount
+        mount.unmount()
+
+    def holds(self, comparison: Callable[[str, str], bool]) -> bool:
+        with self.mounted() as mount:
+            return self.machine.call(comparison, mount.point, self.server.root)
+
+    def time(self, system: str, load: str, root: str) -> int:
+        size, seconds = self.machine.start(loading.timed, LOADS[load], root).result()
+        self.rates[system][load].append(size / MIB / seconds)
+        print(f"{load} on {system}: {size / MIB:.0f} MiB in {seconds:.2f} s", flush=True)
+        return size
+
+    def time_rdmafs(self, load: str) -> None:
+        for delay_ms in (0, 1):
+            for prefetch in ("auto", "sequential"):
+                system = f"rdmafs, {prefetch}" + ", 1 ms delay" * delay_ms
+                with self.mounted(prefetch, delay_ms) as mount:
+                    needed = self.time(system, load, mount.point)
+                    if load == "stage":
+                        self.fetched[system].append(mount.stats()["bytes"]["remote"] / needed)
+
+    def time_peers(self, load: str, peers: dict[str, systems.System]) -> None:
+        for name, peer in peers.items():
+            with peer.mounted() as mounted:
+                self.time(name, load, mounted.point)
+
+    def time_cold_disk(self, load: str) -> None:
+        self.machine.call(loading.drop_from_page_cache, self.server.root)
+        self.time("local disk, cold", load, self.server.root)
+
+    def print_table(self) -> None:
+        print(f"\n| MiB/s | {' | '.join(LOADS)} | stage: fetched / needed |")
+        print("| --- " * (len(LOADS) + 2) + "|")
+        for system, rates in self.rates.items():
+            cells = [
+                f"{median(each):.0f} ({min(each):.0f}-{max(each):.0f})" for each in rates.values()
+            ]
+            fetched = f"{max(self.fetched[system]):.2f}" if system in self.fetched else ""
+            print(f"| {' | '.join([system, *cells, fetched])} |", flush=True)
+
+
+def publish_models(cluster: Cluster) -> Server:
+    for write in (writing.write_hub_cache, writing.write_gguf):
+        cluster.site.server.start(write, cluster.root()).result()
+    cluster.site.server.start(os.sync).result()
+    server = cluster.serve(addresses=[clusters.LOOPBACK], memory=None)
+    status, output = cluster.control(server, "prepare", server.root)
+    assert status == 0, output
+    return server
+
+
+def measure(trial: Trial, runs: int) -> None:
+    """The systems take turns. The disk comes last, since it empties the server's page cache."""
+    turns = [load for _ in range(runs) for load in LOADS]
+    with ExitStack() as stack:
+        peers = {}
+        for name, flags in PEERS.items():
+            if name in systems.installed_peers():
+                serving = systems.serve(name, trial.cluster, trial.server.root, writing.GGUF)
+                peer = stack.enter_context(serving)
+                peers[name] = replace(peer, command=peer.command + flags)
+            else:
+                print(f"{name} is not installed: left out")
+        for load in turns:
+            trial.time_rdmafs(load)
+            trial.time_peers(load, peers)
+    for load in turns:
+        trial.time_cold_disk(load)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3, help="runs behind each median")
+    runs = max(parser.parse_args().runs, 1)
+    if missing := sites.missing_for_namespaces():
+        sys.exit(missing)
+    with clusters.on_loopback() as cluster:
+        trial = Trial(cluster, publish_models(cluster))
+        verdicts = {each.__name__.replace("_", " "): trial.holds(each) for each in COMPARISONS}
+        measure(trial, runs)
+    trial.print_table()
+    worst = max(trial.fetched["rdmafs, auto"] + trial.fetched["rdmafs, auto, 1 ms delay"])
+    verdicts[f"a stage fetches at most {MOST_FETCHED} times its layers"] = worst <= MOST_FETCHED
+    print()
+    for claim, holds in verdicts.items():
+        print("ok    " if holds else "FAILED", claim)
+    return 0 if all(verdicts.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
