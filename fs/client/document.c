@@ -29,7 +29,6 @@ static void parsed(struct rfs_job *job)
     struct rfs_document *document = RFS_OWNER(job, struct rfs_document, job);
     struct rfs_client *client = document->file->client;
 
-    document->parsing = false;
     if (client->stopping) {
         finish(document, -ECANCELED);
     } else if (document->result == -EAGAIN) {
@@ -48,7 +47,6 @@ static int start_parsing(struct rfs_document *document)
 
     if (result)
         return result;
-    document->parsing = true;
     document->job = (struct rfs_job){ .work = parse, .done = parsed };
     rfs_crew_submit(*parser, &document->job);
     return 0;
@@ -127,13 +125,12 @@ void rfs_documents_stop(struct rfs_models *models)
 {
     struct rfs_document *document;
 
-    while ((document = RFS_LIST_POP(&models->documents, struct rfs_document, in_client))) {
-        if (document->parsing)
-            continue;
-        rfs_read_release(&document->read);
-        finish(document, -ECANCELED);
-    }
+    /* The parser goes first, since more documents may start while the loop turns for it. */
     if (models->parser)
         rfs_crew_destroy(models->parser);
     models->parser = NULL;
+    while ((document = RFS_LIST_POP(&models->documents, struct rfs_document, in_client))) {
+        rfs_read_release(&document->read);
+        finish(document, -ECANCELED);
+    }
 }

@@ -17,7 +17,6 @@ struct rfs_document {
     uint8_t *bytes;
     size_t length;
     size_t room;
-    bool parsing;
     int result;
     struct rfs_file_read read;
     struct rfs_timer step;
