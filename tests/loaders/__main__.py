@@ -32,7 +32,7 @@ COMPARISONS = [
     loading.llama_hashes_are_equal,
 ]
 # With their extra flags: sshfs refuses a hub cache's symlinks unless the server follows them.
-PEERS = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
+PEERS: dict[str, list[str]] = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
 MOST_FETCHED = 1.5
 
 

@@ -45,7 +45,7 @@ def write_hub_cache(root: str) -> None:
     snapshot = Path(root, SNAPSHOT)
     snapshot.mkdir(parents=True)
     torch.manual_seed(1)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(SHARDS):
         file = f"model-{shard + 1:05}-of-{SHARDS:05}.safetensors"
         tensors = {
