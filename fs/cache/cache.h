@@ -56,7 +56,7 @@ struct rfs_cache_check {
 
 struct rfs_cache_loan {
     void (*done)(struct rfs_cache_loan *loan);
-    int fd; /* the caller's to close; -1 if the file has changed since it was verified */
+    int fd; /* the caller's to close; -1 if the file has changed, or the disk fails or is slow */
 };
 
 struct rfs_cache_tally {
@@ -117,8 +117,9 @@ void rfs_cache_verify_when_idle(struct rfs_cache_entry *entry);
 /* Does it now, for what is stored. Returns false, and adds nothing to the check, if nothing is. */
 bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_check *check);
 
-/* Holds the entry and opens its data file, which has the content's bytes and size. Returns false,
- * and never calls `done`, unless the entry is verified. */
+/* Holds the entry and opens its data file, which has the content's bytes and size. Eviction may
+ * later unlink that file, but never cuts it. Returns false, and never calls `done`, if it cannot
+ * be lent now, as when the entry is not verified. */
 bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan);
 
 /* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */

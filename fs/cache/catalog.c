@@ -15,7 +15,8 @@ enum {
     SEALED_SIZE = RFS_CATALOG_RECORD_SIZE - sizeof(struct rfs_hash),
     BATCH_RECORDS = 256,
     FLAG_PINNED = 1,
-    FLAG_VISITED = 2
+    FLAG_VISITED = 2,
+    FLAG_LENT = 4
 };
 
 struct rfs_catalog {
@@ -58,7 +59,8 @@ static void encode(const struct rfs_content *content, uint8_t *record)
     rfs_put_hash(&writer, &content->digest);
     rfs_put_bytes(&writer, identities, sizeof(identities));
     rfs_put_u16(&writer, (content->pinned ? FLAG_PINNED : 0) |
-                             (rfs_room_visited(content) ? FLAG_VISITED : 0));
+                             (rfs_room_visited(content) ? FLAG_VISITED : 0) |
+                             (content->lent == RFS_NEVER_LENT ? 0 : FLAG_LENT));
     rfs_put_text(&writer, content->path);
     memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
 }
@@ -100,6 +102,7 @@ static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record
     decode_names(content, &reader);
     flags = rfs_get_u16(&reader);
     content->pinned = flags & FLAG_PINNED;
+    content->lent = flags & FLAG_LENT ? RFS_LENT : RFS_NEVER_LENT;
     content->visit_bytes = flags & FLAG_VISITED ? size : 0;
     rfs_get_text(&reader, path, sizeof(path));
     rfs_content_set_path(content, path);
@@ -153,6 +156,14 @@ static void batch_written(struct rfs_chore *chore, struct rfs_content *none)
     rfs_timer_start(cache->loop, &catalog->timer, rfs_now_us() + 10 * RFS_SECOND);
 }
 
+static uint32_t obtain_slot(struct rfs_catalog *catalog, struct rfs_content *content)
+{
+    if (content->slot == RFS_NO_SLOT)
+        content->slot = catalog->free_count ? catalog->free_slots[--catalog->free_count]
+                                            : catalog->slot_count++;
+    return content->slot;
+}
+
 void rfs_catalog_flush(struct rfs_catalog *catalog)
 {
     if (catalog->writing || rfs_list_empty(&catalog->unsaved))
@@ -163,11 +174,8 @@ void rfs_catalog_flush(struct rfs_catalog *catalog)
             RFS_LIST_POP(&catalog->unsaved, struct rfs_content, in_unsaved);
         unsigned i = catalog->batch_count++;
 
-        if (content->slot == RFS_NO_SLOT)
-            content->slot = catalog->free_count ? catalog->free_slots[--catalog->free_count]
-                                                : catalog->slot_count++;
         catalog->ids[i] = content->id;
-        catalog->slots[i] = content->slot;
+        catalog->slots[i] = obtain_slot(catalog, content);
         encode(content, catalog->records[i]);
     }
     catalog->writing = true;
@@ -191,6 +199,22 @@ void rfs_catalog_save(struct rfs_content *content)
         return;
     rfs_list_append(&catalog->unsaved, &content->in_unsaved);
     rfs_timer_advance(content->cache->loop, &catalog->timer, rfs_now_us() + delay);
+}
+
+static int write_one(struct rfs_chore *chore)
+{
+    const struct rfs_saving *saving = RFS_OWNER(chore, struct rfs_saving, chore);
+
+    return write_record(chore->cache, saving->slot, saving->record);
+}
+
+void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving)
+{
+    saving->chore.action = "write the catalog";
+    saving->chore.work = write_one;
+    saving->slot = obtain_slot(content->cache->catalog, content);
+    encode(content, saving->record);
+    rfs_chore_submit(content->cache, &saving->chore, content);
 }
 
 static int write_blank(struct rfs_chore *chore)

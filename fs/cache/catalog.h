@@ -2,7 +2,13 @@
 #ifndef RFS_FS_CACHE_CATALOG_H
 #define RFS_FS_CACHE_CATALOG_H
 
-#include "fs/cache/state.h"
+#include "fs/cache/chores.h"
+
+struct rfs_saving {
+    struct rfs_chore chore; /* the caller sets only `done` */
+    uint32_t slot;
+    uint8_t record[RFS_CATALOG_RECORD_SIZE];
+};
 
 /* Sets cache->catalog and creates the contents. Blocks. Records that are damaged are left out. */
 int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error);
@@ -12,6 +18,8 @@ void rfs_catalog_destroy(struct rfs_catalog *catalog);
 /* Writes the content's record within a second, and that of a new content at once. */
 void rfs_catalog_save(struct rfs_content *content);
 void rfs_catalog_erase(struct rfs_content *content);
+/* Writes the record as the next chore. It then outlasts the process, though not the machine. */
+void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving);
 
 /* Starts a chore that writes unsaved records, unless there are none or one is under way. */
 void rfs_catalog_flush(struct rfs_catalog *catalog);

@@ -1,4 +1,5 @@
 /* What callers do with an entry, other than reading and writing. */
+#include "fs/cache/catalog.h"
 #include "fs/cache/content.h"
 #include "fs/cache/room.h"
 #include "fs/cache/verify.h"
@@ -6,10 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LOAN_PATIENCE RFS_SECOND
+
 struct lending {
+    struct rfs_saving saving;
     struct rfs_job job;
+    struct rfs_timer deadline;
     struct rfs_cache *cache;
-    struct rfs_cache_loan *loan;
+    struct rfs_cache_loan *loan; /* NULL once it is answered */
     struct rfs_files files;
     uint64_t stamp;
 };
@@ -128,6 +133,23 @@ bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_chec
     return content && content->stored && rfs_verifier_add(content, check);
 }
 
+static void answer_loan(struct lending *lending, int fd)
+{
+    struct rfs_cache_loan *loan = lending->loan;
+
+    if (!loan)
+        return;
+    lending->loan = NULL;
+    rfs_timer_stop(&lending->deadline);
+    loan->fd = fd;
+    loan->done(loan);
+}
+
+static void loan_overdue(struct rfs_timer *timer)
+{
+    answer_loan(RFS_OWNER(timer, struct lending, deadline), -1);
+}
+
 static void open_for_loan(struct rfs_job *job)
 {
     struct lending *lending = RFS_OWNER(job, struct lending, job);
@@ -141,7 +163,6 @@ static void opened_for_loan(struct rfs_job *job)
 {
     struct lending *lending = RFS_OWNER(job, struct lending, job);
     struct rfs_content *content = rfs_content_by_id(lending->cache, lending->files.id);
-    struct rfs_cache_loan *loan = lending->loan;
 
     if (!content || content->stamp != lending->stamp)
         rfs_files_close(&lending->files);
@@ -149,26 +170,50 @@ static void opened_for_loan(struct rfs_job *job)
         content->stamp = 0;
         rfs_verifier_consider(content);
     }
-    loan->fd = lending->files.data;
+    if (!lending->loan)
+        rfs_files_close(&lending->files);
+    answer_loan(lending, lending->files.data);
     free(lending);
-    loan->done(loan);
+}
+
+static void saved_for_loan(struct rfs_chore *chore, struct rfs_content *content)
+{
+    struct lending *lending = RFS_OWNER(chore, struct lending, saving.chore);
+
+    if (content)
+        content->lent = chore->result ? RFS_NEVER_LENT : RFS_LENT;
+    if (content && content->lent == RFS_LENT) {
+        rfs_crew_submit(lending->cache->readers, &lending->job);
+        return;
+    }
+    answer_loan(lending, -1);
+    free(lending);
 }
 
 bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
 {
     struct lending *lending;
 
-    if (!rfs_cache_verified(entry) || !rfs_cache_hold(entry))
+    if (!rfs_cache_verified(entry) || !rfs_cache_hold(entry) ||
+        entry->held->lent == RFS_LENT_UNSAVED)
         return false;
     lending = malloc(sizeof(*lending));
     if (!lending)
         return false;
-    *lending = (struct lending){ .job = { .work = open_for_loan, .done = opened_for_loan },
+    *lending = (struct lending){ .saving.chore.done = saved_for_loan,
+                                 .job = { .work = open_for_loan, .done = opened_for_loan },
+                                 .deadline.fire = loan_overdue,
                                  .cache = entry->cache,
                                  .loan = loan,
                                  .files = rfs_content_files(entry->held),
                                  .stamp = entry->held->stamp };
     rfs_room_note_use(entry->held, entry->key.size);
-    rfs_crew_submit(entry->cache->readers, &lending->job);
+    rfs_timer_start(entry->cache->loop, &lending->deadline, rfs_now_us() + LOAN_PATIENCE);
+    if (entry->held->lent == RFS_LENT) {
+        rfs_crew_submit(entry->cache->readers, &lending->job);
+    } else {
+        entry->held->lent = RFS_LENT_UNSAVED;
+        rfs_catalog_save_now(entry->held, &lending->saving);
+    }
     return true;
 }

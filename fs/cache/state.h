@@ -30,6 +30,10 @@ struct rfs_alias {
     struct rfs_list in_content;
 };
 
+/* A mapping of a lent data file outlasts the loan, and this process too, and nothing tells when it
+ * ends. Such a file is removed whole or not at all: the mapping would read a cut as zeros. */
+enum rfs_lent { RFS_NEVER_LENT, RFS_LENT_UNSAVED, RFS_LENT };
+
 /* One cached content. One that takes no room is a ghost: it remembers when it was last wanted. */
 struct rfs_content {
     struct rfs_cache *cache;
@@ -43,6 +47,7 @@ struct rfs_content {
     uint64_t used_us;   /* by the calendar, as are the other times */
     uint64_t visit_us;  /* when the latest pass over it began */
     bool pinned;
+    enum rfs_lent lent;
     struct rfs_list aliases; /* the oldest first */
     char *path;
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from rig.caches import Cache, fetched_by_reading
+from rig.remote import caches
 from rig.remote.content import MIB, File
 from rig.waiting import wait_until
 
@@ -115,3 +116,17 @@ def test_an_open_file_is_not_evicted(cluster):
     mount.read_all(other)
     assert cluster.control(mount, "cache", "evict", mount.path(file.name))[0] == 1
     assert opened.read_all() == file.size
+
+
+def test_a_mapping_outlasts_its_descriptor_and_eviction(cluster):
+    file = cluster.publish(File("mapped", 24 * MIB, 1))
+    other = cluster.publish(File("other", 16 * MIB, 2))
+    cache = Cache(cluster, "32M")
+    mount = mount_with_passthrough(cache, cluster.serve())
+    cache.warm(mount, file)
+    opened = open_passed_through(mount, file)
+    address = mount.machine.call(caches.map_and_close, mount.path(file.name), file.size)
+    opened.close()
+    wait_until("it is let go", lambda: "-vu" not in cache.control(mount, "cache", "list"))
+    cache.warm(mount, other)
+    mount.machine.call(caches.check_and_unmap, address, file)

@@ -1,6 +1,9 @@
 /* Storing, finding again, merging and lending. */
+#include "fs/cache/state.h"
 #include "tests/unit/cache_fixture.h"
 
+#include <fcntl.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -227,6 +230,84 @@ START_TEST(verifying_finds_damage)
 }
 END_TEST
 
+START_TEST(a_file_that_was_lent_is_never_cut)
+{
+    struct sample other = { .version = 2, .content = 2, .size = 4 * RFS_MIB };
+    off_t last_word = (off_t)(model.size - sizeof(uint64_t));
+    struct rfs_cache_entry *entry;
+    uint64_t before;
+    uint64_t after;
+    int fd;
+
+    cache_start(8 * RFS_MIB);
+    entry = open_verified();
+    fd = borrow(entry);
+    ck_assert_int_eq(pread(fd, &before, sizeof(before), last_word), sizeof(before));
+    rfs_cache_close(entry);
+    if (_i)
+        cache_restart();
+    sample_load(&other);
+    cache_settle();
+    ck_assert_uint_eq(sample_cached(&other), other.size);
+    ck_assert_int_eq(pread(fd, &after, sizeof(after), last_word), sizeof(after));
+    ck_assert_uint_eq(after, before);
+    close(fd);
+}
+END_TEST
+
+START_TEST(the_catalog_knows_of_a_loan_before_the_borrower)
+{
+    enum { FLAGS_OFFSET = 192, FLAG_LENT = 4 };
+    struct rfs_cache_entry *entry = open_verified();
+    int catalog = open(cache_files("catalog-1")->gl_pathv[0], O_RDONLY);
+    uint8_t flags;
+
+    ck_assert_int_eq(close(borrow(entry)), 0);
+    ck_assert_int_eq(pread(catalog, &flags, 1, FLAGS_OFFSET), 1);
+    ck_assert(flags & FLAG_LENT);
+    close(catalog);
+    rfs_cache_close(entry);
+}
+END_TEST
+
+static sem_t gate;
+static struct rfs_job blockers[16];
+
+static void wait_at_gate(struct rfs_job *job)
+{
+    (void)job;
+    sem_wait(&gate);
+    sem_post(&gate);
+}
+
+static void passed_gate(struct rfs_job *job)
+{
+    (void)job;
+}
+
+/* Occupies all of the crew's threads, as a hung disk does, until `gate` is posted. */
+static void block(struct rfs_crew *crew)
+{
+    ck_assert_int_eq(sem_init(&gate, 0, 0), 0);
+    for (size_t i = 0; i < RFS_COUNT_OF(blockers); i++) {
+        blockers[i] = (struct rfs_job){ .work = wait_at_gate, .done = passed_gate };
+        rfs_crew_submit(crew, &blockers[i]);
+    }
+}
+
+START_TEST(a_loan_does_not_wait_for_a_hung_disk)
+{
+    struct rfs_cache_entry *entry = open_verified();
+
+    block(_i ? cache->readers : cache->keeper);
+    ck_assert_int_eq(borrow(entry), -1);
+    sem_post(&gate);
+    cache_settle();
+    ck_assert_int_eq(close(borrow(entry)), 0);
+    rfs_cache_close(entry);
+}
+END_TEST
+
 static size_t count_listed(const char *under)
 {
     uint64_t position = 0;
@@ -269,5 +350,8 @@ RFS_TESTS(cache)
     tcase_add_test(tests, a_verified_file_is_lent_and_kept);
     tcase_add_test(tests, a_file_changed_since_verifying_is_not_lent);
     tcase_add_test(tests, verifying_finds_damage);
+    tcase_add_loop_test(tests, a_file_that_was_lent_is_never_cut, 0, 2);
+    tcase_add_test(tests, the_catalog_knows_of_a_loan_before_the_borrower);
+    tcase_add_loop_test(tests, a_loan_does_not_wait_for_a_hung_disk, 0, 2);
     tcase_add_test(tests, paths_choose_whole_names);
 }
