@@ -217,6 +217,24 @@ void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving
     rfs_chore_submit(content->cache, &saving->chore, content);
 }
 
+static void free_saving(struct rfs_chore *chore, struct rfs_content *content)
+{
+    (void)content;
+    free(RFS_OWNER(chore, struct rfs_saving, chore));
+}
+
+void rfs_catalog_save_next(struct rfs_content *content)
+{
+    struct rfs_saving *saving = calloc(1, sizeof(*saving));
+
+    if (!saving) {
+        rfs_catalog_save(content);
+        return;
+    }
+    saving->chore.done = free_saving;
+    rfs_catalog_save_now(content, saving);
+}
+
 static int write_blank(struct rfs_chore *chore)
 {
     static const uint8_t blank[RFS_CATALOG_RECORD_SIZE];

@@ -20,6 +20,8 @@ void rfs_catalog_save(struct rfs_content *content);
 void rfs_catalog_erase(struct rfs_content *content);
 /* Writes the record as the next chore. It then outlasts the process, though not the machine. */
 void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving);
+/* The same, for a caller that does not wait. */
+void rfs_catalog_save_next(struct rfs_content *content);
 
 /* Starts a chore that writes unsaved records, unless there are none or one is under way. */
 void rfs_catalog_flush(struct rfs_catalog *catalog);

@@ -349,6 +349,39 @@ static bool contradicts(const struct rfs_content *content, const struct rfs_cach
             !rfs_hash_equal(&key->digest, &content->digest));
 }
 
+/* Blocks that came without a digest may be older than the one that a server gives later. They stay
+ * with their version until the content is complete, unless a twin makes them needless. */
+static struct rfs_content *offer_digest(struct rfs_content *content, const struct rfs_hash *digest)
+{
+    struct rfs_content *twin;
+
+    if (content->fresh)
+        return rfs_content_set_digest(content, digest);
+    twin = rfs_content_by_digest(content->cache, digest, content->size);
+    if (!twin || twin->stored < content->stored)
+        return content;
+    merge(twin, content);
+    return twin;
+}
+
+void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache_key *key)
+{
+    bool shared = rfs_hash_known(&content->digest);
+
+    if (shared && rfs_hash_known(&key->digest))
+        return;
+    drop_digest(content);
+    RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content) {
+        if (rfs_hash_equal(&alias->identity, &key->identity))
+            continue;
+        drop_alias(alias);
+        shared = true;
+    }
+    /* Ahead of the blocks, so that a crash does not leave them under the old names. */
+    if (shared)
+        rfs_catalog_save_next(content);
+}
+
 struct rfs_content *rfs_content_find(struct rfs_cache_entry *entry)
 {
     const struct rfs_cache_key *key = &entry->key;
@@ -363,8 +396,7 @@ struct rfs_content *rfs_content_find(struct rfs_cache_entry *entry)
     if (!rfs_hash_known(&key->digest))
         return content;
     if (content)
-        return rfs_hash_known(&content->digest) ? content
-                                                : rfs_content_set_digest(content, &key->digest);
+        return rfs_hash_known(&content->digest) ? content : offer_digest(content, &key->digest);
     content = rfs_content_by_digest(entry->cache, &key->digest, key->size);
     if (content)
         rfs_content_add_identity(content, &key->identity);

@@ -27,6 +27,10 @@ void rfs_content_set_path(struct rfs_content *content, const char *path);
 struct rfs_content *rfs_content_set_digest(struct rfs_content *content,
                                            const struct rfs_hash *digest);
 
+/* Blocks are about to be written under this key. Unless they come under the content's digest, it
+ * loses that and its other identities, so that no other file gets them. */
+void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache_key *key);
+
 /* Removes its files and leaves a ghost. */
 void rfs_content_empty(struct rfs_content *content);
 /* The same, for one whose blocks turn out to come from different bytes; reports that. */

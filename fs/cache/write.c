@@ -131,7 +131,8 @@ void rfs_writes_init(struct rfs_cache *cache)
     rfs_lane_init(&cache->writes, MOST_WRITES, start);
 }
 
-static bool submit(struct rfs_content *content, struct rfs_cache_request *request, uint32_t blocks)
+static bool submit(struct rfs_content *content, const struct rfs_cache_key *key,
+                   struct rfs_cache_request *request, uint32_t blocks)
 {
     struct rfs_cache *cache = content->cache;
     uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_length(content->size, request->extent));
@@ -149,6 +150,7 @@ static bool submit(struct rfs_content *content, struct rfs_cache_request *reques
     writing->transfer = (struct rfs_transfer){
         .cache = cache, .request = request, .files = rfs_content_files(content), .blocks = blocks
     };
+    rfs_content_take_writer(content, key);
     content->fresh = false;
     content->audited = true;
     content->writes++;
@@ -172,5 +174,5 @@ bool rfs_cache_write(struct rfs_cache_entry *entry, struct rfs_cache_request *re
     if (blocks == 0)
         return false;
     rfs_room_note_use(content, rfs_blocks_bytes(blocks, length));
-    return !rfs_cache_failure(entry->cache) && submit(content, request, blocks);
+    return !rfs_cache_failure(entry->cache) && submit(content, &entry->key, request, blocks);
 }

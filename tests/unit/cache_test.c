@@ -104,6 +104,56 @@ START_TEST(a_late_digest_brings_the_stored_twin)
 }
 END_TEST
 
+START_TEST(a_late_digest_shares_no_earlier_blocks)
+{
+    struct sample stale = { .version = 1, .content = 2, .size = model.size };
+    struct sample rewritten = {
+        .version = 1, .content = 1, .size = model.size, .with_digest = true
+    };
+    struct sample copy = { .version = 2, .content = 1, .size = model.size, .with_digest = true };
+    struct rfs_cache_entry *entry = sample_open(&stale);
+
+    sample_write(&stale, entry, 0, UINT32_MAX);
+    rfs_cache_close(entry);
+    cache_restart();
+    rfs_cache_close(sample_open(&rewritten));
+    ck_assert_uint_eq(sample_load(&copy), 0);
+    ck_assert_uint_eq(sample_cached(&rewritten), model.size);
+}
+END_TEST
+
+START_TEST(a_partial_entry_stays_with_its_version_until_complete)
+{
+    struct sample known = { .version = 1, .content = 1, .size = model.size, .with_digest = true };
+    struct sample copy = { .version = 2, .content = 1, .size = model.size, .with_digest = true };
+    struct rfs_cache_entry *entry = sample_open(&model);
+
+    sample_write(&model, entry, 0, UINT32_MAX);
+    rfs_cache_close(entry);
+    cache_restart();
+    ck_assert_uint_eq(sample_load(&known), RFS_EXTENT_SIZE);
+    cache_settle();
+    ck_assert_uint_eq(sample_cached(&copy), model.size);
+}
+END_TEST
+
+START_TEST(a_refill_without_a_digest_is_not_shared)
+{
+    struct sample rewritten = { .version = 1, .content = 2, .size = model.size };
+    struct sample copy = { .version = 2, .content = 1, .size = model.size, .with_digest = true };
+    struct rfs_cache_entry *entry;
+
+    sample_load(&model);
+    cache_settle();
+    ck_assert_uint_eq(sample_cached(&copy), model.size);
+    rfs_cache_evict(cache, "");
+    entry = sample_open(&rewritten);
+    ck_assert_uint_eq(sample_write(&rewritten, entry, 0, 1), 1);
+    rfs_cache_close(entry);
+    ck_assert_uint_eq(sample_cached(&copy), 0);
+}
+END_TEST
+
 START_TEST(two_versions_in_one_extent_drop_the_entry)
 {
     struct sample impostor = { .version = 1, .content = 2, .size = model.size };
@@ -353,5 +403,8 @@ RFS_TESTS(cache)
     tcase_add_loop_test(tests, a_file_that_was_lent_is_never_cut, 0, 2);
     tcase_add_test(tests, the_catalog_knows_of_a_loan_before_the_borrower);
     tcase_add_loop_test(tests, a_loan_does_not_wait_for_a_hung_disk, 0, 2);
+    tcase_add_test(tests, a_late_digest_shares_no_earlier_blocks);
+    tcase_add_test(tests, a_partial_entry_stays_with_its_version_until_complete);
+    tcase_add_test(tests, a_refill_without_a_digest_is_not_shared);
     tcase_add_test(tests, paths_choose_whole_names);
 }
