@@ -57,6 +57,7 @@ struct rfs_cache_check {
 struct rfs_cache_loan {
     void (*done)(struct rfs_cache_loan *loan);
     int fd; /* the caller's to close; -1 if the file has changed, or the disk fails or is slow */
+    struct rfs_hash digest; /* of the bytes behind `fd` */
 };
 
 struct rfs_cache_tally {

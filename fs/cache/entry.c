@@ -170,7 +170,9 @@ static void opened_for_loan(struct rfs_job *job)
         content->stamp = 0;
         rfs_verifier_consider(content);
     }
-    if (!lending->loan)
+    if (lending->loan && content && rfs_hash_known(&content->digest))
+        lending->loan->digest = content->digest;
+    else
         rfs_files_close(&lending->files);
     answer_loan(lending, lending->files.data);
     free(lending);

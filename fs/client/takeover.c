@@ -31,10 +31,20 @@ static bool only_metadata_changed(const struct rfs_source *source)
     return before->tv_sec == now->tv_sec && before->tv_nsec == now->tv_nsec;
 }
 
+/* Nothing tells which extents were read by passthrough, so all of the file must be the same. */
+static bool has_what_was_passed(const struct rfs_source *source)
+{
+    const struct rfs_hash *passed = &source->file->passed_digest;
+
+    return !rfs_hash_known(passed) || rfs_hash_equal(passed, &source->digest);
+}
+
 bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
 {
     if (source->differs || !rfs_hash_known(&source->attributes.version) ||
         rfs_source_proven(source))
+        return false;
+    if (rfs_hash_known(&source->digest) && !has_what_was_passed(source))
         return false;
     return rfs_source_on_origin(source) ? only_metadata_changed(source) : origin_is_away;
 }
@@ -42,7 +52,8 @@ bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
 struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away)
 {
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_takeover_possible(source, origin_is_away) && rfs_source_reachable(source))
+        if (rfs_takeover_possible(source, origin_is_away) && has_what_was_passed(source) &&
+            rfs_source_reachable(source))
             return source;
     }
     return NULL;
@@ -152,7 +163,8 @@ static void advance(struct rfs_timer *timer)
     struct rfs_source *candidate = takeover->candidate;
     bool busy;
 
-    takeover->failed |= candidate->differs || !rfs_source_reachable(candidate);
+    takeover->failed |=
+        candidate->differs || !has_what_was_passed(candidate) || !rfs_source_reachable(candidate);
     busy = start_checks(takeover);
     if (!busy && !takeover->failed) {
         /* More extents may have been fetched meanwhile, from the cache or a returning origin. */

@@ -1,7 +1,8 @@
 /* Moves a file to a replica whose digest is not known to be the same.
  *
  * The replica must have the very bytes of every extent that was fetched so far. Then all that any
- * reader has seen is the replica's version, and the file becomes that version.
+ * reader has seen is the replica's version, and the file becomes that version. A file that was
+ * passed through counts as read in full, and only the digest of its cached copy shows that.
  */
 #ifndef RFS_FS_CLIENT_TAKEOVER_H
 #define RFS_FS_CLIENT_TAKEOVER_H
@@ -12,7 +13,7 @@
  * qualifies, with a file that has merely had its ctime or device number changed: an origin that
  * says that the file was replaced is believed. */
 bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away);
-/* Such a source that can be reached now, or NULL. */
+/* Such a source that can be reached and compared now, or NULL. */
 struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away);
 
 /* Sets file->takeover until it ends, and then has the file reviewed. */

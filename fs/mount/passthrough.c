@@ -18,6 +18,7 @@ struct rfs_backing {
     int id; /* the kernel's name for the cached file; 0 for ordinary opens */
     struct rfs_cache_entry *entry;
     struct rfs_cache_loan loan;
+    uint32_t origin_epoch; /* the file's, when the loan was asked for */
     bool borrowing;
     struct rfs_list choices; /* those that wait for the loan */
     struct rfs_backing *next_spent;
@@ -128,9 +129,11 @@ static void lent(struct rfs_cache_loan *loan)
     struct rfs_open_choice *choice =
         RFS_LIST_FIRST(&backing->choices, struct rfs_open_choice, in_backing);
 
-    if (choice && loan->fd >= 0) {
+    if (choice && loan->fd >= 0 && backing->origin_epoch == backing->file->origin_epoch) {
         backing->id = fuse_passthrough_open(choice->fuse, loan->fd);
-        if (backing->id == 0)
+        if (backing->id)
+            backing->file->passed_digest = loan->digest;
+        else
             set_reason(backing->mount->client->caching,
                        "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
     }
@@ -154,6 +157,7 @@ static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_fi
         return NULL;
     backing->mount = mount;
     backing->file = file;
+    backing->origin_epoch = file->origin_epoch;
     backing->loan.done = lent;
     rfs_list_init(&backing->choices);
     rfs_table_insert(&mount->backings, &backing->by_node, file->node->id);

@@ -1,5 +1,6 @@
 """Complete, verified files are read by the kernel straight from the cache."""
 
+import dataclasses
 import os
 
 import pytest
@@ -16,8 +17,8 @@ def passthrough(mount):
     return mount.stats()["cache"]["passthrough"]
 
 
-def mount_with_passthrough(cache, server):
-    mount = cache.mount(server)
+def mount_with_passthrough(cache, *servers, **options):
+    mount = cache.mount(*servers, **options)
     reason = passthrough(mount)["reason"]
     if reason:
         assert not (os.environ.get("RDMAFS_EXPECT_PASSTHROUGH") and "libfuse" in reason), reason
@@ -130,3 +131,18 @@ def test_a_mapping_outlasts_its_descriptor_and_eviction(cluster):
     wait_until("it is let go", lambda: "-vu" not in cache.control(mount, "cache", "list"))
     cache.warm(mount, other)
     mount.machine.call(caches.check_and_unmap, address, file)
+
+
+def test_other_bytes_never_take_over_a_file_that_was_passed_through(cluster):
+    file = cluster.publish(File("weights", 9 * MIB, 1), "first")
+    lookalike = cluster.publish(dataclasses.replace(file, seed=2), "second")
+    servers = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
+    cache = Cache(cluster)
+    cache.fill(servers[0], file)
+    mount = mount_with_passthrough(cache, *servers, attr_timeout="60s")
+    opened = open_passed_through(mount, file)
+    servers[0].process.kill()
+    wait_until("it is missed", lambda: not mount.links(server=servers[0].endpoint, state="ok"))
+    assert mount.read_all(lookalike) == file.size
+    assert mount.stats()["takeovers"] == 0
+    assert opened.read_all() == file.size
