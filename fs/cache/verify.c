@@ -47,7 +47,8 @@ static void end_pass(struct rfs_cache *cache, struct pass *pass)
 
     if (content && !check)
         content->verify_queued = false;
-    if (whole && pass->good_bytes == content->size && !pass->disturbed)
+    /* A cut that is still queued was counted in `losses` before this pass began. */
+    if (whole && pass->good_bytes == content->size && !pass->disturbed && !content->shedding)
         content->stamp = pass->stamp;
     if (check) {
         check->entries++;

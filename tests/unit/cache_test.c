@@ -1,5 +1,6 @@
 /* Storing, finding again, merging and lending. */
-#include "fs/cache/state.h"
+#include "fs/cache/chores.h"
+#include "fs/cache/content.h"
 #include "tests/unit/cache_fixture.h"
 
 #include <fcntl.h>
@@ -358,6 +359,24 @@ START_TEST(a_loan_does_not_wait_for_a_hung_disk)
 }
 END_TEST
 
+START_TEST(a_file_about_to_be_cut_is_not_verified)
+{
+    struct rfs_cache_check check = { .done = checked };
+    struct rfs_cache_entry *entry = sample_open(&model);
+
+    sample_load(&model);
+    cache_settle();
+    block(cache->keeper);
+    ck_assert(rfs_chore_survey(rfs_content_find(entry), 1));
+    answered = false;
+    ck_assert(rfs_cache_verify_entry(entry, &check));
+    cache_wait_for(&answered);
+    ck_assert(!rfs_cache_verified(entry));
+    sem_post(&gate);
+    rfs_cache_close(entry);
+}
+END_TEST
+
 static size_t count_listed(const char *under)
 {
     uint64_t position = 0;
@@ -406,5 +425,6 @@ RFS_TESTS(cache)
     tcase_add_test(tests, a_late_digest_shares_no_earlier_blocks);
     tcase_add_test(tests, a_partial_entry_stays_with_its_version_until_complete);
     tcase_add_test(tests, a_refill_without_a_digest_is_not_shared);
+    tcase_add_test(tests, a_file_about_to_be_cut_is_not_verified);
     tcase_add_test(tests, paths_choose_whole_names);
 }
