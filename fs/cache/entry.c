@@ -2,6 +2,7 @@
 #include "fs/cache/catalog.h"
 #include "fs/cache/content.h"
 #include "fs/cache/room.h"
+#include "fs/cache/transfer.h"
 #include "fs/cache/verify.h"
 
 #include <stdlib.h>
@@ -196,7 +197,7 @@ bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
 {
     struct lending *lending;
 
-    if (!rfs_cache_verified(entry) || !rfs_cache_hold(entry) ||
+    if (rfs_reads_stalled(entry->cache) || !rfs_cache_verified(entry) || !rfs_cache_hold(entry) ||
         entry->held->lent == RFS_LENT_UNSAVED)
         return false;
     lending = malloc(sizeof(*lending));

@@ -1,6 +1,7 @@
 /* Storing, finding again, merging and lending. */
 #include "fs/cache/chores.h"
 #include "fs/cache/content.h"
+#include "fs/cache/transfer.h"
 #include "tests/unit/cache_fixture.h"
 
 #include <fcntl.h>
@@ -377,6 +378,26 @@ START_TEST(a_file_about_to_be_cut_is_not_verified)
 }
 END_TEST
 
+START_TEST(nothing_is_lent_from_a_stalled_disk)
+{
+    struct rfs_cache_check check = { .done = checked };
+    struct rfs_cache_loan loan = { .done = lent };
+    struct rfs_cache_entry *entry = open_verified();
+
+    block(cache->readers);
+    answered = false;
+    ck_assert(rfs_cache_verify_entry(entry, &check));
+    while (cache->reads.count == 0)
+        rfs_loop_turn(cache_loop);
+    while (!rfs_reads_stalled(cache))
+        usleep(10 * RFS_MILLISECOND);
+    ck_assert(!rfs_cache_lend(entry, &loan));
+    sem_post(&gate);
+    cache_wait_for(&answered);
+    rfs_cache_close(entry);
+}
+END_TEST
+
 static size_t count_listed(const char *under)
 {
     uint64_t position = 0;
@@ -426,5 +447,6 @@ RFS_TESTS(cache)
     tcase_add_test(tests, a_partial_entry_stays_with_its_version_until_complete);
     tcase_add_test(tests, a_refill_without_a_digest_is_not_shared);
     tcase_add_test(tests, a_file_about_to_be_cut_is_not_verified);
+    tcase_add_test(tests, nothing_is_lent_from_a_stalled_disk);
     tcase_add_test(tests, paths_choose_whole_names);
 }
