@@ -156,7 +156,7 @@ static void opened(struct rfs_opening *opening, int result)
     work->check.done = checked;
     if (result)
         give_up(work, result);
-    else if (!rfs_cache_verified(entry) && rfs_cache_verify_entry(entry, &work->check))
+    else if (rfs_cache_verify_entry(entry, &work->check))
         work->stage = WITH_CACHE;
     else
         copy_the_rest(work);

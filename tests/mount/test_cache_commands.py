@@ -170,3 +170,14 @@ def test_warm_does_not_trust_what_an_earlier_mount_stored(cluster):
     cache.damage(MIB)
     cache.fill(server, file)
     assert fetched_by_reading(cache.mount(server), file) == 0
+
+
+def test_warm_does_not_trust_an_earlier_verification(cluster):
+    file = cluster.publish(File("weights", 5 * MIB))
+    cache = Cache(cluster)
+    mount = cache.mount(cluster.serve())
+    cache.warm(mount, file)
+    cache.control(mount, "cache", "verify")
+    cache.damage(MIB)
+    cache.warm(mount, file)
+    cache.control(mount, "cache", "verify")
