@@ -273,20 +273,22 @@ uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog)
                           RFS_CATALOG_RECORD_SIZE);
 }
 
-/* Fills `contents`, by slot. What cannot be read is lost, as damaged records are. */
-static void read_records(struct rfs_catalog *catalog, struct rfs_content **contents)
+/* Fills `contents`, by slot. A short read is not yet the end: it may have stopped at an error. */
+static int read_records(struct rfs_catalog *catalog, struct rfs_content **contents)
 {
     struct rfs_cache *cache = catalog->cache;
     ssize_t got = sizeof(catalog->records);
 
-    while (got == sizeof(catalog->records) && catalog->slot_count < RFS_MOST_CONTENTS) {
+    while (got >= RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MOST_CONTENTS) {
         got = pread(cache->directory.catalog, catalog->records, sizeof(catalog->records),
                     slot_offset(catalog->slot_count));
         if (got < 0)
-            rfs_cache_note_failure(cache, -errno, "read the catalog");
-        for (ssize_t i = 0; i < got / RFS_CATALOG_RECORD_SIZE; i++)
+            return -errno;
+        for (ssize_t i = 0;
+             i < got / RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MOST_CONTENTS; i++)
             contents[catalog->slot_count++] = decode(cache, catalog->records[i]);
     }
+    return 0;
 }
 
 /* Moves the last records into the gaps, so that the file shrinks when the cache has. */
@@ -325,6 +327,7 @@ int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
 {
     struct rfs_catalog *catalog = calloc(1, sizeof(*catalog));
     struct rfs_content **contents = calloc(RFS_MOST_CONTENTS, sizeof(struct rfs_content *));
+    int result;
 
     if (!catalog || !contents) {
         free(catalog);
@@ -335,7 +338,15 @@ int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
     catalog->timer.fire = flush_now;
     rfs_list_init(&catalog->unsaved);
     cache->catalog = catalog;
-    read_records(catalog, contents);
+    result = read_records(catalog, contents);
+    if (result) {
+        /* Saving what was read would overwrite the records that were not. */
+        RFS_LIST_EACH (&catalog->unsaved, content, struct rfs_content, in_unsaved)
+            rfs_list_remove(&content->in_unsaved);
+        free(contents);
+        return rfs_fail_errno(error, RFS_IO, -result, "cannot read the catalog in cache_dir %s",
+                              cache->path);
+    }
     compact(catalog, contents);
     qsort(contents, catalog->slot_count, sizeof(struct rfs_content *), by_last_use);
     for (uint32_t i = 0; i < catalog->slot_count; i++) {

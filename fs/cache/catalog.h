@@ -10,7 +10,8 @@ struct rfs_saving {
     uint8_t record[RFS_CATALOG_RECORD_SIZE];
 };
 
-/* Sets cache->catalog and creates the contents. Blocks. Records that are damaged are left out. */
+/* Sets cache->catalog and creates the contents. Blocks. Records that are damaged are left out;
+ * a read that fails is an error, and changes nothing on the disk. */
 int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error);
 /* Blocks until what was written is on the disk. */
 void rfs_catalog_destroy(struct rfs_catalog *catalog);

@@ -208,6 +208,21 @@ START_TEST(a_newer_format_is_refused_and_kept)
 }
 END_TEST
 
+START_TEST(an_unreadable_catalog_costs_no_entry)
+{
+    sample_load(&first);
+    cache_stop();
+    /* A FIFO opens as the catalog does, and fails every pread. */
+    ck_assert_int_eq(chdir(path_of(".")), 0);
+    ck_assert_int_eq(rename("catalog-1", "aside"), 0);
+    ck_assert_int_eq(mkfifo("catalog-1", 0600), 0);
+    expect_refusal(ESPIPE, "cannot read the catalog");
+    ck_assert_int_eq(rename("aside", "catalog-1"), 0);
+    cache_restart();
+    ck_assert_uint_eq(sample_cached(&first), first.size);
+}
+END_TEST
+
 START_TEST(a_folder_that_others_may_write_is_refused)
 {
     cache_stop();
@@ -228,5 +243,6 @@ RFS_TESTS(cache_damage)
     tcase_add_loop_test(tests, other_files_are_left_alone, 0, 3);
     tcase_add_test(tests, a_second_user_is_refused);
     tcase_add_test(tests, a_newer_format_is_refused_and_kept);
+    tcase_add_test(tests, an_unreadable_catalog_costs_no_entry);
     tcase_add_test(tests, a_folder_that_others_may_write_is_refused);
 }
