@@ -158,6 +158,20 @@ static struct rfs_cache *choose(const struct rfs_mount *mount, struct rfs_contro
     return NULL;
 }
 
+void rfs_command_cache_claim(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_error error;
+    const struct rfs_node *node =
+        need_cache(context, &error) ? NULL : find_node(context, request, &error);
+
+    if (!node) {
+        rfs_control_refuse(call, &error);
+        return;
+    }
+    claim_entry(node);
+    rfs_control_reply(call, json_object());
+}
+
 void rfs_command_cache_list(void *context, struct rfs_control_call *call, json_t *request)
 {
     uint64_t position = rfs_json_get_count(request, "position");

@@ -51,6 +51,7 @@ const struct rfs_control_command rfs_mount_commands[] = {
     { "fault", run_fault },
     { "warm_add", rfs_command_warm_add },
     { "warm", rfs_command_warm },
+    { "cache_claim", rfs_command_cache_claim },
     { "cache_list", rfs_command_cache_list },
     { "cache_evict", rfs_command_cache_evict },
     { "cache_unpin", rfs_command_cache_unpin },

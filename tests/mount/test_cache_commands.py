@@ -181,3 +181,16 @@ def test_warm_does_not_trust_an_earlier_verification(cluster):
     cache.damage(MIB)
     cache.warm(mount, file)
     cache.control(mount, "cache", "verify")
+
+
+def test_a_directory_reaches_entries_last_opened_through_a_twin(cluster):
+    file, twin = (cluster.publish(File(name, MIB)) for name in ("a/w", "b/w"))
+    cache = Cache(cluster)
+    mount = cache.mount(cluster.serve())
+    cache.control(mount, "warm", "--pin", mount.path("a"))
+    cache.warm(mount, twin)
+    wait_until("they merge", lambda: list(entries(cache, mount)) == [f"/{twin.name}"])
+    cache.control(mount, "cache", "unpin", mount.path("a"))
+    assert not entries(cache, mount, mount.path(twin.name))[f"/{twin.name}"]["pinned"]
+    cache.control(mount, "cache", "evict", os.path.dirname(mount.path(file.name)))
+    assert cache.data_files() == []

@@ -75,28 +75,43 @@ static int act_on(struct run *run, const char *path, bool on_mount, struct rfs_e
     return 0;
 }
 
-/* What lies below the argument has been dealt with, but its symlinks may lead elsewhere. */
-static int act_if_outside(void *context, const char *path, uint64_t size, struct rfs_error *error)
+/* Puts the file's entry under this path, in case an equal file elsewhere was opened later. */
+static int claim(struct run *run, const char *path, struct rfs_error *error)
+{
+    json_t *reply =
+        rfs_ctl_ask_about(run->ctl, json_pack("{s:s}", "cmd", "cache_claim"), path, error);
+
+    if (!reply)
+        return -error->code;
+    json_decref(reply);
+    return 0;
+}
+
+/* What lies below the argument is acted on afterwards, but symlinks may lead elsewhere. */
+static int visit_file(void *context, const char *path, uint64_t size, struct rfs_error *error)
 {
     struct run *run = context;
     size_t length = strlen(run->top);
     char real[PATH_MAX];
 
     (void)size;
-    if (!realpath(path, real) || !rfs_ctl_is_on_mount(real) || json_object_get(run->seen, real) ||
-        (strncmp(real, run->top, length) == 0 && (real[length] == '/' || real[length] == '\0')))
+    if (!realpath(path, real) || !rfs_ctl_is_on_mount(real) || json_object_get(run->seen, real))
         return 0;
+    if (strncmp(real, run->top, length) == 0 && (real[length] == '/' || real[length] == '\0'))
+        return claim(run, real, error);
     json_object_set_new_nocheck(run->seen, real, json_true());
     return act_on(run, real, true, error);
 }
 
 static int act_on_argument(struct run *run, char *path, struct rfs_error *error)
 {
+    int walked;
+
     if (!rfs_ctl_is_on_mount(path) || !realpath(path, run->top))
         return act_on(run, path, false, error);
-    if (act_on(run, path, true, error))
-        return -error->code;
-    return rfs_ctl_walk(&path, 1, act_if_outside, run, error);
+    /* If the walk fails, as in an outage, what is listed under the path is still acted on. */
+    walked = rfs_ctl_walk(&path, 1, visit_file, run, error);
+    return act_on(run, path, true, error) ? -error->code : walked;
 }
 
 static const char *path_of(const json_t *entry)
