@@ -126,10 +126,11 @@ static void dispose(struct rfs_backing *backing)
 static void lent(struct rfs_cache_loan *loan)
 {
     struct rfs_backing *backing = RFS_OWNER(loan, struct rfs_backing, loan);
-    struct rfs_open_choice *choice =
-        RFS_LIST_FIRST(&backing->choices, struct rfs_open_choice, in_backing);
+    struct rfs_open_choice *choice;
 
-    if (choice && loan->fd >= 0 && backing->origin_epoch == backing->file->origin_epoch) {
+    if (!rfs_list_empty(&backing->choices) && loan->fd >= 0 &&
+        backing->origin_epoch == backing->file->origin_epoch) {
+        choice = RFS_OWNER(backing->choices.next, struct rfs_open_choice, in_backing);
         backing->id = fuse_passthrough_open(choice->fuse, loan->fd);
         if (backing->id)
             backing->file->passed_digest = loan->digest;
