@@ -1,5 +1,6 @@
 #include "fs/client/ahead.h"
 
+#include "fs/client/caching.h"
 #include "fs/client/fetch.h"
 #include "fs/client/lease.h"
 
@@ -60,8 +61,12 @@ void rfs_ahead_lease(struct rfs_file *file, struct rfs_span span, bool page_cach
 {
     struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
     struct rfs_source *source = rfs_file_choose_source(file, span.offset / RFS_EXTENT_SIZE);
+    struct rfs_cache_entry *cached = rfs_caching_entry(file);
+    uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
 
-    if (extent && source && blocks_to_prefetch(extent, span, page_cache))
+    if (cached)
+        blocks &= rfs_cache_missing(cached, span.offset / RFS_EXTENT_SIZE);
+    if (blocks && source)
         rfs_lease_look_ahead(source, extent);
 }
 

@@ -54,7 +54,7 @@ static const char *why_not_supported(const struct fuse_conn_info *connection)
 /* Never reached, since the reason above keeps passthrough off. */
 #define ask_for_it(connection) abort()
 #define set_backing_id(information, id) abort()
-#define fuse_passthrough_open(fuse, fd) 0
+#define fuse_passthrough_open(fuse, fd) ((void)(fuse), 0)
 #define fuse_passthrough_close(fuse, id) abort()
 
 #endif

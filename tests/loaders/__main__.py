@@ -43,6 +43,7 @@ class Trial:
         self.machine = cluster.site.client
         self.rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self.fetched: dict[str, list[float]] = defaultdict(list)
+        self.modes = ["sequential", "auto"]
 
     @contextmanager
     def mounted(self, prefetch: str = "auto", delay_ms: int = 0) -> Iterator[Mount]:
@@ -63,8 +64,9 @@ class Trial:
         return size
 
     def time_rdmafs(self, load: str) -> None:
+        self.modes.reverse()  # Whichever runs first meets colder memory.
         for delay_ms in (0, 1):
-            for prefetch in ("auto", "sequential"):
+            for prefetch in self.modes:
                 system = f"rdmafs, {prefetch}" + ", 1 ms delay" * delay_ms
                 with self.mounted(prefetch, delay_ms) as mount:
                     needed = self.time(system, load, mount.point)

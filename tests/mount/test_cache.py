@@ -26,6 +26,18 @@ def test_what_was_read_is_local_after_a_remount(cluster):
 
 
 @pytest.mark.tcp_only
+def test_a_cached_read_leaves_the_servers_disk_alone(cluster):
+    file = cluster.publish()
+    server, cache = cluster.serve(), Cache(cluster)
+    mount = cache.mount(server)
+    cache.warm(mount, file)
+    mount.unmount()
+    fills = server.stats()["fills"]
+    assert fetched_by_reading(cache.mount(server, memory="64M"), file) == 0
+    assert server.stats()["fills"] == fills
+
+
+@pytest.mark.tcp_only
 def test_unmount_finishes_pending_fills(cluster):
     file = cluster.publish(File("weights", 20 * MIB + 1))
     server, cache = cluster.serve(), Cache(cluster)
