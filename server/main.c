@@ -1,4 +1,5 @@
 #include "common/log.h"
+#include "common/notify.h"
 #include "common/process.h"
 #include "server/server.h"
 
@@ -44,6 +45,8 @@ int main(int count, char **arguments)
     result = start(&signals, &error);
     if (result)
         rfs_log("%s", error.message);
+    else
+        rfs_notify("READY=1");
     while (result == 0 && !stopping)
         rfs_loop_turn(server.loop);
     if (server.control)
