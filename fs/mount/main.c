@@ -2,6 +2,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "fs/mount/background.h"
+#include "fs/mount/helper.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/mountpoint.h"
 
@@ -98,6 +99,8 @@ int main(int count, char **arguments)
     struct rfs_error error;
     int status = 0;
 
+    if (rfs_helper_is_called())
+        return rfs_helper_run(count, arguments);
     if (rfs_process_explain(count, arguments, "rdmafs", rfs_mount_print_help))
         return 0;
     if (rfs_mount_settings_parse(&settings, count, arguments, &error))

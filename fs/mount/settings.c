@@ -12,7 +12,8 @@
 #define GENERIC_OPTIONS                                                                            \
     "defaults,ro,rw,auto,noauto,_netdev,nofail,user,users,nouser,owner,group,dev,nodev,suid,"      \
     "nosuid,exec,atime,noatime,nodiratime,relatime,norelatime,strictatime,async,comment,"          \
-    "default_permissions"
+    "default_permissions,diratime,nostrictatime,lazytime,nolazytime,sync,dirsync,iversion,"        \
+    "noiversion,nomand,silent,loud"
 
 const struct rfs_option rfs_mount_options[] = {
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
@@ -34,13 +35,24 @@ const struct rfs_option rfs_mount_options[] = {
     { 0 },
 };
 
+static bool is_generic(const char *name)
+{
+    return rfs_text_lists(GENERIC_OPTIONS, name) || strncasecmp(name, "x-", 2) == 0;
+}
+
+bool rfs_mount_knows_option(const char *name)
+{
+    return is_generic(name) || rfs_options_find(rfs_mount_options, name) ||
+           rfs_options_find(rfs_client_options, name);
+}
+
 static int take_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
 {
     char *value = strchr(option, '=');
 
     if (value)
         *value++ = '\0';
-    if (!*option || rfs_text_lists(GENERIC_OPTIONS, option) || strncasecmp(option, "x-", 2) == 0)
+    if (!*option || is_generic(option))
         return 0;
     if (rfs_options_find(rfs_mount_options, option))
         return rfs_options_set(rfs_mount_options, settings, option, value, error);

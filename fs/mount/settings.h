@@ -22,6 +22,8 @@ struct rfs_mount_settings {
 
 extern const struct rfs_option rfs_mount_options[];
 
+bool rfs_mount_knows_option(const char *name);
+
 /* Borrows the arguments, and cuts option lists up in place. */
 int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, char **arguments,
                              struct rfs_error *error);
