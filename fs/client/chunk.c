@@ -131,12 +131,32 @@ struct rfs_chunk *rfs_chunk_pin(struct rfs_extent *extent, bool for_prefetch)
     return chunk;
 }
 
+void rfs_chunk_borrow(struct rfs_chunk *chunk, struct rfs_extent *extent, char *data,
+                      void (*returned)(struct rfs_chunk *chunk))
+{
+    *chunk = (struct rfs_chunk){ .extent = extent, .returned = returned, .pins = 1 };
+    chunk->data = data;
+    chunk->chunks = &extent->file->client->chunks;
+    rfs_list_init(&chunk->fetches);
+    rfs_list_init(&chunk->waiters);
+}
+
+struct rfs_chunk *rfs_chunk_hold(struct rfs_chunk *chunk)
+{
+    chunk->pins++;
+    return chunk;
+}
+
 void rfs_chunk_unpin(struct rfs_chunk *chunk)
 {
     struct rfs_chunks *chunks = chunk->chunks;
 
     if (--chunk->pins)
         return;
+    if (chunk->returned) {
+        chunk->returned(chunk);
+        return;
+    }
     chunks->pinned--;
     shelve(chunk);
     if (chunks->room_wanted)

@@ -30,6 +30,9 @@ struct rfs_chunk {
     struct rfs_list waiters; /* parts of reads */
     uint32_t undelivered;    /* bytes */
     bool ahead;
+    /* Set in a borrowed chunk. Runs at its last unpin, when nothing can write to `data` any more.
+     */
+    void (*returned)(struct rfs_chunk *chunk);
 
     struct rfs_chunks *chunks;
     unsigned pins;
@@ -61,6 +64,13 @@ size_t rfs_chunks_prefetch_room(const struct rfs_chunks *chunks);
 /* Pins the extent's chunk, giving it one if it has none. NULL if there is no room now. A prefetch
  * gets a new one only while no read waits, and only within its share. */
 struct rfs_chunk *rfs_chunk_pin(struct rfs_extent *extent, bool for_prefetch);
+/* Makes a chunk, pinned once, of memory that is not a slot: `data` is where block 0 would be, and
+ * only the blocks that are fetched need exist. It is not the extent's chunk, takes up no room and
+ * holds no node. The client must have no disk cache. */
+void rfs_chunk_borrow(struct rfs_chunk *chunk, struct rfs_extent *extent, char *data,
+                      void (*returned)(struct rfs_chunk *chunk));
+/* One more pin on a chunk that is pinned already. */
+struct rfs_chunk *rfs_chunk_hold(struct rfs_chunk *chunk);
 void rfs_chunk_unpin(struct rfs_chunk *chunk);
 /* Parts an unpinned chunk from its extent. */
 void rfs_chunk_discard(struct rfs_chunk *chunk);

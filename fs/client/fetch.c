@@ -26,6 +26,7 @@ struct fetch {
     bool prefetched;
     bool transferring;
     bool was_posted;
+    bool cancelled;
     uint32_t origin_epoch;
     uint64_t routed_us;
     uint64_t owed_since_us;
@@ -70,7 +71,7 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     if (extent->bad_tries >= MOST_BAD_TRIES) {
         extent->bad_tries = 0;
         end(fetch, -EIO);
-    } else if (fetch->was_posted && rfs_list_empty(&fetch->chunk->waiters)) {
+    } else if (fetch->cancelled || (fetch->was_posted && rfs_list_empty(&fetch->chunk->waiters))) {
         end(fetch, -EAGAIN);
     } else {
         route(fetch);
@@ -268,7 +269,7 @@ static struct fetch *unstarted_fetch(struct rfs_chunk *chunk, bool urgent)
         return NULL;
     *fetch = (struct fetch){
         .client = client,
-        .chunk = rfs_chunk_pin(chunk->extent, false),
+        .chunk = rfs_chunk_hold(chunk),
         .extent = chunk->extent,
         .start.fire = start,
         .urgent = urgent,
@@ -316,6 +317,18 @@ uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks)
                                                  : chunk->extent->file->progress_us);
     }
     return 0;
+}
+
+void rfs_fetches_cancel(struct rfs_chunk *chunk)
+{
+    RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
+        fetch->cancelled = true;
+        if (fetch->transferring)
+            continue;
+        rfs_timer_stop(&fetch->start);
+        rfs_lease_let_go(&fetch->user, false);
+        end(fetch, -EAGAIN);
+    }
 }
 
 void rfs_fetches_abandon(struct rfs_file *file)

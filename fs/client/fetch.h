@@ -16,6 +16,9 @@ int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent);
 /* Since when the network has owed these blocks without delivering anything; 0 if it does not. */
 uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks);
 
+/* Ends the fetches of a borrowed chunk that the caller pins: at once, or as their READs finish. */
+void rfs_fetches_cancel(struct rfs_chunk *chunk);
+
 /* The file is closed: ends its fetches that max_rate was holding back. */
 void rfs_fetches_abandon(struct rfs_file *file);
 

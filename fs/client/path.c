@@ -3,10 +3,11 @@
 #include "common/text.h"
 #include "fs/client/client.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define MOST_LINKS 8
+#define MOST_LINKS 40
 
 /* Copies the first component into NAME_MAX + 1 bytes, and returns the rest; NULL if too long. */
 static const char *take_component(const char *path, char *name)
@@ -41,38 +42,45 @@ void rfs_path_walk_cancel(struct rfs_path_walk *walk)
     walk->at = NULL;
 }
 
-static void finish(struct rfs_path_walk *walk, bool found)
+static void finish(struct rfs_path_walk *walk, int result)
 {
-    struct rfs_node *file = found ? rfs_node_get(walk->at) : NULL;
+    struct rfs_node *file = result ? NULL : rfs_node_get(walk->at);
 
     rfs_path_walk_cancel(walk);
+    walk->result = result;
     walk->done(walk, file);
 }
 
-static bool follow_link(struct rfs_path_walk *walk, const struct rfs_node *link)
+static int follow_link(struct rfs_path_walk *walk, const struct rfs_node *link)
 {
     char rest[PATH_MAX];
 
+    if (link->target[0] == '/')
+        return -EXDEV;
+    if (++walk->links_followed > MOST_LINKS)
+        return -ELOOP;
     memcpy(rest, walk->rest, sizeof(rest));
-    return link->target[0] != '/' && ++walk->links_followed <= MOST_LINKS &&
-           rfs_text_format(walk->rest, sizeof(walk->rest), "%s/%s", link->target, rest);
+    return rfs_text_format(walk->rest, sizeof(walk->rest), "%s/%s", link->target, rest)
+               ? 0
+               : -ENAMETOOLONG;
 }
 
 /* Takes over the reference to the node. */
 static void arrive(struct rfs_path_walk *walk, struct rfs_node *node)
 {
-    bool goes_on = node && (!node->target || follow_link(walk, node));
+    int result = 0;
 
-    if (node && !node->target) {
+    if (node->target && (walk->rest[0] || !walk->keeps_last_link)) {
+        result = follow_link(walk, node);
+        rfs_node_put(node, 1);
+    } else {
         rfs_node_put(walk->at, 1);
         walk->at = node;
-    } else if (node) {
-        rfs_node_put(node, 1);
     }
-    if (goes_on)
-        rfs_timer_soon(walk->at->client->loop, &walk->step);
+    if (result)
+        finish(walk, result);
     else
-        finish(walk, false);
+        rfs_timer_soon(walk->at->client->loop, &walk->step);
 }
 
 static void looked_up(struct rfs_query *query, int result)
@@ -80,24 +88,35 @@ static void looked_up(struct rfs_query *query, int result)
     struct rfs_path_walk *walk = RFS_OWNER(query, struct rfs_path_walk, query);
 
     walk->asking = false;
-    arrive(walk, result ? NULL : query->node);
+    if (result)
+        finish(walk, result);
+    else
+        arrive(walk, query->node);
 }
 
 static void step(struct rfs_timer *timer)
 {
     struct rfs_path_walk *walk = RFS_OWNER(timer, struct rfs_path_walk, step);
+    uint32_t mode = walk->at->attributes.mode;
     char name[NAME_MAX + 1];
     const char *rest = take_component(walk->rest, name);
 
-    if (!rest || !name[0] || !S_ISDIR(walk->at->attributes.mode)) {
-        finish(walk, !walk->rest[0] && S_ISREG(walk->at->attributes.mode));
+    if (!walk->rest[0]) {
+        finish(walk, walk->any_kind || S_ISREG(mode) ? 0 : -EISDIR);
+        return;
+    }
+    if (!rest || !S_ISDIR(mode)) {
+        finish(walk, rest ? -ENOTDIR : -ENAMETOOLONG);
         return;
     }
     memmove(walk->rest, rest, strlen(rest) + 1);
     if (is_dot_or_dots(name)) {
         struct rfs_node *node = known_step(walk->at, name);
 
-        arrive(walk, node ? rfs_node_get(node) : NULL);
+        if (node)
+            arrive(walk, rfs_node_get(node));
+        else
+            finish(walk, -EXDEV);
         return;
     }
     walk->asking = true;

@@ -4,12 +4,15 @@
 
 #include "fs/client/query.h"
 
-/* It starts zeroed but for `done`, and may be used again from `done` on. */
+/* It starts zeroed but for the first three fields, and may be used again from `done` on. */
 struct rfs_path_walk {
     /* Runs once, never inside rfs_path_walk_start. The regular file is `done`'s to put; it is NULL
      * if the name leads to anything else, or out of the mount. */
     void (*done)(struct rfs_path_walk *walk, struct rfs_node *file);
+    bool any_kind;        /* a directory or a symlink will do too */
+    bool keeps_last_link; /* a symlink at the end of the name is not followed */
 
+    int result;          /* for `done`: why there is no node; -EXDEV for a way out of the mount */
     struct rfs_node *at; /* NULL unless it is under way */
     char rest[PATH_MAX];
     unsigned links_followed;

@@ -119,6 +119,10 @@ static void park(struct rfs_file_read *read, uint64_t owed_since_us)
 /* All or none, so that reads cannot each hold half of what they need. */
 static bool pin(struct rfs_file_read *read)
 {
+    if (read->into) {
+        read->parts[0].chunk = rfs_chunk_hold(read->into);
+        return true;
+    }
     /* Those that have a chunk go first, or finding room for one part could take the other's. */
     for (int pass = 0; pass < 2; pass++) {
         for (int i = 0; i < read->part_count; i++) {
@@ -182,7 +186,8 @@ static void feed_starved(struct rfs_timer *timer)
 
 static bool has_chunks(const struct rfs_file_read *read)
 {
-    return read->parts[0].extent->chunk && read->parts[read->part_count - 1].extent->chunk;
+    return read->into ||
+           (read->parts[0].extent->chunk && read->parts[read->part_count - 1].extent->chunk);
 }
 
 static void attempt(struct rfs_file_read *read)

@@ -19,7 +19,7 @@ enum rfs_reader_kind {
     RFS_READER_INTERNAL, /* the client's own: it starts no prefetch, and uses none up */
 };
 
-/* It starts zeroed but for the first five fields. */
+/* It starts zeroed but for the first six fields. */
 struct rfs_file_read {
     struct rfs_file *file;
     uint64_t offset;
@@ -28,6 +28,8 @@ struct rfs_file_read {
     /* Runs once, perhaps inside rfs_read_start. After 0 the bytes are in `data`, and stay until
      * rfs_read_release. */
     void (*done)(struct rfs_file_read *read, int result);
+    /* NULL, or a borrowed chunk to use instead of a buffer. The read must lie in its extent. */
+    struct rfs_chunk *into;
 
     struct iovec data[2];
     int part_count;
