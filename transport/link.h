@@ -58,7 +58,7 @@ struct rfs_rail {
 };
 
 struct rfs_read {
-    void *local; /* inside the provider's memory, and inside one slot */
+    void *local; /* inside one slot of the provider's memory, or inside one loan to it */
     uint64_t remote;
     uint32_t key;
     uint32_t length; /* at most an extent */

@@ -105,11 +105,10 @@ int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_c
                                 struct rfs_error *error)
 {
     uint64_t each = lockable_by_each(device_count);
-    uint64_t need =
-        (each < RFS_LEAST_MEMORY ? RFS_LEAST_MEMORY : slots_size(memory)) * device_count +
-        LOCKED_BESIDES;
+    uint64_t slots = each < RFS_LEAST_MEMORY ? RFS_LEAST_MEMORY : slots_size(memory);
+    uint64_t need = (slots + memory->lent_bytes) * device_count + LOCKED_BESIDES;
 
-    if (each >= slots_size(memory))
+    if (each >= slots_size(memory) + memory->lent_bytes)
         return 0;
     rfs_fail(
         error, RFS_RESOURCE, ENOMEM,

@@ -18,6 +18,8 @@ struct rfs_memory {
     char *scratch; /* one block that nobody reads, for probes to land in */
     void *mapping;
     size_t mapping_size;
+    void *loans; /* transport/loan.h */
+    uint64_t lent_bytes;
 };
 
 struct rfs_region {
@@ -41,7 +43,8 @@ struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void 
 /* How much of `bytes` RLIMIT_MEMLOCK lets `device_count` devices register; logs a cut. Where not
  * even RFS_LEAST_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */
 uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count);
-/* Fails, with the limit, the need and the fix, unless the devices can register all of it. */
+/* Fails, with the limit, the need and the fix, unless the devices can register all of it, loans
+ * included. */
 int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_count,
                                 struct rfs_error *error);
 

@@ -1,17 +1,14 @@
 #include "transport/verbs/device.h"
 
-#include "common/units.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* 4.096 us << 14 is 67 ms; with 7 retries a silent path fails in about half a second. */
 enum { ACK_TIMEOUT = 14 };
 
-static const char *device_name(const struct rfs_domain *domain)
+const char *rfs_domain_device_name(const struct rfs_domain *domain)
 {
     return ibv_get_device_name(domain->anchor.id->verbs->device);
 }
@@ -23,10 +20,7 @@ static void destroy_domain(struct rfs_domain *domain)
     rfs_timer_stop(&domain->retire);
     rfs_watch_stop(provider->loop, &domain->async_watch);
     rfs_list_remove(&domain->in_verbs);
-    for (size_t i = 0; i < rfs_memory_region_count(provider->memory); i++) {
-        if (domain->regions[i])
-            ibv_dereg_mr(domain->regions[i]);
-    }
+    rfs_domain_deregister_all(domain);
     if (domain->protection)
         ibv_dealloc_pd(domain->protection);
     if (domain->anchor.id)
@@ -50,7 +44,7 @@ static void fail_endpoints(struct rfs_domain *domain, int port, const struct ibv
 {
     struct rfs_error cause;
 
-    rfs_fail(&cause, RFS_HARDWARE, ENETDOWN, "device %s: %s", device_name(domain), what);
+    rfs_fail(&cause, RFS_HARDWARE, ENETDOWN, "device %s: %s", rfs_domain_device_name(domain), what);
     RFS_LIST_EACH (&domain->endpoints, endpoint, struct rfs_endpoint, in_domain) {
         if ((!port || endpoint->id->port_num == port) &&
             (!queue_pair || endpoint->id->qp == queue_pair))
@@ -114,7 +108,7 @@ static int open_domain(struct rfs_domain *domain, struct rdma_cm_id *user, struc
     if (result == 0)
         result = rfs_watch_start(domain->verbs->provider.loop, &domain->async_watch, EPOLLIN);
     return result ? rfs_fail_errno(error, RFS_RDMA, -result, "cannot open device %s",
-                                   device_name(domain))
+                                   rfs_domain_device_name(domain))
                   : 0;
 }
 
@@ -139,57 +133,13 @@ static struct rfs_domain *get_domain(struct rfs_verbs *verbs, struct rdma_cm_id 
     domain->async_watch.ready = async_event_ready;
     domain->retire.fire = retire;
     rfs_list_init(&domain->endpoints);
+    rfs_list_init(&domain->loans);
     if (open_domain(domain, user, error)) {
         destroy_domain(domain);
         return NULL;
     }
     rfs_list_append(&verbs->domains, &domain->in_verbs);
     return domain;
-}
-
-static unsigned access_flags(const struct rfs_domain *domain)
-{
-    bool iwarp = domain->protection->context->device->transport_type == IBV_TRANSPORT_IWARP;
-
-    if (domain->verbs->serving)
-        return IBV_ACCESS_REMOTE_READ;
-    /* On iWARP the answer to a READ arrives as a remote write. */
-    return IBV_ACCESS_LOCAL_WRITE | (iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
-}
-
-struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *address)
-{
-    struct rfs_region region = rfs_memory_region(domain->verbs->provider.memory, address);
-    struct ibv_mr **registration = &domain->regions[region.index];
-    struct rfs_error error;
-
-    if (*registration)
-        return *registration;
-    /* A read-only registration of untouched memory could pin the shared zero page. */
-    if (domain->verbs->serving)
-        madvise(region.base, region.size, MADV_POPULATE_WRITE);
-    /* Data is used only after its completion, so the card may reorder it on the bus. */
-    *registration =
-        ibv_reg_mr_iova2(domain->protection, region.base, region.size, (uintptr_t)region.base,
-                         access_flags(domain) | IBV_ACCESS_RELAXED_ORDERING);
-    if (!*registration) {
-        rfs_fail_errno(&error, RFS_RESOURCE, errno,
-                       "cannot register %s more with device %s (check 'ulimit -l')",
-                       rfs_size_text(region.size).text, device_name(domain));
-        rfs_error_report(&error);
-    }
-    return *registration;
-}
-
-void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys)
-{
-    RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs) {
-        const struct ibv_mr *registration =
-            domain->removed ? NULL : rfs_domain_register(domain, address);
-
-        if (registration && keys->count < RFS_MOST_KEYS)
-            keys->each[keys->count++] = (struct rfs_key){ domain->number, registration->rkey };
-    }
 }
 
 int rfs_endpoint_open(struct rfs_endpoint *endpoint, struct rfs_verbs *verbs,
@@ -230,7 +180,7 @@ int rfs_endpoint_create_queue_pair(struct rfs_endpoint *endpoint, struct ibv_cq 
                     sizeof(timeout));
     if (!queue || rdma_create_qp(endpoint->id, endpoint->domain->protection, &attributes))
         return rfs_fail_errno(error, RFS_RDMA, errno, "cannot create a queue pair on %s",
-                              device_name(endpoint->domain));
+                              rfs_domain_device_name(endpoint->domain));
     return 0;
 }
 

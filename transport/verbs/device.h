@@ -48,6 +48,7 @@ struct rfs_domain {
     struct rfs_endpoint anchor;
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
+    struct rfs_list loans; /* its registrations of lent memory */
     bool removed;
     struct rfs_timer retire;
     struct ibv_mr *regions[];
@@ -67,8 +68,12 @@ int rfs_endpoint_create_queue_pair(struct rfs_endpoint *endpoint, struct ibv_cq 
 /* Destroys the id, whose queue pair must be gone, and leaves the domain. */
 void rfs_endpoint_close(struct rfs_endpoint *endpoint);
 
-/* The registration that covers `address`, made now if need be; NULL after reporting a failure. */
+const char *rfs_domain_device_name(const struct rfs_domain *domain);
+
+/* registration.c. The registration that covers `address`, in a slot or a loan, made now if need
+ * be; NULL after reporting a failure. */
 struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *address);
+void rfs_domain_deregister_all(struct rfs_domain *domain);
 /* Makes librdmacm close the devices that are gone: the kernel waits for that. */
 void rfs_verbs_forget_removed_devices(void);
 

@@ -48,4 +48,8 @@ bool rfs_verbs_listener_alive(const struct rfs_verbs_listener *listener);
 /* Adds the key to `address` for each device that has had a link, registering as needed. */
 void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys);
 
+/* Registers the region of a loan that holds `address` with each device that has had a link. Other
+ * devices do so at their first READ into it. */
+int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
+
 #endif
