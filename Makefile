@@ -25,7 +25,7 @@ ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 
 # Each of these folders under tests/ becomes one Check program.
-TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation))
+TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation tests/fuzz))
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(TEST_FOLDERS))
 
 .PHONY: all test-programs bench-programs test test-loaders demo demo-rdma bench clean \
@@ -96,6 +96,8 @@ demo-rdma:
 	@packaging/install-packages build guest
 	@$(BUILD_NOW) all
 	@BUILD=$(BUILD) tools/demo/run-in-guest
+
+include tests/fuzz/rules.mk
 
 print-cflags:
 	@echo $(SOURCE_FLAGS)

@@ -1,0 +1,109 @@
+/* The client's end of a TCP link, with the input as all that the server sends. */
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/world.h"
+#include "transport/tcp/tcp.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { MOST_READS = 8 };
+
+static struct {
+    struct rfs_link *link;
+    struct rfs_read reads[MOST_READS];
+    size_t read_count;
+    size_t posted;
+    size_t completed;
+    int server;
+    bool connected;
+    bool broken;
+    bool closed;
+} run;
+
+static void dialled(int fd, uint16_t port)
+{
+    (void)port;
+    run.server = fd;
+}
+
+static void landed(struct rfs_read *read)
+{
+    (void)read;
+}
+
+static void connected(void *owner, uint32_t domain)
+{
+    (void)owner, (void)domain;
+    run.connected = true;
+    for (; run.posted < run.read_count; run.posted++)
+        REQUIRE(rfs_tcp_operations.post(run.link, &run.reads[run.posted]) == 0);
+}
+
+static void broken(void *owner, const struct rfs_error *cause)
+{
+    (void)owner;
+    REQUIRE(!run.broken && cause->code > 0);
+    run.broken = true;
+}
+
+static void completed(void *owner, struct rfs_read *read)
+{
+    (void)owner;
+    REQUIRE(read->local && read->status < RFS_STATUS_COUNT);
+    free(read->local);
+    read->local = NULL;
+    run.completed++;
+}
+
+static void closed(void *owner)
+{
+    (void)owner;
+    run.closed = true;
+}
+
+static void serve(struct rfs_reader bytes)
+{
+    send(run.server, bytes.data, bytes.left, MSG_NOSIGNAL);
+}
+
+static void play_server(struct rfs_reader *input)
+{
+    serve(fuzz_take(input, RFS_TCP_ANSWER_SIZE));
+    while (input->left && !run.connected && !run.broken)
+        world_wait_for_threads();
+    serve(*input);
+    shutdown(run.server, SHUT_WR);
+    while (!run.broken)
+        world_wait_for_threads();
+}
+
+int fuzz_link(const uint8_t *data, size_t size)
+{
+    static const struct rfs_link_events events = { connected, broken, completed, closed };
+    const struct rfs_dial dial = { .rail.remote.v4.sin_family = AF_INET, .events = &events };
+    struct rfs_reader input = { .data = data, .left = size };
+    struct rfs_provider provider = { .operations = &rfs_tcp_operations };
+    struct rfs_error error;
+
+    world_start();
+    world_dialled = dialled;
+    provider.loop = world_loop;
+    run = (__typeof__(run)){ .read_count = rfs_get_u8(&input) % (MOST_READS + 1) };
+    for (size_t i = 0; i < run.read_count; i++) {
+        uint32_t length = rfs_get_u8(&input) + 1U;
+
+        run.reads[i] =
+            (struct rfs_read){ .local = malloc(length), .length = length, .landed = landed };
+    }
+    REQUIRE(rfs_tcp_operations.dial(&provider, &dial, &run.link, &error) == 0);
+    play_server(&input);
+    rfs_tcp_operations.hang_up(run.link);
+    while (!run.closed)
+        world_wait_for_threads();
+    REQUIRE(run.completed == run.posted);
+    for (size_t i = run.posted; i < run.read_count; i++)
+        free(run.reads[i].local);
+    close(run.server);
+    return 0;
+}

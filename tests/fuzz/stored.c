@@ -1,0 +1,214 @@
+/* What is kept on disks: the cache's catalog and sums, under a running cache, and digest records.
+ *
+ * Damage fails the seals at once, so the input may also have its records sealed for it.
+ */
+#include "common/process.h"
+#include "fs/cache/state.h"
+#include "server/digest_store.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/world.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define TOP "cache/rdmafs-cache"
+
+enum { MOST_RECORDS = 4, MOST_STEPS = 12, SEALED = 1, TRUE_SUMS = 2, FILLER = 0xa5 };
+
+struct content {
+    uint64_t id;
+    struct rfs_cache_key key;
+};
+
+static _Alignas(RFS_DISK_BLOCK) uint8_t buffer[RFS_EXTENT_SIZE];
+static bool finished;
+
+static void load_digest(struct rfs_reader *input)
+{
+    struct rfs_hash hashes[8];
+    struct rfs_digest_record record = { .version = { { 1 } }, .extent_hashes = hashes };
+    struct rfs_hash digest;
+
+    record.size = rfs_get_u32(input) % (RFS_COUNT_OF(hashes) * RFS_EXTENT_SIZE);
+    REQUIRE(rfs_make_directories("state/digests/01") == 0);
+    fuzz_write_file("state/digests/01/01000000000000000000000000000000", input->data, input->left);
+    if (!rfs_digest_load("state", &record)) {
+        REQUIRE(!rfs_hash_known(&record.digest));
+        return;
+    }
+    digest = rfs_content_digest(hashes, record.size);
+    REQUIRE(rfs_hash_equal(&digest, &record.digest));
+}
+
+/* The record's numbers, digest and first identity; then its flags and path. */
+static struct content make_record(struct rfs_reader *input, uint8_t *record)
+{
+    enum { NAMES_AT = 48, FLAGS_AT = 192, SEAL_AT = RFS_CATALOG_RECORD_SIZE - 16 };
+    unsigned how = rfs_get_u8(input);
+    struct rfs_reader head = fuzz_take_piece(input);
+    struct rfs_reader tail = fuzz_take_piece(input);
+    struct rfs_reader fields = { .data = record, .left = SEAL_AT };
+    struct content content = { .key.path = "d/f" };
+
+    memset(record, 0, RFS_CATALOG_RECORD_SIZE);
+    memcpy(record, head.data, head.left);
+    memcpy(record + FLAGS_AT, tail.data, tail.left);
+    if (how & SEALED)
+        memcpy(record + SEAL_AT, rfs_hash_of(record, SEAL_AT).bytes, sizeof(struct rfs_hash));
+    content.id = rfs_get_u64(&fields);
+    content.key.size = rfs_get_u64(&fields);
+    fields.data = record + NAMES_AT;
+    content.key.digest = rfs_get_hash(&fields);
+    content.key.identity = rfs_get_hash(&fields);
+    return content;
+}
+
+static void fill_block(uint64_t size, uint64_t extent, struct rfs_extent_sums *sums)
+{
+    uint32_t length = (uint32_t)rfs_min(rfs_extent_length(size, extent), RFS_BLOCK_SIZE);
+
+    memset(buffer, FILLER, RFS_BLOCK_SIZE);
+    rfs_extent_sum(buffer, length, sums);
+}
+
+static void make_files(struct rfs_reader *input, const struct content *content, int directory)
+{
+    struct rfs_files files = { directory, content->id, content->key.size, -1, -1, false };
+    unsigned how = rfs_get_u8(input);
+    struct rfs_reader given = fuzz_take_piece(input);
+    struct rfs_extent_record record = { 0 };
+
+    if (!how || files.size == 0 || files.size > RFS_LARGEST_CONTENT)
+        return;
+    REQUIRE(rfs_files_open(&files, RFS_FILES_CREATE) == 0);
+    fill_block(files.size, 0, &record.sums);
+    REQUIRE(pwrite(files.data, buffer, RFS_BLOCK_SIZE, 0) > 0);
+    rfs_files_fit(&files);
+    if (how & SEALED) {
+        record.present = rfs_get_u32(&given);
+        if (!(how & TRUE_SUMS))
+            rfs_get_bytes(&given, &record.sums, rfs_min(given.left, sizeof(record.sums)));
+        REQUIRE(rfs_files_put(&files, 0, &record) == 0);
+    } else {
+        REQUIRE(pwrite(files.sums, given.data, given.left, 0) >= 0);
+    }
+    rfs_files_close(&files);
+}
+
+static void make_cache(struct rfs_reader *input, struct content *contents, size_t count)
+{
+    uint8_t catalog[MOST_RECORDS][RFS_CATALOG_RECORD_SIZE];
+    int directory;
+
+    fuzz_remove_tree(TOP "/contents");
+    REQUIRE(rfs_make_directories(TOP "/contents") == 0);
+    directory = open(TOP "/contents", O_RDONLY | O_DIRECTORY);
+    for (size_t i = 0; i < count; i++) {
+        contents[i] = make_record(input, catalog[i]);
+        make_files(input, &contents[i], directory);
+    }
+    close(directory);
+    fuzz_write_file(TOP "/catalog-1", catalog, count * sizeof(catalog[0]));
+}
+
+static void request_done(struct rfs_cache_request *request)
+{
+    (void)request;
+    finished = true;
+}
+
+static void check_done(struct rfs_cache_check *check)
+{
+    (void)check;
+    finished = true;
+}
+
+static void await(bool started)
+{
+    uint64_t deadline_us = rfs_now_us() + 60 * RFS_SECOND;
+
+    while (started && !finished) {
+        rfs_loop_turn(world_loop);
+        REQUIRE(rfs_now_us() < deadline_us);
+    }
+    finished = false;
+}
+
+static void use_entry(struct rfs_cache *cache, const struct rfs_cache_key *key, unsigned how)
+{
+    enum { WRITE = 1, PIN = 2, LAST_EXTENT = 4 };
+    struct rfs_cache_entry *entry = rfs_cache_open(cache, key);
+    struct rfs_cache_request request = { .blocks = 1, .buffer = buffer, .done = request_done };
+
+    if (!entry)
+        return;
+    rfs_cache_note_open(entry);
+    if ((how & PIN) && rfs_cache_hold(entry))
+        rfs_cache_pin(entry);
+    request.extent = how & LAST_EXTENT ? rfs_extent_count(key->size) - 1 : 0;
+    fill_block(key->size, request.extent, &request.sums);
+    await(how & WRITE ? rfs_cache_write(entry, &request) : rfs_cache_read(entry, &request));
+    rfs_cache_missing(entry, request.extent);
+    rfs_cache_close(entry);
+}
+
+static void take_step(struct rfs_cache *cache, const struct content *content, unsigned step)
+{
+    enum { LIST = 8, VERIFY, EVICT, UNPIN, WAIT, STEPS };
+    struct rfs_cache_check check = { .done = check_done };
+    uint64_t position = 0;
+
+    switch (step % STEPS) {
+    case LIST:
+        json_decref(rfs_cache_list(cache, "", &position, MOST_RECORDS));
+        json_decref(rfs_cache_stats(cache));
+        break;
+    case VERIFY:
+        await(rfs_cache_verify(cache, "", &check));
+        break;
+    case EVICT:
+        rfs_cache_evict(cache, "d");
+        break;
+    case UNPIN:
+        rfs_cache_unpin(cache, "");
+        break;
+    case WAIT:
+        world_pass_time(2 * RFS_SECOND);
+        break;
+    default:
+        use_entry(cache, &content->key, step % STEPS);
+    }
+}
+
+static void run_cache(struct rfs_reader *input, size_t count)
+{
+    struct content contents[MOST_RECORDS];
+    uint64_t limit = rfs_get_u8(input) * 16 * RFS_KIB;
+    struct rfs_cache *cache;
+    struct rfs_error error;
+
+    make_cache(input, contents, count);
+    REQUIRE(rfs_cache_create(world_loop, "cache", limit, &cache, &error) == 0);
+    for (unsigned i = 0; i < MOST_STEPS && input->left; i++) {
+        unsigned step = rfs_get_u8(input);
+
+        take_step(cache, &contents[step / 16 % count], step % 16);
+    }
+    world_settle();
+    rfs_cache_destroy(cache);
+}
+
+int fuzz_stored(const uint8_t *data, size_t size)
+{
+    struct rfs_reader input = { .data = data, .left = size };
+    size_t record_count = rfs_get_u8(&input) % (MOST_RECORDS + 1);
+
+    world_start();
+    if (record_count)
+        run_cache(&input, record_count);
+    else
+        load_digest(&input);
+    return 0;
+}
