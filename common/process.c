@@ -33,6 +33,14 @@ int rfs_read_small_file(const char *path, char *text, size_t size)
     return result;
 }
 
+struct rfs_descriptor_link rfs_descriptor_link(int fd)
+{
+    struct rfs_descriptor_link link;
+
+    rfs_text_format(link.path, sizeof(link.path), "/proc/self/fd/%d", fd);
+    return link;
+}
+
 int rfs_make_directories(const char *path)
 {
     char partial[PATH_MAX];

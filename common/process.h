@@ -24,6 +24,12 @@ bool rfs_process_capable(int capability);
 /* Reads a small file as text. Returns its length, or -errno. */
 int rfs_read_small_file(const char *path, char *text, size_t size);
 
+/* The link in /proc that leads to the very file that a descriptor has open. */
+struct rfs_descriptor_link {
+    char path[32];
+};
+struct rfs_descriptor_link rfs_descriptor_link(int fd);
+
 /* Makes a directory and any missing parents, with mode 0700. Returns 0 or -errno. */
 int rfs_make_directories(const char *path);
 

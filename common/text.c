@@ -139,3 +139,21 @@ bool rfs_text_lists(const char *list, const char *word)
     }
     return false;
 }
+
+size_t rfs_text_mark_length(const char *text)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+
+    return strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}
+
+const char *rfs_path_below(const char *directory, const char *path)
+{
+    size_t length = strlen(directory);
+
+    while (length > 0 && directory[length - 1] == '/')
+        length--;
+    if (strncmp(path, directory, length) != 0 || (path[length] != '/' && path[length] != '\0'))
+        return NULL;
+    return path + length;
+}

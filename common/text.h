@@ -37,4 +37,11 @@ int rfs_text_find(const char *const *names, size_t count, const char *name);
 /* Whether `word` is one of the words in `list`, which commas or colons separate. */
 bool rfs_text_lists(const char *list, const char *word);
 
+/* The length of the UTF-8 byte order mark that `text` starts with; 0 without one. */
+size_t rfs_text_mark_length(const char *text);
+
+/* What `path` has after `directory`: nothing, or a slash and more. NULL if it is not under it.
+ * Compares only the spelling. */
+const char *rfs_path_below(const char *directory, const char *path);
+
 #endif

@@ -30,8 +30,8 @@ static json_t *export_stats(const struct rfs_exports *exports)
 
     for (size_t i = 0; i < exports->count; i++)
         json_array_append_new(stats,
-                              json_pack("{s:o, s:o}", "name", rfs_text_json(exports->each[i].name),
-                                        "directory", rfs_text_json(exports->each[i].directory)));
+                              json_pack("{s:o, s:o}", "name", rfs_text_json(exports->each[i]->name),
+                                        "directory", rfs_text_json(exports->each[i]->directory)));
     return stats;
 }
 
@@ -53,8 +53,9 @@ static void run_stats(void *context, struct rfs_control_call *call, json_t *requ
                         json_pack("{s:o}", "disk", rfs_count_json(server->versions.disk_bytes)));
     json_object_set_new(stats, "digests", digest_stats(server));
     json_object_set_new(stats, "arena", arena_stats(&server->lessor.arena));
-    json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0].ring));
-    json_object_set_new(stats, "settings", rfs_options_json(rfs_server_options, &server->settings));
+    json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0]->ring));
+    json_object_set_new(stats, "settings", rfs_server_settings_json(&server->settings));
+    json_object_set_new(stats, "reloads", rfs_server_reload_stats(server));
     rfs_error_add_stats(stats);
     rfs_control_reply(call, stats);
 }
@@ -62,5 +63,6 @@ static void run_stats(void *context, struct rfs_control_call *call, json_t *requ
 const struct rfs_control_command rfs_server_commands[] = {
     { "stats", run_stats },
     { "prepare", rfs_server_prepare },
+    { "reload", rfs_server_reload },
     { 0 },
 };

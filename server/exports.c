@@ -1,5 +1,6 @@
 #include "server/exports.h"
 
+#include "common/log.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -14,13 +15,13 @@
 enum { RACE_RETRIES = 16 };
 enum { THREADS_EACH = 128 };
 
-static int open_beneath(int directory_fd, const char *path, int flags)
+int rfs_export_reach(const struct rfs_export *export, const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)(flags | O_PATH | O_CLOEXEC),
                             .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS };
 
     for (int i = 0; i < RACE_RETRIES; i++) {
-        int fd = (int)syscall(SYS_openat2, directory_fd, path, &how, sizeof(how));
+        int fd = (int)syscall(SYS_openat2, export->fd, path, &how, sizeof(how));
 
         if (fd >= 0 || errno != EAGAIN)
             return fd >= 0 ? fd : -errno;
@@ -28,37 +29,63 @@ static int open_beneath(int directory_fd, const char *path, int flags)
     return -EAGAIN;
 }
 
-int rfs_reopen(int path_fd)
+static void destroy(struct rfs_timer *end)
 {
-    char path[40];
-    int fd;
+    struct rfs_export *export = RFS_OWNER(end, struct rfs_export, end);
 
-    rfs_text_format(path, sizeof(path), "/proc/self/fd/%d", path_fd);
-    fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    return fd >= 0 ? fd : -errno;
+    if (export->ring)
+        rfs_ring_destroy(export->ring);
+    if (export->crew)
+        rfs_crew_destroy(export->crew);
+    if (export->fd >= 0)
+        close(export->fd);
+    free(export->directory);
+    free(export->typed);
+    free(export);
 }
 
-static struct rfs_export *find_export(const struct rfs_exports *exports, const char *name,
-                                      size_t length)
+struct rfs_export *rfs_export_get(struct rfs_export *export)
+{
+    export->references++;
+    return export;
+}
+
+void rfs_export_put(struct rfs_export *export)
+{
+    if (--export->references)
+        return;
+    /* The caller may be a callback of its ring or crew. By the timer's turn both are idle. */
+    if (export->loop)
+        rfs_timer_soon(export->loop, &export->end);
+    else
+        destroy(&export->end);
+}
+
+struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const char *name,
+                                    size_t length)
 {
     for (size_t i = 0; i < exports->count; i++) {
-        if (strlen(exports->each[i].name) == length &&
-            strncmp(exports->each[i].name, name, length) == 0)
-            return &exports->each[i];
+        if (strlen(exports->each[i]->name) == length &&
+            strncmp(exports->each[i]->name, name, length) == 0)
+            return exports->each[i];
     }
     return NULL;
 }
 
-static int open_export(struct rfs_export *export, const char *directory, struct rfs_error *error)
+static int open_directory(struct rfs_export *export, const char *directory, struct rfs_error *error)
 {
+    struct stat status;
     int probe;
 
-    export->directory = realpath(directory, NULL);
-    export->fd =
-        export->directory ? open(export->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    if (export->fd < 0)
+    export->typed = strdup(directory);
+    export->directory = export->typed ? realpath(directory, NULL) : NULL;
+    if (export->directory)
+        export->fd = open(export->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (export->fd < 0 || fstat(export->fd, &status))
         return rfs_fail_errno(error, RFS_IO, errno, "cannot export %s", directory);
-    probe = open_beneath(export->fd, ".", 0);
+    export->device = status.st_dev;
+    export->inode = status.st_ino;
+    probe = rfs_export_reach(export, ".", 0);
     if (probe < 0)
         return rfs_fail_errno(error, RFS_SECURITY, -probe,
                               "cannot confine paths to %s with openat2, which needs Linux 5.6",
@@ -68,8 +95,9 @@ static int open_export(struct rfs_export *export, const char *directory, struct 
 }
 
 /* The last component as it was typed, so that a symlink keeps its own name. */
-static void name_after_directory(struct rfs_export *export, const char *directory)
+static void name_after_directory(struct rfs_export *export)
 {
+    const char *directory = export->typed;
     size_t end = strlen(directory);
     size_t start;
 
@@ -84,27 +112,63 @@ static void name_after_directory(struct rfs_export *export, const char *director
                         strrchr(export->directory, '/') + 1);
 }
 
-static int add_export(struct rfs_exports *exports, const char *specification,
-                      struct rfs_error *error)
+static int open_export(struct rfs_export *export, const char *specification,
+                       struct rfs_error *error)
 {
-    struct rfs_export *export = &exports->each[exports->count];
     size_t name_length = strcspn(specification, "=/");
     bool named = specification[name_length] == '=';
 
-    if (open_export(export, named ? specification + name_length + 1 : specification, error))
+    if (open_directory(export, named ? specification + name_length + 1 : specification, error))
         return -error->code;
     if (named)
         rfs_text_format(export->name, sizeof(export->name), "%.*s", (int)name_length,
                         specification);
     else
-        name_after_directory(export, specification);
+        name_after_directory(export);
     if (!rfs_name_valid(export->name) || name_length > NAME_MAX)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "the export '%s' has no usable name; write NAME=DIR", specification);
-    if (find_export(exports, export->name, strlen(export->name)))
-        return rfs_fail(error, RFS_REQUEST, EEXIST,
-                        "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
-    exports->count++;
+    return 0;
+}
+
+/* `hiding` are the exports that win over this one. */
+static int add_export(struct rfs_exports *exports, const struct rfs_exports *hiding,
+                      const char *specification, struct rfs_error *error)
+{
+    size_t name_length = strcspn(specification, "=/");
+    struct rfs_export *export;
+    int result;
+
+    if (specification[name_length] == '=' && rfs_exports_find(hiding, specification, name_length))
+        return 0;
+    export = malloc(sizeof(*export));
+    if (!export)
+        return rfs_fail_memory(error);
+    *export = (struct rfs_export){ .fd = -1, .references = 1, .end.fire = destroy };
+    result = open_export(export, specification, error);
+    name_length = strlen(export->name);
+    if (result == 0 && !rfs_exports_find(exports, export->name, name_length))
+        exports->each[exports->count++] = rfs_export_get(export);
+    else if (result == 0 && !rfs_exports_find(hiding, export->name, name_length))
+        result =
+            rfs_fail(error, RFS_REQUEST, EEXIST,
+                     "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
+    rfs_export_put(export);
+    return result;
+}
+
+int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
+                     size_t preferred, struct rfs_error *error)
+{
+    *exports = (struct rfs_exports){ .each = calloc(count, sizeof(struct rfs_export *)) };
+    if (!exports->each)
+        return rfs_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        const struct rfs_exports hiding = { exports->each, i < preferred ? 0 : preferred };
+
+        if (add_export(exports, &hiding, specifications[i], error))
+            return -error->code;
+    }
     return 0;
 }
 
@@ -112,104 +176,83 @@ static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struc
 {
     int result = rfs_ring_create(loop, &export->ring);
 
+    export->loop = loop;
     if (result == 0)
         result = rfs_crew_create(loop, "disk", THREADS_EACH, &export->crew);
     return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
                   : 0;
 }
 
-int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
-                     char *const *specifications, size_t count, struct rfs_error *error)
+static struct rfs_export *namesake(const struct rfs_exports *exports,
+                                   const struct rfs_export *export)
 {
-    exports->count = 0;
-    exports->each = calloc(count, sizeof(*exports->each));
-    if (!exports->each)
-        return rfs_fail_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        if (add_export(exports, specifications[i], error) ||
-            start_threads(&exports->each[i], loop, error))
+    return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
+}
+
+static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
+{
+    return a->device == b->device && a->inode == b->inode && strcmp(a->typed, b->typed) == 0 &&
+           strcmp(a->directory, b->directory) == 0;
+}
+
+int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
+                      struct rfs_loop *loop, struct rfs_error *error)
+{
+    for (size_t i = 0; i < exports->count; i++) {
+        struct rfs_export *known = namesake(running, exports->each[i]);
+
+        if (known && are_same(known, exports->each[i])) {
+            rfs_export_put(exports->each[i]);
+            exports->each[i] = rfs_export_get(known);
+        } else if (start_threads(exports->each[i], loop, error)) {
             return -error->code;
+        }
     }
     return 0;
+}
+
+void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next)
+{
+    const struct rfs_exports before = *running;
+
+    for (size_t i = 0; i < before.count; i++) {
+        if (!namesake(next, before.each[i]))
+            rfs_log("no longer exporting /%s", before.each[i]->name);
+    }
+    for (size_t i = 0; i < next->count; i++) {
+        if (namesake(&before, next->each[i]) != next->each[i])
+            rfs_log("exporting %s as /%s", next->each[i]->directory, next->each[i]->name);
+    }
+    *running = *next;
+    *next = before;
+}
+
+void rfs_exports_free(struct rfs_exports *exports)
+{
+    for (size_t i = 0; i < exports->count; i++)
+        rfs_export_put(exports->each[i]);
+    free(exports->each);
+    *exports = (struct rfs_exports){ 0 };
 }
 
 struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path)
 {
     for (size_t i = 0; i < exports->count; i++) {
-        const char *directory = exports->each[i].directory;
-        size_t length = directory[1] ? strlen(directory) : 0;
-
-        if (strncmp(path, directory, length) == 0 && (path[length] == '/' || path[length] == '\0'))
-            return &exports->each[i];
+        if (rfs_path_below(exports->each[i]->directory, path))
+            return exports->each[i];
     }
     return NULL;
 }
 
-static int refuse_unknown_export(const struct rfs_exports *exports, const char *name, size_t length,
-                                 struct rfs_error *error)
+int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
+                            const char *resolved, struct rfs_error *error)
 {
-    char known[200] = "";
+    const struct rfs_export *around = rfs_exports_holding(exports, resolved);
 
-    for (size_t i = 0, used = 0; i < exports->count; i++, used = strlen(known))
-        rfs_text_format(known + used, sizeof(known) - used, "%s%s", i ? ", " : "",
-                        exports->each[i].name);
-    return rfs_fail(error, RFS_REQUEST, ENOENT, "there is no export '%.*s'; this server has: %s",
-                    (int)length, name, known);
-}
-
-int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
-                   struct rfs_error *error)
-{
-    size_t name_length = strcspn(text, "/");
-    const char *below = text + name_length + strspn(text + name_length, "/");
-
-    root->export = find_export(exports, text, name_length);
-    if (!root->export)
-        return refuse_unknown_export(exports, text, name_length, error);
-    root->below = strdup(*below ? below : ".");
-    return root->below ? 0 : rfs_fail_memory(error);
-}
-
-bool rfs_kind_is_served(mode_t mode)
-{
-    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
-}
-
-int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
-                  struct rfs_error *error)
-{
-    char whole[PATH_MAX];
-    int result = -ENAMETOOLONG;
-
-    /* For the root itself the final slash follows a symlink, and insists on a directory. */
-    if (rfs_text_format(whole, sizeof(whole), "%s/%s", root->below, path))
-        result = open_beneath(root->export->fd, whole, O_NOFOLLOW);
-    if (result >= 0) {
-        int fd = result;
-
-        result = fstat(fd, status) ? -errno : -ENOENT;
-        if (result == -ENOENT && rfs_kind_is_served(status->st_mode))
-            return fd;
-        close(fd);
-    }
-    if (result == -EXDEV)
-        return rfs_fail(error, RFS_SECURITY, EACCES, "%s/%s leads outside the export",
-                        root->export->name, whole);
-    return rfs_fail_errno(error, RFS_IO, -result, "%s/%s", root->export->name,
-                          strncmp(whole, "./", 2) == 0 ? whole + 2 : whole);
-}
-
-struct rfs_hash rfs_version_of(const struct stat *status)
-{
-    uint8_t bytes[7 * sizeof(uint64_t)];
-    struct rfs_writer writer = RFS_WRITER(bytes);
-
-    rfs_put_u64(&writer, status->st_dev);
-    rfs_put_u64(&writer, status->st_ino);
-    rfs_put_u64(&writer, (uint64_t)status->st_size);
-    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_sec);
-    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_nsec);
-    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_sec);
-    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_nsec);
-    return rfs_hash_of(bytes, sizeof(bytes));
+    if (!around)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, EINVAL,
+                    "the state directory %s is inside the export %s, which is never written to; "
+                    "give another --state-dir",
+                    state_dir, around->name);
 }

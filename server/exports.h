@@ -1,7 +1,8 @@
-/* The exported directories, and the only way to turn a client's path into a descriptor.
+/* The exported directories.
  *
- * Exports do not change once loaded, so any thread may use them, but only the loop's thread may
- * submit to their rings and crews. Functions that take a path block.
+ * Threads:  any thread may read an export's name, directories and descriptor, which never change.
+ *           The rest is the loop's, from rfs_exports_start on.
+ * Lifetime: an export is counted, and so outlasts its removal while files or sessions use it.
  */
 #ifndef RFS_SERVER_EXPORTS_H
 #define RFS_SERVER_EXPORTS_H
@@ -14,43 +15,50 @@
 struct rfs_export {
     char name[NAME_MAX + 1];
     char *directory; /* absolute, without symlinks */
+    char *typed;     /* the same, as it was given */
     int fd;
+    dev_t device;
+    ino_t inode;
+
+    unsigned references;
+    struct rfs_loop *loop; /* NULL until it is started */
+    struct rfs_timer end;
     /* Each has its own, so that a disk that hangs holds up no other export. */
     struct rfs_ring *ring;
     struct rfs_crew *crew;
-    size_t fills; /* under way; the arena's, on the loop's thread */
+    size_t fills; /* under way; the arena's */
 };
 
 struct rfs_exports {
-    struct rfs_export *each;
+    struct rfs_export **each;
     size_t count;
 };
 
-/* The directory that a client mounted. */
-struct rfs_root {
-    struct rfs_export *export;
-    char *below; /* "." or a path inside the export */
-};
+/* Each specification is [NAME=]DIR. Two of one name are a mistake, but each of the first
+ * `preferred` hides any after those. Blocks, and suits any thread. Free them after a failure too.
+ */
+int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
+                     size_t preferred, struct rfs_error *error);
+/* Gives each its threads, or puts in its place the same export of `running`, which may be NULL. */
+int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
+                      struct rfs_loop *loop, struct rfs_error *error);
+/* Swaps the two, and logs what is new and what has gone. */
+void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next);
+void rfs_exports_free(struct rfs_exports *exports);
 
-int rfs_exports_load(struct rfs_exports *exports, struct rfs_loop *loop,
-                     char *const *specifications, size_t count, struct rfs_error *error);
-/* The export that holds an absolute path without symlinks, or NULL. */
+struct rfs_export *rfs_export_get(struct rfs_export *export);
+void rfs_export_put(struct rfs_export *export);
+
+/* These two add no reference, and give NULL if there is none. */
+struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const char *name,
+                                    size_t length);
+/* The export that holds an absolute path without symlinks. */
 struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
+/* Fails if an export holds the state directory, which `resolved` is or will be under. */
+int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
+                            const char *resolved, struct rfs_error *error);
 
-/* `text` is NAME or NAME/SUBDIR. Does not touch the disk. The caller frees root->below. */
-int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
-                   struct rfs_error *error);
-
-/* An O_PATH descriptor of what `path` names under the root ("" is the root itself), and its
- * status. A final symlink is not followed. Devices, FIFOs and sockets do not exist. */
-int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
-                  struct rfs_error *error);
-
-/* Opens for reading the very file that an O_PATH descriptor names. Returns it, or -errno. */
-int rfs_reopen(int path_fd);
-
-bool rfs_kind_is_served(mode_t mode);
-/* A hash of device, inode, size, mtime and ctime. */
-struct rfs_hash rfs_version_of(const struct stat *status);
+/* An O_PATH descriptor, or -errno; -EXDEV if the path leaves the export. Blocks. */
+int rfs_export_reach(const struct rfs_export *export, const char *path, int flags);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "common/checksum.h"
 #include "common/clock.h"
-#include "common/text.h"
+#include "common/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,7 +43,6 @@ static uint64_t wait_since_change_us(const struct stat *status, uint64_t wanted_
 
 int rfs_glance_take(int fd, struct rfs_glance *glance)
 {
-    char link[40];
     char path[PATH_MAX];
     ssize_t length;
     struct rfs_hash place;
@@ -53,8 +52,7 @@ int rfs_glance_take(int fd, struct rfs_glance *glance)
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &refreshed) ||
         fstat(fd, &glance->status))
         return -errno;
-    rfs_text_format(link, sizeof(link), "/proc/self/fd/%d", fd);
-    length = readlink(link, path, sizeof(path));
+    length = readlink(rfs_descriptor_link(fd).path, path, sizeof(path));
     place = rfs_hash_of(path, length > 0 ? (size_t)length : 0);
     glance->place = rfs_hash_key(&place);
     glance->leased = fcntl(fd, F_GETLEASE) == F_RDLCK;

@@ -7,26 +7,68 @@
 
 static struct rfs_server server;
 static bool stopping;
+static bool reload_wanted;
+
+/* On a thread, so that a signal ends a server whose disk hangs from the start. */
+static struct loading {
+    struct rfs_job job;
+    bool over;
+    int result;
+    struct rfs_error error;
+} loading;
 
 static void caught(struct rfs_signals *signals, int number)
 {
     (void)signals;
     if (number == SIGIO)
         rfs_versions_yield(&server.versions);
+    else if (number == SIGHUP)
+        reload_wanted = true;
     else
         stopping = true;
 }
 
+static void load(struct rfs_job *job)
+{
+    (void)job;
+    loading.result = rfs_server_load(&server, &loading.error);
+}
+
+static void loaded(struct rfs_job *job)
+{
+    (void)job;
+    loading.over = true;
+}
+
 static int start(struct rfs_signals *signals, struct rfs_error *error)
 {
-    static const int numbers[] = { SIGTERM, SIGINT, SIGIO, 0 };
+    static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGIO, 0 };
     int result = rfs_loop_create(&server.loop);
 
     if (result == 0)
         result = rfs_signals_start(signals, server.loop, numbers);
+    if (result == 0)
+        result = rfs_crew_create(server.loop, "setup", RFS_MOST_RELOADS, &server.reloads.crew);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
-    return rfs_server_start(&server, error);
+    loading.job = (struct rfs_job){ .work = load, .done = loaded };
+    rfs_crew_submit(server.reloads.crew, &loading.job);
+    while (!loading.over && !stopping)
+        rfs_loop_turn(server.loop);
+    if (stopping)
+        return 0;
+    *error = loading.error;
+    return loading.result ? loading.result : rfs_server_start(&server, error);
+}
+
+static void serve(void)
+{
+    while (!stopping) {
+        if (reload_wanted)
+            rfs_server_reload(&server, NULL, NULL);
+        reload_wanted = false;
+        rfs_loop_turn(server.loop);
+    }
 }
 
 /* Nothing is torn down at the end: a disk that hangs must not keep the process from going. */
@@ -38,17 +80,15 @@ int main(int count, char **arguments)
 
     if (rfs_process_explain(count, arguments, "rdmafs-server", rfs_server_print_help))
         return 0;
-    if (rfs_server_settings_parse(&server.settings, count, arguments, &error)) {
-        rfs_log("%s", error.message);
-        return RFS_EXIT_USAGE;
-    }
+    server.argument_count = count;
+    server.arguments = arguments;
     result = start(&signals, &error);
     if (result)
         rfs_log("%s", error.message);
-    else
+    else if (!stopping)
         rfs_notify("READY=1");
-    while (result == 0 && !stopping)
-        rfs_loop_turn(server.loop);
+    if (result == 0)
+        serve();
     if (server.control)
         rfs_control_destroy(server.control);
     if (result == -EINVAL)

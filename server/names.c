@@ -1,5 +1,7 @@
 #include "server/names.h"
 
+#include "common/text.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -54,17 +56,46 @@ int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_
     return 0;
 }
 
-static int put_entry(DIR *directory, const char *name, struct rfs_writer *reply)
+/* A directory that is being listed. */
+struct listing {
+    const struct rfs_root *root;
+    const char *path;
+    DIR *directory;
+};
+
+/* A link that leads nowhere, in a circle or out of the export is as good as absent. */
+static int follow_entry(const struct listing *listing, const char *name, struct stat *status)
 {
+    char path[PATH_MAX];
+    struct rfs_error error;
+    int fd;
+
+    if (!rfs_text_format(path, sizeof(path), "%s%s%s", listing->path, listing->path[0] ? "/" : "",
+                         name))
+        return -ENOENT;
+    fd = rfs_root_find(listing->root, path, status, &error);
+    if (fd == -ENOTDIR || fd == -ELOOP || fd == -EACCES || fd == -ENAMETOOLONG)
+        return -ENOENT;
+    if (fd < 0)
+        return fd;
+    close(fd);
+    return 0;
+}
+
+static int put_entry(const struct listing *listing, const char *name, struct rfs_writer *reply)
+{
+    int directory_fd = dirfd(listing->directory);
     char target[PATH_MAX];
     struct stat status;
     int result;
 
     if (!rfs_name_valid(name))
         return 0;
-    result = fstatat(dirfd(directory), name, &status, AT_SYMLINK_NOFOLLOW)
-                 ? -errno
-                 : read_target(dirfd(directory), name, &status, target);
+    result = fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
+    if (result == 0 && S_ISLNK(status.st_mode) && listing->root->follows_symlinks)
+        result = follow_entry(listing, name, &status);
+    if (result == 0)
+        result = read_target(directory_fd, name, &status, target);
     /* These two mean that it was removed or replaced just now. */
     if (result == -ENOENT || result == -EINVAL)
         return 0;
@@ -75,7 +106,7 @@ static int put_entry(DIR *directory, const char *name, struct rfs_writer *reply)
     return result;
 }
 
-static int put_page(DIR *directory, struct rfs_writer *reply)
+static int put_page(const struct listing *listing, struct rfs_writer *reply)
 {
     bool more = true;
 
@@ -84,19 +115,20 @@ static int put_page(DIR *directory, struct rfs_writer *reply)
         int result;
 
         errno = 0;
-        entry = readdir(directory);
-        result = entry ? put_entry(directory, entry->d_name, reply) : -errno;
+        entry = readdir(listing->directory);
+        result = entry ? put_entry(listing, entry->d_name, reply) : -errno;
         if (result)
             return result;
         more = entry != NULL;
     }
     rfs_put_text(reply, "");
     rfs_put_u8(reply, more);
-    rfs_put_u64(reply, (uint64_t)telldir(directory));
+    rfs_put_u64(reply, (uint64_t)telldir(listing->directory));
     return 0;
 }
 
-static int list_directory(int path_fd, uint64_t cookie, struct rfs_writer *reply)
+static int list_directory(const struct rfs_root *root, const char *path, int path_fd,
+                          uint64_t cookie, struct rfs_writer *reply)
 {
     int fd = openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
@@ -110,7 +142,7 @@ static int list_directory(int path_fd, uint64_t cookie, struct rfs_writer *reply
     }
     if (cookie)
         seekdir(directory, (long)cookie);
-    result = put_page(directory, reply);
+    result = put_page(&(struct listing){ root, path, directory }, reply);
     closedir(directory);
     return result;
 }
@@ -124,7 +156,7 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
 
     if (fd < 0)
         return fd;
-    result = list_directory(fd, cookie, reply);
+    result = list_directory(root, path, fd, cookie, reply);
     close(fd);
     return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot list %s/%s", root->export->name,
                                    path)

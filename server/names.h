@@ -2,7 +2,7 @@
 #ifndef RFS_SERVER_NAMES_H
 #define RFS_SERVER_NAMES_H
 
-#include "server/exports.h"
+#include "server/root.h"
 
 int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_writer *reply,
                       struct rfs_error *error);

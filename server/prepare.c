@@ -14,31 +14,28 @@ struct preparation {
     struct rfs_digest_waiter waiter;
     struct rfs_version *version;
     struct rfs_error error;
+    struct rfs_export *export;
     char path[PATH_MAX];
+    char resolved[PATH_MAX];
 };
+
+static void resolve(struct rfs_job *job)
+{
+    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+
+    if (!realpath(preparation->path, preparation->resolved))
+        rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
+}
 
 static void open_file(struct rfs_job *job)
 {
     struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
-    struct rfs_server *server = preparation->server;
-    char resolved[PATH_MAX];
     char top[] = ".";
-    struct rfs_root root = { .below = top };
-    const char *below;
+    const struct rfs_root root = { .export = preparation->export, .below = top };
+    const char *below = rfs_path_below(root.export->directory, preparation->resolved);
 
-    if (!realpath(preparation->path, resolved)) {
-        rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
-        return;
-    }
-    root.export = rfs_exports_holding(&server->exports, resolved);
-    if (!root.export) {
-        rfs_fail(&preparation->error, RFS_REQUEST, EINVAL, "%s is in none of this server's exports",
-                 resolved);
-        return;
-    }
-    below = resolved + strlen(root.export->directory);
-    rfs_version_open(&server->versions, &root, below + (*below == '/'), &preparation->version,
-                     &preparation->error);
+    rfs_version_open(&preparation->server->versions, &root, below + (*below == '/'),
+                     &preparation->version, &preparation->error);
 }
 
 static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *error)
@@ -55,6 +52,8 @@ static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *err
                                     rfs_count_json(version->record.size)));
     if (version)
         rfs_version_put(version);
+    if (preparation->export)
+        rfs_export_put(preparation->export);
     free(preparation);
 }
 
@@ -72,6 +71,24 @@ static void opened(struct rfs_job *job)
     finish(&preparation->waiter, &preparation->error);
 }
 
+static void resolved(struct rfs_job *job)
+{
+    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct rfs_server *server = preparation->server;
+    struct rfs_export *export = rfs_exports_holding(&server->exports, preparation->resolved);
+
+    if (!preparation->error.code && !export)
+        rfs_fail(&preparation->error, RFS_REQUEST, EINVAL, "%s is in none of this server's exports",
+                 preparation->resolved);
+    if (preparation->error.code) {
+        finish(&preparation->waiter, &preparation->error);
+        return;
+    }
+    preparation->export = rfs_export_get(export);
+    *job = (struct rfs_job){ .work = open_file, .done = opened };
+    rfs_crew_submit(server->admin_crew, job);
+}
+
 void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request)
 {
     struct preparation *preparation = calloc(1, sizeof(*preparation));
@@ -84,7 +101,7 @@ void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *req
     }
     preparation->server = server;
     preparation->call = call;
-    preparation->job = (struct rfs_job){ .work = open_file, .done = opened };
+    preparation->job = (struct rfs_job){ .work = resolve, .done = resolved };
     preparation->waiter.done = finish;
     if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
         rfs_crew_submit(preparation->server->admin_crew, &preparation->job);

@@ -42,8 +42,16 @@ static int choose_doors(struct rfs_server *server, struct rfs_listener_settings 
         if (add_addresses(doors, settings->listen.values[i], error))
             return -error->code;
     }
+    return rfs_server_check_trust(server, settings, error);
+}
+
+int rfs_server_check_trust(const struct rfs_server *server,
+                           const struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    const struct rfs_listener_settings *doors = &server->doors;
+
     for (size_t i = 0; i < doors->address_count; i++) {
-        if (!rfs_address_is_loopback(&doors->addresses[i]) && !settings->key_file &&
+        if (!rfs_address_is_loopback(&doors->addresses[i]) && !settings->key_files.count &&
             !settings->insecure)
             return rfs_fail(error, RFS_SECURITY, EINVAL,
                             "other machines can reach %s: give --key-file FILE, or --insecure to "
@@ -80,7 +88,8 @@ static void default_state_dir(char *path)
 }
 
 /* Judges a path that need not exist yet by the nearest directory above it that does. */
-static const struct rfs_export *export_around(const struct rfs_server *server, const char *path)
+static int check_outside_exports(const struct rfs_server *server, const char *path,
+                                 struct rfs_error *error)
 {
     char existing[PATH_MAX];
     char resolved[PATH_MAX];
@@ -90,22 +99,18 @@ static const struct rfs_export *export_around(const struct rfs_server *server, c
         char *slash = strrchr(existing, '/');
 
         if (!slash)
-            return NULL;
+            return 0;
         *slash = '\0';
     }
-    return rfs_exports_holding(&server->exports, resolved);
+    return rfs_exports_check_apart(&server->exports, path, resolved, error);
 }
 
 static int open_state_dir(struct rfs_server *server, const char *path, struct rfs_error *error)
 {
-    const struct rfs_export *around = export_around(server, path);
     int result;
 
-    if (around)
-        return rfs_fail(error, RFS_REQUEST, EINVAL,
-                        "the state directory %s is inside the export %s, which is never written "
-                        "to; give another --state-dir",
-                        path, around->name);
+    if (check_outside_exports(server, path, error))
+        return -error->code;
     result = rfs_make_directories(path);
     if (result == 0 && (!realpath(path, server->state_dir) || access(path, W_OK)))
         result = -errno;
@@ -184,25 +189,31 @@ static int start_control(struct rfs_server *server, struct rfs_error *error)
                              server, &server->control, error);
 }
 
+int rfs_server_load(struct rfs_server *server, struct rfs_error *error)
+{
+    struct rfs_setup setup = { 0 };
+
+    if (rfs_setup_read(&setup, server->argument_count, server->arguments, error)) {
+        rfs_setup_free(&setup);
+        return -error->code;
+    }
+    server->first_settings = setup.settings;
+    server->settings = setup.settings;
+    server->keyring = setup.keyring;
+    server->exports = setup.exports;
+    if (choose_doors(server, &server->doors, error))
+        return -error->code;
+    return choose_state_dir(server, error);
+}
+
 int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
 {
-    const struct rfs_server_settings *settings = &server->settings;
-    struct rfs_listener_settings doors;
-
-    server->keyring.count = settings->key_file != NULL;
-    if (rfs_auth_start(error) ||
-        (settings->key_file && rfs_key_load(settings->key_file, &server->keyring.keys[0], error)))
-        return -error->code;
-    if (choose_doors(server, &doors, error) ||
-        rfs_exports_load(&server->exports, server->loop, settings->exports, settings->export_count,
-                         error) ||
-        choose_state_dir(server, error))
-        return -error->code;
-    if (start_disk(server, error) || start_control(server, error) ||
-        start_network(server, &doors, error))
+    if (rfs_exports_start(&server->exports, NULL, server->loop, error) ||
+        start_disk(server, error) || start_control(server, error) ||
+        start_network(server, &server->doors, error))
         return -error->code;
     for (size_t i = 0; i < server->exports.count; i++)
-        rfs_log("exporting %s as %s:/%s", server->exports.each[i].directory,
-                rfs_address_text(&doors.addresses[0]).text, server->exports.each[i].name);
+        rfs_log("exporting %s as %s:/%s", server->exports.each[i]->directory,
+                rfs_address_text(&server->doors.addresses[0]).text, server->exports.each[i]->name);
     return 0;
 }

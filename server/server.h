@@ -6,11 +6,29 @@
 #include "common/control.h"
 #include "server/digester.h"
 #include "server/lease.h"
-#include "server/settings.h"
-#include "transport/channel.h"
+#include "server/setup.h"
+
+/* Under way at once, each on a thread that a disk may hold up. */
+#define RFS_MOST_RELOADS 16
+
+struct rfs_reloads {
+    struct rfs_crew *crew;
+    struct rfs_server_settings settings; /* the last one's, which hold the texts of what it set */
+    uint64_t started;
+    uint64_t in_force; /* counts as `started` does */
+    uint64_t done;
+    uint64_t failed;
+    unsigned under_way;
+    struct rfs_error last_error; /* its code is 0 unless the last one failed */
+};
 
 struct rfs_server {
-    struct rfs_server_settings settings;
+    int argument_count;
+    char *const *arguments;
+    struct rfs_server_settings first_settings; /* never change, so any thread may read them */
+    struct rfs_server_settings settings;       /* in force */
+    struct rfs_reloads reloads;
+    struct rfs_listener_settings doors;
     struct rfs_loop *loop;
     struct rfs_hash identity; /* the same after a restart */
     struct rfs_keyring keyring;
@@ -27,18 +45,28 @@ struct rfs_server {
     char state_dir[PATH_MAX];
 
     struct rfs_table sessions;
-    struct rfs_list session_list; /* oldest first */
+    struct rfs_list session_list; /* oldest first, with the dismissed ones */
     struct rfs_list strangers;    /* connections without a session, oldest first */
     size_t stranger_count;
     size_t link_count;
     struct rfs_timer sweep;
 };
 
-/* `settings` and `loop` are set. After a failure the process is expected to end. */
+/* First, once the arguments are set: all that may wait for a disk or a name server. Suits any
+ * thread. After a failure of either the process is expected to end. */
+int rfs_server_load(struct rfs_server *server, struct rfs_error *error);
+/* Then, once `loop` and the reloads' crew are set. */
 int rfs_server_start(struct rfs_server *server, struct rfs_error *error);
+
+/* Fails if these settings would let other machines in without a key or consent. */
+int rfs_server_check_trust(const struct rfs_server *server,
+                           const struct rfs_server_settings *settings, struct rfs_error *error);
 
 /* The control socket's commands; their context is the server. */
 extern const struct rfs_control_command rfs_server_commands[];
 void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request);
+/* `call` is NULL for a signal. */
+void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *request);
+json_t *rfs_server_reload_stats(const struct rfs_server *server);
 
 #endif

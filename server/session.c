@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SWEEP_EVERY_US (500 * RFS_MILLISECOND)
@@ -116,24 +117,64 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
 {
     if (!session->ended || session->disk_requests)
         return;
+    rfs_export_put(session->root.export);
     free(session->root.below);
     free(session);
 }
 
-static void end_session(struct rfs_client_session *session)
+/* Nobody can use it again. Its files stay open, so that the client's next session finds even those
+ * that have lost their names. */
+static void dismiss(struct rfs_client_session *session)
 {
+    if (session->dismissed)
+        return;
     if (session->connection)
         hang_up(session->connection);
     /* Links go first, so that no READ meets a slot whose lease has ended. */
     for (size_t i = 0; i < RFS_MOST_LINKS; i++)
         end_link(&session->link_slots[i]);
     rfs_holder_drop(&session->holder, true);
+    rfs_table_remove(&session->server->sessions, &session->entry);
+    session->dismissed = true;
+}
+
+static void end_session(struct rfs_client_session *session)
+{
+    dismiss(session);
     rfs_opens_close_older(session, RFS_NEVER);
     rfs_table_clear(&session->opens, NULL);
-    rfs_table_remove(&session->server->sessions, &session->entry);
     rfs_list_remove(&session->in_server);
     session->ended = true;
     rfs_client_session_free_if_done(session);
+}
+
+static bool has_lost_its_key(const struct rfs_client_session *session)
+{
+    const struct rfs_keyring *keyring = &session->server->keyring;
+
+    return !rfs_keyring_holds(keyring, &session->made_with) ||
+           (session->connection && !rfs_keyring_holds(keyring, &session->connection->channel.key));
+}
+
+size_t rfs_sessions_review(struct rfs_server *server)
+{
+    size_t count = server->sessions.count;
+
+    RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
+        if (!connection->channel.expected &&
+            !rfs_keyring_holds(&server->keyring, &connection->channel.key))
+            hang_up(connection);
+    }
+    RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
+        const char *name = session->root.export->name;
+        const struct rfs_export *export = rfs_exports_find(&server->exports, name, strlen(name));
+
+        if (!export)
+            end_session(session);
+        else if (export != session->root.export || has_lost_its_key(session))
+            dismiss(session);
+    }
+    return count - server->sessions.count;
 }
 
 /* At the limit, a session whose client has gone away gives way to one whose client is here. */
@@ -142,7 +183,8 @@ static int make_room(struct rfs_server *server, struct rfs_error *error)
     RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
         if (server->sessions.count < server->settings.max_sessions)
             break;
-        if (!session->connection && rfs_now_us() - session->heard_us > RFS_SECOND)
+        if (!session->connection && !session->dismissed &&
+            rfs_now_us() - session->heard_us > RFS_SECOND)
             end_session(session);
     }
     if (server->sessions.count < server->settings.max_sessions)
@@ -172,6 +214,9 @@ static struct rfs_client_session *create_session(struct rfs_connection *connecti
     }
     session->server = server;
     session->key = connection->channel.shared;
+    session->made_with = connection->channel.key;
+    session->root.follows_symlinks = connection->channel.peer_abilities & RFS_FOLLOWS_SYMLINKS;
+    rfs_export_get(session->root.export);
     session->holder = (struct rfs_holder){ .send = holder_send, .refuse = holder_refuse };
     rfs_holder_init(&session->holder, &server->lessor);
     rfs_list_init(&session->disk_queue);
@@ -284,8 +329,9 @@ static void sweep_session(struct rfs_client_session *session, uint64_t now)
     uint64_t timeout_us = session->server->settings.session_timeout_us;
 
     if (now - session->heard_us > timeout_us) {
-        rfs_log("a session on %s has been silent too long; freeing its links and files",
-                session->root.export->name);
+        if (!session->dismissed)
+            rfs_log("a session on %s has been silent too long; freeing its links and files",
+                    session->root.export->name);
         end_session(session);
     } else if (session->resumed_us && now - session->resumed_us > timeout_us) {
         rfs_opens_close_older(session, session->resumed_us);
@@ -316,7 +362,7 @@ static void sweep(struct rfs_timer *timer)
             session->heard_us = now;
         sweep_session(session, now);
     }
-    if (server->sessions.count || server->stranger_count)
+    if (!rfs_list_empty(&server->session_list) || server->stranger_count)
         rfs_timer_start(server->loop, timer, now + SWEEP_EVERY_US);
 }
 
@@ -330,8 +376,10 @@ void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
         return;
     }
     connection->server = server;
-    connection->channel =
-        (struct rfs_channel){ .established = established, .received = received, .ended = ended };
+    connection->channel = (struct rfs_channel){ .established = established,
+                                                .received = received,
+                                                .ended = ended,
+                                                .abilities = RFS_FOLLOWS_SYMLINKS };
     connection->accepted_us = rfs_now_us();
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);

@@ -15,6 +15,8 @@ struct rfs_client_session {
     struct rfs_table_entry entry; /* its key is the session's id */
     struct rfs_list in_server;
     struct rfs_secret key;
+    struct rfs_secret made_with; /* the shared key that `key` comes from */
+    bool dismissed;              /* by a reload: it only keeps its files open, until it times out */
     struct rfs_root root;
     struct rfs_connection *connection; /* NULL while the client is away */
     uint64_t heard_us;
@@ -38,6 +40,9 @@ struct rfs_client_session {
 void rfs_sessions_init(struct rfs_server *server);
 void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
 void rfs_sessions_send_offers(struct rfs_gate *gate);
+/* After a reload: ends the sessions of exports that have gone, and dismisses those whose key has
+ * gone or whose export has moved. Returns how many there were of both. */
+size_t rfs_sessions_review(struct rfs_server *server);
 /* These do nothing while the client is away. */
 void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
                              const struct rfs_writer *body);

@@ -2,9 +2,13 @@
 
 #include "common/clock.h"
 #include "common/process.h"
+#include "common/text.h"
+#include "server/config.h"
 #include "transport/memory.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define AT(field) offsetof(struct rfs_server_settings, field)
 #define LARGEST_DEFAULT_ARENA (64 * RFS_GIB)
@@ -12,8 +16,10 @@
 const struct rfs_option rfs_server_options[] = {
     { "listen", RFS_OPTION_LIST, AT(listen), "ADDR[:PORT]",
       .help = "may repeat, once for each rail (default 127.0.0.1:7471)" },
-    { "key-file", RFS_OPTION_TEXT, AT(key_file), "FILE",
-      .help = "the secret that mounts must share" },
+    { "config", RFS_OPTION_TEXT, AT(config), "FILE",
+      .help = "JSON with these names, and exports; flags beat it" },
+    { "key-file", RFS_OPTION_LIST, AT(key_files), "FILE",
+      .help = "the secret that mounts must share; give two during a rotation" },
     { "insecure", RFS_OPTION_FLAG, AT(insecure), .help = "serve other machines without a key" },
     { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", .least = RFS_LEAST_MEMORY,
       .most = 16384 * RFS_GIB, .help = "arena limit (default a quarter of memory, up to 64G)" },
@@ -34,17 +40,75 @@ const struct rfs_option rfs_server_options[] = {
     { 0 },
 };
 
-int rfs_server_settings_parse(struct rfs_server_settings *settings, int count, char **arguments,
-                              struct rfs_error *error)
+int rfs_server_settings_add_export(struct rfs_server_settings *settings, const char *name,
+                                   const char *directory, struct rfs_error *error)
+{
+    char **exports = reallocarray(settings->exports, settings->export_count + 1, sizeof(*exports));
+
+    if (!exports)
+        return rfs_fail_memory(error);
+    settings->exports = exports;
+    if (asprintf(&exports[settings->export_count], "%s%s%s", name ? name : "", name ? "=" : "",
+                 directory) < 0)
+        return rfs_fail_memory(error);
+    settings->export_count++;
+    return 0;
+}
+
+static int take_flags(struct rfs_server_settings *settings, int count, char *const *arguments,
+                      bool exports_too, struct rfs_error *error)
+{
+    char **words = calloc((size_t)count + 1, sizeof(*words));
+    int left;
+
+    if (!words)
+        return rfs_fail_memory(error);
+    memcpy(words, arguments, (size_t)count * sizeof(*words));
+    left = rfs_options_parse_words(rfs_server_options, settings, words + 1, count - 1, error);
+    for (int i = 1; exports_too && i <= left; i++) {
+        if (rfs_server_settings_add_export(settings, NULL, words[i], error))
+            left = -error->code;
+    }
+    free(words);
+    return left < 0 ? left : 0;
+}
+
+static struct rfs_option_list *list_of(struct rfs_server_settings *settings,
+                                       const struct rfs_option *option)
+{
+    return (void *)((char *)settings + option->at);
+}
+
+/* The flags are taken a second time, to beat the file. A repeated one replaces the file's list. */
+static int lay_over_file(struct rfs_server_settings *settings, int count, char *const *arguments,
+                         struct rfs_error *error)
+{
+    struct rfs_server_settings flags = *settings;
+
+    if (rfs_config_read(settings->config, settings, error))
+        return -error->code;
+    for (const struct rfs_option *option = rfs_server_options; option->name; option++) {
+        if (option->type == RFS_OPTION_LIST && list_of(&flags, option)->count)
+            list_of(settings, option)->count = 0;
+    }
+    return take_flags(settings, count, arguments, false, error);
+}
+
+int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
+                              char *const *arguments, struct rfs_error *error)
 {
     rfs_options_preset(rfs_server_options, settings);
-    count = rfs_options_parse_words(rfs_server_options, settings, arguments + 1, count - 1, error);
-    if (count < 0)
-        return count;
-    if (count == 0)
+    if (take_flags(settings, count, arguments, true, error))
+        return -error->code;
+    settings->typed_export_count = settings->export_count;
+    if (settings->config && lay_over_file(settings, count, arguments, error))
+        return -error->code;
+    if (settings->export_count == 0 && settings->config)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "config file %s: nothing to export; add \"exports\": {\"NAME\": \"DIR\"}",
+                        settings->config);
+    if (settings->export_count == 0)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "name a directory to export; --help shows how");
-    settings->exports = arguments + 1;
-    settings->export_count = (size_t)count;
     if (settings->listen.count == 0)
         settings->listen.values[settings->listen.count++] = "127.0.0.1";
     if (settings->memory == RFS_OPTION_UNSET)
@@ -53,9 +117,28 @@ int rfs_server_settings_parse(struct rfs_server_settings *settings, int count, c
     return 0;
 }
 
+void rfs_server_settings_free(struct rfs_server_settings *settings)
+{
+    for (size_t i = 0; i < settings->export_count; i++)
+        free(settings->exports[i]);
+    free(settings->exports);
+    json_decref(settings->document);
+}
+
+json_t *rfs_server_settings_json(const struct rfs_server_settings *settings)
+{
+    const struct rfs_option_list *key_files = &settings->key_files;
+    json_t *object = rfs_options_json(rfs_server_options, settings);
+
+    if (key_files->count < 2)
+        rfs_json_set_text(object, "key-file", key_files->count ? key_files->values[0] : NULL);
+    return object;
+}
+
 void rfs_server_print_help(void)
 {
     puts("Usage: rdmafs-server [OPTION]... [NAME=]DIR...\n"
-         "Exports each DIR, read-only, to rdmafs mounts. NAME defaults to DIR's last component.\n");
+         "Exports each DIR, read-only, to rdmafs mounts. NAME defaults to DIR's last component.\n"
+         "SIGHUP reloads the config file, the keys and the exports.\n");
     rfs_options_print(rfs_server_options, true, stdout);
 }

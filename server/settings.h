@@ -1,4 +1,4 @@
-/* The server's command line. */
+/* The server's command line, laid over its config file. */
 #ifndef RFS_SERVER_SETTINGS_H
 #define RFS_SERVER_SETTINGS_H
 
@@ -6,7 +6,8 @@
 
 struct rfs_server_settings {
     struct rfs_option_list listen;
-    const char *key_file;
+    const char *config;
+    struct rfs_option_list key_files;
     bool insecure;
     uint64_t memory;
     const char *state_dir;
@@ -18,15 +19,24 @@ struct rfs_server_settings {
     uint64_t session_timeout_us;
     uint64_t digest_rate;
 
-    char **exports; /* [NAME=]DIR */
+    char **exports; /* [NAME=]DIR, the command line's first */
     size_t export_count;
+    size_t typed_export_count;
+    json_t *document; /* the config file, which holds its texts */
 };
 
 extern const struct rfs_option rfs_server_options[];
 
-/* Borrows and reorders the arguments. */
-int rfs_server_settings_parse(struct rfs_server_settings *settings, int count, char **arguments,
-                              struct rfs_error *error);
+/* Borrows the arguments' texts, and reads the config file, so it blocks. The settings start zeroed,
+ * and are to be freed after a failure too. */
+int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
+                              char *const *arguments, struct rfs_error *error);
+void rfs_server_settings_free(struct rfs_server_settings *settings);
+/* Without a `name`, `directory` is [NAME=]DIR. Copies both. */
+int rfs_server_settings_add_export(struct rfs_server_settings *settings, const char *name,
+                                   const char *directory, struct rfs_error *error);
+/* As rfs_options_json, where "key-file" is a list only if there are two. */
+json_t *rfs_server_settings_json(const struct rfs_server_settings *settings);
 void rfs_server_print_help(void);
 
 #endif

@@ -27,6 +27,12 @@ static void release_memory(struct rfs_job *job)
     free(version);
 }
 
+static void closed(struct rfs_job *job)
+{
+    rfs_export_put(RFS_OWNER(job, struct rfs_version, closing)->export);
+    release_memory(job);
+}
+
 static int load(struct rfs_version *version)
 {
     struct rfs_digest_record *record = &version->record;
@@ -83,7 +89,7 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
                                      .references = 1,
                                      .export = root->export,
                                      .fd = fd,
-                                     .closing = { release_descriptor, release_memory } };
+                                     .closing = { release_descriptor, closed } };
     rfs_list_init(&version->opens);
     rfs_list_init(&version->reads_waiting);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
@@ -121,6 +127,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     struct rfs_versions *versions = opened->versions;
     struct rfs_version *known = rfs_version_find(versions, &opened->record.version);
 
+    rfs_export_get(opened->export);
     if (known) {
         rfs_crew_submit(opened->export->crew, &opened->closing);
         return known;

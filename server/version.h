@@ -9,8 +9,8 @@
 #include "common/ring.h"
 #include "common/table.h"
 #include "server/digest_store.h"
-#include "server/exports.h"
 #include "server/guard.h"
+#include "server/root.h"
 
 struct rfs_version;
 
@@ -65,7 +65,8 @@ struct rfs_extent_read {
     struct rfs_glance glance;
 };
 
-/* Blocks, and suits any thread. The result must go to rfs_version_share. */
+/* Blocks, and suits any thread. The result must go to rfs_version_share, while the caller still
+ * holds the export. */
 int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root, const char *path,
                      struct rfs_version **out, struct rfs_error *error);
 /* Gets the shared version: the one given, unless an equal one is open already. */

@@ -3,6 +3,7 @@
 #include "common/codec.h"
 #include "common/log.h"
 #include "common/process.h"
+#include "common/text.h"
 #include "transport/wire.h"
 
 #include <ctype.h>
@@ -21,8 +22,7 @@ int rfs_auth_start(struct rfs_error *error)
 static int key_from_text(const char *text, size_t length, struct rfs_secret *key,
                          struct rfs_error *error)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    size_t start = strncmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
+    size_t start = rfs_text_mark_length(text);
 
     if (length > LONGEST_KEY)
         return rfs_fail(error, RFS_SECURITY, EINVAL, "it is over %d bytes long, so it is not a key",
@@ -41,21 +41,36 @@ static int key_from_text(const char *text, size_t length, struct rfs_secret *key
     return 0;
 }
 
-int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error)
+static int read_key(const char *path, struct rfs_secret *key, struct rfs_error *error)
 {
     char text[LONGEST_KEY + 2];
     int result = rfs_read_small_file(path, text, sizeof(text));
-    struct stat status;
 
     if (result < 0)
         return rfs_fail_errno(error, RFS_SECURITY, -result, "cannot read the key file %s", path);
     result = key_from_text(text, (size_t)result, key, error);
     sodium_memzero(text, sizeof(text));
-    if (result)
-        return rfs_error_prefix(error, "key file %s", path);
+    return result ? rfs_error_prefix(error, "key file %s", path) : 0;
+}
+
+int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error)
+{
+    struct stat status;
+
+    if (read_key(path, key, error))
+        return -error->code;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH))
         rfs_log("warning: every user can read the key file %s; run chmod 600 on it", path);
     return 0;
+}
+
+int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_error *error)
+{
+    struct stat status;
+
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return 0;
+    return read_key(path, key, error);
 }
 
 struct rfs_secret rfs_secret_random(void)

@@ -32,6 +32,8 @@ int rfs_auth_start(struct rfs_error *error);
 
 /* White space around the text does not count. Warns about a file that everyone can read. */
 int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error);
+/* Without the warning. The key stays as it is after a failure, and if the file is a pipe. */
+int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_error *error);
 
 struct rfs_secret rfs_secret_random(void);
 /* Takes the same time wherever they differ. */

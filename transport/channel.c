@@ -77,7 +77,7 @@ static void send_opening(struct rfs_channel *channel, enum rfs_message type)
 
     rfs_put_u16(&body, RFS_PROTOCOL_VERSION);
     rfs_put_u16(&body, RFS_PROTOCOL_VERSION);
-    rfs_put_u64(&body, 0);
+    rfs_put_u64(&body, channel->abilities);
     rfs_put_u8(&body, channel->keyring->count > 0);
     rfs_put_bytes(&body, nonce.bytes, sizeof(nonce.bytes));
     rfs_transcript_add(&channel->transcript, bytes, body.used);
@@ -95,7 +95,7 @@ static int read_opening(struct rfs_channel *channel, struct rfs_reader *body,
     rfs_transcript_add(&channel->transcript, body->data, body->left);
     lowest = rfs_get_u16(body);
     highest = rfs_get_u16(body);
-    rfs_get_u64(body);
+    channel->peer_abilities = rfs_get_u64(body);
     peer_has_key = rfs_get_u8(body);
     rfs_get_bytes(body, nonce.bytes, sizeof(nonce.bytes));
     if (body->failed)
@@ -114,14 +114,26 @@ static int read_opening(struct rfs_channel *channel, struct rfs_reader *body,
                     "the server needs a key; mount with -o key_file=FILE");
 }
 
+static const struct rfs_secret *key_at(const struct rfs_keyring *keyring, size_t index)
+{
+    static const struct rfs_secret no_key;
+
+    return keyring->count ? &keyring->keys[index] : &no_key;
+}
+
+bool rfs_keyring_holds(const struct rfs_keyring *keyring, const struct rfs_secret *key)
+{
+    for (size_t i = 0; i < rfs_max(keyring->count, 1); i++) {
+        if (rfs_secret_equal(key_at(keyring, i), key))
+            return true;
+    }
+    return false;
+}
+
 static struct rfs_secret derive(const struct rfs_channel *channel, size_t key_index,
                                 const char *purpose)
 {
-    static const struct rfs_secret no_key;
-    const struct rfs_keyring *keyring = channel->keyring;
-
-    return rfs_secret_derive(keyring->count ? &keyring->keys[key_index] : &no_key, purpose,
-                             &channel->transcript);
+    return rfs_secret_derive(key_at(channel->keyring, key_index), purpose, &channel->transcript);
 }
 
 static void send_proof(struct rfs_channel *channel, enum rfs_message type, struct rfs_secret proof)
@@ -139,6 +151,7 @@ static void establish(struct rfs_channel *channel, size_t key_index)
 
     channel->sending = channel->is_server ? from_server : from_client;
     channel->receiving = channel->is_server ? from_client : from_server;
+    channel->key = *key_at(channel->keyring, key_index);
     channel->shared = derive(channel, key_index, "session");
     channel->expected = 0;
     channel->established(channel);
@@ -165,6 +178,17 @@ static int check_proof(struct rfs_channel *channel, struct rfs_reader *body,
                     "the mount's key is not the server's; give both the same key file");
 }
 
+static int answer_challenge(struct rfs_channel *channel, struct rfs_error *error)
+{
+    if (channel->abilities & ~channel->peer_abilities & RFS_FOLLOWS_SYMLINKS)
+        return rfs_fail(error, RFS_REQUEST, EOPNOTSUPP,
+                        "it is too old for follow_symlinks; upgrade it, or mount without that");
+    if (channel->challenged)
+        channel->challenged(channel);
+    send_proof(channel, RFS_PROOF, derive(channel, 0, "client proof"));
+    return 0;
+}
+
 static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struct rfs_reader *body,
                        struct rfs_error *error)
 {
@@ -180,8 +204,8 @@ static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struc
         return -error->code;
     if (channel->is_server)
         send_opening(channel, RFS_CHALLENGE);
-    else
-        send_proof(channel, RFS_PROOF, derive(channel, 0, "client proof"));
+    else if (answer_challenge(channel, error))
+        return -error->code;
     channel->expected = channel->is_server ? RFS_PROOF : RFS_ACCEPT;
     return 0;
 }

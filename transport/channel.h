@@ -17,14 +17,22 @@ struct rfs_keyring {
     size_t count;
 };
 
+/* The all-zero key counts as held by a keyring that has none. */
+bool rfs_keyring_holds(const struct rfs_keyring *keyring, const struct rfs_secret *key);
+
 struct rfs_channel {
+    /* A client's, if it has one: a server has answered, and the keyring may still be changed. */
+    void (*challenged)(struct rfs_channel *channel);
     void (*established)(struct rfs_channel *channel);
     /* `body` lasts only for the call. Bytes past the known fields are for later versions. */
     void (*received)(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
                      struct rfs_reader *body);
     void (*ended)(struct rfs_channel *channel, const struct rfs_error *cause);
+    uint64_t abilities; /* that a server has, or that a client needs */
 
-    /* Both sides hold the same two once established. */
+    uint64_t peer_abilities;
+    /* Both sides hold the same three once established. */
+    struct rfs_secret key; /* the keyring's that was proved */
     struct rfs_secret transcript;
     struct rfs_secret shared;
 

@@ -1,9 +1,12 @@
 #include "transport/session.h"
 
+#include "common/log.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "transport/health.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
 #define LONGEST_IDLE_PING_US (5 * RFS_SECOND)
@@ -205,6 +208,34 @@ static void joined(struct rfs_call *call, struct rfs_reader *reply, const struct
     session->events->up(session, resumed);
 }
 
+int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
+                                  struct rfs_error *error)
+{
+    char directory[PATH_MAX];
+    bool relative = key_file && key_file[0] != '/' && getcwd(directory, sizeof(directory));
+
+    settings->keyring.count = key_file != NULL;
+    if (!key_file)
+        return 0;
+    /* Symlinks stay unresolved: Kubernetes changes a Secret by turning one. */
+    rfs_text_format(settings->key_file, sizeof(settings->key_file), "%s%s%s",
+                    relative ? directory : "", relative ? "/" : "", key_file);
+    return rfs_key_load(key_file, &settings->keyring.keys[0], error);
+}
+
+/* Only once a server answers, so that an outage of the network never waits for this file. */
+static void read_key_again(struct rfs_channel *channel)
+{
+    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    const char *path = session->settings->key_file;
+    struct rfs_error error;
+    bool failed = path[0] && rfs_key_load_again(path, &session->keyring.keys[0], &error);
+
+    if (failed && !session->key_file_failed)
+        rfs_log("keeping the key that was read before: %s", error.message);
+    session->key_file_failed = failed;
+}
+
 static void established(struct rfs_channel *channel)
 {
     struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
@@ -284,7 +315,7 @@ static void dial(struct rfs_session *session)
     session->dialled = choose_address(session);
     result = rfs_socket_connect(&session->dialled, settings->tos);
     if (result >= 0)
-        result = rfs_channel_connect(&session->channel, settings->loop, result, &settings->keyring);
+        result = rfs_channel_connect(&session->channel, settings->loop, result, &session->keyring);
     if (result) {
         rfs_fail_errno(&cause, RFS_NETWORK, -result, "control connection");
         lose_connection(session, &cause);
@@ -316,7 +347,12 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
         .first_address = *address,
         .settings = settings,
         .events = events,
-        .channel = { .established = established, .received = received, .ended = ended },
+        .channel = { .challenged = read_key_again,
+                     .established = established,
+                     .received = received,
+                     .ended = ended,
+                     .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0 },
+        .keyring = settings->keyring,
         .timer.fire = timer_fired,
         .random = rfs_now_us() ^ (uintptr_t)session,
     };

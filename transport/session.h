@@ -14,6 +14,8 @@ struct rfs_session;
 struct rfs_session_settings {
     struct rfs_loop *loop;
     struct rfs_keyring keyring;
+    char key_file[PATH_MAX]; /* read again for each handshake, unless this is empty */
+    bool follows_symlinks;
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
 };
@@ -52,6 +54,8 @@ struct rfs_session {
     const struct rfs_session_settings *settings;
     const struct rfs_session_events *events;
     struct rfs_channel channel;
+    struct rfs_keyring keyring;
+    bool key_file_failed;
     union rfs_address dialled;
     size_t address_turn;
     uint64_t id;
@@ -70,6 +74,10 @@ struct rfs_session {
     uint64_t up_since_us;
     uint64_t busy_until_us;
 };
+
+/* Loads the key into the settings; NULL for none. A relative path is from the present directory. */
+int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
+                                  struct rfs_error *error);
 
 /* `settings` and `events` must outlive the session. */
 void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,

@@ -56,6 +56,9 @@ enum rfs_message {
 #define RFS_FIRST_UNANSWERED 48
 #define RFS_LAST_UNANSWERED 63
 
+/* The handshake's capabilities: what a server can do, and which of that a client needs. */
+enum { RFS_FOLLOWS_SYMLINKS = 1 };
+
 enum { RFS_OPEN_WANT_DIGEST = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };

@@ -44,10 +44,9 @@ static int start_network(struct rfs_client *client, struct rfs_error *error)
     network->links_each = (unsigned)settings->qps;
     network->link_attempts = (unsigned)settings->link_attempts;
     network->ports_changed = ports_changed;
-    network->session.keyring.count = settings->key_file != NULL;
+    network->session.follows_symlinks = settings->follow_symlinks;
     if (rfs_auth_start(error) ||
-        (settings->key_file &&
-         rfs_key_load(settings->key_file, &network->session.keyring.keys[0], error)))
+        rfs_session_settings_load_key(&network->session, settings->key_file, error))
         return -error->code;
     return rfs_network_start(network, settings->memory, error);
 }

@@ -34,6 +34,8 @@ const struct rfs_option rfs_client_options[] = {
     { "cache_size", RFS_OPTION_SIZE, AT(cache_size), "SIZE", .help = "the disk cache's limit" },
     { "key_file", RFS_OPTION_TEXT, AT(key_file), "FILE",
       .help = "the secret shared with the servers" },
+    { "follow_symlinks", RFS_OPTION_FLAG, AT(follow_symlinks),
+      .help = "the server resolves links that stay inside the export" },
     { "link_attempts", RFS_OPTION_COUNT, AT(link_attempts), "N", "10", 1, 1000000,
       "quick probes before a link shows as failed" },
     { "resolve_interval", RFS_OPTION_TIME, AT(resolve_interval_us), "TIME", "30s",

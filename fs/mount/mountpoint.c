@@ -38,14 +38,12 @@ static void find_mount_type(const char *path, char *type, size_t size)
 static int make_absolute(const char *given, char *path)
 {
     int fd = open(given, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    char link[40];
     ssize_t length;
     int result;
 
     if (fd < 0)
         return -errno;
-    rfs_text_format(link, sizeof(link), "/proc/self/fd/%d", fd);
-    length = readlink(link, path, PATH_MAX - 1);
+    length = readlink(rfs_descriptor_link(fd).path, path, PATH_MAX - 1);
     result = length < 0 ? -errno : 0;
     path[length < 0 ? 0 : length] = '\0';
     close(fd);

@@ -51,6 +51,9 @@ rfs_ctl_command rfs_ctl_fault;
 rfs_ctl_command rfs_ctl_prepare;
 rfs_ctl_command rfs_ctl_keygen;
 
+/* reload.c */
+rfs_ctl_command rfs_ctl_reload;
+
 /* warm.c and cache.c */
 rfs_ctl_command rfs_ctl_warm;
 rfs_ctl_command rfs_ctl_cache;

@@ -23,6 +23,7 @@ static const struct command {
       "act on the disk cache's entries. PATH is on the mount, or as list shows it" },
     { "prepare", rfs_ctl_prepare, "PATH...",
       "on a server: compute and keep the digests of newly published files" },
+    { "reload", rfs_ctl_reload, "", "on a server: read the config file, keys and exports again" },
     { "keygen", rfs_ctl_keygen, "[FILE]", "make a key, in a new FILE or on standard output" },
 };
 

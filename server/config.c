@@ -1,0 +1,189 @@
+#include "server/config.h"
+
+#include "common/process.h"
+#include "common/text.h"
+#include "transport/wire.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LONGEST_FILE RFS_MIB
+
+enum { FORMAT_VERSION = 1, NUMBER_SIZE = 64 };
+
+static int parse(const char *text, size_t length, json_t **document, struct rfs_error *error)
+{
+    size_t mark = rfs_text_mark_length(text);
+    json_error_t syntax;
+
+    if (length > LONGEST_FILE)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "it is over 1 MiB long");
+    if (strlen(text) < length)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "it has NUL bytes in it; save it as UTF-8");
+    *document = json_loads(text + mark, JSON_REJECT_DUPLICATES, &syntax);
+    if (!*document)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "line %d, column %d: not valid JSON: %s",
+                        syntax.line, syntax.column, syntax.text);
+    if (!json_is_object(*document))
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "expected an object, such as {\"exports\": {\"NAME\": \"DIR\"}}");
+    return 0;
+}
+
+/* A string as it is, and a number as it would be typed, in `digits`. NULL for anything else. */
+static const char *spell(const json_t *value, char *digits)
+{
+    double real = json_real_value(value);
+
+    if (json_is_integer(value))
+        rfs_text_format(digits, NUMBER_SIZE, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_real(value))
+        rfs_text_format(digits, NUMBER_SIZE, real < 1 ? "%.6f" : "%.17g", real);
+    return json_is_number(value) ? digits : json_string_value(value);
+}
+
+static int check_version(const json_t *value, struct rfs_error *error)
+{
+    char digits[NUMBER_SIZE];
+    const char *version = spell(value, digits);
+    char *end = NULL;
+
+    if (!value || (version && strtod(version, &end) == FORMAT_VERSION && !*end))
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, EINVAL,
+                    "bad value for version: this server reads version %d of the file",
+                    FORMAT_VERSION);
+}
+
+static int set_flag(const struct rfs_option *option, const json_t *value,
+                    struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    const char *word = json_is_string(value) ? json_string_value(value) : "";
+
+    if (json_is_true(value) || strcmp(word, "true") == 0)
+        return rfs_options_set(rfs_server_options, settings, option->name, NULL, error);
+    if (json_is_false(value) || strcmp(word, "false") == 0)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value for %s: expected true or false",
+                    option->name);
+}
+
+static int set_value(const struct rfs_option *option, const json_t *value,
+                     struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    bool numeric = option->type > RFS_OPTION_CHOICE;
+    char digits[NUMBER_SIZE];
+    const char *text = numeric ? spell(value, digits) : json_string_value(value);
+
+    if (!text)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value for %s: expected %s, as %s",
+                        option->name, option->value_name,
+                        numeric ? "a number or a string" : "a string");
+    return rfs_options_set(rfs_server_options, settings, option->name, text, error);
+}
+
+static int set_option(const struct rfs_option *option, const json_t *value,
+                      struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    if (json_is_null(value))
+        return 0;
+    if (option->type == RFS_OPTION_FLAG)
+        return set_flag(option, value, settings, error);
+    if (option->type != RFS_OPTION_LIST || !json_is_array(value))
+        return set_value(option, value, settings, error);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (set_value(option, json_array_get(value, i), settings, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+/* `name` is NULL for an entry of a list, which is written as on the command line. */
+static int add_export(const char *name, const json_t *value, struct rfs_server_settings *settings,
+                      struct rfs_error *error)
+{
+    if (name && (!rfs_name_valid(name) || strchr(name, '=') || strlen(name) > NAME_MAX))
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "exports: '%s' cannot be a name; write {\"NAME\": \"DIR\"}, with no / or = "
+                        "in NAME",
+                        name);
+    if (json_string_length(value) == 0)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "exports: bad value for %s: expected a directory, as a string",
+                        name ? name : "an entry");
+    return rfs_server_settings_add_export(settings, name, json_string_value(value), error);
+}
+
+static int add_exports(json_t *exports, struct rfs_server_settings *settings,
+                       struct rfs_error *error)
+{
+    const char *name;
+    json_t *value;
+
+    if (!json_is_object(exports) && !json_is_array(exports) && !json_is_null(exports))
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "bad value for exports: expected {\"NAME\": \"DIR\", ...}");
+    json_object_foreach (exports, name, value) {
+        if (add_export(name, value, settings, error))
+            return -error->code;
+    }
+    for (size_t i = 0; i < json_array_size(exports); i++) {
+        if (add_export(NULL, json_array_get(exports, i), settings, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+static int take_member(const char *key, json_t *value, struct rfs_server_settings *settings,
+                       struct rfs_error *error)
+{
+    const struct rfs_option *option;
+    char name[64];
+
+    rfs_text_format(name, sizeof(name), "%s", key);
+    for (char *next = strchr(name, '_'); next; next = strchr(next, '_'))
+        *next = '-';
+    if (strcmp(name, "version") == 0)
+        return 0;
+    if (strcmp(name, "exports") == 0)
+        return add_exports(value, settings, error);
+    option = rfs_options_find(rfs_server_options, name);
+    if (!option || strcmp(name, "config") == 0)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "unknown key '%s'; the keys are exports, version and the flags that --help "
+                        "lists, without their dashes",
+                        key);
+    if (strcmp(name, key) != 0 && json_object_get(settings->document, name))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "%s and %s are one key; keep one", name, key);
+    return set_option(option, value, settings, error);
+}
+
+static int take_document(struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    const char *key;
+    json_t *value;
+
+    /* First, because a later version's keys would otherwise look like mistakes. */
+    if (check_version(json_object_get(settings->document, "version"), error))
+        return -error->code;
+    json_object_foreach (settings->document, key, value) {
+        if (take_member(key, value, settings, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+int rfs_config_read(const char *path, struct rfs_server_settings *settings, struct rfs_error *error)
+{
+    char *text = malloc(LONGEST_FILE + 2);
+    int result = text ? rfs_read_small_file(path, text, LONGEST_FILE + 2) : -ENOMEM;
+
+    if (result < 0)
+        result = rfs_fail_errno(error, RFS_IO, -result, "cannot read the config file %s", path);
+    else if (parse(text, (size_t)result, &settings->document, error) ||
+             take_document(settings, error))
+        result = rfs_error_prefix(error, "config file %s", path);
+    free(text);
+    return result < 0 ? result : 0;
+}

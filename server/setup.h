@@ -1,0 +1,21 @@
+/* What a server reads from its disks at the start, and again for each reload. */
+#ifndef RFS_SERVER_SETUP_H
+#define RFS_SERVER_SETUP_H
+
+#include "server/exports.h"
+#include "server/settings.h"
+#include "transport/channel.h"
+
+struct rfs_setup {
+    struct rfs_server_settings settings;
+    struct rfs_keyring keyring;
+    struct rfs_exports exports; /* not started */
+};
+
+/* Reads the command line, which it borrows, then the config file, the keys and the exports.
+ * Blocks, and suits any thread. The setup starts zeroed, and is to be freed after a failure too. */
+int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
+                   struct rfs_error *error);
+void rfs_setup_free(struct rfs_setup *setup);
+
+#endif

@@ -1,0 +1,46 @@
+#include "tools/ctl/ctl.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+enum { PATIENCE_SECONDS = 30 };
+
+static void describe(const json_t *reply)
+{
+    const json_t *names = json_object_get(reply, "needs_restart");
+    char shown[128];
+
+    printf("reloaded; keys: %" PRIu64 ", exports: %" PRIu64
+           ", sessions that must join again: %" PRIu64 "\n",
+           rfs_json_get_count(reply, "keys"), rfs_json_get_count(reply, "exports"),
+           rfs_json_get_count(reply, "dismissed_sessions"));
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+
+        printf("the change to %s takes effect at the next restart\n",
+               rfs_text_escape(shown, sizeof(shown), name ? name : ""));
+    }
+}
+
+int rfs_ctl_reload(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
+{
+    json_t *reply;
+
+    if (count)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "reload takes no argument, but got '%s'",
+                        arguments[0]);
+    ctl->patience_seconds = PATIENCE_SECONDS;
+    if (rfs_ctl_connect(ctl, RFS_FOR_SERVER, error))
+        return -error->code;
+    reply = rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", "reload"), error);
+    if (!reply)
+        return -error->code;
+    if (ctl->json)
+        rfs_ctl_print(ctl, reply);
+    else
+        describe(reply);
+    json_decref(reply);
+    return 0;
+}
