@@ -19,7 +19,15 @@ LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 MAINS := $(wildcard server/main.c fs/mount/main.c tools/ctl/main.c)
-SOURCES := $(filter-out $(MAINS),$(wildcard common/*.c transport/*.c transport/*/*.c server/*.c \
+# UCX is loaded at run time, so only its headers are needed. UCX=no builds without them.
+UCX ?= $(shell $(PKG_CONFIG) --exists 'ucx >= 1.13' && echo yes || echo no)
+UCX_ABSENT := transport/ucx/absent.c
+UCX_PRESENT := $(filter-out $(UCX_ABSENT),$(wildcard transport/ucx/*.c))
+UCX_UNUSED := $(if $(filter yes,$(UCX)),$(UCX_ABSENT),$(UCX_PRESENT))
+SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/dev/null))
+# transport/ucx/serve.c says why.
+LINK += -Wl,--export-dynamic-symbol=ucs_socket_send_nb
+SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c transport/*/*.c server/*.c \
 	fs/*/*.c tools/ctl/*.c))
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)

@@ -29,6 +29,8 @@ const struct rfs_option rfs_server_options[] = {
     { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[,NAME...]",
       .help = "the RDMA devices that it may use (default all)" },
     { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .most = UINT8_MAX, .help = "the traffic class" },
+    { "ucx", RFS_OPTION_FLAG, AT(ucx),
+      .help = "also accept UCX links, whose clients can then write to its memory" },
     { "max-sessions", RFS_OPTION_COUNT, AT(max_sessions), "N", "1024", 1, 1000000,
       "mounts served at once" },
     { "lease-time", RFS_OPTION_TIME, AT(lease_time_us), "TIME", "5s", 100 * RFS_MILLISECOND,

@@ -14,6 +14,7 @@ struct rfs_server_settings {
     const char *control;
     const char *devices;
     uint64_t tos;
+    bool ucx;
     uint64_t max_sessions;
     uint64_t lease_time_us;
     uint64_t session_timeout_us;

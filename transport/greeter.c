@@ -35,8 +35,10 @@ static bool said(const struct stranger *stranger, const char *greeting)
 
 static size_t bytes_wanted(const struct stranger *stranger)
 {
-    return (said(stranger, RFS_GREETING_LINK) ? sizeof(stranger->bytes) : RFS_GREETING_SIZE) -
-           stranger->received;
+    bool has_ticket = said(stranger, RFS_GREETING_LINK) ||
+                      (said(stranger, RFS_GREETING_UCX) && stranger->greeter->greeted_for_ucx);
+
+    return (has_ticket ? sizeof(stranger->bytes) : RFS_GREETING_SIZE) - stranger->received;
 }
 
 static void readable(struct rfs_watch *watch, uint32_t events)
@@ -54,7 +56,9 @@ static void readable(struct rfs_watch *watch, uint32_t events)
     if (length > 0 && bytes_wanted(stranger))
         return;
     memcpy(ticket.bytes, stranger->bytes + RFS_GREETING_SIZE, sizeof(ticket.bytes));
-    if (stranger->received == sizeof(stranger->bytes))
+    if (stranger->received == sizeof(stranger->bytes) && said(stranger, RFS_GREETING_UCX))
+        greeter->greeted_for_ucx(greeter, forget(stranger), &ticket);
+    else if (stranger->received == sizeof(stranger->bytes))
         greeter->greeted(greeter, forget(stranger), &ticket);
     else if (said(stranger, RFS_GREETING_CONTROL))
         greeter->greeted(greeter, forget(stranger), NULL);

@@ -22,6 +22,7 @@ struct rfs_greeter {
     struct rfs_loop *loop;
     uint8_t tos;
     rfs_greeted *greeted;
+    rfs_greeted *greeted_for_ucx; /* the owner's to set; while NULL, UCX links are dropped */
     struct rfs_greeter_socket {
         struct rfs_acceptor acceptor;
         struct rfs_greeter *greeter;

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "transport/greeter.h"
 #include "transport/tcp/tcp.h"
+#include "transport/ucx/ucx.h"
 #include "transport/verbs/verbs.h"
 
 #include <errno.h>
@@ -26,6 +27,8 @@ struct rfs_listener {
     struct verbs_door doors[RFS_MOST_ADDRESSES];
     size_t door_count;
     struct rfs_error why_no_verbs;
+    struct rfs_ucx *ucx; /* NULL for the reason in `why_no_ucx` */
+    struct rfs_error why_no_ucx;
     struct rfs_timer survey;
 };
 
@@ -171,6 +174,28 @@ static void greeted(struct rfs_greeter *greeter, int fd, const struct rfs_ticket
         listener->settings.control_connection(listener->settings.gate, fd);
 }
 
+static void greeted_for_ucx(struct rfs_greeter *greeter, int fd, const struct rfs_ticket *ticket)
+{
+    struct rfs_listener *listener = RFS_OWNER(greeter, struct rfs_listener, greeter);
+
+    rfs_ucx_serve(listener->ucx, listener->settings.gate, listener->tcp.key, fd, ticket);
+}
+
+static void start_ucx(struct rfs_listener *listener)
+{
+    const struct rfs_gate *gate = listener->settings.gate;
+
+    if (!listener->settings.ucx) {
+        rfs_fail(&listener->why_no_ucx, RFS_REQUEST, EPERM, "it was started without --ucx");
+    } else if (rfs_ucx_create(gate->loop, gate->memory, listener->settings.devices, gate->tos,
+                              &listener->ucx, &listener->why_no_ucx)) {
+        rfs_log("serving without UCX, despite --ucx: %s", listener->why_no_ucx.message);
+    } else {
+        listener->greeter.greeted_for_ucx = greeted_for_ucx;
+        rfs_log("taking UCX links, so every client is trusted with all of this process's memory");
+    }
+}
+
 int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs_listener **out,
                         struct rfs_error *error)
 {
@@ -188,8 +213,10 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
             return -error->code;
         }
     }
+    start_ucx(listener);
     if (!open_doors(listener))
-        rfs_log("serving over TCP only: %s", listener->why_no_verbs.message);
+        rfs_log("serving %s: %s", listener->ucx ? "without verbs" : "over TCP only",
+                listener->why_no_verbs.message);
     *out = listener;
     return 0;
 }
@@ -203,6 +230,8 @@ void rfs_listener_destroy(struct rfs_listener *listener)
             rfs_verbs_listener_destroy(listener->doors[i].listener);
     }
     rfs_tcp_server_finish(&listener->tcp);
+    if (listener->ucx)
+        rfs_ucx_destroy(listener->ucx);
     if (listener->verbs)
         rfs_verbs_destroy(listener->verbs);
     free(listener);
@@ -240,6 +269,9 @@ void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_add
         add_to_offer(listener, &listener->doors[i].address, offer);
     rfs_text_format(offer->why_no_verbs, sizeof(offer->why_no_verbs), "%s",
                     listener->why_no_verbs.message);
+    offer->ucx = listener->ucx != NULL;
+    rfs_text_format(offer->why_no_ucx, sizeof(offer->why_no_ucx), "%s",
+                    listener->why_no_ucx.message);
 }
 
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys)

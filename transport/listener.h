@@ -16,6 +16,7 @@ struct rfs_listener_settings {
     union rfs_address addresses[RFS_MOST_ADDRESSES];
     size_t address_count;
     const char *devices; /* NULL for all */
+    bool ucx;            /* also take UCX links */
     /* Takes a control connection whose greeting has been read. */
     void (*control_connection)(struct rfs_gate *gate, int fd);
     /* What rfs_listener_offer says has changed. */

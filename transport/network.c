@@ -52,6 +52,16 @@ static void survey(struct rfs_timer *timer)
         network->ports_changed(network);
 }
 
+static int start_ucx(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error)
+{
+    if (rfs_memory_create(&network->memory, memory_bytes, error))
+        return -error->code;
+    if (rfs_ucx_create(network->session.loop, &network->memory, network->devices,
+                       network->session.tos, &network->ucx, error))
+        return rfs_error_prefix(error, "transport=ucx");
+    return 0;
+}
+
 int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error)
 {
     struct rfs_ports found = { .count = 0 };
@@ -59,6 +69,8 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
     network->survey.fire = survey;
     network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
                                           &network->memory, network->session.tos };
+    if (network->transport == RFS_TRANSPORT_UCX)
+        return start_ucx(network, memory_bytes, error);
     if (network->transport == RFS_TRANSPORT_TCP) {
         rfs_fail(&network->why_no_verbs, RFS_REQUEST, EINVAL, "transport=tcp was asked for");
         return rfs_memory_create(&network->memory, memory_bytes, error);
@@ -80,5 +92,8 @@ void rfs_network_stop(struct rfs_network *network)
     if (network->verbs)
         rfs_verbs_destroy(network->verbs);
     network->verbs = NULL;
+    if (network->ucx)
+        rfs_ucx_destroy(network->ucx);
+    network->ucx = NULL;
     rfs_memory_destroy(&network->memory);
 }

@@ -6,10 +6,16 @@
 #define RFS_TRANSPORT_NETWORK_H
 
 #include "transport/session.h"
+#include "transport/ucx/ucx.h"
 #include "transport/verbs/verbs.h"
 
 /* In the order of the `transport` option's choices. */
-enum rfs_transport { RFS_TRANSPORT_AUTO, RFS_TRANSPORT_VERBS, RFS_TRANSPORT_TCP };
+enum rfs_transport {
+    RFS_TRANSPORT_AUTO,
+    RFS_TRANSPORT_VERBS,
+    RFS_TRANSPORT_TCP,
+    RFS_TRANSPORT_UCX
+};
 
 struct rfs_network {
     /* Set by the owner before rfs_network_start. */
@@ -22,6 +28,7 @@ struct rfs_network {
 
     struct rfs_memory memory;
     struct rfs_provider tcp;
+    struct rfs_ucx *ucx;     /* NULL unless it is the transport */
     struct rfs_verbs *verbs; /* NULL for the reason in `why_no_verbs` */
     struct rfs_error why_no_verbs;
     struct rfs_ports ports; /* every one ever seen, since a removed device may return */

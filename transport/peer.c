@@ -20,7 +20,7 @@ struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index
 
 static bool is_verbs(const struct rfs_peer_link *link)
 {
-    return link->faulty.provider != &link->peer->network->tcp;
+    return link->faulty.provider != &link->peer->network->tcp && !link->peer->network->ucx;
 }
 
 static void run_soon(struct rfs_peer *peer)

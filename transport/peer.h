@@ -37,7 +37,7 @@ struct rfs_peer {
     struct rfs_pool pool;
     bool has_path;
     bool on_verbs;
-    /* Why it does not use verbs, while it does not. */
+    /* Why it does not use verbs, while it does not; with transport=ucx, why it has no links. */
     struct rfs_error why_no_verbs;
     bool verbs_possible;
     uint64_t sessions;
@@ -72,6 +72,8 @@ struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index
 /* For peer_links.c, which decides what links there are. NULL without room or memory. */
 struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provider *provider);
 
+/* Why it reads over TCP; NULL while it does not. */
+const char *rfs_peer_fallback_reason(const struct rfs_peer *peer);
 /* Adds its links' counters to `totals`. */
 void rfs_peer_count(const struct rfs_peer *peer, struct rfs_link_counters *totals);
 /* Appends its active links to a JSON array, with their weights scaled by `share`. */

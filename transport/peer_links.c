@@ -1,6 +1,7 @@
 /* Decides which links a server has, and on which rails. */
 #include "transport/peer.h"
 
+#include "common/log.h"
 #include "transport/rails.h"
 
 #include <errno.h>
@@ -92,12 +93,34 @@ static void arrange_verbs(struct rfs_peer *peer)
                                                      : "its addresses are of another family");
 }
 
+/* A UCX link starts as a TCP connection, and keeps to the interfaces of that. */
+static void arrange_ucx(struct rfs_peer *peer)
+{
+    const struct rfs_offer *offer = &peer->session.offer;
+    struct spread spread = { .peer = peer, .provider = rfs_ucx_provider(peer->network->ucx) };
+
+    rfs_fail(&peer->why_no_verbs, RFS_REQUEST, EPROTONOSUPPORT,
+             "transport=ucx: the server takes no UCX links: %s",
+             offer->why_no_ucx[0] ? offer->why_no_ucx : "upgrade it, and start it with --ucx");
+    if (!offer->ucx) {
+        if (!peer->quiet)
+            rfs_log("%s: %s", peer->name, peer->why_no_verbs.message);
+        return;
+    }
+    rfs_rails_for_tcp(offer, &spread.rails);
+    spread_links(&spread);
+}
+
 void rfs_peer_arrange_links(struct rfs_peer *peer)
 {
     struct spread spread = { .peer = peer, .provider = &peer->network->tcp };
 
     if (!peer->session.up)
         return;
+    if (peer->network->ucx) {
+        arrange_ucx(peer);
+        return;
+    }
     arrange_verbs(peer);
     if (peer->network->transport == RFS_TRANSPORT_VERBS)
         return;

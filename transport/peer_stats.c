@@ -57,11 +57,19 @@ void rfs_peer_add_link_stats(struct rfs_peer *peer, double share, json_t *links)
     }
 }
 
+const char *rfs_peer_fallback_reason(const struct rfs_peer *peer)
+{
+    bool on_tcp = peer->has_path && !peer->on_verbs && !peer->network->ucx;
+
+    return on_tcp ? peer->why_no_verbs.message : NULL;
+}
+
 json_t *rfs_peer_stats(const struct rfs_peer *peer)
 {
     const struct rfs_session *session = &peer->session;
     const char *state = peer->sessions ? "recovering" : "connecting";
-    const char *transport = peer->on_verbs ? "verbs" : "tcp";
+    const char *automatic = peer->on_verbs ? "verbs" : "tcp";
+    const char *transport = peer->network->ucx ? "ucx" : automatic;
     json_t *stats = json_object();
 
     rfs_json_set_text(stats, "server", peer->name);
@@ -70,8 +78,7 @@ json_t *rfs_peer_stats(const struct rfs_peer *peer)
     rfs_json_set_text(stats, "control",
                       session->up ? rfs_address_text(&session->dialled).text : NULL);
     rfs_json_set_text(stats, "transport", peer->has_path ? transport : NULL);
-    rfs_json_set_text(stats, "fallback_reason",
-                      peer->has_path && !peer->on_verbs ? peer->why_no_verbs.message : NULL);
+    rfs_json_set_text(stats, "fallback_reason", rfs_peer_fallback_reason(peer));
     rfs_json_set_count(stats, "rtt_us", session->round_trip_us);
     rfs_json_set_count(stats, "window", peer->pool.window);
     rfs_json_set_count(stats, "failures", peer->failures);

@@ -138,6 +138,8 @@ void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer)
         rfs_end_record(writer, start);
     }
     rfs_put_text(writer, offer->why_no_verbs);
+    rfs_put_u8(writer, offer->ucx);
+    rfs_put_text(writer, offer->why_no_ucx);
 }
 
 void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer)
@@ -155,6 +157,12 @@ void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer)
         reader->failed |= record.failed;
     }
     rfs_get_text(reader, offer->why_no_verbs, sizeof(offer->why_no_verbs));
+    offer->ucx = false;
+    offer->why_no_ucx[0] = '\0';
+    if (reader->left == 0)
+        return;
+    offer->ucx = rfs_get_u8(reader);
+    rfs_get_text(reader, offer->why_no_ucx, sizeof(offer->why_no_ucx));
 }
 
 void rfs_put_grant(struct rfs_writer *writer, const struct rfs_grant *grant)

@@ -18,6 +18,7 @@
 #define RFS_GREETING_SIZE 8
 #define RFS_GREETING_CONTROL "RDMAFS-C"
 #define RFS_GREETING_LINK "RDMAFS-L"
+#define RFS_GREETING_UCX "RDMAFS-U"
 
 #define RFS_LONGEST_REQUEST (16 * RFS_KIB)
 #define RFS_LONGEST_REPLY (256 * RFS_KIB)
@@ -90,6 +91,8 @@ struct rfs_offer {
     } addresses[RFS_MOST_ADDRESSES];
     size_t count;
     char why_no_verbs[400];
+    bool ucx; /* on every address */
+    char why_no_ucx[400];
 };
 
 /* What a READ must quote on a link of the given domain (one device, or all of TCP). */

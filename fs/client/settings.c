@@ -11,7 +11,7 @@
 #define AT(field) offsetof(struct rfs_client_settings, field)
 
 const struct rfs_option rfs_client_options[] = {
-    { "transport", RFS_OPTION_CHOICE, AT(transport), "auto|verbs|tcp", "auto",
+    { "transport", RFS_OPTION_CHOICE, AT(transport), "auto|verbs|tcp|ucx", "auto",
       .help = "a named one never falls back" },
     { "qps", RFS_OPTION_COUNT, AT(qps), "N", "4", 1, RFS_MOST_LINKS / 2,
       "links to each server; at least one a rail" },

@@ -5,21 +5,23 @@
 
 static json_t *transport_stats(const struct rfs_client *client)
 {
-    static const char *const requested[] = { "auto", "verbs", "tcp" };
+    static const char *const requested[] = { "auto", "verbs", "tcp", "ucx" };
     static const char *const active[2][2] = { { NULL, "tcp" }, { "verbs", "mixed" } };
     const char *reason = NULL;
     bool on_verbs = false;
+    bool on_ucx = false;
     json_t *stats = json_object();
 
     for (size_t i = 0; i < client->replicas.count; i++) {
         const struct rfs_peer *peer = &client->replicas.each[i]->peer;
 
         on_verbs |= peer->has_path && peer->on_verbs;
-        if (peer->has_path && !peer->on_verbs)
-            reason = peer->why_no_verbs.message;
+        on_ucx |= peer->has_path && client->network.ucx;
+        if (rfs_peer_fallback_reason(peer))
+            reason = rfs_peer_fallback_reason(peer);
     }
     rfs_json_set_text(stats, "requested", requested[client->network.transport]);
-    rfs_json_set_text(stats, "active", active[on_verbs][reason != NULL]);
+    rfs_json_set_text(stats, "active", on_ucx ? "ucx" : active[on_verbs][reason != NULL]);
     rfs_json_set_text(stats, "reason", reason);
     return stats;
 }

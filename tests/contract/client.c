@@ -78,6 +78,10 @@ void client_set_up(void)
     ck_assert_int_eq(rfs_memory_create(&client.memory, SERVED_SLOTS * RFS_EXTENT_SIZE, &error), 0);
     client.tcp = (struct rfs_provider){ &rfs_tcp_operations, client.loop, &client.memory, 0 };
     client.provider = &client.tcp;
+    if (ucx_address() && rfs_ucx_create(client.loop, &client.memory, NULL, 0, &client.ucx, &error))
+        ck_abort_msg("%s", error.message);
+    if (client.ucx)
+        client.provider = rfs_ucx_provider(client.ucx);
     if (!verbs_address())
         return;
     if (rfs_verbs_create(client.loop, &client.memory, 0, false, &client.verbs, &error))
@@ -99,6 +103,8 @@ void client_tear_down(void)
     client_settle();
     if (client.verbs)
         rfs_verbs_destroy(client.verbs);
+    if (client.ucx)
+        rfs_ucx_destroy(client.ucx);
     rfs_memory_destroy(&client.memory);
     rfs_loop_destroy(client.loop);
     server_stop(&client.server);

@@ -9,6 +9,7 @@
 #include "tests/contract/server.h"
 #include "tests/unit/suites.h"
 #include "transport/fault.h"
+#include "transport/ucx/ucx.h"
 #include "transport/verbs/verbs.h"
 
 #include <stdatomic.h>
@@ -27,6 +28,7 @@ struct client {
     struct rfs_memory memory;
     struct rfs_provider tcp;
     struct rfs_verbs *verbs;
+    struct rfs_ucx *ucx;
     struct rfs_provider *provider;
     struct rfs_ticket ticket;
 

@@ -28,6 +28,11 @@ const char *verbs_address(void)
     return getenv("RDMAFS_CONTRACT_VERBS");
 }
 
+const char *ucx_address(void)
+{
+    return getenv("RDMAFS_CONTRACT_UCX");
+}
+
 static uint64_t served_word(uint64_t offset)
 {
     return rfs_mix(offset / sizeof(uint64_t) + 1);
@@ -128,6 +133,7 @@ static int serve(const struct server *server, int orders)
     const struct rfs_listener_settings settings = { .gate = &served.gate,
                                                     .addresses = { server->address },
                                                     .address_count = 1,
+                                                    .ucx = ucx_address() != NULL,
                                                     .control_connection = drop_control_connection,
                                                     .offer_changed = ignore_new_offer };
     struct rfs_watch watch = { .fd = orders, .ready = obey };
@@ -152,7 +158,8 @@ static int serve(const struct server *server, int orders)
 
 static void reserve_port(struct server *server)
 {
-    const char *host = verbs_address() ? verbs_address() : "127.0.0.1";
+    const char *chosen = verbs_address() ? verbs_address() : ucx_address();
+    const char *host = chosen ? chosen : "127.0.0.1";
     union rfs_address *address = &server->address;
     struct rfs_error error;
     int on = 1;

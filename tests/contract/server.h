@@ -1,6 +1,7 @@
 /* A listener in a process of its own, serving memory of a known pattern.
  *
  * It is on loopback, or on the address in RDMAFS_CONTRACT_VERBS, which also selects verbs.
+ * RDMAFS_CONTRACT_UCX does the same for UCX.
  */
 #ifndef RFS_TESTS_CONTRACT_SERVER_H
 #define RFS_TESTS_CONTRACT_SERVER_H
@@ -28,8 +29,9 @@ struct server_report {
     unsigned open;
 };
 
-/* NULL when the suite runs on TCP. */
+/* NULL unless the suite runs on that provider. */
 const char *verbs_address(void);
+const char *ucx_address(void);
 /* Whether `data` equals the server's memory from `offset` on. */
 bool matches_served(const void *data, uint64_t offset, size_t length);
 

@@ -122,15 +122,8 @@ static void stopped(struct rfs_task *task)
 
 static int introduce(struct tcp_link *link)
 {
-    uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
-    int result;
+    int result = rfs_tcp_introduce(link->socket.fd, RFS_GREETING_LINK, &link->ticket);
 
-    rfs_put_bytes(&writer, RFS_GREETING_LINK, RFS_GREETING_SIZE);
-    rfs_put_bytes(&writer, link->ticket.bytes, RFS_TICKET_SIZE);
-    if (send(link->socket.fd, bytes, sizeof(bytes), MSG_NOSIGNAL) < 0)
-        return -errno;
-    result = rfs_tcp_prepare(link->socket.fd);
     return result ? result : rfs_thread_start(&link->thread, "tcp-link", receive_all, link);
 }
 

@@ -29,3 +29,13 @@ int rfs_tcp_prepare(int fd)
         return -errno;
     return 0;
 }
+
+int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket)
+{
+    uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
+    struct rfs_writer writer = RFS_WRITER(bytes);
+
+    rfs_put_bytes(&writer, greeting, RFS_GREETING_SIZE);
+    rfs_put_bytes(&writer, ticket->bytes, RFS_TICKET_SIZE);
+    return send(fd, bytes, sizeof(bytes), MSG_NOSIGNAL) < 0 ? -errno : rfs_tcp_prepare(fd);
+}

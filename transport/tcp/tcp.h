@@ -32,5 +32,7 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 int rfs_tcp_receive(int fd, void *buffer, size_t length);
 /* Makes the socket block, and makes closing it discard what is unsent. */
 int rfs_tcp_prepare(int fd);
+/* Sends a link's first bytes on a socket that has just connected, and prepares it. */
+int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket);
 
 #endif

@@ -1,0 +1,149 @@
+#include "transport/ucx/library.h"
+
+#include "common/log.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define INSTALL_IT "install UCX 1.13 or later (libucx0 on Debian)"
+#define SYMBOL(name) { #name, &rfs_ucx_calls.name },
+
+struct rfs_ucx_calls rfs_ucx_calls;
+
+static const struct symbol {
+    const char *name;
+    void *pointer;
+} symbols[] = { RFS_UCX_FUNCTIONS(SYMBOL) };
+
+static struct rfs_error load_failure;
+static pid_t loading_process;
+
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER; /* guards `users` */
+static pthread_cond_t user_left = PTHREAD_COND_INITIALIZER;
+static struct rfs_list users = { &users, &users };
+static atomic_bool exiting;
+
+int rfs_ucx_enter(struct rfs_ucx_user *user, int socket, struct rfs_error *error)
+{
+    pthread_mutex_lock(&users_lock);
+    user->socket = socket;
+    if (!exiting)
+        rfs_list_append(&users, &user->in_users);
+    pthread_mutex_unlock(&users_lock);
+    return exiting ? rfs_fail(error, RFS_NETWORK, ESHUTDOWN, "the process is exiting") : 0;
+}
+
+void rfs_ucx_leave(struct rfs_ucx_user *user)
+{
+    pthread_mutex_lock(&users_lock);
+    rfs_list_remove(&user->in_users);
+    pthread_cond_signal(&user_left);
+    pthread_mutex_unlock(&users_lock);
+}
+
+static void dismiss_users(void)
+{
+    exiting = true;
+    /* A forked child has the list, but not the threads. */
+    if (getpid() != loading_process)
+        return;
+    pthread_mutex_lock(&users_lock);
+    RFS_LIST_EACH (&users, user, struct rfs_ucx_user, in_users)
+        shutdown(user->socket, SHUT_RDWR);
+    while (!rfs_list_empty(&users))
+        pthread_cond_wait(&user_left, &users_lock);
+    pthread_mutex_unlock(&users_lock);
+}
+
+/* UCX's own handler writes to standard output. At exit it only lists what was not cleaned up. */
+RFS_PRINTF(6, 0)
+static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *function,
+                                   ucs_log_level_t level, const ucs_log_component_config_t *part,
+                                   const char *format, va_list arguments)
+{
+    char message[1024];
+
+    (void)file, (void)line, (void)function, (void)level, (void)part;
+    vsnprintf(message, sizeof(message), format, arguments);
+    if (!exiting)
+        rfs_log("UCX: %s", message);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+static void *open_library(struct rfs_error *error)
+{
+    void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
+
+    if (library)
+        return library;
+    rfs_fail(error, RFS_REQUEST, ELIBACC, "cannot load UCX: %s; " INSTALL_IT, dlerror());
+    return dlopen("libucp.so", RTLD_NOW | RTLD_LOCAL);
+}
+
+/* Resolves all that it can, and names the first symbol that it cannot. */
+static int resolve(void *library, struct rfs_error *error)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < RFS_COUNT_OF(symbols); i++) {
+        void *address = dlsym(library, symbols[i].name);
+
+        memcpy(symbols[i].pointer, &address, sizeof(address));
+        if (!address && result == 0)
+            result = rfs_fail(error, RFS_REQUEST, ELIBBAD,
+                              "the UCX library has no symbol %s; " INSTALL_IT, symbols[i].name);
+    }
+    return result;
+}
+
+/* Loading libucs takes SIGHUP, SIGILL, SIGSEGV, SIGBUS, SIGFPE and this thread's signal stack.
+ * Only the environment could prevent that, and it is not ours to change, so it is undone. A
+ * program that had loaded UCX itself keeps it as it is. */
+static void load(void)
+{
+    bool ours = dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD) == NULL;
+    struct rfs_error error;
+    stack_t signal_stack;
+    void *library;
+    int result;
+
+    sigaltstack(NULL, &signal_stack);
+    library = open_library(&error);
+    result = library ? resolve(library, &error) : -error.code;
+    if (ours && rfs_ucx_calls.ucs_debug_disable_signals)
+        rfs_ucx_calls.ucs_debug_disable_signals();
+    sigaltstack(&signal_stack, NULL);
+    if (result) {
+        load_failure = error;
+        return;
+    }
+    if (ours)
+        rfs_ucx_calls.ucs_log_push_handler(relay_log);
+    loading_process = getpid();
+    atexit(dismiss_users);
+}
+
+int rfs_ucx_load(struct rfs_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, load);
+    if (load_failure.code)
+        *error = load_failure;
+    return -load_failure.code;
+}
+
+int rfs_ucx_fail(struct rfs_error *error, ucs_status_t status, const char *what)
+{
+    bool lacks_memory = status == UCS_ERR_NO_MEMORY;
+
+    return rfs_fail(error, lacks_memory ? RFS_RESOURCE : RFS_NETWORK, lacks_memory ? ENOMEM : EIO,
+                    "UCX cannot %s: %s", what, rfs_ucx_calls.ucs_status_string(status));
+}

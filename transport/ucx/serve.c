@@ -1,0 +1,215 @@
+/* The server's end of a link. UCX knows nothing of it until the gate has admitted its ticket. */
+#include "common/thread.h"
+#include "transport/tcp/tcp.h"
+#include "transport/ucx/side.h"
+#include "transport/ucx/worker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* How long a worker's ports stay open for a client that does not finish connecting. */
+#define CONNECTING_TIME_US (5 * RFS_SECOND)
+
+struct served_link {
+    struct rfs_served_link base;
+    struct rfs_ucx *ucx;
+    struct rfs_gate *gate;
+    uint32_t key;
+    int socket;
+    bool ended;
+    pthread_t thread;
+    struct rfs_task stopped;
+
+    /* The thread's. */
+    struct rfs_ucx_worker worker;
+    uint64_t ready_by_us;
+    bool send_failed;
+    struct rfs_error failure;
+};
+
+static _Thread_local struct served_link *link_of_thread;
+
+/* UCX aborts the process when it cannot send the reply to an emulated get, which any client that
+ * dies in mid-read brings about. A server exports this symbol, so that UCX's TCP transport calls
+ * it in place of libucs's own: to UCX the socket merely seems full, and the link is ended. */
+__attribute__((visibility("default"))) ucs_status_t ucs_socket_send_nb(int fd, const void *data,
+                                                                       size_t *length)
+{
+    ucs_status_t status = rfs_ucx_calls.ucs_socket_send_nb(fd, data, length);
+
+    if (!link_of_thread || status == UCS_OK || status == UCS_ERR_NO_PROGRESS)
+        return status;
+    link_of_thread->send_failed = true;
+    *length = 0;
+    return UCS_ERR_NO_PROGRESS;
+}
+
+static int put_region(struct served_link *link, const void *address, struct rfs_writer *body)
+{
+    struct rfs_ucx_context *context = link->worker.context;
+    struct rfs_region region = rfs_memory_region(link->gate->memory, address);
+    ucp_mem_h registration;
+    ucs_status_t status;
+    void *packed;
+    size_t size;
+
+    if (rfs_ucx_context_register(context, &region, &registration, &link->failure))
+        return -link->failure.code;
+    status = rfs_ucx_calls.ucp_rkey_pack(context->handle, registration, &packed, &size);
+    if (status != UCS_OK)
+        return rfs_ucx_fail(&link->failure, status, "pack a remote key");
+    rfs_put_u64(body, (uintptr_t)region.base);
+    rfs_put_u64(body, region.size);
+    rfs_ucx_put_blob(body, packed, size);
+    rfs_ucx_calls.ucp_rkey_buffer_release(packed);
+    return 0;
+}
+
+/* A failure of the server's own, which both sides should hear of. */
+static int refuse(struct served_link *link)
+{
+    rfs_ucx_send_refusal(link->socket, &link->failure);
+    if (link->failure.code != ESHUTDOWN)
+        rfs_error_report(&link->failure);
+    return -link->failure.code;
+}
+
+static int welcome(struct served_link *link)
+{
+    uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
+    struct rfs_writer body = RFS_WRITER(bytes);
+
+    if (rfs_ucx_worker_start(&link->worker, link->ucx, link->socket, &link->failure))
+        return refuse(link);
+    rfs_put_u16(&body, RFS_UCX_VERSION);
+    rfs_ucx_put_blob(&body, link->worker.address, link->worker.address_size);
+    if (put_region(link, link->gate->memory->scratch, &body))
+        return refuse(link);
+    link->ready_by_us = rfs_now_us() + CONNECTING_TIME_US;
+    return rfs_ucx_send(link->socket, RFS_UCX_WELCOME, &body, &link->failure);
+}
+
+static int give_key(struct served_link *link, struct rfs_reader *request)
+{
+    const struct rfs_memory *memory = link->gate->memory;
+    uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
+    struct rfs_writer body = RFS_WRITER(bytes);
+    uint64_t address = rfs_get_u64(request);
+    uint32_t key = rfs_get_u32(request);
+    uint32_t length = rfs_get_u32(request);
+
+    if (request->failed || key != link->key || length == 0 ||
+        !rfs_memory_holds(memory, address, length))
+        return rfs_ucx_send(link->socket, RFS_UCX_NO_KEY, NULL, &link->failure);
+    if (put_region(link, memory->base + (address - (uintptr_t)memory->base), &body))
+        return refuse(link);
+    return rfs_ucx_send(link->socket, RFS_UCX_KEY, &body, &link->failure);
+}
+
+static int seal(struct served_link *link)
+{
+    link->ready_by_us = RFS_NEVER;
+    if (rfs_ucx_ports_seal(&link->worker.ports, &link->failure))
+        return refuse(link);
+    return rfs_ucx_send(link->socket, RFS_UCX_READY, NULL, &link->failure);
+}
+
+static int answer(struct served_link *link)
+{
+    struct rfs_ucx_message message;
+
+    if (rfs_ucx_receive(link->socket, &message, &link->failure))
+        return -link->failure.code;
+    if (message.type == RFS_UCX_READY)
+        return seal(link);
+    return message.type == RFS_UCX_ASK_KEY ? give_key(link, &message.body) : -EPROTO;
+}
+
+static void *serve_all(void *argument)
+{
+    struct served_link *link = argument;
+    int result = welcome(link);
+
+    link_of_thread = link;
+    while (result == 0 && !link->send_failed && rfs_now_us() < link->ready_by_us) {
+        if (rfs_ucx_worker_turn(&link->worker, -1, link->ready_by_us))
+            result = answer(link);
+    }
+    rfs_ucx_worker_stop(&link->worker);
+    link_of_thread = NULL;
+    rfs_loop_post(link->gate->loop, &link->stopped);
+    return NULL;
+}
+
+static void release(struct served_link *link)
+{
+    if (!link->ended)
+        link->gate->link_ended(link->gate, &link->base);
+    link->ucx->served_count--;
+    close(link->socket);
+    free(link);
+}
+
+static void stopped(struct rfs_task *task)
+{
+    struct served_link *link = RFS_OWNER(task, struct served_link, stopped);
+
+    pthread_join(link->thread, NULL);
+    release(link);
+}
+
+static void end(struct rfs_served_link *base)
+{
+    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+
+    link->ended = true;
+    shutdown(link->socket, SHUT_RDWR);
+}
+
+static void start(struct served_link *link)
+{
+    /* The rest of a message that has begun; the thread never blocks between messages. */
+    const struct timeval patience = { .tv_sec = CONNECTING_TIME_US / RFS_SECOND };
+    int result = 0;
+
+    link->ucx->served_count++;
+    if (fcntl(link->socket, F_SETFL, 0) ||
+        setsockopt(link->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
+        result = -errno;
+    if (result == 0)
+        result = rfs_thread_start(&link->thread, "ucx-serve", serve_all, link);
+    if (result == 0)
+        return;
+    rfs_fail_errno(&link->failure, RFS_RESOURCE, -result, "cannot start serving a UCX link");
+    refuse(link);
+    release(link);
+}
+
+void rfs_ucx_serve(struct rfs_ucx *ucx, struct rfs_gate *gate, uint32_t key, int fd,
+                   const struct rfs_ticket *ticket)
+{
+    struct served_link *link = calloc(1, sizeof(*link));
+    struct rfs_error cause;
+
+    if (link)
+        *link = (struct served_link){ .base.end = end,
+                                      .ucx = ucx,
+                                      .gate = gate,
+                                      .key = key,
+                                      .socket = fd,
+                                      .stopped.run = stopped };
+    if (link && gate->admit(gate, ticket, &link->base)) {
+        start(link);
+        return;
+    }
+    if (link)
+        rfs_fail(&cause, RFS_SESSION, EACCES, "the link's ticket is not good for any session");
+    else
+        rfs_fail_memory(&cause);
+    rfs_ucx_send_refusal(fd, &cause);
+    close(fd);
+    free(link);
+}
