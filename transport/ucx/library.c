@@ -62,7 +62,8 @@ static void dismiss_users(void)
     pthread_mutex_unlock(&users_lock);
 }
 
-/* UCX's own handler writes to standard output. At exit it only lists what was not cleaned up. */
+/* UCX's own handler writes to standard output. At exit it only lists what was not cleaned up, and
+ * an "invalid configuration" is one of our settings for a transport that is not in use. */
 RFS_PRINTF(6, 0)
 static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *function,
                                    ucs_log_level_t level, const ucs_log_component_config_t *part,
@@ -72,7 +73,7 @@ static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *
 
     (void)file, (void)line, (void)function, (void)level, (void)part;
     vsnprintf(message, sizeof(message), format, arguments);
-    if (!exiting)
+    if (!exiting && !strstr(message, "invalid configuration"))
         rfs_log("UCX: %s", message);
     return UCS_LOG_FUNC_RC_STOP;
 }
