@@ -89,6 +89,11 @@ bool rfs_control_abandoned(const struct rfs_control_call *call)
     return !call->control;
 }
 
+int rfs_control_descriptor(const struct rfs_control_call *call)
+{
+    return call->control ? call->stream.watch.fd : -1;
+}
+
 static const struct rfs_control_command *parse(struct rfs_control_call *call, const uint8_t *line,
                                                size_t length, struct rfs_error *error)
 {

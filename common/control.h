@@ -41,6 +41,9 @@ void rfs_control_refuse(struct rfs_control_call *call, const struct rfs_error *e
 /* Whether the caller has hung up, so that a long command may give up (it must still answer). */
 bool rfs_control_abandoned(const struct rfs_control_call *call);
 
+/* The caller's connection, for another process to answer on if this one ends first; or -1. */
+int rfs_control_descriptor(const struct rfs_control_call *call);
+
 /* Connects to a control socket; returns a blocking descriptor. */
 int rfs_control_connect(const char *path, struct rfs_error *error);
 

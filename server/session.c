@@ -122,6 +122,14 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
     free(session);
 }
 
+/* Links go first, so that no READ meets a slot whose lease has ended. */
+static void end_links_and_leases(struct rfs_client_session *session)
+{
+    for (size_t i = 0; i < RFS_MOST_LINKS; i++)
+        end_link(&session->link_slots[i]);
+    rfs_holder_drop(&session->holder, true);
+}
+
 /* Nobody can use it again. Its files stay open, so that the client's next session finds even those
  * that have lost their names. */
 static void dismiss(struct rfs_client_session *session)
@@ -130,10 +138,7 @@ static void dismiss(struct rfs_client_session *session)
         return;
     if (session->connection)
         hang_up(session->connection);
-    /* Links go first, so that no READ meets a slot whose lease has ended. */
-    for (size_t i = 0; i < RFS_MOST_LINKS; i++)
-        end_link(&session->link_slots[i]);
-    rfs_holder_drop(&session->holder, true);
+    end_links_and_leases(session);
     rfs_table_remove(&session->server->sessions, &session->entry);
     session->dismissed = true;
 }
@@ -281,6 +286,10 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
     if (type != RFS_JOIN || body->failed)
         return rfs_fail_malformed(error, "request to join");
     session = resume_session(connection, earlier_id, &proof);
+    if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_HEIR)) {
+        end_links_and_leases(session);
+        session->root.follows_symlinks = connection->channel.peer_abilities & RFS_FOLLOWS_SYMLINKS;
+    }
     if (!session)
         session = create_session(connection, export_path, error);
     if (!session)

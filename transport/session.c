@@ -42,7 +42,7 @@ void rfs_call_cancel(struct rfs_call *call)
 
 void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id)
 {
-    if (session->up)
+    if (session->up && !session->settings->bequeathed)
         rfs_channel_send(&session->channel, type, id, NULL);
 }
 
@@ -195,8 +195,9 @@ static void joined(struct rfs_call *call, struct rfs_reader *reply, const struct
     session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, LONGEST_IDLE_PING_US);
     if (!take_offer(session, reply))
         return;
-    resumed = id == session->id;
-    if (!resumed)
+    resumed = id == session->id && !session->inherited;
+    session->inherited = false;
+    if (id != session->id)
         session->key = session->channel.shared;
     session->id = id;
     session->server_identity = identity;
@@ -246,6 +247,7 @@ static void established(struct rfs_channel *channel)
     rfs_put_text(&body, session->settings->export_path);
     rfs_put_u64(&body, session->id);
     rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
+    rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_HEIR : 0);
     session->asked_us = rfs_now_us();
     session->own_call.done = joined;
     rfs_session_call(session, &session->own_call, RFS_JOIN, &body);
@@ -358,6 +360,15 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
     };
     rfs_list_init(&session->call_list);
     rfs_timer_soon(settings->loop, &session->timer);
+}
+
+void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
+                         const struct rfs_hash *server_identity)
+{
+    session->id = id;
+    session->key = *key;
+    session->server_identity = *server_identity;
+    session->inherited = true;
 }
 
 void rfs_session_stop(struct rfs_session *session)

@@ -18,6 +18,7 @@ struct rfs_session_settings {
     bool follows_symlinks;
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
+    bool bequeathed; /* another process will resume the sessions, so nothing is closed or ended */
 };
 
 struct rfs_session_events {
@@ -60,6 +61,7 @@ struct rfs_session {
     size_t address_turn;
     uint64_t id;
     struct rfs_secret key;
+    bool inherited; /* from another process, and not yet joined by this one */
     uint64_t last_id;
     struct rfs_table calls;
     struct rfs_list call_list;
@@ -82,6 +84,10 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
 /* `settings` and `events` must outlive the session. */
 void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,
                        const struct rfs_session_events *events, const union rfs_address *address);
+/* Before its first connection: resumes another process's session, with its open files, but
+ * without its links and leases. Raise `last_id` above all of that process's. */
+void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
+                         const struct rfs_hash *server_identity);
 /* Tells the server, and fails outstanding calls inside this one. */
 void rfs_session_stop(struct rfs_session *session);
 

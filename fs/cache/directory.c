@@ -98,11 +98,11 @@ static int open_parts(struct rfs_cache_directory *directory, const char *path,
     return 0;
 }
 
-int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,
-                             struct rfs_error *error)
+/* `top` has PATH_MAX bytes. */
+static int open_top(struct rfs_cache_directory *directory, const char *path, char *top,
+                    struct rfs_error *error)
 {
-    char top[PATH_MAX];
-    int result = rfs_text_format(top, sizeof(top), "%s/rdmafs-cache", path)
+    int result = rfs_text_format(top, PATH_MAX, "%s/rdmafs-cache", path)
                      ? rfs_make_directories(path)
                      : -ENAMETOOLONG;
 
@@ -112,7 +112,25 @@ int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *
     directory->top = open_folder(AT_FDCWD, top);
     if (directory->top < 0)
         return rfs_fail_errno(error, RFS_IO, errno, "cannot open %s", top);
-    if (check_private(directory->top, top, error) || lock(directory->top, top, error) ||
+    return check_private(directory->top, top, error);
+}
+
+int rfs_cache_directory_check(const char *path, struct rfs_error *error)
+{
+    struct rfs_cache_directory directory;
+    char top[PATH_MAX];
+    bool failed = open_top(&directory, path, top, error) || check_format(top, error);
+
+    rfs_cache_directory_close(&directory);
+    return failed ? -error->code : 0;
+}
+
+int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,
+                             struct rfs_error *error)
+{
+    char top[PATH_MAX];
+
+    if (open_top(directory, path, top, error) || lock(directory->top, top, error) ||
         check_format(top, error) || open_parts(directory, top, error)) {
         rfs_cache_directory_close(directory);
         return -error->code;

@@ -23,6 +23,8 @@ struct rfs_disk_space {
 /* Makes what is missing. Waits a few seconds for another mount to let go, then gives -EBUSY. */
 int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,
                              struct rfs_error *error);
+/* Whether the directory would do, once the mount that has it lets go. */
+int rfs_cache_directory_check(const char *path, struct rfs_error *error);
 void rfs_cache_directory_close(struct rfs_cache_directory *directory);
 
 struct rfs_disk_space rfs_cache_directory_space(const struct rfs_cache_directory *directory);

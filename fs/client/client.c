@@ -15,6 +15,7 @@
 #define SHORTEST_CONNECT_US RFS_SECOND
 /* How long a mount that could start waits for its other servers. */
 #define PATIENCE_US RFS_SECOND
+#define RECONNECT_PATIENCE_US (300 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
 void rfs_client_review(struct rfs_client *client)
@@ -227,6 +228,19 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
         return -error->code;
     rfs_replicas_speak_up(client);
     return 0;
+}
+
+void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
+{
+    uint64_t deadline_us = rfs_now_us() + RECONNECT_PATIENCE_US;
+
+    rfs_replicas_speak_up(client);
+    for (; !*stop && rfs_now_us() < deadline_us; turn_briefly(client->loop)) {
+        struct tally tally = take_tally(client);
+
+        if (tally.ready + tally.troubled >= client->replicas.count)
+            return;
+    }
 }
 
 int rfs_client_inject(struct rfs_client *client, const struct rfs_fault *fault,

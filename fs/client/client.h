@@ -11,6 +11,15 @@
 #include "fs/client/node.h"
 #include "fs/client/replica.h"
 
+/* Is told of what a successor would have to know, before any reader gets bytes that rest on it. */
+struct rfs_client_observer {
+    void (*node_disowned)(struct rfs_client_observer *observer, const struct rfs_node *node);
+    /* Its origin, its digest or its proven sources may have changed. */
+    void (*file_changed)(struct rfs_client_observer *observer, const struct rfs_file *file);
+    void (*extent_fixed)(struct rfs_client_observer *observer, const struct rfs_extent *extent);
+    void (*session_joined)(struct rfs_client_observer *observer, const struct rfs_session *session);
+};
+
 struct rfs_client {
     struct rfs_loop *loop;
     const struct rfs_client_settings *settings;
@@ -19,7 +28,8 @@ struct rfs_client {
     struct rfs_nodes nodes;
     struct rfs_chunks chunks;
     struct rfs_models models;
-    struct rfs_caching *caching; /* NULL without a disk cache */
+    struct rfs_caching *caching;          /* NULL without a disk cache */
+    struct rfs_client_observer *observer; /* or NULL */
     bool stopping;
 
     /* query.c */
@@ -60,6 +70,9 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
                       struct rfs_client **out, struct rfs_error *error);
 /* Turns the loop until the root can be read, or it is clear that it cannot, or *stop is set. */
 int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error);
+/* For a client that carries on from another, and may have work that needs no server: turns the
+ * loop until every server is ready or in trouble, but only briefly. */
+void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */
 void rfs_client_destroy(struct rfs_client *client);
 

@@ -190,23 +190,35 @@ void rfs_file_hold(struct rfs_file *file)
     file->opens++;
 }
 
-void rfs_file_open(struct rfs_opening *opening, struct rfs_node *node)
+struct rfs_file *rfs_file_of(struct rfs_node *node)
 {
-    struct rfs_file *file = node->file ? node->file : create(node);
+    if (!node->file)
+        node->file = create(node);
+    return node->file;
+}
 
-    opening->file = file;
-    node->file = file;
-    if (!file) {
-        opening->done(opening, -ENOMEM);
-        return;
-    }
+struct rfs_file *rfs_file_open_at_once(struct rfs_node *node)
+{
+    struct rfs_file *file = rfs_file_of(node);
+
+    if (!file)
+        return NULL;
     if (file->opens++ == 0) {
         rfs_node_get(node);
         rfs_list_append(&file->client->open_files, &file->in_client);
         rfs_caching_open(file);
     }
-    rfs_list_append(&file->openings, &opening->in_file);
     rfs_file_review(file);
+    return file;
+}
+
+void rfs_file_open(struct rfs_opening *opening, struct rfs_node *node)
+{
+    opening->file = rfs_file_open_at_once(node);
+    if (opening->file)
+        rfs_list_append(&opening->file->openings, &opening->in_file);
+    else
+        opening->done(opening, -ENOMEM);
 }
 
 void rfs_opening_cancel(struct rfs_opening *opening)
@@ -243,6 +255,7 @@ void rfs_file_destroy(struct rfs_file *file)
 {
     rfs_caching_forget(file);
     rfs_table_clear(&file->extents, release_extent);
+    free(file->former_copies);
     free(file);
 }
 
@@ -267,7 +280,12 @@ uint32_t rfs_extent_size(const struct rfs_extent *extent)
 
 bool rfs_extent_accept(struct rfs_extent *extent, const struct rfs_hash *hash)
 {
-    if (!rfs_hash_known(&extent->hash))
+    struct rfs_client_observer *observer = extent->file->client->observer;
+
+    if (!rfs_hash_known(&extent->hash)) {
         extent->hash = *hash;
+        if (observer)
+            observer->extent_fixed(observer, extent);
+    }
     return rfs_hash_equal(&extent->hash, hash);
 }

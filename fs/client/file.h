@@ -51,6 +51,12 @@ struct rfs_source {
     bool differs; /* it is known to have other bytes */
 };
 
+/* What a server other than the origin calls the file. */
+struct rfs_file_copy {
+    struct rfs_hash server;
+    struct rfs_hash version;
+};
+
 /* An open that is under way. */
 struct rfs_opening {
     /* Runs once, perhaps inside rfs_file_open. After 0 the caller must close the file. -ESTALE
@@ -71,6 +77,9 @@ struct rfs_file {
     struct rfs_table extents;
     uint32_t page_epoch;
     uint32_t origin_epoch; /* goes up with each takeover */
+    /* Those that an earlier client had open, and that may have lost their name since. */
+    struct rfs_file_copy *former_copies;
+    size_t former_copy_count;
 
     unsigned opens;
     unsigned own_opens; /* those among them that are the client's, and no reader's */
@@ -87,6 +96,10 @@ struct rfs_file {
     struct rfs_cached_file *cached;
 };
 
+/* Finds or makes a regular file's record, without opening it; NULL without memory. */
+struct rfs_file *rfs_file_of(struct rfs_node *node);
+/* An open that waits for no server, so its reads do; NULL without memory. */
+struct rfs_file *rfs_file_open_at_once(struct rfs_node *node);
 void rfs_file_open(struct rfs_opening *opening, struct rfs_node *node);
 /* Ends an opening whose `done` has not run. It never will. */
 void rfs_opening_cancel(struct rfs_opening *opening);
@@ -114,6 +127,8 @@ void rfs_files_forget_replica(struct rfs_replica *replica);
 /* Whether an open source proves that this version on this server is the file. */
 bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
                      const struct rfs_hash *version);
+/* Stores at most RFS_MOST_REPLICAS copies that are proven, or were for an earlier client. */
+size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
 /* The source to read an extent from now: its home, unless that is down or slow. NULL if none. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
 

@@ -16,6 +16,7 @@ struct rfs_listing {
     uint32_t *starts;
     struct rfs_node *keeper;
     struct rfs_list in_kept;
+    uint64_t mark; /* the mount's */
 };
 
 /* NULL without memory. */

@@ -24,7 +24,8 @@ uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name,
            1;
 }
 
-static struct rfs_node *create(struct rfs_client *client, struct rfs_node *parent, const char *name)
+static struct rfs_node *create(struct rfs_client *client, struct rfs_node *parent, uint64_t id,
+                               const char *name)
 {
     struct rfs_nodes *nodes = &client->nodes;
     struct rfs_node *node = calloc(1, sizeof(*node) + strlen(name) + 1);
@@ -33,7 +34,8 @@ static struct rfs_node *create(struct rfs_client *client, struct rfs_node *paren
         return NULL;
     memcpy(node->name, name, strlen(name) + 1);
     node->client = client;
-    node->id = ++nodes->last_id;
+    node->id = id;
+    nodes->last_id = rfs_max(nodes->last_id, id);
     node->references = 1;
     node->parent = parent ? rfs_node_get(parent) : NULL;
     node->path_hash = hash_path(parent, name);
@@ -58,7 +60,7 @@ int rfs_nodes_init(struct rfs_client *client, struct rfs_error *error)
 {
 
     rfs_list_init(&client->nodes.listings);
-    client->nodes.root = create(client, NULL, "");
+    client->nodes.root = create(client, NULL, RFS_ROOT_ID, "");
     if (!client->nodes.root)
         return rfs_fail_memory(error);
     client->nodes.root->attributes.mode = S_IFDIR;
@@ -86,6 +88,8 @@ void rfs_node_disown(struct rfs_node *node)
     /* The listing would only bring the same node back. */
     if (node->references)
         rfs_listing_expire(node->parent);
+    if (node->references && node->client->observer)
+        node->client->observer->node_disowned(node->client->observer, node);
 }
 
 void rfs_node_put(struct rfs_node *node, uint64_t count)
@@ -143,9 +147,10 @@ void rfs_node_refresh(struct rfs_node *node, const struct rfs_sighting *seen)
     node->server = seen->server;
 }
 
-static struct rfs_node *create_from(struct rfs_node *parent, const struct rfs_sighting *seen)
+struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
+                                 const struct rfs_sighting *seen)
 {
-    struct rfs_node *node = create(parent->client, parent, seen->name);
+    struct rfs_node *node = create(parent->client, parent, id, seen->name);
 
     if (!node)
         return NULL;
@@ -171,7 +176,7 @@ struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_sighti
     }
     if (known)
         rfs_node_disown(known);
-    return create_from(parent, seen);
+    return rfs_node_revive(parent, parent->client->nodes.last_id + 1, seen);
 }
 
 uint64_t rfs_node_fresh_for_us(const struct rfs_node *node)

@@ -27,6 +27,10 @@ struct rfs_node {
     struct rfs_file *file; /* a regular file's, from its first open */
     struct rfs_listing *listing; /* a directory's last, while there is room for it */
 
+    /* The mount's. */
+    uint64_t lookups; /* those of the references that are the kernel's */
+    uint64_t mark;
+
     struct rfs_table_entry by_id;
     struct rfs_table_entry by_name;
     char name[];
@@ -61,6 +65,9 @@ struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name);
 /* Gets the node for what was seen, which is the known one if that is the same thing or is more
  * recent. NULL without memory. */
 struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_sighting *seen);
+/* Makes the node that an earlier client had under this id. NULL without memory. */
+struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
+                                 const struct rfs_sighting *seen);
 /* Updates a directory's attributes. */
 void rfs_node_refresh(struct rfs_node *node, const struct rfs_sighting *seen);
 /* The next look-up of its name asks a server, and makes a new node. */

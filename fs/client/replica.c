@@ -32,8 +32,12 @@ static struct rfs_replica *replica_of(struct rfs_peer *peer)
 
 static void session_up(struct rfs_peer *peer, bool resumed)
 {
+    struct rfs_client_observer *observer = replica_of(peer)->client->observer;
+
     if (!resumed)
         rfs_leases_void(replica_of(peer));
+    if (!resumed && observer)
+        observer->session_joined(observer, &peer->session);
 }
 
 static void notice(struct rfs_peer *peer, enum rfs_message type, uint64_t id,

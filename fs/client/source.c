@@ -65,6 +65,30 @@ bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
     return false;
 }
 
+static bool has_heard_from(const struct rfs_file *file, const struct rfs_hash *server)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_hash_equal(&source->server, server) && rfs_hash_known(&source->attributes.version))
+            return true;
+    }
+    return false;
+}
+
+size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies)
+{
+    size_t count = 0;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && !is_origin(source) && count < RFS_MOST_REPLICAS)
+            copies[count++] = (struct rfs_file_copy){ source->server, source->attributes.version };
+    }
+    for (size_t i = 0; i < file->former_copy_count && count < RFS_MOST_REPLICAS; i++) {
+        if (!has_heard_from(file, &file->former_copies[i].server))
+            copies[count++] = file->former_copies[i];
+    }
+    return count;
+}
+
 /* Rendezvous hashing: every client ranks the servers of an extent the same way. */
 static uint64_t affinity(const struct rfs_source *source, uint64_t extent)
 {
@@ -145,6 +169,8 @@ void rfs_sources_compare(struct rfs_file *file)
         if (source->state == RFS_SOURCE_OPEN && contradicts(source))
             rfs_source_mark_different(source);
     }
+    if (file->client->observer)
+        file->client->observer->file_changed(file->client->observer, file);
     rfs_file_review(file);
 }
 
@@ -250,19 +276,33 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
     rfs_sources_compare(source->file);
 }
 
+/* The version that the server is to open even if its name has gone; zero if none is known. */
+static const struct rfs_hash *version_wanted(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+    const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+
+    if (rfs_hash_equal(server, &file->node->server))
+        return &file->node->attributes.version;
+    for (size_t i = 0; i < file->former_copy_count && !has_heard_from(file, server); i++) {
+        if (rfs_hash_equal(server, &file->former_copies[i].server))
+            return &file->former_copies[i].version;
+    }
+    return &source->attributes.version;
+}
+
 static void ask(struct rfs_source *source)
 {
     const struct rfs_node *node = source->file->node;
     const struct rfs_client *client = node->client;
     struct rfs_session *session = &source->replica->peer.session;
-    bool on_origin = rfs_hash_equal(&session->server_identity, &node->server);
     uint8_t bytes[PATH_MAX + 64];
     struct rfs_writer body = RFS_WRITER(bytes);
     char path[PATH_MAX];
 
     rfs_node_path(node, NULL, path);
     rfs_put_u64(&body, source->entry.key);
-    rfs_put_hash(&body, on_origin ? &node->attributes.version : &source->attributes.version);
+    rfs_put_hash(&body, version_wanted(source));
     rfs_put_u32(&body, client->replicas.count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
     rfs_put_text(&body, path);
     source->state = RFS_SOURCE_ASKING;
