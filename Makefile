@@ -106,6 +106,7 @@ demo-rdma:
 	@BUILD=$(BUILD) tools/demo/run-in-guest
 
 include tests/fuzz/rules.mk
+include packaging/install.mk packaging/deb.mk
 
 print-cflags:
 	@echo $(SOURCE_FLAGS)

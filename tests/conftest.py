@@ -14,6 +14,8 @@ VERBS = pytest.param("verbs", marks=pytest.mark.guest)
 
 
 def pytest_generate_tests(metafunc):
+    if "transport" not in metafunc.fixturenames:
+        return
     if metafunc.definition.get_closest_marker("verbs_only"):
         metafunc.parametrize("transport", [VERBS])
     elif metafunc.definition.get_closest_marker("tcp_only"):
