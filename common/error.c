@@ -28,6 +28,7 @@ static struct {
     pthread_mutex_t lock; /* guards the rest */
     uint64_t counts[RFS_CATEGORY_COUNT];
     struct rfs_error recent[RECENT_KEPT];
+    uint64_t recent_us[RECENT_KEPT];
     uint64_t total;
     uint64_t second;
     unsigned lines_this_second;
@@ -97,6 +98,7 @@ void rfs_error_report(const struct rfs_error *error)
 
     pthread_mutex_lock(&reported.lock);
     reported.counts[error->category]++;
+    reported.recent_us[reported.total % RECENT_KEPT] = rfs_now_us();
     reported.recent[reported.total++ % RECENT_KEPT] = *error;
     if (second != reported.second)
         reported.lines_this_second = 0;
@@ -116,6 +118,14 @@ json_t *rfs_error_json(const struct rfs_error *error)
                      rfs_text_json(error->message), "recoverable", error->recoverable);
 }
 
+static json_t *recent_json(size_t index)
+{
+    json_t *error = rfs_error_json(&reported.recent[index]);
+
+    rfs_json_set_count(error, "age_us", rfs_now_us() - reported.recent_us[index]);
+    return error;
+}
+
 void rfs_error_add_stats(json_t *stats)
 {
     json_t *counts = json_object();
@@ -126,7 +136,7 @@ void rfs_error_add_stats(json_t *stats)
         json_object_set_new(counts, categories[i].name, rfs_count_json(reported.counts[i]));
     for (uint64_t i = reported.total - rfs_min(reported.total, RECENT_KEPT); i < reported.total;
          i++)
-        json_array_append_new(recent, rfs_error_json(&reported.recent[i % RECENT_KEPT]));
+        json_array_append_new(recent, recent_json(i % RECENT_KEPT));
     pthread_mutex_unlock(&reported.lock);
     json_object_set_new(stats, "errors", counts);
     json_object_set_new(stats, "recent_errors", recent);

@@ -84,6 +84,7 @@ static void was_filled(struct rfs_extent_read *read, const struct rfs_error *err
 
     read->version->fills--;
     read->version->export->fills--;
+    rfs_usage_end_fill(&slot->arena->usage, read->started_us);
     slot->ready = !error;
     if (error)
         hide(slot);
@@ -111,6 +112,7 @@ struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *ver
         return NULL;
     version->fills++;
     version->export->fills++;
+    rfs_usage_begin_fill(&arena->usage);
     hide(slot);
     slot->ready = false;
     slot->version = version->record.version;

@@ -6,6 +6,7 @@
 #ifndef RFS_SERVER_ARENA_H
 #define RFS_SERVER_ARENA_H
 
+#include "server/usage.h"
 #include "server/version.h"
 #include "transport/memory.h"
 
@@ -37,6 +38,7 @@ struct rfs_arena {
     size_t slots_made;
     size_t slots_pinned;
     uint64_t fills;
+    struct rfs_usage usage;
 };
 
 void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,

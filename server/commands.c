@@ -35,13 +35,12 @@ static json_t *export_stats(const struct rfs_exports *exports)
     return stats;
 }
 
-static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+json_t *rfs_server_stats(const struct rfs_server *server)
 {
-    const struct rfs_server *server = context;
     json_t *stats =
         json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "server", "version", RFS_VERSION);
 
-    (void)request;
+    json_object_set_new(stats, "ready", json_true());
     json_object_set_new(stats, "exports", export_stats(&server->exports));
     json_object_set_new(stats, "addresses", rfs_listener_stats(server->listener));
     rfs_json_set_count(stats, "sessions", server->sessions.count);
@@ -56,12 +55,27 @@ static void run_stats(void *context, struct rfs_control_call *call, json_t *requ
     json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0]->ring));
     json_object_set_new(stats, "settings", rfs_server_settings_json(&server->settings));
     json_object_set_new(stats, "reloads", rfs_server_reload_stats(server));
+    json_object_set_new(stats, "metrics", rfs_exporter_stats(server->exporter));
+    rfs_usage_add_stats(server, stats);
     rfs_error_add_stats(stats);
-    rfs_control_reply(call, stats);
+    return stats;
+}
+
+static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+{
+    (void)request;
+    rfs_control_reply(call, rfs_server_stats(context));
+}
+
+static void run_activity(void *context, struct rfs_control_call *call, json_t *request)
+{
+    (void)request;
+    rfs_control_reply(call, rfs_usage_activity(context));
 }
 
 const struct rfs_control_command rfs_server_commands[] = {
     { "stats", run_stats },
+    { "activity", run_activity },
     { "prepare", rfs_server_prepare },
     { "reload", rfs_server_reload },
     { 0 },

@@ -13,6 +13,7 @@ struct lease {
     struct rfs_slot *slot;   /* NULL while it waits for one */
     struct rfs_list in_turn; /* its holder's queue, then its slot's waiters, then the granted */
     uint64_t received_us;
+    uint64_t disk_busy_us; /* the arena's, at that time */
     uint64_t expires_us;
 };
 
@@ -52,6 +53,9 @@ static void grant(struct lease *lease)
     struct rfs_lessor *lessor = lease->holder->lessor;
     const struct rfs_slot *slot = lease->slot;
     struct rfs_grant terms = { .address = (uintptr_t)slot->data, .sums = slot->read.sums };
+    struct rfs_grant_times times =
+        rfs_usage_count_grant(&lessor->arena.usage, &lease->holder->traffic, slot->read.io.length,
+                              lease->received_us, lease->disk_busy_us);
     uint8_t bytes[2 * sizeof(terms)];
     struct rfs_writer body = RFS_WRITER(bytes);
 
@@ -66,6 +70,7 @@ static void grant(struct lease *lease)
     rfs_timer_advance(lessor->loop, &lessor->expire, lease->expires_us);
     terms.lasts_us = lease->expires_us - lease->received_us;
     rfs_put_grant(&body, &terms);
+    rfs_put_grant_times(&body, &times);
     lease->holder->send(lease->holder, RFS_REPLY, lease->entry.key, &body);
 }
 
@@ -226,7 +231,8 @@ static struct lease *add_lease(struct rfs_holder *holder, uint64_t id, struct rf
     *lease = (struct lease){ .holder = holder,
                              .version = rfs_version_get(version),
                              .extent = extent,
-                             .received_us = rfs_now_us() };
+                             .received_us = rfs_now_us(),
+                             .disk_busy_us = rfs_usage_disk_busy_us(&holder->lessor->arena.usage) };
     rfs_table_insert(&holder->leases, &lease->entry, id);
     if (holder->leases.count == 1) {
         rfs_list_append(&holder->lessor->active, &holder->in_active);

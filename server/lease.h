@@ -27,6 +27,7 @@ struct rfs_holder {
     struct rfs_list in_active;
     struct rfs_list in_hungry;
     uint64_t squeezed_us;
+    struct rfs_traffic traffic;
 };
 
 struct rfs_lessor {

@@ -214,6 +214,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         return take_open(session, id, body, error);
     case RFS_LEASE:
         return take_lease(session, id, body, error);
+    case RFS_REPORT:
+        rfs_usage_take_report(session, id);
+        return 0;
     case RFS_RELEASE:
         rfs_holder_release(&session->holder, id);
         return 0;

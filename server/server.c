@@ -185,6 +185,7 @@ static int start_control(struct rfs_server *server, struct rfs_error *error)
 {
     char name[40];
 
+    server->started_us = rfs_now_us();
     rfs_text_format(name, sizeof(name), "server-%d", getpid());
     return rfs_control_start(server->loop, server->settings.control, name, rfs_server_commands,
                              server, &server->control, error);
@@ -211,7 +212,7 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
 {
     if (rfs_exports_start(&server->exports, NULL, server->loop, error) ||
         start_disk(server, error) || start_control(server, error) ||
-        start_network(server, &server->doors, error))
+        rfs_server_start_metrics(server, error) || start_network(server, &server->doors, error))
         return -error->code;
     for (size_t i = 0; i < server->exports.count; i++)
         rfs_log("exporting %s as %s:/%s", server->exports.each[i]->directory,

@@ -4,6 +4,7 @@
 #define RFS_SERVER_SERVER_H
 
 #include "common/control.h"
+#include "common/exporter.h"
 #include "server/digester.h"
 #include "server/lease.h"
 #include "server/setup.h"
@@ -41,6 +42,8 @@ struct rfs_server {
     struct rfs_digester *digester;
     struct rfs_lessor lessor;
     struct rfs_control *control;
+    struct rfs_exporter *exporter;
+    uint64_t started_us;
     struct rfs_crew *admin_crew; /* for commands that touch the disk */
     char state_dir[PATH_MAX];
 
@@ -62,8 +65,12 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error);
 int rfs_server_check_trust(const struct rfs_server *server,
                            const struct rfs_server_settings *settings, struct rfs_error *error);
 
+/* metrics.c. Starts the exporter, if the settings ask for one. */
+int rfs_server_start_metrics(struct rfs_server *server, struct rfs_error *error);
+
 /* The control socket's commands; their context is the server. */
 extern const struct rfs_control_command rfs_server_commands[];
+json_t *rfs_server_stats(const struct rfs_server *server);
 void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request);
 /* `call` is NULL for a signal. */
 void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *request);

@@ -264,6 +264,7 @@ static void welcome(struct rfs_connection *connection, struct rfs_client_session
     detach(connection);
     connection->session = session;
     session->connection = connection;
+    session->address = connection->peer;
     session->heard_us = rfs_now_us();
     rfs_put_u64(&body, session->entry.key);
     rfs_put_hash(&body, &connection->server->identity);

@@ -19,6 +19,7 @@ struct rfs_client_session {
     bool dismissed;              /* by a reload: it only keeps its files open, until it times out */
     struct rfs_root root;
     struct rfs_connection *connection; /* NULL while the client is away */
+    union rfs_address address;         /* of its latest connection */
     uint64_t heard_us;
     struct rfs_holder holder;
     struct rfs_link_slot {

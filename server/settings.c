@@ -26,6 +26,8 @@ const struct rfs_option rfs_server_options[] = {
     { "state-dir", RFS_OPTION_TEXT, AT(state_dir), "DIR",
       .help = "where content digests are kept" },
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
+    { "metrics", RFS_OPTION_TEXT, AT(metrics), "ADDR:PORT",
+      .help = "serve Prometheus metrics there" },
     { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[,NAME...]",
       .help = "the RDMA devices that it may use (default all)" },
     { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .most = UINT8_MAX, .help = "the traffic class" },

@@ -12,6 +12,7 @@ struct rfs_server_settings {
     uint64_t memory;
     const char *state_dir;
     const char *control;
+    const char *metrics;
     const char *devices;
     uint64_t tos;
     bool ucx;

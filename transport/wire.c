@@ -199,6 +199,23 @@ void rfs_get_grant(struct rfs_reader *reader, struct rfs_grant *grant)
     }
 }
 
+void rfs_put_grant_times(struct rfs_writer *writer, const struct rfs_grant_times *times)
+{
+    rfs_put_u64(writer, times->held_us);
+    rfs_put_u64(writer, times->disk_us);
+}
+
+struct rfs_grant_times rfs_peek_grant_times(const struct rfs_reader *reader)
+{
+    struct rfs_reader rest = *reader;
+    struct rfs_grant_times times;
+
+    times.held_us = rfs_get_u64(&rest);
+    times.disk_us = rfs_get_u64(&rest);
+    times.known = !rest.failed;
+    return times;
+}
+
 void rfs_put_error(struct rfs_writer *writer, const struct rfs_error *error)
 {
     rfs_put_u8(writer, (uint8_t)error->category);

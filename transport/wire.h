@@ -47,6 +47,7 @@ enum rfs_message {
     RFS_CLOSE = 49,
     RFS_LEAVE = 50,
     RFS_HURRY = 51,
+    RFS_REPORT = 52,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
     RFS_NOTICE_SQUEEZE = 65,
@@ -113,6 +114,13 @@ struct rfs_grant {
     struct rfs_keys keys;
 };
 
+/* Where a server spent its time on a request for a lease. It follows the grant, or is missing. */
+struct rfs_grant_times {
+    uint64_t held_us; /* from the request to the grant */
+    uint64_t disk_us; /* the part of that with a fill under way */
+    bool known;       /* set by the decoder */
+};
+
 /* NULL if there is none for the domain. */
 const struct rfs_key *rfs_keys_find(const struct rfs_keys *keys, uint32_t domain);
 
@@ -129,6 +137,9 @@ void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer);
 void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer);
 void rfs_put_grant(struct rfs_writer *writer, const struct rfs_grant *grant);
 void rfs_get_grant(struct rfs_reader *reader, struct rfs_grant *grant);
+void rfs_put_grant_times(struct rfs_writer *writer, const struct rfs_grant_times *times);
+/* Leaves the reader as it is. */
+struct rfs_grant_times rfs_peek_grant_times(const struct rfs_reader *reader);
 void rfs_put_error(struct rfs_writer *writer, const struct rfs_error *error);
 /* Always fills `error`, with a protocol error if need be. */
 void rfs_get_error(struct rfs_reader *reader, struct rfs_error *error);

@@ -169,6 +169,7 @@ void rfs_chunk_note_fetched(struct rfs_chunk *chunk, uint32_t blocks, bool prefe
     uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_size(chunk->extent));
 
     chunk->valid |= blocks;
+    chunk->unused_ahead = prefetched ? chunk->unused_ahead | blocks : chunk->unused_ahead & ~blocks;
     chunk->undelivered += bytes;
     if (prefetched)
         chunk->chunks->prefetched_bytes += bytes;

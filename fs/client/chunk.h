@@ -30,6 +30,7 @@ struct rfs_chunk {
     struct rfs_list waiters; /* parts of reads */
     uint32_t undelivered;    /* bytes */
     bool ahead;
+    uint32_t unused_ahead; /* valid blocks that were prefetched, and that no reader has had */
     /* Set in a borrowed chunk. Runs at its last unpin, when nothing can write to `data` any more.
      */
     void (*returned)(struct rfs_chunk *chunk);

@@ -6,6 +6,7 @@
 #ifndef RFS_FS_CLIENT_CLIENT_H
 #define RFS_FS_CLIENT_CLIENT_H
 
+#include "fs/client/account.h"
 #include "fs/client/chunk.h"
 #include "fs/client/models.h"
 #include "fs/client/node.h"
@@ -57,6 +58,7 @@ struct rfs_client {
     /* prefetch.c */
     struct rfs_list streams; /* those that are moving */
 
+    struct rfs_account account;
     struct rfs_client_counters {
         uint64_t cache_bytes;
         uint64_t delivered_bytes;

@@ -29,6 +29,7 @@ struct fetch {
     bool cancelled;
     uint32_t origin_epoch;
     uint64_t routed_us;
+    uint64_t step_us; /* when it began to read from the cache, or to transfer */
     uint64_t owed_since_us;
     struct rfs_cache_request from_cache;
     struct rfs_lease_user user;
@@ -93,6 +94,7 @@ static void transferred(struct rfs_transfer *transfer)
         (chunk->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
     bool went_well = transfer->outcome == RFS_TRANSFER_DONE;
 
+    rfs_account_transfer(chunk, fetch->blocks, fetch->user.lease, fetch->step_us);
     fetch->transferring = false;
     take_blocks(fetch, transfer->verified);
     if (transfer->verified) {
@@ -136,6 +138,7 @@ static void start_transfer(struct fetch *fetch)
         .done = transferred,
     };
     fetch->transferring = true;
+    fetch->step_us = rfs_now_us();
     fetch->was_posted = true;
     rfs_peer_submit(&lease->replica->peer, &fetch->transfer);
 }
@@ -147,6 +150,7 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     bool disk_error = error && !error->recoverable && error->code != ESTALE &&
                       fetch->extent->refused_lease != user->lease->asked_us;
 
+    rfs_account_lease(fetch->chunk, fetch->blocks, user->lease);
     if (!error && lease_serves(fetch)) {
         start_transfer(fetch);
         return;
@@ -200,6 +204,7 @@ static void release_throttled(struct rfs_timer *timer)
 
         client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
                                      bytes * RFS_SECOND / client->settings->max_rate;
+        rfs_account_throttling(fetch->chunk, fetch->blocks);
         rfs_list_remove(&fetch->in_throttled);
         route(fetch);
     }
@@ -225,6 +230,7 @@ static void read_from_cache(struct rfs_cache_request *request)
     struct fetch *fetch = RFS_OWNER(request, struct fetch, from_cache);
     struct rfs_extent *extent = fetch->extent;
 
+    rfs_account_cache_read(fetch->chunk, fetch->blocks, fetch->step_us);
     /* After a takeover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
         rfs_extent_accept(extent, &request->sums.hash)) {
@@ -245,6 +251,7 @@ static void start(struct rfs_timer *timer)
     struct fetch *fetch = RFS_OWNER(timer, struct fetch, start);
     struct rfs_extent *extent = fetch->extent;
 
+    fetch->step_us = rfs_now_us();
     fetch->origin_epoch = extent->file->origin_epoch;
     fetch->from_cache = (struct rfs_cache_request){ .extent = extent->entry.key,
                                                     .blocks = fetch->blocks,
@@ -329,6 +336,21 @@ void rfs_fetches_cancel(struct rfs_chunk *chunk)
         rfs_lease_let_go(&fetch->user, false);
         end(fetch, -EAGAIN);
     }
+}
+
+enum rfs_cause rfs_fetches_obstacle(const struct rfs_chunk *chunk, uint32_t blocks,
+                                    const struct rfs_replica **replica)
+{
+    RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
+        if (!(fetch->blocks & blocks) || rfs_list_linked(&fetch->start.in_loop))
+            continue;
+        if (!fetch->user.lease)
+            return rfs_list_linked(&fetch->in_throttled) ? RFS_CAUSE_MAX_RATE
+                                                         : RFS_CAUSE_CACHE_DISK;
+        *replica = fetch->user.lease->replica;
+        return fetch->transferring ? RFS_CAUSE_NETWORK : RFS_CAUSE_SERVER_DISK;
+    }
+    return RFS_CAUSE_DELIVERY;
 }
 
 void rfs_fetches_abandon(struct rfs_file *file)

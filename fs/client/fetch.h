@@ -19,6 +19,10 @@ uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks)
 /* Ends the fetches of a borrowed chunk that the caller pins: at once, or as their READs finish. */
 void rfs_fetches_cancel(struct rfs_chunk *chunk);
 
+/* What these blocks are waiting for. Sets *replica if they wait for one. */
+enum rfs_cause rfs_fetches_obstacle(const struct rfs_chunk *chunk, uint32_t blocks,
+                                    const struct rfs_replica **replica);
+
 /* The file is closed: ends its fetches that max_rate was holding back. */
 void rfs_fetches_abandon(struct rfs_file *file);
 

@@ -97,6 +97,8 @@ static int take_grant(struct rfs_lease *lease, struct rfs_reader *reply, struct 
     if (reply->failed || !rfs_hash_known(&lease->grant.sums.hash))
         return rfs_fail_malformed(error, "lease");
     lease->granted = true;
+    lease->times = rfs_peek_grant_times(reply);
+    rfs_histogram_add(&lease->replica->client->account.leases, now - lease->asked_us);
     if (lease->source) {
         lease->source->heard_us = now;
         lease->source->stalls = 0;
@@ -246,6 +248,7 @@ static void tidy(struct rfs_timer *timer)
     }
     for (struct rfs_source *stalled; (stalled = find_stalled_source(replica));)
         rfs_leases_drop(stalled);
+    rfs_replica_report(replica);
     if (replica->lease_count)
         rfs_timer_advance(replica->client->loop, timer, now + TIDY_EVERY_US);
 }

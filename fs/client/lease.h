@@ -12,6 +12,7 @@ struct rfs_lease {
     struct rfs_extent *extent; /* set while it is the extent's lease */
     bool granted;
     struct rfs_grant grant;
+    struct rfs_grant_times times;
     uint64_t expires_us;
 
     enum rfs_need need;

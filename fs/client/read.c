@@ -31,6 +31,8 @@ static void unpin(struct rfs_file_read *read)
 
 void rfs_read_release(struct rfs_file_read *read)
 {
+    rfs_account_read(read);
+    read->wait = NULL;
     rfs_list_remove(&read->in_client);
     rfs_list_remove(&read->in_queue);
     unpin(read);
@@ -84,6 +86,7 @@ static void deliver(struct rfs_file_read *read)
 
         rfs_list_remove(&part->in_waiters);
         read->data[i] = (struct iovec){ part->chunk->data + part->start, part->end - part->start };
+        rfs_account_delivery(part);
         rfs_chunk_note_delivered(part->chunk, used_up ? part->end - part->start : 0);
     }
     if (read->file->format == RFS_FORMAT_UNSEEN && read->offset == 0 &&
@@ -176,6 +179,7 @@ static void feed_starved(struct rfs_timer *timer)
     struct rfs_file_read *read;
 
     while ((read = RFS_LIST_FIRST(&client->starved_reads, struct rfs_file_read, in_queue))) {
+        rfs_account_read(read);
         if (!try_pin(read))
             return;
         rfs_list_remove(&read->in_queue);
@@ -271,8 +275,10 @@ void rfs_reads_unpark(struct rfs_file *file)
     struct rfs_list parked;
 
     rfs_list_take_all(&parked, &file->parked_reads);
-    while ((read = RFS_LIST_POP(&parked, struct rfs_file_read, in_queue)))
+    while ((read = RFS_LIST_POP(&parked, struct rfs_file_read, in_queue))) {
+        rfs_account_read(read);
         attempt(read);
+    }
 }
 
 static bool has_timed_out(const struct rfs_file_read *read, uint64_t now)

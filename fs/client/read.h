@@ -31,6 +31,8 @@ struct rfs_file_read {
     /* NULL, or a borrowed chunk to use instead of a buffer. The read must lie in its extent. */
     struct rfs_chunk *into;
 
+    struct rfs_wait *wait; /* may be set too, to have its time charged (fs/client/account.h) */
+
     struct iovec data[2];
     int part_count;
 

@@ -74,6 +74,17 @@ struct rfs_replica *rfs_replica_with_identity(const struct rfs_client *client,
     return found;
 }
 
+void rfs_replica_report(struct rfs_replica *replica)
+{
+    struct rfs_link_counters totals = { 0 };
+
+    rfs_peer_count(&replica->peer, &totals);
+    if (totals.bytes > replica->reported_bytes)
+        rfs_session_tell(&replica->peer.session, RFS_REPORT,
+                         totals.bytes - replica->reported_bytes);
+    replica->reported_bytes = totals.bytes;
+}
+
 static void insert_in_order(struct rfs_replicas *replicas, struct rfs_replica *replica)
 {
     size_t place = replicas->count++;

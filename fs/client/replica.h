@@ -27,6 +27,7 @@ struct rfs_replica {
     /* How long its recent fetches took, from the lease to the last byte. */
     uint64_t fetch_latency_us;
     uint64_t progress_us;
+    uint64_t reported_bytes;
 
     uint64_t differing_files;
     char *last_differing;
@@ -51,6 +52,9 @@ int rfs_replicas_start(struct rfs_client *client, struct rfs_error *error);
 void rfs_replicas_speak_up(struct rfs_client *client);
 /* Turns the loop until every link is closed. Safe without a start. */
 void rfs_replicas_stop(struct rfs_client *client);
+
+/* Tells the server how much more has been READ from it, if anything has. */
+void rfs_replica_report(struct rfs_replica *replica);
 
 /* The replica that has, or last had, a session with the server of this identity; or NULL. */
 struct rfs_replica *rfs_replica_with_identity(const struct rfs_client *client,

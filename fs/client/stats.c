@@ -23,6 +23,8 @@ static json_t *transport_stats(const struct rfs_client *client)
     rfs_json_set_text(stats, "requested", requested[client->network.transport]);
     rfs_json_set_text(stats, "active", on_ucx ? "ucx" : active[on_verbs][reason != NULL]);
     rfs_json_set_text(stats, "reason", reason);
+    json_object_set_new(stats, "fallback",
+                        json_boolean(reason && client->network.transport == RFS_TRANSPORT_AUTO));
     return stats;
 }
 
@@ -75,6 +77,7 @@ static void add_memory(const struct rfs_client *client, json_t *stats)
     rfs_json_set_count(memory, "used", client->chunks.made * RFS_EXTENT_SIZE);
     json_object_set_new(stats, "memory", memory);
     rfs_json_set_count(prefetch, "fetched", client->chunks.prefetched_bytes);
+    rfs_json_set_count(prefetch, "used", client->account.prefetch_used_bytes);
     rfs_json_set_count(prefetch, "wasted", client->chunks.wasted_bytes);
     rfs_models_add_stats(client, prefetch);
     json_object_set_new(stats, "prefetch", prefetch);

@@ -1,27 +1,43 @@
 #include "fs/mount/mount.h"
 
 #include "common/log.h"
+#include "common/stats.h"
 #include "common/text.h"
 #include "fs/mount/cache_commands.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+json_t *rfs_mount_stats(struct rfs_mount *mount)
 {
-    struct rfs_mount *mount = context;
     json_t *stats =
         json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", RFS_VERSION);
     json_t *settings = rfs_options_json(rfs_client_options, &mount->settings->client);
 
-    (void)request;
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
     rfs_json_set_count(stats, "read_ahead", mount->read_ahead);
     rfs_client_add_stats(mount->client, stats);
+    json_object_set_new(stats, "ready",
+                        json_boolean(mount->initialized && !mount->stopping &&
+                                     *rfs_stats_text(stats, "transport.active")));
+    rfs_activity_add_stats(mount, stats);
+    json_object_set_new(stats, "metrics", rfs_exporter_stats(mount->exporter));
     json_object_update_new(settings, rfs_options_json(rfs_mount_options, mount->settings));
     json_object_set_new(stats, "settings", settings);
-    rfs_control_reply(call, stats);
+    return stats;
+}
+
+static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+{
+    (void)request;
+    rfs_control_reply(call, rfs_mount_stats(context));
+}
+
+static void run_activity(void *context, struct rfs_control_call *call, json_t *request)
+{
+    (void)request;
+    rfs_control_reply(call, rfs_activity_json(context));
 }
 
 static int inject(struct rfs_mount *mount, const json_t *request, struct rfs_error *error)
@@ -48,6 +64,7 @@ static void run_fault(void *context, struct rfs_control_call *call, json_t *requ
 
 const struct rfs_control_command rfs_mount_commands[] = {
     { "stats", run_stats },
+    { "activity", run_activity },
     { "fault", run_fault },
     { "warm_add", rfs_command_warm_add },
     { "warm", rfs_command_warm },

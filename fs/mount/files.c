@@ -114,6 +114,7 @@ static void was_read(struct rfs_file_read *read, int result)
 {
     struct read_request *request = RFS_OWNER(read, struct read_request, read);
 
+    rfs_activity_count_read(&request->base, read, result);
     if (result) {
         rfs_request_fail(&request->base, -result);
         return;
@@ -147,6 +148,7 @@ static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
     };
     if (size <= SMALL_READ)
         rfs_loop_stay_awake(request->base.mount->loop, AWAKE_FOR_SMALL_READ_US);
+    rfs_activity_begin_read(&request->base, &request->read);
     rfs_read_start(&request->read);
 }
 

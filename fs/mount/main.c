@@ -39,7 +39,8 @@ static int start(struct rfs_error *error)
         rfs_client_connect(mount.client, &mount.stopping, error))
         return -error->code;
     if (rfs_control_start(mount.loop, settings.control, name, rfs_mount_commands, &mount,
-                          &mount.control, error))
+                          &mount.control, error) ||
+        rfs_mount_start_metrics(&mount, error))
         return -error->code;
     return rfs_mount_start(&mount, error);
 }
@@ -47,6 +48,8 @@ static int start(struct rfs_error *error)
 /* The control socket goes last, so that whoever watches it knows when all is done. */
 static void stop(void)
 {
+    rfs_exporter_destroy(mount.exporter);
+    mount.exporter = NULL;
     rfs_mount_stop(&mount);
     if (mount.client)
         rfs_client_destroy(mount.client);

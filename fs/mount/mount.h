@@ -9,7 +9,9 @@
 #define FUSE_USE_VERSION 312
 
 #include "common/control.h"
+#include "common/exporter.h"
 #include "fs/client/client.h"
+#include "fs/mount/activity.h"
 #include "fs/mount/settings.h"
 
 #include <fuse_lowlevel.h>
@@ -23,6 +25,8 @@ struct rfs_mount {
     struct rfs_client *client;
     char mountpoint[PATH_MAX];
     struct rfs_control *control;
+    struct rfs_exporter *exporter;
+    struct rfs_activity activity;
 
     struct fuse_session *session;
     struct fuse_buf incoming;
@@ -51,5 +55,9 @@ void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations);
 
 /* commands.c; the context is the mount. */
 extern const struct rfs_control_command rfs_mount_commands[];
+json_t *rfs_mount_stats(struct rfs_mount *mount);
+
+/* metrics.c. Starts the exporter, if the settings ask for one. */
+int rfs_mount_start_metrics(struct rfs_mount *mount, struct rfs_error *error);
 
 #endif

@@ -72,6 +72,7 @@ void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs
     *request = (struct rfs_request){
         .mount = mount, .fuse = fuse, .cancel = cancel, .started_us = rfs_now_us()
     };
+    rfs_activity_begin_request(request);
     rfs_list_append(&mount->pending, &request->in_mount);
     rfs_timer_advance(mount->loop, &mount->watchdog, request->started_us + STALLED_AFTER_US);
     return request;
@@ -85,6 +86,7 @@ void rfs_request_commit(struct rfs_request *request)
 void rfs_request_destroy(struct rfs_request *request)
 {
     rfs_request_commit(request);
+    rfs_activity_end_request(request);
     free(request);
 }
 
@@ -164,6 +166,7 @@ void rfs_requests_init(struct rfs_mount *mount)
 {
     rfs_list_init(&mount->pending);
     mount->watchdog.fire = watch;
+    rfs_activity_start(&mount->activity);
 }
 
 void rfs_requests_stop(struct rfs_mount *mount)
@@ -171,6 +174,7 @@ void rfs_requests_stop(struct rfs_mount *mount)
     struct rfs_request *request;
 
     rfs_timer_stop(&mount->watchdog);
+    rfs_activity_stop(&mount->activity);
     while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount)))
         abort_request(request, ENOTCONN);
 }

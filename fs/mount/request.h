@@ -16,6 +16,8 @@ struct rfs_request {
     void (*cancel)(struct rfs_request *request);
     struct rfs_list in_mount;
     uint64_t started_us;
+    struct rfs_wait wait; /* these two are activity.c's */
+    bool is_read;
 };
 
 /* Makes a zeroed structure of `size` that starts with a struct rfs_request. Without memory it

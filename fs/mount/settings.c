@@ -1,5 +1,6 @@
 #include "fs/mount/settings.h"
 
+#include "common/exporter.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -17,6 +18,8 @@
 
 const struct rfs_option rfs_mount_options[] = {
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
+    { "metrics", RFS_OPTION_TEXT, AT(metrics), "ADDR:PORT",
+      .help = "serve Prometheus metrics there" },
     { "faults", RFS_OPTION_CHOICE, AT(faults_off), "on|off", "on",
       .help = "off refuses the fault command" },
     { "passthrough", RFS_OPTION_CHOICE, AT(passthrough_off), "auto|off", "auto",
@@ -107,6 +110,8 @@ int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, cha
                         "give a source and a mount point: rdmafs SERVER:/EXPORT MOUNTPOINT");
     if (settings->client.cache_size != RFS_OPTION_UNSET && !settings->client.cache_dir)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "cache_size needs cache_dir");
+    if (rfs_exporter_check_address(settings->metrics, error))
+        return -error->code;
     return rfs_client_parse_source(&settings->client, settings->source, error);
 }
 

@@ -10,6 +10,7 @@ struct rfs_mount_settings {
     const char *mountpoint;
     bool foreground;
     const char *control;
+    const char *metrics;
     uint64_t faults_off;
     uint64_t passthrough_off;
     bool allow_other;

@@ -13,6 +13,14 @@
 
 enum { QUICK_ANSWER_SECONDS = 10 };
 
+json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error)
+{
+    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
+    if (rfs_ctl_connect(ctl, RFS_FOR_EITHER, error))
+        return NULL;
+    return rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", command), error);
+}
+
 int rfs_ctl_stats(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
     json_t *reply;
@@ -20,10 +28,7 @@ int rfs_ctl_stats(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
     if (count)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "stats takes no argument, but got '%s'",
                         arguments[0]);
-    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
-    reply = rfs_ctl_connect(ctl, RFS_FOR_EITHER, error)
-                ? NULL
-                : rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", "stats"), error);
+    reply = rfs_ctl_query(ctl, "stats", error);
     if (!reply)
         return -error->code;
     rfs_ctl_print(ctl, reply);

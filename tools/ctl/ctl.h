@@ -26,6 +26,8 @@ void rfs_ctl_disconnect(struct rfs_ctl *ctl);
 /* Takes the request, which may be NULL for lack of memory. Returns the reply, or NULL with
  * `error` set. With --json a refusal is printed too. */
 json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error);
+/* Connects to a mount or a server, and sends a command that has no fields and a quick answer. */
+json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error);
 /* One line with --json, else indented. */
 void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value);
 
@@ -53,6 +55,14 @@ rfs_ctl_command rfs_ctl_keygen;
 
 /* reload.c */
 rfs_ctl_command rfs_ctl_reload;
+
+/* status.c */
+rfs_ctl_command rfs_ctl_status;
+struct rfs_rail_text {
+    char text[160];
+};
+/* "verbs mlx5_0 > 10.0.0.1:7471", for a link as stats have it. */
+struct rfs_rail_text rfs_ctl_rail_text(const json_t *link);
 
 /* warm.c and cache.c */
 rfs_ctl_command rfs_ctl_warm;

@@ -12,6 +12,8 @@ static const struct command {
     const char *arguments;
     const char *help;
 } commands[] = {
+    { "status", rfs_ctl_status, "[--check]",
+      "show a mount or a server on one screen; --check only tells whether it is ready" },
     { "stats", rfs_ctl_stats, "", "print a mount's or a server's counters as JSON" },
     { "fault", rfs_ctl_fault, "KIND link=ID|all [count=N] [NAME=VALUE]...",
       "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"

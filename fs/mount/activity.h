@@ -1,0 +1,73 @@
+/* Who reads what, and where each recent load spent its time.
+ *
+ * A load is a run of reads, and ends when the mount has been asked for nothing for a while. A
+ * zeroed activity is ready. A read costs no allocation and no system call. Threads: the loop's
+ * only.
+ */
+#ifndef RFS_FS_MOUNT_ACTIVITY_H
+#define RFS_FS_MOUNT_ACTIVITY_H
+
+#include "common/loop.h"
+#include "fs/client/account.h"
+#include "fs/mount/tally.h"
+
+#define RFS_LOADS_KEPT 8
+
+struct rfs_mount;
+struct rfs_request;
+
+struct rfs_load {
+    uint64_t serial; /* 0 for none */
+    uint64_t started_us;
+    uint64_t ended_us;
+    struct rfs_spending before; /* the account's, at those two times */
+    struct rfs_spending after;
+    uint64_t bytes;
+    uint64_t reads;
+    uint64_t failed_reads;
+    uint64_t files;
+    /* The file and the thread with the most bytes, and the server that was waited for most. */
+    struct rfs_leader {
+        struct rfs_party party;
+        uint64_t bytes;
+    } file, thread;
+    char server[RFS_HOST_SIZE + 16];
+};
+
+struct rfs_activity {
+    uint64_t started_us;
+    unsigned reads_waiting;
+    uint64_t failed_reads;
+    struct rfs_histogram reads;
+
+    struct rfs_load load; /* the latest */
+    struct rfs_load earlier[RFS_LOADS_KEPT - 1];
+    uint64_t earlier_count;
+    struct rfs_spending earlier_total;
+
+    struct rfs_tally files;
+    struct rfs_tally threads;
+    struct rfs_timer naming;
+};
+
+void rfs_activity_start(struct rfs_activity *activity);
+void rfs_activity_stop(struct rfs_activity *activity);
+
+/* For every request, once each. */
+void rfs_activity_begin_request(struct rfs_request *request);
+void rfs_activity_end_request(struct rfs_request *request);
+/* For a read besides: before it starts, and with its result before it is answered. */
+void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read);
+void rfs_activity_count_read(struct rfs_request *request, const struct rfs_file_read *read,
+                             int result);
+
+/* Adds "uptime_us", "failed_reads", "load_time_us" and "latency". */
+void rfs_activity_add_stats(struct rfs_mount *mount, json_t *stats);
+/* The answer to the `activity` command. */
+json_t *rfs_activity_json(struct rfs_mount *mount);
+
+/* For the two above: brings the latest load up to date, and adds a load's time to a total. */
+void rfs_activity_catch_up(struct rfs_mount *mount);
+void rfs_load_add_time(const struct rfs_load *load, struct rfs_spending *total);
+
+#endif

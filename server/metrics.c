@@ -1,0 +1,53 @@
+/* Which of a server's stats Prometheus gets. No label comes from a file or a client. */
+#include "server/server.h"
+
+#define COUNTER RFS_METRIC_COUNTER
+#define GAUGE RFS_METRIC_GAUGE
+
+static const struct rfs_metric metrics[] = {
+    { "info", RFS_METRIC_INFO, "", .help = "The version, and how it reads files.",
+      .labels = "version=version,io_engine=io.engine" },
+    { "uptime_seconds", GAUGE, "uptime_us", .help = "How long it has run." },
+    { "address_verbs", GAUGE, "verbs", "Whether the address takes verbs links.",
+      .each = "addresses", .labels = "address=address" },
+    { "sessions", GAUGE, "sessions", .help = "Mounts that it serves." },
+    { "sessions_limit", GAUGE, "settings.max-sessions", .help = "How many it may serve." },
+    { "links", GAUGE, "links", .help = "Data connections." },
+    { "leases", GAUGE, "leases", .help = "Leases that are held." },
+    { "open_files", GAUGE, "open_files", .help = "Versions of files that are open." },
+
+    { "read_bytes_total", COUNTER, "bytes.read", .help = "Bytes that clients say they have READ." },
+    { "leased_bytes_total", COUNTER, "bytes.leased", .help = "Bytes that leases were granted on." },
+    { "disk_bytes_total", COUNTER, "bytes.disk",
+      .help = "Bytes read from files, for digests too." },
+    { "disk_busy_seconds_total", COUNTER, "disk_busy_us", .help = "Time with a fill under way." },
+    { "fills_total", COUNTER, "fills", .help = "Extents read into the arena." },
+    { "fill_duration_seconds", RFS_METRIC_HISTOGRAM, "latency.fill",
+      .help = "Reading and summing one extent." },
+    { "lease_duration_seconds", RFS_METRIC_HISTOGRAM, "latency.lease",
+      .help = "From a request for a lease to its grant." },
+
+    { "arena_limit_bytes", GAUGE, "arena.limit", .help = "The arena's limit." },
+    { "arena_used_bytes", GAUGE, "arena.used", .help = "How much of it holds extents." },
+    { "arena_leased_bytes", GAUGE, "arena.leased", .help = "How much of it cannot be reused now." },
+    { "digests_computed_total", COUNTER, "digests.computed", .help = "Digests worked out." },
+    { "digests_pending", GAUGE, "digests.pending", .help = "Digests still to be worked out." },
+    { "errors_total", COUNTER, "errors", .help = "Errors that were logged.", .by = "category" },
+    { 0 },
+};
+
+static json_t *stats_of(void *server)
+{
+    return rfs_server_stats(server);
+}
+
+int rfs_server_start_metrics(struct rfs_server *server, struct rfs_error *error)
+{
+    struct rfs_exporter_settings settings = { .address = server->settings.metrics,
+                                              .prefix = "rdmafs_server_",
+                                              .table = metrics,
+                                              .stats = stats_of,
+                                              .context = server };
+
+    return rfs_exporter_create(server->loop, &settings, &server->exporter, error);
+}
