@@ -51,16 +51,21 @@ static void consume(struct rfs_stream_buffer *buffer, size_t length)
         release(buffer);
 }
 
+bool rfs_stream_backed_up(const struct rfs_stream *stream)
+{
+    return stream->output_limit && held(&stream->output) > stream->output_limit;
+}
+
 static bool takes_input(const struct rfs_stream *stream)
 {
-    bool backed_up = stream->output_limit && held(&stream->output) > stream->output_limit;
-
-    return stream->loop && !stream->paused && !stream->finishing && !stream->failure && !backed_up;
+    return stream->loop && !stream->paused && !stream->finishing && !stream->failure &&
+           !rfs_stream_backed_up(stream);
 }
 
 void rfs_stream_flush(struct rfs_stream *stream)
 {
     struct rfs_stream_buffer *output = &stream->output;
+    bool was_backed_up = rfs_stream_backed_up(stream);
     ssize_t sent;
 
     if (!held(output) || stream->failure)
@@ -71,6 +76,8 @@ void rfs_stream_flush(struct rfs_stream *stream)
         consume(output, (size_t)sent);
     else if (errno != EAGAIN && errno != EINTR)
         rfs_stream_fail(stream, errno);
+    if (was_backed_up && stream->drained && !rfs_stream_backed_up(stream))
+        stream->drained(stream);
 }
 
 static void deliver(struct rfs_stream *stream)

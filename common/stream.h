@@ -22,6 +22,8 @@ struct rfs_stream {
     /* The stream is closed: `code` is an errno, or 0 after an orderly end. Never called from
      * inside another rfs_stream function. */
     void (*ended)(struct rfs_stream *stream, int code);
+    /* If set: the stream was backed up and no longer is. May only queue work, or bytes. */
+    void (*drained)(struct rfs_stream *stream);
     size_t input_limit;  /* a longer message ends the stream with EMSGSIZE */
     size_t output_limit; /* input waits while more than this is unsent; 0 for no limit */
 
@@ -45,6 +47,8 @@ int rfs_stream_detach(struct rfs_stream *stream);
 
 /* Queues bytes; all that is queued in one turn of the loop leaves together. */
 void rfs_stream_send(struct rfs_stream *stream, const void *data, size_t length);
+/* Whether more than `output_limit` is unsent. */
+bool rfs_stream_backed_up(const struct rfs_stream *stream);
 /* Sends what the socket takes now. */
 void rfs_stream_flush(struct rfs_stream *stream);
 

@@ -7,6 +7,7 @@
 
 /* A session's disk requests take only a few of the threads, so that it starves no other. */
 enum { MOST_RUNNING_EACH = 16, MOST_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
+enum { GREEDY_FACTOR = 7 };
 
 /* A request that has to touch the disk, and so runs on a crew thread. */
 struct disk_request {
@@ -51,18 +52,40 @@ static void work(struct rfs_job *job)
         request->result = answer_about_names(request);
 }
 
-/* The handle may have been closed, or asked for again, in the meantime. */
+/* Whether the session may have a file that would be the server's `count`th. One that has seven
+ * times as many as are left may not, so that a greedy client leaves some for the others. */
+static int check_room_for_file(const struct rfs_client_session *session, size_t count,
+                               struct rfs_error *error)
+{
+    size_t most = session->server->most_open_files;
+
+    if (count <= most && session->opens.count / GREEDY_FACTOR <= most - count)
+        return 0;
+    return rfs_fail(error, RFS_CAPACITY, ENFILE,
+                    "the server has %zu files open, %zu of them for this session, and its limit is "
+                    "%zu; raise 'ulimit -n' for it",
+                    count - 1, session->opens.count - 1, most);
+}
+
+/* The handle may have been closed, or asked for again, in the meantime. The limit is checked here,
+ * where it is known whether the file costs a descriptor, and how many opens came first. */
 static void finish_open(struct disk_request *request)
 {
-    struct rfs_open *open = rfs_open_find(request->session, request->argument);
+    struct rfs_client_session *session = request->session;
+    struct rfs_open *open = rfs_open_find(session, request->argument);
     struct rfs_version *version = request->opened ? rfs_version_share(request->opened) : NULL;
     bool wanted = open && open->request_id == request->id;
 
-    if (wanted && version)
+    if (wanted && version && version == request->opened)
+        request->result =
+            check_room_for_file(session, session->server->versions.open.count, &request->error);
+    if (wanted && request->result == 0) {
         rfs_open_complete(open, version);
-    else if (wanted)
+        return;
+    }
+    if (wanted)
         rfs_open_close(open);
-    else if (version)
+    if (version)
         rfs_version_put(version);
 }
 
@@ -73,10 +96,10 @@ static void free_request(struct disk_request *request)
     free(request);
 }
 
-static void start_waiting_requests(struct rfs_client_session *session)
+void rfs_requests_start(struct rfs_client_session *session)
 {
     while (session->disk_requests_running < MOST_RUNNING_EACH &&
-           !rfs_list_empty(&session->disk_queue)) {
+           !rfs_client_session_backed_up(session) && !rfs_list_empty(&session->disk_queue)) {
         struct disk_request *request =
             RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
 
@@ -100,7 +123,7 @@ static void done(struct rfs_job *job)
         rfs_client_session_send(session, RFS_REPLY, request->id, &request->reply);
     free_request(request);
     session->disk_requests_running--;
-    start_waiting_requests(session);
+    rfs_requests_start(session);
     rfs_client_session_free_if_done(session);
 }
 
@@ -130,7 +153,7 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
     memcpy(request->path, path, strlen(path) + 1);
     rfs_list_append(&session->disk_queue, &request->in_queue);
     session->disk_requests++;
-    start_waiting_requests(session);
+    rfs_requests_start(session);
     return 0;
 }
 
@@ -171,11 +194,7 @@ static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs
         rfs_open_complete(open, version);
         return 0;
     }
-    if (server->versions.open.count >= server->most_open_files)
-        rfs_fail(error, RFS_CAPACITY, ENFILE,
-                 "the server has %zu files open, which is its limit; raise 'ulimit -n' for it",
-                 server->versions.open.count);
-    else if (ask_disk(session, RFS_OPEN, id, path, handle, error) == 0)
+    if (ask_disk(session, RFS_OPEN, id, path, handle, error) == 0)
         return 0;
     rfs_open_close(open);
     return -error->code;

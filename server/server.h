@@ -51,6 +51,7 @@ struct rfs_server {
     struct rfs_list session_list; /* oldest first, with the dismissed ones */
     struct rfs_list strangers;    /* connections without a session, oldest first */
     size_t stranger_count;
+    size_t most_strangers;
     size_t link_count;
     struct rfs_timer sweep;
 };

@@ -45,6 +45,19 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
         rfs_channel_send_failure(&session->connection->channel, id, error);
 }
 
+bool rfs_client_session_backed_up(const struct rfs_client_session *session)
+{
+    return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
+}
+
+static void drained(struct rfs_stream *stream)
+{
+    struct rfs_connection *connection = RFS_OWNER(stream, struct rfs_connection, channel.stream);
+
+    if (connection->session)
+        rfs_requests_start(connection->session);
+}
+
 static void holder_send(struct rfs_holder *holder, enum rfs_message type, uint64_t id,
                         const struct rfs_writer *body)
 {
@@ -352,7 +365,7 @@ static void sweep_session(struct rfs_client_session *session, uint64_t now)
 static void drop_strangers(struct rfs_server *server, uint64_t now)
 {
     RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
-        if (server->stranger_count <= RFS_MOST_STRANGERS &&
+        if (server->stranger_count <= server->most_strangers &&
             now - connection->accepted_us < RFS_STRANGER_TIME_US)
             break;
         hang_up(connection);
@@ -390,6 +403,7 @@ void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
                                                 .received = received,
                                                 .ended = ended,
                                                 .abilities = RFS_FOLLOWS_SYMLINKS };
+    connection->channel.stream.drained = drained;
     connection->accepted_us = rfs_now_us();
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);
@@ -421,6 +435,7 @@ void rfs_sessions_init(struct rfs_server *server)
     server->gate = (struct rfs_gate){ server->loop, &server->memory, (uint8_t)server->settings.tos,
                                       admit, link_ended };
     server->sweep.fire = sweep;
+    server->most_strangers = rfs_most_strangers();
     rfs_list_init(&server->session_list);
     rfs_list_init(&server->strangers);
 }

@@ -49,11 +49,15 @@ void rfs_client_session_send(struct rfs_client_session *session, enum rfs_messag
                              const struct rfs_writer *body);
 void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
                                const struct rfs_error *error);
+/* Whether the client has stopped taking its replies. */
+bool rfs_client_session_backed_up(const struct rfs_client_session *session);
 void rfs_client_session_free_if_done(struct rfs_client_session *session);
 
 /* request.c: what a session asks for once it has joined. */
 void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
                       struct rfs_reader *body);
+/* Starts those that wait, as far as the session's share of threads and its backlog allow. */
+void rfs_requests_start(struct rfs_client_session *session);
 /* Drops the disk requests that have not started. */
 void rfs_requests_drop(struct rfs_client_session *session);
 

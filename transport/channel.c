@@ -256,7 +256,7 @@ static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t le
         return 0;
     else if (take_message(channel, type, id, &body, &error) == 0)
         return whole;
-    if (channel->is_server && channel->expected)
+    if (channel->is_server && (channel->expected || body.left > longest_body(channel)))
         rfs_channel_send_failure(channel, 0, &error);
     rfs_channel_end(channel, &error);
     return length;

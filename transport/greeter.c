@@ -1,10 +1,14 @@
 #include "transport/greeter.h"
 
+#include "common/process.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+enum { MOST_STRANGERS = 1024, DESCRIPTORS_FOR_A_STRANGER = 16 };
 
 struct stranger {
     struct rfs_greeter *greeter;
@@ -14,6 +18,11 @@ struct stranger {
     uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
     size_t received;
 };
+
+size_t rfs_most_strangers(void)
+{
+    return rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_FOR_A_STRANGER, 1, MOST_STRANGERS);
+}
 
 /* Returns its socket. */
 static int forget(struct stranger *stranger)
@@ -72,7 +81,7 @@ static void sweep(struct rfs_timer *timer)
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&greeter->strangers, stranger, struct stranger, in_greeter) {
-        if (stranger->deadline_us > now && greeter->stranger_count <= RFS_MOST_STRANGERS) {
+        if (stranger->deadline_us > now && greeter->stranger_count <= greeter->most_strangers) {
             rfs_timer_advance(greeter->loop, timer, stranger->deadline_us);
             return;
         }
@@ -105,6 +114,7 @@ void rfs_greeter_init(struct rfs_greeter *greeter, struct rfs_loop *loop, uint8_
 {
     *greeter =
         (struct rfs_greeter){ .loop = loop, .tos = tos, .greeted = greeted, .sweep.fire = sweep };
+    greeter->most_strangers = rfs_most_strangers();
     rfs_list_init(&greeter->strangers);
 }
 

@@ -9,8 +9,9 @@
 #include "transport/auth.h"
 #include "transport/wire.h"
 
-/* Connections that have not yet proved anything; past the limit the oldest goes. */
-#define RFS_MOST_STRANGERS 1024
+/* Connections that have not yet proved anything; past the limit the oldest goes. The limit holds
+ * before the greeting, and again in the handshake. */
+size_t rfs_most_strangers(void);
 #define RFS_STRANGER_TIME_US (10 * RFS_SECOND)
 
 struct rfs_greeter;
@@ -30,6 +31,7 @@ struct rfs_greeter {
     size_t socket_count;
     struct rfs_list strangers; /* oldest first */
     size_t stranger_count;
+    size_t most_strangers;
     struct rfs_timer sweep;
 };
 

@@ -1,13 +1,16 @@
 """Servers that answer, over disks that hang or fail. Such a disk is a second mount."""
 
+import json
 import os
+import signal
 import time
 
 import pytest
 
 from rig.machine import finish
-from rig.remote import meddling
+from rig.remote import content, meddling
 from rig.remote.content import KIB, MIB, File
+from rig.speaker import Message, Speaker, text
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -179,3 +182,51 @@ def test_read_ends_although_a_takeover_is_refused_a_lease(cluster, disk):
     disk.mend()
     assert finish(read) == MIB
     assert mount.stats()["takeovers"] == 1
+
+
+def test_server_ends_although_its_disk_hangs_and_its_client_is_frozen(cluster, disk):
+    server = disk.serve()
+    mount = cluster.mount(server, prefetch="off", timeout="1s")
+    opened = mount.open(FILE, direct=True)
+    opened.read(0, 4 * KIB)
+    disk.hang()
+    read = opened.start_reading([(8 * EXTENT, 4 * KIB)])
+    Speaker(cluster.site.client, server.endpoint).join().send(Message.LOOKUP, [text("absent")])
+    wait_until("a fill is stuck", lambda: server.stats()["fills"] >= 2)
+    mount.process.freeze()
+    assert server.process.terminate() == ""
+    mount.process.thaw()
+    with pytest.raises(OSError, match="Input/output error"):
+        finish(read)
+
+
+def test_server_ends_although_its_disk_hangs_from_the_start(cluster, disk):
+    config = cluster.path(cluster.site.server, "config")
+    exports = json.dumps({"exports": {"hung": cluster.root("disk")}})
+    cluster.site.server.call(content.write_text, config, exports)
+    disk.hang()
+    process = cluster.start_server(config=config).process
+    tasks = f"/proc/{process.pid}/task"
+    wait_until("it is loading", lambda: len(process.machine.call(os.listdir, tasks)) > 1)
+    assert process.terminate() == ""
+
+
+def test_reload_that_hangs_holds_up_no_later_one(cluster, disk):
+    machine, config = cluster.site.server, cluster.path(cluster.site.server, "config")
+    machine.call(content.write_text, config, json.dumps({"exports": [cluster.root("disk")]}))
+    server = disk.serve("models", config=config)
+    disk.hang()
+    server.process.signal(signal.SIGHUP)
+    wait_until("it hangs", lambda: "a reload is waiting for a disk" in server.process.log())
+    machine.call(content.write_text, config, "{}")
+    assert server.request({"cmd": "reload"})["exports"] == 1
+    disk.mend()
+    wait_until("the first is over", lambda: server.stats()["reloads"]["under_way"] == 0)
+    assert len(server.stats()["exports"]) == 1
+
+
+def test_requests_for_a_hung_disk_are_limited(cluster, disk):
+    speaker = Speaker(cluster.site.client, disk.serve().endpoint).join()
+    disk.hang()
+    speaker.send(Message.LOOKUP, [text("absent")] * 4097)
+    assert "at most 4096 requests" in str(speaker.answer())

@@ -1,10 +1,14 @@
 """Only a client that holds the server's key gets in."""
 
+import os
+
 import pytest
 
 from rig.cluster import program
 from rig.remote import content
 from rig.remote.content import MIB, File
+from rig.speaker import Speaker
+from rig.waiting import wait_until
 
 
 def generate_key(cluster):
@@ -59,3 +63,29 @@ def test_network_address_needs_a_key_or_consent(cluster):
     assert process.wait() != 0
     assert "--key-file" in process.log()
     assert "--insecure" in process.log()
+
+
+@pytest.mark.tcp_only
+def test_key_that_everyone_can_read_gets_a_warning(cluster):
+    path = key_file(cluster, cluster.site.server, "key", generate_key(cluster))
+    assert "warning" not in cluster.serve(key_file=path).process.log()
+    cluster.site.server.call(os.chmod, path, 0o644)
+    assert f"every user can read the key file {path}" in cluster.serve(key_file=path).process.log()
+
+
+@pytest.mark.tcp_only
+def test_link_needs_a_fresh_ticket_of_its_own_session(cluster):
+    key = generate_key(cluster).strip()
+    server = cluster.serve(key_file=key_file(cluster, cluster.site.server, "key", key))
+    own, other = (Speaker(cluster.site.client, server.endpoint, key).join() for _ in range(2))
+    used = own.ticket(serial=2)
+    link = own.link(used)
+    other.session = own.session
+    tickets = [used, own.ticket(serial=1), own.ticket(slot=128), other.ticket(slot=1), bytes(56)]
+    for ticket in [*tickets, own.ticket(slot=1)[:24] + bytes(32)]:
+        with pytest.raises(PermissionError):
+            own.link(ticket)
+    assert server.stats()["links"] == 1
+    assert not link.is_closed()
+    own.link(own.ticket(serial=3))
+    wait_until("the slot's old link is ended", link.is_closed)

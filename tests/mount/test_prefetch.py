@@ -114,13 +114,18 @@ def test_the_next_shard_is_found_in_the_index(cluster):
 
 
 @pytest.mark.parametrize("names", [NUMBERED, ["early", "late"]], ids=["number", "index"])
-def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names):
+@pytest.mark.parametrize("alone", [False, True], ids=["whole", "alone"])
+def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names, alone):
     shards = shards_named(names)
     snapshot = cluster.root("models/snapshots/main")
     for number, file in enumerate([models.index_of(shards), *(shard.file for shard in shards)]):
         cluster.publish(replace(file, name=f"blobs/{9 - number}f"))
         link = f"{snapshot}/{file.name}"
         cluster.site.server.call(os.symlink, f"../../blobs/{9 - number}f", link)
+    if alone:
+        mount = mount_with(cluster, export="models/snapshots/main", follow_symlinks=True)
+        assert_continues(mount, shards)
+        return
     linked = [
         replace(shard, file=replace(shard.file, name=f"snapshots/main/{shard.file.name}"))
         for shard in shards

@@ -17,6 +17,7 @@ struct parcel {
 static struct side {
     struct rfs_channel channel;
     struct rfs_keyring keyring;
+    uint64_t abilities;
     int wire; /* the test's end of its socket */
     bool established;
     unsigned messages;
@@ -55,7 +56,10 @@ static void open_side(struct side *side)
 
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     *side = (struct side){
-        .channel = { .established = established, .received = received, .ended = ended },
+        .channel = { .established = established,
+                     .received = received,
+                     .ended = ended,
+                     .abilities = side->abilities },
         .keyring = side->keyring,
         .wire = ends[0],
     };
@@ -78,6 +82,7 @@ static void set_up(void)
     ck_assert_int_eq(rfs_auth_start(&error), 0);
     client.keyring = (struct rfs_keyring){ .keys = { rfs_secret_random() }, .count = 1 };
     server.keyring = client.keyring;
+    client.abilities = 0;
 }
 
 static void tear_down(void)
@@ -200,6 +205,14 @@ START_TEST(a_server_without_a_key_is_refused)
     assert_both_refuse("--key-file");
 }
 
+START_TEST(a_server_that_cannot_follow_symlinks_is_named)
+{
+    client.abilities = RFS_FOLLOWS_SYMLINKS;
+    shake_hands();
+    ck_assert(!client.established && !client.cause.recoverable);
+    assert_contains(client.cause.message, "too old for follow_symlinks");
+}
+
 START_TEST(a_recorded_handshake_convinces_neither_side)
 {
     shake_hands();
@@ -268,6 +281,7 @@ RFS_TESTS(channel)
     tcase_add_test(tests, a_wrong_key_is_refused);
     tcase_add_test(tests, a_client_without_a_key_is_refused);
     tcase_add_test(tests, a_server_without_a_key_is_refused);
+    tcase_add_test(tests, a_server_that_cannot_follow_symlinks_is_named);
     tcase_add_test(tests, a_recorded_handshake_convinces_neither_side);
     tcase_add_loop_test(tests, a_changed_message_ends_the_channel, 0, 4);
     tcase_add_test(tests, a_message_counts_once_and_in_one_direction);

@@ -70,7 +70,6 @@ START_TEST(every_spelling_reads_the_same)
     ck_assert_str_eq(setup.exports.each[0]->name, "models");
     ck_assert_str_eq(setup.exports.each[0]->typed, "first");
 }
-END_TEST
 
 static const char *const mistakes[][2] = {
     { "{\n\"memory\": \"8G\"\n" EXPORTS "}", "config file config: line 3" },
@@ -102,7 +101,6 @@ START_TEST(a_mistake_is_named)
 {
     assert_failed(read_config(mistakes[_i][0]), &error, mistakes[_i][1]);
 }
-END_TEST
 
 START_TEST(flags_beat_the_file)
 {
@@ -119,7 +117,6 @@ START_TEST(flags_beat_the_file)
     ck_assert_str_eq(rfs_exports_find(&setup.exports, "a", 1)->typed, "second");
     ck_assert_str_eq(rfs_exports_find(&setup.exports, "b", 1)->typed, "first");
 }
-END_TEST
 
 RFS_TESTS(config)
 {
