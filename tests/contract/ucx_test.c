@@ -1,0 +1,255 @@
+/* What UCX must not do to the process around it, nor to the promises of a link. */
+#include "tests/contract/client.h"
+
+#include "common/text.h"
+#include "transport/loan.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_PORTS = 16, CODE_SIZE = 16 };
+
+/* The state of the process that UCX is known to change. */
+struct surroundings {
+    void (*handlers[NSIG])(int);
+    void *signal_stack;
+    uint8_t munmap_code[CODE_SIZE];
+};
+
+static void handle(int number)
+{
+    (void)number;
+}
+
+static void look_around(struct surroundings *found)
+{
+    void *libc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
+    stack_t stack;
+
+    memset(found, 0, sizeof(*found));
+    for (int number = 1; number < SIGSYS; number++) {
+        struct sigaction action;
+
+        if (sigaction(number, NULL, &action) == 0)
+            found->handlers[number] = action.sa_handler;
+    }
+    ck_assert_int_eq(sigaltstack(NULL, &stack), 0);
+    found->signal_stack = stack.ss_flags & SS_DISABLE ? NULL : stack.ss_sp;
+    memcpy(found->munmap_code, dlsym(libc, "munmap"), CODE_SIZE);
+}
+
+START_TEST(signals_and_memory_calls_stay_ours)
+{
+    struct surroundings before;
+    struct surroundings after;
+
+    signal(SIGHUP, handle);
+    signal(SIGBUS, handle);
+    look_around(&before);
+    ck_assert_ptr_null(dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD));
+    client_set_up();
+    assert_new_link_works();
+    look_around(&after);
+    for (int number = 1; number < NSIG; number++)
+        ck_assert_msg(before.handlers[number] == after.handlers[number], "signal %d", number);
+    ck_assert_ptr_eq(before.signal_stack, after.signal_stack);
+    ck_assert_mem_eq(before.munmap_code, after.munmap_code, CODE_SIZE);
+    client_tear_down();
+}
+
+static off_t size_of(FILE *file)
+{
+    struct stat status;
+
+    ck_assert_int_eq(fstat(fileno(file), &status), 0);
+    return status.st_size;
+}
+
+START_TEST(its_complaints_stay_off_standard_output)
+{
+    FILE *output = tmpfile();
+    FILE *errors = tmpfile();
+    off_t ours;
+
+    fflush(stdout);
+    dup2(fileno(output), STDOUT_FILENO);
+    dup2(fileno(errors), STDERR_FILENO);
+    client_set_up();
+    ours = size_of(errors);
+    setenv("UCX_NET_DEVICES", "no-such-device", 1);
+    client_dial();
+    AWAIT(client.seen.connected || client.seen.broken);
+    ck_assert(client.seen.broken);
+    fflush(stdout);
+    ck_assert_int_eq(size_of(output), 0);
+    ck_assert_int_gt(size_of(errors), ours);
+    client_tear_down();
+}
+
+static bool has_socket(pid_t pid, unsigned long inode)
+{
+    char path[64];
+    char wanted[64];
+    const struct dirent *entry;
+    DIR *directory;
+    bool found = false;
+
+    rfs_text_format(path, sizeof(path), "/proc/%d/fd", pid);
+    rfs_text_format(wanted, sizeof(wanted), "socket:[%lu]", inode);
+    directory = opendir(path);
+    ck_assert_ptr_nonnull(directory);
+    while (!found && (entry = readdir(directory))) {
+        char target[64] = "";
+
+        found = readlinkat(dirfd(directory), entry->d_name, target, sizeof(target) - 1) > 0 &&
+                strcmp(target, wanted) == 0;
+    }
+    closedir(directory);
+    return found;
+}
+
+/* The TCP ports that a process listens on, but for the server's own. */
+static size_t list_ports(pid_t pid, uint16_t *ports)
+{
+    FILE *table = fopen("/proc/net/tcp", "r");
+    char line[256];
+    size_t count = 0;
+
+    ck_assert_ptr_nonnull(table);
+    while (fgets(line, sizeof(line), table) && count < MOST_PORTS) {
+        char port[8];
+        char inode[24];
+
+        if (sscanf(line, "%*s %*[^:]:%7s %*s 0A %*s %*s %*s %*s %*s %23s", port, inode) != 2 ||
+            !has_socket(pid, strtoul(inode, NULL, 10)))
+            continue;
+        ports[count] = (uint16_t)strtoul(port, NULL, 16);
+        count += ports[count] != rfs_address_port(&client.server.address);
+    }
+    fclose(table);
+    return count;
+}
+
+START_TEST(a_bad_ticket_opens_no_port)
+{
+    uint16_t ports[MOST_PORTS];
+
+    client.ticket.bytes[RFS_TICKET_SIZE - 1] ^= 1;
+    client_dial();
+    AWAIT(client.seen.connected || client.seen.broken);
+    ck_assert_uint_eq(list_ports(client.server.pid, ports), 0);
+}
+
+/* Packets on loopback keep their order, so a later answer from the server's own port shows that
+ * this one is not just slow. */
+static void assert_sealed(uint16_t port)
+{
+    union rfs_address address = client.server.address;
+    struct pollfd sealed = { .events = POLLOUT };
+    struct pollfd open = { .events = POLLOUT };
+
+    rfs_address_set_port(&address, port);
+    sealed.fd = rfs_socket_connect(&address, 0);
+    open.fd = rfs_socket_connect(&client.server.address, 0);
+    ck_assert_int_ge(sealed.fd, 0);
+    ck_assert_int_eq(poll(&open, 1, -1), 1);
+    ck_assert_msg(poll(&sealed, 1, 0) == 0, "port %u answered", port);
+    close(sealed.fd);
+    close(open.fd);
+}
+
+START_TEST(a_connected_link_answers_on_no_port)
+{
+    const pid_t sides[] = { client.server.pid, getpid() };
+    uint16_t ports[MOST_PORTS];
+
+    client_connect();
+    for (size_t i = 0; i < RFS_COUNT_OF(sides); i++) {
+        size_t count = list_ports(sides[i], ports);
+
+        ck_assert_uint_gt(count, 0);
+        while (count-- > 0)
+            assert_sealed(ports[count]);
+    }
+    assert_arrives(client_post_block(0));
+}
+
+/* Leaves the server frozen, with a full queue of READs whose keys the link has. */
+static void freeze_under_a_full_queue(void)
+{
+    client_connect();
+    client_fill_queue();
+    AWAIT(client.seen.in_flight == 0);
+    server_freeze(&client.server);
+    client_fill_queue();
+}
+
+START_TEST(flushed_buffers_are_left_alone_when_the_server_thaws)
+{
+    freeze_under_a_full_queue();
+    client_hang_up();
+    ck_assert_int_eq(mprotect(client.memory.base, SERVED_SLOTS * RFS_EXTENT_SIZE, PROT_NONE), 0);
+    server_thaw(&client.server);
+    while (server_ask(&client.server).open)
+        continue;
+    client_connect();
+}
+
+/* The server finds requests to answer on a connection that is already reset. */
+START_TEST(the_server_outlives_a_client_that_leaves_in_mid_read)
+{
+    for (int round = 0; round < 10; round++) {
+        client_connect();
+        client_fill_queue();
+        AWAIT(client.seen.in_flight == 0);
+        client_fill_queue();
+        AWAIT(client.seen.in_flight < RFS_LINK_DEPTH);
+        client_hang_up();
+    }
+    assert_new_link_works();
+}
+
+START_TEST(a_read_lands_in_lent_memory)
+{
+    char *lent = calloc(1, RFS_EXTENT_SIZE);
+    struct test_read *read;
+    struct rfs_loan *loan;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_loan_start(&client.memory, lent, RFS_EXTENT_SIZE, &loan, &error), 0);
+    client_connect();
+    read = client_prepare(0, 0, RFS_EXTENT_SIZE - 3);
+    read->read.local = lent + 3;
+    ck_assert_int_eq(client_post(read), 0);
+    assert_arrives(read);
+    rfs_loan_end(&client.memory, loan);
+    free(lent);
+}
+
+RFS_TESTS(ucx_surroundings)
+{
+    if (!ucx_address())
+        return;
+    tcase_add_test(tests, signals_and_memory_calls_stay_ours);
+    tcase_add_test(tests, its_complaints_stay_off_standard_output);
+}
+
+RFS_TESTS(ucx)
+{
+    if (!ucx_address())
+        return;
+    tcase_add_checked_fixture(tests, client_set_up, client_tear_down);
+    tcase_add_test(tests, a_bad_ticket_opens_no_port);
+    tcase_add_test(tests, a_connected_link_answers_on_no_port);
+    tcase_add_test(tests, flushed_buffers_are_left_alone_when_the_server_thaws);
+    tcase_add_test(tests, the_server_outlives_a_client_that_leaves_in_mid_read);
+    tcase_add_test(tests, a_read_lands_in_lent_memory);
+}
