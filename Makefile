@@ -27,8 +27,8 @@ UCX_UNUSED := $(if $(filter yes,$(UCX)),$(UCX_ABSENT),$(UCX_PRESENT))
 SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/dev/null))
 # transport/ucx/serve.c says why.
 LINK += -Wl,--export-dynamic-symbol=ucs_socket_send_nb
-SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c transport/*/*.c server/*.c \
-	fs/*/*.c tools/ctl/*.c))
+SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c \
+	transport/*/*.c server/*.c fs/*/*.c tools/ctl/*.c))
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 
@@ -71,6 +71,13 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) 
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+# The mount as it is built without UCX's headers, for the tests.
+test-programs: $(BUILD)/without-ucx/rdmafs
+$(BUILD)/without-ucx/rdmafs: $(call objects,fs/mount/main.c $(UCX_ABSENT)) $(ARCHIVE)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ $(LIBRARIES) -o $@
 
 $(BUILD)/bench/load: $(call objects,tests/bench/load.c)
 	@mkdir -p $(@D)

@@ -10,16 +10,22 @@ from rig import sites
 from rig.cluster import Cluster
 
 TCP = pytest.param("tcp")
+UCX = pytest.param("ucx")
 VERBS = pytest.param("verbs", marks=pytest.mark.guest)
 
 
 def pytest_generate_tests(metafunc):
     if "transport" not in metafunc.fixturenames:
         return
-    if metafunc.definition.get_closest_marker("verbs_only"):
+    marked = metafunc.definition.get_closest_marker
+    if marked("ucx_only"):
+        metafunc.parametrize("transport", [UCX])
+    elif marked("verbs_only"):
         metafunc.parametrize("transport", [VERBS])
-    elif metafunc.definition.get_closest_marker("tcp_only"):
+    elif marked("tcp_only"):
         metafunc.parametrize("transport", [TCP])
+    elif marked("also_ucx") or os.environ.get("RDMAFS_TEST_UCX") == "all":
+        metafunc.parametrize("transport", [TCP, VERBS, UCX])
     else:
         metafunc.parametrize("transport", [TCP, VERBS])
 
@@ -76,7 +82,10 @@ def cluster(request, transport):
         else:
             request.getfixturevalue("namespaces")
             site = site_stack.enter_context(sites.in_namespaces())
-        cluster = Cluster(site)
+        if transport == "ucx":
+            # UCX takes the names of interfaces from sysfs, and both machines have the same ones.
+            site.client.run("mount", "-t", "sysfs", "sysfs", "/sys")
+        cluster = Cluster(site, ucx=transport == "ucx")
         yield cluster
         if request.node.has_failed:
             print(cluster.describe(), cluster.sanitizer_reports())

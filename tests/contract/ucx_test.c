@@ -61,6 +61,7 @@ START_TEST(signals_and_memory_calls_stay_ours)
     for (int number = 1; number < NSIG; number++)
         ck_assert_msg(before.handlers[number] == after.handlers[number], "signal %d", number);
     ck_assert_ptr_eq(before.signal_stack, after.signal_stack);
+    ck_assert_ptr_null(getenv("UCX_HANDLE_ERRORS"));
     ck_assert_mem_eq(before.munmap_code, after.munmap_code, CODE_SIZE);
     client_tear_down();
 }

@@ -22,6 +22,7 @@ def key_file(cluster, machine, name, key):
     return cluster.path(machine, name)
 
 
+@pytest.mark.also_ucx
 def test_right_key(cluster):
     file, key = cluster.publish(File("small", MIB)), generate_key(cluster)
     server = cluster.serve(key_file=key_file(cluster, cluster.site.server, "key", key))

@@ -71,6 +71,7 @@ def test_first_then_last_link_breaks_under_one_large_read(mount, file):
     assert_only_unfinished_stripes_were_reposted(mount)
 
 
+@pytest.mark.also_ucx
 def test_first_then_last_link_breaks_under_many_reads(mount, file):
     first, *_, last = mount.wait_until_healthy()
     with mount.load(file, readers=8, length=MIB // 2):
@@ -80,6 +81,7 @@ def test_first_then_last_link_breaks_under_many_reads(mount, file):
     assert_only_unfinished_stripes_were_reposted(mount)
 
 
+@pytest.mark.also_ucx
 def test_stalled_link_misses_its_deadline(mount, file):
     stalled = mount.wait_until_healthy()[0]
     with mount.load(file) as load:

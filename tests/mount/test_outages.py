@@ -58,6 +58,7 @@ def test_outage_does_not_look_like_a_missing_file(cluster):
         mount.machine.call(os.stat, mount.path(file.name))
 
 
+@pytest.mark.also_ucx
 def test_descriptors_and_mappings_survive_a_server_restart(cluster):
     file = cluster.publish()
     server = cluster.serve()

@@ -53,6 +53,7 @@ def test_one_rail_fails_and_heals(cluster, fault):
     assert mount.stats()["fatal_errors"] == 0
 
 
+@pytest.mark.also_ucx
 def test_control_connection_moves_to_the_other_rail(cluster):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=2)

@@ -30,6 +30,7 @@ def bytes_within(file, ranges):
     return sum(max(0, min(length, file.size - offset)) for offset, length in ranges)
 
 
+@pytest.mark.also_ucx
 def test_sizes_around_every_boundary(cluster):
     sizes = [0, 1, *(edge + step for edge in (PAGE, BLOCK, EXTENT) for step in (-1, 0, 1))]
     files = [cluster.publish(File(f"size-{size}", size, seed=size % 7)) for size in sizes]
@@ -132,6 +133,7 @@ def test_slow_disk_read_stalls_nobody_else(cluster):
     assert finish(held) == MIB
 
 
+@pytest.mark.also_ucx
 def test_idle_daemons_use_no_processor_time(cluster):
     file = cluster.publish(File("small", EXTENT))
     server = cluster.serve()

@@ -44,6 +44,7 @@ def test_equal_replicas_each_fill_their_own_extents(cluster):
     assert sum(each.stats()["fills"] for each in servers) < 1.5 * file.size / (2 * MIB)
 
 
+@pytest.mark.also_ucx
 def test_one_of_three_is_killed_with_full_queues(cluster):
     file = cluster.large_file
     servers = cluster.serve_replicas(file, 3)
@@ -70,6 +71,7 @@ def test_one_of_three_is_killed_with_full_queues(cluster):
             assert (link["state"], link["failures"], link["reposted"]) == ("ok", 0, 0)
 
 
+@pytest.mark.also_ucx
 def test_frozen_replica_is_left_and_used_again(cluster):
     file = cluster.large_file
     servers = cluster.serve_replicas(file, 2)

@@ -35,6 +35,7 @@ def test_lease_expires_under_a_delayed_read(cluster):
     assert mount.stats()["fatal_errors"] == 0
 
 
+@pytest.mark.also_ucx
 def test_dead_client_is_forgotten(cluster):
     file = cluster.publish()
     server = cluster.serve(session_timeout="3s")

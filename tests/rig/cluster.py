@@ -33,9 +33,9 @@ def unused_port() -> int:
 class Cluster:
     """Memory is small on both sides, so that a large file is never held and must be fetched."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, ucx: bool = False) -> None:
         self.site = site
-        self.transport = "verbs" if site.has_verbs else "tcp"
+        self.transport = "ucx" if ucx else "verbs" if site.has_verbs else "tcp"
         self.large_size = (16 if site.has_verbs else 48) * MIB + 4321
         self.large_file = File("weights.bin", self.large_size)
         self._directories = {
@@ -91,6 +91,7 @@ class Cluster:
         name = self._name(machine, "server")
         trust = {} if "key_file" in options else {"insecure": True}
         own = {"memory": "16M", "state_dir": f"{name}.state", "control": f"{name}.socket"}
+        options = {"ucx": self.transport == "ucx" or None} | options
         command = [*prefix, program("rdmafs-server")]
         command += [f"--listen={address}:{port}" for address in addresses]
         command += [f"--{flag}" for flag in _spell(trust | own | options, "-")]

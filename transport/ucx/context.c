@@ -11,6 +11,9 @@
 
 /* From this version on, ucp_config_modify wants a transport's settings with their prefix. */
 enum { PREFIXED_SINCE_MINOR = 17 };
+/* Before it, keepalive gives an RC endpoint a UD lane, and an assertion in UCX aborts the process
+ * if that endpoint is closed while it connects. The side channel has a keepalive of its own. */
+enum { SAFE_RC_KEEPALIVE_SINCE_MINOR = 14 };
 
 /* Each gives way to UCX_<prefix><name> in the environment. */
 static const struct setting {
@@ -22,11 +25,8 @@ static const struct setting {
     { "", "TLS", "^shm,self,cuda,rocm" },
     { "", "SOCKADDR_TLS_PRIORITY", "" },
     { "", "WARN_INVALID_CONFIG", "n" },
-    /* Registration caches work by patching mmap and munmap in the whole process. */
-    { "", "RCACHE_ENABLE", "n" },
-    { "IB_", "REG_METHODS", "direct" },
-    { "KNEM_", "RCACHE", "n" },
-    { "", "KEEPALIVE_INTERVAL", "3s" },
+    /* Not on-demand paging, whose one key covers the whole process. */
+    { "IB_", "REG_METHODS", "rcache,direct" },
     { "TCP_", "KEEPIDLE", "3s" },
     { "TCP_", "KEEPINTVL", "1s" },
     { "TCP_", "KEEPCNT", "3" },
@@ -37,16 +37,28 @@ static const struct setting {
     { "IB_", "RX_QUEUE_LEN", "256" },
 };
 
-static void apply(ucp_config_t *config, const struct setting *setting)
+static bool is_at_least(unsigned wanted_minor)
 {
-    char variable[64];
     unsigned major;
     unsigned minor;
     unsigned release;
-    bool prefixed;
 
     rfs_ucx_calls.ucp_get_version(&major, &minor, &release);
-    prefixed = major > 1 || minor >= PREFIXED_SINCE_MINOR;
+    return major > 1 || minor >= wanted_minor;
+}
+
+static const char *keepalive_interval(const struct rfs_ucx_context *context)
+{
+    bool may_have_rc = strchr(context->devices, ':') || strcmp(context->devices, "all") == 0;
+
+    return may_have_rc && !is_at_least(SAFE_RC_KEEPALIVE_SINCE_MINOR) ? "inf" : "3s";
+}
+
+static void apply(ucp_config_t *config, const struct setting *setting)
+{
+    bool prefixed = is_at_least(PREFIXED_SINCE_MINOR);
+    char variable[64];
+
     rfs_text_format(variable, sizeof(variable), "UCX_%s%s", setting->prefix, setting->name);
     if (!getenv(variable))
         rfs_ucx_calls.ucp_config_modify(
@@ -69,6 +81,7 @@ static int start_context(const struct rfs_ucx *ucx, struct rfs_ucx_context *cont
     for (size_t i = 0; i < RFS_COUNT_OF(settings); i++)
         apply(config, &settings[i]);
     apply(config, &(struct setting){ "", "NET_DEVICES", context->devices });
+    apply(config, &(struct setting){ "", "KEEPALIVE_INTERVAL", keepalive_interval(context) });
     rfs_text_format(tos, sizeof(tos), "%u", ucx->provider.tos);
     if (ucx->provider.tos)
         apply(config, &(struct setting){ "IB_", "TRAFFIC_CLASS", tos });

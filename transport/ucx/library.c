@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,8 +61,9 @@ static void dismiss_users(void)
     pthread_mutex_unlock(&users_lock);
 }
 
-/* UCX's own handler writes to standard output. At exit it only lists what was not cleaned up, and
- * an "invalid configuration" is one of our settings for a transport that is not in use. */
+/* UCX's own handler writes to standard output. At exit it only lists what was not cleaned up. An
+ * "invalid configuration" is one of our settings for a transport that is not in use, and an object
+ * that is "not returned" is a reply to a client that has gone, freed along with its worker. */
 RFS_PRINTF(6, 0)
 static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *function,
                                    ucs_log_level_t level, const ucs_log_component_config_t *part,
@@ -73,7 +73,7 @@ static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *
 
     (void)file, (void)line, (void)function, (void)level, (void)part;
     vsnprintf(message, sizeof(message), format, arguments);
-    if (!exiting && !strstr(message, "invalid configuration"))
+    if (!exiting && !strstr(message, "invalid configuration") && !strstr(message, "not returned to mpool"))
         rfs_log("UCX: %s", message);
     return UCS_LOG_FUNC_RC_STOP;
 }
@@ -88,40 +88,59 @@ static void *open_library(struct rfs_error *error)
     return dlopen("libucp.so", RTLD_NOW | RTLD_LOCAL);
 }
 
-/* Resolves all that it can, and names the first symbol that it cannot. */
 static int resolve(void *library, struct rfs_error *error)
 {
-    int result = 0;
-
     for (size_t i = 0; i < RFS_COUNT_OF(symbols); i++) {
         void *address = dlsym(library, symbols[i].name);
 
+        if (!address)
+            return rfs_fail(error, RFS_REQUEST, ELIBBAD,
+                            "the UCX library has no symbol %s; " INSTALL_IT, symbols[i].name);
         memcpy(symbols[i].pointer, &address, sizeof(address));
-        if (!address && result == 0)
-            result = rfs_fail(error, RFS_REQUEST, ELIBBAD,
-                              "the UCX library has no symbol %s; " INSTALL_IT, symbols[i].name);
     }
-    return result;
+    return 0;
 }
 
-/* Loading libucs takes SIGHUP, SIGILL, SIGSEGV, SIGBUS, SIGFPE and this thread's signal stack.
- * Only the environment could prevent that, and it is not ours to change, so it is undone. A
- * program that had loaded UCX itself keeps it as it is. */
+/* Just by being loaded, UCX takes SIGHUP and the signals of a crash, and patches the code of mmap
+ * and munmap under any thread that is running it. Only the environment can tell it not to. setenv
+ * is not safe among threads and would reach children, so `environ` points to a longer copy for
+ * the while. The copy is kept, since another thread may be reading it. */
+static void *open_library_tamed(struct rfs_error *error)
+{
+    static const char *const forced[] = { "UCX_HANDLE_ERRORS=none", "UCX_DEBUG_SIGNO=0" };
+    static const char *const defaults[] = { "UCX_MEM_EVENTS=n", "UCX_VFS_ENABLE=n" };
+    static char **volatile longer;
+    char **original = environ;
+    size_t count = 0;
+    void *library;
+
+    while (original && original[count])
+        count++;
+    longer = calloc(RFS_COUNT_OF(forced) + count + RFS_COUNT_OF(defaults) + 1, sizeof(*longer));
+    if (!longer) {
+        rfs_fail_memory(error);
+        return NULL;
+    }
+    /* Of two entries with one name, getenv finds the first. */
+    memcpy(longer, forced, sizeof(forced));
+    for (size_t i = 0; i < count; i++)
+        longer[RFS_COUNT_OF(forced) + i] = original[i];
+    memcpy(longer + RFS_COUNT_OF(forced) + count, defaults, sizeof(defaults));
+    __atomic_store_n(&environ, longer, __ATOMIC_RELEASE);
+    library = open_library(error);
+    if (environ == longer)
+        __atomic_store_n(&environ, original, __ATOMIC_RELEASE);
+    return library;
+}
+
+/* A program that had loaded UCX itself keeps it as it is. */
 static void load(void)
 {
     bool ours = dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD) == NULL;
     struct rfs_error error;
-    stack_t signal_stack;
-    void *library;
-    int result;
+    void *library = open_library_tamed(&error);
 
-    sigaltstack(NULL, &signal_stack);
-    library = open_library(&error);
-    result = library ? resolve(library, &error) : -error.code;
-    if (ours && rfs_ucx_calls.ucs_debug_disable_signals)
-        rfs_ucx_calls.ucs_debug_disable_signals();
-    sigaltstack(&signal_stack, NULL);
-    if (result) {
+    if (!library || resolve(library, &error)) {
         load_failure = error;
         return;
     }

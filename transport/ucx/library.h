@@ -9,8 +9,7 @@
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
-/* Of libucs, which exports them and installs no header for them. */
-void ucs_debug_disable_signals(void);
+/* Of libucs, which exports it and installs no header for it. */
 ucs_status_t ucs_socket_send_nb(int fd, const void *data, size_t *length);
 
 #define RFS_UCX_FUNCTIONS(EACH)                                                                    \
@@ -40,7 +39,6 @@ ucs_status_t ucs_socket_send_nb(int fd, const void *data, size_t *length);
     EACH(ucp_request_free)                                                                         \
     EACH(ucs_status_string)                                                                        \
     EACH(ucs_log_push_handler)                                                                     \
-    EACH(ucs_debug_disable_signals)                                                                \
     EACH(ucs_socket_send_nb)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator. */

@@ -1,5 +1,6 @@
 #include "transport/ucx/worker.h"
 
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -24,6 +25,22 @@ static int create(struct rfs_ucx_worker *worker, struct rfs_error *error)
     return status == UCS_OK ? 0 : rfs_ucx_fail(error, status, "make a worker");
 }
 
+/* A peer that falls silent is given up after six seconds, even while the link is idle. */
+static void keep_alive(int socket)
+{
+    static const struct {
+        int level;
+        int name;
+        int value;
+    } options[] = { { IPPROTO_TCP, TCP_KEEPIDLE, 3 },
+                    { IPPROTO_TCP, TCP_KEEPINTVL, 1 },
+                    { IPPROTO_TCP, TCP_KEEPCNT, 3 },
+                    { SOL_SOCKET, SO_KEEPALIVE, 1 } };
+
+    for (size_t i = 0; i < RFS_COUNT_OF(options); i++)
+        setsockopt(socket, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
 int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int socket,
                          struct rfs_error *error)
 {
@@ -31,6 +48,7 @@ int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int
     struct rfs_ucx_ports before = { 0 };
     bool failed;
 
+    keep_alive(socket);
     if (rfs_ucx_enter(&worker->user, socket, error) ||
         rfs_ucx_context_get(ucx, &local, &worker->context, error))
         return -error->code;
