@@ -34,7 +34,9 @@ def shadowing(cluster, *names, loadable):
     for name in names:
         (directory / name).touch()
         if loadable:
-            subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", directory / name], check=True)
+            subprocess.run(
+                ["cc", "-shared", "-xc", "/dev/null", "-o", directory / name], check=True
+            )
     return ["env", f"LD_LIBRARY_PATH={directory}"]
 
 

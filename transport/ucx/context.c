@@ -9,10 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From this version on, ucp_config_modify wants a transport's settings with their prefix. */
-enum { PREFIXED_SINCE_MINOR = 17 };
-/* Before it, keepalive gives an RC endpoint a UD lane, and an assertion in UCX aborts the process
- * if that endpoint is closed while it connects. The side channel has a keepalive of its own. */
+/* Before this version, keepalive gives an RC endpoint a UD lane, and an assertion in UCX aborts the
+ * process if that endpoint is closed while it connects. The side channel has a keepalive of its
+ * own. */
 enum { SAFE_RC_KEEPALIVE_SINCE_MINOR = 14 };
 
 /* Each gives way to UCX_<prefix><name> in the environment. */
@@ -37,32 +36,28 @@ static const struct setting {
     { "IB_", "RX_QUEUE_LEN", "256" },
 };
 
-static bool is_at_least(unsigned wanted_minor)
+static const char *keepalive_interval(const struct rfs_ucx_context *context)
 {
+    bool may_have_rc = strchr(context->devices, ':') || strcmp(context->devices, "all") == 0;
     unsigned major;
     unsigned minor;
     unsigned release;
 
     rfs_ucx_calls.ucp_get_version(&major, &minor, &release);
-    return major > 1 || minor >= wanted_minor;
+    return may_have_rc && major == 1 && minor < SAFE_RC_KEEPALIVE_SINCE_MINOR ? "inf" : "3s";
 }
 
-static const char *keepalive_interval(const struct rfs_ucx_context *context)
-{
-    bool may_have_rc = strchr(context->devices, ':') || strcmp(context->devices, "all") == 0;
-
-    return may_have_rc && !is_at_least(SAFE_RC_KEEPALIVE_SINCE_MINOR) ? "inf" : "3s";
-}
-
+/* Whether UCX wants the prefix depends on its version and on the setting, so it gets both. */
 static void apply(ucp_config_t *config, const struct setting *setting)
 {
-    bool prefixed = is_at_least(PREFIXED_SINCE_MINOR);
     char variable[64];
 
     rfs_text_format(variable, sizeof(variable), "UCX_%s%s", setting->prefix, setting->name);
-    if (!getenv(variable))
-        rfs_ucx_calls.ucp_config_modify(
-            config, prefixed ? variable + strlen("UCX_") : setting->name, setting->value);
+    if (getenv(variable))
+        return;
+    rfs_ucx_calls.ucp_config_modify(config, variable + strlen("UCX_"), setting->value);
+    if (setting->prefix[0])
+        rfs_ucx_calls.ucp_config_modify(config, setting->name, setting->value);
 }
 
 static int start_context(const struct rfs_ucx *ucx, struct rfs_ucx_context *context,
@@ -82,6 +77,9 @@ static int start_context(const struct rfs_ucx *ucx, struct rfs_ucx_context *cont
         apply(config, &settings[i]);
     apply(config, &(struct setting){ "", "NET_DEVICES", context->devices });
     apply(config, &(struct setting){ "", "KEEPALIVE_INTERVAL", keepalive_interval(context) });
+    /* The check takes a packet's IP version from a field that Soft-RoCE does not fill. */
+    if (strncmp(context->devices, "rxe", strlen("rxe")) == 0)
+        apply(config, &(struct setting){ "UD_", "ETH_DGID_CHECK", "n" });
     rfs_text_format(tos, sizeof(tos), "%u", ucx->provider.tos);
     if (ucx->provider.tos)
         apply(config, &(struct setting){ "IB_", "TRAFFIC_CLASS", tos });

@@ -22,17 +22,18 @@ static const struct symbol {
 } symbols[] = { RFS_UCX_FUNCTIONS(SYMBOL) };
 
 static struct rfs_error load_failure;
-static pid_t loading_process;
 
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER; /* guards `users` */
 static pthread_cond_t user_left = PTHREAD_COND_INITIALIZER;
 static struct rfs_list users = { &users, &users };
+static _Atomic pid_t process_of_users;
 static atomic_bool exiting;
 
 int rfs_ucx_enter(struct rfs_ucx_user *user, int socket, struct rfs_error *error)
 {
     pthread_mutex_lock(&users_lock);
     user->socket = socket;
+    process_of_users = getpid();
     if (!exiting)
         rfs_list_append(&users, &user->in_users);
     pthread_mutex_unlock(&users_lock);
@@ -51,7 +52,7 @@ static void dismiss_users(void)
 {
     exiting = true;
     /* A forked child has the list, but not the threads. */
-    if (getpid() != loading_process)
+    if (getpid() != process_of_users)
         return;
     pthread_mutex_lock(&users_lock);
     RFS_LIST_EACH (&users, user, struct rfs_ucx_user, in_users)
@@ -73,7 +74,8 @@ static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *
 
     (void)file, (void)line, (void)function, (void)level, (void)part;
     vsnprintf(message, sizeof(message), format, arguments);
-    if (!exiting && !strstr(message, "invalid configuration") && !strstr(message, "not returned to mpool"))
+    if (!exiting && !strstr(message, "invalid configuration") &&
+        !strstr(message, "not returned to mpool"))
         rfs_log("UCX: %s", message);
     return UCS_LOG_FUNC_RC_STOP;
 }
@@ -146,7 +148,6 @@ static void load(void)
     }
     if (ours)
         rfs_ucx_calls.ucs_log_push_handler(relay_log);
-    loading_process = getpid();
     atexit(dismiss_users);
 }
 
