@@ -292,8 +292,9 @@ json_t *rfs_listener_stats(const struct rfs_listener *listener)
     for (size_t i = 0; i < listener->door_count; i++)
         add_to_offer(listener, &listener->doors[i].address, &all);
     for (size_t i = 0; i < all.count; i++)
-        json_array_append_new(addresses, json_pack("{s:s, s:b}", "address",
-                                                   rfs_address_text(&all.addresses[i].address).text,
-                                                   "verbs", all.addresses[i].verbs));
+        json_array_append_new(addresses,
+                              json_pack("{s:s, s:b, s:b}", "address",
+                                        rfs_address_text(&all.addresses[i].address).text, "verbs",
+                                        all.addresses[i].verbs, "ucx", listener->ucx != NULL));
     return addresses;
 }

@@ -37,7 +37,7 @@ void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_add
 /* The keys with which links may READ the slot at `address`. */
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys);
 
-/* [{"address", "verbs"}] */
+/* [{"address", "verbs", "ucx"}] */
 json_t *rfs_listener_stats(const struct rfs_listener *listener);
 
 #endif

@@ -59,6 +59,7 @@ def test_stats_and_log_say_what_carries_the_data(cluster):
 def test_it_is_loaded_and_served_only_when_asked_for(cluster):
     plain, willing = cluster.serve(ucx=None), cluster.serve()
     assert "started without --ucx" in refusal(cluster, plain)
+    assert "(ucx and tcp)" in cluster.control(willing, "status")[1]
     automatic = cluster.mount(willing, transport="auto")
     assert {link["transport"] for link in automatic.links()} == {"tcp"}
     assert [has_loaded_ucx(each) for each in (plain, willing, automatic)] == [False, True, False]
