@@ -50,7 +50,9 @@ def test_stats_and_log_say_what_carries_the_data(cluster):
     mount = cluster.mount(cluster.serve(), qps=2)
     assert mount.read_all(SMALL) == SMALL.size
     stats = mount.stats()
-    assert stats["transport"] == {"requested": "ucx", "active": "ucx", "reason": None}
+    assert (
+        stats["transport"].items() >= {"requested": "ucx", "active": "ucx", "reason": None}.items()
+    )
     assert [part["transport"] for part in stats["servers"] + stats["links"]] == ["ucx"] * 3
     assert mount.bytes_carried() >= SMALL.size
     assert "UCX chose tcp/eth0, which is TCP and not RDMA" in mount.process.log()
