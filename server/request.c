@@ -12,6 +12,7 @@ enum { GREEDY_FACTOR = 7 };
 /* A request that has to touch the disk, and so runs on a crew thread. */
 struct disk_request {
     struct rfs_client_session *session;
+    struct rfs_root root; /* a copy, because an heir may change the session's meanwhile */
     struct rfs_list in_queue;
     struct rfs_job job;
     enum rfs_message type;
@@ -26,7 +27,7 @@ struct disk_request {
 
 static int answer_about_names(struct disk_request *request)
 {
-    const struct rfs_root *root = &request->session->root;
+    const struct rfs_root *root = &request->root;
 
     request->reply.size = request->type == RFS_LIST ? RFS_LONGEST_REPLY : SHORT_REPLY;
     request->reply.data = malloc(request->reply.size);
@@ -43,10 +44,9 @@ static int answer_about_names(struct disk_request *request)
 static void work(struct rfs_job *job)
 {
     struct disk_request *request = RFS_OWNER(job, struct disk_request, job);
-    struct rfs_client_session *session = request->session;
 
     if (request->type == RFS_OPEN)
-        request->result = rfs_version_open(&session->server->versions, &session->root,
+        request->result = rfs_version_open(&request->session->server->versions, &request->root,
                                            request->path, &request->opened, &request->error);
     else
         request->result = answer_about_names(request);
@@ -147,9 +147,12 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
     request = malloc(sizeof(*request) + strlen(path) + 1);
     if (!request)
         return rfs_fail_memory(error);
-    *request = (struct disk_request){
-        .session = session, .job = { work, done }, .type = type, .id = id, .argument = argument
-    };
+    *request = (struct disk_request){ .session = session,
+                                      .root = session->root,
+                                      .job = { work, done },
+                                      .type = type,
+                                      .id = id,
+                                      .argument = argument };
     memcpy(request->path, path, strlen(path) + 1);
     rfs_list_append(&session->disk_queue, &request->in_queue);
     session->disk_requests++;

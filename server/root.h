@@ -1,6 +1,6 @@
 /* What a client mounted, and the only way to turn its paths into descriptors.
  *
- * A root does not change, so any thread may use it. rfs_root_find blocks.
+ * Any thread may use a root that is not being changed. rfs_root_find blocks.
  */
 #ifndef RFS_SERVER_ROOT_H
 #define RFS_SERVER_ROOT_H

@@ -1,7 +1,10 @@
 #include "server/setup.h"
 
+#include "common/log.h"
+
 #include <errno.h>
 #include <sodium.h>
+#include <stdlib.h>
 
 static int read_keys(struct rfs_setup *setup, struct rfs_error *error)
 {
@@ -18,6 +21,19 @@ static int read_keys(struct rfs_setup *setup, struct rfs_error *error)
     return 0;
 }
 
+/* Whoever holds the old key could read the new one there. */
+static void warn_of_exported_key(const struct rfs_exports *exports, const char *path)
+{
+    char resolved[PATH_MAX];
+    const struct rfs_export *export =
+        realpath(path, resolved) ? rfs_exports_holding(exports, resolved) : NULL;
+
+    if (export)
+        rfs_log("warning: the key file %s is inside the export %s, where mounts can read it; "
+                "move it out",
+                path, export->name);
+}
+
 int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
                    struct rfs_error *error)
 {
@@ -26,8 +42,12 @@ int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
     if (rfs_server_settings_parse(&setup->settings, count, arguments, error) ||
         rfs_auth_start(error) || read_keys(setup, error))
         return -error->code;
-    return rfs_exports_open(&setup->exports, settings->exports, settings->export_count,
-                            settings->typed_export_count, error);
+    if (rfs_exports_open(&setup->exports, settings->exports, settings->export_count,
+                         settings->typed_export_count, error))
+        return -error->code;
+    for (size_t i = 0; i < settings->key_files.count; i++)
+        warn_of_exported_key(&setup->exports, settings->key_files.values[i]);
+    return 0;
 }
 
 void rfs_setup_free(struct rfs_setup *setup)

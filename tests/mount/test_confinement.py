@@ -12,7 +12,7 @@ import pytest
 
 from rig.cluster import program
 from rig.machine import finish
-from rig.remote import processes, races
+from rig.remote import processes, races, sockets
 from rig.remote.content import MIB, File
 from rig.speaker import FOLLOWS_SYMLINKS, Message, Speaker, lease_request, open_request, text
 from rig.waiting import wait_until
@@ -154,6 +154,18 @@ def test_hostile_name_stays_text(cluster, server):
     for log in server.process.log(), refused.log():
         assert shown in log
         assert log.replace("\n", "").isprintable()
+
+
+def test_hostile_source_stays_text_in_status_and_metrics(cluster, server):
+    name = '\x1b[2J"} 1\nforged 2'
+    cluster.root(f"models/{name}")
+    mount = cluster.mount(server, export=f"models/{name}", metrics="127.0.0.1:9100")
+    (visit,) = mount.machine.call(
+        sockets.connect, "127.0.0.1:9100", b"GET /metrics HTTP/1.0\r\n\r\n"
+    )
+    page = b"".join(iter(lambda: mount.machine.call(sockets.receive, visit), b"")).decode()
+    assert r"\\x1b[2J\"} 1\\x0aforged 2" in page
+    assert r'\x1b[2J"} 1\x0aforged 2' in cluster.control(mount, "status")[1]
 
 
 def as_another_user(cluster):

@@ -67,11 +67,13 @@ def test_network_address_needs_a_key_or_consent(cluster):
 
 
 @pytest.mark.tcp_only
-def test_key_that_everyone_can_read_gets_a_warning(cluster):
+def test_key_that_others_can_read_gets_a_warning(cluster):
     path = key_file(cluster, cluster.site.server, "key", generate_key(cluster))
     assert "warning" not in cluster.serve(key_file=path).process.log()
     cluster.site.server.call(os.chmod, path, 0o644)
     assert f"every user can read the key file {path}" in cluster.serve(key_file=path).process.log()
+    path = key_file(cluster, cluster.site.server, "models/key", generate_key(cluster))
+    assert "is inside the export models" in cluster.serve(key_file=path).process.log()
 
 
 @pytest.mark.tcp_only
