@@ -2,7 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/tcp.h>
+#include <string.h>
 #include <sys/socket.h>
+
+#define SHORT_PATH_US RFS_MILLISECOND
 
 int rfs_tcp_receive(int fd, void *buffer, size_t length)
 {
@@ -21,12 +25,35 @@ int rfs_tcp_receive(int fd, void *buffer, size_t length)
     return 0;
 }
 
+static bool choose_congestion_control(int fd, const char *name)
+{
+    return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0;
+}
+
+void rfs_tcp_avoid_pacing(int fd, uint64_t short_path_us)
+{
+    char name[32] = "";
+    struct tcp_info path = { 0 };
+    socklen_t name_size = sizeof(name) - 1;
+    socklen_t path_size = sizeof(path);
+
+    if (getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &name_size) ||
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &path, &path_size))
+        return;
+    if (strncmp(name, "bbr", strlen("bbr")) != 0 || path.tcpi_rtt >= short_path_us)
+        return;
+    /* Beside the default, Reno is the only one that an ordinary user may choose. */
+    if (!choose_congestion_control(fd, "cubic"))
+        choose_congestion_control(fd, "reno");
+}
+
 int rfs_tcp_prepare(int fd)
 {
     const struct linger discard = { .l_onoff = 1, .l_linger = 0 };
 
     if (fcntl(fd, F_SETFL, 0) || setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard)))
         return -errno;
+    rfs_tcp_avoid_pacing(fd, SHORT_PATH_US);
     return 0;
 }
 

@@ -30,9 +30,13 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 
 /* For both sides. Blocks until all is there; returns 0 or -errno, -ECONNRESET at the end. */
 int rfs_tcp_receive(int fd, void *buffer, size_t length);
-/* Makes the socket block, and makes closing it discard what is unsent. */
+/* Makes a connected socket block, makes closing it discard what is unsent, and tunes it. */
 int rfs_tcp_prepare(int fd);
 /* Sends a link's first bytes on a socket that has just connected, and prepares it. */
 int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket);
+/* Replaces BBR, and nothing else, on a connection whose round trip is under `short_path_us`. BBR
+ * sets a timer for every segment, which costs more CPU time than sending it; and what it is good
+ * at, long and lossy paths, is not found inside a cluster. */
+void rfs_tcp_avoid_pacing(int fd, uint64_t short_path_us);
 
 #endif
