@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define REST_AFTER_FAILURE_US RFS_SECOND
+
 static void drop_route(struct rfs_plan *plan, enum rfs_order order)
 {
     free(plan->routes[order]);
@@ -53,8 +55,11 @@ static void give_up(struct rfs_plan *plan, int result)
     char path[PATH_MAX];
 
     rfs_plan_finish(plan);
-    if (result != -ENOTSUP && result != -EBADMSG && result != -ENOMEM)
+    if (result != -ENOTSUP && result != -EBADMSG && result != -ENOMEM) {
+        plan->started = false;
+        plan->rest_until_us = rfs_now_us() + REST_AFTER_FAILURE_US;
         return;
+    }
     if (result != -ENOMEM)
         file->format = RFS_FORMAT_OTHER;
     if (result == -ENOTSUP)
@@ -81,7 +86,7 @@ static void header_read(struct rfs_document *document, int result)
 
 void rfs_plan_make(struct rfs_plan *plan, struct rfs_file *file)
 {
-    if (plan->started || file->format == RFS_FORMAT_OTHER)
+    if (plan->started || file->format == RFS_FORMAT_OTHER || rfs_now_us() < plan->rest_until_us)
         return;
     plan->started = true;
     plan->document = (struct rfs_document){

@@ -12,11 +12,13 @@ struct rfs_plan {
     struct rfs_route *routes[RFS_ORDER_COUNT];
 
     bool started;
+    uint64_t rest_until_us; /* after the header could not be read */
     size_t memory;
     struct rfs_document document;
 };
 
-/* Reads the header, unless that was begun before or is known to be of no use. */
+/* Reads the header, unless that was begun before, has only just failed, or is known to be of no
+ * use. */
 void rfs_plan_make(struct rfs_plan *plan, struct rfs_file *file);
 /* At the file's last close. */
 void rfs_plan_finish(struct rfs_plan *plan);

@@ -217,3 +217,20 @@ def test_streams_share_a_small_memory_fairly(cluster):
             prefetched[number] += settled(mount)["prefetch"]["fetched"] - before
     assert min(prefetched) >= 48 * MIB
     assert settled(mount)["bytes"]["remote"] <= 1.05 * 3 * 64 * MIB
+
+
+def test_a_header_that_could_not_be_read_is_tried_again(cluster):
+    model = models.safetensors("model", range(3))
+    mount = mount_with(cluster, model.file, timeout="1s")
+    opened = mount.open(model.file, direct=True)
+    opened.read(8 * MIB, MIB)
+    mount.fault("unreachable", link="all")
+    for _ in range(3):  # The mount still has these bytes, and the fourth MiB starts a plan.
+        opened.read(8 * MIB, MIB)
+    assert settled(mount)["prefetch"]["models"] == 0
+    mount.fault("clear")
+    mount.wait_until_healthy()
+    wait_until(
+        "the header is parsed",
+        lambda: opened.read(8 * MIB, 4 * KIB) and mount.stats()["prefetch"]["models"],
+    )
