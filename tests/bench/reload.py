@@ -3,6 +3,7 @@
 from rig.remote.content import File
 
 from . import clusters, patterns
+from .remote import usage
 from .results import Cell, Result, Table, at_least, medians, none
 from .settings import Settings
 
@@ -16,23 +17,31 @@ def run(settings: Settings) -> Result:
         file = cluster.publish(File("model", settings.size))
         server = clusters.serve_on_loopback(cluster, file)
         mount = cluster.mount(server, memory=None)
-        paths = [server.path(file.name), mount.path(file.name)]
+        machine.run("mount", "-t", "tmpfs", "-o", "huge=never", "small", cluster.root("small"))
+        small_pages = f"{cluster.root('small')}/{file.name}"
+        machine.run("cp", server.path(file.name), small_pages)
+        paths = [server.path(file.name), small_pages, mount.path(file.name)]
         # Pages that a write left behind can be larger than those that a read brings in.
         machine.run("sync", paths[0])
         machine.run("dd", f"if={paths[0]}", "iflag=nocache", "count=0")
         for path in paths:
             patterns.load(machine, "seq", path)
         fetched = mount.stats()["bytes"]["remote"]
+        reclaimed = machine.call(usage.reclaimed_bytes)
         for pattern in CACHED:
             turns = [
                 [patterns.load(machine, pattern, path).rate for path in paths]
                 for _ in range(settings.runs + 2)
             ]
-            local, mounted = medians(turns)
-            rows.append([pattern, local, mounted])
+            local, small, mounted = medians(turns)
+            rows.append([pattern, local, small, mounted, mounted / small])
             result.targets.append(at_least(f"{pattern} / local file", mounted / local, 0.9))
         result.targets.append(
             none("bytes fetched again", mount.stats()["bytes"]["remote"] - fetched)
         )
-    result.tables.append(Table("MiB/s from the page cache", ["", "local file", "rdmafs"], rows))
+        if reclaimed := machine.call(usage.reclaimed_bytes) - reclaimed:
+            result.notes.append(f"Meanwhile the kernel reclaimed {reclaimed:,} bytes of its cache.")
+        machine.run("umount", cluster.root("small"))
+    columns = ["", "local file", "tmpfs", "rdmafs", "rdmafs / tmpfs"]
+    result.tables.append(Table("MiB/s from the page cache", columns, rows))
     return result

@@ -34,5 +34,11 @@ def peak_resident_mib(pid: int) -> float:
     return _status_mib(pid, "VmHWM")
 
 
+def reclaimed_bytes() -> int:
+    """The page cache that the kernel has taken back since it started, from anyone."""
+    (pages,) = re.findall(r"^pgsteal_file (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
 def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
