@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -204,17 +205,47 @@ START_TEST(flushed_buffers_are_left_alone_when_the_server_thaws)
     client_connect();
 }
 
-/* The server finds requests to answer on a connection that is already reset. */
-START_TEST(the_server_outlives_a_client_that_leaves_in_mid_read)
+/* The connection of UCX's TCP transport, or -1 if it uses another. */
+static int find_data_socket(void)
 {
-    for (int round = 0; round < 10; round++) {
-        client_connect();
-        client_fill_queue();
-        AWAIT(client.seen.in_flight == 0);
-        client_fill_queue();
-        AWAIT(client.seen.in_flight < RFS_LINK_DEPTH);
-        client_hang_up();
+    for (int fd = 0; fd < FD_SETSIZE; fd++) {
+        const union rfs_address peer = rfs_socket_peer(fd);
+
+        if (peer.any.sa_family == AF_INET && !rfs_address_equal(&peer, &client.server.address))
+            return fd;
     }
+    return -1;
+}
+
+static uint64_t bytes_delivered(int fd)
+{
+    struct tcp_info information;
+    socklen_t size = sizeof(information);
+
+    ck_assert_int_eq(getsockopt(fd, IPPROTO_TCP, TCP_INFO, &information, &size), 0);
+    return information.tcpi_bytes_acked;
+}
+
+/* The server finds requests to answer on a connection that is already gone. */
+START_TEST(the_server_outlives_a_client_that_is_cut_off_in_mid_read)
+{
+    uint64_t before;
+    int fd;
+
+    client_connect();
+    assert_arrives(client_post_block(0));
+    fd = find_data_socket();
+    ck_assert_int_ge(fd, 0);
+    server_freeze(&client.server);
+    before = bytes_delivered(fd);
+    ck_assert_int_eq(client_post(client_prepare(0, 0, RFS_EXTENT_SIZE)), 0);
+    while (bytes_delivered(fd) == before)
+        continue;
+    ck_assert_int_eq(shutdown(fd, SHUT_RDWR), 0);
+    AWAIT(client.seen.broken);
+    server_thaw(&client.server);
+    while (server_ask(&client.server).open)
+        continue;
     assert_new_link_works();
 }
 
@@ -251,6 +282,8 @@ RFS_TESTS(ucx)
     tcase_add_test(tests, a_bad_ticket_opens_no_port);
     tcase_add_test(tests, a_connected_link_answers_on_no_port);
     tcase_add_test(tests, flushed_buffers_are_left_alone_when_the_server_thaws);
-    tcase_add_test(tests, the_server_outlives_a_client_that_leaves_in_mid_read);
+    /* Elsewhere UCX may choose an RDMA device. */
+    if (strcmp(ucx_address(), "127.0.0.1") == 0)
+        tcase_add_test(tests, the_server_outlives_a_client_that_is_cut_off_in_mid_read);
     tcase_add_test(tests, a_read_lands_in_lent_memory);
 }
