@@ -104,10 +104,13 @@ static void transferred(struct rfs_transfer *transfer)
     }
     fetch->client->counters.lease_expiries += !went_well && rfs_now_us() >= transfer->expires_us;
     rfs_lease_let_go(&fetch->user, went_well && !wholly_valid);
-    if (!fetch->blocks)
+    if (!fetch->blocks) {
         end(fetch, 0);
-    else
-        try_again(fetch, transfer->outcome >= RFS_TRANSFER_CORRUPT);
+        return;
+    }
+    /* Reads that now have all their blocks do not wait for the rest. */
+    rfs_reads_take_news(chunk, 0, 0, 0);
+    try_again(fetch, transfer->outcome >= RFS_TRANSFER_CORRUPT);
 }
 
 /* The lease's source may have lost its standing while the request was on its way. */
@@ -351,6 +354,33 @@ enum rfs_cause rfs_fetches_obstacle(const struct rfs_chunk *chunk, uint32_t bloc
         return fetch->transferring ? RFS_CAUSE_NETWORK : RFS_CAUSE_SERVER_DISK;
     }
     return RFS_CAUSE_DELIVERY;
+}
+
+static struct fetch *find_forsaken(struct rfs_replica *replica, uint64_t before_us)
+{
+    RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
+        RFS_LIST_EACH (&lease->waiters, user, struct rfs_lease_user, in_waiters) {
+            struct fetch *fetch = RFS_OWNER(user, struct fetch, user);
+
+            if (user->answered == lease_answered && rfs_list_empty(&fetch->chunk->waiters) &&
+                rfs_max(fetch->owed_since_us, fetch->extent->file->progress_us) < before_us)
+                return fetch;
+        }
+    }
+    return NULL;
+}
+
+void rfs_fetches_drop_stuck(struct rfs_client *client, uint64_t before_us)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        struct fetch *fetch = find_forsaken(client->replicas.each[i], before_us);
+
+        if (!fetch)
+            continue;
+        rfs_lease_let_go(&fetch->user, false);
+        end(fetch, -EAGAIN);
+        return;
+    }
 }
 
 void rfs_fetches_abandon(struct rfs_file *file)

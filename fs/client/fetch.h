@@ -23,6 +23,10 @@ void rfs_fetches_cancel(struct rfs_chunk *chunk);
 enum rfs_cause rfs_fetches_obstacle(const struct rfs_chunk *chunk, uint32_t blocks,
                                     const struct rfs_replica **replica);
 
+/* Ends one fetch that no read waits for and that has been owed a lease since before that time, to
+ * free its buffer: a server whose disk hangs never answers. */
+void rfs_fetches_drop_stuck(struct rfs_client *client, uint64_t before_us);
+
 /* The file is closed: ends its fetches that max_rate was holding back. */
 void rfs_fetches_abandon(struct rfs_file *file);
 

@@ -315,8 +315,10 @@ static void watch(struct rfs_timer *timer)
             rfs_list_append(&client->reads, &read->in_client);
     }
     /* The read at the head of the starved ones may have been cancelled. */
-    if (client->chunks.room_wanted)
+    if (client->chunks.room_wanted) {
+        rfs_fetches_drop_stuck(client, now - LEAST_PATIENCE_US);
         rfs_timer_soon(client->loop, &client->feed_timer);
+    }
     if (!rfs_list_empty(&client->reads))
         rfs_timer_advance(client->loop, timer, now + WATCH_EVERY_US);
 }

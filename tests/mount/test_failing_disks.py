@@ -146,6 +146,15 @@ def test_lone_hung_server_gives_an_error_after_the_timeout(cluster, disk):
     wait_until("it reads again", lambda: not opened.start_reading([(0, MIB)]).exception())
 
 
+def test_reads_that_gave_up_on_a_hung_disk_keep_no_buffer_from_others(cluster, disk):
+    mount = cluster.mount(disk.serve(), timeout="1s", prefetch="off", memory="4M")
+    opened = mount.open(FILE, direct=True)
+    disk.hang()
+    for read in [opened.start_reading([(index * EXTENT, 4 * KIB)]) for index in range(3)]:
+        with pytest.raises(OSError, match="Input/output error"):
+            finish(read)
+
+
 def test_disk_error_of_one_replica_fails_no_read_that_shares_the_lease(cluster, disk, replicas):
     mount = cluster.mount(*replicas, prefetch="off", attr_timeout="1h")
     opened = open_on_every_replica(mount, replicas)
@@ -230,3 +239,25 @@ def test_requests_for_a_hung_disk_are_limited(cluster, disk):
     disk.hang()
     speaker.send(Message.LOOKUP, [text("absent")] * 4097)
     assert "at most 4096 requests" in str(speaker.answer())
+
+
+def test_lone_failing_disk_gives_errors_and_no_digest_until_it_is_mended(cluster):
+    cluster.publish(FILE, "platter")
+    platter, point = cluster.serve("platter"), cluster.root("disk")
+    cluster.prepare(platter, FILE)
+    options = {"timeout": "100ms", "attr_timeout": "1h", "prefetch": "off"}
+    disk = cluster.mount(platter, machine=cluster.site.server, point=point, **options)
+    server = cluster.serve("disk")
+    opened = cluster.mount(server, prefetch="off").open(FILE, direct=True)
+    platter.process.kill()
+    with pytest.raises(OSError, match="Input/output error"):
+        opened.read(8 * EXTENT, MIB)
+    status, output = cluster.control(server, "prepare", server.path(FILE.name))
+    assert status == 1
+    assert "Input/output error" in output
+
+    cluster.restart(platter)
+    disk.wait_until_healthy()
+    wait_until("it reads again", lambda: not opened.start_reading(opened.whole()).exception())
+    assert opened.read_all() == FILE.size
+    assert not server.process.terminate()
