@@ -1,5 +1,5 @@
-/* What users type: both command lines with the source string, and fields of control requests.
- * All of it is only parsed. */
+/* What users type: both command lines with the source string, the server's config file, and
+ * fields of control requests. All of it is only parsed. */
 #include "common/text.h"
 #include "fs/mount/settings.h"
 #include "server/settings.h"
@@ -17,7 +17,7 @@ struct command_line {
     int count;
 };
 
-/* The input's lines. An option that would have a file read is left out. */
+/* The input's lines. A --config is left out, since its file would be read. */
 static void split(struct rfs_reader input, struct command_line *line)
 {
     *line = (struct command_line){ .words = { "program" }, .count = 1 };
@@ -65,21 +65,30 @@ static void parse_mount_line(struct command_line *line)
     require_json(rfs_options_json(rfs_client_options, &settings.client));
 }
 
-static void parse_server_line(struct command_line *line)
+static void parse_server_words(int count, char **words)
 {
     struct rfs_server_settings settings = { 0 };
     struct rfs_error error;
-    int result = rfs_server_settings_parse(&settings, line->count, line->words, &error);
+    int result = rfs_server_settings_parse(&settings, count, words, &error);
     char host[RFS_HOST_SIZE];
     uint16_t port;
 
-    if (result) {
+    if (result)
         require_explained(result, &error);
-        return;
-    }
+    else
+        require_json(rfs_server_settings_json(&settings));
     for (size_t i = 0; i < settings.listen.count; i++)
         rfs_address_split(settings.listen.values[i], host, &port, &error);
-    require_json(rfs_options_json(rfs_server_options, &settings));
+    rfs_server_settings_free(&settings);
+}
+
+static void parse_config(struct rfs_reader input)
+{
+    char *words[] = { "program", "--config=config.json", "--tos=1", NULL };
+
+    fuzz_enter_scratch();
+    fuzz_write_file("config.json", input.data, input.left);
+    parse_server_words(RFS_COUNT_OF(words) - 1, words);
 }
 
 static void check_path_comes_back(const char *path)
@@ -111,7 +120,7 @@ static void parse_request(struct rfs_reader input)
 
 int fuzz_options(const uint8_t *data, size_t size)
 {
-    enum { MOUNT_LINE, SERVER_LINE, REQUEST, KINDS };
+    enum { MOUNT_LINE, SERVER_LINE, REQUEST, CONFIG, KINDS };
     struct rfs_reader input = { .data = data, .left = size };
     unsigned kind = rfs_get_u8(&input) % KINDS;
     struct command_line line;
@@ -120,7 +129,9 @@ int fuzz_options(const uint8_t *data, size_t size)
     if (kind == MOUNT_LINE)
         parse_mount_line(&line);
     else if (kind == SERVER_LINE)
-        parse_server_line(&line);
+        parse_server_words(line.count, line.words);
+    else if (kind == CONFIG)
+        parse_config(input);
     else
         parse_request(input);
     for (int i = 0; i < line.count; i++)

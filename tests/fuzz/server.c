@@ -51,9 +51,10 @@ static void start_server(void)
     REQUIRE(symlink("d", "top/export/l") == 0 && symlink("..", "top/export/u") == 0);
     REQUIRE(symlink("s", "top/export/s") == 0 && mkfifo("top/export/p", 0600) == 0);
     server.loop = world_loop;
-    REQUIRE(rfs_server_settings_parse(&server.settings, RFS_COUNT_OF(arguments) - 1, arguments,
-                                      &error) == 0);
-    REQUIRE(rfs_server_start(&server, &error) == 0);
+    server.arguments = arguments;
+    server.argument_count = RFS_COUNT_OF(arguments) - 1;
+    REQUIRE(rfs_crew_create(world_loop, "setup", 1, &server.reloads.crew) == 0);
+    REQUIRE(rfs_server_load(&server, &error) == 0 && rfs_server_start(&server, &error) == 0);
 }
 
 static void established(struct rfs_channel *channel)
