@@ -8,6 +8,8 @@
 
 enum { SMALL_BUFFER = 4096, IDLE_BUFFER = 32768 };
 
+#define MOST_UNSENT (64 * RFS_MIB)
+
 static size_t held(const struct rfs_stream_buffer *buffer)
 {
     return buffer->end - buffer->start;
@@ -189,6 +191,10 @@ void rfs_stream_send(struct rfs_stream *stream, const void *data, size_t length)
 {
     if (!stream->loop || stream->failure || length == 0)
         return;
+    if (!stream->output_limit && held(&stream->output) > MOST_UNSENT) {
+        rfs_stream_fail(stream, ENOBUFS);
+        return;
+    }
     if (!make_room(&stream->output, length)) {
         rfs_stream_fail(stream, ENOMEM);
         return;

@@ -24,8 +24,10 @@ struct rfs_stream {
     void (*ended)(struct rfs_stream *stream, int code);
     /* If set: the stream was backed up and no longer is. May only queue work, or bytes. */
     void (*drained)(struct rfs_stream *stream);
-    size_t input_limit;  /* a longer message ends the stream with EMSGSIZE */
-    size_t output_limit; /* input waits while more than this is unsent; 0 for no limit */
+    size_t input_limit; /* a longer message ends the stream with EMSGSIZE */
+    /* Input waits while more than this is unsent. With 0 it never waits, and a peer that leaves
+     * 64 MiB unread ends the stream with ENOBUFS. */
+    size_t output_limit;
 
     /* The stream's own. */
     struct rfs_loop *loop; /* NULL while closed */

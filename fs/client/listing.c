@@ -10,8 +10,12 @@
 
 /* About five million entries. */
 #define LARGEST_LISTING (512 * RFS_MIB)
+#define ALL_LISTINGS (2 * LARGEST_LISTING)
 #define KEPT_BYTES (16 * RFS_MIB)
 #define SHORTEST_ENTRY 64
+
+/* For the whole process: a broken server may make every directory endless. */
+static _Atomic size_t room_of_all;
 
 void rfs_get_sighting(struct rfs_reader *reader, struct rfs_sighting *seen)
 {
@@ -43,30 +47,48 @@ void rfs_listing_put(struct rfs_listing *listing)
 {
     if (--listing->references)
         return;
+    room_of_all -= listing->room;
     free(listing->bytes);
     free(listing->starts);
     free(listing);
 }
 
-static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_error *error)
+static int refuse_as_too_large(const char *what, uint64_t limit, struct rfs_error *error)
 {
-    uint8_t *bytes;
-    uint32_t *starts;
+    rfs_fail(error, RFS_CAPACITY, EFBIG, "%s over the limit of %s", what,
+             rfs_size_text(limit).text);
+    error->recoverable = false;
+    return -EFBIG;
+}
 
-    if (listing->byte_count + page_size > LARGEST_LISTING) {
-        rfs_fail(error, RFS_CAPACITY, EFBIG, "a directory's listing is over the limit of %s",
-                 rfs_size_text(LARGEST_LISTING).text);
-        error->recoverable = false;
-        return -EFBIG;
-    }
-    bytes = realloc(listing->bytes, listing->byte_count + page_size + 1);
+static int grow(struct rfs_listing *listing, size_t room, struct rfs_error *error)
+{
+    uint8_t *bytes = realloc(listing->bytes, room);
+    uint32_t *starts = realloc(listing->starts, (room / SHORTEST_ENTRY + 1) * sizeof(*starts));
+
     if (bytes)
         listing->bytes = bytes;
-    starts = realloc(listing->starts,
-                     (listing->count + page_size / SHORTEST_ENTRY + 1) * sizeof(*starts));
     if (starts)
         listing->starts = starts;
-    return bytes && starts ? 0 : rfs_fail_memory(error);
+    if (!bytes || !starts)
+        return rfs_fail_memory(error);
+    room_of_all += room - listing->room;
+    listing->room = room;
+    return 0;
+}
+
+static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_error *error)
+{
+    size_t needed = listing->byte_count + page_size + 1;
+    size_t room = rfs_clamp(listing->room + listing->room / 2, needed, LARGEST_LISTING);
+
+    if (needed <= listing->room)
+        return 0;
+    if (needed > LARGEST_LISTING)
+        return refuse_as_too_large("a directory's listing is", LARGEST_LISTING, error);
+    if (room_of_all + room - listing->room > ALL_LISTINGS)
+        return refuse_as_too_large("the listings in use are together", ALL_LISTINGS, error);
+    return grow(listing, room, error);
 }
 
 /* Returns false at the end of the page's entries. */
@@ -94,6 +116,7 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, u
                          struct rfs_error *error)
 {
     size_t count_before = listing->count;
+    uint64_t cookie_before = *cookie;
     bool more;
 
     if (make_room(listing, page->left, error))
@@ -102,7 +125,7 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, u
         continue;
     more = rfs_get_u8(page);
     *cookie = rfs_get_u64(page);
-    if (page->failed || (more && listing->count == count_before))
+    if (page->failed || (more && (listing->count == count_before || *cookie == cookie_before)))
         return rfs_fail_malformed(error, "directory listing");
     return more;
 }

@@ -13,6 +13,7 @@ struct rfs_listing {
 
     uint8_t *bytes; /* the entries in their wire form */
     size_t byte_count;
+    size_t room;
     uint32_t *starts;
     struct rfs_node *keeper;
     struct rfs_list in_kept;

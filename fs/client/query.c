@@ -260,6 +260,16 @@ static void take_failure(struct rfs_query *query, const struct rfs_error *error)
     ask(query);
 }
 
+static void report_bad_answer(const struct rfs_query *query, const struct rfs_error *cause)
+{
+    struct rfs_error error = *cause;
+
+    rfs_error_prefix(&error, "server %s, asked about '%s'",
+                     RFS_OWNER(query->session, struct rfs_peer, session)->name,
+                     query->name[0] ? query->name : query->subject->name);
+    rfs_error_report(&error);
+}
+
 static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
 {
     struct rfs_query *query = RFS_OWNER(call, struct rfs_query, call);
@@ -267,6 +277,8 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
     int result = error ? -error->code : query->kind->take_reply(query, reply, &own_error);
 
     rfs_timer_stop(&query->patience);
+    if (result < 0 && !error && !means_absent(-result))
+        report_bad_answer(query, &own_error);
     if (result > 0)
         query->waiting_since_us = 0;
     if (result < 0)

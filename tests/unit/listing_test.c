@@ -2,6 +2,7 @@
 #include "tests/unit/assertions.h"
 #include "tests/unit/suites.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 static uint8_t page_bytes[1024];
@@ -73,6 +74,36 @@ START_TEST(empty_pages_cannot_go_on_for_ever)
     assert_failed(add_page(true), &error, "malformed");
 }
 
+START_TEST(a_page_cannot_lead_back_to_itself)
+{
+    put_entry("file", S_IFREG, "");
+    ck_assert_int_eq(add_page(true), 1);
+    put_entry("file", S_IFREG, "");
+    assert_failed(add_page(true), &error, "malformed");
+}
+
+/* Room is made for a whole page, but only its entries are touched, so this costs no memory. */
+static int add_vast_page(struct rfs_listing *to)
+{
+    struct rfs_reader reader = { .data = page_bytes, .left = 400 * RFS_MIB };
+
+    memset(page_bytes, 0, sizeof(page_bytes));
+    return rfs_listing_add_page(to, &reader, &cookie, &error);
+}
+
+START_TEST(all_listings_together_have_a_limit)
+{
+    struct rfs_listing *second = rfs_listing_create(&listing->server);
+    struct rfs_listing *third = rfs_listing_create(&listing->server);
+
+    ck_assert_int_eq(add_vast_page(listing), 0);
+    ck_assert_int_eq(add_vast_page(second), 0);
+    assert_failed(add_vast_page(third), &error, "together");
+    rfs_listing_put(second);
+    ck_assert_int_eq(add_vast_page(third), 0);
+    rfs_listing_put(third);
+}
+
 RFS_TESTS(listing)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -80,4 +111,6 @@ RFS_TESTS(listing)
     tcase_add_loop_test(tests, what_is_not_a_name_is_refused, 0, 3);
     tcase_add_test(tests, a_device_is_refused);
     tcase_add_test(tests, empty_pages_cannot_go_on_for_ever);
+    tcase_add_test(tests, a_page_cannot_lead_back_to_itself);
+    tcase_add_test(tests, all_listings_together_have_a_limit);
 }
