@@ -79,6 +79,12 @@ $(BUILD)/without-ucx/rdmafs: $(call objects,fs/mount/main.c $(UCX_ABSENT)) $(ARC
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
+test-programs: $(BUILD)/preload/scarce_memory.so
+$(BUILD)/preload/%.so: tests/preload/%.c
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared $< -o $@
+
 $(BUILD)/bench/load: $(call objects,tests/bench/load.c)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"

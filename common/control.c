@@ -45,17 +45,18 @@ static void drop(struct rfs_control_call *call)
         free(call);
 }
 
+static int send_piece(const char *text, size_t length, void *stream)
+{
+    rfs_stream_send(stream, text, length);
+    return 0;
+}
+
 static void answer(struct rfs_control_call *call, json_t *reply)
 {
-    char *line = json_dumps(reply, JSON_COMPACT | JSON_REAL_PRECISION(9));
-
-    if (line) {
-        rfs_stream_send(&call->stream, line, strlen(line));
-        rfs_stream_send(&call->stream, "\n", 1);
-    } else {
+    /* Not json_dumps, which leaves a key out when an allocation fails, and reports success. */
+    if (json_dump_callback(reply, send_piece, &call->stream, JSON_COMPACT | JSON_REAL_PRECISION(9)))
         rfs_stream_fail(&call->stream, ENOMEM);
-    }
-    free(line);
+    rfs_stream_send(&call->stream, "\n", 1);
     json_decref(reply);
     json_decref(call->request);
     call->request = NULL;

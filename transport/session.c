@@ -319,7 +319,9 @@ static void dial(struct rfs_session *session)
     if (result >= 0)
         result = rfs_channel_connect(&session->channel, settings->loop, result, &session->keyring);
     if (result) {
-        rfs_fail_errno(&cause, RFS_NETWORK, -result, "control connection");
+        bool ours = result == -EMFILE || result == -ENFILE || result == -ENOMEM;
+
+        rfs_fail_errno(&cause, ours ? RFS_RESOURCE : RFS_NETWORK, -result, "control connection");
         lose_connection(session, &cause);
         return;
     }

@@ -89,6 +89,8 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
             return;
         }
         fuse_session_process_buf(mount->session, &mount->incoming);
+        /* The first request is INIT, which never comes again if libfuse refuses it. */
+        mount->stopping |= !mount->initialized;
     }
 }
 

@@ -132,10 +132,17 @@ void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value)
     putchar('\n');
 }
 
+/* A program that has closed the connection is an error to report, not a SIGPIPE. */
+static bool send_line(int fd, const char *text)
+{
+    return send(fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text) &&
+           send(fd, "\n", 1, MSG_NOSIGNAL) == 1;
+}
+
 static json_t *exchange(struct rfs_ctl *ctl, const json_t *request)
 {
     char *text = json_dumps(request, JSON_COMPACT);
-    bool sent = text && dprintf(fileno(ctl->replies), "%s\n", text) > 0;
+    bool sent = text && send_line(fileno(ctl->replies), text);
     char *line = NULL;
     size_t size = 0;
     json_t *reply =

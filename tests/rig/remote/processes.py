@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -22,8 +23,9 @@ def spawn(command: list[str], log: str) -> int:
     # UBSan ignores log_path when GCC links it beside ASan, so it aborts and ASan reports that.
     environment = {
         **os.environ,
-        "ASAN_OPTIONS": f"log_path={log}.sanitizer:handle_abort=1",
+        "ASAN_OPTIONS": f"log_path={log}.sanitizer:handle_abort=1:verify_asan_link_order=0",
         "UBSAN_OPTIONS": f"log_path={log}.sanitizer:halt_on_error=1:abort_on_error=1",
+        "TSAN_OPTIONS": f"log_path={log}.sanitizer",
         "RESOLV_MULTI": "on",
     }
     with open(log, "wb") as output:
@@ -73,6 +75,13 @@ def is_blocked_reading(pid: int, length: int) -> bool:
 def processor_seconds(pid: int) -> float:
     user, system = _fields_after_name(f"/proc/{pid}/stat")[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def limit_descriptors(pid: int, limit: int) -> int:
+    """Sets the soft limit, and returns what it was."""
+    before, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, hard))
+    return before
 
 
 def _mount_points() -> list[str]:
