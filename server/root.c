@@ -46,6 +46,9 @@ int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct r
     const char *below = text + name_length + strspn(text + name_length, "/");
 
     root->export = rfs_exports_find(exports, text, name_length);
+    /* For a client that only wants to try its rails. */
+    if (!*text && exports->count)
+        root->export = exports->each[0];
     if (!root->export)
         return refuse_unknown_export(exports, text, name_length, error);
     root->below = strdup(*below ? below : ".");

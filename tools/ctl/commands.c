@@ -21,6 +21,19 @@ json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error
     return rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", command), error);
 }
 
+json_t *rfs_ctl_look(struct rfs_ctl *ctl, struct rfs_error *error)
+{
+    json_t *stats = rfs_ctl_query(ctl, "stats", error);
+    json_t *activity = stats ? rfs_ctl_query(ctl, "activity", error) : NULL;
+
+    if (!activity) {
+        json_decref(stats);
+        return NULL;
+    }
+    json_object_set_new(stats, "activity", activity);
+    return stats;
+}
+
 int rfs_ctl_stats(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
     json_t *reply;

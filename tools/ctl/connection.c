@@ -14,10 +14,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-/* The sockets that were found, of which there should be exactly one. */
+/* The sockets that were found, of which most commands want exactly one. */
 struct candidates {
-    char path[PATH_MAX];
+    char path[PATH_MAX]; /* the last */
     size_t count;
+    json_t *seen; /* its keys are the paths, since a mount may show in several places */
 };
 
 static int socket_of_mount(const char *mountpoint, char *path, struct rfs_error *error)
@@ -35,7 +36,8 @@ static int socket_of_mount(const char *mountpoint, char *path, struct rfs_error 
 
 static void add_candidate(struct candidates *candidates, const char *path)
 {
-    candidates->count += strcmp(candidates->path, path) != 0;
+    candidates->count += !json_object_get(candidates->seen, path);
+    json_object_set_new_nocheck(candidates->seen, path, json_true());
     rfs_text_format(candidates->path, sizeof(candidates->path), "%s", path);
 }
 
@@ -87,15 +89,30 @@ static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
 
     if (ctl->mountpoint)
         return socket_of_mount(ctl->mountpoint, found->path, error);
+    found->seen = json_object();
     if (audience != RFS_FOR_SERVER)
         find_mounts(found);
     if (audience != RFS_FOR_MOUNT && found->count == 0)
         find_servers(found);
+    json_decref(found->seen);
     if (found->count == 1)
         return 0;
     return rfs_fail(error, RFS_IPC, ENOENT,
                     "found %s rdmafs %s; say which with -s SOCKET or -m MOUNTPOINT",
                     found->count ? "more than one" : "no", wanted[audience]);
+}
+
+void rfs_ctl_find_all(void (*visit)(void *context, const char *path), void *context)
+{
+    struct candidates found = { .seen = json_object() };
+    const char *path;
+    json_t *value;
+
+    find_mounts(&found);
+    find_servers(&found);
+    json_object_foreach (found.seen, path, value)
+        visit(context, path);
+    json_decref(found.seen);
 }
 
 int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_error *error)

@@ -28,6 +28,10 @@ void rfs_ctl_disconnect(struct rfs_ctl *ctl);
 json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error);
 /* Connects to a mount or a server, and sends a command that has no fields and a quick answer. */
 json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error);
+/* The same for `stats`, with the answer to `activity` under "activity". */
+json_t *rfs_ctl_look(struct rfs_ctl *ctl, struct rfs_error *error);
+/* Visits the control socket of each mount and server that can be found. */
+void rfs_ctl_find_all(void (*visit)(void *context, const char *path), void *context);
 /* One line with --json, else indented. */
 void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value);
 
@@ -58,11 +62,17 @@ rfs_ctl_command rfs_ctl_reload;
 
 /* status.c */
 rfs_ctl_command rfs_ctl_status;
-struct rfs_rail_text {
+struct rfs_short_text {
     char text[160];
 };
 /* "verbs mlx5_0 > 10.0.0.1:7471", for a link as stats have it. */
-struct rfs_rail_text rfs_ctl_rail_text(const json_t *link);
+struct rfs_short_text rfs_ctl_rail_text(const json_t *link);
+/* "python3 (pid 4242)", for anything with a "process" and a "pid". */
+struct rfs_short_text rfs_ctl_reader_text(const json_t *reader);
+
+/* top.c and doctor.c */
+rfs_ctl_command rfs_ctl_top;
+rfs_ctl_command rfs_ctl_doctor;
 
 /* warm.c and cache.c */
 rfs_ctl_command rfs_ctl_warm;

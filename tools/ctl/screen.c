@@ -151,6 +151,11 @@ void rfs_grid_start(struct rfs_grid *grid, const char *headings)
     }
 }
 
+void rfs_grid_widen(struct rfs_grid *grid, size_t column, size_t width)
+{
+    grid->widths[column] = rfs_max(grid->widths[column], width);
+}
+
 void rfs_grid_add(struct rfs_grid *grid, enum rfs_tone tone, const char *format, ...)
 {
     char text[LONGEST_TEXT];
@@ -174,7 +179,7 @@ static void put_end_of(enum rfs_tone tone, const char *text, size_t room)
     put(tone, text);
 }
 
-static void put_row(const struct rfs_grid *grid, size_t first, const size_t *widths)
+static void put_row(const struct rfs_grid *grid, size_t first)
 {
     size_t taken = 0;
     size_t owed = 0; /* spaces, which are written only if something follows */
@@ -182,7 +187,7 @@ static void put_row(const struct rfs_grid *grid, size_t first, const size_t *wid
     for (size_t column = 0; column < grid->column_count; column++) {
         const json_t *cell = json_array_get(grid->cells, first + column);
         const char *text = rfs_stats_text(cell, "text");
-        size_t padding = widths[column] - width_of(text);
+        size_t padding = grid->widths[column] - width_of(text);
 
         owed += grid->to_right[column] ? padding : 0;
         if (*text) {
@@ -192,24 +197,20 @@ static void put_row(const struct rfs_grid *grid, size_t first, const size_t *wid
             owed = 0;
         }
         owed += COLUMN_GAP + (grid->to_right[column] ? 0 : padding);
-        taken += COLUMN_GAP + widths[column];
+        taken += COLUMN_GAP + grid->widths[column];
     }
     putchar('\n');
 }
 
 void rfs_grid_finish(struct rfs_grid *grid)
 {
-    size_t widths[RFS_COUNT_OF(grid->to_right)] = { 0 };
-    const json_t *cell;
-    size_t index;
+    size_t count = json_array_size(grid->cells);
 
-    json_array_foreach (grid->cells, index, cell) {
-        size_t *width = &widths[index % grid->column_count];
-
-        *width = rfs_max(*width, width_of(rfs_stats_text(cell, "text")));
-    }
-    for (index = 0; index < json_array_size(grid->cells); index += grid->column_count)
-        put_row(grid, index, widths);
+    for (size_t i = 0; i < count; i++)
+        rfs_grid_widen(grid, i % grid->column_count,
+                       width_of(rfs_stats_text(json_array_get(grid->cells, i), "text")));
+    for (size_t i = 0; i < count; i += grid->column_count)
+        put_row(grid, i);
     json_decref(grid->cells);
 }
 

@@ -35,11 +35,14 @@ enum rfs_tone rfs_state_tone(const char *state);
 struct rfs_grid {
     size_t column_count;
     bool to_right[12];
+    size_t widths[12];
     json_t *cells;
 };
 
 /* Commas part the headings, and '>' before one puts its column to the right. */
 void rfs_grid_start(struct rfs_grid *grid, const char *headings);
+/* Makes a column at least this wide. */
+void rfs_grid_widen(struct rfs_grid *grid, size_t column, size_t width);
 /* The next cell; rows fill one after another. */
 void rfs_grid_add(struct rfs_grid *grid, enum rfs_tone tone, const char *format, ...)
     RFS_PRINTF(3, 4);

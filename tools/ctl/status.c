@@ -147,14 +147,25 @@ static void print_servers(const json_t *servers)
     rfs_grid_finish(&grid);
 }
 
-struct rfs_rail_text rfs_ctl_rail_text(const json_t *link)
+struct rfs_short_text rfs_ctl_rail_text(const json_t *link)
 {
     const char *device = rfs_stats_text(link, "device");
-    struct rfs_rail_text rail;
+    struct rfs_short_text rail;
 
     rfs_text_format(rail.text, sizeof(rail.text), "%s%s%s > %s", rfs_stats_text(link, "transport"),
                     *device ? " " : "", device, rfs_stats_text(link, "remote"));
     return rail;
+}
+
+struct rfs_short_text rfs_ctl_reader_text(const json_t *reader)
+{
+    struct rfs_short_text out = { "a process in another pid namespace" };
+    const char *name = rfs_stats_text(reader, "process");
+
+    if (rfs_stats_count(reader, "pid"))
+        rfs_text_format(out.text, sizeof(out.text), "%s (pid %" PRIu64 ")",
+                        *name ? name : "a brief process", rfs_stats_count(reader, "pid"));
+    return out;
 }
 
 static void print_links(const json_t *links)
