@@ -24,9 +24,7 @@ const struct rfs_cause_words rfs_cause_words[RFS_CAUSE_COUNT] = {
     [RFS_CAUSE_MAX_RATE] = { "max_rate", "the max_rate option", "raise max_rate, or leave it out",
                              false },
     [RFS_CAUSE_BUFFERS] = { "buffers", "waiting for a free buffer of the mount",
-                            "raise the mount's memory option, and see to the next cause too, which "
-                            "kept the buffers busy",
-                            false },
+                            "raise the mount's memory option", false },
     [RFS_CAUSE_NAMES] = { "names", "look-ups, listings and opens",
                           "raise attr_timeout, publish fewer and larger files, or see why the "
                           "server's filesystem is slow to stat and open",

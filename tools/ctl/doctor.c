@@ -84,7 +84,6 @@ static void check_machine(struct rfs_doctor *doctor, const json_t *looks, int ta
     const json_t *only = json_array_size(looks) == 1 ? json_array_get(looks, 0) : NULL;
     const char *devices = json_string_value(rfs_stats_at(only, "settings.devices"));
     bool any_runs = false;
-    size_t device_count = 0;
 
     for (size_t i = 0; i < json_array_size(looks); i++)
         any_runs |= !json_object_get(json_array_get(looks, i), "error");
@@ -92,9 +91,10 @@ static void check_machine(struct rfs_doctor *doctor, const json_t *looks, int ta
     if (rfs_stats_is(only, "transport.requested", "tcp") && target_count == 0)
         rfs_doctor_find(doctor, RFS_OK, "devices", "none is needed, with transport=tcp");
     else
-        device_count = rfs_doctor_check_rdma(doctor, doctor->devices ? doctor->devices : devices);
+        doctor->device_count =
+            rfs_doctor_check_rdma(doctor, doctor->devices ? doctor->devices : devices);
     if (!any_runs || target_count)
-        rfs_doctor_check_host(doctor, device_count);
+        rfs_doctor_check_host(doctor);
 }
 
 static void check_daemon(struct rfs_doctor *doctor, const json_t *look)
@@ -140,7 +140,7 @@ static int conclude(const struct rfs_doctor *doctor, const struct rfs_ctl *ctl,
     if (ctl->json)
         rfs_ctl_print(ctl, report);
     else if (problems == 0)
-        printf("\nNo problem, and %u warning%s.\n", warnings, rfs_plural(warnings));
+        printf("\nFound no problem and %u warning%s.\n", warnings, rfs_plural(warnings));
     else
         putchar('\n');
     json_decref(report);

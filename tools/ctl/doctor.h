@@ -18,11 +18,12 @@ struct rfs_doctor {
     json_t *findings;
     json_t *loads;
     char subject[PATH_MAX];
+    size_t device_count; /* of this machine's RDMA devices that are fit for use */
     unsigned counts[RFS_LEVEL_COUNT];
 };
 
 #define RFS_FIX_MEMLOCK                                                                            \
-    "run 'ulimit -l unlimited' first, or set LimitMEMLOCK=infinity in the unit, or give the "      \
+    "run 'ulimit -l unlimited', or set LimitMEMLOCK=infinity in the unit, or give the "            \
     "container the IPC_LOCK capability"
 
 /* findings.c. Names what the next findings are about. */
@@ -32,11 +33,17 @@ void rfs_doctor_find(struct rfs_doctor *doctor, enum rfs_level level, const char
 /* For the last finding. Each one that is not RFS_OK gets one. */
 void rfs_doctor_fix(struct rfs_doctor *doctor, const char *format, ...) RFS_PRINTF(2, 3);
 
+/* For the use of TCP. On a machine without RDMA devices that has had its warning already. */
+static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *doctor)
+{
+    return doctor->device_count ? RFS_WARNING : RFS_NOTE;
+}
+
 /* doctor_rdma.c. Returns how many devices are fit for use. */
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
 
 /* doctor_host.c. What a mount or server would meet if it were started from here. */
-void rfs_doctor_check_host(struct rfs_doctor *doctor, size_t device_count);
+void rfs_doctor_check_host(struct rfs_doctor *doctor);
 /* `io` is from rfs_ring_stats. */
 void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
 /* Returns whether the key can be used. */

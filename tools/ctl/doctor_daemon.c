@@ -35,7 +35,7 @@ static void check_memlock(struct rfs_doctor *doctor, const json_t *look, const c
                         rfs_size_at(look, limit_path).text);
         return;
     }
-    rfs_doctor_fix(doctor, "start it again, but " RFS_FIX_MEMLOCK);
+    rfs_doctor_fix(doctor, RFS_FIX_MEMLOCK "; then start it again");
 }
 
 static void check_metrics(struct rfs_doctor *doctor, const json_t *look)
@@ -87,7 +87,8 @@ static void check_links(struct rfs_doctor *doctor, const json_t *look)
         rfs_doctor_find(doctor, RFS_OK, "links", "%zu of %zu up, over %s", count, count,
                         rfs_stats_text(look, "transport.active"));
     if (rfs_stats_flag(look, "transport.fallback")) {
-        rfs_doctor_find(doctor, RFS_WARNING, "transport", "it has fallen back to TCP, because %s",
+        rfs_doctor_find(doctor, rfs_doctor_level_of_tcp(doctor), "transport",
+                        "it has fallen back to TCP, because %s",
                         rfs_stats_text(look, "transport.reason"));
         rfs_doctor_fix(doctor, "repair that, and it returns to verbs by itself; or mount with "
                                "transport=tcp if TCP is meant");

@@ -164,9 +164,9 @@ bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path)
     return true;
 }
 
-void rfs_doctor_check_host(struct rfs_doctor *doctor, size_t device_count)
+void rfs_doctor_check_host(struct rfs_doctor *doctor)
 {
-    check_memlock(doctor, device_count);
+    check_memlock(doctor, doctor->device_count);
     check_fuse(doctor);
     check_own_io(doctor);
     check_read_ahead(doctor);

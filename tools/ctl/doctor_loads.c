@@ -11,22 +11,32 @@
 
 enum { LOADS_IN_FULL = 3, BAR_WIDTH = 24, INDENT = 4 };
 
-static void word_verdict(const json_t *load, const struct rfs_ranking *ranking, char *text,
-                         size_t size)
+/* Buffers run out only because something else keeps them busy, so that is the verdict then. */
+static void add_verdict(json_t *load, const struct rfs_ranking *ranking)
 {
-    const struct rfs_cause_words *words = &rfs_cause_words[ranking->each[0].cause];
+    bool starved = ranking->each[0].cause == RFS_CAUSE_BUFFERS && ranking->count > 1;
+    enum rfs_cause cause = ranking->each[starved].cause;
+    const struct rfs_cause_words *words = &rfs_cause_words[cause];
     const char *server = words->has_server ? rfs_stats_text(load, "server") : "";
+    char message[512];
+    char fix[512];
 
-    rfs_text_format(text, size, "%s of the time went to %s%s%s%s",
+    rfs_text_format(message, sizeof(message), "%s of the time went to %s%s%s%s%s",
                     ranking->each[0].us > ranking->total_us / 2 ? "Most" : "The largest part",
-                    words->verdict, *server ? " (" : "", server, *server ? ")" : "");
+                    starved ? "waiting for buffers, which were kept busy by " : "", words->verdict,
+                    *server ? " (" : "", server, *server ? ")" : "");
+    rfs_text_format(fix, sizeof(fix), "%s%s%s", words->fix, starved ? "; also " : "",
+                    starved ? rfs_cause_words[RFS_CAUSE_BUFFERS].fix : "");
+    rfs_json_set_text(load, "verdict", ranking->count ? rfs_cause_names[cause] : NULL);
+    rfs_json_set_text(load, "message", ranking->count ? message : NULL);
+    rfs_json_set_text(load, "fix", ranking->count ? fix : NULL);
 }
 
 static void print_summary(const json_t *load)
 {
-    uint64_t others = rfs_stats_count(load, "files") - (rfs_stats_count(load, "files") > 0);
+    uint64_t files = rfs_stats_count(load, "files");
     uint64_t failed = rfs_stats_count(load, "failed_reads");
-    char more[40] = "";
+    char among[48] = "";
 
     if (rfs_stats_count(load, "reads_waiting"))
         rfs_say(RFS_STRONG, "  Now: ");
@@ -38,13 +48,12 @@ static void print_summary(const json_t *load)
     if (failed)
         rfs_say(RFS_BAD, ", and %" PRIu64 " read%s failed", failed, rfs_plural(failed));
     putchar('\n');
-    if (others)
-        rfs_text_format(more, sizeof(more), " and %" PRIu64 " more file%s", others,
-                        rfs_plural(others));
-    if (rfs_stats_count(load, "reads")) {
+    if (files > 1)
+        rfs_text_format(among, sizeof(among), "%" PRIu64 " files, above all ", files);
+    if (files) {
         printf("%*s", INDENT, "");
-        rfs_say_wrapped(INDENT, "%s read %s%s", rfs_ctl_reader_text(load).text,
-                        rfs_stats_text(load, "path"), more);
+        rfs_say_wrapped(INDENT, "%s%s; the busiest reader was %s", among,
+                        rfs_stats_text(load, "path"), rfs_ctl_reader_text(load).text);
     }
 }
 
@@ -79,14 +88,9 @@ static void print_load(const json_t *load, const struct rfs_ranking *ranking, bo
 static void explain(struct rfs_doctor *doctor, const json_t *look, json_t *load, bool in_full)
 {
     struct rfs_ranking ranking = rfs_rank_causes(json_object_get(load, "time_us"));
-    enum rfs_cause cause = ranking.each[0].cause;
-    char verdict[512];
 
-    word_verdict(load, &ranking, verdict, sizeof(verdict));
     rfs_json_set_text(load, "mountpoint", rfs_stats_text(look, "mountpoint"));
-    rfs_json_set_text(load, "verdict", ranking.count ? rfs_cause_names[cause] : NULL);
-    rfs_json_set_text(load, "message", ranking.count ? verdict : NULL);
-    rfs_json_set_text(load, "fix", ranking.count ? rfs_cause_words[cause].fix : NULL);
+    add_verdict(load, &ranking);
     json_array_append(doctor->loads, load);
     if (!doctor->json)
         print_load(load, &ranking, in_full);

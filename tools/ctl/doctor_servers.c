@@ -142,8 +142,9 @@ static bool offers_verbs(const struct rfs_offer *offer)
 
 static void check_verbs(struct visit *visit)
 {
-    enum rfs_level level =
-        visit->settings->transport == RFS_TRANSPORT_VERBS ? RFS_PROBLEM : RFS_WARNING;
+    enum rfs_level level = visit->settings->transport == RFS_TRANSPORT_VERBS
+                               ? RFS_PROBLEM
+                               : rfs_doctor_level_of_tcp(visit->doctor);
     struct rfs_network *network = &visit->probe.network;
     const struct rfs_offer *offer = &visit->probe.session.offer;
     struct rfs_doctor *doctor = visit->doctor;

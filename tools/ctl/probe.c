@@ -241,10 +241,10 @@ static int time_read(struct trial_link *link, const struct rfs_grant *grant, uin
                                     .landed = ignore_landing };
     /* What an earlier rail brought must not pass for this one's. */
     memset(link->read.local, 0xa5, length);
+    started_us = rfs_now_us();
     result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->read);
     if (result)
         return rfs_fail_errno(error, RFS_RDMA, -result, "cannot post it");
-    started_us = rfs_now_us();
     result = await_link(link, error);
     *took_us = rfs_now_us() - started_us;
     return result;

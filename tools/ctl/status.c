@@ -182,7 +182,7 @@ static void print_links(const json_t *links)
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_ctl_rail_text(link).text);
         add_state(&grid, link);
         rfs_grid_add(&grid, RFS_PLAIN, "%s",
-                     rfs_stats_count(link, "stripes") ? rfs_duration_at(link, "rtt_us").text : "-");
+                     rfs_stats_count(link, "rtt_us") ? rfs_duration_at(link, "rtt_us").text : "-");
         rfs_grid_add(&grid, RFS_PLAIN, "%.0f%%",
                      100 * json_number_value(json_object_get(link, "weight")));
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_size_at(link, "bytes").text);

@@ -49,7 +49,7 @@ static void add_link_cells(struct rfs_grid *grid, const json_t *link)
     const char *state = rfs_stats_text(link, "state");
 
     rfs_grid_add(grid, RFS_PLAIN, "%s",
-                 rfs_stats_count(link, "stripes") ? rfs_duration_at(link, "rtt_us").text : "-");
+                 rfs_stats_count(link, "rtt_us") ? rfs_duration_at(link, "rtt_us").text : "-");
     rfs_grid_add(grid, rfs_state_tone(state), "%s", state);
     rfs_grid_add(grid, RFS_PLAIN, "%" PRIu64 " %s", rfs_stats_count(link, "id"),
                  rfs_ctl_rail_text(link).text);
@@ -165,9 +165,8 @@ static void print_title(const struct top *top, const char *label, const char *fi
 static void print_mount(const struct top *top, const json_t *look, const json_t *frame)
 {
     print_title(top, "Mount", rfs_stats_text(look, "source"), rfs_stats_text(look, "mountpoint"));
-    rfs_say_field("Data", "%s to readers; %s from servers, %s from the cache",
-                  rate_at(frame, "rate").text, rate_at(frame, "remote_rate").text,
-                  rate_at(frame, "cache_rate").text);
+    rfs_say_field("Data", "%s to readers (network %s, cache %s)", rate_at(frame, "rate").text,
+                  rate_at(frame, "remote_rate").text, rate_at(frame, "cache_rate").text);
     print_causes(json_object_get(frame, "time_us"));
     print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), frame);
 }
@@ -177,8 +176,8 @@ static void print_server(const struct top *top, const json_t *look, const json_t
     print_title(top, "Server",
                 rfs_stats_text(json_array_get(json_object_get(look, "addresses"), 0), "address"),
                 "");
-    rfs_say_field("Data", "%s to clients; %s from the disk, which is %s busy",
-                  rate_at(frame, "rate").text, rate_at(frame, "disk_rate").text,
+    rfs_say_field("Data", "%s to clients (disk %s, %s busy)", rate_at(frame, "rate").text,
+                  rate_at(frame, "disk_rate").text,
                   rfs_percent_text(rfs_stats_count(frame, "disk_busy_us"),
                                    rfs_stats_count(frame, "interval_us"))
                       .text);
