@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,7 +39,7 @@ int rfs_background_fork(struct rfs_error *error)
 }
 
 /* Until now the daemon has stayed in the caller's process group, so that Ctrl-C stops it too. */
-void rfs_background_ready(int fd)
+void rfs_background_detach(void)
 {
     int null = open("/dev/null", O_RDWR);
 
@@ -48,7 +49,23 @@ void rfs_background_ready(int fd)
         dup2(null, standard);
     if (null > STDERR_FILENO)
         close(null);
-    if (chdir("/") || write(fd, "", 1) != 1)
+    if (chdir("/"))
+        rfs_log("cannot leave the working directory");
+}
+
+bool rfs_background_is_detached(void)
+{
+    struct stat null;
+    struct stat errors;
+
+    return stat("/dev/null", &null) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+           S_ISCHR(errors.st_mode) && errors.st_rdev == null.st_rdev;
+}
+
+void rfs_background_ready(int fd)
+{
+    rfs_background_detach();
+    if (write(fd, "", 1) != 1)
         rfs_log("the command that started this mount has gone");
     close(fd);
 }

@@ -8,7 +8,11 @@
  * parent exits: with 0 once the daemon is ready, or else with the daemon's own status. */
 int rfs_background_fork(struct rfs_error *error);
 
-/* Lets go of the terminal and the working directory, and releases the parent. */
+/* Lets go of the terminal and the working directory, and logs to syslog from then on. */
+void rfs_background_detach(void);
+/* Whether this process, or the one that started it, has. */
+bool rfs_background_is_detached(void);
+/* Detaches, and releases the parent. */
 void rfs_background_ready(int fd);
 
 #endif

@@ -4,6 +4,7 @@
 #include "common/stats.h"
 #include "common/text.h"
 #include "fs/mount/cache_commands.h"
+#include "fs/mount/worker.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -16,7 +17,7 @@ json_t *rfs_mount_stats(struct rfs_mount *mount)
 
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
-    rfs_json_set_count(stats, "read_ahead", mount->read_ahead);
+    rfs_liaison_add_stats(mount, stats);
     rfs_client_add_stats(mount->client, stats);
     json_object_set_new(stats, "ready",
                         json_boolean(mount->initialized && !mount->stopping &&
@@ -66,6 +67,7 @@ const struct rfs_control_command rfs_mount_commands[] = {
     { "stats", run_stats },
     { "activity", run_activity },
     { "fault", run_fault },
+    { "upgrade", rfs_command_upgrade },
     { "warm_add", rfs_command_warm_add },
     { "warm", rfs_command_warm },
     { "cache_claim", rfs_command_cache_claim },

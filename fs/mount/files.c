@@ -46,6 +46,8 @@ static void chosen(struct rfs_open_choice *choice, int result)
 
     if (result)
         fuse_reply_err(request->base.fuse, -result);
+    else
+        rfs_ledger_note_handle(request->base.mount, request->handle);
     if (result || fuse_reply_open(request->base.fuse, &request->information))
         rfs_handle_destroy(request->base.mount, request->handle);
     rfs_request_destroy(&request->base);
@@ -54,7 +56,8 @@ static void chosen(struct rfs_open_choice *choice, int result)
 static void opened(struct rfs_opening *opening, int result)
 {
     struct open_request *request = RFS_OWNER(opening, struct open_request, opening);
-    struct rfs_handle *handle = result ? NULL : rfs_handle_create(request->base.mount);
+    struct rfs_handle *handle =
+        result ? NULL : rfs_handle_create(request->base.mount, request->base.slot->header.unique);
 
     if (!handle) {
         if (result == 0)

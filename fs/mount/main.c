@@ -1,116 +1,87 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "fs/mount/background.h"
 #include "fs/mount/helper.h"
-#include "fs/mount/mount.h"
-#include "fs/mount/mountpoint.h"
+#include "fs/mount/supervisor.h"
+#include "fs/mount/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 static struct rfs_mount_settings settings;
-static struct rfs_mount mount = { .settings = &settings };
-
-static void caught(struct rfs_signals *signals, int number)
-{
-    (void)signals;
-    (void)number;
-    mount.stopping = true;
-}
+static struct rfs_command_line command;
 
 /* The daemon leaves its working directory. `absolute` has PATH_MAX bytes. */
 static void anchor_path(const char **path, char *absolute)
 {
-    char directory[PATH_MAX];
-
-    if (*path && (*path)[0] != '/' && getcwd(directory, sizeof(directory)) &&
-        rfs_text_format(absolute, PATH_MAX, "%s/%s", directory, *path))
+    if (*path && (*path)[0] != '/' && command.directory[0] &&
+        rfs_text_format(absolute, PATH_MAX, "%s/%s", command.directory, *path))
         *path = absolute;
 }
 
-static int start(struct rfs_error *error)
+/* The path that was run, with its symlinks: an upgrade may have turned one of them. */
+static void find_program(void)
 {
-    char name[40];
+    const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+    char absolute[PATH_MAX];
 
-    rfs_text_format(name, sizeof(name), "mount-%d", getpid());
-    if (rfs_client_create(mount.loop, &settings.client, &mount.client, error) ||
-        rfs_client_connect(mount.client, &mount.stopping, error))
-        return -error->code;
-    if (rfs_control_start(mount.loop, settings.control, name, rfs_mount_commands, &mount,
-                          &mount.control, error) ||
-        rfs_mount_start_metrics(&mount, error))
-        return -error->code;
-    return rfs_mount_start(&mount, error);
+    anchor_path(&path, absolute);
+    rfs_text_format(command.program, sizeof(command.program), "%s", path ? path : "/proc/self/exe");
 }
 
-/* The control socket goes last, so that whoever watches it knows when all is done. */
-static void stop(void)
+/* Parsing cuts the arguments up, and workers need them whole. */
+static int remember_command(int count, char **arguments, struct rfs_error *error)
 {
-    rfs_exporter_destroy(mount.exporter);
-    mount.exporter = NULL;
-    rfs_mount_stop(&mount);
-    if (mount.client)
-        rfs_client_destroy(mount.client);
-    if (mount.control)
-        rfs_control_destroy(mount.control);
-}
-
-static int run(int ready_fd, struct rfs_error *error)
-{
-    static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, 0 };
-    struct rfs_signals signals = { .caught = caught };
-    int result = rfs_loop_create(&mount.loop);
-
-    if (result)
-        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
-    result = rfs_signals_start(&signals, mount.loop, numbers);
-    result = result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch signals")
-                    : start(error);
-    if (result == 0 && ready_fd >= 0)
-        rfs_background_ready(ready_fd);
-    while (result == 0 && !mount.stopping)
-        rfs_loop_turn(mount.loop);
-    stop();
-    rfs_signals_stop(&signals, mount.loop);
-    rfs_loop_destroy(mount.loop);
-    return result;
+    if (!getcwd(command.directory, sizeof(command.directory)))
+        command.directory[0] = '\0';
+    find_program();
+    command.arguments = calloc((size_t)count + 1, sizeof(*command.arguments));
+    for (int i = 0; command.arguments && i < count; i++) {
+        command.arguments[i] = strdup(arguments[i]);
+        if (!command.arguments[i])
+            return rfs_fail_memory(error);
+    }
+    return command.arguments ? 0 : rfs_fail_memory(error);
 }
 
 static int launch(struct rfs_error *error)
 {
-    static char control[PATH_MAX];
-    static char cache_dir[PATH_MAX];
-    int ready_fd = -1;
+    const char **paths[] = { &settings.control, &settings.handover, &settings.client.cache_dir,
+                             &settings.client.key_file };
+    static char absolute[RFS_COUNT_OF(paths)][PATH_MAX];
 
-    anchor_path(&settings.control, control);
-    anchor_path(&settings.client.cache_dir, cache_dir);
+    for (size_t i = 0; i < RFS_COUNT_OF(paths); i++)
+        anchor_path(paths[i], absolute[i]);
     rfs_process_descriptors();
-    if (rfs_mountpoint_prepare(settings.mountpoint, mount.mountpoint, error))
-        return -error->code;
-    if (!settings.foreground) {
-        ready_fd = rfs_background_fork(error);
-        if (ready_fd < 0)
-            return ready_fd;
-    }
-    return run(ready_fd, error);
+    if (settings.role == RFS_ROLE_WORKER || rfs_worker_inherited_socket() >= 0)
+        return rfs_work(&settings, error);
+    return rfs_supervise(&settings, &command, error);
+}
+
+static int run(int count, char **arguments, struct rfs_error *error)
+{
+    if (remember_command(count, arguments, error))
+        return RFS_EXIT_FAILED;
+    if (rfs_mount_settings_parse(&settings, count, arguments, error))
+        return RFS_EXIT_USAGE;
+    return launch(error) ? RFS_EXIT_FAILED : 0;
 }
 
 int main(int count, char **arguments)
 {
     struct rfs_error error;
-    int status = 0;
+    int status;
 
     if (rfs_helper_is_called())
         return rfs_helper_run(count, arguments);
     if (rfs_process_explain(count, arguments, "rdmafs", rfs_mount_print_help))
         return 0;
-    if (rfs_mount_settings_parse(&settings, count, arguments, &error))
-        status = RFS_EXIT_USAGE;
-    else if (launch(&error))
-        status = RFS_EXIT_FAILED;
-    if (status)
+    status = run(count, arguments, &error);
+    /* A supervisor's own worker leaves the telling to it. */
+    if (status && rfs_note_say(rfs_worker_inherited_socket(), RFS_NOTE_FAILED, error.message))
         rfs_log("%s", error.message);
     return status;
 }

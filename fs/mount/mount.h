@@ -12,6 +12,8 @@
 #include "common/exporter.h"
 #include "fs/client/client.h"
 #include "fs/mount/activity.h"
+#include "fs/mount/estate.h"
+#include "fs/mount/ledger.h"
 #include "fs/mount/settings.h"
 
 #include <fuse_lowlevel.h>
@@ -29,23 +31,27 @@ struct rfs_mount {
     struct rfs_activity activity;
 
     struct fuse_session *session;
-    struct fuse_buf incoming;
+    struct rfs_estate estate;
+    struct rfs_ledger ledger;
+    struct rfs_slot *dispatched; /* of the request that libfuse is being given */
     struct rfs_watch device;
+    struct rfs_timer device_rest;
     bool initialized;
     bool answering_init;
     bool stopping;
-    uint64_t read_ahead; /* bytes, as the kernel has it */
+    bool ended; /* the mount is over, so no worker follows this one */
     struct rfs_crew *repliers;
 
     struct rfs_list pending; /* oldest first */
     struct rfs_timer watchdog;
     struct rfs_table handles;
-    uint64_t last_handle;
     struct rfs_table backings; /* by node; passthrough.c */
     struct rfs_backing *spent_backings;
 };
 
-/* session.c. Start turns the loop until the kernel has said INIT; after a failure, stop too. */
+/* session.c. Restore needs the estate and a client, and brings back what the last worker had.
+ * Start turns the loop until the kernel has said INIT. After a failure of either, stop too. */
+int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error);
 int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error);
 void rfs_mount_stop(struct rfs_mount *mount);
 

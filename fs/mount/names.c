@@ -107,13 +107,15 @@ static void looked_up(struct rfs_query *query, int result)
         rfs_request_fail(request, -result);
         return;
     }
-    if (result == 0)
+    if (result == 0) {
         entry = entry_of(request->mount, query->node);
+        rfs_ledger_look_up(request->mount, query->node);
+    }
     /* The kernel reads a symlink only once, but looks it up again whenever it is stale. */
     if (result == 0 && query->node->target)
         rfs_path_note_link(query->node);
     if (fuse_reply_entry(request->fuse, &entry) && result == 0)
-        rfs_node_put(query->node, 1);
+        rfs_ledger_forget(request->mount, query->node, 1);
     rfs_request_destroy(request);
 }
 
@@ -132,7 +134,7 @@ static void forget(fuse_req_t fuse, fuse_ino_t id, uint64_t count)
     struct rfs_node *node = rfs_node_with_id(mount->client, id);
 
     if (node)
-        rfs_node_put(node, count);
+        rfs_ledger_forget(mount, node, count);
     fuse_reply_none(fuse);
 }
 
@@ -144,7 +146,7 @@ static void forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *
         struct rfs_node *node = rfs_node_with_id(mount->client, forgotten[i].ino);
 
         if (node)
-            rfs_node_put(node, forgotten[i].nlookup);
+            rfs_ledger_forget(mount, node, forgotten[i].nlookup);
     }
     fuse_reply_none(fuse);
 }
@@ -196,7 +198,7 @@ static void read_link(fuse_req_t fuse, fuse_ino_t id)
 static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
 {
     struct rfs_mount *mount = fuse_req_userdata(fuse);
-    struct rfs_handle *handle = rfs_handle_create(mount);
+    struct rfs_handle *handle = rfs_handle_create(mount, mount->dispatched->header.unique);
 
     (void)id;
     if (!handle) {
@@ -204,6 +206,7 @@ static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info
         return;
     }
     information->fh = handle->entry.key;
+    rfs_ledger_note_handle(mount, handle);
     if (fuse_reply_open(fuse, information))
         rfs_handle_destroy(mount, handle);
 }
@@ -227,7 +230,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     off_t next = (off_t)request->position + 1;
     struct fuse_entry_param entry = { 0 };
     struct rfs_sighting seen;
-    const struct rfs_node *node;
+    struct rfs_node *node;
 
     if (request->position < DOT_ENTRIES) {
         describe_dot(directory, request->position, &seen, &entry.attr);
@@ -243,8 +246,10 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     if (request->position >= DOT_ENTRIES && !request->handle->listing->expired &&
         fuse_add_direntry_plus(fuse, NULL, 0, seen.name, NULL, 0) <= room) {
         node = rfs_node_adopt(directory, &seen);
-        if (node)
+        if (node) {
             entry = entry_of(request->base.mount, node);
+            rfs_ledger_look_up(request->base.mount, node);
+        }
     }
     return fuse_add_direntry_plus(fuse, buffer, room, seen.name, &entry, next);
 }
@@ -281,6 +286,7 @@ static void listed(struct rfs_query *query, int result)
     if (request->handle->listing)
         rfs_listing_put(request->handle->listing);
     request->handle->listing = query->listing;
+    rfs_ledger_note_handle(request->base.mount, request->handle);
     reply_entries(request, query->subject);
 }
 

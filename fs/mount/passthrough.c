@@ -96,8 +96,9 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
     if (backing && backing->id) {
         set_backing_id(choice->information, backing->id);
         /* After damage is found the kernel still insists on the file; this keeps read() off it. */
-        choice->information->direct_io = !rfs_cache_verified(backing->entry);
-        backing->mount->client->caching->passthrough.opens++;
+        choice->information->direct_io = !backing->entry || !rfs_cache_verified(backing->entry);
+        if (backing->mount->client->caching)
+            backing->mount->client->caching->passthrough.opens++;
         /* Without keep_cache the kernel drops the pages that it has. */
         backing->file->page_epoch++;
     } else {
@@ -149,10 +150,9 @@ static void lent(struct rfs_cache_loan *loan)
         dispose(backing);
 }
 
-static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_file *file)
+static struct rfs_backing *add_backing(struct rfs_mount *mount, struct rfs_file *file)
 {
     struct rfs_backing *backing = calloc(1, sizeof(*backing));
-    struct rfs_cache_entry *known = rfs_caching_entry(file);
 
     if (!backing)
         return NULL;
@@ -162,6 +162,16 @@ static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_fi
     backing->loan.done = lent;
     rfs_list_init(&backing->choices);
     rfs_table_insert(&mount->backings, &backing->by_node, file->node->id);
+    return backing;
+}
+
+static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_file *file)
+{
+    struct rfs_backing *backing = add_backing(mount, file);
+    struct rfs_cache_entry *known = rfs_caching_entry(file);
+
+    if (!backing)
+        return NULL;
     if (known && rfs_cache_verified(known))
         backing->entry = rfs_caching_open_entry(file->node);
     backing->borrowing = backing->entry && rfs_cache_lend(backing->entry, &backing->loan);
@@ -191,6 +201,33 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice, struct rfs_handle *h
         rfs_list_append(&backing->choices, &choice->in_backing);
     else
         answer(choice, backing);
+}
+
+int rfs_passthrough_id(const struct rfs_handle *handle)
+{
+    return handle->backing ? handle->backing->id : 0;
+}
+
+/* The kernel keeps a backing id for as long as the mount lasts. */
+int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id)
+{
+    struct rfs_node *node = handle->file->node;
+    struct rfs_backing *backing =
+        RFS_TABLE_FIND(&mount->backings, node->id, struct rfs_backing, by_node);
+
+    if (id && FUSE_VERSION < FUSE_MAKE_VERSION(3, 17))
+        return -ENOTSUP;
+    handle->backing = backing ? backing : add_backing(mount, handle->file);
+    if (!handle->backing)
+        return -ENOMEM;
+    handle->backing->handles++;
+    handle->backing->id = id;
+    if (backing || id == 0 || !mount->client->caching)
+        return 0;
+    handle->backing->entry = rfs_caching_open_entry(node);
+    if (handle->backing->entry)
+        rfs_cache_hold(handle->backing->entry);
+    return 0;
 }
 
 void rfs_passthrough_cancel(struct rfs_open_choice *choice)

@@ -24,6 +24,11 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice, struct rfs_handle *h
 /* Its `done` never runs. */
 void rfs_passthrough_cancel(struct rfs_open_choice *choice);
 
+/* The kernel's name for the file that a handle is passed through to; 0 if it is not. */
+int rfs_passthrough_id(const struct rfs_handle *handle);
+/* For a handle that an earlier worker opened, with that id. -ENOTSUP if this build cannot. */
+int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id);
+
 /* For any handle, as it is destroyed. */
 void rfs_passthrough_leave(struct rfs_handle *handle);
 /* Gives back to the kernel what is no longer used, which libfuse does only through a request.

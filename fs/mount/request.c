@@ -1,36 +1,14 @@
 #include "fs/mount/request.h"
 
-#include "common/process.h"
-#include "common/text.h"
 #include "fs/client/file.h"
 #include "fs/client/listing.h"
 #include "fs/mount/passthrough.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define STALLED_AFTER_US (100 * RFS_MILLISECOND)
 #define WATCH_EVERY_US (50 * RFS_MILLISECOND)
-
-static bool has_kill_pending(const char *status, const char *label)
-{
-    const char *line = strstr(status, label);
-
-    return line && (strtoull(line + strlen(label), NULL, 16) >> (SIGKILL - 1) & 1);
-}
-
-/* Every fatal signal shows as SIGKILL. A caller in a pid namespace that we cannot see has pid 0. */
-static bool was_killed(pid_t thread)
-{
-    char path[40];
-    char status[8192];
-
-    rfs_text_format(path, sizeof(path), "/proc/%d/status", thread);
-    if (thread <= 0 || rfs_read_small_file(path, status, sizeof(status)) < 0)
-        return false;
-    return has_kill_pending(status, "\nSigPnd:") || has_kill_pending(status, "\nShdPnd:");
-}
 
 static void abort_request(struct rfs_request *request, int code)
 {
@@ -51,7 +29,7 @@ static void watch(struct rfs_timer *timer)
         if (now - request->started_us < STALLED_AFTER_US)
             break;
         if (caller != last_caller)
-            killed = was_killed(caller);
+            killed = rfs_inbox_caller_killed(&mount->estate.inbox, caller);
         last_caller = caller;
         if (killed)
             abort_request(request, EINTR);
@@ -73,6 +51,8 @@ void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs
         .mount = mount, .fuse = fuse, .cancel = cancel, .started_us = rfs_now_us()
     };
     rfs_activity_begin_request(request);
+    request->slot = mount->dispatched;
+    mount->dispatched = NULL;
     rfs_list_append(&mount->pending, &request->in_mount);
     rfs_timer_advance(mount->loop, &mount->watchdog, request->started_us + STALLED_AFTER_US);
     return request;
@@ -87,6 +67,8 @@ void rfs_request_destroy(struct rfs_request *request)
 {
     rfs_request_commit(request);
     rfs_activity_end_request(request);
+    if (request->slot)
+        rfs_inbox_free(&request->mount->estate.inbox, request->slot);
     free(request);
 }
 
@@ -106,12 +88,12 @@ struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id)
     return node;
 }
 
-struct rfs_handle *rfs_handle_create(struct rfs_mount *mount)
+struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number)
 {
     struct rfs_handle *handle = calloc(1, sizeof(*handle));
 
     if (handle)
-        rfs_table_insert(&mount->handles, &handle->entry, ++mount->last_handle);
+        rfs_table_insert(&mount->handles, &handle->entry, number);
     return handle;
 }
 
@@ -140,6 +122,7 @@ static void free_handle(struct rfs_table_entry *entry)
 
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
+    rfs_ledger_drop_handle(mount, handle);
     rfs_table_remove(&mount->handles, &handle->entry);
     free_handle(&handle->entry);
 }
@@ -169,12 +152,24 @@ void rfs_requests_init(struct rfs_mount *mount)
     rfs_activity_start(&mount->activity);
 }
 
+static void leave_to_successor(struct rfs_request *request)
+{
+    request->cancel(request);
+    fuse_reply_none(request->fuse);
+    request->slot = NULL;
+    rfs_request_destroy(request);
+}
+
 void rfs_requests_stop(struct rfs_mount *mount)
 {
     struct rfs_request *request;
 
     rfs_timer_stop(&mount->watchdog);
     rfs_activity_stop(&mount->activity);
-    while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount)))
-        abort_request(request, ENOTCONN);
+    while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount))) {
+        if (mount->ended)
+            abort_request(request, ENOTCONN);
+        else
+            leave_to_successor(request);
+    }
 }

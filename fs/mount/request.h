@@ -12,6 +12,7 @@
 struct rfs_request {
     struct rfs_mount *mount;
     fuse_req_t fuse;
+    struct rfs_slot *slot; /* in the inbox, with the kernel's number for it; freed with it */
     /* Ends the work, so that no callback follows. */
     void (*cancel)(struct rfs_request *request);
     struct rfs_list in_mount;
@@ -38,10 +39,11 @@ struct rfs_handle {
     struct rfs_file *file;        /* closed with the handle */
     struct rfs_listing *listing;  /* put with the handle */
     struct rfs_backing *backing;  /* left with the handle */
+    bool recorded;                /* in the ledger */
 };
 
-/* NULL without memory. */
-struct rfs_handle *rfs_handle_create(struct rfs_mount *mount);
+/* `number` is that of the request that opens it, which no other has. NULL without memory. */
+struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number);
 /* If there is none it answers the kernel, and gives NULL. */
 struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_info *information);
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle);
@@ -49,7 +51,7 @@ void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle);
 void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information);
 
 void rfs_requests_init(struct rfs_mount *mount);
-/* Fails every request that still waits. */
+/* Fails every request that still waits if the mount has ended; else leaves them in the inbox. */
 void rfs_requests_stop(struct rfs_mount *mount);
 /* The kernel does not release what is open at an unmount. */
 void rfs_handles_destroy(struct rfs_mount *mount);

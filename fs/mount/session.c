@@ -1,40 +1,20 @@
-/* Mounts, feeds the kernel's requests to libfuse, and unmounts. */
+/* Feeds the kernel's requests to libfuse: first those that the last worker left, then new ones. */
 #include "fs/mount/request.h"
 
-#include "common/log.h"
-#include "common/text.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/passthrough.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/fuse.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { REQUESTS_A_TURN = 64, MOST_REPLIERS = 16, MOST_IN_BACKGROUND = 4096 };
 
-/* More would speed nothing up, and would make every peek fetch that much. */
-#define READ_AHEAD (1 * RFS_MIB)
+/* While the inbox is full. */
+#define REST_US RFS_MILLISECOND
 
-/* While mounting, what libfuse says becomes part of our one line. */
-static char *libfuse_complaint;
-enum { COMPLAINT_SIZE = 200 };
-
-RFS_PRINTF(2, 0)
-static void take_libfuse_log(enum fuse_log_level level, const char *format, va_list arguments)
-{
-    char message[COMPLAINT_SIZE];
-
-    (void)level;
-    (void)vsnprintf(message, sizeof(message), format, arguments);
-    message[strcspn(message, "\n")] = '\0';
-    if (libfuse_complaint)
-        memcpy(libfuse_complaint, message, sizeof(message));
-    else
-        rfs_log("%s", message);
-}
+_Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_INBOX_LANDING_SIZE,
+               "the kernel would refuse to hand over requests");
 
 static void initialize(void *context, struct fuse_conn_info *connection)
 {
@@ -67,102 +47,160 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     return writev(fd, parts, count);
 }
 
+/* libfuse insists on having one. */
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 {
     (void)context;
     return read(fd, buffer, size);
 }
 
+/* A request that has to wait takes its slot along; any other has been answered by the end. */
+static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, struct rfs_slot *slot)
+{
+    const struct fuse_buf buffer = { .size = header->len, .mem = header };
+
+    /* request.h says why. */
+    if (header->opcode == FUSE_INTERRUPT)
+        return;
+    mount->dispatched = slot;
+    fuse_session_process_buf(mount->session, &buffer);
+    if (mount->dispatched)
+        rfs_inbox_free(&mount->estate.inbox, mount->dispatched);
+    mount->dispatched = NULL;
+}
+
+static void watch_device(struct rfs_timer *timer)
+{
+    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, device_rest);
+
+    if (rfs_watch_start(mount->loop, &mount->device, EPOLLIN))
+        rfs_timer_start(mount->loop, timer, rfs_now_us() + REST_US);
+}
+
+static void stop_reading(struct rfs_mount *mount, int reason)
+{
+    rfs_watch_stop(mount->loop, &mount->device);
+    if (reason == -ENOBUFS) {
+        rfs_timer_start(mount->loop, &mount->device_rest, rfs_now_us() + REST_US);
+        return;
+    }
+    mount->stopping = true;
+    mount->ended = true;
+}
+
 static void device_ready(struct rfs_watch *watch, uint32_t events)
 {
     struct rfs_mount *mount = RFS_OWNER(watch, struct rfs_mount, device);
+    struct rfs_inbox *inbox = &mount->estate.inbox;
 
     (void)events;
     for (int i = 0; i < REQUESTS_A_TURN; i++) {
-        int result = fuse_session_receive_buf(mount->session, &mount->incoming);
+        struct rfs_slot *slot;
+        int result = rfs_inbox_receive(inbox, &slot);
 
-        if (result == -EAGAIN || result == -EINTR)
+        if (result && result != -EAGAIN)
+            stop_reading(mount, result);
+        if (result)
             return;
-        if (result <= 0) {
-            rfs_watch_stop(mount->loop, watch);
-            mount->stopping = true;
-            return;
-        }
-        fuse_session_process_buf(mount->session, &mount->incoming);
-        /* The first request is INIT, which never comes again if libfuse refuses it. */
-        mount->stopping |= !mount->initialized;
+        dispatch(mount, &inbox->shared->landing, slot);
+        rfs_inbox_clear_landing(inbox);
     }
 }
 
-static struct fuse_session *create_session(struct rfs_mount *mount)
+static void take_up(struct rfs_mount *mount, struct rfs_slot *slot)
 {
-    const struct rfs_mount_settings *settings = mount->settings;
-    struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
-    struct fuse_lowlevel_ops operations = { .init = initialize };
-    struct fuse_session *session = NULL;
-    char name[PATH_MAX / 2];
-    char *options = NULL;
-    int failed = fuse_opt_add_opt(&options, "ro,nosuid,nodev,default_permissions,subtype=rdmafs");
+    struct rfs_inbox *inbox = &mount->estate.inbox;
+    struct rfs_handle *stillborn =
+        RFS_TABLE_FIND(&mount->handles, slot->header.unique, struct rfs_handle, entry);
 
-    rfs_text_format(name, sizeof(name), "fsname=%s", settings->source);
-    failed |= fuse_opt_add_opt_escaped(&options, name);
-    if (settings->allow_other)
-        failed |= fuse_opt_add_opt(&options, "allow_other");
-    if (settings->noexec)
-        failed |= fuse_opt_add_opt(&options, "noexec");
-    rfs_mount_add_name_operations(&operations);
-    rfs_mount_add_file_operations(&operations);
-    if (!failed && !fuse_opt_add_arg(&arguments, "rdmafs") && !fuse_opt_add_arg(&arguments, "-o") &&
-        !fuse_opt_add_arg(&arguments, options))
-        session = fuse_session_new(&arguments, &operations, sizeof(operations), mount);
-    fuse_opt_free_args(&arguments);
-    free(options);
-    return session;
+    /* An open that was recorded, but that the kernel never heard of. */
+    if (stillborn)
+        rfs_handle_destroy(mount, stillborn);
+    if (slot->header.len > sizeof(slot->header) + sizeof(slot->body)) {
+        rfs_inbox_answer(inbox, slot, slot->header.opcode == FUSE_LOOKUP ? ENAMETOOLONG : ENOSYS,
+                         NULL, 0);
+    } else if (rfs_is_forget(&slot->header)) {
+        rfs_inbox_free(inbox, slot);
+        dispatch(mount, &slot->header, NULL);
+    } else {
+        dispatch(mount, &slot->header, slot);
+    }
 }
 
-static int mount_session(struct rfs_mount *mount, struct rfs_error *error)
-{
-    static char complaint[COMPLAINT_SIZE] = "fusermount3 refused";
-    bool mounted;
-
-    libfuse_complaint = complaint;
-    fuse_set_log_func(take_libfuse_log);
-    mount->session = create_session(mount);
-    mounted = mount->session && fuse_session_mount(mount->session, mount->mountpoint) == 0;
-    libfuse_complaint = NULL;
-    return mounted ? 0
-                   : rfs_fail(error, RFS_RESOURCE, EPERM, "cannot mount on %s: %s",
-                              mount->mountpoint, complaint);
-}
-
-int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
+static int create_session(struct rfs_mount *mount)
 {
     static const struct fuse_custom_io device_io = { .writev = write_reply, .read = read_request };
+    struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
+    struct fuse_lowlevel_ops operations = { .init = initialize };
+    int result;
+    int fd;
+
+    rfs_mount_add_name_operations(&operations);
+    rfs_mount_add_file_operations(&operations);
+    rfs_mountpoint_take_libfuse_log();
+    if (!fuse_opt_add_arg(&arguments, "rdmafs"))
+        mount->session = fuse_session_new(&arguments, &operations, sizeof(operations), mount);
+    fuse_opt_free_args(&arguments);
+    if (!mount->session)
+        return -ENOMEM;
+    /* The session closes it. */
+    fd = fcntl(mount->estate.fds[RFS_FD_DEVICE], F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    mount->device = (struct rfs_watch){ .fd = fd, .ready = device_ready };
+    mount->device_rest.fire = watch_device;
+    result = fuse_session_custom_io(mount->session, &device_io, fd);
+    if (result)
+        close(fd);
+    return result;
+}
+
+/* libfuse answers every request with EIO until it has taken INIT. */
+static int check_init(const struct rfs_mount *mount, struct rfs_error *error)
+{
+    if (mount->initialized || !mount->estate.inbox.shared->init.arrived_us)
+        return 0;
+    return rfs_fail(error, RFS_RESOURCE, EPROTO, "libfuse refused the kernel's INIT");
+}
+
+int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
+{
+    struct rfs_estate *estate = &mount->estate;
+    struct rfs_shared *shared = estate->inbox.shared;
     int result =
         rfs_crew_create(mount->loop, "reply",
                         (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS), &mount->repliers);
 
-    rfs_requests_init(mount);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
-    if (mount_session(mount, error))
-        return -error->code;
-    mount->device =
-        (struct rfs_watch){ .fd = fuse_session_fd(mount->session), .ready = device_ready };
-    result = fuse_session_custom_io(mount->session, &device_io, mount->device.fd);
+    rfs_requests_init(mount);
+    result = create_session(mount);
     if (result == 0)
-        result = fcntl(mount->device.fd, F_SETFL, O_NONBLOCK)
-                     ? -errno
-                     : rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
+        result = rfs_journal_open(&mount->ledger.journal, &estate->fds[RFS_FD_JOURNALS],
+                                  &shared->journal_head);
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot take up the mount");
+    rfs_inbox_recover(&estate->inbox);
+    /* libfuse must see INIT again. The kernel ignores a second answer. */
+    if (shared->init.arrived_us)
+        dispatch(mount, &shared->init.header, NULL);
+    if (check_init(mount, error) || rfs_ledger_restore(mount, error))
+        return -error->code;
+    rfs_ledger_start(mount);
+    return 0;
+}
+
+int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
+{
+    int result = rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
+
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
-    while (!mount->initialized && !mount->stopping)
+    for (struct rfs_slot *slot = NULL; (slot = rfs_inbox_next(&mount->estate.inbox, slot));)
+        take_up(mount, slot);
+    while (!mount->estate.inbox.shared->init.arrived_us && !mount->stopping)
         rfs_loop_turn(mount->loop);
-    if (mount->stopping)
-        return rfs_fail(error, RFS_IPC, EINTR, "the mount on %s was ended as it started",
-                        mount->mountpoint);
-    mount->read_ahead = rfs_mountpoint_set_read_ahead(mount->mountpoint, READ_AHEAD);
-    return 0;
+    return check_init(mount, error);
 }
 
 void rfs_mount_stop(struct rfs_mount *mount)
@@ -170,12 +208,12 @@ void rfs_mount_stop(struct rfs_mount *mount)
     if (!mount->repliers)
         return;
     rfs_watch_stop(mount->loop, &mount->device);
+    rfs_timer_stop(&mount->device_rest);
     rfs_requests_stop(mount);
     rfs_crew_destroy(mount->repliers);
+    rfs_ledger_stop(mount);
     rfs_handles_destroy(mount);
-    if (mount->session) {
-        fuse_session_unmount(mount->session);
+    rfs_journal_close(&mount->ledger.journal);
+    if (mount->session)
         fuse_session_destroy(mount->session);
-    }
-    free(mount->incoming.mem);
 }

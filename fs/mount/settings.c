@@ -35,6 +35,12 @@ const struct rfs_option rfs_mount_options[] = {
     { "dir_mode", RFS_OPTION_OCTAL, AT(dir_mode), "MODE", .most = 0777,
       .help = "the permissions that every directory shows" },
     { "noexec", RFS_OPTION_FLAG, AT(noexec), .help = "let no program run from the mount" },
+    { "takeover", RFS_OPTION_FLAG, AT(takeover),
+      .help = "inherit the live mount, if there is one" },
+    { "role", RFS_OPTION_CHOICE, AT(role), "both|supervisor|worker", "both",
+      .help = "only hold the mount, or only serve it" },
+    { "handover", RFS_OPTION_TEXT, AT(handover), "PATH",
+      .help = "the socket where supervisors and workers meet" },
     { 0 },
 };
 

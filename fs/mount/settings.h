@@ -4,6 +4,9 @@
 
 #include "fs/client/settings.h"
 
+/* In the order of the option's choices. */
+enum rfs_role { RFS_ROLE_BOTH, RFS_ROLE_SUPERVISOR, RFS_ROLE_WORKER };
+
 struct rfs_mount_settings {
     struct rfs_client_settings client;
     const char *source;
@@ -19,6 +22,9 @@ struct rfs_mount_settings {
     uint64_t file_mode;
     uint64_t dir_mode;
     bool noexec;
+    bool takeover;
+    uint64_t role;
+    const char *handover;
 };
 
 extern const struct rfs_option rfs_mount_options[];

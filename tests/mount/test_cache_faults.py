@@ -92,14 +92,13 @@ def test_a_frozen_disk_slows_no_read_and_fills_are_made_up(cluster):
 
 
 def kill_during_a_fill(mount, file, moment):
-    """Kills the process that serves reads once it has stored `moment` more bytes."""
+    """Kills the supervisor and its worker once it has stored `moment` more bytes."""
     before = mount.stats()["cache"]["written_bytes"]
     opened = mount.open(file, direct=True)
     reading = opened.start_reading(opened.whole())
-    while (stats := mount.stats())["cache"]["written_bytes"] - before < moment:
+    while mount.stats()["cache"]["written_bytes"] - before < moment:
         if reading.done():
             break
-    assert stats["pid"] == mount.process.pid
     mount.process.kill()
     with contextlib.suppress(OSError):
         finish(reading)

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from rig.cluster import program
+from rig.remote import processes
 from rig.remote.content import MIB, File
 
 pytestmark = pytest.mark.tcp_only
@@ -59,7 +60,8 @@ def test_stats_through_rdmafsctl(cluster):
         return json.loads(output)
 
     client, served = stats_of(mount), stats_of(server)
-    assert (client["pid"], served["pid"]) == (mount.process.pid, server.process.pid)
+    assert [client["pid"]] == mount.machine.call(processes.children_of, mount.process.pid)
+    assert served["pid"] == server.process.pid
     assert client["bytes"] == {"remote": file.size, "cache": 0, "delivered": file.size}
     assert [link["server"] for link in client["links"]] == [server.endpoint] * 3
     assert (served["sessions"], served["links"]) == (1, 3)

@@ -54,7 +54,7 @@ class Process:
         wait_until(f"{self.name} is stopped", self.is_frozen)
 
     def is_frozen(self) -> bool:
-        return self.machine.call(processes.thread_states, self.pid) == {"T"}
+        return self.machine.call(processes.is_frozen, self.pid)
 
     def is_blocked_reading(self, length: int) -> bool:
         return self.machine.call(processes.is_blocked_reading, self.pid, length)

@@ -1,10 +1,12 @@
 #include "tools/ctl/ctl.h"
 
+#include "common/stats.h"
 #include "common/text.h"
 #include "transport/auth.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -86,6 +88,29 @@ int rfs_ctl_fault(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
         return -error->code;
     if (ctl->json)
         rfs_ctl_print(ctl, reply);
+    json_decref(reply);
+    return 0;
+}
+
+int rfs_ctl_upgrade(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
+{
+    char version[64];
+    json_t *reply;
+
+    if (count)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "upgrade takes no argument, but got '%s'",
+                        arguments[0]);
+    reply = rfs_ctl_connect(ctl, RFS_FOR_MOUNT, error)
+                ? NULL
+                : rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", "upgrade"), error);
+    if (!reply)
+        return -error->code;
+    if (ctl->json)
+        rfs_ctl_print(ctl, reply);
+    else
+        printf("rdmafs %s serves the mount now, as process %" PRIu64 "\n",
+               rfs_text_escape(version, sizeof(version), rfs_stats_text(reply, "version")),
+               rfs_json_get_count(reply, "pid"));
     json_decref(reply);
     return 0;
 }

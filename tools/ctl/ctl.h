@@ -54,6 +54,7 @@ typedef int rfs_ctl_command(struct rfs_ctl *ctl, int count, char **arguments,
 /* commands.c */
 rfs_ctl_command rfs_ctl_stats;
 rfs_ctl_command rfs_ctl_fault;
+rfs_ctl_command rfs_ctl_upgrade;
 rfs_ctl_command rfs_ctl_prepare;
 rfs_ctl_command rfs_ctl_keygen;
 

@@ -28,6 +28,8 @@ static const struct command {
       "bring files and directories into a mount's disk cache; --pin keeps them there" },
     { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--all | PATH...]",
       "act on the disk cache's entries. PATH is on the mount, or as list shows it" },
+    { "upgrade", rfs_ctl_upgrade, "",
+      "move a mount to the rdmafs that is installed now, with its files open" },
     { "prepare", rfs_ctl_prepare, "PATH...",
       "on a server: compute and keep the digests of newly published files" },
     { "reload", rfs_ctl_reload, "", "on a server: read the config file, keys and exports again" },

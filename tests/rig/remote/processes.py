@@ -5,11 +5,13 @@ import glob
 import os
 import resource
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
 
 _children: dict[int, subprocess.Popen[bytes]] = {}
+_stopped: set[int] = set()
 
 
 def run(*command: str) -> None:
@@ -41,8 +43,29 @@ def status(pid: int) -> int | None:
     return _children[pid].poll()
 
 
+def children_of(pid: int) -> list[int]:
+    children = []
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if int(_fields_after_name(path)[1]) == pid:
+                children.append(int(path.split("/")[2]))
+    return children
+
+
 def send_signal(pid: int, number: int) -> None:
+    """Killing, freezing and thawing a mount's supervisor do the same to its worker."""
+    if number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT) and status(pid) is None:
+        if number != signal.SIGCONT:
+            _children[pid].send_signal(signal.SIGSTOP)
+            _stopped.add(pid)
+        for child in children_of(pid) if pid in _stopped else []:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, number)
     _children[pid].send_signal(number)
+
+
+def is_frozen(pid: int) -> bool:
+    return set().union(*map(thread_states, [pid, *children_of(pid)])) == {"T"}
 
 
 def read_log(log: str) -> str:
