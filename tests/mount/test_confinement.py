@@ -98,9 +98,18 @@ def test_directory_renamed_out_is_no_way_out(cluster, server, needs):
     """Once `away` is outside, its ".." is the private directory."""
     inner, outer = cluster.root("models/room/away"), cluster.root("models-private/away")
     cluster.root("models/room/away/deep")
+    speaker, path = speak(cluster, server, needs), "room/away/" + "deep/../" * 200 + "../file"
+    assert size_in(speaker.ask(Message.LOOKUP, text(path))) == INSIDE.size
+    answers = []
+
+    def often_met():
+        speaker.send(Message.LOOKUP, [text(path)] * 500)
+        answers.extend(speaker.answer() for _ in range(500))
+        return sum(isinstance(each, OSError) for each in answers) >= 1500
+
     with exchanging(server.machine, inner, outer):
-        path = "room/away/" + "deep/../" * 20 + "../file"
-        assert race(speak(cluster, server, needs), path) == {INSIDE.size}
+        wait_until("the directory was often away", often_met)
+    assert {size_in(each) for each in answers if not isinstance(each, OSError)} <= {INSIDE.size}
 
 
 @BOTH_WAYS

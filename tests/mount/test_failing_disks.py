@@ -17,6 +17,8 @@ pytestmark = pytest.mark.tcp_only
 
 EXTENT = 2 * MIB
 FILE = File("weights.bin", 16 * EXTENT)
+# A leak check at the end would wait for the threads that hang.
+NO_LEAK_CHECK = ["env", "LSAN_OPTIONS=detect_leaks=0"]
 
 
 class Disk:
@@ -194,7 +196,7 @@ def test_read_ends_although_a_takeover_is_refused_a_lease(cluster, disk):
 
 
 def test_server_ends_although_its_disk_hangs_and_its_client_is_frozen(cluster, disk):
-    server = disk.serve()
+    server = disk.serve(prefix=NO_LEAK_CHECK)
     mount = cluster.mount(server, prefetch="off", timeout="1s")
     opened = mount.open(FILE, direct=True)
     opened.read(0, 4 * KIB)
@@ -214,7 +216,7 @@ def test_server_ends_although_its_disk_hangs_from_the_start(cluster, disk):
     exports = json.dumps({"exports": {"hung": cluster.root("disk")}})
     cluster.site.server.call(content.write_text, config, exports)
     disk.hang()
-    process = cluster.start_server(config=config).process
+    process = cluster.start_server(config=config, prefix=NO_LEAK_CHECK).process
     tasks = f"/proc/{process.pid}/task"
     wait_until("it is loading", lambda: len(process.machine.call(os.listdir, tasks)) > 1)
     assert process.terminate() == ""

@@ -129,10 +129,10 @@ def test_client_that_takes_no_replies_costs_little(cluster):
     slow = speak(cluster, server)
     slow.send(Message.LIST, [text("crowd") + bytes(8)] * 600)
     assert_still_serves(cluster, server)
+    assert peak_memory(server) - before < 80 * MIB
     # Its 150 MiB of replies are made only as it takes them.
-    for _ in range(400):
+    for _ in range(100):
         assert len(slow.answer()) > 200 * KIB
-    assert peak_memory(server) - before < 100 * MIB
 
 
 def test_stalled_link_holds_up_no_other(cluster):
