@@ -28,7 +28,7 @@ SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/
 # transport/ucx/serve.c says why.
 LINK += -Wl,--export-dynamic-symbol=ucs_socket_send_nb
 SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c \
-	transport/*/*.c server/*.c fs/*/*.c tools/ctl/*.c))
+	transport/*/*.c server/*.c fs/*/*.c lib/*.c tools/ctl/*.c))
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 
@@ -118,6 +118,7 @@ demo-rdma:
 	@$(BUILD_NOW) all
 	@BUILD=$(BUILD) tools/demo/run-in-guest
 
+include lib/library.mk
 include tests/fuzz/rules.mk
 include packaging/install.mk packaging/deb.mk
 

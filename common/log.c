@@ -3,12 +3,37 @@
 #include "common/text.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <syslog.h>
 
 static atomic_bool use_syslog;
+
+static struct {
+    atomic_bool active;
+    pthread_mutex_t lock; /* guards the rest */
+    void (*sink)(void *context, const char *line);
+    void *context;
+} redirection = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+void rfs_log_redirect(void (*sink)(void *context, const char *line), void *context)
+{
+    pthread_mutex_lock(&redirection.lock);
+    redirection.sink = sink;
+    redirection.context = context;
+    redirection.active = true;
+    pthread_mutex_unlock(&redirection.lock);
+}
+
+static void redirect(const char *line)
+{
+    pthread_mutex_lock(&redirection.lock);
+    if (redirection.sink)
+        redirection.sink(redirection.context, line);
+    pthread_mutex_unlock(&redirection.lock);
+}
 
 void rfs_log(const char *format, ...)
 {
@@ -20,7 +45,9 @@ void rfs_log(const char *format, ...)
     (void)vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
     rfs_text_escape(escaped, sizeof(escaped), message);
-    if (use_syslog)
+    if (redirection.active)
+        redirect(escaped);
+    else if (use_syslog)
         syslog(LOG_NOTICE, "%s", escaped);
     else
         (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, escaped);

@@ -10,4 +10,7 @@ void rfs_log(const char *format, ...) RFS_PRINTF(1, 2);
 /* Sends later messages to syslog, for a process that has left its terminal. */
 void rfs_log_use_syslog(void);
 
+/* Sends later messages to `sink`, one at a time, or nowhere if it is NULL. For a library. */
+void rfs_log_redirect(void (*sink)(void *context, const char *line), void *context);
+
 #endif

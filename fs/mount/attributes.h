@@ -7,6 +7,10 @@
 #define RFS_ATTRIBUTE_CONTROL "system.rdmafs.control"
 /* The id of the file's node, in decimal, for control commands to name it by. */
 #define RFS_ATTRIBUTE_NODE "system.rdmafs.node"
+/* How librdmafs can read the file without the mount: a JSON object of "version", "source", "path"
+ * from the source's root, and the client's "options". Any user may read it; it holds no secret. */
+#define RFS_ATTRIBUTE_LOCATION "system.rdmafs.location"
+#define RFS_LOCATION_VERSION 1
 
 #define RFS_FILESYSTEM_TYPE "fuse.rdmafs"
 

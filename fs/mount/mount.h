@@ -59,6 +59,9 @@ void rfs_mount_stop(struct rfs_mount *mount);
 void rfs_mount_add_name_operations(struct fuse_lowlevel_ops *operations);
 void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations);
 
+/* location.c. Writes the value of RFS_ATTRIBUTE_LOCATION; leaves `value` empty if there is none. */
+void rfs_mount_locate(const struct rfs_mount *mount, uint64_t id, char *value, size_t size);
+
 /* commands.c; the context is the mount. */
 extern const struct rfs_control_command rfs_mount_commands[];
 json_t *rfs_mount_stats(struct rfs_mount *mount);

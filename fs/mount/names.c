@@ -354,8 +354,11 @@ static void measure(fuse_req_t fuse, fuse_ino_t id)
 static void get_extended_attribute(fuse_req_t fuse, fuse_ino_t id, const char *name, size_t size)
 {
     const struct rfs_mount *mount = fuse_req_userdata(fuse);
-    char value[PATH_MAX] = "";
+    char value[XATTR_SIZE_MAX];
 
+    value[0] = '\0';
+    if (strcmp(name, RFS_ATTRIBUTE_LOCATION) == 0)
+        rfs_mount_locate(mount, id, value, sizeof(value));
     if (strcmp(name, RFS_ATTRIBUTE_CONTROL) == 0 && mount->control)
         rfs_text_format(value, sizeof(value), "%s", rfs_control_path(mount->control));
     if (strcmp(name, RFS_ATTRIBUTE_NODE) == 0)

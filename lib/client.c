@@ -1,0 +1,129 @@
+/* Connecting and disconnecting, and the thread that a client has in between. */
+#include "lib/library.h"
+
+#include "common/log.h"
+#include "common/text.h"
+#include "common/thread.h"
+#include "transport/loan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const char *rdmafs_version(void)
+{
+    return RFS_VERSION;
+}
+
+void rdmafs_set_logger(void (*logger)(void *context, const char *line), void *context)
+{
+    rfs_log_redirect(logger, context);
+}
+
+static void *serve(void *argument)
+{
+    struct rdmafs_client *client = argument;
+
+    while (!client->stopping)
+        rfs_loop_turn(client->loop);
+    return NULL;
+}
+
+/* Until the client's thread starts, and after it has ended, the loop is the caller's. */
+static int start(struct rdmafs_client *client, const char *source, struct rfs_error *error)
+{
+    int result;
+
+    if (rfs_library_parse_options(&client->settings, client->options, error) ||
+        rfs_client_parse_source(&client->settings, source, error))
+        return -error->code;
+    result = rfs_loop_create(&client->loop);
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
+    if (rfs_client_create(client->loop, &client->settings, &client->core, error))
+        return -error->code;
+    rfs_ranges_init(&client->ranges, client->core);
+    if (rfs_client_connect(client->core, &client->stopping, error))
+        return -error->code;
+    result = rfs_thread_start(&client->thread, "rdmafs", serve, client);
+    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread") : 0;
+}
+
+static void destroy(struct rdmafs_client *client)
+{
+    if (client->core) {
+        rfs_ranges_finish(&client->ranges);
+        rfs_library_close_files(client);
+        rfs_library_close_directories(client);
+        rfs_loans_end(&client->core->network.memory);
+        rfs_client_destroy(client->core);
+    }
+    if (client->loop)
+        rfs_loop_destroy(client->loop);
+    free(client->options);
+    free(client);
+}
+
+int rdmafs_connect(const char *source, const char *options, struct rdmafs_client **out)
+{
+    struct rdmafs_client *client = calloc(1, sizeof(*client));
+    struct rfs_error error;
+    int result;
+
+    RFS_NOT_CANCELLABLE;
+    if (!client)
+        return rfs_library_refuse(ENOMEM, "out of memory");
+    client->process = getpid();
+    client->options = strdup(options ? options : "");
+    rfs_list_init(&client->queues);
+    rfs_list_init(&client->files);
+    rfs_list_init(&client->directories);
+    result = client->options ? start(client, source, &error) : rfs_fail_memory(&error);
+    if (result) {
+        destroy(client);
+        return rfs_library_fail(&error);
+    }
+    *out = client;
+    return 0;
+}
+
+static void stop(struct rfs_errand *errand)
+{
+    errand->client->stopping = true;
+    rfs_errand_finish(errand, 0);
+}
+
+void rdmafs_disconnect(struct rdmafs_client *client)
+{
+    RFS_NOT_CANCELLABLE;
+    if (!client || rfs_library_check_process(client))
+        return;
+    rfs_library_destroy_queues(client);
+    rfs_errand_about(client, stop, NULL);
+    pthread_join(client->thread, NULL);
+    destroy(client);
+}
+
+static void collect_stats(struct rfs_errand *errand)
+{
+    struct rdmafs_client *client = errand->client;
+    json_t *stats = json_object();
+    char **text = errand->subject;
+
+    rfs_client_add_stats(client->core, stats);
+    rfs_ranges_add_stats(&client->ranges, stats);
+    *text = json_dumps(stats, JSON_COMPACT);
+    json_decref(stats);
+    rfs_errand_finish(errand, *text ? 0 : rfs_fail_memory(&errand->error));
+}
+
+int rdmafs_stats(struct rdmafs_client *client, char **out)
+{
+    char *text = NULL;
+    int result = rfs_errand_about(client, collect_stats, &text);
+
+    if (result == 0)
+        *out = text;
+    return result;
+}

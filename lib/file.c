@@ -1,0 +1,158 @@
+/* Open files, and reads that the caller waits for. */
+#include "lib/library.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The first try may meet a name that was remembered from before the file was replaced. */
+enum { OPEN_TRIES = 3 };
+
+struct open_errand {
+    struct rfs_finding finding;
+    struct rfs_opening opening;
+    struct rdmafs_file *file;
+};
+
+struct describe_errand {
+    struct rfs_errand errand;
+    struct rdmafs_attributes attributes;
+};
+
+struct read_errand {
+    struct rfs_errand errand;
+    struct rfs_line line;
+    struct rfs_range range;
+};
+
+static void opened(struct rfs_opening *opening, int result)
+{
+    struct open_errand *open = RFS_OWNER(opening, struct open_errand, opening);
+
+    if (result) {
+        rfs_finding_fail(&open->finding, -result);
+        return;
+    }
+    open->file->core = opening->file;
+    rfs_list_append(&open->file->client->files, &open->file->in_client);
+    rfs_errand_finish(&open->finding.errand, 0);
+}
+
+static void start_opening(struct rfs_finding *finding, struct rfs_node *node)
+{
+    struct open_errand *open = RFS_OWNER(finding, struct open_errand, finding);
+
+    open->opening.done = opened;
+    rfs_file_open(&open->opening, node);
+    rfs_node_put(node, 1);
+}
+
+int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
+                struct rdmafs_file **out)
+{
+    struct rdmafs_file *file;
+    int result = -ESTALE;
+
+    if (rfs_library_check_flags(flags, 0))
+        return -EINVAL;
+    file = calloc(1, sizeof(*file));
+    if (!file)
+        return rfs_library_refuse(ENOMEM, "out of memory");
+    file->client = client;
+    for (int i = 0; i < OPEN_TRIES && result == -ESTALE; i++) {
+        struct open_errand open = { .finding = { .path = path, .found = start_opening },
+                                    .file = file };
+
+        result = rfs_finding_run(&open.finding, client);
+    }
+    if (result)
+        free(file);
+    else
+        *out = file;
+    return result;
+}
+
+static void describe(struct rfs_errand *errand)
+{
+    struct rdmafs_attributes *attributes =
+        &RFS_OWNER(errand, struct describe_errand, errand)->attributes;
+    const struct rfs_file *file = errand->subject;
+
+    *attributes = rfs_library_describe(file->node);
+    memcpy(attributes->digest, file->digest.bytes, sizeof(attributes->digest));
+    rfs_errand_finish(errand, 0);
+}
+
+int rdmafs_fstat(struct rdmafs_file *file, struct rdmafs_attributes *out, size_t out_size)
+{
+    struct describe_errand description = {
+        .errand = { .start = describe, .client = file->client, .subject = file->core },
+    };
+    int result = rfs_library_check_size(out_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes");
+
+    if (result == 0)
+        result = rfs_errand_run(&description.errand);
+    if (result == 0)
+        rfs_library_copy_out(out, out_size, &description.attributes, sizeof(*out));
+    return result;
+}
+
+static void destroy(struct rdmafs_file *file)
+{
+    rfs_list_remove(&file->in_client);
+    rfs_file_close(file->core);
+    free(file);
+}
+
+static void close_file(struct rfs_errand *errand)
+{
+    destroy(errand->subject);
+    rfs_errand_finish(errand, 0);
+}
+
+void rdmafs_close(struct rdmafs_file *file)
+{
+    if (file)
+        rfs_errand_about(file->client, close_file, file);
+}
+
+void rfs_library_close_files(struct rdmafs_client *client)
+{
+    RFS_LIST_EACH (&client->files, file, struct rdmafs_file, in_client)
+        destroy(file);
+}
+
+static void was_read(struct rfs_range *range, const struct rfs_error *error)
+{
+    struct rfs_errand *errand = &RFS_OWNER(range, struct read_errand, range)->errand;
+
+    if (error)
+        errand->error = *error;
+    rfs_errand_finish(errand, error ? -error->code : 0);
+}
+
+static void start_reading(struct rfs_errand *errand)
+{
+    struct read_errand *read = RFS_OWNER(errand, struct read_errand, errand);
+
+    rfs_line_init(&read->line, &errand->client->ranges);
+    rfs_range_start(&read->range, &read->line);
+}
+
+int64_t rdmafs_pread(struct rdmafs_file *file, void *buffer, size_t length, uint64_t offset)
+{
+    struct read_errand read = {
+        .errand = { .start = start_reading, .client = file->client },
+        .range = { .file = file->core,
+                   .buffer = buffer,
+                   .offset = offset,
+                   .length = length,
+                   .done = was_read },
+    };
+    int result;
+
+    if (length && !buffer)
+        return rfs_library_refuse(EINVAL, "there is no buffer to read into");
+    result = rfs_errand_run(&read.errand);
+    return result ? result : (int64_t)read.range.length;
+}

@@ -1,0 +1,108 @@
+/* What the files of librdmafs share.
+ *
+ * Threads: a client has one thread that turns a loop and owns all of fs/client, as in the mount.
+ * Callers' threads send it errands, and wait for each to be finished.
+ */
+#ifndef RFS_LIB_LIBRARY_H
+#define RFS_LIB_LIBRARY_H
+
+#include "fs/client/file.h"
+#include "fs/client/path.h"
+#include "lib/include/rdmafs.h"
+#include "lib/ranges.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+struct rdmafs_client {
+    struct rfs_client_settings settings;
+    char *options; /* the settings point into it */
+    struct rfs_loop *loop;
+    pthread_t thread;
+    pid_t process;
+
+    /* The rest is the loop's. */
+    struct rfs_client *core;
+    struct rfs_ranges ranges;
+    struct rfs_list queues;
+    struct rfs_list files;
+    struct rfs_list directories;
+    bool stopping;
+};
+
+struct rdmafs_file {
+    struct rdmafs_client *client;
+    struct rfs_file *core;
+    struct rfs_list in_client;
+};
+
+/* Embedded in its arguments and results, on the caller's stack. */
+struct rfs_errand {
+    /* Runs on the loop's thread, and sees to it that rfs_errand_finish is called, then or later. */
+    void (*start)(struct rfs_errand *errand);
+    struct rdmafs_client *client;
+    void *subject; /* for an errand that needs nothing else */
+    struct rfs_error error;
+
+    int result;
+    struct rfs_task task;
+    sem_t finished;
+};
+
+/* errand.c. Returns the errand's result; after a failure its error is the thread's last. */
+int rfs_errand_run(struct rfs_errand *errand);
+/* `error` is set if `result` is negative. The errand may be gone when this returns. */
+void rfs_errand_finish(struct rfs_errand *errand, int result);
+/* Runs an errand that has only a subject. */
+int rfs_errand_about(struct rdmafs_client *client, void (*start)(struct rfs_errand *errand),
+                     void *subject);
+/* Fails, as a call does, in a child of the process that connected. */
+int rfs_library_check_process(const struct rdmafs_client *client);
+
+/* Keeps pthread_cancel from acting until the end of the enclosing block. */
+#define RFS_NOT_CANCELLABLE                                                                        \
+    __attribute__((cleanup(rfs_library_allow_cancel), unused)) const int cancel_state =            \
+        rfs_library_forbid_cancel()
+int rfs_library_forbid_cancel(void);
+void rfs_library_allow_cancel(const int *state);
+
+/* arguments.c. These make the error the thread's last, and return its -errno. */
+int rfs_library_fail(const struct rfs_error *error);
+int rfs_library_refuse(int code, const char *format, ...) RFS_PRINTF(2, 3);
+int rfs_library_check_flags(unsigned flags, unsigned known);
+/* `least` is the size that the structure had at first. */
+int rfs_library_check_size(size_t size, size_t least, const char *structure);
+/* Copy a structure from or to a caller that may know it as shorter or as longer. */
+int rfs_library_copy_in(void *ours, size_t our_size, const void *theirs, size_t their_size);
+void rfs_library_copy_out(void *theirs, size_t their_size, const void *ours, size_t our_size);
+#define RFS_SIZE_UP_TO(type, member) (offsetof(type, member) + sizeof(((type *)0)->member))
+
+/* options.c. Reads NAME=VALUE,... into settings, which then point into `list`. */
+int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
+                              struct rfs_error *error);
+/* Whether a mount's value of this option is right for a client of the library too. */
+bool rfs_library_inherits(const char *option);
+
+/* names.c. Finds what a path leads to, and runs `found` with a node that is then its to put. A
+ * failure finishes the errand instead. */
+struct rfs_finding {
+    struct rfs_errand errand;
+    const char *path;
+    void (*found)(struct rfs_finding *finding, struct rfs_node *node);
+    struct rfs_path_walk walk;
+};
+
+int rfs_finding_run(struct rfs_finding *finding, struct rdmafs_client *client);
+/* Finishes the errand with an error that names the path. */
+void rfs_finding_fail(struct rfs_finding *finding, int code);
+/* The digest is left as zeros. */
+struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node);
+#define RFS_LEAST_ATTRIBUTES RFS_SIZE_UP_TO(struct rdmafs_attributes, digest)
+
+/* Each closes what the caller has left open. The first is for the caller's thread, and the others
+ * are for the loop's. */
+void rfs_library_destroy_queues(struct rdmafs_client *client);
+void rfs_library_close_files(struct rdmafs_client *client);
+void rfs_library_close_directories(struct rdmafs_client *client);
+
+#endif

@@ -1,0 +1,140 @@
+/* Registering the caller's memory. */
+#include "lib/library.h"
+
+#include "common/units.h"
+#include "transport/loan.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct registration {
+    struct rfs_errand errand;
+    char *address;
+    size_t length;
+    struct rfs_loan *loan;
+    bool pins;
+    size_t done; /* bytes */
+};
+
+static struct registration *registration_of(struct rfs_errand *errand)
+{
+    return RFS_OWNER(errand, struct registration, errand);
+}
+
+/* Gives the range its pages, leaving their contents alone. */
+static int populate(char *address, size_t length)
+{
+    size_t slack = (uintptr_t)address % (size_t)getpagesize();
+
+    return madvise(address - slack, length + slack, MADV_POPULATE_WRITE);
+}
+
+/* A link would take a bad address for a fault in its path. Before Linux 5.14 we cannot tell. */
+static bool ends_are_writable(char *address, size_t length)
+{
+    return populate(NULL, 0) || !(populate(address, 1) || populate(address + length - 1, 1));
+}
+
+static bool may_use_verbs(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        if (client->replicas.each[i]->peer.verbs_possible)
+            return true;
+    }
+    return false;
+}
+
+static void start_loan(struct rfs_errand *errand)
+{
+    struct registration *registration = registration_of(errand);
+    struct rfs_network *network = &errand->client->core->network;
+    int result = rfs_loan_start(&network->memory, registration->address, registration->length,
+                                &registration->loan, &errand->error);
+
+    registration->pins = may_use_verbs(errand->client->core);
+    if (result == 0 && registration->pins) {
+        result = rfs_memory_check_lock_limit(&network->memory, network->ports.device_count,
+                                             &errand->error);
+        if (result)
+            rfs_loan_end(&network->memory, registration->loan);
+    }
+    if (result)
+        rfs_error_prefix(&errand->error, "cannot register %s",
+                         rfs_size_text(registration->length).text);
+    rfs_errand_finish(errand, result);
+}
+
+/* The loan is looked up again, since the caller's other threads have had time to end it. */
+static void pin_region(struct rfs_errand *errand)
+{
+    struct registration *registration = registration_of(errand);
+    struct rfs_network *network = &errand->client->core->network;
+    const char *address = registration->address + registration->done;
+
+    rfs_errand_finish(errand, rfs_loan_find(&network->memory, address, 1)
+                                  ? rfs_verbs_register(network->verbs, address, &errand->error)
+                                  : 0);
+}
+
+/* Pages are made on the caller's thread, and pinned a region at a time, so the loop keeps turning.
+ */
+static int pin(struct registration *registration)
+{
+    int result = 0;
+
+    registration->errand.start = pin_region;
+    for (; result == 0 && registration->done < registration->length;
+         registration->done += RFS_LOAN_STRIDE) {
+        populate(registration->address + registration->done,
+                 rfs_min(RFS_LOAN_STRIDE, registration->length - registration->done));
+        result = rfs_errand_run(&registration->errand);
+    }
+    return result;
+}
+
+int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, unsigned flags)
+{
+    struct registration registration = { .errand = { .start = start_loan, .client = client },
+                                         .address = address,
+                                         .length = length };
+    int result;
+
+    if (rfs_library_check_flags(flags, 0))
+        return -EINVAL;
+    if (length == 0 || length > UINTPTR_MAX - (uintptr_t)address)
+        return rfs_library_refuse(EINVAL, "cannot register %zu bytes at %p", length, address);
+    if (!ends_are_writable(address, length))
+        return rfs_library_refuse(EFAULT, "the %s at %p is not memory that the processor can write",
+                                  rfs_size_text(length).text, address);
+    result = rfs_errand_run(&registration.errand);
+    if (result || !registration.pins)
+        return result;
+    result = pin(&registration);
+    if (result)
+        rdmafs_deregister(client, address);
+    return result;
+}
+
+static void end_loan(struct rfs_errand *errand)
+{
+    struct rfs_memory *memory = &errand->client->core->network.memory;
+    struct rfs_loan *loan = rfs_loan_find(memory, errand->subject, 1);
+    int result = 0;
+
+    if (!loan || loan->base != errand->subject)
+        result = rfs_fail(&errand->error, RFS_REQUEST, ENOENT, "no registration starts at %p",
+                          errand->subject);
+    else if (loan->users)
+        result = rfs_fail(&errand->error, RFS_REQUEST, EBUSY,
+                          "%zu ranges in the memory at %p have not completed; reap them first",
+                          loan->users, errand->subject);
+    else
+        rfs_loan_end(memory, loan);
+    rfs_errand_finish(errand, result);
+}
+
+int rdmafs_deregister(struct rdmafs_client *client, void *address)
+{
+    return rfs_errand_about(client, end_loan, address);
+}

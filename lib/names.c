@@ -1,0 +1,246 @@
+/* Paths, attributes, symlinks and directories. */
+#include "lib/library.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+struct rdmafs_directory {
+    struct rdmafs_client *client;
+    struct rfs_node *node;
+    struct rfs_listing *listing; /* unchanging, so any thread may read it */
+    atomic_size_t next;
+    struct rfs_list in_client;
+};
+
+struct description {
+    struct rfs_finding finding;
+    struct rdmafs_attributes attributes;
+    char target[PATH_MAX];
+};
+
+struct listing_errand {
+    struct rfs_finding finding;
+    struct rfs_query query;
+    struct rdmafs_directory *directory;
+};
+
+void rfs_finding_fail(struct rfs_finding *finding, int code)
+{
+    struct rfs_error *error = &finding->errand.error;
+
+    if (code == EXDEV)
+        rfs_fail(error, RFS_IO, code, "%s: it leads out of /%s", finding->path,
+                 finding->errand.client->settings.export_path);
+    else if (code == EIO && finding->walk.query.error.code)
+        rfs_fail(error, RFS_IO, code, "%s: %s", finding->path, finding->walk.query.error.message);
+    else
+        rfs_fail_errno(error, RFS_IO, code, "%s", finding->path);
+    rfs_errand_finish(&finding->errand, -code);
+}
+
+static void walked(struct rfs_path_walk *walk, struct rfs_node *node)
+{
+    struct rfs_finding *finding = RFS_OWNER(walk, struct rfs_finding, walk);
+
+    if (node)
+        finding->found(finding, node);
+    else
+        rfs_finding_fail(finding, -walk->result);
+}
+
+static void start_walk(struct rfs_errand *errand)
+{
+    struct rfs_finding *finding = RFS_OWNER(errand, struct rfs_finding, errand);
+
+    finding->walk.done = walked;
+    rfs_path_walk_start(&finding->walk, errand->client->core->nodes.root,
+                        finding->path + strspn(finding->path, "/"));
+}
+
+int rfs_finding_run(struct rfs_finding *finding, struct rdmafs_client *client)
+{
+    if (strlen(finding->path) >= PATH_MAX)
+        return rfs_library_refuse(ENAMETOOLONG, "a path may have at most %d bytes", PATH_MAX - 1);
+    finding->errand.start = start_walk;
+    finding->errand.client = client;
+    return rfs_errand_run(&finding->errand);
+}
+
+static struct rdmafs_attributes describe(const struct rfs_node *parent, const char *name,
+                                         const struct rfs_attributes *attributes,
+                                         const struct rfs_hash *server)
+{
+    /* A server's version means something only on that server. */
+    const struct rfs_hash both[] = { *server, attributes->version };
+    struct rfs_hash version = rfs_hash_of(both, sizeof(both));
+    struct rdmafs_attributes out = {
+        .size = attributes->size,
+        .inode = rfs_inode_number(parent, name, attributes),
+        .modified_seconds = attributes->modified.tv_sec,
+        .modified_nanoseconds = (uint32_t)attributes->modified.tv_nsec,
+        .mode = attributes->mode,
+        .uid = attributes->uid,
+        .gid = attributes->gid,
+    };
+
+    memcpy(out.version, version.bytes, sizeof(out.version));
+    return out;
+}
+
+struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
+{
+    return describe(node->parent, node->name, &node->attributes, &node->server);
+}
+
+static void take_description(struct rfs_finding *finding, struct rfs_node *node)
+{
+    struct description *description = RFS_OWNER(finding, struct description, finding);
+
+    description->attributes = rfs_library_describe(node);
+    if (node->target)
+        rfs_text_format(description->target, sizeof(description->target), "%s", node->target);
+    rfs_node_put(node, 1);
+    rfs_errand_finish(&finding->errand, 0);
+}
+
+static int look_up(struct rdmafs_client *client, const char *path, bool keeps_last_link,
+                   struct description *description)
+{
+    *description = (struct description){
+        .finding = { .path = path,
+                     .found = take_description,
+                     .walk = { .any_kind = true, .keeps_last_link = keeps_last_link } },
+    };
+    return rfs_finding_run(&description->finding, client);
+}
+
+int rdmafs_stat(struct rdmafs_client *client, const char *path, unsigned flags,
+                struct rdmafs_attributes *out, size_t out_size)
+{
+    struct description description;
+    int result;
+
+    if (rfs_library_check_flags(flags, RDMAFS_NO_FOLLOW) ||
+        rfs_library_check_size(out_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes"))
+        return -EINVAL;
+    result = look_up(client, path, flags & RDMAFS_NO_FOLLOW, &description);
+    if (result == 0)
+        rfs_library_copy_out(out, out_size, &description.attributes, sizeof(*out));
+    return result;
+}
+
+int rdmafs_readlink(struct rdmafs_client *client, const char *path, char *target, size_t size)
+{
+    struct description description;
+    int result = look_up(client, path, true, &description);
+    size_t length = strlen(description.target);
+
+    if (result)
+        return result;
+    if (!S_ISLNK(description.attributes.mode))
+        return rfs_library_refuse(EINVAL, "%s: it is not a symlink", path);
+    if (length >= size)
+        return rfs_library_refuse(ERANGE, "%s: its target needs %zu bytes", path, length + 1);
+    memcpy(target, description.target, length + 1);
+    return (int)length;
+}
+
+static void listed(struct rfs_query *query, int result)
+{
+    struct listing_errand *listing = RFS_OWNER(query, struct listing_errand, query);
+    struct rdmafs_directory *directory = listing->directory;
+
+    if (result) {
+        listing->finding.walk.query.error = query->error;
+        rfs_finding_fail(&listing->finding, -result);
+        return;
+    }
+    directory->node = rfs_node_get(query->subject);
+    directory->listing = query->listing;
+    rfs_list_append(&directory->client->directories, &directory->in_client);
+    rfs_errand_finish(&listing->finding.errand, 0);
+}
+
+static void start_listing(struct rfs_finding *finding, struct rfs_node *node)
+{
+    struct listing_errand *listing = RFS_OWNER(finding, struct listing_errand, finding);
+
+    listing->query.done = listed;
+    if (S_ISDIR(node->attributes.mode))
+        rfs_query_list(&listing->query, node);
+    else
+        rfs_finding_fail(finding, ENOTDIR);
+    rfs_node_put(node, 1);
+}
+
+int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs_directory **out)
+{
+    struct listing_errand listing = {
+        .finding = { .path = path, .found = start_listing, .walk.any_kind = true },
+        .directory = calloc(1, sizeof(**out)),
+    };
+    int result;
+
+    if (!listing.directory)
+        return rfs_library_refuse(ENOMEM, "out of memory");
+    listing.directory->client = client;
+    result = rfs_finding_run(&listing.finding, client);
+    if (result)
+        free(listing.directory);
+    else
+        *out = listing.directory;
+    return result;
+}
+
+int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
+                   struct rdmafs_attributes *attributes, size_t attributes_size)
+{
+    static _Thread_local char last_name[NAME_MAX + 1];
+    struct rdmafs_attributes described;
+    struct rfs_sighting entry;
+    size_t index;
+
+    if (attributes &&
+        rfs_library_check_size(attributes_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes"))
+        return -EINVAL;
+    index = directory->next++;
+    if (index >= directory->listing->count)
+        return 0;
+    rfs_listing_entry(directory->listing, index, &entry);
+    described = describe(directory->node, entry.name, &entry.attributes, &entry.server);
+    if (attributes)
+        rfs_library_copy_out(attributes, attributes_size, &described, sizeof(described));
+    *name = memcpy(last_name, entry.name, strlen(entry.name) + 1);
+    return 1;
+}
+
+static void destroy_directory(struct rdmafs_directory *directory)
+{
+    rfs_list_remove(&directory->in_client);
+    rfs_listing_put(directory->listing);
+    rfs_node_put(directory->node, 1);
+    free(directory);
+}
+
+static void close_directory(struct rfs_errand *errand)
+{
+    destroy_directory(errand->subject);
+    rfs_errand_finish(errand, 0);
+}
+
+void rdmafs_closedir(struct rdmafs_directory *directory)
+{
+    if (directory)
+        rfs_errand_about(directory->client, close_directory, directory);
+}
+
+void rfs_library_close_directories(struct rdmafs_client *client)
+{
+    RFS_LIST_EACH (&client->directories, directory, struct rdmafs_directory, in_client)
+        destroy_directory(directory);
+}
