@@ -58,6 +58,10 @@ rfs_ctl_command rfs_ctl_upgrade;
 rfs_ctl_command rfs_ctl_prepare;
 rfs_ctl_command rfs_ctl_keygen;
 
+/* bench.c and get.c, which need no mount. */
+rfs_ctl_command rfs_ctl_bench;
+rfs_ctl_command rfs_ctl_get;
+
 /* reload.c */
 rfs_ctl_command rfs_ctl_reload;
 
