@@ -13,6 +13,9 @@ static const struct rfs_metric metrics[] = {
       .labels =
           "version=version,source=source,mountpoint=mountpoint,transport=transport.requested" },
     { "uptime_seconds", GAUGE, "uptime_us", .help = "How long this worker has run." },
+    { "restarts_total", COUNTER, "restarts", .help = "Workers that replaced one that had ended." },
+    { "upgrades_total", COUNTER, "upgrades", .help = "Workers that replaced one that served." },
+    { "supervised", GAUGE, "supervised", .help = "Whether the mount would outlive this worker." },
     { "ready", GAUGE, "ready", .help = "Whether it is mounted and a server can be read." },
     { "fallback", GAUGE, "transport.fallback",
       .help = "Whether transport=auto has fallen back to TCP for some server." },

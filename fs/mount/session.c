@@ -102,6 +102,9 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
             stop_reading(mount, result);
         if (result)
             return;
+        /* Here the number would be another process's. */
+        if (!inbox->sees_callers)
+            inbox->shared->landing.pid = 0;
         dispatch(mount, &inbox->shared->landing, slot);
         rfs_inbox_clear_landing(inbox);
     }

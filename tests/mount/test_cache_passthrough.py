@@ -8,6 +8,7 @@ import pytest
 from rig.caches import Cache, fetched_by_reading
 from rig.remote import caches
 from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -70,6 +71,23 @@ def test_opens_of_both_kinds_never_fail(cluster):
     passed.close()
     wait_until("it is evicted", lambda: cluster.control(mount, "cache", "evict", "--all")[0] == 0)
     assert fetched_by_reading(mount, file) > 0
+
+
+def test_opens_of_both_kinds_outlast_a_restart(cluster):
+    file, plain = cluster.publish(File("passed", 3 * MIB)), cluster.publish(File("plain", MIB, 1))
+    cache = Cache(cluster)
+    mount = mount_with_passthrough(cache, cluster.serve())
+    ordinary = mount.open(plain)
+    cache.warm(mount, file, plain)
+    passed = open_passed_through(mount, file)
+    kill_worker(mount)
+    cache.control(mount, "cache", "verify")
+    for each in file, plain:
+        assert mount.read_all(each) == each.size
+    assert passthrough(mount)["opens"] == 1
+    cluster.control(mount, "cache", "evict", "--all")
+    assert mount.stats()["cache"]["stored"] == file.size
+    assert (passed.read_mapped(passed.whole()), ordinary.read_all()) == (file.size, plain.size)
 
 
 def test_a_damaged_file_is_not_passed_through(cluster):

@@ -1,0 +1,234 @@
+"""Upgrades, takeovers, and a supervisor that runs apart from its worker."""
+
+import json
+import os
+import signal
+import stat
+
+import pytest
+
+from rig.caches import Cache
+from rig.cluster import program
+from rig.machine import finish
+from rig.mounts import Mount
+from rig.remote import content, processes
+from rig.remote.content import KIB, MIB, File
+from rig.restarts import Installation, kill_worker, worker_of
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+FILE = File("weights.bin", 12 * MIB + 77)
+CONTAINER = ["unshare", "--pid", "--mount", "--propagation=unchanged", "--kill-child"]
+
+
+@pytest.fixture
+def server(cluster):
+    cluster.publish(FILE)
+    return cluster.serve()
+
+
+@pytest.fixture
+def handover(cluster):
+    return cluster.path(cluster.site.client, "handover")
+
+
+def test_upgrade_moves_to_the_installed_program_under_load(cluster, server):
+    installed = Installation(cluster)
+    mount = Cache(cluster, "8M").mount(server, prefix=installed.prefix)
+    with mount.load(FILE) as load:
+        server.machine.call(os.unlink, server.path(FILE.name))
+        installed.install_copy()
+        assert not installed.runs_as(worker_of(mount))
+        status, output = cluster.control(mount, "--json", "upgrade")
+        assert status == 0, output
+        assert json.loads(output)["pid"] == mount.stats()["pid"]
+        assert installed.runs_as(worker_of(mount))
+        load.advance()
+        before = worker_of(mount)
+        installed.install_copy()
+        mount.process.signal(signal.SIGHUP)
+        assert installed.runs_as(worker_of(mount, other_than=before))
+    assert (mount.stats()["upgrades"], mount.stats()["restarts"]) == (2, 0)
+    assert mount.stats()["cache"]["state"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("exit 3", "status 3"),
+        (f'exec {program("rdmafs")} "$@" -o no_such_option', "no_such_option"),
+        (f'exec {program("rdmafs")} "$@" -o cache_dir=/dev/null/cache', "/dev/null/cache"),
+    ],
+    ids=["exits", "bad-option", "bad-cache"],
+)
+def test_old_program_stays_if_the_new_one_does_not_start(cluster, server, script, cause):
+    installed = Installation(cluster)
+    mount = cluster.mount(server, prefix=installed.prefix)
+    opened, before = mount.open(FILE, direct=True), worker_of(mount)
+    installed.install_script(script)
+    status, output = cluster.control(mount, "upgrade")
+    assert status == 1
+    assert cause in output
+    assert worker_of(mount) == before
+    kill_worker(mount)
+    assert opened.read_all() == FILE.size
+
+
+def test_old_program_comes_back_if_the_new_one_fails_after_its_trial(cluster, server):
+    installed, taken = Installation(cluster), Cache(cluster)
+    taken.mount(server)
+    mount = cluster.mount(server, prefix=installed.prefix)
+    installed.install_script(f'exec {program("rdmafs")} "$@" -o cache_dir={taken.directory}')
+    with mount.load(FILE, readers=1):
+        status, output = cluster.control(mount, "upgrade")
+    assert status == 1
+    assert "in use by another mount" in output
+    assert mount.stats()["upgrades"] == 0
+
+
+def test_new_worker_reads_the_key_afresh(cluster):
+    cluster.publish(FILE)
+    client, key = cluster.site.client, cluster.path(cluster.site.client, "key")
+    client.call(content.write_text, key, "a" * 64)
+    server = cluster.serve(key_file=key)
+    mount = cluster.mount(server, key_file=key)
+    opened = mount.open(FILE, direct=True)
+    client.call(content.write_text, key, "b" * 64)
+    assert cluster.control(mount, "upgrade")[0] == 1
+    server.process.kill()
+    cluster.restart(server)
+    status, output = cluster.control(mount, "upgrade")
+    assert status == 0, output
+    assert opened.read_all() == FILE.size
+
+
+def test_takeover_inherits_the_mount_and_later_unmounts_it(cluster, server):
+    cache = Cache(cluster, "8M")
+    first = cache.mount(server, takeover=True)
+    with first.load(FILE) as load:
+        second = cache.mount(server, point=first.point, takeover=True, qps=1)
+        first.process.signal(signal.SIGTERM)
+        assert first.process.wait() == 0
+        load.advance()
+        assert (len(second.links()), second.stats()["upgrades"]) == (1, 1)
+        kill_worker(second)
+    assert second.machine.call(processes.mounts_on, second.point) == 1
+    second.process.signal(signal.SIGTERM)
+    assert second.process.wait() == 0
+    assert not second.is_mounted()
+
+
+def test_takeover_that_cannot_serve_leaves_the_mount_alone(cluster, server):
+    cluster.publish(File("below/file", KIB))
+    mount = cluster.mount(server)
+    before = worker_of(mount)
+    for export, cause in ("models/below", "name the same export"), ("absent", "absent"):
+        second = cluster.start_mount(server, export=export, point=mount.point, takeover=True)
+        assert second.process.wait() == 1
+        assert cause in second.process.log()
+    assert worker_of(mount) == before
+    assert mount.read_all(FILE) == FILE.size
+
+
+def test_takeover_between_containers(cluster, server, handover):
+    point = cluster.directory(cluster.site.client, "point")
+    cluster.site.client.run("mount", "--bind", "--make-shared", point, point)
+    point = cluster.directory(cluster.site.client, "point/models")
+    options = {"point": point, "handover": handover, "takeover": True, "prefix": CONTAINER}
+    first = cluster.mount(server, **options)
+    with first.load(FILE):
+        second = cluster.mount(server, **options)
+        assert first.process.wait() == 0
+    first.machine.run("umount", "--lazy", point)
+    assert second.process.wait() == 0
+
+
+def test_lazily_unmounted_mount_is_neither_inherited_nor_in_the_way(cluster, server):
+    first = cluster.mount(server)
+    opened = first.open(FILE, direct=True)
+    first.machine.run("umount", "--lazy", first.point)
+    second = cluster.mount(server, point=first.point, takeover=True)
+    assert opened.read_all() == FILE.size
+    first.process.signal(signal.SIGTERM)
+    assert first.process.wait() == 0
+    assert second.read_all(FILE) == FILE.size
+
+
+class Apart:
+    """A supervisor, and workers that each have a pid and a mount namespace of their own."""
+
+    def __init__(self, cluster, server, handover, **options):
+        self.cluster, self.server = cluster, server
+        self.options = {"handover": handover, **options}
+        self.supervisor = cluster.start_mount(server, role="supervisor", **self.options)
+        self.point = self.supervisor.point
+
+    def start_worker(self, prefix=CONTAINER):
+        worker = self.cluster.start_mount(
+            self.server, point="/absent", role="worker", prefix=prefix, **self.options
+        )
+        mount = Mount(worker.process, worker.control, self.point)
+        mount.wait_until_mounted()
+        return mount
+
+    def stop(self, worker):
+        self.supervisor.process.signal(signal.SIGTERM)
+        assert (self.supervisor.process.wait(), worker.process.wait()) == (0, 0)
+        assert not worker.is_mounted()
+
+
+def test_killing_the_workers_whole_container_under_a_mapping(cluster, server, handover):
+    apart = Apart(cluster, server, handover, prefetch="off")
+    first = apart.start_worker()
+    assert stat.S_IMODE(first.machine.call(os.stat, handover).st_mode) == 0o600
+    assert first.stats()["mountpoint"] == apart.point
+    opened = first.open(FILE)
+    opened.read_mapped([(0, MIB)])
+    first.process.kill()
+    wait_until("it has gone", lambda: "waiting for a worker" in apart.supervisor.process.log())
+    read = opened.start_reading([(6 * MIB, MIB)])
+    second = apart.start_worker()
+    assert finish(read) == MIB
+    assert opened.read_mapped(opened.whole()) == FILE.size
+    assert second.stats()["restarts"] == 1
+    apart.stop(second)
+
+
+def test_workers_and_supervisors_are_replaced_one_by_one(cluster, server, handover):
+    apart = Apart(cluster, server, handover)
+    first = apart.start_worker(prefix=())
+    with first.load(FILE, readers=2) as load:
+        status, output = cluster.control(first, "upgrade")
+        assert (status, "role=worker" in output) == (1, True)
+        second = apart.start_worker(prefix=())
+        assert first.process.wait() == 0
+        old = apart.supervisor
+        apart.supervisor = cluster.start_mount(
+            server, point=apart.point, role="supervisor", takeover=True, handover=handover
+        )
+        assert old.process.wait() == 0
+        load.advance()
+        second.process.signal(signal.SIGTERM)
+        assert second.process.wait() == 0
+        third = apart.start_worker(prefix=())
+    apart.stop(third)
+
+
+def test_worker_serves_on_without_its_supervisor_until_another_comes(cluster, server, handover):
+    first = cluster.mount(server, handover=handover)
+    with first.load(FILE, readers=2) as load:
+        first.machine.call(os.kill, first.process.pid, signal.SIGKILL)
+        first.process.wait()
+        wait_until("it knows", lambda: not first.stats()["supervised"])
+        load.advance()
+        second = cluster.mount(server, point=first.point, takeover=True, handover=handover)
+        kill_worker(second)
+    assert second.stats()["supervised"]
+
+
+def test_worker_without_a_supervisor_says_so(cluster, server, handover):
+    worker = cluster.start_mount(server, role="worker", handover=handover, timeout="1s")
+    assert worker.process.wait() == 1
+    assert handover in worker.process.log()
+    assert "role=supervisor" in worker.process.log()
