@@ -30,6 +30,7 @@ class Configured(Server):
         endpoint, control = f"{server_address(0)}:{unused_port()}", cluster.path(machine, "socket")
         self._settings = {"listen": [endpoint], "control": control, "memory": "16M"}
         self._settings["state-dir"] = cluster.path(machine, "state")
+        self._settings["ucx"] = cluster.transport == "ucx"
         self.write(**{"keys": ["old"], "exports": {"models": "models"}} | settings)
         process = cluster.spawn(machine, program("rdmafs-server"), "--config", self.config)
         super().__init__(process, control, endpoint, cluster.root())
@@ -64,6 +65,7 @@ def sessions_made(mount):
     return mount.stats()["servers"][0]["sessions"]
 
 
+@pytest.mark.also_ucx
 def test_key_is_rotated_with_no_failed_read(cluster):
     file, unlinked = cluster.publish(), cluster.publish(SMALL)
     server = Configured(cluster, max_sessions=1)
