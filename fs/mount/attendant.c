@@ -162,17 +162,26 @@ static void bury(struct rfs_attendant *attendant, int status)
     finish(attendant, why);
 }
 
+static struct rfs_attendant *find_child(struct rfs_attendants *attendants, pid_t child)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was freed has left the list. */
+    RFS_LIST_EACH (&attendants->all, attendant, struct rfs_attendant, in_all) {
+        if (attendant->child == child)
+            return attendant;
+    }
+    return NULL;
+}
+
+/* As the first process of a container it also gets the children of others. */
 void rfs_attendants_reap(struct rfs_attendants *attendants)
 {
     pid_t child;
     int status;
 
     while ((child = waitpid(-1, &status, WNOHANG)) > 0) {
-        RFS_LIST_EACH (&attendants->all, attendant, struct rfs_attendant, in_all) {
-            if (attendant->child != child)
-                continue;
+        struct rfs_attendant *attendant = find_child(attendants, child);
+
+        if (attendant)
             bury(attendant, status);
-            break;
-        }
     }
 }

@@ -101,6 +101,24 @@ static int probe(struct rfs_mount *mount, struct rfs_error *error)
     return result;
 }
 
+/* With readers waiting, a cache directory that has gone wrong is no reason not to start. */
+static int prepare(struct rfs_mount *mount, struct rfs_error *error)
+{
+    static struct rfs_client_settings settings;
+    struct rfs_error without_cache;
+
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) == 0)
+        return 0;
+    settings = mount->settings->client;
+    settings.cache_dir = NULL;
+    if (!mount->settings->client.cache_dir ||
+        rfs_client_create(mount->loop, &settings, &mount->client, &without_cache))
+        return -error->code;
+    rfs_error_prefix(error, "the disk cache is off until the next upgrade or restart");
+    rfs_error_report(error);
+    return 0;
+}
+
 static int open_doors(struct rfs_worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
@@ -119,12 +137,12 @@ static int pass_trial(struct rfs_worker *worker, enum rfs_trial trial, struct rf
 
     if (trial == RFS_TRIAL_PROBE)
         return probe(mount, error);
-    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error))
+    if (trial == RFS_TRIAL_PREPARE)
+        return prepare(mount, error);
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) ||
+        rfs_client_connect(mount->client, &mount->stopping, error))
         return -error->code;
-    if (trial != RFS_TRIAL_CONNECT)
-        return 0;
-    return rfs_client_connect(mount->client, &mount->stopping, error) ? -error->code
-                                                                      : open_doors(worker, error);
+    return open_doors(worker, error);
 }
 
 static int receive_estate(struct rfs_worker *worker, enum rfs_occasion *occasion,

@@ -88,4 +88,6 @@ def run(settings: Settings) -> Result:
         at_most(f"{name}: stall, ms", max(trials[name]), WANTED_MILLISECONDS)
         for name in ("upgrade", "SIGKILL")
     ]
-    return Result([table], [none("failed calls and wrong bytes", len(problems)), *targets], problems[:5])
+    return Result(
+        [table], [none("failed calls and wrong bytes", len(problems)), *targets], problems[:5]
+    )

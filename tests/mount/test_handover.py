@@ -87,6 +87,25 @@ def test_old_program_comes_back_if_the_new_one_fails_after_its_trial(cluster, se
     assert mount.stats()["upgrades"] == 0
 
 
+def test_old_program_comes_back_if_the_new_one_crashes_at_once(cluster, server):
+    installed = Installation(cluster)
+    mount = cluster.mount(server, prefix=installed.prefix)
+    installed.install_copy()
+    assert cluster.control(mount, "upgrade")[0] == 0
+    assert installed.runs_as(worker_of(mount))
+    assert not installed.runs_as(kill_worker(mount, signal.SIGUSR2))
+
+
+def test_upgrade_replaces_a_frozen_worker(cluster, server):
+    mount = cluster.mount(server)
+    opened, frozen = mount.open(FILE, direct=True), worker_of(mount)
+    mount.machine.call(os.kill, frozen, signal.SIGSTOP)
+    read = opened.start_reading(opened.whole())
+    mount.process.signal(signal.SIGHUP)
+    assert finish(read) == FILE.size
+    assert worker_of(mount) != frozen
+
+
 def test_new_worker_reads_the_key_afresh(cluster):
     cluster.publish(FILE)
     client, key = cluster.site.client, cluster.path(cluster.site.client, "key")

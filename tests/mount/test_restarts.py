@@ -136,6 +136,18 @@ def test_names_and_cached_files_outlast_a_restart_during_an_outage(cluster):
 
 
 @pytest.mark.tcp_only
+def test_next_worker_does_without_a_cache_that_it_cannot_use(cluster):
+    cluster.publish(FILE)
+    cache = Cache(cluster)
+    mount = cache.mount(cluster.serve())
+    opened = mount.open(FILE, direct=True)
+    cache.machine.call(os.chmod, f"{cache.directory}/rdmafs-cache", 0o777)
+    kill_worker(mount)
+    assert opened.read_all() == FILE.size
+    assert "the disk cache is off" in mount.process.log()
+
+
+@pytest.mark.tcp_only
 def test_ledger_and_server_keep_only_what_is_alive(cluster):
     server = cluster.serve(session_timeout="1s")
     server.machine.call(trees.touch_all, server.root, [f"{n:0200}" for n in range(500)])

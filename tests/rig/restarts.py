@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+from pathlib import Path
 
 from .cluster import Cluster, program
 from .mounts import Mount
@@ -66,4 +67,4 @@ class Installation:
         self._move_into_place()
 
     def runs_as(self, pid: int) -> bool:
-        return self._machine.call(os.readlink, f"/proc/{pid}/exe") == self.path
+        return self._machine.call(Path.readlink, Path(f"/proc/{pid}/exe")) == Path(self.path)
