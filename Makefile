@@ -120,7 +120,7 @@ demo-rdma:
 
 include lib/library.mk
 include tests/fuzz/rules.mk
-include packaging/install.mk packaging/deb.mk
+include packaging/install.mk packaging/deb.mk tests/deployment/rules.mk
 
 print-cflags:
 	@echo $(SOURCE_FLAGS)

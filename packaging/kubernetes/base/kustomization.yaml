@@ -6,6 +6,10 @@ resources:
   - namespace.yaml
   - servers.yaml
   - nodes.yaml
+images:
+  - name: rdmafs
+    newName: registry.example/rdmafs # where you pushed it
+    newTag: 0.1.0
 # A change to either of these rolls the pods that use it.
 configMapGenerator:
   - name: rdmafs-server

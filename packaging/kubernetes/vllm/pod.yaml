@@ -1,8 +1,15 @@
+# A new namespace has no default account for a moment, and a pod without one is refused.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vllm
+---
 apiVersion: v1
 kind: Pod
 metadata:
   name: vllm
 spec:
+  serviceAccountName: vllm
   automountServiceAccountToken: false
   securityContext:
     runAsNonRoot: true

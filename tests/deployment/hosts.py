@@ -1,0 +1,104 @@
+"""Machines that may be installed on, because they are thrown away."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab import guest
+from rig.machine import Machine, agent_command, listen
+from rig.waiting import wait_until
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Enough for dpkg in an emulated guest on a busy machine.
+COMMAND_SECONDS = 600
+
+Result = subprocess.CompletedProcess[str]
+
+
+def child_of(pid: int) -> int:
+    children = Path(f"/proc/{pid}/task/{pid}/children")
+    return int(wait_until(f"{pid} has a child", children.read_text).split()[0])
+
+
+def run_here(command: list[str]) -> Result:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=COMMAND_SECONDS
+    )
+
+
+class Host:
+    """Runs scripts as root, in / and a clean environment, in the namespaces of process `pid`."""
+
+    def __init__(self, pid: int, run: Callable[[list[str]], Result] = run_here) -> None:
+        self.pid = pid
+        self.enter = ["nsenter", f"--target={pid}", "--mount", "--pid", "--net"]
+        self.enter += ["env", "-i", PATH, "HOME=/root", "LC_ALL=C.UTF-8"]
+        self._run = run
+
+    def attempt(self, script: str) -> Result:
+        return self._run([*self.enter, "bash", "-e", "-o", "pipefail", "-c", script])
+
+    def succeeds(self, script: str) -> bool:
+        return self.attempt(script).returncode == 0
+
+    def sh(self, script: str) -> str:
+        """The output of a script that must succeed."""
+        result = self.attempt(script)
+        assert result.returncode == 0, f"{script}\n{result.stdout}{result.stderr}"
+        return result.stdout.strip()
+
+    def path(self, name: str) -> Path:
+        """Where we see a file of a machine that is not a guest."""
+        return Path(f"/proc/{self.pid}/root{name}")
+
+
+@contextmanager
+def throwaway_host() -> Iterator[Host]:
+    with tempfile.TemporaryDirectory(prefix="rdmafs-") as layer:
+        command = ["unshare", "--mount", "--pid", "--net", "--kill-child", "env", PATH]
+        command += [str(HERE / "throwaway-root"), layer, str(ROOT)]
+        holder = subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command], stdout=subprocess.PIPE)
+        try:
+            assert holder.stdout
+            assert holder.stdout.readline() == b"ready\n"
+            yield Host(child_of(holder.pid))
+        finally:
+            holder.kill()
+            holder.communicate()
+
+
+@contextmanager
+def guest_with_systemd() -> Iterator[Host]:
+    """A guest with Soft-RoCE, where systemd is process 1 of a pid namespace."""
+    with tempfile.TemporaryDirectory(prefix="rdmafs-") as directory:
+        port = Path(directory, "agent")
+        with listen(port) as listener:
+            devices = guest.serial_port(port)
+            booted = guest.Guest(Path(directory, "guest"), agent_command("virtio"), devices=devices)
+            machine = Machine(listener, "/lab/scratch")
+
+        def run(command: list[str]) -> Result:
+            started = machine.start(subprocess.run, command, capture_output=True, text=True)
+            result: Result = started.result(COMMAND_SECONDS)
+            return result
+
+        try:
+            result = run([str(HERE / "start-systemd")])
+            assert result.returncode == 0, result.stderr + booted.console()
+            yield Host(int(result.stdout), run)
+        finally:
+            machine.close()
+            booted.stop()
+
+
+def commands_in(page: str, heading: str) -> list[str]:
+    """The shell blocks under a heading of a page in docs/."""
+    text = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    blocks: list[str] = re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S)
+    assert blocks
+    return blocks
