@@ -11,7 +11,7 @@ deb:
 	@packaging/install-packages build deb
 	@rm -rf $(BUILD)/deb
 	@mkdir -p $(DEB_SOURCE)
-	@tar -c --exclude=__pycache__ --anchored --exclude=$(BUILD) $(filter-out build tests,$(wildcard *)) | \
+	@tar -c --exclude=__pycache__ --anchored --exclude=$(BUILD) $(filter-out build,$(wildcard *)) | \
 		tar -x -C $(DEB_SOURCE)
 	@cp -R packaging/debian $(DEB_SOURCE)/debian
 	@sed -i 's|@MAINTAINER@|$(DEB_MAINTAINER)|' $(DEB_SOURCE)/debian/control
