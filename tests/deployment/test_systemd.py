@@ -12,7 +12,7 @@ SERVER = "-s /run/rdmafs-server/control"
 
 
 def install(host, packages):
-    return host.sh(f"dpkg --no-triggers --install {ROOT / packages}/rdmafs_*.deb")
+    return host.sh(f"dpkg --force-depends --install {ROOT / packages}/rdmafs_*.deb")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_upgrade_restarts_the_server_and_moves_the_mount(host, packages):
     host.sh(f"""
         cp {STORED} /srv/models/unread
         exec 3</mnt/models/unread
-        dpkg --no-triggers --install {ROOT / packages}/rdmafs_*.deb
+        dpkg --force-depends --install {ROOT / packages}/rdmafs_*.deb
         cmp - {STORED} <&3
     """)
     assert server_pid(host) not in ("0", before[0])
