@@ -24,12 +24,14 @@ $(call $(1)_link,mount.rdmafs.8,$(MANDIR)/man8/mount.fuse.rdmafs.8)
 $(call $(1)_copy,644,packaging/completion/rdmafs.bash,$(COMPLETIONS)/rdmafs)
 $(foreach name,rdmafs-server rdmafsctl,$(call $(1)_link,rdmafs,$(COMPLETIONS)/$(name)))
 $(foreach unit,$(UNITS),$(call $(1)_fill,644,packaging/systemd/$(unit).in,$(UNITDIR)/$(unit)))
+$(call $(1)_copy,644,packaging/systemd/rdmafs.sysusers,$(SYSUSERS))
 $(foreach script,$(SCRIPTS),$(call $(1)_fill,755,packaging/scripts/$(script),$(LIBEXECDIR)/rdmafs/$(script)))
 $(foreach file,$(EXAMPLES),$(call $(1)_copy,644,packaging/$(file),$(DATADIR)/rdmafs/$(file)))
 $(foreach file,$(MANUAL),$(call $(1)_copy,644,$(file),$(DATADIR)/doc/rdmafs/$(file)))
 endef
 
 COMPLETIONS = $(DATADIR)/bash-completion/completions
+SYSUSERS = $(PREFIX)/lib/sysusers.d/rdmafs.conf
 UNITS = $(basename $(notdir $(wildcard packaging/systemd/*.in)))
 SCRIPTS = $(notdir $(wildcard packaging/scripts/*))
 EXAMPLES = $(shell cd packaging && find kubernetes monitoring -type f 2>/dev/null)
@@ -59,6 +61,7 @@ install: all
 	[ -e "$(CONFIGURATION)" ] || \
 		$(call install_fill,644,packaging/server.json.in,$(SYSCONFDIR)/rdmafs/server.json)
 	echo "Installed rdmafs $(VERSION) under $(DESTDIR)$(PREFIX)."
+	[ -n "$(DESTDIR)" ] || echo "The server's unit needs its user: systemd-sysusers $(SYSUSERS)"
 	[ -n "$(DESTDIR)$(filter /sbin /usr/sbin,$(HELPERDIR))" ] || \
 		echo "For 'mount -t rdmafs' and fstab, run as root: ln -s $(HELPERDIR)/mount.*rdmafs /sbin"
 
