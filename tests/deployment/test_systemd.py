@@ -113,3 +113,20 @@ def test_automount_mounts_again(host):
     host.sh("systemctl stop mnt-models.mount")
     assert host.sh("findmnt -n -o FSTYPE /mnt/models") == "autofs"
     host.sh(f"cmp {MODEL} {STORED}")
+
+
+def test_supervisor_and_worker_in_units_of_their_own(host):
+    (block,) = commands_in("install.md", "A supervisor apart from its worker")
+    host.sh(block)
+    wait_until("it serves", lambda: host.succeeds("rdmafsctl -m /mnt/weights status --check"), 300)
+    host.sh(f"""
+        exec 3</mnt/weights/llama/model.safetensors
+        unit=rdmafs-supervisor@mnt-weights
+        systemctl kill --signal=KILL $unit
+        until [ $(systemctl show --value -p NRestarts $unit) = 1 ]; do sleep 1; done
+        until systemctl is-active $unit; do sleep 1; done
+        systemctl restart rdmafs-worker@mnt-weights
+        cmp - {STORED} <&3
+    """)
+    host.sh("systemctl stop rdmafs-supervisor@mnt-weights")
+    assert not host.succeeds("findmnt /mnt/weights")
