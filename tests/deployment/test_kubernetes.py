@@ -1,7 +1,7 @@
 """The manifests, applied by the commands in docs/kubernetes.md. The cases share one cluster."""
 
-import hashlib
 import json
+import secrets
 import subprocess
 from contextlib import contextmanager
 
@@ -15,12 +15,14 @@ from rig.waiting import wait_until
 MODEL = "/mnt/rdmafs/models/llama/model.safetensors"
 STORED = "/srv/models/llama/model.safetensors"
 SECONDS = 180
-# Holds a file open, and hashes it without the page cache for each line that it is sent.
+# Holds files open. For each number that it is sent, it hashes that file without the page cache.
 READER = """
 import hashlib, mmap, os, sys
-fd, buffer = os.open(sys.argv[1], os.O_RDONLY | os.O_DIRECT), mmap.mmap(-1, 16 << 20)
-for _ in sys.stdin:
-    print(hashlib.sha256(buffer[: os.preadv(fd, [buffer], 0)]).hexdigest(), flush=True)
+files = [os.open(path, os.O_RDONLY | os.O_DIRECT) for path in sys.argv[1:]]
+buffer = mmap.mmap(-1, 16 << 20)
+for line in sys.stdin:
+    length = os.preadv(files[int(line)], [buffer], 0)
+    print(hashlib.sha256(buffer[:length]).hexdigest(), flush=True)
 """
 
 
@@ -45,27 +47,35 @@ class Cluster:
 
     @contextmanager
     def reader(self):
-        """Gives a function that has the vLLM pod read a file again, by one descriptor."""
-        container = self.only_pod("vllm").containers[-1]
-        expected = hashlib.sha256(self.node.path(STORED).read_bytes()).hexdigest()
-        command = container.command("/usr/bin/python3", "-c", READER, MODEL)
-        with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as process:
+        """Gives a function that has the vLLM pod read the model again, by one descriptor.
 
-            def read():
-                print(file=process.stdin, flush=True)
-                assert process.stdout.readline().strip() == expected
+        Another file is opened with it and read only at the end, so that no cache can have it.
+        """
+        container = self.only_pod("vllm").containers[-1]
+        unread = secrets.token_hex()
+        self.node.sh(f"head -c 3M /dev/urandom >/srv/models/{unread}")
+        hashes = self.node.sh(f"sha256sum {STORED} /srv/models/{unread}").split()[::2]
+        paths = [MODEL, f"/mnt/rdmafs/models/{unread}"]
+        command = container.command("/usr/bin/python3", "-c", READER, *paths)
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+
+            def read(index=0):
+                print(index, file=process.stdin, flush=True)
+                assert process.stdout.readline().strip() == hashes[index]
 
             read()
             yield read
-            read()
+            read(1)
 
     def read_while_replacing(self, prefix, replace):
         old = self.only_pod(prefix)
+        starts = len(old.containers)
         with self.reader() as read:
             replace()
             wait_until("the old pod is gone", lambda: read() or not old.is_alive(), SECONDS)
             new = self.only_pod(prefix, other_than=old)
-        assert (len(old.containers), len(new.containers)) == (1, 1), "a container was restarted"
+        assert (len(old.containers), len(new.containers)) == (starts, 1), "a container was restarted"
         assert self.node.sh("findmnt -n -t fuse.rdmafs -o TARGET") == "/mnt/rdmafs/models"
 
 
@@ -135,8 +145,9 @@ def test_restart_of_the_server_keeps_open_files(cluster):
 
 def test_running_pod_sees_the_mount_that_follows_a_crash(cluster):
     pod, reader = cluster.only_pod("rdmafs-node"), cluster.only_pod("vllm").containers[-1]
-    pod.containers[-1].kill()
-    wait_until("it is restarted", lambda: len(pod.containers) == 2 and pod.ready, SECONDS)
+    crashed = pod.containers[-1]
+    crashed.kill()
+    wait_until("it is restarted", lambda: pod.containers[-1] is not crashed and pod.ready, SECONDS)
     expected = cluster.node.sh(f"sha256sum <{STORED}")
     assert reader.attempt(f"sha256sum <{MODEL}").stdout.strip() == expected
 
