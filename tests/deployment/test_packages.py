@@ -43,11 +43,14 @@ def stats(host):
     return json.loads(host.sh("rdmafsctl -m '/mnt/my models' --json stats"))
 
 
-def use_the_library(host, environment=""):
+def use_the_library(host, environment="", settings="/etc/rdmafs"):
     host.path("/tmp/program.c").write_text(PROGRAM)
     version = host.sh(f"""
         {environment}
         cd /tmp
+        /usr/bin/python3 -c 'import rdmafs, sys
+client = rdmafs.Client("127.0.0.1:/models", "key_file={settings}/key")
+sys.stdout.buffer.write(client.open("{MODEL}").read())' | cmp - /srv/models/{MODEL}
         cc program.c $(pkg-config --cflags --libs rdmafs) -o program
         ./program
     """)
@@ -126,4 +129,4 @@ def test_make_install_under_another_prefix(host, built):
     host.sh(output.split("run as root: ")[1].splitlines()[0])
     host.enter.append("PATH=/opt/store/bin:/usr/sbin:/usr/bin")
     serve_and_mount(host, "/opt/store/etc/rdmafs")
-    use_the_library(host, "export PKG_CONFIG_PATH=/opt/store/lib/pkgconfig")
+    use_the_library(host, "export " + output.split("library, set ")[1], "/opt/store/etc/rdmafs")
