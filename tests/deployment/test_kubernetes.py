@@ -75,7 +75,9 @@ class Cluster:
             replace()
             wait_until("the old pod is gone", lambda: read() or not old.is_alive(), SECONDS)
             new = self.only_pod(prefix, other_than=old)
-        assert (len(old.containers), len(new.containers)) == (starts, 1), "a container was restarted"
+        assert (len(old.containers), len(new.containers)) == (starts, 1), (
+            "a container was restarted"
+        )
         assert self.node.sh("findmnt -n -t fuse.rdmafs -o TARGET") == "/mnt/rdmafs/models"
 
 
