@@ -101,7 +101,8 @@ test:
 test-loaders:
 	@packaging/install-packages build bench loaders
 	@$(BUILD_NOW) all
-	@BUILD=$(BUILD) PYTHONPATH=tests build/loaders/bin/python -m loaders $(LOADERS_FLAGS)
+	@BUILD=$(BUILD) PYTHONPATH=python:tests RDMAFS_LIBRARY=$(abspath $(LIBRARY)) \
+		build/loaders/bin/python -m loaders $(LOADERS_FLAGS)
 
 bench:
 	@packaging/install-packages build bench guest

@@ -28,7 +28,7 @@ def run(settings: Settings) -> Result:
         server = cluster.serve(memory=2 * file.size)
         cluster.prepare(server, file)
         _through_rdmafs(cluster, server, file, "direct")  # Fills the server's memory.
-        wire = _ib_read_bw(cluster, file.size)
+        wire = ib_read_bw(cluster, file.size)
         rates = {pattern: _through_rdmafs(cluster, server, file, pattern) for pattern in PATTERNS}
         table.rows.append(["rdmafs on verbs", *rates.values()])
         if nfs.is_installed():
@@ -56,7 +56,7 @@ def _through_nfs(cluster: Cluster, file: File, pattern: str, limit: float) -> fl
         return patterns.load(cluster.site.client, pattern, f"{point}/{file.name}", limit).rate
 
 
-def _ib_read_bw(cluster: Cluster, size: int) -> float:
+def ib_read_bw(cluster: Cluster, size: int) -> float:
     """MiB/s for as many bytes as the file has, in READs of 1 MiB."""
     site = cluster.site
     command = ["ib_read_bw", "--ib-dev=rxe0", "--CPU-freq", f"--port={PERFTEST_PORT}"]

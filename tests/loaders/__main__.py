@@ -19,7 +19,7 @@ from rig.mounts import Mount
 from rig.programs import Server
 from rig.remote.content import MIB
 
-from . import loading, writing
+from . import load_file, loading, writing
 
 LOADS = {
     "safetensors": loading.load_model,
@@ -30,6 +30,9 @@ COMPARISONS = [
     loading.safetensors_are_equal,
     loading.gguf_tensors_are_equal,
     loading.llama_hashes_are_equal,
+    load_file.load_file_gives_the_same_tensors,
+    load_file.load_file_gives_the_same_arrays,
+    load_file.load_file_gives_each_rank_its_slice,
 ]
 # With their extra flags: sshfs refuses a hub cache's symlinks unless the server follows them.
 PEERS: dict[str, list[str]] = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
@@ -94,7 +97,7 @@ class Trial:
 
 
 def publish_models(cluster: Cluster) -> Server:
-    for write in (writing.write_hub_cache, writing.write_gguf):
+    for write in (writing.write_hub_cache, writing.write_gguf, load_file.write_every_dtype):
         cluster.site.server.start(write, cluster.root()).result()
     cluster.site.server.start(os.sync).result()
     server = cluster.serve(addresses=[clusters.LOOPBACK], memory=None)

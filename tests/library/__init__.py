@@ -1,0 +1,1 @@
+"""Programs that check librdmafs and its Python module from outside."""
