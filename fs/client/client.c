@@ -215,7 +215,7 @@ static int await_root(struct rfs_client *client, const bool *stop, uint64_t dead
     if (root.result == 0)
         return 0;
     *error = root.query.error;
-    return rfs_error_prefix(error, "cannot mount /%s", client->settings->export_path);
+    return rfs_error_prefix(error, "cannot open /%s", client->settings->export_path);
 }
 
 int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error)

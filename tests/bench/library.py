@@ -92,7 +92,10 @@ def on_verbs(settings: Settings) -> Result:
         _through_library(cluster, server, file, 0)  # Fills the server's memory.
         ours, wire = medians(
             [
-                [_through_library(cluster, server, file, 0)[0], guest.ib_read_bw(cluster, file.size)]
+                [
+                    _through_library(cluster, server, file, 0)[0],
+                    guest.ib_read_bw(cluster, file.size),
+                ]
                 for _ in range(settings.runs)
             ]
         )
@@ -125,8 +128,12 @@ def load_file(settings: Settings) -> Result:
             for mount in mounts:
                 mount.unmount()
             seconds = json.loads(output.splitlines()[-1])
-            ours, theirs = (settings.mib / median(seconds[who]) for who in ("rdmafs", "safetensors"))
+            ours, theirs = (
+                settings.mib / median(seconds[who]) for who in ("rdmafs", "safetensors")
+            )
             rows.append([name, ours, theirs])
             result.targets.append(at_least(f"{name}: rdmafs / safetensors", ours / theirs, 1))
-    result.tables.append(Table("`load_file` on a cold mount, MiB/s", ["", "rdmafs", "safetensors"], rows))
+    result.tables.append(
+        Table("`load_file` on a cold mount, MiB/s", ["", "rdmafs", "safetensors"], rows)
+    )
     return result

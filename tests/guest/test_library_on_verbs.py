@@ -30,7 +30,7 @@ def test_registration_over_the_limit_names_it_and_the_fix(cluster):
     cluster.publish(FILE)
     reader = Reader(cluster, remote_name([cluster.serve()], FILE.name), FILE, OPTIONS, LIMITED)
     assert reader.process.wait() == 1
-    for words in "cannot register 12.1 MiB", "(RLIMIT_MEMLOCK) is 12 MiB", "ulimit -l":
+    for words in "cannot register 12.11 MiB", "(RLIMIT_MEMLOCK) is 12 MiB", "ulimit -l":
         assert words in reader.process.log()
 
 

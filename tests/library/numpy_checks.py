@@ -97,7 +97,9 @@ def check_slices(file: rdmafs.File, arrays: dict[str, Any]) -> None:
     assert_same(chosen, arrays | {"F32": arrays["F32"][515:]})
     assert file.stats()["bytes"]["delivered"] - before == file.size - 515 * 515 * 4
     assert_raises(ValueError, "rank 2", partial(load_file, file, rank=2, world_size=2))
-    assert_raises(ValueError, "no dimension", lambda: load_file(file, world_size=2, dim=lambda *_: 5))
+    assert_raises(
+        ValueError, "no dimension", lambda: load_file(file, world_size=2, dim=lambda *_: 5)
+    )
 
 
 def resident_bytes() -> int:

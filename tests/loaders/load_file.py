@@ -58,7 +58,9 @@ def _torch_files(root: str) -> list[str]:
 
 def load_file_gives_the_same_tensors(point: str, root: str) -> bool:
     return all(
-        _equal(rdmafs.torch.load_file(Path(point, name)), safetensors.torch.load_file(Path(root, name)))
+        _equal(
+            rdmafs.torch.load_file(Path(point, name)), safetensors.torch.load_file(Path(root, name))
+        )
         for name in _torch_files(root)
     )
 

@@ -46,7 +46,11 @@ def test_contract(cluster):
     for name, target in links.items():
         cluster.site.server.call(os.symlink, target, f"{snapshot}/{name}")
     arguments = [remote_name([cluster.serve()]), f"transport={cluster.transport}"]
-    command = [library.c_program(cluster, "contract"), *arguments, library.local_copy(cluster, file)]
+    command = [
+        library.c_program(cluster, "contract"),
+        *arguments,
+        library.local_copy(cluster, file),
+    ]
     assert cluster.run(cluster.site.client, *command) == (0, "")
 
 

@@ -116,10 +116,23 @@ static uint64_t read_mark(const struct download *download, struct identity *iden
     return rfs_hash_equal(&check, &stored) ? count : 0;
 }
 
+/* A disk that is too small says so at once, and is not left full. */
+static int make_room(int fd, off_t size)
+{
+    int result = ftruncate(fd, 0) ? -errno : 0;
+
+    if (result == 0 && size && fallocate(fd, 0, 0, size) && errno != EOPNOTSUPP)
+        result = -errno;
+    if (ftruncate(fd, result ? 0 : size) && result == 0)
+        result = -errno;
+    return result;
+}
+
 static int start_afresh(struct download *download, struct rfs_error *error)
 {
     struct rfs_get *get = download->get;
     uint64_t size = download->item->attributes.size;
+    int result;
 
     get->done_bytes -= download->offset;
     get->resumed_bytes -= download->inherited_bytes;
@@ -127,11 +140,9 @@ static int start_afresh(struct download *download, struct rfs_error *error)
     download->inherited_bytes = 0;
     if (unlinkat(get->staging, download->mark_name, 0) ? errno != ENOENT : fsync(get->staging))
         return fail_to_write(download, errno, error);
-    /* So that a disk that is too small says so at once. */
-    if (ftruncate(download->fd, 0) ||
-        (size && fallocate(download->fd, 0, 0, (off_t)size) && errno != EOPNOTSUPP) ||
-        ftruncate(download->fd, (off_t)size))
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot make room for %s (%s)",
+    result = make_room(download->fd, (off_t)size);
+    if (result)
+        return rfs_fail_errno(error, RFS_IO, -result, "cannot make room for %s (%s)",
                               download->item->local, rfs_size_text(size).text);
     return rfs_intake_start(&get->intake, download->file, 0, false, error);
 }
