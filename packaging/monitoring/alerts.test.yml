@@ -47,6 +47,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'rdmafs_mount_worker_restarts_total{job="j",instance="bad"}', values: 0 0 1x8}
+      - {series: 'rdmafs_mount_worker_restarts_total{job="j",instance="good"}', values: 2x9}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RdmafsWorkerRestarted}
+      - eval_time: 3m
+        alertname: RdmafsWorkerRestarted
+        exp_alerts:
+          - exp_labels: {severity: "warning", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "The worker of the mount at bad died and was replaced. See its log."
+
+  - interval: 1m
+    input_series:
       - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="s:7471",address="10.0.0.1:7471"}', values: 1 0x9}
       - {series: 'rdmafs_mount_server_up{job="j",instance="good",server="s:7471",address="10.0.0.1:7471"}', values: 1x9}
     alert_rule_test:

@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: "Readers got errors from the mount at {{ $labels.instance }}. Run rdmafsctl status there."
 
+      - alert: RdmafsWorkerRestarted
+        expr: increase(rdmafs_mount_worker_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The worker of the mount at {{ $labels.instance }} died and was replaced. See its log."
+
       - alert: RdmafsServerUnreachable
         expr: count by (server, address) (rdmafs_mount_server_up == 0)
         for: 2m

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -103,10 +104,14 @@ def test_keys(cluster):
     admin.doctor(cluster, server.endpoint).expect("problem", "key", "needs a key")
     for daemon in server, cluster.mount(server, key_file=key):
         admin.examine(cluster, daemon).expect("ok", "read", "verified")
+    admin.examine(cluster, server, f"--key-file={other}").expect("problem", "key", "not the server")
     cluster.site.client.call(os.chmod, key, 0o644)
     with_key(key).expect("warning", "key", "every user", fix="chmod 600")
     cluster.site.client.call(content.write_text, other, "short")
     with_key(other).expect("problem", "key", "too short")
+    # A daemon that has its key is not broken by the doctor's lack of it.
+    cluster.site.client.call(os.unlink, key)
+    admin.examine(cluster, server).expect("warning", "key", "no rail is tried")
 
 
 @tcp_only
@@ -187,3 +192,15 @@ def test_replicas_that_differ(cluster):
     mount.open(files[0]).read_all()
     wait_until("it is noticed", lambda: mount.stats()["servers"][1]["differing_files"])
     admin.examine(cluster, mount).expect("warning", "replicas", servers[1].endpoint)
+
+
+@tcp_only
+def test_a_worker_that_died_and_a_supervisor_that_is_gone(cluster, server):
+    mount = cluster.mount(server)
+    mount.machine.call(os.kill, mount.stats()["pid"], signal.SIGKILL)
+    assert mount.read_all(FILE) == FILE.size
+    admin.examine(cluster, mount).expect("warning", "worker", "died 1 time", fix="dmesg")
+    assert "after 1 restart" in cluster.control(mount, "status")[1]
+    mount.process.kill()
+    wait_until("the worker notices", lambda: not mount.stats()["supervised"])
+    admin.examine(cluster, mount).expect("warning", "worker", "supervisor", fix="takeover")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import urllib.parse
 from pathlib import Path
@@ -152,6 +153,26 @@ def test_a_mount_takes_the_port_from_its_predecessor(cluster, server):
     first.unmount()
     wait_until("the port has passed on", lambda: second.stats()["metrics"]["listening"])
     assert serves(second)
+
+
+def test_the_port_outlasts_a_crash_an_upgrade_and_a_takeover(cluster, server):
+    mount = cluster.mount(server, metrics=MOUNT)
+
+    def assert_served_by_a_new_worker(mount):
+        mount.read_all(FILE, direct=True)
+        wait_until("it has the port", lambda: mount.stats()["metrics"]["listening"])
+        samples = admin.scrape(mount.machine, MOUNT)
+        assert samples["rdmafs_mount_delivered_bytes_total"] == FILE.size
+        return samples
+
+    assert_served_by_a_new_worker(mount)
+    mount.machine.call(os.kill, mount.stats()["pid"], signal.SIGKILL)
+    assert assert_served_by_a_new_worker(mount)["rdmafs_mount_worker_restarts_total"] == 1
+    assert cluster.control(mount, "upgrade")[0] == 0
+    assert_served_by_a_new_worker(mount)
+    assert_served_by_a_new_worker(
+        cluster.mount(server, point=mount.point, metrics=MOUNT, takeover=True)
+    )
 
 
 def test_bad_addresses_are_explained(cluster, server):

@@ -152,6 +152,16 @@ def test_top_by_link_file_process_and_client(cluster, server):
     assert client["rate"] > 0
 
 
+def test_top_goes_on_across_an_upgrade(cluster, server):
+    mount = cluster.mount(server)
+    words = ["-s", mount.control, "--json", "top", "--interval=100ms"]
+    top = cluster.spawn(mount.machine, program("rdmafsctl"), *words)
+    wait_until("it has begun", top.log)
+    assert cluster.control(mount, "upgrade")[0] == 0
+    mount.read_all(FILE)
+    wait_until("it shows the file", lambda: FILE.name in top.log())
+
+
 def test_a_server_counts_what_was_read_and_not_what_was_leased(cluster, server):
     cluster.mount(server, prefetch="off").open(FILE, direct=True).read(0, 64 * KIB)
     wait_until("the mount has reported", lambda: server.stats()["bytes"]["read"])

@@ -16,7 +16,8 @@ static void assert_rate(json_t *before, json_t *after, uint64_t rate)
     json_t *frame = rfs_rates_between(before, after);
 
     ck_assert_uint_eq(rfs_stats_count(frame, "rate"), rate);
-    ck_assert_uint_eq(rfs_stats_count(json_array_get(rfs_stats_at(frame, "files"), 0), "rate"), rate);
+    ck_assert_uint_eq(rfs_stats_count(json_array_get(rfs_stats_at(frame, "files"), 0), "rate"),
+                      rate);
     json_decref(frame);
     json_decref(before);
     json_decref(after);

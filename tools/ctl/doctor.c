@@ -117,7 +117,7 @@ static void examine(struct rfs_doctor *doctor, const json_t *looks, int count, c
 
     check_machine(doctor, looks, count);
     if (doctor->key_file && (count || json_array_size(looks) == 0))
-        can_visit = rfs_doctor_check_key_file(doctor, doctor->key_file);
+        can_visit = rfs_doctor_check_key_file(doctor, doctor->key_file, RFS_PROBLEM);
     for (int i = 0; i < count && can_visit; i++)
         check_target(doctor, targets[i]);
     json_array_foreach (looks, index, look)

@@ -46,8 +46,8 @@ size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
 void rfs_doctor_check_host(struct rfs_doctor *doctor);
 /* `io` is from rfs_ring_stats. */
 void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
-/* Returns whether the key can be used. */
-bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path);
+/* Returns whether the key can be used; if not, that is a finding at `level`. */
+bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level);
 
 /* doctor_servers.c. Tries every address of the name, and every rail of each. */
 void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,

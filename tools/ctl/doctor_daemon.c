@@ -102,6 +102,23 @@ static void check_links(struct rfs_doctor *doctor, const json_t *look)
     }
 }
 
+static void check_worker(struct rfs_doctor *doctor, const json_t *look)
+{
+    uint64_t restarts = rfs_stats_count(look, "restarts");
+
+    if (restarts) {
+        rfs_doctor_find(doctor, RFS_WARNING, "worker",
+                        "it has died %" PRIu64 " time%s, last %s ago or more", restarts,
+                        rfs_plural(restarts), rfs_duration_at(look, "uptime_us").text);
+        rfs_doctor_fix(doctor, "see its log, and 'dmesg' for a kill for lack of memory");
+    }
+    if (json_is_false(json_object_get(look, "supervised"))) {
+        rfs_doctor_find(doctor, RFS_WARNING, "worker",
+                        "its supervisor has gone, so a crash would end the mount");
+        rfs_doctor_fix(doctor, "run the mount's command again, with -o takeover");
+    }
+}
+
 static void check_data(struct rfs_doctor *doctor, const json_t *look)
 {
     uint64_t bad_blocks = rfs_stats_count(look, "checksum_errors");
@@ -189,7 +206,9 @@ static bool borrow_settings(struct rfs_doctor *doctor, const json_t *look, const
         .timeout_us = doctor->timeout_us,
         .follows_symlinks = rfs_stats_flag(look, "settings.follow_symlinks"),
     };
-    return !settings->key_file || rfs_doctor_check_key_file(doctor, settings->key_file);
+    return !settings->key_file ||
+           rfs_doctor_check_key_file(doctor, settings->key_file,
+                                     doctor->key_file ? RFS_PROBLEM : RFS_WARNING);
 }
 
 static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
@@ -216,6 +235,7 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *look)
     rfs_doctor_begin(doctor, "Mount of %s on %s", rfs_stats_text(look, "source"),
                      rfs_stats_text(look, "mountpoint"));
     check_links(doctor, look);
+    check_worker(doctor, look);
     check_data(doctor, look);
     check_memlock(doctor, look, "memory.limit");
     check_read_ahead(doctor, look);

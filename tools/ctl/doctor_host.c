@@ -137,19 +137,19 @@ static void check_passthrough(struct rfs_doctor *doctor)
     rfs_doctor_fix(doctor, "use %s", lack);
 }
 
-bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path)
+bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level)
 {
     struct rfs_error error;
     struct rfs_secret key;
     struct stat status;
 
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
-        rfs_doctor_find(doctor, RFS_PROBLEM, "key", "%s is not a regular file", path);
+        rfs_doctor_find(doctor, level, "key", "no rail is tried: %s is not a regular file", path);
         rfs_doctor_fix(doctor, "give the doctor the key in one, with --key-file FILE");
         return false;
     }
     if (rfs_auth_start(&error) || rfs_key_load_again(path, &key, &error)) {
-        rfs_doctor_find(doctor, RFS_PROBLEM, "key", "%s", error.message);
+        rfs_doctor_find(doctor, level, "key", "no rail is tried: %s", error.message);
         rfs_doctor_fix(doctor, "copy the servers' key file here, and run the doctor as a user who "
                                "may read it; --key-file FILE names it");
         return false;

@@ -73,8 +73,19 @@ static void print_state(const json_t *stats)
     else
         rfs_say(RFS_GOOD, "ready");
     putchar('\n');
-    rfs_say_field("Process", "pid %" PRIu64 ", version %s, up %s", rfs_stats_count(stats, "pid"),
-                  rfs_stats_text(stats, "version"), rfs_duration_at(stats, "uptime_us").text);
+}
+
+static void print_process(const json_t *stats)
+{
+    uint64_t restarts = rfs_stats_count(stats, "restarts");
+    char history[60] = "";
+
+    if (restarts)
+        rfs_text_format(history, sizeof(history), ", after %" PRIu64 " restart%s", restarts,
+                        rfs_plural(restarts));
+    rfs_say_field("Process", "pid %" PRIu64 ", version %s, up %s%s", rfs_stats_count(stats, "pid"),
+                  rfs_stats_text(stats, "version"), rfs_duration_at(stats, "uptime_us").text,
+                  history);
 }
 
 static void print_latency(const json_t *stats, const char *label, const char *path,
@@ -197,6 +208,7 @@ static void print_mount(const json_t *stats)
     rfs_say_field("Mount", "%s on %s", rfs_stats_text(stats, "source"),
                   rfs_stats_text(stats, "mountpoint"));
     print_state(stats);
+    print_process(stats);
     print_transport(stats);
     rfs_say_field("Data", "%s to readers; %s from servers, %s from the cache",
                   rfs_size_at(stats, "bytes.delivered").text,
@@ -245,9 +257,10 @@ static void print_server(const json_t *stats, json_t *clients)
     size_t index;
 
     json_array_foreach (json_object_get(stats, "addresses"), index, part)
-        rfs_say_field(index ? "" : "Server", "%s (%s)", rfs_stats_text(part, "address"),
+        rfs_say_field(index ? "" : "Server", "%s (%s%stcp)", rfs_stats_text(part, "address"),
                       doors[rfs_stats_flag(part, "verbs")][rfs_stats_flag(part, "ucx")]);
     print_state(stats);
+    print_process(stats);
     json_array_foreach (json_object_get(stats, "exports"), index, part)
         rfs_say_field(index ? "" : "Exports", "%s = %s", rfs_stats_text(part, "name"),
                       rfs_stats_text(part, "directory"));
