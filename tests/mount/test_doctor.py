@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import sys
 
 import pytest
@@ -12,6 +11,7 @@ from rig.caches import Cache
 from rig.cluster import program
 from rig.remote import content, without_io_uring
 from rig.remote.content import KIB, MIB, File
+from rig.restarts import kill_worker
 from rig.sites import server_address
 from rig.waiting import wait_until
 
@@ -117,7 +117,9 @@ def test_keys(cluster):
 @tcp_only
 def test_a_container_that_withholds_everything(cluster, server):
     script = "mount -t tmpfs none /dev; mount -t tmpfs -o ro none /sys"
-    report = admin.doctor(cluster, server.endpoint, prefix=[*admin.after(script), *WITHOUT_IO_URING])
+    report = admin.doctor(
+        cluster, server.endpoint, prefix=[*admin.after(script), *WITHOUT_IO_URING]
+    )
     report.expect("warning", "devices", "no RDMA device", fix="rdma link")
     report.expect("problem", "fuse", "/dev/fuse", fix="modprobe fuse")
     report.expect("warning", "io_uring", "threads", fix="seccomp")
@@ -197,7 +199,7 @@ def test_replicas_that_differ(cluster):
 @tcp_only
 def test_a_worker_that_died_and_a_supervisor_that_is_gone(cluster, server):
     mount = cluster.mount(server)
-    mount.machine.call(os.kill, mount.stats()["pid"], signal.SIGKILL)
+    kill_worker(mount)
     assert mount.read_all(FILE) == FILE.size
     admin.examine(cluster, mount).expect("warning", "worker", "died 1 time", fix="dmesg")
     assert "after 1 restart" in cluster.control(mount, "status")[1]

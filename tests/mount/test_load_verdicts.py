@@ -27,8 +27,10 @@ def server(cluster):
 
 
 def latest_load(cluster, mount):
+    """However many readers waited at once, its parts must add up to the time on the clock."""
+    admin.wait_until_quiet(mount)
     load = admin.examine(cluster, mount).loads[0]
-    assert sum(load["time_us"].values()) <= load["duration_us"]
+    assert sum(load["time_us"].values()) == pytest.approx(load["duration_us"], abs=100)
     return load
 
 
@@ -99,8 +101,6 @@ def test_network(cluster, server):
     load = assert_verdict(cluster, mount, "network", f"the network to a server ({server.endpoint})")
     assert (load["bytes"], load["reads"], load["path"]) == (8 * BLOCK, 8, FILE.name)
     assert load["pid"] == mount.machine.call(os.getpid)
-    # Four readers waited at once, and still the parts add up to the time on the clock.
-    assert sum(load["time_us"].values()) == pytest.approx(load["duration_us"], abs=100)
 
     status, output = cluster.control(mount, "doctor")
     assert status == 0

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import urllib.parse
 from pathlib import Path
@@ -14,6 +13,7 @@ from rig import admin
 from rig.caches import Cache, wait_until_stored
 from rig.remote import content, web
 from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -62,6 +62,7 @@ def test_pages_agree_with_stats_and_docs_and_keep_names_as_text(cluster, server,
     mount.wait_until_it_answers()
     wait_until("it is ready", lambda: mount.stats()["ready"])
     mount.read_all(FILE, direct=True)
+    admin.wait_until_quiet(mount)
     wait_until("the mount has reported", lambda: server.stats()["bytes"]["read"] == FILE.size)
 
     served = set()
@@ -166,7 +167,7 @@ def test_the_port_outlasts_a_crash_an_upgrade_and_a_takeover(cluster, server):
         return samples
 
     assert_served_by_a_new_worker(mount)
-    mount.machine.call(os.kill, mount.stats()["pid"], signal.SIGKILL)
+    kill_worker(mount)
     assert assert_served_by_a_new_worker(mount)["rdmafs_mount_worker_restarts_total"] == 1
     assert cluster.control(mount, "upgrade")[0] == 0
     assert_served_by_a_new_worker(mount)

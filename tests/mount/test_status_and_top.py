@@ -135,9 +135,11 @@ def test_top_by_link_file_process_and_client(cluster, server):
     with mount.load(large, readers=3):
         frame = wait_until(
             "all three threads are at work",
-            lambda: (frame := frame_of(cluster, mount))["remote_rate"]
-            and [each["threads"] for each in frame["processes"]] == [3]
-            and frame,
+            lambda: (
+                (frame := frame_of(cluster, mount))["remote_rate"]
+                and [each["threads"] for each in frame["processes"]] == [3]
+                and frame
+            ),
         )
         served = wait_until(
             "the server shows it", lambda: (each := frame_of(cluster, server))["rate"] and each
@@ -146,7 +148,9 @@ def test_top_by_link_file_process_and_client(cluster, server):
     assert (file["path"], process["pid"]) == (large.name, mount.machine.call(os.getpid))
     assert process["process"].startswith("python")
     assert process["rate"] == pytest.approx(file["rate"], abs=3)
-    assert sum(link["rate"] for link in frame["links"]) == pytest.approx(frame["remote_rate"], abs=4)
+    assert sum(link["rate"] for link in frame["links"]) == pytest.approx(
+        frame["remote_rate"], abs=4
+    )
     (client,) = served["clients"]
     assert client["address"].startswith(client_address(0))
     assert client["rate"] > 0
@@ -207,6 +211,7 @@ def test_prefetch_use_and_waste_and_latency(cluster, server):
     opened = mount.open(large, direct=True)
     for offset in range(0, 8 * MIB, MIB):
         opened.read(offset, MIB)
+    admin.wait_until_quiet(mount)
     wait_until("prefetch rests", lambda: mount.stats()["prefetch"]["under_way"] == 0)
     stats = mount.stats()
     unread = stats["bytes"]["remote"] - 8 * MIB

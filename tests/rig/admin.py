@@ -8,6 +8,7 @@ from .cluster import Cluster, program
 from .machine import Machine
 from .programs import Daemon, Json
 from .remote import web
+from .waiting import wait_until
 
 # Long enough for an emulated guest on a busy machine.
 PATIENCE = "--timeout=30s"
@@ -52,6 +53,14 @@ def doctor(cluster: Cluster, *words: str, prefix: Sequence[str] = ()) -> Report:
 
 def examine(cluster: Cluster, daemon: Daemon, *words: str) -> Report:
     return Report(*cluster.control(daemon, "--json", "doctor", PATIENCE, *words))
+
+
+def wait_until_quiet(mount: Daemon) -> None:
+    """A read is counted in full only after its reader has the bytes."""
+    wait_until(
+        "every read is counted",
+        lambda: not mount.request({"cmd": "activity"})["loads"][0]["reads_waiting"],
+    )
 
 
 def after(script: str) -> list[str]:

@@ -108,8 +108,8 @@ static void check_worker(struct rfs_doctor *doctor, const json_t *look)
 
     if (restarts) {
         rfs_doctor_find(doctor, RFS_WARNING, "worker",
-                        "it has died %" PRIu64 " time%s, last %s ago or more", restarts,
-                        rfs_plural(restarts), rfs_duration_at(look, "uptime_us").text);
+                        "it has died %" PRIu64 " time%s, and was replaced", restarts,
+                        rfs_plural(restarts));
         rfs_doctor_fix(doctor, "see its log, and 'dmesg' for a kill for lack of memory");
     }
     if (json_is_false(json_object_get(look, "supervised"))) {

@@ -257,7 +257,7 @@ static void print_server(const json_t *stats, json_t *clients)
     size_t index;
 
     json_array_foreach (json_object_get(stats, "addresses"), index, part)
-        rfs_say_field(index ? "" : "Server", "%s (%s%stcp)", rfs_stats_text(part, "address"),
+        rfs_say_field(index ? "" : "Server", "%s (%s)", rfs_stats_text(part, "address"),
                       doors[rfs_stats_flag(part, "verbs")][rfs_stats_flag(part, "ucx")]);
     print_state(stats);
     print_process(stats);
