@@ -47,8 +47,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'rdmafs_mount_worker_restarts_total{job="j",instance="bad"}', values: 0 0 1x8}
-      - {series: 'rdmafs_mount_worker_restarts_total{job="j",instance="good"}', values: 2x9}
+      - {series: 'rdmafs_mount_restarts_total{job="j",instance="bad"}', values: 0 0 1x8}
+      - {series: 'rdmafs_mount_restarts_total{job="j",instance="good"}', values: 2x9}
     alert_rule_test:
       - {eval_time: 1m, alertname: RdmafsWorkerRestarted}
       - eval_time: 3m

@@ -23,7 +23,7 @@ groups:
           summary: "Readers got errors from the mount at {{ $labels.instance }}. Run rdmafsctl status there."
 
       - alert: RdmafsWorkerRestarted
-        expr: increase(rdmafs_mount_worker_restarts_total[15m]) > 0
+        expr: increase(rdmafs_mount_restarts_total[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "The worker of the mount at {{ $labels.instance }} died and was replaced. See its log."

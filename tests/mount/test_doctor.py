@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -203,6 +204,7 @@ def test_a_worker_that_died_and_a_supervisor_that_is_gone(cluster, server):
     assert mount.read_all(FILE) == FILE.size
     admin.examine(cluster, mount).expect("warning", "worker", "died 1 time", fix="dmesg")
     assert "after 1 restart" in cluster.control(mount, "status")[1]
-    mount.process.kill()
+    mount.machine.call(os.kill, mount.process.pid, signal.SIGKILL)
+    mount.process.wait()
     wait_until("the worker notices", lambda: not mount.stats()["supervised"])
     admin.examine(cluster, mount).expect("warning", "worker", "supervisor", fix="takeover")

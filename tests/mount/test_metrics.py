@@ -168,7 +168,7 @@ def test_the_port_outlasts_a_crash_an_upgrade_and_a_takeover(cluster, server):
 
     assert_served_by_a_new_worker(mount)
     kill_worker(mount)
-    assert assert_served_by_a_new_worker(mount)["rdmafs_mount_worker_restarts_total"] == 1
+    assert assert_served_by_a_new_worker(mount)["rdmafs_mount_restarts_total"] == 1
     assert cluster.control(mount, "upgrade")[0] == 0
     assert_served_by_a_new_worker(mount)
     assert_served_by_a_new_worker(
