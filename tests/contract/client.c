@@ -28,6 +28,7 @@ static void broken(void *owner, const struct rfs_error *cause)
     ck_assert_int_gt(cause->code, 0);
     ck_assert_str_ne(cause->message, "");
     client.seen.broken = true;
+    client.seen.cause = *cause;
 }
 
 static void completed(void *owner, struct rfs_read *read)
@@ -135,7 +136,7 @@ void client_connect(void)
 {
     client_dial();
     AWAIT(client.seen.connected || client.seen.broken);
-    ck_assert(!client.seen.broken);
+    ck_assert_msg(!client.seen.broken, "%s", client.seen.cause.message);
     client.grant = server_ask(&client.server);
 }
 

@@ -42,6 +42,7 @@ struct client {
     struct link_history {
         bool connected;
         bool broken;
+        struct rfs_error cause;
         bool hung_up;
         bool closed;
         uint32_t domain;

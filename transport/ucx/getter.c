@@ -243,8 +243,7 @@ static void take_welcome(struct getter *getter, struct rfs_ucx_message *welcome)
         rfs_fail_malformed(&getter->failure, "welcome to a UCX link");
         return;
     }
-    if (rfs_ucx_worker_start(&getter->worker, getter->link->ucx, getter->link->socket.fd,
-                             &getter->failure) ||
+    if (rfs_ucx_worker_start(&getter->worker, &getter->failure) ||
         !check(getter,
                rfs_ucx_calls.ucp_ep_create(getter->worker.handle, &parameters, &getter->endpoint),
                "connect to the server's worker"))
@@ -259,7 +258,8 @@ static void connect_to_server(struct getter *getter)
     struct rfs_ucx_link *link = getter->link;
     struct rfs_ucx_message welcome;
 
-    if (rfs_ucx_receive(link->socket.fd, &welcome, &getter->failure))
+    if (rfs_ucx_worker_prepare(&getter->worker, link->ucx, link->socket.fd, &getter->failure) ||
+        rfs_ucx_receive(link->socket.fd, &welcome, &getter->failure))
         return;
     take_welcome(getter, &welcome);
     while (getter->flight_count && !failed(getter))

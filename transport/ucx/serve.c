@@ -82,7 +82,8 @@ static int welcome(struct served_link *link)
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
     struct rfs_writer body = RFS_WRITER(bytes);
 
-    if (rfs_ucx_worker_start(&link->worker, link->ucx, link->socket, &link->failure))
+    if (rfs_ucx_worker_prepare(&link->worker, link->ucx, link->socket, &link->failure) ||
+        rfs_ucx_worker_start(&link->worker, &link->failure))
         return refuse(link);
     rfs_put_u16(&body, RFS_UCX_VERSION);
     rfs_ucx_put_blob(&body, link->worker.address, link->worker.address_size);

@@ -41,17 +41,22 @@ static void keep_alive(int socket)
         setsockopt(socket, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }
 
-int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int socket,
-                         struct rfs_error *error)
+int rfs_ucx_worker_prepare(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int socket,
+                           struct rfs_error *error)
 {
     const union rfs_address local = rfs_socket_local(socket);
+
+    keep_alive(socket);
+    if (rfs_ucx_enter(&worker->user, socket, error))
+        return -error->code;
+    return rfs_ucx_context_get(ucx, &local, &worker->context, error);
+}
+
+int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_error *error)
+{
     struct rfs_ucx_ports before = { 0 };
     bool failed;
 
-    keep_alive(socket);
-    if (rfs_ucx_enter(&worker->user, socket, error) ||
-        rfs_ucx_context_get(ucx, &local, &worker->context, error))
-        return -error->code;
     pthread_mutex_lock(&creation_lock);
     failed = rfs_ucx_ports_list(&before, error) || create(worker, error) ||
              rfs_ucx_ports_list(&worker->ports, error);

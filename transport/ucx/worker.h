@@ -20,9 +20,11 @@ struct rfs_ucx_worker {
     int event_fd;
 };
 
-/* `worker` is zeroed, and `socket` is the connected side channel. Stop it even after a failure. */
-int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int socket,
-                         struct rfs_error *error);
+/* Does the slow part, which opens no port. `worker` is zeroed, and `socket` is the connected side
+ * channel. Stop it even after a failure. */
+int rfs_ucx_worker_prepare(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, int socket,
+                           struct rfs_error *error);
+int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_error *error);
 /* Afterwards nothing is read or written on its behalf. */
 void rfs_ucx_worker_stop(struct rfs_ucx_worker *worker);
 
