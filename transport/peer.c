@@ -268,13 +268,32 @@ void rfs_peer_finish(struct rfs_peer *peer)
 
 void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer)
 {
-    rfs_pool_submit(&peer->pool, transfer);
+    rfs_pool_submit(&peer->pool, transfer, rfs_now_us());
     run_soon(peer);
 }
 
 void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer)
 {
     rfs_pool_hurry(&peer->pool, transfer);
+    run_soon(peer);
+}
+
+bool rfs_peer_is_doubtful(const struct rfs_peer *peer)
+{
+    return rfs_pool_is_doubtful(&peer->pool, rfs_now_us()) ||
+           rfs_session_is_silent(&peer->session, RFS_SUSPICIOUS_US);
+}
+
+bool rfs_peer_needs_probing(const struct rfs_peer *peer)
+{
+    return peer->has_path &&
+           (rfs_peer_is_doubtful(peer) || rfs_pool_has_silent_link(&peer->pool, rfs_now_us()));
+}
+
+void rfs_peer_probe(struct rfs_peer *peer)
+{
+    rfs_session_watch_closely(&peer->session);
+    rfs_pool_probe(&peer->pool);
     run_soon(peer);
 }
 

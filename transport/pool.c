@@ -6,6 +6,8 @@ enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
 
+enum { IDLE_PROBE_SIZE = 4096 };
+
 #define REST_AFTER_REFUSAL_US (2 * RFS_MILLISECOND)
 /* A second's worth, for a link that is tried again after each rest. */
 #define MOST_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
@@ -41,13 +43,16 @@ static void give_up(struct rfs_transfer *transfer, enum rfs_outcome outcome)
         transfer->outcome = outcome;
 }
 
-void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer)
+void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
     transfer->verified = 0;
     transfer->outcome = RFS_TRANSFER_DONE;
     transfer->waiting = transfer->blocks;
     transfer->lost = 0;
     transfer->stripes_posted = 0;
+    transfer->came_in_doubt = transfer->movable && rfs_pool_is_doubtful(pool, now_us);
+    pool->landmark.address = transfer->grant->address;
+    pool->landmark.keys = transfer->grant->keys;
     file_transfer(pool, transfer);
 }
 
@@ -145,6 +150,24 @@ static void probe_links(struct rfs_pool *pool, struct rfs_transfer *transfer, ui
     }
 }
 
+void rfs_pool_probe(struct rfs_pool *pool)
+{
+    pool->probes_wanted = true;
+}
+
+static void probe_idle_links(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_transfer landmark = { .grant = &pool->landmark, .length = IDLE_PROBE_SIZE };
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+
+        if (link->health.phase == RFS_UP && link->in_flight == 0 && has_room(link, now_us) &&
+            now_us - link->progress_us >= RFS_SUSPICIOUS_US && has_key(link, &landmark))
+            post(pool, link, &landmark, 1, true, now_us);
+    }
+}
+
 /* The next stripe: as much as spreads the transfer over all the links. What nobody waits for goes
  * in larger ones, which cost less CPU time, unless the server is congested. */
 static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
@@ -207,6 +230,13 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
     }
 }
 
+static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                        uint64_t now_us)
+{
+    return transfer->movable && (transfer->lost || !transfer->came_in_doubt) &&
+           rfs_pool_is_doubtful(pool, now_us);
+}
+
 /* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
 static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
@@ -217,6 +247,8 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
     uint32_t blocks;
 
     give_up(transfer, obstacle(transfer, links, carriers, now_us));
+    if (should_move(pool, transfer, now_us))
+        give_up(transfer, RFS_TRANSFER_NO_PATH);
     if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
         end_keyless_links(pool, transfer, now_us);
     if (transfer->outcome != RFS_TRANSFER_DONE)
@@ -384,6 +416,9 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     uint64_t due_us;
 
     post_all(pool, now_us);
+    if (pool->probes_wanted && !pool->suspended)
+        probe_idle_links(pool, now_us);
+    pool->probes_wanted = false;
     due_us = rfs_pool_tend_links(pool, now_us);
     rfs_list_take_all(&finished, &pool->finished);
     while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool)))

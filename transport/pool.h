@@ -12,6 +12,9 @@
 #include "transport/scheduler.h"
 #include "transport/wire.h"
 
+/* The least silence that is a reason to try other paths, though not yet to give one up. */
+#define RFS_SUSPICIOUS_US (200 * RFS_MILLISECOND)
+
 enum rfs_outcome {
     RFS_TRANSFER_DONE,
     RFS_TRANSFER_NO_PATH,
@@ -31,6 +34,8 @@ struct rfs_transfer {
     uint64_t leased_us; /* when the lease was asked for */
     uint64_t expires_us;
     bool urgent;
+    /* Another server may have it, so it ends with NO_PATH when this one turns doubtful. */
+    bool movable;
     void (*done)(struct rfs_transfer *transfer);
 
     /* For `done`. Verified blocks are good whatever the outcome. */
@@ -42,6 +47,7 @@ struct rfs_transfer {
     uint32_t lost; /* waiting again, because a link on `lost_rail` failed */
     unsigned lost_rail;
     unsigned stripes_posted;
+    bool came_in_doubt; /* the owner chose this server although it was doubtful */
     struct rfs_list in_pool;
 };
 
@@ -115,6 +121,10 @@ struct rfs_pool {
     uint64_t in_flight_bytes;
     uint64_t window;
     unsigned patience; /* doubles the deadline, for a server that is slow on every link */
+    /* The address and keys of the last lease in this session, for probes outside any transfer. What
+     * they bring is not looked at, so it does not matter that the lease has ended. */
+    struct rfs_grant landmark;
+    bool probes_wanted;
     bool standby_wanted;
     bool suspended;
     bool stopping;
@@ -129,7 +139,7 @@ void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned at
 /* Does what can be done now, and returns when it next needs to run. */
 uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us);
 
-void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer);
+void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us);
 /* Makes a submitted transfer urgent. */
 void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer);
 
@@ -152,6 +162,13 @@ bool rfs_pool_stopped(const struct rfs_pool *pool);
 
 /* Whether a transfer submitted now would be posted. */
 bool rfs_pool_has_path(const struct rfs_pool *pool);
+/* Whether each link that would carry data is on probation, or has been silent for a good part of
+ * its deadline. */
+bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us);
+/* Whether any link has been that silent. */
+bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
+/* Has the next run probe each link that has been idle for a while, which starts its deadline. */
+void rfs_pool_probe(struct rfs_pool *pool);
 /* Whether the link is in use or is being tried, unlike a standby one at rest. */
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link);
 /* Sets every link's weight: they sum to one, or all are zero. */

@@ -56,6 +56,36 @@ bool rfs_pool_has_path(const struct rfs_pool *pool)
     return !pool->suspended && rfs_pool_carriers(pool, carriers) > 0;
 }
 
+static bool is_silent(const struct rfs_pool_link *link, uint64_t now_us)
+{
+    return is_up(link) && link->in_flight &&
+           now_us - link->progress_us > rfs_max(RFS_SUSPICIOUS_US, 2 * link->share.latency_us);
+}
+
+bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
+{
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (is_silent(pool->links[i], now_us))
+            return true;
+    }
+    return false;
+}
+
+bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+
+    for (size_t i = rfs_pool_carriers(pool, carriers); i-- > 0;) {
+        const struct rfs_pool_link *link = carriers[i];
+        /* One that cannot be probed has only a transfer to prove itself with. */
+        bool awaits_probe = link->on_probation && rfs_keys_find(&pool->landmark.keys, link->domain);
+
+        if (!awaits_probe && !is_silent(link, now_us))
+            return false;
+    }
+    return true;
+}
+
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
 {
     struct rfs_pool_link *carriers[RFS_MOST_LINKS];
@@ -232,6 +262,8 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
 {
     pool->suspended = pool->stopping;
     pool->standby_wanted = pool->standby_wanted && same_session;
+    if (!same_session)
+        pool->landmark.keys.count = 0;
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
 

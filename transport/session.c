@@ -86,17 +86,31 @@ static void lose_connection(struct rfs_session *session, const struct rfs_error 
     fail_calls(session);
 }
 
+static uint64_t latency_us(const struct rfs_session *session)
+{
+    return rfs_max(session->round_trip_us, session->traffic_latency_us);
+}
+
+static uint64_t silent_since_us(const struct rfs_session *session)
+{
+    return rfs_max(session->asked_us, rfs_max(session->heard_us, session->traffic_us));
+}
+
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us)
+{
+    return session->own_call.session &&
+           rfs_now_us() - silent_since_us(session) > rfs_max(least_us, 2 * latency_us(session));
+}
+
 /* When the next ping is due, or when the one that is out has gone unanswered for too long. */
 static uint64_t next_check_us(const struct rfs_session *session)
 {
     bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
-    uint64_t latency = rfs_max(session->round_trip_us, session->traffic_latency_us);
-    uint64_t deadline =
-        rfs_clamp(DEADLINE_ROUND_TRIPS * latency, SHORTEST_DEADLINE_US, LONGEST_DEADLINE_US);
+    uint64_t deadline = rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), SHORTEST_DEADLINE_US,
+                                  LONGEST_DEADLINE_US);
 
     if (session->own_call.session)
-        return rfs_max(session->asked_us, rfs_max(session->heard_us, session->traffic_us)) +
-               deadline;
+        return silent_since_us(session) + deadline;
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
     return rfs_min(session->asked_us + session->idle_ping_us,
                    busy ? session->heard_us + BUSY_PING_US : RFS_NEVER);

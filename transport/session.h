@@ -102,6 +102,9 @@ void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);
 
+/* Whether a ping is out, and nothing has come for `least_us`, nor for two round trips. */
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us);
+
 /* A READ has completed, on a link with this latency. A ping may be queueing behind such READs. */
 void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us);
 

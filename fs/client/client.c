@@ -91,6 +91,7 @@ void rfs_client_destroy(struct rfs_client *client)
     rfs_chunks_finish(&client->chunks);
     rfs_timer_stop(&client->query_timer);
     rfs_timer_stop(&client->throttle_timer);
+    rfs_timer_stop(&client->patrol_timer);
     rfs_timer_stop(&client->read_watchdog);
     rfs_timer_stop(&client->feed_timer);
     rfs_table_clear(&client->sources, NULL);

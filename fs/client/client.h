@@ -46,6 +46,7 @@ struct rfs_client {
     /* fetch.c */
     struct rfs_list throttled; /* fetches that max_rate holds back */
     struct rfs_timer throttle_timer;
+    struct rfs_timer patrol_timer;
     uint64_t throttled_until_us;
     size_t fetch_count;
 

@@ -2,6 +2,7 @@
 
 #include "fs/client/caching.h"
 #include "fs/client/lease.h"
+#include "fs/client/patrol.h"
 #include "fs/client/read.h"
 
 #include <errno.h>
@@ -138,6 +139,7 @@ static void start_transfer(struct fetch *fetch)
         .leased_us = lease->asked_us,
         .expires_us = lease->expires_us,
         .urgent = fetch->urgent,
+        .movable = rfs_source_has_stand_in(lease->source),
         .done = transferred,
     };
     fetch->transferring = true;
@@ -167,6 +169,7 @@ static void route(struct fetch *fetch)
 {
     struct rfs_source *source;
 
+    rfs_patrol_start(fetch->client);
     fetch->routed_us = rfs_now_us();
     if (!fetch->owed_since_us)
         fetch->owed_since_us = fetch->routed_us;

@@ -129,8 +129,11 @@ bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
                      const struct rfs_hash *version);
 /* Stores at most RFS_MOST_REPLICAS copies that are proven, or were for an earlier client. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
-/* The source to read an extent from now: its home, unless that is down or slow. NULL if none. */
+/* The source to read an extent from now: its home, unless that is down, doubtful or slow. NULL if
+ * there is none. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
+/* Whether another replica is known to have the same version, up or not. */
+bool rfs_source_has_stand_in(const struct rfs_source *source);
 
 /* Opens the file on each replica that is up and has not been asked on this connection. */
 void rfs_sources_ask(struct rfs_file *file);

@@ -103,13 +103,14 @@ static bool is_much_slower(const struct rfs_replica *home, const struct rfs_repl
     return home->fetch_latency_us > SLOW_FACTOR * next->fetch_latency_us + SLOW_MARGIN_US;
 }
 
-struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
+static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, bool even_doubtful)
 {
     struct rfs_source *home = NULL;
     struct rfs_source *next = NULL;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (!rfs_source_proven(source) || !rfs_source_reachable(source))
+        if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
+            (!even_doubtful && rfs_peer_is_doubtful(&source->replica->peer)))
             continue;
         if (!home || affinity(source, extent) > affinity(home, extent)) {
             next = home;
@@ -119,6 +120,25 @@ struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t 
         }
     }
     return next && is_much_slower(home->replica, next->replica) ? next : home;
+}
+
+struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
+{
+    struct rfs_source *source = choose(file, extent, true);
+    struct rfs_source *sound = NULL;
+
+    if (source && rfs_source_has_stand_in(source) && rfs_peer_is_doubtful(&source->replica->peer))
+        sound = choose(file, extent, false);
+    return sound ? sound : source;
+}
+
+bool rfs_source_has_stand_in(const struct rfs_source *source)
+{
+    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
+        if (other != source && rfs_source_proven(other))
+            return true;
+    }
+    return false;
 }
 
 void rfs_source_mark_different(struct rfs_source *source)

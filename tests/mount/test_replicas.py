@@ -165,3 +165,46 @@ def test_name_with_many_addresses_is_resolved_again(cluster):
         wait_until("the dead one is forgotten", lambda: len(mount.stats()["servers"]) == 1)
         wait_until_using(second)
         load.advance(file.size)
+
+
+@pytest.mark.tcp_only
+def test_replica_whose_links_swallow_reads_is_left_and_used_again(cluster):
+    """They connect again at once, but no reader may wait on them until a probe has come back."""
+    file = cluster.large_file
+    servers = cluster.serve_replicas(file, 2)
+    mount = cluster.mount(*servers, qps=2, max_rate="200M")
+
+    def counters(name):
+        return [link[name] for link in mount.links(server=stalled.endpoint)]
+
+    def wait_for_failures(count):
+        wait_until(f"its links have failed {count} times", lambda: min(counters("failures")) >= count)
+
+    with mount.load(file) as load:
+        load.advance(file.size)
+        stalled, _ = busiest_first(mount, servers)
+        for link in mount.links(server=stalled.endpoint):
+            mount.fault("stall", link=link["id"])
+        wait_for_failures(2)
+        lost_stripes = sum(counters("reposted"))
+        load.advance(file.size)
+        wait_for_failures(3)
+        assert sum(counters("reposted")) == lost_stripes
+        mount.fault("clear")
+        mount.wait_until_carrying(server=stalled.endpoint)
+
+
+@pytest.mark.tcp_only
+def test_one_silent_link_has_the_idle_ones_probed(cluster):
+    """Otherwise each would show its fault only when its turn came, a deadline later."""
+    file, elsewhere = cluster.publish(), cluster.publish(File("elsewhere", MIB), "other")
+    holder, bystander = cluster.serve(), cluster.serve("other")
+    mount = cluster.mount(holder, bystander, qps=1, prefetch="off")
+    assert mount.read_all(elsewhere) == elsewhere.size
+    opened = mount.open(file, direct=True)
+    mount.fault("stall", link="all")
+    reading = opened.start_reading([(0, 4096)])
+    (idle,) = mount.links(server=bystander.endpoint)
+    wait_until("the idle link is found out", lambda: mount.link(idle["id"])["failures"])
+    mount.fault("clear")
+    assert finish(reading) == 4096

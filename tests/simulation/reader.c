@@ -115,11 +115,15 @@ void reader_submit(struct reader *reader)
                                               .blocks = reader->wanted,
                                               .grant = &reader->grant,
                                               .urgent = world_one_in(world, 2),
+                                              .movable = world_one_in(world, 4),
                                               .done = done };
     reader->transfer.expires_us = take_lease(reader);
-    if (!world_has_path(world))
+    if (!world_has_path(world) || reader->transfer.movable)
         reader_excuse(reader, RFS_TRANSFER_NO_PATH);
-    rfs_pool_submit(&world->pool, &reader->transfer);
+    if (world_one_in(world, 4))
+        rfs_pool_probe(&world->pool);
+    world->last_grant = reader->grant;
+    rfs_pool_submit(&world->pool, &reader->transfer, world->now_us);
     world_wake_pool(world);
 }
 
@@ -135,7 +139,7 @@ static struct reader *leaseholder(struct world *world, uint64_t remote)
     world_fail(world, __FILE__, __LINE__, "a READ is within a lease");
 }
 
-struct flight reader_identify(struct world *world, struct rfs_read *read, uint32_t domain)
+static struct flight identify_leased(struct world *world, struct rfs_read *read, uint32_t domain)
 {
     struct reader *reader = leaseholder(world, read->remote);
     const struct rfs_key *key = rfs_keys_find(&reader->grant.keys, domain);
@@ -157,6 +161,18 @@ struct flight reader_identify(struct world *world, struct rfs_read *read, uint32
     REQUIRE(world, !(blocks & reader->attempt.posted));
     REQUIRE(world, !(blocks & reader->attempt.settled));
     return (struct flight){ .read = read, .reader = reader, .blocks = blocks };
+}
+
+/* A probe of an idle link may use the last lease even after it has ended. */
+struct flight reader_identify(struct world *world, struct rfs_read *read, uint32_t domain)
+{
+    const struct rfs_key *key = rfs_keys_find(&world->last_grant.keys, domain);
+
+    if (read->local != world->pool.scratch || read->remote != world->last_grant.address)
+        return identify_leased(world, read, domain);
+    REQUIRE(world, key && key->key == read->key);
+    REQUIRE(world, read->length > 0 && read->length <= RFS_BLOCK_SIZE);
+    return (struct flight){ .read = read };
 }
 
 void reader_note_completion(const struct flight *flight, uint32_t good)

@@ -86,6 +86,7 @@ struct world {
     size_t link_count;
     struct reader readers[MOST_READERS];
     size_t reader_count;
+    struct rfs_grant last_grant;
     struct coverage *coverage;
 };
 
