@@ -178,7 +178,9 @@ def test_replica_whose_links_swallow_reads_is_left_and_used_again(cluster):
         return [link[name] for link in mount.links(server=stalled.endpoint)]
 
     def wait_for_failures(count):
-        wait_until(f"its links have failed {count} times", lambda: min(counters("failures")) >= count)
+        wait_until(
+            f"its links have failed {count} times", lambda: min(counters("failures")) >= count
+        )
 
     with mount.load(file) as load:
         load.advance(file.size)
