@@ -1,6 +1,6 @@
 /* The server's end of a link. UCX knows nothing of it until the gate has admitted its ticket. */
 #include "common/thread.h"
-#include "transport/tcp/tcp.h"
+#include "common/units.h"
 #include "transport/ucx/side.h"
 #include "transport/ucx/worker.h"
 
@@ -138,6 +138,13 @@ static void *serve_all(void *argument)
     while (result == 0 && !link->send_failed && rfs_now_us() < link->ready_by_us) {
         if (rfs_ucx_worker_turn(&link->worker, -1, link->ready_by_us))
             result = answer(link);
+    }
+    if (result == 0 && !link->send_failed) {
+        rfs_fail(&link->failure, RFS_NETWORK, ETIMEDOUT,
+                 "a UCX link did not connect within %s; see that UCX_NET_DEVICES and any firewall "
+                 "let it",
+                 rfs_time_text(CONNECTING_TIME_US).text);
+        refuse(link);
     }
     rfs_ucx_worker_stop(&link->worker);
     link_of_thread = NULL;
