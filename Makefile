@@ -124,7 +124,7 @@ include tests/fuzz/rules.mk
 include packaging/install.mk packaging/deb.mk tests/deployment/rules.mk
 
 print-cflags:
-	@echo $(SOURCE_FLAGS)
+	@echo $(SOURCE_FLAGS) -Ilib/include
 
 clean:
 	rm -rf $(BUILD)

@@ -1,8 +1,8 @@
 /* usage: reader NAME OPTIONS LOCAL_COPY
  *
- * Reads all of a file, round after round, until SIGTERM; then prints the stats. A round is one batch
- * of ranges of any alignment, into registered memory. Meanwhile another thread reads into memory
- * that is not registered. SIGUSR1 cancels a round.
+ * Reads all of a file, round after round, until SIGTERM; then prints the stats. A round is one
+ * batch of ranges of any alignment, into registered memory. Meanwhile another thread reads into
+ * memory that is not registered. SIGUSR1 cancels a round.
  *
  * Each range is compared with the local copy and then painted over. Rounds use two areas in turn,
  * so a write outside a range, or after its completion, shows as a flaw in the paint.
