@@ -54,6 +54,24 @@ static void check_bad_connections(const char *source)
     rdmafs_location_free(location);
 }
 
+static void count_line(void *context, const char *line)
+{
+    *(int *)context += strstr(line, "reading") != NULL;
+}
+
+/* The automatic transport says which one it chose. */
+static void check_logger(const char *source)
+{
+    struct rdmafs_client *automatic;
+    int lines = 0;
+
+    rdmafs_set_logger(count_line, &lines);
+    CHECK(rdmafs_connect(source, NULL, &automatic) == 0);
+    rdmafs_disconnect(automatic);
+    rdmafs_set_logger(NULL, NULL);
+    CHECK(lines > 0);
+}
+
 static int stat_of(const char *path, unsigned flags, struct rdmafs_attributes *out)
 {
     return rdmafs_stat(client, path, flags, out, sizeof(*out));
@@ -248,6 +266,7 @@ int main(int count, char **arguments)
     check_growth(queue, memory);
     check_registration(memory);
     check_outstanding(arguments[1], memory);
+    check_logger(arguments[1]);
     check_fork(queue, memory);
     check_close_before_completion(queue, memory);
     compare_handlers(0);

@@ -104,20 +104,38 @@ def test_nothing_is_written_after_a_cancelled_range_completes(cluster):
 
 
 @pytest.mark.tcp_only
-@pytest.mark.parametrize("trouble", ["overwritten", "outage"])
-def test_failure_is_an_error_that_names_its_cause(cluster, trouble):
+def test_overwritten_file_gives_an_error_and_no_new_byte(cluster):
     cluster.publish(FILE)
     server = cluster.serve(memory="4M")  # Too little to keep serving the old bytes from.
-    reader = Reader(cluster, remote_name([server], FILE.name), FILE, "max_rate=50M,timeout=1s")
+    reader = Reader(cluster, remote_name([server], FILE.name), FILE, options_for(cluster))
     reader.advance(1)
-    if trouble == "outage":
-        server.process.kill()
-    else:
-        cluster.publish(File(FILE.name, FILE.size, seed=1))
+    cluster.publish(File(FILE.name, FILE.size, seed=1))
     assert reader.process.wait() == 1
-    cause = "the 'timeout' option" if trouble == "outage" else "has changed on the servers"
-    assert cause in reader.process.log()
+    assert "has changed on the servers" in reader.process.log()
     assert "memcmp" not in reader.process.log()
+
+
+@pytest.mark.tcp_only
+def test_outage_fails_every_waiting_range_after_one_timeout(cluster):
+    cluster.publish(FILE)
+    server = cluster.serve()
+    command = [library.c_program(cluster, "outage"), remote_name([server]), "timeout=1s", FILE.name]
+    process = cluster.spawn(cluster.site.client, *command)
+    wait_until("the file is open", process.log)
+    server.process.kill()
+    process.signal(signal.SIGUSR1)
+    assert (process.wait(), process.log()) == (0, "open\n")
+
+
+@pytest.mark.tcp_only
+def test_example_in_the_manual(cluster):
+    cluster.publish(FILE)
+    page = (library.ROOT / "docs/library.md").read_text()
+    example = library.c_program(cluster, "example", re.findall(r"```c\n(.*?)```", page, re.S)[0])
+    command = [example, remote_name([cluster.serve()], FILE.name)]
+    assert cluster.run(cluster.site.client, *command) == (0, f"read {FILE.size} bytes\n")
+    _, output = cluster.run(cluster.site.client, "env", "RDMAFS_LOG=stderr", *command)
+    assert "reading over TCP" in output
 
 
 @pytest.mark.tcp_only

@@ -24,19 +24,21 @@ def shared_library() -> Path:
 
 
 @functools.cache
-def _compile(name: str) -> bytes:
+def _compile(name: str, source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="rdmafs-") as outside:
         shutil.copytree(ROOT / "tests/library", outside, dirs_exist_ok=True)
+        if source:
+            Path(outside, f"{name}.c").write_text(source)
         flags = f"$(PKG_CONFIG_PATH={shared_library().parent} pkg-config --cflags --libs rdmafs)"
         subprocess.run(f"cc {name}.c {flags} -o {name}", shell=True, cwd=outside, check=True)
         return Path(outside, name).read_bytes()
 
 
-def c_program(cluster: Cluster, name: str) -> str:
-    """Builds a program of tests/library, and returns its path on the client machine."""
+def c_program(cluster: Cluster, name: str, source: str = "") -> str:
+    """Builds `source`, or a program of tests/library, and returns its path on the client machine."""
     machine = cluster.site.client
     path = cluster.path(machine, name)
-    machine.call(Path.write_bytes, Path(path), _compile(name))
+    machine.call(Path.write_bytes, Path(path), _compile(name, source))
     machine.run("chmod", "+x", path)
     return path
 
