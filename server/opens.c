@@ -52,6 +52,17 @@ static void let_go(struct rfs_open *open)
         rfs_version_put(open->version);
 }
 
+/* A new process opens its files again under handles of its own, and each replaces an old one. */
+static void close_inherited(struct rfs_client_session *session, struct rfs_version *version)
+{
+    RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version) {
+        if (open->session == session && open->requested_us < session->inherited_us) {
+            rfs_open_close(open);
+            return;
+        }
+    }
+}
+
 void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
 {
     uint8_t bytes[256];
@@ -59,6 +70,8 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
 
     let_go(open);
     open->version = version;
+    if (open->session->resumed_us)
+        close_inherited(open->session, version);
     rfs_list_append(&version->opens, &open->in_version);
     rfs_put_status(&body, &version->status, "");
     rfs_put_hash(&body, &version->record.digest);

@@ -302,6 +302,7 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
     session = resume_session(connection, earlier_id, &proof);
     if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_HEIR)) {
         end_links_and_leases(session);
+        session->inherited_us = session->resumed_us;
         session->root.follows_symlinks = connection->channel.peer_abilities & RFS_FOLLOWS_SYMLINKS;
     }
     if (!session)

@@ -29,6 +29,7 @@ struct rfs_client_session {
     } link_slots[RFS_MOST_LINKS];
 
     struct rfs_table opens; /* by handle */
+    uint64_t inherited_us;  /* opens from before this are those of a process that has gone */
     uint64_t resumed_us;    /* opens from before this are closed unless they are renewed */
 
     struct rfs_list disk_queue;

@@ -32,19 +32,27 @@ static void find_program(void)
     rfs_text_format(command.program, sizeof(command.program), "%s", path ? path : "/proc/self/exe");
 }
 
-/* Parsing cuts the arguments up, and workers need them whole. */
-static int remember_command(int count, char **arguments, struct rfs_error *error)
+static void remember_command(char **arguments)
 {
     if (!getcwd(command.directory, sizeof(command.directory)))
         command.directory[0] = '\0';
     find_program();
-    command.arguments = calloc((size_t)count + 1, sizeof(*command.arguments));
-    for (int i = 0; command.arguments && i < count; i++) {
-        command.arguments[i] = strdup(arguments[i]);
-        if (!command.arguments[i])
-            return rfs_fail_memory(error);
+    command.arguments = arguments;
+}
+
+/* Parsing cuts its arguments up, and workers need them whole. NULL without memory. */
+static char **copy_arguments(int count, char **arguments)
+{
+    /* The settings borrow from it for good. */
+    static char **volatile copy;
+
+    copy = calloc((size_t)count + 1, sizeof(*copy));
+    for (int i = 0; copy && i < count; i++) {
+        copy[i] = strdup(arguments[i]);
+        if (!copy[i])
+            return NULL;
     }
-    return command.arguments ? 0 : rfs_fail_memory(error);
+    return copy;
 }
 
 static int launch(struct rfs_error *error)
@@ -63,9 +71,14 @@ static int launch(struct rfs_error *error)
 
 static int run(int count, char **arguments, struct rfs_error *error)
 {
-    if (remember_command(count, arguments, error))
+    char **copy = copy_arguments(count, arguments);
+
+    if (!copy) {
+        rfs_fail_memory(error);
         return RFS_EXIT_FAILED;
-    if (rfs_mount_settings_parse(&settings, count, arguments, error))
+    }
+    remember_command(arguments);
+    if (rfs_mount_settings_parse(&settings, count, copy, error))
         return RFS_EXIT_USAGE;
     return launch(error) ? RFS_EXIT_FAILED : 0;
 }

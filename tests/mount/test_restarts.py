@@ -1,15 +1,18 @@
 """A killed worker is replaced, and all that was open carries on, on the version that it had."""
 
+import contextlib
 import dataclasses
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
 from bench.restarts import advance, mixed_load
 from rig.caches import Cache, fetched_by_reading
 from rig.machine import finish
-from rig.remote import content, meddling, processes, streams, trees
+from rig.remote import content, meddling, processes, reading, streams, trees
 from rig.remote.content import KIB, MIB, File
 from rig.restarts import kill_newborn, kill_worker, worker_of
 from rig.waiting import wait_until
@@ -164,32 +167,60 @@ def test_ledger_and_server_keep_only_what_is_alive(cluster):
 
 
 @pytest.mark.tcp_only
-def test_worker_that_cannot_start_backs_off_and_readers_do_not_hang(cluster):
+def test_restarts_do_not_use_up_the_sessions_handles(cluster):
+    """A session may have 65,536, and each worker opens every file again."""
+    file = cluster.publish(File("small", 4 * KIB))
+    server = cluster.serve(session_timeout="10m")
+    names = [f"link-{number}" for number in range(4000)]
+    server.machine.call(trees.link_all, server.path(file.name), names)
+    mount = cluster.mount(server, timeout="3s", prefetch="off")
+    mount.machine.call(reading.open_all, [mount.path(name) for name in names])
+    for _ in range(17):
+        kill_worker(mount)
+        mount.machine.call(os.statvfs, mount.point)  # The server answers it after the opens.
+    assert mount.read_all(file) == file.size
+
+
+@contextlib.contextmanager
+def unable_to_start(cluster, timeout):
+    """Gives a mount without a worker, and a file that is open on it and works again afterwards."""
     client, key = cluster.site.client, cluster.path(cluster.site.client, "key")
     client.call(content.write_text, key, "k" * 64)
     cluster.publish(FILE)
-    mount = cluster.mount(cluster.serve(key_file=key), key_file=key, timeout="1s", prefetch="off")
-    opened, pid = mount.open(FILE, direct=True), worker_of(mount)
-    command = f"exec dd bs=1M count=1 iflag=direct of=/dev/null <{mount.path(FILE.name)}"
-    mount.fault("unreachable", link="all")
+    mount = cluster.mount(cluster.serve(key_file=key), key_file=key, timeout=timeout)
+    opened = mount.open(FILE, direct=True)
     client.call(os.rename, key, f"{key}.away")
-    client.call(os.kill, pid, signal.SIGKILL)
-
-    doomed = cluster.spawn(client, "sh", "-c", command)
-    read = opened.start_reading([(4 * MIB, MIB)])
-    wait_until("it backs off", lambda: "starting another in 400" in mount.process.log())
-    doomed.signal(signal.SIGKILL)
-    assert doomed.wait() == -signal.SIGKILL
-    assert not read.done()
-    assert client.call(os.statvfs, mount.point).f_blocks == 1
-    with pytest.raises(OSError, match="Input/output error"):
-        finish(read)
-    assert key in mount.process.log()
-    assert mount.process.log().count("starting another") < 15
-
+    client.call(os.kill, worker_of(mount), signal.SIGKILL)
+    wait_until("the log names the cause", lambda: key in mount.process.log())
+    yield mount, opened
     client.call(os.rename, f"{key}.away", key)
     worker_of(mount)
     assert opened.read_all() == FILE.size
+
+
+@pytest.mark.tcp_only
+def test_without_a_worker_readers_wait_and_can_be_killed(cluster):
+    with unable_to_start(cluster, "5m") as (mount, opened):
+        read = opened.start_reading([(4 * MIB, MIB)])
+        doomed = cluster.spawn(mount.machine, "stat", mount.path("unknown"))
+        channel = Path(f"/proc/{doomed.pid}/wchan")
+        wait_until(
+            "it waits in the mount",
+            lambda: re.search("fuse|request_wait", mount.machine.call(Path.read_text, channel)),
+        )
+        # Once this is answered, the supervisor has the requests before it.
+        assert mount.machine.call(os.statvfs, mount.point).f_blocks == 1
+        doomed.signal(signal.SIGKILL)
+        assert doomed.wait() == -signal.SIGKILL
+    assert finish(read) == MIB
+
+
+@pytest.mark.tcp_only
+def test_worker_that_cannot_start_backs_off_and_reads_time_out(cluster):
+    with unable_to_start(cluster, "1s") as (mount, opened):
+        with pytest.raises(OSError, match="Input/output error"):
+            opened.read(4 * MIB, MIB)
+        wait_until("it backs off", lambda: "starting another in 800" in mount.process.log())
 
 
 @pytest.mark.tcp_only
@@ -216,9 +247,7 @@ def test_mounting_over_a_dead_mount_clears_it(cluster):
     cluster.publish(FILE)
     server = cluster.serve()
     dead = cluster.mount(server)
-    worker = worker_of(dead)
     dead.process.kill()
-    wait_until("it is dead", lambda: not dead.machine.call(processes.thread_states, worker))
     mount = cluster.mount(server, point=dead.point)
     assert mount.read_all(FILE) == FILE.size
     assert mount.machine.call(processes.mounts_on, mount.point) == 1

@@ -1,5 +1,6 @@
 """A failed allocation gives an error at worst: no crash, no wrong byte, no missing name."""
 
+import contextlib
 import errno
 import itertools
 import json
@@ -168,15 +169,20 @@ def test_server_starts_or_says_why_not(cluster, memory):
     assert memory.refused() >= 10
 
 
+def is_served(mount):
+    """The supervisor mounts for a worker that may yet fail."""
+    with contextlib.suppress(OSError, RefusedError):
+        return mount.is_mounted() and ask(mount, cmd="stats").get("ready")
+    return False
+
+
 def test_mount_starts_or_says_why_not(cluster, memory):
     file = cluster.publish(File("small", 70 * KIB))
     server, cache = cluster.serve(), Cache(cluster)
     cache.fill(server, file)
     for _ in memory.sweep():
         mount = cluster.start_mount(server, prefix=memory.prefix, timeout="1s", **cache.options())
-        if comes_up_or_says_why(
-            memory, mount, lambda each=mount: each.answers() and each.is_mounted()
-        ):
+        if comes_up_or_says_why(memory, mount, lambda each=mount: is_served(each)):
             wait_until("it reads", lambda each=mount: attempt(each.read_all, file))
             mount.unmount()
         assert not mount.is_mounted()

@@ -46,8 +46,14 @@ class Process:
         self.machine.call(processes.send_signal, self.pid, number)
 
     def kill(self) -> None:
+        """With its children, such as a mount's worker."""
+        children = self.machine.call(processes.children_of, self.pid)
         self.signal(signal.SIGKILL)
         self.wait()
+        wait_until(
+            f"the children of {self.name} end",
+            lambda: not any(self.machine.call(processes.thread_states, pid) for pid in children),
+        )
 
     def freeze(self) -> None:
         self.signal(signal.SIGSTOP)

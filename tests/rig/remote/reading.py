@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import os
+import resource
 import signal
 import threading
 import time
@@ -19,6 +20,14 @@ def open_file(path: str, direct: bool) -> int:
     descriptor = os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0))
     _descriptors.add(descriptor)
     return descriptor
+
+
+def open_all(paths: list[str]) -> None:
+    """They stay open until close_all."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for path in paths:
+        open_file(path, direct=False)
 
 
 def close_file(descriptor: int) -> None:

@@ -32,6 +32,11 @@ def touch_all(directory: str, names: list[str]) -> None:
         os.mknod(os.path.join(directory, name), stat.S_IFREG | 0o644)
 
 
+def link_all(path: str, names: list[str]) -> None:
+    for name in names:
+        os.link(path, os.path.join(os.path.dirname(path), name))
+
+
 def describe(root: str) -> dict[str, tuple[object, ...]]:
     """Everything that a reader can learn about each entry and that a mount must preserve."""
     described = {}
