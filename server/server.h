@@ -52,6 +52,8 @@ struct rfs_server {
     struct rfs_list strangers;    /* connections without a session, oldest first */
     size_t stranger_count;
     size_t most_strangers;
+    uint64_t stranger_time_us;
+    struct rfs_timer strangers_due;
     size_t link_count;
     struct rfs_timer sweep;
 };

@@ -40,11 +40,33 @@ struct rfs_client_session {
 
 /* session.c */
 void rfs_sessions_init(struct rfs_server *server);
-void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
-void rfs_sessions_send_offers(struct rfs_gate *gate);
 /* After a reload: ends the sessions of exports that have gone, and dismisses those whose key has
  * gone or whose export has moved. Returns how many there were of both. */
 size_t rfs_sessions_review(struct rfs_server *server);
+/* These two are for a channel that has shaken hands, and give a session without a connection. */
+struct rfs_client_session *rfs_client_session_create(struct rfs_server *server,
+                                                     const struct rfs_channel *channel,
+                                                     const char *export_path,
+                                                     struct rfs_error *error);
+/* NULL if there is no such session, or the proof is not of its key. */
+struct rfs_client_session *rfs_client_session_resume(struct rfs_server *server,
+                                                     const struct rfs_channel *channel, uint64_t id,
+                                                     const struct rfs_secret *proof);
+/* Another process carries on with its open files, and without its links and leases. */
+void rfs_client_session_pass_to_heir(struct rfs_client_session *session,
+                                     const struct rfs_channel *channel);
+void rfs_client_session_end(struct rfs_client_session *session);
+void rfs_client_session_free_if_done(struct rfs_client_session *session);
+
+/* connection.c: control connections. One that has not joined a session is a stranger. */
+void rfs_strangers_init(struct rfs_server *server);
+/* Hangs up on those whose key has gone. */
+void rfs_strangers_review(struct rfs_server *server);
+void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
+void rfs_sessions_send_offers(struct rfs_gate *gate);
+/* The connection is freed later, so this is safe inside its channel's callbacks. */
+void rfs_connection_hang_up(struct rfs_connection *connection);
+bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection);
 /* These do nothing while the client is away. */
 void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
                              const struct rfs_writer *body);
@@ -52,7 +74,6 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
                                const struct rfs_error *error);
 /* Whether the client has stopped taking its replies. */
 bool rfs_client_session_backed_up(const struct rfs_client_session *session);
-void rfs_client_session_free_if_done(struct rfs_client_session *session);
 
 /* request.c: what a session asks for once it has joined. */
 void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,

@@ -103,7 +103,7 @@ static void accepted(struct rfs_acceptor *acceptor, int fd)
     }
     rfs_socket_tune(fd, greeter->tos);
     stranger->greeter = greeter;
-    stranger->deadline_us = rfs_now_us() + RFS_STRANGER_TIME_US;
+    stranger->deadline_us = rfs_now_us() + greeter->stranger_time_us;
     rfs_list_append(&greeter->strangers, &stranger->in_greeter);
     greeter->stranger_count++;
     sweep(&greeter->sweep);
@@ -115,6 +115,7 @@ void rfs_greeter_init(struct rfs_greeter *greeter, struct rfs_loop *loop, uint8_
     *greeter =
         (struct rfs_greeter){ .loop = loop, .tos = tos, .greeted = greeted, .sweep.fire = sweep };
     greeter->most_strangers = rfs_most_strangers();
+    greeter->stranger_time_us = RFS_STRANGER_TIME_US;
     rfs_list_init(&greeter->strangers);
 }
 

@@ -32,6 +32,7 @@ struct rfs_greeter {
     struct rfs_list strangers; /* oldest first */
     size_t stranger_count;
     size_t most_strangers;
+    uint64_t stranger_time_us;
     struct rfs_timer sweep;
 };
 

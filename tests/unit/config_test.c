@@ -102,6 +102,18 @@ START_TEST(a_mistake_is_named)
     assert_failed(read_config(mistakes[_i][0]), &error, mistakes[_i][1]);
 }
 
+START_TEST(a_file_may_have_one_mebibyte_and_no_more)
+{
+    static char text[RFS_MIB + 2] = "{" EXPORTS "}";
+    size_t used = strlen(text);
+
+    memset(text + used, ' ', RFS_MIB + (size_t)_i - used);
+    if (_i)
+        assert_failed(read_config(text), &error, "config file config: it is over 1 MiB long");
+    else
+        ck_assert_int_eq(read_config(text), 0);
+}
+
 START_TEST(flags_beat_the_file)
 {
     static const char text[] = "{\"listen\": [\"10.0.0.1\", \"10.0.1.1\"], \"memory\": \"8G\", "
@@ -123,5 +135,6 @@ RFS_TESTS(config)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, every_spelling_reads_the_same, 0, RFS_COUNT_OF(spellings));
     tcase_add_loop_test(tests, a_mistake_is_named, 0, RFS_COUNT_OF(mistakes));
+    tcase_add_loop_test(tests, a_file_may_have_one_mebibyte_and_no_more, 0, 2);
     tcase_add_test(tests, flags_beat_the_file);
 }
