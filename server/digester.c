@@ -152,12 +152,23 @@ static void check_for_writers(struct task *task)
                  version->name);
 }
 
+/* The file would keep its filesystem from being unmounted. */
+static void check_still_wanted(struct task *task)
+{
+    const struct rfs_version *version = task->version;
+
+    if (version->export->retired && rfs_list_empty(&version->opens) &&
+        rfs_list_empty(&task->waiters) && !rfs_hash_known(&version->record.digest))
+        rfs_fail(&task->error, RFS_REQUEST, ECANCELED, "%s is no longer exported", version->name);
+}
+
 static void advance(struct task *task, uint64_t now)
 {
     struct rfs_digester *digester = task->digester;
     struct reader *reader;
 
     check_for_writers(task);
+    check_still_wanted(task);
     while (find_missing_extent(task)) {
         if (may_read_at_us(task) > now) {
             rfs_timer_advance(digester->loop, &digester->run, may_read_at_us(task));
@@ -240,6 +251,11 @@ void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *versio
     /* Unless somebody wants it, a digest that one fill gives again is not worth a file. */
     if (rfs_extent_count(version->record.size) > 1)
         rfs_digester_want(digester, version, NULL);
+    rfs_timer_soon(digester->loop, &digester->run);
+}
+
+void rfs_digester_review(struct rfs_digester *digester)
+{
     rfs_timer_soon(digester->loop, &digester->run);
 }
 

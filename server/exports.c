@@ -44,6 +44,15 @@ static void destroy(struct rfs_timer *end)
     free(export);
 }
 
+static struct rfs_export *create(void)
+{
+    struct rfs_export *export = malloc(sizeof(*export));
+
+    if (export)
+        *export = (struct rfs_export){ .fd = -1, .references = 1, .end.fire = destroy };
+    return export;
+}
+
 struct rfs_export *rfs_export_get(struct rfs_export *export)
 {
     export->references++;
@@ -94,62 +103,106 @@ static int open_directory(struct rfs_export *export, const char *directory, stru
     return 0;
 }
 
-/* The last component as it was typed, so that a symlink keeps its own name. */
-static void name_after_directory(struct rfs_export *export)
+int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *error)
 {
-    const char *directory = export->typed;
-    size_t end = strlen(directory);
-    size_t start;
+    struct rfs_export *trial = create();
+    int result;
 
-    while (end > 0 && directory[end - 1] == '/')
-        end--;
-    for (start = end; start > 0 && directory[start - 1] != '/';)
-        start--;
-    rfs_text_format(export->name, sizeof(export->name), "%.*s", (int)(end - start),
-                    directory + start);
-    if (!rfs_name_valid(export->name))
-        rfs_text_format(export->name, sizeof(export->name), "%s",
-                        strrchr(export->directory, '/') + 1);
+    if (!trial)
+        return rfs_fail_memory(error);
+    result = open_directory(trial, export->typed, error);
+    destroy(&trial->end);
+    return result;
 }
 
-static int open_export(struct rfs_export *export, const char *specification,
-                       struct rfs_error *error)
+static const char *directory_in(const char *specification)
 {
     size_t name_length = strcspn(specification, "=/");
-    bool named = specification[name_length] == '=';
 
-    if (open_directory(export, named ? specification + name_length + 1 : specification, error))
-        return -error->code;
-    if (named)
-        rfs_text_format(export->name, sizeof(export->name), "%.*s", (int)name_length,
-                        specification);
-    else
-        name_after_directory(export);
-    if (!rfs_name_valid(export->name) || name_length > NAME_MAX)
-        return rfs_fail(error, RFS_REQUEST, EINVAL,
-                        "the export '%s' has no usable name; write NAME=DIR", specification);
-    return 0;
+    return specification[name_length] == '=' ? specification + name_length + 1 : specification;
+}
+
+/* By default the last component as it was typed, so that a symlink keeps its own name. */
+static bool choose_name(const char *specification, const char *resolved, char name[NAME_MAX + 1])
+{
+    const char *typed = directory_in(specification);
+    size_t end = strlen(typed);
+    size_t start;
+
+    if (typed != specification)
+        return rfs_text_format(name, NAME_MAX + 1, "%.*s", (int)(typed - specification - 1),
+                               specification) &&
+               rfs_name_valid(name);
+    while (end > 0 && typed[end - 1] == '/')
+        end--;
+    for (start = end; start > 0 && typed[start - 1] != '/';)
+        start--;
+    rfs_text_format(name, NAME_MAX + 1, "%.*s", (int)(end - start), typed + start);
+    if (rfs_name_valid(name))
+        return true;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): an open export has a directory. */
+    rfs_text_format(name, NAME_MAX + 1, "%s", strrchr(resolved, '/') + 1);
+    return rfs_name_valid(name);
+}
+
+/* These two give a reference, or NULL. */
+static struct rfs_export *get_specified(const struct rfs_exports *exports,
+                                        const char *specification)
+{
+    for (size_t i = 0; exports && i < exports->count; i++) {
+        struct rfs_export *export = exports->each[i];
+        char name[NAME_MAX + 1];
+
+        if (strcmp(export->typed, directory_in(specification)) == 0 &&
+            choose_name(specification, export->directory, name) && strcmp(export->name, name) == 0)
+            return rfs_export_get(export);
+    }
+    return NULL;
+}
+
+static struct rfs_export *open_export(const char *specification, struct rfs_error *error)
+{
+    struct rfs_export *export = create();
+
+    if (!export) {
+        rfs_fail_memory(error);
+        return NULL;
+    }
+    if (open_directory(export, directory_in(specification), error) == 0) {
+        if (choose_name(specification, export->directory, export->name))
+            return export;
+        rfs_fail(error, RFS_REQUEST, EINVAL, "the export '%s' has no usable name; write NAME=DIR",
+                 specification);
+    }
+    destroy(&export->end);
+    return NULL;
+}
+
+static struct rfs_export *namesake(const struct rfs_exports *exports,
+                                   const struct rfs_export *export)
+{
+    return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
 }
 
 /* `hiding` are the exports that win over this one. */
 static int add_export(struct rfs_exports *exports, const struct rfs_exports *hiding,
-                      const char *specification, struct rfs_error *error)
+                      const struct rfs_exports *kept, const char *specification,
+                      struct rfs_error *error)
 {
     size_t name_length = strcspn(specification, "=/");
     struct rfs_export *export;
-    int result;
+    int result = 0;
 
     if (specification[name_length] == '=' && rfs_exports_find(hiding, specification, name_length))
         return 0;
-    export = malloc(sizeof(*export));
+    export = get_specified(kept, specification);
     if (!export)
-        return rfs_fail_memory(error);
-    *export = (struct rfs_export){ .fd = -1, .references = 1, .end.fire = destroy };
-    result = open_export(export, specification, error);
-    name_length = strlen(export->name);
-    if (result == 0 && !rfs_exports_find(exports, export->name, name_length))
+        export = open_export(specification, error);
+    if (!export)
+        return -error->code;
+    if (!namesake(exports, export))
         exports->each[exports->count++] = rfs_export_get(export);
-    else if (result == 0 && !rfs_exports_find(hiding, export->name, name_length))
+    else if (!namesake(hiding, export))
         result =
             rfs_fail(error, RFS_REQUEST, EEXIST,
                      "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
@@ -158,7 +211,7 @@ static int add_export(struct rfs_exports *exports, const struct rfs_exports *hid
 }
 
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
-                     size_t preferred, struct rfs_error *error)
+                     size_t preferred, const struct rfs_exports *kept, struct rfs_error *error)
 {
     *exports = (struct rfs_exports){ .each = calloc(count, sizeof(struct rfs_export *)) };
     if (!exports->each)
@@ -166,7 +219,7 @@ int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, s
     for (size_t i = 0; i < count; i++) {
         const struct rfs_exports hiding = { exports->each, i < preferred ? 0 : preferred };
 
-        if (add_export(exports, &hiding, specifications[i], error))
+        if (add_export(exports, &hiding, kept, specifications[i], error))
             return -error->code;
     }
     return 0;
@@ -183,12 +236,6 @@ static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struc
                   : 0;
 }
 
-static struct rfs_export *namesake(const struct rfs_exports *exports,
-                                   const struct rfs_export *export)
-{
-    return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
-}
-
 static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
 {
     return a->device == b->device && a->inode == b->inode && strcmp(a->typed, b->typed) == 0 &&
@@ -202,9 +249,10 @@ int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *run
         struct rfs_export *known = namesake(running, exports->each[i]);
 
         if (known && are_same(known, exports->each[i])) {
+            rfs_export_get(known);
             rfs_export_put(exports->each[i]);
-            exports->each[i] = rfs_export_get(known);
-        } else if (start_threads(exports->each[i], loop, error)) {
+            exports->each[i] = known;
+        } else if (!exports->each[i]->loop && start_threads(exports->each[i], loop, error)) {
             return -error->code;
         }
     }
@@ -216,10 +264,12 @@ void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next)
     const struct rfs_exports before = *running;
 
     for (size_t i = 0; i < before.count; i++) {
+        before.each[i]->retired = true;
         if (!namesake(next, before.each[i]))
             rfs_log("no longer exporting /%s", before.each[i]->name);
     }
     for (size_t i = 0; i < next->count; i++) {
+        next->each[i]->retired = false;
         if (namesake(&before, next->each[i]) != next->each[i])
             rfs_log("exporting %s as /%s", next->each[i]->directory, next->each[i]->name);
     }

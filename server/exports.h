@@ -1,6 +1,7 @@
 /* The exported directories.
  *
- * Threads:  any thread may read an export's name, directories and descriptor, which never change.
+ * Threads:  any thread may read an export's name, directories and descriptor, which never change,
+ *           and get or put a reference that is not the last.
  *           The rest is the loop's, from rfs_exports_start on.
  * Lifetime: an export is counted, and so outlasts its removal while files or sessions use it.
  */
@@ -10,7 +11,15 @@
 #include "common/ring.h"
 #include "transport/wire.h"
 
+#include <stdatomic.h>
 #include <sys/stat.h>
+
+/* checkup.c's. */
+struct rfs_checkup {
+    struct rfs_job job;
+    uint64_t due_us;        /* 0 unless one is under way */
+    struct rfs_error error; /* the last one's; a disk thread's while one is under way */
+};
 
 struct rfs_export {
     char name[NAME_MAX + 1];
@@ -20,13 +29,15 @@ struct rfs_export {
     dev_t device;
     ino_t inode;
 
-    unsigned references;
+    atomic_uint references;
+    bool retired;          /* a reload has removed or replaced it */
     struct rfs_loop *loop; /* NULL until it is started */
     struct rfs_timer end;
     /* Each has its own, so that a disk that hangs holds up no other export. */
     struct rfs_ring *ring;
     struct rfs_crew *crew;
     size_t fills; /* under way; the arena's */
+    struct rfs_checkup checkup;
 };
 
 struct rfs_exports {
@@ -35,10 +46,11 @@ struct rfs_exports {
 };
 
 /* Each specification is [NAME=]DIR. Two of one name are a mistake, but each of the first
- * `preferred` hides any after those. Blocks, and suits any thread. Free them after a failure too.
- */
+ * `preferred` hides any after those. One that specifies an export of `kept`, which may be NULL,
+ * gets that export, without a look at its disk. Blocks, and suits any thread. Free them after a
+ * failure too. */
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
-                     size_t preferred, struct rfs_error *error);
+                     size_t preferred, const struct rfs_exports *kept, struct rfs_error *error);
 /* Gives each its threads, or puts in its place the same export of `running`, which may be NULL. */
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
                       struct rfs_loop *loop, struct rfs_error *error);
@@ -58,6 +70,8 @@ struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const 
 int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
                             const char *resolved, struct rfs_error *error);
 
+/* Opens its directory anew by name, and closes it. Blocks, and suits any thread. */
+int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *error);
 /* An O_PATH descriptor, or -errno; -EXDEV if the path leaves the export. Blocks. */
 int rfs_export_reach(const struct rfs_export *export, const char *path, int flags);
 

@@ -1,15 +1,16 @@
-/* SIGHUP and the "reload" command. A thread reads the new setup, because a disk may hang; the loop
- * then puts all of it in force, or none of it.
+/* SIGHUP and the "reload" command. Checkups first find the exports whose disks would hold it up. A
+ * thread reads the new setup without those; the loop then puts all of it in force, or none of it.
  */
 #include "server/session.h"
 
 #include "common/log.h"
 #include "common/text.h"
+#include "server/checkup.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#define SLOW_US (5 * RFS_SECOND)
+#define LOOK_EVERY_US (5 * RFS_MILLISECOND)
 
 /* The options that a reload changes. The exports are not options. */
 #define RELOADED "key-file,insecure,max-sessions"
@@ -18,6 +19,8 @@ struct reload {
     struct rfs_server *server;
     struct rfs_control_call *call; /* NULL for a signal */
     uint64_t number;
+    struct rfs_timer look; /* at the checkups */
+    struct rfs_exports unwell;
     struct rfs_job job;
     struct rfs_timer slow;
     struct rfs_setup setup;
@@ -25,37 +28,20 @@ struct reload {
     struct rfs_error error;
 };
 
-/* A pipe has nothing to give a second time, and a FIFO may wait for ever. */
-static int check_rereadable(const char *path, struct rfs_error *error)
-{
-    struct stat status;
-
-    if (!path || stat(path, &status) || S_ISREG(status.st_mode))
-        return 0;
-    return rfs_fail(error, RFS_REQUEST, ESPIPE,
-                    "%s is not a regular file, so it cannot be read again", path);
-}
-
 static void read_setup(struct rfs_job *job)
 {
     struct reload *reload = RFS_OWNER(job, struct reload, job);
     const struct rfs_server *server = reload->server;
-    const struct rfs_server_settings *first = &server->first_settings;
 
-    reload->result = check_rereadable(first->config, &reload->error);
-    for (size_t i = 0; i < first->key_files.count && reload->result == 0; i++)
-        reload->result = check_rereadable(first->key_files.values[i], &reload->error);
-    if (reload->result == 0)
-        reload->result = rfs_setup_read(&reload->setup, server->argument_count, server->arguments,
-                                        &reload->error);
+    reload->result =
+        rfs_setup_read_again(&reload->setup, server->argument_count, server->arguments,
+                             server->first_settings.config, &reload->unwell, &reload->error);
 }
 
 static int check(const struct reload *reload, struct rfs_error *error)
 {
     const struct rfs_server *server = reload->server;
 
-    if (reload->number < server->reloads.in_force)
-        return rfs_fail(error, RFS_REQUEST, ECANCELED, "a later reload was quicker");
     if (rfs_server_check_trust(server, &reload->setup.settings, error))
         return -error->code;
     if (!server->versions.state_dir)
@@ -96,7 +82,19 @@ static void take_settings(struct rfs_server *server, struct rfs_setup *setup)
     server->settings.max_sessions = taken.max_sessions;
 }
 
-static json_t *put_in_force(struct reload *reload)
+/* The names of the exports that were kept without a look at their disks. */
+static json_t *left_unchecked(const struct reload *reload)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < reload->unwell.count; i++) {
+        if (!reload->unwell.each[i]->retired)
+            json_array_append_new(names, rfs_text_json(reload->unwell.each[i]->name));
+    }
+    return names;
+}
+
+static void put_in_force(struct reload *reload)
 {
     struct rfs_server *server = reload->server;
     json_t *restart = left_for_restart(&server->settings, &reload->setup.settings);
@@ -106,14 +104,16 @@ static json_t *put_in_force(struct reload *reload)
     server->keyring = reload->setup.keyring;
     rfs_exports_replace(&server->exports, &reload->setup.exports);
     dismissed = rfs_sessions_review(server);
+    rfs_digester_review(server->digester);
     server->reloads.in_force = reload->number;
-    server->reloads.done++;
     server->reloads.last_error.code = 0;
     rfs_log("reloaded; keys: %zu, exports: %zu, sessions that must join again: %zu",
             server->keyring.count, server->exports.count, dismissed);
-    return json_pack("{s:o, s:o, s:o, s:o}", "keys", rfs_count_json(server->keyring.count),
-                     "exports", rfs_count_json(server->exports.count), "dismissed_sessions",
-                     rfs_count_json(dismissed), "needs_restart", restart);
+    json_decref(server->reloads.outcome);
+    server->reloads.outcome = json_pack(
+        "{s:o, s:o, s:o, s:o, s:o}", "keys", rfs_count_json(server->keyring.count), "exports",
+        rfs_count_json(server->exports.count), "dismissed_sessions", rfs_count_json(dismissed),
+        "needs_restart", restart, "unchecked_exports", left_unchecked(reload));
 }
 
 static void refuse(struct rfs_server *server, struct rfs_control_call *call,
@@ -127,29 +127,63 @@ static void refuse(struct rfs_server *server, struct rfs_control_call *call,
         rfs_control_refuse(call, error);
 }
 
-static void was_read(struct rfs_job *job)
+static int take(struct reload *reload)
+{
+    struct rfs_server *server = reload->server;
+
+    /* A later one has read the files since this one was asked for, and so has done its work. */
+    if (reload->number < server->reloads.in_force)
+        return 0;
+    if (reload->result || check(reload, &reload->error) ||
+        rfs_exports_start(&reload->setup.exports, &server->exports, server->loop, &reload->error))
+        return -reload->error.code;
+    put_in_force(reload);
+    return 0;
+}
+
+static void finish(struct rfs_job *job)
 {
     struct reload *reload = RFS_OWNER(job, struct reload, job);
     struct rfs_server *server = reload->server;
 
     rfs_timer_stop(&reload->slow);
     server->reloads.under_way--;
-    if (reload->result || check(reload, &reload->error) ||
-        rfs_exports_start(&reload->setup.exports, &server->exports, server->loop, &reload->error))
+    if (take(reload)) {
         refuse(server, reload->call, &reload->error);
-    else if (reload->call)
-        rfs_control_reply(reload->call, put_in_force(reload));
-    else
-        json_decref(put_in_force(reload));
+    } else {
+        server->reloads.done++;
+        if (reload->call)
+            rfs_control_reply(reload->call, json_incref(server->reloads.outcome));
+    }
     rfs_setup_free(&reload->setup);
+    rfs_exports_free(&reload->unwell);
     free(reload);
 }
 
 static void is_slow(struct rfs_timer *timer)
 {
     (void)timer;
-    rfs_log("a reload is waiting for a disk, and the old settings stay meanwhile; if an export "
+    rfs_log("a reload is waiting for a disk, and the old settings stay meanwhile; if a new export "
             "hangs, take it out of the config file and reload again");
+}
+
+static void look_at_checkups(struct rfs_timer *timer)
+{
+    struct reload *reload = RFS_OWNER(timer, struct reload, look);
+    struct rfs_server *server = reload->server;
+
+    if (!rfs_checkups_are_over(&server->exports)) {
+        rfs_timer_start(server->loop, timer, rfs_now_us() + LOOK_EVERY_US);
+        return;
+    }
+    reload->number = ++server->reloads.started;
+    reload->result = rfs_checkups_get_unwell(&server->exports, &reload->unwell, &reload->error);
+    if (reload->result) {
+        finish(&reload->job);
+        return;
+    }
+    rfs_timer_start(server->loop, &reload->slow, rfs_now_us() + RFS_DISK_PATIENCE_US);
+    rfs_crew_submit(server->reloads.crew, &reload->job);
 }
 
 void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *request)
@@ -170,12 +204,12 @@ void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *req
     }
     reload->server = server;
     reload->call = call;
-    reload->number = ++server->reloads.started;
-    reload->job = (struct rfs_job){ .work = read_setup, .done = was_read };
+    reload->look.fire = look_at_checkups;
+    reload->job = (struct rfs_job){ .work = read_setup, .done = finish };
     reload->slow.fire = is_slow;
     server->reloads.under_way++;
-    rfs_timer_start(server->loop, &reload->slow, rfs_now_us() + SLOW_US);
-    rfs_crew_submit(server->reloads.crew, &reload->job);
+    rfs_checkups_start(&server->exports);
+    look_at_checkups(&reload->look);
 }
 
 json_t *rfs_server_reload_stats(const struct rfs_server *server)

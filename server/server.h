@@ -17,6 +17,7 @@ struct rfs_reloads {
     struct rfs_server_settings settings; /* the last one's, which hold the texts of what it set */
     uint64_t started;
     uint64_t in_force; /* counts as `started` does */
+    json_t *outcome;   /* the reply to that one */
     uint64_t done;
     uint64_t failed;
     unsigned under_way;

@@ -34,20 +34,53 @@ static void warn_of_exported_key(const struct rfs_exports *exports, const char *
                 path, export->name);
 }
 
-int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
-                   struct rfs_error *error)
+static int read_keys_and_exports(struct rfs_setup *setup, const struct rfs_exports *kept,
+                                 struct rfs_error *error)
 {
     const struct rfs_server_settings *settings = &setup->settings;
 
-    if (rfs_server_settings_parse(&setup->settings, count, arguments, error) ||
-        rfs_auth_start(error) || read_keys(setup, error))
-        return -error->code;
-    if (rfs_exports_open(&setup->exports, settings->exports, settings->export_count,
-                         settings->typed_export_count, error))
+    if (rfs_auth_start(error) || read_keys(setup, error) ||
+        rfs_exports_open(&setup->exports, settings->exports, settings->export_count,
+                         settings->typed_export_count, kept, error))
         return -error->code;
     for (size_t i = 0; i < settings->key_files.count; i++)
         warn_of_exported_key(&setup->exports, settings->key_files.values[i]);
     return 0;
+}
+
+int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
+                   struct rfs_error *error)
+{
+    if (rfs_server_settings_parse(&setup->settings, count, arguments, error))
+        return -error->code;
+    return read_keys_and_exports(setup, NULL, error);
+}
+
+/* A pipe has nothing to give a second time, and a FIFO may wait for ever. */
+static int check_rereadable(const char *path, struct rfs_error *error)
+{
+    struct stat status;
+
+    if (!path || stat(path, &status) || S_ISREG(status.st_mode))
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, ESPIPE,
+                    "%s is not a regular file, so it cannot be read again", path);
+}
+
+int rfs_setup_read_again(struct rfs_setup *setup, int count, char *const *arguments,
+                         const char *config, const struct rfs_exports *kept,
+                         struct rfs_error *error)
+{
+    const struct rfs_option_list *key_files = &setup->settings.key_files;
+
+    if (check_rereadable(config, error) ||
+        rfs_server_settings_parse(&setup->settings, count, arguments, error))
+        return -error->code;
+    for (size_t i = 0; i < key_files->count; i++) {
+        if (check_rereadable(key_files->values[i], error))
+            return -error->code;
+    }
+    return read_keys_and_exports(setup, kept, error);
 }
 
 void rfs_setup_free(struct rfs_setup *setup)

@@ -9,13 +9,17 @@
 struct rfs_setup {
     struct rfs_server_settings settings;
     struct rfs_keyring keyring;
-    struct rfs_exports exports; /* not started */
+    struct rfs_exports exports; /* not started, but for those that were kept */
 };
 
 /* Reads the command line, which it borrows, then the config file, the keys and the exports.
  * Blocks, and suits any thread. The setup starts zeroed, and is to be freed after a failure too. */
 int rfs_setup_read(struct rfs_setup *setup, int count, char *const *arguments,
                    struct rfs_error *error);
+/* The same for a reload. `config` is the command line's, and `kept` is as for rfs_exports_open. */
+int rfs_setup_read_again(struct rfs_setup *setup, int count, char *const *arguments,
+                         const char *config, const struct rfs_exports *kept,
+                         struct rfs_error *error);
 void rfs_setup_free(struct rfs_setup *setup);
 
 #endif

@@ -2,11 +2,11 @@
 
 import json
 import os
-import signal
 import time
 
 import pytest
 
+from rig.cluster import program
 from rig.machine import finish
 from rig.remote import content, meddling
 from rig.remote.content import KIB, MIB, File
@@ -224,16 +224,57 @@ def test_server_ends_although_its_disk_hangs_from_the_start(cluster, disk):
 
 def test_reload_that_hangs_holds_up_no_later_one(cluster, disk):
     machine, config = cluster.site.server, cluster.path(cluster.site.server, "config")
-    machine.call(content.write_text, config, json.dumps({"exports": [cluster.root("disk")]}))
+    machine.call(content.write_text, config, "{}")
     server = disk.serve("models", config=config)
+    machine.call(content.write_text, config, json.dumps({"exports": [cluster.root("disk")]}))
     disk.hang()
-    server.process.signal(signal.SIGHUP)
+    first = cluster.spawn(machine, program("rdmafsctl"), "-s", server.control, "reload")
     wait_until("it hangs", lambda: "a reload is waiting for a disk" in server.process.log())
     machine.call(content.write_text, config, "{}")
     assert server.request({"cmd": "reload"})["exports"] == 1
     disk.mend()
-    wait_until("the first is over", lambda: server.stats()["reloads"]["under_way"] == 0)
-    assert len(server.stats()["exports"]) == 1
+    assert first.wait() == 0
+    assert "exports: 1" in first.log()
+    stats = server.stats()
+    assert len(stats["exports"]) == 1
+    assert stats["reloads"] == {"done": 2, "failed": 0, "under_way": 0, "last_error": None}
+
+
+def assert_key_is_rotated(cluster, server, key_file, key):
+    server.machine.call(content.write_text, key_file, key)
+    status, output = cluster.control(server, "reload")
+    assert status == 0, output
+    assert "the export models stays as it was" in output
+    return Speaker(cluster.site.client, server.endpoint, key).join()
+
+
+def test_hung_export_holds_up_no_key(cluster, disk):
+    key_file = cluster.path(cluster.site.server, "key")
+    cluster.site.server.call(content.write_text, key_file, "o" * 64)
+    server = disk.serve(key_file=key_file)
+    disk.hang()
+    assert_key_is_rotated(cluster, server, key_file, "n" * 64)
+    # More than may wait at once.
+    for _ in range(17):
+        assert server.request({"cmd": "reload"})["unchecked_exports"] == ["models"]
+    speaker = assert_key_is_rotated(cluster, server, key_file, "p" * 64)
+    disk.mend()
+    assert speaker.ask(Message.LOOKUP, text(FILE.name))
+    wait_until("it is checked", lambda: not server.request({"cmd": "reload"})["unchecked_exports"])
+    assert speaker.ask(Message.PING) == b""
+
+
+def test_failing_export_holds_up_no_key(cluster):
+    machine, key_file = cluster.site.server, cluster.path(cluster.site.server, "key")
+    machine.call(content.write_text, key_file, "o" * 64)
+    disk = cluster.mount(cluster.serve(), machine=machine, point=cluster.root("disk"))
+    server = cluster.serve("disk", key_file=key_file)
+    disk.process.kill()
+    wait_until("it is dead", lambda: cluster.run(machine, "stat", "-f", disk.point)[0])
+    assert_key_is_rotated(cluster, server, key_file, "n" * 64)
+    assert "not connected" in server.process.log()
+    assert not server.process.terminate()
+    machine.run("umount", disk.point)
 
 
 def test_requests_for_a_hung_disk_are_limited(cluster, disk):

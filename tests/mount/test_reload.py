@@ -12,7 +12,7 @@ from rig.programs import Server
 from rig.remote import content
 from rig.remote.content import KIB, MIB, File
 from rig.sites import server_address
-from rig.speaker import Message, Speaker
+from rig.speaker import Message, Speaker, open_request
 from rig.waiting import wait_until
 
 KEYS = {"old": "o" * 64, "new": "n" * 64}
@@ -160,13 +160,39 @@ def test_export_moves_to_another_directory(cluster):
 
 
 @pytest.mark.tcp_only
+def test_export_follows_its_turned_link(cluster):
+    machine, after = cluster.site.server, cluster.root("after")
+    link = cluster.path(machine, "current")
+    machine.call(os.symlink, cluster.root("before"), link)
+    server = cluster.serve("current")
+    machine.call(os.unlink, link)
+    assert "No such file" in cluster.control(server, "reload")[1]
+    machine.call(os.symlink, after, link)
+    assert server.request({"cmd": "reload"})["ok"]
+    assert server.stats()["exports"][0]["directory"] == after
+
+
+@pytest.mark.tcp_only
+def test_removed_export_is_not_kept_open_for_a_digest(cluster):
+    file = cluster.publish(File("large", 6 * MIB), "extra")
+    server = Configured(cluster, exports={"models": "models", "extra": "extra"}, digest_rate="1K")
+    speaker = Speaker(cluster.site.client, server.endpoint, KEYS["old"]).join("extra")
+    speaker.ask(Message.OPEN, open_request(file.name, wants_digest=True))
+    wait_until("the digest has begun", lambda: server.stats()["bytes"]["disk"])
+    server.reload(exports={"models": "models"})
+    wait_until("the file is closed", lambda: server.stats()["open_files"] == 0)
+
+
+@pytest.mark.tcp_only
 def test_bad_reload_changes_nothing_and_says_why(cluster):
     file, server = cluster.publish(SMALL), Configured(cluster)
     mount = cluster.mount(server, key_file=give_key(cluster, "old"))
     good = {"keys": ["new"], "exports": {"other": "models"}, "tos": 0}
+    server.machine.call(os.mkfifo, cluster.path(server.machine, "pipe"))
     mistakes = {
         "'high' for tos": {"tos": "high"},
         "absent: No such file": {"keys": ["new", "absent"]},
+        "pipe is not a regular file": {"keys": ["new", "pipe"]},
         "--insecure": {"keys": []},
         "is inside the export all": {"exports": {"all": ""}},
     }

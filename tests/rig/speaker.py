@@ -35,8 +35,8 @@ def text(words: str) -> bytes:
     return struct.pack("<H", len(os.fsencode(words))) + os.fsencode(words)
 
 
-def open_request(path: str, handle: int = 1) -> bytes:
-    return struct.pack("<Q16xI", handle, 0) + text(path)
+def open_request(path: str, handle: int = 1, wants_digest: bool = False) -> bytes:
+    return struct.pack("<Q16xI", handle, wants_digest) + text(path)
 
 
 def lease_request(extent: int = 0, handle: int = 1) -> bytes:

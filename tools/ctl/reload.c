@@ -4,24 +4,33 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 
 enum { PATIENCE_SECONDS = 30 };
 
+/* A line for each name in the list. */
+static void print_each(const json_t *names, const char *before, const char *after)
+{
+    char shown[4 * NAME_MAX + 1];
+
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+
+        printf("%s %s %s\n", before, rfs_text_escape(shown, sizeof(shown), name ? name : ""),
+               after);
+    }
+}
+
 static void describe(const json_t *reply)
 {
-    const json_t *names = json_object_get(reply, "needs_restart");
-    char shown[128];
-
     printf("reloaded; keys: %" PRIu64 ", exports: %" PRIu64
            ", sessions that must join again: %" PRIu64 "\n",
            rfs_json_get_count(reply, "keys"), rfs_json_get_count(reply, "exports"),
            rfs_json_get_count(reply, "dismissed_sessions"));
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-
-        printf("the change to %s takes effect at the next restart\n",
-               rfs_text_escape(shown, sizeof(shown), name ? name : ""));
-    }
+    print_each(json_object_get(reply, "needs_restart"), "the change to",
+               "takes effect at the next restart");
+    print_each(json_object_get(reply, "unchecked_exports"), "the export",
+               "stays as it was, because its disk hangs or fails");
 }
 
 int rfs_ctl_reload(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
