@@ -10,7 +10,7 @@ import pytest
 from rig import admin, rails
 from rig.caches import Cache
 from rig.cluster import program
-from rig.remote import content, without_io_uring
+from rig.remote import bad_cable, content, without_io_uring
 from rig.remote.content import KIB, MIB, File
 from rig.restarts import kill_worker
 from rig.sites import server_address
@@ -55,6 +55,11 @@ def test_reads_over_ucx_for_a_mount_that_uses_it(cluster, server):
     report = admin.examine(cluster, cluster.mount(server))
     for address in BOTH_RAILS:
         report.expect("ok", "read", f"ucx > {address}", "verified")
+    plain = cluster.serve(ucx=None)
+    mount = cluster.start_mount(server, plain)
+    mount.wait_until_mounted()
+    finding = admin.examine(cluster, mount).one("ucx", "takes no UCX links")
+    assert plain.endpoint in finding["subject"]
 
 
 @tcp_only
@@ -74,6 +79,24 @@ def test_a_rail_that_loses_large_packets_is_named(cluster, server):
     cluster.site.client.run(*route)
     report = admin.doctor(cluster, server.endpoint, "--timeout=2s")
     report.expect("problem", "read", server_address(1), "a large one fails", fix="MTU")
+
+
+@tcp_only
+def test_a_rail_that_damages_data_is_named(cluster, server):
+    relay = cluster.site.client.call(bad_cable.start, server.endpoint)
+    report = admin.doctor(cluster, relay)
+    report.expect("problem", "read", relay, "wrong bytes", fix="cable")
+    report.expect("ok", "read", server_address(1))
+
+
+@tcp_only
+def test_a_disk_that_fails_is_not_blamed_on_the_rail(cluster, server):
+    disk = cluster.mount(server, machine=cluster.site.server, point=cluster.root("disk"))
+    disk.fault("corrupt", link="all")
+    failing = cluster.serve("disk")
+    report = admin.doctor(cluster, failing.endpoint)
+    report.expect("problem", "read", "cannot get a lease", "Input/output", fix="server's log")
+    assert failing.process.terminate() == ""
 
 
 @tcp_only
@@ -148,7 +171,7 @@ def test_a_daemon_is_judged_by_its_own_limits(cluster):
 @tcp_only
 def test_read_ahead_that_was_lowered_and_its_fix(cluster, server):
     mount = cluster.mount(server)
-    if mount.stats()["read_ahead"] != MIB:
+    if mount.stats()["read_ahead"] < MIB:
         pytest.skip("only root may set the kernel's read-ahead")
     device = mount.machine.call(os.stat, mount.point).st_dev
     setting = f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb"
