@@ -131,12 +131,26 @@ static void link_broken(void *owner, const struct rfs_error *cause)
     rfs_pool_broken(&link->peer->pool, &link->pooled, cause, rfs_now_us());
 }
 
+/* Congestion slows every link. One slow link says nothing about how soon a ping should return. */
+static uint64_t best_latency_us(const struct rfs_peer_link *link)
+{
+    const struct rfs_pool *pool = &link->peer->pool;
+    uint64_t best_us = link->pooled.share.latency_us;
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (pool->links[i]->health.phase == RFS_UP && pool->links[i]->share.latency_us)
+            best_us = rfs_min(best_us, pool->links[i]->share.latency_us);
+    }
+    return best_us;
+}
+
 static void link_completed(void *owner, struct rfs_read *read)
 {
     struct rfs_peer_link *link = owner;
 
-    if (read->status == RFS_SUCCESS)
-        rfs_session_note_traffic(&link->peer->session, link->pooled.share.latency_us);
+    /* No ping queues behind a probe, and probes must not keep a dead connection in favour. */
+    if (read->status == RFS_SUCCESS && read->local != link->peer->pool.scratch)
+        rfs_session_note_traffic(&link->peer->session, best_latency_us(link));
     rfs_pool_completed(&link->peer->pool, &link->pooled, read, rfs_now_us());
     run_soon(link->peer);
 }

@@ -111,6 +111,9 @@ static uint64_t next_check_us(const struct rfs_session *session)
 
     if (session->own_call.session)
         return silent_since_us(session) + deadline;
+    /* One slow answer must not stretch the deadline for long, so it is measured again soon. */
+    if (busy && DEADLINE_ROUND_TRIPS * session->round_trip_us > SHORTEST_DEADLINE_US)
+        return session->asked_us + rfs_min(BUSY_PING_US, session->idle_ping_us);
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
     return rfs_min(session->asked_us + session->idle_ping_us,
                    busy ? session->heard_us + BUSY_PING_US : RFS_NEVER);

@@ -170,6 +170,7 @@ static void route(struct fetch *fetch)
     struct rfs_source *source;
 
     rfs_patrol_start(fetch->client);
+    rfs_file_recall_sources(fetch->extent->file);
     fetch->routed_us = rfs_now_us();
     if (!fetch->owed_since_us)
         fetch->owed_since_us = fetch->routed_us;

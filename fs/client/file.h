@@ -42,6 +42,7 @@ struct rfs_source {
     int refusal;         /* an errno */
     uint64_t heard_us;   /* when it was last asked to open, or last granted a lease */
     unsigned stalls;
+    bool relieved; /* it rests after a stall, because a proven source took its place */
     uint64_t rest_until_us;
     struct rfs_list leases;
 
@@ -132,6 +133,8 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
 /* The source to read an extent from now: its home, unless that is down, doubtful or slow. NULL if
  * there is none. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
+/* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
+void rfs_file_recall_sources(struct rfs_file *file);
 /* Whether another replica is known to have the same version, up or not. */
 bool rfs_source_has_stand_in(const struct rfs_source *source);
 

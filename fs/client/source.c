@@ -208,16 +208,35 @@ void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle, struct
     rfs_sources_compare(source->file);
 }
 
+static bool is_fit(const struct rfs_source *source)
+{
+    return rfs_source_reachable(source) && !rfs_peer_is_doubtful(&source->replica->peer);
+}
+
+void rfs_file_recall_sources(struct rfs_file *file)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && is_fit(source))
+            return;
+    }
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->relieved && !file->takeover)
+            source->rest_until_us = 0;
+        source->relieved = false;
+    }
+}
+
 bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
 {
     uint64_t now = rfs_now_us();
     uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
 
     RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
-        if (other == source || other->differs || !rfs_source_reachable(other) ||
+        if (other == source || other->differs || !is_fit(other) ||
             silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_DISK_PATIENCE_US))
             continue;
         source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MOST_DOUBLINGS));
+        source->relieved = rfs_source_proven(other);
         rfs_log("%s has not read %s for %s; turning to %s", source->replica->peer.name,
                 source->file->node->name, rfs_time_text(silent_us).text, other->replica->peer.name);
         return true;
@@ -233,6 +252,7 @@ void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *er
         return;
     if ((error->code == EBADF || error->code == EREMCHG) && source->state == RFS_SOURCE_OPEN)
         source->state = RFS_SOURCE_UNASKED;
+    source->relieved = false;
     source->rest_until_us =
         rfs_now_us() + (error->recoverable ? REST_WHEN_BUSY_US : REST_AFTER_ERROR_US);
     rfs_file_review(source->file);
