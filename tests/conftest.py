@@ -30,6 +30,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("transport", [TCP, VERBS])
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("RDMAFS_TEST_GUESTS") == "all":
+        return
+    spared = [
+        item
+        for item in items
+        if item.get_closest_marker("guest") and item.get_closest_marker("above_provider")
+    ]
+    config.hook.pytest_deselected(items=spared)
+    items[:] = [item for item in items if item not in spared]
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()

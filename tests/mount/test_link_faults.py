@@ -21,6 +21,7 @@ def wait_for_counter(mount, name, value):
     wait_until(f"{name} reaches {value}", lambda: mount.stats()[name] >= value)
 
 
+@pytest.mark.above_provider
 def test_slow_link_loses_its_weight_and_regains_it(cluster, mount, file):
     slow = mount.wait_until_healthy()[1]
 
@@ -72,6 +73,7 @@ def test_first_then_last_link_breaks_under_one_large_read(mount, file):
 
 
 @pytest.mark.also_ucx
+@pytest.mark.above_provider
 def test_first_then_last_link_breaks_under_many_reads(mount, file):
     first, *_, last = mount.wait_until_healthy()
     with mount.load(file, readers=8, length=MIB // 2):
@@ -91,6 +93,7 @@ def test_stalled_link_misses_its_deadline(mount, file):
     assert mount.stats()["fatal_errors"] == 0
 
 
+@pytest.mark.above_provider
 def test_each_completion_status_is_classed(mount, file):
     # LOC_QP_OP_ERR is a path fault only on a port that is down.
     fatal = ["REM_ACCESS_ERR", "GENERAL_ERR", "LOC_QP_OP_ERR", "LOC_PROT_ERR", "REM_OP_ERR"]
@@ -106,6 +109,7 @@ def test_each_completion_status_is_classed(mount, file):
             assert status in mount.process.log()
 
 
+@pytest.mark.above_provider
 def test_fatal_completion_on_an_idle_link(mount, file):
     idle = mount.wait_until_healthy()[2]
     mount.fault("completion", link=idle, status="REM_ACCESS_ERR", synthesize=True, count=1)
@@ -133,6 +137,7 @@ def test_read_that_can_never_succeed_gives_up(mount, file, fault):
     assert opened.read_all() == file.size
 
 
+@pytest.mark.above_provider
 def test_posting_fails_for_a_while(mount, file):
     refusing = mount.wait_until_healthy()[0]
     with mount.load(file) as load:
@@ -145,6 +150,7 @@ def test_posting_fails_for_a_while(mount, file):
     assert mount.stats()["fatal_errors"] == 0
 
 
+@pytest.mark.above_provider
 def test_control_receive_fails(mount, file):
     with mount.load(file) as load:
         mount.fault("control_error", link=mount.wait_until_healthy()[0], count=1)
@@ -154,6 +160,7 @@ def test_control_receive_fails(mount, file):
     assert mount.stats()["servers"][0]["failures"] == 1
 
 
+@pytest.mark.above_provider
 def test_counted_fault_stops_when_spent(mount, file):
     link_id = mount.wait_until_healthy()[0]
     with mount.load(file) as load:
@@ -165,6 +172,7 @@ def test_counted_fault_stops_when_spent(mount, file):
     assert mount.link(link_id)["faults"] == []
 
 
+@pytest.mark.above_provider
 def test_nothing_lingers_after_clear(mount, file):
     faults = {
         "delay": {"delay_us": 5_000_000},
@@ -187,6 +195,7 @@ def test_nothing_lingers_after_clear(mount, file):
     assert all(link["bytes"] and not link["faults"] for link in stats["links"])
 
 
+@pytest.mark.above_provider
 def test_bad_fault_arguments_are_refused(mount):
     for arguments in [
         {"link": "all"},

@@ -18,6 +18,7 @@ def cut_every_link(mount):
 
 
 @pytest.mark.parametrize("qps", [1, 4])
+@pytest.mark.above_provider
 def test_reads_resume_when_a_path_returns(cluster, qps):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(), qps=qps, link_attempts=2)
@@ -30,7 +31,7 @@ def test_reads_resume_when_a_path_returns(cluster, qps):
         assert [link["id"] for link in mount.links(state="ok")] == [last]
 
 
-@pytest.mark.parametrize("qps", [1, 4])
+@pytest.mark.parametrize("qps", [pytest.param(1, marks=pytest.mark.above_provider), 4])
 def test_every_queued_read_fails_after_the_timeout(cluster, qps):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(), qps=qps, timeout="2s")

@@ -20,7 +20,9 @@ def states_on(mount, rail):
     return {link["state"] for link in links_on(mount, rail)}
 
 
-@pytest.mark.parametrize(("qps", "each"), [(1, 1), (4, 2)])
+@pytest.mark.parametrize(
+    ("qps", "each"), [pytest.param(1, 1, marks=pytest.mark.above_provider), (4, 2)]
+)
 def test_links_are_spread_over_the_rails(cluster, qps, each):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=qps)
@@ -54,6 +56,7 @@ def test_one_rail_fails_and_heals(cluster, fault):
 
 
 @pytest.mark.also_ucx
+@pytest.mark.above_provider
 def test_control_connection_moves_to_the_other_rail(cluster):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=2)

@@ -38,7 +38,11 @@ def test_sizes_around_every_boundary(cluster):
     assert [mount.read_all(file) for file in files] == sizes
 
 
-@pytest.mark.parametrize("direct", [False, True], ids=["buffered", "direct"])
+@pytest.mark.parametrize(
+    "direct",
+    [pytest.param(False, marks=pytest.mark.above_provider), True],
+    ids=["buffered", "direct"],
+)
 def test_random_reads_from_many_threads(cluster, direct):
     file = cluster.publish()
     opened = cluster.mount(cluster.serve()).open(file, direct)

@@ -45,6 +45,7 @@ def test_equal_replicas_each_fill_their_own_extents(cluster):
 
 
 @pytest.mark.also_ucx
+@pytest.mark.above_provider
 def test_one_of_three_is_killed_with_full_queues(cluster):
     file = cluster.large_file
     servers = cluster.serve_replicas(file, 3)
@@ -86,6 +87,7 @@ def test_frozen_replica_is_left_and_used_again(cluster):
         mount.wait_until_carrying(server=frozen.endpoint)
 
 
+@pytest.mark.above_provider
 def test_replica_takes_over_a_file_that_has_no_digest_yet(cluster):
     file = cluster.publish(root="replica0")
     cluster.publish(root="replica1")
@@ -141,6 +143,7 @@ def test_one_reachable_server_is_enough(cluster):
     assert mount.read_all(file) == file.size
 
 
+@pytest.mark.above_provider
 def test_name_with_many_addresses_is_resolved_again(cluster):
     file, port = cluster.publish(), unused_port()
     first, second = (cluster.serve(addresses=[server_address(rail)], port=port) for rail in (0, 1))

@@ -46,6 +46,7 @@ def test_dead_client_is_forgotten(cluster):
     wait_until("the server holds nothing", lambda: not any(held_by_clients(server)))
 
 
+@pytest.mark.above_provider
 def test_frozen_client_is_forgotten_and_comes_back(cluster):
     file = cluster.publish()
     server = cluster.serve(session_timeout="3s")
@@ -60,6 +61,7 @@ def test_frozen_client_is_forgotten_and_comes_back(cluster):
     assert finish(read) == file.size
 
 
+@pytest.mark.above_provider
 def test_client_waits_for_a_free_session(cluster):
     file = cluster.publish(File("small", MIB))
     server = cluster.serve(max_sessions=1)

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from rig.remote import network
 from rig.remote.content import MIB, File
 from rig.sites import client_address, server_address
@@ -17,6 +19,7 @@ def test_traffic_class_is_on_the_wire(cluster):
     assert seen == {server_address(0): {TRAFFIC_CLASS}, client_address(0): {TRAFFIC_CLASS}}
 
 
+@pytest.mark.above_provider
 def test_rate_limit_is_kept(cluster):
     file = cluster.publish(File("limited", 6 * MIB))
     mount = cluster.mount(cluster.serve(), max_rate="2M")

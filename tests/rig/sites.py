@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import guest, image
 
 from .machine import Machine, agent_command, listen
-from .remote import network
+from .remote import network, processes
 from .waiting import wait_until
 
 SERVER_HOST, CLIENT_HOST = 1, 2
@@ -73,14 +73,14 @@ def in_namespaces() -> Iterator[Site]:
 
 def _join_by_veth(server: Machine, client: Machine) -> None:
     peer = str(server.call(os.getpid))
-    for rail in range(guest.RAILS):
-        name = f"eth{rail}"
-        client.run("ip", "link", "add", name, "type", "veth", "peer", name, "netns", peer)
-        for machine, address in [(server, server_address(rail)), (client, client_address(rail))]:
-            machine.run("ip", "address", "add", f"{address}/24", "dev", name)
-            machine.run("ip", "link", "set", name, "mtu", "9000", "up")
-    for machine in server, client:
-        machine.run("ip", "link", "set", "lo", "up")
+    rails = range(guest.RAILS)
+    cables = [f"link add eth{rail} type veth peer eth{rail} netns {peer}" for rail in rails]
+    ends = [(client, cables, client_address), (server, [], server_address)]
+    for machine, first, address in ends:
+        commands = [*first, "link set lo up"]
+        commands += [f"address add {address(rail)}/24 dev eth{rail}" for rail in rails]
+        commands += [f"link set eth{rail} mtu 9000 up" for rail in rails]
+        machine.call(processes.run, "ip", "-batch", "-", text="\n".join(commands))
 
 
 @contextmanager

@@ -13,8 +13,9 @@ _PERIOD = 262_147
 
 
 @functools.lru_cache(maxsize=16)
-def _cycle(seed: int) -> bytes:
-    return random.Random(seed).randbytes(_PERIOD)
+def _noise(seed: int) -> bytes:
+    """Enough periods that a MiB from any place in the first is one piece."""
+    return random.Random(seed).randbytes(_PERIOD) * (MIB // _PERIOD + 2)
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,14 @@ class File:
         length = max(0, min(length, self.size - offset))
         head = self.header[offset : offset + length]
         start, rest = (offset + len(head)) % _PERIOD, length - len(head)
-        return head + (_cycle(self.seed) * ((start + rest) // _PERIOD + 1))[start : start + rest]
+        noise = _noise(self.seed)
+        return head + (noise * ((start + rest) // len(noise) + 1))[start : start + rest]
 
     def check(self, offset: int, length: int, got: bytes) -> None:
         """Raises unless `got` is what a read of `length` bytes at `offset` must return."""
+        is_noise = offset >= len(self.header) and len(got) == min(length, self.size - offset)
+        if is_noise and _noise(self.seed).startswith(got, offset % _PERIOD):
+            return
         wanted = self.bytes_at(offset, length)
         where = f"{self.name}: read of {length} bytes at {offset}"
         if len(got) != len(wanted):
