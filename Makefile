@@ -98,6 +98,12 @@ test:
 	@$(BUILD_NOW) all test-programs
 	@BUILD=$(BUILD) tests/run
 
+.PHONY: test-threads
+test-threads:
+	@packaging/install-packages build test
+	@$(BUILD_NOW) BUILD=build/tsan SANITIZE=thread CFLAGS='-O1 -g1' all test-programs
+	@BUILD=build/tsan tests/run mount
+
 test-loaders:
 	@packaging/install-packages build bench loaders
 	@$(BUILD_NOW) all

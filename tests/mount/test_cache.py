@@ -12,6 +12,7 @@ from rig.remote.content import KIB, MIB, File
 from rig.waiting import wait_until
 
 
+@pytest.mark.threaded
 def test_what_was_read_is_local_after_a_remount(cluster):
     file = cluster.publish()
     server, cache = cluster.serve(), Cache(cluster)
@@ -78,6 +79,7 @@ def test_found_again_through_another_replica(cluster):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.threaded
 def test_warming_goes_on_through_a_takeover(cluster):
     file = File("weights", cluster.large_size)
     for root in "first", "second":
@@ -130,6 +132,7 @@ def test_serves_what_it_has_while_every_server_is_down(cluster):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.threaded
 def test_threads_stand_in_for_io_uring(cluster):
     prefix = [sys.executable, "-I", without_io_uring.__file__]
     file = cluster.publish()

@@ -15,6 +15,7 @@ def digests(server):
     return server.stats()["digests"]
 
 
+@pytest.mark.threaded
 def test_digest_is_kept_across_a_restart(cluster):
     file = cluster.publish()
     server = cluster.serve()

@@ -74,6 +74,7 @@ def test_first_then_last_link_breaks_under_one_large_read(mount, file):
 
 @pytest.mark.also_ucx
 @pytest.mark.above_provider
+@pytest.mark.threaded
 def test_first_then_last_link_breaks_under_many_reads(mount, file):
     first, *_, last = mount.wait_until_healthy()
     with mount.load(file, readers=8, length=MIB // 2):

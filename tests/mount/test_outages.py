@@ -60,6 +60,7 @@ def test_outage_does_not_look_like_a_missing_file(cluster):
 
 
 @pytest.mark.also_ucx
+@pytest.mark.threaded
 def test_descriptors_and_mappings_survive_a_server_restart(cluster):
     file = cluster.publish()
     server = cluster.serve()

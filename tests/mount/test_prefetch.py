@@ -107,6 +107,7 @@ def test_the_next_shard_is_found_by_its_number(cluster, write):
     assert_continues(mount_with(cluster, *(shard.file for shard in shards)), shards)
 
 
+@pytest.mark.threaded
 def test_the_next_shard_is_found_in_the_index(cluster):
     shards = shards_named(["early.safetensors", "late.safetensors"])
     files = [shard.file for shard in shards]
@@ -189,6 +190,7 @@ def test_the_modes(cluster, mode, streams, plans):
     assert (prefetch["fetched"] > 0, prefetch["models"] > 0) == (streams, plans)
 
 
+@pytest.mark.threaded
 def test_many_ranks_fetch_once(cluster):
     model, ranks, row = models.safetensors("model", range(6)), 4, 256 * KIB
     mount = mount_with(cluster, model.file)

@@ -52,6 +52,7 @@ def test_random_reads_from_many_threads(cluster, direct):
     assert list(map(finish, readers)) == [bytes_within(file, ranges) for ranges in plans]
 
 
+@pytest.mark.threaded
 def test_mapping_touched_in_any_order(cluster):
     file = cluster.publish(File("mapped", 3 * EXTENT + 17))
     opened = cluster.mount(cluster.serve()).open(file)
@@ -73,6 +74,7 @@ def test_every_prefetch_mode(cluster, prefetch):
     assert cluster.mount(cluster.serve(), prefetch=prefetch).read_all(file) == file.size
 
 
+@pytest.mark.threaded
 def test_file_larger_than_the_arena(cluster):
     file = cluster.publish()
     server = cluster.serve(memory="4M")

@@ -66,6 +66,7 @@ def sessions_made(mount):
 
 
 @pytest.mark.also_ucx
+@pytest.mark.threaded
 def test_key_is_rotated_with_no_failed_read(cluster):
     file, unlinked = cluster.publish(), cluster.publish(SMALL)
     server = Configured(cluster, max_sessions=1)

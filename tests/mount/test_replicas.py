@@ -46,6 +46,7 @@ def test_equal_replicas_each_fill_their_own_extents(cluster):
 
 @pytest.mark.also_ucx
 @pytest.mark.above_provider
+@pytest.mark.threaded
 def test_one_of_three_is_killed_with_full_queues(cluster):
     file = cluster.large_file
     servers = cluster.serve_replicas(file, 3)
@@ -144,6 +145,7 @@ def test_one_reachable_server_is_enough(cluster):
 
 
 @pytest.mark.above_provider
+@pytest.mark.threaded
 def test_name_with_many_addresses_is_resolved_again(cluster):
     file, port = cluster.publish(), unused_port()
     first, second = (cluster.serve(addresses=[server_address(rail)], port=port) for rail in (0, 1))

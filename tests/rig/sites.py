@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import guest, image
 
 from .machine import Machine, agent_command, listen
-from .remote import network, processes
+from .remote import network
 from .waiting import wait_until
 
 SERVER_HOST, CLIENT_HOST = 1, 2
@@ -80,7 +80,7 @@ def _join_by_veth(server: Machine, client: Machine) -> None:
         commands = [*first, "link set lo up"]
         commands += [f"address add {address(rail)}/24 dev eth{rail}" for rail in rails]
         commands += [f"link set eth{rail} mtu 9000 up" for rail in rails]
-        machine.call(processes.run, "ip", "-batch", "-", text="\n".join(commands))
+        machine.call(network.configure, commands)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 from . import processes
@@ -10,6 +11,11 @@ _EVERY_PROTOCOL = 3
 _IPV4 = 0x0800
 _ROCE_PORT = 4791
 _CONNECTION_MANAGER_QUEUE_PAIR = 1
+
+
+def configure(commands: list[str]) -> None:
+    """Runs commands of ip(8), all in one process."""
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
 def use_private_hosts(directory: str) -> None:

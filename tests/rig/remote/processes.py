@@ -14,9 +14,8 @@ _children: dict[int, subprocess.Popen[bytes]] = {}
 _stopped: set[int] = set()
 
 
-def run(*command: str, text: str = "") -> None:
-    """`text` is its input."""
-    result = subprocess.run(command, input=text, capture_output=True, text=True)
+def run(*command: str) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise AssertionError(f"{' '.join(command)}: {result.stderr}")
 
