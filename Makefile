@@ -79,11 +79,12 @@ $(BUILD)/without-ucx/rdmafs: $(call objects,fs/mount/main.c $(UCX_ABSENT)) $(ARC
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
+# -O2 for its tail calls: LeakSanitizer must see who really allocates.
 test-programs: $(BUILD)/preload/scarce_memory.so
 $(BUILD)/preload/%.so: tests/preload/%.c
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared $< -o $@
+	@$(CC) $(SOURCE_FLAGS) $(WARNINGS) -O2 -g -fPIC -shared $< -o $@
 
 $(BUILD)/bench/load: $(call objects,tests/bench/load.c)
 	@mkdir -p $(@D)

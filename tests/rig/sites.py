@@ -75,7 +75,7 @@ def _join_by_veth(server: Machine, client: Machine) -> None:
     peer = str(server.call(os.getpid))
     rails = range(guest.RAILS)
     cables = [f"link add eth{rail} type veth peer eth{rail} netns {peer}" for rail in rails]
-    ends = [(client, cables, client_address), (server, [], server_address)]
+    ends = [(client, cables, client_address), (server, list[str](), server_address)]
     for machine, first, address in ends:
         commands = [*first, "link set lo up"]
         commands += [f"address add {address(rail)}/24 dev eth{rail}" for rail in rails]
