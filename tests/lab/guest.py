@@ -16,7 +16,8 @@ PROCESSOR = "max,-erms,-fsrm,-smap,-la57,-avx,-avx2"
 QEMU = [
     *["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", PROCESSOR, "-m", "2048"],
     *["-nodefaults", "-display", "none", "-no-reboot"],
-    *["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"],
+    # On a busy host the kernel's check of its timer sees too few ticks, and panics.
+    *["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check"],
 ]
 
 
