@@ -32,8 +32,21 @@ struct rfs_control_call {
     struct rfs_list in_control;
     struct rfs_stream stream;
     json_t *request;
+    unsigned json_failures; /* when the request came */
     bool running;
 };
+
+/* When an allocation fails, jansson may drop a character from what it parses, or a field from what
+ * is built, and report success. Counting the failures shows what cannot be trusted. */
+static _Thread_local unsigned json_failures;
+
+static void *allocate_for_json(size_t size)
+{
+    void *memory = malloc(size);
+
+    json_failures += !memory;
+    return memory;
+}
 
 static void drop(struct rfs_control_call *call)
 {
@@ -76,7 +89,7 @@ void rfs_control_reply(struct rfs_control_call *call, json_t *fields)
     json_t *reply = json_pack("{s:b}", "ok", true);
     struct rfs_error error;
 
-    if (json_object_update_new(reply, fields) == 0) {
+    if (json_object_update_new(reply, fields) == 0 && call->json_failures == json_failures) {
         answer(call, reply);
         return;
     }
@@ -101,7 +114,12 @@ static const struct rfs_control_command *parse(struct rfs_control_call *call, co
     json_error_t syntax;
     const char *name;
 
+    call->json_failures = json_failures;
     call->request = json_loadb((const char *)line, length, 0, &syntax);
+    if (call->json_failures != json_failures) {
+        rfs_fail_memory(error);
+        return NULL;
+    }
     if (!call->request) {
         rfs_fail(error, RFS_REQUEST, EINVAL, "the request is not JSON: %s", syntax.text);
         return NULL;
@@ -263,6 +281,7 @@ int rfs_control_create(struct rfs_loop *loop, const char *path,
 
     if (!control)
         return rfs_fail_memory(error);
+    json_set_alloc_funcs(allocate_for_json, free);
     control->acceptor.accepted = accepted;
     control->commands = commands;
     control->context = context;

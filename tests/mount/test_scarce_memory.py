@@ -50,6 +50,7 @@ class Work:
 
     def __init__(self, cluster, server, mount):
         self.cluster, self.server, self.mount = cluster, server, mount
+        self._fields = {daemon: daemon.stats().keys() for daemon in (server, mount)}
 
     def publish(self, number):
         return self.cluster.publish(File(f"{number}/file", 70 * KIB, header=b"%d" % number))
@@ -57,12 +58,14 @@ class Work:
     def command(self, daemon, *words):
         status, output = self.cluster.control(daemon, *words)
         assert status in (0, 1), output
+        assert "No such file" not in output
+        assert "not JSON" not in output
         if status:
             raise RefusedError(output)
 
     def stats(self, _):
-        ask(self.mount, cmd="stats")
-        ask(self.server, cmd="stats")
+        for daemon, fields in self._fields.items():
+            assert ask(daemon, cmd="stats").keys() >= fields
 
     def names(self, number):
         self.publish(number)
@@ -169,21 +172,18 @@ def test_server_starts_or_says_why_not(cluster, memory):
     assert memory.refused() >= 10
 
 
-def is_served(mount):
-    """The supervisor mounts for a worker that may yet fail."""
-    with contextlib.suppress(OSError, RefusedError):
-        return mount.is_mounted() and ask(mount, cmd="stats").get("ready")
-    return False
-
-
 def test_mount_starts_or_says_why_not(cluster, memory):
     file = cluster.publish(File("small", 70 * KIB))
     server, cache = cluster.serve(), Cache(cluster)
     cache.fill(server, file)
+
+    def reads():
+        with contextlib.suppress(OSError):
+            return mount.is_mounted() and mount.read_all(file) == file.size
+
     for _ in memory.sweep():
         mount = cluster.start_mount(server, prefix=memory.prefix, timeout="1s", **cache.options())
-        if comes_up_or_says_why(memory, mount, lambda each=mount: is_served(each)):
-            wait_until("it reads", lambda each=mount: attempt(each.read_all, file))
+        if comes_up_or_says_why(memory, mount, reads):
             mount.unmount()
         assert not mount.is_mounted()
     assert memory.refused() >= 20

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,7 @@ struct orders {
 };
 
 static struct orders *orders;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool spared;
 
 __attribute__((constructor)) static void read_orders(void)
 {
@@ -58,7 +60,7 @@ __attribute__((noinline)) static bool refuses(void)
     uint64_t site = 1;
     int count;
 
-    if (!orders || !(orders->armed || orders->famine))
+    if (!orders || spared || !(orders->armed || orders->famine))
         return false;
     count = backtrace(frames, OWN_FRAMES + (int)rfs_min(orders->frames, MOST_FRAMES));
     /* Only the place within a page is the same from one run of a program to the next. */
@@ -112,5 +114,17 @@ char *strdup(const char *text)
 {
     NEXT(strdup);
     return refuses() ? NULL : next(text);
+}
+
+/* A sanitizer calls this as each thread starts, and dies if it fails. */
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
+{
+    int result;
+
+    spared = true;
+    NEXT(pthread_getattr_np);
+    result = next(thread, attributes);
+    spared = false;
+    return result;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
