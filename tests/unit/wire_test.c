@@ -77,12 +77,13 @@ static enum verdict try_sample(recode *recoder, size_t length)
     return out.used == length && memcmp(output, sample_bytes, length) == 0 ? SAME : DIFFERENT;
 }
 
-static void assert_only_the_whole_decodes(recode *recoder)
+/* An earlier release ends the message `added` bytes sooner. */
+static void assert_only_the_whole_decodes(recode *recoder, size_t added)
 {
     ck_assert(!sample.failed);
     ck_assert_int_eq(try_sample(recoder, sample.used), SAME);
     for (size_t length = 0; length < sample.used; length++)
-        ck_assert_int_eq(try_sample(recoder, length), REFUSED);
+        ck_assert_int_eq(try_sample(recoder, length) == REFUSED, length != sample.used - added);
 }
 
 static void assert_attributes_refused(struct rfs_attributes attributes)
@@ -99,7 +100,7 @@ START_TEST(attributes_decode_whole_and_sane)
     };
 
     rfs_put_attributes(&sample, &attributes, "../blobs/1");
-    assert_only_the_whole_decodes(recode_attributes);
+    assert_only_the_whole_decodes(recode_attributes, 0);
     assert_attributes_refused((struct rfs_attributes){ .size = RFS_LARGEST_FILE + 1 });
     assert_attributes_refused((struct rfs_attributes){ .modified.tv_nsec = 1000000000 });
 }
@@ -123,7 +124,7 @@ START_TEST(attributes_may_gain_fields)
 START_TEST(space_decodes_whole)
 {
     rfs_put_space(&sample, &(struct rfs_space){ 1, 2, 3, 4 });
-    assert_only_the_whole_decodes(recode_space);
+    assert_only_the_whole_decodes(recode_space, 0);
 }
 
 START_TEST(an_offer_decodes_whole_and_bounded)
@@ -135,7 +136,7 @@ START_TEST(an_offer_decodes_whole_and_bounded)
             (struct rfs_offered_address){ address_from(i % 2 ? "192.0.2.1:9" : "[2001:db8::1]"),
                                           i % 3 == 0, i == 1 };
     rfs_put_offer(&sample, &offer);
-    assert_only_the_whole_decodes(recode_offer);
+    assert_only_the_whole_decodes(recode_offer, sizeof(uint8_t) + sizeof(uint16_t));
     sample_bytes[0]++; /* the count */
     ck_assert_int_eq(try_sample(recode_offer, sizeof(sample_bytes)), REFUSED);
     sample_bytes[0]--;
@@ -156,7 +157,7 @@ START_TEST(a_grant_decodes_whole_and_bounded)
     ck_assert_uint_eq(rfs_keys_find(&grant.keys, 7)->key, 107);
     ck_assert_ptr_null(rfs_keys_find(&grant.keys, RFS_MOST_KEYS));
     rfs_put_grant(&sample, &grant);
-    assert_only_the_whole_decodes(recode_grant);
+    assert_only_the_whole_decodes(recode_grant, 0);
     sample_bytes[sample.used - RFS_MOST_KEYS * (sizeof(uint16_t) + sizeof(struct rfs_key)) -
                  1]++; /* the count */
     ck_assert_int_eq(try_sample(recode_grant, sizeof(sample_bytes)), REFUSED);
@@ -168,7 +169,7 @@ START_TEST(an_error_decodes_whole_and_never_as_success)
 
     rfs_fail(&error, RFS_CAPACITY, EBUSY, "too many sessions");
     rfs_put_error(&sample, &error);
-    assert_only_the_whole_decodes(recode_error);
+    assert_only_the_whole_decodes(recode_error, 0);
     error.code = 0;
     set_up();
     rfs_put_error(&sample, &error);
