@@ -92,7 +92,9 @@ static int put_entry(const struct listing *listing, const char *name, struct rfs
     if (!rfs_name_valid(name))
         return 0;
     result = fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
-    if (result == 0 && S_ISLNK(status.st_mode) && listing->root->follows_symlinks)
+    /* Below a link that leads above the root, a plain directory may be on its own path too. */
+    if (result == 0 && listing->root->follows_symlinks &&
+        (S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode)))
         result = follow_entry(listing, name, &status);
     if (result == 0)
         result = read_target(directory_fd, name, &status, target);

@@ -76,6 +76,14 @@ def test_directories_that_lead_to_each_other_make_a_finite_tree(cluster):
     assert sorted(mount.machine.call(trees.describe, mount.point)) == ["a", "a/to-b", "b", "b/to-a"]
 
 
+def test_link_above_the_mounted_directory_does_not_list_it_again(cluster):
+    server = cluster.serve()
+    cluster.root("models/snapshots/other")
+    link_all(server, "snapshots/main", {"all": ".."})
+    mount = mount_snapshot(cluster, server)
+    assert mount.machine.call(os.listdir, mount.path("all")) == ["other"]
+
+
 def test_turned_link_is_a_new_version(cluster):
     old, new = File("model", BLOB.size), File("model", BLOB.size, seed=1)
     cluster.publish(BLOB)
