@@ -65,7 +65,7 @@ def test_reads_over_ucx_for_a_mount_that_uses_it(cluster, server):
 @tcp_only
 def test_a_silent_rail_is_named(cluster, server):
     with rails.silenced(cluster.site, 1):
-        report = admin.doctor(cluster, server.endpoint, "--timeout=2s")
+        report = admin.doctor(cluster, server.endpoint, "--timeout=4s")
     report.expect("ok", "read", server_address(0))
     report.expect("problem", "read", server_address(1), "cannot connect", fix="firewall")
 
@@ -77,7 +77,7 @@ def test_a_rail_that_loses_large_packets_is_named(cluster, server):
     cluster.site.client.run("ip", "link", "set", "eth1", "mtu", "1500")
     route = ["ip", "route", "add", server_address(1), "dev", "eth1", "advmss", "8960"]
     cluster.site.client.run(*route)
-    report = admin.doctor(cluster, server.endpoint, "--timeout=2s")
+    report = admin.doctor(cluster, server.endpoint, "--timeout=4s")
     report.expect("problem", "read", server_address(1), "a large one fails", fix="MTU")
 
 

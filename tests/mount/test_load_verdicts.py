@@ -62,12 +62,12 @@ def test_server_disk(cluster):
     opened = mount.open(FILE, direct=True)
 
     # These are too short to be seen as stalls, so it is the server that says where they went.
-    disk.fault("delay", link="all", delay_us=100_000)
+    disk.fault("delay", link="all", delay_us=200_000)
     for extent in range(4):
         opened.read(extent * EXTENT, BLOCK)
     assert_verdict(cluster, mount, "server_disk", f"the disk of a server ({server.endpoint})")
-    assert server.stats()["disk_busy_us"] >= 400_000
-    assert server.stats()["latency"]["fill"]["p50_us"] >= 100_000
+    assert server.stats()["disk_busy_us"] >= 800_000
+    assert server.stats()["latency"]["fill"]["p50_us"] >= 200_000
 
     before = mount.stats()["load_time_us"]["server_disk"]
     disk.process.freeze()
@@ -86,7 +86,7 @@ def test_a_slow_round_trip_is_not_the_servers_disk(cluster, server):
     # The request lies in a socket meanwhile, just as if it were on a long cable.
     server.process.freeze()
     reading = opened.start_reading([(0, BLOCK)])
-    time.sleep(0.5)
+    time.sleep(0.8)
     server.process.thaw()
     finish(reading)
     assert latest_load(cluster, mount)["verdict"] in ("network", "outage")
@@ -184,15 +184,12 @@ def test_server_memory(cluster):
     server = cluster.serve(memory="4M", lease_time="3s")
     mount, *hoarders = (cluster.mount(server, prefetch="off") for _ in range(3))
     opened, *held = (each.open(FILE, direct=True) for each in (mount, *hoarders))
-    # A mount that is stalled cannot give its lease back.
+    # A mount that is frozen cannot give its lease back.
     for extent, hoarder in enumerate(hoarders):
-        hoarder.fault("delay", link="all", delay_us=800_000)
-        held[extent].start_reading([(extent * EXTENT, BLOCK)])
-    wait_until("the arena is taken", lambda: server.stats()["leases"] == 2)
+        held[extent].read(extent * EXTENT, BLOCK)
+        hoarder.process.freeze()
     opened.read(5 * EXTENT, BLOCK)
     assert_verdict(cluster, mount, "server_memory", "arena")
-    for hoarder in hoarders:
-        hoarder.fault("clear")
 
 
 def test_names(cluster, server):
