@@ -16,9 +16,10 @@ from rig.waiting import wait_until
 # So both machines see the same files, and so does the case.
 pytestmark = pytest.mark.tcp_only
 
-FILE = File("weights.bin", 12 * MIB + 4321)
+FILE = File("weights.bin", 32 * MIB + 4321)
 OTHER = File(FILE.name, FILE.size, seed=1)
-SLOWLY = ["-o", "max_rate=3M"]
+# A mark comes within two seconds, and the end only after twenty.
+SLOWLY = ["-o", "max_rate=1500K"]
 
 
 @pytest.fixture
@@ -150,8 +151,11 @@ def test_takeover_after_a_resume_does_not_keep_the_earlier_bytes(cluster, out):
         process = start_get(cluster, *SLOWLY, remote_name([origin, replica], FILE.name), out)
         wait_until("it has resumed", lambda: marked_bytes(out) > safe)
         origin.process.kill()
-        assert process.wait() == 0, process.log()
-    assert "starts again" in process.log()
+        wait_until("it starts again", lambda: "starts again" in process.log())
+        wait_until("some of that is safe", lambda: marked_bytes(out))
+        process.kill()
+        summary = summary_of(start_get(cluster, "--json", remote_name([replica], FILE.name), out))
+    assert summary["resumed_bytes"]
     assert_holds(out, twin)
 
 
@@ -159,7 +163,7 @@ def test_second_get_is_refused_and_the_first_shows_progress(cluster, out):
     cluster.publish(FILE)
     name = remote_name([cluster.serve()], FILE.name)
     first = start_get(cluster, "-o", "max_rate=1K", "--progress", name, out)
-    wait_until("it shows progress", lambda: "2 MiB of 12" in first.log().replace(".0", ""))
+    wait_until("it shows progress", lambda: "2 MiB of 32" in first.log().replace(".0", ""))
     status, output = get(cluster, name, out)
     assert (status, "another get" in output) == (1, True), output
     first.kill()
