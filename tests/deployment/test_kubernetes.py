@@ -1,14 +1,16 @@
 """The manifests, applied by the commands in docs/kubernetes.md. The cases share one cluster."""
 
 import json
+import os
 import secrets
+import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from deployment.control_plane import ControlPlane, in_network_of
-from deployment.hosts import commands_in, throwaway_host
+from deployment.hosts import child_of, commands_in, throwaway_host
 from deployment.kubelet import Kubelet
 from rig.waiting import wait_until
 
@@ -43,7 +45,8 @@ class Cluster:
 
     def stats(self):
         container = self.only_pod("rdmafs-node").containers[-1]
-        return json.loads(container.attempt("rdmafsctl -m /mnt/rdmafs/models --json stats").stdout)
+        result = container.attempt("rdmafsctl -m /mnt/rdmafs/models --json stats")
+        return json.loads(result.stdout or "{}")
 
     @contextmanager
     def reader(self):
@@ -143,6 +146,17 @@ def test_deleting_the_pod_keeps_open_files(cluster):
 def test_restart_of_the_server_keeps_open_files(cluster):
     command = "kubectl -n rdmafs rollout restart daemonset/rdmafs-server"
     cluster.read_while_replacing("rdmafs-server", lambda: cluster.node.sh(command))
+
+
+def test_death_of_the_supervisor_keeps_open_files(cluster):
+    pod = cluster.only_pod("rdmafs-node")
+    container = pod.containers[-1]
+    supervisor = child_of(container.pid)
+    with cluster.reader():
+        upgrades = cluster.stats()["upgrades"]
+        os.kill(supervisor, signal.SIGKILL)
+        wait_until("another has taken over", lambda: cluster.stats().get("upgrades", 0) > upgrades)
+    assert pod.containers[-1] is container
 
 
 def test_running_pod_sees_the_mount_that_follows_a_crash(cluster):
