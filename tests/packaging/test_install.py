@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,17 @@ def test_an_edited_configuration_and_a_key_stay(tmp_path):
     for goal in "install", "uninstall":
         make(goal, f"DESTDIR={tmp_path}")
         assert [path.read_text() for path in settings.iterdir()] == ["mine", "mine"]
+
+
+def test_a_debian_package_takes_every_file(tmp_path):
+    """Otherwise make deb fails, which takes too long to try here."""
+    debian = ROOT / "packaging/debian"
+    layout = re.search(r"^LAYOUT = (.*?[^\\])$", (debian / "rules").read_text(), re.M | re.S)[1]
+    words = layout.replace("$(DEB_HOST_MULTIARCH)", "machine").replace("\\", "").split()
+    make("install", f"DESTDIR={tmp_path}", *words)
+    patterns = [line for path in debian.glob("*.install") for line in path.read_text().split()]
+    for name in files_under(tmp_path):
+        assert any(fnmatch(f"{name}/", f"{pattern}/*") for pattern in patterns), name
 
 
 def analyze(prefix, *words):
