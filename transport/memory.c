@@ -15,6 +15,20 @@
 #define LOCK_FIX                                                                                   \
     "raise it with 'ulimit -l unlimited', LimitMEMLOCK=infinity or the IPC_LOCK capability"
 
+#ifdef __SANITIZE_THREAD__
+void AnnotateBenignRaceSized(const char *file, int line, const void *at, size_t size,
+                             const char *reason);
+#endif
+
+static void excuse_races(const char *scratch)
+{
+#ifdef __SANITIZE_THREAD__
+    AnnotateBenignRaceSized(__FILE__, __LINE__, scratch, RFS_BLOCK_SIZE,
+                            "every link's probes land here, and nobody reads them");
+#endif
+    (void)scratch;
+}
+
 int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_error *error)
 {
     size_t slot_count = bytes / RFS_EXTENT_SIZE;
@@ -34,6 +48,7 @@ int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_erro
     memory->scratch = rfs_memory_slot(memory, slot_count);
     madvise(memory->base, slot_count * RFS_EXTENT_SIZE, MADV_HUGEPAGE);
     madvise(mapping, size, MADV_DONTDUMP);
+    excuse_races(memory->scratch);
     return 0;
 }
 

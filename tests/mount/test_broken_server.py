@@ -63,7 +63,10 @@ def test_impossible_listings(mount):
 
 
 def test_endless_listing(mount):
-    assert_fails(mount.machine.start(os.listdir, mount.path("endless.d")))
+    listing = mount.machine.start(os.listdir, mount.path("endless.d"))
+    # It takes 512 MiB to get there, which is slow under a sanitizer.
+    wait_until("the mount gives up", listing.done, seconds=300)
+    assert_fails(listing)
     assert "listing is over the limit" in mount.process.log()
 
 

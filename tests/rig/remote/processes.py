@@ -27,7 +27,8 @@ def spawn(command: list[str], log: str) -> int:
         **os.environ,
         "ASAN_OPTIONS": f"log_path={log}.sanitizer:handle_abort=1:verify_asan_link_order=0",
         "UBSAN_OPTIONS": f"log_path={log}.sanitizer:halt_on_error=1:abort_on_error=1",
-        "TSAN_OPTIONS": f"log_path={log}.sanitizer",
+        # The server joins no thread at its end, so that a disk that hangs cannot keep it.
+        "TSAN_OPTIONS": f"log_path={log}.sanitizer:report_thread_leaks=0",
         "RESOLV_MULTI": "on",
     }
     with open(log, "wb") as output:
