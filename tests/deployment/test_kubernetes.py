@@ -169,6 +169,8 @@ def test_running_pod_sees_the_mount_that_follows_a_crash(cluster):
 
 
 def test_removal_unmounts(cluster):
+    container = cluster.only_pod("rdmafs-node").containers[-1]
     cluster.follow("Removing")
     wait_until("the pods are gone", lambda: not cluster.kubelet.living(""), SECONDS)
-    assert not cluster.node.succeeds("findmnt -t fuse.rdmafs")
+    assert container.status() == 0, "it did not end within its grace period"
+    assert cluster.node.attempt("grep fuse.rdmafs /proc/self/mountinfo").stdout == ""
