@@ -354,9 +354,12 @@ static void take_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
 {
     uint64_t latency_us = now_us - stripe->posted_us;
 
-    rfs_share_sample(&link->share, latency_us);
     link->progress_us = now_us;
     link->on_probation = link->on_probation && link->health.phase != RFS_UP;
+    /* A probe is small, so a quick one says nothing about how long a stripe may take. */
+    if (!stripe->transfer && latency_us < rfs_max(RFS_SECOND, link->share.latency_us))
+        return;
+    rfs_share_sample(&link->share, latency_us);
     pool->window =
         rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->read.length, latency_us);
     if (latency_us < RFS_SECOND)
