@@ -20,12 +20,19 @@ static void leave_idle(struct rfs_lease *lease)
     rfs_list_remove(&lease->in_idle);
 }
 
+static void release(struct rfs_replica *replica, uint64_t id)
+{
+    replica->released_ids[replica->release_count++ % RFS_RELEASES_REMEMBERED] = id;
+    rfs_session_tell(&replica->peer.session, RFS_RELEASE, id);
+}
+
 static void destroy(struct rfs_lease *lease)
 {
     struct rfs_replica *replica = lease->replica;
 
-    if (lease->call.session || (lease->granted && rfs_now_us() < lease->expires_us))
-        rfs_session_tell(&replica->peer.session, RFS_RELEASE, lease->id);
+    if (lease->call.session || lease->answer_lost ||
+        (lease->granted && rfs_now_us() < lease->expires_us))
+        release(replica, lease->id);
     rfs_call_cancel(&lease->call);
     leave_extent(lease);
     leave_idle(lease);
@@ -112,8 +119,12 @@ static int take_grant(struct rfs_lease *lease, struct rfs_reader *reply, struct 
 static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
 {
     struct rfs_lease *lease = RFS_OWNER(call, struct rfs_lease, call);
+    struct rfs_replica *replica = lease->replica;
     struct rfs_error malformed;
 
+    lease->answer_lost = !replica->peer.session.up;
+    if (!error)
+        replica->releases_arrived = rfs_max(replica->releases_arrived, lease->releases_before);
     if (!error && take_grant(lease, reply, &malformed))
         error = &malformed;
     if (error && lease->source && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
@@ -134,6 +145,7 @@ static struct rfs_lease *create(struct rfs_source *source, const struct rfs_exte
     lease->replica = replica;
     lease->source = source;
     lease->need = need;
+    lease->releases_before = replica->release_count;
     lease->asked_us = rfs_now_us();
     lease->fresh_until_us = RFS_NEVER;
     lease->call.done = answered;
@@ -218,6 +230,17 @@ void rfs_leases_void(struct rfs_replica *replica)
         lease->expires_us = 0;
         retire(lease);
     }
+    replica->releases_arrived = replica->release_count;
+}
+
+void rfs_leases_resume(struct rfs_replica *replica)
+{
+    uint64_t count = replica->release_count;
+    uint64_t in_doubt = rfs_min(count - replica->releases_arrived, RFS_RELEASES_REMEMBERED);
+
+    for (uint64_t i = count - in_doubt; i < count; i++)
+        rfs_session_tell(&replica->peer.session, RFS_RELEASE,
+                         replica->released_ids[i % RFS_RELEASES_REMEMBERED]);
 }
 
 void rfs_leases_squeeze(struct rfs_replica *replica)

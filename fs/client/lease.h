@@ -17,6 +17,8 @@ struct rfs_lease {
 
     enum rfs_need need;
     uint64_t id;
+    uint64_t releases_before; /* the replica's count, when it was asked for */
+    bool answer_lost;         /* with the connection, so the server may have granted it */
     uint64_t asked_us;
     uint64_t fresh_until_us;
     struct rfs_call call;
@@ -53,6 +55,8 @@ void rfs_leases_init(struct rfs_replica *replica);
 /* No lease of this source or replica is used again. Waiters on a source's are told so. */
 void rfs_leases_drop(struct rfs_source *source);
 void rfs_leases_void(struct rfs_replica *replica);
+/* The session is resumed: repeats each RELEASE that may not have reached the server. */
+void rfs_leases_resume(struct rfs_replica *replica);
 /* The server is short of room. */
 void rfs_leases_squeeze(struct rfs_replica *replica);
 

@@ -34,7 +34,9 @@ static void session_up(struct rfs_peer *peer, bool resumed)
 {
     struct rfs_client_observer *observer = replica_of(peer)->client->observer;
 
-    if (!resumed)
+    if (resumed)
+        rfs_leases_resume(replica_of(peer));
+    else
         rfs_leases_void(replica_of(peer));
     if (!resumed && observer)
         observer->session_joined(observer, &peer->session);

@@ -6,6 +6,9 @@
 #include "fs/client/settings.h"
 #include "transport/peer.h"
 
+/* As many leases as a server lets a session have. */
+#define RFS_RELEASES_REMEMBERED 4096
+
 struct rfs_client;
 
 struct rfs_replica {
@@ -23,6 +26,10 @@ struct rfs_replica {
     size_t idle_lease_count;
     uint64_t squeezed_until_us;
     struct rfs_timer lease_timer;
+    /* A ring of the last leases released. Those from `releases_arrived` on may have been lost. */
+    uint64_t released_ids[RFS_RELEASES_REMEMBERED];
+    uint64_t release_count;
+    uint64_t releases_arrived;
 
     /* How long its recent fetches took, from the lease to the last byte. */
     uint64_t fetch_latency_us;

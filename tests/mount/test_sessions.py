@@ -81,3 +81,37 @@ def test_full_server_says_so(cluster):
     assert refused.process.wait() == 1
     assert "--max-sessions" in refused.process.log()
     assert server.stats()["sessions"] == 1
+
+
+def serve_one_lease_at_a_time(cluster):
+    """A session's share of two slots is one, and nothing but a RELEASE frees it."""
+    return cluster.serve(memory="4M", lease_time="10m", session_timeout="20m")
+
+
+@pytest.mark.tcp_only
+def test_lease_given_up_without_a_connection_is_released_later(cluster):
+    file = cluster.publish(File("small", MIB))
+    mount = cluster.mount(serve_one_lease_at_a_time(cluster), qps=1, prefetch="off")
+    opened = mount.open(file, direct=True)
+    mount.fault("stall", link="all")
+    read = opened.start_reading([(0, 4 * KIB)])
+    wait_until("the lease is in use", lambda: mount.links()[0]["in_flight"])
+    mount.fault("control_error", link="all")
+    wait_until("the READ is handed back", lambda: mount.links()[0]["reposted"])
+    mount.fault("clear")
+    assert finish(read) == 4 * KIB
+
+
+@pytest.mark.tcp_only
+def test_lease_whose_grant_was_lost_is_released(cluster):
+    file = cluster.publish(File("small", MIB))
+    server = serve_one_lease_at_a_time(cluster)
+    # With the extent in its arena, the server grants it before it sees the connection end.
+    assert cluster.mount(server).read_all(file) == file.size
+    mount = cluster.mount(server, qps=1, prefetch="off")
+    opened = mount.open(file, direct=True)
+    server.process.freeze()
+    read = opened.start_reading([(0, 4 * KIB)])
+    wait_until("it gives up", lambda: mount.stats()["servers"][0]["state"] != "ok")
+    server.process.thaw()
+    assert finish(read) == 4 * KIB
