@@ -42,8 +42,9 @@ def test_slow_link_loses_its_weight_and_regains_it(cluster, mount, file):
 
 
 def break_with_stripes_held(mount, link_id):
-    """The link must be stalled, so that the error is sure to find unfinished stripes."""
-    wait_until("it holds stripes", lambda: mount.link(link_id)["in_flight"])
+    """The link must be set to stall one stripe, so that the error finds that one unfinished."""
+    # `in_flight` would also count stripes from before the stall, which may yet finish.
+    wait_until("the stall has struck", lambda: not mount.link(link_id)["faults"])
     mount.fault("qp_error", link=link_id)
     wait_until("it fails", lambda: mount.link(link_id)["failures"])
     mount.fault("clear")
@@ -65,7 +66,7 @@ def test_first_then_last_link_breaks_under_one_large_read(mount, file):
     opened = mount.open(file, direct=True)
     first, *_, last = mount.wait_until_healthy()
     for link_id, offset in (first, 0), (last, 4 * MIB):
-        mount.fault("stall", link=link_id)
+        mount.fault("stall", link=link_id, count=1)
         read = opened.start_reading([(offset, 4 * MIB)])
         break_with_stripes_held(mount, link_id)
         assert finish(read) == 4 * MIB
@@ -79,7 +80,7 @@ def test_first_then_last_link_breaks_under_many_reads(mount, file):
     first, *_, last = mount.wait_until_healthy()
     with mount.load(file, readers=8, length=MIB // 2):
         for link_id in first, last:
-            mount.fault("stall", link=link_id)
+            mount.fault("stall", link=link_id, count=1)
             break_with_stripes_held(mount, link_id)
     assert_only_unfinished_stripes_were_reposted(mount)
 
