@@ -22,7 +22,7 @@ MAINS := $(wildcard server/main.c fs/mount/main.c tools/ctl/main.c)
 # UCX is loaded at run time, so only its headers are needed. UCX=no builds without them.
 UCX ?= $(shell $(PKG_CONFIG) --exists 'ucx >= 1.13' && echo yes || echo no)
 UCX_ABSENT := transport/ucx/absent.c
-UCX_PRESENT := $(filter-out $(UCX_ABSENT),$(wildcard transport/ucx/*.c))
+UCX_PRESENT := $(filter-out $(UCX_ABSENT) %/ports.c,$(wildcard transport/ucx/*.c))
 UCX_UNUSED := $(if $(filter yes,$(UCX)),$(UCX_ABSENT),$(UCX_PRESENT))
 SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/dev/null))
 # transport/ucx/serve.c says why.

@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/tcp.h>
 #include <poll.h>
 #include <signal.h>
@@ -14,6 +15,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { MOST_PORTS = 16, CODE_SIZE = 16 };
@@ -266,6 +268,32 @@ START_TEST(a_read_lands_in_lent_memory)
     free(lent);
 }
 
+static int try_ucx_in_a_child(void)
+{
+    pid_t child = fork();
+    struct rfs_error error;
+    struct rfs_ucx *ucx;
+    int status;
+
+    if (child == 0)
+        _exit(-rfs_ucx_create(client.loop, &client.memory, NULL, 0, &ucx, &error));
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+/* It would have the parent's threads on its lists, and at exit end their links and wait for them.
+ */
+START_TEST(a_forked_child_gets_it_only_once_the_parent_has_let_go)
+{
+    client_connect();
+    ck_assert_int_eq(try_ucx_in_a_child(), EBUSY);
+    client_hang_up();
+    rfs_ucx_destroy(client.ucx);
+    client.ucx = NULL;
+    ck_assert_int_eq(try_ucx_in_a_child(), 0);
+}
+
 RFS_TESTS(ucx_surroundings)
 {
     if (!ucx_address())
@@ -286,4 +314,5 @@ RFS_TESTS(ucx)
     if (strcmp(ucx_address(), "127.0.0.1") == 0)
         tcase_add_test(tests, the_server_outlives_a_client_that_is_cut_off_in_mid_read);
     tcase_add_test(tests, a_read_lands_in_lent_memory);
+    tcase_add_test(tests, a_forked_child_gets_it_only_once_the_parent_has_let_go);
 }

@@ -1,6 +1,7 @@
 """What is special to transport=ucx. Cases marked also_ucx cover what it shares with the others."""
 
 import re
+import struct
 import subprocess
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from rig.cluster import build_directory
 from rig.remote import processes
 from rig.remote.content import File
 from rig.sites import server_address
+from rig.speaker import Connection, Speaker
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.ucx_only
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL = File("small", 300_000)
+WELCOME = 1
 
 
 def refusal(cluster, server, **arguments):
@@ -91,7 +94,7 @@ def test_the_versioned_name_comes_first(cluster):
 def test_a_build_without_the_headers_says_so(cluster):
     plan = ["make", "--dry-run", "--always-make", "UCX=no", "all"]
     commands = subprocess.run(plan, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert set(re.findall(r"-c (transport/ucx/\S+)", commands)) == {"transport/ucx/absent.c"}
+    assert set(re.findall(r"-c transport/ucx/(\S+)", commands)) == {"absent.c", "ports.c"}
     client = cluster.site.client
     program = str(build_directory() / "without-ucx/rdmafs")
     source, point = f"{cluster.serve().endpoint}:/models", cluster.directory(client, "point")
@@ -121,3 +124,41 @@ def test_keepalive_finds_an_idle_link_on_a_silent_rail(cluster):
         assert mount.links(state="ok")[0]["remote"].startswith(f"{server_address(0)}:")
     mount.wait_until_healthy()
     assert sorted(link["failures"] for link in mount.links()) == [0, 1]
+
+
+def ask_for_links(cluster, server, count, leave):
+    """Whether each is welcomed, of links that all reach the server at once."""
+    machine = cluster.site.client
+    speaker = Speaker(machine, server.endpoint).join()
+    server.process.freeze()
+    greetings = [b"RDMAFS-U" + speaker.ticket(slot) for slot in range(count)]
+    links = [Connection(machine, server.endpoint, greeting) for greeting in greetings]
+    for link in links if leave else []:
+        link.stop_writing()
+    server.process.thaw()
+    return [struct.unpack("<I", link.read(4))[0] == WELCOME for link in links]
+
+
+def test_no_worker_is_made_for_a_client_that_has_given_up(cluster):
+    """Or those who wait behind it would give up too, and come back to wait again."""
+    server = cluster.serve()
+    wait_until("it takes links", lambda: all(ask_for_links(cluster, server, 1, leave=False)))
+    assert ask_for_links(cluster, server, 4, leave=True) == [False] * 4
+
+
+def test_only_so_many_links_wait_for_a_worker(cluster):
+    cluster.publish(SMALL)
+    server = cluster.serve()
+
+    def refuses_some_of_a_crowd():
+        ask_for_links(cluster, server, 100, leave=False)
+        return server.stats()["errors"]["capacity"]
+
+    wait_until("it refuses some", refuses_some_of_a_crowd)
+    assert cluster.mount(server, qps=1).read_all(SMALL) == SMALL.size
+
+
+def test_a_mount_in_the_background_has_it_too(cluster):
+    cluster.publish(SMALL)
+    mount = cluster.mount(cluster.serve(), qps=1, foreground=False)
+    assert mount.read_all(SMALL) == SMALL.size

@@ -70,6 +70,9 @@ class Connection:
     def write(self, data: bytes) -> None:
         self.machine.call(sockets.send, self._descriptor, data)
 
+    def stop_writing(self) -> None:
+        self.machine.call(sockets.stop_sending, self._descriptor)
+
     def read(self, length: int) -> bytes:
         while len(self._input) < length:
             more = self.machine.call(sockets.receive, self._descriptor)

@@ -250,11 +250,13 @@ int rfs_ucx_create(struct rfs_loop *loop, const struct rfs_memory *memory, const
 {
     struct rfs_ucx *ucx;
 
-    if (rfs_ucx_load(error))
+    if (rfs_ucx_hold(error))
         return -error->code;
     ucx = calloc(1, sizeof(*ucx));
-    if (!ucx)
+    if (!ucx) {
+        rfs_ucx_let_go();
         return rfs_fail_memory(error);
+    }
     ucx->provider = (struct rfs_provider){
         .operations = &rfs_ucx_operations, .loop = loop, .memory = memory, .tos = tos
     };
@@ -273,6 +275,7 @@ void rfs_ucx_destroy(struct rfs_ucx *ucx)
         destroy_context(context);
     pthread_mutex_destroy(&ucx->lock);
     free(ucx);
+    rfs_ucx_let_go();
 }
 
 struct rfs_provider *rfs_ucx_provider(struct rfs_ucx *ucx)

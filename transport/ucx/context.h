@@ -10,14 +10,16 @@
 #include "transport/ucx/ucx.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #define RFS_UCX_DEVICES_SIZE 256
 
 struct rfs_ucx {
     struct rfs_provider provider;
     const char *devices;
-    size_t served_count;  /* the loop's */
-    pthread_mutex_t lock; /* guards `contexts` */
+    size_t served_count;       /* the loop's */
+    atomic_uint waiting_count; /* of served links that have no worker yet */
+    pthread_mutex_t lock;      /* guards `contexts` */
     struct rfs_list contexts;
 };
 

@@ -26,14 +26,14 @@ static struct rfs_error load_failure;
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER; /* guards `users` */
 static pthread_cond_t user_left = PTHREAD_COND_INITIALIZER;
 static struct rfs_list users = { &users, &users };
-static _Atomic pid_t process_of_users;
+static _Atomic pid_t process_of_holders;
+static atomic_uint holder_count;
 static atomic_bool exiting;
 
 int rfs_ucx_enter(struct rfs_ucx_user *user, int socket, struct rfs_error *error)
 {
     pthread_mutex_lock(&users_lock);
     user->socket = socket;
-    process_of_users = getpid();
     if (!exiting)
         rfs_list_append(&users, &user->in_users);
     pthread_mutex_unlock(&users_lock);
@@ -52,7 +52,7 @@ static void dismiss_users(void)
 {
     exiting = true;
     /* A forked child has the list, but not the threads. */
-    if (getpid() != process_of_users)
+    if (getpid() != process_of_holders)
         return;
     pthread_mutex_lock(&users_lock);
     RFS_LIST_EACH (&users, user, struct rfs_ucx_user, in_users)
@@ -151,14 +151,28 @@ static void load(void)
     atexit(dismiss_users);
 }
 
-int rfs_ucx_load(struct rfs_error *error)
+int rfs_ucx_hold(struct rfs_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    if (load_failure.code)
+    if (load_failure.code) {
         *error = load_failure;
-    return -load_failure.code;
+        return -load_failure.code;
+    }
+    /* A child has UCX's state without its thread, and shares that thread's epoll set. */
+    if (holder_count && process_of_holders != getpid())
+        return rfs_fail(error, RFS_REQUEST, EBUSY,
+                        "this process was forked from one that was using UCX; disconnect before "
+                        "the fork, start it with exec, or use another transport");
+    process_of_holders = getpid();
+    holder_count++;
+    return 0;
+}
+
+void rfs_ucx_let_go(void)
+{
+    holder_count--;
 }
 
 int rfs_ucx_fail(struct rfs_error *error, ucs_status_t status, const char *what)

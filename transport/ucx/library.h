@@ -44,13 +44,15 @@ ucs_status_t ucs_socket_send_nb(int fd, const void *data, size_t *length);
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator. */
 #define RFS_UCX_POINTER(name) __typeof__(name) *name;
 
-/* Filled, for good, by a successful rfs_ucx_load. */
+/* Filled, for good, by a successful rfs_ucx_hold. */
 extern struct rfs_ucx_calls {
     RFS_UCX_FUNCTIONS(RFS_UCX_POINTER)
 } rfs_ucx_calls;
 
-/* Only the first call does anything; later ones repeat its result. */
-int rfs_ucx_load(struct rfs_error *error);
+/* Only the first call loads; later ones repeat its result. Fails too in a child that was forked
+ * while anyone held the library. Let go after each success; the library stays loaded. */
+int rfs_ucx_hold(struct rfs_error *error);
+void rfs_ucx_let_go(void);
 
 /* Says that UCX could not do `what`. Returns a negative errno. */
 int rfs_ucx_fail(struct rfs_error *error, ucs_status_t status, const char *what);

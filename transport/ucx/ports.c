@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 static bool option_is(int fd, int name, int wanted)
 {
@@ -21,14 +22,17 @@ static int add_if_listening(struct rfs_ucx_ports *ports, int fd, struct rfs_erro
 {
     struct rfs_ucx_port *grown;
     union rfs_address address;
+    struct stat status;
 
-    if (!option_is(fd, SO_ACCEPTCONN, 1) || !option_is(fd, SO_PROTOCOL, IPPROTO_TCP))
+    /* fstat comes last: on a file it could wait for a filesystem that hangs. */
+    if (!option_is(fd, SO_ACCEPTCONN, 1) || !option_is(fd, SO_PROTOCOL, IPPROTO_TCP) ||
+        fstat(fd, &status))
         return 0;
     grown = reallocarray(ports->each, ports->count + 1, sizeof(*grown));
     if (!grown)
         return rfs_fail_memory(error);
     address = rfs_socket_local(fd);
-    grown[ports->count++] = (struct rfs_ucx_port){ fd, rfs_address_port(&address) };
+    grown[ports->count++] = (struct rfs_ucx_port){ fd, rfs_address_port(&address), status.st_ino };
     ports->each = grown;
     return 0;
 }
@@ -53,7 +57,7 @@ int rfs_ucx_ports_list(struct rfs_ucx_ports *ports, struct rfs_error *error)
 static bool lists(const struct rfs_ucx_ports *ports, const struct rfs_ucx_port *port)
 {
     for (size_t i = 0; i < ports->count; i++) {
-        if (ports->each[i].fd == port->fd && ports->each[i].number == port->number)
+        if (ports->each[i].inode == port->inode)
             return true;
     }
     return false;

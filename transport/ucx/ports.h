@@ -9,11 +9,14 @@
 
 #include "common/error.h"
 
+#include <sys/types.h>
+
 /* Starts zeroed. */
 struct rfs_ucx_ports {
     struct rfs_ucx_port {
         int fd;
         uint16_t number;
+        ino_t inode; /* a new socket may get both the descriptor and the port of one just closed */
     } * each;
     size_t count;
 };

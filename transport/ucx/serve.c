@@ -13,6 +13,9 @@
 /* How long a worker's ports stay open for a client that does not finish connecting. */
 #define CONNECTING_TIME_US (5 * RFS_SECOND)
 
+/* Workers are made one at a time, and each link that waits for one has a thread. */
+enum { MOST_WAITING = 32 };
+
 struct served_link {
     struct rfs_served_link base;
     struct rfs_ucx *ucx;
@@ -134,6 +137,7 @@ static void *serve_all(void *argument)
     struct served_link *link = argument;
     int result = welcome(link);
 
+    link->ucx->waiting_count--;
     link_of_thread = link;
     while (result == 0 && !link->send_failed && rfs_now_us() < link->ready_by_us) {
         if (rfs_ucx_worker_turn(&link->worker, -1, link->ready_by_us))
@@ -177,21 +181,34 @@ static void end(struct rfs_served_link *base)
     shutdown(link->socket, SHUT_RDWR);
 }
 
-static void start(struct served_link *link)
+static int start_thread(struct served_link *link)
 {
     /* The rest of a message that has begun; the thread never blocks between messages. */
     const struct timeval patience = { .tv_sec = CONNECTING_TIME_US / RFS_SECOND };
     int result = 0;
 
-    link->ucx->served_count++;
+    if (link->ucx->waiting_count >= MOST_WAITING)
+        return rfs_fail(&link->failure, RFS_CAPACITY, EAGAIN,
+                        "%d links are waiting for a UCX worker already; if that lasts, lower the "
+                        "clients' qps",
+                        MOST_WAITING);
+    link->ucx->waiting_count++;
     if (fcntl(link->socket, F_SETFL, 0) ||
         setsockopt(link->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
         result = -errno;
     if (result == 0)
         result = rfs_thread_start(&link->thread, "ucx-serve", serve_all, link);
     if (result == 0)
+        return 0;
+    link->ucx->waiting_count--;
+    return rfs_fail_errno(&link->failure, RFS_RESOURCE, -result, "cannot start serving a UCX link");
+}
+
+static void start(struct served_link *link)
+{
+    link->ucx->served_count++;
+    if (start_thread(link) == 0)
         return;
-    rfs_fail_errno(&link->failure, RFS_RESOURCE, -result, "cannot start serving a UCX link");
     refuse(link);
     release(link);
 }

@@ -1,5 +1,6 @@
 #include "transport/ucx/worker.h"
 
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -52,14 +53,24 @@ int rfs_ucx_worker_prepare(struct rfs_ucx_worker *worker, struct rfs_ucx *ucx, i
     return rfs_ucx_context_get(ucx, &local, &worker->context, error);
 }
 
+/* The wait for the lock can outlast the link, and a worker would only make the next one wait. */
+static int check_still_wanted(const struct rfs_ucx_worker *worker, struct rfs_error *error)
+{
+    struct pollfd side = { .fd = worker->user.socket, .events = POLLRDHUP };
+
+    if (poll(&side, 1, 0) <= 0)
+        return 0;
+    return rfs_fail(error, RFS_NETWORK, ESHUTDOWN, "the link ended before it had a UCX worker");
+}
+
 int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_error *error)
 {
     struct rfs_ucx_ports before = { 0 };
     bool failed;
 
     pthread_mutex_lock(&creation_lock);
-    failed = rfs_ucx_ports_list(&before, error) || create(worker, error) ||
-             rfs_ucx_ports_list(&worker->ports, error);
+    failed = check_still_wanted(worker, error) || rfs_ucx_ports_list(&before, error) ||
+             create(worker, error) || rfs_ucx_ports_list(&worker->ports, error);
     pthread_mutex_unlock(&creation_lock);
     if (!failed)
         rfs_ucx_ports_narrow(&worker->ports, &before, worker->address, worker->address_size);

@@ -25,6 +25,10 @@ def send(descriptor: int, data: bytes) -> None:
     _sockets[descriptor].sendall(data)
 
 
+def stop_sending(descriptor: int) -> None:
+    _sockets[descriptor].shutdown(socket.SHUT_WR)
+
+
 def receive(descriptor: int) -> bytes:
     """Some bytes; none once the server has closed the connection."""
     with contextlib.suppress(ConnectionResetError):
