@@ -29,6 +29,7 @@ static json_t *link_stats(const struct rfs_peer_link *link, double share)
 
     rfs_json_set_count(stats, "id", link->id);
     rfs_json_set_text(stats, "server", link->peer->name);
+    rfs_json_set_text(stats, "address", rfs_address_text(&link->peer->session.first_address).text);
     rfs_json_set_text(stats, "transport", link->faulty.provider->operations->name);
     rfs_json_set_text(stats, "state", rfs_health_name(&pooled->health));
     rfs_json_set_count(stats, "bytes", pooled->counters.bytes);

@@ -6,7 +6,8 @@
 #define HISTOGRAM RFS_METRIC_HISTOGRAM
 #define EACH_SERVER .each = "servers", .labels = "server=server,address=address"
 #define EACH_LINK                                                                                  \
-    .each = "links", .labels = "link=id,server=server,transport=transport,device=device"
+    .each = "links",                                                                               \
+    .labels = "link=id,server=server,address=address,transport=transport,device=device"
 
 static const struct rfs_metric metrics[] = {
     { "info", RFS_METRIC_INFO, "", .help = "What is mounted where.",

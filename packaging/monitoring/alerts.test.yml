@@ -73,19 +73,19 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="s:7471",link="0",device="mlx5_0"}', values: 0x9}
-      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="s:7471",link="1",device="mlx5_1"}', values: 1x9}
-      - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="s:7471"}', values: 1x9}
-      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="down:7471",link="2",device="mlx5_0"}', values: 0x9}
-      - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="down:7471"}', values: 0x9}
+      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="s:7471",address="10.0.0.1:7471",link="0",device="mlx5_0"}', values: 0x9}
+      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="s:7471",address="10.0.0.1:7471",link="1",device="mlx5_1"}', values: 1x9}
+      - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="s:7471",address="10.0.0.1:7471"}', values: 1x9}
+      - {series: 'rdmafs_mount_link_up{job="j",instance="bad",server="s:7471",address="10.0.0.2:7471",link="2",device="mlx5_0"}', values: 0x9}
+      - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="s:7471",address="10.0.0.2:7471"}', values: 0x9}
     alert_rule_test:
       - {eval_time: 4m, alertname: RdmafsLinksDown}
       - eval_time: 6m
         alertname: RdmafsLinksDown
         exp_alerts:
-          - exp_labels: {severity: "warning", job: "j", instance: "bad", server: "s:7471", device: "mlx5_0"}
+          - exp_labels: {severity: "warning", job: "j", instance: "bad", server: "s:7471", address: "10.0.0.1:7471", device: "mlx5_0"}
             exp_annotations:
-              summary: "Links from bad to s:7471 are down. Run rdmafsctl doctor there."
+              summary: "Links from bad to 10.0.0.1:7471 are down. Run rdmafsctl doctor there."
 
   - interval: 1m
     input_series:

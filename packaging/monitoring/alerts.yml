@@ -37,12 +37,12 @@ groups:
 
       - alert: RdmafsLinksDown
         expr: |
-          count by (job, instance, server, device) (rdmafs_mount_link_up == 0)
-          unless on (job, instance, server) rdmafs_mount_server_up == 0
+          count by (job, instance, server, address, device) (rdmafs_mount_link_up == 0)
+          unless on (job, instance, server, address) rdmafs_mount_server_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Links from {{ $labels.instance }} to {{ $labels.server }} are down. Run rdmafsctl doctor there."
+          summary: "Links from {{ $labels.instance }} to {{ $labels.address }} are down. Run rdmafsctl doctor there."
 
       - alert: RdmafsLinksFlapping
         expr: increase(rdmafs_mount_failovers_total[15m]) > 20

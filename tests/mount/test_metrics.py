@@ -77,6 +77,7 @@ def test_pages_agree_with_stats_and_docs_and_keep_names_as_text(cluster, server,
     assert any('a\\"b\\\\c\\\\x0a} 7"' in name for name in samples)
     assert samples["rdmafs_mount_delivered_bytes_total"] == FILE.size
     assert sum(samples[name] for name in samples if "link_bytes_total" in name) == FILE.size
+    assert all(f'address="{server.endpoint}"' in name for name in samples if "_link_" in name)
     reads = stats["latency"]["read"]
     assert samples['rdmafs_mount_read_duration_seconds_bucket{le="+Inf"}'] == reads["count"] > 0
     assert samples["rdmafs_mount_read_duration_seconds_sum"] == reads["sum_us"] / 1e6
