@@ -126,6 +126,26 @@ def test_sockets_are_found_without_being_named(cluster, server):
     subjects = " ".join(each["subject"] for each in admin.doctor(cluster).findings)
     assert all(name in subjects for name in (first.point, second.point, own.endpoint))
 
+    # A dead mount must not be passed over, nor the server answer for it.
+    second.unmount()
+    first.process.kill()
+    status, output = unaided("status", "--check")
+    assert (status, f"{first.point} is dead" in output) == (1, True), output
+    admin.doctor(cluster).expect("problem", "control", first.point, "dead")
+    client.run("umount", "--lazy", first.point)
+
+
+def test_a_mount_that_hangs_does_not_hang_the_tool(cluster, server):
+    mount = cluster.mount(server)
+    mount.process.freeze()
+    words = [program("rdmafsctl"), "-m", mount.point, "status", "--check"]
+    check = cluster.spawn(mount.machine, *words)
+    try:
+        assert check.wait() == 1
+    finally:
+        mount.process.thaw()
+    assert "gave no answer" in check.log()
+
 
 def test_top_by_link_file_process_and_client(cluster, server):
     idle = cluster.publish(File("idle", KIB))

@@ -8,30 +8,80 @@
 #include <errno.h>
 #include <limits.h>
 #include <mntent.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/xattr.h>
+#include <time.h>
 #include <unistd.h>
+
+enum { MOUNT_ANSWERS_IN_SECONDS = 10 };
 
 /* The sockets that were found, of which most commands want exactly one. */
 struct candidates {
     char path[PATH_MAX]; /* the last */
     size_t count;
-    json_t *seen; /* its keys are the paths, since a mount may show in several places */
+    json_t *seen;     /* its keys are the paths, since a mount may show in several places */
+    json_t *troubles; /* a message for each mount that is dead or hangs */
 };
+
+struct inquiry {
+    char mountpoint[PATH_MAX];
+    char path[PATH_MAX];
+    int failure;
+};
+
+static void *inquire(void *argument)
+{
+    struct inquiry *inquiry = argument;
+
+    if (getxattr(inquiry->mountpoint, RFS_ATTRIBUTE_CONTROL, inquiry->path, PATH_MAX - 1) < 0)
+        inquiry->failure = errno;
+    return NULL;
+}
+
+/* Returns 0 or an errno. A request to a mount that hangs cannot be called off, so a thread makes
+ * it, and keeps the inquiry if it does not return. */
+static int ask_mount(const char *mountpoint, char *path)
+{
+    struct inquiry *inquiry = calloc(1, sizeof(*inquiry));
+    struct timespec deadline = { .tv_sec = time(NULL) + MOUNT_ANSWERS_IN_SECONDS };
+    pthread_t thread;
+    int failure;
+
+    if (!inquiry)
+        return ENOMEM;
+    if (!rfs_text_format(inquiry->mountpoint, PATH_MAX, "%s", mountpoint)) {
+        inquiry->failure = ENAMETOOLONG;
+    } else if (pthread_create(&thread, NULL, inquire, inquiry)) {
+        inquire(inquiry);
+    } else if (pthread_timedjoin_np(thread, NULL, &deadline)) {
+        pthread_detach(thread);
+        return ETIMEDOUT;
+    }
+    failure = inquiry->failure;
+    memcpy(path, inquiry->path, PATH_MAX);
+    free(inquiry);
+    return failure;
+}
 
 static int socket_of_mount(const char *mountpoint, char *path, struct rfs_error *error)
 {
-    ssize_t length = getxattr(mountpoint, RFS_ATTRIBUTE_CONTROL, path, PATH_MAX - 1);
+    int failure = ask_mount(mountpoint, path);
 
-    if (length < 0 && (errno == ENODATA || errno == ENOTSUP))
+    if (failure == ENODATA || failure == ENOTSUP)
         return rfs_fail(error, RFS_IPC, ENOENT,
                         "%s is not on an rdmafs mount that has a control socket", mountpoint);
-    if (length < 0)
-        return rfs_fail_errno(error, RFS_IPC, errno, "%s", mountpoint);
-    path[length] = '\0';
-    return 0;
+    if (failure == ENOTCONN)
+        return rfs_fail(error, RFS_IPC, failure,
+                        "the mount on %s is dead: its processes have ended; mount it again",
+                        mountpoint);
+    if (failure == ETIMEDOUT)
+        return rfs_fail(error, RFS_IPC, failure,
+                        "the mount on %s gave no answer in %d s: it hangs, or has no worker",
+                        mountpoint, MOUNT_ANSWERS_IN_SECONDS);
+    return failure ? rfs_fail_errno(error, RFS_IPC, failure, "%s", mountpoint) : 0;
 }
 
 static void add_candidate(struct candidates *candidates, const char *path)
@@ -45,13 +95,16 @@ static void find_mounts(struct candidates *candidates)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     const struct mntent *entry;
-    struct rfs_error ignored;
+    struct rfs_error error;
     char path[PATH_MAX];
 
     while (table && (entry = getmntent(table))) {
-        if (strcmp(entry->mnt_type, RFS_FILESYSTEM_TYPE) == 0 &&
-            socket_of_mount(entry->mnt_dir, path, &ignored) == 0)
+        if (strcmp(entry->mnt_type, RFS_FILESYSTEM_TYPE) != 0)
+            continue;
+        if (socket_of_mount(entry->mnt_dir, path, &error) == 0)
             add_candidate(candidates, path);
+        else if (error.code == ENOTCONN || error.code == ETIMEDOUT)
+            json_array_append_new(candidates->troubles, rfs_text_json(error.message));
     }
     if (table)
         endmntent(table);
@@ -86,32 +139,45 @@ static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
                        struct candidates *found, struct rfs_error *error)
 {
     static const char *const wanted[] = { "mount", "server", "mount or server" };
+    const char *trouble;
+    int result = 0;
 
     if (ctl->mountpoint)
         return socket_of_mount(ctl->mountpoint, found->path, error);
     found->seen = json_object();
+    found->troubles = json_array();
     if (audience != RFS_FOR_SERVER)
         find_mounts(found);
-    if (audience != RFS_FOR_MOUNT && found->count == 0)
+    /* A server must not answer for a mount that cannot. */
+    trouble = found->count ? NULL : json_string_value(json_array_get(found->troubles, 0));
+    if (trouble)
+        result = rfs_fail(error, RFS_IPC, ENOTCONN, "%s", trouble);
+    else if (audience != RFS_FOR_MOUNT && found->count == 0)
         find_servers(found);
     json_decref(found->seen);
-    if (found->count == 1)
-        return 0;
+    json_decref(found->troubles);
+    if (result || found->count == 1)
+        return result;
     return rfs_fail(error, RFS_IPC, ENOENT,
                     "found %s rdmafs %s; say which with -s SOCKET or -m MOUNTPOINT",
                     found->count ? "more than one" : "no", wanted[audience]);
 }
 
-void rfs_ctl_find_all(void (*visit)(void *context, const char *path), void *context)
+void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
+                      void *context)
 {
-    struct candidates found = { .seen = json_object() };
+    struct candidates found = { .seen = json_object(), .troubles = json_array() };
     const char *path;
     json_t *value;
+    size_t index;
 
     find_mounts(&found);
     find_servers(&found);
     json_object_foreach (found.seen, path, value)
-        visit(context, path);
+        visit(context, path, NULL);
+    json_array_foreach (found.troubles, index, value)
+        visit(context, NULL, json_string_value(value));
+    json_decref(found.troubles);
     json_decref(found.seen);
 }
 

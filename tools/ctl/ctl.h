@@ -30,8 +30,10 @@ json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *erro
 json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error);
 /* The same for `stats`, with the answer to `activity` under "activity". */
 json_t *rfs_ctl_look(struct rfs_ctl *ctl, struct rfs_error *error);
-/* Visits the control socket of each mount and server that can be found. */
-void rfs_ctl_find_all(void (*visit)(void *context, const char *path), void *context);
+/* Visits the control socket of each mount and server that can be found. For a mount that is dead
+ * or hangs, `path` is NULL and `trouble` says so. */
+void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
+                      void *context);
 /* One line with --json, else indented. */
 void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value);
 

@@ -49,6 +49,11 @@ static void check_target(struct rfs_doctor *doctor, const char *text)
         rfs_doctor_check_server(doctor, &target.servers[i], &settings);
 }
 
+static json_t *failed_look(const char *message)
+{
+    return json_pack("{s:o}", "error", rfs_text_json(message));
+}
+
 /* Appends a look at the daemon, or else {"error"}. */
 static void add_look(json_t *looks, struct rfs_ctl daemon)
 {
@@ -58,13 +63,15 @@ static void add_look(json_t *looks, struct rfs_ctl daemon)
     daemon.json = false;
     look = rfs_ctl_look(&daemon, &error);
     rfs_ctl_disconnect(&daemon);
-    json_array_append_new(looks,
-                          look ? look : json_pack("{s:o}", "error", rfs_text_json(error.message)));
+    json_array_append_new(looks, look ? look : failed_look(error.message));
 }
 
-static void add_look_at_socket(void *looks, const char *path)
+static void add_look_at_socket(void *looks, const char *path, const char *trouble)
 {
-    add_look(looks, (struct rfs_ctl){ .socket_path = path });
+    if (path)
+        add_look(looks, (struct rfs_ctl){ .socket_path = path });
+    else
+        json_array_append_new(looks, failed_look(trouble));
 }
 
 /* The one that the user named; else, unless servers were named, all that are found. */
