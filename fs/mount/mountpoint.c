@@ -23,9 +23,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* More would speed nothing up, and would make every peek fetch that much. */
-#define READ_AHEAD (1 * RFS_MIB)
-
 /* While mounting, what libfuse says becomes part of our one line. */
 static char *libfuse_complaint;
 enum { COMPLAINT_SIZE = 200 };
@@ -201,7 +198,7 @@ uint64_t rfs_mountpoint_device(const char *path)
 
 uint64_t rfs_mountpoint_raise_read_ahead(const char *path)
 {
-    const uint64_t bytes = READ_AHEAD;
+    const uint64_t bytes = RFS_READ_AHEAD;
     dev_t device = rfs_mountpoint_device(path);
     char setting[80];
     char text[32];

@@ -4,6 +4,9 @@
 
 #include "fs/mount/settings.h"
 
+/* The kernel's. More would speed nothing up, and would make every peek fetch that much. */
+#define RFS_READ_AHEAD (1 * RFS_MIB)
+
 /* Stores the absolute path of `given` in PATH_MAX bytes. */
 int rfs_mountpoint_resolve(const char *given, char *path, struct rfs_error *error);
 /* Checks that FUSE can mount there. An rdmafs mount whose processes are gone is cleared away. */

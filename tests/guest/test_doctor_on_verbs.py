@@ -85,11 +85,17 @@ def test_limits_on_locked_memory(cluster, server):
     report.expect("warning", "transport", "fallen back to TCP")
 
 
-def test_small_mtu(cluster, server):
-    with changed(cluster.site.client, "link set eth1 mtu 1500", "link set eth1 mtu 9000"):
+def test_port_with_a_small_mtu_and_without_an_address(cluster, server):
+    client, address = cluster.site.client, f"{client_address(1)}/24 dev eth1"
+    with (
+        changed(client, "link set eth1 mtu 1500", "link set eth1 mtu 9000"),
+        changed(client, f"address delete {address}", f"address add {address}"),
+    ):
         report = admin.doctor(cluster, server.endpoint)
     report.expect("warning", "mtu", "rxe1/1 uses 1024", fix="ip link set eth1 mtu 9000")
     report.expect("ok", "mtu", "rxe0/1")
+    report.expect("warning", "gid", "rxe1/1 has no GID", fix="dev eth1")
+    report.expect("ok", "gid", "rxe0/1")
 
 
 def test_mtu_that_differs_between_the_hosts(cluster, server):
@@ -97,14 +103,6 @@ def test_mtu_that_differs_between_the_hosts(cluster, server):
         report = admin.doctor(cluster, server.endpoint, "--timeout=10s")
     report.expect("problem", "read", "verbs rxe1", fix="MTU")
     report.expect("ok", "read", "verbs rxe0")
-
-
-def test_port_without_an_address(cluster, server):
-    address = f"{client_address(1)}/24 dev eth1"
-    with changed(cluster.site.client, f"address delete {address}", f"address add {address}"):
-        report = admin.doctor(cluster, server.endpoint)
-    report.expect("warning", "gid", "rxe1/1 has no GID", fix="dev eth1")
-    report.expect("ok", "gid", "rxe0/1")
 
 
 def test_port_that_is_down(cluster, server):

@@ -114,10 +114,19 @@ def test_servers_and_exports_that_are_not_there(cluster, server):
 
 
 @tcp_only
+def test_no_key_is_fine_only_if_every_address_is_loopback(cluster):
+    cluster.publish(File("small", KIB))
+    private = cluster.serve(addresses=["127.0.0.1"])
+    admin.examine(cluster, private).expect("ok", "key", "loopback")
+    public = cluster.serve(addresses=["127.0.0.1", server_address(0)])
+    admin.examine(cluster, public).expect("warning", "key", "the server has none")
+
+
+@tcp_only
 def test_keys(cluster):
     cluster.publish(File("small", KIB))
     key, other = make_key(cluster, "key"), make_key(cluster, "other")
-    server = cluster.serve(key_file=key)
+    server = cluster.serve(key_file="key", prefix=["env", "-C", os.path.dirname(key)])
 
     def with_key(path):
         return admin.doctor(cluster, server.endpoint, f"--key-file={path}")

@@ -4,6 +4,7 @@
 #include "common/process.h"
 #include "common/stats.h"
 #include "common/text.h"
+#include "fs/mount/mountpoint.h"
 #include "tools/ctl/screen.h"
 
 #include <fcntl.h>
@@ -11,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#define WANTED_READ_AHEAD RFS_MIB
 
 static const char *text_or_null(const json_t *look, const char *path)
 {
@@ -158,15 +157,15 @@ static void check_read_ahead(struct rfs_doctor *doctor, const json_t *look)
         if (rfs_read_small_file(setting, text, sizeof(text)) > 0)
             bytes = strtoull(text, NULL, 10) * RFS_KIB;
     }
-    if (bytes >= WANTED_READ_AHEAD) {
+    if (bytes >= RFS_READ_AHEAD) {
         rfs_doctor_find(doctor, RFS_OK, "read-ahead", "the kernel's is %s",
                         rfs_size_text(bytes).text);
         return;
     }
     rfs_doctor_find(doctor, RFS_WARNING, "read-ahead",
                     "the kernel's is below %s, which slows reads",
-                    rfs_size_text(WANTED_READ_AHEAD).text);
-    rfs_doctor_fix(doctor, "as root, run 'echo %" PRIu64 " > %s'", WANTED_READ_AHEAD / RFS_KIB,
+                    rfs_size_text(RFS_READ_AHEAD).text);
+    rfs_doctor_fix(doctor, "as root, run 'echo %" PRIu64 " > %s'", RFS_READ_AHEAD / RFS_KIB,
                    setting);
 }
 
@@ -194,13 +193,28 @@ static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
     rfs_doctor_fix(doctor, "change that, to have the kernel read cached files by itself");
 }
 
+/* Stores it in PATH_MAX bytes, and returns those; NULL if the daemon has no key. */
+static const char *find_key_file(const json_t *look, const char *option, char *path)
+{
+    char given[PATH_MAX];
+
+    if (!rfs_json_get_path(json_object_get(look, "settings"), option, given))
+        return NULL;
+    if (given[0] == '/')
+        rfs_text_format(path, PATH_MAX, "%s", given);
+    else
+        rfs_text_format(path, PATH_MAX, "/proc/%" PRIu64 "/cwd/%s", rfs_stats_count(look, "pid"),
+                        given);
+    return path;
+}
+
 /* Returns whether the daemon's way to its servers can be tried from here. */
-static bool borrow_settings(struct rfs_doctor *doctor, const json_t *look, const char *key_path,
+static bool borrow_settings(struct rfs_doctor *doctor, const json_t *look, const char *key_file,
                             struct rfs_probe_settings *settings)
 {
     *settings = (struct rfs_probe_settings){
         .export_path = "",
-        .key_file = doctor->key_file ? doctor->key_file : text_or_null(look, key_path),
+        .key_file = doctor->key_file ? doctor->key_file : key_file,
         .devices = text_or_null(look, "settings.devices"),
         .tos = rfs_stats_count(look, "settings.tos"),
         .timeout_us = doctor->timeout_us,
@@ -216,9 +230,10 @@ static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
     struct rfs_client_settings client = { .server_count = 0 };
     struct rfs_probe_settings settings;
     struct rfs_error ignored;
+    char key_file[PATH_MAX];
     char source[PATH_MAX];
 
-    if (!borrow_settings(doctor, look, "settings.key_file", &settings) ||
+    if (!borrow_settings(doctor, look, find_key_file(look, "key_file", key_file), &settings) ||
         !rfs_json_get_path(look, "source", source) ||
         rfs_client_parse_source(&client, source, &ignored) ||
         rfs_options_set(rfs_client_options, &client, "transport",
@@ -251,12 +266,13 @@ static void check_server(struct rfs_doctor *doctor, const json_t *look)
     struct rfs_probe_settings settings;
     struct rfs_server_name name;
     struct rfs_error ignored;
+    char key_file[PATH_MAX];
 
     rfs_doctor_begin(doctor, "Server on %s", address);
     check_memlock(doctor, look, "arena.limit");
     rfs_doctor_check_io(doctor, json_object_get(look, "io"));
     check_metrics(doctor, look);
-    if (borrow_settings(doctor, look, "settings.key-file", &settings) &&
+    if (borrow_settings(doctor, look, find_key_file(look, "key-file", key_file), &settings) &&
         rfs_address_split(address, name.host, &name.port, &ignored) == 0)
         rfs_doctor_check_server(doctor, &name, &settings);
 }

@@ -105,27 +105,25 @@ static void check_read_ahead(struct rfs_doctor *doctor)
     rfs_doctor_fix(doctor, "mount as root, and in a container with /sys writable");
 }
 
-static bool kernel_is_at_least(long major, long minor)
+static bool kernel_is_at_least(const char *release, long major, long minor)
 {
-    struct utsname system = { .release = "0.0" };
     char *rest;
-    long running;
+    long running = strtol(release, &rest, 10);
 
-    uname(&system);
-    running = strtol(system.release, &rest, 10);
     return running > major ||
            (running == major && *rest == '.' && strtol(rest + 1, NULL, 10) >= minor);
 }
 
-static void check_passthrough(struct rfs_doctor *doctor)
+void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, int libfuse, const char *kernel,
+                                  bool has_right)
 {
     const char *lack = NULL;
 
-    if (FUSE_VERSION < FUSE_MAKE_VERSION(3, 17))
+    if (libfuse < FUSE_MAKE_VERSION(3, 17))
         lack = "a build of rdmafs against libfuse 3.17 or later";
-    else if (!kernel_is_at_least(6, 9))
+    else if (!kernel_is_at_least(kernel, 6, 9))
         lack = "Linux 6.9 or later";
-    else if (!rfs_process_capable(CAP_SYS_ADMIN))
+    else if (!has_right)
         lack = "root, or CAP_SYS_ADMIN, for the mount";
     if (!lack) {
         rfs_doctor_find(doctor, RFS_OK, "passthrough",
@@ -166,9 +164,13 @@ bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum
 
 void rfs_doctor_check_host(struct rfs_doctor *doctor)
 {
+    struct utsname system = { .release = "0.0" };
+
+    uname(&system);
     check_memlock(doctor, doctor->device_count);
     check_fuse(doctor);
     check_own_io(doctor);
     check_read_ahead(doctor);
-    check_passthrough(doctor);
+    rfs_doctor_judge_passthrough(doctor, FUSE_VERSION, system.release,
+                                 rfs_process_capable(CAP_SYS_ADMIN));
 }

@@ -12,10 +12,21 @@
 enum { LOADS_IN_FULL = 3, BAR_WIDTH = 24, INDENT = 4 };
 
 /* Buffers run out only because something else keeps them busy, so that is the verdict then. */
+static enum rfs_cause root_cause(const struct rfs_ranking *ranking)
+{
+    for (size_t i = 1; i < ranking->count && ranking->each[0].cause == RFS_CAUSE_BUFFERS; i++) {
+        enum rfs_cause cause = ranking->each[i].cause;
+
+        if (cause != RFS_CAUSE_READER && cause != RFS_CAUSE_NAMES)
+            return cause;
+    }
+    return ranking->each[0].cause;
+}
+
 static void add_verdict(json_t *load, const struct rfs_ranking *ranking)
 {
-    bool starved = ranking->each[0].cause == RFS_CAUSE_BUFFERS && ranking->count > 1;
-    enum rfs_cause cause = ranking->each[starved].cause;
+    enum rfs_cause cause = root_cause(ranking);
+    bool starved = cause != ranking->each[0].cause;
     const struct rfs_cause_words *words = &rfs_cause_words[cause];
     const char *server = words->has_server ? rfs_stats_text(load, "server") : "";
     char message[512];
@@ -38,7 +49,7 @@ static void print_summary(const json_t *load)
     uint64_t failed = rfs_stats_count(load, "failed_reads");
     char among[48] = "";
 
-    if (rfs_stats_count(load, "reads_waiting"))
+    if (rfs_stats_count(load, "reads_waiting") || rfs_stats_count(load, "lookups_waiting"))
         rfs_say(RFS_STRONG, "  Now: ");
     else
         rfs_say(RFS_STRONG, "  %s ago: ", rfs_duration_at(load, "age_us").text);

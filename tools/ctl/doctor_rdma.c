@@ -2,7 +2,6 @@
 #include "tools/ctl/doctor.h"
 
 #include "common/text.h"
-#include "transport/verbs/inspect.h"
 
 #include <glob.h>
 #include <string.h>
@@ -68,8 +67,12 @@ static bool check_state(const struct patient *patient)
         rfs_doctor_fix(doctor, "start one, on a switch or as opensm on one host of the fabric");
     } else if (port->state == RFS_PORT_IS_DOWN) {
         rfs_doctor_find(doctor, patient->gravity, "port", "%s is down", patient->name);
-        rfs_doctor_fix(doctor, "run 'ip link set %s up'; then check its cable and switch port",
-                       patient->interface);
+        if (port->kind == RFS_INFINIBAND)
+            rfs_doctor_fix(doctor, "check its cable and switch port, with 'ibstat %s %u'",
+                           port->device, port->number);
+        else
+            rfs_doctor_fix(doctor, "run 'ip link set %s up'; then check its cable and switch port",
+                           patient->interface);
     } else {
         rfs_doctor_find(doctor, RFS_OK, "port", "%s is active (%s%s%s)", patient->name,
                         kinds[port->kind], port->interface[0] ? " on " : "", port->interface);
@@ -148,6 +151,23 @@ static bool check_connection_manager(struct rfs_doctor *doctor, size_t port_coun
     return false;
 }
 
+void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
+                           const struct rfs_ports *usable, enum rfs_level gravity)
+{
+    struct patient patient = { .doctor = doctor,
+                               .port = port,
+                               .interface = port->interface[0] ? port->interface : "INTERFACE",
+                               .usable = usable,
+                               .gravity = gravity };
+
+    rfs_text_format(patient.name, sizeof(patient.name), "%s/%u", port->device, port->number);
+    if (!check_state(&patient))
+        return;
+    check_mtu(&patient);
+    if (usable)
+        check_gids(&patient);
+}
+
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
 {
     struct rfs_port_facts ports[RFS_MOST_INSPECTED];
@@ -162,22 +182,8 @@ size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
     }
     can_connect = check_connection_manager(doctor, count);
     rfs_verbs_survey(devices, &usable, &ignored);
-    for (size_t i = 0; i < count; i++) {
-        struct patient patient = {
-            .doctor = doctor,
-            .port = &ports[i],
-            .interface = ports[i].interface[0] ? ports[i].interface : "INTERFACE",
-            .usable = &usable,
-            .gravity = usable.count && !devices ? RFS_WARNING : RFS_PROBLEM,
-        };
-
-        rfs_text_format(patient.name, sizeof(patient.name), "%s/%u", ports[i].device,
-                        ports[i].number);
-        if (!check_state(&patient))
-            continue;
-        check_mtu(&patient);
-        if (can_connect)
-            check_gids(&patient);
-    }
+    for (size_t i = 0; i < count; i++)
+        rfs_doctor_judge_port(doctor, &ports[i], can_connect ? &usable : NULL,
+                              usable.count && !devices ? RFS_WARNING : RFS_PROBLEM);
     return usable.device_count;
 }

@@ -3,7 +3,6 @@
 
 #include "common/text.h"
 #include "tools/ctl/screen.h"
-#include "transport/rails.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -39,11 +38,20 @@ static void explain_refusal(struct rfs_doctor *doctor, const union rfs_address *
     }
 }
 
+static bool is_only_on_loopback(const struct rfs_offer *offer, const union rfs_address *dialled)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        if (!rfs_address_is_loopback(&offer->addresses[i].address))
+            return false;
+    }
+    return rfs_address_is_loopback(dialled);
+}
+
 static void check_trust(const struct visit *visit, const union rfs_address *address)
 {
     if (visit->settings->key_file) {
         rfs_doctor_find(visit->doctor, RFS_OK, "key", "the server has proved that it has the same");
-    } else if (rfs_address_is_loopback(address)) {
+    } else if (is_only_on_loopback(&visit->probe.session.offer, address)) {
         rfs_doctor_find(visit->doctor, RFS_OK, "key", "none is needed on loopback");
     } else {
         rfs_doctor_find(visit->doctor, RFS_WARNING, "key",
@@ -89,8 +97,8 @@ static void prescribe(struct rfs_doctor *doctor, const struct rfs_rail *rail,
         rfs_doctor_fix(doctor, "if that happens again, replace this rail's cable or card");
     else if (rail->device[0])
         rfs_doctor_fix(doctor,
-                       "try 'ping %s'; check that both hosts have the same MTU, and that switches "
-                       "and firewalls pass RoCE (UDP port 4791)",
+                       "try 'ping %s'; check that both hosts have the same MTU, and on RoCE that "
+                       "switches and firewalls pass UDP port 4791",
                        rfs_address_text(&host).text);
     else
         rfs_doctor_fix(doctor, "try 'ping %s', and check that no firewall drops TCP port %u",
@@ -140,17 +148,13 @@ static bool offers_verbs(const struct rfs_offer *offer)
     return false;
 }
 
-static void check_verbs(struct visit *visit)
+void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
+                            const struct rfs_network *network, enum rfs_level level,
+                            struct rfs_rails *rails)
 {
-    enum rfs_level level = visit->settings->transport == RFS_TRANSPORT_VERBS
-                               ? RFS_PROBLEM
-                               : rfs_doctor_level_of_tcp(visit->doctor);
-    struct rfs_network *network = &visit->probe.network;
-    const struct rfs_offer *offer = &visit->probe.session.offer;
-    struct rfs_doctor *doctor = visit->doctor;
-    struct rfs_rails rails;
-
-    rfs_rails_for_verbs(offer, &network->ports, &rails);
+    rails->count = 0;
+    if (network->verbs)
+        rfs_rails_for_verbs(offer, &network->ports, rails);
     if (!offers_verbs(offer)) {
         rfs_doctor_find(doctor, level, "verbs", "the server offers none, and says: %s",
                         offer->why_no_verbs);
@@ -160,13 +164,24 @@ static void check_verbs(struct visit *visit)
         rfs_doctor_find(doctor, level, "verbs", "the server offers them, but here: %s",
                         network->why_no_verbs.message);
         rfs_doctor_fix(doctor, "see to what was found on this machine, above");
-    } else if (rails.count == 0) {
+    } else if (rails->count == 0) {
         rfs_doctor_find(doctor, level, "verbs",
                         "the RDMA ports have IPv4 addresses on one side and IPv6 on the other");
         rfs_doctor_fix(doctor, "give both sides addresses of one family");
-    } else {
-        check_rails(visit, rfs_verbs_provider(network->verbs), &rails);
     }
+}
+
+static void check_verbs(struct visit *visit)
+{
+    enum rfs_level level = visit->settings->transport == RFS_TRANSPORT_VERBS
+                               ? RFS_PROBLEM
+                               : rfs_doctor_level_of_tcp(visit->doctor);
+    struct rfs_network *network = &visit->probe.network;
+    struct rfs_rails rails;
+
+    rfs_doctor_judge_offer(visit->doctor, &visit->probe.session.offer, network, level, &rails);
+    if (rails.count)
+        check_rails(visit, rfs_verbs_provider(network->verbs), &rails);
 }
 
 static void check_transports(struct visit *visit)
