@@ -80,7 +80,7 @@ $(BUILD)/without-ucx/rdmafs: $(call objects,fs/mount/main.c $(UCX_ABSENT)) $(ARC
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
 # -O2 for its tail calls: LeakSanitizer must see who really allocates.
-test-programs: $(BUILD)/preload/scarce_memory.so
+test-programs: $(BUILD)/preload/scarce_memory.so $(BUILD)/preload/slow_copy.so
 $(BUILD)/preload/%.so: tests/preload/%.c
 	@mkdir -p $(@D)
 	@echo "  LD  $@"

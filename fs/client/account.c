@@ -4,9 +4,6 @@
 #include "fs/client/lease.h"
 #include "fs/client/read.h"
 
-/* Only a grant tells a lease's round trip from the server's disk, so short waits are left to it. */
-#define STALLED_AFTER_US RFS_SECOND
-
 const char *const rfs_cause_names[RFS_CAUSE_COUNT] = {
     [RFS_CAUSE_SERVER_DISK] = "server_disk", [RFS_CAUSE_SERVER_MEMORY] = "server_memory",
     [RFS_CAUSE_NETWORK] = "network",         [RFS_CAUSE_OUTAGE] = "outage",
@@ -41,14 +38,20 @@ void rfs_wait_begin(struct rfs_account *account, struct rfs_wait *wait, uint64_t
 {
     share_out(account, now_us);
     account->waits++;
-    wait->charged_until = account->share_us;
+    *wait = (struct rfs_wait){ .charged_until = account->share_us };
+}
+
+void rfs_wait_charge(struct rfs_account *account, struct rfs_wait *wait, enum rfs_cause cause,
+                     uint64_t now_us)
+{
+    share_out(account, now_us);
+    account->spent.us[cause] += take_share(account, wait);
 }
 
 void rfs_wait_end(struct rfs_account *account, struct rfs_wait *wait, enum rfs_cause cause,
                   uint64_t now_us)
 {
-    share_out(account, now_us);
-    account->spent.us[cause] += take_share(account, wait);
+    rfs_wait_charge(account, wait, cause, now_us);
     account->waits--;
 }
 
@@ -88,13 +91,17 @@ void rfs_account_read(struct rfs_file_read *read)
     const struct rfs_replica *replica = NULL;
     struct rfs_account *account;
     enum rfs_cause cause;
+    double share_us;
 
     if (!read->wait)
         return;
     account = &read->file->client->account;
     cause = obstacle_of(read, &replica);
     share_out(account, rfs_now_us());
-    charge(account, cause, replica, take_share(account, read->wait));
+    share_us = take_share(account, read->wait);
+    charge(account, cause, replica, share_us);
+    if (cause == RFS_CAUSE_SERVER_DISK)
+        read->wait->presumed_us += share_us;
 }
 
 void rfs_account_stalled_reads(struct rfs_client *client)
@@ -102,7 +109,7 @@ void rfs_account_stalled_reads(struct rfs_client *client)
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&client->reads, read, struct rfs_file_read, in_client) {
-        if (now - read->started_us >= STALLED_AFTER_US)
+        if (now - read->started_us >= RFS_LONG_WAIT_US)
             rfs_account_read(read);
     }
 }
@@ -161,6 +168,22 @@ static struct rfs_grant_times server_times(const struct rfs_lease *lease, uint64
     return (struct rfs_grant_times){ .held_us = held_us, .disk_us = held_us };
 }
 
+/* Or a load's verdict would depend on whether someone looked while it waited. */
+static double take_back_presumed(struct rfs_chunk *chunk, uint32_t blocks,
+                                 const struct rfs_replica *replica)
+{
+    double presumed_us = 0;
+
+    RFS_LIST_EACH (&chunk->waiters, part, struct rfs_read_part, in_waiters) {
+        if (!part->read->wait || !(blocks_of(part) & blocks))
+            continue;
+        presumed_us += part->read->wait->presumed_us;
+        part->read->wait->presumed_us = 0;
+    }
+    charge(account_of(chunk), RFS_CAUSE_SERVER_DISK, replica, -presumed_us);
+    return presumed_us;
+}
+
 void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_lease *lease)
 {
     struct rfs_account *account = account_of(chunk);
@@ -170,7 +193,8 @@ void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rf
     struct rfs_grant_times times = server_times(lease, whole_us);
     uint64_t held_us = rfs_min(times.held_us, whole_us);
     uint64_t disk_us = rfs_min(times.disk_us, held_us);
-    double share_us = take_waiters_shares(chunk, blocks, now);
+    double share_us =
+        take_waiters_shares(chunk, blocks, now) + take_back_presumed(chunk, blocks, replica);
     double scale = share_us / (double)whole_us;
 
     if (!replica->peer.session.up) {

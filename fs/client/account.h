@@ -10,6 +10,9 @@
 #include "common/histogram.h"
 #include "fs/client/settings.h"
 
+/* A wait is charged as its steps end; one that is this long is also charged while it lasts. */
+#define RFS_LONG_WAIT_US RFS_SECOND
+
 struct rfs_chunk;
 struct rfs_client;
 struct rfs_file_read;
@@ -53,16 +56,20 @@ struct rfs_account {
 /* One request of the kernel's. */
 struct rfs_wait {
     double charged_until; /* in terms of `share_us` */
+    double presumed_us;   /* charged to a server's disk, until its grant says where it went */
 };
 
 void rfs_wait_begin(struct rfs_account *account, struct rfs_wait *wait, uint64_t now_us);
-/* What is not yet charged goes to `cause`. */
+/* With these two, what is not yet charged goes to `cause`. */
+void rfs_wait_charge(struct rfs_account *account, struct rfs_wait *wait, enum rfs_cause cause,
+                     uint64_t now_us);
 void rfs_wait_end(struct rfs_account *account, struct rfs_wait *wait, enum rfs_cause cause,
                   uint64_t now_us);
 
 /* Charges a read's wait so far to what holds it up now. Call before that changes. */
 void rfs_account_read(struct rfs_file_read *read);
-/* The same for every read that has waited long, so that a stall shows while it lasts. */
+/* The same for every read that has waited long, so that a stall shows while it lasts. A grant may
+ * move some of that from RFS_CAUSE_SERVER_DISK to another cause. */
 void rfs_account_stalled_reads(struct rfs_client *client);
 void rfs_account_delivery(const struct rfs_read_part *part);
 

@@ -111,10 +111,15 @@ static void find_slowest_server(struct rfs_mount *mount)
     }
 }
 
+static bool is_waited_for(const struct rfs_activity *activity)
+{
+    return activity->reads_waiting || activity->lookups_waiting;
+}
+
 void rfs_activity_catch_up(struct rfs_mount *mount)
 {
     rfs_account_stalled_reads(mount->client);
-    if (mount->activity.reads_waiting)
+    if (is_waited_for(&mount->activity))
         extend_load(mount, rfs_now_us());
     find_slowest_server(mount);
 }
@@ -142,16 +147,46 @@ void rfs_activity_begin_request(struct rfs_request *request)
     rfs_wait_begin(&request->mount->client->account, &request->wait, request->started_us);
 }
 
-void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read)
+/* Puts the request in the latest load, or in a new one if that is over. */
+static void join_load(const struct rfs_request *request)
 {
     struct rfs_activity *activity = &request->mount->activity;
     double idle_us = request->mount->client->account.spent.us[RFS_CAUSE_READER] -
                      activity->load.after.us[RFS_CAUSE_READER];
 
-    if (activity->reads_waiting++ == 0 && (!activity->load.serial || idle_us > LOAD_ENDS_AFTER_US))
+    if (!is_waited_for(activity) && (!activity->load.serial || idle_us > LOAD_ENDS_AFTER_US))
         begin_load(request->mount, request->started_us);
+}
+
+void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read)
+{
+    join_load(request);
+    request->mount->activity.reads_waiting++;
     request->is_read = true;
     read->wait = &request->wait;
+}
+
+static enum rfs_cause obstacle_to_lookups(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        if (client->replicas.each[i]->peer.session.up)
+            return RFS_CAUSE_NAMES;
+    }
+    return RFS_CAUSE_OUTAGE;
+}
+
+void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us)
+{
+    struct rfs_client *client = request->mount->client;
+
+    if (request->is_read || now_us - request->started_us < RFS_LONG_WAIT_US)
+        return;
+    if (!request->is_slow_lookup) {
+        join_load(request);
+        request->mount->activity.lookups_waiting++;
+        request->is_slow_lookup = true;
+    }
+    rfs_wait_charge(&client->account, &request->wait, obstacle_to_lookups(client), now_us);
 }
 
 void rfs_activity_end_request(struct rfs_request *request)
@@ -161,10 +196,13 @@ void rfs_activity_end_request(struct rfs_request *request)
 
     rfs_wait_end(&mount->client->account, &request->wait,
                  request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
-    if (!request->is_read)
+    if (!request->is_read && !request->is_slow_lookup)
         return;
-    rfs_histogram_add(&mount->activity.reads, now - request->started_us);
-    if (--mount->activity.reads_waiting == 0)
+    if (request->is_read)
+        rfs_histogram_add(&mount->activity.reads, now - request->started_us);
+    mount->activity.reads_waiting -= request->is_read;
+    mount->activity.lookups_waiting -= request->is_slow_lookup;
+    if (!is_waited_for(&mount->activity))
         extend_load(mount, now);
 }
 

@@ -1,8 +1,8 @@
 /* Who reads what, and where each recent load spent its time.
  *
- * A load is a run of reads, and ends when the mount has been asked for nothing for a while. A
- * zeroed activity is ready. A read costs no allocation and no system call. Threads: the loop's
- * only.
+ * A load is a run of reads and of slow look-ups (which here include listings and opens), and ends
+ * when the mount has been asked for nothing for a while. A zeroed activity is ready. A read costs
+ * no allocation and no system call. Threads: the loop's only.
  */
 #ifndef RFS_FS_MOUNT_ACTIVITY_H
 #define RFS_FS_MOUNT_ACTIVITY_H
@@ -37,6 +37,7 @@ struct rfs_load {
 struct rfs_activity {
     uint64_t started_us;
     unsigned reads_waiting;
+    unsigned lookups_waiting; /* only the slow ones */
     uint64_t failed_reads;
     struct rfs_histogram reads;
 
@@ -44,6 +45,7 @@ struct rfs_activity {
     struct rfs_load earlier[RFS_LOADS_KEPT - 1];
     uint64_t earlier_count;
     struct rfs_spending earlier_total;
+    struct rfs_spending reported_total; /* a charge can be taken back, but no counter may fall */
 
     struct rfs_tally files;
     struct rfs_tally threads;
@@ -56,6 +58,8 @@ void rfs_activity_stop(struct rfs_activity *activity);
 /* For every request, once each. */
 void rfs_activity_begin_request(struct rfs_request *request);
 void rfs_activity_end_request(struct rfs_request *request);
+/* Again and again for a request that has stalled. */
+void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us);
 /* For a read besides: before it starts, and with its result before it is answered. */
 void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read);
 void rfs_activity_count_read(struct rfs_request *request, const struct rfs_file_read *read,

@@ -12,18 +12,28 @@ static json_t *spending_json(const struct rfs_spending *spending)
     return times;
 }
 
+static json_t *total_json(struct rfs_activity *activity)
+{
+    struct rfs_spending total = activity->earlier_total;
+
+    rfs_load_add_time(&activity->load, &total);
+    for (size_t cause = 0; cause < RFS_CAUSE_COUNT; cause++) {
+        if (total.us[cause] > activity->reported_total.us[cause])
+            activity->reported_total.us[cause] = total.us[cause];
+    }
+    return spending_json(&activity->reported_total);
+}
+
 void rfs_activity_add_stats(struct rfs_mount *mount, json_t *stats)
 {
-    const struct rfs_activity *activity = &mount->activity;
+    struct rfs_activity *activity = &mount->activity;
     const struct rfs_account *account = &mount->client->account;
-    struct rfs_spending total = activity->earlier_total;
     json_t *latency = json_object();
 
     rfs_activity_catch_up(mount);
-    rfs_load_add_time(&activity->load, &total);
     rfs_json_set_count(stats, "uptime_us", rfs_now_us() - activity->started_us);
     rfs_json_set_count(stats, "failed_reads", activity->failed_reads);
-    json_object_set_new(stats, "load_time_us", spending_json(&total));
+    json_object_set_new(stats, "load_time_us", total_json(activity));
     json_object_set_new(latency, "read", rfs_histogram_json(&activity->reads));
     json_object_set_new(latency, "lease", rfs_histogram_json(&account->leases));
     json_object_set_new(latency, "transfer", rfs_histogram_json(&account->transfers));
@@ -64,7 +74,8 @@ static json_t *tally_json(const struct rfs_tally *tally,
     return entries;
 }
 
-static json_t *load_json(const struct rfs_load *load, unsigned reads_waiting)
+static json_t *load_json(const struct rfs_load *load, unsigned reads_waiting,
+                         unsigned lookups_waiting)
 {
     struct rfs_spending time = { { 0 } };
     json_t *object = json_object();
@@ -76,6 +87,7 @@ static json_t *load_json(const struct rfs_load *load, unsigned reads_waiting)
     rfs_json_set_count(object, "bytes", load->bytes);
     rfs_json_set_count(object, "reads", load->reads);
     rfs_json_set_count(object, "reads_waiting", reads_waiting);
+    rfs_json_set_count(object, "lookups_waiting", lookups_waiting);
     rfs_json_set_count(object, "failed_reads", load->failed_reads);
     rfs_json_set_count(object, "files", load->files);
     add_file(object, &load->file.party);
@@ -91,10 +103,11 @@ static json_t *loads_json(const struct rfs_activity *activity)
     json_t *loads = json_array();
 
     if (activity->load.serial)
-        json_array_append_new(loads, load_json(&activity->load, activity->reads_waiting));
+        json_array_append_new(
+            loads, load_json(&activity->load, activity->reads_waiting, activity->lookups_waiting));
     for (size_t back = 1; back <= rfs_min(activity->earlier_count, room); back++)
         json_array_append_new(
-            loads, load_json(&activity->earlier[(activity->earlier_count - back) % room], 0));
+            loads, load_json(&activity->earlier[(activity->earlier_count - back) % room], 0, 0));
     return loads;
 }
 

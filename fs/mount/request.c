@@ -28,6 +28,7 @@ static void watch(struct rfs_timer *timer)
 
         if (now - request->started_us < STALLED_AFTER_US)
             break;
+        rfs_activity_note_stall(request, now);
         if (caller != last_caller)
             killed = rfs_inbox_caller_killed(&mount->estate.inbox, caller);
         last_caller = caller;

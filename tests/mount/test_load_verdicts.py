@@ -8,6 +8,7 @@ import pytest
 
 from rig import admin
 from rig.caches import Cache
+from rig.cluster import build_directory
 from rig.machine import finish
 from rig.remote.content import KIB, MIB, File
 from rig.waiting import wait_until
@@ -51,13 +52,18 @@ def wait_until_charged(mount, cause):
     wait_until(f"the time goes to {cause}", dominates)
 
 
-def test_server_disk(cluster):
+def serve_a_mount(cluster):
+    """Gives that mount, as a disk that can be slowed or stopped, and its server."""
     cluster.publish(FILE, "platter")
     platter = cluster.serve("platter")
     disk = cluster.mount(
         platter, machine=cluster.site.server, point=cluster.root("disk"), prefetch="off"
     )
-    server = cluster.serve("disk")
+    return disk, cluster.serve("disk")
+
+
+def test_server_disk(cluster):
+    disk, server = serve_a_mount(cluster)
     mount = cluster.mount(server, prefetch="off")
     opened = mount.open(FILE, direct=True)
 
@@ -188,18 +194,49 @@ def test_server_memory(cluster):
     for extent, hoarder in enumerate(hoarders):
         held[extent].read(extent * EXTENT, BLOCK)
         hoarder.process.freeze()
-    opened.read(5 * EXTENT, BLOCK)
+    reading = opened.start_reading([(5 * EXTENT, BLOCK)])
+    # Whoever looks meanwhile sees a server's disk. That must not stay, nor make a counter fall.
+    seen = [0]
+
+    def has_ended():
+        stats = mount.stats()
+        seen.append(stats["load_time_us"]["server_disk"])
+        return stats["bytes"]["delivered"]
+
+    wait_until("the read ends", has_ended)
+    finish(reading)
     assert_verdict(cluster, mount, "server_memory", "arena")
+    assert seen == sorted(seen)
 
 
-def test_names(cluster, server):
+def test_names_before_any_read(cluster):
+    disk, server = serve_a_mount(cluster)
+    mount = cluster.mount(server)
+    disk.process.freeze()
+    looking = mount.machine.start(os.stat, mount.path(FILE.name))
+    wait_until_charged(mount, "names")
+    assert mount.request({"cmd": "activity"})["loads"][0]["lookups_waiting"] == 1
+    disk.process.thaw()
+    finish(looking)
+    assert assert_verdict(cluster, mount, "names", "look-ups")["reads"] == 0
+    mount.unmount()
+    assert server.process.terminate() == ""
+
+
+def test_an_outage_that_a_look_up_meets(cluster, server):
     other = cluster.publish(File("other", BLOCK))
     mount = cluster.mount(server)
-    mount.open(FILE, direct=True).read(0, BLOCK)
-    server.process.freeze()
+    server.process.kill()
     looking = mount.machine.start(os.stat, mount.path(other.name))
-    time.sleep(HOLD_UP_SECONDS)
-    server.process.thaw()
+    wait_until_charged(mount, "outage")
+    cluster.restart(server)
     finish(looking)
     mount.open(other, direct=True).read(0, BLOCK)
-    assert assert_verdict(cluster, mount, "names", "look-ups")["files"] == 2
+    assert assert_verdict(cluster, mount, "outage", "no server")["bytes"] == BLOCK
+
+
+def test_delivery(cluster, server):
+    library = build_directory() / "preload/slow_copy.so"
+    mount = cluster.mount(server, prefix=["env", f"LD_PRELOAD={library}"])
+    mount.open(FILE, direct=True).read(0, 512 * KIB)
+    assert_verdict(cluster, mount, "delivery", "into the kernel")

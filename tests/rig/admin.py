@@ -57,10 +57,12 @@ def examine(cluster: Cluster, daemon: Daemon, *words: str) -> Report:
 
 def wait_until_quiet(mount: Daemon) -> None:
     """A read is counted in full only after its reader has the bytes."""
-    wait_until(
-        "every read is counted",
-        lambda: not mount.request({"cmd": "activity"})["loads"][0]["reads_waiting"],
-    )
+
+    def is_quiet() -> bool:
+        load = mount.request({"cmd": "activity"})["loads"][0]
+        return not load["reads_waiting"] and not load["lookups_waiting"]
+
+    wait_until("every read is counted", is_quiet)
 
 
 def after(script: str) -> list[str]:
