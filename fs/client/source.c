@@ -141,6 +141,17 @@ bool rfs_source_has_stand_in(const struct rfs_source *source)
     return false;
 }
 
+/* Sources do not outlast the client, and asked afresh the origin would name the same version. */
+static void set_differs(struct rfs_source *source)
+{
+    struct rfs_file *file = source->file;
+
+    source->differs = true;
+    file->overwritten |= is_origin(source);
+    if (file->client->observer)
+        file->client->observer->file_changed(file->client->observer, file);
+}
+
 void rfs_source_mark_different(struct rfs_source *source)
 {
     const struct rfs_node *node = source->file->node;
@@ -151,7 +162,7 @@ void rfs_source_mark_different(struct rfs_source *source)
 
     if (source->differs)
         return;
-    source->differs = true;
+    set_differs(source);
     rfs_file_review(source->file);
     if (rfs_source_on_origin(source) || rfs_node_path(node, NULL, path))
         return;
@@ -258,7 +269,8 @@ void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *er
     rfs_file_review(source->file);
     if (error->recoverable || source->differs)
         return;
-    source->differs = error->code == ESTALE;
+    if (error->code == ESTALE)
+        set_differs(source);
     rfs_error_prefix(&report, "server %s", source->replica->peer.name);
     rfs_error_report(&report);
 }
@@ -311,6 +323,7 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
         source->digest = digest;
     source->server = *server;
     source->attributes = seen.attributes;
+    source->differs |= source->file->overwritten && is_origin(source);
     source->state = RFS_SOURCE_OPEN;
     source->rest_until_us = 0;
     rfs_sources_compare(source->file);

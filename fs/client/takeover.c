@@ -85,6 +85,7 @@ static void hand_over(struct rfs_source *candidate)
     file->node->server = candidate->server;
     file->node->attributes.version = candidate->attributes.version;
     file->digest = candidate->digest;
+    file->overwritten = false;
     file->origin_epoch++;
     file->client->counters.takeovers++;
     rfs_caching_take_new_origin(file);

@@ -67,6 +67,7 @@ static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
         rfs_put_hash(&record, &copies[i].server);
         rfs_put_hash(&record, &copies[i].version);
     }
+    rfs_put_u8(&record, file->overwritten);
     end(mount, &record);
 }
 

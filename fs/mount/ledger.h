@@ -23,7 +23,7 @@ enum rfs_record_kind {
     /* u64 id, u64 the kernel's look-ups, u8 whether the name still leads here */
     RFS_RECORD_STANDING = 2,
     /* u64 id; hashes: server, version, digest, passed digest; u8 count, and for each copy on a
-     * replica the hashes server and version */
+     * replica the hashes server and version; u8, if there, whether the origin was overwritten */
     RFS_RECORD_FILE = 3,
     /* u64 id, u64 extent, hash */
     RFS_RECORD_EXTENT = 4,

@@ -119,7 +119,10 @@ static int take_file(struct restorer *restorer, struct rfs_reader *record)
         file->former_copies[i].server = rfs_get_hash(record);
         file->former_copies[i].version = rfs_get_hash(record);
     }
-    return file->former_copy_count == count ? 0 : -ENOMEM;
+    if (file->former_copy_count != count)
+        return -ENOMEM;
+    file->overwritten = record->left && rfs_get_u8(record);
+    return 0;
 }
 
 static int take_extent(struct restorer *restorer, struct rfs_reader *record)
