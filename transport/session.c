@@ -247,7 +247,8 @@ static void read_key_again(struct rfs_channel *channel)
     struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
     const char *path = session->settings->key_file;
     struct rfs_error error;
-    bool failed = path[0] && rfs_key_load_again(path, &session->keyring.keys[0], &error);
+    bool failed = path[0] && rfs_key_reader_read(&session->key_reader, path,
+                                                 &session->keyring.keys[0], &error);
 
     if (failed && !session->key_file_failed)
         rfs_log("keeping the key that was read before: %s", error.message);
@@ -399,4 +400,5 @@ void rfs_session_stop(struct rfs_session *session)
     rfs_call_cancel(&session->own_call);
     fail_calls(session);
     rfs_table_clear(&session->calls, NULL);
+    rfs_key_reader_stop(&session->key_reader);
 }

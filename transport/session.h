@@ -8,6 +8,7 @@
 
 #include "common/table.h"
 #include "transport/channel.h"
+#include "transport/key_reader.h"
 
 struct rfs_session;
 
@@ -56,6 +57,7 @@ struct rfs_session {
     const struct rfs_session_events *events;
     struct rfs_channel channel;
     struct rfs_keyring keyring;
+    struct rfs_key_reader key_reader;
     bool key_file_failed;
     union rfs_address dialled;
     size_t address_turn;

@@ -1,6 +1,7 @@
 """Only a client that holds the server's key gets in."""
 
 import os
+import signal
 
 import pytest
 
@@ -92,3 +93,23 @@ def test_link_needs_a_fresh_ticket_of_its_own_session(cluster):
     assert not link.is_closed()
     own.link(own.ticket(serial=3))
     wait_until("the slot's old link is ended", link.is_closed)
+
+
+@pytest.mark.tcp_only
+def test_key_file_that_hangs_holds_up_no_reconnection(cluster):
+    file, key = cluster.publish(File("small", MIB)), generate_key(cluster)
+    path = key_file(cluster, cluster.site.server, os.path.join(cluster.root("keys"), "key"), key)
+    keys = cluster.mount(cluster.serve("keys"))
+    server = cluster.serve(key_file=path)
+    mount = cluster.mount(server, key_file=keys.path("key"))
+    worker = keys.stats()["pid"]
+    keys.machine.call(os.kill, worker, signal.SIGSTOP)
+    try:
+        for _ in range(2):
+            server.process.kill()
+            cluster.restart(server)
+            wait_until("it has a session", lambda: server.stats()["sessions"])
+        assert mount.read_all(file) == file.size
+        assert "keeping the key that was read before" in mount.process.log()
+    finally:
+        keys.machine.call(os.kill, worker, signal.SIGCONT)
