@@ -55,6 +55,14 @@ static void time_out(struct rfs_caretaker *caretaker, struct rfs_slot *slot)
     rfs_inbox_answer(caretaker->inbox, slot, EIO, NULL, 0);
 }
 
+/* Unanswered releases count against the kernel's limit on background requests, at which it would
+ * hold reads back where they cannot time out. */
+static void put_off(struct rfs_caretaker *caretaker, struct rfs_slot *slot)
+{
+    if (!rfs_is_forget(&slot->header) && has_timed_out(caretaker, slot))
+        rfs_inbox_acknowledge(caretaker->inbox, slot);
+}
+
 static void review(struct rfs_caretaker *caretaker)
 {
     struct rfs_inbox *inbox = caretaker->inbox;
@@ -62,8 +70,10 @@ static void review(struct rfs_caretaker *caretaker)
     bool killed = false;
 
     for (struct rfs_slot *slot = NULL; (slot = rfs_inbox_next(inbox, slot));) {
-        if (can_wait(&slot->header))
+        if (can_wait(&slot->header)) {
+            put_off(caretaker, slot);
             continue;
+        }
         if (slot->header.pid != last_caller)
             killed = rfs_inbox_caller_killed(inbox, (pid_t)slot->header.pid);
         last_caller = slot->header.pid;

@@ -14,6 +14,10 @@
 
 /* Set in a request's number, it names the INTERRUPT of that request. */
 #define INTERRUPT_BIT 1
+/* Set in a slot's number, it says that the kernel has had its answer, and ignores another. */
+#define ACKNOWLEDGED_BIT ((uint64_t)1 << 62)
+/* What nobody waits for may fill only these, and is otherwise dropped. */
+#define SLOTS_FOR_LATER (RFS_INBOX_SLOTS / 2)
 
 _Static_assert(sizeof(struct rfs_slot) == 384 && offsetof(struct rfs_shared, init) == 256,
                "other releases share this layout");
@@ -128,7 +132,7 @@ static void keep_forget(struct rfs_inbox *inbox, uint64_t node, uint64_t count)
     const struct fuse_forget_in body = { .nlookup = count };
     struct rfs_slot *slot = find_free(inbox);
 
-    if (inbox->first_free >= RFS_INBOX_SLOTS / 2)
+    if (inbox->first_free >= SLOTS_FOR_LATER)
         return;
     slot->header = (struct fuse_in_header){ .len = sizeof(slot->header) + sizeof(body),
                                             .opcode = FUSE_FORGET,
@@ -192,10 +196,25 @@ void rfs_inbox_answer(struct rfs_inbox *inbox, struct rfs_slot *slot, int code, 
     rfs_inbox_free(inbox, slot);
 }
 
+static bool is_acknowledged(const struct rfs_slot *slot)
+{
+    return slot->header.unique & ACKNOWLEDGED_BIT;
+}
+
+void rfs_inbox_acknowledge(struct rfs_inbox *inbox, struct rfs_slot *slot)
+{
+    if (is_acknowledged(slot))
+        return;
+    write_answer(inbox, slot->header.unique, 0, NULL, 0);
+    slot->header.unique |= ACKNOWLEDGED_BIT;
+    if (slot - inbox->shared->slots >= SLOTS_FOR_LATER)
+        rfs_inbox_free(inbox, slot);
+}
+
 /* An empty answer to a request's INTERRUPT changes nothing, and fails if the request is over. */
 static bool was_answered(const struct rfs_inbox *inbox, const struct rfs_slot *slot)
 {
-    return !rfs_is_forget(&slot->header) &&
+    return !rfs_is_forget(&slot->header) && !is_acknowledged(slot) &&
            write_answer(inbox, slot->header.unique | INTERRUPT_BIT, 0, NULL, 0) == -ENOENT;
 }
 

@@ -60,7 +60,8 @@ int rfs_inbox_create(void);
 int rfs_inbox_open(struct rfs_inbox *inbox, int memory, int device);
 void rfs_inbox_close(struct rfs_inbox *inbox);
 
-/* Begins a turn as the reader. Afterwards the slots hold just what the kernel still waits for. */
+/* Begins a turn as the reader. Afterwards the slots hold just what the kernel still waits for,
+ * and what was kept for a later reader. */
 void rfs_inbox_recover(struct rfs_inbox *inbox);
 
 /* Reads one request into `landing`, and sets *slot to its lasting copy, or to NULL if it takes no
@@ -78,6 +79,8 @@ void rfs_inbox_free(struct rfs_inbox *inbox, struct rfs_slot *slot);
 /* Answers without libfuse, with a positive errno or else with the body, and frees the slot. */
 void rfs_inbox_answer(struct rfs_inbox *inbox, struct rfs_slot *slot, int code, void *body,
                       size_t size);
+/* Answers a release with success, and keeps it for a later reader while there is plenty of room. */
+void rfs_inbox_acknowledge(struct rfs_inbox *inbox, struct rfs_slot *slot);
 
 static inline bool rfs_is_forget(const struct fuse_in_header *header)
 {

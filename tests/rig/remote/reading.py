@@ -22,12 +22,11 @@ def open_file(path: str, direct: bool) -> int:
     return descriptor
 
 
-def open_all(paths: list[str]) -> None:
+def open_all(paths: list[str]) -> list[int]:
     """They stay open until close_all."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for path in paths:
-        open_file(path, direct=False)
+    return [open_file(path, direct=False) for path in paths]
 
 
 def close_file(descriptor: int) -> None:
@@ -37,9 +36,13 @@ def close_file(descriptor: int) -> None:
     os.close(descriptor)
 
 
-def close_all() -> None:
-    for descriptor in list(_descriptors):
+def close_files(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
         close_file(descriptor)
+
+
+def close_all() -> None:
+    close_files(list(_descriptors))
 
 
 def read_into(buffer: mmap.mmap, descriptor: int, file: File, offset: int, length: int) -> int:
