@@ -46,8 +46,11 @@ static int start_network(struct rfs_client *client, struct rfs_error *error)
     network->link_attempts = (unsigned)settings->link_attempts;
     network->ports_changed = ports_changed;
     network->session.follows_symlinks = settings->follow_symlinks;
+    if (settings->key)
+        network->session.keyring = (struct rfs_keyring){ .keys = { *settings->key }, .count = 1 };
     if (rfs_auth_start(error) ||
-        rfs_session_settings_load_key(&network->session, settings->key_file, error))
+        (!settings->key &&
+         rfs_session_settings_load_key(&network->session, settings->key_file, error)))
         return -error->code;
     return rfs_network_start(network, settings->memory, error);
 }

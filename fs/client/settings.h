@@ -32,6 +32,7 @@ struct rfs_client_settings {
     const char *cache_dir;
     uint64_t cache_size;
     const char *key_file;
+    const struct rfs_secret *key; /* if set, `key_file` has been read already, and for good */
     bool follow_symlinks;
     uint64_t link_attempts;
     uint64_t resolve_interval_us;

@@ -2,6 +2,7 @@
 
 #include "common/process.h"
 #include "common/text.h"
+#include "fs/mount/piped_key.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -69,9 +70,21 @@ struct rfs_attendant *rfs_attendant_adopt(struct rfs_attendants *attendants, int
     return NULL;
 }
 
+/* To enter the mount, the worker would need an answer from itself. */
+static bool enter_directory(const char *directory, const char *mountpoint)
+{
+    size_t length = strlen(mountpoint);
+    bool in_mount = strncmp(directory, mountpoint, length) == 0 &&
+                    (directory[length] == '/' || directory[length] == '\0');
+
+    return setenv(RFS_DIRECTORY_VARIABLE, directory, 1) == 0 &&
+           ((!in_mount && chdir(directory) == 0) || chdir("/") == 0);
+}
+
 /* The supervisor has one thread, so its child may call anything. Its signals stay blocked, and so
  * wait until the worker is ready for them. */
-static void become_worker(const struct rfs_command_line *command, int program, int fd)
+static void become_worker(const struct rfs_command_line *command, const char *mountpoint,
+                          int program, int fd)
 {
     struct rfs_error error;
     char number[16];
@@ -79,7 +92,7 @@ static void become_worker(const struct rfs_command_line *command, int program, i
     rfs_text_format(number, sizeof(number), "%d", fd);
     unsetenv("NOTIFY_SOCKET");
     if (fcntl(fd, F_SETFD, 0) == 0 && setenv(RFS_SUPERVISOR_VARIABLE, number, 1) == 0 &&
-        (chdir(command->directory) == 0 || chdir("/") == 0)) {
+        rfs_piped_key_pass_on() && enter_directory(command->directory, mountpoint)) {
         if (program >= 0)
             fexecve(program, command->arguments, environ);
         execv(command->program, command->arguments);
@@ -104,7 +117,7 @@ struct rfs_attendant *rfs_attendant_spawn(struct rfs_attendants *attendants,
     attendant = rfs_attendant_adopt(attendants, ends[0]);
     child = attendant ? fork() : -1;
     if (child == 0)
-        become_worker(command, program, ends[1]);
+        become_worker(command, attendants->mountpoint, program, ends[1]);
     if (child < 0)
         rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot start a worker");
     close(ends[1]);

@@ -18,6 +18,7 @@ struct rfs_attendant;
 
 struct rfs_attendants {
     struct rfs_loop *loop;
+    const char *mountpoint; /* absolute */
     /* Descriptors that it leaves in the note are closed. */
     void (*heard)(struct rfs_attendant *attendant, struct rfs_note *note);
     /* It has closed its socket, and a child has ended too. It is freed after this. */

@@ -102,17 +102,25 @@ void rfs_estate_unmount(const struct rfs_estate *estate)
         rfs_mountpoint_unmount(estate->mountpoint);
 }
 
+/* The usual socket is named after a path, which in another mount namespace is another place. */
+static int decline_bequest(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
+                           struct rfs_error *error)
+{
+    rfs_inbox_close(&estate->inbox);
+    if (!settings->handover)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, EBUSY,
+                    "the mount at the handover socket %s is not the one on %s: name its mount "
+                    "point, or another socket",
+                    estate->meeting.path, estate->mountpoint);
+}
+
 /* Until the other side has retired or died, it may still decide to keep the mount. */
-static int accept_bequest(struct rfs_estate *estate, int fd, const struct rfs_note *bequest,
-                          struct rfs_error *error)
+static int accept_bequest(struct rfs_estate *estate, int fd, struct rfs_error *error)
 {
     struct rfs_note last;
     int result;
 
-    if (bequest->fd_count <= RFS_FD_LISTENER)
-        return rfs_fail(error, RFS_IPC, EPROTO, "it sent too few descriptors");
-    if (rfs_estate_take(estate, bequest, error))
-        return -error->code;
     rfs_note_say(fd, RFS_NOTE_ACCEPTED, "");
     do {
         result = rfs_note_receive(fd, &last, HEIRS_PATIENCE_US);
@@ -137,7 +145,12 @@ static int ask(struct rfs_estate *estate, int fd, const struct rfs_mount_setting
         return rfs_fail(error, RFS_IPC, ETIMEDOUT, "its supervisor does not answer");
     if (answer->kind != RFS_NOTE_BEQUEST)
         return rfs_fail(error, RFS_REQUEST, EBUSY, "%s", answer->text);
-    return accept_bequest(estate, fd, answer, error);
+    if (answer->fd_count <= RFS_FD_LISTENER)
+        return rfs_fail(error, RFS_IPC, EPROTO, "it sent too few descriptors");
+    if (rfs_estate_take(estate, answer, error))
+        return -error->code;
+    return rfs_estate_in_place(estate) ? accept_bequest(estate, fd, error)
+                                       : decline_bequest(estate, settings, error);
 }
 
 int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
@@ -151,6 +164,8 @@ int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
     *worker = -1;
     if (fd < 0)
         return 0;
+    if (rfs_meeting_check_holder(&estate->meeting, fd, error) < 0)
+        return -error->code;
     result = ask(estate, fd, settings, &answer, error);
     close(fd);
     if (!rfs_estate_held(estate)) {

@@ -35,7 +35,8 @@ bool rfs_estate_in_place(const struct rfs_estate *estate);
 void rfs_estate_unmount(const struct rfs_estate *estate);
 
 /* Asks whoever answers at the meeting's path for its mount, and blocks for a few seconds at most.
- * The estate is not held afterwards if there was none. *worker is a connection, or -1. */
+ * The estate is not held afterwards if there was none on its mount point. *worker is a connection,
+ * or -1. */
 int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
                        const struct rfs_mount_settings *settings, int *worker,
                        struct rfs_error *error);

@@ -4,15 +4,20 @@
 #include "common/text.h"
 #include "fs/mount/ledger.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define LONGEST_NOTE (2 * (size_t)PATH_MAX)
+#define USUAL_PREFIX "handover-"
+/* A younger socket may be bound and not yet listening. */
+#define STALE_AFTER_SECONDS 10
 
 union rights {
     struct cmsghdr header;
@@ -157,8 +162,8 @@ int rfs_meeting_locate(struct rfs_meeting *meeting, const struct rfs_mount_setti
     else if (rfs_control_directory(directory, sizeof(directory), true, error))
         return -error->code;
     else
-        rfs_text_format(meeting->path, sizeof(meeting->path), "%s/handover-%016" PRIx64, directory,
-                        rfs_hash_key(&hash));
+        rfs_text_format(meeting->path, sizeof(meeting->path), "%s/" USUAL_PREFIX "%016" PRIx64,
+                        directory, rfs_hash_key(&hash));
     if (strlen(meeting->path) <= longest)
         return 0;
     rfs_fail(error, RFS_IPC, ENAMETOOLONG,
@@ -187,6 +192,20 @@ int rfs_meeting_connect(const struct rfs_meeting *meeting)
     if (fd >= 0)
         close(fd);
     return result;
+}
+
+int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct rfs_error *error)
+{
+    struct ucred holder = { .uid = (uid_t)-1 };
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &(socklen_t){ sizeof(holder) });
+    if (holder.uid == 0 || holder.uid == geteuid())
+        return fd;
+    close(fd);
+    return rfs_fail(error, RFS_SECURITY, EPERM,
+                    "handover socket %s is held by user %u: run as that user, or name a socket in "
+                    "a directory that others cannot write to",
+                    meeting->path, holder.uid);
 }
 
 bool rfs_meeting_answers(const struct rfs_meeting *meeting)
@@ -218,6 +237,44 @@ static int clear_path(const struct rfs_meeting *meeting, bool evict, struct rfs_
                         meeting->path);
     unlink(meeting->path);
     return 0;
+}
+
+static bool is_old_socket(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+           time(NULL) - status.st_mtime > STALE_AFTER_SECONDS;
+}
+
+static void remove_if_stale(const struct rfs_meeting *meeting)
+{
+    int fd = is_old_socket(meeting->path) ? rfs_meeting_connect(meeting) : -ENOENT;
+
+    if (fd >= 0)
+        close(fd);
+    /* Its mount may have come back meanwhile. */
+    if (fd == -ECONNREFUSED && is_old_socket(meeting->path))
+        unlink(meeting->path);
+}
+
+void rfs_meetings_sweep(void)
+{
+    struct rfs_meeting other = { 0 };
+    const struct dirent *entry;
+    struct rfs_error error;
+    char path[PATH_MAX];
+    DIR *directory =
+        rfs_control_directory(path, sizeof(path), false, &error) ? NULL : opendir(path);
+
+    while (directory && (entry = readdir(directory))) {
+        if (strncmp(entry->d_name, USUAL_PREFIX, strlen(USUAL_PREFIX)) == 0 &&
+            rfs_text_format(other.path, sizeof(address_of(&other).sun_path), "%s/%s", path,
+                            entry->d_name))
+            remove_if_stale(&other);
+    }
+    if (directory)
+        closedir(directory);
 }
 
 int rfs_meeting_adopt(struct rfs_meeting *meeting, struct rfs_loop *loop, int fd)

@@ -17,6 +17,9 @@
 
 /* In a worker that a supervisor has started: the number of its end of their socket. */
 #define RFS_SUPERVISOR_VARIABLE "RDMAFS_SUPERVISOR_FD"
+/* There too: what relative paths start from, and the descriptor of a key from a pipe, if any. */
+#define RFS_DIRECTORY_VARIABLE "RDMAFS_DIRECTORY"
+#define RFS_KEY_VARIABLE "RDMAFS_KEY_FD"
 
 enum rfs_note_kind {
     RFS_NOTE_FAILED = 1, /* text: why */
@@ -104,10 +107,15 @@ int rfs_meeting_locate(struct rfs_meeting *meeting, const struct rfs_mount_setti
                        const char *mountpoint, struct rfs_error *error);
 /* Returns a descriptor, or -errno. */
 int rfs_meeting_connect(const struct rfs_meeting *meeting);
+/* Whoever gives a worker its /dev/fuse reads with that worker's key, so it must be this user or
+ * root. Returns the connection `fd`, or else closes it and fails. */
+int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct rfs_error *error);
 bool rfs_meeting_answers(const struct rfs_meeting *meeting);
 /* Listens with mode 0600. It replaces a dead socket, and with `evict` a live one too. */
 int rfs_meeting_open(struct rfs_meeting *meeting, struct rfs_loop *loop, bool evict,
                      struct rfs_error *error);
+/* Removes the sockets that killed mounts have left in the usual directory. */
+void rfs_meetings_sweep(void);
 /* Takes a socket that is bound already. */
 int rfs_meeting_adopt(struct rfs_meeting *meeting, struct rfs_loop *loop, int fd);
 /* Removes the socket, if it is open and still ours. */

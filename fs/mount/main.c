@@ -2,6 +2,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "fs/mount/helper.h"
+#include "fs/mount/piped_key.h"
 #include "fs/mount/supervisor.h"
 #include "fs/mount/worker.h"
 
@@ -34,7 +35,11 @@ static void find_program(void)
 
 static void remember_command(char **arguments)
 {
-    if (!getcwd(command.directory, sizeof(command.directory)))
+    const char *given = rfs_worker_inherited_socket() >= 0 ? getenv(RFS_DIRECTORY_VARIABLE) : NULL;
+
+    if (given)
+        rfs_text_format(command.directory, sizeof(command.directory), "%s", given);
+    else if (!getcwd(command.directory, sizeof(command.directory)))
         command.directory[0] = '\0';
     find_program();
     command.arguments = arguments;
@@ -63,6 +68,8 @@ static int launch(struct rfs_error *error)
 
     for (size_t i = 0; i < RFS_COUNT_OF(paths); i++)
         anchor_path(paths[i], absolute[i]);
+    if (rfs_piped_key_take(&settings, error))
+        return -error->code;
     rfs_process_descriptors();
     if (settings.role == RFS_ROLE_WORKER || rfs_worker_inherited_socket() >= 0)
         return rfs_work(&settings, error);

@@ -147,6 +147,8 @@ static int claim_mountpoint(struct rfs_supervisor *supervisor, struct rfs_error 
 
     if (rfs_mountpoint_prepare(estate->mountpoint, error))
         return -error->code;
+    if (!settings->handover)
+        rfs_meetings_sweep();
     if (estate->meeting.path[0] &&
         rfs_meeting_open(&estate->meeting, supervisor->loop,
                          settings->takeover || !settings->handover, error))
@@ -214,9 +216,11 @@ static void run(struct rfs_supervisor *supervisor)
                                 .inbox = &supervisor->estate.inbox,
                                 .timeout_us = supervisor->settings->client.timeout_us,
                                 .unmounted = unmounted };
-    supervisor->attendants = (struct rfs_attendants){
-        .loop = supervisor->loop, .heard = heard, .gone = gone, .overdue = overdue
-    };
+    supervisor->attendants = (struct rfs_attendants){ .loop = supervisor->loop,
+                                                      .mountpoint = supervisor->estate.mountpoint,
+                                                      .heard = heard,
+                                                      .gone = gone,
+                                                      .overdue = overdue };
     supervisor->estate.meeting.acceptor.accepted = accepted;
     rfs_list_init(&supervisor->attendants.all);
     rfs_succession_init(supervisor);

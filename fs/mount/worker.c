@@ -52,7 +52,7 @@ static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
         worker->signals.watch.ready(&worker->signals.watch, EPOLLIN);
     }
     if (fd >= 0)
-        return fd;
+        return rfs_meeting_check_holder(meeting, fd, error);
     return rfs_fail(error, RFS_IPC, -fd,
                     "no supervisor answers at %s (%s): start one with -o role=supervisor and the "
                     "same handover",
@@ -65,7 +65,7 @@ static int introduce(struct rfs_worker *worker, struct rfs_error *error)
     int fd = rfs_worker_inherited_socket();
     int result;
 
-    if (locate_meeting(worker, error) && fd < 0)
+    if (fd < 0 && locate_meeting(worker, error))
         return -error->code;
     if (fd < 0)
         fd = find_supervisor(worker, error);
@@ -211,6 +211,9 @@ static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *erro
     worker->supervisor_pid = trial.pid;
     rfs_text_format(mount->mountpoint, sizeof(mount->mountpoint), "%s", trial.text);
     rfs_text_format(mount->estate.mountpoint, sizeof(mount->estate.mountpoint), "%s", trial.text);
+    /* Only a worker that loses its supervisor needs the socket, so it can do without. */
+    if (worker->is_child)
+        rfs_meeting_locate(&mount->estate.meeting, mount->settings, mount->mountpoint, error);
     result = pass_trial(worker, trial.number, error);
     if (result == 0)
         result = receive_estate(worker, &occasion, error);

@@ -122,6 +122,25 @@ def test_new_worker_reads_the_key_afresh(cluster):
     assert opened.read_all() == FILE.size
 
 
+def test_key_from_a_pipe_serves_every_worker(cluster, handover):
+    cluster.publish(FILE)
+    key = cluster.path(cluster.site.client, "key")
+    cluster.site.client.call(content.write_text, key, "a" * 64)
+    server = cluster.serve(key_file=key)
+    piped = ["bash", "-c", f'exec "$@" < <(cat {key})', "bash"]
+    options = {"key_file": "/dev/stdin", "prefix": piped, "handover": handover}
+    first = cluster.mount(server, **options)
+    with first.load(FILE, readers=1):
+        kill_worker(first)
+        assert cluster.control(first, "upgrade")[0] == 0
+        second = cluster.mount(server, point=first.point, takeover=True, **options)
+        assert first.process.wait() == 0
+        third = cluster.mount(server, point=first.point, role="worker", **options)
+        assert third.stats()["pid"] == third.process.pid
+    second.process.signal(signal.SIGTERM)
+    assert (second.process.wait(), third.process.wait()) == (0, 0)
+
+
 def test_takeover_inherits_the_mount_and_later_unmounts_it(cluster, server):
     cache = Cache(cluster, "8M")
     first = cache.mount(server, takeover=True)
@@ -148,6 +167,63 @@ def test_takeover_that_cannot_serve_leaves_the_mount_alone(cluster, server):
         assert cause in second.process.log()
     assert worker_of(mount) == before
     assert mount.read_all(FILE) == FILE.size
+
+
+def test_takeover_refuses_the_mount_of_another_mount_point(cluster, server, handover):
+    mount = cluster.mount(server, handover=handover)
+    before = worker_of(mount)
+    second = cluster.start_mount(server, takeover=True, handover=handover)
+    wait_until("one ends", lambda: (mount.process.status(), second.process.status()) != (None,) * 2)
+    assert second.process.status() is not None, "it took the mount"
+    assert second.process.wait() == 1
+    assert f"is not the one on {second.point}" in second.process.log()
+    assert worker_of(mount) == before
+
+
+def test_takeover_leaves_the_same_path_in_another_namespace_alone(cluster, server):
+    """Both have the handover socket that is named after that path."""
+    point = cluster.directory(cluster.site.client, "point")
+    hidden = cluster.start_mount(server, point=point, prefix=["unshare", "--mount"])
+    hidden.wait_until_it_answers()
+    before = worker_of(hidden)
+    second = cluster.start_mount(server, point=point, takeover=True)
+    second.wait_until_it_answers()
+    assert second.is_mounted()
+    assert second.read_all(FILE) == FILE.size
+    assert worker_of(hidden) == before
+
+
+@pytest.mark.parametrize("options", [{"role": "worker"}, {"takeover": True}], ids=str)
+def test_socket_of_another_user_is_not_believed(cluster, server, handover, options):
+    if os.geteuid() != 0:
+        pytest.skip("only root can run a program as another user")
+    rights = "+dac_override"
+    prefix = ["setpriv", "--reuid=1", f"--inh-caps={rights}", f"--ambient-caps={rights}"]
+    theirs = cluster.start_mount(server, role="supervisor", handover=handover, prefix=prefix)
+    wait_until("it listens", lambda: theirs.machine.call(os.path.exists, handover))
+    ours = cluster.start_mount(server, handover=handover, **options)
+    assert ours.process.wait() == 1
+    assert f"{handover} is held by user 1" in ours.process.log()
+    assert theirs.process.status() is None
+
+
+def test_sockets_of_killed_mounts_are_cleared(cluster, server):
+    client, directory = cluster.site.client, cluster.directory(cluster.site.client, "sockets")
+    if not client.call(os.path.isdir, "/run/rdmafs"):
+        pytest.skip("only root can make /run/rdmafs")
+    client.run("mount", "--bind", directory, "/run/rdmafs")
+    try:
+        cluster.mount(server).process.kill()
+        (dead,) = client.call(os.listdir, directory)
+        cluster.mount(server)
+        client.call(content.write_text, f"{directory}/handover-notes", "")
+        before = set(client.call(os.listdir, directory))
+        for name in before:
+            client.call(os.utime, f"{directory}/{name}", (0, 0))
+        cluster.mount(server)
+        assert before - set(client.call(os.listdir, directory)) == {dead}
+    finally:
+        client.run("umount", "--lazy", "/run/rdmafs")
 
 
 def test_takeover_between_containers(cluster, server, handover):

@@ -12,6 +12,7 @@ import pytest
 from bench.restarts import advance, mixed_load
 from rig.caches import Cache, fetched_by_reading
 from rig.machine import finish
+from rig.mounts import Mount
 from rig.remote import content, meddling, processes, reading, streams, trees
 from rig.remote.content import KIB, MIB, File
 from rig.restarts import kill_newborn, kill_worker, worker_of
@@ -110,6 +111,41 @@ def test_next_worker_never_mixes_in_a_lookalike(cluster):
 
 
 @pytest.mark.tcp_only
+def test_file_that_was_found_overwritten_stays_stale(cluster):
+    """Stores through a mapping move no timestamp, so the version is the same as before."""
+    file = File("mapped", 24 * MIB)
+    server = cluster.serve(memory="4M")
+    server.machine.call(meddling.store_mapped, server.path(file.name), file)
+    mount = cluster.mount(server, prefetch="off")
+    opened = mount.open(file, direct=True)
+    finish(opened.start_reading(opened.whole()[:20]))
+    new = dataclasses.replace(file, seed=1)
+    server.machine.call(meddling.store_mapped, server.path(file.name), new)
+    with pytest.raises(OSError, match="Stale file handle"):
+        opened.read(0, MIB)
+    for _ in range(2):
+        kill_worker(mount)
+        with pytest.raises(OSError, match="Stale file handle"):
+            opened.read(22 * MIB, MIB)
+    server.machine.call(meddling.unmap, server.path(file.name))
+    assert mount.read_all(new) == new.size
+
+
+@pytest.mark.tcp_only
+def test_mount_made_from_inside_its_mount_point_restarts(cluster):
+    client, point = cluster.site.client, cluster.directory(cluster.site.client, "point")
+    cluster.publish(FILE)
+    started = cluster.start_mount(
+        cluster.serve(), point=".", prefix=["env", "-C", point], attr_timeout=0, timeout="5m"
+    )
+    mount = Mount(started.process, started.control, point)
+    mount.wait_until_mounted()
+    opened = mount.open(FILE, direct=True)
+    client.call(os.kill, worker_of(mount), signal.SIGKILL)
+    assert opened.read_all() == FILE.size
+
+
+@pytest.mark.tcp_only
 def test_directory_stream_keeps_its_listing(cluster):
     names = [f"entry-{number:04}" for number in range(1500)]
     server = cluster.serve()
@@ -182,20 +218,27 @@ def test_restarts_do_not_use_up_the_sessions_handles(cluster):
 
 
 @contextlib.contextmanager
-def unable_to_start(cluster, timeout):
-    """Gives a mount without a worker, and a file that is open on it and works again afterwards."""
+def unable_to_start(cluster, timeout, closes=0):
+    """Gives a mount without a worker, and a file that is open on it and works again afterwards.
+
+    Another file is closed `closes` times once the worker has gone.
+    """
     client, key = cluster.site.client, cluster.path(cluster.site.client, "key")
     client.call(content.write_text, key, "k" * 64)
     cluster.publish(FILE)
-    mount = cluster.mount(cluster.serve(key_file=key), key_file=key, timeout=timeout)
+    other, server = cluster.publish(File("other", KIB)), cluster.serve(key_file=key)
+    mount = cluster.mount(server, key_file=key, timeout=timeout)
     opened = mount.open(FILE, direct=True)
+    descriptors = client.call(reading.open_all, [mount.path(other.name)] * closes)
     client.call(os.rename, key, f"{key}.away")
     client.call(os.kill, worker_of(mount), signal.SIGKILL)
     wait_until("the log names the cause", lambda: key in mount.process.log())
+    client.call(reading.close_files, descriptors)
     yield mount, opened
     client.call(os.rename, f"{key}.away", key)
     worker_of(mount)
     assert opened.read_all() == FILE.size
+    wait_until("the server lets go of what was closed", lambda: server.stats()["open_files"] == 1)
 
 
 @pytest.mark.tcp_only
@@ -217,7 +260,8 @@ def test_without_a_worker_readers_wait_and_can_be_killed(cluster):
 
 @pytest.mark.tcp_only
 def test_worker_that_cannot_start_backs_off_and_reads_time_out(cluster):
-    with unable_to_start(cluster, "1s") as (mount, opened):
+    """The closes outnumber what the kernel lets wait in the background, where reads are too."""
+    with unable_to_start(cluster, "1s", closes=4200) as (mount, opened):
         with pytest.raises(OSError, match="Input/output error"):
             opened.read(4 * MIB, MIB)
         wait_until("it backs off", lambda: "starting another in 800" in mount.process.log())
