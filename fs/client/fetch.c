@@ -209,8 +209,11 @@ static void release_throttled(struct rfs_timer *timer)
     while ((fetch = next_throttled(client)) && client->throttled_until_us <= now) {
         uint64_t bytes = rfs_blocks_bytes(fetch->blocks, rfs_extent_size(fetch->extent));
 
-        client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
-                                     bytes * RFS_SECOND / client->settings->max_rate;
+        /* One without a source ends at once, and so uses none of the rate. */
+        rfs_file_recall_sources(fetch->extent->file);
+        if (rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))
+            client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
+                                         bytes * RFS_SECOND / client->settings->max_rate;
         rfs_account_throttling(fetch->chunk, fetch->blocks);
         rfs_list_remove(&fetch->in_throttled);
         route(fetch);
