@@ -18,6 +18,8 @@
 #define LARGEST_WINDOW (128 * RFS_MIB)
 /* A small piece has a lease like any other, so their number needs a limit too. */
 #define LEAST_WEIGHT (256 * RFS_KIB)
+/* Nothing tells when a piece loses its source, so lines that wait for room look again. */
+#define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
 struct piece {
     struct rfs_range *range;
@@ -183,27 +185,63 @@ static void start_piece(struct rfs_range *range)
     rfs_read_start(&piece->read);
 }
 
-static void start_pieces(struct rfs_ranges *ranges)
+static uint64_t weight_without_source(const struct rfs_ranges *ranges)
 {
-    struct rfs_line *line;
+    uint64_t weight = 0;
 
-    while (ranges->under_way_bytes < ranges->window &&
-           (line = RFS_LIST_POP(&ranges->lines, struct rfs_line, in_turn))) {
-        rfs_list_append(&ranges->lines, &line->in_turn);
-        start_piece(RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line));
-    }
+    RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_file_read, in_client)
+        weight += read->parked ? rfs_max(read->length, LEAST_WEIGHT) : 0;
+    return weight;
 }
 
-/* In an outage, ranges that have waited for their turn must not each wait out the timeout again. */
+/* Pieces that wait for a source move nothing, so other files may use their part of the window. */
+static void start_pieces(struct rfs_ranges *ranges)
+{
+    uint64_t limit = ranges->window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
+    struct rfs_list stalled;
+    struct rfs_line *line;
+
+    rfs_list_init(&stalled);
+    while (ranges->under_way_bytes < limit &&
+           (line = RFS_LIST_POP(&ranges->lines, struct rfs_line, in_turn))) {
+        struct rfs_range *range = RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line);
+
+        if (ranges->under_way_bytes >= ranges->window &&
+            !rfs_list_empty(&range->file->parked_reads)) {
+            rfs_list_append(&stalled, &line->in_turn);
+            continue;
+        }
+        rfs_list_append(&ranges->lines, &line->in_turn);
+        start_piece(range);
+    }
+    while ((line = RFS_LIST_POP(&stalled, struct rfs_line, in_turn)))
+        rfs_list_append(&ranges->lines, &line->in_turn);
+    if (!rfs_list_empty(&ranges->lines))
+        rfs_timer_advance(ranges->client->loop, &ranges->pump, rfs_now_us() + LOOK_AGAIN_US);
+}
+
+static bool has_any_path(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        if (client->replicas.each[i]->peer.has_path)
+            return true;
+    }
+    return false;
+}
+
+/* In an outage, ranges that have waited for their turn must not each wait out the timeout again:
+ * neither those of the file that has failed, nor, with every server gone, those of any other. */
 static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
 {
     uint64_t timeout_us = ranges->client->settings->timeout_us;
     uint64_t now = rfs_now_us();
+    bool every_file = !has_any_path(ranges->client);
 
     if (now - file->progress_us < timeout_us || rfs_file_choose_source(file, 0))
         return;
     RFS_LIST_EACH (&ranges->unended, range, struct rfs_range, in_ranges) {
-        if (range->file == file && range->begun == 0 && now - range->started_us >= timeout_us)
+        if ((every_file || range->file == file) && rfs_list_empty(&range->pieces) &&
+            now - rfs_max(range->started_us, range->file->progress_us) >= timeout_us)
             abandon(range, -EIO);
     }
 }

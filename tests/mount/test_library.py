@@ -115,16 +115,27 @@ def test_overwritten_file_gives_an_error_and_no_new_byte(cluster):
     assert "memcmp" not in reader.process.log()
 
 
-@pytest.mark.tcp_only
-def test_outage_fails_every_waiting_range_after_one_timeout(cluster):
-    cluster.publish(FILE)
+def run_outage(cluster, others, *arguments):
+    for number in range(100):
+        cluster.publish(File(str(number), 100))
     server = cluster.serve()
-    command = [library.c_program(cluster, "outage"), remote_name([server]), "timeout=1s", FILE.name]
+    command = [library.c_program(cluster, "outage"), remote_name([server, *others]), *arguments]
     process = cluster.spawn(cluster.site.client, *command)
-    wait_until("the file is open", process.log)
+    wait_until("the files are open", process.log)
     server.process.kill()
     process.signal(signal.SIGUSR1)
     assert (process.wait(), process.log()) == (0, "open\n")
+
+
+@pytest.mark.tcp_only
+def test_outage_fails_every_waiting_range_after_one_timeout(cluster):
+    run_outage(cluster, [], "timeout=1s")
+
+
+@pytest.mark.tcp_only
+def test_files_without_a_server_do_not_hold_up_another(cluster):
+    cluster.publish(File("healthy", 1), "other")
+    run_outage(cluster, [cluster.serve("other")], "timeout=5m", "healthy")
 
 
 @pytest.mark.tcp_only
