@@ -105,6 +105,18 @@ void rdmafs_disconnect(struct rdmafs_client *client)
     destroy(client);
 }
 
+/* Not json_dumps: the application may have given jansson an allocator that free() does not know. */
+static char *text_of(const json_t *stats)
+{
+    size_t length = json_dumpb(stats, NULL, 0, JSON_COMPACT);
+    char *text = length ? calloc(1, length + 1) : NULL;
+
+    if (text && json_dumpb(stats, text, length, JSON_COMPACT) == length)
+        return text;
+    free(text);
+    return NULL;
+}
+
 static void collect_stats(struct rfs_errand *errand)
 {
     struct rdmafs_client *client = errand->client;
@@ -113,7 +125,7 @@ static void collect_stats(struct rfs_errand *errand)
 
     rfs_client_add_stats(client->core, stats);
     rfs_ranges_add_stats(&client->ranges, stats);
-    *text = json_dumps(stats, JSON_COMPACT);
+    *text = text_of(stats);
     json_decref(stats);
     rfs_errand_finish(errand, *text ? 0 : rfs_fail_memory(&errand->error));
 }

@@ -208,6 +208,8 @@ int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
     if (attributes &&
         rfs_library_check_size(attributes_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes"))
         return -EINVAL;
+    if (rfs_library_check_process(directory->client))
+        return -ECHILD;
     index = directory->next++;
     if (index >= directory->listing->count)
         return 0;

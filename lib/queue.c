@@ -113,7 +113,7 @@ void rfs_library_destroy_queues(struct rdmafs_client *client)
 
 int rdmafs_queue_fd(const struct rdmafs_queue *queue)
 {
-    return queue->fd;
+    return rfs_library_check_process(queue->client) ? -ECHILD : queue->fd;
 }
 
 static void cancel(struct rfs_errand *errand)

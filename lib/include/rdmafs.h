@@ -157,7 +157,7 @@ int rdmafs_queue_create(struct rdmafs_client *client, unsigned flags, struct rdm
 void rdmafs_queue_destroy(struct rdmafs_queue *queue);
 
 /* A descriptor that polls as readable while there is a completion to reap. Do not read or close
- * it. */
+ * it. Fails only after fork. */
 int rdmafs_queue_fd(const struct rdmafs_queue *queue);
 
 /* Takes all of the ranges or none, and never waits. They may be of any number, length and

@@ -6,6 +6,7 @@
  */
 #include "check.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -34,6 +35,29 @@ static size_t counter(const char *quoted_name)
     value = strtoul(strstr(stats, quoted_name) + strlen(quoted_name) + 1, NULL, 10);
     free(stats);
     return value;
+}
+
+static void *allocate_shifted(size_t length)
+{
+    char *block = malloc(length + 16);
+
+    return block ? block + 16 : NULL;
+}
+
+static void free_shifted(void *block)
+{
+    if (block)
+        free((char *)block - 16);
+}
+
+/* An application that uses jansson itself may do this, and still frees the stats with free(). */
+static void replace_json_allocator(void)
+{
+    void (*replace)(void *(*)(size_t), void (*)(void *));
+
+    *(void **)&replace = dlsym(dlopen(NULL, RTLD_NOW), "json_set_alloc_funcs");
+    CHECK(replace != NULL);
+    replace(allocate_shifted, free_shifted);
 }
 
 static void check_bad_connections(const char *source)
@@ -206,14 +230,17 @@ static void check_outstanding(const char *source, char *memory)
     rdmafs_disconnect(slow);
 }
 
-static void check_fork(struct rdmafs_queue *queue, char *memory)
+static void check_fork(struct rdmafs_queue *queue, struct rdmafs_directory *directory, char *memory)
 {
     pid_t child = fork();
+    const char *name;
     int status;
 
     if (child == 0) {
         CHECK(rdmafs_pread(file, memory, 1, 0) == -ECHILD && said("fork"));
         CHECK(rdmafs_submit(queue, NULL, 0, sizeof(struct rdmafs_range)) == -ECHILD);
+        CHECK(rdmafs_queue_fd(queue) == -ECHILD);
+        CHECK(rdmafs_readdir(directory, &name, NULL, 0) == -ECHILD);
         rdmafs_disconnect(client);
         _exit(0);
     }
@@ -254,6 +281,7 @@ int main(int count, char **arguments)
 
     CHECK(count == 4);
     compare_handlers(1);
+    replace_json_allocator();
     check_bad_connections(arguments[1]);
     CHECK(rdmafs_connect(arguments[1], arguments[2], &client) == 0);
     CHECK(rdmafs_open(client, "snapshot/model", 0, &file) == 0);
@@ -267,10 +295,10 @@ int main(int count, char **arguments)
     check_registration(memory);
     check_outstanding(arguments[1], memory);
     check_logger(arguments[1]);
-    check_fork(queue, memory);
+    CHECK(rdmafs_opendir(client, "", &left_open) == 0);
+    check_fork(queue, left_open, memory);
     check_close_before_completion(queue, memory);
     compare_handlers(0);
-    CHECK(rdmafs_opendir(client, "", &left_open) == 0);
     rdmafs_disconnect(client);
     return 0;
 }
