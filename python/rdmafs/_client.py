@@ -144,9 +144,19 @@ class Client(_Closable):
     """
 
     def __init__(self, source: str, options: str = "") -> None:
-        pointer = c_void_p()
+        pointer, disconnect = c_void_p(), library().rdmafs_disconnect
+        # Registered buffers, by id. One whose deregistration is interrupted stays until the end,
+        # since its address could otherwise be reused while a device still has its old pages.
+        lent: dict[int, ctypes.c_char] = {}
+        self._lent = lent
+
+        def free(client: c_void_p) -> None:
+            disconnect(client)
+            lent.clear()
+
+        # The handle comes first, since a signal's exception may follow a call that succeeded.
+        super().__init__(_Handle(pointer, free, "client"))
         library().rdmafs_connect(encode(source), encode(options), byref(pointer))
-        super().__init__(_Handle(pointer, library().rdmafs_disconnect, "client"))
 
     def stat(self, path: Path, *, follow_symlinks: bool = True) -> Attributes:
         found = _native.Attributes()
@@ -188,18 +198,19 @@ class File(_Closable):
         self.name = os.fspath(path)
         owner, pointer = client._handle, c_void_p()
         self._client = owner.acquire()
-        try:
-            library().rdmafs_open(self._client, encode(path), 0, byref(pointer))
-        except BaseException:
-            owner.release()
-            raise
+        self._lent = client._lent
 
         def free(file: c_void_p) -> None:
             library().rdmafs_close(file)
             owner.release()
 
         super().__init__(_Handle(pointer, free, "file"))
-        self.size = self.stat().size
+        try:
+            library().rdmafs_open(self._client, encode(path), 0, byref(pointer))
+            self.size = self.stat().size
+        except BaseException:
+            self.close()
+            raise
 
     def stat(self) -> Attributes:
         found = _native.Attributes()
@@ -217,11 +228,18 @@ class File(_Closable):
         """Meanwhile, reads into the buffer by any file of this client land there without a copy."""
         first, length = _pin(buffer)
         with self._handle.use():
-            library().rdmafs_register(self._client, byref(first), length, 0)
+            self._lent[id(first)], is_ours = first, True
             try:
+                try:
+                    library().rdmafs_register(self._client, byref(first), length, 0)
+                except FileExistsError:
+                    is_ours = False
+                    raise
                 yield
             finally:
-                _deregister(self._client, first)
+                if is_ours:
+                    _deregister(self._client, first)
+                del self._lent[id(first)]
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
         """Up to `length` bytes, or all that follow."""
@@ -237,15 +255,21 @@ class File(_Closable):
         written to afterwards.
         """
         pinned: list[ctypes.c_char] = []
-        with self._handle.use() as file, _queue(self._client) as queue:
-            for tag, (offset, buffer) in enumerate(ranges):
-                if not 0 <= offset < 1 << 64:
-                    raise ValueError(f"bad offset {offset}")
-                first, length = _pin(buffer)
-                pinned.append(first)
-                each = _native.Range(file, ctypes.addressof(first), offset, length, tag)
-                library().rdmafs_submit(queue, each, 1, sizeof(each))
-            return _reap(queue, len(pinned))
+        queue, destroy = c_void_p(), library().rdmafs_queue_destroy
+        with self._handle.use() as file:
+            try:
+                library().rdmafs_queue_create(self._client, 0, byref(queue))
+                for tag, (offset, buffer) in enumerate(ranges):
+                    if not 0 <= offset < 1 << 64:
+                        raise ValueError(f"bad offset {offset}")
+                    first, length = _pin(buffer)
+                    pinned.append(first)
+                    each = _native.Range(file, ctypes.addressof(first), offset, length, tag)
+                    library().rdmafs_submit(queue, each, 1, sizeof(each))
+                return _reap(queue, len(pinned))
+            finally:
+                # Straight into C: any call before it would be a chance for a signal's exception.
+                destroy(queue)
 
 
 def _deregister(client: c_void_p, first: ctypes.c_char) -> None:
@@ -255,19 +279,11 @@ def _deregister(client: c_void_p, first: ctypes.c_char) -> None:
             library().rdmafs_deregister(client, byref(first))
             return
         except OSError as error:
+            if error.errno == errno.ENOENT:  # It was refused.
+                return
             if error.errno != errno.EBUSY:
                 raise
         time.sleep(0.001)
-
-
-@contextmanager
-def _queue(client: c_void_p) -> Iterator[c_void_p]:
-    queue = c_void_p()
-    try:
-        library().rdmafs_queue_create(client, 0, byref(queue))
-        yield queue
-    finally:
-        library().rdmafs_queue_destroy(queue)
 
 
 def _reap(queue: c_void_p, count: int) -> list[int]:

@@ -8,6 +8,7 @@ import gc
 import importlib.util
 import itertools
 import json
+import mmap
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy
@@ -173,6 +175,60 @@ def check_interruption(source: str) -> None:
         assert file.stats()["memory"]["registered"] == 0
 
 
+def interrupt_at(is_due: Callable[[FrameType], bool], action: Callable[[], object]) -> Any:
+    """Python acts on a signal as it enters a function. Returns the exception, if one was due."""
+
+    def interrupt(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and is_due(frame):
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        action()
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.setprofile(None)
+    return None
+
+
+def descriptor_count() -> int:
+    """Of eventfds: each client has one, and so has each queue."""
+    return sum("[eventfd]" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+
+
+def check_interruption_at(point: int, file: rdmafs.File) -> bool:
+    buffer, calls = mmap.mmap(-1, 1 << 16), itertools.count()
+
+    def read() -> None:
+        with file.registered(buffer):
+            file.read_into([(0, buffer)])
+
+    descriptors, registered = descriptor_count(), file.stats()["memory"]["registered"]
+    error = interrupt_at(lambda _: next(calls) == point, read)
+    assert descriptor_count() == descriptors, f"a queue outlives read_into, at call {point}"
+    interrupted = error is not None
+    del error
+    gc.collect()
+    if file.stats()["memory"]["registered"] != registered:
+        assert_raises(BufferError, "exported", buffer.close)
+    return interrupted
+
+
+def check_interruption_anywhere(source: str) -> None:
+    descriptors = descriptor_count()
+    assert interrupt_at(
+        lambda frame: frame.f_code.co_name == "check", lambda: rdmafs.Client(source)
+    )
+    gc.collect()
+    assert descriptor_count() == descriptors, "an interrupted connection stays open"
+    with rdmafs.open(f"{source}model", "transport=tcp,qps=1") as file:
+        point = 0
+        while check_interruption_at(point, file):
+            point += 1
+    assert point > 10
+
+
 def main(root: Path, mountpoint: str, source: str) -> None:
     arrays = write_model(root / "model")
     assert_same(rdmafs.load_file(Path(mountpoint, "model")), arrays)
@@ -184,6 +240,8 @@ def main(root: Path, mountpoint: str, source: str) -> None:
     check_lifetimes(file, arrays)
     check_slices(file, arrays)
     check_interruption(source)
+    gc.freeze()  # It makes the many collections that follow quick.
+    check_interruption_anywhere(source)
 
 
 if __name__ == "__main__":
