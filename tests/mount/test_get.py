@@ -3,11 +3,12 @@
 import glob
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
-from rig.cluster import program
+from rig.cluster import build_directory, program
 from rig.library import remote_name
 from rig.remote import content
 from rig.remote.content import MIB, File
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.tcp_only
 
 FILE = File("weights.bin", 32 * MIB + 4321)
 OTHER = File(FILE.name, FILE.size, seed=1)
-# A mark comes within two seconds, and the end only after twenty.
-SLOWLY = ["-o", "max_rate=1500K"]
+# A mark comes with each extent, about every second, and the end only after seventeen.
+SLOWLY = ["-o", "max_rate=1900K"]
 
 
 @pytest.fixture
@@ -106,6 +107,16 @@ def test_names_do_not_lead_through_a_symlink_at_the_destination(cluster, out):
     (out / "sub").unlink()
     assert get(cluster, name, out)[0] == 0
     assert os.listdir(elsewhere) == []
+
+
+def test_new_names_are_on_the_disk_before_it_ends(cluster, out):
+    cluster.publish(File("a/b/file", 5))
+    preload = f"LD_PRELOAD={build_directory()}/preload/tell_syncs.so"
+    command = [program("rdmafsctl"), "get", remote_name([cluster.serve()]), str(out / "new")]
+    status, output = cluster.run(cluster.site.client, "env", preload, *command)
+    synced = set(re.findall("synced (.*)", output.split("renamed")[-1]))
+    wanted = {str((out / name).resolve()) for name in (".", "new", "new/a", "new/a/b")}
+    assert (status, synced) == (0, wanted), output
 
 
 def test_resumes_after_a_kill_and_a_restart_of_the_server(cluster, out):

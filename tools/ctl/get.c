@@ -173,6 +173,36 @@ static void remove_staging(const struct rfs_get *get, const char *name)
     unlinkat(get->directory, name, AT_REMOVEDIR);
 }
 
+/* Closes `fd`. Not every filesystem syncs directories. */
+static bool sync_directory(int fd)
+{
+    bool synced = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL);
+    int code = errno;
+
+    if (fd >= 0)
+        close(fd);
+    errno = code;
+    return synced;
+}
+
+/* So that a power cut after success brings back no old file, and loses no new one. */
+static int sync_names(const struct rfs_get *get, struct rfs_error *error)
+{
+    const struct rfs_get_item *previous = NULL;
+
+    RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
+        if ((!previous || item->parent != previous->parent) &&
+            !sync_directory(open_parent(get, item->local)))
+            return rfs_fail_errno(error, RFS_IO, errno, "cannot sync the directory of %s",
+                                  item->local);
+        /* The destination's own name, in a directory that we may not be allowed to read. */
+        if (!previous && S_ISDIR(item->attributes.mode))
+            sync_directory(openat(get->directory, "..", DIRECTORY_FLAGS));
+        previous = item;
+    }
+    return 0;
+}
+
 static int copy(struct rfs_get *get, const char *source, const char *path, struct rfs_error *error)
 {
     struct rfs_get_item *root = RFS_LIST_FIRST(&get->items, struct rfs_get_item, in_get);
@@ -195,7 +225,7 @@ static int copy(struct rfs_get *get, const char *source, const char *path, struc
             return -error->code;
     }
     remove_staging(get, destination.staging);
-    return 0;
+    return sync_names(get, error);
 }
 
 static void print_summary(const struct rfs_ctl *ctl, const struct rfs_get *get)
