@@ -25,6 +25,6 @@ def test_rate_limit_is_kept(cluster):
     mount = cluster.mount(cluster.serve(), max_rate="2M")
     started = time.monotonic()
     assert mount.read_all(file) == file.size
-    # Three seconds' worth, of which one may come as a burst.
-    assert time.monotonic() - started >= 2
+    # Three seconds' worth. The last extent waits only for the other two, less a burst of 20 ms.
+    assert time.monotonic() - started >= 1.98
     assert mount.stats()["failovers"] == 0
