@@ -51,6 +51,18 @@ static int open_one(const struct rfs_files *files, const char *suffix, int flags
     return fd < 0 ? -errno : fd;
 }
 
+/* An overlay takes O_DIRECT whatever lies beneath it, and fails only the next call that gets
+ * there. The advice is such a call, and stands in for O_DIRECT where that is refused. */
+bool rfs_files_bypass_page_cache(int fd)
+{
+    if (fcntl(fd, F_SETFL, O_DIRECT | O_NOATIME) == 0 &&
+        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM) == 0)
+        return true;
+    fcntl(fd, F_SETFL, O_NOATIME);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    return false;
+}
+
 int rfs_files_open(struct rfs_files *files, enum rfs_files_access access)
 {
     static const int flags[] = {
@@ -63,9 +75,7 @@ int rfs_files_open(struct rfs_files *files, enum rfs_files_access access)
     if (fd < 0)
         return fd;
     files->data = fd;
-    files->direct = fcntl(fd, F_SETFL, O_DIRECT | O_NOATIME) == 0;
-    if (!files->direct)
-        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    files->direct = rfs_files_bypass_page_cache(fd);
     fd = open_one(files, sums_suffix, flags[access]);
     if (fd < 0) {
         rfs_files_close(files);

@@ -29,6 +29,9 @@ struct rfs_extent_record {
 
 enum rfs_files_access { RFS_FILES_READ, RFS_FILES_CHANGE, RFS_FILES_CREATE };
 
+/* Gives the descriptor O_DIRECT, and returns whether its filesystem really takes that. */
+bool rfs_files_bypass_page_cache(int fd);
+
 static inline uint64_t rfs_disk_round(uint64_t bytes)
 {
     return rfs_divide_up(bytes, RFS_DISK_BLOCK) * RFS_DISK_BLOCK;

@@ -60,6 +60,22 @@ def test_works_without_direct_io(cluster):
         assert mount.stats()["cache"]["direct"] is False
 
 
+def test_works_on_an_overlay_that_only_seems_to_take_direct_io(cluster):
+    file = cluster.publish()
+    server, cache = cluster.serve(), Cache(cluster)
+    layers = cluster.directory(cache.machine, "layers")
+    cache.machine.run("mount", "-t", "ramfs", "ramfs", layers)
+    names = ["lowerdir", "upperdir", "workdir"]
+    cache.machine.run("mkdir", *(f"{layers}/{name}" for name in names))
+    options = ",".join(f"{name}={layers}/{name}" for name in names)
+    with cache.on_own_disk("-t", "overlay", "-o", options, "overlay"):
+        cache.fill(server, file)
+        mount = cache.mount(server)
+        assert fetched_by_reading(mount, file) == 0
+        assert mount.stats()["cache"]["direct"] is False
+    cache.machine.run("umount", "--lazy", layers)
+
+
 def test_a_vanished_directory_fails_no_read(cluster):
     file = cluster.publish()
     server, cache = cluster.serve(), Cache(cluster)
