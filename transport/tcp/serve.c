@@ -1,7 +1,7 @@
 #include "transport/tcp/tcp.h"
 
 #include "common/process.h"
-#include "common/thread.h"
+#include "transport/socket_link.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,13 +15,9 @@
 enum { PIPE_SIZE = 512 * 1024, PIPES_FOR_A_USER = 64, DESCRIPTORS_FOR_A_PIPE = 16 };
 
 struct served_link {
-    struct rfs_served_link base;
+    struct rfs_socket_link base;
     struct rfs_tcp_server *server;
-    int fd;
     int pipe[2]; /* both -1 without one */
-    bool ended;
-    pthread_t thread;
-    struct rfs_task stopped;
 };
 
 static int send_all(int fd, const void *data, size_t length, int flags)
@@ -49,9 +45,9 @@ static int send_without_copying(const struct served_link *link, const char *data
 
     while (length > 0 || in_pipe > 0) {
         ssize_t moved =
-            in_pipe
-                ? splice(link->pipe[0], NULL, link->fd, NULL, in_pipe, length ? SPLICE_F_MORE : 0)
-                : vmsplice(link->pipe[1], &(struct iovec){ (void *)data, length }, 1, 0);
+            in_pipe ? splice(link->pipe[0], NULL, link->base.fd, NULL, in_pipe,
+                             length ? SPLICE_F_MORE : 0)
+                    : vmsplice(link->pipe[1], &(struct iovec){ (void *)data, length }, 1, 0);
 
         if (moved <= 0)
             return moved ? -errno : -EPIPE;
@@ -68,7 +64,7 @@ static int send_without_copying(const struct served_link *link, const char *data
 
 static int send_data(const struct served_link *link, const char *data, size_t length)
 {
-    return link->pipe[0] < 0 ? send_all(link->fd, data, length, 0)
+    return link->pipe[0] < 0 ? send_all(link->base.fd, data, length, 0)
                              : send_without_copying(link, data, length);
 }
 
@@ -113,7 +109,7 @@ static int serve_read(struct served_link *link)
     const struct rfs_memory *memory = link->server->gate->memory;
     uint8_t bytes[RFS_TCP_REQUEST_SIZE] = { 0 };
     struct rfs_reader reader = { .data = bytes, .left = sizeof(bytes) };
-    int result = rfs_tcp_receive(link->fd, bytes, sizeof(bytes));
+    int result = rfs_tcp_receive(link->base.fd, bytes, sizeof(bytes));
     uint64_t address = rfs_get_u64(&reader);
     uint32_t key = rfs_get_u32(&reader);
     uint32_t length = rfs_get_u32(&reader);
@@ -122,51 +118,31 @@ static int serve_read(struct served_link *link)
         return result;
     if (key != link->server->key || length > RFS_EXTENT_SIZE ||
         !rfs_memory_holds(memory, address, length))
-        return refuse(link->fd);
-    result = send_answer(link->fd, RFS_SUCCESS, length);
+        return refuse(link->base.fd);
+    result = send_answer(link->base.fd, RFS_SUCCESS, length);
     return result ? result
                   : send_data(link, memory->base + (address - (uintptr_t)memory->base), length);
 }
 
-static void *serve_all(void *argument)
+static void serve_all(struct rfs_socket_link *base)
 {
-    struct served_link *link = argument;
-    int result = send_answer(link->fd, RFS_SUCCESS, 0);
+    int result = send_answer(base->fd, RFS_SUCCESS, 0);
 
     while (result == 0)
-        result = serve_read(link);
-    rfs_loop_post(link->server->gate->loop, &link->stopped);
-    return NULL;
+        result = serve_read(RFS_OWNER(base, struct served_link, base));
 }
 
-static void release(struct served_link *link)
+static void destroy(struct rfs_socket_link *base)
 {
-    if (!link->ended)
-        link->server->gate->link_ended(link->server->gate, &link->base);
+    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+
     if (link->pipe[0] >= 0) {
         close(link->pipe[0]);
         close(link->pipe[1]);
         link->server->piped_link_count--;
     }
     link->server->link_count--;
-    close(link->fd);
     free(link);
-}
-
-static void stopped(struct rfs_task *task)
-{
-    struct served_link *link = RFS_OWNER(task, struct served_link, stopped);
-
-    pthread_join(link->thread, NULL);
-    release(link);
-}
-
-static void end(struct rfs_served_link *base)
-{
-    struct served_link *link = RFS_OWNER(base, struct served_link, base);
-
-    link->ended = true;
-    shutdown(link->fd, SHUT_RDWR);
 }
 
 void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticket *ticket)
@@ -177,9 +153,11 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 
     if (link)
         *link = (struct served_link){
-            .base.end = end, .server = server, .fd = fd, .pipe = { -1, -1 }, .stopped.run = stopped
+            .base = { .gate = server->gate, .fd = fd, .serve = serve_all, .destroy = destroy },
+            .server = server,
+            .pipe = { -1, -1 },
         };
-    if (!link || !server->gate->admit(server->gate, ticket, &link->base)) {
+    if (!link || !rfs_socket_link_admit(&link->base, ticket)) {
         send_answer(fd, RFS_REM_ACCESS_ERR, 0);
         close(fd);
         free(link);
@@ -191,11 +169,11 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
     rfs_socket_tune(fd, rfs_ticket_read(ticket).tos);
     result = rfs_tcp_prepare(fd);
     if (result == 0)
-        result = rfs_thread_start(&link->thread, "tcp-serve", serve_all, link);
+        result = rfs_socket_link_start(&link->base, "tcp-serve");
     if (result) {
         rfs_fail_errno(&error, RFS_RESOURCE, -result, "cannot start serving a TCP link");
         rfs_error_report(&error);
-        release(link);
+        rfs_socket_link_release(&link->base);
     }
 }
 

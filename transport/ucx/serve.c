@@ -1,6 +1,6 @@
 /* The server's end of a link. UCX knows nothing of it until the gate has admitted its ticket. */
-#include "common/thread.h"
 #include "common/units.h"
+#include "transport/socket_link.h"
 #include "transport/ucx/side.h"
 #include "transport/ucx/worker.h"
 
@@ -17,14 +17,9 @@
 enum { MOST_WAITING = 32 };
 
 struct served_link {
-    struct rfs_served_link base;
+    struct rfs_socket_link base;
     struct rfs_ucx *ucx;
-    struct rfs_gate *gate;
     uint32_t key;
-    int socket;
-    bool ended;
-    pthread_t thread;
-    struct rfs_task stopped;
 
     /* The thread's. */
     struct rfs_ucx_worker worker;
@@ -53,7 +48,7 @@ __attribute__((visibility("default"))) ucs_status_t ucs_socket_send_nb(int fd, c
 static int put_region(struct served_link *link, const void *address, struct rfs_writer *body)
 {
     struct rfs_ucx_context *context = link->worker.context;
-    struct rfs_region region = rfs_memory_region(link->gate->memory, address);
+    struct rfs_region region = rfs_memory_region(link->base.gate->memory, address);
     ucp_mem_h registration;
     ucs_status_t status;
     void *packed;
@@ -74,7 +69,7 @@ static int put_region(struct served_link *link, const void *address, struct rfs_
 /* A failure of the server's own, which both sides should hear of. */
 static int refuse(struct served_link *link)
 {
-    rfs_ucx_send_refusal(link->socket, &link->failure);
+    rfs_ucx_send_refusal(link->base.fd, &link->failure);
     if (link->failure.code != ESHUTDOWN)
         rfs_error_report(&link->failure);
     return -link->failure.code;
@@ -85,20 +80,20 @@ static int welcome(struct served_link *link)
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
     struct rfs_writer body = RFS_WRITER(bytes);
 
-    if (rfs_ucx_worker_prepare(&link->worker, link->ucx, link->socket, &link->failure) ||
+    if (rfs_ucx_worker_prepare(&link->worker, link->ucx, link->base.fd, &link->failure) ||
         rfs_ucx_worker_start(&link->worker, &link->failure))
         return refuse(link);
     rfs_put_u16(&body, RFS_UCX_VERSION);
     rfs_ucx_put_blob(&body, link->worker.address, link->worker.address_size);
-    if (put_region(link, link->gate->memory->scratch, &body))
+    if (put_region(link, link->base.gate->memory->scratch, &body))
         return refuse(link);
     link->ready_by_us = rfs_now_us() + CONNECTING_TIME_US;
-    return rfs_ucx_send(link->socket, RFS_UCX_WELCOME, &body, &link->failure);
+    return rfs_ucx_send(link->base.fd, RFS_UCX_WELCOME, &body, &link->failure);
 }
 
 static int give_key(struct served_link *link, struct rfs_reader *request)
 {
-    const struct rfs_memory *memory = link->gate->memory;
+    const struct rfs_memory *memory = link->base.gate->memory;
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
     struct rfs_writer body = RFS_WRITER(bytes);
     uint64_t address = rfs_get_u64(request);
@@ -107,10 +102,10 @@ static int give_key(struct served_link *link, struct rfs_reader *request)
 
     if (request->failed || key != link->key || length == 0 ||
         !rfs_memory_holds(memory, address, length))
-        return rfs_ucx_send(link->socket, RFS_UCX_NO_KEY, NULL, &link->failure);
+        return rfs_ucx_send(link->base.fd, RFS_UCX_NO_KEY, NULL, &link->failure);
     if (put_region(link, memory->base + (address - (uintptr_t)memory->base), &body))
         return refuse(link);
-    return rfs_ucx_send(link->socket, RFS_UCX_KEY, &body, &link->failure);
+    return rfs_ucx_send(link->base.fd, RFS_UCX_KEY, &body, &link->failure);
 }
 
 static int seal(struct served_link *link)
@@ -118,23 +113,23 @@ static int seal(struct served_link *link)
     link->ready_by_us = RFS_NEVER;
     if (rfs_ucx_ports_seal(&link->worker.ports, &link->failure))
         return refuse(link);
-    return rfs_ucx_send(link->socket, RFS_UCX_READY, NULL, &link->failure);
+    return rfs_ucx_send(link->base.fd, RFS_UCX_READY, NULL, &link->failure);
 }
 
 static int answer(struct served_link *link)
 {
     struct rfs_ucx_message message;
 
-    if (rfs_ucx_receive(link->socket, &message, &link->failure))
+    if (rfs_ucx_receive(link->base.fd, &message, &link->failure))
         return -link->failure.code;
     if (message.type == RFS_UCX_READY)
         return seal(link);
     return message.type == RFS_UCX_ASK_KEY ? give_key(link, &message.body) : -EPROTO;
 }
 
-static void *serve_all(void *argument)
+static void serve_all(struct rfs_socket_link *base)
 {
-    struct served_link *link = argument;
+    struct served_link *link = RFS_OWNER(base, struct served_link, base);
     int result = welcome(link);
 
     link->ucx->waiting_count--;
@@ -152,33 +147,14 @@ static void *serve_all(void *argument)
     }
     rfs_ucx_worker_stop(&link->worker);
     link_of_thread = NULL;
-    rfs_loop_post(link->gate->loop, &link->stopped);
-    return NULL;
 }
 
-static void release(struct served_link *link)
-{
-    if (!link->ended)
-        link->gate->link_ended(link->gate, &link->base);
-    link->ucx->served_count--;
-    close(link->socket);
-    free(link);
-}
-
-static void stopped(struct rfs_task *task)
-{
-    struct served_link *link = RFS_OWNER(task, struct served_link, stopped);
-
-    pthread_join(link->thread, NULL);
-    release(link);
-}
-
-static void end(struct rfs_served_link *base)
+static void destroy(struct rfs_socket_link *base)
 {
     struct served_link *link = RFS_OWNER(base, struct served_link, base);
 
-    link->ended = true;
-    shutdown(link->socket, SHUT_RDWR);
+    link->ucx->served_count--;
+    free(link);
 }
 
 static int start_thread(struct served_link *link)
@@ -193,11 +169,11 @@ static int start_thread(struct served_link *link)
                         "clients' qps",
                         MOST_WAITING);
     link->ucx->waiting_count++;
-    if (fcntl(link->socket, F_SETFL, 0) ||
-        setsockopt(link->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
+    if (fcntl(link->base.fd, F_SETFL, 0) ||
+        setsockopt(link->base.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
         result = -errno;
     if (result == 0)
-        result = rfs_thread_start(&link->thread, "ucx-serve", serve_all, link);
+        result = rfs_socket_link_start(&link->base, "ucx-serve");
     if (result == 0)
         return 0;
     link->ucx->waiting_count--;
@@ -210,7 +186,7 @@ static void start(struct served_link *link)
     if (start_thread(link) == 0)
         return;
     refuse(link);
-    release(link);
+    rfs_socket_link_release(&link->base);
 }
 
 void rfs_ucx_serve(struct rfs_ucx *ucx, struct rfs_gate *gate, uint32_t key, int fd,
@@ -220,13 +196,12 @@ void rfs_ucx_serve(struct rfs_ucx *ucx, struct rfs_gate *gate, uint32_t key, int
     struct rfs_error cause;
 
     if (link)
-        *link = (struct served_link){ .base.end = end,
-                                      .ucx = ucx,
-                                      .gate = gate,
-                                      .key = key,
-                                      .socket = fd,
-                                      .stopped.run = stopped };
-    if (link && gate->admit(gate, ticket, &link->base)) {
+        *link = (struct served_link){
+            .base = { .gate = gate, .fd = fd, .serve = serve_all, .destroy = destroy },
+            .ucx = ucx,
+            .key = key,
+        };
+    if (link && rfs_socket_link_admit(&link->base, ticket)) {
         start(link);
         return;
     }
