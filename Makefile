@@ -28,7 +28,7 @@ SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/
 # transport/ucx/serve.c says why.
 LINK += -Wl,--export-dynamic-symbol=ucs_socket_send_nb
 SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c \
-	transport/*/*.c server/*.c fs/*/*.c lib/*.c tools/ctl/*.c))
+	transport/*/*.c server/*.c fs/*/*.c fs/*/*/*.c lib/*.c tools/ctl/*.c tools/ctl/*/*.c))
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 

@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 #include "fs/client/fetch.h"
 #include "fs/client/query.h"
 #include "fs/client/read.h"

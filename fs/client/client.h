@@ -8,8 +8,8 @@
 
 #include "fs/client/account.h"
 #include "fs/client/chunk.h"
-#include "fs/client/models.h"
 #include "fs/client/node.h"
+#include "fs/client/prefetch/models.h"
 #include "fs/client/replica.h"
 
 /* Is told of what a successor would have to know, before any reader gets bytes that rest on it. */

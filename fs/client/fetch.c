@@ -1,6 +1,6 @@
 #include "fs/client/fetch.h"
 
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 #include "fs/client/lease.h"
 #include "fs/client/patrol.h"
 #include "fs/client/read.h"

@@ -1,9 +1,9 @@
 #include "fs/client/file.h"
 
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 #include "fs/client/fetch.h"
 #include "fs/client/lease.h"
-#include "fs/client/prefetch.h"
+#include "fs/client/prefetch/prefetch.h"
 #include "fs/client/read.h"
 #include "fs/client/takeover.h"
 

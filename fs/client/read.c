@@ -2,7 +2,7 @@
 
 #include "common/units.h"
 #include "fs/client/fetch.h"
-#include "fs/client/prefetch.h"
+#include "fs/client/prefetch/prefetch.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 #include "common/log.h"
 #include "common/units.h"
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 #include "fs/client/file.h"
 #include "fs/client/lease.h"
 #include "fs/client/listing.h"

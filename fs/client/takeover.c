@@ -1,7 +1,7 @@
 #include "fs/client/takeover.h"
 
 #include "common/log.h"
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 #include "fs/client/lease.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "fs/mount/cache_commands.h"
 
 #include "common/text.h"
-#include "fs/client/warm.h"
+#include "fs/client/caching/warm.h"
 #include "fs/mount/mount.h"
 
 #include <errno.h>

@@ -4,7 +4,7 @@
 #include "common/stats.h"
 #include "common/text.h"
 #include "fs/mount/cache_commands.h"
-#include "fs/mount/worker.h"
+#include "fs/mount/restart/worker.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -2,9 +2,9 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "fs/mount/helper.h"
-#include "fs/mount/piped_key.h"
-#include "fs/mount/supervisor.h"
-#include "fs/mount/worker.h"
+#include "fs/mount/restart/piped_key.h"
+#include "fs/mount/restart/supervisor.h"
+#include "fs/mount/restart/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>

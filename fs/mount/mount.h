@@ -12,8 +12,8 @@
 #include "common/exporter.h"
 #include "fs/client/client.h"
 #include "fs/mount/activity.h"
-#include "fs/mount/estate.h"
-#include "fs/mount/ledger.h"
+#include "fs/mount/restart/estate.h"
+#include "fs/mount/restart/ledger.h"
 #include "fs/mount/settings.h"
 
 #include <fuse_lowlevel.h>

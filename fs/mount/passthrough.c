@@ -2,7 +2,7 @@
 
 #include "common/log.h"
 #include "common/process.h"
-#include "fs/client/caching.h"
+#include "fs/client/caching/caching.h"
 
 #include <errno.h>
 #include <linux/capability.h>

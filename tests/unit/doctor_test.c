@@ -1,5 +1,5 @@
 /* The doctor's judgement of made-up facts, for what needs hardware or another libfuse. */
-#include "tools/ctl/doctor.h"
+#include "tools/ctl/doctor/doctor.h"
 
 #include "common/stats.h"
 #include "common/text.h"

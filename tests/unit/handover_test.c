@@ -1,4 +1,4 @@
-#include "fs/mount/handover.h"
+#include "fs/mount/restart/handover.h"
 #include "tests/unit/suites.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "fs/mount/journal.h"
+#include "fs/mount/restart/journal.h"
 #include "tests/unit/suites.h"
 
 #include <fcntl.h>

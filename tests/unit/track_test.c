@@ -1,4 +1,4 @@
-#include "fs/client/track.h"
+#include "fs/client/prefetch/track.h"
 #include "tests/unit/suites.h"
 
 #include <stdlib.h>

@@ -1,0 +1,79 @@
+#include "fs/client/prefetch/ahead.h"
+
+#include "fs/client/caching/caching.h"
+#include "fs/client/fetch.h"
+#include "fs/client/lease.h"
+
+#include <errno.h>
+
+static uint32_t cached_blocks(const struct rfs_extent *extent)
+{
+    return extent->page_epoch == extent->file->page_epoch ? extent->in_page_cache : 0;
+}
+
+static void note_part(const struct rfs_read_part *part)
+{
+    struct rfs_extent *extent = part->extent;
+    uint64_t end = part->end == rfs_extent_size(extent)
+                       ? part->end
+                       : part->end / RFS_BLOCK_SIZE * RFS_BLOCK_SIZE;
+    uint32_t finished = rfs_blocks_between(part->start, end);
+    uint32_t whole = finished & ~rfs_blocks_between(0, part->start);
+
+    /* The kernel asks again, so it has been dropping pages. */
+    if (whole & cached_blocks(extent))
+        extent->file->page_epoch++;
+    extent->in_page_cache = cached_blocks(extent) | finished;
+    extent->page_epoch = extent->file->page_epoch;
+}
+
+void rfs_ahead_note_page_cache(const struct rfs_file_read *read)
+{
+    for (int i = 0; i < read->part_count; i++)
+        note_part(&read->parts[i]);
+}
+
+static uint32_t blocks_to_prefetch(const struct rfs_extent *extent, struct rfs_span span,
+                                   bool page_cache)
+{
+    uint64_t start = span.offset % RFS_EXTENT_SIZE;
+    uint32_t blocks = rfs_blocks_between(start, start + span.length);
+
+    if (extent->chunk)
+        blocks &= ~(extent->chunk->valid | extent->chunk->coming);
+    return page_cache ? blocks & ~cached_blocks(extent) : blocks;
+}
+
+int rfs_ahead_fetch(struct rfs_file *file, struct rfs_span span, bool page_cache)
+{
+    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
+    uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
+    struct rfs_chunk *chunk = blocks ? rfs_chunk_pin(extent, true) : NULL;
+
+    if (!chunk)
+        return blocks ? -ENOBUFS : 0;
+    rfs_fetch_blocks(chunk, blocks, false);
+    rfs_chunk_unpin(chunk);
+    return (int)rfs_blocks_bytes(blocks, rfs_extent_size(extent));
+}
+
+void rfs_ahead_lease(struct rfs_file *file, struct rfs_span span, bool page_cache)
+{
+    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
+    struct rfs_source *source = rfs_file_choose_source(file, span.offset / RFS_EXTENT_SIZE);
+    struct rfs_cache_entry *cached = rfs_caching_entry(file);
+    uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
+
+    if (cached)
+        blocks &= rfs_cache_missing(cached, span.offset / RFS_EXTENT_SIZE);
+    if (blocks && source)
+        rfs_lease_look_ahead(source, extent);
+}
+
+void rfs_ahead_pass(struct rfs_file *file, struct rfs_span span)
+{
+    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
+
+    if (extent && extent->chunk)
+        rfs_chunk_note_passed(extent->chunk);
+}

@@ -1,0 +1,286 @@
+/* The checks of a running mount or server. Its own limits count here, and not the doctor's. */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/process.h"
+#include "common/stats.h"
+#include "common/text.h"
+#include "fs/mount/mountpoint.h"
+#include "tools/ctl/screen.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char *text_or_null(const json_t *look, const char *path)
+{
+    return json_string_value(rfs_stats_at(look, path));
+}
+
+static void check_memlock(struct rfs_doctor *doctor, const json_t *look, const char *limit_path)
+{
+    uint64_t wanted = rfs_stats_count(look, "settings.memory");
+
+    if (strstr(rfs_stats_text(look, "transport.reason"), "RLIMIT_MEMLOCK")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "memlock",
+                        "a limit on locked memory keeps it off verbs");
+    } else if (rfs_stats_count(look, limit_path) / RFS_EXTENT_SIZE < wanted / RFS_EXTENT_SIZE) {
+        rfs_doctor_find(doctor, RFS_WARNING, "memlock",
+                        "its limit on locked memory has shrunk its buffers from %s to %s",
+                        rfs_size_text(wanted).text, rfs_size_at(look, limit_path).text);
+    } else {
+        rfs_doctor_find(doctor, RFS_OK, "memlock", "it has all %s of its buffers",
+                        rfs_size_at(look, limit_path).text);
+        return;
+    }
+    rfs_doctor_fix(doctor, RFS_FIX_MEMLOCK "; then start it again");
+}
+
+static void check_metrics(struct rfs_doctor *doctor, const json_t *look)
+{
+    const char *address = text_or_null(look, "metrics.address");
+
+    if (!address)
+        return;
+    if (rfs_stats_flag(look, "metrics.listening")) {
+        rfs_doctor_find(doctor, RFS_OK, "metrics", "served at http://%s/metrics", address);
+        return;
+    }
+    rfs_doctor_find(doctor, RFS_WARNING, "metrics", "another program has %s", address);
+    rfs_doctor_fix(doctor,
+                   "find it with 'ss -ltnp'; each mount and server needs a port of its own");
+}
+
+static size_t report_broken(struct rfs_doctor *doctor, const json_t *look, const char *list)
+{
+    enum rfs_level level = rfs_stats_flag(look, "ready") ? RFS_WARNING : RFS_PROBLEM;
+    const json_t *first = NULL;
+    const json_t *part;
+    size_t broken = 0;
+    size_t index;
+
+    json_array_foreach (json_object_get(look, list), index, part) {
+        if (!rfs_stats_is(part, "state", "ok") && broken++ == 0)
+            first = part;
+    }
+    if (!broken)
+        return 0;
+    rfs_doctor_find(doctor, level, list, "%zu of %zu down, such as this one (%s): %s", broken,
+                    index, rfs_stats_text(first, "server"),
+                    text_or_null(first, "last_error.message")
+                        ? rfs_stats_text(first, "last_error.message")
+                        : "no answer yet");
+    rfs_doctor_fix(doctor, "repair what the paths below show; the mount reconnects by itself");
+    return broken;
+}
+
+static void check_links(struct rfs_doctor *doctor, const json_t *look)
+{
+    size_t count = json_array_size(json_object_get(look, "links"));
+    size_t faulty = 0;
+    const json_t *link;
+    size_t index;
+
+    if (report_broken(doctor, look, "servers") + report_broken(doctor, look, "links") == 0)
+        rfs_doctor_find(doctor, RFS_OK, "links", "%zu of %zu up, over %s", count, count,
+                        rfs_stats_text(look, "transport.active"));
+    if (rfs_stats_flag(look, "transport.fallback")) {
+        rfs_doctor_find(doctor, rfs_doctor_level_of_tcp(doctor), "transport",
+                        "it has fallen back to TCP, because %s",
+                        rfs_stats_text(look, "transport.reason"));
+        rfs_doctor_fix(doctor, "repair that, and it returns to verbs by itself; or mount with "
+                               "transport=tcp if TCP is meant");
+    }
+    json_array_foreach (json_object_get(look, "links"), index, link)
+        faulty += json_array_size(json_object_get(link, "faults")) > 0;
+    if (faulty) {
+        rfs_doctor_find(doctor, RFS_WARNING, "faults", "faults are injected into %zu link%s",
+                        faulty, rfs_plural(faulty));
+        rfs_doctor_fix(doctor, "run 'rdmafsctl fault clear'");
+    }
+}
+
+static void check_worker(struct rfs_doctor *doctor, const json_t *look)
+{
+    uint64_t restarts = rfs_stats_count(look, "restarts");
+
+    if (restarts) {
+        rfs_doctor_find(doctor, RFS_WARNING, "worker",
+                        "it has died %" PRIu64 " time%s, and was replaced", restarts,
+                        rfs_plural(restarts));
+        rfs_doctor_fix(doctor, "see its log, and 'dmesg' for a kill for lack of memory");
+    }
+    if (json_is_false(json_object_get(look, "supervised"))) {
+        rfs_doctor_find(doctor, RFS_WARNING, "worker",
+                        "its supervisor has gone, so a crash would end the mount");
+        rfs_doctor_fix(doctor, "run the mount's command again, with -o takeover");
+    }
+}
+
+static void check_data(struct rfs_doctor *doctor, const json_t *look)
+{
+    uint64_t bad_blocks = rfs_stats_count(look, "checksum_errors");
+    const json_t *server;
+    size_t index;
+
+    if (bad_blocks) {
+        rfs_doctor_find(doctor, RFS_WARNING, "checksums",
+                        "bad blocks, which no reader saw: %" PRIu64 " (%" PRIu64 " in the cache)",
+                        bad_blocks, rfs_stats_count(look, "cache.checksum_errors"));
+        rfs_doctor_fix(doctor,
+                       "the log names the link or the file: check that cable, card or disk");
+    }
+    json_array_foreach (json_object_get(look, "servers"), index, server) {
+        if (!rfs_stats_count(server, "differing_files"))
+            continue;
+        rfs_doctor_find(doctor, RFS_WARNING, "replicas", "%s has other bytes for %s",
+                        rfs_stats_text(server, "address"),
+                        rfs_stats_text(server, "last_differing"));
+        rfs_doctor_fix(doctor, "publish the same file on every replica");
+    }
+}
+
+/* The setting may have changed since the mount began, so it is read again where we can see it. */
+static void check_read_ahead(struct rfs_doctor *doctor, const json_t *look)
+{
+    uint64_t bytes = rfs_stats_count(look, "read_ahead");
+    char setting[80] = "/sys/class/bdi/$(mountpoint -d MOUNTPOINT)/read_ahead_kb";
+    char mountpoint[PATH_MAX];
+    struct statx status;
+    char text[32];
+
+    if (rfs_json_get_path(look, "mountpoint", mountpoint) && rfs_ctl_is_on_mount(mountpoint) &&
+        statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) == 0) {
+        rfs_text_format(setting, sizeof(setting), "/sys/class/bdi/%u:%u/read_ahead_kb",
+                        status.stx_dev_major, status.stx_dev_minor);
+        if (rfs_read_small_file(setting, text, sizeof(text)) > 0)
+            bytes = strtoull(text, NULL, 10) * RFS_KIB;
+    }
+    if (bytes >= RFS_READ_AHEAD) {
+        rfs_doctor_find(doctor, RFS_OK, "read-ahead", "the kernel's is %s",
+                        rfs_size_text(bytes).text);
+        return;
+    }
+    rfs_doctor_find(doctor, RFS_WARNING, "read-ahead",
+                    "the kernel's is below %s, which slows reads",
+                    rfs_size_text(RFS_READ_AHEAD).text);
+    rfs_doctor_fix(doctor, "as root, run 'echo %" PRIu64 " > %s'", RFS_READ_AHEAD / RFS_KIB,
+                   setting);
+}
+
+static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
+{
+    if (!json_is_object(cache))
+        return;
+    if (rfs_stats_is(cache, "state", "ok")) {
+        rfs_doctor_find(doctor, RFS_OK, "cache", "%s of %s in %s",
+                        rfs_size_at(cache, "stored").text, rfs_size_at(cache, "capacity").text,
+                        rfs_stats_text(cache, "directory"));
+    } else {
+        rfs_doctor_find(doctor, RFS_WARNING, "cache", "its disk is %s, so reads go to the servers",
+                        rfs_stats_text(cache, "state"));
+        rfs_doctor_fix(doctor, "check the disk under %s, with 'df' and 'dmesg'",
+                       rfs_stats_text(cache, "directory"));
+    }
+    rfs_doctor_check_io(doctor, json_object_get(cache, "io"));
+    if (rfs_stats_flag(cache, "passthrough.enabled")) {
+        rfs_doctor_find(doctor, RFS_OK, "passthrough", "the kernel reads cached files by itself");
+        return;
+    }
+    rfs_doctor_find(doctor, RFS_NOTE, "passthrough", "off: %s",
+                    rfs_stats_text(cache, "passthrough.reason"));
+    rfs_doctor_fix(doctor, "change that, to have the kernel read cached files by itself");
+}
+
+/* Stores it in PATH_MAX bytes, and returns those; NULL if the daemon has no key. */
+static const char *find_key_file(const json_t *look, const char *option, char *path)
+{
+    char given[PATH_MAX];
+
+    if (!rfs_json_get_path(json_object_get(look, "settings"), option, given))
+        return NULL;
+    if (given[0] == '/')
+        rfs_text_format(path, PATH_MAX, "%s", given);
+    else
+        rfs_text_format(path, PATH_MAX, "/proc/%" PRIu64 "/cwd/%s", rfs_stats_count(look, "pid"),
+                        given);
+    return path;
+}
+
+/* Returns whether the daemon's way to its servers can be tried from here. */
+static bool borrow_settings(struct rfs_doctor *doctor, const json_t *look, const char *key_file,
+                            struct rfs_probe_settings *settings)
+{
+    *settings = (struct rfs_probe_settings){
+        .export_path = "",
+        .key_file = doctor->key_file ? doctor->key_file : key_file,
+        .devices = text_or_null(look, "settings.devices"),
+        .tos = rfs_stats_count(look, "settings.tos"),
+        .timeout_us = doctor->timeout_us,
+        .follows_symlinks = rfs_stats_flag(look, "settings.follow_symlinks"),
+    };
+    return !settings->key_file ||
+           rfs_doctor_check_key_file(doctor, settings->key_file,
+                                     doctor->key_file ? RFS_PROBLEM : RFS_WARNING);
+}
+
+static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
+{
+    struct rfs_client_settings client = { .server_count = 0 };
+    struct rfs_probe_settings settings;
+    struct rfs_error ignored;
+    char key_file[PATH_MAX];
+    char source[PATH_MAX];
+
+    if (!borrow_settings(doctor, look, find_key_file(look, "key_file", key_file), &settings) ||
+        !rfs_json_get_path(look, "source", source) ||
+        rfs_client_parse_source(&client, source, &ignored) ||
+        rfs_options_set(rfs_client_options, &client, "transport",
+                        rfs_stats_text(look, "transport.requested"), &ignored))
+        return;
+    settings.export_path = client.export_path;
+    settings.transport = (enum rfs_transport)client.transport;
+    for (size_t i = 0; i < client.server_count; i++)
+        rfs_doctor_check_server(doctor, &client.servers[i], &settings);
+}
+
+static void check_mount(struct rfs_doctor *doctor, const json_t *look)
+{
+    rfs_doctor_begin(doctor, "Mount of %s on %s", rfs_stats_text(look, "source"),
+                     rfs_stats_text(look, "mountpoint"));
+    check_links(doctor, look);
+    check_worker(doctor, look);
+    check_data(doctor, look);
+    check_memlock(doctor, look, "memory.limit");
+    check_read_ahead(doctor, look);
+    check_cache(doctor, json_object_get(look, "cache"));
+    check_metrics(doctor, look);
+    try_servers_of_mount(doctor, look);
+}
+
+static void check_server(struct rfs_doctor *doctor, const json_t *look)
+{
+    const char *address =
+        rfs_stats_text(json_array_get(json_object_get(look, "addresses"), 0), "address");
+    struct rfs_probe_settings settings;
+    struct rfs_server_name name;
+    struct rfs_error ignored;
+    char key_file[PATH_MAX];
+
+    rfs_doctor_begin(doctor, "Server on %s", address);
+    check_memlock(doctor, look, "arena.limit");
+    rfs_doctor_check_io(doctor, json_object_get(look, "io"));
+    check_metrics(doctor, look);
+    if (borrow_settings(doctor, look, find_key_file(look, "key-file", key_file), &settings) &&
+        rfs_address_split(address, name.host, &name.port, &ignored) == 0)
+        rfs_doctor_check_server(doctor, &name, &settings);
+}
+
+void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *look)
+{
+    if (rfs_stats_is(look, "role", "server"))
+        check_server(doctor, look);
+    else
+        check_mount(doctor, look);
+}

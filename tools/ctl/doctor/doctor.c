@@ -1,0 +1,185 @@
+/* rdmafsctl doctor [--key-file FILE] [--devices LIST] [--timeout TIME] [SERVER[:/EXPORT]]... */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/stats.h"
+#include "common/text.h"
+#include "tools/ctl/screen.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define AT(field) offsetof(struct rfs_doctor, field)
+
+static const struct rfs_option options[] = {
+    { "key-file", RFS_OPTION_TEXT, AT(key_file), .value_name = "FILE" },
+    { "devices", RFS_OPTION_TEXT, AT(devices), .value_name = "NAME[,NAME...]" },
+    { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5s", .least = 100 * RFS_MILLISECOND },
+    { 0 },
+};
+
+/* SERVER[,SERVER...], with or without :/EXPORT[/SUBDIR]. */
+static int parse_target(const char *text, struct rfs_client_settings *target,
+                        struct rfs_error *error)
+{
+    char source[PATH_MAX];
+
+    if (text[0] == '/')
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "'%s' is not a server; name a mount with -m MOUNTPOINT", text);
+    if (strstr(text, ":/"))
+        return rfs_client_parse_source(target, text, error);
+    rfs_text_format(source, sizeof(source), "%.*s:/any", PATH_MAX / 2, text);
+    if (rfs_client_parse_source(target, source, error))
+        return -error->code;
+    target->export_path[0] = '\0';
+    return 0;
+}
+
+static void check_target(struct rfs_doctor *doctor, const char *text)
+{
+    struct rfs_client_settings target = { .server_count = 0 };
+    struct rfs_probe_settings settings = { .export_path = target.export_path,
+                                           .key_file = doctor->key_file,
+                                           .devices = doctor->devices,
+                                           .timeout_us = doctor->timeout_us };
+    struct rfs_error checked_before;
+
+    parse_target(text, &target, &checked_before);
+    for (size_t i = 0; i < target.server_count; i++)
+        rfs_doctor_check_server(doctor, &target.servers[i], &settings);
+}
+
+static json_t *failed_look(const char *message)
+{
+    return json_pack("{s:o}", "error", rfs_text_json(message));
+}
+
+/* Appends a look at the daemon, or else {"error"}. */
+static void add_look(json_t *looks, struct rfs_ctl daemon)
+{
+    struct rfs_error error;
+    json_t *look;
+
+    daemon.json = false;
+    look = rfs_ctl_look(&daemon, &error);
+    rfs_ctl_disconnect(&daemon);
+    json_array_append_new(looks, look ? look : failed_look(error.message));
+}
+
+static void add_look_at_socket(void *looks, const char *path, const char *trouble)
+{
+    if (path)
+        add_look(looks, (struct rfs_ctl){ .socket_path = path });
+    else
+        json_array_append_new(looks, failed_look(trouble));
+}
+
+/* The one that the user named; else, unless servers were named, all that are found. */
+static json_t *look_at_daemons(const struct rfs_ctl *ctl, int target_count)
+{
+    json_t *looks = json_array();
+
+    if (ctl->socket_path || ctl->mountpoint)
+        add_look(looks, *ctl);
+    else if (target_count == 0)
+        rfs_ctl_find_all(add_look_at_socket, looks);
+    return looks;
+}
+
+static void check_machine(struct rfs_doctor *doctor, const json_t *looks, int target_count)
+{
+    const json_t *only = json_array_size(looks) == 1 ? json_array_get(looks, 0) : NULL;
+    const char *devices = json_string_value(rfs_stats_at(only, "settings.devices"));
+    bool any_runs = false;
+
+    for (size_t i = 0; i < json_array_size(looks); i++)
+        any_runs |= !json_object_get(json_array_get(looks, i), "error");
+    rfs_doctor_begin(doctor, "This machine");
+    if (rfs_stats_is(only, "transport.requested", "tcp") && target_count == 0)
+        rfs_doctor_find(doctor, RFS_OK, "devices", "none is needed, with transport=tcp");
+    else
+        doctor->device_count =
+            rfs_doctor_check_rdma(doctor, doctor->devices ? doctor->devices : devices);
+    if (!any_runs || target_count)
+        rfs_doctor_check_host(doctor);
+}
+
+static void check_daemon(struct rfs_doctor *doctor, const json_t *look)
+{
+    if (!json_object_get(look, "error")) {
+        rfs_doctor_check_daemon(doctor, look);
+        return;
+    }
+    rfs_doctor_begin(doctor, "Mount or server");
+    rfs_doctor_find(doctor, RFS_PROBLEM, "control", "%s", rfs_stats_text(look, "error"));
+    rfs_doctor_fix(doctor, "run the doctor as the user that it runs as; if it has ended or hangs, "
+                           "see its log and start it again");
+}
+
+static void examine(struct rfs_doctor *doctor, const json_t *looks, int count, char **targets)
+{
+    bool can_visit = true;
+    const json_t *look;
+    size_t index;
+
+    check_machine(doctor, looks, count);
+    if (doctor->key_file && (count || json_array_size(looks) == 0))
+        can_visit = rfs_doctor_check_key_file(doctor, doctor->key_file, RFS_PROBLEM);
+    for (int i = 0; i < count && can_visit; i++)
+        check_target(doctor, targets[i]);
+    json_array_foreach (looks, index, look)
+        check_daemon(doctor, look);
+    /* Last, so that they are what stays on the screen. */
+    json_array_foreach (looks, index, look)
+        rfs_doctor_explain_loads(doctor, look);
+}
+
+static int conclude(const struct rfs_doctor *doctor, const struct rfs_ctl *ctl,
+                    struct rfs_error *error)
+{
+    unsigned problems = doctor->counts[RFS_PROBLEM];
+    unsigned warnings = doctor->counts[RFS_WARNING];
+    json_t *report = json_pack("{s:b, s:O, s:O}", "ok", problems == 0, "findings", doctor->findings,
+                               "loads", doctor->loads);
+
+    if (!report)
+        return rfs_fail_memory(error);
+    if (ctl->json)
+        rfs_ctl_print(ctl, report);
+    else if (problems == 0)
+        printf("\nFound no problem and %u warning%s.\n", warnings, rfs_plural(warnings));
+    else
+        putchar('\n');
+    json_decref(report);
+    (void)fflush(stdout);
+    if (problems == 0)
+        return 0;
+    return rfs_fail(error, RFS_IO, EIO, "found %u problem%s and %u warning%s", problems,
+                    rfs_plural(problems), warnings, rfs_plural(warnings));
+}
+
+int rfs_ctl_doctor(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
+{
+    struct rfs_doctor doctor = { .json = ctl->json };
+    struct rfs_client_settings target;
+    json_t *looks;
+    int result;
+
+    rfs_options_preset(options, &doctor);
+    count = rfs_options_parse_words(options, &doctor, arguments, count, error);
+    if (count < 0)
+        return count;
+    for (int i = 0; i < count; i++) {
+        if (parse_target(arguments[i], &target, error))
+            return -error->code;
+    }
+    doctor.findings = json_array();
+    doctor.loads = json_array();
+    looks = look_at_daemons(ctl, count);
+    examine(&doctor, looks, count, arguments);
+    result = conclude(&doctor, ctl, error);
+    json_decref(looks);
+    json_decref(doctor.findings);
+    json_decref(doctor.loads);
+    return result;
+}

@@ -1,0 +1,74 @@
+/* rdmafsctl doctor: what its checks share. Findings are printed as they are made. */
+#ifndef RFS_TOOLS_CTL_DOCTOR_DOCTOR_H
+#define RFS_TOOLS_CTL_DOCTOR_DOCTOR_H
+
+#include "fs/client/settings.h"
+#include "tools/ctl/ctl.h"
+#include "tools/ctl/doctor/probe.h"
+#include "transport/rails.h"
+#include "transport/verbs/inspect.h"
+
+/* A note is no fault, a warning costs speed or safety, and a problem is something broken. */
+enum rfs_level { RFS_OK, RFS_NOTE, RFS_WARNING, RFS_PROBLEM, RFS_LEVEL_COUNT };
+
+struct rfs_doctor {
+    bool json;
+    const char *key_file; /* these three are the options; the first two may be NULL */
+    const char *devices;
+    uint64_t timeout_us;
+
+    json_t *findings;
+    json_t *loads;
+    char subject[PATH_MAX];
+    size_t device_count; /* of this machine's RDMA devices that are fit for use */
+    unsigned counts[RFS_LEVEL_COUNT];
+};
+
+#define RFS_FIX_MEMLOCK                                                                            \
+    "run 'ulimit -l unlimited', or set LimitMEMLOCK=infinity in the unit, or give the "            \
+    "container the IPC_LOCK capability"
+
+/* findings.c. Names what the next findings are about. */
+void rfs_doctor_begin(struct rfs_doctor *doctor, const char *format, ...) RFS_PRINTF(2, 3);
+void rfs_doctor_find(struct rfs_doctor *doctor, enum rfs_level level, const char *check,
+                     const char *format, ...) RFS_PRINTF(4, 5);
+/* For the last finding. Each one that is not RFS_OK gets one. */
+void rfs_doctor_fix(struct rfs_doctor *doctor, const char *format, ...) RFS_PRINTF(2, 3);
+
+/* For the use of TCP. On a machine without RDMA devices that has had its warning already. */
+static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *doctor)
+{
+    return doctor->device_count ? RFS_WARNING : RFS_NOTE;
+}
+
+/* doctor_rdma.c. Returns how many devices are fit for use. */
+size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
+/* `usable` is NULL if no connection can be made; `gravity` is that of a port that is of no use. */
+void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
+                           const struct rfs_ports *usable, enum rfs_level gravity);
+
+/* doctor_host.c. What a mount or server would meet if it were started from here. */
+void rfs_doctor_check_host(struct rfs_doctor *doctor);
+/* `libfuse` is as from FUSE_MAKE_VERSION, and `kernel` as from uname. */
+void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, int libfuse, const char *kernel,
+                                  bool has_right);
+/* `io` is from rfs_ring_stats. */
+void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
+/* Returns whether the key can be used; if not, that is a finding at `level`. */
+bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level);
+
+/* doctor_servers.c. Tries every address of the name, and every rail of each. */
+void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
+                             const struct rfs_probe_settings *settings);
+/* Finds the rails for verbs. If there is none, it says why in a finding at `level`. */
+void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
+                            const struct rfs_network *network, enum rfs_level level,
+                            struct rfs_rails *rails);
+
+/* doctor_daemon.c. A running mount or server, from rfs_ctl_look, and its servers or itself. */
+void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *look);
+
+/* doctor_loads.c */
+void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *look);
+
+#endif

@@ -1,0 +1,130 @@
+/* Says where a mount's recent loads spent their time. */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/stats.h"
+#include "common/text.h"
+#include "tools/ctl/causes.h"
+#include "tools/ctl/screen.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { LOADS_IN_FULL = 3, BAR_WIDTH = 24, INDENT = 4 };
+
+/* Buffers run out only because something else keeps them busy, so that is the verdict then. */
+static enum rfs_cause root_cause(const struct rfs_ranking *ranking)
+{
+    for (size_t i = 1; i < ranking->count && ranking->each[0].cause == RFS_CAUSE_BUFFERS; i++) {
+        enum rfs_cause cause = ranking->each[i].cause;
+
+        if (cause != RFS_CAUSE_READER && cause != RFS_CAUSE_NAMES)
+            return cause;
+    }
+    return ranking->each[0].cause;
+}
+
+static void add_verdict(json_t *load, const struct rfs_ranking *ranking)
+{
+    enum rfs_cause cause = root_cause(ranking);
+    bool starved = cause != ranking->each[0].cause;
+    const struct rfs_cause_words *words = &rfs_cause_words[cause];
+    const char *server = words->has_server ? rfs_stats_text(load, "server") : "";
+    char message[512];
+    char fix[512];
+
+    rfs_text_format(message, sizeof(message), "%s of the time went to %s%s%s%s%s",
+                    ranking->each[0].us > ranking->total_us / 2 ? "Most" : "The largest part",
+                    starved ? "waiting for buffers, which were kept busy by " : "", words->verdict,
+                    *server ? " (" : "", server, *server ? ")" : "");
+    rfs_text_format(fix, sizeof(fix), "%s%s%s", words->fix, starved ? "; also " : "",
+                    starved ? rfs_cause_words[RFS_CAUSE_BUFFERS].fix : "");
+    rfs_json_set_text(load, "verdict", ranking->count ? rfs_cause_names[cause] : NULL);
+    rfs_json_set_text(load, "message", ranking->count ? message : NULL);
+    rfs_json_set_text(load, "fix", ranking->count ? fix : NULL);
+}
+
+static void print_summary(const json_t *load)
+{
+    uint64_t files = rfs_stats_count(load, "files");
+    uint64_t failed = rfs_stats_count(load, "failed_reads");
+    char among[48] = "";
+
+    if (rfs_stats_count(load, "reads_waiting") || rfs_stats_count(load, "lookups_waiting"))
+        rfs_say(RFS_STRONG, "  Now: ");
+    else
+        rfs_say(RFS_STRONG, "  %s ago: ", rfs_duration_at(load, "age_us").text);
+    printf(
+        "%s in %s (%s)", rfs_size_at(load, "bytes").text, rfs_duration_at(load, "duration_us").text,
+        rfs_rate_text(rfs_stats_count(load, "bytes"), rfs_stats_count(load, "duration_us")).text);
+    if (failed)
+        rfs_say(RFS_BAD, ", and %" PRIu64 " read%s failed", failed, rfs_plural(failed));
+    putchar('\n');
+    if (files > 1)
+        rfs_text_format(among, sizeof(among), "%" PRIu64 " files, above all ", files);
+    if (files) {
+        printf("%*s", INDENT, "");
+        rfs_say_wrapped(INDENT, "%s%s; the busiest reader was %s", among,
+                        rfs_stats_text(load, "path"), rfs_ctl_reader_text(load).text);
+    }
+}
+
+static void print_shares(const struct rfs_ranking *ranking)
+{
+    for (size_t i = 0; i < ranking->count; i++) {
+        const struct rfs_ranked *ranked = &ranking->each[i];
+
+        printf("%*s%-14s", INDENT, "", rfs_cause_words[ranked->cause].label);
+        rfs_say(i ? RFS_FAINT : RFS_DOUBTFUL, "%s",
+                rfs_bar_text(ranked->us, ranking->total_us, BAR_WIDTH).text);
+        printf(" %4s  %s\n", rfs_percent_text(ranked->us, ranking->total_us).text,
+               rfs_duration_text(ranked->us).text);
+    }
+}
+
+static void print_load(const json_t *load, const struct rfs_ranking *ranking, bool in_full)
+{
+    print_summary(load);
+    if (ranking->count == 0)
+        return;
+    if (in_full)
+        print_shares(ranking);
+    printf("%*s", INDENT, "");
+    rfs_say_wrapped(INDENT, "%s.", rfs_stats_text(load, "message"));
+    if (!in_full)
+        return;
+    rfs_say(RFS_STRONG, "%*sfix: ", INDENT, "");
+    rfs_say_wrapped(INDENT + strlen("fix: "), "%s", rfs_stats_text(load, "fix"));
+}
+
+static void explain(struct rfs_doctor *doctor, const json_t *look, json_t *load, bool in_full)
+{
+    struct rfs_ranking ranking = rfs_rank_causes(json_object_get(load, "time_us"));
+
+    rfs_json_set_text(load, "mountpoint", rfs_stats_text(look, "mountpoint"));
+    add_verdict(load, &ranking);
+    json_array_append(doctor->loads, load);
+    if (!doctor->json)
+        print_load(load, &ranking, in_full);
+}
+
+void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *look)
+{
+    const json_t *loads = rfs_stats_at(look, "activity.loads");
+    uint64_t passed = rfs_stats_count(look, "cache.passthrough.opens");
+    json_t *load;
+    size_t index;
+
+    if (!loads)
+        return;
+    rfs_doctor_begin(doctor, "Recent loads on %s", rfs_stats_text(look, "mountpoint"));
+    json_array_foreach (loads, index, load) {
+        if (index && !doctor->json)
+            putchar('\n');
+        explain(doctor, look, load, index < LOADS_IN_FULL);
+    }
+    if (json_array_size(loads) == 0 && !doctor->json)
+        puts("  No read has reached the mount yet.");
+    if (passed && !doctor->json)
+        printf("  Not counted: %" PRIu64 " open%s that the kernel served from the cache's disk.\n",
+               passed, rfs_plural(passed));
+}

@@ -1,0 +1,189 @@
+/* The checks "devices", "port", "mtu" and "gid". */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/text.h"
+
+#include <glob.h>
+#include <string.h>
+#include <unistd.h>
+
+#define CONNECTION_MANAGER "/dev/infiniband/rdma_cm"
+
+/* One port, among the machine's. */
+struct patient {
+    struct rfs_doctor *doctor;
+    const struct rfs_port_facts *port;
+    char name[RFS_DEVICE_NAME_SIZE + 16];
+    const char *interface;
+    const struct rfs_ports *usable;
+    enum rfs_level gravity; /* of a port that cannot be used: machines often have a spare one */
+};
+
+static bool kernel_has_devices(void)
+{
+    glob_t found;
+
+    if (glob("/sys/class/infiniband/*", 0, NULL, &found))
+        return false;
+    globfree(&found);
+    return true;
+}
+
+static void explain_absence(struct rfs_doctor *doctor, const char *devices)
+{
+    struct rfs_port_facts all[RFS_MOST_INSPECTED];
+
+    if (devices && rfs_verbs_inspect(NULL, all)) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "devices", "there is no RDMA device among '%s'",
+                        devices);
+        rfs_doctor_fix(doctor, "name one that 'rdma link' lists, such as %s", all[0].device);
+    } else if (kernel_has_devices()) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "devices",
+                        "the kernel has an RDMA device, but libibverbs cannot use it");
+        rfs_doctor_fix(doctor, "run 'modprobe ib_uverbs' and install ibverbs-providers; give a "
+                               "container /dev/infiniband");
+    } else {
+        rfs_doctor_find(doctor, RFS_WARNING, "devices",
+                        "this machine has no RDMA device, so data goes over TCP");
+        rfs_doctor_fix(doctor, "if it has a card, load its driver (such as 'modprobe mlx5_ib') "
+                               "until 'rdma link' lists it");
+    }
+}
+
+static bool check_state(const struct patient *patient)
+{
+    static const char *const kinds[] = { "InfiniBand", "RoCE", "iWARP" };
+    const struct rfs_port_facts *port = patient->port;
+    struct rfs_doctor *doctor = patient->doctor;
+
+    if (port->failure) {
+        rfs_doctor_find(doctor, patient->gravity, "port", "%s cannot be opened: %s", patient->name,
+                        strerror(port->failure));
+        rfs_doctor_fix(doctor, "let this user, or this container, read and write "
+                               "/dev/infiniband/uverbs*");
+    } else if (port->state == RFS_PORT_AWAITS_MANAGER) {
+        rfs_doctor_find(doctor, patient->gravity, "port",
+                        "%s has a link, but no subnet manager has set it up", patient->name);
+        rfs_doctor_fix(doctor, "start one, on a switch or as opensm on one host of the fabric");
+    } else if (port->state == RFS_PORT_IS_DOWN) {
+        rfs_doctor_find(doctor, patient->gravity, "port", "%s is down", patient->name);
+        if (port->kind == RFS_INFINIBAND)
+            rfs_doctor_fix(doctor, "check its cable and switch port, with 'ibstat %s %u'",
+                           port->device, port->number);
+        else
+            rfs_doctor_fix(doctor, "run 'ip link set %s up'; then check its cable and switch port",
+                           patient->interface);
+    } else {
+        rfs_doctor_find(doctor, RFS_OK, "port", "%s is active (%s%s%s)", patient->name,
+                        kinds[port->kind], port->interface[0] ? " on " : "", port->interface);
+        return true;
+    }
+    return false;
+}
+
+static void check_mtu(const struct patient *patient)
+{
+    const struct rfs_port_facts *port = patient->port;
+    struct rfs_doctor *doctor = patient->doctor;
+
+    if (port->mtu >= port->largest_mtu) {
+        rfs_doctor_find(doctor, RFS_OK, "mtu", "%s uses its largest, %u", patient->name, port->mtu);
+        return;
+    }
+    rfs_doctor_find(doctor, RFS_WARNING, "mtu", "%s uses %u bytes a packet, and could use %u",
+                    patient->name, port->mtu, port->largest_mtu);
+    if (port->kind == RFS_INFINIBAND)
+        rfs_doctor_fix(doctor, "raise the MTU of the partition in the subnet manager");
+    else
+        rfs_doctor_fix(doctor,
+                       "run 'ip link set %s mtu 9000', and do the same on every host and switch "
+                       "of the fabric",
+                       patient->interface);
+}
+
+static const struct rfs_port *address_of(const struct patient *patient)
+{
+    for (size_t i = 0; i < patient->usable->count; i++) {
+        if (strcmp(patient->usable->each[i].device, patient->port->device) == 0)
+            return &patient->usable->each[i];
+    }
+    return NULL;
+}
+
+static void check_gids(const struct patient *patient)
+{
+    const struct rfs_port_facts *port = patient->port;
+    const struct rfs_port *usable = address_of(patient);
+    struct rfs_doctor *doctor = patient->doctor;
+
+    if (!usable) {
+        rfs_doctor_find(doctor, patient->gravity, "gid",
+                        "%s has no GID for an IP address, which a connection needs", patient->name);
+        rfs_doctor_fix(doctor,
+                       "%srun 'ip address add ADDRESS/PREFIX dev %s'; a container needs "
+                       "that interface in its own network namespace, or the host's network",
+                       port->kind == RFS_INFINIBAND ? "load ib_ipoib and " : "",
+                       patient->interface);
+    } else if (port->kind != RFS_ROCE) {
+        rfs_doctor_find(doctor, RFS_OK, "gid", "%s is reached as %s", patient->name,
+                        rfs_address_text(&usable->interface.address).text);
+    } else if (port->routable_gids) {
+        rfs_doctor_find(doctor, RFS_OK, "gid", "%s has a RoCE v2 GID (index %u) and the address %s",
+                        patient->name, port->first_routable_gid,
+                        rfs_address_text(&usable->interface.address).text);
+    } else {
+        rfs_doctor_find(doctor, RFS_WARNING, "gid",
+                        "%s has no RoCE v2 GID, so its packets cross no router", patient->name);
+        rfs_doctor_fix(doctor, "enable RoCE v2 in the card's firmware, or keep all hosts on one "
+                               "Ethernet segment");
+    }
+}
+
+static bool check_connection_manager(struct rfs_doctor *doctor, size_t port_count)
+{
+    if (access(CONNECTION_MANAGER, R_OK | W_OK) == 0) {
+        rfs_doctor_find(doctor, RFS_OK, "devices", "%zu RDMA port%s, and a connection manager",
+                        port_count, port_count == 1 ? "" : "s");
+        return true;
+    }
+    rfs_doctor_find(doctor, RFS_PROBLEM, "devices", "cannot use " CONNECTION_MANAGER ": %m");
+    rfs_doctor_fix(doctor, "run 'modprobe rdma_ucm'; give a container that device too");
+    return false;
+}
+
+void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
+                           const struct rfs_ports *usable, enum rfs_level gravity)
+{
+    struct patient patient = { .doctor = doctor,
+                               .port = port,
+                               .interface = port->interface[0] ? port->interface : "INTERFACE",
+                               .usable = usable,
+                               .gravity = gravity };
+
+    rfs_text_format(patient.name, sizeof(patient.name), "%s/%u", port->device, port->number);
+    if (!check_state(&patient))
+        return;
+    check_mtu(&patient);
+    if (usable)
+        check_gids(&patient);
+}
+
+size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
+{
+    struct rfs_port_facts ports[RFS_MOST_INSPECTED];
+    size_t count = rfs_verbs_inspect(devices, ports);
+    struct rfs_error ignored;
+    struct rfs_ports usable;
+    bool can_connect;
+
+    if (count == 0) {
+        explain_absence(doctor, devices);
+        return 0;
+    }
+    can_connect = check_connection_manager(doctor, count);
+    rfs_verbs_survey(devices, &usable, &ignored);
+    for (size_t i = 0; i < count; i++)
+        rfs_doctor_judge_port(doctor, &ports[i], can_connect ? &usable : NULL,
+                              usable.count && !devices ? RFS_WARNING : RFS_PROBLEM);
+    return usable.device_count;
+}

@@ -1,0 +1,250 @@
+/* The checks "session", "key", "export", "verbs" and "read", each made by really trying. */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/text.h"
+#include "tools/ctl/screen.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct visit {
+    struct rfs_doctor *doctor;
+    const struct rfs_probe_settings *settings;
+    struct rfs_probe probe;
+};
+
+static void explain_refusal(struct rfs_doctor *doctor, const union rfs_address *address,
+                            const struct rfs_error *error)
+{
+    if (error->category == RFS_SECURITY) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "key", "%s", error->message);
+        rfs_doctor_fix(doctor, "servers and mounts need copies of one key file; give it to the "
+                               "doctor with --key-file FILE");
+    } else if (error->category == RFS_REQUEST && error->code == ENOENT) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "export", "%s", error->message);
+        rfs_doctor_fix(doctor, "name one that it has, as SERVER:/EXPORT");
+    } else {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "session", "%s", error->message);
+        if (error->code == ECONNREFUSED)
+            rfs_doctor_fix(doctor, "start rdmafs-server there, with --listen %s",
+                           rfs_address_text(address).text);
+        else if (error->category == RFS_NETWORK)
+            rfs_doctor_fix(doctor,
+                           "check that the server runs, that there is a route to it, and that no "
+                           "firewall drops TCP port %u",
+                           rfs_address_port(address));
+        else
+            rfs_doctor_fix(doctor, "see the server's log, and check that this is its port");
+    }
+}
+
+static bool is_only_on_loopback(const struct rfs_offer *offer, const union rfs_address *dialled)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        if (!rfs_address_is_loopback(&offer->addresses[i].address))
+            return false;
+    }
+    return rfs_address_is_loopback(dialled);
+}
+
+static void check_trust(const struct visit *visit, const union rfs_address *address)
+{
+    if (visit->settings->key_file) {
+        rfs_doctor_find(visit->doctor, RFS_OK, "key", "the server has proved that it has the same");
+    } else if (is_only_on_loopback(&visit->probe.session.offer, address)) {
+        rfs_doctor_find(visit->doctor, RFS_OK, "key", "none is needed on loopback");
+    } else {
+        rfs_doctor_find(visit->doctor, RFS_WARNING, "key",
+                        "the server has none, so anyone who reaches it can read its exports");
+        rfs_doctor_fix(visit->doctor, "make one with 'rdmafsctl keygen FILE'; give it to servers "
+                                      "as --key-file and to mounts as key_file");
+    }
+}
+
+static void check_export(struct visit *visit)
+{
+    struct rfs_doctor *doctor = visit->doctor;
+    struct rfs_error error;
+    char path[PATH_MAX];
+
+    if (rfs_probe_open_a_file(&visit->probe, path, &error) == 0) {
+        rfs_doctor_find(doctor, RFS_OK, "export", "opened %s", path);
+    } else if (error.code == ENODATA) {
+        rfs_doctor_find(doctor, RFS_WARNING, "export", "%s, so no READ is made", error.message);
+        rfs_doctor_fix(doctor, "publish a file, or name a directory that has one, as "
+                               "SERVER:/EXPORT/SUBDIR");
+    } else {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "export", "%s", error.message);
+        rfs_doctor_fix(doctor, "check on the server that the path is a directory, that its disk "
+                               "answers, and that the server's user may read it");
+    }
+}
+
+static void prescribe(struct rfs_doctor *doctor, const struct rfs_rail *rail,
+                      const struct rfs_rail_trial *trial)
+{
+    union rfs_address host = rail->remote;
+
+    rfs_address_set_port(&host, 0);
+    if (trial->step == RFS_TRIAL_LEASE)
+        rfs_doctor_fix(doctor, "see the server's log, and run 'rdmafsctl doctor' there");
+    else if (trial->step == RFS_TRIAL_LARGE_READ)
+        rfs_doctor_fix(doctor,
+                       "small packets pass and large ones do not: set one MTU on both hosts and "
+                       "every switch, and try it with 'ping -M do -s 8972 %s'",
+                       rfs_address_text(&host).text);
+    else if (trial->step == RFS_TRIAL_CHECKSUM)
+        rfs_doctor_fix(doctor, "if that happens again, replace this rail's cable or card");
+    else if (rail->device[0])
+        rfs_doctor_fix(doctor,
+                       "try 'ping %s'; check that both hosts have the same MTU, and on RoCE that "
+                       "switches and firewalls pass UDP port 4791",
+                       rfs_address_text(&host).text);
+    else
+        rfs_doctor_fix(doctor, "try 'ping %s', and check that no firewall drops TCP port %u",
+                       rfs_address_text(&host).text, rfs_address_port(&rail->remote));
+}
+
+static void check_rail(struct visit *visit, struct rfs_provider *provider,
+                       const struct rfs_rail *rail)
+{
+    static const char *const failures[] = { "cannot connect", "cannot get a lease",
+                                            "it connects, but a small READ fails",
+                                            "a small READ works, but a large one fails",
+                                            "a READ brought wrong bytes" };
+    struct rfs_rail_trial trial;
+    struct rfs_error error;
+    char name[200];
+
+    rfs_text_format(name, sizeof(name), "%s%s%s > %s", provider->operations->name,
+                    rail->device[0] ? " " : "", rail->device, rfs_address_text(&rail->remote).text);
+    if (rfs_probe_try_rail(&visit->probe, provider, rail, &trial, &error)) {
+        rfs_doctor_find(visit->doctor, RFS_PROBLEM, "read", "%s: %s (%s)", name,
+                        failures[trial.step], error.message);
+        prescribe(visit->doctor, rail, &trial);
+    } else if (trial.step == RFS_TRIAL_PASSED) {
+        rfs_doctor_find(visit->doctor, RFS_OK, "read", "%s: round trip %s; %s in %s, verified",
+                        name, rfs_duration_text(trial.small_us).text,
+                        rfs_size_text(visit->probe.extent_length).text,
+                        rfs_duration_text(trial.large_us).text);
+    } else {
+        rfs_doctor_find(visit->doctor, RFS_OK, "connect", "%s", name);
+    }
+}
+
+static void check_rails(struct visit *visit, struct rfs_provider *provider,
+                        const struct rfs_rails *rails)
+{
+    for (size_t i = 0; i < rails->count; i++)
+        check_rail(visit, provider, &rails->each[i]);
+}
+
+static bool offers_verbs(const struct rfs_offer *offer)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        if (offer->addresses[i].verbs)
+            return true;
+    }
+    return false;
+}
+
+void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
+                            const struct rfs_network *network, enum rfs_level level,
+                            struct rfs_rails *rails)
+{
+    rails->count = 0;
+    if (network->verbs)
+        rfs_rails_for_verbs(offer, &network->ports, rails);
+    if (!offers_verbs(offer)) {
+        rfs_doctor_find(doctor, level, "verbs", "the server offers none, and says: %s",
+                        offer->why_no_verbs);
+        rfs_doctor_fix(doctor, "have it --listen on the address of each RDMA port, and run "
+                               "'rdmafsctl doctor' there");
+    } else if (!network->verbs) {
+        rfs_doctor_find(doctor, level, "verbs", "the server offers them, but here: %s",
+                        network->why_no_verbs.message);
+        rfs_doctor_fix(doctor, "see to what was found on this machine, above");
+    } else if (rails->count == 0) {
+        rfs_doctor_find(doctor, level, "verbs",
+                        "the RDMA ports have IPv4 addresses on one side and IPv6 on the other");
+        rfs_doctor_fix(doctor, "give both sides addresses of one family");
+    }
+}
+
+static void check_verbs(struct visit *visit)
+{
+    enum rfs_level level = visit->settings->transport == RFS_TRANSPORT_VERBS
+                               ? RFS_PROBLEM
+                               : rfs_doctor_level_of_tcp(visit->doctor);
+    struct rfs_network *network = &visit->probe.network;
+    struct rfs_rails rails;
+
+    rfs_doctor_judge_offer(visit->doctor, &visit->probe.session.offer, network, level, &rails);
+    if (rails.count)
+        check_rails(visit, rfs_verbs_provider(network->verbs), &rails);
+}
+
+static void check_transports(struct visit *visit)
+{
+    enum rfs_transport transport = visit->settings->transport;
+    struct rfs_network *network = &visit->probe.network;
+    const struct rfs_offer *offer = &visit->probe.session.offer;
+    struct rfs_rails rails;
+
+    if (transport == RFS_TRANSPORT_AUTO || transport == RFS_TRANSPORT_VERBS)
+        check_verbs(visit);
+    if (transport == RFS_TRANSPORT_UCX && !offer->ucx) {
+        rfs_doctor_find(visit->doctor, RFS_PROBLEM, "ucx", "the server takes no UCX links");
+        rfs_doctor_fix(visit->doctor, "start it with --ucx, or mount with another transport");
+    } else if (transport != RFS_TRANSPORT_VERBS) {
+        rfs_rails_for_tcp(offer, &rails);
+        check_rails(visit, network->ucx ? rfs_ucx_provider(network->ucx) : &network->tcp, &rails);
+    }
+}
+
+static void check_address(struct rfs_doctor *doctor, const union rfs_address *address,
+                          const struct rfs_probe_settings *settings)
+{
+    struct visit *visit = calloc(1, sizeof(*visit));
+    struct rfs_error error;
+
+    if (!visit) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "session", "the doctor is out of memory");
+        rfs_doctor_fix(doctor, "free some, and run it again");
+        return;
+    }
+    visit->doctor = doctor;
+    visit->settings = settings;
+    if (rfs_probe_start(&visit->probe, settings, address, &error)) {
+        explain_refusal(doctor, address, &error);
+    } else {
+        rfs_doctor_find(doctor, RFS_OK, "session", "joined");
+        check_trust(visit, address);
+        check_export(visit);
+        check_transports(visit);
+    }
+    rfs_probe_stop(&visit->probe);
+    free(visit);
+}
+
+void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
+                             const struct rfs_probe_settings *settings)
+{
+    union rfs_address addresses[RFS_MOST_REPLICAS];
+    struct rfs_error error;
+    int count = rfs_address_resolve(name->host, name->port, addresses, RFS_MOST_REPLICAS, &error);
+
+    if (count < 0) {
+        rfs_doctor_begin(doctor, "Path to %s", name->host);
+        rfs_doctor_find(doctor, RFS_PROBLEM, "session", "%s", error.message);
+        rfs_doctor_fix(doctor, "check the spelling, and 'getent hosts %s'", name->host);
+    }
+    for (int i = 0; i < count; i++) {
+        if (rfs_host_is_numeric(name->host))
+            rfs_doctor_begin(doctor, "Path to %s", rfs_address_text(&addresses[i]).text);
+        else
+            rfs_doctor_begin(doctor, "Path to %s (%s)", name->host,
+                             rfs_address_text(&addresses[i]).text);
+        check_address(doctor, &addresses[i], settings);
+    }
+}
