@@ -41,13 +41,13 @@ static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *do
     return doctor->device_count ? RFS_WARNING : RFS_NOTE;
 }
 
-/* doctor_rdma.c. Returns how many devices are fit for use. */
+/* rdma.c. Returns how many devices are fit for use. */
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
 /* `usable` is NULL if no connection can be made; `gravity` is that of a port that is of no use. */
 void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
                            const struct rfs_ports *usable, enum rfs_level gravity);
 
-/* doctor_host.c. What a mount or server would meet if it were started from here. */
+/* host.c. What a mount or server would meet if it were started from here. */
 void rfs_doctor_check_host(struct rfs_doctor *doctor);
 /* `libfuse` is as from FUSE_MAKE_VERSION, and `kernel` as from uname. */
 void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, int libfuse, const char *kernel,
@@ -57,7 +57,7 @@ void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
 /* Returns whether the key can be used; if not, that is a finding at `level`. */
 bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level);
 
-/* doctor_servers.c. Tries every address of the name, and every rail of each. */
+/* servers.c. Tries every address of the name, and every rail of each. */
 void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
                              const struct rfs_probe_settings *settings);
 /* Finds the rails for verbs. If there is none, it says why in a finding at `level`. */
@@ -65,10 +65,10 @@ void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *o
                             const struct rfs_network *network, enum rfs_level level,
                             struct rfs_rails *rails);
 
-/* doctor_daemon.c. A running mount or server, from rfs_ctl_look, and its servers or itself. */
+/* daemon.c. A running mount or server, from rfs_ctl_look, and its servers or itself. */
 void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *look);
 
-/* doctor_loads.c */
+/* loads.c */
 void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *look);
 
 #endif
