@@ -142,8 +142,10 @@ static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item
     mode_t mask = umask(0);
 
     umask(mask);
-    /* Not every filesystem keeps these two. */
-    fchmodat(get->staging, staged.text, attributes->mode & 0777 & ~mask, 0);
+    /* Not every filesystem keeps modes and times. */
+    if (fchmodat(get->staging, staged.text, attributes->mode & 0777 & ~mask, 0) && errno != EPERM &&
+        errno != ENOTSUP && errno != ENOSYS)
+        return false;
     utimensat(get->staging, staged.text, times, 0);
     return renameat(get->staging, staged.text, parent, last_component(item->local)) == 0;
 }

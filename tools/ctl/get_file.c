@@ -240,6 +240,17 @@ static int copy(struct download *download, struct rfs_error *error)
     return 0;
 }
 
+static int open_staged(const struct rfs_get *get, const char *name)
+{
+    const int flags = O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(get->staging, name, flags, 0600);
+
+    /* A run that failed at the very end has given it its final mode. */
+    if (fd < 0 && errno == EACCES && fchmodat(get->staging, name, 0600, 0) == 0)
+        fd = openat(get->staging, name, flags, 0600);
+    return fd;
+}
+
 int rfs_get_fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error)
 {
     struct rfs_hash_text name = rfs_get_staged_name(item);
@@ -249,10 +260,7 @@ int rfs_get_fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_err
     if (rfs_intake_check(result, error))
         return result;
     rfs_text_format(download.mark_name, sizeof(download.mark_name), "%s.mark", name.text);
-    /* A run that failed at the very end has given it its final mode. */
-    fchmodat(get->staging, name.text, 0600, 0);
-    download.fd =
-        openat(get->staging, name.text, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    download.fd = open_staged(get, name.text);
     if (download.fd < 0)
         result = fail_to_write(&download, errno, error);
     else if (start(&download, error) || copy(&download, error))
