@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from rig.caches import Cache, wait_until_stored
 from rig.machine import finish
 from rig.remote import meddling
 from rig.remote.content import MIB, File
@@ -77,6 +78,25 @@ def test_what_was_read_under_a_writer_does_not_outlive_it(cluster):
     server.machine.call(meddling.store_mapped, path, final)
     server.machine.call(meddling.unmap, path)
     assert cluster.mount(server).read_all(final) == final.size
+
+
+def test_overwritten_file_takes_nothing_that_its_successor_cached(cluster):
+    """Stores through a mapping move no timestamp, so both have one version and one cache entry."""
+    old = File("mapped", 24 * MIB)
+    new = dataclasses.replace(old, seed=1)
+    server, cache = cluster.serve(memory="4M"), Cache(cluster)
+    server.machine.call(meddling.store_mapped, server.path(old.name), old)
+    mount = cache.mount(server, prefetch="off", attr_timeout=0)
+    opened = mount.open(old, direct=True)
+    finish(opened.start_reading(opened.whole()[:20]))
+    wait_until_stored(mount, 20 * MIB)
+    cache.control(mount, "cache", "evict", "--all")
+    server.machine.call(meddling.store_mapped, server.path(old.name), new)
+    assert_old_bytes_until_stale(opened)
+    server.machine.call(meddling.unmap, server.path(old.name))
+    cache.warm(mount, new)
+    with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+        opened.read(22 * MIB, MIB)
 
 
 def test_prepare_refuses_a_file_that_is_open_for_writing(cluster):

@@ -140,7 +140,9 @@ void rfs_caching_take_digest(struct rfs_file *file)
 
 bool rfs_caching_read(struct rfs_file *file, struct rfs_cache_request *request)
 {
-    return rfs_caching_entry(file) && rfs_cache_read(file->cached->entry, request);
+    /* The bytes that replaced an overwritten file's go into the same entry. */
+    return rfs_caching_entry(file) && !file->overwritten &&
+           rfs_cache_read(file->cached->entry, request);
 }
 
 size_t rfs_caching_buffer_share(const struct rfs_client *client)
