@@ -8,6 +8,7 @@ import pytest
 
 from rig.cluster import program
 from rig.machine import finish
+from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, meddling
 from rig.remote.content import KIB, MIB, File
 from rig.speaker import Message, Speaker, text
@@ -17,8 +18,6 @@ pytestmark = pytest.mark.tcp_only
 
 EXTENT = 2 * MIB
 FILE = File("weights.bin", 16 * EXTENT)
-# A leak check at the end would wait for the threads that hang.
-NO_LEAK_CHECK = ["env", "LSAN_OPTIONS=detect_leaks=0"]
 
 
 class Disk:

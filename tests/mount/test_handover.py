@@ -19,7 +19,7 @@ from rig.waiting import wait_until
 pytestmark = pytest.mark.tcp_only
 
 FILE = File("weights.bin", 12 * MIB + 77)
-CONTAINER = ["unshare", "--pid", "--mount", "--propagation=unchanged", "--kill-child"]
+CONTAINER = ["unshare", "--pid", "--mount-proc", "--propagation=unchanged", "--kill-child"]
 
 
 @pytest.fixture

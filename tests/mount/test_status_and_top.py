@@ -10,6 +10,7 @@ import pytest
 from rig import admin
 from rig.caches import Cache
 from rig.cluster import program
+from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, terminals
 from rig.remote.content import KIB, MIB, File
 from rig.sites import client_address, server_address
@@ -139,7 +140,7 @@ def test_a_mount_that_hangs_does_not_hang_the_tool(cluster, server):
     mount = cluster.mount(server)
     mount.process.freeze()
     words = [program("rdmafsctl"), "-m", mount.point, "status", "--check"]
-    check = cluster.spawn(mount.machine, *words)
+    check = cluster.spawn(mount.machine, *NO_LEAK_CHECK, *words)
     try:
         assert check.wait() == 1
     finally:

@@ -35,7 +35,7 @@ def _compile(name: str, source: str) -> bytes:
 
 
 def c_program(cluster: Cluster, name: str, source: str = "") -> str:
-    """Builds `source`, or a program of tests/library, and returns its path on the client machine."""
+    """Builds `source`, or a program of tests/library. Returns its path on the client machine."""
     machine = cluster.site.client
     path = cluster.path(machine, name)
     machine.call(Path.write_bytes, Path(path), _compile(name, source))

@@ -20,7 +20,14 @@ Result = TypeVar("Result")
 
 def agent_command(endpoint: str) -> list[str]:
     tests = Path(__file__).resolve().parents[1]
-    return ["env", f"PYTHONPATH={tests.parent}/python:{tests}", sys.executable, "-m", "rig.remote.agent", endpoint]
+    return [
+        "env",
+        f"PYTHONPATH={tests.parent}/python:{tests}",
+        sys.executable,
+        "-m",
+        "rig.remote.agent",
+        endpoint,
+    ]
 
 
 def listen(path: Path) -> socket.socket:

@@ -11,6 +11,9 @@ from .waiting import wait_until
 
 Json = dict[str, Any]
 
+# A prefix for a program that ends with threads hanging, which a leak check would wait for.
+NO_LEAK_CHECK = ["env", "LSAN_OPTIONS=detect_leaks=0"]
+
 
 class Process:
     """`name` is the path, without a suffix, of the files that belong to it."""

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-from pathlib import Path
 
 from .cluster import Cluster, program
 from .mounts import Mount
@@ -67,4 +66,4 @@ class Installation:
         self._move_into_place()
 
     def runs_as(self, pid: int) -> bool:
-        return self._machine.call(Path.readlink, Path(f"/proc/{pid}/exe")) == Path(self.path)
+        return self._machine.call(os.path.samefile, f"/proc/{pid}/exe", self.path)
