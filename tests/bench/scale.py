@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rig.cluster import Cluster
 from rig.mounts import Mount
+from rig.remote import meddling
 from rig.remote.content import MIB
 
 from . import clusters, patterns
@@ -47,10 +48,13 @@ def run(settings: Settings) -> Result:
 
 def _read_large_file(cluster: Cluster, size: int, repeats: int) -> Run:
     def read(mount: Mount) -> float:
+        # Otherwise only the size that is repeated would find the server's page cache filled.
+        cluster.site.server.call(meddling.drop_cached_pages, original)
         return patterns.load(mount.machine, "direct", mount.path("model")).seconds
 
     root = f"bytes{size}"
-    cluster.site.server.call(datasets.write_sparse, f"{cluster.root(root)}/model", size)
+    original = f"{cluster.root(root)}/model"
+    cluster.site.server.call(datasets.write_sparse, original, size)
     return _measure(cluster, root, read, repeats)
 
 
