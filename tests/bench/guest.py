@@ -11,7 +11,7 @@ from rig.waiting import wait_until
 
 from . import clusters, nfs, patterns
 from .patterns import PATTERNS, UNITS
-from .results import Cell, Result, Table, UnavailableError, at_least
+from .results import Cell, Result, Table, UnavailableError, at_least, medians
 from .settings import Settings
 
 LIMIT_SECONDS = 8
@@ -28,8 +28,16 @@ def run(settings: Settings) -> Result:
         server = cluster.serve(memory=2 * file.size)
         cluster.prepare(server, file)
         _through_rdmafs(cluster, server, file, "direct")  # Fills the server's memory.
-        wire = ib_read_bw(cluster, file.size)
-        rates = {pattern: _through_rdmafs(cluster, server, file, pattern) for pattern in PATTERNS}
+        direct, wire = medians(
+            [
+                [_through_rdmafs(cluster, server, file, "direct"), ib_read_bw(cluster, file.size)]
+                for _ in range(settings.runs)
+            ]
+        )
+        rates = {
+            each: direct if each == "direct" else _through_rdmafs(cluster, server, file, each)
+            for each in PATTERNS
+        }
         table.rows.append(["rdmafs on verbs", *rates.values()])
         if nfs.is_installed():
             nfs.serve(cluster, server.root)
@@ -40,7 +48,7 @@ def run(settings: Settings) -> Result:
             result.notes.append("nfs-kernel-server is not installed: left out.")
     cells: list[Cell] = [wire if pattern == "direct" else "" for pattern in PATTERNS]
     table.rows.append(["`ib_read_bw`", *cells])
-    result.targets.append(at_least("direct / `ib_read_bw`", rates["direct"] / wire, 0.7))
+    result.targets.append(at_least("direct / `ib_read_bw`", direct / wire, 0.7))
     return result
 
 
