@@ -94,15 +94,24 @@ void rfs_mountpoint_unmount(const char *path)
         rfs_log("cannot unmount %s; clear it with 'fusermount3 -uz'", path);
 }
 
-static int check_unused(const char *path, struct rfs_error *error)
+bool rfs_mountpoint_is_alive(const char *path)
 {
     struct statfs status;
     char type[64];
 
     find_mount_type(path, type, sizeof(type));
+    return strcmp(type, RFS_FILESYSTEM_TYPE) == 0 &&
+           (statfs(path, &status) == 0 || errno != ENOTCONN);
+}
+
+static int check_unused(const char *path, struct rfs_error *error)
+{
+    char type[64];
+
+    find_mount_type(path, type, sizeof(type));
     if (strncmp(type, "fuse", 4) != 0)
         return 0;
-    if (strcmp(type, RFS_FILESYSTEM_TYPE) != 0 || statfs(path, &status) == 0 || errno != ENOTCONN)
+    if (strcmp(type, RFS_FILESYSTEM_TYPE) != 0 || rfs_mountpoint_is_alive(path))
         return rfs_fail(error, RFS_REQUEST, EBUSY,
                         "the mount point %s is busy: a %s filesystem is mounted there%s", path,
                         type,

@@ -322,6 +322,21 @@ def test_worker_serves_on_without_its_supervisor_until_another_comes(cluster, se
     assert second.stats()["supervised"]
 
 
+def test_takeover_waits_for_a_worker_that_has_not_noticed_its_loss(cluster, server, handover):
+    first = cluster.mount(server, handover=handover)
+    machine, opened, worker = first.machine, first.open(FILE, direct=True), worker_of(first)
+    machine.call(os.kill, worker, signal.SIGSTOP)
+    wait_until("the worker is stopped", lambda: machine.call(processes.is_frozen, worker))
+    machine.call(os.kill, first.process.pid, signal.SIGKILL)
+    first.process.wait()
+    second = cluster.start_mount(server, point=first.point, takeover=True, handover=handover)
+    wait_until("it asks", lambda: machine.call(processes.awaits_fuse, second.process.pid))
+    machine.call(os.kill, worker, signal.SIGCONT)
+    second.wait_until_mounted()
+    assert second.stats()["supervised"]
+    assert opened.read(0, MIB) == MIB
+
+
 def test_worker_without_a_supervisor_says_so(cluster, server, handover):
     worker = cluster.start_mount(server, role="worker", handover=handover, timeout="1s")
     assert worker.process.wait() == 1

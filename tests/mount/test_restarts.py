@@ -3,9 +3,7 @@
 import contextlib
 import dataclasses
 import os
-import re
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -246,11 +244,7 @@ def test_without_a_worker_readers_wait_and_can_be_killed(cluster):
     with unable_to_start(cluster, "5m") as (mount, opened):
         read = opened.start_reading([(4 * MIB, MIB)])
         doomed = cluster.spawn(mount.machine, "stat", mount.path("unknown"))
-        channel = Path(f"/proc/{doomed.pid}/wchan")
-        wait_until(
-            "it waits in the mount",
-            lambda: re.search("fuse|request_wait", mount.machine.call(Path.read_text, channel)),
-        )
+        wait_until("it waits", lambda: mount.machine.call(processes.awaits_fuse, doomed.pid))
         # Once this is answered, the supervisor has the requests before it.
         assert mount.machine.call(os.statvfs, mount.point).f_blocks == 1
         doomed.signal(signal.SIGKILL)

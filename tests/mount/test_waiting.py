@@ -1,12 +1,11 @@
 """Requests that wait through an outage side by side."""
 
 import signal
-from pathlib import Path
 
 import pytest
 
 from rig.machine import finish
-from rig.remote import meddling
+from rig.remote import meddling, processes
 from rig.remote.content import MIB
 from rig.waiting import wait_until
 
@@ -36,13 +35,7 @@ def test_each_look_up_in_a_directory_can_be_killed(cluster):
 
     def start_looking(name):
         process = cluster.spawn(mount.machine, "stat", mount.path(name))
-        channel = Path(f"/proc/{process.pid}/wchan")
-
-        def waits():
-            place = mount.machine.call(Path.read_text, channel)
-            return "fuse" in place or "request_wait_answer" in place
-
-        wait_until("it waits in the mount", waits)
+        wait_until("it waits", lambda: mount.machine.call(processes.awaits_fuse, process.pid))
         return process
 
     for process in reversed([start_looking(name) for name in "abc"]):

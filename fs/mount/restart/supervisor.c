@@ -12,6 +12,8 @@
 #define STRANGERS_TIME_US (10 * RFS_SECOND)
 /* For the disk cache to be written out. Servers are not waited for. */
 #define ENDING_TIME_US (10 * RFS_SECOND)
+#define LOOKS_FOR_A_HOLDER 100
+#define LOOK_AGAIN_US (20 * RFS_MILLISECOND)
 
 static struct rfs_supervisor *supervisor_of(const struct rfs_attendant *attendant)
 {
@@ -181,6 +183,17 @@ int rfs_supervisor_obtain_estate(struct rfs_supervisor *supervisor, struct rfs_e
     return rfs_estate_found(&supervisor->estate, supervisor->settings, error);
 }
 
+/* A worker whose supervisor has just died takes a moment to listen in its place. */
+static bool finds_holder(const struct rfs_estate *estate)
+{
+    for (int looks = 1; !rfs_meeting_answers(&estate->meeting); looks++) {
+        if (looks == LOOKS_FOR_A_HOLDER || !rfs_mountpoint_is_alive(estate->mountpoint))
+            return false;
+        usleep(LOOK_AGAIN_US);
+    }
+    return true;
+}
+
 static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
     static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGCHLD, 0 };
@@ -197,7 +210,7 @@ static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
     if (rfs_meeting_locate(&estate->meeting, settings, estate->mountpoint, error) &&
         unless_optional(settings, error))
         return -error->code;
-    supervisor->heir = settings->takeover && rfs_meeting_answers(&estate->meeting);
+    supervisor->heir = settings->takeover && finds_holder(estate);
     if (!supervisor->heir)
         result = claim_mountpoint(supervisor, error);
     else if (settings->role == RFS_ROLE_SUPERVISOR)

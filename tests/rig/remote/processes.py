@@ -65,6 +65,12 @@ def send_signal(pid: int, number: int) -> None:
     _children[pid].send_signal(number)
 
 
+def awaits_fuse(pid: int) -> bool:
+    """Whether the process sleeps until a FUSE request is answered."""
+    place = Path(f"/proc/{pid}/wchan").read_text()
+    return "request_wait_answer" in place or "fuse" in place
+
+
 def is_frozen(pid: int) -> bool:
     return set().union(*map(thread_states, [pid, *children_of(pid)])) == {"T"}
 
