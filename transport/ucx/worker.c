@@ -8,7 +8,8 @@
 /* A busy worker looks at its other descriptors after this many steps. */
 enum { STEPS_A_TURN = 16 };
 
-/* Held while a worker is made, so that new listening sockets are that worker's. */
+/* Held while a worker is made, so that new listening sockets are that worker's, and while one is
+ * destroyed, so that no descriptor is reused between two looks at it. */
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int create(struct rfs_ucx_worker *worker, struct rfs_error *error)
@@ -82,8 +83,11 @@ void rfs_ucx_worker_stop(struct rfs_ucx_worker *worker)
 {
     if (worker->address)
         rfs_ucx_calls.ucp_worker_release_address(worker->handle, worker->address);
-    if (worker->handle)
+    if (worker->handle) {
+        pthread_mutex_lock(&creation_lock);
         rfs_ucx_calls.ucp_worker_destroy(worker->handle);
+        pthread_mutex_unlock(&creation_lock);
+    }
     rfs_ucx_ports_forget(&worker->ports);
     rfs_ucx_leave(&worker->user);
 }
