@@ -15,6 +15,8 @@ pytestmark = pytest.mark.tcp_only
 
 FORMATS = [models.safetensors, models.gguf]
 NUMBERED = [f"model-{number:05}-of-00002" for number in (1, 2)]
+# They hold more than the 20 MiB after which a GGUF header is parsed.
+RANGES_BEFORE_A_PLAN = 5
 
 
 def mount_with(cluster, *files, **options):
@@ -26,7 +28,9 @@ def mount_with(cluster, *files, **options):
 def load(mount, file, ranges):
     """Takes the ranges through a mapping, and returns their size."""
     opened = mount.open(file)
-    size = opened.read_mapped(ranges)
+    size = opened.read_mapped(ranges[:RANGES_BEFORE_A_PLAN])
+    settled(mount)  # How far a loader gets while its header is parsed depends on the machine.
+    size += opened.read_mapped(ranges[RANGES_BEFORE_A_PLAN:])
     opened.close()
     return size
 

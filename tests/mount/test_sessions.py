@@ -16,7 +16,7 @@ def held_by_clients(server):
 
 def test_lease_expires_under_a_delayed_read(cluster):
     wanted = cluster.publish(File("wanted", 2 * MIB, seed=1))
-    churn = cluster.publish(File("churn", 8 * MIB, seed=2))
+    churn = cluster.publish(File("churn", 24 * MIB, seed=2))
     server = cluster.serve(memory="4M", lease_time="300ms")
     mount = cluster.mount(server, qps=1, prefetch="off")
     opened = mount.open(wanted, direct=True)
@@ -28,7 +28,7 @@ def test_lease_expires_under_a_delayed_read(cluster):
         assert opened.read(next(offsets), 64 * KIB) == 64 * KIB
         return server.stats()["fills"] - before
 
-    # Another client goes round a file twice the size of the arena, taking every free slot.
+    # Another client goes round a file that neither it nor the arena can hold, taking free slots.
     with cluster.mount(server).load(churn):
         wait_until("both slots are refilled", lambda: fills_during_a_delayed_read() >= 4)
     assert mount.stats()["lease_expiries"] >= 1
