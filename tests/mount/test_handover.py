@@ -322,16 +322,53 @@ def test_worker_serves_on_without_its_supervisor_until_another_comes(cluster, se
     assert second.stats()["supervised"]
 
 
-def test_takeover_waits_for_a_worker_that_has_not_noticed_its_loss(cluster, server, handover):
-    first = cluster.mount(server, handover=handover)
-    machine, opened, worker = first.machine, first.open(FILE, direct=True), worker_of(first)
+def take_over_from_a_stopped_orphan(cluster, server, first, **options):
+    """Returns the new process while it waits for the mount, and the worker's id."""
+    machine, worker = first.machine, worker_of(first)
     machine.call(os.kill, worker, signal.SIGSTOP)
     wait_until("the worker is stopped", lambda: machine.call(processes.is_frozen, worker))
     machine.call(os.kill, first.process.pid, signal.SIGKILL)
     first.process.wait()
-    second = cluster.start_mount(server, point=first.point, takeover=True, handover=handover)
+    second = cluster.start_mount(server, point=first.point, takeover=True, **options)
     wait_until("it asks", lambda: machine.call(processes.awaits_fuse, second.process.pid))
-    machine.call(os.kill, worker, signal.SIGCONT)
+    return second, worker
+
+
+def test_takeover_waits_for_a_worker_that_has_not_noticed_its_loss(cluster, server, handover):
+    first = cluster.mount(server, handover=handover)
+    opened = first.open(FILE, direct=True)
+    second, worker = take_over_from_a_stopped_orphan(cluster, server, first, handover=handover)
+    first.machine.call(os.kill, worker, signal.SIGCONT)
+    second.wait_until_mounted()
+    assert second.stats()["supervised"]
+    assert opened.read(0, MIB) == MIB
+
+
+def test_takeover_that_is_stopped_while_it_waits_leaves_the_mount(cluster, server, handover):
+    first = cluster.mount(server, handover=handover)
+    second, worker = take_over_from_a_stopped_orphan(
+        cluster, server, first, handover=handover, role="supervisor"
+    )
+    first.machine.call(os.kill, second.process.pid, signal.SIGTERM)
+    first.machine.call(os.kill, worker, signal.SIGCONT)
+    assert second.process.wait() == 1
+    assert "told to stop" in second.process.log()
+    assert first.read_all(FILE) == FILE.size
+
+
+def test_takeover_turns_to_the_worker_if_the_supervisor_dies_when_asked(cluster, server, handover):
+    first = cluster.mount(server, handover=handover)
+    machine, opened = first.machine, first.open(FILE, direct=True)
+    machine.call(os.kill, first.process.pid, signal.SIGSTOP)
+    wait_until("it stops", lambda: "T" in machine.call(processes.thread_states, first.process.pid))
+    second = cluster.start_mount(server, point=first.point, takeover=True, handover=handover)
+
+    def unaccepted_connections():
+        return int(cluster.run(machine, "ss", "-xlH", "src", handover)[1].split()[2])
+
+    wait_until("it has looked, and asked", lambda: unaccepted_connections() >= 2)
+    machine.call(os.kill, first.process.pid, signal.SIGKILL)
+    first.process.wait()
     second.wait_until_mounted()
     assert second.stats()["supervised"]
     assert opened.read(0, MIB) == MIB

@@ -7,12 +7,13 @@
 #include "fs/mount/mountpoint.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <unistd.h>
 
 #define STRANGERS_TIME_US (10 * RFS_SECOND)
 /* For the disk cache to be written out. Servers are not waited for. */
 #define ENDING_TIME_US (10 * RFS_SECOND)
-#define LOOKS_FOR_A_HOLDER 100
+#define ORPHANS_TIME_US (2 * RFS_SECOND)
 #define LOOK_AGAIN_US (20 * RFS_MILLISECOND)
 
 static struct rfs_supervisor *supervisor_of(const struct rfs_attendant *attendant)
@@ -158,13 +159,43 @@ static int claim_mountpoint(struct rfs_supervisor *supervisor, struct rfs_error 
     return 0;
 }
 
+/* A worker whose supervisor has just died takes a moment to listen in its place. */
+static bool await_orphan(const struct rfs_estate *estate)
+{
+    if (!rfs_mountpoint_is_alive(estate->mountpoint))
+        return false;
+    for (uint64_t until_us = rfs_now_us() + ORPHANS_TIME_US; rfs_now_us() < until_us;) {
+        if (rfs_meeting_answers(&estate->meeting))
+            return true;
+        usleep(LOOK_AGAIN_US);
+    }
+    return false;
+}
+
+/* A signal that came during a wait would be handled after the takeover, and so would unmount. */
+static int ask_for_estate(struct rfs_supervisor *supervisor, int *worker, struct rfs_error *error)
+{
+    struct rfs_estate *estate = &supervisor->estate;
+    sigset_t pending;
+
+    sigpending(&pending);
+    if (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT))
+        return rfs_fail(error, RFS_REQUEST, EINTR, "told to stop before taking over %s",
+                        estate->mountpoint);
+    return rfs_estate_inherit(estate, supervisor->loop, supervisor->settings, worker, error);
+}
+
 static int inherit(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
     struct rfs_estate *estate = &supervisor->estate;
-    int worker;
+    int worker = -1;
 
     supervisor->heir = false;
-    if (rfs_estate_inherit(estate, supervisor->loop, supervisor->settings, &worker, error))
+    if (ask_for_estate(supervisor, &worker, error))
+        return -error->code;
+    /* The supervisor may have died while it was being asked. */
+    if (!rfs_estate_held(estate) && await_orphan(estate) &&
+        ask_for_estate(supervisor, &worker, error))
         return -error->code;
     if (!rfs_estate_held(estate))
         return claim_mountpoint(supervisor, error);
@@ -183,17 +214,6 @@ int rfs_supervisor_obtain_estate(struct rfs_supervisor *supervisor, struct rfs_e
     return rfs_estate_found(&supervisor->estate, supervisor->settings, error);
 }
 
-/* A worker whose supervisor has just died takes a moment to listen in its place. */
-static bool finds_holder(const struct rfs_estate *estate)
-{
-    for (int looks = 1; !rfs_meeting_answers(&estate->meeting); looks++) {
-        if (looks == LOOKS_FOR_A_HOLDER || !rfs_mountpoint_is_alive(estate->mountpoint))
-            return false;
-        usleep(LOOK_AGAIN_US);
-    }
-    return true;
-}
-
 static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
     static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGCHLD, 0 };
@@ -210,7 +230,8 @@ static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
     if (rfs_meeting_locate(&estate->meeting, settings, estate->mountpoint, error) &&
         unless_optional(settings, error))
         return -error->code;
-    supervisor->heir = settings->takeover && finds_holder(estate);
+    supervisor->heir =
+        settings->takeover && (rfs_meeting_answers(&estate->meeting) || await_orphan(estate));
     if (!supervisor->heir)
         result = claim_mountpoint(supervisor, error);
     else if (settings->role == RFS_ROLE_SUPERVISOR)
