@@ -149,7 +149,7 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
         return rfs_fail_memory(error);
     *request = (struct disk_request){ .session = session,
                                       .root = session->root,
-                                      .job = { work, done },
+                                      .job = { .work = work, .done = done },
                                       .type = type,
                                       .id = id,
                                       .argument = argument };

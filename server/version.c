@@ -89,7 +89,7 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
                                      .references = 1,
                                      .export = root->export,
                                      .fd = fd,
-                                     .closing = { release_descriptor, closed } };
+                                     .closing = { .work = release_descriptor, .done = closed } };
     rfs_list_init(&version->opens);
     rfs_list_init(&version->reads_waiting);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
