@@ -55,6 +55,9 @@ def children_of(pid: int) -> list[int]:
 
 def send_signal(pid: int, number: int) -> None:
     """Killing, freezing and thawing a mount's supervisor do the same to its worker."""
+    # A needless SIGCONT can cancel the SIGSTOP that LeakSanitizer waits for when a program ends.
+    if number == signal.SIGCONT and pid not in _stopped and "T" not in thread_states(pid):
+        return
     if number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT) and status(pid) is None:
         if number != signal.SIGCONT:
             _children[pid].send_signal(signal.SIGSTOP)
@@ -62,6 +65,8 @@ def send_signal(pid: int, number: int) -> None:
         for child in children_of(pid) if pid in _stopped else []:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child, number)
+    if number == signal.SIGCONT:
+        _stopped.discard(pid)
     _children[pid].send_signal(number)
 
 
