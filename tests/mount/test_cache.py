@@ -154,14 +154,15 @@ def test_a_model_larger_than_the_cache_keeps_hitting(cluster, shards):
     size = 96 * MIB // shards
     files = [cluster.publish(File(f"shard{index}", size, seed=index)) for index in range(shards)]
     server, cache = cluster.serve(), Cache(cluster, "48M")
-    fetched = []
     for _ in range(3):
         mount = cache.mount(server, memory="256M")
-        fetched.append(fetched_by_reading(mount, *files))
+        stored = mount.stats()["cache"]["stored"]
+        assert fetched_by_reading(mount, *files) <= 96 * MIB - stored + 2 * MIB
         wait_until_nothing_is_owed(mount)
         mount.unmount()
         assert cache.disk_usage() <= 48 * MIB
-    assert max(fetched[1:]) < 60 * MIB, fetched
+    # On a slow disk it takes more than one load to fill the cache.
+    assert stored > 36 * MIB
 
 
 @pytest.mark.tcp_only
