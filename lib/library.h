@@ -8,8 +8,8 @@
 
 #include "fs/client/file.h"
 #include "fs/client/path.h"
+#include "fs/client/ranges.h"
 #include "lib/include/rdmafs.h"
-#include "lib/ranges.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -6,8 +6,8 @@
  *
  * Threads: the loop's thread only.
  */
-#ifndef RFS_LIB_RANGES_H
-#define RFS_LIB_RANGES_H
+#ifndef RFS_FS_CLIENT_RANGES_H
+#define RFS_FS_CLIENT_RANGES_H
 
 #include "fs/client/file.h"
 

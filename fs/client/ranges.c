@@ -1,4 +1,4 @@
-#include "lib/ranges.h"
+#include "fs/client/ranges.h"
 
 #include "common/text.h"
 #include "common/units.h"
