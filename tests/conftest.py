@@ -8,6 +8,7 @@ import pytest
 from lab import image
 from rig import sites
 from rig.cluster import Cluster
+from rig.prerequisites import require
 
 TCP = pytest.param("tcp")
 UCX = pytest.param("ucx")
@@ -46,13 +47,6 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_makereport(item):
     report = (yield).get_result()
     item.has_failed = report.failed
-
-
-def require(missing):
-    if missing and os.environ.get("CI") == "true":
-        pytest.fail(missing)
-    if missing:
-        pytest.skip(missing)
 
 
 class SharedGuests:

@@ -16,8 +16,6 @@
 struct open_request {
     struct rfs_request base;
     struct rfs_opening opening;
-    struct fuse_file_info information;
-    struct rfs_handle *handle;
     struct rfs_open_choice choice;
 };
 
@@ -37,7 +35,7 @@ static void cancel_choice(struct rfs_request *base)
     struct open_request *request = RFS_OWNER(base, struct open_request, base);
 
     rfs_passthrough_cancel(&request->choice);
-    rfs_handle_destroy(base->mount, request->handle);
+    rfs_handle_destroy(base->mount, request->choice.handle);
 }
 
 static void chosen(struct rfs_open_choice *choice, int result)
@@ -47,9 +45,9 @@ static void chosen(struct rfs_open_choice *choice, int result)
     if (result)
         fuse_reply_err(request->base.fuse, -result);
     else
-        rfs_ledger_note_handle(request->base.mount, request->handle);
-    if (result || fuse_reply_open(request->base.fuse, &request->information))
-        rfs_handle_destroy(request->base.mount, request->handle);
+        rfs_ledger_note_handle(request->base.mount, choice->handle);
+    if (result || fuse_reply_buf(request->base.fuse, (char *)&choice->reply, sizeof(choice->reply)))
+        rfs_handle_destroy(request->base.mount, choice->handle);
     rfs_request_destroy(&request->base);
 }
 
@@ -66,14 +64,10 @@ static void opened(struct rfs_opening *opening, int result)
         return;
     }
     handle->file = opening->file;
-    request->information.fh = handle->entry.key;
-    request->information.noflush = 1;
-    request->handle = handle;
     request->base.cancel = cancel_choice;
-    request->choice = (struct rfs_open_choice){ .fuse = request->base.fuse,
-                                                .information = &request->information,
-                                                .done = chosen };
-    rfs_passthrough_choose(&request->choice, handle);
+    request->choice =
+        (struct rfs_open_choice){ .request = &request->base, .handle = handle, .done = chosen };
+    rfs_passthrough_choose(&request->choice);
 }
 
 static void open_file(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
@@ -88,7 +82,6 @@ static void open_file(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *inf
         rfs_request_fail(&request->base, EROFS);
         return;
     }
-    request->information = *information;
     request->opening.done = opened;
     rfs_file_open(&request->opening, node);
 }

@@ -46,7 +46,6 @@ struct rfs_mount {
     struct rfs_timer watchdog;
     struct rfs_table handles;
     struct rfs_table backings; /* by node; passthrough.c */
-    struct rfs_backing *spent_backings;
 };
 
 /* session.c. Restore needs the estate and a client, and brings back what the last worker had.

@@ -7,7 +7,24 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+/* FUSE protocol 7.40 (Linux 6.9), which Debian 12's <linux/fuse.h> is too old to have. */
+struct backing_map {
+    int32_t fd;
+    uint32_t flags;
+    uint64_t padding;
+};
+#define IOCTL_BACKING_OPEN _IOW(FUSE_DEV_IOC_MAGIC, 1, struct backing_map)
+#define IOCTL_BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
+#define INIT_FLAG2_PASSTHROUGH (1U << 5)
+#define INIT_MAX_STACK_DEPTH_AT (offsetof(struct fuse_init_out, flags2) + sizeof(uint32_t))
+#define OPEN_FLAG_PASSTHROUGH (1U << 7)
+
+_Static_assert(sizeof(struct rfs_open_reply) == sizeof(struct fuse_open_out),
+               "the kernel takes one for the other");
 
 /* How one file is open, while it has handles. */
 struct rfs_backing {
@@ -15,64 +32,67 @@ struct rfs_backing {
     struct rfs_file *file;
     struct rfs_table_entry by_node;
     unsigned handles;
-    int id; /* the kernel's name for the cached file; 0 for ordinary opens */
+    int id; /* the kernel's name for the backing file; 0 for ordinary opens */
     struct rfs_cache_entry *entry;
     struct rfs_cache_loan loan;
     uint32_t origin_epoch; /* the file's, when the loan was asked for */
     bool borrowing;
     struct rfs_list choices; /* those that wait for the loan */
-    struct rfs_backing *next_spent;
 };
 
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-
-static const char *why_not_supported(const struct fuse_conn_info *connection)
+/* Returns the id, or -errno. The kernel keeps the file open until the id is closed. */
+static int open_id(const struct rfs_mount *mount, int fd)
 {
-    return connection->capable & FUSE_CAP_PASSTHROUGH
-               ? NULL
-               : "the kernel does not offer it: that takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
+    int id = ioctl(mount->device.fd, IOCTL_BACKING_OPEN, &(struct backing_map){ .fd = fd });
+
+    return id < 0 ? -errno : id;
 }
 
-static void ask_for_it(struct fuse_conn_info *connection)
+static bool close_id(const struct rfs_mount *mount, int id)
 {
-    connection->want |= FUSE_CAP_PASSTHROUGH;
+    return ioctl(mount->device.fd, IOCTL_BACKING_CLOSE, &(uint32_t){ (uint32_t)id }) == 0;
 }
 
-static void set_backing_id(struct fuse_file_info *information, int id)
+static bool kernel_offers_it(const struct rfs_mount *mount)
 {
-    information->backing_id = id;
+    struct fuse_init_in offer;
+
+    memcpy(&offer, mount->estate.inbox.shared->init.body, sizeof(offer));
+    return (offer.flags & FUSE_INIT_EXT) && (offer.flags2 & INIT_FLAG2_PASSTHROUGH);
 }
 
-#else
-
-static const char *why_not_supported(const struct fuse_conn_info *connection)
+/* A mount with passthrough counts as a stacked filesystem, and the kernel allows only one overlay
+ * on top of that. So a mount that has no use for it does not ask. */
+void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_out *reply)
 {
-    (void)connection;
-    return "rdmafs was built with a libfuse older than 3.17";
+    const struct rfs_mount_settings *settings = mount->settings;
+    const uint32_t max_stack_depth = 1;
+
+    if (settings->passthrough_off || !settings->client.cache_dir || !kernel_offers_it(mount) ||
+        !rfs_process_capable(CAP_SYS_ADMIN))
+        return;
+    reply->flags |= FUSE_INIT_EXT;
+    reply->flags2 |= INIT_FLAG2_PASSTHROUGH;
+    memcpy((char *)reply + INIT_MAX_STACK_DEPTH_AT, &max_stack_depth, sizeof(max_stack_depth));
 }
 
-/* Never reached, since the reason above keeps passthrough off. */
-#define ask_for_it(connection) abort()
-#define set_backing_id(information, id) abort()
-#define fuse_passthrough_open(fuse, fd) ((void)(fuse), 0)
-#define fuse_passthrough_close(fuse, id) abort()
-
-#endif
-
-static const char *why_not(const struct rfs_mount *mount, const struct fuse_conn_info *connection)
+static const char *why_no_passthrough(const struct rfs_mount *mount)
 {
     if (mount->settings->passthrough_off)
         return "the mount has passthrough=off";
-    if (why_not_supported(connection))
-        return why_not_supported(connection);
+    if (!kernel_offers_it(mount))
+        return "the kernel does not offer FUSE passthrough: that takes Linux 6.9 with "
+               "CONFIG_FUSE_PASSTHROUGH";
     if (!rfs_process_capable(CAP_SYS_ADMIN))
         return "the mount lacks CAP_SYS_ADMIN";
-    if (!rfs_cache_is_direct(mount->client->caching->cache))
-        return "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail";
+    /* The kernel looks at the descriptor only if the first worker's answer to INIT allows it. */
+    if (open_id(mount, -1) != -EBADF)
+        return "it was first mounted without FUSE passthrough, which a takeover cannot add: "
+               "unmount, and mount again";
     return NULL;
 }
 
-static void set_reason(struct rfs_caching *caching, const char *reason)
+static void set_cache_reason(struct rfs_caching *caching, const char *reason)
 {
     caching->passthrough.enabled = !reason;
     caching->passthrough.reason = reason;
@@ -80,29 +100,35 @@ static void set_reason(struct rfs_caching *caching, const char *reason)
         rfs_log("cached files are read without FUSE passthrough: %s", reason);
 }
 
-void rfs_passthrough_negotiate(struct rfs_mount *mount, struct fuse_conn_info *connection)
+void rfs_passthrough_start(struct rfs_mount *mount)
 {
     struct rfs_caching *caching = mount->client->caching;
+    const char *reason = why_no_passthrough(mount);
 
     if (!caching)
         return;
-    set_reason(caching, why_not(mount, connection));
-    if (caching->passthrough.enabled)
-        ask_for_it(connection);
+    if (!reason && !rfs_cache_is_direct(caching->cache))
+        reason = "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail";
+    set_cache_reason(caching, reason);
 }
 
 static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
 {
+    struct rfs_open_reply *reply = &choice->reply;
+
+    *reply = (struct rfs_open_reply){ .handle = choice->handle->entry.key, .flags = FOPEN_NOFLUSH };
     if (backing && backing->id) {
-        set_backing_id(choice->information, backing->id);
+        reply->backing_id = backing->id;
+        reply->flags |= OPEN_FLAG_PASSTHROUGH;
         /* After damage is found the kernel still insists on the file; this keeps read() off it. */
-        choice->information->direct_io = !backing->entry || !rfs_cache_verified(backing->entry);
+        if (!backing->entry || !rfs_cache_verified(backing->entry))
+            reply->flags |= FOPEN_DIRECT_IO;
         if (backing->mount->client->caching)
             backing->mount->client->caching->passthrough.opens++;
-        /* Without keep_cache the kernel drops the pages that it has. */
+        /* Without FOPEN_KEEP_CACHE the kernel drops the pages that it has. */
         backing->file->page_epoch++;
     } else {
-        choice->information->keep_cache = 1;
+        reply->flags |= FOPEN_KEEP_CACHE;
     }
     choice->done(choice, 0);
 }
@@ -114,16 +140,6 @@ static void close_entry(struct rfs_backing *backing)
     backing->entry = NULL;
 }
 
-static void dispose(struct rfs_backing *backing)
-{
-    if (backing->id == 0) {
-        free(backing);
-        return;
-    }
-    backing->next_spent = backing->mount->spent_backings;
-    backing->mount->spent_backings = backing;
-}
-
 static void lent(struct rfs_cache_loan *loan)
 {
     struct rfs_backing *backing = RFS_OWNER(loan, struct rfs_backing, loan);
@@ -131,13 +147,16 @@ static void lent(struct rfs_cache_loan *loan)
 
     if (!rfs_list_empty(&backing->choices) && loan->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
-        choice = RFS_OWNER(backing->choices.next, struct rfs_open_choice, in_backing);
-        backing->id = fuse_passthrough_open(choice->fuse, loan->fd);
-        if (backing->id)
+        int id = open_id(backing->mount, loan->fd);
+
+        if (id > 0) {
+            backing->id = id;
             backing->file->passed_digest = loan->digest;
-        else
-            set_reason(backing->mount->client->caching,
-                       "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
+        } else {
+            set_cache_reason(
+                backing->mount->client->caching,
+                "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
+        }
     }
     if (loan->fd >= 0)
         close(loan->fd);
@@ -147,7 +166,7 @@ static void lent(struct rfs_cache_loan *loan)
         answer(choice, backing);
     backing->borrowing = false;
     if (backing->handles == 0)
-        dispose(backing);
+        free(backing);
 }
 
 static struct rfs_backing *add_backing(struct rfs_mount *mount, struct rfs_file *file)
@@ -180,9 +199,10 @@ static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_fi
     return backing;
 }
 
-void rfs_passthrough_choose(struct rfs_open_choice *choice, struct rfs_handle *handle)
+void rfs_passthrough_choose(struct rfs_open_choice *choice)
 {
-    struct rfs_mount *mount = fuse_req_userdata(choice->fuse);
+    struct rfs_mount *mount = choice->request->mount;
+    struct rfs_handle *handle = choice->handle;
     const struct rfs_caching *caching = mount->client->caching;
     struct rfs_backing *backing =
         RFS_TABLE_FIND(&mount->backings, handle->file->node->id, struct rfs_backing, by_node);
@@ -203,6 +223,11 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice, struct rfs_handle *h
         answer(choice, backing);
 }
 
+void rfs_passthrough_cancel(struct rfs_open_choice *choice)
+{
+    rfs_list_remove(&choice->in_backing);
+}
+
 int rfs_passthrough_id(const struct rfs_handle *handle)
 {
     return handle->backing ? handle->backing->id : 0;
@@ -215,8 +240,6 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
     struct rfs_backing *backing =
         RFS_TABLE_FIND(&mount->backings, node->id, struct rfs_backing, by_node);
 
-    if (id && FUSE_VERSION < FUSE_MAKE_VERSION(3, 17))
-        return -ENOTSUP;
     handle->backing = backing ? backing : add_backing(mount, handle->file);
     if (!handle->backing)
         return -ENOMEM;
@@ -230,9 +253,31 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
     return 0;
 }
 
-void rfs_passthrough_cancel(struct rfs_open_choice *choice)
+static bool id_has_handles(const struct rfs_mount *mount, int id)
 {
-    rfs_list_remove(&choice->in_backing);
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&mount->backings, entry));) {
+        if (RFS_OWNER(entry, struct rfs_backing, by_node)->id == id)
+            return true;
+    }
+    return false;
+}
+
+/* An id is recorded right after it is opened, and the kernel counts ids upwards. So only the ones
+ * just below the next id can be missing from the ledger. Any file will do to learn that id. */
+void rfs_passthrough_close_unrecorded(struct rfs_mount *mount)
+{
+    int id = open_id(mount, mount->estate.fds[RFS_FD_INBOX]);
+
+    while (id > 0 && !id_has_handles(mount, id) && close_id(mount, id))
+        id--;
+}
+
+void rfs_passthrough_release(struct rfs_handle *handle)
+{
+    const struct rfs_backing *backing = handle->backing;
+
+    if (backing && backing->id && backing->handles == 1)
+        close_id(backing->mount, backing->id);
 }
 
 void rfs_passthrough_leave(struct rfs_handle *handle)
@@ -244,19 +289,5 @@ void rfs_passthrough_leave(struct rfs_handle *handle)
     rfs_table_remove(&backing->mount->backings, &backing->by_node);
     close_entry(backing);
     if (!backing->borrowing)
-        dispose(backing);
-}
-
-void rfs_passthrough_sweep(struct rfs_mount *mount, fuse_req_t fuse)
-{
-    while (mount->spent_backings) {
-        struct rfs_backing *backing = mount->spent_backings;
-
-        mount->spent_backings = backing->next_spent;
-        if (fuse)
-            fuse_passthrough_close(fuse, backing->id);
         free(backing);
-    }
-    if (!fuse)
-        rfs_table_clear(&mount->backings, NULL);
 }

@@ -1,38 +1,51 @@
-/* FUSE passthrough: the kernel reads a complete, verified file straight from the disk cache.
+/* FUSE passthrough: the kernel reads a complete, verified file by itself, from a backing file.
  *
- * The kernel fails an open that differs in this from the inode's other opens. So the first open
- * decides for all that overlap it, and the file is not evicted until the last of them is released.
+ * The kernel fails an open whose backing file differs from that of the inode's other opens. So the
+ * first open decides for all that overlap it, and its choice holds until the last is released.
+ *
+ * This file speaks to the kernel directly, because libfuse has no passthrough before 3.17.
+ * Threads: the loop's only.
  */
 #ifndef RFS_FS_MOUNT_PASSTHROUGH_H
 #define RFS_FS_MOUNT_PASSTHROUGH_H
 
 #include "fs/mount/request.h"
 
-/* An open whose kind is being decided. */
+/* An open whose kind is being decided. It starts zeroed but for the first three fields. */
 struct rfs_open_choice {
-    fuse_req_t fuse;
-    struct fuse_file_info *information;
-    /* Runs once, perhaps inside rfs_passthrough_choose. After 0, `information` is filled in. */
+    struct rfs_request *request;
+    struct rfs_handle *handle;
+    /* Runs once, perhaps inside rfs_passthrough_choose. After 0, `reply` is filled in. */
     void (*done)(struct rfs_open_choice *choice, int result);
+
+    /* The kernel's struct fuse_open_out, which older headers have without the backing id. */
+    struct rfs_open_reply {
+        uint64_t handle;
+        uint32_t flags;
+        int32_t backing_id;
+    } reply;
     struct rfs_list in_backing;
 };
 
-/* At INIT: asks for passthrough, or tells the cache's stats why not. */
-void rfs_passthrough_negotiate(struct rfs_mount *mount, struct fuse_conn_info *connection);
+/* Adds the request for passthrough to libfuse's answer to INIT, if the mount has a use for it. */
+void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_out *reply);
+/* Once INIT is answered: finds out whether passthrough works, and tells those who would use it. */
+void rfs_passthrough_start(struct rfs_mount *mount);
 
-void rfs_passthrough_choose(struct rfs_open_choice *choice, struct rfs_handle *handle);
+void rfs_passthrough_choose(struct rfs_open_choice *choice);
 /* Its `done` never runs. */
 void rfs_passthrough_cancel(struct rfs_open_choice *choice);
 
 /* The kernel's name for the file that a handle is passed through to; 0 if it is not. */
 int rfs_passthrough_id(const struct rfs_handle *handle);
-/* For a handle that an earlier worker opened, with that id. -ENOTSUP if this build cannot. */
+/* For a handle that an earlier worker opened, with that id. Returns 0 or -ENOMEM. */
 int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id);
+/* After all of those: closes the ids that a worker opened just before it died. */
+void rfs_passthrough_close_unrecorded(struct rfs_mount *mount);
 
-/* For any handle, as it is destroyed. */
+/* The kernel has released the handle, or never had it. Closes the id if no other handle has it. */
+void rfs_passthrough_release(struct rfs_handle *handle);
+/* For any handle, as it is freed. The id stays open, for the next worker. */
 void rfs_passthrough_leave(struct rfs_handle *handle);
-/* Gives back to the kernel what is no longer used, which libfuse does only through a request.
- * With NULL, at the end, it only frees memory. */
-void rfs_passthrough_sweep(struct rfs_mount *mount, fuse_req_t fuse);
 
 #endif

@@ -123,6 +123,8 @@ static void free_handle(struct rfs_table_entry *entry)
 
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
+    /* In this order, a crash leaves no backing id that the ledger has forgotten. */
+    rfs_passthrough_release(handle);
     rfs_ledger_drop_handle(mount, handle);
     rfs_table_remove(&mount->handles, &handle->entry);
     free_handle(&handle->entry);
@@ -136,14 +138,13 @@ void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *i
     if (!handle)
         return;
     rfs_handle_destroy(fuse_req_userdata(fuse), handle);
-    rfs_passthrough_sweep(fuse_req_userdata(fuse), fuse);
     fuse_reply_err(fuse, 0);
 }
 
 void rfs_handles_destroy(struct rfs_mount *mount)
 {
     rfs_table_clear(&mount->handles, free_handle);
-    rfs_passthrough_sweep(mount, NULL);
+    rfs_table_clear(&mount->backings, NULL);
 }
 
 void rfs_requests_init(struct rfs_mount *mount)

@@ -29,19 +29,21 @@ static void initialize(void *context, struct fuse_conn_info *connection)
     /* A request that the kernel holds back cannot be ended when its caller is killed. */
     connection->max_background = MOST_IN_BACKGROUND;
     connection->congestion_threshold = MOST_IN_BACKGROUND;
-    rfs_passthrough_negotiate(mount, connection);
     mount->initialized = true;
     mount->answering_init = true;
 }
 
-/* Without FUSE_PARALLEL_DIROPS the kernel makes look-ups in one directory wait for each other,
- * where they cannot be killed. Debian 12's libfuse leaves it out of its answer to INIT. */
+/* Adds to the answer to INIT what Debian 12's libfuse leaves out. */
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
     struct rfs_mount *mount = context;
 
     if (mount->answering_init && count == 2) {
-        ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+        struct fuse_init_out *reply = parts[1].iov_base;
+
+        /* Otherwise look-ups in one directory wait for each other, where they cannot be killed. */
+        reply->flags |= FUSE_PARALLEL_DIROPS;
+        rfs_passthrough_negotiate(mount, reply);
         mount->answering_init = false;
     }
     return writev(fd, parts, count);
@@ -67,6 +69,8 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, str
     if (mount->dispatched)
         rfs_inbox_free(&mount->estate.inbox, mount->dispatched);
     mount->dispatched = NULL;
+    if (header->opcode == FUSE_INIT && mount->initialized)
+        rfs_passthrough_start(mount);
 }
 
 static void watch_device(struct rfs_timer *timer)

@@ -1,11 +1,11 @@
 """Complete, verified files are read by the kernel straight from the cache."""
 
 import dataclasses
-import os
 
 import pytest
 
 from rig.caches import Cache, fetched_by_reading
+from rig.prerequisites import require
 from rig.remote import caches
 from rig.remote.content import MIB, File
 from rig.restarts import kill_worker
@@ -20,10 +20,7 @@ def passthrough(mount):
 
 def mount_with_passthrough(cache, *servers, **options):
     mount = cache.mount(*servers, **options)
-    reason = passthrough(mount)["reason"]
-    if reason:
-        assert not (os.environ.get("RDMAFS_EXPECT_PASSTHROUGH") and "libfuse" in reason), reason
-        pytest.skip(reason)
+    require(passthrough(mount)["reason"])
     return mount
 
 

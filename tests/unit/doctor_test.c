@@ -1,9 +1,8 @@
-/* The doctor's judgement of made-up facts, for what needs hardware or another libfuse. */
+/* The doctor's judgement of made-up facts, for what needs hardware or another kernel. */
 #include "tools/ctl/doctor/doctor.h"
 
 #include "common/stats.h"
 #include "common/text.h"
-#include "fs/mount/mount.h"
 #include "tests/unit/suites.h"
 
 #include <string.h>
@@ -129,13 +128,11 @@ START_TEST(address_families_that_differ)
 
 START_TEST(passthrough)
 {
-    rfs_doctor_judge_passthrough(&doctor, FUSE_MAKE_VERSION(3, 16), "6.9.0", true);
-    expect("passthrough", "note", "cannot", "libfuse 3.17");
-    rfs_doctor_judge_passthrough(&doctor, FUSE_MAKE_VERSION(3, 17), "6.8.12-generic", true);
+    rfs_doctor_judge_passthrough(&doctor, "6.8.12-generic", true);
     expect("passthrough", "note", "cannot", "Linux 6.9");
-    rfs_doctor_judge_passthrough(&doctor, FUSE_MAKE_VERSION(3, 17), "6.12.1", false);
+    rfs_doctor_judge_passthrough(&doctor, "6.12.1", false);
     expect("passthrough", "note", "cannot", "CAP_SYS_ADMIN");
-    rfs_doctor_judge_passthrough(&doctor, FUSE_MAKE_VERSION(3, 18), "7.0", true);
+    rfs_doctor_judge_passthrough(&doctor, "7.0", true);
     expect("passthrough", "ok", "allow it", "");
 }
 

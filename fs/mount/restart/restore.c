@@ -278,12 +278,11 @@ int rfs_ledger_restore(struct rfs_mount *mount, struct rfs_error *error)
         result = take_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
         result = reopen(mount, RFS_OWNER(entry, struct held, entry));
+    if (result == 0)
+        rfs_passthrough_close_unrecorded(mount);
     rfs_table_clear(&restorer.handles, free_held);
     rfs_table_clear(&restorer.listings, put_held);
     rfs_table_clear(&restorer.nodes, put_held);
-    if (result == -ENOTSUP)
-        return rfs_fail(error, RFS_REQUEST, ENOTSUP,
-                        "files are open by FUSE passthrough: build with libfuse 3.17 or later");
     return result ? rfs_fail_errno(error, RFS_INTERNAL, -result,
                                    "cannot restore what the last worker had open")
                   : 0;

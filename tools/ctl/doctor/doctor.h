@@ -49,9 +49,8 @@ void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_fact
 
 /* host.c. What a mount or server would meet if it were started from here. */
 void rfs_doctor_check_host(struct rfs_doctor *doctor);
-/* `libfuse` is as from FUSE_MAKE_VERSION, and `kernel` as from uname. */
-void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, int libfuse, const char *kernel,
-                                  bool has_right);
+/* `kernel` is a release, as from uname. */
+void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, const char *kernel, bool has_right);
 /* `io` is from rfs_ring_stats. */
 void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
 /* Returns whether the key can be used; if not, that is a finding at `level`. */

@@ -6,7 +6,6 @@
 #include "common/ring.h"
 #include "common/stats.h"
 #include "common/units.h"
-#include "fs/mount/mount.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -114,20 +113,17 @@ static bool kernel_is_at_least(const char *release, long major, long minor)
            (running == major && *rest == '.' && strtol(rest + 1, NULL, 10) >= minor);
 }
 
-void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, int libfuse, const char *kernel,
-                                  bool has_right)
+void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, const char *kernel, bool has_right)
 {
     const char *lack = NULL;
 
-    if (libfuse < FUSE_MAKE_VERSION(3, 17))
-        lack = "a build of rdmafs against libfuse 3.17 or later";
-    else if (!kernel_is_at_least(kernel, 6, 9))
+    if (!kernel_is_at_least(kernel, 6, 9))
         lack = "Linux 6.9 or later";
     else if (!has_right)
         lack = "root, or CAP_SYS_ADMIN, for the mount";
     if (!lack) {
         rfs_doctor_find(doctor, RFS_OK, "passthrough",
-                        "libfuse, the kernel's version and our rights allow it");
+                        "the kernel's version and our rights allow it");
         return;
     }
     rfs_doctor_find(doctor, RFS_NOTE, "passthrough",
@@ -171,6 +167,5 @@ void rfs_doctor_check_host(struct rfs_doctor *doctor)
     check_fuse(doctor);
     check_own_io(doctor);
     check_read_ahead(doctor);
-    rfs_doctor_judge_passthrough(doctor, FUSE_VERSION, system.release,
-                                 rfs_process_capable(CAP_SYS_ADMIN));
+    rfs_doctor_judge_passthrough(doctor, system.release, rfs_process_capable(CAP_SYS_ADMIN));
 }
