@@ -66,8 +66,16 @@ static uint32_t block_sum(const void *extent, uint32_t length, unsigned block)
 void rfs_extent_sum(const void *extent, uint32_t length, struct rfs_extent_sums *sums)
 {
     *sums = (struct rfs_extent_sums){ .hash = rfs_hash_of(extent, length) };
-    for (unsigned block = 0; block < rfs_block_count(length); block++)
-        sums->blocks[block] = block_sum(extent, length, block);
+    rfs_extent_sum_blocks(extent, length, UINT32_MAX, sums);
+}
+
+void rfs_extent_sum_blocks(const void *extent, uint32_t length, uint32_t blocks,
+                           struct rfs_extent_sums *sums)
+{
+    for (unsigned block = 0; block < rfs_block_count(length); block++) {
+        if (blocks >> block & 1)
+            sums->blocks[block] = block_sum(extent, length, block);
+    }
 }
 
 uint32_t rfs_extent_verify(const void *extent, uint32_t length, uint32_t blocks,

@@ -29,6 +29,9 @@ uint64_t rfs_hash_key(const struct rfs_hash *hash);
 struct rfs_hash_text rfs_hash_text(const struct rfs_hash *hash);
 
 void rfs_extent_sum(const void *extent, uint32_t length, struct rfs_extent_sums *sums);
+/* Sets just the checksums of `blocks`. `extent` is where block 0 is or would be. */
+void rfs_extent_sum_blocks(const void *extent, uint32_t length, uint32_t blocks,
+                           struct rfs_extent_sums *sums);
 
 /* Returns those of `blocks` that match their checksums. `extent` is where block 0 is or would be.
  */

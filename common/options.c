@@ -1,5 +1,6 @@
 #include "common/options.h"
 
+#include "common/system_memory.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -50,6 +51,10 @@ static const char *parse_number(const struct rfs_option *option, const char *val
         return parse_choice(option->value_name, value, out) ? option->value_name : NULL;
     case RFS_OPTION_SIZE:
         return rfs_parse_size(value, out) ? "a size such as 512M or 1.5G" : NULL;
+    case RFS_OPTION_MEMORY:
+        return rfs_parse_size_or_share(value, rfs_system_memory_total(), out)
+                   ? "a size such as 64G, or a share of the memory such as 25%"
+                   : NULL;
     case RFS_OPTION_TIME:
         return rfs_parse_time(value, out) ? "a time such as 500ms, 5s or 2m" : NULL;
     case RFS_OPTION_OCTAL:

@@ -17,6 +17,7 @@ enum rfs_option_type {
     RFS_OPTION_COUNT,  /* uint64_t */
     RFS_OPTION_OCTAL,  /* uint64_t */
     RFS_OPTION_SIZE,   /* uint64_t bytes */
+    RFS_OPTION_MEMORY, /* uint64_t bytes, given as a size or as a share of the machine's memory */
     RFS_OPTION_TIME,   /* uint64_t microseconds */
 };
 

@@ -56,41 +56,6 @@ int rfs_make_directories(const char *path)
     return 0;
 }
 
-/* The lowest limit from our own cgroup up to the root of one hierarchy. */
-static uint64_t cgroup_limit(const char *groups, const char *marker, const char *root,
-                             const char *file)
-{
-    const char *line = strstr(groups, marker);
-    uint64_t lowest = UINT64_MAX;
-    char group[PATH_MAX];
-    char path[PATH_MAX];
-    char text[32];
-
-    if (!line)
-        return lowest;
-    line += strlen(marker);
-    rfs_text_format(group, sizeof(group), "%.*s/", (int)strcspn(line, "\n"), line);
-    for (char *slash = strrchr(group, '/'); slash; slash = strrchr(group, '/')) {
-        *slash = '\0';
-        rfs_text_format(path, sizeof(path), "%s%s/%s", root, group, file);
-        if (rfs_read_small_file(path, text, sizeof(text)) > 0 && text[0] != 'm')
-            lowest = rfs_min(lowest, strtoull(text, NULL, 10));
-    }
-    return lowest;
-}
-
-uint64_t rfs_process_memory(void)
-{
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    char groups[4096];
-
-    if (rfs_read_small_file("/proc/self/cgroup", groups, sizeof(groups)) <= 0)
-        return memory;
-    memory = rfs_min(memory, cgroup_limit(groups, "0::", "/sys/fs/cgroup", "memory.max"));
-    return rfs_min(
-        memory, cgroup_limit(groups, ":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
-}
-
 bool rfs_process_capable(int capability)
 {
     static const char label[] = "CapEff:";

@@ -9,9 +9,6 @@
 
 enum { RFS_EXIT_FAILED = 1, RFS_EXIT_USAGE = 2 };
 
-/* The machine's memory, or the cgroup's limit if that is lower. */
-uint64_t rfs_process_memory(void);
-
 /* Bytes that it may lock, after raising the soft limit; UINT64_MAX where nothing limits it. */
 uint64_t rfs_process_lockable(void);
 

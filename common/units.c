@@ -62,6 +62,16 @@ int rfs_parse_size(const char *text, uint64_t *bytes)
     return -EINVAL;
 }
 
+int rfs_parse_size_or_share(const char *text, uint64_t whole, uint64_t *bytes)
+{
+    double number;
+    const char *unit = read_number(text, &number);
+
+    if (!unit || strcmp(unit, "%") != 0)
+        return rfs_parse_size(text, bytes);
+    return number > 100 ? -EINVAL : scale_by(number / 100, whole, bytes);
+}
+
 int rfs_parse_time(const char *text, uint64_t *microseconds)
 {
     static const char *const names[] = { "us", "ms", "", "s", "m", "min", "h" };

@@ -6,6 +6,8 @@
 
 /* 4096, 512M, 512MiB, 1.5G, 2g: all powers of 1024. */
 int rfs_parse_size(const char *text, uint64_t *bytes);
+/* A size, or a part of `whole`: 25%, 12.5%, at most 100%. */
+int rfs_parse_size_or_share(const char *text, uint64_t whole, uint64_t *bytes);
 /* 250us, 500ms, 5s, 2m, 1h, or bare seconds. */
 int rfs_parse_time(const char *text, uint64_t *microseconds);
 /* Digits of the given base, and nothing else. */

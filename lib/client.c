@@ -124,7 +124,6 @@ static void collect_stats(struct rfs_errand *errand)
     char **text = errand->subject;
 
     rfs_client_add_stats(client->core, stats);
-    rfs_ranges_add_stats(&client->ranges, stats);
     *text = text_of(stats);
     json_decref(stats);
     rfs_errand_finish(errand, *text ? 0 : rfs_fail_memory(&errand->error));

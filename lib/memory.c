@@ -36,15 +36,6 @@ static bool ends_are_writable(char *address, size_t length)
     return populate(NULL, 0) || !(populate(address, 1) || populate(address + length - 1, 1));
 }
 
-static bool may_use_verbs(const struct rfs_client *client)
-{
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        if (client->replicas.each[i]->peer.verbs_possible)
-            return true;
-    }
-    return false;
-}
-
 static void start_loan(struct rfs_errand *errand)
 {
     struct registration *registration = registration_of(errand);
@@ -52,7 +43,7 @@ static void start_loan(struct rfs_errand *errand)
     int result = rfs_loan_start(&network->memory, registration->address, registration->length,
                                 &registration->loan, &errand->error);
 
-    registration->pins = may_use_verbs(errand->client->core);
+    registration->pins = rfs_client_may_use_verbs(errand->client->core);
     if (result == 0 && registration->pins) {
         result = rfs_memory_check_lock_limit(&network->memory, network->ports.device_count,
                                              &errand->error);

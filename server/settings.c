@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/process.h"
+#include "common/system_memory.h"
 #include "common/text.h"
 #include "server/config.h"
 #include "transport/memory.h"
@@ -117,7 +118,7 @@ int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
         settings->listen.values[settings->listen.count++] = "127.0.0.1";
     if (settings->memory == RFS_OPTION_UNSET)
         settings->memory =
-            rfs_clamp(rfs_process_memory() / 4, RFS_LEAST_MEMORY, LARGEST_DEFAULT_ARENA);
+            rfs_clamp(rfs_system_memory_total() / 4, RFS_LEAST_MEMORY, LARGEST_DEFAULT_ARENA);
     return 0;
 }
 

@@ -12,8 +12,6 @@
 #define REGIONS_WANTED 256
 /* Queues and the scratch block are locked too. */
 #define LOCKED_BESIDES (1 * RFS_MIB)
-#define LOCK_FIX                                                                                   \
-    "raise it with 'ulimit -l unlimited', LimitMEMLOCK=infinity or the IPC_LOCK capability"
 
 #ifdef __SANITIZE_THREAD__
 void AnnotateBenignRaceSized(const char *file, int line, const void *at, size_t size,
@@ -110,10 +108,17 @@ uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count)
         each / RFS_EXTENT_SIZE >= bytes / RFS_EXTENT_SIZE)
         return bytes;
     rfs_log("the limit on locked memory (RLIMIT_MEMLOCK) is %s, so buffers shrink from %s to "
-            "%s; " LOCK_FIX,
+            "%s; " RFS_LOCK_FIX,
             rfs_size_text(rfs_process_lockable()).text, rfs_size_text(bytes).text,
             rfs_size_text(each).text);
     return each;
+}
+
+uint64_t rfs_memory_lockable_for_loans(const struct rfs_memory *memory, size_t device_count)
+{
+    uint64_t each = lockable_by_each(device_count);
+
+    return each - rfs_min(each, slots_size(memory));
 }
 
 int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_count,
@@ -125,12 +130,11 @@ int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_c
 
     if (each >= slots_size(memory) + memory->lent_bytes)
         return 0;
-    rfs_fail(
-        error, RFS_RESOURCE, ENOMEM,
-        "the limit on locked memory (RLIMIT_MEMLOCK) is %s and verbs need at least %s; " LOCK_FIX
-        "%s",
-        rfs_size_text(rfs_process_lockable()).text, rfs_size_text(need).text,
-        device_count > 1 ? ", or name fewer devices" : "");
+    rfs_fail(error, RFS_RESOURCE, ENOMEM,
+             "the limit on locked memory (RLIMIT_MEMLOCK) is %s and verbs need at least "
+             "%s; " RFS_LOCK_FIX "%s",
+             rfs_size_text(rfs_process_lockable()).text, rfs_size_text(need).text,
+             device_count > 1 ? ", or name fewer devices" : "");
     error->recoverable = false;
     return -ENOMEM;
 }

@@ -10,6 +10,8 @@
 #include "common/extent.h"
 
 #define RFS_LEAST_MEMORY (2 * RFS_EXTENT_SIZE)
+#define RFS_LOCK_FIX                                                                               \
+    "raise it with 'ulimit -l unlimited', LimitMEMLOCK=infinity or the IPC_LOCK capability"
 
 struct rfs_memory {
     char *base;
@@ -43,6 +45,8 @@ struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void 
 /* How much of `bytes` RLIMIT_MEMLOCK lets `device_count` devices register; logs a cut. Where not
  * even RFS_LEAST_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */
 uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count);
+/* How many bytes of loans that limit lets the devices register beside the slots. */
+uint64_t rfs_memory_lockable_for_loans(const struct rfs_memory *memory, size_t device_count);
 /* Fails, with the limit, the need and the fix, unless the devices can register all of it, loans
  * included. */
 int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_count,

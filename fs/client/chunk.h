@@ -67,7 +67,8 @@ size_t rfs_chunks_prefetch_room(const struct rfs_chunks *chunks);
 struct rfs_chunk *rfs_chunk_pin(struct rfs_extent *extent, bool for_prefetch);
 /* Makes a chunk, pinned once, of memory that is not a slot: `data` is where block 0 would be, and
  * only the blocks that are fetched need exist. It is not the extent's chunk, takes up no room and
- * holds no node. The client must have no disk cache. */
+ * holds no node. Its blocks may come from the disk cache, for which `data` must be page-aligned,
+ * but they are not written to it. */
 void rfs_chunk_borrow(struct rfs_chunk *chunk, struct rfs_extent *extent, char *data,
                       void (*returned)(struct rfs_chunk *chunk));
 /* One more pin on a chunk that is pinned already. */

@@ -140,6 +140,20 @@ static struct tally take_tally(const struct rfs_client *client)
     return tally;
 }
 
+bool rfs_client_is_cut_off(const struct rfs_client *client)
+{
+    return take_tally(client).troubled == client->replicas.count;
+}
+
+bool rfs_client_may_use_verbs(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        if (client->replicas.each[i]->peer.verbs_possible)
+            return true;
+    }
+    return false;
+}
+
 static int explain_failure(const struct rfs_client *client, struct rfs_error *error)
 {
     rfs_fail(error, RFS_NETWORK, ETIMEDOUT, "%s", "");

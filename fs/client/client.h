@@ -63,6 +63,7 @@ struct rfs_client {
     struct rfs_client_counters {
         uint64_t cache_bytes;
         uint64_t delivered_bytes;
+        uint64_t direct_bytes; /* those of them that arrived in place, and were not copied */
         uint64_t lease_expiries;
         uint64_t takeovers;
     } counters;
@@ -78,6 +79,11 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */
 void rfs_client_destroy(struct rfs_client *client);
+
+/* Whether every server is known to be out of reach. */
+bool rfs_client_is_cut_off(const struct rfs_client *client);
+/* Whether READs may go over verbs, so that the memory they land in is registered. */
+bool rfs_client_may_use_verbs(const struct rfs_client *client);
 
 /* A replica's session or path has come or gone: whatever waits for one tries again. */
 void rfs_client_review(struct rfs_client *client);

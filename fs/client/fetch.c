@@ -25,6 +25,7 @@ struct fetch {
     uint32_t blocks; /* still to come */
     bool urgent;
     bool prefetched;
+    bool reading_cache;
     bool transferring;
     bool was_posted;
     bool cancelled;
@@ -101,7 +102,8 @@ static void transferred(struct rfs_transfer *transfer)
     if (transfer->verified) {
         note_progress(fetch->user.lease->replica, fetch->routed_us);
         fetch->extent->file->progress_us = fetch->user.lease->replica->progress_us;
-        rfs_caching_store(chunk, transfer->verified, &transfer->grant->sums);
+        if (!chunk->returned)
+            rfs_caching_store(chunk, transfer->verified, &transfer->grant->sums);
     }
     fetch->client->counters.lease_expiries += !went_well && rfs_now_us() >= transfer->expires_us;
     rfs_lease_let_go(&fetch->user, went_well && !wholly_valid);
@@ -240,6 +242,7 @@ static void read_from_cache(struct rfs_cache_request *request)
     struct fetch *fetch = RFS_OWNER(request, struct fetch, from_cache);
     struct rfs_extent *extent = fetch->extent;
 
+    fetch->reading_cache = false;
     rfs_account_cache_read(fetch->chunk, fetch->blocks, fetch->step_us);
     /* After a takeover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
@@ -248,8 +251,8 @@ static void read_from_cache(struct rfs_cache_request *request)
             rfs_blocks_bytes(request->blocks, rfs_extent_size(extent));
         take_blocks(fetch, request->blocks);
     }
-    if (!fetch->blocks) {
-        end(fetch, 0);
+    if (!fetch->blocks || fetch->cancelled) {
+        end(fetch, fetch->blocks ? -EAGAIN : 0);
         return;
     }
     rfs_reads_take_news(fetch->chunk, 0, 0, 0);
@@ -267,7 +270,8 @@ static void start(struct rfs_timer *timer)
                                                     .blocks = fetch->blocks,
                                                     .buffer = fetch->chunk->data,
                                                     .done = read_from_cache };
-    if (!rfs_caching_read(extent->file, &fetch->from_cache))
+    fetch->reading_cache = rfs_caching_read(extent->file, &fetch->from_cache);
+    if (!fetch->reading_cache)
         go_to_network(fetch);
 }
 
@@ -290,7 +294,7 @@ static struct fetch *unstarted_fetch(struct rfs_chunk *chunk, bool urgent)
         .extent = chunk->extent,
         .start.fire = start,
         .urgent = urgent,
-        .prefetched = !urgent,
+        .prefetched = !urgent && !chunk->returned,
         .user.answered = lease_answered,
     };
     rfs_list_append(&chunk->fetches, &fetch->in_chunk);
@@ -340,7 +344,7 @@ void rfs_fetches_cancel(struct rfs_chunk *chunk)
 {
     RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
         fetch->cancelled = true;
-        if (fetch->transferring)
+        if (fetch->transferring || fetch->reading_cache)
             continue;
         rfs_timer_stop(&fetch->start);
         rfs_lease_let_go(&fetch->user, false);

@@ -16,7 +16,8 @@ int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent);
 /* Since when the network has owed these blocks without delivering anything; 0 if it does not. */
 uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks);
 
-/* Ends the fetches of a borrowed chunk that the caller pins: at once, or as their READs finish. */
+/* Ends the fetches of a borrowed chunk that the caller pins: at once, or as their READs and their
+ * reads of the disk cache finish. */
 void rfs_fetches_cancel(struct rfs_chunk *chunk);
 
 /* What these blocks are waiting for. Sets *replica if they wait for one. */

@@ -1,6 +1,5 @@
 #include "fs/client/ranges.h"
 
-#include "common/text.h"
 #include "common/units.h"
 #include "fs/client/fetch.h"
 #include "fs/client/read.h"
@@ -99,11 +98,16 @@ static void abandon(struct rfs_range *range, int result)
     complete_if_over(range);
 }
 
+static bool has_waiting_lines(const struct rfs_ranges *ranges)
+{
+    return !rfs_list_empty(&ranges->lines) || !rfs_list_empty(&ranges->background_lines);
+}
+
 static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
 {
     if (rfs_now_us() - piece->started_us > WANTED_LATENCY_US)
         ranges->window = rfs_max(ranges->window - weight_of(piece) / 2, SMALLEST_WINDOW);
-    else if (!rfs_list_empty(&ranges->lines))
+    else if (has_waiting_lines(ranges))
         ranges->window = rfs_min(ranges->window + weight_of(piece), LARGEST_WINDOW);
 }
 
@@ -111,12 +115,11 @@ static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
 {
     const struct rfs_file_read *read = &piece->read;
 
-    if (read->into) {
-        ranges->direct_bytes += read->length;
-    } else {
+    if (read->into)
+        ranges->client->counters.direct_bytes += read->length;
+    else
         memcpy(piece->destination, read->data[0].iov_base, read->length);
-        ranges->copied_bytes += read->length;
-    }
+    piece->range->line->arrived_bytes += read->length;
     ranges->client->counters.delivered_bytes += read->length;
     adjust_window(ranges, piece);
 }
@@ -171,6 +174,8 @@ static void start_piece(struct rfs_range *range)
         .length = (uint32_t)(cut_piece(range, start, &direct) - start),
         .reader = RFS_READER_INTERNAL,
         .done = was_read,
+        .wait = range->line->wait,
+        .background = range->line->background,
     };
     if (direct) {
         rfs_chunk_borrow(&piece->landing, extent, piece->destination - start % RFS_EXTENT_SIZE,
@@ -179,6 +184,7 @@ static void start_piece(struct rfs_range *range)
     }
     rfs_list_append(&range->pieces, &piece->in_range);
     range->line->ranges->under_way_bytes += weight_of(piece);
+    range->line->ranges->background_bytes += piece->read.background ? weight_of(piece) : 0;
     range->begun += piece->read.length;
     if (range->begun == range->length)
         leave_line(range);
@@ -195,29 +201,29 @@ static uint64_t weight_without_source(const struct rfs_ranges *ranges)
 }
 
 /* Pieces that wait for a source move nothing, so other files may use their part of the window. */
-static void start_pieces(struct rfs_ranges *ranges)
+static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *lines, uint64_t window)
 {
-    uint64_t limit = ranges->window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
     struct rfs_list stalled;
     struct rfs_line *line;
+    uint64_t limit;
 
+    if (rfs_list_empty(lines))
+        return;
+    limit = window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
     rfs_list_init(&stalled);
     while (ranges->under_way_bytes < limit &&
-           (line = RFS_LIST_POP(&ranges->lines, struct rfs_line, in_turn))) {
+           (line = RFS_LIST_POP(lines, struct rfs_line, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line);
 
-        if (ranges->under_way_bytes >= ranges->window &&
-            !rfs_list_empty(&range->file->parked_reads)) {
+        if (ranges->under_way_bytes >= window && !rfs_list_empty(&range->file->parked_reads)) {
             rfs_list_append(&stalled, &line->in_turn);
             continue;
         }
-        rfs_list_append(&ranges->lines, &line->in_turn);
+        rfs_list_append(lines, &line->in_turn);
         start_piece(range);
     }
     while ((line = RFS_LIST_POP(&stalled, struct rfs_line, in_turn)))
-        rfs_list_append(&ranges->lines, &line->in_turn);
-    if (!rfs_list_empty(&ranges->lines))
-        rfs_timer_advance(ranges->client->loop, &ranges->pump, rfs_now_us() + LOOK_AGAIN_US);
+        rfs_list_append(lines, &line->in_turn);
 }
 
 static bool has_any_path(const struct rfs_client *client)
@@ -291,13 +297,26 @@ static void pump(struct rfs_timer *timer)
     }
     while ((piece = RFS_LIST_POP(&ranges->returned, struct piece, in_returned))) {
         ranges->under_way_bytes -= weight_of(piece);
+        ranges->background_bytes -= piece->read.background ? weight_of(piece) : 0;
         rfs_list_remove(&piece->in_range);
         complete_if_over(piece->range);
         free(piece);
     }
-    start_pieces(ranges);
+    /* Background pieces give way to the others, so they take none of the others' window. */
+    start_pieces(ranges, &ranges->lines, ranges->window + ranges->background_bytes);
+    if (rfs_list_empty(&ranges->lines))
+        start_pieces(ranges, &ranges->background_lines, ranges->window);
+    if (has_waiting_lines(ranges))
+        rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
     while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
         complete(range);
+}
+
+static void queue_line(struct rfs_line *line)
+{
+    struct rfs_ranges *ranges = line->ranges;
+
+    rfs_list_append(line->background ? &ranges->background_lines : &ranges->lines, &line->in_turn);
 }
 
 void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
@@ -321,13 +340,48 @@ void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
     rfs_list_append(&ranges->unended, &range->in_ranges);
     rfs_list_append(&line->waiting, &range->in_line);
     if (!rfs_list_linked(&line->in_turn))
-        rfs_list_append(&ranges->lines, &line->in_turn);
+        queue_line(line);
 }
 
 void rfs_line_init(struct rfs_line *line, struct rfs_ranges *ranges)
 {
     *line = (struct rfs_line){ .ranges = ranges };
     rfs_list_init(&line->waiting);
+}
+
+/* Gives the line's pieces its wait, and hurries them unless it is in the background. */
+static void update_pieces(const struct rfs_line *line)
+{
+    RFS_LIST_EACH (&line->ranges->unended, range, struct rfs_range, in_ranges) {
+        if (range->line != line)
+            continue;
+        RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
+            if (!piece->reading)
+                continue;
+            piece->read.wait = line->wait;
+            if (piece->read.background && !line->background) {
+                line->ranges->background_bytes -= weight_of(piece);
+                rfs_read_hurry(&piece->read);
+            }
+        }
+    }
+}
+
+void rfs_line_set_background(struct rfs_line *line, bool background)
+{
+    line->background = background;
+    update_pieces(line);
+    if (!rfs_list_linked(&line->in_turn))
+        return;
+    rfs_list_remove(&line->in_turn);
+    queue_line(line);
+    pump_soon(line->ranges);
+}
+
+void rfs_line_set_wait(struct rfs_line *line, struct rfs_wait *wait)
+{
+    line->wait = wait;
+    update_pieces(line);
 }
 
 void rfs_line_cancel(struct rfs_line *line)
@@ -342,6 +396,7 @@ void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
 {
     *ranges = (struct rfs_ranges){ .client = client, .pump.fire = pump, .window = FIRST_WINDOW };
     rfs_list_init(&ranges->lines);
+    rfs_list_init(&ranges->background_lines);
     rfs_list_init(&ranges->unended);
     rfs_list_init(&ranges->failed);
     rfs_list_init(&ranges->returned);
@@ -351,14 +406,4 @@ void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
 void rfs_ranges_finish(struct rfs_ranges *ranges)
 {
     rfs_timer_stop(&ranges->pump);
-}
-
-void rfs_ranges_add_stats(const struct rfs_ranges *ranges, json_t *stats)
-{
-    json_t *bytes = json_object_get(stats, "bytes");
-
-    rfs_json_set_count(bytes, "direct", ranges->direct_bytes);
-    rfs_json_set_count(bytes, "copied", ranges->copied_bytes);
-    rfs_json_set_count(json_object_get(stats, "memory"), "registered",
-                       ranges->client->network.memory.lent_bytes);
 }

@@ -1,4 +1,4 @@
-/* Reads ranges of any length into an application's memory.
+/* Reads ranges of any length into the caller's memory.
  *
  * A range is cut into pieces of at most an extent, each an ordinary read (fs/client/read.h). Whole
  * blocks in lent memory land there; the rest go through the client's buffers and are copied. Enough
@@ -13,16 +13,16 @@
 
 struct rfs_ranges {
     struct rfs_client *client;
-    struct rfs_list lines;     /* those with a range that waits, in their turn */
-    struct rfs_list unended;   /* every range */
-    struct rfs_list failed;    /* ranges whose other pieces are still to be stopped */
-    struct rfs_list returned;  /* pieces that nothing writes for any more */
-    struct rfs_list completed; /* ranges whose `done` is due */
+    struct rfs_list lines;            /* those with a range that waits, in their turn */
+    struct rfs_list background_lines; /* the same, for those that go after all of these */
+    struct rfs_list unended;          /* every range */
+    struct rfs_list failed;           /* ranges whose other pieces are still to be stopped */
+    struct rfs_list returned;         /* pieces that nothing writes for any more */
+    struct rfs_list completed;        /* ranges whose `done` is due */
     struct rfs_timer pump;
     uint64_t under_way_bytes;
+    uint64_t background_bytes; /* among those under way */
     uint64_t window;
-    uint64_t direct_bytes;
-    uint64_t copied_bytes;
 };
 
 /* A line's ranges start in order. Lines take turns, a piece each. One may go with its last range.
@@ -31,6 +31,9 @@ struct rfs_line {
     struct rfs_ranges *ranges;
     struct rfs_list waiting;
     struct rfs_list in_turn;
+    bool background;
+    struct rfs_wait *wait;
+    uint64_t arrived_bytes; /* of all its ranges so far */
 };
 
 /* It starts zeroed but for the first five fields. */
@@ -56,9 +59,12 @@ struct rfs_range {
 void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client);
 /* Every range must be done. */
 void rfs_ranges_finish(struct rfs_ranges *ranges);
-void rfs_ranges_add_stats(const struct rfs_ranges *ranges, json_t *stats);
 
 void rfs_line_init(struct rfs_line *line, struct rfs_ranges *ranges);
+/* A background line goes after all others, and after every other read that someone waits for. */
+void rfs_line_set_background(struct rfs_line *line, bool background);
+/* The time of its reads is charged to `wait` (fs/client/account.h) until this is given NULL. */
+void rfs_line_set_wait(struct rfs_line *line, struct rfs_wait *wait);
 /* Its ranges end with -ECANCELED, as soon as the READs that were posted for them have. */
 void rfs_line_cancel(struct rfs_line *line);
 

@@ -151,7 +151,7 @@ static void fetch_missing(struct rfs_file_read *read)
         struct rfs_read_part *part = &read->parts[i];
 
         rfs_list_append(&part->chunk->waiters, &part->in_waiters);
-        if (rfs_fetch_blocks(part->chunk, blocks_of(part), true)) {
+        if (rfs_fetch_blocks(part->chunk, blocks_of(part), !read->background)) {
             fail(read, -ENOMEM);
             return;
         }
@@ -247,6 +247,16 @@ void rfs_read_start(struct rfs_file_read *read)
         if (read->reader != RFS_READER_INTERNAL)
             rfs_prefetcher_observe(read);
         attempt(read);
+    }
+}
+
+void rfs_read_hurry(struct rfs_file_read *read)
+{
+    read->background = false;
+    for (int i = 0; i < read->part_count && read->parts[i].chunk; i++) {
+        const struct rfs_read_part *part = &read->parts[i];
+
+        rfs_fetch_blocks(part->chunk, blocks_of(part) & part->chunk->coming, true);
     }
 }
 

@@ -32,6 +32,7 @@ struct rfs_file_read {
     struct rfs_chunk *into;
 
     struct rfs_wait *wait; /* may be set too, to have its time charged (fs/client/account.h) */
+    bool background;       /* and this, to go after every read that someone waits for */
 
     struct iovec data[2];
     int part_count;
@@ -52,6 +53,8 @@ struct rfs_file_read {
 };
 
 void rfs_read_start(struct rfs_file_read *read);
+/* Someone now waits for a background read. */
+void rfs_read_hurry(struct rfs_file_read *read);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
 void rfs_read_release(struct rfs_file_read *read);
 

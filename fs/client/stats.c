@@ -65,6 +65,9 @@ static json_t *byte_stats(const struct rfs_client *client, uint64_t remote)
     rfs_json_set_count(stats, "remote", remote);
     rfs_json_set_count(stats, "cache", client->counters.cache_bytes);
     rfs_json_set_count(stats, "delivered", client->counters.delivered_bytes);
+    rfs_json_set_count(stats, "direct", client->counters.direct_bytes);
+    rfs_json_set_count(stats, "copied",
+                       client->counters.delivered_bytes - client->counters.direct_bytes);
     return stats;
 }
 
@@ -75,6 +78,7 @@ static void add_memory(const struct rfs_client *client, json_t *stats)
 
     rfs_json_set_count(memory, "limit", client->network.memory.slot_count * RFS_EXTENT_SIZE);
     rfs_json_set_count(memory, "used", client->chunks.made * RFS_EXTENT_SIZE);
+    rfs_json_set_count(memory, "registered", client->network.memory.lent_bytes);
     json_object_set_new(stats, "memory", memory);
     rfs_json_set_count(prefetch, "fetched", client->chunks.prefetched_bytes);
     rfs_json_set_count(prefetch, "used", client->account.prefetch_used_bytes);

@@ -23,7 +23,7 @@ static const char *find_separator(const char *name)
     return found;
 }
 
-int rfs_shard_after_name(const char *name, char *next)
+int rfs_shard_after_name(const char *name, bool wraps, char *next)
 {
     const char *separator = find_separator(name);
     const char *digits = separator;
@@ -35,17 +35,26 @@ int rfs_shard_after_name(const char *name, char *next)
         digits--;
     if (separator - digits > MOST_DIGITS)
         return -ENOTSUP;
-    number = strtoul(digits, NULL, 10);
-    if (number >= strtoul(separator + strlen(SEPARATOR), NULL, 10))
-        return -ENOENT;
+    number = strtoul(digits, NULL, 10) + 1;
+    if (number > strtoul(separator + strlen(SEPARATOR), NULL, 10)) {
+        if (!wraps)
+            return -ENOENT;
+        number = 0;
+    }
     return rfs_text_format(next, NAME_MAX + 1, "%.*s%0*lu%s", (int)(digits - name), name,
-                           (int)(separator - digits), number + 1, separator)
+                           (int)(separator - digits), number, separator)
                ? 0
                : -ENOENT;
 }
 
+static void keep_earlier(char *earliest, const char *file)
+{
+    if (!earliest[0] || strcmp(file, earliest) < 0)
+        memcpy(earliest, file, strlen(file) + 1);
+}
+
 /* Returns whether `name` is among the map's files. */
-static bool search_map(struct rfs_members *members, const char *name, char *next)
+static bool search_map(struct rfs_members *members, const char *name, char *first, char *next)
 {
     bool listed = false;
 
@@ -56,28 +65,32 @@ static bool search_map(struct rfs_members *members, const char *name, char *next
 
         if (file && strlen(file) <= NAME_MAX) {
             listed |= strcmp(file, name) == 0;
-            if (strcmp(file, name) > 0 && (!next[0] || strcmp(file, next) < 0))
-                memcpy(next, file, strlen(file) + 1);
+            if (strcmp(file, name) != 0)
+                keep_earlier(strcmp(file, name) > 0 ? next : first, file);
         }
         json_decref(value);
     }
     return listed;
 }
 
-int rfs_shard_after_in_index(const uint8_t *text, size_t length, const char *name, char *next)
+int rfs_shard_after_in_index(const uint8_t *text, size_t length, const char *name, bool wraps,
+                             char *next)
 {
     struct rfs_members members = { .text = text, .left = length };
+    char first[NAME_MAX + 1] = "";
     bool listed = false;
 
     next[0] = '\0';
     rfs_members_enter(&members);
     while (rfs_members_next(&members)) {
         if (rfs_members_at(&members, "weight_map"))
-            listed |= search_map(&members, name, next);
+            listed |= search_map(&members, name, first, next);
         else
             rfs_members_skip(&members);
     }
     if (members.failed)
         return -EBADMSG;
+    if (wraps && !next[0])
+        memcpy(next, first, sizeof(first));
     return listed && next[0] ? 0 : -ENOENT;
 }

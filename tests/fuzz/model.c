@@ -67,9 +67,9 @@ static void follow_shards(struct rfs_reader *input)
     uint8_t *index = fuzz_copy(*input);
     char next[NAME_MAX + 1];
 
-    if (rfs_shard_after_name(name, next) == 0)
+    if (rfs_shard_after_name(name, false, next) == 0)
         REQUIRE(strcmp(next, name) != 0);
-    if (rfs_shard_after_in_index(index, input->left, name, next) == 0)
+    if (rfs_shard_after_in_index(index, input->left, name, false, next) == 0)
         REQUIRE(strcmp(next, name) > 0);
     free(index);
     free(name);

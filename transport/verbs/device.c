@@ -32,7 +32,7 @@ static void retire(struct rfs_timer *timer)
 {
     struct rfs_domain *domain = RFS_OWNER(timer, struct rfs_domain, retire);
 
-    if (!rfs_list_empty(&domain->endpoints))
+    if (!rfs_list_empty(&domain->endpoints) || domain->batches)
         return;
     destroy_domain(domain);
     rfs_verbs_forget_removed_devices();

@@ -49,6 +49,7 @@ struct rfs_domain {
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
     struct rfs_list loans; /* its registrations of lent memory */
+    unsigned batches;      /* that other threads are at work on, so that it must stay */
     bool removed;
     struct rfs_timer retire;
     struct ibv_mr *regions[];

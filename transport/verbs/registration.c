@@ -4,6 +4,7 @@
 #include "common/units.h"
 #include "transport/loan.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -15,6 +16,14 @@ struct lent {
     struct rfs_list in_domain;
     size_t region_count;
     struct ibv_mr *regions[];
+};
+
+struct rfs_mr_batch {
+    struct rfs_region region;
+    const struct rfs_domain *refused_by;
+    struct rfs_error error; /* why it did */
+    size_t count;
+    struct lent *each[];
 };
 
 static unsigned access_flags(const struct rfs_domain *domain)
@@ -54,6 +63,7 @@ static void deregister_regions(struct ibv_mr **regions, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (regions[i])
             ibv_dereg_mr(regions[i]);
+        regions[i] = NULL;
     }
 }
 
@@ -128,6 +138,65 @@ int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_
             return -error->code;
     }
     return 0;
+}
+
+struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan *loan)
+{
+    struct rfs_mr_batch *batch;
+    struct rfs_error ignored;
+    size_t domain_count = 0;
+
+    assert(rfs_loan_region_count(loan) == 1);
+    RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs)
+        domain_count++;
+    batch = calloc(1, sizeof(*batch) + domain_count * sizeof(struct lent *));
+    if (!batch)
+        return NULL;
+    batch->region = rfs_loan_region(loan, loan->base);
+    RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs) {
+        if (domain->removed)
+            continue;
+        batch->each[batch->count] = get_lent(domain, loan);
+        if (!batch->each[batch->count]) {
+            rfs_mr_batch_end(batch, &ignored);
+            return NULL;
+        }
+        batch->count++;
+        domain->batches++;
+    }
+    return batch;
+}
+
+void rfs_mr_batch_register(struct rfs_mr_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        struct lent *lent = batch->each[i];
+
+        if (!register_region(lent->domain, lent->regions, batch->region, &batch->error))
+            batch->refused_by = lent->domain;
+    }
+}
+
+void rfs_mr_batch_deregister(struct rfs_mr_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        deregister_regions(batch->each[i]->regions, 1);
+}
+
+int rfs_mr_batch_end(struct rfs_mr_batch *batch, struct rfs_error *error)
+{
+    bool refused = batch->refused_by && !batch->refused_by->removed;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        struct rfs_domain *domain = batch->each[i]->domain;
+
+        if (--domain->batches == 0 && domain->removed)
+            rfs_timer_soon(domain->verbs->provider.loop, &domain->retire);
+    }
+    if (refused)
+        *error = batch->error;
+    free(batch);
+    return refused ? -error->code : 0;
 }
 
 void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys)

@@ -9,6 +9,8 @@
 #include "transport/link.h"
 #include "transport/wire.h"
 
+struct rfs_loan;
+struct rfs_mr_batch;
 struct rfs_verbs;
 struct rfs_verbs_listener;
 
@@ -51,5 +53,14 @@ void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs
 /* Registers the region of a loan that holds `address` with each device that has had a link. Other
  * devices do so at their first READ into it. */
 int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
+
+/* Registers a loan with each device that has had a link, or deregisters it, on another thread.
+ * The loan has at most RFS_LOAN_STRIDE bytes. From begin to end, which are the loop's, no READ may
+ * be posted into it and it may not end. Begin gives NULL without memory. */
+struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan *loan);
+void rfs_mr_batch_register(struct rfs_mr_batch *batch);
+void rfs_mr_batch_deregister(struct rfs_mr_batch *batch);
+/* Frees the batch. Fails if a device that is still there refused the registration. */
+int rfs_mr_batch_end(struct rfs_mr_batch *batch, struct rfs_error *error);
 
 #endif

@@ -54,18 +54,6 @@ static void written(struct rfs_cache_request *request)
              request->blocks || !rfs_cache_failure(step->client->caching->cache) ? 0 : -ENOSPC);
 }
 
-/* For blocks that were in the buffers already, so that no server's sums came with them. */
-static void work_out_sums(struct rfs_cache_request *request, const struct rfs_extent *extent)
-{
-    request->sums.hash = extent->hash;
-    for (unsigned block = 0; block < RFS_EXTENT_BLOCKS; block++) {
-        if (request->blocks >> block & 1)
-            request->sums.blocks[block] =
-                rfs_crc32c((const char *)request->buffer + block * RFS_BLOCK_SIZE,
-                           rfs_blocks_bytes(1U << block, rfs_extent_size(extent)));
-    }
-}
-
 static void has_read(struct rfs_file_read *read, int result)
 {
     struct step *step = RFS_OWNER(read, struct step, read);
@@ -77,8 +65,12 @@ static void has_read(struct rfs_file_read *read, int result)
         return;
     }
     request->buffer = read->parts[0].chunk->data;
-    if (!rfs_hash_known(&request->sums.hash))
-        work_out_sums(request, read->parts[0].extent);
+    /* No server's sums came with blocks that were in the buffers already. */
+    if (!rfs_hash_known(&request->sums.hash)) {
+        request->sums.hash = read->parts[0].extent->hash;
+        rfs_extent_sum_blocks(request->buffer, rfs_extent_size(read->parts[0].extent),
+                              request->blocks, &request->sums);
+    }
     step->writing = rfs_cache_write(entry, request);
     if (!step->writing)
         end_step(step, rfs_cache_missing(entry, request->extent) & request->blocks ? -ENOSPC : 0);

@@ -1,8 +1,6 @@
 /* Finds and opens the shard that follows a file, and tells its prefetcher who is coming.
  *
- * The file's own name, or that of the symlink that led to it, gives the next by its numbers or
- * through the index beside it. All of this is a guess: failures are silent, and the next shard is
- * closed again within seconds.
+ * This is a guess: failures are silent, and the next shard is closed again within seconds.
  */
 #ifndef RFS_FS_CLIENT_PREFETCH_SUCCESSOR_H
 #define RFS_FS_CLIENT_PREFETCH_SUCCESSOR_H
