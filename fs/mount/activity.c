@@ -166,6 +166,14 @@ void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *
     read->wait = &request->wait;
 }
 
+void rfs_activity_begin_landing(struct rfs_request *request)
+{
+    join_load(request);
+    request->mount->activity.reads_waiting++;
+    request->is_landing = true;
+    rfs_wait_end(&request->mount->client->account, &request->wait, RFS_CAUSE_NAMES, rfs_now_us());
+}
+
 static enum rfs_cause obstacle_to_lookups(const struct rfs_client *client)
 {
     for (size_t i = 0; i < client->replicas.count; i++) {
@@ -179,7 +187,7 @@ void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us)
 {
     struct rfs_client *client = request->mount->client;
 
-    if (request->is_read || now_us - request->started_us < RFS_LONG_WAIT_US)
+    if (request->is_read || request->is_landing || now_us - request->started_us < RFS_LONG_WAIT_US)
         return;
     if (!request->is_slow_lookup) {
         join_load(request);
@@ -194,13 +202,14 @@ void rfs_activity_end_request(struct rfs_request *request)
     struct rfs_mount *mount = request->mount;
     uint64_t now = rfs_now_us();
 
-    rfs_wait_end(&mount->client->account, &request->wait,
-                 request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
-    if (!request->is_read && !request->is_slow_lookup)
+    if (!request->is_landing)
+        rfs_wait_end(&mount->client->account, &request->wait,
+                     request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
+    if (!request->is_read && !request->is_landing && !request->is_slow_lookup)
         return;
     if (request->is_read)
         rfs_histogram_add(&mount->activity.reads, now - request->started_us);
-    mount->activity.reads_waiting -= request->is_read;
+    mount->activity.reads_waiting -= request->is_read || request->is_landing;
     mount->activity.lookups_waiting -= request->is_slow_lookup;
     if (!is_waited_for(&mount->activity))
         extend_load(mount, now);
@@ -261,4 +270,17 @@ void rfs_activity_count_read(struct rfs_request *request, const struct rfs_file_
     activity->load.reads++;
     count_file(activity, read->file->node, bytes, request->started_us);
     count_thread(request->mount, fuse_req_ctx(request->fuse), bytes, request->started_us);
+}
+
+void rfs_activity_count_landing(struct rfs_request *request, const struct rfs_node *node,
+                                uint64_t bytes)
+{
+    struct rfs_activity *activity = &request->mount->activity;
+
+    if (!request->is_landing)
+        return;
+    activity->load.bytes += bytes;
+    activity->load.resident_bytes += bytes;
+    count_file(activity, node, bytes, rfs_now_us());
+    count_thread(request->mount, fuse_req_ctx(request->fuse), bytes, rfs_now_us());
 }

@@ -1,8 +1,9 @@
 /* Who reads what, and where each recent load spent its time.
  *
- * A load is a run of reads and of slow look-ups (which here include listings and opens), and ends
- * when the mount has been asked for nothing for a while. A zeroed activity is ready. A read costs
- * no allocation and no system call. Threads: the loop's only.
+ * A load is a run of reads, of opens that land a resident file, and of slow look-ups (which here
+ * include listings and other opens). It ends when the mount has been asked for nothing for a while.
+ * A zeroed activity is ready. A read costs no allocation and no system call. Threads: the loop's
+ * only.
  */
 #ifndef RFS_FS_MOUNT_ACTIVITY_H
 #define RFS_FS_MOUNT_ACTIVITY_H
@@ -14,6 +15,7 @@
 #define RFS_LOADS_KEPT 8
 
 struct rfs_mount;
+struct rfs_node;
 struct rfs_request;
 
 struct rfs_load {
@@ -23,6 +25,7 @@ struct rfs_load {
     struct rfs_spending before; /* the account's, at those two times */
     struct rfs_spending after;
     uint64_t bytes;
+    uint64_t resident_bytes; /* among them */
     uint64_t reads;
     uint64_t failed_reads;
     uint64_t files;
@@ -36,7 +39,7 @@ struct rfs_load {
 
 struct rfs_activity {
     uint64_t started_us;
-    unsigned reads_waiting;
+    unsigned reads_waiting;   /* opens that wait for a landing too */
     unsigned lookups_waiting; /* only the slow ones */
     uint64_t failed_reads;
     struct rfs_histogram reads;
@@ -64,6 +67,12 @@ void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us);
 void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read);
 void rfs_activity_count_read(struct rfs_request *request, const struct rfs_file_read *read,
                              int result);
+/* For an open that waits for a resident file, whose landing charges the time from here on. */
+void rfs_activity_begin_landing(struct rfs_request *request);
+/* It is passed through. `bytes` is the file's size for its first open, and else 0. Does nothing for
+ * a request that has not begun a landing. */
+void rfs_activity_count_landing(struct rfs_request *request, const struct rfs_node *node,
+                                uint64_t bytes);
 
 /* Adds "uptime_us", "failed_reads", "load_time_us" and "latency". */
 void rfs_activity_add_stats(struct rfs_mount *mount, json_t *stats);

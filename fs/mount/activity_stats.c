@@ -85,6 +85,7 @@ static json_t *load_json(const struct rfs_load *load, unsigned reads_waiting,
     rfs_json_set_count(object, "age_us", rfs_now_us() - load->ended_us);
     rfs_json_set_count(object, "duration_us", load->ended_us - load->started_us);
     rfs_json_set_count(object, "bytes", load->bytes);
+    rfs_json_set_count(object, "resident_bytes", load->resident_bytes);
     rfs_json_set_count(object, "reads", load->reads);
     rfs_json_set_count(object, "reads_waiting", reads_waiting);
     rfs_json_set_count(object, "lookups_waiting", lookups_waiting);

@@ -1,8 +1,8 @@
 #include "fs/mount/cache_commands.h"
 
 #include "common/text.h"
-#include "fs/client/caching/warm.h"
-#include "fs/mount/mount.h"
+#include "fs/client/caching/caching.h"
+#include "fs/mount/warm.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -22,10 +22,28 @@ struct verification {
     const struct rfs_mount *mount;
 };
 
+static int need_mount(const struct rfs_mount *mount, struct rfs_error *error)
+{
+    if (mount->resident && !mount->stopping)
+        return 0;
+    return rfs_fail(error, RFS_IPC, ENOTCONN, "the mount is %s",
+                    mount->stopping ? "ending" : "starting");
+}
+
+static int need_resident(const struct rfs_mount *mount, struct rfs_error *error)
+{
+    const char *reason = rfs_resident_why_off(mount->resident);
+
+    if (!reason)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, ENOTSUP, "this mount has no resident files: %s",
+                    mount->settings->resident.limit ? reason : "mount it with resident=SIZE");
+}
+
 static int need_cache(const struct rfs_mount *mount, struct rfs_error *error)
 {
-    if (mount->stopping)
-        return rfs_fail(error, RFS_IPC, ENOTCONN, "the mount is ending");
+    if (need_mount(mount, error))
+        return -error->code;
     if (mount->client->caching)
         return 0;
     return rfs_fail(error, RFS_REQUEST, ENOTSUP,
@@ -49,25 +67,30 @@ static struct rfs_node *find_node(const struct rfs_mount *mount, const json_t *r
     return node;
 }
 
-static struct rfs_warming *find_warming(const struct rfs_mount *mount, const json_t *request,
+/* Without a "job" in the request, it makes one. */
+static struct rfs_warming *find_warming(struct rfs_mount *mount, const json_t *request,
                                         struct rfs_error *error)
 {
+    bool resident = json_is_true(json_object_get(request, "resident"));
     struct rfs_warming *warming = NULL;
 
-    if (need_cache(mount, error))
+    if (need_mount(mount, error))
         return NULL;
-    if (!json_object_get(request, "job"))
-        return rfs_warming_create(mount->client->caching, &warming, error) ? NULL : warming;
-    warming = rfs_warming_find(mount->client->caching, rfs_json_get_count(request, "job"));
+    if (!json_object_get(request, "job")) {
+        if (resident ? need_resident(mount, error) : need_cache(mount, error))
+            return NULL;
+        return rfs_warming_create(mount, resident, &warming, error) ? NULL : warming;
+    }
+    warming = rfs_warming_find(mount, rfs_json_get_count(request, "job"));
     if (!warming)
         rfs_fail(error, RFS_REQUEST, ENOENT, "that warming has ended, or was left alone too long");
     return warming;
 }
 
-static struct rfs_warming *add_file(const struct rfs_mount *mount, const json_t *request,
+static struct rfs_warming *add_file(struct rfs_mount *mount, const json_t *request,
                                     struct rfs_error *error)
 {
-    struct rfs_node *node = need_cache(mount, error) ? NULL : find_node(mount, request, error);
+    struct rfs_node *node = need_mount(mount, error) ? NULL : find_node(mount, request, error);
     struct rfs_warming *warming;
 
     if (!node)
@@ -86,7 +109,9 @@ void rfs_command_warm_add(void *context, struct rfs_control_call *call, json_t *
     const struct rfs_warming *warming = add_file(context, request, &error);
 
     if (warming)
-        rfs_control_reply(call, json_pack("{s:o}", "job", rfs_count_json(rfs_warming_id(warming))));
+        rfs_control_reply(call,
+                          json_pack("{s:o, s:b}", "job", rfs_count_json(rfs_warming_id(warming)),
+                                    "resident", rfs_warming_is_resident(warming)));
     else
         rfs_control_refuse(call, &error);
 }
@@ -96,11 +121,11 @@ static void tell_progress(void *call, const struct rfs_warm_progress *progress)
     if (progress->error)
         rfs_control_refuse(call, progress->error);
     else
-        rfs_control_reply(call, json_pack("{s:o, s:o, s:o, s:b}", "files",
-                                          rfs_count_json(progress->files), "bytes",
-                                          rfs_count_json(progress->bytes), "cached_bytes",
-                                          rfs_count_json(progress->cached_bytes), "finished",
-                                          progress->finished));
+        rfs_control_reply(
+            call, json_pack("{s:o, s:o, s:o, s:o, s:b}", "files", rfs_count_json(progress->files),
+                            "bytes", rfs_count_json(progress->bytes), "cached_bytes",
+                            rfs_count_json(progress->cached_bytes), "small_files",
+                            rfs_count_json(progress->small_files), "finished", progress->finished));
 }
 
 void rfs_command_warm(void *context, struct rfs_control_call *call, json_t *request)

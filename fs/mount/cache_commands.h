@@ -1,5 +1,5 @@
-/* The control commands for the disk cache; docs/cache.md describes them. The context is the mount.
- */
+/* The control commands for the disk cache and for warming; docs/cache.md describes them. The
+ * context is the mount. */
 #ifndef RFS_FS_MOUNT_CACHE_COMMANDS_H
 #define RFS_FS_MOUNT_CACHE_COMMANDS_H
 

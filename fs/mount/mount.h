@@ -15,6 +15,7 @@
 #include "fs/mount/restart/estate.h"
 #include "fs/mount/restart/ledger.h"
 #include "fs/mount/settings.h"
+#include "fs/resident/lookahead.h"
 
 #include <fuse_lowlevel.h>
 
@@ -29,6 +30,10 @@ struct rfs_mount {
     struct rfs_control *control;
     struct rfs_exporter *exporter;
     struct rfs_activity activity;
+    struct rfs_resident *resident; /* NULL before it is restored, and after it has stopped */
+    struct rfs_lookahead lookahead;
+    struct rfs_list warmings; /* warm.c */
+    uint64_t last_warming;
 
     struct fuse_session *session;
     struct rfs_estate estate;

@@ -3,6 +3,8 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "fs/client/caching/caching.h"
+#include "fs/mount/restart/worker.h"
+#include "fs/resident/tmpfs.h"
 
 #include <errno.h>
 #include <linux/capability.h>
@@ -33,11 +35,14 @@ struct rfs_backing {
     struct rfs_table_entry by_node;
     unsigned handles;
     int id; /* the kernel's name for the backing file; 0 for ordinary opens */
+    bool is_resident;
+    enum { DECIDED, LANDING, BORROWING, ANSWERING } stage;
+    struct rfs_list choices; /* those that wait for the decision */
+
+    struct rfs_resident_request request;
     struct rfs_cache_entry *entry;
     struct rfs_cache_loan loan;
     uint32_t origin_epoch; /* the file's, when the loan was asked for */
-    bool borrowing;
-    struct rfs_list choices; /* those that wait for the loan */
 };
 
 /* Returns the id, or -errno. The kernel keeps the file open until the id is closed. */
@@ -68,8 +73,8 @@ void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_o
     const struct rfs_mount_settings *settings = mount->settings;
     const uint32_t max_stack_depth = 1;
 
-    if (settings->passthrough_off || !settings->client.cache_dir || !kernel_offers_it(mount) ||
-        !rfs_process_capable(CAP_SYS_ADMIN))
+    if (settings->passthrough_off || (!settings->client.cache_dir && !settings->resident.limit) ||
+        !kernel_offers_it(mount) || !rfs_process_capable(CAP_SYS_ADMIN))
         return;
     reply->flags |= FUSE_INIT_EXT;
     reply->flags2 |= INIT_FLAG2_PASSTHROUGH;
@@ -84,7 +89,7 @@ static const char *why_no_passthrough(const struct rfs_mount *mount)
         return "the kernel does not offer FUSE passthrough: that takes Linux 6.9 with "
                "CONFIG_FUSE_PASSTHROUGH";
     if (!rfs_process_capable(CAP_SYS_ADMIN))
-        return "the mount lacks CAP_SYS_ADMIN";
+        return "the mount lacks CAP_SYS_ADMIN: run it as root, outside a user namespace";
     /* The kernel looks at the descriptor only if the first worker's answer to INIT allows it. */
     if (open_id(mount, -1) != -EBADF)
         return "it was first mounted without FUSE passthrough, which a takeover cannot add: "
@@ -100,11 +105,32 @@ static void set_cache_reason(struct rfs_caching *caching, const char *reason)
         rfs_log("cached files are read without FUSE passthrough: %s", reason);
 }
 
+/* A tmpfs that an earlier worker left is taken up even with a reason, to empty it. */
+static void start_resident(struct rfs_mount *mount, const char *reason)
+{
+    uint64_t limit = mount->settings->resident.limit;
+    struct rfs_estate *estate = &mount->estate;
+    struct rfs_error error;
+
+    if (limit == 0)
+        reason = "the mount has no resident option";
+    if (!reason && rfs_tmpfs_check_huge_pages(&error))
+        reason = error.message;
+    if (!reason && !estate->has_tmpfs) {
+        estate->tmpfs = rfs_tmpfs_create(limit, &error);
+        estate->has_tmpfs = estate->tmpfs >= 0;
+        reason = estate->has_tmpfs ? NULL : error.message;
+        rfs_liaison_share_tmpfs(mount);
+    }
+    rfs_resident_start(mount->resident, estate->has_tmpfs ? estate->tmpfs : -1, reason);
+}
+
 void rfs_passthrough_start(struct rfs_mount *mount)
 {
     struct rfs_caching *caching = mount->client->caching;
     const char *reason = why_no_passthrough(mount);
 
+    start_resident(mount, reason);
     if (!caching)
         return;
     if (!reason && !rfs_cache_is_direct(caching->cache))
@@ -114,23 +140,43 @@ void rfs_passthrough_start(struct rfs_mount *mount)
 
 static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
 {
+    struct rfs_mount *mount = choice->request->mount;
+    struct rfs_file *file = choice->handle->file;
     struct rfs_open_reply *reply = &choice->reply;
 
-    *reply = (struct rfs_open_reply){ .handle = choice->handle->entry.key, .flags = FOPEN_NOFLUSH };
-    if (backing && backing->id) {
-        reply->backing_id = backing->id;
-        reply->flags |= OPEN_FLAG_PASSTHROUGH;
+    *reply = (struct rfs_open_reply){ .handle = choice->handle->entry.key,
+                                      .flags = FOPEN_NOFLUSH,
+                                      .backing_id = backing ? backing->id : 0 };
+    reply->flags |= reply->backing_id ? OPEN_FLAG_PASSTHROUGH : FOPEN_KEEP_CACHE;
+    /* Without FOPEN_KEEP_CACHE the kernel drops the pages that it has. */
+    file->page_epoch += reply->backing_id != 0;
+    rfs_lookahead_note_open(&mount->lookahead, file->node);
+    if (reply->backing_id && backing->is_resident) {
+        bool is_first = !rfs_resident_look_up(mount->resident, file->node).was_opened;
+
+        rfs_activity_count_landing(choice->request, file->node, is_first ? file->size : 0);
+        rfs_resident_count_open(mount->resident, file->node);
+    } else if (reply->backing_id) {
         /* After damage is found the kernel still insists on the file; this keeps read() off it. */
         if (!backing->entry || !rfs_cache_verified(backing->entry))
             reply->flags |= FOPEN_DIRECT_IO;
-        if (backing->mount->client->caching)
-            backing->mount->client->caching->passthrough.opens++;
-        /* Without FOPEN_KEEP_CACHE the kernel drops the pages that it has. */
-        backing->file->page_epoch++;
-    } else {
-        reply->flags |= FOPEN_KEEP_CACHE;
+        if (mount->client->caching)
+            mount->client->caching->passthrough.opens++;
     }
     choice->done(choice, 0);
+}
+
+/* May free the backing. */
+static void answer_all(struct rfs_backing *backing)
+{
+    struct rfs_open_choice *choice;
+
+    backing->stage = ANSWERING;
+    while ((choice = RFS_LIST_POP(&backing->choices, struct rfs_open_choice, in_backing)))
+        answer(choice, backing);
+    backing->stage = DECIDED;
+    if (backing->handles == 0)
+        free(backing);
 }
 
 static void close_entry(struct rfs_backing *backing)
@@ -143,7 +189,6 @@ static void close_entry(struct rfs_backing *backing)
 static void lent(struct rfs_cache_loan *loan)
 {
     struct rfs_backing *backing = RFS_OWNER(loan, struct rfs_backing, loan);
-    struct rfs_open_choice *choice;
 
     if (!rfs_list_empty(&backing->choices) && loan->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
@@ -162,65 +207,116 @@ static void lent(struct rfs_cache_loan *loan)
         close(loan->fd);
     if (backing->id == 0)
         close_entry(backing);
-    while ((choice = RFS_LIST_POP(&backing->choices, struct rfs_open_choice, in_backing)))
-        answer(choice, backing);
-    backing->borrowing = false;
-    if (backing->handles == 0)
-        free(backing);
+    answer_all(backing);
 }
 
-static struct rfs_backing *add_backing(struct rfs_mount *mount, struct rfs_file *file)
+static bool passes_cached_files(const struct rfs_mount *mount)
 {
-    struct rfs_backing *backing = calloc(1, sizeof(*backing));
+    return mount->client->caching && mount->client->caching->passthrough.enabled;
+}
 
-    if (!backing)
-        return NULL;
-    backing->mount = mount;
-    backing->file = file;
-    backing->origin_epoch = file->origin_epoch;
+/* The opens are ordinary ones unless the disk cache has all of the file. May free the backing. */
+static void try_the_cache(struct rfs_backing *backing)
+{
+    struct rfs_cache_entry *known = rfs_caching_entry(backing->file);
+
+    backing->stage = BORROWING;
+    backing->origin_epoch = backing->file->origin_epoch;
     backing->loan.done = lent;
-    rfs_list_init(&backing->choices);
-    rfs_table_insert(&mount->backings, &backing->by_node, file->node->id);
-    return backing;
+    if (passes_cached_files(backing->mount) && known && rfs_cache_verified(known))
+        backing->entry = rfs_caching_open_entry(backing->file->node);
+    if (backing->entry && rfs_cache_lend(backing->entry, &backing->loan))
+        return;
+    close_entry(backing);
+    answer_all(backing);
 }
 
-static struct rfs_backing *create_backing(struct rfs_mount *mount, struct rfs_file *file)
+static int pass_resident_file(struct rfs_backing *backing, struct rfs_error *error)
 {
-    struct rfs_backing *backing = add_backing(mount, file);
-    struct rfs_cache_entry *known = rfs_caching_entry(file);
+    int fd = rfs_resident_open(&backing->request);
+    int id = fd < 0 ? fd : open_id(backing->mount, fd);
 
-    if (!backing)
-        return NULL;
-    if (known && rfs_cache_verified(known))
-        backing->entry = rfs_caching_open_entry(file->node);
-    backing->borrowing = backing->entry && rfs_cache_lend(backing->entry, &backing->loan);
-    if (!backing->borrowing)
-        close_entry(backing);
+    if (fd >= 0)
+        close(fd);
+    if (id < 0)
+        return rfs_fail_errno(error, RFS_RESOURCE, -id, "it cannot be given to the kernel");
+    backing->id = id;
+    backing->is_resident = true;
+    return 0;
+}
+
+static void resident_done(struct rfs_resident_request *request, const struct rfs_error *error)
+{
+    struct rfs_backing *backing = RFS_OWNER(request, struct rfs_backing, request);
+    struct rfs_error refusal;
+
+    if (!error && pass_resident_file(backing, &refusal))
+        error = &refusal;
+    /* From here on the backing id keeps the file in use. */
+    rfs_resident_request_end(request);
+    if (!error) {
+        answer_all(backing);
+        return;
+    }
+    rfs_resident_count_fallback(backing->mount->resident, backing->file->node, error);
+    try_the_cache(backing);
+}
+
+static struct rfs_backing *find_backing(const struct rfs_mount *mount, const struct rfs_file *file)
+{
+    return RFS_TABLE_FIND(&mount->backings, file->node->id, struct rfs_backing, by_node);
+}
+
+/* Gives the handle its file's backing, which is made if there is none. NULL without memory. */
+static struct rfs_backing *join_backing(struct rfs_mount *mount, struct rfs_handle *handle)
+{
+    struct rfs_backing *backing = find_backing(mount, handle->file);
+
+    if (!backing) {
+        backing = calloc(1, sizeof(*backing));
+        if (!backing)
+            return NULL;
+        backing->mount = mount;
+        backing->file = handle->file;
+        rfs_list_init(&backing->choices);
+        rfs_table_insert(&mount->backings, &backing->by_node, handle->file->node->id);
+    }
+    backing->handles++;
+    handle->backing = backing;
     return backing;
 }
 
 void rfs_passthrough_choose(struct rfs_open_choice *choice)
 {
     struct rfs_mount *mount = choice->request->mount;
-    struct rfs_handle *handle = choice->handle;
-    const struct rfs_caching *caching = mount->client->caching;
-    struct rfs_backing *backing =
-        RFS_TABLE_FIND(&mount->backings, handle->file->node->id, struct rfs_backing, by_node);
+    struct rfs_node *node = choice->handle->file->node;
+    bool may_be_resident = rfs_resident_accepts(mount->resident, node);
+    struct rfs_backing *backing;
 
-    if (!backing && caching && caching->passthrough.enabled) {
-        backing = create_backing(mount, handle->file);
-        if (!backing) {
-            choice->done(choice, -ENOMEM);
-            return;
-        }
+    if (!may_be_resident && !passes_cached_files(mount) && !find_backing(mount, node->file)) {
+        answer(choice, NULL);
+        return;
     }
-    handle->backing = backing;
-    if (backing)
-        backing->handles++;
-    if (backing && backing->borrowing)
-        rfs_list_append(&backing->choices, &choice->in_backing);
-    else
+    backing = join_backing(mount, choice->handle);
+    if (!backing) {
+        choice->done(choice, -ENOMEM);
+        return;
+    }
+    if (backing->handles > 1 && backing->stage == DECIDED) {
         answer(choice, backing);
+        return;
+    }
+    rfs_list_append(&backing->choices, &choice->in_backing);
+    if (backing->handles == 1 && may_be_resident) {
+        backing->request =
+            (struct rfs_resident_request){ .claim = RFS_CLAIM_OPEN, .done = resident_done };
+        if (rfs_resident_request_start(&backing->request, mount->resident, node) == 0)
+            backing->stage = LANDING;
+    }
+    if (backing->stage == DECIDED)
+        try_the_cache(backing);
+    else if (backing->stage == LANDING && !rfs_resident_look_up(mount->resident, node).was_opened)
+        rfs_activity_begin_landing(choice->request);
 }
 
 void rfs_passthrough_cancel(struct rfs_open_choice *choice)
@@ -233,23 +329,26 @@ int rfs_passthrough_id(const struct rfs_handle *handle)
     return handle->backing ? handle->backing->id : 0;
 }
 
-/* The kernel keeps a backing id for as long as the mount lasts. */
-int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id)
+bool rfs_passthrough_is_resident(const struct rfs_handle *handle)
 {
-    struct rfs_node *node = handle->file->node;
-    struct rfs_backing *backing =
-        RFS_TABLE_FIND(&mount->backings, node->id, struct rfs_backing, by_node);
+    return handle->backing && handle->backing->is_resident;
+}
 
-    handle->backing = backing ? backing : add_backing(mount, handle->file);
-    if (!handle->backing)
+/* The kernel keeps a backing id for as long as the mount lasts. */
+int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id,
+                            bool resident)
+{
+    struct rfs_backing *backing = join_backing(mount, handle);
+
+    if (!backing)
         return -ENOMEM;
-    handle->backing->handles++;
-    handle->backing->id = id;
-    if (backing || id == 0 || !mount->client->caching)
+    backing->id = id;
+    backing->is_resident = resident;
+    if (backing->handles > 1 || id == 0 || resident || !mount->client->caching)
         return 0;
-    handle->backing->entry = rfs_caching_open_entry(node);
-    if (handle->backing->entry)
-        rfs_cache_hold(handle->backing->entry);
+    backing->entry = rfs_caching_open_entry(handle->file->node);
+    if (backing->entry)
+        rfs_cache_hold(backing->entry);
     return 0;
 }
 
@@ -276,8 +375,11 @@ void rfs_passthrough_release(struct rfs_handle *handle)
 {
     const struct rfs_backing *backing = handle->backing;
 
-    if (backing && backing->id && backing->handles == 1)
-        close_id(backing->mount, backing->id);
+    if (!backing || backing->id == 0 || backing->handles > 1)
+        return;
+    close_id(backing->mount, backing->id);
+    if (backing->is_resident)
+        rfs_resident_note_release(backing->mount->resident);
 }
 
 void rfs_passthrough_leave(struct rfs_handle *handle)
@@ -287,7 +389,8 @@ void rfs_passthrough_leave(struct rfs_handle *handle)
     if (!backing || --backing->handles)
         return;
     rfs_table_remove(&backing->mount->backings, &backing->by_node);
+    rfs_resident_request_end(&backing->request);
     close_entry(backing);
-    if (!backing->borrowing)
+    if (backing->stage == DECIDED || backing->stage == LANDING)
         free(backing);
 }

@@ -1,4 +1,5 @@
 /* FUSE passthrough: the kernel reads a complete, verified file by itself, from a backing file.
+ * That is a resident file if possible, or else the file's entry in the disk cache.
  *
  * The kernel fails an open whose backing file differs from that of the inode's other opens. So the
  * first open decides for all that overlap it, and its choice holds until the last is released.
@@ -38,8 +39,10 @@ void rfs_passthrough_cancel(struct rfs_open_choice *choice);
 
 /* The kernel's name for the file that a handle is passed through to; 0 if it is not. */
 int rfs_passthrough_id(const struct rfs_handle *handle);
+bool rfs_passthrough_is_resident(const struct rfs_handle *handle);
 /* For a handle that an earlier worker opened, with that id. Returns 0 or -ENOMEM. */
-int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id);
+int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id,
+                            bool resident);
 /* After all of those: closes the ids that a worker opened just before it died. */
 void rfs_passthrough_close_unrecorded(struct rfs_mount *mount);
 

@@ -17,8 +17,9 @@ struct rfs_request {
     void (*cancel)(struct rfs_request *request);
     struct rfs_list in_mount;
     uint64_t started_us;
-    struct rfs_wait wait; /* these three are activity.c's */
+    struct rfs_wait wait; /* these four are activity.c's */
     bool is_read;
+    bool is_landing;
     bool is_slow_lookup;
 };
 

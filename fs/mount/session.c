@@ -3,6 +3,7 @@
 
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/passthrough.h"
+#include "fs/mount/warm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -181,7 +182,11 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     rfs_requests_init(mount);
-    result = create_session(mount);
+    rfs_list_init(&mount->warmings);
+    mount->resident =
+        rfs_resident_create(mount->client, &mount->settings->resident, rfs_ledger_note_node, mount);
+    rfs_lookahead_init(&mount->lookahead, mount->resident, mount->settings->resident.idle_us);
+    result = mount->resident ? create_session(mount) : -ENOMEM;
     if (result == 0)
         result = rfs_journal_open(&mount->ledger.journal, &estate->fds[RFS_FD_JOURNALS],
                                   &shared->journal_head);
@@ -214,10 +219,17 @@ void rfs_mount_stop(struct rfs_mount *mount)
 {
     if (!mount->repliers)
         return;
+    mount->stopping = true;
     rfs_watch_stop(mount->loop, &mount->device);
     rfs_timer_stop(&mount->device_rest);
     rfs_requests_stop(mount);
+    rfs_warmings_end(mount);
+    rfs_lookahead_finish(&mount->lookahead);
     rfs_crew_destroy(mount->repliers);
+    /* A landing may yet complete, and must then be recorded. */
+    if (mount->resident)
+        rfs_resident_destroy(mount->resident, mount->ended);
+    mount->resident = NULL;
     rfs_ledger_stop(mount);
     rfs_handles_destroy(mount);
     rfs_journal_close(&mount->ledger.journal);

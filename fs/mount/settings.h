@@ -3,6 +3,7 @@
 #define RFS_FS_MOUNT_SETTINGS_H
 
 #include "fs/client/settings.h"
+#include "fs/resident/resident.h"
 
 /* In the order of the option's choices. */
 enum rfs_role { RFS_ROLE_BOTH, RFS_ROLE_SUPERVISOR, RFS_ROLE_WORKER };
@@ -16,6 +17,7 @@ struct rfs_mount_settings {
     const char *metrics;
     uint64_t faults_off;
     uint64_t passthrough_off;
+    struct rfs_resident_settings resident;
     bool allow_other;
     uint64_t uid;
     uint64_t gid;

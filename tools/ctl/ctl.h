@@ -74,6 +74,8 @@ struct rfs_short_text {
 };
 /* "verbs mlx5_0 > 10.0.0.1:7471", for a link as stats have it. */
 struct rfs_short_text rfs_ctl_rail_text(const json_t *link);
+/* The "Resident" line of a mount's stats; nothing if it was not asked to have resident files. */
+void rfs_ctl_print_resident(const json_t *stats);
 /* "python3 (pid 4242)", for anything with a "process" and a "pid". */
 struct rfs_short_text rfs_ctl_reader_text(const json_t *reader);
 

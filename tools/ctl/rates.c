@@ -133,6 +133,7 @@ static void add_mount_rates(const struct interval *interval, json_t *frame)
             times, cause,
             growth(rfs_stats_at(rfs_stats_at(interval->before, "load_time_us"), cause), total, ""));
     json_object_set_new(frame, "time_us", times);
+    json_object_set(frame, "resident", json_object_get(interval->after, "resident"));
     json_object_set_new(frame, "links", with_rates(interval, "links", true));
     json_object_set_new(frame, "files",
                         busiest_first(with_rates(interval, "activity.files", false)));

@@ -129,6 +129,27 @@ static void print_cache(const json_t *cache)
         rfs_stats_flag(cache, "passthrough.enabled") ? "on" : "off");
 }
 
+void rfs_ctl_print_resident(const json_t *stats)
+{
+    const json_t *resident = json_object_get(stats, "resident");
+    uint64_t files = rfs_stats_count(resident, "files");
+    char landing[80] = "";
+
+    if (!rfs_stats_count(stats, "settings.resident"))
+        return;
+    if (!rfs_stats_flag(resident, "enabled")) {
+        rfs_say_field("Resident", "off, because %s", rfs_stats_text(resident, "reason"));
+        return;
+    }
+    if (rfs_stats_count(resident, "landing"))
+        rfs_text_format(landing, sizeof(landing), "; %" PRIu64 " landing, %s to go",
+                        rfs_stats_count(resident, "landing"),
+                        rfs_size_at(resident, "missing_bytes").text);
+    rfs_say_field("Resident", "%s of %s, %" PRIu64 " file%s, %s in use%s",
+                  rfs_size_at(resident, "used").text, rfs_size_at(resident, "limit").text, files,
+                  rfs_plural(files), rfs_size_at(resident, "in_use_bytes").text, landing);
+}
+
 static void add_state(struct rfs_grid *grid, const json_t *part)
 {
     const char *state = rfs_stats_text(part, "state");
@@ -220,6 +241,9 @@ static void print_mount(const json_t *stats)
                   rfs_size_at(stats, "prefetch.wasted").text);
     rfs_say_field("Memory", "%s of %s", rfs_size_at(stats, "memory.used").text,
                   rfs_size_at(stats, "memory.limit").text);
+    rfs_ctl_print_resident(stats);
+    if (rfs_stats_count(stats, "resident.fallbacks"))
+        rfs_say_field("", "%s", rfs_stats_text(stats, "resident.last_fallback"));
     print_cache(json_object_get(stats, "cache"));
     print_servers(json_object_get(stats, "servers"));
     print_links(json_object_get(stats, "links"));

@@ -121,10 +121,10 @@ static void print_table(const struct table *table, const json_t *frame, size_t m
 
 /* Gives each table a row in turn, until the screen is full or all are complete. */
 static void print_tables(const struct top *top, const struct table *tables, size_t count,
-                         const json_t *frame)
+                         size_t heading_rows, const json_t *frame)
 {
     size_t screen = top->whole_screen ? rfs_screen_rows() : SIZE_MAX;
-    size_t taken = HEADING_ROWS + 1 + count * (ROWS_AROUND_A_TABLE + 1);
+    size_t taken = heading_rows + 1 + count * (ROWS_AROUND_A_TABLE + 1);
     size_t rows[RFS_COUNT_OF(mount_tables)] = { 1, 1, 1 };
 
     for (bool grew = true; grew;) {
@@ -164,11 +164,15 @@ static void print_title(const struct top *top, const char *label, const char *fi
 
 static void print_mount(const struct top *top, const json_t *look, const json_t *frame)
 {
+    bool has_resident = rfs_stats_flag(look, "resident.enabled");
+
     print_title(top, "Mount", rfs_stats_text(look, "source"), rfs_stats_text(look, "mountpoint"));
     rfs_say_field("Data", "%s to readers (network %s, cache %s)", rate_at(frame, "rate").text,
                   rate_at(frame, "remote_rate").text, rate_at(frame, "cache_rate").text);
     print_causes(json_object_get(frame, "time_us"));
-    print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), frame);
+    if (has_resident)
+        rfs_ctl_print_resident(look);
+    print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), HEADING_ROWS + has_resident, frame);
 }
 
 static void print_server(const struct top *top, const json_t *look, const json_t *frame)
@@ -183,7 +187,7 @@ static void print_server(const struct top *top, const json_t *look, const json_t
                       .text);
     rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(look, "arena.used").text,
                   rfs_size_at(look, "arena.limit").text, rfs_size_at(look, "arena.leased").text);
-    print_tables(top, &server_table, 1, frame);
+    print_tables(top, &server_table, 1, HEADING_ROWS, frame);
 }
 
 static void show(const struct top *top, const struct rfs_ctl *ctl, const json_t *before,

@@ -1,7 +1,6 @@
 #include "fs/client/caching/caching.h"
 
 #include "common/text.h"
-#include "fs/client/caching/warm.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -39,7 +38,6 @@ int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
     }
     caching->client = client;
     rfs_list_init(&caching->files);
-    rfs_list_init(&caching->warmings);
     rfs_copier_init(&caching->copier);
     rfs_debts_init(&caching->debts);
     client->caching = caching;
@@ -50,7 +48,6 @@ void rfs_caching_stop_reading(struct rfs_client *client)
 {
     if (!client->caching)
         return;
-    rfs_warmings_end(client->caching);
     rfs_debts_finish(&client->caching->debts);
     rfs_timer_stop(&client->caching->copier.timer);
 }

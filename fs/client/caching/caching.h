@@ -12,8 +12,6 @@ struct rfs_caching {
     struct rfs_list files;
     struct rfs_copier copier;
     struct rfs_debts debts;
-    struct rfs_list warmings;
-    uint64_t last_warming;
     size_t fills_pending;
     uint64_t fills_dropped;
 
@@ -35,7 +33,7 @@ struct rfs_cached_file {
 };
 
 int rfs_caching_start(struct rfs_client *client, struct rfs_error *error);
-/* Ends warming and making up, which have files open. Both are safe without a start. */
+/* Ends making up, which has a file open. Both are safe without a start. */
 void rfs_caching_stop_reading(struct rfs_client *client);
 /* Turns the loop until pending fills are on the disk. */
 void rfs_caching_stop(struct rfs_client *client);

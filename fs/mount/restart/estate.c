@@ -77,8 +77,35 @@ void rfs_estate_put_in(const struct rfs_estate *estate, struct rfs_note *note)
     note->fd_count = RFS_ESTATE_FDS;
 }
 
+static void close_tmpfs(struct rfs_estate *estate)
+{
+    if (estate->has_tmpfs)
+        close(estate->tmpfs);
+    estate->has_tmpfs = false;
+}
+
+void rfs_estate_take_tmpfs(struct rfs_estate *estate, struct rfs_note *note)
+{
+    if (note->kind != RFS_NOTE_TMPFS || note->fd_count != 1)
+        return;
+    close_tmpfs(estate);
+    estate->tmpfs = note->fds[--note->fd_count];
+    estate->has_tmpfs = true;
+}
+
+void rfs_estate_send_tmpfs(const struct rfs_estate *estate, int fd)
+{
+    const struct rfs_note note = { .kind = RFS_NOTE_TMPFS,
+                                   .fds = { estate->tmpfs },
+                                   .fd_count = 1 };
+
+    if (estate->has_tmpfs)
+        rfs_note_send(fd, &note);
+}
+
 void rfs_estate_release(struct rfs_estate *estate)
 {
+    close_tmpfs(estate);
     if (rfs_estate_held(estate))
         close_all(estate);
 }
@@ -135,10 +162,17 @@ static int accept_bequest(struct rfs_estate *estate, int fd, struct rfs_error *e
 static int ask(struct rfs_estate *estate, int fd, const struct rfs_mount_settings *settings,
                struct rfs_note *answer, struct rfs_error *error)
 {
+    struct rfs_note request = { .kind = RFS_NOTE_TAKE_OVER, .number = RFS_HEIR_TAKES_TMPFS };
     int result;
 
-    rfs_note_say(fd, RFS_NOTE_TAKE_OVER, settings->client.export_path);
+    rfs_text_format(request.text, sizeof(request.text), "%s", settings->client.export_path);
+    rfs_note_send(fd, &request);
     result = rfs_note_receive(fd, answer, HEIRS_PATIENCE_US);
+    if (result == 0 && answer->kind == RFS_NOTE_TMPFS) {
+        rfs_estate_take_tmpfs(estate, answer);
+        rfs_note_discard(answer);
+        result = rfs_note_receive(fd, answer, HEIRS_PATIENCE_US);
+    }
     if (result == -EPIPE || (result == 0 && answer->kind == RFS_NOTE_GONE))
         return 0;
     if (result)
@@ -170,6 +204,7 @@ int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
     close(fd);
     if (!rfs_estate_held(estate)) {
         rfs_note_discard(&answer);
+        close_tmpfs(estate);
         return result ? rfs_error_prefix(error, "cannot take over %s", estate->mountpoint) : 0;
     }
     if (answer.fd_count > RFS_FD_WORKER)
@@ -192,6 +227,8 @@ bool rfs_estate_bequeath(struct rfs_estate *estate, const struct rfs_mount_setti
         rfs_note_say(heir, RFS_NOTE_FAILED, error.message);
         return false;
     }
+    if (request->number & RFS_HEIR_TAKES_TMPFS)
+        rfs_estate_send_tmpfs(estate, heir);
     rfs_estate_put_in(estate, &note);
     note.fds[note.fd_count++] = estate->meeting.acceptor.watch.fd;
     if (worker >= 0)

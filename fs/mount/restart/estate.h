@@ -9,6 +9,8 @@ struct rfs_estate {
     int fds[RFS_ESTATE_FDS];
     struct rfs_inbox inbox; /* open exactly while the estate is held */
     struct rfs_meeting meeting;
+    bool has_tmpfs;
+    int tmpfs; /* that of resident files */
 };
 
 static inline bool rfs_estate_held(const struct rfs_estate *estate)
@@ -24,6 +26,10 @@ int rfs_estate_found(struct rfs_estate *estate, const struct rfs_mount_settings 
 int rfs_estate_take(struct rfs_estate *estate, const struct rfs_note *note,
                     struct rfs_error *error);
 void rfs_estate_put_in(const struct rfs_estate *estate, struct rfs_note *note);
+/* Takes the descriptor of a TMPFS note. Does nothing with any other note. */
+void rfs_estate_take_tmpfs(struct rfs_estate *estate, struct rfs_note *note);
+/* Sends a TMPFS note on that connection, if there is a tmpfs. */
+void rfs_estate_send_tmpfs(const struct rfs_estate *estate, int fd);
 /* Lets go of it, if it is held, and leaves it mounted. */
 void rfs_estate_release(struct rfs_estate *estate);
 

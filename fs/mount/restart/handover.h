@@ -23,6 +23,9 @@
 
 enum rfs_note_kind {
     RFS_NOTE_FAILED = 1, /* text: why */
+    /* Descriptor: the tmpfs of resident files. A worker sends it when it has made one, and whoever
+     * has it sends it ahead of a SERVE or a BEQUEST. */
+    RFS_NOTE_TMPFS = 7,
     /* From a worker. */
     RFS_NOTE_HELLO = 2, /* text: the export; descriptor: its program */
     RFS_NOTE_READY = 3,
@@ -36,7 +39,7 @@ enum rfs_note_kind {
     RFS_NOTE_QUIT = 19,  /* leave all as it is, for a successor */
     RFS_NOTE_END = 20,   /* the mount is over */
     /* Between supervisors. */
-    RFS_NOTE_TAKE_OVER = 32, /* text: the export */
+    RFS_NOTE_TAKE_OVER = 32, /* text: the export; number: enum rfs_heir_flags */
     RFS_NOTE_GONE = 33,      /* there is no mount to inherit */
     /* Descriptors: the estate, the listener, and the worker if any. */
     RFS_NOTE_BEQUEST = 34,
@@ -50,6 +53,9 @@ enum rfs_trial {
     RFS_TRIAL_PREPARE, /* there is no other worker: it starts, but dials nobody */
     RFS_TRIAL_PROBE,   /* there is: it starts without the cache, reaches a server, and stops */
 };
+
+/* Without this flag, an heir takes any note before the BEQUEST for a refusal. */
+enum rfs_heir_flags { RFS_HEIR_TAKES_TMPFS = 1 };
 
 enum rfs_occasion { RFS_OCCASION_MOUNT, RFS_OCCASION_RESTART, RFS_OCCASION_UPGRADE };
 

@@ -150,6 +150,14 @@ static void write_session(struct rfs_mount *mount, const struct rfs_session *ses
     end(mount, &record);
 }
 
+void rfs_ledger_note_node(void *context, struct rfs_node *node)
+{
+    struct rfs_mount *mount = context;
+
+    if (mount->ledger.active)
+        include_node(mount, node);
+}
+
 void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
 {
     int backing_id = rfs_passthrough_id(handle);
@@ -169,6 +177,7 @@ void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
     rfs_put_u64(&record, handle->file ? handle->file->node->id : 0);
     rfs_put_u64(&record, handle->listing ? handle->listing->mark : 0);
     rfs_put_u32(&record, (uint32_t)backing_id);
+    rfs_put_u8(&record, rfs_passthrough_is_resident(handle));
     end(mount, &record);
 }
 
@@ -253,6 +262,7 @@ static void write_everything(struct rfs_mount *mount)
         if (handle->recorded)
             rfs_ledger_note_handle(mount, handle);
     }
+    rfs_resident_record_all(mount->resident);
     for (size_t i = 0; i < client->replicas.count; i++)
         write_session(mount, &client->replicas.each[i]->peer.session);
 }

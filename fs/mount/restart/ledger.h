@@ -1,5 +1,6 @@
-/* What the next worker must know: the nodes and handles that the kernel has, the bytes that each
- * file is bound to, and the sessions. It is kept as records in a journal.
+/* What the next worker must know: the nodes and handles that the kernel has, the nodes of resident
+ * files, the bytes that each file is bound to, and the sessions. It is kept as records in a
+ * journal.
  *
  * A fact is recorded before the kernel is told anything that rests on it, and withdrawn only after
  * the kernel has let go. So a crash can leave too much in the ledger, but never too little. Once
@@ -29,7 +30,8 @@ enum rfs_record_kind {
     RFS_RECORD_EXTENT = 4,
     /* u64 number, and the entries as one reply to LIST */
     RFS_RECORD_LISTING = 5,
-    /* u64 handle, u64 file's id or 0, u64 listing's number or 0, u32 backing id or 0 */
+    /* u64 handle, u64 file's id or 0, u64 listing's number or 0, u32 backing id or 0;
+     * u8, if there, whether that is a resident file's */
     RFS_RECORD_HANDLE = 6,
     /* u64 handle */
     RFS_RECORD_RELEASE = 7,
@@ -61,6 +63,9 @@ void rfs_ledger_stop(struct rfs_mount *mount);
 void rfs_ledger_look_up(struct rfs_mount *mount, struct rfs_node *node);
 /* Takes look-ups back, and puts their references. */
 void rfs_ledger_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count);
+
+/* For a node that the kernel may not have; the context is the mount. An rfs_resident_recorder. */
+void rfs_ledger_note_node(void *context, struct rfs_node *node);
 
 /* Before the answer to an open, and whenever a directory stream takes another listing. */
 void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle);

@@ -155,12 +155,18 @@ int rfs_liaison_await(struct rfs_worker *worker, enum rfs_note_kind kind, struct
             return rfs_fail_errno(error, RFS_IPC, -result, "cannot hear from the supervisor");
         if (note->kind == kind)
             return 0;
+        rfs_estate_take_tmpfs(&worker->mount.estate, note);
         rfs_note_discard(note);
         if (note->kind == RFS_NOTE_FAILED)
             return rfs_fail(error, RFS_REQUEST, EBUSY, "cannot serve the mount: %s", note->text);
         take_note(worker, note);
     }
     return -ECANCELED;
+}
+
+void rfs_liaison_share_tmpfs(struct rfs_mount *mount)
+{
+    rfs_estate_send_tmpfs(&mount->estate, worker_of(mount)->supervisor.fd);
 }
 
 static void ask_for_upgrade(struct rfs_worker *worker, int caller)

@@ -20,6 +20,7 @@ struct held {
     struct rfs_node *node;
     struct rfs_listing *listing;
     int backing_id;
+    bool is_resident;
 };
 
 struct restorer {
@@ -166,6 +167,7 @@ static int take_handle(struct restorer *restorer, struct rfs_reader *record)
     listing = find(&restorer->listings, rfs_get_u64(record));
     handle->listing = listing ? listing->listing : NULL;
     handle->backing_id = (int)rfs_get_u32(record);
+    handle->is_resident = record->left && rfs_get_u8(record);
     return 0;
 }
 
@@ -233,7 +235,9 @@ static int reopen(struct rfs_mount *mount, const struct held *held)
     if (!held->node)
         return 0;
     handle->file = rfs_file_open_at_once(held->node);
-    return handle->file ? rfs_passthrough_restore(mount, handle, held->backing_id) : -ENOMEM;
+    return handle->file
+               ? rfs_passthrough_restore(mount, handle, held->backing_id, held->is_resident)
+               : -ENOMEM;
 }
 
 static void free_held(struct rfs_table_entry *entry)
@@ -278,8 +282,10 @@ int rfs_ledger_restore(struct rfs_mount *mount, struct rfs_error *error)
         result = take_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
         result = reopen(mount, RFS_OWNER(entry, struct held, entry));
-    if (result == 0)
+    if (result == 0) {
         rfs_passthrough_close_unrecorded(mount);
+        rfs_resident_adopt(mount->resident);
+    }
     rfs_table_clear(&restorer.handles, free_held);
     rfs_table_clear(&restorer.listings, put_held);
     rfs_table_clear(&restorer.nodes, put_held);

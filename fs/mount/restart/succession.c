@@ -144,6 +144,7 @@ static void promote(struct rfs_supervisor *supervisor)
     supervisor->worker = worker;
     worker->state = RFS_STARTING;
     note.number = worker->occasion;
+    rfs_estate_send_tmpfs(&supervisor->estate, worker->watch.fd);
     rfs_estate_put_in(&supervisor->estate, &note);
     rfs_attendant_allow(worker, STARTING_TIME_US);
     if (rfs_note_send(worker->watch.fd, &note))
@@ -274,6 +275,8 @@ void rfs_succession_hear(struct rfs_supervisor *supervisor, struct rfs_attendant
         return;
     if (note->kind == RFS_NOTE_SERVING)
         take_serving(supervisor, attendant, note);
+    else if (note->kind == RFS_NOTE_TMPFS)
+        rfs_estate_take_tmpfs(&supervisor->estate, note);
     else if (note->kind == RFS_NOTE_UPGRADE)
         rfs_succession_upgrade(supervisor, note->fd_count ? note->fds[--note->fd_count] : -1);
     else if (note->kind == RFS_NOTE_STOP && attendant->child)

@@ -39,6 +39,8 @@ void rfs_liaison_stop(struct rfs_worker *worker);
 
 /* The control command, and its part of the stats. */
 void rfs_command_upgrade(void *context, struct rfs_control_call *call, json_t *request);
+/* Has the supervisor hold the estate's tmpfs too, so that resident files outlive this worker. */
+void rfs_liaison_share_tmpfs(struct rfs_mount *mount);
 void rfs_liaison_add_stats(struct rfs_mount *mount, json_t *stats);
 
 #endif

@@ -193,6 +193,36 @@ static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
     rfs_doctor_fix(doctor, "change that, to have the kernel read cached files by itself");
 }
 
+static void check_resident(struct rfs_doctor *doctor, const json_t *look)
+{
+    const json_t *resident = json_object_get(look, "resident");
+    uint64_t fallbacks = rfs_stats_count(resident, "fallbacks");
+
+    if (!rfs_stats_count(look, "settings.resident"))
+        return;
+    if (!rfs_stats_flag(resident, "enabled")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "resident", "off: %s",
+                        rfs_stats_text(resident, "reason"));
+        rfs_doctor_fix(doctor, "change that; until then files are read as usual, which is slower");
+    } else if (fallbacks) {
+        rfs_doctor_find(doctor, RFS_WARNING, "resident",
+                        "%" PRIu64 " large file%s fell back to ordinary reads; the last time, %s",
+                        fallbacks, rfs_plural(fallbacks),
+                        rfs_stats_text(resident, "last_fallback"));
+        rfs_doctor_fix(
+            doctor, "change that; a file is tried again at its next open, once nobody has it open");
+    } else {
+        rfs_doctor_find(doctor, RFS_OK, "resident", "%s of %s is used",
+                        rfs_size_at(resident, "used").text, rfs_size_at(resident, "limit").text);
+    }
+    if (rfs_stats_count(resident, "small_page_bytes")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "resident",
+                        "%s landed in small pages, which are slower",
+                        rfs_size_at(resident, "small_page_bytes").text);
+        rfs_doctor_fix(doctor, "free some memory, so that the kernel finds huge pages");
+    }
+}
+
 /* Stores it in PATH_MAX bytes, and returns those; NULL if the daemon has no key. */
 static const char *find_key_file(const json_t *look, const char *option, char *path)
 {
@@ -254,6 +284,7 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *look)
     check_data(doctor, look);
     check_memlock(doctor, look, "memory.limit");
     check_read_ahead(doctor, look);
+    check_resident(doctor, look);
     check_cache(doctor, json_object_get(look, "cache"));
     check_metrics(doctor, look);
     try_servers_of_mount(doctor, look);

@@ -126,8 +126,9 @@ void rfs_doctor_judge_passthrough(struct rfs_doctor *doctor, const char *kernel,
                         "the kernel's version and our rights allow it");
         return;
     }
-    rfs_doctor_find(doctor, RFS_NOTE, "passthrough",
-                    "the kernel cannot read the files of a cache_dir by itself");
+    rfs_doctor_find(
+        doctor, RFS_NOTE, "passthrough",
+        "a mount cannot have resident files, nor let the kernel read cached files by itself");
     rfs_doctor_fix(doctor, "use %s", lack);
 }
 

@@ -1,4 +1,4 @@
-#include "fs/client/caching/warm.h"
+#include "fs/mount/warm.h"
 
 #include "common/units.h"
 #include "fs/client/caching/warm_file.h"
@@ -14,15 +14,16 @@
 enum { MOST_WARMINGS = 64, MOST_FILES = 250000, FILES_AT_ONCE = 16 };
 
 struct item {
-    struct rfs_warm_file file;
+    struct rfs_warm_file file; /* has the node; the rest of it is for the disk cache */
+    struct rfs_resident_request request;
     struct rfs_warming *warming;
     struct rfs_table_entry by_node;
     struct rfs_list in_stage;
 };
 
 struct rfs_warming {
-    struct rfs_caching *caching;
-    struct rfs_list in_caching;
+    struct rfs_mount *mount;
+    struct rfs_list in_mount;
     uint64_t id;
     struct rfs_table items;
     struct rfs_list waiting;
@@ -31,7 +32,9 @@ struct rfs_warming {
     uint64_t bytes;
     uint64_t finished_bytes;
     enum { ADDING, RUNNING, SETTLING, FINISHED, ENDED } stage;
+    bool resident;
     bool pin;
+    uint64_t small_files;
     struct rfs_error error; /* if its code is set */
     struct rfs_cache_wait settle;
     struct rfs_timer timer;
@@ -43,6 +46,7 @@ static void release_item(struct rfs_table_entry *by_node)
 {
     struct item *item = RFS_OWNER(by_node, struct item, by_node);
 
+    rfs_resident_request_end(&item->request);
     rfs_warm_file_finish(&item->file);
     free(item);
 }
@@ -53,11 +57,15 @@ static void tell_watcher(struct rfs_warming *warming)
     struct rfs_warm_progress progress = { .files = warming->items.count,
                                           .bytes = warming->bytes,
                                           .cached_bytes = warming->finished_bytes,
+                                          .small_files = warming->small_files,
                                           .finished = warming->stage == FINISHED,
                                           .error = warming->error.code ? &warming->error : NULL };
 
     RFS_LIST_EACH (&warming->running, item, struct item, in_stage)
-        progress.cached_bytes += rfs_cache_stored(item->file.entry);
+        progress.cached_bytes +=
+            warming->resident
+                ? rfs_resident_look_up(warming->mount->resident, item->file.node).landed_bytes
+                : rfs_cache_stored(item->file.entry);
     warming->watcher = NULL;
     if (watcher)
         watcher(warming->context, &progress);
@@ -68,7 +76,7 @@ static void end(struct rfs_warming *warming)
     bool awaited = warming->stage == SETTLING;
 
     rfs_timer_stop(&warming->timer);
-    rfs_list_remove(&warming->in_caching);
+    rfs_list_remove(&warming->in_mount);
     rfs_table_clear(&warming->items, release_item);
     warming->stage = ENDED;
     if (!awaited)
@@ -84,14 +92,14 @@ static void time_is_up(struct rfs_timer *timer)
     if (over)
         end(warming);
     else
-        rfs_timer_start(warming->caching->client->loop, timer, rfs_now_us() + PATIENCE_RUNNING_US);
+        rfs_timer_start(warming->mount->loop, timer, rfs_now_us() + PATIENCE_RUNNING_US);
 }
 
 static void finish(struct rfs_warming *warming)
 {
     warming->stage = FINISHED;
     if (warming->watcher)
-        rfs_timer_soon(warming->caching->client->loop, &warming->timer);
+        rfs_timer_soon(warming->mount->loop, &warming->timer);
 }
 
 static void settled(struct rfs_cache_wait *wait)
@@ -117,7 +125,9 @@ static void go_on(struct rfs_warming *warming)
 
         rfs_list_append(&warming->running, &item->in_stage);
         warming->running_count++;
-        if (rfs_warm_file_start(&item->file)) {
+        if (warming->resident ? rfs_resident_request_start(&item->request, warming->mount->resident,
+                                                           item->file.node)
+                              : rfs_warm_file_start(&item->file)) {
             rfs_fail_memory(&warming->error);
             finish(warming);
             return;
@@ -128,7 +138,8 @@ static void go_on(struct rfs_warming *warming)
     for (struct item *item = NULL; warming->pin && (item = item_after(warming, item));)
         rfs_cache_pin(item->file.entry);
     warming->stage = SETTLING;
-    if (!rfs_cache_settle(warming->caching->cache, &warming->settle))
+    if (warming->resident ||
+        !rfs_cache_settle(warming->mount->client->caching->cache, &warming->settle))
         finish(warming);
 }
 
@@ -150,9 +161,39 @@ static void file_warmed(struct rfs_warm_file *file, const struct rfs_error *erro
     go_on(warming);
 }
 
-static int take_room(struct rfs_warming *warming, struct rfs_error *error)
+static void file_landed(struct rfs_resident_request *request, const struct rfs_error *error)
 {
-    const struct rfs_cache *cache = warming->caching->cache;
+    struct item *item = RFS_OWNER(request, struct item, request);
+    struct rfs_error named;
+    char path[PATH_MAX];
+
+    if (error) {
+        named = *error;
+        rfs_node_path(item->file.node, NULL, path);
+        rfs_error_prefix(&named, "cannot warm %s", path);
+    }
+    file_warmed(&item->file, error ? &named : NULL);
+}
+
+static int check_resident_room(const struct rfs_warming *warming, bool pin, struct rfs_error *error)
+{
+    uint64_t limit = warming->mount->settings->resident.limit;
+    uint64_t cost = 0;
+
+    if (pin)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "only the disk cache has pins");
+    RFS_LIST_EACH (&warming->waiting, item, struct item, in_stage)
+        cost += rfs_resident_cost(item->file.node->attributes.size);
+    if (cost <= limit)
+        return 0;
+    return rfs_fail(error, RFS_CAPACITY, ENOSPC,
+                    "this needs %s of resident memory, and the whole budget is %s: raise resident",
+                    rfs_size_text(cost).text, rfs_size_text(limit).text);
+}
+
+static int take_cache_room(struct rfs_warming *warming, struct rfs_error *error)
+{
+    const struct rfs_cache *cache = warming->mount->client->caching->cache;
     uint64_t capacity = rfs_cache_capacity(cache);
     uint64_t taken = rfs_min(rfs_cache_promised(cache), capacity);
 
@@ -174,13 +215,14 @@ int rfs_warming_watch(struct rfs_warming *warming, bool pin, rfs_warm_watcher *w
 {
     if (warming->watcher)
         return rfs_fail(error, RFS_REQUEST, EBUSY, "another caller waits for this warming");
-    if (warming->stage == ADDING && take_room(warming, error)) {
+    if (warming->stage == ADDING && (warming->resident ? check_resident_room(warming, pin, error)
+                                                       : take_cache_room(warming, error))) {
         end(warming);
         return -error->code;
     }
     warming->watcher = watcher;
     warming->context = context;
-    rfs_timer_start(warming->caching->client->loop, &warming->timer,
+    rfs_timer_start(warming->mount->loop, &warming->timer,
                     rfs_now_us() + (warming->stage == FINISHED ? 0 : NEWS_EVERY_US));
     if (warming->stage == ADDING) {
         warming->stage = RUNNING;
@@ -199,13 +241,18 @@ int rfs_warming_add(struct rfs_warming *warming, struct rfs_node *node, struct r
     rfs_timer_start(node->client->loop, &warming->timer, rfs_now_us() + PATIENCE_ADDING_US);
     if (node->attributes.size == 0 || rfs_table_find(&warming->items, node->id))
         return 0;
+    if (warming->resident && !rfs_resident_accepts(warming->mount->resident, node)) {
+        warming->small_files++;
+        return 0;
+    }
     if (warming->items.count == MOST_FILES)
-        return rfs_fail(error, RFS_CAPACITY, ENOSPC, "the cache holds at most %d files",
+        return rfs_fail(error, RFS_CAPACITY, ENOSPC, "at most %d files can be warmed at once",
                         MOST_FILES);
     item = malloc(sizeof(*item));
     if (!item)
         return rfs_fail_memory(error);
     *item = (struct item){ .file = { .node = rfs_node_get(node), .done = file_warmed },
+                           .request = { .claim = RFS_CLAIM_WARM, .done = file_landed },
                            .warming = warming };
     rfs_table_insert(&warming->items, &item->by_node, node->id);
     rfs_list_append(&warming->waiting, &item->in_stage);
@@ -213,13 +260,13 @@ int rfs_warming_add(struct rfs_warming *warming, struct rfs_node *node, struct r
     return 0;
 }
 
-int rfs_warming_create(struct rfs_caching *caching, struct rfs_warming **out,
+int rfs_warming_create(struct rfs_mount *mount, bool resident, struct rfs_warming **out,
                        struct rfs_error *error)
 {
     struct rfs_warming *warming;
     unsigned count = 0;
 
-    RFS_LIST_EACH (&caching->warmings, other, struct rfs_warming, in_caching)
+    RFS_LIST_EACH (&mount->warmings, other, struct rfs_warming, in_mount)
         count++;
     if (count == MOST_WARMINGS)
         return rfs_fail(error, RFS_CAPACITY, EAGAIN, "%u warmings are under way: try again later",
@@ -227,22 +274,23 @@ int rfs_warming_create(struct rfs_caching *caching, struct rfs_warming **out,
     warming = calloc(1, sizeof(*warming));
     if (!warming)
         return rfs_fail_memory(error);
-    warming->caching = caching;
+    warming->mount = mount;
+    warming->resident = resident;
     /* From the clock, so that an id from before a restart names nothing. */
-    warming->id = caching->last_warming = rfs_max(caching->last_warming + 1, rfs_now_us());
+    warming->id = mount->last_warming = rfs_max(mount->last_warming + 1, rfs_now_us());
     warming->settle.done = settled;
     warming->timer.fire = time_is_up;
     rfs_list_init(&warming->waiting);
     rfs_list_init(&warming->running);
-    rfs_list_append(&caching->warmings, &warming->in_caching);
-    rfs_timer_start(caching->client->loop, &warming->timer, rfs_now_us() + PATIENCE_ADDING_US);
+    rfs_list_append(&mount->warmings, &warming->in_mount);
+    rfs_timer_start(mount->loop, &warming->timer, rfs_now_us() + PATIENCE_ADDING_US);
     *out = warming;
     return 0;
 }
 
-struct rfs_warming *rfs_warming_find(struct rfs_caching *caching, uint64_t id)
+struct rfs_warming *rfs_warming_find(struct rfs_mount *mount, uint64_t id)
 {
-    RFS_LIST_EACH (&caching->warmings, warming, struct rfs_warming, in_caching) {
+    RFS_LIST_EACH (&mount->warmings, warming, struct rfs_warming, in_mount) {
         if (warming->id == id)
             return warming;
     }
@@ -254,9 +302,14 @@ uint64_t rfs_warming_id(const struct rfs_warming *warming)
     return warming->id;
 }
 
-void rfs_warmings_end(struct rfs_caching *caching)
+bool rfs_warming_is_resident(const struct rfs_warming *warming)
 {
-    RFS_LIST_EACH (&caching->warmings, warming, struct rfs_warming, in_caching) {
+    return warming->resident;
+}
+
+void rfs_warmings_end(struct rfs_mount *mount)
+{
+    RFS_LIST_EACH (&mount->warmings, warming, struct rfs_warming, in_mount) {
         rfs_fail(&warming->error, RFS_IPC, ENOTCONN, "the mount is ending");
         tell_watcher(warming);
         end(warming);

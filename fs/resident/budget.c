@@ -1,0 +1,192 @@
+/* Keeps resident files within the budget, and within the memory that the machine can spare. */
+#include "fs/resident/state.h"
+
+#include "common/log.h"
+#include "common/system_memory.h"
+#include "common/units.h"
+#include "fs/resident/tmpfs.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+/* A disk cache that finishes no write in this time is not waited for. */
+#define CACHE_STALL_US (2 * RFS_SECOND)
+
+/* Files are evicted by rank, lowest first. There are two ranks for each claim: the first for files
+ * that can go at once, and the second for those that are still to be written to the disk cache. */
+enum { NOT_EVICTABLE = -1, RANKS_PER_CLAIM = 2 };
+
+uint64_t rfs_resident_cost(uint64_t size)
+{
+    return rfs_divide_up(size, (uint64_t)getpagesize()) * (uint64_t)getpagesize();
+}
+
+uint64_t rfs_resident_used(const struct rfs_resident *resident)
+{
+    if (!resident->crew)
+        return 0;
+    return rfs_max(resident->reserved_bytes,
+                   rfs_tmpfs_used(resident->tmpfs) + resident->landings.unbegun_bytes);
+}
+
+static uint64_t excess(uint64_t wanted, int64_t available)
+{
+    return (int64_t)wanted > available ? (uint64_t)((int64_t)wanted - available) : 0;
+}
+
+/* Ranks the files of at most that claim that nobody uses, and returns what they cost together. */
+static uint64_t rank_victims(struct rfs_resident *resident, enum rfs_claim strongest)
+{
+    bool cache_stalls =
+        resident->written && rfs_now_us() - resident->writeback.progress_us >= CACHE_STALL_US;
+    uint64_t bytes = 0;
+
+    RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
+        enum rfs_claim claim = rfs_resident_file_claim(file);
+
+        file->eviction_rank = NOT_EVICTABLE;
+        if (file->state == RFS_RESIDENT_WAITING || claim > strongest ||
+            (cache_stalls && file == resident->written) ||
+            (file->state == RFS_RESIDENT_COMPLETE && rfs_resident_file_is_in_use(file)))
+            continue;
+        file->eviction_rank = RANKS_PER_CLAIM * (int)claim + (file->is_uncached && !cache_stalls);
+        bytes += file->cost;
+    }
+    return bytes;
+}
+
+/* The least recently opened file of the lowest rank. Among shards that were landed ahead it is the
+ * newest instead, which the loader would reach last. */
+static struct rfs_resident_file *next_victim(const struct rfs_resident *resident)
+{
+    struct rfs_resident_file *victim = NULL;
+
+    RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
+        int rank = file->eviction_rank;
+
+        if (rank != NOT_EVICTABLE &&
+            (!victim || rank < victim->eviction_rank ||
+             (rank == victim->eviction_rank && rank / RANKS_PER_CLAIM == RFS_CLAIM_AHEAD)))
+            victim = file;
+    }
+    return victim;
+}
+
+static void evict(struct rfs_resident_file *file)
+{
+    struct rfs_error error;
+
+    file->resident->counters.evictions += file->state == RFS_RESIDENT_COMPLETE;
+    rfs_fail(&error, RFS_CAPACITY, ENOSPC, "its room was needed");
+    rfs_resident_file_remove(file, &error);
+}
+
+/* Evicts ranked files until `bytes` will be free, and returns how many are still lacking. With
+ * `spare_uncached`, a file that the disk cache is yet to take counts but stays: a later call evicts
+ * it, and nothing is fetched twice. */
+static uint64_t evict_ranked(struct rfs_resident *resident, uint64_t bytes, bool spare_uncached)
+{
+    struct rfs_resident_file *victim;
+
+    bytes -= rfs_min(bytes, resident->removed_bytes);
+    while (bytes && (victim = next_victim(resident))) {
+        bool stays = spare_uncached && victim->eviction_rank % RANKS_PER_CLAIM;
+
+        bytes -= rfs_min(bytes, victim->cost);
+        victim->eviction_rank = NOT_EVICTABLE;
+        if (!stays)
+            evict(victim);
+    }
+    return bytes;
+}
+
+/* Ordinary reads must still find memory, so the client's untouched buffers are set aside. */
+static uint64_t memory_promised(const struct rfs_resident *resident)
+{
+    const struct rfs_client *client = resident->client;
+
+    return resident->landings.unbegun_bytes +
+           (client->network.memory.slot_count - client->chunks.made) * RFS_EXTENT_SIZE;
+}
+
+int rfs_resident_make_room(struct rfs_resident_file *file, struct rfs_error *error)
+{
+    struct rfs_resident *resident = file->resident;
+    bool is_guess = rfs_resident_file_claim(file) == RFS_CLAIM_AHEAD;
+    uint64_t used = rfs_resident_used(resident);
+    uint64_t over_budget = excess(used + file->cost, (int64_t)resident->limit);
+    uint64_t over_memory =
+        excess(file->cost + memory_promised(resident), rfs_system_memory_spare());
+    uint64_t lacking = rfs_max(over_budget, over_memory);
+    uint64_t obtainable;
+
+    if (file->cost > resident->limit)
+        return rfs_fail(error, RFS_CAPACITY, EFBIG,
+                        "it has %s, and the whole budget is %s: raise resident",
+                        rfs_size_text(file->cost).text, rfs_size_text(resident->limit).text);
+    if (lacking == 0)
+        return 0;
+    obtainable = resident->removed_bytes +
+                 rank_victims(resident, is_guess ? RFS_CLAIM_NONE : RFS_CLAIM_AHEAD);
+    if (obtainable >= lacking)
+        evict_ranked(resident, lacking, true);
+    if (obtainable >= lacking || is_guess)
+        return -EAGAIN;
+    if (obtainable < over_budget)
+        return rfs_fail(error, RFS_CAPACITY, ENOSPC,
+                        "it needs %s, and files that are open, mapped or awaited hold %s of the "
+                        "budget of %s: raise resident",
+                        rfs_size_text(file->cost).text, rfs_size_text(used - obtainable).text,
+                        rfs_size_text(resident->limit).text);
+    return rfs_fail(error, RFS_CAPACITY, ENOMEM,
+                    "it needs %s more memory than the machine or the mount's cgroup can spare: "
+                    "free some, or raise the cgroup's limit",
+                    rfs_size_text(lacking - obtainable).text);
+}
+
+static bool is_expired(struct rfs_resident_file *file, uint64_t now_us)
+{
+    if (file->state != RFS_RESIDENT_COMPLETE || rfs_resident_file_is_in_use(file) ||
+        rfs_resident_file_claim(file) > RFS_CLAIM_AHEAD)
+        return false;
+    return !file->node->current ||
+           (!file->is_uncached && now_us >= file->used_us + file->resident->settings->idle_us);
+}
+
+static void relieve_pressure(struct rfs_resident *resident, uint64_t bytes)
+{
+    uint64_t removed_before = resident->removed_bytes;
+    struct rfs_error error;
+
+    rank_victims(resident, RFS_CLAIM_AHEAD);
+    bytes = evict_ranked(resident, bytes, false);
+    rfs_fail(&error, RFS_CAPACITY, ENOMEM,
+             "the machine or the mount's cgroup ran short of memory: free some, or raise the "
+             "cgroup's limit");
+    RFS_LIST_EACH (&resident->pending, file, struct rfs_resident_file, in_pending) {
+        if (bytes && file->state == RFS_RESIDENT_LANDING)
+            rfs_resident_file_remove(file, &error);
+    }
+    if (resident->removed_bytes > removed_before)
+        rfs_log("memory is short, so %s of resident files are given back",
+                rfs_size_text(resident->removed_bytes - removed_before).text);
+}
+
+void rfs_resident_trim(struct rfs_resident *resident)
+{
+    uint64_t now = rfs_now_us();
+    uint64_t over_memory = excess(0, rfs_system_memory_spare());
+
+    RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
+        if (is_expired(file, now))
+            evict(file);
+    }
+    if (over_memory)
+        relieve_pressure(resident, over_memory);
+    if (resident->tmpfs_has_limit)
+        return;
+    /* An earlier process had a larger budget, and the tmpfs shrinks only once its files fit. */
+    rank_victims(resident, RFS_CLAIM_AHEAD);
+    evict_ranked(resident, excess(rfs_resident_used(resident), (int64_t)resident->limit), true);
+    resident->tmpfs_has_limit = rfs_tmpfs_resize(resident->tmpfs, resident->limit);
+}

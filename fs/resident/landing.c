@@ -1,0 +1,332 @@
+#include "fs/resident/landing.h"
+
+#include "common/process.h"
+#include "common/units.h"
+#include "transport/loan.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define SEGMENT_SIZE (16 * RFS_MIB)
+
+struct segment {
+    struct rfs_landing *landing;
+    bool background;
+    struct rfs_range range;
+    struct rfs_loan *loan;
+    struct rfs_mr_batch *batch; /* on verbs, while a thread has the segment */
+    struct rfs_job job;
+    int populate_error; /* an errno */
+    bool has_small_pages;
+};
+
+static struct rfs_network *network_of(const struct rfs_landings *landings)
+{
+    return &landings->ranges.client->network;
+}
+
+static void schedule_soon(struct rfs_landings *landings)
+{
+    rfs_timer_soon(landings->ranges.client->loop, &landings->schedule);
+}
+
+static void unmap(struct rfs_job *job)
+{
+    struct rfs_landing *landing = RFS_OWNER(job, struct rfs_landing, unmap);
+
+    munmap(landing->mapping, landing->file->size);
+}
+
+static void unmap_done(struct rfs_job *job)
+{
+    struct rfs_landing *landing = RFS_OWNER(job, struct rfs_landing, unmap);
+    struct rfs_file *file = landing->file;
+
+    assert(landing->error.code || landing->line.arrived_bytes == file->size);
+    landing->done(landing, landing->error.code ? &landing->error : NULL);
+    file->own_opens--;
+    rfs_file_close(file);
+}
+
+static void finish_if_over(struct rfs_landing *landing)
+{
+    if (landing->segment_count || rfs_list_linked(&landing->in_turn) || landing->unmap.work)
+        return;
+    landing->unmap = (struct rfs_job){ .work = unmap, .done = unmap_done };
+    rfs_crew_submit(landing->landings->crew, &landing->unmap);
+}
+
+static void fail(struct rfs_landing *landing, const struct rfs_error *error)
+{
+    if (landing->error.code)
+        return;
+    landing->error = *error;
+    landing->landings->unbegun_bytes -= landing->file->size - landing->begun_bytes;
+    rfs_list_remove(&landing->in_turn);
+    rfs_line_cancel(&landing->line);
+    schedule_soon(landing->landings);
+    finish_if_over(landing);
+}
+
+static void destroy_segment(struct segment *segment)
+{
+    struct rfs_landing *landing = segment->landing;
+    struct rfs_landings *landings = landing->landings;
+
+    rfs_loan_end(&network_of(landings)->memory, segment->loan);
+    landings->segment_bytes -= SEGMENT_SIZE;
+    landings->background_bytes -= segment->background ? SEGMENT_SIZE : 0;
+    free(segment);
+    landing->segment_count--;
+    schedule_soon(landings);
+    finish_if_over(landing);
+}
+
+/* Returns whether the segment has a batch now. It has none where no device is in use. */
+static bool begin_batch(struct segment *segment)
+{
+    const struct rfs_network *network = network_of(segment->landing->landings);
+
+    segment->batch = network->verbs ? rfs_mr_batch_begin(network->verbs, segment->loan) : NULL;
+    return segment->batch != NULL;
+}
+
+static void deregister(struct rfs_job *job)
+{
+    rfs_mr_batch_deregister(RFS_OWNER(job, struct segment, job)->batch);
+}
+
+static void deregister_done(struct rfs_job *job)
+{
+    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    struct rfs_error ignored;
+
+    rfs_mr_batch_end(segment->batch, &ignored);
+    destroy_segment(segment);
+}
+
+static void end_segment(struct segment *segment)
+{
+    if (!begin_batch(segment)) {
+        destroy_segment(segment);
+        return;
+    }
+    segment->job = (struct rfs_job){ .work = deregister, .done = deregister_done };
+    rfs_crew_submit(segment->landing->landings->crew, &segment->job);
+}
+
+static void read_done(struct rfs_range *range, const struct rfs_error *error)
+{
+    struct segment *segment = RFS_OWNER(range, struct segment, range);
+
+    if (error)
+        fail(segment->landing, error);
+    end_segment(segment);
+}
+
+static uint64_t faults_of_this_thread(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_THREAD, &usage);
+    return (uint64_t)usage.ru_minflt;
+}
+
+/* The kernel falls back to small pages silently, but each of them costs a fault. */
+static void prepare(struct rfs_job *job)
+{
+    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    const struct rfs_range *range = &segment->range;
+    uint64_t faults = faults_of_this_thread();
+
+    segment->populate_error =
+        madvise(range->buffer, range->length, MADV_POPULATE_WRITE) ? errno : 0;
+    faults = faults_of_this_thread() - faults;
+    segment->has_small_pages = range->length >= 2 * RFS_EXTENT_SIZE &&
+                               faults * (uint64_t)getpagesize() > range->length / 2;
+    if (segment->batch && !segment->populate_error)
+        rfs_mr_batch_register(segment->batch);
+}
+
+static int check_prepared(struct segment *segment, struct rfs_error *error)
+{
+    if (segment->batch && rfs_mr_batch_end(segment->batch, error))
+        return -error->code;
+    /* EFAULT stands for the SIGBUS of a tmpfs that is full. */
+    if (segment->populate_error)
+        return rfs_fail(error, RFS_CAPACITY, ENOSPC,
+                        "the kernel has no pages for it: free some memory, or raise resident");
+    /* In small pages a landing is slower than ordinary reads. One that is further on is kept. */
+    if (segment->has_small_pages && segment->range.offset == 0)
+        return rfs_fail(error, RFS_RESOURCE, ENOMEM,
+                        "the kernel has no free huge pages: free some memory, and see that "
+                        "/sys/kernel/mm/transparent_hugepage/defrag is not 'never' or 'defer'");
+    if (segment->has_small_pages)
+        segment->landing->landings->small_page_bytes += segment->range.length;
+    return 0;
+}
+
+static void prepare_done(struct rfs_job *job)
+{
+    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    struct rfs_landing *landing = segment->landing;
+    struct rfs_error error;
+
+    if (check_prepared(segment, &error))
+        fail(landing, &error);
+    if (landing->error.code)
+        end_segment(segment);
+    else
+        rfs_range_start(&segment->range, &landing->line);
+}
+
+static void begin_segment(struct rfs_landing *landing)
+{
+    struct rfs_landings *landings = landing->landings;
+    uint64_t length = rfs_min(SEGMENT_SIZE, landing->file->size - landing->begun_bytes);
+    char *buffer = landing->mapping + landing->begun_bytes;
+    struct segment *segment = calloc(1, sizeof(*segment));
+    struct rfs_error error;
+
+    if (!segment)
+        rfs_fail_memory(&error);
+    if (!segment ||
+        rfs_loan_start(&network_of(landings)->memory, buffer, length, &segment->loan, &error)) {
+        free(segment);
+        fail(landing, &error);
+        return;
+    }
+    segment->landing = landing;
+    segment->background = landing->line.background;
+    segment->range = (struct rfs_range){ .file = landing->file,
+                                         .buffer = buffer,
+                                         .offset = landing->begun_bytes,
+                                         .length = length,
+                                         .done = read_done };
+    landing->segment_count++;
+    landing->begun_bytes += length;
+    if (landing->begun_bytes == landing->file->size)
+        rfs_list_remove(&landing->in_turn);
+    landings->unbegun_bytes -= length;
+    landings->segment_bytes += SEGMENT_SIZE;
+    landings->background_bytes += segment->background ? SEGMENT_SIZE : 0;
+    begin_batch(segment);
+    segment->job = (struct rfs_job){ .work = prepare, .done = prepare_done };
+    rfs_crew_submit(landings->crew, &segment->job);
+}
+
+/* Landings that someone waits for take turns. The others go one after another, when those have
+ * begun all their segments. There are enough segments to fill the window while each thread prepares
+ * one more. */
+static struct rfs_landing *next_in_turn(struct rfs_landings *landings)
+{
+    uint64_t wanted = landings->ranges.window + landings->thread_count * SEGMENT_SIZE;
+
+    if (landings->segment_bytes + SEGMENT_SIZE > landings->lockable_bytes)
+        return NULL;
+    RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_turn) {
+        if (landing->line.background)
+            continue;
+        if (landings->segment_bytes - landings->background_bytes >= wanted)
+            return NULL;
+        rfs_list_remove(&landing->in_turn);
+        rfs_list_append(&landings->unfinished, &landing->in_turn);
+        return landing;
+    }
+    return landings->segment_bytes < wanted
+               ? RFS_LIST_FIRST(&landings->unfinished, struct rfs_landing, in_turn)
+               : NULL;
+}
+
+static void schedule(struct rfs_timer *timer)
+{
+    struct rfs_landings *landings = RFS_OWNER(timer, struct rfs_landings, schedule);
+    struct rfs_landing *landing;
+
+    while ((landing = next_in_turn(landings)))
+        begin_segment(landing);
+}
+
+/* Segments get only what the client's own buffers leave of the limit, so those always fit. */
+static int check_lock_limit(struct rfs_landings *landings, struct rfs_error *error)
+{
+    const struct rfs_network *network = network_of(landings);
+    uint64_t lockable =
+        rfs_client_may_use_verbs(landings->ranges.client)
+            ? rfs_memory_lockable_for_loans(&network->memory, network->ports.device_count)
+            : UINT64_MAX;
+
+    if (lockable < SEGMENT_SIZE)
+        return rfs_fail(error, RFS_RESOURCE, ENOMEM,
+                        "the limit on locked memory (RLIMIT_MEMLOCK) is %s, which leaves no %s "
+                        "for each device beside the buffers; " RFS_LOCK_FIX,
+                        rfs_size_text(rfs_process_lockable()).text,
+                        rfs_size_text(SEGMENT_SIZE).text);
+    landings->lockable_bytes = lockable;
+    return 0;
+}
+
+int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings,
+                      struct rfs_error *error)
+{
+    uint64_t size = landing->node->attributes.size;
+
+    assert(size > 0);
+    if (check_lock_limit(landings, error))
+        return -error->code;
+    landing->mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, landing->fd, 0);
+    if (landing->mapping == MAP_FAILED)
+        return rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot map its place in memory");
+    landing->file = rfs_file_open_at_once(landing->node);
+    if (!landing->file) {
+        munmap(landing->mapping, size);
+        return rfs_fail_memory(error);
+    }
+    /* With this advice the kernel reclaims and compacts to find huge pages. */
+    madvise(landing->mapping, size, MADV_HUGEPAGE);
+    madvise(landing->mapping, size, MADV_DONTDUMP);
+    landing->file->own_opens++;
+    landing->landings = landings;
+    rfs_line_init(&landing->line, &landings->ranges);
+    rfs_line_set_background(&landing->line, true);
+    rfs_list_append(&landings->unfinished, &landing->in_turn);
+    landings->unbegun_bytes += size;
+    schedule_soon(landings);
+    return 0;
+}
+
+void rfs_landing_set_wait(struct rfs_landing *landing, struct rfs_wait *wait)
+{
+    rfs_line_set_wait(&landing->line, wait);
+    rfs_line_set_background(&landing->line, !wait);
+    schedule_soon(landing->landings);
+}
+
+void rfs_landing_cancel(struct rfs_landing *landing)
+{
+    struct rfs_error error;
+
+    rfs_fail(&error, RFS_REQUEST, ECANCELED, "its landing was given up");
+    fail(landing, &error);
+}
+
+void rfs_landings_init(struct rfs_landings *landings, struct rfs_client *client,
+                       struct rfs_crew *crew, unsigned thread_count)
+{
+    *landings = (struct rfs_landings){ .crew = crew,
+                                       .thread_count = thread_count,
+                                       .schedule.fire = schedule };
+    rfs_ranges_init(&landings->ranges, client);
+    rfs_list_init(&landings->unfinished);
+}
+
+void rfs_landings_finish(struct rfs_landings *landings)
+{
+    assert(rfs_list_empty(&landings->unfinished) && landings->segment_bytes == 0);
+    rfs_timer_stop(&landings->schedule);
+    rfs_ranges_finish(&landings->ranges);
+}
