@@ -239,4 +239,4 @@ def test_delivery(cluster, server):
     library = build_directory() / "preload/slow_copy.so"
     mount = cluster.mount(server, prefix=["env", f"LD_PRELOAD={library}"])
     mount.open(FILE, direct=True).read(0, 512 * KIB)
-    assert_verdict(cluster, mount, "delivery", "into the kernel")
+    assert "resident=SIZE" in assert_verdict(cluster, mount, "delivery", "into the kernel")["fix"]

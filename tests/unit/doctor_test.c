@@ -146,6 +146,25 @@ START_TEST(an_idle_reader_keeps_no_buffer_busy)
     json_decref(look);
 }
 
+static const char *fix_for(int reader_us, int delivery_us, int resident_bytes)
+{
+    json_t *look = json_pack("{s:{s:[{s:i, s:i, s:{s:i, s:i}}]}}", "activity", "loads", "bytes",
+                             1000, "resident_bytes", resident_bytes, "time_us", "reader", reader_us,
+                             "delivery", delivery_us);
+
+    json_array_clear(doctor.loads);
+    rfs_doctor_explain_loads(&doctor, look);
+    json_decref(look);
+    return rfs_stats_text(json_array_get(doctor.loads, 0), "fix");
+}
+
+START_TEST(resident_is_recommended_only_against_copies)
+{
+    ck_assert_ptr_nonnull(strstr(fix_for(600, 400, 0), "resident=SIZE"));
+    ck_assert_ptr_null(strstr(fix_for(900, 100, 0), "resident"));
+    ck_assert_ptr_null(strstr(fix_for(600, 400, 1000), "resident"));
+}
+
 RFS_TESTS(doctor)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -155,4 +174,5 @@ RFS_TESTS(doctor)
     tcase_add_test(tests, address_families_that_differ);
     tcase_add_test(tests, passthrough);
     tcase_add_test(tests, an_idle_reader_keeps_no_buffer_busy);
+    tcase_add_test(tests, resident_is_recommended_only_against_copies);
 }

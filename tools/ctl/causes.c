@@ -30,9 +30,7 @@ const struct rfs_cause_words rfs_cause_words[RFS_CAUSE_COUNT] = {
                           "server's filesystem is slow to stat and open",
                           false },
     [RFS_CAUSE_DELIVERY] = { "delivery", "copying data that had arrived into the kernel",
-                             "give the mount more CPU time; passthrough from a cache_dir, or "
-                             "librdmafs, does without this copy",
-                             false },
+                             "give the mount more CPU time, or read with librdmafs", false },
     [RFS_CAUSE_READER] = { "reader", "the reader, which was asking the mount for nothing",
                            "profile the loader, or have it read from more threads; faster storage "
                            "would not help",

@@ -24,8 +24,9 @@ static const struct command {
       "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"
       "      post_error (errno=NAME), completion (status=NAME, synthesize=true), corrupt,\n"
       "      unreachable, control_error or clear" },
-    { "warm", rfs_ctl_warm, "[--pin] PATH...",
-      "bring files and directories into a mount's disk cache; --pin keeps them there" },
+    { "warm", rfs_ctl_warm, "[--pin] [--resident] PATH...",
+      "bring files and directories into a mount's disk cache; --pin keeps them there, and\n"
+      "      --resident brings them into its resident memory instead" },
     { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--all | PATH...]",
       "act on the disk cache's entries. PATH is on the mount, or as list shows it" },
     { "upgrade", rfs_ctl_upgrade, "",

@@ -23,12 +23,32 @@ static enum rfs_cause root_cause(const struct rfs_ranking *ranking)
     return ranking->each[0].cause;
 }
 
-static void add_verdict(json_t *load, const struct rfs_ranking *ranking)
+/* The reader allocates and maps each 4 KiB page that is copied into, and that shows as the reader's
+ * own time. So the copies limit a load well before they are its largest part. */
+static bool was_limited_by_copies(const json_t *load, const struct rfs_ranking *ranking)
+{
+    return rfs_stats_count(load, "time_us.delivery") > ranking->total_us / 4 &&
+           rfs_stats_count(load, "resident_bytes") < rfs_stats_count(load, "bytes") / 2;
+}
+
+static const char *advice_against_copies(const json_t *look)
+{
+    if (rfs_stats_count(look, "settings.resident"))
+        return "resident files would avoid the copies into the page cache, but these files were "
+               "not resident: see the check 'resident' above, and the resident_min option";
+    return "mount with resident=SIZE, which hands large files to the loader in huge pages and "
+           "avoids the copies into the page cache";
+}
+
+static void add_verdict(const json_t *look, json_t *load, const struct rfs_ranking *ranking)
 {
     enum rfs_cause cause = root_cause(ranking);
     bool starved = cause != ranking->each[0].cause;
     const struct rfs_cause_words *words = &rfs_cause_words[cause];
     const char *server = words->has_server ? rfs_stats_text(load, "server") : "";
+    bool copies = was_limited_by_copies(load, ranking);
+    const char *first_fix = words->fix;
+    const char *second_fix = starved ? rfs_cause_words[RFS_CAUSE_BUFFERS].fix : "";
     char message[512];
     char fix[512];
 
@@ -36,8 +56,12 @@ static void add_verdict(json_t *load, const struct rfs_ranking *ranking)
                     ranking->each[0].us > ranking->total_us / 2 ? "Most" : "The largest part",
                     starved ? "waiting for buffers, which were kept busy by " : "", words->verdict,
                     *server ? " (" : "", server, *server ? ")" : "");
-    rfs_text_format(fix, sizeof(fix), "%s%s%s", words->fix, starved ? "; also " : "",
-                    starved ? rfs_cause_words[RFS_CAUSE_BUFFERS].fix : "");
+    if (copies && (cause == RFS_CAUSE_READER || cause == RFS_CAUSE_DELIVERY))
+        first_fix = advice_against_copies(look);
+    else if (copies)
+        second_fix = advice_against_copies(look);
+    rfs_text_format(fix, sizeof(fix), "%s%s%s", first_fix, *second_fix ? "; also " : "",
+                    second_fix);
     rfs_json_set_text(load, "verdict", ranking->count ? rfs_cause_names[cause] : NULL);
     rfs_json_set_text(load, "message", ranking->count ? message : NULL);
     rfs_json_set_text(load, "fix", ranking->count ? fix : NULL);
@@ -101,7 +125,7 @@ static void explain(struct rfs_doctor *doctor, const json_t *look, json_t *load,
     struct rfs_ranking ranking = rfs_rank_causes(json_object_get(load, "time_us"));
 
     rfs_json_set_text(load, "mountpoint", rfs_stats_text(look, "mountpoint"));
-    add_verdict(load, &ranking);
+    add_verdict(look, load, &ranking);
     json_array_append(doctor->loads, load);
     if (!doctor->json)
         print_load(load, &ranking, in_full);
