@@ -4,6 +4,7 @@
 #include "common/stats.h"
 #include "common/text.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -96,7 +97,7 @@ static void write_sample(const struct series *series, const char *key, const jso
         fprintf(series->out, "%d\n", json_is_true(value));
     else if (json_is_real(value))
         fprintf(series->out, "%.9g\n", json_real_value(value));
-    else if (strstr(metric->path, "_us"))
+    else if (fnmatch("*_us", metric->path, 0) == 0)
         write_seconds(series->out, rfs_stats_count(value, ""));
     else
         fprintf(series->out, "%" PRIu64 "\n", rfs_stats_count(value, ""));

@@ -16,7 +16,7 @@ enum rfs_metric_type {
 struct rfs_metric {
     const char *name;
     enum rfs_metric_type type;
-    /* Of a number or a flag. With "_us" in it, the value is turned into seconds. A metric whose
+    /* Of a number or a flag. If it ends in "_us", the value is turned into seconds. A metric whose
      * field is missing or null has no sample. */
     const char *path;
     const char *help;

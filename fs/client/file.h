@@ -92,6 +92,8 @@ struct rfs_file {
     struct rfs_timer review;
     uint64_t sourceless_since_us;
     uint64_t progress_us; /* when a server last gave bytes of it, or a takeover moved on */
+    uint64_t credit_us;   /* from rfs_reads_credit_wait */
+    uint64_t credited_us; /* when that was */
     struct rfs_takeover *takeover;
     uint32_t takeover_round;
     struct rfs_prefetcher *prefetcher;

@@ -184,7 +184,7 @@ static void start_piece(struct rfs_range *range)
     }
     rfs_list_append(&range->pieces, &piece->in_range);
     range->line->ranges->under_way_bytes += weight_of(piece);
-    range->line->ranges->background_bytes += piece->read.background ? weight_of(piece) : 0;
+    range->line->under_way_bytes += weight_of(piece);
     range->begun += piece->read.length;
     if (range->begun == range->length)
         leave_line(range);
@@ -211,11 +211,12 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *lines, uint
         return;
     limit = window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
     rfs_list_init(&stalled);
-    while (ranges->under_way_bytes < limit &&
-           (line = RFS_LIST_POP(lines, struct rfs_line, in_turn))) {
+    while ((line = RFS_LIST_POP(lines, struct rfs_line, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line);
+        bool has_source = rfs_list_empty(&range->file->parked_reads);
 
-        if (ranges->under_way_bytes >= window && !rfs_list_empty(&range->file->parked_reads)) {
+        if (ranges->under_way_bytes >= (has_source ? limit : window) &&
+            line->under_way_bytes >= line->min_window) {
             rfs_list_append(&stalled, &line->in_turn);
             continue;
         }
@@ -280,6 +281,7 @@ static void complete(struct rfs_range *range)
         explain(range, &error);
     if (range->loan)
         range->loan->users--;
+    range->file->own_opens--;
     rfs_file_close(range->file);
     range->done(range, range->result ? &error : NULL);
 }
@@ -297,15 +299,14 @@ static void pump(struct rfs_timer *timer)
     }
     while ((piece = RFS_LIST_POP(&ranges->returned, struct piece, in_returned))) {
         ranges->under_way_bytes -= weight_of(piece);
-        ranges->background_bytes -= piece->read.background ? weight_of(piece) : 0;
+        piece->range->line->under_way_bytes -= weight_of(piece);
         rfs_list_remove(&piece->in_range);
         complete_if_over(piece->range);
         free(piece);
     }
-    /* Background pieces give way to the others, so they take none of the others' window. */
-    start_pieces(ranges, &ranges->lines, ranges->window + ranges->background_bytes);
-    if (rfs_list_empty(&ranges->lines))
-        start_pieces(ranges, &ranges->background_lines, ranges->window);
+    start_pieces(ranges, &ranges->lines, ranges->window);
+    start_pieces(ranges, &ranges->background_lines,
+                 rfs_list_empty(&ranges->lines) ? ranges->window : 0);
     if (has_waiting_lines(ranges))
         rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
     while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
@@ -329,6 +330,7 @@ void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
     range->started_us = rfs_now_us();
     rfs_list_init(&range->pieces);
     rfs_file_hold(range->file);
+    range->file->own_opens++;
     pump_soon(ranges);
     if (range->length == 0) {
         rfs_list_append(&ranges->completed, &range->in_ranges);
@@ -359,10 +361,8 @@ static void update_pieces(const struct rfs_line *line)
             if (!piece->reading)
                 continue;
             piece->read.wait = line->wait;
-            if (piece->read.background && !line->background) {
-                line->ranges->background_bytes -= weight_of(piece);
+            if (piece->read.background && !line->background)
                 rfs_read_hurry(&piece->read);
-            }
         }
     }
 }

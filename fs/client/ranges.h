@@ -21,7 +21,6 @@ struct rfs_ranges {
     struct rfs_list completed;        /* ranges whose `done` is due */
     struct rfs_timer pump;
     uint64_t under_way_bytes;
-    uint64_t background_bytes; /* among those under way */
     uint64_t window;
 };
 
@@ -31,6 +30,9 @@ struct rfs_line {
     struct rfs_ranges *ranges;
     struct rfs_list waiting;
     struct rfs_list in_turn;
+    /* May be set: this much of the line is let under way even if other lines fill the window. */
+    uint64_t min_window;
+    uint64_t under_way_bytes;
     bool background;
     struct rfs_wait *wait;
     uint64_t arrived_bytes; /* of all its ranges so far */

@@ -291,10 +291,20 @@ void rfs_reads_unpark(struct rfs_file *file)
     }
 }
 
+void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us)
+{
+    file->credit_us = waited_us;
+    file->credited_us = rfs_now_us();
+}
+
 static bool has_timed_out(const struct rfs_file_read *read, uint64_t now)
 {
-    uint64_t timeout_us = read->file->client->settings->timeout_us;
+    const struct rfs_file *file = read->file;
+    uint64_t timeout_us = file->client->settings->timeout_us;
 
+    if (file->progress_us < file->credited_us && read->started_us >= file->credited_us &&
+        read->started_us - file->credited_us < REPEAT_WITHIN_US)
+        timeout_us -= rfs_min(file->credit_us, timeout_us);
     if (read->parked)
         return now - rfs_max(read->stuck_since_us, read->file->progress_us) >= timeout_us;
     if (!read->parts[0].chunk)

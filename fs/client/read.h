@@ -58,6 +58,10 @@ void rfs_read_hurry(struct rfs_file_read *read);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
 void rfs_read_release(struct rfs_file_read *read);
 
+/* An open of the file has just waited that long for bytes in vain. The reads that follow at once
+ * count it towards their `timeout`, so that the reader waits it out only once. */
+void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us);
+
 void rfs_file_reads_init(struct rfs_client *client);
 /* Blocks of the chunk have become valid, or those in `given_up` will not, for reason `result`. */
 void rfs_reads_take_news(struct rfs_chunk *chunk, uint32_t given_up, int result,

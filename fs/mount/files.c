@@ -38,6 +38,11 @@ static void cancel_choice(struct rfs_request *base)
     rfs_handle_destroy(base->mount, request->choice.handle);
 }
 
+static void hurry_choice(struct rfs_request *base)
+{
+    rfs_passthrough_stop_waiting(&RFS_OWNER(base, struct open_request, base)->choice);
+}
+
 static void chosen(struct rfs_open_choice *choice, int result)
 {
     struct open_request *request = RFS_OWNER(choice, struct open_request, choice);
@@ -65,6 +70,7 @@ static void opened(struct rfs_opening *opening, int result)
     }
     handle->file = opening->file;
     request->base.cancel = cancel_choice;
+    request->base.hurry = hurry_choice;
     request->choice =
         (struct rfs_open_choice){ .request = &request->base, .handle = handle, .done = chosen };
     rfs_passthrough_choose(&request->choice);

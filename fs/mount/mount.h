@@ -51,6 +51,10 @@ struct rfs_mount {
     struct rfs_timer watchdog;
     struct rfs_table handles;
     struct rfs_table backings; /* by node; passthrough.c */
+    struct rfs_changing_file {
+        uint64_t path_hash;
+        uint64_t until_us;
+    } changing[16]; /* by path hash; passthrough.c */
 };
 
 /* session.c. Restore needs the estate and a client, and brings back what the last worker had.

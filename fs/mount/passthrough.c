@@ -25,6 +25,12 @@ struct backing_map {
 #define INIT_MAX_STACK_DEPTH_AT (offsetof(struct fuse_init_out, flags2) + sizeof(uint32_t))
 #define OPEN_FLAG_PASSTHROUGH (1U << 7)
 
+/* A file that changed while it landed is probably being written, and is not landed for this long.
+ */
+#define CHANGING_FOR_US (5 * RFS_SECOND)
+/* Opens that follow an ordinary one within this time share its cause, and are not counted again. */
+#define SAME_LOAD_US (10 * RFS_SECOND)
+
 _Static_assert(sizeof(struct rfs_open_reply) == sizeof(struct fuse_open_out),
                "the kernel takes one for the other");
 
@@ -37,6 +43,7 @@ struct rfs_backing {
     int id; /* the kernel's name for the backing file; 0 for ordinary opens */
     bool is_resident;
     enum { DECIDED, LANDING, BORROWING, ANSWERING } stage;
+    uint64_t fell_back_us;   /* when it was last counted as not resident */
     struct rfs_list choices; /* those that wait for the decision */
 
     struct rfs_resident_request request;
@@ -128,8 +135,11 @@ static void start_resident(struct rfs_mount *mount, const char *reason)
 void rfs_passthrough_start(struct rfs_mount *mount)
 {
     struct rfs_caching *caching = mount->client->caching;
+    struct rfs_shared *shared = mount->estate.inbox.shared;
     const char *reason = why_no_passthrough(mount);
 
+    if (!reason && shared->generation == 1)
+        shared->ledger_format = RFS_LEDGER_FORMAT;
     start_resident(mount, reason);
     if (!caching)
         return;
@@ -166,14 +176,18 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
     choice->done(choice, 0);
 }
 
-/* May free the backing. */
-static void answer_all(struct rfs_backing *backing)
+/* Fails them unless `result` is 0. May free the backing. */
+static void answer_all(struct rfs_backing *backing, int result)
 {
     struct rfs_open_choice *choice;
 
     backing->stage = ANSWERING;
-    while ((choice = RFS_LIST_POP(&backing->choices, struct rfs_open_choice, in_backing)))
-        answer(choice, backing);
+    while ((choice = RFS_LIST_POP(&backing->choices, struct rfs_open_choice, in_backing))) {
+        if (result)
+            choice->done(choice, result);
+        else
+            answer(choice, backing);
+    }
     backing->stage = DECIDED;
     if (backing->handles == 0)
         free(backing);
@@ -207,7 +221,7 @@ static void lent(struct rfs_cache_loan *loan)
         close(loan->fd);
     if (backing->id == 0)
         close_entry(backing);
-    answer_all(backing);
+    answer_all(backing, 0);
 }
 
 static bool passes_cached_files(const struct rfs_mount *mount)
@@ -228,7 +242,7 @@ static void try_the_cache(struct rfs_backing *backing)
     if (backing->entry && rfs_cache_lend(backing->entry, &backing->loan))
         return;
     close_entry(backing);
-    answer_all(backing);
+    answer_all(backing, 0);
 }
 
 static int pass_resident_file(struct rfs_backing *backing, struct rfs_error *error)
@@ -245,6 +259,31 @@ static int pass_resident_file(struct rfs_backing *backing, struct rfs_error *err
     return 0;
 }
 
+static void count_fallback(struct rfs_backing *backing, const struct rfs_error *error)
+{
+    backing->fell_back_us = rfs_now_us();
+    rfs_resident_count_fallback(backing->mount->resident, backing->file->node, error);
+}
+
+static struct rfs_changing_file *changing_slot(const struct rfs_backing *backing)
+{
+    struct rfs_mount *mount = backing->mount;
+
+    return &mount->changing[backing->file->node->path_hash % RFS_COUNT_OF(mount->changing)];
+}
+
+/* No reader has seen a byte of this version. After ESTALE the kernel looks the name up and opens
+ * it again, but only once, so that open must not wait for another landing. May free the backing. */
+static void have_it_opened_again(struct rfs_backing *backing)
+{
+    struct rfs_node *node = backing->file->node;
+
+    *changing_slot(backing) =
+        (struct rfs_changing_file){ node->path_hash, rfs_now_us() + CHANGING_FOR_US };
+    rfs_node_disown(node);
+    answer_all(backing, -ESTALE);
+}
+
 static void resident_done(struct rfs_resident_request *request, const struct rfs_error *error)
 {
     struct rfs_backing *backing = RFS_OWNER(request, struct rfs_backing, request);
@@ -255,11 +294,49 @@ static void resident_done(struct rfs_resident_request *request, const struct rfs
     /* From here on the backing id keeps the file in use. */
     rfs_resident_request_end(request);
     if (!error) {
-        answer_all(backing);
+        answer_all(backing, 0);
+    } else if (error->code == ESTALE) {
+        have_it_opened_again(backing);
+    } else {
+        count_fallback(backing, error);
+        try_the_cache(backing);
+    }
+}
+
+static void request_resident_file(struct rfs_backing *backing)
+{
+    const struct rfs_changing_file *changing = changing_slot(backing);
+    struct rfs_node *node = backing->file->node;
+    struct rfs_error error;
+
+    backing->request =
+        (struct rfs_resident_request){ .claim = RFS_CLAIM_OPEN, .done = resident_done };
+    if (changing->path_hash == node->path_hash && rfs_now_us() < changing->until_us) {
+        rfs_fail(
+            &error, RFS_IO, ESTALE,
+            "it changed on the server while it landed: publish files by renaming them into place");
+    } else if (rfs_resident_request_start(&backing->request, backing->mount->resident, node)) {
+        rfs_fail_memory(&error);
+    } else {
+        backing->stage = LANDING;
         return;
     }
-    rfs_resident_count_fallback(backing->mount->resident, backing->file->node, error);
-    try_the_cache(backing);
+    count_fallback(backing, &error);
+}
+
+static void join_decided(struct rfs_open_choice *choice, struct rfs_backing *backing)
+{
+    struct rfs_error error;
+
+    if (!backing->is_resident &&
+        rfs_resident_accepts(backing->mount->resident, backing->file->node) &&
+        (!backing->fell_back_us || rfs_now_us() - backing->fell_back_us >= SAME_LOAD_US)) {
+        rfs_fail(&error, RFS_REQUEST, EBUSY,
+                 "it is open already in another way, which the kernel cannot mix: close and unmap "
+                 "it everywhere first");
+        count_fallback(backing, &error);
+    }
+    answer(choice, backing);
 }
 
 static struct rfs_backing *find_backing(const struct rfs_mount *mount, const struct rfs_file *file)
@@ -303,20 +380,31 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice)
         return;
     }
     if (backing->handles > 1 && backing->stage == DECIDED) {
-        answer(choice, backing);
+        join_decided(choice, backing);
         return;
     }
     rfs_list_append(&backing->choices, &choice->in_backing);
-    if (backing->handles == 1 && may_be_resident) {
-        backing->request =
-            (struct rfs_resident_request){ .claim = RFS_CLAIM_OPEN, .done = resident_done };
-        if (rfs_resident_request_start(&backing->request, mount->resident, node) == 0)
-            backing->stage = LANDING;
-    }
+    if (backing->handles == 1 && may_be_resident)
+        request_resident_file(backing);
     if (backing->stage == DECIDED)
         try_the_cache(backing);
     else if (backing->stage == LANDING && !rfs_resident_look_up(mount->resident, node).was_opened)
         rfs_activity_begin_landing(choice->request);
+}
+
+void rfs_passthrough_stop_waiting(struct rfs_open_choice *choice)
+{
+    struct rfs_backing *backing = choice->handle->backing;
+    struct rfs_error error;
+
+    if (backing->stage != LANDING)
+        return;
+    rfs_resident_request_end(&backing->request);
+    rfs_fail(&error, RFS_REQUEST, EINTR,
+             "a signal came for a reader that the mount cannot see, and it may have been killed: "
+             "give the mount the host's pid namespace");
+    count_fallback(backing, &error);
+    try_the_cache(backing);
 }
 
 void rfs_passthrough_cancel(struct rfs_open_choice *choice)

@@ -34,6 +34,9 @@ void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_o
 void rfs_passthrough_start(struct rfs_mount *mount);
 
 void rfs_passthrough_choose(struct rfs_open_choice *choice);
+/* If it waits for a landing, it and the others that do are decided without a resident file. Their
+ * `done` may run inside this call. */
+void rfs_passthrough_stop_waiting(struct rfs_open_choice *choice);
 /* Its `done` never runs. */
 void rfs_passthrough_cancel(struct rfs_open_choice *choice);
 

@@ -16,6 +16,18 @@ static void abort_request(struct rfs_request *request, int code)
     rfs_request_fail(request, code);
 }
 
+static void hurry_interrupted(struct rfs_mount *mount)
+{
+    RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
+        if (request->interrupted && request->hurry) {
+            request->interrupted = false;
+            /* It may end other requests, so any next one is left to the next round. */
+            request->hurry(request);
+            return;
+        }
+    }
+}
+
 static void watch(struct rfs_timer *timer)
 {
     struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, watchdog);
@@ -35,6 +47,7 @@ static void watch(struct rfs_timer *timer)
         if (killed)
             abort_request(request, EINTR);
     }
+    hurry_interrupted(mount);
     if (!rfs_list_empty(&mount->pending))
         rfs_timer_start(mount->loop, timer, now + WATCH_EVERY_US);
 }
@@ -152,6 +165,15 @@ void rfs_requests_init(struct rfs_mount *mount)
     rfs_list_init(&mount->pending);
     mount->watchdog.fire = watch;
     rfs_activity_start(&mount->activity);
+}
+
+void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number)
+{
+    RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
+        if (request->slot && request->slot->header.unique == number)
+            request->interrupted =
+                !mount->estate.inbox.sees_callers || request->slot->header.pid == 0;
+    }
 }
 
 static void leave_to_successor(struct rfs_request *request)

@@ -2,7 +2,8 @@
  *
  * An INTERRUPT is never a reason to fail a request: a handled signal sends one too, and a killed
  * O_DIRECT reader may send none. Instead, the caller of a request that has stalled is watched, and
- * the request is ended once that caller has been killed.
+ * the request is ended once that caller has been killed. A caller in a pid namespace that is out of
+ * sight cannot be watched, so after an INTERRUPT its request is hurried, where that is possible.
  */
 #ifndef RFS_FS_MOUNT_REQUEST_H
 #define RFS_FS_MOUNT_REQUEST_H
@@ -15,6 +16,9 @@ struct rfs_request {
     struct rfs_slot *slot; /* in the inbox, with the kernel's number for it; freed with it */
     /* Ends the work, so that no callback follows. */
     void (*cancel)(struct rfs_request *request);
+    /* NULL, or has it succeed soon in some other way. It may answer this request and others. */
+    void (*hurry)(struct rfs_request *request);
+    bool interrupted; /* and its caller is out of sight */
     struct rfs_list in_mount;
     uint64_t started_us;
     struct rfs_wait wait; /* these four are activity.c's */
@@ -53,6 +57,8 @@ void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle);
 void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information);
 
 void rfs_requests_init(struct rfs_mount *mount);
+/* The kernel has sent an INTERRUPT for the request with that number. */
+void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number);
 /* Fails every request that still waits if the mount has ended; else leaves them in the inbox. */
 void rfs_requests_stop(struct rfs_mount *mount);
 /* The kernel does not release what is open at an unmount. */

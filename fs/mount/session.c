@@ -62,9 +62,11 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, str
 {
     const struct fuse_buf buffer = { .size = header->len, .mem = header };
 
-    /* request.h says why. */
-    if (header->opcode == FUSE_INTERRUPT)
+    /* request.h says why libfuse is not given these. */
+    if (header->opcode == FUSE_INTERRUPT) {
+        rfs_requests_interrupt(mount, ((struct fuse_interrupt_in *)(header + 1))->unique);
         return;
+    }
     mount->dispatched = slot;
     fuse_session_process_buf(mount->session, &buffer);
     if (mount->dispatched)

@@ -9,8 +9,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-/* A disk cache that finishes no write in this time is not waited for. */
-#define CACHE_STALL_US (2 * RFS_SECOND)
+/* Room is not waited for if a disk or a server has held it for this long without progress. */
+#define STALL_US (2 * RFS_SECOND)
 
 /* Files are evicted by rank, lowest first. There are two ranks for each claim: the first for files
  * that can go at once, and the second for those that are still to be written to the disk cache. */
@@ -34,11 +34,27 @@ static uint64_t excess(uint64_t wanted, int64_t available)
     return (int64_t)wanted > available ? (uint64_t)((int64_t)wanted - available) : 0;
 }
 
+static bool cache_is_stalled(const struct rfs_resident *resident)
+{
+    return resident->written && rfs_now_us() - resident->writeback.progress_us >= STALL_US;
+}
+
+/* The room of removed files that will be free soon. */
+static uint64_t coming_free(const struct rfs_resident *resident)
+{
+    uint64_t bytes = 0;
+
+    RFS_LIST_EACH (&resident->removed, file, struct rfs_resident_file, in_lru) {
+        if (file->release.work || rfs_now_us() - file->removed_us < STALL_US)
+            bytes += file->cost;
+    }
+    return bytes;
+}
+
 /* Ranks the files of at most that claim that nobody uses, and returns what they cost together. */
 static uint64_t rank_victims(struct rfs_resident *resident, enum rfs_claim strongest)
 {
-    bool cache_stalls =
-        resident->written && rfs_now_us() - resident->writeback.progress_us >= CACHE_STALL_US;
+    bool cache_stalls = cache_is_stalled(resident);
     uint64_t bytes = 0;
 
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
@@ -88,7 +104,7 @@ static uint64_t evict_ranked(struct rfs_resident *resident, uint64_t bytes, bool
 {
     struct rfs_resident_file *victim;
 
-    bytes -= rfs_min(bytes, resident->removed_bytes);
+    bytes -= rfs_min(bytes, coming_free(resident));
     while (bytes && (victim = next_victim(resident))) {
         bool stays = spare_uncached && victim->eviction_rank % RANKS_PER_CLAIM;
 
@@ -126,8 +142,8 @@ int rfs_resident_make_room(struct rfs_resident_file *file, struct rfs_error *err
                         rfs_size_text(file->cost).text, rfs_size_text(resident->limit).text);
     if (lacking == 0)
         return 0;
-    obtainable = resident->removed_bytes +
-                 rank_victims(resident, is_guess ? RFS_CLAIM_NONE : RFS_CLAIM_AHEAD);
+    obtainable =
+        coming_free(resident) + rank_victims(resident, is_guess ? RFS_CLAIM_NONE : RFS_CLAIM_AHEAD);
     if (obtainable >= lacking)
         evict_ranked(resident, lacking, true);
     if (obtainable >= lacking || is_guess)
@@ -149,13 +165,16 @@ static bool is_expired(struct rfs_resident_file *file, uint64_t now_us)
     if (file->state != RFS_RESIDENT_COMPLETE || rfs_resident_file_is_in_use(file) ||
         rfs_resident_file_claim(file) > RFS_CLAIM_AHEAD)
         return false;
-    return !file->node->current ||
-           (!file->is_uncached && now_us >= file->used_us + file->resident->settings->idle_us);
+    if (!file->node->current)
+        return true;
+    return now_us >= file->used_us + file->resident->settings->idle_us &&
+           (!file->is_uncached || cache_is_stalled(file->resident));
 }
 
 static void relieve_pressure(struct rfs_resident *resident, uint64_t bytes)
 {
-    uint64_t removed_before = resident->removed_bytes;
+    uint64_t coming_before = coming_free(resident);
+    uint64_t coming;
     struct rfs_error error;
 
     rank_victims(resident, RFS_CLAIM_AHEAD);
@@ -167,9 +186,10 @@ static void relieve_pressure(struct rfs_resident *resident, uint64_t bytes)
         if (bytes && file->state == RFS_RESIDENT_LANDING)
             rfs_resident_file_remove(file, &error);
     }
-    if (resident->removed_bytes > removed_before)
+    coming = coming_free(resident);
+    if (coming > coming_before)
         rfs_log("memory is short, so %s of resident files are given back",
-                rfs_size_text(resident->removed_bytes - removed_before).text);
+                rfs_size_text(coming - coming_before).text);
 }
 
 void rfs_resident_trim(struct rfs_resident *resident)

@@ -59,8 +59,7 @@ static void close_done(struct rfs_job *job)
     struct rfs_resident *resident = file->resident;
 
     resident->reserved_bytes -= file->cost;
-    resident->removed_bytes -= file->cost;
-    resident->freed_us = rfs_now_us();
+    rfs_list_remove(&file->in_lru);
     review_soon(resident);
     destroy(file);
 }
@@ -126,8 +125,8 @@ static void remove_file(struct rfs_resident_file *file, const struct rfs_error *
         destroy(file);
         return;
     }
-    resident->removed_bytes += file->cost;
-    resident->freed_us = rfs_now_us();
+    file->removed_us = rfs_now_us();
+    rfs_list_append(&resident->removed, &file->in_lru);
     if (lands)
         rfs_landing_cancel(&file->landing);
     else if (file == resident->written)
@@ -304,7 +303,6 @@ static void writeback_done(struct rfs_writeback *writeback)
     struct rfs_resident_file *file = resident->written;
 
     resident->written = NULL;
-    resident->freed_us = rfs_now_us();
     if (file->state == RFS_RESIDENT_REMOVED)
         release_pages(file);
     else

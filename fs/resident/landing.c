@@ -12,10 +12,12 @@
 #include <unistd.h>
 
 #define SEGMENT_SIZE (16 * RFS_MIB)
+/* Each landing gets this much whatever the others hold, so one that is stuck holds up no other. */
+#define MIN_WINDOW (8 * RFS_MIB)
+#define MIN_SEGMENTS 2
 
 struct segment {
     struct rfs_landing *landing;
-    bool background;
     struct rfs_range range;
     struct rfs_loan *loan;
     struct rfs_mr_batch *batch; /* on verbs, while a thread has the segment */
@@ -54,7 +56,7 @@ static void unmap_done(struct rfs_job *job)
 
 static void finish_if_over(struct rfs_landing *landing)
 {
-    if (landing->segment_count || rfs_list_linked(&landing->in_turn) || landing->unmap.work)
+    if (landing->segment_count || rfs_list_linked(&landing->in_unfinished) || landing->unmap.work)
         return;
     landing->unmap = (struct rfs_job){ .work = unmap, .done = unmap_done };
     rfs_crew_submit(landing->landings->crew, &landing->unmap);
@@ -66,7 +68,7 @@ static void fail(struct rfs_landing *landing, const struct rfs_error *error)
         return;
     landing->error = *error;
     landing->landings->unbegun_bytes -= landing->file->size - landing->begun_bytes;
-    rfs_list_remove(&landing->in_turn);
+    rfs_list_remove(&landing->in_unfinished);
     rfs_line_cancel(&landing->line);
     schedule_soon(landing->landings);
     finish_if_over(landing);
@@ -79,7 +81,6 @@ static void destroy_segment(struct segment *segment)
 
     rfs_loan_end(&network_of(landings)->memory, segment->loan);
     landings->segment_bytes -= SEGMENT_SIZE;
-    landings->background_bytes -= segment->background ? SEGMENT_SIZE : 0;
     free(segment);
     landing->segment_count--;
     schedule_soon(landings);
@@ -201,7 +202,6 @@ static void begin_segment(struct rfs_landing *landing)
         return;
     }
     segment->landing = landing;
-    segment->background = landing->line.background;
     segment->range = (struct rfs_range){ .file = landing->file,
                                          .buffer = buffer,
                                          .offset = landing->begun_bytes,
@@ -210,45 +210,36 @@ static void begin_segment(struct rfs_landing *landing)
     landing->segment_count++;
     landing->begun_bytes += length;
     if (landing->begun_bytes == landing->file->size)
-        rfs_list_remove(&landing->in_turn);
+        rfs_list_remove(&landing->in_unfinished);
     landings->unbegun_bytes -= length;
     landings->segment_bytes += SEGMENT_SIZE;
-    landings->background_bytes += segment->background ? SEGMENT_SIZE : 0;
     begin_batch(segment);
     segment->job = (struct rfs_job){ .work = prepare, .done = prepare_done };
     rfs_crew_submit(landings->crew, &segment->job);
 }
 
-/* Landings that someone waits for take turns. The others go one after another, when those have
- * begun all their segments. There are enough segments to fill the window while each thread prepares
- * one more. */
-static struct rfs_landing *next_in_turn(struct rfs_landings *landings)
+/* Shares out enough segments to fill the window while each thread prepares one more. */
+static void begin_segments(struct rfs_landings *landings, bool background)
 {
-    uint64_t wanted = landings->ranges.window + landings->thread_count * SEGMENT_SIZE;
+    uint64_t wanted = landings->ranges.window / SEGMENT_SIZE + landings->thread_count;
+    uint64_t count = 0;
 
-    if (landings->segment_bytes + SEGMENT_SIZE > landings->lockable_bytes)
-        return NULL;
-    RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_turn) {
-        if (landing->line.background)
-            continue;
-        if (landings->segment_bytes - landings->background_bytes >= wanted)
-            return NULL;
-        rfs_list_remove(&landing->in_turn);
-        rfs_list_append(&landings->unfinished, &landing->in_turn);
-        return landing;
+    RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_unfinished)
+        count += background || !landing->line.background;
+    RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_unfinished) {
+        while (landing->line.background == background && rfs_list_linked(&landing->in_unfinished) &&
+               landing->segment_count < rfs_max(wanted / rfs_max(count, 1), MIN_SEGMENTS) &&
+               landings->segment_bytes + SEGMENT_SIZE <= landings->lockable_bytes)
+            begin_segment(landing);
     }
-    return landings->segment_bytes < wanted
-               ? RFS_LIST_FIRST(&landings->unfinished, struct rfs_landing, in_turn)
-               : NULL;
 }
 
 static void schedule(struct rfs_timer *timer)
 {
     struct rfs_landings *landings = RFS_OWNER(timer, struct rfs_landings, schedule);
-    struct rfs_landing *landing;
 
-    while ((landing = next_in_turn(landings)))
-        begin_segment(landing);
+    begin_segments(landings, false);
+    begin_segments(landings, true);
 }
 
 /* Segments get only what the client's own buffers leave of the limit, so those always fit. */
@@ -293,7 +284,8 @@ int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings
     landing->landings = landings;
     rfs_line_init(&landing->line, &landings->ranges);
     rfs_line_set_background(&landing->line, true);
-    rfs_list_append(&landings->unfinished, &landing->in_turn);
+    landing->line.min_window = MIN_WINDOW;
+    rfs_list_append(&landings->unfinished, &landing->in_unfinished);
     landings->unbegun_bytes += size;
     schedule_soon(landings);
     return 0;

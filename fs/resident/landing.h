@@ -17,11 +17,10 @@ struct rfs_landings {
     struct rfs_crew *crew;
     unsigned thread_count;
     struct rfs_ranges ranges;
-    struct rfs_list unfinished; /* those with segments still to begin, in their turn */
+    struct rfs_list unfinished; /* those with segments still to begin */
     struct rfs_timer schedule;
-    uint64_t segment_bytes;    /* of the segments that exist */
-    uint64_t background_bytes; /* of those among them that began in the background */
-    uint64_t lockable_bytes;   /* the most that may be registered */
+    uint64_t segment_bytes;  /* of the segments that exist */
+    uint64_t lockable_bytes; /* the most that may be registered */
 
     uint64_t unbegun_bytes;    /* what the landings under way have yet to allocate */
     uint64_t small_page_bytes; /* ever landed, for lack of huge pages */
@@ -42,7 +41,7 @@ struct rfs_landing {
     uint64_t begun_bytes;
     unsigned segment_count;
     struct rfs_error error; /* if its code is set */
-    struct rfs_list in_turn;
+    struct rfs_list in_unfinished;
     struct rfs_job unmap;
 };
 

@@ -83,6 +83,13 @@ static struct shard *shard_after(const struct shard *shard)
     return next ? next : RFS_LIST_FIRST(shards, struct shard, in_load);
 }
 
+static bool is_open(const struct shard *shard)
+{
+    const struct rfs_file *file = shard->node->file;
+
+    return file && file->opens > file->own_opens;
+}
+
 static void land_next(struct load *load);
 
 static void request_done(struct rfs_resident_request *request, const struct rfs_error *error)
@@ -100,7 +107,9 @@ static void land_next(struct load *load)
 
     for (struct shard *shard = shard_after(load->latest); shard != load->latest && !load->landing;
          shard = shard_after(shard)) {
-        if (shard->state != UNASKED || !rfs_resident_accepts(resident, shard->node))
+        /* One that is open is resident already, or cannot be passed through until it is closed. */
+        if (shard->state != UNASKED || is_open(shard) ||
+            !rfs_resident_accepts(resident, shard->node))
             continue;
         shard->state = REQUESTED;
         shard->request =
@@ -148,10 +157,7 @@ static void check_load(struct rfs_timer *timer)
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&load->shards, shard, struct shard, in_load) {
-        const struct rfs_file *file = shard->node->file;
-
-        if ((file && file->opens > file->own_opens) ||
-            rfs_resident_look_up(lookahead->resident, shard->node).in_use)
+        if (is_open(shard) || rfs_resident_look_up(lookahead->resident, shard->node).in_use)
             load->in_use_us = now;
     }
     if (now - load->in_use_us >= LOAD_ENDS_AFTER_US || now - load->opened_us >= lookahead->idle_us)

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "fs/client/caching/caching.h"
+#include "fs/client/read.h"
 #include "fs/resident/tmpfs.h"
 
 #include <assert.h>
@@ -53,16 +54,12 @@ static void answer_requests(struct rfs_resident_file *file)
     rfs_list_remove(&file->in_pending);
 }
 
-static uint64_t stall_limit_us(const struct rfs_resident *resident)
-{
-    return rfs_clamp(resident->client->settings->timeout_us, MIN_STALL_US, MAX_STALL_US);
-}
-
 /* Ordinary reads wait out the rest of an outage, and may need only what the caches have. */
 static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_us)
 {
     const struct rfs_landing *landing = &file->landing;
-    uint64_t limit_us = stall_limit_us(file->resident);
+    uint64_t limit_us =
+        rfs_clamp(file->resident->client->settings->timeout_us, MIN_STALL_US, MAX_STALL_US);
     struct rfs_error error;
 
     if (landing->line.arrived_bytes != file->seen_bytes)
@@ -73,6 +70,7 @@ static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_u
     rfs_fail(&error, RFS_NETWORK, ETIMEDOUT,
              "none of it arrived for %s: see the servers and the cache in 'rdmafsctl status'",
              rfs_time_text(limit_us).text);
+    rfs_reads_credit_wait(landing->file, limit_us);
     rfs_resident_file_refuse(file, RFS_CLAIM_OPEN, &error);
 }
 
@@ -85,11 +83,8 @@ static bool can_be_read(const struct rfs_node *node)
 }
 
 /* Returns whether the file still waits for room. */
-static bool admit(struct rfs_resident_file *file, uint64_t now_us)
+static bool admit(struct rfs_resident_file *file)
 {
-    struct rfs_resident *resident = file->resident;
-    uint64_t progress_us =
-        rfs_max(file->progress_us, rfs_max(resident->freed_us, resident->writeback.progress_us));
     struct rfs_error error;
     /* In an outage, what is resident is worth more than room for a file that cannot come. */
     int result = can_be_read(file->node)
@@ -97,11 +92,6 @@ static bool admit(struct rfs_resident_file *file, uint64_t now_us)
                      : rfs_fail(&error, RFS_NETWORK, ENOTCONN,
                                 "no server could be reached: see 'rdmafsctl status'");
 
-    if (result == -EAGAIN && rfs_resident_file_claim(file) > RFS_CLAIM_AHEAD &&
-        now_us >= progress_us + stall_limit_us(resident))
-        result = rfs_fail(&error, RFS_CAPACITY, ETIMEDOUT,
-                          "a server or a disk that hangs still holds the room that it needs: see "
-                          "'rdmafsctl status'");
     if (result == 0)
         rfs_resident_file_land(file);
     else if (result != -EAGAIN)
@@ -128,7 +118,7 @@ static void advance(struct rfs_resident_file *file, uint64_t now_us)
 
 /* Takes the pending files one at a time, since admitting one may evict any of the others. Returns
  * whether one with that claim still waits. */
-static bool admit_all(struct rfs_resident *resident, enum rfs_claim claim, uint64_t now_us)
+static bool admit_all(struct rfs_resident *resident, enum rfs_claim claim)
 {
     struct rfs_resident_file *file;
     struct rfs_list files;
@@ -138,7 +128,7 @@ static bool admit_all(struct rfs_resident *resident, enum rfs_claim claim, uint6
     while ((file = RFS_LIST_POP(&files, struct rfs_resident_file, in_pending))) {
         rfs_list_append(&resident->pending, &file->in_pending);
         if (file->state == RFS_RESIDENT_WAITING && rfs_resident_file_claim(file) == claim)
-            waits |= admit(file, now_us);
+            waits |= admit(file);
     }
     return waits;
 }
@@ -154,7 +144,7 @@ static void review(struct rfs_timer *timer)
         advance(file, now);
     rfs_resident_write_next(resident);
     /* A weaker claim must not take the room that is being freed for a stronger one. */
-    while (claim >= RFS_CLAIM_AHEAD && !admit_all(resident, claim, now))
+    while (claim >= RFS_CLAIM_AHEAD && !admit_all(resident, claim))
         claim--;
     if (resident->files.count || !resident->tmpfs_has_limit)
         rfs_timer_advance(resident->client->loop, &resident->poll, now + POLL_EVERY_US);
@@ -183,8 +173,6 @@ int rfs_resident_request_start(struct rfs_resident_request *request, struct rfs_
     rfs_list_append(&file->requests, &request->in_file);
     if (!rfs_list_linked(&file->in_pending))
         rfs_list_append(&resident->pending, &file->in_pending);
-    if (file->state == RFS_RESIDENT_WAITING)
-        file->progress_us = rfs_now_us();
     resident->counters.waits +=
         request->claim == RFS_CLAIM_OPEN && file->state != RFS_RESIDENT_COMPLETE;
     rfs_timer_soon(resident->client->loop, &resident->review);
@@ -305,6 +293,7 @@ struct rfs_resident *rfs_resident_create(struct rfs_client *client,
                                        .review.fire = review,
                                        .poll.fire = poll_files };
     rfs_list_init(&resident->lru);
+    rfs_list_init(&resident->removed);
     rfs_list_init(&resident->pending);
     return resident;
 }
@@ -365,7 +354,7 @@ void rfs_resident_destroy(struct rfs_resident *resident, bool last)
     }
     if (resident->written)
         rfs_writeback_cancel(&resident->writeback);
-    while (resident->written || resident->removed_bytes)
+    while (resident->written || !rfs_list_empty(&resident->removed))
         rfs_loop_turn(resident->client->loop);
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru)
         rfs_resident_file_forget(file);

@@ -14,11 +14,11 @@ struct rfs_resident_file {
         RFS_RESIDENT_WAITING, /* for room */
         RFS_RESIDENT_LANDING,
         RFS_RESIDENT_COMPLETE,
-        RFS_RESIDENT_REMOVED, /* it is on no list, and its pages are on their way back */
+        RFS_RESIDENT_REMOVED, /* its pages are on their way back */
     } state;
     int fd; /* while it lands, is written back or is removed; else -1 */
     struct rfs_table_entry by_node;
-    struct rfs_list in_lru;
+    struct rfs_list in_lru; /* or among the removed */
     struct rfs_list in_pending;
     struct rfs_list requests;
 
@@ -29,6 +29,7 @@ struct rfs_resident_file {
     uint64_t seen_bytes;  /* how many had arrived then */
 
     uint64_t used_us;
+    uint64_t removed_us;
     bool was_opened;
     bool may_be_in_use; /* only then is the tmpfs asked */
     bool is_uncached;   /* it is still to be written to the disk cache */
@@ -48,12 +49,11 @@ struct rfs_resident {
     struct rfs_crew *crew; /* NULL without a tmpfs */
     struct rfs_landings landings;
 
-    struct rfs_table files;  /* by node id */
-    struct rfs_list lru;     /* all of them, least recently opened first */
-    struct rfs_list pending; /* those that are incomplete, or have a request to answer */
-    uint64_t reserved_bytes; /* the cost of every file that has room, removed ones too */
-    uint64_t removed_bytes;
-    uint64_t freed_us;                 /* when room last began or ceased to come back */
+    struct rfs_table files; /* by node id */
+    struct rfs_list lru;    /* all of them, least recently opened first */
+    struct rfs_list removed;
+    struct rfs_list pending;           /* those that are incomplete, or have a request to answer */
+    uint64_t reserved_bytes;           /* the cost of every file that has room, removed ones too */
     struct rfs_resident_file *written; /* the one that `writeback` is at, or NULL */
     struct rfs_writeback writeback;
     struct rfs_timer review;

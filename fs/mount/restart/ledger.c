@@ -276,7 +276,8 @@ static void rewrite(struct rfs_timer *timer)
     ledger->rewrite_at = SIZE_MAX;
     rfs_journal_begin_rewrite(&ledger->journal);
     write_everything(mount);
-    mount->estate.inbox.shared->ledger_format = RFS_LEDGER_FORMAT;
+    if (!mount->estate.inbox.shared->ledger_format)
+        mount->estate.inbox.shared->ledger_format = RFS_OLDEST_LEDGER_FORMAT;
     rfs_journal_end_rewrite(&ledger->journal);
     ledger->rewrite_at = 2 * ledger->journal.used + SLACK;
     if (ledger->journal.lost)

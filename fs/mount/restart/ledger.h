@@ -13,8 +13,11 @@
 #include "fs/mount/restart/journal.h"
 
 /* A reader skips unknown records, and fields after those that it knows. Any other change is a new
- * format, and a release reads all from the oldest to its own. */
-#define RFS_LEDGER_FORMAT 1
+ * format, and a release reads all from the oldest to its own.
+ *
+ * Format 2 has the records of format 1. It marks a mount that was first mounted with passthrough,
+ * whose handles a release that knows only format 1 may be unable to restore. */
+#define RFS_LEDGER_FORMAT 2
 #define RFS_OLDEST_LEDGER_FORMAT 1
 
 /* A record is a u8 kind, a u32 length and these fields. A node's id comes after its parent's. */
