@@ -31,7 +31,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("transport", [TCP, VERBS])
 
 
+def client_kernel(item):
+    needs_passthrough = item.get_closest_marker("passthrough")
+    return image.PASSTHROUGH_KERNEL if needs_passthrough else image.USUAL_KERNEL
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=client_kernel)  # Each change of kernel costs a boot.
     if os.environ.get("RDMAFS_TEST_GUESTS") == "all":
         return
     spared = [
@@ -50,14 +56,18 @@ def pytest_runtest_makereport(item):
 
 
 class SharedGuests:
-    """One boot serves every case, until a failure leaves the guests in an unknown state."""
+    """One boot serves every case of a kernel, unless a failure leaves it in an unknown state."""
 
     def __init__(self):
         self._stack = contextlib.ExitStack()
         self._site = None
+        self._kernel = None
 
-    def site(self):
-        self._site = self._site or self._stack.enter_context(sites.in_guests())
+    def site(self, kernel):
+        if kernel != self._kernel:
+            self.discard()
+        self._kernel = kernel
+        self._site = self._site or self._stack.enter_context(sites.in_guests(kernel))
         return self._site
 
     def discard(self):
@@ -83,7 +93,7 @@ def cluster(request, transport):
     with contextlib.ExitStack() as site_stack, contextlib.ExitStack() as on_failure:
         if transport == "verbs":
             guests = request.getfixturevalue("guests")
-            site = guests.site()
+            site = guests.site(client_kernel(request.node))
             on_failure.callback(guests.discard)
         else:
             request.getfixturevalue("namespaces")

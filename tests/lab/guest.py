@@ -40,11 +40,12 @@ class Guest:
         *,
         host: int = 1,
         processors: int = 2,
+        kernel: str = image.USUAL_KERNEL,
         devices: Sequence[str] = (),
         output: int | None = None,
     ) -> None:
         self.directory = directory
-        built = image.prepare()
+        built = image.prepare(kernel)
         self._write_job(built, command, host)
         # QEMU must not outlive us, however we end.
         arguments = ["setpriv", "--pdeathsig", "KILL", *QEMU, "-smp", str(processors)]

@@ -86,11 +86,12 @@ def _join_by_veth(server: Machine, client: Machine) -> None:
 
 
 @contextmanager
-def in_guests() -> Iterator[Site]:
+def in_guests(client_kernel: str = image.USUAL_KERNEL) -> Iterator[Site]:
     """Two QEMU guests. They take a while to boot, so use one site for many cases."""
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmafs-")))
-        booting = [_boot(stack, directory, host) for host in (SERVER_HOST, CLIENT_HOST)]
+        kernels = {SERVER_HOST: image.USUAL_KERNEL, CLIENT_HOST: client_kernel}
+        booting = [_boot(stack, directory, host, kernel) for host, kernel in kernels.items()]
         for booted, machine in booting:
             _wait_for_agent(booted, machine)
         (_, server), (_, client) = booting
@@ -98,13 +99,18 @@ def in_guests() -> Iterator[Site]:
         yield Site(server, client, has_verbs=True)
 
 
-def _boot(stack: ExitStack, directory: Path, host: int) -> tuple[guest.Guest, Machine]:
+def _boot(stack: ExitStack, directory: Path, host: int, kernel: str) -> tuple[guest.Guest, Machine]:
     path = directory / f"agent{host}"
     with listen(path) as listener:
         devices = [*guest.serial_port(path), *guest.cables(directory, host)]
         command = agent_command("virtio")
         booted = guest.Guest(
-            directory / f"guest{host}", command, host=host, processors=1, devices=devices
+            directory / f"guest{host}",
+            command,
+            host=host,
+            processors=1,
+            kernel=kernel,
+            devices=devices,
         )
         stack.callback(lambda: print(booted.console(), end=""))
         stack.callback(booted.stop)
