@@ -120,7 +120,7 @@ def _measure_opening(cluster: Cluster, runs: int, result: Result) -> None:
         mount = cache.mount(server, memory=None)
         seconds, stats = time.monotonic() - start, mount.stats()
         assert stats["cache"]["entries"] == ENTRIES
-        turns.append([seconds, cache.machine.call(usage.resident_mib, stats["pid"])])
+        turns.append([seconds, cache.machine.call(usage.private_mib, stats["pid"])])
         mount.unmount()
     seconds, resident = _medians(turns)
     rows: list[list[Cell]] = [

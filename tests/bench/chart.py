@@ -2,6 +2,7 @@
 
 from rig.programs import Json
 
+from . import systems
 from .report import figure
 
 PANELS_ACROSS = 3
@@ -22,7 +23,7 @@ def _panel(pattern: str, rates: dict[str, float], left: int, top: int) -> list[s
     shapes = [_text(start, top, f"{pattern}, {unit}", 'font-weight="bold"')]
     for line, (name, rate) in enumerate(rates.items(), 1):
         y, length = top + line * LINE, LONGEST_BAR * rate / (max(rates.values()) or 1)
-        colour = OURS if name == "rdmafs" else THEIRS
+        colour = OURS if name in systems.OURS else THEIRS
         shapes += [
             _text(start - 6, y, name, 'text-anchor="end"'),
             f'<rect x="{start}" y="{y - 12}" width="{length:.1f}" height="15" fill="{colour}"/>',

@@ -16,6 +16,12 @@ from .settings import Settings
 from .systems import System
 
 WANTED = {"seq": 1.5, "direct": 1.3, "mmap": 2, "tensors": 2, "ranks": 2, "rand4k": 1}
+# With resident files: of the best peer, and of rdmafs without them.
+RESIDENT_WANTED = {
+    "seq": (2.5, 1.7),
+    "direct": (1.8, 1.3),
+    **dict.fromkeys(patterns.MAPPED, (3, 1.8)),
+}
 LIMIT_SECONDS = 4
 CONTENDER_SHARE = 0.6
 GIB = 1 << 30
@@ -38,7 +44,7 @@ def run(settings: Settings) -> Result:
         file = cluster.publish(File("model", settings.size))
         serving = {
             name: stack.enter_context(systems.serve(name, cluster, cluster.root(), file.name))
-            for name in ["rdmafs", *peers]
+            for name in [*systems.OURS, *peers]
         }
         cluster.site.server.call(os.sync)
         runs = _take_turns(serving, settings.runs, notes)
@@ -49,9 +55,19 @@ def run(settings: Settings) -> Result:
     table = Table(UNITS, ["", *PATTERNS], [[name, *rates[name]] for name in rates])
     result = Result([table, _cost_table(runs)], notes=notes)
     for index, pattern in enumerate(PATTERNS):
-        if best := max((rates[name][index] for name in peers), default=0):
-            ratio = rates["rdmafs"][index] / best
-            result.targets.append(at_least(f"{pattern} / best peer", ratio, WANTED[pattern]))
+        best = max((rates[name][index] for name in peers), default=0)
+        usual, resident = (rates[name][index] for name in systems.OURS)
+        of_peer, of_usual = RESIDENT_WANTED.get(pattern, (0, 0))
+        comparisons = [
+            (f"{pattern} / best peer", usual, best, WANTED[pattern]),
+            (f"{pattern}, resident / best peer", resident, best, of_peer),
+            (f"{pattern}, resident / rdmafs", resident, usual, of_usual),
+        ]
+        result.targets += [
+            at_least(name, rate / other, wanted)
+            for name, rate, other, wanted in comparisons
+            if other and wanted
+        ]
     return result
 
 
@@ -75,10 +91,10 @@ def _contenders(runs: Runs, pattern: str) -> list[str]:
     best = {
         name: max((each.rate for each in runs[name][pattern]), default=0)
         for name in runs
-        if name != "rdmafs"
+        if name not in systems.OURS
     }
     return [
-        "rdmafs",
+        *systems.OURS,
         *(name for name in best if best[name] >= CONTENDER_SHARE * max(best.values())),
     ]
 

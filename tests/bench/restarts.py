@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import median
+from typing import Any
 
 from rig.cluster import Cluster
 from rig.mounts import Mount
 from rig.remote import streams, trees
-from rig.remote.content import File
+from rig.remote.content import MIB, File, shard_name
 from rig.restarts import kill_worker
 from rig.waiting import wait_until
 
@@ -21,16 +22,26 @@ KILLS = 200
 UPGRADES = 20
 WANTED_MILLISECONDS = 500
 NAMES = [f"shard-{number:04}" for number in range(300)]
+# The budget holds three of these, so they are landed and evicted all the time. The load's other
+# file must be larger than the budget, and is then read as usual.
+SHARDS = [File(shard_name(index, 5), 3 * MIB + 77, index) for index in range(5)]
+RESIDENT: dict[str, Any] = {"resident": "10M", "resident_min": "2M"}
 
 
 @contextmanager
 def mixed_load(cluster: Cluster, mount: Mount, file: File) -> Iterator[list[str]]:
-    """Direct, buffered and mapped readers, and a lister. Afterwards the list has their problems."""
+    """Direct, buffered, mapped and resident readers, and a lister, on a mount with RESIDENT.
+
+    Afterwards the list has their problems.
+    """
+    for shard in SHARDS:
+        cluster.publish(shard)
     folder = os.path.join(cluster.root(), "folder")
     cluster.site.server.call(os.mkdir, folder)
     cluster.site.server.call(trees.touch_all, folder, NAMES)
     habits = [readers.Habit(file, access, scattered=True) for access in ("direct", "mmap")]
-    mount.machine.call(readers.start, mount.point, [*habits, readers.Habit(file, "buffered")], 0)
+    habits += [readers.Habit(file, "buffered"), *readers.shard_habits(SHARDS)]
+    mount.machine.call(readers.start, mount.point, habits, 0)
     mount.machine.call(streams.start_listing, mount.path("folder"), NAMES)
     problems: list[str] = []
     advance(mount)
@@ -75,13 +86,15 @@ def run(settings: Settings) -> Result:
 
     with clusters.on_two_rails() as cluster:
         cluster.publish(file)
-        mount = cluster.mount(cluster.serve(memory=None), memory=None)
+        mount = cluster.mount(cluster.serve(memory=None), memory=None, **RESIDENT)
         with mixed_load(cluster, mount, file) as problems:
             trials = {
                 "no event": _stalls(mount, UPGRADES, lambda: None),
                 "upgrade": _stalls(mount, UPGRADES, upgrade),
                 "SIGKILL": _stalls(mount, KILLS, lambda: kill_worker(mount)),
             }
+        reason = mount.stats()["resident"]["reason"]
+    notes = [f"No file was resident: {reason}."] if reason else []
     table = Table("Milliseconds, over TCP", ["", "times", "longest stall, median", "worst"], [])
     table.rows += [[name, len(each), median(each), max(each)] for name, each in trials.items()]
     targets = [
@@ -89,5 +102,7 @@ def run(settings: Settings) -> Result:
         for name in ("upgrade", "SIGKILL")
     ]
     return Result(
-        [table], [none("failed calls and wrong bytes", len(problems)), *targets], problems[:5]
+        [table],
+        [none("failed calls and wrong bytes", len(problems)), *targets],
+        notes + problems[:5],
     )

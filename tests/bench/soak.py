@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rig.cluster import build_directory
 from rig.mounts import Mount
 from rig.programs import Daemon, Server
-from rig.remote.content import MIB, File
+from rig.remote.content import MIB, File, shard_name
 
 from . import clusters
 from .faults import Storm
@@ -18,16 +18,20 @@ from .results import Cell, Result, Table, Target, at_least, at_most, none
 from .settings import Settings
 
 FILES = [File(f"shard{seed}", 48 * MIB + 4321, seed) for seed in range(4)]
+# Two of these fit in the resident budget at a time, and none of the files above does.
+SHARDS = [File(shard_name(index, 4), 18 * MIB + 77, 10 + index) for index in range(4)]
 HABITS = [
     Habit(FILES[0], "direct"),
     Habit(FILES[1], "direct", scattered=True),
     Habit(FILES[1], "buffered"),
     Habit(FILES[2], "mmap"),
     Habit(FILES[3], "mmap", scattered=True),
+    *readers.shard_habits(SHARDS),
 ]
 SPELL_SECONDS = 20
 FAULTS_PER_SECOND = 1000 / 600
 COUNTERS = ["failovers", "recoveries", "checksum_errors", "fatal_errors", "lease_expiries"]
+RESIDENT_COUNTERS = ["opens", "landed", "evictions"]
 
 
 class Sample(NamedTuple):
@@ -43,8 +47,8 @@ class Sample(NamedTuple):
 def run(settings: Settings) -> Result:
     logs = build_directory() / "bench"
     with clusters.on_two_rails() as cluster, open(logs / "soak-faults.log", "w") as journal:
-        servers = clusters.serve_replicas(cluster, FILES, 3, memory="32M", lease_time="2s")
-        mount = cluster.mount(*servers, memory="32M", max_rate="48M", timeout="20s")
+        servers = clusters.serve_replicas(cluster, FILES + SHARDS, 3, memory="32M", lease_time="2s")
+        mount = cluster.mount(*servers, memory="32M", max_rate="96M", timeout="20s", resident="40M")
         storm = Storm(cluster, mount, servers, settings.seed, journal)
         mount.machine.call(readers.start, mount.point, HABITS, settings.seed)
         samples = _endure(storm, mount, servers, settings.soak_seconds, logs / "soak-mount.log")
@@ -57,10 +61,12 @@ def run(settings: Settings) -> Result:
         ["longest stall, s", max(tally.longest_seconds for tally in tallies)],
     ]
     totals += [[f"`{name}`", stats[name]] for name in COUNTERS]
+    totals += [[f"`resident.{name}`", stats["resident"][name]] for name in RESIDENT_COUNTERS]
     totals += [[f"faults: {kind}", count] for kind, count in sorted(storm.counts.items())]
     tables = [Table("Totals", ["", "count"], totals), _usage_table(samples)]
     targets = [
         at_least("faults", storm.counts.total(), round(settings.soak_seconds * FAULTS_PER_SECOND)),
+        at_least("resident files landed", stats["resident"]["landed"], 1),
         *_reader_targets(tallies),
         *_growth_targets(samples),
     ]
@@ -89,7 +95,7 @@ def _endure(
 
 def _usage(daemon: Daemon) -> list[float]:
     pid, call = daemon.stats()["pid"], daemon.machine.call
-    return [call(usage.resident_mib, pid), call(usage.descriptors, pid)]
+    return [call(usage.private_mib, pid), call(usage.descriptors, pid)]
 
 
 def _complaints(tally: Tally) -> list[str]:
@@ -100,7 +106,7 @@ def _usage_table(samples: list[Sample]) -> Table:
     owners = ["mount", "server never killed", "largest other server"]
     columns = ["s", *(f"{owner}, {unit}" for owner in owners for unit in ("MiB", "descriptors"))]
     shown = [*samples[: -1 : math.ceil(len(samples) / 6)], samples[-1]]
-    return Table("Resident memory and descriptors", columns, [list(each) for each in shown])
+    return Table("Private memory and descriptors", columns, [list(each) for each in shown])
 
 
 def _reader_targets(tallies: list[Tally]) -> list[Target]:

@@ -32,6 +32,7 @@ from .remote import ports
 _TOOLS = Path(__file__).resolve().parents[2] / "build/bench"
 _SEARCH_PATH = f"{SYSTEM_PATH}:/usr/lib/openssh:{_TOOLS}/conda/bin:{_TOOLS}/debian/usr/sbin"
 
+OURS = ["rdmafs", "resident"]
 PEERS = {
     "sshfs": ["sshfs", "socat", "sftp-server"],
     "nbdfuse": ["nbdfuse", "nbdkit"],
@@ -104,11 +105,18 @@ class _Place:
 _Started = tuple[Process, list[str]]
 
 
-def _rdmafs(place: _Place) -> _Started:
-    state = [f"--state-dir={place.scratch}/state", f"--control={place.scratch}/server.socket"]
-    server = place.listen(7471, program("rdmafs-server"), *state, f"models={place.root}")
-    options = f"transport=tcp,control={place.scratch}/mount.socket"
-    return server, [program("rdmafs"), "-f", f"{LOOPBACK}:/models", place.point, "-o", options]
+def _rdmafs(place: _Place, port: int = 7471, more_options: str = "") -> _Started:
+    endpoint = f"{LOOPBACK}:{port}"
+    flags = [f"--state-dir={place.scratch}/state", f"--control={place.scratch}/server.socket"]
+    flags += [f"--listen={endpoint}", f"models={place.root}"]
+    server = place.listen(port, program("rdmafs-server"), *flags)
+    options = f"transport=tcp,control={place.scratch}/mount.socket{more_options}"
+    return server, [program("rdmafs"), "-f", f"{endpoint}:/models", place.point, "-o", options]
+
+
+def _resident(place: _Place) -> _Started:
+    """rdmafs with resident files."""
+    return _rdmafs(place, 7472, ",resident=25%")
 
 
 def _sshfs(place: _Place) -> _Started:
@@ -154,6 +162,7 @@ def _weed(place: _Place) -> _Started:
 
 _STARTERS: dict[str, Callable[[_Place], _Started]] = {
     "rdmafs": _rdmafs,
+    "resident": _resident,
     "sshfs": _sshfs,
     "nbdfuse": _nbdfuse,
     "rclone": _rclone,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
 from bench import clusters, systems
 from rig import sites
@@ -24,12 +25,16 @@ from . import load_file, loading, writing
 LOADS = {
     "safetensors": loading.load_model,
     "stage": loading.load_stage,
+    "transformers": loading.load_with_transformers,
     "llama.cpp": loading.load_with_llama,
 }
-COMPARISONS = [
+THROUGH_THE_MOUNT = [
     loading.safetensors_are_equal,
+    loading.transformers_weights_are_equal,
     loading.gguf_tensors_are_equal,
     loading.llama_hashes_are_equal,
+]
+THROUGH_THE_LIBRARY = [
     load_file.load_file_gives_the_same_tensors,
     load_file.load_file_gives_the_same_arrays,
     load_file.load_file_gives_each_rank_its_slice,
@@ -37,6 +42,12 @@ COMPARISONS = [
 # With their extra flags: sshfs refuses a hub cache's symlinks unless the server follows them.
 PEERS: dict[str, list[str]] = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
 MOST_FETCHED = 1.5
+RESIDENT = {"resident": "25%"}
+MOUNTS = {
+    "rdmafs, sequential": {"prefetch": "sequential"},
+    "rdmafs, auto": {"prefetch": "auto"},
+    "rdmafs, resident": RESIDENT,
+}
 
 
 class Trial:
@@ -46,18 +57,20 @@ class Trial:
         self.machine = cluster.site.client
         self.rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self.fetched: dict[str, list[float]] = defaultdict(list)
-        self.modes = ["sequential", "auto"]
+        self.modes = list(MOUNTS)
 
     @contextmanager
-    def mounted(self, prefetch: str = "auto", delay_ms: int = 0) -> Iterator[Mount]:
-        mount = self.cluster.mount(self.server, memory=None, prefetch=prefetch)
+    def mounted(self, options: dict[str, Any], delay_ms: int = 0) -> Iterator[Mount]:
+        mount = self.cluster.mount(self.server, memory=None, **options)
+        reason = mount.stats()["resident"]["reason"]
+        assert "resident" not in options or not reason, reason
         if delay_ms:
             mount.fault("delay", link="all", delay_us=1000 * delay_ms)
         yield mount
         mount.unmount()
 
-    def holds(self, comparison: Callable[[str, str], bool]) -> bool:
-        with self.mounted() as mount:
+    def holds(self, comparison: Callable[[str, str], bool], options: dict[str, Any]) -> bool:
+        with self.mounted(options) as mount:
             return self.machine.call(comparison, mount.point, self.server.root)
 
     def time(self, system: str, load: str, root: str) -> int:
@@ -69,9 +82,9 @@ class Trial:
     def time_rdmafs(self, load: str) -> None:
         self.modes.reverse()  # Whichever runs first meets colder memory.
         for delay_ms in (0, 1):
-            for prefetch in self.modes:
-                system = f"rdmafs, {prefetch}" + ", 1 ms delay" * delay_ms
-                with self.mounted(prefetch, delay_ms) as mount:
+            for mode in self.modes:
+                system = mode + ", 1 ms delay" * delay_ms
+                with self.mounted(MOUNTS[mode], delay_ms) as mount:
                     needed = self.time(system, load, mount.point)
                     if load == "stage":
                         self.fetched[system].append(mount.stats()["bytes"]["remote"] / needed)
@@ -97,10 +110,11 @@ class Trial:
 
 
 def publish_models(cluster: Cluster) -> Server:
-    for write in (writing.write_hub_cache, writing.write_gguf, load_file.write_every_dtype):
+    writers = [writing.write_hub_cache, writing.write_pretrained, writing.write_gguf]
+    for write in [*writers, load_file.write_every_dtype]:
         cluster.site.server.start(write, cluster.root()).result()
     cluster.site.server.start(os.sync).result()
-    server = cluster.serve(addresses=[clusters.LOOPBACK], memory=None)
+    server = cluster.serve(addresses=[clusters.LOOPBACK], memory="5G")
     status, output = cluster.control(server, "prepare", server.root)
     assert status == 0, output
     return server
@@ -133,7 +147,12 @@ def main() -> int:
         sys.exit(missing)
     with clusters.on_loopback() as cluster:
         trial = Trial(cluster, publish_models(cluster))
-        verdicts = {each.__name__.replace("_", " "): trial.holds(each) for each in COMPARISONS}
+        verdicts = {
+            each.__name__.replace("_", " "): trial.holds(each, {})
+            for each in THROUGH_THE_MOUNT + THROUGH_THE_LIBRARY
+        }
+        for each in THROUGH_THE_MOUNT:
+            verdicts[each.__name__.replace("_", " ") + ", resident"] = trial.holds(each, RESIDENT)
         measure(trial, runs)
     trial.print_table()
     worst = max(trial.fetched["rdmafs, auto"] + trial.fetched["rdmafs, auto, 1 ms delay"])

@@ -12,8 +12,10 @@ import gguf
 import numpy
 import torch
 from safetensors import safe_open
+from transformers import LlamaForCausalLM
+from transformers.utils.logging import disable_progress_bar
 
-from .writing import GGUF, INDEX, LAYERS, SNAPSHOT
+from .writing import GGUF, INDEX, LAYERS, PRETRAINED, SNAPSHOT
 
 # A sixth of the layers, which starts in one shard and ends in the next.
 STAGE = range(LAYERS // 6, LAYERS // 3)
@@ -30,9 +32,15 @@ def _tensors(root: str, layers: Container[int]) -> Iterator[torch.Tensor]:
             yield from map(shard.get_tensor, names)
 
 
+def _pretrained(root: str) -> list[torch.Tensor]:
+    disable_progress_bar()
+    model = LlamaForCausalLM.from_pretrained(Path(root, PRETRAINED), local_files_only=True)
+    return list(model.state_dict().values())
+
+
 def _copy(tensors: Iterable[torch.Tensor]) -> int:
     """Into one buffer, as to a GPU."""
-    buffer = torch.empty(32 << 20, dtype=torch.uint8)
+    buffer = torch.empty(64 << 20, dtype=torch.uint8)
     deadline = time.monotonic() + LIMIT_SECONDS
     size = 0
     for tensor in tensors:
@@ -56,6 +64,11 @@ def load_stage(root: str) -> int:
     return _copy(_tensors(root, STAGE))
 
 
+def load_with_transformers(root: str) -> int:
+    """On a CPU, from_pretrained may leave the weights mapped and unread, so they are copied too."""
+    return _copy(_pretrained(root))
+
+
 def load_with_llama(root: str) -> int:
     """Starts llama.cpp, which loads the model and evaluates one token."""
     path = f"{root}/{GGUF}"
@@ -71,6 +84,12 @@ def timed(load: Callable[[str], int], root: str) -> tuple[int, float]:
 
 def safetensors_are_equal(root: str, other: str) -> bool:
     pairs = zip(_tensors(root, range(LAYERS)), _tensors(other, range(LAYERS)), strict=True)
+    verdicts = [torch.equal(*pair) for pair in pairs]
+    return bool(verdicts) and all(verdicts)
+
+
+def transformers_weights_are_equal(root: str, other: str) -> bool:
+    pairs = zip(_pretrained(root), _pretrained(other), strict=True)
     verdicts = [torch.equal(*pair) for pair in pairs]
     return bool(verdicts) and all(verdicts)
 

@@ -8,12 +8,14 @@ import gguf
 import numpy
 import torch
 from safetensors.torch import save_file
+from transformers import LlamaConfig, LlamaForCausalLM
 
 LAYERS, SHARDS, GGUF_LAYERS = 24, 4, 8
 WIDTH, INNER, HEADS, TOKENS = 2048, 5632, 16, 8192
 SNAPSHOT = "models--test--llama/snapshots/main"
 INDEX = "model.safetensors.index.json"
 GGUF = "llama.gguf"
+PRETRAINED = "pretrained"
 
 # The names in safetensors and GGUF, the shape and the type. The library stores tensors by type
 # and then by name, so with several types, as in a quantised model, name order is not file order.
@@ -58,6 +60,25 @@ def write_hub_cache(root: str) -> None:
     (snapshot / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
     for path in list(snapshot.iterdir()):
         _move_to_blobs(path)
+
+
+def write_pretrained(root: str) -> None:
+    """A whole model that transformers can load, in four shards."""
+    torch.manual_seed(2)
+    config = LlamaConfig(
+        hidden_size=WIDTH,
+        intermediate_size=INNER,
+        num_attention_heads=HEADS,
+        num_hidden_layers=LAYERS // 2,
+        vocab_size=TOKENS,
+    )
+    with torch.device("meta"):
+        model = LlamaForCausalLM(config)
+    weights = {
+        name: _noise(each.shape, torch.bfloat16) for name, each in model.state_dict().items()
+    }
+    model.load_state_dict(weights, assign=True)
+    model.save_pretrained(Path(root, PRETRAINED), max_shard_size="350MB")
 
 
 def write_gguf(root: str) -> None:

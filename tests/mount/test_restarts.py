@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from bench.restarts import advance, mixed_load
+from bench.restarts import RESIDENT, advance, mixed_load
 from rig.caches import Cache, fetched_by_reading
 from rig.machine import finish
 from rig.mounts import Mount
@@ -37,7 +37,7 @@ def wait_until_blocked(opened, count=1):
 def test_kills_under_mixed_load_fail_no_call(cluster):
     cluster.publish(FILE)
     server = cluster.serve()
-    mount = cluster.mount(server, attr_timeout="200ms")
+    mount = cluster.mount(server, attr_timeout="200ms", **RESIDENT)
     kills = KILLS if cluster.transport == "tcp" else KILLS // 3
     with mixed_load(cluster, mount, FILE) as problems:
         for turn in range(kills):
@@ -46,6 +46,8 @@ def test_kills_under_mixed_load_fail_no_call(cluster):
     assert not problems
     assert mount.stats()["restarts"] >= kills
     assert server.stats()["sessions"] == 1
+    # No kill has left the kernel holding a resident file.
+    wait_until("none is in use", lambda: mount.stats()["resident"]["in_use_bytes"] == 0)
 
 
 def test_reads_that_the_worker_had_taken_are_answered_by_the_next(cluster):

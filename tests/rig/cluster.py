@@ -165,15 +165,18 @@ class Cluster:
         places = self._directories.items()
         return "".join(machine.call(processes.sanitizer_reports, path) for machine, path in places)
 
-    def stop(self) -> None:
-        """Ends everything as a user would. Raises for a crash, a hang or a sanitizer report."""
-        for process in self._processes:
-            process.thaw()
+    def unmount_all(self) -> None:
         for machine in self._directories:
             machine.call(reading.close_all)
         for mount in reversed(self._mounts):
             if mount.is_mounted():
                 mount.unmount()
+
+    def stop(self) -> None:
+        """Ends everything as a user would. Raises for a crash, a hang or a sanitizer report."""
+        for process in self._processes:
+            process.thaw()
+        self.unmount_all()
         surprises = [process.terminate() for process in reversed(self._processes)]
         problems = "".join(surprises) + self.sanitizer_reports()
         assert not problems, problems

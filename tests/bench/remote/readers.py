@@ -1,5 +1,6 @@
 """Readers that go round files until stopped. They check every byte and time every read."""
 
+import itertools
 import mmap
 import os
 import random
@@ -13,11 +14,15 @@ from rig.remote.content import KIB, MIB, File
 
 @dataclass(frozen=True)
 class Habit:
-    """`access` is "direct", "buffered" or "mmap". Scattered reads vary in place and length."""
+    """`access` is "direct", "buffered" or "mmap". Scattered reads vary in place and length.
+
+    After `file` the reader takes each of `later`, and then starts again.
+    """
 
     file: File
     access: str
     scattered: bool = False
+    later: tuple[File, ...] = ()
 
 
 @dataclass
@@ -33,14 +38,17 @@ class _Reader(threading.Thread):
         super().__init__()
         self.tally = Tally()
         self.stopping = False
-        self._path = os.path.join(point, habit.file.name)
+        self._point = point
+        self._file = habit.file
         self._habit = habit
         self._random = random.Random(seed)
         self._buffer = mmap.mmap(-1, MIB)
         self._last_progress = time.monotonic()
 
     def run(self) -> None:
+        files = itertools.cycle([self._habit.file, *self._habit.later])
         while not self.stopping:
+            self._file = next(files)
             try:
                 self._read_once_through()
             except AssertionError as error:
@@ -50,7 +58,8 @@ class _Reader(threading.Thread):
                 time.sleep(0.1)
 
     def _read_once_through(self) -> None:
-        descriptor = reading.open_file(self._path, self._habit.access == "direct")
+        path = os.path.join(self._point, self._file.name)
+        descriptor = reading.open_file(path, self._habit.access == "direct")
         try:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             for offset, length in self._ranges():
@@ -61,7 +70,7 @@ class _Reader(threading.Thread):
             reading.close_file(descriptor)
 
     def _ranges(self) -> list[tuple[int, int]]:
-        size = self._habit.file.size
+        size = self._file.size
         if not self._habit.scattered:
             return [(offset, MIB) for offset in range(0, size, MIB)]
         lengths = self._random.choices([4 * KIB, 68 * KIB, 300 * KIB, MIB], k=64)
@@ -69,8 +78,8 @@ class _Reader(threading.Thread):
 
     def _read(self, descriptor: int, offset: int, length: int) -> int:
         if self._habit.access == "mmap":
-            return reading.read_mapped(descriptor, self._habit.file, [(offset, length)])
-        return reading.read_into(self._buffer, descriptor, self._habit.file, offset, length)
+            return reading.read_mapped(descriptor, self._file, [(offset, length)])
+        return reading.read_into(self._buffer, descriptor, self._file, offset, length)
 
     def _record(self, count: int) -> None:
         now = time.monotonic()
@@ -80,6 +89,14 @@ class _Reader(threading.Thread):
 
 
 _readers: list[_Reader] = []
+
+
+def shard_habits(shards: list[File]) -> list[Habit]:
+    """Two loaders of one model: one takes its shards in order, and the other backwards."""
+    return [
+        Habit(shards[0], "mmap", later=tuple(shards[1:])),
+        Habit(shards[-1], "buffered", later=tuple(shards[-2::-1])),
+    ]
 
 
 def start(point: str, habits: list[Habit], seed: int) -> None:

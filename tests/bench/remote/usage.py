@@ -26,8 +26,9 @@ def _status_mib(pid: int, name: str) -> float:
     return int(kib) / 1024
 
 
-def resident_mib(pid: int) -> float:
-    return _status_mib(pid, "VmRSS")
+def private_mib(pid: int) -> float:
+    """Without shared memory, of which a mount maps each resident file while it lands."""
+    return _status_mib(pid, "RssAnon")
 
 
 def peak_resident_mib(pid: int) -> float:

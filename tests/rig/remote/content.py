@@ -48,6 +48,11 @@ class File:
             raise AssertionError(f"{where} has wrong bytes from {offset + first}")
 
 
+def shard_name(index: int, count: int) -> str:
+    """`index` counts from 0."""
+    return f"model-{index + 1:05}-of-{count:05}.safetensors"
+
+
 def write(root: str, file: File) -> None:
     """Creates the file, or overwrites it in place without truncating it."""
     path = os.path.join(root, file.name)

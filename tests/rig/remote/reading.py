@@ -4,12 +4,14 @@ import ctypes
 import itertools
 import mmap
 import os
+import re
 import resource
 import signal
 import threading
 import time
+from pathlib import Path
 
-from .content import MIB, File
+from .content import KIB, MIB, File
 
 _descriptors: set[int] = set()
 _mappings: dict[int, mmap.mmap] = {}
@@ -71,6 +73,12 @@ def read_mapped(descriptor: int, file: File, ranges: list[tuple[int, int]]) -> i
             file.check(offset, length, os.pread(copy.fileno(), count, 0))
             total += count
     return total
+
+
+def huge_mapped_bytes() -> int:
+    """How much shared memory this process maps in huge pages."""
+    (kib,) = re.findall(r"ShmemPmdMapped:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text())
+    return int(kib) * KIB
 
 
 def read_under_signals(descriptor: int, file: File, offset: int) -> int:
