@@ -202,9 +202,11 @@ void rfs_activity_end_request(struct rfs_request *request)
     struct rfs_mount *mount = request->mount;
     uint64_t now = rfs_now_us();
 
-    if (!request->is_landing)
-        rfs_wait_end(&mount->client->account, &request->wait,
-                     request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
+    /* Its own wait was suspended while the landing's stood for it. */
+    if (request->is_landing)
+        rfs_wait_begin(&mount->client->account, &request->wait, now);
+    rfs_wait_end(&mount->client->account, &request->wait,
+                 request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
     if (!request->is_read && !request->is_landing && !request->is_slow_lookup)
         return;
     if (request->is_read)
