@@ -9,7 +9,7 @@ from rig.remote.content import File
 
 from . import clusters, patterns, systems
 from .patterns import PATTERNS, UNITS
-from .remote import usage
+from .remote import memory, usage
 from .remote.loader import LoadError
 from .results import Cell, Result, Table, at_least, medians
 from .settings import Settings
@@ -102,9 +102,11 @@ def _contenders(runs: Runs, pattern: str) -> list[str]:
 def _load_cold(system: System, pattern: str, limit: float) -> Run:
     machine = system.cluster.site.client
     with system.mounted() as mounted:
+        path = f"{mounted.point}/{system.file}"
+        machine.call(memory.touch_free, 2 * machine.call(os.path.getsize, path))
         pids = [mounted.daemon.pid, system.server.pid]
         before = [machine.call(usage.processor_seconds, pid) for pid in pids]
-        load = patterns.load(machine, pattern, f"{mounted.point}/{system.file}", limit)
+        load = patterns.load(machine, pattern, path, limit)
         after = [machine.call(usage.processor_seconds, pid) for pid in pids]
     gib = load.bytes_read / GIB
     return Run(load.rate, (after[0] - before[0]) / gib, (after[1] - before[1]) / gib)

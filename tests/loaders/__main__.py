@@ -14,6 +14,7 @@ from statistics import median
 from typing import Any
 
 from bench import clusters, systems
+from bench.remote import memory
 from rig import sites
 from rig.cluster import Cluster
 from rig.mounts import Mount
@@ -42,11 +43,13 @@ THROUGH_THE_LIBRARY = [
 # With their extra flags: sshfs refuses a hub cache's symlinks unless the server follows them.
 PEERS: dict[str, list[str]] = {"sshfs": ["-o", "follow_symlinks"], "rclone": []}
 MOST_FETCHED = 1.5
+FREE_BYTES_TOUCHED = 3072 * MIB
 RESIDENT = {"resident": "25%"}
-MOUNTS = {
-    "rdmafs, sequential": {"prefetch": "sequential"},
-    "rdmafs, auto": {"prefetch": "auto"},
-    "rdmafs, resident": RESIDENT,
+# The options, and the delay on the links in milliseconds.
+MOUNTS: dict[str, tuple[dict[str, str], int]] = {
+    "rdmafs": ({}, 0),
+    "rdmafs, 1 ms delay": ({}, 1),
+    "resident": (RESIDENT, 0),
 }
 
 
@@ -74,6 +77,7 @@ class Trial:
             return self.machine.call(comparison, mount.point, self.server.root)
 
     def time(self, system: str, load: str, root: str) -> int:
+        self.machine.call(memory.touch_free, FREE_BYTES_TOUCHED)
         size, seconds = self.machine.start(loading.timed, LOADS[load], root).result()
         self.rates[system][load].append(size / MIB / seconds)
         print(f"{load} on {system}: {size / MIB:.0f} MiB in {seconds:.2f} s", flush=True)
@@ -81,13 +85,11 @@ class Trial:
 
     def time_rdmafs(self, load: str) -> None:
         self.modes.reverse()  # Whichever runs first meets colder memory.
-        for delay_ms in (0, 1):
-            for mode in self.modes:
-                system = mode + ", 1 ms delay" * delay_ms
-                with self.mounted(MOUNTS[mode], delay_ms) as mount:
-                    needed = self.time(system, load, mount.point)
-                    if load == "stage":
-                        self.fetched[system].append(mount.stats()["bytes"]["remote"] / needed)
+        for system in self.modes:
+            with self.mounted(*MOUNTS[system]) as mount:
+                needed = self.time(system, load, mount.point)
+                if load == "stage":
+                    self.fetched[system].append(mount.stats()["bytes"]["remote"] / needed)
 
     def time_peers(self, load: str, peers: dict[str, systems.System]) -> None:
         for name, peer in peers.items():
@@ -155,7 +157,7 @@ def main() -> int:
             verdicts[each.__name__.replace("_", " ") + ", resident"] = trial.holds(each, RESIDENT)
         measure(trial, runs)
     trial.print_table()
-    worst = max(trial.fetched["rdmafs, auto"] + trial.fetched["rdmafs, auto, 1 ms delay"])
+    worst = max(trial.fetched["rdmafs"] + trial.fetched["rdmafs, 1 ms delay"])
     verdicts[f"a stage fetches at most {MOST_FETCHED} times its layers"] = worst <= MOST_FETCHED
     print()
     for claim, holds in verdicts.items():
