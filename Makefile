@@ -17,18 +17,19 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) 
 LINK = $(CC) $(SANITIZERS) $(CFLAGS) -pthread -Wl,--as-needed $(LDFLAGS)
 LIBRARIES = $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
+sources_under = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 MAINS := $(wildcard server/main.c fs/mount/main.c tools/ctl/main.c)
 # UCX is loaded at run time, so only its headers are needed. UCX=no builds without them.
 UCX ?= $(shell $(PKG_CONFIG) --exists 'ucx >= 1.13' && echo yes || echo no)
-UCX_ABSENT := transport/ucx/absent.c
-UCX_PRESENT := $(filter-out $(UCX_ABSENT) %/ports.c,$(wildcard transport/ucx/*.c))
+UCX_ABSENT := transport/provider/ucx/absent.c
+UCX_PRESENT := $(filter-out $(UCX_ABSENT) %/ports.c,$(wildcard transport/provider/ucx/*.c))
 UCX_UNUSED := $(if $(filter yes,$(UCX)),$(UCX_ABSENT),$(UCX_PRESENT))
 SOURCE_FLAGS += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags ucx 2>/dev/null))
-# transport/ucx/serve.c says why.
+# transport/provider/ucx/server.c says why.
 LINK += -Wl,--export-dynamic-symbol=ucs_socket_send_nb
-SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard common/*.c transport/*.c \
-	transport/*/*.c server/*.c fs/*/*.c fs/*/*/*.c lib/*.c tools/ctl/*.c tools/ctl/*/*.c))
+SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard lib/*.c) \
+	$(call sources_under,common transport server fs tools/ctl))
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 
@@ -66,7 +67,7 @@ $(PROGRAMS):
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
-$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(wildcard tests/$$*/*.c)) \
+$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(call sources_under,tests/$$*)) \
 		$(call objects,tests/unit/main.c) $(ARCHIVE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"

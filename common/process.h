@@ -3,7 +3,7 @@
 #define RFS_COMMON_PROCESS_H
 
 #include "common/error.h"
-#include "common/loop.h"
+#include "common/event/loop.h"
 
 #include <signal.h>
 

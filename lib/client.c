@@ -1,10 +1,10 @@
 /* Connecting and disconnecting, and the thread that a client has in between. */
 #include "lib/library.h"
 
+#include "common/event/thread.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "common/thread.h"
-#include "transport/loan.h"
+#include "transport/provider/user_mr.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -6,9 +6,9 @@
 #ifndef RFS_LIB_LIBRARY_H
 #define RFS_LIB_LIBRARY_H
 
-#include "fs/client/file.h"
-#include "fs/client/path.h"
-#include "fs/client/ranges.h"
+#include "fs/client/file/file.h"
+#include "fs/client/io/ranges.h"
+#include "fs/client/names/path.h"
 #include "lib/include/rdmafs.h"
 
 #include <pthread.h>

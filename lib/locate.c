@@ -2,7 +2,7 @@
 #include "lib/library.h"
 
 #include "common/text.h"
-#include "fs/mount/attributes.h"
+#include "fs/mount/setup/attributes.h"
 
 #include <errno.h>
 #include <stdlib.h>

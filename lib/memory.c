@@ -2,7 +2,7 @@
 #include "lib/library.h"
 
 #include "common/units.h"
-#include "transport/loan.h"
+#include "transport/provider/user_mr.h"
 
 #include <errno.h>
 #include <sys/mman.h>

@@ -2,7 +2,7 @@
 
 #include "common/process.h"
 #include "common/text.h"
-#include "transport/wire.h"
+#include "transport/proto/wire.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "server/session.h"
+#include "server/session/session.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -3,10 +3,10 @@
 #ifndef RFS_SERVER_SERVER_H
 #define RFS_SERVER_SERVER_H
 
-#include "common/control.h"
-#include "common/exporter.h"
-#include "server/digester.h"
-#include "server/lease.h"
+#include "common/admin/control.h"
+#include "common/admin/exporter.h"
+#include "server/backend/digester.h"
+#include "server/lease/lease.h"
 #include "server/setup.h"
 
 /* Under way at once, each on a thread that a disk may hold up. */

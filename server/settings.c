@@ -5,7 +5,7 @@
 #include "common/system_memory.h"
 #include "common/text.h"
 #include "server/config.h"
-#include "transport/memory.h"
+#include "transport/provider/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef RFS_SERVER_SETTINGS_H
 #define RFS_SERVER_SETTINGS_H
 
-#include "common/options.h"
+#include "common/admin/options.h"
 
 struct rfs_server_settings {
     struct rfs_option_list listen;

@@ -2,9 +2,9 @@
 #ifndef RFS_SERVER_SETUP_H
 #define RFS_SERVER_SETUP_H
 
-#include "server/exports.h"
+#include "server/backend/exports.h"
 #include "server/settings.h"
-#include "transport/channel.h"
+#include "transport/proto/channel.h"
 
 struct rfs_setup {
     struct rfs_server_settings settings;

@@ -1,7 +1,7 @@
 #include "fs/cache/audit.h"
 
-#include "fs/cache/chores.h"
 #include "fs/cache/content.h"
+#include "fs/cache/meta_op.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,12 +1,12 @@
 #include "fs/cache/cache.h"
 
-#include "common/options.h"
+#include "common/admin/options.h"
 #include "common/text.h"
 #include "fs/cache/audit.h"
+#include "fs/cache/cache_io.h"
 #include "fs/cache/catalog.h"
 #include "fs/cache/content.h"
 #include "fs/cache/room.h"
-#include "fs/cache/transfer.h"
 #include "fs/cache/verify.h"
 
 #include <errno.h>

@@ -10,7 +10,7 @@
 
 #include "common/checksum.h"
 #include "common/error.h"
-#include "common/loop.h"
+#include "common/event/loop.h"
 
 struct rfs_cache;
 struct rfs_cache_entry;

@@ -1,8 +1,8 @@
 #include "fs/cache/catalog.h"
 
 #include "common/codec.h"
-#include "fs/cache/chores.h"
 #include "fs/cache/content.h"
+#include "fs/cache/meta_op.h"
 #include "fs/cache/room.h"
 
 #include <errno.h>

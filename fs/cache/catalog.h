@@ -2,7 +2,7 @@
 #ifndef RFS_FS_CACHE_CATALOG_H
 #define RFS_FS_CACHE_CATALOG_H
 
-#include "fs/cache/chores.h"
+#include "fs/cache/meta_op.h"
 
 struct rfs_saving {
     struct rfs_chore chore; /* the caller sets only `done` */

@@ -1,7 +1,7 @@
 #include "fs/cache/content.h"
 
 #include "fs/cache/catalog.h"
-#include "fs/cache/chores.h"
+#include "fs/cache/meta_op.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* What callers do with an entry, other than reading and writing. */
+#include "fs/cache/cache_io.h"
 #include "fs/cache/catalog.h"
 #include "fs/cache/content.h"
 #include "fs/cache/room.h"
-#include "fs/cache/transfer.h"
 #include "fs/cache/verify.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "fs/cache/room.h"
 
 #include "fs/cache/catalog.h"
-#include "fs/cache/chores.h"
 #include "fs/cache/content.h"
+#include "fs/cache/meta_op.h"
 
 #include <time.h>
 

@@ -6,7 +6,7 @@
 #ifndef RFS_FS_CACHE_STATE_H
 #define RFS_FS_CACHE_STATE_H
 
-#include "common/ring.h"
+#include "common/event/ring.h"
 #include "common/table.h"
 #include "fs/cache/cache.h"
 #include "fs/cache/directory.h"

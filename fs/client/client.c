@@ -2,10 +2,10 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/client/caching/caching.h"
-#include "fs/client/fetch.h"
-#include "fs/client/query.h"
-#include "fs/client/read.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/io/fetch.h"
+#include "fs/client/io/read.h"
+#include "fs/client/names/query.h"
 
 #include <errno.h>
 #include <inttypes.h>

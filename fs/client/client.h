@@ -6,11 +6,11 @@
 #ifndef RFS_FS_CLIENT_CLIENT_H
 #define RFS_FS_CLIENT_CLIENT_H
 
-#include "fs/client/account.h"
-#include "fs/client/chunk.h"
-#include "fs/client/node.h"
+#include "fs/client/core/account.h"
+#include "fs/client/io/buffer.h"
+#include "fs/client/names/node.h"
 #include "fs/client/prefetch/models.h"
-#include "fs/client/replica.h"
+#include "fs/client/replica/replica.h"
 
 /* Is told of what a successor would have to know, before any reader gets bytes that rest on it. */
 struct rfs_client_observer {

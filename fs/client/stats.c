@@ -1,7 +1,7 @@
 #include "fs/client/client.h"
 
 #include "common/text.h"
-#include "fs/client/caching/caching.h"
+#include "fs/client/fill/caching.h"
 
 static json_t *transport_stats(const struct rfs_client *client)
 {

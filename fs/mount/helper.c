@@ -3,7 +3,7 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "fs/mount/settings.h"
+#include "fs/mount/setup/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>

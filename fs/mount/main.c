@@ -1,10 +1,10 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "fs/mount/handover/piped_key.h"
 #include "fs/mount/helper.h"
-#include "fs/mount/restart/piped_key.h"
-#include "fs/mount/restart/supervisor.h"
-#include "fs/mount/restart/worker.h"
+#include "fs/mount/supervisor/supervisor.h"
+#include "fs/mount/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "common/process.h"
 #include "common/units.h"
-#include "transport/loan.h"
+#include "transport/provider/user_mr.h"
 
 #include <assert.h>
 #include <errno.h>

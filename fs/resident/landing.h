@@ -1,16 +1,16 @@
 /* A landing reads all of a file into a file of the tmpfs, with no copy in between.
  *
  * It goes a segment at a time. A thread of the crew faults a segment's pages in and registers them
- * with the RDMA devices, the client reads into them as into any range (fs/client/ranges.h), and a
- * thread deregisters them again. Several segments are at each step at once.
+ * with the RDMA devices, the client reads into them as into any range (fs/client/io/ranges.h), and
+ * a thread deregisters them again. Several segments are at each step at once.
  *
  * Threads: call in only from the loop's thread.
  */
 #ifndef RFS_FS_RESIDENT_LANDING_H
 #define RFS_FS_RESIDENT_LANDING_H
 
-#include "common/crew.h"
-#include "fs/client/ranges.h"
+#include "common/event/workqueue.h"
+#include "fs/client/io/ranges.h"
 
 /* Shares out the segments among one client's landings. */
 struct rfs_landings {

@@ -1,6 +1,6 @@
 #include "fs/resident/lookahead.h"
 
-#include "fs/client/file.h"
+#include "fs/client/file/file.h"
 #include "fs/client/prefetch/shard_search.h"
 
 #include <stdlib.h>

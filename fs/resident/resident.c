@@ -4,8 +4,8 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/client/caching/caching.h"
-#include "fs/client/read.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/io/read.h"
 #include "fs/resident/tmpfs.h"
 
 #include <assert.h>

@@ -1,6 +1,6 @@
 #include "fs/resident/writeback.h"
 
-#include "fs/client/caching/caching.h"
+#include "fs/client/fill/caching.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -6,9 +6,9 @@
 #ifndef RFS_FS_RESIDENT_WRITEBACK_H
 #define RFS_FS_RESIDENT_WRITEBACK_H
 
-#include "common/crew.h"
+#include "common/event/workqueue.h"
 #include "fs/cache/cache.h"
-#include "fs/client/file.h"
+#include "fs/client/file/file.h"
 
 /* It starts zeroed but for the first four fields. */
 struct rfs_writeback {

@@ -23,7 +23,7 @@ def run(settings: Settings) -> Result:
         record = ["perf", "record", "--event=cpu-clock", "--freq=10000", "--no-buildid"]
         record += [f"--output={data}", f"--pid={mount.stats()['pid']}", "--", patterns.PROGRAM]
         listing = ["perf", "script", f"--input={data}", "--fields=ip,sym"]
-        objects = str(build_directory() / "obj/transport/fault.o")
+        objects = str(build_directory() / "obj/transport/provider/fault.o")
         own = set(cluster.run(machine, "nm", "--defined-only", "-j", objects)[1].split())
         table = Table("Samples of the mount's time", ["", "in all", "in the toggles"], [])
         result = Result([table])

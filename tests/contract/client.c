@@ -1,6 +1,6 @@
 #include "tests/contract/client.h"
 
-#include "transport/tcp/tcp.h"
+#include "transport/provider/tcp/tcp.h"
 
 #include <string.h>
 

@@ -1,16 +1,17 @@
 /* The fixture of the contract suite: a provider, a server, and one link between them.
  *
- * Every event is checked against transport/link.h as it arrives, so each test also asserts that
- * nothing completes twice, that nothing follows `closed`, and that no event runs inside a call.
+ * Every event is checked against transport/provider/link.h as it arrives, so each test also asserts
+ * that nothing completes twice, that nothing follows `closed`, and that no event runs inside a
+ * call.
  */
 #ifndef RFS_TESTS_CONTRACT_CLIENT_H
 #define RFS_TESTS_CONTRACT_CLIENT_H
 
 #include "tests/contract/server.h"
 #include "tests/unit/suites.h"
-#include "transport/fault.h"
-#include "transport/ucx/ucx.h"
-#include "transport/verbs/verbs.h"
+#include "transport/provider/fault.h"
+#include "transport/provider/ucx/ucx.h"
+#include "transport/provider/verbs/verbs.h"
 
 #include <stdatomic.h>
 

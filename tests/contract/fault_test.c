@@ -1,4 +1,4 @@
-/* Each fault of transport/fault.h, on a real link. */
+/* Each fault of transport/provider/fault.h, on a real link. */
 #include "tests/contract/client.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* What transport/link.h and transport/gate.h promise, of every provider. */
+/* What transport/provider/link.h and transport/provider/gate.h promise, of every provider. */
 #include "tests/contract/client.h"
 
 #include <dirent.h>

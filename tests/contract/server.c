@@ -1,6 +1,6 @@
 #include "tests/contract/server.h"
 
-#include "transport/listener.h"
+#include "transport/server/listener.h"
 
 #include <check.h>
 #include <signal.h>

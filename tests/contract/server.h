@@ -6,8 +6,8 @@
 #ifndef RFS_TESTS_CONTRACT_SERVER_H
 #define RFS_TESTS_CONTRACT_SERVER_H
 
-#include "transport/auth.h"
-#include "transport/wire.h"
+#include "transport/proto/auth.h"
+#include "transport/proto/wire.h"
 
 #include <sys/types.h>
 

@@ -2,7 +2,7 @@
 #include "tests/contract/client.h"
 
 #include "common/text.h"
-#include "transport/loan.h"
+#include "transport/provider/user_mr.h"
 
 #include <dirent.h>
 #include <dlfcn.h>

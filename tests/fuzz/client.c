@@ -3,8 +3,8 @@
  *
  * Every request must end, and no read may give a byte that the checksums did not vouch for.
  */
-#include "fs/client/path.h"
-#include "fs/client/read.h"
+#include "fs/client/io/read.h"
+#include "fs/client/names/path.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/liar.h"
 #include "tests/fuzz/world.h"

@@ -2,7 +2,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/world.h"
-#include "transport/channel.h"
+#include "transport/proto/channel.h"
 
 #include <stdlib.h>
 #include <string.h>

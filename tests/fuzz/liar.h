@@ -8,7 +8,7 @@
 #define RFS_TESTS_FUZZ_LIAR_H
 
 #include "common/codec.h"
-#include "transport/link.h"
+#include "transport/provider/link.h"
 
 #define LIAR_BYTE 0xa5
 

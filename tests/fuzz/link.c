@@ -1,7 +1,7 @@
 /* The client's end of a TCP link, with the input as all that the server sends. */
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/world.h"
-#include "transport/tcp/tcp.h"
+#include "transport/provider/tcp/tcp.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -1,10 +1,10 @@
 /* What users type: both command lines with the source string, the server's config file, and
  * fields of control requests. All of it is only parsed. */
 #include "common/text.h"
-#include "fs/mount/settings.h"
+#include "fs/mount/setup/settings.h"
 #include "server/settings.h"
 #include "tests/fuzz/fuzz.h"
-#include "transport/fault.h"
+#include "transport/provider/fault.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  */
 #include "common/process.h"
 #include "fs/cache/state.h"
-#include "server/digest_store.h"
+#include "server/backend/digest_store.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/world.h"
 

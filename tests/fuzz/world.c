@@ -1,10 +1,10 @@
 #include "tests/fuzz/world.h"
 
 #include "common/address.h"
-#include "common/crew.h"
+#include "common/event/workqueue.h"
 #include "common/log.h"
 #include "tests/fuzz/fuzz.h"
-#include "transport/auth.h"
+#include "transport/proto/auth.h"
 
 #include <errno.h>
 #include <liburing.h>

@@ -7,7 +7,7 @@
 #ifndef RFS_TESTS_FUZZ_WORLD_H
 #define RFS_TESTS_FUZZ_WORLD_H
 
-#include "common/loop.h"
+#include "common/event/loop.h"
 
 extern struct rfs_loop *world_loop;
 

@@ -1,4 +1,5 @@
-/* Links that behave as transport/link.h allows, and go wrong in every way that it allows. */
+/* Links that behave as transport/provider/link.h allows, and go wrong in every way that it allows.
+ */
 #include "tests/simulation/world.h"
 
 #include <errno.h>

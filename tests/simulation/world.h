@@ -6,7 +6,7 @@
 #ifndef RFS_TESTS_SIMULATION_WORLD_H
 #define RFS_TESTS_SIMULATION_WORLD_H
 
-#include "transport/pool.h"
+#include "transport/multipath/pool.h"
 
 enum { MOST_LINKS = 6, MOST_READERS = 12, DOMAINS = 3 };
 

@@ -2,7 +2,7 @@
 #ifndef RFS_TESTS_UNIT_SCRATCH_H
 #define RFS_TESTS_UNIT_SCRATCH_H
 
-#include "common/loop.h"
+#include "common/event/loop.h"
 
 extern struct rfs_loop *test_loop;
 

@@ -1,7 +1,7 @@
 /* rdmafsctl cache list|evict|unpin|verify [--all | PATH...] */
-#include "tools/ctl/ctl.h"
+#include "tools/ctl/core/ctl.h"
 
-#include "common/options.h"
+#include "common/admin/options.h"
 #include "common/text.h"
 #include "common/units.h"
 

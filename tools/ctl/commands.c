@@ -1,8 +1,8 @@
-#include "tools/ctl/ctl.h"
+#include "tools/ctl/core/ctl.h"
 
-#include "common/stats.h"
+#include "common/admin/stats.h"
 #include "common/text.h"
-#include "transport/auth.h"
+#include "transport/proto/auth.h"
 
 #include <errno.h>
 #include <fcntl.h>

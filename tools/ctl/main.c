@@ -1,4 +1,4 @@
-#include "tools/ctl/ctl.h"
+#include "tools/ctl/core/ctl.h"
 
 #include "common/log.h"
 #include "common/process.h"

@@ -1,11 +1,11 @@
 /* rdmafsctl warm [--pin | --resident] PATH... */
-#include "tools/ctl/ctl.h"
+#include "tools/ctl/core/ctl.h"
 
+#include "common/admin/options.h"
 #include "common/clock.h"
-#include "common/options.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "tools/ctl/screen.h"
+#include "tools/ctl/core/screen.h"
 
 #include <errno.h>
 #include <inttypes.h>

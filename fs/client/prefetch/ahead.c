@@ -1,8 +1,8 @@
 #include "fs/client/prefetch/ahead.h"
 
-#include "fs/client/caching/caching.h"
-#include "fs/client/fetch.h"
-#include "fs/client/lease.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/io/fetch.h"
+#include "fs/client/replica/lease.h"
 
 #include <errno.h>
 

@@ -6,7 +6,7 @@
 #ifndef RFS_FS_CLIENT_PREFETCH_AHEAD_H
 #define RFS_FS_CLIENT_PREFETCH_AHEAD_H
 
-#include "fs/client/read.h"
+#include "fs/client/io/read.h"
 #include "fs/model/route.h"
 
 /* Remembers what a read puts into the page cache. */

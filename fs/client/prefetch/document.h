@@ -2,7 +2,7 @@
 #ifndef RFS_FS_CLIENT_PREFETCH_DOCUMENT_H
 #define RFS_FS_CLIENT_PREFETCH_DOCUMENT_H
 
-#include "fs/client/read.h"
+#include "fs/client/io/read.h"
 
 /* It starts zeroed but for the first four fields. */
 struct rfs_document {

@@ -2,7 +2,7 @@
 #ifndef RFS_FS_CLIENT_PREFETCH_MODELS_H
 #define RFS_FS_CLIENT_PREFETCH_MODELS_H
 
-#include "common/crew.h"
+#include "common/event/workqueue.h"
 #include "fs/model/route.h"
 
 #include <jansson.h>

@@ -8,7 +8,7 @@
 #ifndef RFS_FS_CLIENT_PREFETCH_PREFETCH_H
 #define RFS_FS_CLIENT_PREFETCH_PREFETCH_H
 
-#include "fs/client/read.h"
+#include "fs/client/io/read.h"
 
 /* What one shard has shown of its loader. */
 struct rfs_loader {

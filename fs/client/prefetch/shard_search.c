@@ -1,7 +1,7 @@
 #include "fs/client/prefetch/shard_search.h"
 
 #include "common/text.h"
-#include "fs/client/path.h"
+#include "fs/client/names/path.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/model/shards.h"
 

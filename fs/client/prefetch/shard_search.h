@@ -4,7 +4,7 @@
 #ifndef RFS_FS_CLIENT_PREFETCH_SHARD_SEARCH_H
 #define RFS_FS_CLIENT_PREFETCH_SHARD_SEARCH_H
 
-#include "fs/client/node.h"
+#include "fs/client/names/node.h"
 
 struct rfs_shard_search;
 

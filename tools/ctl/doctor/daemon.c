@@ -1,11 +1,11 @@
 /* The checks of a running mount or server. Its own limits count here, and not the doctor's. */
 #include "tools/ctl/doctor/doctor.h"
 
+#include "common/admin/stats.h"
 #include "common/process.h"
-#include "common/stats.h"
 #include "common/text.h"
-#include "fs/mount/mountpoint.h"
-#include "tools/ctl/screen.h"
+#include "fs/mount/setup/mountpoint.h"
+#include "tools/ctl/core/screen.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* rdmafsctl doctor [--key-file FILE] [--devices LIST] [--timeout TIME] [SERVER[:/EXPORT]]... */
 #include "tools/ctl/doctor/doctor.h"
 
-#include "common/stats.h"
+#include "common/admin/stats.h"
 #include "common/text.h"
-#include "tools/ctl/screen.h"
+#include "tools/ctl/core/screen.h"
 
 #include <errno.h>
 #include <string.h>

@@ -2,11 +2,11 @@
 #ifndef RFS_TOOLS_CTL_DOCTOR_DOCTOR_H
 #define RFS_TOOLS_CTL_DOCTOR_DOCTOR_H
 
-#include "fs/client/settings.h"
-#include "tools/ctl/ctl.h"
+#include "fs/client/core/settings.h"
+#include "tools/ctl/core/ctl.h"
 #include "tools/ctl/doctor/probe.h"
-#include "transport/rails.h"
-#include "transport/verbs/inspect.h"
+#include "transport/client/rails.h"
+#include "transport/provider/verbs/inspect.h"
 
 /* A note is no fault, a warning costs speed or safety, and a problem is something broken. */
 enum rfs_level { RFS_OK, RFS_NOTE, RFS_WARNING, RFS_PROBLEM, RFS_LEVEL_COUNT };

@@ -1,7 +1,7 @@
 #include "tools/ctl/doctor/doctor.h"
 
 #include "common/text.h"
-#include "tools/ctl/screen.h"
+#include "tools/ctl/core/screen.h"
 
 #include <stdarg.h>
 

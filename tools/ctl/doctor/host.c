@@ -2,9 +2,9 @@
  */
 #include "tools/ctl/doctor/doctor.h"
 
+#include "common/admin/stats.h"
+#include "common/event/ring.h"
 #include "common/process.h"
-#include "common/ring.h"
-#include "common/stats.h"
 #include "common/units.h"
 
 #include <errno.h>

@@ -1,10 +1,10 @@
 /* Says where a mount's recent loads spent their time. */
 #include "tools/ctl/doctor/doctor.h"
 
-#include "common/stats.h"
+#include "common/admin/stats.h"
 #include "common/text.h"
-#include "tools/ctl/causes.h"
-#include "tools/ctl/screen.h"
+#include "tools/ctl/core/causes.h"
+#include "tools/ctl/core/screen.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #ifndef RFS_TOOLS_CTL_DOCTOR_PROBE_H
 #define RFS_TOOLS_CTL_DOCTOR_PROBE_H
 
-#include "transport/network.h"
+#include "transport/client/network.h"
 
 struct rfs_probe_settings {
     const char *export_path; /* empty for the server's first */

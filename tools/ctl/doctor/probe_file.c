@@ -2,7 +2,7 @@
 #include "tools/ctl/doctor/probe.h"
 
 #include "common/text.h"
-#include "fs/client/listing.h"
+#include "fs/client/names/listing.h"
 
 #include <errno.h>
 #include <sys/stat.h>

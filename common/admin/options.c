@@ -1,0 +1,259 @@
+#include "common/admin/options.h"
+
+#include "common/system_memory.h"
+#include "common/text.h"
+#include "common/units.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+const struct rfs_option *rfs_options_find(const struct rfs_option *table, const char *name)
+{
+    for (; table->name; table++) {
+        if (strcmp(table->name, name) == 0)
+            return table;
+    }
+    return NULL;
+}
+
+/* The choice at `index` and its length; NULL past the last. */
+static const char *choice_at(const char *choices, uint64_t index, size_t *length)
+{
+    for (; index > 0; index--) {
+        choices = strchr(choices, '|');
+        if (!choices)
+            return NULL;
+        choices++;
+    }
+    *length = strcspn(choices, "|");
+    return choices;
+}
+
+static int parse_choice(const char *choices, const char *value, uint64_t *index)
+{
+    const char *choice;
+    size_t length;
+
+    for (*index = 0; (choice = choice_at(choices, *index, &length)); (*index)++) {
+        if (length == strlen(value) && strncmp(choice, value, length) == 0)
+            return 0;
+    }
+    return -EINVAL;
+}
+
+/* Returns NULL, or what the value should have been. */
+static const char *parse_number(const struct rfs_option *option, const char *value, uint64_t *out)
+{
+    switch (option->type) {
+    case RFS_OPTION_CHOICE:
+        return parse_choice(option->value_name, value, out) ? option->value_name : NULL;
+    case RFS_OPTION_SIZE:
+        return rfs_parse_size(value, out) ? "a size such as 512M or 1.5G" : NULL;
+    case RFS_OPTION_MEMORY:
+        return rfs_parse_size_or_share(value, rfs_system_memory_total(), out)
+                   ? "a size such as 64G, or a share of the memory such as 25%"
+                   : NULL;
+    case RFS_OPTION_TIME:
+        return rfs_parse_time(value, out) ? "a time such as 500ms, 5s or 2m" : NULL;
+    case RFS_OPTION_OCTAL:
+        return rfs_parse_count(value, 8, out) ? "an octal mode such as 0444" : NULL;
+    default:
+        return rfs_parse_count(value, 10, out) ? "a whole number" : NULL;
+    }
+}
+
+static struct rfs_unit_text limit_text(const struct rfs_option *option, uint64_t limit)
+{
+    struct rfs_unit_text out;
+
+    if (option->type == RFS_OPTION_SIZE)
+        return rfs_size_text(limit);
+    if (option->type == RFS_OPTION_TIME)
+        return rfs_time_text(limit);
+    rfs_text_format(out.text, sizeof(out.text),
+                    option->type == RFS_OPTION_OCTAL ? "%#" PRIo64 : "%" PRIu64, limit);
+    return out;
+}
+
+static int set_number(const struct rfs_option *option, uint64_t *field, const char *value,
+                      struct rfs_error *error)
+{
+    uint64_t number = 0;
+    const char *wanted = parse_number(option, value, &number);
+
+    if (wanted)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: expected %s", value,
+                        option->name, wanted);
+    if (number < option->least)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the least is %s", value,
+                        option->name, limit_text(option, option->least).text);
+    if (option->most && number > option->most)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the most is %s", value,
+                        option->name, limit_text(option, option->most).text);
+    *field = number;
+    return 0;
+}
+
+static int add_to_list(const struct rfs_option *option, struct rfs_option_list *list,
+                       const char *value, struct rfs_error *error)
+{
+    if (list->count == RFS_COUNT_OF(list->values))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "%s may be given at most %zu times",
+                        option->name, list->count);
+    list->values[list->count++] = value;
+    return 0;
+}
+
+int rfs_options_set(const struct rfs_option *table, void *settings, const char *name,
+                    const char *value, struct rfs_error *error)
+{
+    const struct rfs_option *option = rfs_options_find(table, name);
+    void *field;
+
+    if (!option)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; --help lists them", name);
+    field = (char *)settings + option->at;
+    if (option->type == RFS_OPTION_FLAG) {
+        if (value)
+            return rfs_fail(error, RFS_REQUEST, EINVAL, "option %s takes no value, but got '%s'",
+                            name, value);
+        *(bool *)field = true;
+        return 0;
+    }
+    if (!value || !*value)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "option %s needs a value: %s", name,
+                        option->value_name);
+    if (option->type == RFS_OPTION_LIST)
+        return add_to_list(option, field, value, error);
+    if (option->type != RFS_OPTION_TEXT)
+        return set_number(option, field, value, error);
+    *(const char **)field = value;
+    return 0;
+}
+
+void rfs_options_preset(const struct rfs_option *table, void *settings)
+{
+    for (const struct rfs_option *option = table; option->name; option++) {
+        struct rfs_error error;
+
+        if (option->preset) {
+            int result = rfs_options_set(table, settings, option->name, option->preset, &error);
+
+            assert(result == 0);
+            (void)result;
+        } else if (option->type >= RFS_OPTION_CHOICE) {
+            *(uint64_t *)(void *)((char *)settings + option->at) = RFS_OPTION_UNSET;
+        }
+    }
+}
+
+/* Returns how many words the option took, or -errno. */
+static int parse_option_word(const struct rfs_option *table, void *settings, const char *word,
+                             const char *next, struct rfs_error *error)
+{
+    const char *equals = strchr(word, '=');
+    const struct rfs_option *option;
+    char name[128];
+    bool takes_next;
+
+    rfs_text_format(name, sizeof(name), "%.*s", (int)strcspn(word, "="), word);
+    option = name[1] == '-' ? rfs_options_find(table, name + 2) : NULL;
+    if (!option)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; --help lists them", name);
+    takes_next = !equals && option->type != RFS_OPTION_FLAG;
+    if (rfs_options_set(table, settings, option->name,
+                        equals       ? equals + 1
+                        : takes_next ? next
+                                     : NULL,
+                        error))
+        return -error->code;
+    return 1 + takes_next;
+}
+
+int rfs_options_parse_words(const struct rfs_option *table, void *settings, char **words, int count,
+                            struct rfs_error *error)
+{
+    bool options_ended = false;
+    int kept = 0;
+
+    for (int i = 0, taken; i < count; i += taken) {
+        taken = 1;
+        if (options_ended || words[i][0] != '-')
+            words[kept++] = words[i];
+        else if (strcmp(words[i], "--") == 0)
+            options_ended = true;
+        else
+            taken = parse_option_word(table, settings, words[i],
+                                      i + 1 < count ? words[i + 1] : NULL, error);
+        if (taken < 0)
+            return taken;
+    }
+    return kept;
+}
+
+void rfs_options_print(const struct rfs_option *table, bool dashes, FILE *out)
+{
+    for (; table->name; table++) {
+        const char *separator = dashes ? " " : "=";
+        char form[80];
+
+        rfs_text_format(form, sizeof(form), "%s%s%s%s", dashes ? "--" : "", table->name,
+                        table->value_name ? separator : "",
+                        table->value_name ? table->value_name : "");
+        (void)fprintf(out, "  %-28s %s", form, table->help);
+        if (table->preset)
+            (void)fprintf(out, " (default %s)", table->preset);
+        (void)fputc('\n', out);
+    }
+}
+
+static json_t *number_json(const struct rfs_option *option, uint64_t number)
+{
+    size_t length = 0;
+    const char *choice;
+
+    if (number == RFS_OPTION_UNSET)
+        return json_null();
+    if (option->type == RFS_OPTION_TIME)
+        return json_real((double)number / 1e6);
+    if (option->type != RFS_OPTION_CHOICE)
+        return rfs_count_json(number);
+    choice = choice_at(option->value_name, number, &length);
+    return json_stringn(choice, length);
+}
+
+static json_t *list_json(const struct rfs_option_list *list)
+{
+    json_t *values = json_array();
+
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(values, rfs_text_json(list->values[i]));
+    return values;
+}
+
+static json_t *value_json(const struct rfs_option *option, const void *field)
+{
+    switch (option->type) {
+    case RFS_OPTION_FLAG:
+        return json_boolean(*(const bool *)field);
+    case RFS_OPTION_TEXT:
+        return *(const char *const *)field ? rfs_text_json(*(const char *const *)field)
+                                           : json_null();
+    case RFS_OPTION_LIST:
+        return list_json(field);
+    default:
+        return number_json(option, *(const uint64_t *)field);
+    }
+}
+
+json_t *rfs_options_json(const struct rfs_option *table, const void *settings)
+{
+    json_t *object = json_object();
+
+    for (; table->name; table++)
+        json_object_set_new(object, table->name,
+                            value_json(table, (const char *)settings + table->at));
+    return object;
+}

@@ -1,0 +1,247 @@
+#include "common/event/loop.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+enum { EVENTS_A_TURN = 64, TIMERS_A_TURN = 256 };
+
+struct rfs_loop {
+    int epoll_fd;
+    struct rfs_watch doorbell;
+    struct rfs_watch alarm;
+    uint64_t alarm_us;
+    uint64_t awake_until_us;
+    struct rfs_list timers; /* earliest first */
+    struct rfs_list soon;   /* apart, so that no chain of these can hold the others up */
+    struct epoll_event events[EVENTS_A_TURN];
+    int event_count;
+    _Atomic(struct rfs_task *) posted; /* newest first */
+    atomic_bool waiting;
+};
+
+/* Both are edge-triggered and never read: a new write or expiry is a new edge. */
+static void doorbell_rang(struct rfs_watch *watch, uint32_t events)
+{
+    (void)watch;
+    (void)events;
+}
+
+static void alarm_rang(struct rfs_watch *watch, uint32_t events)
+{
+    (void)events;
+    RFS_OWNER(watch, struct rfs_loop, alarm)->alarm_us = RFS_NEVER;
+}
+
+int rfs_loop_create(struct rfs_loop **out)
+{
+    struct rfs_loop *loop = calloc(1, sizeof(*loop));
+
+    if (!loop)
+        return -ENOMEM;
+    rfs_list_init(&loop->timers);
+    rfs_list_init(&loop->soon);
+    loop->alarm_us = RFS_NEVER;
+    loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    loop->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->doorbell.ready = doorbell_rang;
+    loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    loop->alarm.ready = alarm_rang;
+    if (rfs_watch_start(loop, &loop->doorbell, EPOLLIN | EPOLLET) ||
+        rfs_watch_start(loop, &loop->alarm, EPOLLIN | EPOLLET)) {
+        rfs_loop_destroy(loop);
+        return -EMFILE;
+    }
+    *out = loop;
+    return 0;
+}
+
+void rfs_loop_destroy(struct rfs_loop *loop)
+{
+    close(loop->alarm.fd);
+    close(loop->doorbell.fd);
+    close(loop->epoll_fd);
+    free(loop);
+}
+
+int rfs_watch_start(struct rfs_loop *loop, struct rfs_watch *watch, uint32_t events)
+{
+    struct epoll_event event = { .events = events, .data.ptr = watch };
+
+    if (watch->active && watch->events == events)
+        return 0;
+    if (epoll_ctl(loop->epoll_fd, watch->active ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch->fd, &event))
+        return -errno;
+    watch->events = events;
+    watch->active = true;
+    return 0;
+}
+
+void rfs_watch_stop(struct rfs_loop *loop, struct rfs_watch *watch)
+{
+    if (!watch->active)
+        return;
+    watch->active = false;
+    epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    for (int i = 0; i < loop->event_count; i++) {
+        if (loop->events[i].data.ptr == watch)
+            loop->events[i].data.ptr = NULL;
+    }
+}
+
+static struct rfs_timer *first_timer(struct rfs_loop *loop)
+{
+    return RFS_LIST_FIRST(&loop->timers, struct rfs_timer, in_loop);
+}
+
+void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t due_us)
+{
+    struct rfs_list *place = &loop->timers;
+
+    rfs_timer_stop(timer);
+    if (due_us == RFS_NEVER)
+        return;
+    timer->due_us = due_us;
+    if (due_us == 0) {
+        rfs_list_append(&loop->soon, &timer->in_loop);
+        return;
+    }
+    while (place->next != &loop->timers &&
+           RFS_OWNER(place->next, struct rfs_timer, in_loop)->due_us <= due_us)
+        place = place->next;
+    rfs_list_prepend(place, &timer->in_loop);
+}
+
+void rfs_timer_advance(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t due_us)
+{
+    if (!rfs_list_linked(&timer->in_loop) || due_us < timer->due_us)
+        rfs_timer_start(loop, timer, due_us);
+}
+
+void rfs_timer_soon(struct rfs_loop *loop, struct rfs_timer *timer)
+{
+    rfs_timer_advance(loop, timer, 0);
+}
+
+void rfs_timer_stop(struct rfs_timer *timer)
+{
+    rfs_list_remove(&timer->in_loop);
+}
+
+void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
+{
+    struct rfs_task *newest = atomic_load(&loop->posted);
+
+    do {
+        task->next = newest;
+    } while (!atomic_compare_exchange_weak(&loop->posted, &newest, task));
+    if (atomic_exchange(&loop->waiting, false))
+        eventfd_write(loop->doorbell.fd, 1);
+}
+
+/* Returns whether a timer is due now; otherwise makes sure that the alarm rings in time. */
+static bool set_alarm(struct rfs_loop *loop)
+{
+    const struct rfs_timer *timer = first_timer(loop);
+    struct itimerspec setting = { 0 };
+
+    if (!timer)
+        return false;
+    if (timer->due_us <= rfs_now_us())
+        return true;
+    if (timer->due_us < loop->alarm_us) {
+        loop->alarm_us = timer->due_us;
+        setting.it_value.tv_sec = (time_t)(timer->due_us / RFS_SECOND);
+        setting.it_value.tv_nsec = (long)(timer->due_us % RFS_SECOND * 1000);
+        timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
+    }
+    return false;
+}
+
+void rfs_loop_stay_awake(struct rfs_loop *loop, uint64_t duration_us)
+{
+    loop->awake_until_us = rfs_now_us() + duration_us;
+}
+
+static void wait_for_events(struct rfs_loop *loop)
+{
+    bool busy = !rfs_list_empty(&loop->soon) || set_alarm(loop);
+
+    if (!busy && !atomic_load(&loop->posted) && rfs_now_us() < loop->awake_until_us) {
+        sched_yield();
+        busy = true;
+    }
+
+    atomic_store(&loop->waiting, !busy);
+    busy = busy || atomic_load(&loop->posted);
+    loop->event_count = epoll_wait(loop->epoll_fd, loop->events, EVENTS_A_TURN, busy ? 0 : -1);
+    atomic_store(&loop->waiting, false);
+}
+
+static void run_watches(struct rfs_loop *loop)
+{
+    for (int i = 0; i < loop->event_count; i++) {
+        struct rfs_watch *watch = loop->events[i].data.ptr;
+
+        if (watch)
+            watch->ready(watch, loop->events[i].events);
+    }
+    loop->event_count = 0;
+}
+
+static void run_tasks(struct rfs_loop *loop)
+{
+    struct rfs_task *newest = atomic_exchange(&loop->posted, NULL);
+    struct rfs_task *oldest = NULL;
+
+    while (newest) {
+        struct rfs_task *task = newest;
+
+        newest = task->next;
+        task->next = oldest;
+        oldest = task;
+    }
+    while (oldest) {
+        struct rfs_task *task = oldest;
+
+        oldest = task->next;
+        task->run(task);
+    }
+}
+
+static void run_timers(struct rfs_loop *loop, uint64_t due_by_us)
+{
+    for (int i = 0; i < TIMERS_A_TURN; i++) {
+        struct rfs_timer *timer = first_timer(loop);
+
+        if (!timer || timer->due_us > due_by_us)
+            return;
+        rfs_timer_stop(timer);
+        timer->fire(timer);
+    }
+}
+
+static void run_soon_timers(struct rfs_loop *loop)
+{
+    for (int i = 0; i < TIMERS_A_TURN && !rfs_list_empty(&loop->soon); i++) {
+        struct rfs_timer *timer = RFS_LIST_POP(&loop->soon, struct rfs_timer, in_loop);
+
+        timer->fire(timer);
+    }
+}
+
+void rfs_loop_turn(struct rfs_loop *loop)
+{
+    /* A timer that falls due after this moment waits for the next poll of the descriptors. */
+    uint64_t polled_us = rfs_now_us();
+
+    wait_for_events(loop);
+    run_watches(loop);
+    run_tasks(loop);
+    run_soon_timers(loop);
+    run_timers(loop, polled_us);
+}

@@ -1,0 +1,83 @@
+#include "fs/client/core/settings.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "transport/proto/wire.h"
+#include "transport/provider/memory.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define AT(field) offsetof(struct rfs_client_settings, field)
+
+const struct rfs_option rfs_client_options[] = {
+    { "transport", RFS_OPTION_CHOICE, AT(transport), "auto|verbs|tcp|ucx", "auto",
+      .help = "a named one never falls back" },
+    { "qps", RFS_OPTION_COUNT, AT(qps), "N", "4", 1, RFS_MOST_LINKS / 2,
+      "links to each server; at least one a rail" },
+    { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5m",
+      .help = "how long a request waits with no path up" },
+    { "attr_timeout", RFS_OPTION_TIME, AT(attr_timeout_us), "TIME", "5s",
+      .help = "how stale names and attributes may be" },
+    { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[:NAME...]",
+      .help = "the RDMA devices that it may use (default all)" },
+    { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .most = UINT8_MAX,
+      .help = "the traffic class, on TCP too" },
+    { "max_rate", RFS_OPTION_SIZE, AT(max_rate), "SIZE", .least = RFS_KIB,
+      .help = "bytes a second from all servers together" },
+    { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", "256M", RFS_LEAST_MEMORY, 1024 * RFS_GIB,
+      "all data buffers and prefetch together" },
+    { "prefetch", RFS_OPTION_CHOICE, AT(prefetch), "auto|sequential|off", "auto",
+      .help = "what to fetch ahead of readers" },
+    { "cache_dir", RFS_OPTION_TEXT, AT(cache_dir), "DIR",
+      .help = "keep what is read in a disk cache there" },
+    { "cache_size", RFS_OPTION_SIZE, AT(cache_size), "SIZE", .help = "the disk cache's limit" },
+    { "key_file", RFS_OPTION_TEXT, AT(key_file), "FILE",
+      .help = "the secret shared with the servers" },
+    { "follow_symlinks", RFS_OPTION_FLAG, AT(follow_symlinks),
+      .help = "the server resolves links that stay inside the export" },
+    { "link_attempts", RFS_OPTION_COUNT, AT(link_attempts), "N", "10", 1, 1000000,
+      "quick probes before a link shows as failed" },
+    { "resolve_interval", RFS_OPTION_TIME, AT(resolve_interval_us), "TIME", "30s",
+      .least = 100 * RFS_MILLISECOND, .help = "how often host names are resolved again" },
+    { 0 },
+};
+
+static int add_server(struct rfs_client_settings *settings, const char *text, size_t length,
+                      struct rfs_error *error)
+{
+    struct rfs_server_name *name = &settings->servers[settings->server_count];
+    char address[RFS_HOST_SIZE + 16];
+
+    if (settings->server_count == RFS_MOST_REPLICAS)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "a mount may have at most %d servers",
+                        RFS_MOST_REPLICAS);
+    rfs_text_format(address, sizeof(address), "%.*s", (int)length, text);
+    if (rfs_address_split(address, name->host, &name->port, error))
+        return -error->code;
+    settings->server_count++;
+    return 0;
+}
+
+int rfs_client_parse_source(struct rfs_client_settings *settings, const char *source,
+                            struct rfs_error *error)
+{
+    const char *end = strstr(source, ":/");
+    const char *path = end ? end + 1 + strspn(end + 1, "/") : "";
+
+    if (!*path)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "bad source '%s': expected SERVER[,SERVER...]:/EXPORT[/SUBDIR]", source);
+    if (!rfs_text_format(settings->export_path, sizeof(settings->export_path), "%s", path))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "the source's path is over %d bytes long",
+                        PATH_MAX - 1);
+    settings->server_count = 0;
+    for (const char *next = source; next <= end;) {
+        size_t length = rfs_min(strcspn(next, ","), (size_t)(end - next));
+
+        if (add_server(settings, next, length, error))
+            return -error->code;
+        next += length + 1;
+    }
+    return 0;
+}

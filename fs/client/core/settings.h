@@ -1,0 +1,47 @@
+/* What a client is told: the source string, and the options that are not about FUSE. */
+#ifndef RFS_FS_CLIENT_CORE_SETTINGS_H
+#define RFS_FS_CLIENT_CORE_SETTINGS_H
+
+#include "common/address.h"
+#include "common/admin/options.h"
+
+#include <limits.h>
+
+#define RFS_MOST_REPLICAS 64
+
+/* In the order of the option's choices. */
+enum rfs_prefetch_mode { RFS_PREFETCH_AUTO, RFS_PREFETCH_SEQUENTIAL, RFS_PREFETCH_OFF };
+
+struct rfs_client_settings {
+    struct rfs_server_name {
+        char host[RFS_HOST_SIZE];
+        uint16_t port;
+    } servers[RFS_MOST_REPLICAS];
+    size_t server_count;
+    char export_path[PATH_MAX]; /* EXPORT[/SUBDIR] */
+
+    uint64_t transport;
+    uint64_t qps;
+    uint64_t timeout_us;
+    uint64_t attr_timeout_us;
+    const char *devices;
+    uint64_t tos;
+    uint64_t max_rate;
+    uint64_t memory;
+    uint64_t prefetch;
+    const char *cache_dir;
+    uint64_t cache_size;
+    const char *key_file;
+    const struct rfs_secret *key; /* if set, `key_file` has been read already, and for good */
+    bool follow_symlinks;
+    uint64_t link_attempts;
+    uint64_t resolve_interval_us;
+};
+
+extern const struct rfs_option rfs_client_options[];
+
+/* Reads SERVER[,SERVER...]:/EXPORT[/SUBDIR]. */
+int rfs_client_parse_source(struct rfs_client_settings *settings, const char *source,
+                            struct rfs_error *error);
+
+#endif

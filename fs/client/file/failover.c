@@ -1,0 +1,195 @@
+#include "fs/client/file/failover.h"
+
+#include "common/log.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/replica/lease.h"
+
+#include <stdlib.h>
+
+/* A lease carries its extent's hash, so leases that are never READ do the comparing. */
+enum { CHECKS_AT_ONCE = 16 };
+
+struct check {
+    struct rfs_takeover *takeover;
+    struct rfs_lease_user user;
+    struct rfs_extent *extent; /* NULL while the check is free */
+};
+
+struct rfs_takeover {
+    struct rfs_source *candidate;
+    uint64_t next_extent;
+    bool failed;
+    struct rfs_timer advance;
+    struct check checks[CHECKS_AT_ONCE];
+};
+
+static bool only_metadata_changed(const struct rfs_source *source)
+{
+    const struct timespec *before = &source->file->node->attributes.modified;
+    const struct timespec *now = &source->attributes.modified;
+
+    return before->tv_sec == now->tv_sec && before->tv_nsec == now->tv_nsec;
+}
+
+/* Nothing tells which extents were read by passthrough, so all of the file must be the same. */
+static bool has_what_was_passed(const struct rfs_source *source)
+{
+    const struct rfs_hash *passed = &source->file->passed_digest;
+
+    return !rfs_hash_known(passed) || rfs_hash_equal(passed, &source->digest);
+}
+
+bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
+{
+    if (source->differs || !rfs_hash_known(&source->attributes.version) ||
+        rfs_source_proven(source))
+        return false;
+    if (rfs_hash_known(&source->digest) && !has_what_was_passed(source))
+        return false;
+    return rfs_source_on_origin(source) ? only_metadata_changed(source) : origin_is_away;
+}
+
+struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_takeover_possible(source, origin_is_away) && has_what_was_passed(source) &&
+            rfs_source_reachable(source))
+            return source;
+    }
+    return NULL;
+}
+
+static void end(struct rfs_takeover *takeover)
+{
+    struct rfs_file *file = takeover->candidate->file;
+
+    for (size_t i = 0; i < CHECKS_AT_ONCE; i++)
+        rfs_lease_let_go(&takeover->checks[i].user, false);
+    rfs_timer_stop(&takeover->advance);
+    file->takeover = NULL;
+    free(takeover);
+    rfs_file_review(file);
+}
+
+void rfs_takeover_forget_source(struct rfs_source *source)
+{
+    if (source->file->takeover && source->file->takeover->candidate == source)
+        end(source->file->takeover);
+}
+
+static void hand_over(struct rfs_source *candidate)
+{
+    struct rfs_file *file = candidate->file;
+    char path[PATH_MAX];
+
+    file->node->server = candidate->server;
+    file->node->attributes.version = candidate->attributes.version;
+    file->digest = candidate->digest;
+    file->overwritten = false;
+    file->origin_epoch++;
+    file->client->counters.takeovers++;
+    rfs_caching_take_new_origin(file);
+    rfs_sources_compare(file);
+    rfs_node_path(file->node, NULL, path);
+    rfs_log("%s takes over %s: it has the same bytes as were read so far",
+            candidate->replica->peer.name, path);
+}
+
+static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
+{
+    struct check *check = RFS_OWNER(user, struct check, user);
+    struct rfs_takeover *takeover = check->takeover;
+    struct rfs_file *file = check->extent->file;
+
+    if (!error && !rfs_hash_equal(&user->lease->grant.sums.hash, &check->extent->hash))
+        rfs_source_mark_different(takeover->candidate);
+    if (error || takeover->candidate->differs)
+        takeover->failed = true;
+    else
+        check->extent->takeover_round = file->takeover_round;
+    if (!takeover->failed)
+        file->progress_us = rfs_now_us();
+    check->extent = NULL;
+    rfs_lease_let_go(user, false);
+    rfs_timer_soon(file->client->loop, &takeover->advance);
+}
+
+static bool needs_check(const struct rfs_extent *extent)
+{
+    return extent && rfs_hash_known(&extent->hash) &&
+           extent->takeover_round != extent->file->takeover_round;
+}
+
+/* The lowest extent that is still to be checked; UINT64_MAX if there is none. */
+static uint64_t first_unchecked(const struct rfs_file *file, uint64_t from)
+{
+    uint64_t first = UINT64_MAX;
+
+    if (needs_check(RFS_TABLE_FIND(&file->extents, from, struct rfs_extent, entry)))
+        return from;
+    for (struct rfs_table_entry *entry = rfs_table_walk(&file->extents, NULL); entry;
+         entry = rfs_table_walk(&file->extents, entry)) {
+        if (entry->key >= from && needs_check(RFS_OWNER(entry, struct rfs_extent, entry)))
+            first = rfs_min(first, entry->key);
+    }
+    return first;
+}
+
+/* Returns whether any check is under way. */
+static bool start_checks(struct rfs_takeover *takeover)
+{
+    struct rfs_file *file = takeover->candidate->file;
+    bool busy = false;
+
+    for (size_t i = 0; i < CHECKS_AT_ONCE && !takeover->failed; i++) {
+        struct check *check = &takeover->checks[i];
+
+        if (!check->extent && takeover->next_extent != UINT64_MAX)
+            takeover->next_extent = first_unchecked(file, takeover->next_extent);
+        if (!check->extent && takeover->next_extent != UINT64_MAX) {
+            *check = (struct check){ takeover,
+                                     { .answered = lease_answered },
+                                     rfs_file_extent(file, takeover->next_extent++) };
+            takeover->failed = rfs_lease_request(&check->user, takeover->candidate, check->extent,
+                                                 RFS_NEED_DEMAND) != 0;
+        }
+        busy |= check->extent != NULL;
+    }
+    return busy;
+}
+
+static void advance(struct rfs_timer *timer)
+{
+    struct rfs_takeover *takeover = RFS_OWNER(timer, struct rfs_takeover, advance);
+    struct rfs_source *candidate = takeover->candidate;
+    bool busy;
+
+    takeover->failed |=
+        candidate->differs || !has_what_was_passed(candidate) || !rfs_source_reachable(candidate);
+    busy = start_checks(takeover);
+    if (!busy && !takeover->failed) {
+        /* More extents may have been fetched meanwhile, from the cache or a returning origin. */
+        takeover->next_extent = 0;
+        busy = start_checks(takeover);
+    }
+    if (busy && !takeover->failed)
+        return;
+    if (!takeover->failed)
+        hand_over(candidate);
+    end(takeover);
+}
+
+void rfs_takeover_start(struct rfs_source *candidate)
+{
+    struct rfs_file *file = candidate->file;
+    struct rfs_takeover *takeover = calloc(1, sizeof(*takeover));
+
+    if (!takeover)
+        return;
+    candidate->rest_until_us = 0;
+    takeover->candidate = candidate;
+    takeover->advance.fire = advance;
+    file->takeover = takeover;
+    file->takeover_round++;
+    rfs_timer_soon(file->client->loop, &takeover->advance);
+}

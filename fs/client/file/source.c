@@ -1,0 +1,416 @@
+#include "common/log.h"
+#include "common/units.h"
+#include "fs/client/file/failover.h"
+#include "fs/client/file/file.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/names/listing.h"
+#include "fs/client/replica/lease.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ASK_AGAIN_US RFS_SECOND
+#define SILENCE_US RFS_SECOND
+#define MOST_DOUBLINGS 5
+#define REST_WHEN_BUSY_US (20 * RFS_MILLISECOND)
+/* Long enough for a replica to take over from a server whose disk fails. */
+#define REST_AFTER_ERROR_US (400 * RFS_MILLISECOND)
+/* A home server is passed over while it is this much slower than the next. What was measured is
+ * forgotten after a while, which gives it another try. */
+#define SLOW_FACTOR 4
+#define SLOW_MARGIN_US (10 * RFS_MILLISECOND)
+#define LATENCY_MEMORY_US (500 * RFS_MILLISECOND)
+
+bool rfs_source_on_origin(const struct rfs_source *source)
+{
+    return rfs_hash_equal(&source->server, &source->file->node->server);
+}
+
+static bool is_origin(const struct rfs_source *source)
+{
+    return rfs_source_on_origin(source) &&
+           rfs_hash_equal(&source->attributes.version, &source->file->node->attributes.version);
+}
+
+bool rfs_source_proven(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+
+    if (source->differs || source->state == RFS_SOURCE_REFUSED)
+        return false;
+    return is_origin(source) ||
+           (rfs_hash_known(&file->digest) && rfs_hash_equal(&source->digest, &file->digest));
+}
+
+bool rfs_source_reachable(const struct rfs_source *source)
+{
+    const struct rfs_peer *peer = &source->replica->peer;
+
+    if (source->state != RFS_SOURCE_OPEN || !peer->has_path ||
+        source->connection != peer->session.up_since_us)
+        return false;
+    return !source->rest_until_us || (rfs_now_us() >= source->rest_until_us &&
+                                      (!source->file->takeover || !rfs_source_on_origin(source)));
+}
+
+bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
+                     const struct rfs_hash *version)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_hash_equal(&source->server, server) &&
+            rfs_hash_equal(&source->attributes.version, version) && rfs_source_proven(source))
+            return true;
+    }
+    return false;
+}
+
+static bool has_heard_from(const struct rfs_file *file, const struct rfs_hash *server)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_hash_equal(&source->server, server) && rfs_hash_known(&source->attributes.version))
+            return true;
+    }
+    return false;
+}
+
+size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies)
+{
+    size_t count = 0;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && !is_origin(source) && count < RFS_MOST_REPLICAS)
+            copies[count++] = (struct rfs_file_copy){ source->server, source->attributes.version };
+    }
+    for (size_t i = 0; i < file->former_copy_count && count < RFS_MOST_REPLICAS; i++) {
+        if (!has_heard_from(file, &file->former_copies[i].server))
+            copies[count++] = file->former_copies[i];
+    }
+    return count;
+}
+
+/* Rendezvous hashing: every client ranks the servers of an extent the same way. */
+static uint64_t affinity(const struct rfs_source *source, uint64_t extent)
+{
+    return rfs_mix(rfs_mix(rfs_hash_key(&source->file->digest) + extent) ^
+                   rfs_hash_key(&source->server));
+}
+
+static bool is_much_slower(const struct rfs_replica *home, const struct rfs_replica *next)
+{
+    if (rfs_now_us() - home->progress_us > LATENCY_MEMORY_US)
+        return false;
+    return home->fetch_latency_us > SLOW_FACTOR * next->fetch_latency_us + SLOW_MARGIN_US;
+}
+
+static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, bool even_doubtful)
+{
+    struct rfs_source *home = NULL;
+    struct rfs_source *next = NULL;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
+            (!even_doubtful && rfs_peer_is_doubtful(&source->replica->peer)))
+            continue;
+        if (!home || affinity(source, extent) > affinity(home, extent)) {
+            next = home;
+            home = source;
+        } else if (!next || affinity(source, extent) > affinity(next, extent)) {
+            next = source;
+        }
+    }
+    return next && is_much_slower(home->replica, next->replica) ? next : home;
+}
+
+struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
+{
+    struct rfs_source *source = choose(file, extent, true);
+    struct rfs_source *sound = NULL;
+
+    if (source && rfs_source_has_stand_in(source) && rfs_peer_is_doubtful(&source->replica->peer))
+        sound = choose(file, extent, false);
+    return sound ? sound : source;
+}
+
+bool rfs_source_has_stand_in(const struct rfs_source *source)
+{
+    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
+        if (other != source && rfs_source_proven(other))
+            return true;
+    }
+    return false;
+}
+
+/* Sources do not outlast the client, and asked afresh the origin would name the same version. */
+static void set_differs(struct rfs_source *source)
+{
+    struct rfs_file *file = source->file;
+
+    source->differs = true;
+    file->overwritten |= is_origin(source);
+    if (file->client->observer)
+        file->client->observer->file_changed(file->client->observer, file);
+}
+
+void rfs_source_mark_different(struct rfs_source *source)
+{
+    const struct rfs_node *node = source->file->node;
+    const struct rfs_replica *origin = rfs_replica_with_identity(node->client, &node->server);
+    struct rfs_replica *replica = source->replica;
+    char path[PATH_MAX];
+    struct rfs_error error;
+
+    if (source->differs)
+        return;
+    set_differs(source);
+    rfs_file_review(source->file);
+    if (rfs_source_on_origin(source) || rfs_node_path(node, NULL, path))
+        return;
+    replica->differing_files++;
+    free(replica->last_differing);
+    replica->last_differing = strdup(path);
+    rfs_fail(&error, RFS_IO, ESTALE,
+             "server %s (%s) differs from %s in %s, so it does not serve that file; copy the file "
+             "to it again",
+             replica->peer.name, rfs_address_text(&replica->peer.session.first_address).text,
+             origin ? origin->peer.name : "a former server", path);
+    rfs_error_report(&error);
+}
+
+static bool contradicts(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+
+    if (source->attributes.size != file->size)
+        return true;
+    return rfs_hash_known(&source->digest) && rfs_hash_known(&file->digest) &&
+           !rfs_hash_equal(&source->digest, &file->digest);
+}
+
+void rfs_sources_compare(struct rfs_file *file)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (is_origin(source) && !source->differs && !rfs_hash_known(&file->digest) &&
+            rfs_hash_known(&source->digest)) {
+            file->digest = source->digest;
+            rfs_caching_take_digest(file);
+        }
+    }
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->state == RFS_SOURCE_OPEN && contradicts(source))
+            rfs_source_mark_different(source);
+    }
+    if (file->client->observer)
+        file->client->observer->file_changed(file->client->observer, file);
+    rfs_file_review(file);
+}
+
+void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle, struct rfs_reader *notice)
+{
+    struct rfs_source *source =
+        RFS_TABLE_FIND(&replica->client->sources, handle, struct rfs_source, entry);
+    struct rfs_hash version = rfs_get_hash(notice);
+    struct rfs_hash digest = rfs_get_hash(notice);
+
+    if (!source || source->replica != replica || notice->failed ||
+        !rfs_hash_equal(&version, &source->attributes.version))
+        return;
+    source->digest = digest;
+    rfs_sources_compare(source->file);
+}
+
+static bool is_fit(const struct rfs_source *source)
+{
+    return rfs_source_reachable(source) && !rfs_peer_is_doubtful(&source->replica->peer);
+}
+
+void rfs_file_recall_sources(struct rfs_file *file)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && is_fit(source))
+            return;
+    }
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->relieved && !file->takeover)
+            source->rest_until_us = 0;
+        source->relieved = false;
+    }
+}
+
+bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
+{
+    uint64_t now = rfs_now_us();
+    uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
+
+    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
+        if (other == source || other->differs || !is_fit(other) ||
+            silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_DISK_PATIENCE_US))
+            continue;
+        source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MOST_DOUBLINGS));
+        source->relieved = rfs_source_proven(other);
+        rfs_log("%s has not read %s for %s; turning to %s", source->replica->peer.name,
+                source->file->node->name, rfs_time_text(silent_us).text, other->replica->peer.name);
+        return true;
+    }
+    return false;
+}
+
+void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error)
+{
+    struct rfs_error report = *error;
+
+    if (error->code == ECONNRESET)
+        return;
+    if ((error->code == EBADF || error->code == EREMCHG) && source->state == RFS_SOURCE_OPEN)
+        source->state = RFS_SOURCE_UNASKED;
+    source->relieved = false;
+    source->rest_until_us =
+        rfs_now_us() + (error->recoverable ? REST_WHEN_BUSY_US : REST_AFTER_ERROR_US);
+    rfs_file_review(source->file);
+    if (error->recoverable || source->differs)
+        return;
+    if (error->code == ESTALE)
+        set_differs(source);
+    rfs_error_prefix(&report, "server %s", source->replica->peer.name);
+    rfs_error_report(&report);
+}
+
+static void take_refusal(struct rfs_source *source, const struct rfs_error *error)
+{
+    /* What it was known to have stands until a server says otherwise. */
+    bool passing = error->recoverable && error->code != ENFILE;
+
+    source->state = passing ? RFS_SOURCE_UNASKED : RFS_SOURCE_REFUSED;
+    source->refusal = error->code;
+    source->rest_until_us = rfs_now_us() + (passing ? REST_WHEN_BUSY_US : ASK_AGAIN_US);
+    if (error->code == ECONNRESET)
+        source->rest_until_us = 0;
+    else
+        source->server = source->replica->peer.session.server_identity;
+    if (!passing)
+        source->attributes.version = (struct rfs_hash){ 0 };
+    rfs_file_review(source->file);
+}
+
+static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+{
+    struct rfs_source *source = RFS_OWNER(call, struct rfs_source, call);
+    const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+    struct rfs_sighting seen;
+    struct rfs_error malformed;
+    struct rfs_hash digest;
+
+    if (error) {
+        take_refusal(source, error);
+        return;
+    }
+    rfs_get_sighting(reply, &seen);
+    digest = rfs_get_hash(reply);
+    if (reply->failed) {
+        rfs_fail_malformed(&malformed, "answer to an open");
+        take_refusal(source, &malformed);
+        return;
+    }
+    if (!rfs_hash_equal(server, &source->server) ||
+        !rfs_hash_equal(&seen.attributes.version, &source->attributes.version)) {
+        rfs_takeover_forget_source(source);
+        source->differs = true; /* so that the fetches that lose their leases look elsewhere */
+        rfs_leases_drop(source);
+        source->differs = false;
+        source->digest = digest;
+    }
+    if (rfs_hash_known(&digest))
+        source->digest = digest;
+    source->server = *server;
+    source->attributes = seen.attributes;
+    source->differs |= source->file->overwritten && is_origin(source);
+    source->state = RFS_SOURCE_OPEN;
+    source->rest_until_us = 0;
+    rfs_sources_compare(source->file);
+}
+
+/* The version that the server is to open even if its name has gone; zero if none is known. */
+static const struct rfs_hash *version_wanted(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+    const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+
+    if (rfs_hash_equal(server, &file->node->server))
+        return &file->node->attributes.version;
+    for (size_t i = 0; i < file->former_copy_count && !has_heard_from(file, server); i++) {
+        if (rfs_hash_equal(server, &file->former_copies[i].server))
+            return &file->former_copies[i].version;
+    }
+    return &source->attributes.version;
+}
+
+static void ask(struct rfs_source *source)
+{
+    const struct rfs_node *node = source->file->node;
+    const struct rfs_client *client = node->client;
+    struct rfs_session *session = &source->replica->peer.session;
+    uint8_t bytes[PATH_MAX + 64];
+    struct rfs_writer body = RFS_WRITER(bytes);
+    char path[PATH_MAX];
+
+    rfs_node_path(node, NULL, path);
+    rfs_put_u64(&body, source->entry.key);
+    rfs_put_hash(&body, version_wanted(source));
+    rfs_put_u32(&body, client->replicas.count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
+    rfs_put_text(&body, path);
+    source->state = RFS_SOURCE_ASKING;
+    source->heard_us = rfs_now_us();
+    source->connection = session->up_since_us;
+    rfs_session_call(session, &source->call, RFS_OPEN, &body);
+}
+
+static struct rfs_source *get_source(struct rfs_file *file, struct rfs_replica *replica)
+{
+    struct rfs_source *source;
+
+    RFS_LIST_EACH (&file->sources, known, struct rfs_source, in_file) {
+        if (known->replica == replica)
+            return known;
+    }
+    source = malloc(sizeof(*source));
+    if (!source)
+        return NULL;
+    *source = (struct rfs_source){ .file = file, .replica = replica, .call.done = answered };
+    rfs_list_init(&source->leases);
+    rfs_table_insert(&file->client->sources, &source->entry, ++file->client->last_handle);
+    rfs_list_append(&file->sources, &source->in_file);
+    return source;
+}
+
+static bool needs_asking(const struct rfs_source *source)
+{
+    if (source->state == RFS_SOURCE_ASKING)
+        return false;
+    if (source->connection != source->replica->peer.session.up_since_us)
+        return true;
+    return source->state != RFS_SOURCE_OPEN && rfs_now_us() >= source->rest_until_us;
+}
+
+void rfs_sources_ask(struct rfs_file *file)
+{
+    const struct rfs_replicas *replicas = &file->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_source *source =
+            replicas->each[i]->peer.session.up ? get_source(file, replicas->each[i]) : NULL;
+
+        if (source && needs_asking(source))
+            ask(source);
+    }
+}
+
+void rfs_source_destroy(struct rfs_source *source)
+{
+    rfs_list_remove(&source->in_file);
+    rfs_takeover_forget_source(source);
+    rfs_leases_drop(source);
+    rfs_call_cancel(&source->call);
+    rfs_session_tell(&source->replica->peer.session, RFS_CLOSE, source->entry.key);
+    rfs_table_remove(&source->file->client->sources, &source->entry);
+    free(source);
+}

@@ -1,0 +1,205 @@
+#include "fs/client/fill/copy.h"
+
+#include "fs/client/fill/caching.h"
+#include "fs/client/io/read.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { MOST_STEPS = 16 };
+
+/* One extent: read through the client's buffers, then written from them. */
+struct step {
+    struct rfs_client *client;
+    struct rfs_copy *copy; /* NULL once that is cancelled */
+    struct rfs_list in_copier;
+    struct rfs_file_read read;
+    struct rfs_cache_request request;
+    bool writing;
+};
+
+void rfs_copier_wake(struct rfs_client *client)
+{
+    struct rfs_copier *copier = &client->caching->copier;
+
+    if (!rfs_list_empty(&copier->copies))
+        rfs_timer_soon(client->loop, &copier->timer);
+}
+
+static void end_step(struct step *step, int result)
+{
+    struct rfs_copy *copy = step->copy;
+
+    if (copy) {
+        copy->steps--;
+        copy->result = copy->result ? copy->result : result;
+    }
+    if (copy && result == 0) {
+        copy->extents_copied++;
+        step->read.parts[0].extent->owed &= ~step->request.blocks;
+    }
+    rfs_list_remove(&step->in_copier);
+    step->client->caching->copier.step_count--;
+    rfs_copier_wake(step->client);
+    rfs_read_release(&step->read);
+    free(step);
+}
+
+static void written(struct rfs_cache_request *request)
+{
+    struct step *step = RFS_OWNER(request, struct step, request);
+
+    /* Blocks also come back unstored when the entry has merged with an equal one. */
+    end_step(step,
+             request->blocks || !rfs_cache_failure(step->client->caching->cache) ? 0 : -ENOSPC);
+}
+
+static void has_read(struct rfs_file_read *read, int result)
+{
+    struct step *step = RFS_OWNER(read, struct step, read);
+    struct rfs_cache_entry *entry = rfs_caching_entry(read->file);
+    struct rfs_cache_request *request = &step->request;
+
+    if (result || !entry) {
+        end_step(step, result ? result : -ENOMEM);
+        return;
+    }
+    request->buffer = read->parts[0].chunk->data;
+    /* No server's sums came with blocks that were in the buffers already. */
+    if (!rfs_hash_known(&request->sums.hash)) {
+        request->sums.hash = read->parts[0].extent->hash;
+        rfs_extent_sum_blocks(request->buffer, rfs_extent_size(read->parts[0].extent),
+                              request->blocks, &request->sums);
+    }
+    step->writing = rfs_cache_write(entry, request);
+    if (!step->writing)
+        end_step(step, rfs_cache_missing(entry, request->extent) & request->blocks ? -ENOSPC : 0);
+}
+
+static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
+{
+    struct rfs_file *file = copy->file;
+    struct rfs_copier *copier = &file->client->caching->copier;
+    uint32_t start = rfs_blocks_start(blocks);
+    uint32_t end = rfs_blocks_end(blocks, rfs_extent_length(file->size, extent));
+    struct step *step = malloc(sizeof(*step));
+
+    if (!step) {
+        copy->result = -ENOMEM;
+        return;
+    }
+    *step = (struct step){
+        .client = file->client,
+        .copy = copy,
+        .read = { .file = file,
+                  .offset = extent * RFS_EXTENT_SIZE + start,
+                  .length = end - start,
+                  .reader = RFS_READER_INTERNAL,
+                  .done = has_read },
+        .request = { .extent = extent, .blocks = blocks, .done = written },
+    };
+    copy->steps++;
+    copier->step_count++;
+    rfs_list_append(&copier->steps, &step->in_copier);
+    rfs_read_start(&step->read);
+}
+
+static uint32_t blocks_wanted(const struct rfs_copy *copy, uint64_t number)
+{
+    struct rfs_cache_entry *entry = rfs_caching_entry(copy->file);
+    struct rfs_extent *extent =
+        RFS_TABLE_FIND(&copy->file->extents, number, struct rfs_extent, entry);
+
+    if (!entry || (copy->only_owed && !(extent && extent->owed)))
+        return 0;
+    if (!copy->only_owed)
+        return rfs_cache_missing(entry, number);
+    extent->owed &= rfs_cache_missing(entry, number);
+    return extent->owed;
+}
+
+/* Starts the steps that there is room for. Returns whether the copy needs no more. */
+static bool feed(struct rfs_copy *copy)
+{
+    struct rfs_client *client = copy->file->client;
+    const struct rfs_caching *caching = client->caching;
+
+    while (copy->result == 0 && copy->next_extent < rfs_extent_count(copy->file->size)) {
+        uint32_t blocks = blocks_wanted(copy, copy->next_extent);
+
+        if (blocks && (caching->copier.step_count == MOST_STEPS ||
+                       caching->copier.step_count + caching->fills_pending >=
+                           rfs_caching_buffer_share(client)))
+            return false;
+        if (blocks)
+            start_step(copy, copy->next_extent, blocks);
+        copy->next_extent++;
+    }
+    return true;
+}
+
+static struct rfs_copy *feed_until_one_ends(struct rfs_copier *copier)
+{
+    RFS_LIST_EACH (&copier->copies, copy, struct rfs_copy, in_copier) {
+        if (feed(copy) && copy->steps == 0)
+            return copy;
+    }
+    return NULL;
+}
+
+static void run(struct rfs_timer *timer)
+{
+    struct rfs_copier *copier = RFS_OWNER(timer, struct rfs_copier, timer);
+    struct rfs_copy *copy;
+
+    /* A `done` may cancel other copies, so the walk starts afresh after each. */
+    while ((copy = feed_until_one_ends(copier))) {
+        rfs_list_remove(&copy->in_copier);
+        copy->done(copy, copy->result);
+    }
+}
+
+void rfs_copier_init(struct rfs_copier *copier)
+{
+    rfs_list_init(&copier->copies);
+    rfs_list_init(&copier->steps);
+    copier->timer.fire = run;
+}
+
+uint32_t rfs_copier_claim(struct rfs_copier *copier, const struct rfs_extent *extent,
+                          const struct rfs_extent_sums *sums)
+{
+    uint32_t claimed = 0;
+
+    RFS_LIST_EACH (&copier->steps, step, struct step, in_copier) {
+        if (step->writing || step->read.parts[0].extent != extent)
+            continue;
+        step->request.sums = *sums;
+        claimed |= step->request.blocks;
+    }
+    return claimed;
+}
+
+void rfs_copy_start(struct rfs_copy *copy)
+{
+    struct rfs_client *client = copy->file->client;
+
+    *copy =
+        (struct rfs_copy){ .file = copy->file, .only_owed = copy->only_owed, .done = copy->done };
+    rfs_list_append(&client->caching->copier.copies, &copy->in_copier);
+    rfs_copier_wake(client);
+}
+
+void rfs_copy_cancel(struct rfs_copy *copy)
+{
+    if (!rfs_list_linked(&copy->in_copier))
+        return;
+    rfs_list_remove(&copy->in_copier);
+    RFS_LIST_EACH (&copy->file->client->caching->copier.steps, step, struct step, in_copier) {
+        if (step->copy != copy)
+            continue;
+        step->copy = NULL;
+        if (!step->writing)
+            end_step(step, -ECANCELED);
+    }
+}

@@ -1,0 +1,409 @@
+#include "fs/client/io/ranges.h"
+
+#include "common/units.h"
+#include "fs/client/io/fetch.h"
+#include "fs/client/io/read.h"
+#include "transport/provider/user_mr.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The bytes under way follow what arrives in this time: enough to hide a server's disk, and little
+ * enough that no lease expires in the queue and that a cancelled range ends soon. */
+#define WANTED_LATENCY_US (100 * RFS_MILLISECOND)
+#define SMALLEST_WINDOW (8 * RFS_MIB)
+#define FIRST_WINDOW (16 * RFS_MIB)
+#define LARGEST_WINDOW (128 * RFS_MIB)
+/* A small piece has a lease like any other, so their number needs a limit too. */
+#define LEAST_WEIGHT (256 * RFS_KIB)
+/* Nothing tells when a piece loses its source, so lines that wait for room look again. */
+#define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
+
+struct piece {
+    struct rfs_range *range;
+    char *destination;
+    struct rfs_file_read read;
+    struct rfs_chunk landing;
+    bool reading; /* the read's `done` has not run */
+    uint64_t started_us;
+    struct rfs_list in_range;
+    struct rfs_list in_returned;
+};
+
+static void pump_soon(struct rfs_ranges *ranges)
+{
+    rfs_timer_soon(ranges->client->loop, &ranges->pump);
+}
+
+static uint64_t weight_of(const struct piece *piece)
+{
+    return rfs_max(piece->read.length, LEAST_WEIGHT);
+}
+
+/* Called from deep inside fetches, where no file may be closed: the pump does the rest. */
+static void return_piece(struct piece *piece)
+{
+    struct rfs_ranges *ranges = piece->range->line->ranges;
+
+    rfs_list_append(&ranges->returned, &piece->in_returned);
+    pump_soon(ranges);
+}
+
+static void landing_returned(struct rfs_chunk *landing)
+{
+    return_piece(RFS_OWNER(landing, struct piece, landing));
+}
+
+/* A read that has failed or was given up may still have READs posted into the landing. */
+static void stop_reading(struct piece *piece)
+{
+    piece->reading = false;
+    rfs_read_release(&piece->read);
+    if (piece->read.into)
+        rfs_chunk_unpin(&piece->landing);
+    else
+        return_piece(piece);
+}
+
+static void complete_if_over(struct rfs_range *range)
+{
+    if (rfs_list_linked(&range->in_line) || !rfs_list_empty(&range->pieces))
+        return;
+    rfs_list_remove(&range->in_ranges);
+    rfs_list_append(&range->line->ranges->completed, &range->in_ranges);
+    pump_soon(range->line->ranges);
+}
+
+static void leave_line(struct rfs_range *range)
+{
+    rfs_list_remove(&range->in_line);
+    if (rfs_list_empty(&range->line->waiting))
+        rfs_list_remove(&range->line->in_turn);
+}
+
+static void abandon(struct rfs_range *range, int result)
+{
+    if (!range->result)
+        range->result = result;
+    leave_line(range);
+    RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
+        if (piece->reading)
+            stop_reading(piece);
+        if (piece->read.into && piece->landing.pins) {
+            rfs_fetches_cancel(rfs_chunk_hold(&piece->landing));
+            rfs_chunk_unpin(&piece->landing);
+        }
+    }
+    complete_if_over(range);
+}
+
+static bool has_waiting_lines(const struct rfs_ranges *ranges)
+{
+    return !rfs_list_empty(&ranges->lines) || !rfs_list_empty(&ranges->background_lines);
+}
+
+static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
+{
+    if (rfs_now_us() - piece->started_us > WANTED_LATENCY_US)
+        ranges->window = rfs_max(ranges->window - weight_of(piece) / 2, SMALLEST_WINDOW);
+    else if (has_waiting_lines(ranges))
+        ranges->window = rfs_min(ranges->window + weight_of(piece), LARGEST_WINDOW);
+}
+
+static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
+{
+    const struct rfs_file_read *read = &piece->read;
+
+    if (read->into)
+        ranges->client->counters.direct_bytes += read->length;
+    else
+        memcpy(piece->destination, read->data[0].iov_base, read->length);
+    piece->range->line->arrived_bytes += read->length;
+    ranges->client->counters.delivered_bytes += read->length;
+    adjust_window(ranges, piece);
+}
+
+static void was_read(struct rfs_file_read *read, int result)
+{
+    struct piece *piece = RFS_OWNER(read, struct piece, read);
+    struct rfs_range *range = piece->range;
+    struct rfs_ranges *ranges = range->line->ranges;
+
+    if (result == 0) {
+        take_bytes(ranges, piece);
+    } else if (!range->result) {
+        range->result = result;
+        rfs_list_append(&ranges->failed, &range->in_failed);
+        pump_soon(ranges);
+    }
+    stop_reading(piece);
+}
+
+/* Where the piece that starts at `start` ends. Sets *direct if it can land in place. */
+static uint64_t cut_piece(const struct rfs_range *range, uint64_t start, bool *direct)
+{
+    uint64_t end =
+        rfs_min(range->offset + range->length, (start / RFS_EXTENT_SIZE + 1) * RFS_EXTENT_SIZE);
+    uint64_t end_of_blocks = end == range->file->size ? end : end - end % RFS_BLOCK_SIZE;
+
+    *direct = range->loan && start % RFS_BLOCK_SIZE == 0 && end_of_blocks > start;
+    if (*direct)
+        return end_of_blocks;
+    return range->loan ? rfs_min(end, (start / RFS_BLOCK_SIZE + 1) * RFS_BLOCK_SIZE) : end;
+}
+
+static void start_piece(struct rfs_range *range)
+{
+    uint64_t start = range->offset + range->begun;
+    struct rfs_extent *extent = rfs_file_extent(range->file, start / RFS_EXTENT_SIZE);
+    struct piece *piece = extent ? calloc(1, sizeof(*piece)) : NULL;
+    bool direct;
+
+    if (!piece) {
+        abandon(range, -ENOMEM);
+        return;
+    }
+    piece->range = range;
+    piece->destination = range->buffer + range->begun;
+    piece->reading = true;
+    piece->started_us = rfs_now_us();
+    piece->read = (struct rfs_file_read){
+        .file = range->file,
+        .offset = start,
+        .length = (uint32_t)(cut_piece(range, start, &direct) - start),
+        .reader = RFS_READER_INTERNAL,
+        .done = was_read,
+        .wait = range->line->wait,
+        .background = range->line->background,
+    };
+    if (direct) {
+        rfs_chunk_borrow(&piece->landing, extent, piece->destination - start % RFS_EXTENT_SIZE,
+                         landing_returned);
+        piece->read.into = &piece->landing;
+    }
+    rfs_list_append(&range->pieces, &piece->in_range);
+    range->line->ranges->under_way_bytes += weight_of(piece);
+    range->line->under_way_bytes += weight_of(piece);
+    range->begun += piece->read.length;
+    if (range->begun == range->length)
+        leave_line(range);
+    rfs_read_start(&piece->read);
+}
+
+static uint64_t weight_without_source(const struct rfs_ranges *ranges)
+{
+    uint64_t weight = 0;
+
+    RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_file_read, in_client)
+        weight += read->parked ? rfs_max(read->length, LEAST_WEIGHT) : 0;
+    return weight;
+}
+
+/* Pieces that wait for a source move nothing, so other files may use their part of the window. */
+static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *lines, uint64_t window)
+{
+    struct rfs_list stalled;
+    struct rfs_line *line;
+    uint64_t limit;
+
+    if (rfs_list_empty(lines))
+        return;
+    limit = window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
+    rfs_list_init(&stalled);
+    while ((line = RFS_LIST_POP(lines, struct rfs_line, in_turn))) {
+        struct rfs_range *range = RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line);
+        bool has_source = rfs_list_empty(&range->file->parked_reads);
+
+        if (ranges->under_way_bytes >= (has_source ? limit : window) &&
+            line->under_way_bytes >= line->min_window) {
+            rfs_list_append(&stalled, &line->in_turn);
+            continue;
+        }
+        rfs_list_append(lines, &line->in_turn);
+        start_piece(range);
+    }
+    while ((line = RFS_LIST_POP(&stalled, struct rfs_line, in_turn)))
+        rfs_list_append(lines, &line->in_turn);
+}
+
+static bool has_any_path(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas.count; i++) {
+        if (client->replicas.each[i]->peer.has_path)
+            return true;
+    }
+    return false;
+}
+
+/* In an outage, ranges that have waited for their turn must not each wait out the timeout again:
+ * neither those of the file that has failed, nor, with every server gone, those of any other. */
+static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
+{
+    uint64_t timeout_us = ranges->client->settings->timeout_us;
+    uint64_t now = rfs_now_us();
+    bool every_file = !has_any_path(ranges->client);
+
+    if (now - file->progress_us < timeout_us || rfs_file_choose_source(file, 0))
+        return;
+    RFS_LIST_EACH (&ranges->unended, range, struct rfs_range, in_ranges) {
+        if ((every_file || range->file == file) && rfs_list_empty(&range->pieces) &&
+            now - rfs_max(range->started_us, range->file->progress_us) >= timeout_us)
+            abandon(range, -EIO);
+    }
+}
+
+static void explain(const struct rfs_range *range, struct rfs_error *error)
+{
+    uint64_t timeout_us = range->file->client->settings->timeout_us;
+    char path[PATH_MAX];
+
+    rfs_node_path(range->file->node, NULL, path);
+    if (range->result == -ESTALE)
+        rfs_fail(error, RFS_IO, ESTALE, "%s has changed on the servers; open it again", path);
+    else if (range->result == -EIO && rfs_now_us() - range->started_us >= timeout_us)
+        rfs_fail(error, RFS_NETWORK, EIO,
+                 "%s: no server that has it could be read for %s (the 'timeout' option)", path,
+                 rfs_time_text(timeout_us).text);
+    else if (range->result == -EIO)
+        rfs_fail(error, RFS_IO, EIO,
+                 "%s: a server's disk or a link keeps failing; see recent_errors in the stats",
+                 path);
+    else
+        rfs_fail_errno(error, RFS_IO, -range->result, "%s", path);
+}
+
+static void complete(struct rfs_range *range)
+{
+    struct rfs_error error;
+
+    if (range->result)
+        explain(range, &error);
+    if (range->loan)
+        range->loan->users--;
+    range->file->own_opens--;
+    rfs_file_close(range->file);
+    range->done(range, range->result ? &error : NULL);
+}
+
+static void pump(struct rfs_timer *timer)
+{
+    struct rfs_ranges *ranges = RFS_OWNER(timer, struct rfs_ranges, pump);
+    struct rfs_range *range;
+    struct piece *piece;
+
+    while ((range = RFS_LIST_POP(&ranges->failed, struct rfs_range, in_failed))) {
+        abandon(range, range->result);
+        if (range->result == -EIO)
+            abandon_overdue(ranges, range->file);
+    }
+    while ((piece = RFS_LIST_POP(&ranges->returned, struct piece, in_returned))) {
+        ranges->under_way_bytes -= weight_of(piece);
+        piece->range->line->under_way_bytes -= weight_of(piece);
+        rfs_list_remove(&piece->in_range);
+        complete_if_over(piece->range);
+        free(piece);
+    }
+    start_pieces(ranges, &ranges->lines, ranges->window);
+    start_pieces(ranges, &ranges->background_lines,
+                 rfs_list_empty(&ranges->lines) ? ranges->window : 0);
+    if (has_waiting_lines(ranges))
+        rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
+    while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
+        complete(range);
+}
+
+static void queue_line(struct rfs_line *line)
+{
+    struct rfs_ranges *ranges = line->ranges;
+
+    rfs_list_append(line->background ? &ranges->background_lines : &ranges->lines, &line->in_turn);
+}
+
+void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
+{
+    struct rfs_ranges *ranges = line->ranges;
+    uint64_t size = range->file->size;
+
+    range->line = line;
+    range->length = rfs_min(range->length, size - rfs_min(range->offset, size));
+    range->started_us = rfs_now_us();
+    rfs_list_init(&range->pieces);
+    rfs_file_hold(range->file);
+    range->file->own_opens++;
+    pump_soon(ranges);
+    if (range->length == 0) {
+        rfs_list_append(&ranges->completed, &range->in_ranges);
+        return;
+    }
+    range->loan = rfs_loan_find(&ranges->client->network.memory, range->buffer, range->length);
+    if (range->loan)
+        range->loan->users++;
+    rfs_list_append(&ranges->unended, &range->in_ranges);
+    rfs_list_append(&line->waiting, &range->in_line);
+    if (!rfs_list_linked(&line->in_turn))
+        queue_line(line);
+}
+
+void rfs_line_init(struct rfs_line *line, struct rfs_ranges *ranges)
+{
+    *line = (struct rfs_line){ .ranges = ranges };
+    rfs_list_init(&line->waiting);
+}
+
+/* Gives the line's pieces its wait, and hurries them unless it is in the background. */
+static void update_pieces(const struct rfs_line *line)
+{
+    RFS_LIST_EACH (&line->ranges->unended, range, struct rfs_range, in_ranges) {
+        if (range->line != line)
+            continue;
+        RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
+            if (!piece->reading)
+                continue;
+            piece->read.wait = line->wait;
+            if (piece->read.background && !line->background)
+                rfs_read_hurry(&piece->read);
+        }
+    }
+}
+
+void rfs_line_set_background(struct rfs_line *line, bool background)
+{
+    line->background = background;
+    update_pieces(line);
+    if (!rfs_list_linked(&line->in_turn))
+        return;
+    rfs_list_remove(&line->in_turn);
+    queue_line(line);
+    pump_soon(line->ranges);
+}
+
+void rfs_line_set_wait(struct rfs_line *line, struct rfs_wait *wait)
+{
+    line->wait = wait;
+    update_pieces(line);
+}
+
+void rfs_line_cancel(struct rfs_line *line)
+{
+    RFS_LIST_EACH (&line->ranges->unended, range, struct rfs_range, in_ranges) {
+        if (range->line == line)
+            abandon(range, -ECANCELED);
+    }
+}
+
+void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
+{
+    *ranges = (struct rfs_ranges){ .client = client, .pump.fire = pump, .window = FIRST_WINDOW };
+    rfs_list_init(&ranges->lines);
+    rfs_list_init(&ranges->background_lines);
+    rfs_list_init(&ranges->unended);
+    rfs_list_init(&ranges->failed);
+    rfs_list_init(&ranges->returned);
+    rfs_list_init(&ranges->completed);
+}
+
+void rfs_ranges_finish(struct rfs_ranges *ranges)
+{
+    rfs_timer_stop(&ranges->pump);
+}

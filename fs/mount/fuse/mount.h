@@ -1,0 +1,80 @@
+/* The FUSE adapter: what its files share.
+ *
+ * Threads: requests are read and answered on the loop's thread. Only the copying of large
+ * replies is handed to other threads.
+ */
+#ifndef RFS_FS_MOUNT_FUSE_MOUNT_H
+#define RFS_FS_MOUNT_FUSE_MOUNT_H
+
+#define FUSE_USE_VERSION 312
+
+#include "common/admin/control.h"
+#include "common/admin/exporter.h"
+#include "fs/client/client.h"
+#include "fs/mount/fuse/activity.h"
+#include "fs/mount/handover/mount_state.h"
+#include "fs/mount/recovery/state_log.h"
+#include "fs/mount/setup/settings.h"
+#include "fs/resident/lookahead.h"
+
+#include <fuse_lowlevel.h>
+
+/* The most that the kernel sends in one READ. */
+#define RFS_KERNEL_READ_SIZE (1 * RFS_MIB)
+
+struct rfs_mount {
+    const struct rfs_mount_settings *settings;
+    struct rfs_loop *loop;
+    struct rfs_client *client;
+    char mountpoint[PATH_MAX];
+    struct rfs_control *control;
+    struct rfs_exporter *exporter;
+    struct rfs_activity activity;
+    struct rfs_resident *resident; /* NULL before it is restored, and after it has stopped */
+    struct rfs_lookahead lookahead;
+    struct rfs_list warmings; /* warm.c */
+    uint64_t last_warming;
+
+    struct fuse_session *session;
+    struct rfs_estate estate;
+    struct rfs_ledger ledger;
+    struct rfs_slot *dispatched; /* of the request that libfuse is being given */
+    struct rfs_watch device;
+    struct rfs_timer device_rest;
+    bool initialized;
+    bool answering_init;
+    bool stopping;
+    bool ended; /* the mount is over, so no worker follows this one */
+    struct rfs_crew *repliers;
+
+    struct rfs_list pending; /* oldest first */
+    struct rfs_timer watchdog;
+    struct rfs_table handles;
+    struct rfs_table backings; /* by node; passthrough.c */
+    struct rfs_changing_file {
+        uint64_t path_hash;
+        uint64_t until_us;
+    } changing[16]; /* by path hash; passthrough.c */
+};
+
+/* session.c. Restore needs the estate and a client, and brings back what the last worker had.
+ * Start turns the loop until the kernel has said INIT. After a failure of either, stop too. */
+int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error);
+int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error);
+void rfs_mount_stop(struct rfs_mount *mount);
+
+/* names.c and files.c fill in their operations. */
+void rfs_mount_add_name_operations(struct fuse_lowlevel_ops *operations);
+void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations);
+
+/* location.c. Writes the value of RFS_ATTRIBUTE_LOCATION; leaves `value` empty if there is none. */
+void rfs_mount_locate(const struct rfs_mount *mount, uint64_t id, char *value, size_t size);
+
+/* commands.c; the context is the mount. */
+extern const struct rfs_control_command rfs_mount_commands[];
+json_t *rfs_mount_stats(struct rfs_mount *mount);
+
+/* metrics.c. Starts the exporter, if the settings ask for one. */
+int rfs_mount_start_metrics(struct rfs_mount *mount, struct rfs_error *error);
+
+#endif

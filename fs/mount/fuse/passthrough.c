@@ -1,0 +1,484 @@
+#include "fs/mount/fuse/passthrough.h"
+
+#include "common/log.h"
+#include "common/process.h"
+#include "fs/client/fill/caching.h"
+#include "fs/mount/worker.h"
+#include "fs/resident/tmpfs.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+/* FUSE protocol 7.40 (Linux 6.9), which Debian 12's <linux/fuse.h> is too old to have. */
+struct backing_map {
+    int32_t fd;
+    uint32_t flags;
+    uint64_t padding;
+};
+#define IOCTL_BACKING_OPEN _IOW(FUSE_DEV_IOC_MAGIC, 1, struct backing_map)
+#define IOCTL_BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
+#define INIT_FLAG2_PASSTHROUGH (1U << 5)
+#define INIT_MAX_STACK_DEPTH_AT (offsetof(struct fuse_init_out, flags2) + sizeof(uint32_t))
+#define OPEN_FLAG_PASSTHROUGH (1U << 7)
+
+/* A file that changed while it landed is probably being written, and is not landed for this long.
+ */
+#define CHANGING_FOR_US (5 * RFS_SECOND)
+/* Opens that follow an ordinary one within this time share its cause, and are not counted again. */
+#define SAME_LOAD_US (10 * RFS_SECOND)
+
+_Static_assert(sizeof(struct rfs_open_reply) == sizeof(struct fuse_open_out),
+               "the kernel takes one for the other");
+
+/* How one file is open, while it has handles. */
+struct rfs_backing {
+    struct rfs_mount *mount;
+    struct rfs_file *file;
+    struct rfs_table_entry by_node;
+    unsigned handles;
+    int id; /* the kernel's name for the backing file; 0 for ordinary opens */
+    bool is_resident;
+    enum { DECIDED, LANDING, BORROWING, ANSWERING } stage;
+    uint64_t fell_back_us;   /* when it was last counted as not resident */
+    struct rfs_list choices; /* those that wait for the decision */
+
+    struct rfs_resident_request request;
+    struct rfs_cache_entry *entry;
+    struct rfs_cache_loan loan;
+    uint32_t origin_epoch; /* the file's, when the loan was asked for */
+};
+
+/* Returns the id, or -errno. The kernel keeps the file open until the id is closed. */
+static int open_id(const struct rfs_mount *mount, int fd)
+{
+    int id = ioctl(mount->device.fd, IOCTL_BACKING_OPEN, &(struct backing_map){ .fd = fd });
+
+    return id < 0 ? -errno : id;
+}
+
+static bool close_id(const struct rfs_mount *mount, int id)
+{
+    return ioctl(mount->device.fd, IOCTL_BACKING_CLOSE, &(uint32_t){ (uint32_t)id }) == 0;
+}
+
+static bool kernel_offers_it(const struct rfs_mount *mount)
+{
+    struct fuse_init_in offer;
+
+    memcpy(&offer, mount->estate.inbox.shared->init.body, sizeof(offer));
+    return (offer.flags & FUSE_INIT_EXT) && (offer.flags2 & INIT_FLAG2_PASSTHROUGH);
+}
+
+/* A mount with passthrough counts as a stacked filesystem, and the kernel allows only one overlay
+ * on top of that. So a mount that has no use for it does not ask. */
+void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_out *reply)
+{
+    const struct rfs_mount_settings *settings = mount->settings;
+    const uint32_t max_stack_depth = 1;
+
+    if (settings->passthrough_off || (!settings->client.cache_dir && !settings->resident.limit) ||
+        !kernel_offers_it(mount) || !rfs_process_capable(CAP_SYS_ADMIN))
+        return;
+    reply->flags |= FUSE_INIT_EXT;
+    reply->flags2 |= INIT_FLAG2_PASSTHROUGH;
+    memcpy((char *)reply + INIT_MAX_STACK_DEPTH_AT, &max_stack_depth, sizeof(max_stack_depth));
+}
+
+static const char *why_no_passthrough(const struct rfs_mount *mount)
+{
+    if (mount->settings->passthrough_off)
+        return "the mount has passthrough=off";
+    if (!kernel_offers_it(mount))
+        return "the kernel does not offer FUSE passthrough: that takes Linux 6.9 with "
+               "CONFIG_FUSE_PASSTHROUGH";
+    if (!rfs_process_capable(CAP_SYS_ADMIN))
+        return "the mount lacks CAP_SYS_ADMIN: run it as root, outside a user namespace";
+    /* The kernel looks at the descriptor only if the first worker's answer to INIT allows it. */
+    if (open_id(mount, -1) != -EBADF)
+        return "it was first mounted without FUSE passthrough, which a takeover cannot add: "
+               "unmount, and mount again";
+    return NULL;
+}
+
+static void set_cache_reason(struct rfs_caching *caching, const char *reason)
+{
+    caching->passthrough.enabled = !reason;
+    caching->passthrough.reason = reason;
+    if (reason)
+        rfs_log("cached files are read without FUSE passthrough: %s", reason);
+}
+
+/* A tmpfs that an earlier worker left is taken up even with a reason, to empty it. */
+static void start_resident(struct rfs_mount *mount, const char *reason)
+{
+    uint64_t limit = mount->settings->resident.limit;
+    struct rfs_estate *estate = &mount->estate;
+    struct rfs_error error;
+
+    if (limit == 0)
+        reason = "the mount has no resident option";
+    if (!reason && rfs_tmpfs_check_huge_pages(&error))
+        reason = error.message;
+    if (!reason && !estate->has_tmpfs) {
+        estate->tmpfs = rfs_tmpfs_create(limit, &error);
+        estate->has_tmpfs = estate->tmpfs >= 0;
+        reason = estate->has_tmpfs ? NULL : error.message;
+        rfs_liaison_share_tmpfs(mount);
+    }
+    rfs_resident_start(mount->resident, estate->has_tmpfs ? estate->tmpfs : -1, reason);
+}
+
+void rfs_passthrough_start(struct rfs_mount *mount)
+{
+    struct rfs_caching *caching = mount->client->caching;
+    struct rfs_shared *shared = mount->estate.inbox.shared;
+    const char *reason = why_no_passthrough(mount);
+
+    if (!reason && shared->generation == 1)
+        shared->ledger_format = RFS_LEDGER_FORMAT;
+    start_resident(mount, reason);
+    if (!caching)
+        return;
+    if (!reason && !rfs_cache_is_direct(caching->cache))
+        reason = "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail";
+    set_cache_reason(caching, reason);
+}
+
+static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
+{
+    struct rfs_mount *mount = choice->request->mount;
+    struct rfs_file *file = choice->handle->file;
+    struct rfs_open_reply *reply = &choice->reply;
+
+    *reply = (struct rfs_open_reply){ .handle = choice->handle->entry.key,
+                                      .flags = FOPEN_NOFLUSH,
+                                      .backing_id = backing ? backing->id : 0 };
+    reply->flags |= reply->backing_id ? OPEN_FLAG_PASSTHROUGH : FOPEN_KEEP_CACHE;
+    /* Without FOPEN_KEEP_CACHE the kernel drops the pages that it has. */
+    file->page_epoch += reply->backing_id != 0;
+    rfs_lookahead_note_open(&mount->lookahead, file->node);
+    if (reply->backing_id && backing->is_resident) {
+        bool is_first = !rfs_resident_look_up(mount->resident, file->node).was_opened;
+
+        rfs_activity_count_landing(choice->request, file->node, is_first ? file->size : 0);
+        rfs_resident_count_open(mount->resident, file->node);
+    } else if (reply->backing_id) {
+        /* After damage is found the kernel still insists on the file; this keeps read() off it. */
+        if (!backing->entry || !rfs_cache_verified(backing->entry))
+            reply->flags |= FOPEN_DIRECT_IO;
+        if (mount->client->caching)
+            mount->client->caching->passthrough.opens++;
+    }
+    choice->done(choice, 0);
+}
+
+/* Fails them unless `result` is 0. May free the backing. */
+static void answer_all(struct rfs_backing *backing, int result)
+{
+    struct rfs_open_choice *choice;
+
+    backing->stage = ANSWERING;
+    while ((choice = RFS_LIST_POP(&backing->choices, struct rfs_open_choice, in_backing))) {
+        if (result)
+            choice->done(choice, result);
+        else
+            answer(choice, backing);
+    }
+    backing->stage = DECIDED;
+    if (backing->handles == 0)
+        free(backing);
+}
+
+static void close_entry(struct rfs_backing *backing)
+{
+    if (backing->entry)
+        rfs_cache_close(backing->entry);
+    backing->entry = NULL;
+}
+
+static void lent(struct rfs_cache_loan *loan)
+{
+    struct rfs_backing *backing = RFS_OWNER(loan, struct rfs_backing, loan);
+
+    if (!rfs_list_empty(&backing->choices) && loan->fd >= 0 &&
+        backing->origin_epoch == backing->file->origin_epoch) {
+        int id = open_id(backing->mount, loan->fd);
+
+        if (id > 0) {
+            backing->id = id;
+            backing->file->passed_digest = loan->digest;
+        } else {
+            set_cache_reason(
+                backing->mount->client->caching,
+                "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
+        }
+    }
+    if (loan->fd >= 0)
+        close(loan->fd);
+    if (backing->id == 0)
+        close_entry(backing);
+    answer_all(backing, 0);
+}
+
+static bool passes_cached_files(const struct rfs_mount *mount)
+{
+    return mount->client->caching && mount->client->caching->passthrough.enabled;
+}
+
+/* The opens are ordinary ones unless the disk cache has all of the file. May free the backing. */
+static void try_the_cache(struct rfs_backing *backing)
+{
+    struct rfs_cache_entry *known = rfs_caching_entry(backing->file);
+
+    backing->stage = BORROWING;
+    backing->origin_epoch = backing->file->origin_epoch;
+    backing->loan.done = lent;
+    if (passes_cached_files(backing->mount) && known && rfs_cache_verified(known))
+        backing->entry = rfs_caching_open_entry(backing->file->node);
+    if (backing->entry && rfs_cache_lend(backing->entry, &backing->loan))
+        return;
+    close_entry(backing);
+    answer_all(backing, 0);
+}
+
+static int pass_resident_file(struct rfs_backing *backing, struct rfs_error *error)
+{
+    int fd = rfs_resident_open(&backing->request);
+    int id = fd < 0 ? fd : open_id(backing->mount, fd);
+
+    if (fd >= 0)
+        close(fd);
+    if (id < 0)
+        return rfs_fail_errno(error, RFS_RESOURCE, -id, "it cannot be given to the kernel");
+    backing->id = id;
+    backing->is_resident = true;
+    return 0;
+}
+
+static void count_fallback(struct rfs_backing *backing, const struct rfs_error *error)
+{
+    backing->fell_back_us = rfs_now_us();
+    rfs_resident_count_fallback(backing->mount->resident, backing->file->node, error);
+}
+
+static struct rfs_changing_file *changing_slot(const struct rfs_backing *backing)
+{
+    struct rfs_mount *mount = backing->mount;
+
+    return &mount->changing[backing->file->node->path_hash % RFS_COUNT_OF(mount->changing)];
+}
+
+/* No reader has seen a byte of this version. After ESTALE the kernel looks the name up and opens
+ * it again, but only once, so that open must not wait for another landing. May free the backing. */
+static void have_it_opened_again(struct rfs_backing *backing)
+{
+    struct rfs_node *node = backing->file->node;
+
+    *changing_slot(backing) =
+        (struct rfs_changing_file){ node->path_hash, rfs_now_us() + CHANGING_FOR_US };
+    rfs_node_disown(node);
+    answer_all(backing, -ESTALE);
+}
+
+static void resident_done(struct rfs_resident_request *request, const struct rfs_error *error)
+{
+    struct rfs_backing *backing = RFS_OWNER(request, struct rfs_backing, request);
+    struct rfs_error refusal;
+
+    if (!error && pass_resident_file(backing, &refusal))
+        error = &refusal;
+    /* From here on the backing id keeps the file in use. */
+    rfs_resident_request_end(request);
+    if (!error) {
+        answer_all(backing, 0);
+    } else if (error->code == ESTALE) {
+        have_it_opened_again(backing);
+    } else {
+        count_fallback(backing, error);
+        try_the_cache(backing);
+    }
+}
+
+static void request_resident_file(struct rfs_backing *backing)
+{
+    const struct rfs_changing_file *changing = changing_slot(backing);
+    struct rfs_node *node = backing->file->node;
+    struct rfs_error error;
+
+    backing->request =
+        (struct rfs_resident_request){ .claim = RFS_CLAIM_OPEN, .done = resident_done };
+    if (changing->path_hash == node->path_hash && rfs_now_us() < changing->until_us) {
+        rfs_fail(
+            &error, RFS_IO, ESTALE,
+            "it changed on the server while it landed: publish files by renaming them into place");
+    } else if (rfs_resident_request_start(&backing->request, backing->mount->resident, node)) {
+        rfs_fail_memory(&error);
+    } else {
+        backing->stage = LANDING;
+        return;
+    }
+    count_fallback(backing, &error);
+}
+
+static void join_decided(struct rfs_open_choice *choice, struct rfs_backing *backing)
+{
+    struct rfs_error error;
+
+    if (!backing->is_resident &&
+        rfs_resident_accepts(backing->mount->resident, backing->file->node) &&
+        (!backing->fell_back_us || rfs_now_us() - backing->fell_back_us >= SAME_LOAD_US)) {
+        rfs_fail(&error, RFS_REQUEST, EBUSY,
+                 "it is open already in another way, which the kernel cannot mix: close and unmap "
+                 "it everywhere first");
+        count_fallback(backing, &error);
+    }
+    answer(choice, backing);
+}
+
+static struct rfs_backing *find_backing(const struct rfs_mount *mount, const struct rfs_file *file)
+{
+    return RFS_TABLE_FIND(&mount->backings, file->node->id, struct rfs_backing, by_node);
+}
+
+/* Gives the handle its file's backing, which is made if there is none. NULL without memory. */
+static struct rfs_backing *join_backing(struct rfs_mount *mount, struct rfs_handle *handle)
+{
+    struct rfs_backing *backing = find_backing(mount, handle->file);
+
+    if (!backing) {
+        backing = calloc(1, sizeof(*backing));
+        if (!backing)
+            return NULL;
+        backing->mount = mount;
+        backing->file = handle->file;
+        rfs_list_init(&backing->choices);
+        rfs_table_insert(&mount->backings, &backing->by_node, handle->file->node->id);
+    }
+    backing->handles++;
+    handle->backing = backing;
+    return backing;
+}
+
+void rfs_passthrough_choose(struct rfs_open_choice *choice)
+{
+    struct rfs_mount *mount = choice->request->mount;
+    struct rfs_node *node = choice->handle->file->node;
+    bool may_be_resident = rfs_resident_accepts(mount->resident, node);
+    struct rfs_backing *backing;
+
+    if (!may_be_resident && !passes_cached_files(mount) && !find_backing(mount, node->file)) {
+        answer(choice, NULL);
+        return;
+    }
+    backing = join_backing(mount, choice->handle);
+    if (!backing) {
+        choice->done(choice, -ENOMEM);
+        return;
+    }
+    if (backing->handles > 1 && backing->stage == DECIDED) {
+        join_decided(choice, backing);
+        return;
+    }
+    rfs_list_append(&backing->choices, &choice->in_backing);
+    if (backing->handles == 1 && may_be_resident)
+        request_resident_file(backing);
+    if (backing->stage == DECIDED)
+        try_the_cache(backing);
+    else if (backing->stage == LANDING && !rfs_resident_look_up(mount->resident, node).was_opened)
+        rfs_activity_begin_landing(choice->request);
+}
+
+void rfs_passthrough_stop_waiting(struct rfs_open_choice *choice)
+{
+    struct rfs_backing *backing = choice->handle->backing;
+    struct rfs_error error;
+
+    if (backing->stage != LANDING)
+        return;
+    rfs_resident_request_end(&backing->request);
+    rfs_fail(&error, RFS_REQUEST, EINTR,
+             "a signal came for a reader that the mount cannot see, and it may have been killed: "
+             "give the mount the host's pid namespace");
+    count_fallback(backing, &error);
+    try_the_cache(backing);
+}
+
+void rfs_passthrough_cancel(struct rfs_open_choice *choice)
+{
+    rfs_list_remove(&choice->in_backing);
+}
+
+int rfs_passthrough_id(const struct rfs_handle *handle)
+{
+    return handle->backing ? handle->backing->id : 0;
+}
+
+bool rfs_passthrough_is_resident(const struct rfs_handle *handle)
+{
+    return handle->backing && handle->backing->is_resident;
+}
+
+/* The kernel keeps a backing id for as long as the mount lasts. */
+int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id,
+                            bool resident)
+{
+    struct rfs_backing *backing = join_backing(mount, handle);
+
+    if (!backing)
+        return -ENOMEM;
+    backing->id = id;
+    backing->is_resident = resident;
+    if (backing->handles > 1 || id == 0 || resident || !mount->client->caching)
+        return 0;
+    backing->entry = rfs_caching_open_entry(handle->file->node);
+    if (backing->entry)
+        rfs_cache_hold(backing->entry);
+    return 0;
+}
+
+static bool id_has_handles(const struct rfs_mount *mount, int id)
+{
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&mount->backings, entry));) {
+        if (RFS_OWNER(entry, struct rfs_backing, by_node)->id == id)
+            return true;
+    }
+    return false;
+}
+
+/* An id is recorded right after it is opened, and the kernel counts ids upwards. So only the ones
+ * just below the next id can be missing from the ledger. Any file will do to learn that id. */
+void rfs_passthrough_close_unrecorded(struct rfs_mount *mount)
+{
+    int id = open_id(mount, mount->estate.fds[RFS_FD_INBOX]);
+
+    while (id > 0 && !id_has_handles(mount, id) && close_id(mount, id))
+        id--;
+}
+
+void rfs_passthrough_release(struct rfs_handle *handle)
+{
+    const struct rfs_backing *backing = handle->backing;
+
+    if (!backing || backing->id == 0 || backing->handles > 1)
+        return;
+    close_id(backing->mount, backing->id);
+    if (backing->is_resident)
+        rfs_resident_note_release(backing->mount->resident);
+}
+
+void rfs_passthrough_leave(struct rfs_handle *handle)
+{
+    struct rfs_backing *backing = handle->backing;
+
+    if (!backing || --backing->handles)
+        return;
+    rfs_table_remove(&backing->mount->backings, &backing->by_node);
+    rfs_resident_request_end(&backing->request);
+    close_entry(backing);
+    if (backing->stage == DECIDED || backing->stage == LANDING)
+        free(backing);
+}

@@ -1,0 +1,199 @@
+#include "fs/mount/fuse/request.h"
+
+#include "fs/client/file/file.h"
+#include "fs/client/names/listing.h"
+#include "fs/mount/fuse/passthrough.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define STALLED_AFTER_US (100 * RFS_MILLISECOND)
+#define WATCH_EVERY_US (50 * RFS_MILLISECOND)
+
+static void abort_request(struct rfs_request *request, int code)
+{
+    request->cancel(request);
+    rfs_request_fail(request, code);
+}
+
+static void hurry_interrupted(struct rfs_mount *mount)
+{
+    RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
+        if (request->interrupted && request->hurry) {
+            request->interrupted = false;
+            /* It may end other requests, so any next one is left to the next round. */
+            request->hurry(request);
+            return;
+        }
+    }
+}
+
+static void watch(struct rfs_timer *timer)
+{
+    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, watchdog);
+    uint64_t now = rfs_now_us();
+    pid_t last_caller = 0;
+    bool killed = false;
+
+    RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
+        pid_t caller = fuse_req_ctx(request->fuse)->pid;
+
+        if (now - request->started_us < STALLED_AFTER_US)
+            break;
+        rfs_activity_note_stall(request, now);
+        if (caller != last_caller)
+            killed = rfs_inbox_caller_killed(&mount->estate.inbox, caller);
+        last_caller = caller;
+        if (killed)
+            abort_request(request, EINTR);
+    }
+    hurry_interrupted(mount);
+    if (!rfs_list_empty(&mount->pending))
+        rfs_timer_start(mount->loop, timer, now + WATCH_EVERY_US);
+}
+
+void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs_request *request))
+{
+    struct rfs_mount *mount = fuse_req_userdata(fuse);
+    struct rfs_request *request = calloc(1, size);
+
+    if (!request) {
+        fuse_reply_err(fuse, ENOMEM);
+        return NULL;
+    }
+    *request = (struct rfs_request){
+        .mount = mount, .fuse = fuse, .cancel = cancel, .started_us = rfs_now_us()
+    };
+    rfs_activity_begin_request(request);
+    request->slot = mount->dispatched;
+    mount->dispatched = NULL;
+    rfs_list_append(&mount->pending, &request->in_mount);
+    rfs_timer_advance(mount->loop, &mount->watchdog, request->started_us + STALLED_AFTER_US);
+    return request;
+}
+
+void rfs_request_commit(struct rfs_request *request)
+{
+    rfs_list_remove(&request->in_mount);
+}
+
+void rfs_request_destroy(struct rfs_request *request)
+{
+    rfs_request_commit(request);
+    rfs_activity_end_request(request);
+    if (request->slot)
+        rfs_inbox_free(&request->mount->estate.inbox, request->slot);
+    free(request);
+}
+
+void rfs_request_fail(struct rfs_request *request, int code)
+{
+    fuse_reply_err(request->fuse, code);
+    rfs_request_destroy(request);
+}
+
+struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id)
+{
+    struct rfs_mount *mount = fuse_req_userdata(fuse);
+    struct rfs_node *node = rfs_node_with_id(mount->client, id);
+
+    if (!node)
+        fuse_reply_err(fuse, ESTALE);
+    return node;
+}
+
+struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number)
+{
+    struct rfs_handle *handle = calloc(1, sizeof(*handle));
+
+    if (handle)
+        rfs_table_insert(&mount->handles, &handle->entry, number);
+    return handle;
+}
+
+struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_info *information)
+{
+    struct rfs_mount *mount = fuse_req_userdata(fuse);
+    struct rfs_handle *handle =
+        RFS_TABLE_FIND(&mount->handles, information->fh, struct rfs_handle, entry);
+
+    if (!handle)
+        fuse_reply_err(fuse, EBADF);
+    return handle;
+}
+
+static void free_handle(struct rfs_table_entry *entry)
+{
+    struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
+
+    rfs_passthrough_leave(handle);
+    if (handle->file)
+        rfs_file_close(handle->file);
+    if (handle->listing)
+        rfs_listing_put(handle->listing);
+    free(handle);
+}
+
+void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
+{
+    /* In this order, a crash leaves no backing id that the ledger has forgotten. */
+    rfs_passthrough_release(handle);
+    rfs_ledger_drop_handle(mount, handle);
+    rfs_table_remove(&mount->handles, &handle->entry);
+    free_handle(&handle->entry);
+}
+
+void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
+{
+    struct rfs_handle *handle = rfs_request_handle(fuse, information);
+
+    (void)id;
+    if (!handle)
+        return;
+    rfs_handle_destroy(fuse_req_userdata(fuse), handle);
+    fuse_reply_err(fuse, 0);
+}
+
+void rfs_handles_destroy(struct rfs_mount *mount)
+{
+    rfs_table_clear(&mount->handles, free_handle);
+    rfs_table_clear(&mount->backings, NULL);
+}
+
+void rfs_requests_init(struct rfs_mount *mount)
+{
+    rfs_list_init(&mount->pending);
+    mount->watchdog.fire = watch;
+    rfs_activity_start(&mount->activity);
+}
+
+void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number)
+{
+    RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
+        if (request->slot && request->slot->header.unique == number)
+            request->interrupted =
+                !mount->estate.inbox.sees_callers || request->slot->header.pid == 0;
+    }
+}
+
+static void leave_to_successor(struct rfs_request *request)
+{
+    request->cancel(request);
+    fuse_reply_none(request->fuse);
+    request->slot = NULL;
+    rfs_request_destroy(request);
+}
+
+void rfs_requests_stop(struct rfs_mount *mount)
+{
+    struct rfs_request *request;
+
+    rfs_timer_stop(&mount->watchdog);
+    rfs_activity_stop(&mount->activity);
+    while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount))) {
+        if (mount->ended)
+            abort_request(request, ENOTCONN);
+        else
+            leave_to_successor(request);
+    }
+}

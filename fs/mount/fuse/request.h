@@ -1,0 +1,67 @@
+/* Requests that wait for the client, and the handles of what the kernel has open.
+ *
+ * An INTERRUPT is never a reason to fail a request: a handled signal sends one too, and a killed
+ * O_DIRECT reader may send none. Instead, the caller of a request that has stalled is watched, and
+ * the request is ended once that caller has been killed. A caller in a pid namespace that is out of
+ * sight cannot be watched, so after an INTERRUPT its request is hurried, where that is possible.
+ */
+#ifndef RFS_FS_MOUNT_FUSE_REQUEST_H
+#define RFS_FS_MOUNT_FUSE_REQUEST_H
+
+#include "fs/mount/fuse/mount.h"
+
+struct rfs_request {
+    struct rfs_mount *mount;
+    fuse_req_t fuse;
+    struct rfs_slot *slot; /* in the inbox, with the kernel's number for it; freed with it */
+    /* Ends the work, so that no callback follows. */
+    void (*cancel)(struct rfs_request *request);
+    /* NULL, or has it succeed soon in some other way. It may answer this request and others. */
+    void (*hurry)(struct rfs_request *request);
+    bool interrupted; /* and its caller is out of sight */
+    struct rfs_list in_mount;
+    uint64_t started_us;
+    struct rfs_wait wait; /* these four are activity.c's */
+    bool is_read;
+    bool is_landing;
+    bool is_slow_lookup;
+};
+
+/* Makes a zeroed structure of `size` that starts with a struct rfs_request. Without memory it
+ * answers the kernel itself, and gives NULL. */
+void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs_request *request));
+/* It can no longer be cancelled. */
+void rfs_request_commit(struct rfs_request *request);
+/* After it has been answered. */
+void rfs_request_destroy(struct rfs_request *request);
+/* Answers with `code`, a positive errno, and destroys it. */
+void rfs_request_fail(struct rfs_request *request, int code);
+
+/* The node that a request is about. If there is none it answers the kernel, and gives NULL. */
+struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id);
+
+struct rfs_handle {
+    struct rfs_table_entry entry; /* its key is the kernel's `fh` */
+    struct rfs_file *file;        /* closed with the handle */
+    struct rfs_listing *listing;  /* put with the handle */
+    struct rfs_backing *backing;  /* left with the handle */
+    bool recorded;                /* in the ledger */
+};
+
+/* `number` is that of the request that opens it, which no other has. NULL without memory. */
+struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number);
+/* If there is none it answers the kernel, and gives NULL. */
+struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_info *information);
+void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle);
+/* The operation for RELEASE and RELEASEDIR. */
+void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information);
+
+void rfs_requests_init(struct rfs_mount *mount);
+/* The kernel has sent an INTERRUPT for the request with that number. */
+void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number);
+/* Fails every request that still waits if the mount has ended; else leaves them in the inbox. */
+void rfs_requests_stop(struct rfs_mount *mount);
+/* The kernel does not release what is open at an unmount. */
+void rfs_handles_destroy(struct rfs_mount *mount);
+
+#endif

@@ -1,0 +1,240 @@
+/* Feeds the kernel's requests to libfuse: first those that the last worker left, then new ones. */
+#include "fs/mount/fuse/request.h"
+
+#include "fs/mount/admin/warm.h"
+#include "fs/mount/fuse/passthrough.h"
+#include "fs/mount/setup/mountpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { REQUESTS_A_TURN = 64, MOST_REPLIERS = 16, MOST_IN_BACKGROUND = 4096 };
+
+/* While the inbox is full. */
+#define REST_US RFS_MILLISECOND
+
+_Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_INBOX_LANDING_SIZE,
+               "the kernel would refuse to hand over requests");
+
+static void initialize(void *context, struct fuse_conn_info *connection)
+{
+    struct rfs_mount *mount = context;
+
+    connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+    /* A file's node never changes, and a listing has all the attributes anyway. */
+    connection->want &=
+        ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_SPLICE_READ);
+    /* libfuse derives the largest READ from this. */
+    connection->max_write = RFS_KERNEL_READ_SIZE;
+    /* A request that the kernel holds back cannot be ended when its caller is killed. */
+    connection->max_background = MOST_IN_BACKGROUND;
+    connection->congestion_threshold = MOST_IN_BACKGROUND;
+    mount->initialized = true;
+    mount->answering_init = true;
+}
+
+/* Adds to the answer to INIT what Debian 12's libfuse leaves out. */
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    struct rfs_mount *mount = context;
+
+    if (mount->answering_init && count == 2) {
+        struct fuse_init_out *reply = parts[1].iov_base;
+
+        /* Otherwise look-ups in one directory wait for each other, where they cannot be killed. */
+        reply->flags |= FUSE_PARALLEL_DIROPS;
+        rfs_passthrough_negotiate(mount, reply);
+        mount->answering_init = false;
+    }
+    return writev(fd, parts, count);
+}
+
+/* libfuse insists on having one. */
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
+}
+
+/* A request that has to wait takes its slot along; any other has been answered by the end. */
+static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, struct rfs_slot *slot)
+{
+    const struct fuse_buf buffer = { .size = header->len, .mem = header };
+
+    /* request.h says why libfuse is not given these. */
+    if (header->opcode == FUSE_INTERRUPT) {
+        rfs_requests_interrupt(mount, ((struct fuse_interrupt_in *)(header + 1))->unique);
+        return;
+    }
+    mount->dispatched = slot;
+    fuse_session_process_buf(mount->session, &buffer);
+    if (mount->dispatched)
+        rfs_inbox_free(&mount->estate.inbox, mount->dispatched);
+    mount->dispatched = NULL;
+    if (header->opcode == FUSE_INIT && mount->initialized)
+        rfs_passthrough_start(mount);
+}
+
+static void watch_device(struct rfs_timer *timer)
+{
+    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, device_rest);
+
+    if (rfs_watch_start(mount->loop, &mount->device, EPOLLIN))
+        rfs_timer_start(mount->loop, timer, rfs_now_us() + REST_US);
+}
+
+static void stop_reading(struct rfs_mount *mount, int reason)
+{
+    rfs_watch_stop(mount->loop, &mount->device);
+    if (reason == -ENOBUFS) {
+        rfs_timer_start(mount->loop, &mount->device_rest, rfs_now_us() + REST_US);
+        return;
+    }
+    mount->stopping = true;
+    mount->ended = true;
+}
+
+static void device_ready(struct rfs_watch *watch, uint32_t events)
+{
+    struct rfs_mount *mount = RFS_OWNER(watch, struct rfs_mount, device);
+    struct rfs_inbox *inbox = &mount->estate.inbox;
+
+    (void)events;
+    for (int i = 0; i < REQUESTS_A_TURN; i++) {
+        struct rfs_slot *slot;
+        int result = rfs_inbox_receive(inbox, &slot);
+
+        if (result && result != -EAGAIN)
+            stop_reading(mount, result);
+        if (result)
+            return;
+        /* Here the number would be another process's. */
+        if (!inbox->sees_callers)
+            inbox->shared->landing.pid = 0;
+        dispatch(mount, &inbox->shared->landing, slot);
+        rfs_inbox_clear_landing(inbox);
+    }
+}
+
+static void take_up(struct rfs_mount *mount, struct rfs_slot *slot)
+{
+    struct rfs_inbox *inbox = &mount->estate.inbox;
+    struct rfs_handle *stillborn =
+        RFS_TABLE_FIND(&mount->handles, slot->header.unique, struct rfs_handle, entry);
+
+    /* An open that was recorded, but that the kernel never heard of. */
+    if (stillborn)
+        rfs_handle_destroy(mount, stillborn);
+    if (slot->header.len > sizeof(slot->header) + sizeof(slot->body)) {
+        rfs_inbox_answer(inbox, slot, slot->header.opcode == FUSE_LOOKUP ? ENAMETOOLONG : ENOSYS,
+                         NULL, 0);
+    } else if (rfs_is_forget(&slot->header)) {
+        rfs_inbox_free(inbox, slot);
+        dispatch(mount, &slot->header, NULL);
+    } else {
+        dispatch(mount, &slot->header, slot);
+    }
+}
+
+static int create_session(struct rfs_mount *mount)
+{
+    static const struct fuse_custom_io device_io = { .writev = write_reply, .read = read_request };
+    struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
+    struct fuse_lowlevel_ops operations = { .init = initialize };
+    int result;
+    int fd;
+
+    rfs_mount_add_name_operations(&operations);
+    rfs_mount_add_file_operations(&operations);
+    rfs_mountpoint_take_libfuse_log();
+    if (!fuse_opt_add_arg(&arguments, "rdmafs"))
+        mount->session = fuse_session_new(&arguments, &operations, sizeof(operations), mount);
+    fuse_opt_free_args(&arguments);
+    if (!mount->session)
+        return -ENOMEM;
+    /* The session closes it. */
+    fd = fcntl(mount->estate.fds[RFS_FD_DEVICE], F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    mount->device = (struct rfs_watch){ .fd = fd, .ready = device_ready };
+    mount->device_rest.fire = watch_device;
+    result = fuse_session_custom_io(mount->session, &device_io, fd);
+    if (result)
+        close(fd);
+    return result;
+}
+
+/* libfuse answers every request with EIO until it has taken INIT. */
+static int check_init(const struct rfs_mount *mount, struct rfs_error *error)
+{
+    if (mount->initialized || !mount->estate.inbox.shared->init.arrived_us)
+        return 0;
+    return rfs_fail(error, RFS_RESOURCE, EPROTO, "libfuse refused the kernel's INIT");
+}
+
+int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
+{
+    struct rfs_estate *estate = &mount->estate;
+    struct rfs_shared *shared = estate->inbox.shared;
+    int result =
+        rfs_crew_create(mount->loop, "reply",
+                        (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS), &mount->repliers);
+
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
+    rfs_requests_init(mount);
+    rfs_list_init(&mount->warmings);
+    mount->resident =
+        rfs_resident_create(mount->client, &mount->settings->resident, rfs_ledger_note_node, mount);
+    rfs_lookahead_init(&mount->lookahead, mount->resident, mount->settings->resident.idle_us);
+    result = mount->resident ? create_session(mount) : -ENOMEM;
+    if (result == 0)
+        result = rfs_journal_open(&mount->ledger.journal, &estate->fds[RFS_FD_JOURNALS],
+                                  &shared->journal_head);
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot take up the mount");
+    rfs_inbox_recover(&estate->inbox);
+    /* libfuse must see INIT again. The kernel ignores a second answer. */
+    if (shared->init.arrived_us)
+        dispatch(mount, &shared->init.header, NULL);
+    if (check_init(mount, error) || rfs_ledger_restore(mount, error))
+        return -error->code;
+    rfs_ledger_start(mount);
+    return 0;
+}
+
+int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
+{
+    int result = rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
+
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
+    for (struct rfs_slot *slot = NULL; (slot = rfs_inbox_next(&mount->estate.inbox, slot));)
+        take_up(mount, slot);
+    while (!mount->estate.inbox.shared->init.arrived_us && !mount->stopping)
+        rfs_loop_turn(mount->loop);
+    return check_init(mount, error);
+}
+
+void rfs_mount_stop(struct rfs_mount *mount)
+{
+    if (!mount->repliers)
+        return;
+    mount->stopping = true;
+    rfs_watch_stop(mount->loop, &mount->device);
+    rfs_timer_stop(&mount->device_rest);
+    rfs_requests_stop(mount);
+    rfs_warmings_end(mount);
+    rfs_lookahead_finish(&mount->lookahead);
+    rfs_crew_destroy(mount->repliers);
+    /* A landing may yet complete, and must then be recorded. */
+    if (mount->resident)
+        rfs_resident_destroy(mount->resident, mount->ended);
+    mount->resident = NULL;
+    rfs_ledger_stop(mount);
+    rfs_handles_destroy(mount);
+    rfs_journal_close(&mount->ledger.journal);
+    if (mount->session)
+        fuse_session_destroy(mount->session);
+}

@@ -1,0 +1,321 @@
+#include "fs/mount/handover/handover.h"
+
+#include "common/admin/control.h"
+#include "common/text.h"
+#include "fs/mount/recovery/state_log.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define LONGEST_NOTE (2 * (size_t)PATH_MAX)
+#define USUAL_PREFIX "handover-"
+/* A younger socket may be bound and not yet listening. */
+#define STALE_AFTER_SECONDS 10
+
+union rights {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(RFS_MOST_NOTE_FDS * sizeof(int))];
+};
+
+int rfs_note_send(int fd, const struct rfs_note *note)
+{
+    uint8_t bytes[LONGEST_NOTE];
+    struct rfs_writer writer = RFS_WRITER(bytes);
+    union rights rights = { .bytes = { 0 } };
+    struct iovec part = { .iov_base = bytes };
+    struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+    size_t fd_bytes = note->fd_count * sizeof(int);
+
+    rfs_put_u16(&writer, (uint16_t)note->kind);
+    rfs_put_u16(&writer, RFS_OLDEST_HANDOVER_VERSION);
+    rfs_put_u16(&writer, RFS_HANDOVER_VERSION);
+    rfs_put_u16(&writer, RFS_OLDEST_LEDGER_FORMAT);
+    rfs_put_u16(&writer, RFS_LEDGER_FORMAT);
+    rfs_put_u32(&writer, (uint32_t)getpid());
+    rfs_put_u32(&writer, note->number);
+    rfs_put_text(&writer, note->text);
+    part.iov_len = writer.used;
+    if (fd_bytes) {
+        rights.header.cmsg_len = CMSG_LEN(fd_bytes);
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&rights.header), note->fds, fd_bytes);
+        message.msg_control = &rights;
+        message.msg_controllen = CMSG_SPACE(fd_bytes);
+    }
+    return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
+}
+
+int rfs_note_say(int fd, enum rfs_note_kind kind, const char *text)
+{
+    struct rfs_note note = { .kind = kind };
+
+    rfs_text_format(note.text, sizeof(note.text), "%s", text);
+    return rfs_note_send(fd, &note);
+}
+
+static void take_rights(struct msghdr *message, struct rfs_note *note)
+{
+    struct cmsghdr *header = CMSG_FIRSTHDR(message);
+
+    if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
+        return;
+    note->fd_count = rfs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), RFS_MOST_NOTE_FDS);
+    memcpy(note->fds, CMSG_DATA(header), note->fd_count * sizeof(int));
+}
+
+static bool decode(struct rfs_reader *reader, struct rfs_note *note)
+{
+    note->kind = rfs_get_u16(reader);
+    note->handover.oldest = rfs_get_u16(reader);
+    note->handover.newest = rfs_get_u16(reader);
+    note->ledger.oldest = rfs_get_u16(reader);
+    note->ledger.newest = rfs_get_u16(reader);
+    note->pid = rfs_get_u32(reader);
+    note->number = rfs_get_u32(reader);
+    rfs_get_text(reader, note->text, sizeof(note->text));
+    return !reader->failed;
+}
+
+int rfs_note_receive(int fd, struct rfs_note *note, uint64_t patience_us)
+{
+    uint8_t bytes[LONGEST_NOTE];
+    union rights rights;
+    struct iovec part = { bytes, sizeof(bytes) };
+    struct msghdr message = {
+        .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights)
+    };
+    ssize_t length;
+
+    note->fd_count = 0;
+    if (patience_us)
+        poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, (int)(patience_us / RFS_MILLISECOND));
+    /* A peer that left notes unread shows as one reset, ahead of those that it sent. */
+    do {
+        length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    } while (length < 0 && errno == ECONNRESET);
+    if (length <= 0)
+        return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
+    take_rights(&message, note);
+    if (decode(&(struct rfs_reader){ .data = bytes, .left = (size_t)length }, note) &&
+        !(message.msg_flags & MSG_CTRUNC))
+        return 0;
+    rfs_note_discard(note);
+    return -EPROTO;
+}
+
+void rfs_note_discard(struct rfs_note *note)
+{
+    while (note->fd_count)
+        close(note->fds[--note->fd_count]);
+}
+
+static bool covers(const struct rfs_version_range *range, uint64_t version)
+{
+    return range->oldest <= version && version <= range->newest;
+}
+
+int rfs_note_check(const struct rfs_note *note, const struct rfs_mount_settings *settings,
+                   const struct rfs_shared *shared, struct rfs_error *error)
+{
+    uint64_t format = shared ? shared->ledger_format : 0;
+
+    if (!covers(&note->handover, RFS_HANDOVER_VERSION) ||
+        (format && !covers(&note->ledger, format)))
+        return rfs_fail(error, RFS_REQUEST, EPROTO,
+                        "the mount has handover version %d and ledger format %" PRIu64
+                        ", but the new rdmafs knows %d to %d and %d to %d: go through a release "
+                        "in between, or unmount and mount again",
+                        RFS_HANDOVER_VERSION, format, note->handover.oldest, note->handover.newest,
+                        note->ledger.oldest, note->ledger.newest);
+    if (strcmp(note->text, settings->client.export_path) != 0)
+        return rfs_fail(error, RFS_REQUEST, EBUSY,
+                        "the mount is of /%s, not of /%s: name the same export, or unmount it",
+                        settings->client.export_path, note->text);
+    return 0;
+}
+
+static struct sockaddr_un address_of(const struct rfs_meeting *meeting)
+{
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+    rfs_text_format(address.sun_path, sizeof(address.sun_path), "%s", meeting->path);
+    return address;
+}
+
+int rfs_meeting_locate(struct rfs_meeting *meeting, const struct rfs_mount_settings *settings,
+                       const char *mountpoint, struct rfs_error *error)
+{
+    const size_t longest = sizeof(address_of(meeting).sun_path) - 1;
+    struct rfs_hash hash = rfs_hash_of(mountpoint, strlen(mountpoint));
+    char directory[PATH_MAX];
+
+    if (settings->handover)
+        rfs_text_format(meeting->path, sizeof(meeting->path), "%s", settings->handover);
+    else if (rfs_control_directory(directory, sizeof(directory), true, error))
+        return -error->code;
+    else
+        rfs_text_format(meeting->path, sizeof(meeting->path), "%s/" USUAL_PREFIX "%016" PRIx64,
+                        directory, rfs_hash_key(&hash));
+    if (strlen(meeting->path) <= longest)
+        return 0;
+    rfs_fail(error, RFS_IPC, ENAMETOOLONG,
+             "handover socket %s: the path may have at most %zu bytes", meeting->path, longest);
+    meeting->path[0] = '\0';
+    return -ENAMETOOLONG;
+}
+
+static int create_socket(void)
+{
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+int rfs_meeting_connect(const struct rfs_meeting *meeting)
+{
+    struct sockaddr_un address = address_of(meeting);
+    int result;
+    int fd;
+
+    if (!meeting->path[0])
+        return -ENOENT;
+    fd = create_socket();
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+        return fd;
+    result = -errno;
+    if (fd >= 0)
+        close(fd);
+    return result;
+}
+
+int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct rfs_error *error)
+{
+    struct ucred holder = { .uid = (uid_t)-1 };
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &(socklen_t){ sizeof(holder) });
+    if (holder.uid == 0 || holder.uid == geteuid())
+        return fd;
+    close(fd);
+    return rfs_fail(error, RFS_SECURITY, EPERM,
+                    "handover socket %s is held by user %u: run as that user, or name a socket in "
+                    "a directory that others cannot write to",
+                    meeting->path, holder.uid);
+}
+
+bool rfs_meeting_answers(const struct rfs_meeting *meeting)
+{
+    int fd = rfs_meeting_connect(meeting);
+
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
+}
+
+static int clear_path(const struct rfs_meeting *meeting, bool evict, struct rfs_error *error)
+{
+    struct stat status;
+    int fd;
+
+    if (lstat(meeting->path, &status))
+        return 0;
+    if (!S_ISSOCK(status.st_mode))
+        return rfs_fail(error, RFS_IPC, EEXIST, "handover socket %s: another kind of file is there",
+                        meeting->path);
+    fd = rfs_meeting_connect(meeting);
+    if (fd >= 0)
+        close(fd);
+    if (fd != -ECONNREFUSED && !(fd >= 0 && evict))
+        return rfs_fail(error, RFS_IPC, EADDRINUSE,
+                        "handover socket %s is in use by a running program: name another, or "
+                        "inherit its mount with -o takeover",
+                        meeting->path);
+    unlink(meeting->path);
+    return 0;
+}
+
+static bool is_old_socket(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+           time(NULL) - status.st_mtime > STALE_AFTER_SECONDS;
+}
+
+static void remove_if_stale(const struct rfs_meeting *meeting)
+{
+    int fd = is_old_socket(meeting->path) ? rfs_meeting_connect(meeting) : -ENOENT;
+
+    if (fd >= 0)
+        close(fd);
+    /* Its mount may have come back meanwhile. */
+    if (fd == -ECONNREFUSED && is_old_socket(meeting->path))
+        unlink(meeting->path);
+}
+
+void rfs_meetings_sweep(void)
+{
+    struct rfs_meeting other = { 0 };
+    const struct dirent *entry;
+    struct rfs_error error;
+    char path[PATH_MAX];
+    DIR *directory =
+        rfs_control_directory(path, sizeof(path), false, &error) ? NULL : opendir(path);
+
+    while (directory && (entry = readdir(directory))) {
+        if (strncmp(entry->d_name, USUAL_PREFIX, strlen(USUAL_PREFIX)) == 0 &&
+            rfs_text_format(other.path, sizeof(address_of(&other).sun_path), "%s/%s", path,
+                            entry->d_name))
+            remove_if_stale(&other);
+    }
+    if (directory)
+        closedir(directory);
+}
+
+int rfs_meeting_adopt(struct rfs_meeting *meeting, struct rfs_loop *loop, int fd)
+{
+    struct stat status;
+
+    meeting->inode = lstat(meeting->path, &status) ? 0 : status.st_ino;
+    return rfs_acceptor_start(&meeting->acceptor, loop, fd);
+}
+
+int rfs_meeting_open(struct rfs_meeting *meeting, struct rfs_loop *loop, bool evict,
+                     struct rfs_error *error)
+{
+    struct sockaddr_un address = address_of(meeting);
+    int result;
+    int fd;
+
+    if (!meeting->path[0])
+        return rfs_fail(error, RFS_IPC, ENOENT, "there is no place for a handover socket");
+    if (clear_path(meeting, evict, error))
+        return -error->code;
+    fd = create_socket();
+    /* The socket's own mode becomes the file's, so there is no moment at which it is open. */
+    if (fd < 0 || fchmod(fd, 0600) || bind(fd, (struct sockaddr *)&address, sizeof(address))) {
+        result = -errno;
+        if (fd >= 0)
+            close(fd);
+    } else {
+        result = rfs_meeting_adopt(meeting, loop, fd);
+    }
+    return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot create the handover socket %s",
+                                   meeting->path)
+                  : 0;
+}
+
+void rfs_meeting_close(struct rfs_meeting *meeting)
+{
+    struct stat status;
+
+    if (meeting->acceptor.loop && lstat(meeting->path, &status) == 0 &&
+        status.st_ino == meeting->inode)
+        unlink(meeting->path);
+    rfs_acceptor_stop(&meeting->acceptor);
+}

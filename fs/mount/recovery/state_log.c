@@ -1,0 +1,304 @@
+#include "fs/mount/fuse/request.h"
+
+#include "common/log.h"
+#include "fs/client/file/file.h"
+#include "fs/client/names/listing.h"
+#include "fs/mount/fuse/passthrough.h"
+
+#define HEADER_SIZE 5
+/* Enough for any record but a listing's. */
+#define USUAL_ROOM (2 * (size_t)PATH_MAX)
+#define SLACK RFS_MIB
+#define RETRY_US RFS_SECOND
+
+static struct rfs_writer begin(struct rfs_mount *mount, enum rfs_record_kind kind, size_t extra)
+{
+    struct rfs_writer record = rfs_journal_reserve(&mount->ledger.journal, USUAL_ROOM + extra);
+
+    rfs_put_u8(&record, (uint8_t)kind);
+    rfs_put_u32(&record, 0);
+    return record;
+}
+
+static void end(struct rfs_mount *mount, struct rfs_writer *record)
+{
+    struct rfs_ledger *ledger = &mount->ledger;
+
+    if (!record->failed) {
+        struct rfs_writer length = { .data = record->data + 1, .size = sizeof(uint32_t) };
+
+        rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
+    }
+    rfs_journal_commit(&ledger->journal, record);
+    if (ledger->journal.lost)
+        rfs_timer_advance(mount->loop, &ledger->rewrite, rfs_now_us() + RETRY_US);
+    else if (ledger->journal.used > ledger->rewrite_at)
+        rfs_timer_soon(mount->loop, &ledger->rewrite);
+}
+
+static bool is_recorded(const struct rfs_mount *mount, uint64_t mark)
+{
+    return mark > mount->ledger.stale_mark;
+}
+
+static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
+{
+    struct rfs_writer record = begin(mount, RFS_RECORD_STANDING, 0);
+
+    rfs_put_u64(&record, node->id);
+    rfs_put_u64(&record, node->lookups);
+    rfs_put_u8(&record, node->current);
+    end(mount, &record);
+}
+
+static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
+{
+    struct rfs_file_copy copies[RFS_MOST_REPLICAS];
+    size_t count = rfs_file_list_copies(file, copies);
+    struct rfs_writer record = begin(mount, RFS_RECORD_FILE, 0);
+
+    rfs_put_u64(&record, file->node->id);
+    rfs_put_hash(&record, &file->node->server);
+    rfs_put_hash(&record, &file->node->attributes.version);
+    rfs_put_hash(&record, &file->digest);
+    rfs_put_hash(&record, &file->passed_digest);
+    rfs_put_u8(&record, (uint8_t)count);
+    for (size_t i = 0; i < count; i++) {
+        rfs_put_hash(&record, &copies[i].server);
+        rfs_put_hash(&record, &copies[i].version);
+    }
+    rfs_put_u8(&record, file->overwritten);
+    end(mount, &record);
+}
+
+static void write_extent(struct rfs_mount *mount, const struct rfs_extent *extent)
+{
+    struct rfs_writer record = begin(mount, RFS_RECORD_EXTENT, 0);
+
+    rfs_put_u64(&record, extent->file->node->id);
+    rfs_put_u64(&record, extent->entry.key);
+    rfs_put_hash(&record, &extent->hash);
+    end(mount, &record);
+}
+
+static void write_contents(struct rfs_mount *mount, const struct rfs_file *file)
+{
+    write_file(mount, file);
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&file->extents, entry));) {
+        const struct rfs_extent *extent = RFS_OWNER(entry, struct rfs_extent, entry);
+
+        if (rfs_hash_known(&extent->hash))
+            write_extent(mount, extent);
+    }
+}
+
+static void write_node(struct rfs_mount *mount, struct rfs_node *node)
+{
+    struct rfs_shared *shared = mount->estate.inbox.shared;
+    struct rfs_writer record = begin(mount, RFS_RECORD_NODE, 0);
+
+    node->mark = ++mount->ledger.last_mark;
+    shared->last_node_id = rfs_max(shared->last_node_id, node->id);
+    rfs_put_u64(&record, node->id);
+    rfs_put_u64(&record, node->parent ? node->parent->id : 0);
+    rfs_put_text(&record, node->name);
+    rfs_put_attributes(&record, &node->attributes, node->target ? node->target : "");
+    rfs_put_hash(&record, &node->server);
+    rfs_put_u64(&record, node->checked_us);
+    end(mount, &record);
+    if (node->file)
+        write_contents(mount, node->file);
+    write_standing(mount, node);
+}
+
+/* With its ancestors, from the top down. */
+static void include_node(struct rfs_mount *mount, struct rfs_node *node)
+{
+    while (!is_recorded(mount, node->mark)) {
+        struct rfs_node *top = node;
+
+        while (top->parent && !is_recorded(mount, top->parent->mark))
+            top = top->parent;
+        write_node(mount, top);
+    }
+}
+
+static void include_listing(struct rfs_mount *mount, struct rfs_listing *listing)
+{
+    struct rfs_writer record;
+
+    if (is_recorded(mount, listing->mark))
+        return;
+    listing->mark = ++mount->ledger.last_mark;
+    record = begin(mount, RFS_RECORD_LISTING, listing->byte_count);
+    rfs_put_u64(&record, listing->mark);
+    rfs_put_bytes(&record, listing->bytes, listing->byte_count);
+    rfs_put_text(&record, "");
+    rfs_put_u8(&record, 0);
+    rfs_put_u64(&record, 0);
+    end(mount, &record);
+}
+
+static void write_session(struct rfs_mount *mount, const struct rfs_session *session)
+{
+    struct rfs_writer record = begin(mount, RFS_RECORD_SESSION, 0);
+
+    rfs_put_text(&record, rfs_address_text(&session->first_address).text);
+    rfs_put_hash(&record, &session->server_identity);
+    rfs_put_u64(&record, session->id);
+    rfs_put_bytes(&record, session->key.bytes, sizeof(session->key.bytes));
+    end(mount, &record);
+}
+
+void rfs_ledger_note_node(void *context, struct rfs_node *node)
+{
+    struct rfs_mount *mount = context;
+
+    if (mount->ledger.active)
+        include_node(mount, node);
+}
+
+void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
+{
+    int backing_id = rfs_passthrough_id(handle);
+    struct rfs_writer record;
+
+    if (!mount->ledger.active)
+        return;
+    handle->recorded = true;
+    if (handle->file)
+        include_node(mount, handle->file->node);
+    if (handle->file && backing_id)
+        write_file(mount, handle->file);
+    if (handle->listing)
+        include_listing(mount, handle->listing);
+    record = begin(mount, RFS_RECORD_HANDLE, 0);
+    rfs_put_u64(&record, handle->entry.key);
+    rfs_put_u64(&record, handle->file ? handle->file->node->id : 0);
+    rfs_put_u64(&record, handle->listing ? handle->listing->mark : 0);
+    rfs_put_u32(&record, (uint32_t)backing_id);
+    rfs_put_u8(&record, rfs_passthrough_is_resident(handle));
+    end(mount, &record);
+}
+
+void rfs_ledger_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle)
+{
+    struct rfs_writer record;
+
+    if (!mount->ledger.active || !handle->recorded)
+        return;
+    record = begin(mount, RFS_RECORD_RELEASE, 0);
+    rfs_put_u64(&record, handle->entry.key);
+    end(mount, &record);
+}
+
+static void note_standing(struct rfs_mount *mount, struct rfs_node *node)
+{
+    if (!mount->ledger.active)
+        return;
+    if (is_recorded(mount, node->mark))
+        write_standing(mount, node);
+    else
+        include_node(mount, node);
+}
+
+void rfs_ledger_look_up(struct rfs_mount *mount, struct rfs_node *node)
+{
+    node->lookups++;
+    note_standing(mount, node);
+}
+
+void rfs_ledger_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count)
+{
+    count = rfs_min(count, node->lookups);
+    node->lookups -= count;
+    note_standing(mount, node);
+    rfs_node_put(node, count);
+}
+
+static struct rfs_mount *mount_of(struct rfs_client_observer *observer)
+{
+    return RFS_OWNER(observer, struct rfs_mount, ledger.observer);
+}
+
+static void node_disowned(struct rfs_client_observer *observer, const struct rfs_node *node)
+{
+    if (is_recorded(mount_of(observer), node->mark))
+        write_standing(mount_of(observer), node);
+}
+
+static void file_changed(struct rfs_client_observer *observer, const struct rfs_file *file)
+{
+    if (is_recorded(mount_of(observer), file->node->mark))
+        write_file(mount_of(observer), file);
+}
+
+static void extent_fixed(struct rfs_client_observer *observer, const struct rfs_extent *extent)
+{
+    if (is_recorded(mount_of(observer), extent->file->node->mark))
+        write_extent(mount_of(observer), extent);
+}
+
+static void session_joined(struct rfs_client_observer *observer, const struct rfs_session *session)
+{
+    write_session(mount_of(observer), session);
+}
+
+static void write_everything(struct rfs_mount *mount)
+{
+    struct rfs_client *client = mount->client;
+    struct rfs_table_entry *entry = NULL;
+
+    include_node(mount, client->nodes.root);
+    while ((entry = rfs_table_walk(&client->nodes.by_id, entry))) {
+        struct rfs_node *node = RFS_OWNER(entry, struct rfs_node, by_id);
+
+        if (node->lookups)
+            include_node(mount, node);
+    }
+    while ((entry = rfs_table_walk(&mount->handles, entry))) {
+        struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
+
+        if (handle->recorded)
+            rfs_ledger_note_handle(mount, handle);
+    }
+    rfs_resident_record_all(mount->resident);
+    for (size_t i = 0; i < client->replicas.count; i++)
+        write_session(mount, &client->replicas.each[i]->peer.session);
+}
+
+static void rewrite(struct rfs_timer *timer)
+{
+    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, ledger.rewrite);
+    struct rfs_ledger *ledger = &mount->ledger;
+
+    ledger->stale_mark = ledger->last_mark;
+    ledger->rewrite_at = SIZE_MAX;
+    rfs_journal_begin_rewrite(&ledger->journal);
+    write_everything(mount);
+    if (!mount->estate.inbox.shared->ledger_format)
+        mount->estate.inbox.shared->ledger_format = RFS_OLDEST_LEDGER_FORMAT;
+    rfs_journal_end_rewrite(&ledger->journal);
+    ledger->rewrite_at = 2 * ledger->journal.used + SLACK;
+    if (ledger->journal.lost)
+        rfs_log("there is no memory for the ledger, so open files would not outlast a restart");
+}
+
+void rfs_ledger_start(struct rfs_mount *mount)
+{
+    struct rfs_ledger *ledger = &mount->ledger;
+
+    ledger->observer =
+        (struct rfs_client_observer){ node_disowned, file_changed, extent_fixed, session_joined };
+    ledger->rewrite.fire = rewrite;
+    ledger->active = true;
+    mount->client->observer = &ledger->observer;
+    rewrite(&ledger->rewrite);
+}
+
+void rfs_ledger_stop(struct rfs_mount *mount)
+{
+    mount->ledger.active = false;
+    mount->client->observer = NULL;
+    rfs_timer_stop(&mount->ledger.rewrite);
+}

@@ -1,0 +1,32 @@
+/* The directory that is mounted on, and the kernel's settings for the mount. */
+#ifndef RFS_FS_MOUNT_SETUP_MOUNTPOINT_H
+#define RFS_FS_MOUNT_SETUP_MOUNTPOINT_H
+
+#include "fs/mount/setup/settings.h"
+
+/* The kernel's. More would speed nothing up, and would make every peek fetch that much. */
+#define RFS_READ_AHEAD (1 * RFS_MIB)
+
+/* Stores the absolute path of `given` in PATH_MAX bytes. */
+int rfs_mountpoint_resolve(const char *given, char *path, struct rfs_error *error);
+/* Whether an rdmafs mount is there that some process still holds. It waits for that to answer. */
+bool rfs_mountpoint_is_alive(const char *path);
+/* Checks that FUSE can mount there. An rdmafs mount whose processes are gone is cleared away. */
+int rfs_mountpoint_prepare(const char *path, struct rfs_error *error);
+
+/* Returns the mount's non-blocking descriptor of /dev/fuse. Once in a process. */
+int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *settings,
+                         struct rfs_error *error);
+/* Lazily, so files that are open do not stop it. */
+void rfs_mountpoint_unmount(const char *path);
+/* The device number of what is mounted there, without asking it; 0 if that is not known. */
+uint64_t rfs_mountpoint_device(const char *path);
+
+/* Sends libfuse's messages to our log. */
+void rfs_mountpoint_take_libfuse_log(void);
+
+/* Raises the mount's read-ahead if sysfs lets us, and returns what it is, or 0 if that is not
+ * known. Call it after INIT, which can only lower it. */
+uint64_t rfs_mountpoint_raise_read_ahead(const char *path);
+
+#endif

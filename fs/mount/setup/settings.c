@@ -1,0 +1,137 @@
+#include "fs/mount/setup/settings.h"
+
+#include "common/admin/exporter.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#define AT(field) offsetof(struct rfs_mount_settings, field)
+
+/* What mount(8), fstab and mount.fuse pass to any filesystem, and is true here or means nothing. */
+#define GENERIC_OPTIONS                                                                            \
+    "defaults,ro,rw,auto,noauto,_netdev,nofail,user,users,nouser,owner,group,dev,nodev,suid,"      \
+    "nosuid,exec,atime,noatime,nodiratime,relatime,norelatime,strictatime,async,comment,"          \
+    "default_permissions,diratime,nostrictatime,lazytime,nolazytime,sync,dirsync,iversion,"        \
+    "noiversion,nomand,silent,loud"
+
+const struct rfs_option rfs_mount_options[] = {
+    { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
+    { "metrics", RFS_OPTION_TEXT, AT(metrics), "ADDR:PORT",
+      .help = "serve Prometheus metrics there" },
+    { "faults", RFS_OPTION_CHOICE, AT(faults_off), "on|off", "on",
+      .help = "off refuses the fault command" },
+    { "passthrough", RFS_OPTION_CHOICE, AT(passthrough_off), "auto|off", "auto",
+      .help = "let the kernel read cached and resident files itself" },
+    { "resident", RFS_OPTION_MEMORY, AT(resident.limit), "SIZE|N%", "0",
+      .help = "memory for files that are fetched whole when opened; 0 is off" },
+    { "resident_min", RFS_OPTION_SIZE, AT(resident.min_size), "SIZE", "16M", .least = 1,
+      .help = "smaller files are not made resident" },
+    { "resident_idle", RFS_OPTION_TIME, AT(resident.idle_us), "TIME", "10m",
+      .help = "how long an unused resident file is kept" },
+    { "allow_other", RFS_OPTION_FLAG, AT(allow_other),
+      .help = "let other users in (the default for root)" },
+    { "uid", RFS_OPTION_COUNT, AT(uid), "N", .most = UINT32_MAX - 1,
+      .help = "the owner that every file shows" },
+    { "gid", RFS_OPTION_COUNT, AT(gid), "N", .most = UINT32_MAX - 1,
+      .help = "the group that every file shows" },
+    { "file_mode", RFS_OPTION_OCTAL, AT(file_mode), "MODE", .most = 0777,
+      .help = "the permissions that every file shows" },
+    { "dir_mode", RFS_OPTION_OCTAL, AT(dir_mode), "MODE", .most = 0777,
+      .help = "the permissions that every directory shows" },
+    { "noexec", RFS_OPTION_FLAG, AT(noexec), .help = "let no program run from the mount" },
+    { "takeover", RFS_OPTION_FLAG, AT(takeover),
+      .help = "inherit the live mount, if there is one" },
+    { "role", RFS_OPTION_CHOICE, AT(role), "both|supervisor|worker", "both",
+      .help = "only hold the mount, or only serve it" },
+    { "handover", RFS_OPTION_TEXT, AT(handover), "PATH",
+      .help = "the socket where supervisors and workers meet" },
+    { 0 },
+};
+
+static bool is_generic(const char *name)
+{
+    return rfs_text_lists(GENERIC_OPTIONS, name) || strncasecmp(name, "x-", 2) == 0;
+}
+
+bool rfs_mount_knows_option(const char *name)
+{
+    return is_generic(name) || rfs_options_find(rfs_mount_options, name) ||
+           rfs_options_find(rfs_client_options, name);
+}
+
+static int take_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
+{
+    char *value = strchr(option, '=');
+
+    if (value)
+        *value++ = '\0';
+    if (!*option || is_generic(option))
+        return 0;
+    if (rfs_options_find(rfs_mount_options, option))
+        return rfs_options_set(rfs_mount_options, settings, option, value, error);
+    return rfs_options_set(rfs_client_options, &settings->client, option, value, error);
+}
+
+static int take_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
+{
+    char *option;
+
+    if (!list)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "-o needs a list of options");
+    while ((option = strsep(&list, ","))) {
+        if (take_option(settings, option, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+static int take_word(struct rfs_mount_settings *settings, const char *word, struct rfs_error *error)
+{
+    if (strcmp(word, "-f") == 0)
+        settings->foreground = true;
+    else if (word[0] == '-')
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; --help lists them", word);
+    else if (!settings->source)
+        settings->source = word;
+    else if (!settings->mountpoint)
+        settings->mountpoint = word;
+    else
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "unexpected argument '%s'; options go after -o",
+                        word);
+    return 0;
+}
+
+int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, char **arguments,
+                             struct rfs_error *error)
+{
+    rfs_options_preset(rfs_mount_options, settings);
+    rfs_options_preset(rfs_client_options, &settings->client);
+    settings->allow_other = geteuid() == 0;
+    for (int i = 1; i < count; i++) {
+        char *word = arguments[i];
+        bool is_list = strncmp(word, "-o", 2) == 0;
+
+        if (is_list ? take_options(settings, word[2] ? word + 2 : arguments[++i], error)
+                    : take_word(settings, word, error))
+            return -error->code;
+    }
+    if (!settings->mountpoint)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "give a source and a mount point: rdmafs SERVER:/EXPORT MOUNTPOINT");
+    if (settings->client.cache_size != RFS_OPTION_UNSET && !settings->client.cache_dir)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "cache_size needs cache_dir");
+    if (rfs_exporter_check_address(settings->metrics, error))
+        return -error->code;
+    return rfs_client_parse_source(&settings->client, settings->source, error);
+}
+
+void rfs_mount_print_help(void)
+{
+    puts("Usage: rdmafs [-f] SERVER[,SERVER...]:/EXPORT[/SUBDIR] MOUNTPOINT [-o OPTION,...]\n"
+         "Mounts an export of rdmafs-server, read-only. Several servers are replicas of one tree.\n"
+         "With -f it stays in the foreground; without, it returns once the mount is readable.\n");
+    rfs_options_print(rfs_client_options, false, stdout);
+    rfs_options_print(rfs_mount_options, false, stdout);
+}

@@ -1,0 +1,234 @@
+/* A worker's dealings with its supervisor. */
+#include "fs/mount/worker.h"
+
+#include "common/log.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define LISTEN_AGAIN_US (200 * RFS_MILLISECOND)
+/* Readers wait meanwhile. */
+#define CALLERS_PATIENCE_US (200 * RFS_MILLISECOND)
+
+static struct rfs_worker *worker_of(struct rfs_mount *mount)
+{
+    return RFS_OWNER(mount, struct rfs_worker, mount);
+}
+
+static void leave(struct rfs_worker *worker)
+{
+    worker->mount.stopping = true;
+}
+
+static void end(struct rfs_worker *worker)
+{
+    worker->mount.stopping = true;
+    worker->mount.ended = true;
+}
+
+static void refuse_upgrade(struct rfs_worker *worker, const char *why)
+{
+    struct rfs_error error;
+
+    if (!worker->upgrade)
+        return;
+    rfs_fail(&error, RFS_REQUEST, ENOEXEC, "%s", why);
+    rfs_control_refuse(worker->upgrade, &error);
+    worker->upgrade = NULL;
+}
+
+static void pass_on(struct rfs_worker *worker, int heir, const struct rfs_note *request)
+{
+    struct rfs_estate *estate = &worker->mount.estate;
+    int ends[2];
+
+    if (worker->is_child && !rfs_estate_in_place(estate)) {
+        rfs_note_say(heir, RFS_NOTE_GONE, "");
+        return;
+    }
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+        return;
+    if (rfs_estate_bequeath(estate, worker->mount.settings, heir, request, ends[1])) {
+        rfs_log("a new supervisor holds the mount");
+        rfs_liaison_start(worker, ends[0]);
+    } else {
+        close(ends[0]);
+    }
+    close(ends[1]);
+}
+
+static void accepted(struct rfs_acceptor *acceptor, int fd)
+{
+    struct rfs_worker *worker =
+        RFS_OWNER(acceptor, struct rfs_worker, mount.estate.meeting.acceptor);
+    struct rfs_note note;
+
+    if (rfs_note_receive(fd, &note, CALLERS_PATIENCE_US) == 0 && note.kind == RFS_NOTE_TAKE_OVER)
+        pass_on(worker, fd, &note);
+    else
+        rfs_note_say(fd, RFS_NOTE_FAILED,
+                     "the mount has no supervisor: start one with -o takeover");
+    rfs_note_discard(&note);
+    close(fd);
+}
+
+static void listen_for_supervisor(struct rfs_timer *timer)
+{
+    struct rfs_worker *worker = RFS_OWNER(timer, struct rfs_worker, listening);
+    struct rfs_meeting *meeting = &worker->mount.estate.meeting;
+    struct rfs_error error;
+
+    meeting->acceptor.accepted = accepted;
+    if (meeting->path[0] && rfs_meeting_open(meeting, worker->mount.loop, false, &error))
+        rfs_timer_start(worker->mount.loop, timer, rfs_now_us() + LISTEN_AGAIN_US);
+}
+
+static void lose_supervisor(struct rfs_worker *worker)
+{
+    struct rfs_error error;
+
+    rfs_watch_stop(worker->mount.loop, &worker->supervisor);
+    close(worker->supervisor.fd);
+    worker->supervisor.fd = -1;
+    refuse_upgrade(worker, "the supervisor has died");
+    if (!rfs_estate_held(&worker->mount.estate))
+        leave(worker);
+    if (worker->mount.stopping)
+        return;
+    rfs_fail(&error, RFS_INTERNAL, ESRCH,
+             "the supervisor has died, so the mount would end with this worker; to give it a new "
+             "one, run rdmafs with -o takeover");
+    rfs_error_report(&error);
+    worker->listening.fire = listen_for_supervisor;
+    rfs_timer_soon(worker->mount.loop, &worker->listening);
+}
+
+static void take_note(struct rfs_worker *worker, const struct rfs_note *note)
+{
+    if (note->kind == RFS_NOTE_QUIT)
+        leave(worker);
+    else if (note->kind == RFS_NOTE_END)
+        end(worker);
+    else if (note->kind == RFS_NOTE_FAILED)
+        refuse_upgrade(worker, note->text);
+}
+
+static void ready(struct rfs_watch *watch, uint32_t events)
+{
+    struct rfs_worker *worker = RFS_OWNER(watch, struct rfs_worker, supervisor);
+    struct rfs_note note;
+    int result = rfs_note_receive(watch->fd, &note, 0);
+
+    (void)events;
+    if (result == 0)
+        take_note(worker, &note);
+    else if (result == -EPIPE)
+        lose_supervisor(worker);
+    rfs_note_discard(&note);
+}
+
+int rfs_liaison_start(struct rfs_worker *worker, int fd)
+{
+    worker->supervisor = (struct rfs_watch){ .fd = fd, .ready = ready };
+    return rfs_watch_start(worker->mount.loop, &worker->supervisor, EPOLLIN);
+}
+
+/* The loop does not turn, so that a client that is waiting to inherit sessions dials nobody. */
+int rfs_liaison_await(struct rfs_worker *worker, enum rfs_note_kind kind, struct rfs_note *note,
+                      struct rfs_error *error)
+{
+    while (!worker->mount.stopping) {
+        struct pollfd sources[] = { { worker->supervisor.fd, POLLIN, 0 },
+                                    { worker->signals.watch.fd, POLLIN, 0 } };
+        int result;
+
+        poll(sources, RFS_COUNT_OF(sources), -1);
+        if (sources[1].revents)
+            worker->signals.watch.ready(&worker->signals.watch, EPOLLIN);
+        result = rfs_note_receive(worker->supervisor.fd, note, 0);
+        if (result == -EAGAIN)
+            continue;
+        if (result)
+            return rfs_fail_errno(error, RFS_IPC, -result, "cannot hear from the supervisor");
+        if (note->kind == kind)
+            return 0;
+        rfs_estate_take_tmpfs(&worker->mount.estate, note);
+        rfs_note_discard(note);
+        if (note->kind == RFS_NOTE_FAILED)
+            return rfs_fail(error, RFS_REQUEST, EBUSY, "cannot serve the mount: %s", note->text);
+        take_note(worker, note);
+    }
+    return -ECANCELED;
+}
+
+void rfs_liaison_share_tmpfs(struct rfs_mount *mount)
+{
+    rfs_estate_send_tmpfs(&mount->estate, worker_of(mount)->supervisor.fd);
+}
+
+static void ask_for_upgrade(struct rfs_worker *worker, int caller)
+{
+    const struct rfs_note note = { .kind = RFS_NOTE_UPGRADE,
+                                   .fds = { caller },
+                                   .fd_count = caller >= 0 };
+
+    if (rfs_note_send(worker->supervisor.fd, &note) && caller >= 0)
+        refuse_upgrade(worker, "the mount has no supervisor: run the new rdmafs with -o takeover");
+}
+
+/* Whether a stop ends the mount is for the supervisor to say: the mount may be another's by now. */
+void rfs_liaison_take_signal(struct rfs_signals *signals, int number)
+{
+    struct rfs_worker *worker = RFS_OWNER(signals, struct rfs_worker, signals);
+    bool holds_mount = rfs_estate_held(&worker->mount.estate);
+
+    if (number == SIGHUP) {
+        ask_for_upgrade(worker, -1);
+        return;
+    }
+    rfs_note_say(worker->supervisor.fd, RFS_NOTE_STOP, "");
+    if (holds_mount && !worker->supervisor.active) {
+        rfs_estate_unmount(&worker->mount.estate);
+        end(worker);
+    } else if (!holds_mount || !worker->is_child) {
+        leave(worker);
+    }
+}
+
+/* The supervisor's socket stays open until the process ends: its closing says that all is free. */
+void rfs_liaison_stop(struct rfs_worker *worker)
+{
+    refuse_upgrade(worker, "the worker has ended");
+    rfs_timer_stop(&worker->listening);
+    rfs_watch_stop(worker->mount.loop, &worker->supervisor);
+    rfs_meeting_close(&worker->mount.estate.meeting);
+}
+
+void rfs_command_upgrade(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_worker *worker = worker_of(context);
+    struct rfs_error error;
+
+    (void)request;
+    if (worker->upgrade) {
+        rfs_fail(&error, RFS_REQUEST, EBUSY, "an upgrade is under way already");
+        rfs_control_refuse(call, &error);
+        return;
+    }
+    worker->upgrade = call;
+    ask_for_upgrade(worker, rfs_control_descriptor(call));
+}
+
+void rfs_liaison_add_stats(struct rfs_mount *mount, json_t *stats)
+{
+    const struct rfs_shared *shared = mount->estate.inbox.shared;
+
+    rfs_json_set_count(stats, "read_ahead", shared ? shared->read_ahead : 0);
+    rfs_json_set_count(stats, "restarts", shared ? shared->restarts : 0);
+    rfs_json_set_count(stats, "upgrades", shared ? shared->upgrades : 0);
+    rfs_json_set_count(stats, "ledger_bytes", mount->ledger.journal.used);
+    json_object_set_new(stats, "supervised", json_boolean(worker_of(mount)->supervisor.active));
+}

@@ -1,0 +1,291 @@
+#include "fs/mount/worker.h"
+
+#include "common/log.h"
+#include "common/notify.h"
+#include "common/text.h"
+#include "fs/cache/directory.h"
+#include "fs/mount/setup/background.h"
+#include "fs/mount/setup/mountpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#define LONGEST_WAIT_US (14 * RFS_SECOND)
+#define LOOK_AGAIN_US (20 * RFS_MILLISECOND)
+/* Its successor waits, and dying loses nothing that leaving keeps. */
+#define LEAVING_SECONDS 2
+
+int rfs_worker_inherited_socket(void)
+{
+    const char *number = getenv(RFS_SUPERVISOR_VARIABLE);
+    int fd = number ? (int)strtol(number, NULL, 10) : -1;
+
+    return fd >= 0 && fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : -1;
+}
+
+/* The mount point need not exist where the worker runs. */
+static int locate_meeting(struct rfs_worker *worker, struct rfs_error *error)
+{
+    const struct rfs_mount_settings *settings = worker->mount.settings;
+    char path[PATH_MAX];
+
+    if (rfs_mountpoint_resolve(settings->mountpoint, path, error))
+        rfs_text_format(path, sizeof(path), "%s", settings->mountpoint);
+    return rfs_meeting_locate(&worker->mount.estate.meeting, settings, path, error);
+}
+
+/* Containers start in any order, so the supervisor is waited for. */
+static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
+{
+    const struct rfs_meeting *meeting = &worker->mount.estate.meeting;
+    uint64_t deadline_us = rfs_now_us() + rfs_clamp(worker->mount.settings->client.timeout_us,
+                                                    RFS_SECOND, LONGEST_WAIT_US);
+    int fd;
+
+    while ((fd = rfs_meeting_connect(meeting)) < 0 && fd != -EACCES && rfs_now_us() < deadline_us &&
+           !worker->mount.stopping) {
+        usleep(LOOK_AGAIN_US);
+        worker->signals.watch.ready(&worker->signals.watch, EPOLLIN);
+    }
+    if (fd >= 0)
+        return rfs_meeting_check_holder(meeting, fd, error);
+    return rfs_fail(error, RFS_IPC, -fd,
+                    "no supervisor answers at %s (%s): start one with -o role=supervisor and the "
+                    "same handover",
+                    meeting->path, strerror(-fd));
+}
+
+static int introduce(struct rfs_worker *worker, struct rfs_error *error)
+{
+    struct rfs_note hello = { .kind = RFS_NOTE_HELLO };
+    int fd = rfs_worker_inherited_socket();
+    int result;
+
+    if (fd < 0 && locate_meeting(worker, error))
+        return -error->code;
+    if (fd < 0)
+        fd = find_supervisor(worker, error);
+    if (fd < 0)
+        return fd;
+    rfs_text_format(hello.text, sizeof(hello.text), "%s",
+                    worker->mount.settings->client.export_path);
+    hello.fds[0] = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    hello.fd_count = hello.fds[0] >= 0;
+    result = rfs_liaison_start(worker, fd);
+    if (result == 0)
+        result = rfs_note_send(fd, &hello);
+    rfs_note_discard(&hello);
+    return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot reach the supervisor") : 0;
+}
+
+/* The cache's lock is the other worker's, and so is the session. */
+static int probe(struct rfs_mount *mount, struct rfs_error *error)
+{
+    static struct rfs_client_settings settings;
+    struct rfs_client *client;
+    int result;
+
+    settings = mount->settings->client;
+    if (settings.cache_dir && rfs_cache_directory_check(settings.cache_dir, error) &&
+        error->code != ENOSPC && error->code != EDQUOT && error->code != EIO)
+        return -error->code;
+    settings.cache_dir = NULL;
+    if (rfs_client_create(mount->loop, &settings, &client, error))
+        return -error->code;
+    result = rfs_client_connect(client, &mount->stopping, error);
+    rfs_client_destroy(client);
+    return result;
+}
+
+/* With readers waiting, a cache directory that has gone wrong is no reason not to start. */
+static int prepare(struct rfs_mount *mount, struct rfs_error *error)
+{
+    static struct rfs_client_settings settings;
+    struct rfs_error without_cache;
+
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) == 0)
+        return 0;
+    settings = mount->settings->client;
+    settings.cache_dir = NULL;
+    if (!mount->settings->client.cache_dir ||
+        rfs_client_create(mount->loop, &settings, &mount->client, &without_cache))
+        return -error->code;
+    rfs_error_prefix(error, "the disk cache is off until the next upgrade or restart");
+    rfs_error_report(error);
+    return 0;
+}
+
+static int open_doors(struct rfs_worker *worker, struct rfs_error *error)
+{
+    struct rfs_mount *mount = &worker->mount;
+    char name[40];
+
+    rfs_text_format(name, sizeof(name), "mount-%u", worker->supervisor_pid);
+    if (rfs_control_start(mount->loop, mount->settings->control, name, rfs_mount_commands, mount,
+                          &mount->control, error))
+        return -error->code;
+    return rfs_mount_start_metrics(mount, error);
+}
+
+static int pass_trial(struct rfs_worker *worker, enum rfs_trial trial, struct rfs_error *error)
+{
+    struct rfs_mount *mount = &worker->mount;
+
+    if (trial == RFS_TRIAL_PROBE)
+        return probe(mount, error);
+    if (trial == RFS_TRIAL_PREPARE)
+        return prepare(mount, error);
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) ||
+        rfs_client_connect(mount->client, &mount->stopping, error))
+        return -error->code;
+    return open_doors(worker, error);
+}
+
+static int receive_estate(struct rfs_worker *worker, enum rfs_occasion *occasion,
+                          struct rfs_error *error)
+{
+    struct rfs_estate *estate = &worker->mount.estate;
+    struct rfs_note note;
+    int result;
+
+    rfs_note_say(worker->supervisor.fd, RFS_NOTE_READY, "");
+    result = rfs_liaison_await(worker, RFS_NOTE_SERVE, &note, error);
+    if (result == 0)
+        result = rfs_estate_take(estate, &note, error);
+    if (result)
+        return result;
+    *occasion = note.number;
+    estate->inbox.shared->generation++;
+    return 0;
+}
+
+/* Readers come before a control socket. */
+static int carry_on(struct rfs_worker *worker, struct rfs_error *error)
+{
+    struct rfs_mount *mount = &worker->mount;
+
+    if ((!mount->client &&
+         rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error)) ||
+        rfs_mount_restore(mount, error))
+        return -error->code;
+    rfs_client_reconnect(mount->client, &mount->stopping);
+    if (open_doors(worker, error))
+        rfs_error_report(error);
+    return 0;
+}
+
+static void announce(struct rfs_worker *worker, enum rfs_occasion occasion, int ready_fd)
+{
+    struct rfs_shared *shared = worker->mount.estate.inbox.shared;
+    struct rfs_error error;
+    struct rfs_note note;
+
+    shared->restarts += occasion == RFS_OCCASION_RESTART;
+    shared->upgrades += occasion == RFS_OCCASION_UPGRADE;
+    if (worker->is_child && !worker->mount.settings->foreground)
+        rfs_background_detach();
+    rfs_note_say(worker->supervisor.fd, RFS_NOTE_SERVING, RFS_VERSION);
+    /* The supervisor raises the read-ahead, which the first reader is to have already. */
+    if (occasion == RFS_OCCASION_MOUNT && rfs_liaison_await(worker, RFS_NOTE_NOTED, &note, &error))
+        return;
+    rfs_notify("READY=1");
+    if (ready_fd >= 0)
+        rfs_background_ready(ready_fd);
+}
+
+static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
+{
+    struct rfs_mount *mount = &worker->mount;
+    enum rfs_occasion occasion = RFS_OCCASION_MOUNT;
+    struct rfs_note trial;
+    int result = introduce(worker, error);
+
+    if (result == 0)
+        result = rfs_liaison_await(worker, RFS_NOTE_TRY, &trial, error);
+    if (result)
+        return result;
+    worker->supervisor_pid = trial.pid;
+    rfs_text_format(mount->mountpoint, sizeof(mount->mountpoint), "%s", trial.text);
+    rfs_text_format(mount->estate.mountpoint, sizeof(mount->estate.mountpoint), "%s", trial.text);
+    /* Only a worker that loses its supervisor needs the socket, so it can do without. */
+    if (worker->is_child)
+        rfs_meeting_locate(&mount->estate.meeting, mount->settings, mount->mountpoint, error);
+    result = pass_trial(worker, trial.number, error);
+    if (result == 0)
+        result = receive_estate(worker, &occasion, error);
+    if (result == 0)
+        result = trial.number == RFS_TRIAL_CONNECT ? rfs_mount_restore(mount, error)
+                                                   : carry_on(worker, error);
+    if (result == 0)
+        result = rfs_mount_start(mount, error);
+    if (result == 0 && !mount->stopping)
+        announce(worker, occasion, ready_fd);
+    return result;
+}
+
+/* The control socket goes last, so that whoever watches it knows when all is done. */
+static void stop(struct rfs_worker *worker)
+{
+    struct rfs_mount *mount = &worker->mount;
+
+    if (mount->client && rfs_estate_held(&mount->estate) && !mount->ended) {
+        mount->client->network.session.bequeathed = true;
+        alarm(LEAVING_SECONDS);
+    }
+    rfs_exporter_destroy(mount->exporter);
+    mount->exporter = NULL;
+    rfs_mount_stop(mount);
+    rfs_estate_release(&mount->estate);
+    if (mount->client)
+        rfs_client_destroy(mount->client);
+    if (mount->control)
+        rfs_control_destroy(mount->control);
+    rfs_liaison_stop(worker);
+    alarm(0);
+}
+
+static int run(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
+{
+    static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, 0 };
+    struct rfs_mount *mount = &worker->mount;
+    int result = rfs_signals_start(&worker->signals, mount->loop, numbers);
+
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch signals");
+    result = start(worker, ready_fd, error);
+    if (mount->stopping)
+        result = 0;
+    while (result == 0 && !mount->stopping)
+        rfs_loop_turn(mount->loop);
+    stop(worker);
+    rfs_signals_stop(&worker->signals, mount->loop);
+    return result;
+}
+
+int rfs_work(const struct rfs_mount_settings *settings, struct rfs_error *error)
+{
+    static struct rfs_worker worker;
+    int ready_fd = -1;
+    int result;
+
+    worker.mount.settings = settings;
+    worker.supervisor.fd = -1;
+    worker.signals.caught = rfs_liaison_take_signal;
+    worker.is_child = rfs_worker_inherited_socket() >= 0;
+    /* Started from a descriptor, it would be named after that. */
+    prctl(PR_SET_NAME, "rdmafs");
+    if (worker.is_child && !settings->foreground && rfs_background_is_detached())
+        rfs_log_use_syslog();
+    if (!worker.is_child && !settings->foreground && (ready_fd = rfs_background_fork(error)) < 0)
+        return ready_fd;
+    result = rfs_loop_create(&worker.mount.loop);
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
+    result = run(&worker, ready_fd, error);
+    rfs_loop_destroy(worker.mount.loop);
+    return result;
+}

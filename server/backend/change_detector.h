@@ -1,0 +1,49 @@
+/* Tells whether an open file still has the bytes that it had when it was opened.
+ *
+ * Timestamps alone cannot: chmod, link, unlink and rename move ctime, and a write moves it only
+ * as it starts. So the guard holds a read lease (fcntl F_SETLEASE) where the kernel allows one,
+ * which no writer gets past unseen. docs/semantics.md states the gap that remains.
+ */
+#ifndef RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
+#define RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
+
+#include "common/error.h"
+
+#include <sys/stat.h>
+
+/* How a file looked at one moment. */
+struct rfs_glance {
+    struct stat status;
+    uint64_t place; /* a hash of its path */
+    bool leased;
+};
+
+enum rfs_verdict {
+    RFS_UNCHANGED,
+    RFS_UNSURE, /* ctime has moved, and there is no telling why */
+    RFS_CHANGED,
+};
+
+struct rfs_guard {
+    struct rfs_glance baseline;
+    bool leasable; /* if so, the lack of a lease means that there has been a writer */
+    uint64_t renew_at_us;
+    uint64_t trusted_from_us;
+};
+
+/* Both block, and suit any thread. They return 0 or -errno. SIGIO must be blocked or handled. */
+int rfs_guard_start(struct rfs_guard *guard, int fd);
+int rfs_glance_take(int fd, struct rfs_glance *glance);
+
+/* Whether bytes that were read before the glance belong to the version. */
+enum rfs_verdict rfs_guard_judge(struct rfs_guard *guard, const struct rfs_glance *glance);
+/* Whether their hashes may count towards a digest: not with a writer about, nor, where there can
+ * be no lease, while the file has only just changed. */
+bool rfs_guard_trusts(const struct rfs_guard *guard, uint64_t read_at_us);
+
+/* Gives the lease up if a writer is waiting for it. Call on SIGIO. */
+void rfs_guard_yield(struct rfs_guard *guard, int fd);
+/* Takes the lease again if the writers have gone, and have left the timestamps alone. */
+void rfs_guard_renew(struct rfs_guard *guard, int fd);
+
+#endif

@@ -1,0 +1,308 @@
+#include "server/backend/exports.h"
+
+#include "common/log.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* openat2 gives up with EAGAIN when a rename races with it. */
+enum { RACE_RETRIES = 16 };
+enum { THREADS_EACH = 128 };
+
+int rfs_export_reach(const struct rfs_export *export, const char *path, int flags)
+{
+    struct open_how how = { .flags = (unsigned)(flags | O_PATH | O_CLOEXEC),
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS };
+
+    for (int i = 0; i < RACE_RETRIES; i++) {
+        int fd = (int)syscall(SYS_openat2, export->fd, path, &how, sizeof(how));
+
+        if (fd >= 0 || errno != EAGAIN)
+            return fd >= 0 ? fd : -errno;
+    }
+    return -EAGAIN;
+}
+
+static void destroy(struct rfs_timer *end)
+{
+    struct rfs_export *export = RFS_OWNER(end, struct rfs_export, end);
+
+    if (export->ring)
+        rfs_ring_destroy(export->ring);
+    if (export->crew)
+        rfs_crew_destroy(export->crew);
+    if (export->fd >= 0)
+        close(export->fd);
+    free(export->directory);
+    free(export->typed);
+    free(export);
+}
+
+static struct rfs_export *create(void)
+{
+    struct rfs_export *export = malloc(sizeof(*export));
+
+    if (export)
+        *export = (struct rfs_export){ .fd = -1, .references = 1, .end.fire = destroy };
+    return export;
+}
+
+struct rfs_export *rfs_export_get(struct rfs_export *export)
+{
+    export->references++;
+    return export;
+}
+
+void rfs_export_put(struct rfs_export *export)
+{
+    if (--export->references)
+        return;
+    /* The caller may be a callback of its ring or crew. By the timer's turn both are idle. */
+    if (export->loop)
+        rfs_timer_soon(export->loop, &export->end);
+    else
+        destroy(&export->end);
+}
+
+struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const char *name,
+                                    size_t length)
+{
+    for (size_t i = 0; i < exports->count; i++) {
+        if (strlen(exports->each[i]->name) == length &&
+            strncmp(exports->each[i]->name, name, length) == 0)
+            return exports->each[i];
+    }
+    return NULL;
+}
+
+static int open_directory(struct rfs_export *export, const char *directory, struct rfs_error *error)
+{
+    struct stat status;
+    int probe;
+
+    export->typed = strdup(directory);
+    export->directory = export->typed ? realpath(directory, NULL) : NULL;
+    if (export->directory)
+        export->fd = open(export->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (export->fd < 0 || fstat(export->fd, &status))
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot export %s", directory);
+    export->device = status.st_dev;
+    export->inode = status.st_ino;
+    probe = rfs_export_reach(export, ".", 0);
+    if (probe < 0)
+        return rfs_fail_errno(error, RFS_SECURITY, -probe,
+                              "cannot confine paths to %s with openat2, which needs Linux 5.6",
+                              directory);
+    close(probe);
+    return 0;
+}
+
+int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *error)
+{
+    struct rfs_export *trial = create();
+    int result;
+
+    if (!trial)
+        return rfs_fail_memory(error);
+    result = open_directory(trial, export->typed, error);
+    destroy(&trial->end);
+    return result;
+}
+
+static const char *directory_in(const char *specification)
+{
+    size_t name_length = strcspn(specification, "=/");
+
+    return specification[name_length] == '=' ? specification + name_length + 1 : specification;
+}
+
+/* By default the last component as it was typed, so that a symlink keeps its own name. */
+static bool choose_name(const char *specification, const char *resolved, char name[NAME_MAX + 1])
+{
+    const char *typed = directory_in(specification);
+    size_t end = strlen(typed);
+    size_t start;
+
+    if (typed != specification)
+        return rfs_text_format(name, NAME_MAX + 1, "%.*s", (int)(typed - specification - 1),
+                               specification) &&
+               rfs_name_valid(name);
+    while (end > 0 && typed[end - 1] == '/')
+        end--;
+    for (start = end; start > 0 && typed[start - 1] != '/';)
+        start--;
+    rfs_text_format(name, NAME_MAX + 1, "%.*s", (int)(end - start), typed + start);
+    if (rfs_name_valid(name))
+        return true;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): an open export has a directory. */
+    rfs_text_format(name, NAME_MAX + 1, "%s", strrchr(resolved, '/') + 1);
+    return rfs_name_valid(name);
+}
+
+/* These two give a reference, or NULL. */
+static struct rfs_export *get_specified(const struct rfs_exports *exports,
+                                        const char *specification)
+{
+    for (size_t i = 0; exports && i < exports->count; i++) {
+        struct rfs_export *export = exports->each[i];
+        char name[NAME_MAX + 1];
+
+        if (strcmp(export->typed, directory_in(specification)) == 0 &&
+            choose_name(specification, export->directory, name) && strcmp(export->name, name) == 0)
+            return rfs_export_get(export);
+    }
+    return NULL;
+}
+
+static struct rfs_export *open_export(const char *specification, struct rfs_error *error)
+{
+    struct rfs_export *export = create();
+
+    if (!export) {
+        rfs_fail_memory(error);
+        return NULL;
+    }
+    if (open_directory(export, directory_in(specification), error) == 0) {
+        if (choose_name(specification, export->directory, export->name))
+            return export;
+        rfs_fail(error, RFS_REQUEST, EINVAL, "the export '%s' has no usable name; write NAME=DIR",
+                 specification);
+    }
+    destroy(&export->end);
+    return NULL;
+}
+
+static struct rfs_export *namesake(const struct rfs_exports *exports,
+                                   const struct rfs_export *export)
+{
+    return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
+}
+
+/* `hiding` are the exports that win over this one. */
+static int add_export(struct rfs_exports *exports, const struct rfs_exports *hiding,
+                      const struct rfs_exports *kept, const char *specification,
+                      struct rfs_error *error)
+{
+    size_t name_length = strcspn(specification, "=/");
+    struct rfs_export *export;
+    int result = 0;
+
+    if (specification[name_length] == '=' && rfs_exports_find(hiding, specification, name_length))
+        return 0;
+    export = get_specified(kept, specification);
+    if (!export)
+        export = open_export(specification, error);
+    if (!export)
+        return -error->code;
+    if (!namesake(exports, export))
+        exports->each[exports->count++] = rfs_export_get(export);
+    else if (!namesake(hiding, export))
+        result =
+            rfs_fail(error, RFS_REQUEST, EEXIST,
+                     "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
+    rfs_export_put(export);
+    return result;
+}
+
+int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
+                     size_t preferred, const struct rfs_exports *kept, struct rfs_error *error)
+{
+    *exports = (struct rfs_exports){ .each = calloc(count, sizeof(struct rfs_export *)) };
+    if (!exports->each)
+        return rfs_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        const struct rfs_exports hiding = { exports->each, i < preferred ? 0 : preferred };
+
+        if (add_export(exports, &hiding, kept, specifications[i], error))
+            return -error->code;
+    }
+    return 0;
+}
+
+static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struct rfs_error *error)
+{
+    int result = rfs_ring_create(loop, &export->ring);
+
+    export->loop = loop;
+    if (result == 0)
+        result = rfs_crew_create(loop, "disk", THREADS_EACH, &export->crew);
+    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
+                  : 0;
+}
+
+static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
+{
+    return a->device == b->device && a->inode == b->inode && strcmp(a->typed, b->typed) == 0 &&
+           strcmp(a->directory, b->directory) == 0;
+}
+
+int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
+                      struct rfs_loop *loop, struct rfs_error *error)
+{
+    for (size_t i = 0; i < exports->count; i++) {
+        struct rfs_export *known = namesake(running, exports->each[i]);
+
+        if (known && are_same(known, exports->each[i])) {
+            rfs_export_get(known);
+            rfs_export_put(exports->each[i]);
+            exports->each[i] = known;
+        } else if (!exports->each[i]->loop && start_threads(exports->each[i], loop, error)) {
+            return -error->code;
+        }
+    }
+    return 0;
+}
+
+void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next)
+{
+    const struct rfs_exports before = *running;
+
+    for (size_t i = 0; i < before.count; i++) {
+        before.each[i]->retired = true;
+        if (!namesake(next, before.each[i]))
+            rfs_log("no longer exporting /%s", before.each[i]->name);
+    }
+    for (size_t i = 0; i < next->count; i++) {
+        next->each[i]->retired = false;
+        if (namesake(&before, next->each[i]) != next->each[i])
+            rfs_log("exporting %s as /%s", next->each[i]->directory, next->each[i]->name);
+    }
+    *running = *next;
+    *next = before;
+}
+
+void rfs_exports_free(struct rfs_exports *exports)
+{
+    for (size_t i = 0; i < exports->count; i++)
+        rfs_export_put(exports->each[i]);
+    free(exports->each);
+    *exports = (struct rfs_exports){ 0 };
+}
+
+struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path)
+{
+    for (size_t i = 0; i < exports->count; i++) {
+        if (rfs_path_below(exports->each[i]->directory, path))
+            return exports->each[i];
+    }
+    return NULL;
+}
+
+int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
+                            const char *resolved, struct rfs_error *error)
+{
+    const struct rfs_export *around = rfs_exports_holding(exports, resolved);
+
+    if (!around)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, EINVAL,
+                    "the state directory %s is inside the export %s, which is never written to; "
+                    "give another --state-dir",
+                    state_dir, around->name);
+}

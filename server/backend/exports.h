@@ -1,0 +1,78 @@
+/* The exported directories.
+ *
+ * Threads:  any thread may read an export's name, directories and descriptor, which never change,
+ *           and get or put a reference that is not the last.
+ *           The rest is the loop's, from rfs_exports_start on.
+ * Lifetime: an export is counted, and so outlasts its removal while files or sessions use it.
+ */
+#ifndef RFS_SERVER_BACKEND_EXPORTS_H
+#define RFS_SERVER_BACKEND_EXPORTS_H
+
+#include "common/event/ring.h"
+#include "transport/proto/wire.h"
+
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+/* checkup.c's. */
+struct rfs_checkup {
+    struct rfs_job job;
+    uint64_t due_us;        /* 0 unless one is under way */
+    struct rfs_error error; /* the last one's; a disk thread's while one is under way */
+};
+
+struct rfs_export {
+    char name[NAME_MAX + 1];
+    char *directory; /* absolute, without symlinks */
+    char *typed;     /* the same, as it was given */
+    int fd;
+    dev_t device;
+    ino_t inode;
+
+    atomic_uint references;
+    bool retired;          /* a reload has removed or replaced it */
+    struct rfs_loop *loop; /* NULL until it is started */
+    struct rfs_timer end;
+    /* Each has its own, so that a disk that hangs holds up no other export. */
+    struct rfs_ring *ring;
+    struct rfs_crew *crew;
+    size_t fills; /* under way; the arena's */
+    struct rfs_checkup checkup;
+};
+
+struct rfs_exports {
+    struct rfs_export **each;
+    size_t count;
+};
+
+/* Each specification is [NAME=]DIR. Two of one name are a mistake, but each of the first
+ * `preferred` hides any after those. One that specifies an export of `kept`, which may be NULL,
+ * gets that export, without a look at its disk. Blocks, and suits any thread. Free them after a
+ * failure too. */
+int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
+                     size_t preferred, const struct rfs_exports *kept, struct rfs_error *error);
+/* Gives each its threads, or puts in its place the same export of `running`, which may be NULL. */
+int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
+                      struct rfs_loop *loop, struct rfs_error *error);
+/* Swaps the two, and logs what is new and what has gone. */
+void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next);
+void rfs_exports_free(struct rfs_exports *exports);
+
+struct rfs_export *rfs_export_get(struct rfs_export *export);
+void rfs_export_put(struct rfs_export *export);
+
+/* These two add no reference, and give NULL if there is none. */
+struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const char *name,
+                                    size_t length);
+/* The export that holds an absolute path without symlinks. */
+struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
+/* Fails if an export holds the state directory, which `resolved` is or will be under. */
+int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
+                            const char *resolved, struct rfs_error *error);
+
+/* Opens its directory anew by name, and closes it. Blocks, and suits any thread. */
+int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *error);
+/* An O_PATH descriptor, or -errno; -EXDEV if the path leaves the export. Blocks. */
+int rfs_export_reach(const struct rfs_export *export, const char *path, int flags);
+
+#endif

@@ -1,0 +1,224 @@
+#include "server/backend/root.h"
+
+#include "common/process.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* As many as the kernel follows. */
+enum { MOST_LINKS = 40 };
+
+/* A path that is being resolved one component at a time. */
+struct walk {
+    const struct rfs_export *export;
+    char done[PATH_MAX]; /* begins with ".", and has no symlink or ".." in it */
+    char rest[PATH_MAX];
+    unsigned links;
+};
+
+int rfs_reopen(int path_fd)
+{
+    int fd = open(rfs_descriptor_link(path_fd).path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+    return fd >= 0 ? fd : -errno;
+}
+
+static int refuse_unknown_export(const struct rfs_exports *exports, const char *name, size_t length,
+                                 struct rfs_error *error)
+{
+    char known[200] = "";
+
+    for (size_t i = 0, used = 0; i < exports->count; i++, used = strlen(known))
+        rfs_text_format(known + used, sizeof(known) - used, "%s%s", i ? ", " : "",
+                        exports->each[i]->name);
+    return rfs_fail(error, RFS_REQUEST, ENOENT, "there is no export '%.*s'; this server has: %s",
+                    (int)length, name, known);
+}
+
+int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
+                   struct rfs_error *error)
+{
+    size_t name_length = strcspn(text, "/");
+    const char *below = text + name_length + strspn(text + name_length, "/");
+
+    root->export = rfs_exports_find(exports, text, name_length);
+    /* For a client that only wants to try its rails. */
+    if (!*text && exports->count)
+        root->export = exports->each[0];
+    if (!root->export)
+        return refuse_unknown_export(exports, text, name_length, error);
+    root->below = strdup(*below ? below : ".");
+    return root->below ? 0 : rfs_fail_memory(error);
+}
+
+bool rfs_kind_is_served(mode_t mode)
+{
+    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+}
+
+static int reach(const struct rfs_export *export, const char *path, int flags, struct stat *status)
+{
+    int fd = rfs_export_reach(export, path, flags);
+    int result;
+
+    if (fd < 0 || fstat(fd, status) == 0)
+        return fd;
+    result = -errno;
+    close(fd);
+    return result;
+}
+
+static int go_up(struct walk *walk)
+{
+    char *slash = strrchr(walk->done, '/');
+
+    if (!slash)
+        return -EXDEV;
+    *slash = '\0';
+    return 0;
+}
+
+/* The link is the last component that is done. Its target goes in front of the rest. */
+static int take_link(struct walk *walk, int fd)
+{
+    char target[PATH_MAX];
+    char rest[PATH_MAX];
+    ssize_t length = readlinkat(fd, "", target, sizeof(target) - 1);
+    const char *relative = target;
+
+    if (length < 0)
+        return -errno;
+    target[length] = '\0';
+    if (++walk->links > MOST_LINKS)
+        return -ELOOP;
+    go_up(walk);
+    if (target[0] == '/') {
+        relative = rfs_path_below(walk->export->directory, target);
+        relative = relative ? relative : rfs_path_below(walk->export->typed, target);
+        walk->done[1] = '\0';
+    }
+    if (!relative)
+        return -EXDEV;
+    memcpy(rest, walk->rest, sizeof(rest));
+    return rfs_text_format(walk->rest, sizeof(walk->rest), "%s%s", relative, rest) ? 0
+                                                                                   : -ENAMETOOLONG;
+}
+
+static int step(struct walk *walk)
+{
+    const char *name = walk->rest + strspn(walk->rest, "/");
+    size_t length = strcspn(name, "/");
+    size_t used = strlen(walk->done);
+    bool only_dots = length <= 2 && strspn(name, ".") == length;
+    struct stat status;
+    int result = 0;
+    int fd;
+
+    if (!only_dots &&
+        !rfs_text_format(walk->done + used, sizeof(walk->done) - used, "/%.*s", (int)length, name))
+        return -ENAMETOOLONG;
+    memmove(walk->rest, name + length, strlen(name + length) + 1);
+    if (only_dots)
+        return length == 2 ? go_up(walk) : 0;
+    fd = reach(walk->export, walk->done, O_NOFOLLOW, &status);
+    if (fd < 0)
+        return fd;
+    if (S_ISLNK(status.st_mode))
+        result = take_link(walk, fd);
+    else if (!S_ISDIR(status.st_mode) && walk->rest[0])
+        result = -ENOTDIR;
+    close(fd);
+    return result;
+}
+
+/* The kernel refuses every absolute link, and any ".." while files are being renamed elsewhere on
+ * the machine. The walk only rewrites the path: what it opens, the kernel still confines. */
+static int reach_through_links(const struct rfs_export *export, const char *path,
+                               struct stat *status)
+{
+    int result = reach(export, path, 0, status);
+    struct walk walk;
+
+    if (result != -EXDEV && result != -EAGAIN)
+        return result;
+    walk = (struct walk){ .export = export, .done = "." };
+    rfs_text_format(walk.rest, sizeof(walk.rest), "%s", path);
+    for (result = 0; result == 0 && walk.rest[0];)
+        result = step(&walk);
+    return result ? result : reach(export, walk.done, 0, status);
+}
+
+/* Whether the directory is also one of those that `whole` passes, from the root on. */
+static bool is_on_its_own_path(const struct rfs_root *root, const char *whole,
+                               const struct stat *directory)
+{
+    for (const char *slash = whole + strlen(root->below); slash; slash = strchr(slash + 1, '/')) {
+        char above[PATH_MAX];
+        struct stat status;
+        int fd;
+
+        rfs_text_format(above, sizeof(above), "%.*s", (int)(slash - whole), whole);
+        fd = reach_through_links(root->export, above, &status);
+        if (fd < 0)
+            continue;
+        close(fd);
+        if (status.st_dev == directory->st_dev && status.st_ino == directory->st_ino)
+            return true;
+    }
+    return false;
+}
+
+/* Shown as a directory, a link to one above it would make the tree endless. */
+static int follow(const struct rfs_root *root, const char *whole, bool is_root, struct stat *status)
+{
+    int fd = reach_through_links(root->export, whole, status);
+
+    if (fd < 0 || is_root || !S_ISDIR(status->st_mode) || !is_on_its_own_path(root, whole, status))
+        return fd;
+    close(fd);
+    return -ELOOP;
+}
+
+int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
+                  struct rfs_error *error)
+{
+    char whole[PATH_MAX];
+    const char *shown = whole + (strcmp(root->below, ".") == 0 ? 2 : 0);
+    int result;
+
+    /* For the root itself the final slash follows a symlink, and insists on a directory. */
+    if (!rfs_text_format(whole, sizeof(whole), "%s/%s", root->below, path))
+        return rfs_fail(error, RFS_REQUEST, ENAMETOOLONG,
+                        "a path inside an export may have at most %d bytes", PATH_MAX - 3);
+    result = root->follows_symlinks ? follow(root, whole, !path[0], status)
+                                    : reach(root->export, whole, O_NOFOLLOW, status);
+    if (result >= 0 && rfs_kind_is_served(status->st_mode))
+        return result;
+    if (result >= 0) {
+        close(result);
+        result = -ENOENT;
+    }
+    if (result == -EXDEV)
+        return rfs_fail(error, RFS_SECURITY, EACCES, "%s/%s leads outside the export",
+                        root->export->name, shown);
+    return rfs_fail_errno(error, RFS_IO, -result, "%s/%s", root->export->name, shown);
+}
+
+struct rfs_hash rfs_version_of(const struct stat *status)
+{
+    uint8_t bytes[7 * sizeof(uint64_t)];
+    struct rfs_writer writer = RFS_WRITER(bytes);
+
+    rfs_put_u64(&writer, status->st_dev);
+    rfs_put_u64(&writer, status->st_ino);
+    rfs_put_u64(&writer, (uint64_t)status->st_size);
+    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_sec);
+    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_nsec);
+    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_sec);
+    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_nsec);
+    return rfs_hash_of(bytes, sizeof(bytes));
+}

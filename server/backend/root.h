@@ -1,0 +1,33 @@
+/* What a client mounted, and the only way to turn its paths into descriptors.
+ *
+ * Any thread may use a root that is not being changed. rfs_root_find blocks.
+ */
+#ifndef RFS_SERVER_BACKEND_ROOT_H
+#define RFS_SERVER_BACKEND_ROOT_H
+
+#include "server/backend/exports.h"
+
+struct rfs_root {
+    struct rfs_export *export;
+    char *below; /* "." or a path inside the export */
+    bool follows_symlinks;
+};
+
+/* `text` is NAME or NAME/SUBDIR. Does not touch the disk. The caller frees root->below. */
+int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
+                   struct rfs_error *error);
+
+/* An O_PATH descriptor of what `path` names under the root ("" is the root itself), and its
+ * status. Devices, FIFOs and sockets do not exist. A final symlink is followed only if the root
+ * follows symlinks; then one that leads to a directory on `path` itself gives ELOOP. */
+int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
+                  struct rfs_error *error);
+
+/* Opens for reading the very file that an O_PATH descriptor names. Returns it, or -errno. */
+int rfs_reopen(int path_fd);
+
+bool rfs_kind_is_served(mode_t mode);
+/* A hash of device, inode, size, mtime and ctime. */
+struct rfs_hash rfs_version_of(const struct stat *status);
+
+#endif

@@ -1,0 +1,297 @@
+#include "server/backend/version.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A file that hangs takes only part of its export's ring. */
+enum { MOST_READS_EACH = 32 };
+
+static void release_descriptor(struct rfs_job *job)
+{
+    struct rfs_version *version = RFS_OWNER(job, struct rfs_version, closing);
+
+    if (version->digest_disproved)
+        rfs_digest_forget(version->versions->state_dir, &version->record.version);
+    close(version->fd);
+}
+
+static void release_memory(struct rfs_job *job)
+{
+    struct rfs_version *version = RFS_OWNER(job, struct rfs_version, closing);
+
+    free(version->record.extent_hashes);
+    free(version->name);
+    free(version);
+}
+
+static void closed(struct rfs_job *job)
+{
+    rfs_export_put(RFS_OWNER(job, struct rfs_version, closing)->export);
+    release_memory(job);
+}
+
+static int load(struct rfs_version *version)
+{
+    struct rfs_digest_record *record = &version->record;
+    int result = rfs_guard_start(&version->guard, version->fd);
+
+    if (result)
+        return result;
+    version->status = version->guard.baseline.status;
+    record->version = rfs_version_of(&version->status);
+    record->size = (uint64_t)version->status.st_size;
+    if (record->size > RFS_LARGEST_FILE)
+        return -EFBIG;
+    record->extent_hashes = calloc(rfs_extent_count(record->size) + 1, sizeof(struct rfs_hash));
+    if (!record->extent_hashes)
+        return -ENOMEM;
+    if (record->size == 0)
+        record->digest = rfs_content_digest(record->extent_hashes, 0);
+    else if (rfs_digest_load(version->versions->state_dir, record))
+        version->hashes_known = rfs_extent_count(record->size);
+    /* Clients say what to read next, and a replica should read only its own extents. */
+    posix_fadvise(version->fd, 0, 0, POSIX_FADV_RANDOM);
+    return 0;
+}
+
+static int open_regular_file(const struct rfs_root *root, const char *path, struct rfs_error *error)
+{
+    struct stat status;
+    int path_fd = rfs_root_find(root, path, &status, error);
+    int fd;
+
+    if (path_fd < 0)
+        return path_fd;
+    fd = S_ISREG(status.st_mode) ? rfs_reopen(path_fd) : -ENOENT;
+    close(path_fd);
+    return fd < 0
+               ? rfs_fail_errno(error, RFS_IO, -fd, "cannot open %s/%s", root->export->name, path)
+               : fd;
+}
+
+int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root, const char *path,
+                     struct rfs_version **out, struct rfs_error *error)
+{
+    int fd = open_regular_file(root, path, error);
+    struct rfs_version *version = fd < 0 ? NULL : calloc(1, sizeof(*version));
+    int result;
+
+    if (fd < 0)
+        return fd;
+    if (!version) {
+        close(fd);
+        return rfs_fail_memory(error);
+    }
+    *version = (struct rfs_version){ .versions = versions,
+                                     .references = 1,
+                                     .export = root->export,
+                                     .fd = fd,
+                                     .closing = { .work = release_descriptor, .done = closed } };
+    rfs_list_init(&version->opens);
+    rfs_list_init(&version->reads_waiting);
+    if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
+        version->name = NULL;
+    result = version->name ? load(version) : -ENOMEM;
+    if (result) {
+        release_descriptor(&version->closing);
+        release_memory(&version->closing);
+        return rfs_fail_errno(error, RFS_IO, -result, "cannot open %s/%s", root->export->name,
+                              path);
+    }
+    *out = version;
+    return 0;
+}
+
+struct rfs_version *rfs_version_get(struct rfs_version *version)
+{
+    version->references++;
+    return version;
+}
+
+struct rfs_version *rfs_version_find(struct rfs_versions *versions, const struct rfs_hash *id)
+{
+    struct rfs_version *version =
+        RFS_TABLE_FIND(&versions->open, rfs_hash_key(id), struct rfs_version, entry);
+
+    while (version &&
+           (version->verdict != RFS_UNCHANGED || !rfs_hash_equal(&version->record.version, id)))
+        version = RFS_TABLE_FIND_NEXT(version, struct rfs_version, entry);
+    return version ? rfs_version_get(version) : NULL;
+}
+
+struct rfs_version *rfs_version_share(struct rfs_version *opened)
+{
+    struct rfs_versions *versions = opened->versions;
+    struct rfs_version *known = rfs_version_find(versions, &opened->record.version);
+
+    rfs_export_get(opened->export);
+    if (known) {
+        rfs_crew_submit(opened->export->crew, &opened->closing);
+        return known;
+    }
+    rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
+    versions->digests_loaded += opened->hashes_known > 0;
+    /* Its signal may have come before it was in the table. */
+    rfs_guard_yield(&opened->guard, opened->fd);
+    return opened;
+}
+
+void rfs_version_put(struct rfs_version *version)
+{
+    if (--version->references)
+        return;
+    rfs_table_remove(&version->versions->open, &version->entry);
+    /* The last close of an unlinked file frees its blocks, which takes a while. */
+    rfs_crew_submit(version->export->crew, &version->closing);
+}
+
+void rfs_versions_yield(struct rfs_versions *versions)
+{
+    for (struct rfs_table_entry *entry = rfs_table_walk(&versions->open, NULL); entry;
+         entry = rfs_table_walk(&versions->open, entry)) {
+        struct rfs_version *version = RFS_OWNER(entry, struct rfs_version, entry);
+
+        rfs_guard_yield(&version->guard, version->fd);
+    }
+}
+
+int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error)
+{
+    if (version->verdict == RFS_UNSURE)
+        return rfs_fail(error, RFS_SESSION, EREMCHG, "%s has a new ctime, and may have changed",
+                        version->name);
+    return rfs_fail(error, RFS_IO, ESTALE,
+                    "%s was changed in place while it was open; publish files by renaming them",
+                    version->name);
+}
+
+static void take_verdict(struct rfs_version *version, enum rfs_verdict verdict)
+{
+    struct rfs_error error;
+
+    if (verdict == RFS_UNCHANGED || version->verdict != RFS_UNCHANGED)
+        return;
+    version->verdict = verdict;
+    rfs_version_fail_stale(version, &error);
+    if (verdict == RFS_CHANGED)
+        rfs_error_report(&error);
+    version->versions->spoiled(version);
+}
+
+void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash)
+{
+    struct rfs_digest_record *record = &version->record;
+
+    if (rfs_hash_known(&record->extent_hashes[extent]) || version->verdict != RFS_UNCHANGED)
+        return;
+    record->extent_hashes[extent] = *hash;
+    if (++version->hashes_known < rfs_extent_count(record->size))
+        return;
+    record->digest = rfs_content_digest(record->extent_hashes, record->size);
+    version->versions->digested(version);
+}
+
+static void sum_and_glance(struct rfs_job *job)
+{
+    struct rfs_extent_read *read = RFS_OWNER(job, struct rfs_extent_read, job);
+
+    if (read->length >= 0)
+        rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
+    read->glance_result = rfs_glance_take(read->io.fd, &read->glance);
+}
+
+/* A hash that is already known settles the matter, whatever the timestamps say. */
+static enum rfs_verdict examine(struct rfs_extent_read *read)
+{
+    struct rfs_version *version = read->version;
+    const struct rfs_hash *known = &version->record.extent_hashes[read->extent];
+
+    if (!rfs_hash_known(known))
+        return (size_t)read->length == read->io.length
+                   ? rfs_guard_judge(&version->guard, &read->glance)
+                   : RFS_CHANGED;
+    version->digest_disproved |= !rfs_hash_equal(known, &read->sums.hash);
+    return version->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
+}
+
+bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier)
+{
+    const struct rfs_hash *known = &version->record.extent_hashes[earlier->extent];
+
+    if (rfs_hash_known(known))
+        return rfs_hash_equal(known, &earlier->sums.hash);
+    rfs_guard_renew(&version->guard, version->fd);
+    return earlier->trusted || !rfs_guard_trusts(&version->guard, rfs_now_us());
+}
+
+static int judge(struct rfs_extent_read *read, struct rfs_error *error)
+{
+    struct rfs_version *version = read->version;
+    int failure = read->length < 0 ? (int)read->length : read->glance_result;
+
+    if (failure) {
+        rfs_fail_errno(error, RFS_IO, -failure, "cannot read %s", version->name);
+        rfs_error_report(error);
+        return failure;
+    }
+    version->versions->disk_bytes += (uint64_t)read->length;
+    take_verdict(version, examine(read));
+    if (version->verdict != RFS_UNCHANGED)
+        return rfs_version_fail_stale(version, error);
+    read->trusted = rfs_guard_trusts(&version->guard, read->started_us);
+    if (read->trusted)
+        rfs_version_learn(version, read->extent, &read->sums.hash);
+    return 0;
+}
+
+static void start_waiting_reads(struct rfs_version *version)
+{
+    while (version->reads_running < MOST_READS_EACH && !rfs_list_empty(&version->reads_waiting)) {
+        struct rfs_extent_read *read =
+            RFS_LIST_POP(&version->reads_waiting, struct rfs_extent_read, in_version);
+
+        version->reads_running++;
+        read->started_us = rfs_now_us();
+        rfs_ring_submit(version->export->ring, &read->io);
+    }
+}
+
+static void checked(struct rfs_job *job)
+{
+    struct rfs_extent_read *read = RFS_OWNER(job, struct rfs_extent_read, job);
+    struct rfs_version *version = read->version;
+    struct rfs_error error;
+
+    read->done(read, judge(read, &error) ? &error : NULL);
+    version->reads_running--;
+    start_waiting_reads(version);
+    rfs_version_put(version);
+}
+
+static void was_read(struct rfs_io *io, ssize_t result)
+{
+    struct rfs_extent_read *read = RFS_OWNER(io, struct rfs_extent_read, io);
+
+    read->length = result;
+    read->job = (struct rfs_job){ .work = sum_and_glance, .done = checked };
+    rfs_crew_submit(read->version->export->crew, &read->job);
+}
+
+void rfs_version_read(struct rfs_extent_read *read)
+{
+    struct rfs_version *version = rfs_version_get(read->version);
+
+    rfs_guard_renew(&version->guard, version->fd);
+    read->io = (struct rfs_io){
+        .fd = version->fd,
+        .buffer = read->buffer,
+        .length = rfs_extent_length(version->record.size, read->extent),
+        .offset = read->extent * RFS_EXTENT_SIZE,
+        .done = was_read,
+    };
+    rfs_list_append(&version->reads_waiting, &read->in_version);
+    start_waiting_reads(version);
+}

@@ -1,0 +1,94 @@
+/* Open files, one for each version, shared by all sessions; and checked reads of their extents.
+ *
+ * Threads:  the loop's thread only, except rfs_version_open.
+ * Lifetime: counted. Whoever gets one puts it back.
+ */
+#ifndef RFS_SERVER_BACKEND_VERSION_H
+#define RFS_SERVER_BACKEND_VERSION_H
+
+#include "common/event/ring.h"
+#include "common/table.h"
+#include "server/backend/change_detector.h"
+#include "server/backend/digest_store.h"
+#include "server/backend/root.h"
+
+struct rfs_version;
+
+struct rfs_versions {
+
+    const char *state_dir;
+    /* Every extent's hash is now known, and so the digest. */
+    void (*digested)(struct rfs_version *version);
+    /* The file was, or may have been, changed in place. */
+    void (*spoiled)(struct rfs_version *version);
+    struct rfs_table open;
+    uint64_t disk_bytes;
+    uint64_t digests_loaded;
+};
+
+struct rfs_version {
+    struct rfs_versions *versions;
+    struct rfs_table_entry entry;
+    unsigned references;
+    struct rfs_export *export;
+    size_t fills; /* under way; the arena's */
+    unsigned reads_running;
+    struct rfs_list reads_waiting;
+    int fd;
+    char *name;         /* for messages */
+    struct stat status; /* as it was opened */
+    struct rfs_guard guard;
+    enum rfs_verdict verdict; /* once it is not RFS_UNCHANGED, nothing more is read */
+    bool digest_disproved;
+    struct rfs_digest_record record;
+    uint64_t hashes_known;
+    struct rfs_list opens; /* the sessions' */
+    struct rfs_job closing;
+};
+
+/* Reads one extent, sums it, and makes sure that it belongs to the version. */
+struct rfs_extent_read {
+    struct rfs_version *version;
+    uint64_t extent;
+    void *buffer;
+    /* `error` is NULL on success. */
+    void (*done)(struct rfs_extent_read *read, const struct rfs_error *error);
+    struct rfs_extent_sums sums;
+    bool trusted; /* its hash may count towards a digest */
+
+    struct rfs_list in_version;
+    struct rfs_io io;
+    struct rfs_job job;
+    uint64_t started_us;
+    ssize_t length;
+    int glance_result;
+    struct rfs_glance glance;
+};
+
+/* Blocks, and suits any thread. The result must go to rfs_version_share, while the caller still
+ * holds the export. */
+int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root, const char *path,
+                     struct rfs_version **out, struct rfs_error *error);
+/* Gets the shared version: the one given, unless an equal one is open already. */
+struct rfs_version *rfs_version_share(struct rfs_version *opened);
+/* Gets an open version; NULL if there is none. */
+struct rfs_version *rfs_version_find(struct rfs_versions *versions, const struct rfs_hash *id);
+struct rfs_version *rfs_version_get(struct rfs_version *version);
+void rfs_version_put(struct rfs_version *version);
+
+/* Holds the version until `done`, which never runs inside this call. */
+void rfs_version_read(struct rfs_extent_read *read);
+/* Takes note of a trusted hash. */
+void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash);
+
+/* Whether bytes that were read earlier, perhaps while it was open before, may still be served. */
+bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier);
+
+/* ESTALE for a file that was changed in place; EREMCHG where that is not sure, which tells a
+ * client to open it again and compare. */
+int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error);
+
+/* Lets in the writers that are waiting for our read leases. Call on SIGIO. */
+void rfs_versions_yield(struct rfs_versions *versions);
+
+#endif

@@ -1,0 +1,141 @@
+#include "server/lease/arena.h"
+
+#include <stdlib.h>
+
+/* A tiny file takes a whole slot, so thousands of them must not take the whole arena. */
+#define SMALL_EXTENT (RFS_EXTENT_SIZE / 8)
+
+void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
+                    void (*filled)(struct rfs_slot *slot, const struct rfs_error *error))
+{
+    *arena = (struct rfs_arena){ .memory = memory, .filled = filled };
+    rfs_list_init(&arena->cheap);
+    rfs_list_init(&arena->idle);
+}
+
+static uint64_t key_of(const struct rfs_hash *version, uint64_t extent)
+{
+    return rfs_hash_key(version) + extent;
+}
+
+static struct rfs_slot *pin(struct rfs_slot *slot)
+{
+    rfs_list_remove(&slot->in_arena);
+    slot->arena->slots_pinned += slot->pins++ == 0;
+    return slot;
+}
+
+void rfs_slot_unpin(struct rfs_slot *slot)
+{
+    struct rfs_arena *arena = slot->arena;
+
+    if (--slot->pins)
+        return;
+    arena->slots_pinned--;
+    rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->cheap, &slot->in_arena);
+}
+
+static void hide(struct rfs_slot *slot)
+{
+    if (slot->findable)
+        rfs_table_remove(&slot->arena->slots, &slot->entry);
+    slot->findable = false;
+}
+
+static struct rfs_slot *look_up(struct rfs_arena *arena, const struct rfs_hash *version,
+                                uint64_t extent)
+{
+    struct rfs_slot *slot =
+        RFS_TABLE_FIND(&arena->slots, key_of(version, extent), struct rfs_slot, entry);
+
+    while (slot && (slot->read.extent != extent || !rfs_hash_equal(&slot->version, version)))
+        slot = RFS_TABLE_FIND_NEXT(slot, struct rfs_slot, entry);
+    return slot;
+}
+
+struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
+                                uint64_t extent)
+{
+    struct rfs_slot *slot = look_up(arena, &version->record.version, extent);
+
+    if (slot && slot->ready && !rfs_version_stands_by(version, &slot->read)) {
+        hide(slot);
+        return NULL;
+    }
+    return slot ? pin(slot) : NULL;
+}
+
+static struct rfs_slot *make_slot(struct rfs_arena *arena)
+{
+    struct rfs_slot *slot =
+        arena->slots_made < arena->memory->slot_count ? calloc(1, sizeof(*slot)) : NULL;
+
+    if (!slot)
+        return NULL;
+    slot->arena = arena;
+    slot->data = rfs_memory_slot(arena->memory, arena->slots_made++);
+    rfs_list_init(&slot->waiters);
+    return slot;
+}
+
+static void was_filled(struct rfs_extent_read *read, const struct rfs_error *error)
+{
+    struct rfs_slot *slot = RFS_OWNER(read, struct rfs_slot, read);
+
+    read->version->fills--;
+    read->version->export->fills--;
+    rfs_usage_end_fill(&slot->arena->usage, read->started_us);
+    slot->ready = !error;
+    if (error)
+        hide(slot);
+    slot->arena->filled(slot, error);
+    rfs_slot_unpin(slot);
+}
+
+static struct rfs_slot *find_room(struct rfs_arena *arena)
+{
+    struct rfs_slot *slot = RFS_LIST_FIRST(&arena->cheap, struct rfs_slot, in_arena);
+
+    if (!slot)
+        slot = make_slot(arena);
+    return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_slot, in_arena);
+}
+
+struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
+                                uint64_t extent)
+{
+    size_t slot_count = arena->memory->slot_count;
+    bool may_fill = version->fills < slot_count / 2 && version->export->fills < slot_count * 3 / 4;
+    struct rfs_slot *slot = may_fill ? find_room(arena) : NULL;
+
+    if (!slot)
+        return NULL;
+    version->fills++;
+    version->export->fills++;
+    rfs_usage_begin_fill(&arena->usage);
+    hide(slot);
+    slot->ready = false;
+    slot->version = version->record.version;
+    slot->small = version->record.size < SMALL_EXTENT;
+    slot->findable = true;
+    rfs_table_insert(&arena->slots, &slot->entry, key_of(&slot->version, extent));
+    slot->read = (struct rfs_extent_read){
+        .version = version, .extent = extent, .buffer = pin(slot)->data, .done = was_filled
+    };
+    rfs_version_read(&slot->read);
+    arena->fills++;
+    return pin(slot);
+}
+
+void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version)
+{
+    struct rfs_table_entry *entry = rfs_table_walk(&arena->slots, NULL);
+
+    while (entry) {
+        struct rfs_slot *slot = RFS_OWNER(entry, struct rfs_slot, entry);
+
+        entry = rfs_table_walk(&arena->slots, entry);
+        if (rfs_hash_equal(&slot->version, &version->record.version))
+            hide(slot);
+    }
+}

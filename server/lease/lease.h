@@ -1,0 +1,63 @@
+/* Leases: who may READ which slot until when, and who is next when the arena is full.
+ *
+ * Each holder gets a fair share of the arena. Requests beyond it wait their turn, and holders are
+ * asked to give back what they are not using. Threads: the loop's thread only.
+ */
+#ifndef RFS_SERVER_LEASE_LEASE_H
+#define RFS_SERVER_LEASE_LEASE_H
+
+#include "server/lease/arena.h"
+#include "transport/server/listener.h"
+
+#define RFS_MOST_LEASES_EACH 4096
+
+struct rfs_lessor;
+
+/* One session's leases. */
+struct rfs_holder {
+    /* Sends a message to the client; must not call back in. */
+    void (*send)(struct rfs_holder *holder, enum rfs_message type, uint64_t id,
+                 const struct rfs_writer *body);
+    void (*refuse)(struct rfs_holder *holder, uint64_t id, const struct rfs_error *error);
+
+    struct rfs_lessor *lessor;
+    struct rfs_table leases;
+    struct rfs_list queues[RFS_NEED_LOOK_AHEAD];
+    size_t slots_held;
+    struct rfs_list in_active;
+    struct rfs_list in_hungry;
+    uint64_t squeezed_us;
+    struct rfs_traffic traffic;
+};
+
+struct rfs_lessor {
+    struct rfs_loop *loop;
+    struct rfs_listener *listener;
+    uint64_t lease_time_us;
+
+    struct rfs_arena arena;
+    struct rfs_list active; /* holders with any lease or request */
+    size_t active_count;
+    struct rfs_list hungry;  /* holders with requests that wait for a slot, in turn */
+    bool crowded;            /* the arena is full, and one of those is below its share */
+    struct rfs_list granted; /* soonest to expire first */
+    size_t granted_count;
+    struct rfs_timer expire;
+    struct rfs_timer serve;
+};
+
+void rfs_lessor_init(struct rfs_lessor *lessor, struct rfs_loop *loop,
+                     const struct rfs_memory *memory, uint64_t lease_time_us);
+
+void rfs_holder_init(struct rfs_holder *holder, struct rfs_lessor *lessor);
+/* Answers request `id`, now or later. The extent must be inside the file. */
+void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_version *version,
+                        uint64_t extent, enum rfs_need need);
+/* Ends a lease, or withdraws the request for it. An unknown id has merely expired. */
+void rfs_holder_release(struct rfs_holder *holder, uint64_t id);
+/* A reader now waits for the lease: if it has no slot yet, it counts as demand. */
+void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id);
+/* Withdraws every request, and with `granted_too` ends every lease. */
+void rfs_holder_drop(struct rfs_holder *holder, bool granted_too);
+
+#endif

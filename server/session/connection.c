@@ -1,0 +1,233 @@
+/* Control connections: from the handshake, as strangers, until they have joined a session and end.
+ */
+#include "server/session/session.h"
+
+#include "common/log.h"
+#include "transport/server/classifier.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct rfs_connection {
+    struct rfs_server *server;
+    struct rfs_channel channel;
+    struct rfs_client_session *session; /* NULL for a stranger */
+    struct rfs_list in_strangers;
+    uint64_t deadline_us; /* for a stranger */
+    union rfs_address local;
+    union rfs_address peer;
+};
+
+void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                             const struct rfs_writer *body)
+{
+    if (session->connection)
+        rfs_channel_send(&session->connection->channel, type, id, body);
+}
+
+void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
+                               const struct rfs_error *error)
+{
+    if (session->connection)
+        rfs_channel_send_failure(&session->connection->channel, id, error);
+}
+
+bool rfs_client_session_backed_up(const struct rfs_client_session *session)
+{
+    return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
+}
+
+static void drained(struct rfs_stream *stream)
+{
+    struct rfs_connection *connection = RFS_OWNER(stream, struct rfs_connection, channel.stream);
+
+    if (connection->session)
+        rfs_requests_start(connection->session);
+}
+
+/* Parts the connection from its session, or from the strangers. */
+static void detach(struct rfs_connection *connection)
+{
+    struct rfs_client_session *session = connection->session;
+
+    connection->server->stranger_count -= rfs_list_linked(&connection->in_strangers);
+    rfs_list_remove(&connection->in_strangers);
+    connection->session = NULL;
+    if (!session)
+        return;
+    session->connection = NULL;
+    rfs_holder_drop(&session->holder, false);
+    rfs_requests_drop(session);
+}
+
+void rfs_connection_hang_up(struct rfs_connection *connection)
+{
+    detach(connection);
+    rfs_stream_fail(&connection->channel.stream, ECONNABORTED);
+}
+
+static void put_offer(const struct rfs_connection *connection, struct rfs_writer *body)
+{
+    struct rfs_offer offer;
+
+    rfs_listener_offer(connection->server->listener, &connection->local, &offer);
+    rfs_put_offer(body, &offer);
+}
+
+static void welcome(struct rfs_connection *connection, struct rfs_client_session *session,
+                    uint64_t id)
+{
+    uint8_t bytes[2 * sizeof(struct rfs_offer)];
+    struct rfs_writer body = RFS_WRITER(bytes);
+
+    detach(connection);
+    connection->session = session;
+    session->connection = connection;
+    session->address = connection->peer;
+    session->heard_us = rfs_now_us();
+    rfs_put_u64(&body, session->entry.key);
+    rfs_put_hash(&body, &connection->server->identity);
+    rfs_put_u64(&body, connection->server->settings.session_timeout_us);
+    put_offer(connection, &body);
+    rfs_channel_send(&connection->channel, RFS_REPLY, id, &body);
+}
+
+static int join(struct rfs_connection *connection, enum rfs_message type, uint64_t id,
+                struct rfs_reader *body, struct rfs_error *error)
+{
+    struct rfs_client_session *session;
+    char export_path[PATH_MAX];
+    struct rfs_secret proof;
+    uint64_t earlier_id;
+
+    rfs_get_text(body, export_path, sizeof(export_path));
+    earlier_id = rfs_get_u64(body);
+    rfs_get_bytes(body, proof.bytes, sizeof(proof.bytes));
+    if (type != RFS_JOIN || body->failed)
+        return rfs_fail_malformed(error, "request to join");
+    session =
+        rfs_client_session_resume(connection->server, &connection->channel, earlier_id, &proof);
+    if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_HEIR))
+        rfs_client_session_pass_to_heir(session, &connection->channel);
+    if (!session)
+        session =
+            rfs_client_session_create(connection->server, &connection->channel, export_path, error);
+    if (!session)
+        return -error->code;
+    welcome(connection, session, id);
+    return 0;
+}
+
+static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
+                     struct rfs_reader *body)
+{
+    struct rfs_connection *connection = RFS_OWNER(channel, struct rfs_connection, channel);
+    struct rfs_error error;
+
+    if (connection->session && type == RFS_LEAVE) {
+        rfs_client_session_end(connection->session);
+    } else if (connection->session) {
+        connection->session->heard_us = rfs_now_us();
+        rfs_request_take(connection->session, type, id, body);
+    } else if (join(connection, type, id, body, &error)) {
+        rfs_channel_send_failure(channel, id, &error);
+        rfs_channel_end(channel, &error);
+    }
+}
+
+static void established(struct rfs_channel *channel)
+{
+    (void)channel;
+}
+
+static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
+{
+    struct rfs_connection *connection = RFS_OWNER(channel, struct rfs_connection, channel);
+    struct rfs_error error = *cause;
+
+    if (connection->session || cause->category != RFS_NETWORK) {
+        rfs_error_prefix(&error, "client %s", rfs_address_text(&connection->peer).text);
+        rfs_error_report(&error);
+    }
+    detach(connection);
+    free(connection);
+}
+
+static void drop_strangers(struct rfs_timer *timer)
+{
+    struct rfs_server *server = RFS_OWNER(timer, struct rfs_server, strangers_due);
+    uint64_t now = rfs_now_us();
+
+    RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
+        if (connection->deadline_us > now && server->stranger_count <= server->most_strangers) {
+            rfs_timer_advance(server->loop, timer, connection->deadline_us);
+            return;
+        }
+        rfs_connection_hang_up(connection);
+    }
+}
+
+void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
+{
+    struct rfs_server *server = RFS_OWNER(gate, struct rfs_server, gate);
+    struct rfs_connection *connection = calloc(1, sizeof(*connection));
+
+    if (!connection) {
+        close(fd);
+        return;
+    }
+    connection->server = server;
+    connection->channel = (struct rfs_channel){ .established = established,
+                                                .received = received,
+                                                .ended = ended,
+                                                .abilities = RFS_FOLLOWS_SYMLINKS };
+    connection->channel.stream.drained = drained;
+    connection->deadline_us = rfs_now_us() + server->stranger_time_us;
+    connection->local = rfs_socket_local(fd);
+    connection->peer = rfs_socket_peer(fd);
+    if (rfs_channel_accept(&connection->channel, server->loop, fd, &server->keyring)) {
+        free(connection);
+        return;
+    }
+    rfs_list_append(&server->strangers, &connection->in_strangers);
+    server->stranger_count++;
+    drop_strangers(&server->strangers_due);
+}
+
+void rfs_sessions_send_offers(struct rfs_gate *gate)
+{
+    struct rfs_server *server = RFS_OWNER(gate, struct rfs_server, gate);
+
+    RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
+        uint8_t bytes[2 * sizeof(struct rfs_offer)];
+        struct rfs_writer body = RFS_WRITER(bytes);
+
+        if (!session->connection)
+            continue;
+        put_offer(session->connection, &body);
+        rfs_client_session_send(session, RFS_NOTICE_OFFER, 0, &body);
+    }
+}
+
+bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection)
+{
+    return !connection->channel.expected &&
+           !rfs_keyring_holds(&connection->server->keyring, &connection->channel.key);
+}
+
+void rfs_strangers_review(struct rfs_server *server)
+{
+    RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
+        if (rfs_connection_has_lost_its_key(connection))
+            rfs_connection_hang_up(connection);
+    }
+}
+
+void rfs_strangers_init(struct rfs_server *server)
+{
+    server->most_strangers = rfs_most_strangers();
+    server->stranger_time_us = RFS_STRANGER_TIME_US;
+    server->strangers_due.fire = drop_strangers;
+    rfs_list_init(&server->strangers);
+}

@@ -1,0 +1,112 @@
+#include "server/backend/names.h"
+#include "server/session/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { MOST_OPENS_EACH = 65536 };
+
+struct rfs_open *rfs_open_find(struct rfs_client_session *session, uint64_t handle)
+{
+    return RFS_TABLE_FIND(&session->opens, handle, struct rfs_open, entry);
+}
+
+static struct rfs_open *add_open(struct rfs_client_session *session, uint64_t handle,
+                                 struct rfs_error *error)
+{
+    struct rfs_open *open;
+
+    if (session->opens.count >= MOST_OPENS_EACH) {
+        rfs_fail(error, RFS_CAPACITY, ENFILE, "a session may have at most %d files open",
+                 MOST_OPENS_EACH);
+        return NULL;
+    }
+    open = calloc(1, sizeof(*open));
+    if (!open) {
+        rfs_fail_memory(error);
+        return NULL;
+    }
+    open->session = session;
+    rfs_table_insert(&session->opens, &open->entry, handle);
+    return open;
+}
+
+struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t handle, uint64_t id,
+                                struct rfs_error *error)
+{
+    struct rfs_open *open = rfs_open_find(session, handle);
+
+    if (!open)
+        open = add_open(session, handle, error);
+    if (!open)
+        return NULL;
+    open->request_id = id;
+    open->requested_us = rfs_now_us();
+    return open;
+}
+
+static void let_go(struct rfs_open *open)
+{
+    rfs_list_remove(&open->in_version);
+    if (open->version)
+        rfs_version_put(open->version);
+}
+
+/* A new process opens its files again under handles of its own, and each replaces an old one. */
+static void close_inherited(struct rfs_client_session *session, struct rfs_version *version)
+{
+    RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version) {
+        if (open->session == session && open->requested_us < session->inherited_us) {
+            rfs_open_close(open);
+            return;
+        }
+    }
+}
+
+void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
+{
+    uint8_t bytes[256];
+    struct rfs_writer body = RFS_WRITER(bytes);
+
+    let_go(open);
+    open->version = version;
+    if (open->session->resumed_us)
+        close_inherited(open->session, version);
+    rfs_list_append(&version->opens, &open->in_version);
+    rfs_put_status(&body, &version->status, "");
+    rfs_put_hash(&body, &version->record.digest);
+    rfs_client_session_send(open->session, RFS_REPLY, open->request_id, &body);
+    if (open->wants_digest && !rfs_hash_known(&version->record.digest))
+        rfs_digester_want(open->session->server->digester, version, NULL);
+}
+
+void rfs_open_close(struct rfs_open *open)
+{
+    let_go(open);
+    rfs_table_remove(&open->session->opens, &open->entry);
+    free(open);
+}
+
+void rfs_opens_close_older(struct rfs_client_session *session, uint64_t than_us)
+{
+    struct rfs_table_entry *entry = rfs_table_walk(&session->opens, NULL);
+
+    while (entry) {
+        struct rfs_open *open = RFS_OWNER(entry, struct rfs_open, entry);
+
+        entry = rfs_table_walk(&session->opens, entry);
+        if (open->requested_us < than_us)
+            rfs_open_close(open);
+    }
+}
+
+void rfs_opens_announce_digest(struct rfs_version *version)
+{
+    uint8_t bytes[2 * sizeof(struct rfs_hash)];
+    struct rfs_writer body = RFS_WRITER(bytes);
+
+    rfs_put_hash(&body, &version->record.version);
+    rfs_put_hash(&body, &version->record.digest);
+    RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version)
+        rfs_client_session_send(open->session, RFS_NOTICE_DIGEST, open->entry.key, &body);
+}

@@ -1,0 +1,266 @@
+#include "server/backend/names.h"
+#include "server/session/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A session's disk requests take only a few of the threads, so that it starves no other. */
+enum { MOST_RUNNING_EACH = 16, MOST_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
+enum { GREEDY_FACTOR = 7 };
+
+/* A request that has to touch the disk, and so runs on a crew thread. */
+struct disk_request {
+    struct rfs_client_session *session;
+    struct rfs_root root; /* a copy, because an heir may change the session's meanwhile */
+    struct rfs_list in_queue;
+    struct rfs_job job;
+    enum rfs_message type;
+    uint64_t id;
+    uint64_t argument; /* a listing's cookie, or the handle to open */
+    int result;
+    struct rfs_error error;
+    struct rfs_writer reply;
+    struct rfs_version *opened;
+    char path[];
+};
+
+static int answer_about_names(struct disk_request *request)
+{
+    const struct rfs_root *root = &request->root;
+
+    request->reply.size = request->type == RFS_LIST ? RFS_LONGEST_REPLY : SHORT_REPLY;
+    request->reply.data = malloc(request->reply.size);
+    if (!request->reply.data)
+        return rfs_fail_memory(&request->error);
+    if (request->type == RFS_LIST)
+        return rfs_names_list(root, request->path, request->argument, &request->reply,
+                              &request->error);
+    if (request->type == RFS_LOOKUP)
+        return rfs_names_look_up(root, request->path, &request->reply, &request->error);
+    return rfs_names_measure_space(root, &request->reply, &request->error);
+}
+
+static void work(struct rfs_job *job)
+{
+    struct disk_request *request = RFS_OWNER(job, struct disk_request, job);
+
+    if (request->type == RFS_OPEN)
+        request->result = rfs_version_open(&request->session->server->versions, &request->root,
+                                           request->path, &request->opened, &request->error);
+    else
+        request->result = answer_about_names(request);
+}
+
+/* Whether the session may have a file that would be the server's `count`th. One that has seven
+ * times as many as are left may not, so that a greedy client leaves some for the others. */
+static int check_room_for_file(const struct rfs_client_session *session, size_t count,
+                               struct rfs_error *error)
+{
+    size_t most = session->server->most_open_files;
+
+    if (count <= most && session->opens.count / GREEDY_FACTOR <= most - count)
+        return 0;
+    return rfs_fail(error, RFS_CAPACITY, ENFILE,
+                    "the server has %zu files open, %zu of them for this session, and its limit is "
+                    "%zu; raise 'ulimit -n' for it",
+                    count - 1, session->opens.count - 1, most);
+}
+
+/* The handle may have been closed, or asked for again, in the meantime. The limit is checked here,
+ * where it is known whether the file costs a descriptor, and how many opens came first. */
+static void finish_open(struct disk_request *request)
+{
+    struct rfs_client_session *session = request->session;
+    struct rfs_open *open = rfs_open_find(session, request->argument);
+    struct rfs_version *version = request->opened ? rfs_version_share(request->opened) : NULL;
+    bool wanted = open && open->request_id == request->id;
+
+    if (wanted && version && version == request->opened)
+        request->result =
+            check_room_for_file(session, session->server->versions.open.count, &request->error);
+    if (wanted && request->result == 0) {
+        rfs_open_complete(open, version);
+        return;
+    }
+    if (wanted)
+        rfs_open_close(open);
+    if (version)
+        rfs_version_put(version);
+}
+
+static void free_request(struct disk_request *request)
+{
+    request->session->disk_requests--;
+    free(request->reply.data);
+    free(request);
+}
+
+void rfs_requests_start(struct rfs_client_session *session)
+{
+    while (session->disk_requests_running < MOST_RUNNING_EACH &&
+           !rfs_client_session_backed_up(session) && !rfs_list_empty(&session->disk_queue)) {
+        struct disk_request *request =
+            RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
+
+        session->disk_requests_running++;
+        rfs_crew_submit(session->root.export->crew, &request->job);
+    }
+}
+
+static void done(struct rfs_job *job)
+{
+    struct disk_request *request = RFS_OWNER(job, struct disk_request, job);
+    struct rfs_client_session *session = request->session;
+
+    if (request->type == RFS_OPEN)
+        finish_open(request);
+    if (request->result && request->result != -ENOENT && request->result != -ENOTDIR)
+        rfs_error_report(&request->error);
+    if (request->result)
+        rfs_client_session_refuse(session, request->id, &request->error);
+    else if (request->type != RFS_OPEN)
+        rfs_client_session_send(session, RFS_REPLY, request->id, &request->reply);
+    free_request(request);
+    session->disk_requests_running--;
+    rfs_requests_start(session);
+    rfs_client_session_free_if_done(session);
+}
+
+void rfs_requests_drop(struct rfs_client_session *session)
+{
+    struct disk_request *request;
+
+    while ((request = RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue)))
+        free_request(request);
+}
+
+static int ask_disk(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                    const char *path, uint64_t argument, struct rfs_error *error)
+{
+    struct disk_request *request;
+
+    if (session->disk_requests >= MOST_WAITING_EACH)
+        return rfs_fail(error, RFS_CAPACITY, EAGAIN,
+                        "a session may have at most %d requests waiting for the disk",
+                        MOST_WAITING_EACH);
+    request = malloc(sizeof(*request) + strlen(path) + 1);
+    if (!request)
+        return rfs_fail_memory(error);
+    *request = (struct disk_request){ .session = session,
+                                      .root = session->root,
+                                      .job = { .work = work, .done = done },
+                                      .type = type,
+                                      .id = id,
+                                      .argument = argument };
+    memcpy(request->path, path, strlen(path) + 1);
+    rfs_list_append(&session->disk_queue, &request->in_queue);
+    session->disk_requests++;
+    rfs_requests_start(session);
+    return 0;
+}
+
+static int take_name_request(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                             struct rfs_reader *body, struct rfs_error *error)
+{
+    char path[PATH_MAX];
+    uint64_t cookie;
+
+    rfs_get_text(body, path, sizeof(path));
+    cookie = type == RFS_LIST ? rfs_get_u64(body) : 0;
+    if (body->failed)
+        return rfs_fail_malformed(error, "path");
+    return ask_disk(session, type, id, path, cookie, error);
+}
+
+static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs_reader *body,
+                     struct rfs_error *error)
+{
+    struct rfs_server *server = session->server;
+    uint64_t handle = rfs_get_u64(body);
+    struct rfs_hash wanted = rfs_get_hash(body);
+    uint32_t flags = rfs_get_u32(body);
+    struct rfs_version *version;
+    struct rfs_open *open;
+    char path[PATH_MAX];
+
+    rfs_get_text(body, path, sizeof(path));
+    if (body->failed)
+        return rfs_fail_malformed(error, "request to open");
+    open = rfs_open_claim(session, handle, id, error);
+    if (!open)
+        return -error->code;
+    open->wants_digest = flags & RFS_OPEN_WANT_DIGEST;
+    /* A version that is open already is found even if its name has gone. */
+    version = rfs_version_find(&server->versions, &wanted);
+    if (version) {
+        rfs_open_complete(open, version);
+        return 0;
+    }
+    if (ask_disk(session, RFS_OPEN, id, path, handle, error) == 0)
+        return 0;
+    rfs_open_close(open);
+    return -error->code;
+}
+
+static int take_lease(struct rfs_client_session *session, uint64_t id, struct rfs_reader *body,
+                      struct rfs_error *error)
+{
+    const struct rfs_open *open = rfs_open_find(session, rfs_get_u64(body));
+    uint64_t extent = rfs_get_u64(body);
+    enum rfs_need need = rfs_get_u8(body);
+
+    if (body->failed)
+        return rfs_fail_malformed(error, "request for a lease");
+    if (!open || !open->version)
+        return rfs_fail(error, RFS_SESSION, EBADF, "that file is not open in this session");
+    if (extent >= rfs_extent_count(open->version->record.size))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "that extent is past the end of %s",
+                        open->version->name);
+    rfs_holder_request(&session->holder, id, open->version, extent, need);
+    return 0;
+}
+
+static int dispatch(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                    struct rfs_reader *body, struct rfs_error *error)
+{
+    switch (type) {
+    case RFS_PING:
+        rfs_client_session_send(session, RFS_REPLY, id, NULL);
+        return 0;
+    case RFS_LOOKUP:
+    case RFS_LIST:
+    case RFS_STATFS:
+        return take_name_request(session, type, id, body, error);
+    case RFS_OPEN:
+        return take_open(session, id, body, error);
+    case RFS_LEASE:
+        return take_lease(session, id, body, error);
+    case RFS_REPORT:
+        rfs_usage_take_report(session, id);
+        return 0;
+    case RFS_RELEASE:
+        rfs_holder_release(&session->holder, id);
+        return 0;
+    case RFS_HURRY:
+        rfs_holder_hurry(&session->holder, id);
+        return 0;
+    case RFS_CLOSE:
+        if (rfs_open_find(session, id))
+            rfs_open_close(rfs_open_find(session, id));
+        return 0;
+    default:
+        if (type >= RFS_FIRST_UNANSWERED && type <= RFS_LAST_UNANSWERED)
+            return 0;
+        return rfs_fail(error, RFS_REQUEST, ENOSYS, "this server does not know request %u", type);
+    }
+}
+
+void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                      struct rfs_reader *body)
+{
+    struct rfs_error error;
+
+    if (dispatch(session, type, id, body, &error))
+        rfs_client_session_refuse(session, id, &error);
+}

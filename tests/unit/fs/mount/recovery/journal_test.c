@@ -1,0 +1,102 @@
+#include "fs/mount/recovery/journal.h"
+#include "tests/unit/suites.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int fds[2];
+static _Atomic uint64_t head;
+static struct rfs_journal journal;
+
+static void set_up(void)
+{
+    head = 0;
+    for (size_t i = 0; i < RFS_COUNT_OF(fds); i++)
+        fds[i] = memfd_create("journal", MFD_ALLOW_SEALING);
+    ck_assert_int_eq(rfs_journal_open(&journal, fds, &head), 0);
+}
+
+static void tear_down(void)
+{
+    rfs_journal_close(&journal);
+    close(fds[0]);
+    close(fds[1]);
+}
+
+static struct rfs_writer start_appending(const char *text, size_t room)
+{
+    struct rfs_writer writer = rfs_journal_reserve(&journal, room);
+
+    rfs_put_bytes(&writer, text, strlen(text));
+    return writer;
+}
+
+static void append(const char *text, size_t room)
+{
+    struct rfs_writer writer = start_appending(text, room);
+
+    rfs_journal_commit(&journal, &writer);
+}
+
+/* What a successor would find if the writer were killed now. NULL stands for `lost`. */
+static void expect(const char *text)
+{
+    struct rfs_journal successor;
+    struct rfs_reader found;
+
+    ck_assert_int_eq(rfs_journal_open(&successor, fds, &head), 0);
+    found = rfs_journal_read(&successor);
+    ck_assert(successor.lost == !text);
+    ck_assert_uint_eq(found.left, text ? strlen(text) : 0);
+    if (text && found.left)
+        ck_assert_mem_eq(found.data, text, found.left);
+    rfs_journal_close(&successor);
+}
+
+START_TEST(append_counts_once_it_is_committed)
+{
+    struct rfs_writer writer;
+
+    append("one", 8);
+    writer = start_appending("two", RFS_MIB);
+    expect("one");
+    rfs_journal_commit(&journal, &writer);
+    expect("onetwo");
+}
+END_TEST
+
+START_TEST(rewrite_counts_once_it_has_ended)
+{
+    append("old", 8);
+    rfs_journal_begin_rewrite(&journal);
+    append("new", 8);
+    expect("old");
+    rfs_journal_end_rewrite(&journal);
+    expect("new");
+    ck_assert_int_eq(lseek(fds[0], 0, SEEK_END), 0);
+}
+END_TEST
+
+START_TEST(journal_that_cannot_grow_is_lost_until_it_is_rewritten)
+{
+    append("old", 8);
+    ck_assert_int_eq(fcntl(fds[0], F_ADD_SEALS, F_SEAL_GROW), 0);
+    append("too much", RFS_MIB);
+    append("little", 8);
+    expect(NULL);
+    rfs_journal_begin_rewrite(&journal);
+    append("new", 8);
+    rfs_journal_end_rewrite(&journal);
+    expect("new");
+}
+END_TEST
+
+RFS_TESTS(journal)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, append_counts_once_it_is_committed);
+    tcase_add_test(tests, rewrite_counts_once_it_has_ended);
+    tcase_add_test(tests, journal_that_cannot_grow_is_lost_until_it_is_rewritten);
+}

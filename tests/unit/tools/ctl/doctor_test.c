@@ -1,0 +1,178 @@
+/* The doctor's judgement of made-up facts, for what needs hardware or another kernel. */
+#include "tools/ctl/doctor/doctor.h"
+
+#include "common/admin/stats.h"
+#include "common/text.h"
+#include "tests/unit/suites.h"
+
+#include <string.h>
+
+static struct rfs_doctor doctor;
+
+static void set_up(void)
+{
+    doctor = (struct rfs_doctor){ .json = true, .findings = json_array(), .loads = json_array() };
+}
+
+static void tear_down(void)
+{
+    json_decref(doctor.findings);
+    json_decref(doctor.loads);
+}
+
+/* Of the check's last finding. */
+static void expect(const char *check, const char *level, const char *words, const char *fix)
+{
+    const json_t *last = NULL;
+    const json_t *finding;
+    size_t index;
+
+    json_array_foreach (doctor.findings, index, finding) {
+        if (rfs_stats_is(finding, "check", check))
+            last = finding;
+    }
+    ck_assert_str_eq(rfs_stats_text(last, "level"), level);
+    ck_assert_msg(strstr(rfs_stats_text(last, "message"), words), "%s",
+                  rfs_stats_text(last, "message"));
+    ck_assert_msg(strstr(rfs_stats_text(last, "fix"), fix), "%s", rfs_stats_text(last, "fix"));
+}
+
+static union rfs_address address_of(const char *host)
+{
+    union rfs_address address;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_address_resolve(host, 0, &address, 1, &error), 1);
+    return address;
+}
+
+static struct rfs_ports one_port(const char *host)
+{
+    struct rfs_ports ports = { .each[0].device = "card0", .count = 1, .device_count = 1 };
+
+    ports.each[0].interface.address = address_of(host);
+    return ports;
+}
+
+static const struct rfs_port_facts healthy = { .device = "card0",
+                                               .number = 1,
+                                               .state = RFS_PORT_IS_ACTIVE,
+                                               .mtu = 4096,
+                                               .largest_mtu = 4096,
+                                               .interface = "net0" };
+
+START_TEST(infiniband)
+{
+    struct rfs_ports usable = one_port("10.0.0.1");
+    struct rfs_port_facts port = healthy;
+
+    port.kind = RFS_INFINIBAND;
+    port.mtu = 2048;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("port", "ok", "card0/1 is active (InfiniBand on net0)", "");
+    expect("mtu", "warning", "2048", "subnet manager");
+    expect("gid", "ok", "reached as 10.0.0.1", "");
+
+    usable.count = 0;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("gid", "problem", "no GID", "ib_ipoib");
+    port.state = RFS_PORT_AWAITS_MANAGER;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("port", "problem", "no subnet manager", "opensm");
+    port.state = RFS_PORT_IS_DOWN;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_WARNING);
+    expect("port", "warning", "is down", "ibstat card0 1");
+}
+
+START_TEST(iwarp_needs_no_roce_gid)
+{
+    struct rfs_ports usable = one_port("10.0.0.1");
+    struct rfs_port_facts port = healthy;
+
+    port.kind = RFS_IWARP;
+    port.mtu = 1024;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("port", "ok", "iWARP on net0", "");
+    expect("mtu", "warning", "1024", "ip link set net0 mtu");
+    expect("gid", "ok", "reached as 10.0.0.1", "");
+}
+
+START_TEST(roce_v1)
+{
+    struct rfs_ports usable = one_port("10.0.0.1");
+    struct rfs_port_facts port = healthy;
+
+    port.kind = RFS_ROCE;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("gid", "warning", "no RoCE v2 GID", "firmware");
+}
+
+START_TEST(address_families_that_differ)
+{
+    /* Only whether there is a provider counts. */
+    struct rfs_network network = { .verbs = (struct rfs_verbs *)&doctor,
+                                   .ports = one_port("10.0.0.1") };
+    struct rfs_offer offer = { .addresses[0].verbs = true, .count = 1 };
+    struct rfs_rails rails;
+
+    offer.addresses[0].address = address_of("10.0.0.2");
+    rfs_doctor_judge_offer(&doctor, &offer, &network, RFS_WARNING, &rails);
+    ck_assert_uint_eq(rails.count, 1);
+    ck_assert_uint_eq(json_array_size(doctor.findings), 0);
+
+    offer.addresses[0].address = address_of("fd00::2");
+    rfs_doctor_judge_offer(&doctor, &offer, &network, RFS_WARNING, &rails);
+    ck_assert_uint_eq(rails.count, 0);
+    expect("verbs", "warning", "IPv6 on the other", "one family");
+}
+
+START_TEST(passthrough)
+{
+    rfs_doctor_judge_passthrough(&doctor, "6.8.12-generic", true);
+    expect("passthrough", "note", "cannot", "Linux 6.9");
+    rfs_doctor_judge_passthrough(&doctor, "6.12.1", false);
+    expect("passthrough", "note", "cannot", "CAP_SYS_ADMIN");
+    rfs_doctor_judge_passthrough(&doctor, "7.0", true);
+    expect("passthrough", "ok", "allow it", "");
+}
+
+START_TEST(an_idle_reader_keeps_no_buffer_busy)
+{
+    json_t *look = json_pack("{s:{s:[{s:{s:i, s:i, s:i}}]}}", "activity", "loads", "time_us",
+                             "buffers", 500, "reader", 300, "cache_disk", 200);
+
+    rfs_doctor_explain_loads(&doctor, look);
+    ck_assert_str_eq(rfs_stats_text(json_array_get(doctor.loads, 0), "verdict"), "cache_disk");
+    json_decref(look);
+}
+
+static const char *fix_for(int reader_us, int delivery_us, int resident_bytes)
+{
+    json_t *look = json_pack("{s:{s:[{s:i, s:i, s:{s:i, s:i}}]}}", "activity", "loads", "bytes",
+                             1000, "resident_bytes", resident_bytes, "time_us", "reader", reader_us,
+                             "delivery", delivery_us);
+
+    json_array_clear(doctor.loads);
+    rfs_doctor_explain_loads(&doctor, look);
+    json_decref(look);
+    return rfs_stats_text(json_array_get(doctor.loads, 0), "fix");
+}
+
+START_TEST(resident_is_recommended_only_against_copies)
+{
+    ck_assert_ptr_nonnull(strstr(fix_for(600, 400, 0), "resident=SIZE"));
+    ck_assert_ptr_null(strstr(fix_for(900, 100, 0), "resident"));
+    ck_assert_ptr_null(strstr(fix_for(600, 400, 1000), "resident"));
+}
+
+RFS_TESTS(doctor)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, infiniband);
+    tcase_add_test(tests, iwarp_needs_no_roce_gid);
+    tcase_add_test(tests, roce_v1);
+    tcase_add_test(tests, address_families_that_differ);
+    tcase_add_test(tests, passthrough);
+    tcase_add_test(tests, an_idle_reader_keeps_no_buffer_busy);
+    tcase_add_test(tests, resident_is_recommended_only_against_copies);
+}

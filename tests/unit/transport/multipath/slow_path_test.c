@@ -1,0 +1,133 @@
+/* A path on which a stripe takes longer than the shortest deadline, and a probe no time at all. */
+#include "tests/unit/suites.h"
+#include "transport/multipath/pool.h"
+
+#include <string.h>
+
+#define STRIPE_US (1500 * RFS_MILLISECOND)
+
+static struct rfs_pool pool;
+static struct rfs_pool_link only_link;
+static struct rfs_transfer transfer;
+static struct rfs_read *posted;
+static uint64_t now_us;
+
+static int dial(struct rfs_pool_link *link, struct rfs_error *error)
+{
+    (void)link, (void)error;
+    return 0;
+}
+
+static int post(struct rfs_pool_link *link, struct rfs_read *read)
+{
+    (void)link;
+    ck_assert_ptr_null(posted);
+    posted = read;
+    return 0;
+}
+
+static void hang_up(struct rfs_pool_link *link)
+{
+    (void)link;
+}
+
+static void tell(struct rfs_pool_link *link, enum rfs_pool_news news, const struct rfs_error *cause)
+{
+    (void)link, (void)news, (void)cause;
+}
+
+static void done(struct rfs_transfer *finished)
+{
+    (void)finished;
+}
+
+static void run_after(uint64_t duration_us)
+{
+    now_us += duration_us;
+    rfs_pool_run(&pool, now_us);
+}
+
+static void complete(enum rfs_status status)
+{
+    struct rfs_read *read = posted;
+
+    ck_assert_ptr_nonnull(read);
+    posted = NULL;
+    read->status = status;
+    RFS_OWNER(read, struct rfs_stripe, read)->good = transfer.blocks;
+    rfs_pool_completed(&pool, &only_link, read, now_us);
+    run_after(0);
+}
+
+static void connect_link(void)
+{
+    run_after(RFS_SECOND);
+    rfs_pool_connected(&pool, &only_link, 0, now_us);
+}
+
+/* Returns whether the link outlasted the READ. */
+static bool read_taking(uint64_t duration_us)
+{
+    static const struct rfs_grant grant = { .keys.count = 1 };
+    static char buffer[RFS_BLOCK_SIZE];
+    bool outlasted;
+
+    transfer = (struct rfs_transfer){ .buffer = buffer,
+                                      .length = sizeof(buffer),
+                                      .blocks = 1,
+                                      .grant = &grant,
+                                      .expires_us = RFS_NEVER,
+                                      .done = done };
+    rfs_pool_submit(&pool, &transfer, now_us);
+    run_after(0);
+    run_after(duration_us);
+    outlasted = only_link.health.phase == RFS_UP;
+    complete(outlasted ? RFS_SUCCESS : RFS_WR_FLUSH_ERR);
+    return outlasted;
+}
+
+static void probe(void)
+{
+    rfs_pool_probe(&pool);
+    run_after(RFS_SUSPICIOUS_US);
+    run_after(RFS_MILLISECOND);
+    complete(RFS_SUCCESS);
+}
+
+static void set_up(void)
+{
+    static const struct rfs_pool_actions actions = { dial, post, hang_up, tell };
+    static char scratch[RFS_BLOCK_SIZE];
+
+    memset(&only_link, 0, sizeof(only_link));
+    rfs_pool_init(&pool, &actions, scratch);
+    rfs_pool_add(&pool, &only_link, 1, 1);
+    rfs_pool_resume(&pool, false, now_us);
+    connect_link();
+}
+
+/* Otherwise a transfer goes back and forth between two such replicas for ever. */
+START_TEST(a_probe_leaves_a_doubled_deadline_alone)
+{
+    ck_assert(!read_taking(STRIPE_US));
+    rfs_pool_closed(&only_link, now_us);
+    connect_link();
+    probe();
+    ck_assert(!rfs_pool_is_doubtful(&pool, now_us));
+    ck_assert(read_taking(STRIPE_US));
+}
+
+START_TEST(probes_leave_a_measured_deadline_alone)
+{
+    ck_assert(read_taking(STRIPE_US / 2));
+    for (int i = 0; i < 10; i++)
+        probe();
+    ck_assert(read_taking(STRIPE_US));
+}
+
+RFS_TESTS(slow_path)
+{
+    tcase_add_checked_fixture(tests, set_up, NULL);
+    tcase_add_test(tests, a_probe_leaves_a_doubled_deadline_alone);
+    tcase_add_test(tests, probes_leave_a_measured_deadline_alone);
+}

@@ -1,0 +1,296 @@
+/* rdmafsctl get: copies a file or a tree from the servers, without a mount. */
+#include "tools/ctl/copy/get.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "tools/ctl/core/ctl.h"
+#include "tools/ctl/core/screen.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DRAW_EVERY_US (100 * RFS_MILLISECOND)
+#define LOG_EVERY_US (2 * RFS_SECOND)
+#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+struct destination {
+    char directory[PATH_MAX];
+    char name[PATH_MAX]; /* of a single file */
+    char staging[64];
+};
+
+static const struct rfs_option options[] = {
+    { "options", RFS_OPTION_LIST, offsetof(struct rfs_get, options), .value_name = "OPTION,..." },
+    { "progress", RFS_OPTION_FLAG, .at = offsetof(struct rfs_get, logs_progress) },
+    { 0 },
+};
+
+void rfs_get_show_progress(struct rfs_get *get)
+{
+    uint64_t now = rfs_now_us();
+
+    if (!(get->draws_progress || get->logs_progress) ||
+        now - get->shown_us < (get->draws_progress ? DRAW_EVERY_US : LOG_EVERY_US))
+        return;
+    get->shown_us = now;
+    if (get->draws_progress)
+        (void)fprintf(stderr, "%s ", rfs_bar_text(get->done_bytes, get->bytes, 30).text);
+    (void)fprintf(stderr, "%s  %s of %s  %s%s", rfs_percent_text(get->done_bytes, get->bytes).text,
+                  rfs_size_text(get->done_bytes).text, rfs_size_text(get->bytes).text,
+                  rfs_rate_text(get->fetched_bytes, now - get->started_us).text,
+                  get->draws_progress ? "\033[K\r" : "\n");
+}
+
+static const char *last_component(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
+/* A tree becomes `path`. A file does too, unless that is a directory: then it goes inside. */
+static int choose_destination(struct rfs_get_item *root, const char *source, const char *path,
+                              struct destination *destination, struct rfs_error *error)
+{
+    const char *name = last_component(path);
+    struct stat found;
+    bool is_directory = !*name || (stat(path, &found) == 0 && S_ISDIR(found.st_mode));
+
+    if (!rfs_text_format(destination->directory, PATH_MAX, "%s", path))
+        return rfs_fail(error, RFS_IO, ENAMETOOLONG, "the destination's path is too long");
+    if (S_ISDIR(root->attributes.mode))
+        return mkdir(path, 0777) && errno != EEXIST
+                   ? rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", path)
+                   : 0;
+    if (!is_directory)
+        rfs_text_format(destination->directory, PATH_MAX, "%.*s.", (int)(name - path), path);
+    rfs_text_format(destination->name, PATH_MAX, "%s",
+                    is_directory ? last_component(source) : name);
+    root->local = destination->name;
+    if (!root->local[0] || strlen(root->local) > NAME_MAX)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "'%s' cannot be a file's name", root->local);
+    return 0;
+}
+
+static int open_staging(struct rfs_get *get, const struct rfs_get_item *root,
+                        struct destination *destination, struct rfs_error *error)
+{
+    const char *staging = destination->staging;
+    struct stat found;
+    bool is_new;
+
+    rfs_text_format(destination->staging, sizeof(destination->staging), RFS_STAGING_PREFIX "%.16s",
+                    rfs_get_staged_name(root).text);
+    get->directory = open(destination->directory, DIRECTORY_FLAGS);
+    is_new = get->directory >= 0 && mkdirat(get->directory, staging, 0700) == 0;
+    if (is_new || errno == EEXIST)
+        get->staging = openat(get->directory, staging, DIRECTORY_FLAGS | O_NOFOLLOW);
+    if (get->staging < 0 || fstat(get->staging, &found))
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot write into %s", destination->directory);
+    if (!is_new && found.st_uid != geteuid())
+        return rfs_fail(error, RFS_IO, EPERM, "%s/%s is another user's; remove it",
+                        destination->directory, staging);
+    /* One that finishes removes the directory that another may just have opened. */
+    if ((flock(get->staging, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
+        (fstat(get->staging, &found) == 0 && found.st_nlink == 0))
+        return rfs_fail(error, RFS_IO, EBUSY, "another get is writing to the same destination");
+    return 0;
+}
+
+/* Opens the directory that holds `local`. No name from a server may lead through a symlink. */
+static int open_parent(const struct rfs_get *get, const char *local)
+{
+    int fd = openat(get->directory, ".", DIRECTORY_FLAGS);
+
+    for (const char *slash; fd >= 0 && (slash = strchr(local, '/')); local = slash + 1) {
+        char name[NAME_MAX + 1];
+        int outer = fd;
+
+        rfs_text_format(name, sizeof(name), "%.*s", (int)(slash - local), local);
+        fd = openat(outer, name, DIRECTORY_FLAGS | O_NOFOLLOW);
+        close(outer);
+    }
+    return fd;
+}
+
+static bool make_directory(int parent, const char *name)
+{
+    struct stat found;
+
+    if (mkdirat(parent, name, 0777) == 0)
+        return true;
+    if (errno != EEXIST || fstatat(parent, name, &found, AT_SYMLINK_NOFOLLOW))
+        return false;
+    errno = ENOTDIR;
+    return S_ISDIR(found.st_mode);
+}
+
+static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item, int parent)
+{
+    const struct rdmafs_attributes *attributes = &item->attributes;
+    const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
+                                      { attributes->modified_seconds,
+                                        attributes->modified_nanoseconds } };
+    struct rfs_hash_text staged = rfs_get_staged_name(item);
+    mode_t mask = umask(0);
+
+    umask(mask);
+    /* Not every filesystem keeps modes and times. */
+    if (fchmodat(get->staging, staged.text, attributes->mode & 0777 & ~mask, 0) && errno != EPERM &&
+        errno != ENOTSUP && errno != ENOSYS)
+        return false;
+    utimensat(get->staging, staged.text, times, 0);
+    return renameat(get->staging, staged.text, parent, last_component(item->local)) == 0;
+}
+
+static int place(const struct rfs_get *get, const struct rfs_get_item *item,
+                 struct rfs_error *error)
+{
+    int parent = open_parent(get, item->local);
+    bool placed = parent >= 0 && (S_ISDIR(item->attributes.mode)
+                                      ? make_directory(parent, last_component(item->local))
+                                      : move_file(get, item, parent));
+    int code = errno;
+
+    if (parent >= 0)
+        close(parent);
+    return placed ? 0 : rfs_fail_errno(error, RFS_IO, code, "cannot create %s", item->local);
+}
+
+static void remove_staging(const struct rfs_get *get, const char *name)
+{
+    DIR *entries = fdopendir(openat(get->staging, ".", DIRECTORY_FLAGS));
+
+    for (const struct dirent *entry; entries && (entry = readdir(entries));)
+        unlinkat(get->staging, entry->d_name, 0);
+    if (entries)
+        closedir(entries);
+    unlinkat(get->directory, name, AT_REMOVEDIR);
+}
+
+/* Closes `fd`. Not every filesystem syncs directories. */
+static bool sync_directory(int fd)
+{
+    bool synced = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL);
+    int code = errno;
+
+    if (fd >= 0)
+        close(fd);
+    errno = code;
+    return synced;
+}
+
+/* So that a power cut after success brings back no old file, and loses no new one. */
+static int sync_names(const struct rfs_get *get, struct rfs_error *error)
+{
+    const struct rfs_get_item *previous = NULL;
+
+    RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
+        if ((!previous || item->parent != previous->parent) &&
+            !sync_directory(open_parent(get, item->local)))
+            return rfs_fail_errno(error, RFS_IO, errno, "cannot sync the directory of %s",
+                                  item->local);
+        /* The destination's own name, in a directory that we may not be allowed to read. */
+        if (!previous && S_ISDIR(item->attributes.mode))
+            sync_directory(openat(get->directory, "..", DIRECTORY_FLAGS));
+        previous = item;
+    }
+    return 0;
+}
+
+static int copy(struct rfs_get *get, const char *source, const char *path, struct rfs_error *error)
+{
+    struct rfs_get_item *root = RFS_LIST_FIRST(&get->items, struct rfs_get_item, in_get);
+    static struct destination destination;
+
+    if (choose_destination(root, source, path, &destination, error) ||
+        open_staging(get, root, &destination, error))
+        return -error->code;
+    /* Directories go first, so that one that cannot be made costs no download. */
+    RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
+        if (S_ISDIR(item->attributes.mode) && place(get, item, error))
+            return -error->code;
+    }
+    RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
+        if (S_ISREG(item->attributes.mode) && rfs_get_fetch(get, item, error))
+            return -error->code;
+    }
+    RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
+        if (S_ISREG(item->attributes.mode) && place(get, item, error))
+            return -error->code;
+    }
+    remove_staging(get, destination.staging);
+    return sync_names(get, error);
+}
+
+static void print_summary(const struct rfs_ctl *ctl, const struct rfs_get *get)
+{
+    uint64_t elapsed_us = rfs_now_us() - get->started_us;
+    json_t *summary =
+        json_pack("{s:b, s:f}", "ok", get->skipped == 0, "seconds", (double)elapsed_us / 1e6);
+
+    rfs_json_set_count(summary, "files", get->files);
+    rfs_json_set_count(summary, "bytes", get->bytes);
+    rfs_json_set_count(summary, "resumed_bytes", get->resumed_bytes);
+    rfs_json_set_count(summary, "skipped", get->skipped);
+    if (ctl->json)
+        rfs_ctl_print(ctl, summary);
+    else
+        printf("copied %" PRIu64 " file%s, %s, at %s%s%s\n", get->files, rfs_plural(get->files),
+               rfs_size_text(get->bytes).text, rfs_rate_text(get->fetched_bytes, elapsed_us).text,
+               get->resumed_bytes ? "; resumed after " : "",
+               get->resumed_bytes ? rfs_size_text(get->resumed_bytes).text : "");
+    json_decref(summary);
+}
+
+static int run(const struct rfs_ctl *ctl, struct rfs_get *get, const char *source, const char *path,
+               struct rfs_error *error)
+{
+    int result;
+
+    if (rfs_intake_connect(&get->intake, source, &get->options, RFS_INTAKE_RING_SIZE, error) ||
+        rfs_get_plan(get, error))
+        return -error->code;
+    get->started_us = rfs_now_us();
+    result = copy(get, source, path, error);
+    if (get->draws_progress)
+        (void)fputs("\033[K", stderr);
+    if (result)
+        return result;
+    print_summary(ctl, get);
+    if (get->skipped)
+        return rfs_fail(error, RFS_IO, ENOENT, "skipped %" PRIu64 " name%s; the rest is copied",
+                        get->skipped, rfs_plural(get->skipped));
+    return 0;
+}
+
+int rfs_ctl_get(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
+{
+    struct rfs_get get = { .draws_progress = !ctl->json && isatty(STDERR_FILENO),
+                           .directory = -1,
+                           .staging = -1 };
+    int result;
+
+    rfs_list_init(&get.items);
+    count = rfs_intake_parse_words(options, &get, arguments, count, error);
+    if (count < 0)
+        return count;
+    if (count != 2 || !arguments[1][0])
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "get needs a source and a destination: SERVER:/EXPORT/PATH DEST");
+    result = run(ctl, &get, arguments[0], arguments[1], error);
+    rfs_intake_disconnect(&get.intake);
+    rfs_get_forget_plan(&get);
+    if (get.staging >= 0)
+        close(get.staging);
+    if (get.directory >= 0)
+        close(get.directory);
+    return result;
+}

@@ -1,0 +1,253 @@
+#include "tools/ctl/core/ctl.h"
+
+#include "common/admin/control.h"
+#include "common/text.h"
+#include "fs/mount/setup/attributes.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <mntent.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/xattr.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOUNT_ANSWERS_IN_SECONDS = 10 };
+
+/* The sockets that were found, of which most commands want exactly one. */
+struct candidates {
+    char path[PATH_MAX]; /* the last */
+    size_t count;
+    json_t *seen;     /* its keys are the paths, since a mount may show in several places */
+    json_t *troubles; /* a message for each mount that is dead or hangs */
+};
+
+struct inquiry {
+    char mountpoint[PATH_MAX];
+    char path[PATH_MAX];
+    int failure;
+};
+
+static void *inquire(void *argument)
+{
+    struct inquiry *inquiry = argument;
+
+    if (getxattr(inquiry->mountpoint, RFS_ATTRIBUTE_CONTROL, inquiry->path, PATH_MAX - 1) < 0)
+        inquiry->failure = errno;
+    return NULL;
+}
+
+/* Returns 0 or an errno. A request to a mount that hangs cannot be called off, so a thread makes
+ * it, and keeps the inquiry if it does not return. */
+static int ask_mount(const char *mountpoint, char *path)
+{
+    struct inquiry *inquiry = calloc(1, sizeof(*inquiry));
+    struct timespec deadline = { .tv_sec = time(NULL) + MOUNT_ANSWERS_IN_SECONDS };
+    pthread_t thread;
+    int failure;
+
+    if (!inquiry)
+        return ENOMEM;
+    if (!rfs_text_format(inquiry->mountpoint, PATH_MAX, "%s", mountpoint)) {
+        inquiry->failure = ENAMETOOLONG;
+    } else if (pthread_create(&thread, NULL, inquire, inquiry)) {
+        inquire(inquiry);
+    } else if (pthread_timedjoin_np(thread, NULL, &deadline)) {
+        pthread_detach(thread);
+        return ETIMEDOUT;
+    }
+    failure = inquiry->failure;
+    memcpy(path, inquiry->path, PATH_MAX);
+    free(inquiry);
+    return failure;
+}
+
+static int socket_of_mount(const char *mountpoint, char *path, struct rfs_error *error)
+{
+    int failure = ask_mount(mountpoint, path);
+
+    if (failure == ENODATA || failure == ENOTSUP)
+        return rfs_fail(error, RFS_IPC, ENOENT,
+                        "%s is not on an rdmafs mount that has a control socket", mountpoint);
+    if (failure == ENOTCONN)
+        return rfs_fail(error, RFS_IPC, failure,
+                        "the mount on %s is dead: its processes have ended; mount it again",
+                        mountpoint);
+    if (failure == ETIMEDOUT)
+        return rfs_fail(error, RFS_IPC, failure,
+                        "the mount on %s gave no answer in %d s: it hangs, or has no worker",
+                        mountpoint, MOUNT_ANSWERS_IN_SECONDS);
+    return failure ? rfs_fail_errno(error, RFS_IPC, failure, "%s", mountpoint) : 0;
+}
+
+static void add_candidate(struct candidates *candidates, const char *path)
+{
+    candidates->count += !json_object_get(candidates->seen, path);
+    json_object_set_new_nocheck(candidates->seen, path, json_true());
+    rfs_text_format(candidates->path, sizeof(candidates->path), "%s", path);
+}
+
+static void find_mounts(struct candidates *candidates)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    const struct mntent *entry;
+    struct rfs_error error;
+    char path[PATH_MAX];
+
+    while (table && (entry = getmntent(table))) {
+        if (strcmp(entry->mnt_type, RFS_FILESYSTEM_TYPE) != 0)
+            continue;
+        if (socket_of_mount(entry->mnt_dir, path, &error) == 0)
+            add_candidate(candidates, path);
+        else if (error.code == ENOTCONN || error.code == ETIMEDOUT)
+            json_array_append_new(candidates->troubles, rfs_text_json(error.message));
+    }
+    if (table)
+        endmntent(table);
+}
+
+static void find_servers(struct candidates *candidates)
+{
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    struct rfs_error ignored;
+    DIR *directory =
+        rfs_control_directory(folder, sizeof(folder), false, &ignored) ? NULL : opendir(folder);
+    const struct dirent *entry;
+
+    while (directory && (entry = readdir(directory))) {
+        int fd;
+
+        rfs_text_format(path, sizeof(path), "%s/%s", folder, entry->d_name);
+        fd = strncmp(entry->d_name, "server-", strlen("server-")) == 0
+                 ? rfs_control_connect(path, &ignored)
+                 : -1;
+        if (fd < 0)
+            continue;
+        close(fd);
+        add_candidate(candidates, path);
+    }
+    if (directory)
+        closedir(directory);
+}
+
+static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
+                       struct candidates *found, struct rfs_error *error)
+{
+    static const char *const wanted[] = { "mount", "server", "mount or server" };
+    const char *trouble;
+    int result = 0;
+
+    if (ctl->mountpoint)
+        return socket_of_mount(ctl->mountpoint, found->path, error);
+    found->seen = json_object();
+    found->troubles = json_array();
+    if (audience != RFS_FOR_SERVER)
+        find_mounts(found);
+    /* A server must not answer for a mount that cannot. */
+    trouble = found->count ? NULL : json_string_value(json_array_get(found->troubles, 0));
+    if (trouble)
+        result = rfs_fail(error, RFS_IPC, ENOTCONN, "%s", trouble);
+    else if (audience != RFS_FOR_MOUNT && found->count == 0)
+        find_servers(found);
+    json_decref(found->seen);
+    json_decref(found->troubles);
+    if (result || found->count == 1)
+        return result;
+    return rfs_fail(error, RFS_IPC, ENOENT,
+                    "found %s rdmafs %s; say which with -s SOCKET or -m MOUNTPOINT",
+                    found->count ? "more than one" : "no", wanted[audience]);
+}
+
+void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
+                      void *context)
+{
+    struct candidates found = { .seen = json_object(), .troubles = json_array() };
+    const char *path;
+    json_t *value;
+    size_t index;
+
+    find_mounts(&found);
+    find_servers(&found);
+    json_object_foreach (found.seen, path, value)
+        visit(context, path, NULL);
+    json_array_foreach (found.troubles, index, value)
+        visit(context, NULL, json_string_value(value));
+    json_decref(found.troubles);
+    json_decref(found.seen);
+}
+
+int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_error *error)
+{
+    struct candidates found = { .count = 0 };
+    int fd;
+
+    if (ctl->replies)
+        return 0;
+    if (!ctl->socket_path && find_socket(ctl, audience, &found, error))
+        return -error->code;
+    fd = rfs_control_connect(ctl->socket_path ? ctl->socket_path : found.path, error);
+    if (fd < 0)
+        return fd;
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = ctl->patience_seconds },
+               sizeof(struct timeval));
+    ctl->replies = fdopen(fd, "r");
+    if (ctl->replies)
+        return 0;
+    close(fd);
+    return rfs_fail_memory(error);
+}
+
+void rfs_ctl_disconnect(struct rfs_ctl *ctl)
+{
+    if (ctl->replies)
+        (void)fclose(ctl->replies);
+    ctl->replies = NULL;
+}
+
+void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_REAL_PRECISION(9) | (ctl->json ? JSON_COMPACT : JSON_INDENT(2)));
+    putchar('\n');
+}
+
+/* A program that has closed the connection is an error to report, not a SIGPIPE. */
+static bool send_line(int fd, const char *text)
+{
+    return send(fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text) &&
+           send(fd, "\n", 1, MSG_NOSIGNAL) == 1;
+}
+
+static json_t *exchange(struct rfs_ctl *ctl, const json_t *request)
+{
+    char *text = json_dumps(request, JSON_COMPACT);
+    bool sent = text && send_line(fileno(ctl->replies), text);
+    char *line = NULL;
+    size_t size = 0;
+    json_t *reply =
+        sent && getline(&line, &size, ctl->replies) > 0 ? json_loads(line, 0, NULL) : NULL;
+
+    free(text);
+    free(line);
+    return reply;
+}
+
+json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error)
+{
+    json_t *reply = exchange(ctl, request);
+    const char *message =
+        json_string_value(json_object_get(json_object_get(reply, "error"), "message"));
+
+    json_decref(request);
+    if (json_is_true(json_object_get(reply, "ok")))
+        return reply;
+    if (reply && ctl->json)
+        rfs_ctl_print(ctl, reply);
+    rfs_fail(error, RFS_IPC, EIO, "%s", message ? message : "the control socket gave no answer");
+    json_decref(reply);
+    return NULL;
+}

@@ -1,0 +1,54 @@
+#include "tools/ctl/core/ctl.h"
+
+#include "common/log.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static int visit_entry(const FTSENT *entry, rfs_file_visitor *visit, void *context,
+                       struct rfs_error *error)
+{
+    switch (entry->fts_info) {
+    case FTS_F:
+        return visit(context, entry->fts_path, (uint64_t)entry->fts_statp->st_size, error);
+    case FTS_DNR:
+    case FTS_ERR:
+    case FTS_NS:
+        return rfs_fail_errno(error, RFS_IO, entry->fts_errno, "%s", entry->fts_path);
+    case FTS_SLNONE:
+        if (entry->fts_level == FTS_ROOTLEVEL)
+            return rfs_fail(error, RFS_IO, ENOENT, "%s is a symlink that leads nowhere",
+                            entry->fts_path);
+        rfs_log("skipping %s: it is a symlink that leads nowhere", entry->fts_path);
+        return 0;
+    default:
+        return 0;
+    }
+}
+
+static int walk_one(char *path, rfs_file_visitor *visit, void *context, struct rfs_error *error)
+{
+    FTS *tree = fts_open((char *[]){ path, NULL }, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    const FTSENT *entry;
+    int result = 0;
+
+    if (!tree)
+        return rfs_fail_errno(error, RFS_IO, errno, "%s", path);
+    while (result == 0 && (entry = fts_read(tree)))
+        result = visit_entry(entry, visit, context, error);
+    fts_close(tree);
+    return result;
+}
+
+int rfs_ctl_walk(char *const *paths, int count, rfs_file_visitor *visit, void *context,
+                 struct rfs_error *error)
+{
+    for (int i = 0; i < count; i++) {
+        if (walk_one(paths[i], visit, context, error))
+            return -error->code;
+    }
+    return 0;
+}

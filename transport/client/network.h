@@ -1,0 +1,44 @@
+/* What all of a client's servers share: the buffers, the providers and the local ports.
+ *
+ * Threads: the loop's thread only.
+ */
+#ifndef RFS_TRANSPORT_CLIENT_NETWORK_H
+#define RFS_TRANSPORT_CLIENT_NETWORK_H
+
+#include "transport/client/session.h"
+#include "transport/provider/ucx/ucx.h"
+#include "transport/provider/verbs/verbs.h"
+
+/* In the order of the `transport` option's choices. */
+enum rfs_transport {
+    RFS_TRANSPORT_AUTO,
+    RFS_TRANSPORT_VERBS,
+    RFS_TRANSPORT_TCP,
+    RFS_TRANSPORT_UCX
+};
+
+struct rfs_network {
+    /* Set by the owner before rfs_network_start. */
+    struct rfs_session_settings session;
+    enum rfs_transport transport;
+    const char *devices; /* NULL for all */
+    unsigned links_each;
+    unsigned link_attempts;
+    void (*ports_changed)(struct rfs_network *network);
+
+    struct rfs_memory memory;
+    struct rfs_provider tcp;
+    struct rfs_ucx *ucx;     /* NULL unless it is the transport */
+    struct rfs_verbs *verbs; /* NULL for the reason in `why_no_verbs` */
+    struct rfs_error why_no_verbs;
+    struct rfs_ports ports; /* every one ever seen, since a removed device may return */
+    struct rfs_timer survey;
+    uint64_t next_link_id;
+};
+
+/* Takes up to `memory_bytes` for buffers. Fails if a named transport cannot work here. */
+int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error);
+/* Every link must be closed. Safe after a failed start. */
+void rfs_network_stop(struct rfs_network *network);
+
+#endif

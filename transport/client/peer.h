@@ -1,0 +1,90 @@
+/* One server as a client sees it: a session, and a pool of links driven on real providers.
+ *
+ * Threads:  the loop's thread only. No callback runs inside a call, except in rfs_peer_stop.
+ * Lifetime: embedded in its owner. Stop it, turn the loop until it is stopped, then finish it.
+ */
+#ifndef RFS_TRANSPORT_CLIENT_PEER_H
+#define RFS_TRANSPORT_CLIENT_PEER_H
+
+#include "transport/client/network.h"
+#include "transport/multipath/pool.h"
+#include "transport/provider/fault.h"
+
+struct rfs_peer;
+
+struct rfs_peer_events {
+    /* As in transport/client/session.h. */
+    void (*session_up)(struct rfs_peer *peer, bool resumed);
+    void (*notice)(struct rfs_peer *peer, enum rfs_message type, uint64_t id,
+                   struct rfs_reader *body);
+    /* The session, or whether there is a path for data, has changed. */
+    void (*changed)(struct rfs_peer *peer);
+};
+
+struct rfs_peer_link {
+    struct rfs_pool_link pooled;
+    struct rfs_faulty_link faulty;
+    struct rfs_peer *peer;
+    struct rfs_rail rail;
+    uint64_t id;
+    uint16_t slot;
+    struct rfs_error last_error;
+};
+
+struct rfs_peer {
+    char name[RFS_HOST_SIZE + 16]; /* as the user typed it, with its port */
+    struct rfs_session session;
+    struct rfs_pool pool;
+    bool has_path;
+    bool on_verbs;
+    /* Why it does not use verbs, while it does not; with transport=ucx, why it has no links. */
+    struct rfs_error why_no_verbs;
+    bool verbs_possible;
+    uint64_t sessions;
+    uint64_t failures;
+    bool quiet; /* log no failure to connect, because the owner will */
+
+    struct rfs_network *network;
+    const struct rfs_peer_events *events;
+    struct rfs_timer run;
+    enum { RFS_SAID_NOTHING, RFS_SAID_VERBS, RFS_SAID_TCP } announced;
+    int reported_code;
+};
+
+void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const char *name,
+                    const union rfs_address *address, const struct rfs_peer_events *events);
+void rfs_peer_stop(struct rfs_peer *peer);
+bool rfs_peer_stopped(const struct rfs_peer *peer);
+void rfs_peer_finish(struct rfs_peer *peer);
+
+/* As in transport/multipath/pool.h. */
+void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer);
+void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
+
+/* Whether data is better fetched elsewhere for now, though no deadline has passed. */
+bool rfs_peer_is_doubtful(const struct rfs_peer *peer);
+/* Whether it has a path, and yet is doubtful or has a silent link. */
+bool rfs_peer_needs_probing(const struct rfs_peer *peer);
+/* Tries the control connection and the idle links, so that those that are dead are found out. */
+void rfs_peer_probe(struct rfs_peer *peer);
+
+/* Spreads the links over the rails again, after the local ports changed. */
+void rfs_peer_arrange_links(struct rfs_peer *peer);
+
+/* Returns how many of its links the fault applied to. */
+size_t rfs_peer_inject(struct rfs_peer *peer, const struct rfs_fault *fault);
+
+/* `index` is below pool.link_count. */
+struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index);
+/* For peer_links.c, which decides what links there are. NULL without room or memory. */
+struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provider *provider);
+
+/* Why it reads over TCP; NULL while it does not. */
+const char *rfs_peer_fallback_reason(const struct rfs_peer *peer);
+/* Adds its links' counters to `totals`. */
+void rfs_peer_count(const struct rfs_peer *peer, struct rfs_link_counters *totals);
+/* Appends its active links to a JSON array, with their weights scaled by `share`. */
+void rfs_peer_add_link_stats(struct rfs_peer *peer, double share, json_t *links);
+json_t *rfs_peer_stats(const struct rfs_peer *peer);
+
+#endif

@@ -1,0 +1,404 @@
+#include "transport/client/session.h"
+
+#include "common/log.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "transport/multipath/health.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#define BUSY_PING_US (200 * RFS_MILLISECOND)
+#define LONGEST_IDLE_PING_US (5 * RFS_SECOND)
+#define SHORTEST_DEADLINE_US RFS_SECOND
+#define LONGEST_DEADLINE_US (30 * RFS_SECOND)
+#define DEADLINE_ROUND_TRIPS 8
+/* A connection that ends sooner than this keeps backing off. */
+#define STEADY_US (200 * RFS_MILLISECOND)
+#define QUICK_ATTEMPTS 60
+
+uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
+                          const struct rfs_writer *body)
+{
+    uint64_t id = ++session->last_id;
+
+    call->session = session;
+    rfs_table_insert(&session->calls, &call->entry, id);
+    rfs_list_append(&session->call_list, &call->in_session);
+    rfs_channel_send(&session->channel, type, id, body);
+    if (call != &session->own_call)
+        rfs_session_watch_closely(session);
+    return id;
+}
+
+void rfs_call_cancel(struct rfs_call *call)
+{
+    if (!call->session)
+        return;
+    rfs_table_remove(&call->session->calls, &call->entry);
+    rfs_list_remove(&call->in_session);
+    call->session = NULL;
+}
+
+void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id)
+{
+    if (session->up && !session->settings->bequeathed)
+        rfs_channel_send(&session->channel, type, id, NULL);
+}
+
+struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot)
+{
+    const struct rfs_ticket_claim claim = { .session = session->id,
+                                            .serial = ++session->last_id,
+                                            .slot = slot,
+                                            .tos = session->settings->tos };
+
+    return rfs_ticket_make(&session->key, &claim);
+}
+
+static void fail_calls(struct rfs_session *session)
+{
+    struct rfs_call *call;
+    struct rfs_error error;
+
+    rfs_fail(&error, RFS_SESSION, ECONNRESET, "the control connection was lost");
+    while ((call = RFS_LIST_FIRST(&session->call_list, struct rfs_call, in_session))) {
+        rfs_call_cancel(call);
+        call->done(call, NULL, &error);
+    }
+}
+
+static void lose_connection(struct rfs_session *session, const struct rfs_error *cause)
+{
+    uint64_t now = rfs_now_us();
+    bool was_up = session->up;
+
+    rfs_channel_close(&session->channel);
+    rfs_call_cancel(&session->own_call);
+    session->up = false;
+    session->last_error = *cause;
+    session->attempts =
+        was_up && now - session->up_since_us >= STEADY_US ? 0 : session->attempts + 1;
+    session->address_turn++;
+    rfs_timer_start(session->settings->loop, &session->timer,
+                    now + rfs_backoff_us(session->attempts, QUICK_ATTEMPTS, &session->random));
+    session->events->down(session, was_up);
+    fail_calls(session);
+}
+
+static uint64_t latency_us(const struct rfs_session *session)
+{
+    return rfs_max(session->round_trip_us, session->traffic_latency_us);
+}
+
+static uint64_t silent_since_us(const struct rfs_session *session)
+{
+    return rfs_max(session->asked_us, rfs_max(session->heard_us, session->traffic_us));
+}
+
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us)
+{
+    return session->own_call.session &&
+           rfs_now_us() - silent_since_us(session) > rfs_max(least_us, 2 * latency_us(session));
+}
+
+/* When the next ping is due, or when the one that is out has gone unanswered for too long. */
+static uint64_t next_check_us(const struct rfs_session *session)
+{
+    bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
+    uint64_t deadline = rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), SHORTEST_DEADLINE_US,
+                                  LONGEST_DEADLINE_US);
+
+    if (session->own_call.session)
+        return silent_since_us(session) + deadline;
+    /* One slow answer must not stretch the deadline for long, so it is measured again soon. */
+    if (busy && DEADLINE_ROUND_TRIPS * session->round_trip_us > SHORTEST_DEADLINE_US)
+        return session->asked_us + rfs_min(BUSY_PING_US, session->idle_ping_us);
+    /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
+    return rfs_min(session->asked_us + session->idle_ping_us,
+                   busy ? session->heard_us + BUSY_PING_US : RFS_NEVER);
+}
+
+static void plan_check(struct rfs_session *session)
+{
+    if (session->up)
+        rfs_timer_advance(session->settings->loop, &session->timer, next_check_us(session));
+}
+
+void rfs_session_watch_closely(struct rfs_session *session)
+{
+    uint64_t now = rfs_now_us();
+
+    session->busy_until_us = now + BUSY_PING_US;
+    plan_check(session);
+}
+
+void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us)
+{
+    session->traffic_us = rfs_now_us();
+    session->traffic_latency_us = latency_us;
+}
+
+static void take_round_trip(struct rfs_session *session)
+{
+    uint64_t sample = rfs_now_us() - session->asked_us;
+
+    session->round_trip_us = rfs_max(sample, (3 * session->round_trip_us + sample) / 4);
+}
+
+static void ping_answered(struct rfs_call *call, struct rfs_reader *reply,
+                          const struct rfs_error *error)
+{
+    struct rfs_session *session = RFS_OWNER(call, struct rfs_session, own_call);
+
+    (void)reply;
+    (void)error;
+    take_round_trip(session);
+    plan_check(session);
+}
+
+static void keep_alive(struct rfs_session *session)
+{
+    uint64_t now = rfs_now_us();
+    struct rfs_error cause;
+
+    if (now >= next_check_us(session) && session->own_call.session) {
+        rfs_fail(&cause, RFS_SESSION, ETIMEDOUT, "it has not answered for %s",
+                 rfs_time_text(now - session->asked_us).text);
+        lose_connection(session, &cause);
+        return;
+    }
+    if (now >= next_check_us(session)) {
+        session->asked_us = now;
+        session->own_call.done = ping_answered;
+        rfs_session_call(session, &session->own_call, RFS_PING, NULL);
+    }
+    plan_check(session);
+}
+
+static bool take_offer(struct rfs_session *session, struct rfs_reader *body)
+{
+    struct rfs_offer offer;
+    struct rfs_error error;
+
+    rfs_get_offer(body, &offer);
+    if (body->failed) {
+        rfs_fail_malformed(&error, "list of addresses");
+        rfs_channel_end(&session->channel, &error);
+        return false;
+    }
+    /* Behind address translation the server does not know the address that reaches it. */
+    for (size_t i = 0; i < offer.count; i++) {
+        if (offer.addresses[i].this_connection)
+            offer.addresses[i].address = session->dialled;
+    }
+    session->offer = offer;
+    return true;
+}
+
+static void joined(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+{
+    struct rfs_session *session = RFS_OWNER(call, struct rfs_session, own_call);
+    struct rfs_hash identity;
+    uint64_t id;
+    bool resumed;
+
+    if (error) {
+        rfs_channel_end(&session->channel, error);
+        return;
+    }
+    id = rfs_get_u64(reply);
+    identity = rfs_get_hash(reply);
+    session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, LONGEST_IDLE_PING_US);
+    if (!take_offer(session, reply))
+        return;
+    resumed = id == session->id && !session->inherited;
+    session->inherited = false;
+    if (id != session->id)
+        session->key = session->channel.shared;
+    session->id = id;
+    session->server_identity = identity;
+    session->up = true;
+    session->up_since_us = session->heard_us;
+    session->round_trip_us = 0;
+    take_round_trip(session);
+    rfs_timer_start(session->settings->loop, &session->timer, next_check_us(session));
+    session->events->up(session, resumed);
+}
+
+int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
+                                  struct rfs_error *error)
+{
+    char directory[PATH_MAX];
+    bool relative = key_file && key_file[0] != '/' && getcwd(directory, sizeof(directory));
+
+    settings->keyring.count = key_file != NULL;
+    if (!key_file)
+        return 0;
+    /* Symlinks stay unresolved: Kubernetes changes a Secret by turning one. */
+    rfs_text_format(settings->key_file, sizeof(settings->key_file), "%s%s%s",
+                    relative ? directory : "", relative ? "/" : "", key_file);
+    return rfs_key_load(key_file, &settings->keyring.keys[0], error);
+}
+
+/* Only once a server answers, so that an outage of the network never waits for this file. */
+static void read_key_again(struct rfs_channel *channel)
+{
+    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    const char *path = session->settings->key_file;
+    struct rfs_error error;
+    bool failed = path[0] && rfs_key_reader_read(&session->key_reader, path,
+                                                 &session->keyring.keys[0], &error);
+
+    if (failed && !session->key_file_failed)
+        rfs_log("keeping the key that was read before: %s", error.message);
+    session->key_file_failed = failed;
+}
+
+static void established(struct rfs_channel *channel)
+{
+    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    struct rfs_secret proof = rfs_secret_derive(&session->key, "resume", &channel->transcript);
+    uint8_t bytes[RFS_LONGEST_REQUEST];
+    struct rfs_writer body = RFS_WRITER(bytes);
+
+    rfs_put_text(&body, session->settings->export_path);
+    rfs_put_u64(&body, session->id);
+    rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
+    rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_HEIR : 0);
+    session->asked_us = rfs_now_us();
+    session->own_call.done = joined;
+    rfs_session_call(session, &session->own_call, RFS_JOIN, &body);
+}
+
+static void take_answer(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                        struct rfs_reader *body)
+{
+    struct rfs_call *call = RFS_TABLE_FIND(&session->calls, id, struct rfs_call, entry);
+    struct rfs_error error;
+
+    if (!call)
+        return;
+    rfs_call_cancel(call);
+    if (type == RFS_REPLY) {
+        call->done(call, body, NULL);
+        return;
+    }
+    rfs_get_error(body, &error);
+    call->done(call, NULL, &error);
+}
+
+static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
+                     struct rfs_reader *body)
+{
+    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+
+    if (session->events->receive_fails(session)) {
+        rfs_stream_fail(&channel->stream, EIO);
+        return;
+    }
+    session->heard_us = rfs_now_us();
+    if (type == RFS_REPLY || type == RFS_FAILURE)
+        take_answer(session, type, id, body);
+    else if (session->up && (type != RFS_NOTICE_OFFER || take_offer(session, body)))
+        session->events->notice(session, type, id, body);
+}
+
+static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
+{
+    lose_connection(RFS_OWNER(channel, struct rfs_session, channel), cause);
+}
+
+/* Takes turns over the address that was given and those that the server offered, but does not
+ * try the one that just failed while there is another. */
+static union rfs_address choose_address(const struct rfs_session *session)
+{
+    size_t count = session->offer.count + 1;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t turn = (session->address_turn + i) % count;
+        const union rfs_address *address =
+            turn ? &session->offer.addresses[turn - 1].address : &session->first_address;
+
+        if (!rfs_address_equal(address, &session->dialled))
+            return *address;
+    }
+    return session->first_address;
+}
+
+static void dial(struct rfs_session *session)
+{
+    const struct rfs_session_settings *settings = session->settings;
+    struct rfs_error cause;
+    int result;
+
+    session->dialled = choose_address(session);
+    result = rfs_socket_connect(&session->dialled, settings->tos);
+    if (result >= 0)
+        result = rfs_channel_connect(&session->channel, settings->loop, result, &session->keyring);
+    if (result) {
+        bool ours = result == -EMFILE || result == -ENFILE || result == -ENOMEM;
+
+        rfs_fail_errno(&cause, ours ? RFS_RESOURCE : RFS_NETWORK, -result, "control connection");
+        lose_connection(session, &cause);
+        return;
+    }
+    rfs_timer_start(settings->loop, &session->timer,
+                    rfs_now_us() + rfs_dial_patience_us(session->attempts));
+}
+
+static void timer_fired(struct rfs_timer *timer)
+{
+    struct rfs_session *session = RFS_OWNER(timer, struct rfs_session, timer);
+    struct rfs_error cause;
+
+    if (session->up) {
+        keep_alive(session);
+    } else if (session->channel.stream.loop) {
+        rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "control connection: no answer");
+        lose_connection(session, &cause);
+    } else {
+        dial(session);
+    }
+}
+
+void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,
+                       const struct rfs_session_events *events, const union rfs_address *address)
+{
+    *session = (struct rfs_session){
+        .first_address = *address,
+        .settings = settings,
+        .events = events,
+        .channel = { .challenged = read_key_again,
+                     .established = established,
+                     .received = received,
+                     .ended = ended,
+                     .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0 },
+        .keyring = settings->keyring,
+        .timer.fire = timer_fired,
+        .random = rfs_now_us() ^ (uintptr_t)session,
+    };
+    rfs_list_init(&session->call_list);
+    rfs_timer_soon(settings->loop, &session->timer);
+}
+
+void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
+                         const struct rfs_hash *server_identity)
+{
+    session->id = id;
+    session->key = *key;
+    session->server_identity = *server_identity;
+    session->inherited = true;
+}
+
+void rfs_session_stop(struct rfs_session *session)
+{
+    rfs_session_tell(session, RFS_LEAVE, 0);
+    session->up = false;
+    rfs_channel_close(&session->channel);
+    rfs_timer_stop(&session->timer);
+    rfs_call_cancel(&session->own_call);
+    fail_calls(session);
+    rfs_table_clear(&session->calls, NULL);
+    rfs_key_reader_stop(&session->key_reader);
+}

@@ -1,0 +1,115 @@
+/* The client's end of a session: one control connection, kept up over any of a server's addresses.
+ *
+ * Threads:  the loop's thread only. No callback runs inside a call.
+ * Lifetime: embedded in its owner, which stops it before freeing it, and not from a callback.
+ */
+#ifndef RFS_TRANSPORT_CLIENT_SESSION_H
+#define RFS_TRANSPORT_CLIENT_SESSION_H
+
+#include "common/table.h"
+#include "transport/proto/channel.h"
+#include "transport/proto/key_reader.h"
+
+struct rfs_session;
+
+struct rfs_session_settings {
+    struct rfs_loop *loop;
+    struct rfs_keyring keyring;
+    char key_file[PATH_MAX]; /* read again for each handshake, unless this is empty */
+    bool follows_symlinks;
+    const char *export_path; /* NAME or NAME/SUBDIR */
+    uint8_t tos;
+    bool bequeathed; /* another process will resume the sessions, so nothing is closed or ended */
+};
+
+struct rfs_session_events {
+    /* Leases and links from before are still good only if it is `resumed`. Open files are to be
+     * opened again either way. */
+    void (*up)(struct rfs_session *session, bool resumed);
+    /* The connection was lost (`was_up`), or an attempt failed. Calls fail after this. */
+    void (*down)(struct rfs_session *session, bool was_up);
+    void (*notice)(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                   struct rfs_reader *body);
+    /* Asked for each message, for fault injection. */
+    bool (*receive_fails)(struct rfs_session *session);
+};
+
+/* A request. It starts zeroed, and may be used again from its `done` on. */
+struct rfs_call {
+    /* Exactly one of `reply` and `error` is set, and lasts only for the call. */
+    void (*done)(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error);
+    struct rfs_session *session;  /* NULL unless it is outstanding */
+    struct rfs_table_entry entry; /* its key is the request's id */
+    struct rfs_list in_session;
+};
+
+struct rfs_session {
+    /* For the owner to read. */
+    bool up;
+    union rfs_address first_address;
+    struct rfs_hash server_identity;
+    struct rfs_offer offer; /* with the dialled address in place of `this_connection` */
+    struct rfs_error last_error;
+    unsigned attempts; /* failures since it last worked */
+    uint64_t round_trip_us;
+
+    const struct rfs_session_settings *settings;
+    const struct rfs_session_events *events;
+    struct rfs_channel channel;
+    struct rfs_keyring keyring;
+    struct rfs_key_reader key_reader;
+    bool key_file_failed;
+    union rfs_address dialled;
+    size_t address_turn;
+    uint64_t id;
+    struct rfs_secret key;
+    bool inherited; /* from another process, and not yet joined by this one */
+    uint64_t last_id;
+    struct rfs_table calls;
+    struct rfs_list call_list;
+    struct rfs_call own_call; /* JOIN, and then each PING */
+    struct rfs_timer timer;
+    uint64_t random;
+    uint64_t idle_ping_us;
+    uint64_t asked_us;
+    uint64_t heard_us;
+    uint64_t traffic_us;
+    uint64_t traffic_latency_us;
+    uint64_t up_since_us;
+    uint64_t busy_until_us;
+};
+
+/* Loads the key into the settings; NULL for none. A relative path is from the present directory. */
+int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
+                                  struct rfs_error *error);
+
+/* `settings` and `events` must outlive the session. */
+void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,
+                       const struct rfs_session_events *events, const union rfs_address *address);
+/* Before its first connection: resumes another process's session, with its open files, but
+ * without its links and leases. Raise `last_id` above all of that process's. */
+void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
+                         const struct rfs_hash *server_identity);
+/* Tells the server, and fails outstanding calls inside this one. */
+void rfs_session_stop(struct rfs_session *session);
+
+/* The session must be up. `body` may be NULL. Returns the request's id. */
+uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
+                          const struct rfs_writer *body);
+/* `done` will not run. Does nothing to a call that is not outstanding. */
+void rfs_call_cancel(struct rfs_call *call);
+/* Sends a message that has no body and no answer; does nothing while the session is down. */
+void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id);
+
+/* Someone is waiting for this server, so its silence should be noticed quickly. */
+void rfs_session_watch_closely(struct rfs_session *session);
+
+/* Whether a ping is out, and nothing has come for `least_us`, nor for two round trips. */
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us);
+
+/* A READ has completed, on a link with this latency. A ping may be queueing behind such READs. */
+void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us);
+
+struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot);
+
+#endif

@@ -1,0 +1,50 @@
+/* One link's health: events and time in, actions out. No I/O. */
+#ifndef RFS_TRANSPORT_MULTIPATH_HEALTH_H
+#define RFS_TRANSPORT_MULTIPATH_HEALTH_H
+
+#include "common/basics.h"
+
+enum rfs_phase { RFS_RESTING, RFS_DIALING, RFS_UP, RFS_CLOSING, RFS_PHASE_COUNT };
+
+enum rfs_health_event {
+    RFS_HEALTH_DUE, /* `due_us` has come */
+    RFS_HEALTH_CONNECTED,
+    RFS_HEALTH_FAULT,
+    RFS_HEALTH_RETIRE, /* close it, through no fault of its own */
+    RFS_HEALTH_CLOSED,
+    RFS_HEALTH_EVENT_COUNT
+};
+
+enum rfs_health_action { RFS_DO_NOTHING, RFS_DO_DIAL, RFS_DO_HANG_UP };
+
+struct rfs_health {
+    unsigned attempt_limit;
+    uint64_t random;
+
+    enum rfs_phase phase;
+    uint64_t due_us;   /* resting: when to dial; dialing: when to give up */
+    unsigned attempts; /* faults since the link last did real work */
+    bool fresh_start;  /* no dial has failed since it was last up, or was kicked */
+    bool draining;     /* closing after being up */
+    bool after_fault;  /* it has had a fault since it was last up */
+    uint64_t up_since_us;
+    uint64_t good_reads; /* since it came up; counted by the owner */
+};
+
+void rfs_health_init(struct rfs_health *health, unsigned attempt_limit, uint64_t seed);
+enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_health_event event,
+                                       uint64_t now_us);
+/* Something has changed for the better, so the next dial need not wait. */
+void rfs_health_kick(struct rfs_health *health);
+
+/* Whether it is about to be up, going by its record. */
+bool rfs_health_hopeful(const struct rfs_health *health);
+bool rfs_health_failed(const struct rfs_health *health);
+/* connecting, ok, draining, recovering or failed. */
+const char *rfs_health_name(const struct rfs_health *health);
+
+/* The jittered pause after `attempts` failures in a row, and how long the next try may take. */
+uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *random);
+uint64_t rfs_dial_patience_us(unsigned attempts);
+
+#endif

@@ -1,0 +1,430 @@
+#include "transport/multipath/pool_links.h"
+
+#include <errno.h>
+
+enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
+/* Three checksum errors end a link, unless good READs in between outweigh them. */
+enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
+
+enum { IDLE_PROBE_SIZE = 4096 };
+
+#define REST_AFTER_REFUSAL_US (2 * RFS_MILLISECOND)
+/* A second's worth, for a link that is tried again after each rest. */
+#define MOST_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
+
+void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
+{
+    *pool = (struct rfs_pool){
+        .actions = actions, .scratch = scratch, .window = RFS_FIRST_WINDOW, .suspended = true
+    };
+    rfs_list_init(&pool->urgent);
+    rfs_list_init(&pool->background);
+    rfs_list_init(&pool->finished);
+}
+
+/* Puts the transfer where its state says: in a queue, among the finished, or on no list. */
+static void file_transfer(struct rfs_pool *pool, struct rfs_transfer *transfer)
+{
+    struct rfs_list *queue = transfer->urgent ? &pool->urgent : &pool->background;
+
+    if (transfer->waiting && transfer->outcome == RFS_TRANSFER_DONE) {
+        if (!rfs_list_linked(&transfer->in_pool))
+            rfs_list_prepend(transfer->lost ? queue : queue->previous, &transfer->in_pool);
+        return;
+    }
+    rfs_list_remove(&transfer->in_pool);
+    if (transfer->stripes_posted == 0)
+        rfs_list_append(&pool->finished, &transfer->in_pool);
+}
+
+static void give_up(struct rfs_transfer *transfer, enum rfs_outcome outcome)
+{
+    if (outcome > transfer->outcome)
+        transfer->outcome = outcome;
+}
+
+void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
+{
+    transfer->verified = 0;
+    transfer->outcome = RFS_TRANSFER_DONE;
+    transfer->waiting = transfer->blocks;
+    transfer->lost = 0;
+    transfer->stripes_posted = 0;
+    transfer->came_in_doubt = transfer->movable && rfs_pool_is_doubtful(pool, now_us);
+    pool->landmark.address = transfer->grant->address;
+    pool->landmark.keys = transfer->grant->keys;
+    file_transfer(pool, transfer);
+}
+
+void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
+{
+    if (transfer->urgent)
+        return;
+    transfer->urgent = true;
+    rfs_list_remove(&transfer->in_pool);
+    file_transfer(pool, transfer);
+}
+
+static void verify_stripe(struct rfs_read *read)
+{
+    struct rfs_stripe *stripe = RFS_OWNER(read, struct rfs_stripe, read);
+    const struct rfs_transfer *transfer = stripe->transfer;
+
+    if (transfer)
+        stripe->good = rfs_extent_verify(transfer->buffer, transfer->length, stripe->blocks,
+                                         &transfer->grant->sums);
+}
+
+static void note_oldest(struct rfs_pool_link *link)
+{
+    const struct rfs_stripe *oldest = RFS_LIST_FIRST(&link->posted, struct rfs_stripe, in_link);
+
+    link->share.oldest_posted_us = oldest ? oldest->posted_us : 0;
+}
+
+static void take_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int code,
+                         uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    link->rest_until_us = now_us + REST_AFTER_REFUSAL_US;
+    if (code == EAGAIN && ++link->refusals < MOST_REFUSALS)
+        return;
+    rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
+    rfs_pool_broken(pool, link, &cause, now_us);
+}
+
+/* A probe reads the same bytes into the scratch block. Returns whether the link took it. */
+static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_transfer *transfer,
+                 uint32_t blocks, bool probe, uint64_t now_us)
+{
+    struct rfs_stripe *stripe = RFS_LIST_FIRST(&link->spare, struct rfs_stripe, in_link);
+    uint32_t start = rfs_blocks_start(blocks);
+    int result;
+
+    stripe->read = (struct rfs_read){
+        .local = probe ? pool->scratch : transfer->buffer + start,
+        .remote = transfer->grant->address + start,
+        .key = rfs_keys_find(&transfer->grant->keys, link->domain)->key,
+        .length = rfs_blocks_end(blocks, transfer->length) - start,
+        .landed = verify_stripe,
+    };
+    stripe->transfer = probe ? NULL : transfer;
+    stripe->blocks = blocks;
+    stripe->good = 0;
+    stripe->posted_us = now_us;
+    result = pool->actions->post(link, &stripe->read);
+    if (result) {
+        take_refusal(pool, link, -result, now_us);
+        return false;
+    }
+    rfs_list_remove(&stripe->in_link);
+    rfs_list_append(&link->posted, &stripe->in_link);
+    note_oldest(link);
+    if (link->in_flight++ == 0)
+        link->progress_us = now_us;
+    link->refusals = 0;
+    pool->in_flight_bytes += stripe->read.length;
+    return true;
+}
+
+static bool has_key(const struct rfs_pool_link *link, const struct rfs_transfer *transfer)
+{
+    return rfs_keys_find(&transfer->grant->keys, link->domain) != NULL;
+}
+
+static bool has_room(const struct rfs_pool_link *link, uint64_t now_us)
+{
+    return link->in_flight < RFS_LINK_DEPTH && link->rest_until_us <= now_us;
+}
+
+static void probe_links(struct rfs_pool *pool, struct rfs_transfer *transfer, uint32_t block,
+                        uint64_t now_us)
+{
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+
+        if (link->on_probation && link->health.phase == RFS_UP && link->in_flight == 0 &&
+            has_room(link, now_us) && has_key(link, transfer))
+            post(pool, link, transfer, block, true, now_us);
+    }
+}
+
+void rfs_pool_probe(struct rfs_pool *pool)
+{
+    pool->probes_wanted = true;
+}
+
+static void probe_idle_links(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_transfer landmark = { .grant = &pool->landmark, .length = IDLE_PROBE_SIZE };
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+
+        if (link->health.phase == RFS_UP && link->in_flight == 0 && has_room(link, now_us) &&
+            now_us - link->progress_us >= RFS_SUSPICIOUS_US && has_key(link, &landmark))
+            post(pool, link, &landmark, 1, true, now_us);
+    }
+}
+
+/* The next stripe: as much as spreads the transfer over all the links. What nobody waits for goes
+ * in larger ones, which cost less CPU time, unless the server is congested. */
+static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                           size_t link_count)
+{
+    bool bulk = !transfer->urgent && pool->window >= RFS_FIRST_WINDOW;
+    uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
+    uint64_t most =
+        bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, SMALLEST_STRIPE_BLOCKS, LARGEST_STRIPE_BLOCKS);
+    uint32_t run = rfs_blocks_first_run(transfer->waiting);
+
+    return run & (uint32_t)(((1U << most) - 1) << __builtin_ctz(run));
+}
+
+/* Leaves in `links` those that can take a stripe now, off the failed rail if any such can. */
+static size_t keep_candidates(struct rfs_pool_link **links, size_t count,
+                              const struct rfs_transfer *transfer, uint64_t now_us)
+{
+    size_t kept = 0;
+    bool elsewhere = false;
+
+    for (size_t i = 0; i < count; i++) {
+        bool off_rail = transfer->lost && links[i]->rail != transfer->lost_rail;
+
+        if (!has_key(links[i], transfer) || !has_room(links[i], now_us) || (elsewhere && !off_rail))
+            continue;
+        if (off_rail && !elsewhere)
+            kept = 0;
+        elsewhere = off_rail;
+        links[kept++] = links[i];
+    }
+    return kept;
+}
+
+static enum rfs_outcome obstacle(const struct rfs_transfer *transfer,
+                                 struct rfs_pool_link *const *links, size_t count, uint64_t now_us)
+{
+    if (count == 0)
+        return RFS_TRANSFER_NO_PATH;
+    for (size_t i = 0; i < count && now_us < transfer->expires_us; i++) {
+        if (has_key(links[i], transfer))
+            return RFS_TRANSFER_DONE;
+    }
+    return RFS_TRANSFER_NEEDS_LEASE;
+}
+
+/* A lease that is younger than a link lacks its key only if the server cannot register memory. */
+static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                              uint64_t now_us)
+{
+    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    struct rfs_error cause;
+
+    for (size_t i = rfs_pool_carriers(pool, links); i-- > 0;) {
+        if (transfer->leased_us <= links[i]->health.up_since_us || has_key(links[i], transfer))
+            continue;
+        rfs_fail(&cause, RFS_RESOURCE, ENOMEM,
+                 "the server cannot register memory with its device; see its log");
+        rfs_pool_condemn(pool, links[i], &cause, now_us);
+    }
+}
+
+static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                        uint64_t now_us)
+{
+    return transfer->movable && (transfer->lost || !transfer->came_in_doubt) &&
+           rfs_pool_is_doubtful(pool, now_us);
+}
+
+/* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
+static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
+{
+    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    struct rfs_share *shares[RFS_MOST_LINKS];
+    size_t carriers = pool->suspended ? 0 : rfs_pool_carriers(pool, links);
+    size_t count;
+    uint32_t blocks;
+
+    give_up(transfer, obstacle(transfer, links, carriers, now_us));
+    if (should_move(pool, transfer, now_us))
+        give_up(transfer, RFS_TRANSFER_NO_PATH);
+    if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
+        end_keyless_links(pool, transfer, now_us);
+    if (transfer->outcome != RFS_TRANSFER_DONE)
+        return true;
+    count = keep_candidates(links, carriers, transfer, now_us);
+    if (count == 0 || pool->in_flight_bytes >= pool->window)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        shares[i] = &links[i]->share;
+    blocks = cut_stripe(pool, transfer, carriers);
+    if (post(pool,
+             links[rfs_shares_pick(shares, count, rfs_blocks_bytes(blocks, transfer->length),
+                                   now_us)],
+             transfer, blocks, false, now_us)) {
+        transfer->waiting &= ~blocks;
+        transfer->lost &= ~blocks;
+        transfer->stripes_posted++;
+        probe_links(pool, transfer, blocks & -blocks, now_us);
+    }
+    return true;
+}
+
+static struct rfs_transfer *next_transfer(struct rfs_pool *pool)
+{
+    struct rfs_list *queue = rfs_list_empty(&pool->urgent) ? &pool->background : &pool->urgent;
+
+    return RFS_LIST_FIRST(queue, struct rfs_transfer, in_pool);
+}
+
+static void take_failure(struct rfs_pool *pool, struct rfs_pool_link *link, enum rfs_status status,
+                         uint64_t now_us)
+{
+    bool path_fault = rfs_status_is_path_fault(status);
+    struct rfs_error cause;
+
+    rfs_fail(&cause, status == RFS_PORT_DOWN ? RFS_HARDWARE : RFS_RDMA, EIO,
+             "a READ completed with %s", rfs_status_names[status]);
+    cause.recoverable = path_fault;
+    if (!path_fault && !link->had_fatal_error) {
+        link->had_fatal_error = true;
+        link->counters.fatal_errors++;
+    }
+    if (status == RFS_RETRY_EXC_ERR)
+        rfs_pool_condemn(pool, link, &cause, now_us);
+    else
+        rfs_pool_broken(pool, link, &cause, now_us);
+}
+
+static void take_back_blocks(struct rfs_pool_link *link, const struct rfs_stripe *stripe)
+{
+    struct rfs_transfer *transfer = stripe->transfer;
+
+    if (!rfs_status_is_path_fault(stripe->read.status)) {
+        give_up(transfer, RFS_TRANSFER_FATAL);
+    } else if (link->had_fatal_error) {
+        give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
+    } else {
+        transfer->waiting |= stripe->blocks;
+        transfer->lost |= stripe->blocks;
+        transfer->lost_rail = link->rail;
+        link->counters.reposted++;
+    }
+}
+
+static void take_corruption(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t bad_blocks,
+                            uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    link->counters.checksum_errors += (unsigned)__builtin_popcount(bad_blocks);
+    link->strikes += STRIKE;
+    rfs_fail(&cause, RFS_HARDWARE, EBADMSG, "data arrived with a wrong checksum");
+    if (link->strikes > STRIKES_ALLOWED && link->health.phase == RFS_UP)
+        rfs_pool_broken(pool, link, &cause, now_us);
+    else
+        pool->actions->tell(link, RFS_LINK_CORRUPTED_DATA, &cause);
+}
+
+static void take_data(struct rfs_pool *pool, struct rfs_pool_link *link,
+                      const struct rfs_stripe *stripe, uint64_t now_us)
+{
+    struct rfs_transfer *transfer = stripe->transfer;
+
+    link->counters.stripes++;
+    /* The slot may hold another extent by now, and a READ of it succeeds all the same. */
+    if (now_us >= transfer->expires_us) {
+        give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
+        return;
+    }
+    transfer->verified |= stripe->good;
+    link->counters.bytes += rfs_blocks_bytes(stripe->good, transfer->length);
+    if (stripe->good == stripe->blocks) {
+        link->health.good_reads++;
+        link->strikes -= link->strikes > 0;
+        return;
+    }
+    give_up(transfer, RFS_TRANSFER_CORRUPT);
+    take_corruption(pool, link, stripe->blocks & ~stripe->good, now_us);
+}
+
+static void take_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
+                        const struct rfs_stripe *stripe, uint64_t now_us)
+{
+    uint64_t latency_us = now_us - stripe->posted_us;
+
+    link->progress_us = now_us;
+    link->on_probation = link->on_probation && link->health.phase != RFS_UP;
+    /* A probe is small, so a quick one says nothing about how long a stripe may take. */
+    if (!stripe->transfer && latency_us < rfs_max(RFS_SECOND, link->share.latency_us))
+        return;
+    rfs_share_sample(&link->share, latency_us);
+    pool->window =
+        rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->read.length, latency_us);
+    if (latency_us < RFS_SECOND)
+        pool->patience = 0;
+}
+
+void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_read *read,
+                        uint64_t now_us)
+{
+    struct rfs_stripe *stripe;
+
+    if (read->status != RFS_SUCCESS)
+        take_failure(pool, link, read->status, now_us);
+    if (read->length == 0)
+        return;
+    stripe = RFS_OWNER(read, struct rfs_stripe, read);
+    rfs_list_remove(&stripe->in_link);
+    rfs_list_prepend(&link->spare, &stripe->in_link);
+    note_oldest(link);
+    link->in_flight--;
+    pool->in_flight_bytes -= read->length;
+    if (read->status == RFS_SUCCESS)
+        take_timing(pool, link, stripe, now_us);
+    if (!stripe->transfer)
+        return;
+    if (read->status == RFS_SUCCESS)
+        take_data(pool, link, stripe, now_us);
+    else
+        take_back_blocks(link, stripe);
+    stripe->transfer->stripes_posted--;
+    file_transfer(pool, stripe->transfer);
+}
+
+static uint64_t end_of_rest_us(const struct rfs_pool *pool, uint64_t now_us)
+{
+    uint64_t due_us = RFS_NEVER;
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (pool->links[i]->rest_until_us > now_us)
+            due_us = rfs_min(due_us, pool->links[i]->rest_until_us);
+    }
+    return due_us;
+}
+
+static void post_all(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_transfer *transfer;
+
+    while ((transfer = next_transfer(pool)) && advance(pool, transfer, now_us))
+        file_transfer(pool, transfer);
+}
+
+uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_transfer *transfer;
+    struct rfs_list finished;
+    uint64_t due_us;
+
+    post_all(pool, now_us);
+    if (pool->probes_wanted && !pool->suspended)
+        probe_idle_links(pool, now_us);
+    pool->probes_wanted = false;
+    due_us = rfs_pool_tend_links(pool, now_us);
+    rfs_list_take_all(&finished, &pool->finished);
+    while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool)))
+        transfer->done(transfer);
+    return rfs_min(due_us, end_of_rest_us(pool, now_us));
+}

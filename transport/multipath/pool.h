@@ -1,0 +1,177 @@
+/* The links to one server: cuts transfers into stripes, posts them, and fails over.
+ *
+ * It does no I/O and reads no clock. The driver tells it events, calls rfs_pool_run after each
+ * batch of them and when the time that it returned has come, and performs its actions. An action
+ * must not call back into the pool; a transfer's `done` may submit, and nothing else.
+ */
+#ifndef RFS_TRANSPORT_MULTIPATH_POOL_H
+#define RFS_TRANSPORT_MULTIPATH_POOL_H
+
+#include "transport/multipath/health.h"
+#include "transport/multipath/scheduler.h"
+#include "transport/proto/wire.h"
+#include "transport/provider/link.h"
+
+/* The least silence that is a reason to try other paths, though not yet to give one up. */
+#define RFS_SUSPICIOUS_US (200 * RFS_MILLISECOND)
+
+enum rfs_outcome {
+    RFS_TRANSFER_DONE,
+    RFS_TRANSFER_NO_PATH,
+    RFS_TRANSFER_NEEDS_LEASE, /* it expired, lacks a key, or was on a link that a fatal error ended
+                               */
+    RFS_TRANSFER_CORRUPT,
+    RFS_TRANSFER_FATAL,
+};
+
+/* Some blocks of one leased extent. It and what it points to are the pool's until `done`, which
+ * runs exactly once, inside rfs_pool_run, when no READ can touch the buffer any more. */
+struct rfs_transfer {
+    char *buffer;    /* where block 0 belongs */
+    uint32_t length; /* of the extent */
+    uint32_t blocks;
+    const struct rfs_grant *grant;
+    uint64_t leased_us; /* when the lease was asked for */
+    uint64_t expires_us;
+    bool urgent;
+    /* Another server may have it, so it ends with NO_PATH when this one turns doubtful. */
+    bool movable;
+    void (*done)(struct rfs_transfer *transfer);
+
+    /* For `done`. Verified blocks are good whatever the outcome. */
+    uint32_t verified;
+    enum rfs_outcome outcome;
+
+    /* The pool's own. */
+    uint32_t waiting;
+    uint32_t lost; /* waiting again, because a link on `lost_rail` failed */
+    unsigned lost_rail;
+    unsigned stripes_posted;
+    bool came_in_doubt; /* the owner chose this server although it was doubtful */
+    struct rfs_list in_pool;
+};
+
+struct rfs_stripe {
+    struct rfs_read read;
+    struct rfs_transfer *transfer; /* NULL for a probe */
+    uint32_t blocks;
+    uint32_t good; /* set on the link's thread */
+    uint64_t posted_us;
+    struct rfs_list in_link;
+};
+
+struct rfs_pool_link {
+    /* The driver's to set. Links on one rail are likely to fail together. A standby link is
+     * used only while no other is. */
+    unsigned rail;
+    bool standby;
+
+    struct rfs_link_counters {
+        uint64_t bytes;
+        uint64_t stripes;
+        uint64_t reposted; /* stripes that it did not finish */
+        uint64_t failures;
+        uint64_t recoveries;
+        uint64_t fatal_errors;
+        uint64_t checksum_errors;
+    } counters;
+    struct rfs_health health;
+    struct rfs_share share;
+    unsigned in_flight;
+
+    uint32_t domain;
+    bool was_up;
+    /* It once swallowed READs, so it gets probes that no reader waits for until one completes. */
+    bool on_probation;
+    bool had_fatal_error;
+    unsigned strikes;  /* recent checksum errors */
+    unsigned refusals; /* of posts, in a row */
+    uint64_t progress_us;
+    uint64_t rest_until_us;
+    struct rfs_list posted; /* oldest first */
+    struct rfs_list spare;
+    struct rfs_stripe stripes[RFS_LINK_DEPTH];
+};
+
+enum rfs_pool_news {
+    RFS_LINK_CAME_UP,
+    RFS_LINK_RECOVERED,
+    RFS_LINK_BROKE,
+    RFS_LINK_DIAL_FAILED,
+    RFS_LINK_CORRUPTED_DATA,
+};
+
+struct rfs_pool_actions {
+    int (*dial)(struct rfs_pool_link *link, struct rfs_error *error);
+    int (*post)(struct rfs_pool_link *link, struct rfs_read *read);
+    void (*hang_up)(struct rfs_pool_link *link);
+    /* Each failure is told once. `cause` is NULL for good news. */
+    void (*tell)(struct rfs_pool_link *link, enum rfs_pool_news news,
+                 const struct rfs_error *cause);
+};
+
+struct rfs_pool {
+    const struct rfs_pool_actions *actions;
+    char *scratch;
+    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    size_t link_count;
+    struct rfs_list urgent;
+    struct rfs_list background;
+    struct rfs_list finished;
+    uint64_t in_flight_bytes;
+    uint64_t window;
+    unsigned patience; /* doubles the deadline, for a server that is slow on every link */
+    /* The address and keys of the last lease in this session, for probes outside any transfer. What
+     * they bring is not looked at, so it does not matter that the lease has ended. */
+    struct rfs_grant landmark;
+    bool probes_wanted;
+    bool standby_wanted;
+    bool suspended;
+    bool stopping;
+};
+
+/* It starts suspended. `scratch` is a block for probes to land in. */
+void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch);
+/* `link` is zeroed but for the driver's fields, and must outlive the pool. There must be room. */
+void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
+                  uint64_t seed);
+
+/* Does what can be done now, and returns when it next needs to run. */
+uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us);
+
+void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us);
+/* Makes a submitted transfer urgent. */
+void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer);
+
+/* The events of transport/provider/link.h, and of transport/provider/fault.h. */
+void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t domain,
+                        uint64_t now_us);
+void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
+                     const struct rfs_error *cause, uint64_t now_us);
+void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_read *read,
+                        uint64_t now_us);
+void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us);
+
+/* The session is lost: hands transfers back, and ends the links that have gone quiet too. */
+void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us);
+/* There is a session again. Links from before last only if it is the `same_session`. */
+void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us);
+/* Hands every transfer back and closes every link, for good. */
+void rfs_pool_stop(struct rfs_pool *pool);
+bool rfs_pool_stopped(const struct rfs_pool *pool);
+
+/* Whether a transfer submitted now would be posted. */
+bool rfs_pool_has_path(const struct rfs_pool *pool);
+/* Whether each link that would carry data is on probation, or has been silent for a good part of
+ * its deadline. */
+bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us);
+/* Whether any link has been that silent. */
+bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
+/* Has the next run probe each link that has been idle for a while, which starts its deadline. */
+void rfs_pool_probe(struct rfs_pool *pool);
+/* Whether the link is in use or is being tried, unlike a standby one at rest. */
+bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link);
+/* Sets every link's weight: they sum to one, or all are zero. */
+void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us);
+
+#endif

@@ -1,0 +1,294 @@
+#include "transport/multipath/pool_links.h"
+
+#include "common/units.h"
+
+#include <errno.h>
+
+#define SHORTEST_DEADLINE_US RFS_SECOND
+#define LONGEST_DEADLINE_US (30 * RFS_SECOND)
+#define DEADLINE_LATENCIES 8
+#define MOST_PATIENCE 4
+/* With the session lost as well, this much silence is enough. */
+#define QUIET_US (100 * RFS_MILLISECOND)
+
+void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
+                  uint64_t seed)
+{
+    rfs_health_init(&link->health, attempt_limit, seed);
+    rfs_list_init(&link->posted);
+    rfs_list_init(&link->spare);
+    for (size_t i = 0; i < RFS_LINK_DEPTH; i++)
+        rfs_list_append(&link->spare, &link->stripes[i].in_link);
+    pool->links[pool->link_count++] = link;
+}
+
+static bool is_up(const struct rfs_pool_link *link)
+{
+    return link->health.phase == RFS_UP;
+}
+
+/* Lower is better. */
+static unsigned rank(const struct rfs_pool_link *link)
+{
+    return 2U * link->on_probation + link->standby;
+}
+
+size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+
+        if (!is_up(link) || (count && rank(link) > rank(carriers[0])))
+            continue;
+        if (count && rank(link) < rank(carriers[0]))
+            count = 0;
+        carriers[count++] = link;
+    }
+    return count;
+}
+
+bool rfs_pool_has_path(const struct rfs_pool *pool)
+{
+    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+
+    return !pool->suspended && rfs_pool_carriers(pool, carriers) > 0;
+}
+
+static bool is_silent(const struct rfs_pool_link *link, uint64_t now_us)
+{
+    return is_up(link) && link->in_flight &&
+           now_us - link->progress_us > rfs_max(RFS_SUSPICIOUS_US, 2 * link->share.latency_us);
+}
+
+bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
+{
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (is_silent(pool->links[i], now_us))
+            return true;
+    }
+    return false;
+}
+
+bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+
+    for (size_t i = rfs_pool_carriers(pool, carriers); i-- > 0;) {
+        const struct rfs_pool_link *link = carriers[i];
+        /* One that cannot be probed has only a transfer to prove itself with. */
+        bool awaits_probe = link->on_probation && rfs_keys_find(&pool->landmark.keys, link->domain);
+
+        if (!awaits_probe && !is_silent(link, now_us))
+            return false;
+    }
+    return true;
+}
+
+void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+    struct rfs_share *shares[RFS_MOST_LINKS];
+    size_t count = rfs_pool_carriers(pool, carriers);
+
+    for (size_t i = 0; i < pool->link_count; i++)
+        pool->links[i]->share.weight = 0;
+    for (size_t i = 0; i < count; i++)
+        shares[i] = &carriers[i]->share;
+    rfs_shares_weigh(shares, count, now_us);
+}
+
+static bool is_wanted(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    return !pool->stopping && (!link->standby || pool->standby_wanted);
+}
+
+bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    return is_wanted(pool, link) || link->health.phase != RFS_RESTING;
+}
+
+void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t domain,
+                        uint64_t now_us)
+{
+    bool recovered = link->was_up && link->health.after_fault;
+
+    rfs_health_step(&link->health, RFS_HEALTH_CONNECTED, now_us);
+    link->domain = domain;
+    link->share = (struct rfs_share){ 0 };
+    link->was_up = true;
+    link->had_fatal_error = false;
+    link->refusals = 0;
+    link->strikes = 0;
+    link->counters.recoveries += recovered;
+    pool->actions->tell(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
+}
+
+void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
+                     const struct rfs_error *cause, uint64_t now_us)
+{
+    bool in_service = is_up(link);
+
+    if (rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us) != RFS_DO_HANG_UP)
+        return;
+    link->counters.failures += in_service;
+    pool->actions->hang_up(link);
+    pool->actions->tell(link, in_service ? RFS_LINK_BROKE : RFS_LINK_DIAL_FAILED, cause);
+}
+
+void rfs_pool_condemn(struct rfs_pool *pool, struct rfs_pool_link *link,
+                      const struct rfs_error *cause, uint64_t now_us)
+{
+    link->on_probation = true;
+    rfs_pool_broken(pool, link, cause, now_us);
+}
+
+void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us)
+{
+    rfs_health_step(&link->health, RFS_HEALTH_CLOSED, now_us);
+}
+
+static void retire(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    if (rfs_health_step(&link->health, RFS_HEALTH_RETIRE, now_us) == RFS_DO_HANG_UP)
+        pool->actions->hang_up(link);
+}
+
+static void dial(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    rfs_health_step(&link->health, RFS_HEALTH_DUE, now_us);
+    if (pool->actions->dial(link, &cause) == 0)
+        return;
+    rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us);
+    rfs_health_step(&link->health, RFS_HEALTH_CLOSED, now_us);
+    pool->actions->tell(link, RFS_LINK_DIAL_FAILED, &cause);
+}
+
+static uint64_t deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    return rfs_clamp(DEADLINE_LATENCIES * link->share.latency_us,
+                     SHORTEST_DEADLINE_US << pool->patience, LONGEST_DEADLINE_US);
+}
+
+static uint64_t next_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    if (link->health.phase == RFS_CLOSING || !rfs_pool_link_active(pool, link))
+        return RFS_NEVER;
+    if (!is_up(link))
+        return link->health.due_us;
+    return link->in_flight ? link->progress_us + deadline_us(pool, link) : RFS_NEVER;
+}
+
+static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no READ completed for %s",
+             rfs_time_text(now_us - link->progress_us).text);
+    rfs_pool_condemn(pool, link, &cause, now_us);
+    /* With no link left, the deadline itself may be what is wrong. */
+    if (!pool->suspended && !rfs_pool_has_path(pool) && pool->patience < MOST_PATIENCE)
+        pool->patience++;
+}
+
+static void tend(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    if (!is_wanted(pool, link) && (link->in_flight == 0 || pool->stopping))
+        retire(pool, link, now_us);
+    if (now_us < next_due_us(pool, link))
+        return;
+    if (link->health.phase == RFS_RESTING) {
+        dial(pool, link, now_us);
+    } else if (link->health.phase == RFS_DIALING) {
+        rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no answer to the connection request");
+        rfs_pool_broken(pool, link, &cause, now_us);
+    } else {
+        miss_deadline(pool, link, now_us);
+    }
+}
+
+/* While the other links are merely about to come up, things stay as they are. */
+static void decide_on_standby(struct rfs_pool *pool)
+{
+    bool working = false;
+    bool hopeful = false;
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        const struct rfs_pool_link *link = pool->links[i];
+
+        if (rank(link) == 0) {
+            working |= is_up(link);
+            hopeful |= rfs_health_hopeful(&link->health);
+        }
+    }
+    if (working || !hopeful)
+        pool->standby_wanted = !working;
+}
+
+uint64_t rfs_pool_tend_links(struct rfs_pool *pool, uint64_t now_us)
+{
+    uint64_t due_us = RFS_NEVER;
+
+    decide_on_standby(pool);
+    for (size_t i = 0; i < pool->link_count; i++)
+        tend(pool, pool->links[i], now_us);
+    decide_on_standby(pool);
+    for (size_t i = 0; i < pool->link_count; i++)
+        due_us = rfs_min(due_us, next_due_us(pool, pool->links[i]));
+    return due_us;
+}
+
+void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us)
+{
+    struct rfs_error cause;
+
+    pool->suspended = true;
+    rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "it went quiet along with the control connection");
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+        uint64_t quiet_us = rfs_max(QUIET_US, 2 * link->share.latency_us);
+
+        if (is_up(link) && link->in_flight && now_us - link->progress_us >= quiet_us)
+            rfs_pool_condemn(pool, link, &cause, now_us);
+    }
+}
+
+void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
+{
+    pool->suspended = pool->stopping;
+    pool->standby_wanted = pool->standby_wanted && same_session;
+    if (!same_session)
+        pool->landmark.keys.count = 0;
+    for (size_t i = 0; i < pool->link_count; i++) {
+        struct rfs_pool_link *link = pool->links[i];
+
+        if (!same_session) {
+            retire(pool, link, now_us);
+            link->on_probation = false;
+            link->health.attempts = 0;
+        }
+        if (link->health.phase != RFS_DIALING)
+            rfs_health_kick(&link->health);
+    }
+}
+
+void rfs_pool_stop(struct rfs_pool *pool)
+{
+    pool->suspended = true;
+    pool->stopping = true;
+}
+
+bool rfs_pool_stopped(const struct rfs_pool *pool)
+{
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (pool->links[i]->health.phase != RFS_RESTING)
+            return false;
+    }
+    return pool->stopping && rfs_list_empty(&pool->urgent) && rfs_list_empty(&pool->background) &&
+           rfs_list_empty(&pool->finished);
+}

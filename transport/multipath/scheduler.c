@@ -1,0 +1,98 @@
+#include "transport/multipath/scheduler.h"
+
+#include "common/clock.h"
+
+/* Latencies this close to the best are noise, and beyond it weight falls with the square. */
+#define SAME_SPEED 1.5
+#define LEAST_WEIGHT 0.001
+/* An idle link gets a stripe after this many times its latency, so that it can win back its share.
+ */
+#define TRICKLE_AFTER 8
+#define MOST_CREDIT (4.0 * RFS_MIB)
+
+#define LEAST_WINDOW (1 * RFS_MIB)
+#define MOST_WINDOW (32 * RFS_MIB)
+#define CONGESTED_US (100 * RFS_MILLISECOND)
+
+void rfs_share_sample(struct rfs_share *share, uint64_t latency_us)
+{
+    if (share->latency_us == 0)
+        share->latency_us = latency_us;
+    else if (latency_us < share->latency_us)
+        share->latency_us = (share->latency_us + latency_us) / 2;
+    else
+        share->latency_us = (3 * share->latency_us + latency_us) / 4;
+    share->latency_us = rfs_max(share->latency_us, 1);
+}
+
+static uint64_t expected_us(const struct rfs_share *share, uint64_t now_us)
+{
+    return rfs_max(share->latency_us,
+                   share->oldest_posted_us ? now_us - share->oldest_posted_us : 0);
+}
+
+static double relative_weight(uint64_t expected, uint64_t best)
+{
+    double ratio = SAME_SPEED * (double)best / (double)rfs_max(expected, 1);
+
+    if (ratio >= 1)
+        return 1;
+    return ratio * ratio > LEAST_WEIGHT ? ratio * ratio : LEAST_WEIGHT;
+}
+
+void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t now_us)
+{
+    uint64_t best = UINT64_MAX;
+    double total = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (shares[i]->latency_us)
+            best = rfs_min(best, expected_us(shares[i], now_us));
+    }
+    for (size_t i = 0; i < count; i++) {
+        shares[i]->weight = relative_weight(expected_us(shares[i], now_us), best);
+        total += shares[i]->weight;
+    }
+    for (size_t i = 0; i < count; i++)
+        shares[i]->weight /= total;
+}
+
+static bool is_owed_trickle(const struct rfs_share *share, uint64_t now_us)
+{
+    return !share->oldest_posted_us &&
+           now_us - share->last_used_us > TRICKLE_AFTER * share->latency_us;
+}
+
+/* Weighted round robin, in which a link that has been idle too long goes first. */
+size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t bytes,
+                       uint64_t now_us)
+{
+    size_t richest = 0;
+    size_t starved = count;
+    size_t chosen;
+
+    rfs_shares_weigh(shares, count, now_us);
+    for (size_t i = 0; i < count; i++) {
+        if (shares[i]->credit < MOST_CREDIT)
+            shares[i]->credit += shares[i]->weight * (double)bytes;
+        if (shares[i]->credit > shares[richest]->credit)
+            richest = i;
+        if (is_owed_trickle(shares[i], now_us) &&
+            (starved == count || shares[i]->last_used_us < shares[starved]->last_used_us))
+            starved = i;
+    }
+    chosen = starved < count ? starved : richest;
+    if (shares[chosen]->credit > -MOST_CREDIT)
+        shares[chosen]->credit -= (double)bytes;
+    shares[chosen]->last_used_us = now_us;
+    return chosen;
+}
+
+uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, uint64_t latency_us)
+{
+    if (latency_us > CONGESTED_US)
+        window -= rfs_min(window, bytes / 2);
+    else if (in_flight + bytes >= window)
+        window += bytes / 2;
+    return rfs_clamp(window, LEAST_WINDOW, MOST_WINDOW);
+}

@@ -1,0 +1,54 @@
+/* The shared key, and everything that is derived from it.
+ *
+ * Without a key both sides use the all-zero one: the same code runs, and proves nothing.
+ */
+#ifndef RFS_TRANSPORT_PROTO_AUTH_H
+#define RFS_TRANSPORT_PROTO_AUTH_H
+
+#include "common/error.h"
+
+#define RFS_SECRET_SIZE 32
+#define RFS_TICKET_SIZE 56
+
+/* A key, a nonce, a transcript hash or a proof. */
+struct rfs_secret {
+    uint8_t bytes[RFS_SECRET_SIZE];
+};
+
+/* What a link shows to be let into a session. Each serial of a slot is good once. */
+struct rfs_ticket {
+    uint8_t bytes[RFS_TICKET_SIZE];
+};
+
+struct rfs_ticket_claim {
+    uint64_t session;
+    uint64_t serial;
+    uint16_t slot;
+    uint8_t tos; /* the traffic class that the client wants for the data */
+};
+
+/* Call once before the rest. */
+int rfs_auth_start(struct rfs_error *error);
+
+/* White space around the text does not count. Warns about a file that everyone can read. */
+int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error);
+/* Without the warning. The key stays as it is after a failure, and if the file is a pipe. */
+int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_error *error);
+
+struct rfs_secret rfs_secret_random(void);
+/* Takes the same time wherever they differ. */
+bool rfs_secret_equal(const struct rfs_secret *a, const struct rfs_secret *b);
+
+/* Extends a running hash of the handshake, which starts zeroed, by one message. */
+void rfs_transcript_add(struct rfs_secret *transcript, const void *message, size_t length);
+/* A secret for one purpose, bound to one handshake. */
+struct rfs_secret rfs_secret_derive(const struct rfs_secret *key, const char *purpose,
+                                    const struct rfs_secret *transcript);
+
+struct rfs_ticket rfs_ticket_make(const struct rfs_secret *session_key,
+                                  const struct rfs_ticket_claim *claim);
+/* What the ticket says, which is not to be believed until it is found genuine. */
+struct rfs_ticket_claim rfs_ticket_read(const struct rfs_ticket *ticket);
+bool rfs_ticket_genuine(const struct rfs_secret *session_key, const struct rfs_ticket *ticket);
+
+#endif

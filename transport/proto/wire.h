@@ -1,0 +1,150 @@
+/* The control protocol's messages; docs/protocol.md gives their layout.
+ *
+ * Decoders trust nothing: on bad input they set the reader's `failed`.
+ */
+#ifndef RFS_TRANSPORT_PROTO_WIRE_H
+#define RFS_TRANSPORT_PROTO_WIRE_H
+
+#include "common/address.h"
+#include "common/codec.h"
+#include "common/error.h"
+
+#include <limits.h>
+#include <time.h>
+
+#define RFS_PROTOCOL_VERSION 1
+
+/* The first bytes on a TCP connection say what it is for. */
+#define RFS_GREETING_SIZE 8
+#define RFS_GREETING_CONTROL "RDMAFS-C"
+#define RFS_GREETING_LINK "RDMAFS-L"
+#define RFS_GREETING_UCX "RDMAFS-U"
+
+#define RFS_LONGEST_REQUEST (16 * RFS_KIB)
+#define RFS_LONGEST_REPLY (256 * RFS_KIB)
+#define RFS_MOST_ADDRESSES 32
+#define RFS_MOST_KEYS (RFS_MOST_ADDRESSES + 1)
+#define RFS_MOST_LINKS 128
+#define RFS_LARGEST_FILE ((uint64_t)1 << 50)
+
+enum rfs_message {
+    RFS_HELLO = 1,
+    RFS_CHALLENGE = 2,
+    RFS_PROOF = 3,
+    RFS_ACCEPT = 4,
+    RFS_REPLY = 5,
+    RFS_FAILURE = 6,
+    /* Requests, each answered by a REPLY or a FAILURE with its id. */
+    RFS_JOIN = 16,
+    RFS_PING = 17,
+    RFS_LOOKUP = 18,
+    RFS_LIST = 19,
+    RFS_STATFS = 20,
+    RFS_OPEN = 21,
+    RFS_LEASE = 22,
+    /* From the client, never answered. */
+    RFS_RELEASE = 48,
+    RFS_CLOSE = 49,
+    RFS_LEAVE = 50,
+    RFS_HURRY = 51,
+    RFS_REPORT = 52,
+    /* From the server, unasked. */
+    RFS_NOTICE_DIGEST = 64,
+    RFS_NOTICE_SQUEEZE = 65,
+    RFS_NOTICE_OFFER = 66,
+};
+
+/* A server that does not know a type in this range ignores it. */
+#define RFS_FIRST_UNANSWERED 48
+#define RFS_LAST_UNANSWERED 63
+
+/* The handshake's capabilities: what a server can do, and which of that a client needs. */
+enum { RFS_FOLLOWS_SYMLINKS = 1 };
+
+enum { RFS_JOIN_AS_HEIR = 1 };
+enum { RFS_OPEN_WANT_DIGEST = 1 };
+/* How badly a lease is needed. A look-ahead is refused where the others would wait. */
+enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };
+
+struct rfs_attributes {
+    uint32_t mode;
+    uint32_t links;
+    uint32_t uid;
+    uint32_t gid;
+    uint64_t size;
+    struct timespec modified;
+    struct timespec changed;
+    struct rfs_hash version; /* means something only on the server that gave it */
+};
+
+struct rfs_space {
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    uint64_t total_files;
+    uint64_t free_files;
+};
+
+/* Where a server takes links. */
+struct rfs_offer {
+    struct rfs_offered_address {
+        union rfs_address address;
+        bool verbs;
+        bool this_connection; /* the client knows it by the address that it dialled */
+    } addresses[RFS_MOST_ADDRESSES];
+    size_t count;
+    char why_no_verbs[400];
+    bool ucx; /* on every address */
+    char why_no_ucx[400];
+};
+
+/* What a READ must quote on a link of the given domain (one device, or all of TCP). */
+struct rfs_keys {
+    struct rfs_key {
+        uint32_t domain;
+        uint32_t key;
+    } each[RFS_MOST_KEYS];
+    size_t count;
+};
+
+/* Leave to READ one extent. */
+struct rfs_grant {
+    uint64_t address;
+    uint64_t lasts_us; /* from when the server received the request */
+    struct rfs_extent_sums sums;
+    struct rfs_keys keys;
+};
+
+/* Where a server spent its time on a request for a lease. It follows the grant, or is missing. */
+struct rfs_grant_times {
+    uint64_t held_us; /* from the request to the grant */
+    uint64_t disk_us; /* the part of that with a fill under way */
+    bool known;       /* set by the decoder */
+};
+
+/* NULL if there is none for the domain. */
+const struct rfs_key *rfs_keys_find(const struct rfs_keys *keys, uint32_t domain);
+
+/* Whether `name` can be one component of a path. */
+bool rfs_name_valid(const char *name);
+
+/* `target` is a symlink's, and empty for everything else; a decoder needs PATH_MAX bytes. */
+void rfs_put_attributes(struct rfs_writer *writer, const struct rfs_attributes *attributes,
+                        const char *target);
+void rfs_get_attributes(struct rfs_reader *reader, struct rfs_attributes *attributes, char *target);
+void rfs_put_space(struct rfs_writer *writer, const struct rfs_space *space);
+void rfs_get_space(struct rfs_reader *reader, struct rfs_space *space);
+void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer);
+void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer);
+void rfs_put_grant(struct rfs_writer *writer, const struct rfs_grant *grant);
+void rfs_get_grant(struct rfs_reader *reader, struct rfs_grant *grant);
+void rfs_put_grant_times(struct rfs_writer *writer, const struct rfs_grant_times *times);
+/* Leaves the reader as it is. */
+struct rfs_grant_times rfs_peek_grant_times(const struct rfs_reader *reader);
+void rfs_put_error(struct rfs_writer *writer, const struct rfs_error *error);
+/* Always fills `error`, with a protocol error if need be. */
+void rfs_get_error(struct rfs_reader *reader, struct rfs_error *error);
+
+/* Says that a peer's message made no sense. Returns -EPROTO. */
+int rfs_fail_malformed(struct rfs_error *error, const char *what);
+
+#endif

@@ -1,0 +1,197 @@
+#include "transport/provider/fault.h"
+
+bool rfs_faulty_strikes(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind)
+{
+    struct rfs_fault *fault = &faulty->faults[kind];
+
+    if (!(faulty->armed >> kind & 1))
+        return false;
+    if (fault->count != RFS_UNTIL_CLEARED && --fault->count == 0)
+        faulty->armed &= ~(1U << kind);
+    return true;
+}
+
+static void connected(void *owner, uint32_t domain)
+{
+    struct rfs_faulty_link *faulty = owner;
+
+    faulty->phase = RFS_FAULTY_UP;
+    faulty->events->connected(faulty->owner, domain);
+}
+
+static void broken(void *owner, const struct rfs_error *cause)
+{
+    struct rfs_faulty_link *faulty = owner;
+
+    faulty->events->broken(faulty->owner, cause);
+}
+
+static void completed(void *owner, struct rfs_read *read)
+{
+    struct rfs_faulty_link *faulty = owner;
+
+    if (read->landed_next)
+        read->landed = read->landed_next;
+    if (read->status == RFS_SUCCESS)
+        read->status = read->forced_status;
+    faulty->events->completed(faulty->owner, read);
+}
+
+static void flush(struct rfs_faulty_link *faulty, struct rfs_read *read)
+{
+    read->status = RFS_WR_FLUSH_ERR;
+    completed(faulty, read);
+}
+
+static void closed(void *owner)
+{
+    struct rfs_faulty_link *faulty = owner;
+    struct rfs_read *read;
+
+    while ((read = RFS_LIST_POP(&faulty->held, struct rfs_read, in_link)))
+        flush(faulty, read);
+    faulty->link = NULL;
+    faulty->phase = RFS_FAULTY_IDLE;
+    faulty->events->closed(faulty->owner);
+}
+
+static void swallowed_dial_closed(struct rfs_timer *timer)
+{
+    closed(RFS_OWNER(timer, struct rfs_faulty_link, closed));
+}
+
+static void release_due_reads(struct rfs_timer *timer)
+{
+    struct rfs_faulty_link *faulty = RFS_OWNER(timer, struct rfs_faulty_link, release);
+    uint64_t now = rfs_now_us();
+
+    RFS_LIST_EACH (&faulty->held, read, struct rfs_read, in_link) {
+        if (faulty->phase != RFS_FAULTY_UP)
+            return;
+        if (read->held_until_us > now) {
+            rfs_timer_advance(faulty->provider->loop, timer, read->held_until_us);
+            continue;
+        }
+        rfs_list_remove(&read->in_link);
+        if (faulty->provider->operations->post(faulty->link, read))
+            flush(faulty, read);
+    }
+}
+
+void rfs_faulty_init(struct rfs_faulty_link *faulty, struct rfs_provider *provider,
+                     const struct rfs_link_events *events, void *owner)
+{
+    *faulty = (struct rfs_faulty_link){ .provider = provider, .events = events, .owner = owner };
+    faulty->release.fire = release_due_reads;
+    faulty->closed.fire = swallowed_dial_closed;
+    rfs_list_init(&faulty->held);
+}
+
+int rfs_faulty_dial(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
+                    const struct rfs_ticket *ticket, struct rfs_error *error)
+{
+    static const struct rfs_link_events events = { connected, broken, completed, closed };
+    const struct rfs_dial dial = { *rail, *ticket, &events, faulty };
+    int result = 0;
+
+    if (!rfs_faulty_strikes(faulty, RFS_FAULT_UNREACHABLE))
+        result = faulty->provider->operations->dial(faulty->provider, &dial, &faulty->link, error);
+    if (result == 0)
+        faulty->phase = RFS_FAULTY_DIALING;
+    return result;
+}
+
+static void land_corrupted(struct rfs_read *read)
+{
+    ((uint8_t *)read->local)[read->length / 2] ^= 0x40;
+    read->landed_next(read);
+}
+
+/* A delay holds the READ back before it is posted, so that it meets the server's memory as it
+ * is by then, as on a slow path. */
+static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_read *read)
+{
+    if (rfs_faulty_strikes(faulty, RFS_FAULT_POST_ERROR))
+        return -faulty->faults[RFS_FAULT_POST_ERROR].post_errno;
+    if (rfs_faulty_strikes(faulty, RFS_FAULT_COMPLETION))
+        read->forced_status = faulty->faults[RFS_FAULT_COMPLETION].status;
+    else if (rfs_faulty_strikes(faulty, RFS_FAULT_CORRUPT))
+        read->landed_next = read->landed;
+    if (read->landed_next)
+        read->landed = land_corrupted;
+
+    if (rfs_faulty_strikes(faulty, RFS_FAULT_STALL))
+        read->held_until_us = RFS_NEVER;
+    else if (rfs_faulty_strikes(faulty, RFS_FAULT_DELAY))
+        read->held_until_us = rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us;
+    else
+        return faulty->provider->operations->post(faulty->link, read);
+    rfs_list_append(&faulty->held, &read->in_link);
+    rfs_timer_advance(faulty->provider->loop, &faulty->release, read->held_until_us);
+    return 0;
+}
+
+int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_read *read)
+{
+    read->forced_status = RFS_SUCCESS;
+    read->landed_next = NULL;
+    if (faulty->armed)
+        return post_with_faults(faulty, read);
+    return faulty->provider->operations->post(faulty->link, read);
+}
+
+void rfs_faulty_hang_up(struct rfs_faulty_link *faulty)
+{
+    faulty->phase = RFS_FAULTY_CLOSING;
+    rfs_timer_stop(&faulty->release);
+    if (faulty->link)
+        faulty->provider->operations->hang_up(faulty->link);
+    else
+        rfs_timer_soon(faulty->provider->loop, &faulty->closed);
+}
+
+static void clear(struct rfs_faulty_link *faulty)
+{
+    faulty->armed = 0;
+    if (faulty->phase != RFS_FAULTY_UP)
+        return;
+    RFS_LIST_EACH (&faulty->held, read, struct rfs_read, in_link)
+        read->held_until_us = 0;
+    rfs_timer_soon(faulty->provider->loop, &faulty->release);
+}
+
+static void disrupt(struct rfs_faulty_link *faulty)
+{
+    if (faulty->link && faulty->phase != RFS_FAULTY_CLOSING)
+        faulty->provider->operations->disrupt(faulty->link);
+}
+
+void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *fault, bool idle)
+{
+    struct rfs_read synthesized = { .status = fault->status };
+
+    if (fault->kind == RFS_FAULT_CLEAR) {
+        clear(faulty);
+        return;
+    }
+    if (fault->kind == RFS_FAULT_QP_ERROR || fault->kind == RFS_FAULT_UNREACHABLE)
+        disrupt(faulty);
+    if (fault->kind == RFS_FAULT_QP_ERROR)
+        return;
+    faulty->faults[fault->kind] = *fault;
+    faulty->armed |= 1U << fault->kind;
+    if (fault->synthesize && idle && faulty->phase == RFS_FAULTY_UP &&
+        rfs_faulty_strikes(faulty, fault->kind))
+        faulty->events->completed(faulty->owner, &synthesized);
+}
+
+json_t *rfs_faulty_stats(const struct rfs_faulty_link *faulty)
+{
+    json_t *names = json_array();
+
+    for (size_t kind = 0; kind < RFS_FAULT_KIND_COUNT; kind++) {
+        if (faulty->armed >> kind & 1)
+            json_array_append_new(names, json_string(rfs_fault_names[kind]));
+    }
+    return names;
+}

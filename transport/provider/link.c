@@ -1,0 +1,66 @@
+#include "transport/provider/link.h"
+
+const char *const rfs_status_names[RFS_STATUS_COUNT] = {
+    "SUCCESS",          "LOC_LEN_ERR",       "LOC_QP_OP_ERR",     "LOC_EEC_OP_ERR",
+    "LOC_PROT_ERR",     "WR_FLUSH_ERR",      "MW_BIND_ERR",       "BAD_RESP_ERR",
+    "LOC_ACCESS_ERR",   "REM_INV_REQ_ERR",   "REM_ACCESS_ERR",    "REM_OP_ERR",
+    "RETRY_EXC_ERR",    "RNR_RETRY_EXC_ERR", "LOC_RDD_VIOL_ERR",  "REM_INV_RD_REQ_ERR",
+    "REM_ABORT_ERR",    "INV_EECN_ERR",      "INV_EEC_STATE_ERR", "FATAL_ERR",
+    "RESP_TIMEOUT_ERR", "GENERAL_ERR",       "PORT_DOWN",
+};
+
+bool rfs_status_is_path_fault(enum rfs_status status)
+{
+    return status == RFS_WR_FLUSH_ERR || status == RFS_RETRY_EXC_ERR || status == RFS_PORT_DOWN;
+}
+
+void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
+                   const struct rfs_dial *dial)
+{
+    link->provider = provider;
+    link->events = dial->events;
+    link->owner = dial->owner;
+    rfs_list_init(&link->posted);
+}
+
+static void finish(struct rfs_task *task)
+{
+    struct rfs_read *read = RFS_OWNER(task, struct rfs_read, finish);
+
+    rfs_list_remove(&read->in_link);
+    read->link->events->completed(read->link->owner, read);
+}
+
+void rfs_link_track(struct rfs_link *link, struct rfs_read *read)
+{
+    read->link = link;
+    read->finish.run = finish;
+    rfs_list_append(&link->posted, &read->in_link);
+}
+
+void rfs_link_reap(struct rfs_read *read, enum rfs_status status)
+{
+    read->status = status;
+    if (status == RFS_SUCCESS)
+        read->landed(read);
+    rfs_loop_post(read->link->provider->loop, &read->finish);
+}
+
+void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause)
+{
+    if (link->silent)
+        return;
+    link->silent = true;
+    link->events->broken(link->owner, cause);
+}
+
+void rfs_link_report_closed(struct rfs_link *link)
+{
+    struct rfs_read *read;
+
+    while ((read = RFS_LIST_POP(&link->posted, struct rfs_read, in_link))) {
+        read->status = RFS_WR_FLUSH_ERR;
+        link->events->completed(link->owner, read);
+    }
+    link->events->closed(link->owner);
+}

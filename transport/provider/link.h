@@ -1,0 +1,136 @@
+/* The provider interface: a link is one data connection, and all that it does is READ.
+ *
+ * Threads:  calls and events are on the loop's thread, and no event runs inside a call. Each
+ *           link also has a thread of its own, which reaps completions and runs `landed`.
+ * Lifetime: every link that `dial` returns must be hung up, whatever happens to it. After that
+ *           each READ still posted completes, then `closed` runs, and then the link is gone.
+ *           A READ and its buffer belong to the link from `post` until `completed`.
+ */
+#ifndef RFS_TRANSPORT_PROVIDER_LINK_H
+#define RFS_TRANSPORT_PROVIDER_LINK_H
+
+#include "common/address.h"
+#include "common/event/loop.h"
+#include "transport/proto/auth.h"
+#include "transport/provider/memory.h"
+
+#define RFS_LINK_DEPTH 64
+#define RFS_DEVICE_NAME_SIZE 64
+
+/* The statuses of verbs, in their order, for every provider. */
+enum rfs_status {
+    RFS_SUCCESS,
+    RFS_LOC_LEN_ERR,
+    RFS_LOC_QP_OP_ERR,
+    RFS_LOC_EEC_OP_ERR,
+    RFS_LOC_PROT_ERR,
+    RFS_WR_FLUSH_ERR,
+    RFS_MW_BIND_ERR,
+    RFS_BAD_RESP_ERR,
+    RFS_LOC_ACCESS_ERR,
+    RFS_REM_INV_REQ_ERR,
+    RFS_REM_ACCESS_ERR,
+    RFS_REM_OP_ERR,
+    RFS_RETRY_EXC_ERR,
+    RFS_RNR_RETRY_EXC_ERR,
+    RFS_LOC_RDD_VIOL_ERR,
+    RFS_REM_INV_RD_REQ_ERR,
+    RFS_REM_ABORT_ERR,
+    RFS_INV_EECN_ERR,
+    RFS_INV_EEC_STATE_ERR,
+    RFS_FATAL_ERR,
+    RFS_RESP_TIMEOUT_ERR,
+    RFS_GENERAL_ERR,
+    RFS_PORT_DOWN, /* LOC_QP_OP_ERR on a port that is down */
+    RFS_STATUS_COUNT
+};
+
+extern const char *const rfs_status_names[RFS_STATUS_COUNT];
+
+/* Whether a failed READ says only that its path broke, so that another path may repeat it. */
+bool rfs_status_is_path_fault(enum rfs_status status);
+
+/* A pair of ports. TCP leaves the local side to the routing table. */
+struct rfs_rail {
+    union rfs_address local;
+    union rfs_address remote;
+    char device[RFS_DEVICE_NAME_SIZE];
+};
+
+struct rfs_read {
+    void *local; /* inside one slot of the provider's memory, or inside one loan to it */
+    uint64_t remote;
+    uint32_t key;
+    uint32_t length; /* at most an extent */
+    /* Runs on the link's thread once all the data is there. */
+    void (*landed)(struct rfs_read *read);
+    enum rfs_status status;
+
+    /* The fault wrapper's own. */
+    void (*landed_next)(struct rfs_read *read);
+    enum rfs_status forced_status;
+    uint64_t held_until_us;
+
+    /* The provider's own. */
+    struct rfs_link *link;
+    struct rfs_list in_link;
+    struct rfs_task finish;
+};
+
+struct rfs_link_events {
+    /* The link takes READs, with the keys of this domain. */
+    void (*connected)(void *owner, uint32_t domain);
+    /* It could not connect, or is of no more use. At most once, and never after hang_up. */
+    void (*broken)(void *owner, const struct rfs_error *cause);
+    /* After a status other than RFS_SUCCESS the link is of no more use either. */
+    void (*completed)(void *owner, struct rfs_read *read);
+    void (*closed)(void *owner);
+};
+
+struct rfs_dial {
+    struct rfs_rail rail;
+    struct rfs_ticket ticket;
+    const struct rfs_link_events *events;
+    void *owner;
+};
+
+struct rfs_provider {
+    const struct rfs_provider_operations *operations;
+    struct rfs_loop *loop;
+    const struct rfs_memory *memory;
+    uint8_t tos;
+};
+
+struct rfs_provider_operations {
+    const char *name;
+    /* There is no time limit: the owner hangs up when it has waited long enough. */
+    int (*dial)(struct rfs_provider *provider, const struct rfs_dial *dial, struct rfs_link **out,
+                struct rfs_error *error);
+    /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
+     * for another try later, and anything else means that the link is of no more use. */
+    int (*post)(struct rfs_link *link, struct rfs_read *read);
+    /* Breaks the link for real, as a fault in the path would. */
+    void (*disrupt)(struct rfs_link *link);
+    void (*hang_up)(struct rfs_link *link);
+};
+
+/* The rest is for providers: the part of a link that is the same in all of them. */
+struct rfs_link {
+    struct rfs_provider *provider;
+    const struct rfs_link_events *events;
+    void *owner;
+    struct rfs_list posted;
+    bool silent; /* broken or hung up */
+};
+
+void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
+                   const struct rfs_dial *dial);
+/* Call before the link's thread can see the READ; undo with rfs_list_remove(&read->in_link). */
+void rfs_link_track(struct rfs_link *link, struct rfs_read *read);
+/* On the link's thread: runs `landed` if all went well, and hands the READ to the loop. */
+void rfs_link_reap(struct rfs_read *read, enum rfs_status status);
+void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause);
+/* Once nothing can touch the buffers: flushes what is still posted, and reports `closed`. */
+void rfs_link_report_closed(struct rfs_link *link);
+
+#endif

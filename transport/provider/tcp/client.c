@@ -1,0 +1,211 @@
+#include "transport/provider/tcp/tcp.h"
+
+#include "common/event/thread.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct tcp_link {
+    struct rfs_link base;
+    struct rfs_watch socket; /* watched until the thread starts */
+    struct rfs_ticket ticket;
+    pthread_t thread;
+    bool thread_running;
+    bool hung_up;
+    int thread_result;
+    struct rfs_task admitted;
+    struct rfs_task stopped;
+
+    /* Answers come in the order of the requests. The loop fills a place, and the thread empties it.
+     */
+    _Atomic(struct rfs_read *) awaited[RFS_LINK_DEPTH];
+    size_t next_to_post;
+};
+
+static struct tcp_link *from_base(struct rfs_link *base)
+{
+    return RFS_OWNER(base, struct tcp_link, base);
+}
+
+static int receive_answer(int fd, uint32_t *status, uint32_t *length)
+{
+    uint8_t bytes[RFS_TCP_ANSWER_SIZE] = { 0 };
+    struct rfs_reader reader = { .data = bytes, .left = sizeof(bytes) };
+    int result = rfs_tcp_receive(fd, bytes, sizeof(bytes));
+
+    *status = rfs_get_u32(&reader);
+    *length = rfs_get_u32(&reader);
+    return result;
+}
+
+static int await_admission(struct tcp_link *link)
+{
+    uint32_t status;
+    uint32_t length;
+    int result = receive_answer(link->socket.fd, &status, &length);
+
+    if (result || status != RFS_SUCCESS)
+        return result ? result : -EACCES;
+    rfs_loop_post(link->base.provider->loop, &link->admitted);
+    return 0;
+}
+
+static int receive_read(struct tcp_link *link, size_t place)
+{
+    struct rfs_read *read;
+    uint32_t status;
+    uint32_t length;
+    int result = receive_answer(link->socket.fd, &status, &length);
+
+    if (result)
+        return result;
+    read = atomic_exchange(&link->awaited[place], NULL);
+    if (!read)
+        return -EPROTO;
+    if (status != RFS_SUCCESS || length != read->length) {
+        rfs_link_reap(read, status == RFS_REM_ACCESS_ERR ? RFS_REM_ACCESS_ERR : RFS_BAD_RESP_ERR);
+        return -EPROTO;
+    }
+    result = rfs_tcp_receive(link->socket.fd, read->local, length);
+    if (result == 0)
+        rfs_link_reap(read, RFS_SUCCESS);
+    return result;
+}
+
+static void *receive_all(void *argument)
+{
+    struct tcp_link *link = argument;
+    int result = await_admission(link);
+
+    for (size_t count = 0; result == 0; count++)
+        result = receive_read(link, count % RFS_LINK_DEPTH);
+    link->thread_result = result;
+    rfs_loop_post(link->base.provider->loop, &link->stopped);
+    return NULL;
+}
+
+static void report_broken(struct tcp_link *link, int code)
+{
+    struct rfs_error cause;
+
+    rfs_fail_errno(&cause, RFS_NETWORK, code, "TCP");
+    rfs_link_report_broken(&link->base, &cause);
+}
+
+static void admitted(struct rfs_task *task)
+{
+    struct tcp_link *link = RFS_OWNER(task, struct tcp_link, admitted);
+
+    if (!link->base.silent)
+        link->base.events->connected(link->base.owner, RFS_TCP_DOMAIN);
+}
+
+static void stopped(struct rfs_task *task)
+{
+    struct tcp_link *link = RFS_OWNER(task, struct tcp_link, stopped);
+
+    if (link->thread_running)
+        pthread_join(link->thread, NULL);
+    link->thread_running = false;
+    if (!link->hung_up) {
+        report_broken(link, -link->thread_result);
+        return;
+    }
+    close(link->socket.fd);
+    rfs_link_report_closed(&link->base);
+    free(link);
+}
+
+static int introduce(struct tcp_link *link)
+{
+    int result = rfs_tcp_introduce(link->socket.fd, RFS_GREETING_LINK, &link->ticket);
+
+    return result ? result : rfs_thread_start(&link->thread, "tcp-link", receive_all, link);
+}
+
+static void socket_connected(struct rfs_watch *watch, uint32_t events)
+{
+    struct tcp_link *link = RFS_OWNER(watch, struct tcp_link, socket);
+    int result;
+
+    (void)events;
+    rfs_watch_stop(link->base.provider->loop, watch);
+    result = introduce(link);
+    link->thread_running = result == 0;
+    if (result)
+        report_broken(link, -result);
+}
+
+static int tcp_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
+                    struct rfs_link **out, struct rfs_error *error)
+{
+    struct tcp_link *link = calloc(1, sizeof(*link));
+    int result;
+
+    if (!link)
+        return rfs_fail_memory(error);
+    rfs_link_init(&link->base, provider, dial);
+    link->ticket = dial->ticket;
+    link->admitted.run = admitted;
+    link->stopped.run = stopped;
+    link->socket.ready = socket_connected;
+    link->socket.fd = rfs_socket_connect(&dial->rail.remote, provider->tos);
+    result = link->socket.fd < 0 ? link->socket.fd
+                                 : rfs_watch_start(provider->loop, &link->socket, EPOLLOUT);
+    if (result == 0) {
+        *out = &link->base;
+        return 0;
+    }
+    if (link->socket.fd >= 0)
+        close(link->socket.fd);
+    free(link);
+    return rfs_fail_errno(error, RFS_NETWORK, -result, "TCP");
+}
+
+static void tcp_disrupt(struct rfs_link *base)
+{
+    shutdown(from_base(base)->socket.fd, SHUT_RDWR);
+}
+
+static int tcp_post(struct rfs_link *base, struct rfs_read *read)
+{
+    struct tcp_link *link = from_base(base);
+    uint8_t bytes[RFS_TCP_REQUEST_SIZE];
+    struct rfs_writer writer = RFS_WRITER(bytes);
+
+    rfs_put_u64(&writer, read->remote);
+    rfs_put_u32(&writer, read->key);
+    rfs_put_u32(&writer, read->length);
+    rfs_link_track(base, read);
+    atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], read);
+    /* A full queue of requests fits any socket buffer, so a short send means a dead socket.
+     * The thread may have the READ by now, so it is flushed rather than handed back. */
+    if (send(link->socket.fd, bytes, sizeof(bytes), MSG_NOSIGNAL | MSG_DONTWAIT) != sizeof(bytes))
+        tcp_disrupt(base);
+    return 0;
+}
+
+static void tcp_hang_up(struct rfs_link *base)
+{
+    struct tcp_link *link = from_base(base);
+
+    base->silent = true;
+    link->hung_up = true;
+    rfs_watch_stop(base->provider->loop, &link->socket);
+    if (link->thread_running)
+        tcp_disrupt(base);
+    else
+        rfs_loop_post(base->provider->loop, &link->stopped);
+}
+
+const struct rfs_provider_operations rfs_tcp_operations = {
+    .name = "tcp",
+    .dial = tcp_dial,
+    .post = tcp_post,
+    .disrupt = tcp_disrupt,
+    .hang_up = tcp_hang_up,
+};

@@ -1,0 +1,42 @@
+/* The TCP provider: the READ of verbs, served over a stream for machines without RDMA. */
+#ifndef RFS_TRANSPORT_PROVIDER_TCP_TCP_H
+#define RFS_TRANSPORT_PROVIDER_TCP_TCP_H
+
+#include "transport/proto/wire.h"
+#include "transport/provider/gate.h"
+#include "transport/provider/link.h"
+
+#define RFS_TCP_DOMAIN 0
+#define RFS_TCP_REQUEST_SIZE 16
+#define RFS_TCP_ANSWER_SIZE 8
+
+/* The client's side needs nothing beyond a struct rfs_provider with these. */
+extern const struct rfs_provider_operations rfs_tcp_operations;
+
+/* The server's side. Each link has a thread that serves its READs. */
+struct rfs_tcp_server {
+    struct rfs_gate *gate;
+    uint32_t key;
+    size_t link_count;
+    size_t piped_link_count;
+    size_t most_piped_links;
+};
+
+void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate);
+/* Every link must have been ended. Turns the loop until their threads are gone. */
+void rfs_tcp_server_finish(struct rfs_tcp_server *server);
+/* Takes a socket whose greeting and ticket have been read. */
+void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticket *ticket);
+
+/* For both sides. Blocks until all is there; returns 0 or -errno, -ECONNRESET at the end. */
+int rfs_tcp_receive(int fd, void *buffer, size_t length);
+/* Makes a connected socket block, makes closing it discard what is unsent, and tunes it. */
+int rfs_tcp_prepare(int fd);
+/* Sends a link's first bytes on a socket that has just connected, and prepares it. */
+int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket);
+/* Replaces BBR, and nothing else, on a connection whose round trip is under `short_path_us`. BBR
+ * sets a timer for every segment, which costs more CPU time than sending it; and what it is good
+ * at, long and lossy paths, is not found inside a cluster. */
+void rfs_tcp_avoid_pacing(int fd, uint64_t short_path_us);
+
+#endif

@@ -1,0 +1,66 @@
+/* The verbs provider: RC queue pairs through librdmacm, and one-sided READs.
+ *
+ * One struct rfs_verbs serves either side. Threads: the loop's thread only.
+ */
+#ifndef RFS_TRANSPORT_PROVIDER_VERBS_VERBS_H
+#define RFS_TRANSPORT_PROVIDER_VERBS_VERBS_H
+
+#include "transport/proto/wire.h"
+#include "transport/provider/gate.h"
+#include "transport/provider/link.h"
+
+struct rfs_loan;
+struct rfs_mr_batch;
+struct rfs_verbs;
+struct rfs_verbs_listener;
+
+/* The addresses of this machine that have an RDMA device behind them. */
+struct rfs_ports {
+    struct rfs_port {
+        struct rfs_interface interface;
+        char device[RFS_DEVICE_NAME_SIZE];
+    } each[RFS_MOST_ADDRESSES];
+    size_t count;
+    size_t device_count;
+};
+
+/* There must be room. */
+void rfs_ports_add(struct rfs_ports *ports, const struct rfs_port *port);
+
+/* Looks at the machine afresh. `devices` lists the names that may be used; NULL allows all.
+ * Fails, saying why, if it finds no port. */
+int rfs_verbs_survey(const char *devices, struct rfs_ports *ports, struct rfs_error *error);
+
+/* `memory` is registered for READs to land in, or, if `serving`, only to be READ from. */
+int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory, uint8_t tos,
+                     bool serving, struct rfs_verbs **out, struct rfs_error *error);
+/* Every link and listener must be gone. */
+void rfs_verbs_destroy(struct rfs_verbs *verbs);
+
+struct rfs_provider *rfs_verbs_provider(struct rfs_verbs *verbs);
+
+int rfs_verbs_listen(struct rfs_verbs *verbs, struct rfs_gate *gate,
+                     const union rfs_address *address, struct rfs_verbs_listener **out,
+                     struct rfs_error *error);
+/* Its links carry on. */
+void rfs_verbs_listener_destroy(struct rfs_verbs_listener *listener);
+/* False once its device has been removed. */
+bool rfs_verbs_listener_alive(const struct rfs_verbs_listener *listener);
+
+/* Adds the key to `address` for each device that has had a link, registering as needed. */
+void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys);
+
+/* Registers the region of a loan that holds `address` with each device that has had a link. Other
+ * devices do so at their first READ into it. */
+int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
+
+/* Registers a loan with each device that has had a link, or deregisters it, on another thread.
+ * The loan has at most RFS_LOAN_STRIDE bytes. From begin to end, which are the loop's, no READ may
+ * be posted into it and it may not end. Begin gives NULL without memory. */
+struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan *loan);
+void rfs_mr_batch_register(struct rfs_mr_batch *batch);
+void rfs_mr_batch_deregister(struct rfs_mr_batch *batch);
+/* Frees the batch. Fails if a device that is still there refused the registration. */
+int rfs_mr_batch_end(struct rfs_mr_batch *batch, struct rfs_error *error);
+
+#endif

@@ -1,0 +1,43 @@
+/* A server's doors: TCP and verbs on each of its addresses.
+ *
+ * Control connections are handed over; links go through the gate. RDMA devices that come and go
+ * are followed. Threads: the loop's thread only.
+ */
+#ifndef RFS_TRANSPORT_SERVER_LISTENER_H
+#define RFS_TRANSPORT_SERVER_LISTENER_H
+
+#include "transport/proto/wire.h"
+#include "transport/provider/gate.h"
+
+struct rfs_listener;
+
+struct rfs_listener_settings {
+    struct rfs_gate *gate; /* must outlive the listener */
+    union rfs_address addresses[RFS_MOST_ADDRESSES];
+    size_t address_count;
+    const char *devices; /* NULL for all */
+    bool ucx;            /* also take UCX links */
+    /* Takes a control connection whose greeting has been read. */
+    void (*control_connection)(struct rfs_gate *gate, int fd);
+    /* What rfs_listener_offer says has changed. */
+    void (*offer_changed)(struct rfs_gate *gate);
+};
+
+/* How many RDMA devices a listener with these settings would register its memory with. */
+size_t rfs_listener_device_count(const struct rfs_listener_settings *settings);
+
+int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs_listener **out,
+                        struct rfs_error *error);
+/* Every admitted link must have been ended. Turns the loop until they are gone. */
+void rfs_listener_destroy(struct rfs_listener *listener);
+
+/* The addresses to tell a client whose control connection came in on `local`. */
+void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_address *local,
+                        struct rfs_offer *offer);
+/* The keys with which links may READ the slot at `address`. */
+void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys);
+
+/* [{"address", "verbs", "ucx"}] */
+json_t *rfs_listener_stats(const struct rfs_listener *listener);
+
+#endif
