@@ -101,7 +101,8 @@ int main(int count, char **arguments)
         return 0;
     status = run(count, arguments, &error);
     /* A supervisor's own worker leaves the telling to it. */
-    if (status && rfs_note_say(rfs_worker_inherited_socket(), RFS_NOTE_FAILED, error.message))
+    if (status &&
+        rfs_handover_msg_send_text(rfs_worker_inherited_socket(), RFS_MSG_FAILED, error.message))
         rfs_log("%s", error.message);
     return status;
 }

@@ -28,44 +28,44 @@ int rfs_worker_inherited_socket(void)
 }
 
 /* The mount point need not exist where the worker runs. */
-static int locate_meeting(struct rfs_worker *worker, struct rfs_error *error)
+static int locate_handover_socket(struct rfs_worker *worker, struct rfs_error *error)
 {
     const struct rfs_mount_settings *settings = worker->mount.settings;
     char path[PATH_MAX];
 
     if (rfs_mountpoint_resolve(settings->mountpoint, path, error))
         rfs_text_format(path, sizeof(path), "%s", settings->mountpoint);
-    return rfs_meeting_locate(&worker->mount.estate.meeting, settings, path, error);
+    return rfs_handover_socket_locate(&worker->mount.state.handover_socket, settings, path, error);
 }
 
 /* Containers start in any order, so the supervisor is waited for. */
 static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
 {
-    const struct rfs_meeting *meeting = &worker->mount.estate.meeting;
+    const struct rfs_handover_socket *handover_socket = &worker->mount.state.handover_socket;
     uint64_t deadline_us = rfs_now_us() + rfs_clamp(worker->mount.settings->client.timeout_us,
                                                     RFS_SECOND, LONGEST_WAIT_US);
     int fd;
 
-    while ((fd = rfs_meeting_connect(meeting)) < 0 && fd != -EACCES && rfs_now_us() < deadline_us &&
-           !worker->mount.stopping) {
+    while ((fd = rfs_handover_socket_connect(handover_socket)) < 0 && fd != -EACCES &&
+           rfs_now_us() < deadline_us && !worker->mount.stopping) {
         usleep(LOOK_AGAIN_US);
         worker->signals.watch.ready(&worker->signals.watch, EPOLLIN);
     }
     if (fd >= 0)
-        return rfs_meeting_check_holder(meeting, fd, error);
+        return rfs_handover_socket_check_holder(handover_socket, fd, error);
     return rfs_fail(error, RFS_IPC, -fd,
                     "no supervisor answers at %s (%s): start one with -o role=supervisor and the "
                     "same handover",
-                    meeting->path, strerror(-fd));
+                    handover_socket->path, strerror(-fd));
 }
 
 static int introduce(struct rfs_worker *worker, struct rfs_error *error)
 {
-    struct rfs_note hello = { .kind = RFS_NOTE_HELLO };
+    struct rfs_handover_msg hello = { .kind = RFS_MSG_HELLO };
     int fd = rfs_worker_inherited_socket();
     int result;
 
-    if (fd < 0 && locate_meeting(worker, error))
+    if (fd < 0 && locate_handover_socket(worker, error))
         return -error->code;
     if (fd < 0)
         fd = find_supervisor(worker, error);
@@ -75,10 +75,10 @@ static int introduce(struct rfs_worker *worker, struct rfs_error *error)
                     worker->mount.settings->client.export_path);
     hello.fds[0] = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     hello.fd_count = hello.fds[0] >= 0;
-    result = rfs_liaison_start(worker, fd);
+    result = rfs_supervisor_conn_start(worker, fd);
     if (result == 0)
-        result = rfs_note_send(fd, &hello);
-    rfs_note_discard(&hello);
+        result = rfs_handover_msg_send(fd, &hello);
+    rfs_handover_msg_discard(&hello);
     return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot reach the supervisor") : 0;
 }
 
@@ -119,7 +119,7 @@ static int prepare(struct rfs_mount *mount, struct rfs_error *error)
     return 0;
 }
 
-static int open_doors(struct rfs_worker *worker, struct rfs_error *error)
+static int open_admin_sockets(struct rfs_worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
     char name[40];
@@ -142,24 +142,24 @@ static int pass_trial(struct rfs_worker *worker, enum rfs_trial trial, struct rf
     if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) ||
         rfs_client_connect(mount->client, &mount->stopping, error))
         return -error->code;
-    return open_doors(worker, error);
+    return open_admin_sockets(worker, error);
 }
 
-static int receive_estate(struct rfs_worker *worker, enum rfs_occasion *occasion,
-                          struct rfs_error *error)
+static int receive_mount_state(struct rfs_worker *worker, enum rfs_start_reason *start_reason,
+                               struct rfs_error *error)
 {
-    struct rfs_estate *estate = &worker->mount.estate;
-    struct rfs_note note;
+    struct rfs_mount_state *state = &worker->mount.state;
+    struct rfs_handover_msg msg;
     int result;
 
-    rfs_note_say(worker->supervisor.fd, RFS_NOTE_READY, "");
-    result = rfs_liaison_await(worker, RFS_NOTE_SERVE, &note, error);
+    rfs_handover_msg_send_text(worker->supervisor.fd, RFS_MSG_READY, "");
+    result = rfs_supervisor_conn_await(worker, RFS_MSG_SERVE, &msg, error);
     if (result == 0)
-        result = rfs_estate_take(estate, &note, error);
+        result = rfs_mount_state_receive(state, &msg, error);
     if (result)
         return result;
-    *occasion = note.number;
-    estate->inbox.shared->generation++;
+    *start_reason = msg.number;
+    state->inflight.shared->generation++;
     return 0;
 }
 
@@ -173,24 +173,25 @@ static int carry_on(struct rfs_worker *worker, struct rfs_error *error)
         rfs_mount_restore(mount, error))
         return -error->code;
     rfs_client_reconnect(mount->client, &mount->stopping);
-    if (open_doors(worker, error))
+    if (open_admin_sockets(worker, error))
         rfs_error_report(error);
     return 0;
 }
 
-static void announce(struct rfs_worker *worker, enum rfs_occasion occasion, int ready_fd)
+static void announce(struct rfs_worker *worker, enum rfs_start_reason start_reason, int ready_fd)
 {
-    struct rfs_shared *shared = worker->mount.estate.inbox.shared;
+    struct rfs_shared_memory *shared = worker->mount.state.inflight.shared;
     struct rfs_error error;
-    struct rfs_note note;
+    struct rfs_handover_msg msg;
 
-    shared->restarts += occasion == RFS_OCCASION_RESTART;
-    shared->upgrades += occasion == RFS_OCCASION_UPGRADE;
+    shared->restarts += start_reason == RFS_START_RESTART;
+    shared->upgrades += start_reason == RFS_START_UPGRADE;
     if (worker->is_child && !worker->mount.settings->foreground)
         rfs_background_detach();
-    rfs_note_say(worker->supervisor.fd, RFS_NOTE_SERVING, RFS_VERSION);
+    rfs_handover_msg_send_text(worker->supervisor.fd, RFS_MSG_SERVING, RFS_VERSION);
     /* The supervisor raises the read-ahead, which the first reader is to have already. */
-    if (occasion == RFS_OCCASION_MOUNT && rfs_liaison_await(worker, RFS_NOTE_NOTED, &note, &error))
+    if (start_reason == RFS_START_MOUNT &&
+        rfs_supervisor_conn_await(worker, RFS_MSG_ACK, &msg, &error))
         return;
     rfs_notify("READY=1");
     if (ready_fd >= 0)
@@ -200,30 +201,31 @@ static void announce(struct rfs_worker *worker, enum rfs_occasion occasion, int 
 static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
-    enum rfs_occasion occasion = RFS_OCCASION_MOUNT;
-    struct rfs_note trial;
+    enum rfs_start_reason start_reason = RFS_START_MOUNT;
+    struct rfs_handover_msg trial;
     int result = introduce(worker, error);
 
     if (result == 0)
-        result = rfs_liaison_await(worker, RFS_NOTE_TRY, &trial, error);
+        result = rfs_supervisor_conn_await(worker, RFS_MSG_TRY, &trial, error);
     if (result)
         return result;
     worker->supervisor_pid = trial.pid;
     rfs_text_format(mount->mountpoint, sizeof(mount->mountpoint), "%s", trial.text);
-    rfs_text_format(mount->estate.mountpoint, sizeof(mount->estate.mountpoint), "%s", trial.text);
+    rfs_text_format(mount->state.mountpoint, sizeof(mount->state.mountpoint), "%s", trial.text);
     /* Only a worker that loses its supervisor needs the socket, so it can do without. */
     if (worker->is_child)
-        rfs_meeting_locate(&mount->estate.meeting, mount->settings, mount->mountpoint, error);
+        rfs_handover_socket_locate(&mount->state.handover_socket, mount->settings,
+                                   mount->mountpoint, error);
     result = pass_trial(worker, trial.number, error);
     if (result == 0)
-        result = receive_estate(worker, &occasion, error);
+        result = receive_mount_state(worker, &start_reason, error);
     if (result == 0)
         result = trial.number == RFS_TRIAL_CONNECT ? rfs_mount_restore(mount, error)
                                                    : carry_on(worker, error);
     if (result == 0)
         result = rfs_mount_start(mount, error);
     if (result == 0 && !mount->stopping)
-        announce(worker, occasion, ready_fd);
+        announce(worker, start_reason, ready_fd);
     return result;
 }
 
@@ -232,19 +234,19 @@ static void stop(struct rfs_worker *worker)
 {
     struct rfs_mount *mount = &worker->mount;
 
-    if (mount->client && rfs_estate_held(&mount->estate) && !mount->ended) {
-        mount->client->network.session.bequeathed = true;
+    if (mount->client && rfs_mount_state_is_held(&mount->state) && !mount->ended) {
+        mount->client->network.session.handed_over = true;
         alarm(LEAVING_SECONDS);
     }
     rfs_exporter_destroy(mount->exporter);
     mount->exporter = NULL;
     rfs_mount_stop(mount);
-    rfs_estate_release(&mount->estate);
+    rfs_mount_state_release(&mount->state);
     if (mount->client)
         rfs_client_destroy(mount->client);
     if (mount->control)
         rfs_control_destroy(mount->control);
-    rfs_liaison_stop(worker);
+    rfs_supervisor_conn_stop(worker);
     alarm(0);
 }
 
@@ -274,7 +276,7 @@ int rfs_work(const struct rfs_mount_settings *settings, struct rfs_error *error)
 
     worker.mount.settings = settings;
     worker.supervisor.fd = -1;
-    worker.signals.caught = rfs_liaison_take_signal;
+    worker.signals.caught = rfs_supervisor_conn_handle_signal;
     worker.is_child = rfs_worker_inherited_socket() >= 0;
     /* Started from a descriptor, it would be named after that. */
     prctl(PR_SET_NAME, "rdmafs");

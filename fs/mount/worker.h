@@ -1,4 +1,4 @@
-/* The process that serves a mount: it gets the estate from a supervisor, and may leave it to
+/* The process that serves a mount: it gets the mount state from a supervisor, and may leave it to
  * another worker at any moment.
  *
  * If the supervisor dies it serves on, and waits at the handover socket for a new one.
@@ -28,19 +28,20 @@ int rfs_work(const struct rfs_mount_settings *settings, struct rfs_error *error)
 
 /* The rest is liaison.c. */
 
-/* Takes the connection, and acts on the supervisor's notes from the loop. */
-int rfs_liaison_start(struct rfs_worker *worker, int fd);
-/* Blocks until a note of that kind comes. Returns -ECANCELED, with `error` not set, if the worker
- * is to stop. */
-int rfs_liaison_await(struct rfs_worker *worker, enum rfs_note_kind kind, struct rfs_note *note,
-                      struct rfs_error *error);
-void rfs_liaison_take_signal(struct rfs_signals *signals, int number);
-void rfs_liaison_stop(struct rfs_worker *worker);
+/* Takes the connection, and acts on the supervisor's messages from the loop. */
+int rfs_supervisor_conn_start(struct rfs_worker *worker, int fd);
+/* Blocks until a message of that kind comes. Returns -ECANCELED, with `error` not set, if the
+ * worker is to stop. */
+int rfs_supervisor_conn_await(struct rfs_worker *worker, enum rfs_handover_msg_kind kind,
+                              struct rfs_handover_msg *msg, struct rfs_error *error);
+void rfs_supervisor_conn_handle_signal(struct rfs_signals *signals, int number);
+void rfs_supervisor_conn_stop(struct rfs_worker *worker);
 
 /* The control command, and its part of the stats. */
 void rfs_command_upgrade(void *context, struct rfs_control_call *call, json_t *request);
-/* Has the supervisor hold the estate's tmpfs too, so that resident files outlive this worker. */
-void rfs_liaison_share_tmpfs(struct rfs_mount *mount);
-void rfs_liaison_add_stats(struct rfs_mount *mount, json_t *stats);
+/* Has the supervisor hold the mount state's tmpfs too, so that resident files outlive this worker.
+ */
+void rfs_supervisor_conn_share_tmpfs(struct rfs_mount *mount);
+void rfs_supervisor_conn_add_stats(struct rfs_mount *mount, json_t *stats);
 
 #endif

@@ -108,8 +108,8 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
         return rfs_fail_malformed(error, "request to join");
     session =
         rfs_client_session_resume(connection->server, &connection->channel, earlier_id, &proof);
-    if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_HEIR))
-        rfs_client_session_pass_to_heir(session, &connection->channel);
+    if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_NEW_OWNER))
+        rfs_client_session_pass_to_new_owner(session, &connection->channel);
     if (!session)
         session =
             rfs_client_session_create(connection->server, &connection->channel, export_path, error);

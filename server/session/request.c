@@ -12,7 +12,7 @@ enum { GREEDY_FACTOR = 7 };
 /* A request that has to touch the disk, and so runs on a crew thread. */
 struct disk_request {
     struct rfs_client_session *session;
-    struct rfs_root root; /* a copy, because an heir may change the session's meanwhile */
+    struct rfs_root root; /* a copy, because a new owner may change the session's meanwhile */
     struct rfs_list in_queue;
     struct rfs_job job;
     enum rfs_message type;

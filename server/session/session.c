@@ -196,8 +196,8 @@ struct rfs_client_session *rfs_client_session_resume(struct rfs_server *server,
     return session;
 }
 
-void rfs_client_session_pass_to_heir(struct rfs_client_session *session,
-                                     const struct rfs_channel *channel)
+void rfs_client_session_pass_to_new_owner(struct rfs_client_session *session,
+                                          const struct rfs_channel *channel)
 {
     end_links_and_leases(session);
     session->inherited_us = session->resumed_us;

@@ -53,8 +53,8 @@ struct rfs_client_session *rfs_client_session_resume(struct rfs_server *server,
                                                      const struct rfs_channel *channel, uint64_t id,
                                                      const struct rfs_secret *proof);
 /* Another process carries on with its open files, and without its links and leases. */
-void rfs_client_session_pass_to_heir(struct rfs_client_session *session,
-                                     const struct rfs_channel *channel);
+void rfs_client_session_pass_to_new_owner(struct rfs_client_session *session,
+                                          const struct rfs_channel *channel);
 void rfs_client_session_end(struct rfs_client_session *session);
 void rfs_client_session_free_if_done(struct rfs_client_session *session);
 

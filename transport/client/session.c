@@ -42,7 +42,7 @@ void rfs_call_cancel(struct rfs_call *call)
 
 void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id)
 {
-    if (session->up && !session->settings->bequeathed)
+    if (session->up && !session->settings->handed_over)
         rfs_channel_send(&session->channel, type, id, NULL);
 }
 
@@ -265,7 +265,7 @@ static void established(struct rfs_channel *channel)
     rfs_put_text(&body, session->settings->export_path);
     rfs_put_u64(&body, session->id);
     rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
-    rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_HEIR : 0);
+    rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_NEW_OWNER : 0);
     session->asked_us = rfs_now_us();
     session->own_call.done = joined;
     rfs_session_call(session, &session->own_call, RFS_JOIN, &body);

@@ -19,7 +19,7 @@ struct rfs_session_settings {
     bool follows_symlinks;
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
-    bool bequeathed; /* another process will resume the sessions, so nothing is closed or ended */
+    bool handed_over; /* another process will resume the sessions, so nothing is closed or ended */
 };
 
 struct rfs_session_events {

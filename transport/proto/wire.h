@@ -61,7 +61,7 @@ enum rfs_message {
 /* The handshake's capabilities: what a server can do, and which of that a client needs. */
 enum { RFS_FOLLOWS_SYMLINKS = 1 };
 
-enum { RFS_JOIN_AS_HEIR = 1 };
+enum { RFS_JOIN_AS_NEW_OWNER = 1 };
 enum { RFS_OPEN_WANT_DIGEST = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };

@@ -135,7 +135,7 @@ static int start_verbs(struct rfs_listener *listener, size_t device_count)
 }
 
 /* Returns whether it opened any. */
-static bool open_doors(struct rfs_listener *listener)
+static bool open_admin_sockets(struct rfs_listener *listener)
 {
     const struct rfs_listener_settings *settings = &listener->settings;
     struct rfs_ports ports;
@@ -160,7 +160,7 @@ static void survey(struct rfs_timer *timer)
 {
     struct rfs_listener *listener = RFS_OWNER(timer, struct rfs_listener, survey);
 
-    if (open_doors(listener))
+    if (open_admin_sockets(listener))
         listener->settings.offer_changed(listener->settings.gate);
 }
 
@@ -214,7 +214,7 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
         }
     }
     start_ucx(listener);
-    if (!open_doors(listener))
+    if (!open_admin_sockets(listener))
         rfs_log("serving %s: %s", listener->ucx ? "without verbs" : "over TCP only",
                 listener->why_no_verbs.message);
     *out = listener;

@@ -17,7 +17,7 @@ json_t *rfs_mount_stats(struct rfs_mount *mount)
 
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
-    rfs_liaison_add_stats(mount, stats);
+    rfs_supervisor_conn_add_stats(mount, stats);
     rfs_client_add_stats(mount->client, stats);
     json_object_set_new(stats, "resident",
                         mount->resident ? rfs_resident_stats(mount->resident) : json_null());

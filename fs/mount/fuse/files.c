@@ -50,7 +50,7 @@ static void chosen(struct rfs_open_choice *choice, int result)
     if (result)
         fuse_reply_err(request->base.fuse, -result);
     else
-        rfs_ledger_note_handle(request->base.mount, choice->handle);
+        rfs_state_log_note_handle(request->base.mount, choice->handle);
     if (result || fuse_reply_buf(request->base.fuse, (char *)&choice->reply, sizeof(choice->reply)))
         rfs_handle_destroy(request->base.mount, choice->handle);
     rfs_request_destroy(&request->base);
@@ -60,7 +60,7 @@ static void opened(struct rfs_opening *opening, int result)
 {
     struct open_request *request = RFS_OWNER(opening, struct open_request, opening);
     struct rfs_handle *handle =
-        result ? NULL : rfs_handle_create(request->base.mount, request->base.slot->header.unique);
+        result ? NULL : rfs_handle_create(request->base.mount, request->base.entry->header.unique);
 
     if (!handle) {
         if (result == 0)

@@ -36,9 +36,9 @@ struct rfs_mount {
     uint64_t last_warming;
 
     struct fuse_session *session;
-    struct rfs_estate estate;
-    struct rfs_ledger ledger;
-    struct rfs_slot *dispatched; /* of the request that libfuse is being given */
+    struct rfs_mount_state state;
+    struct rfs_state_log state_log;
+    struct rfs_inflight_entry *dispatched; /* of the request that libfuse is being given */
     struct rfs_watch device;
     struct rfs_timer device_rest;
     bool initialized;
@@ -57,7 +57,7 @@ struct rfs_mount {
     } changing[16]; /* by path hash; passthrough.c */
 };
 
-/* session.c. Restore needs the estate and a client, and brings back what the last worker had.
+/* session.c. Restore needs the mount state and a client, and brings back what the last worker had.
  * Start turns the loop until the kernel has said INIT. After a failure of either, stop too. */
 int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error);
 int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error);

@@ -69,7 +69,7 @@ static bool kernel_offers_it(const struct rfs_mount *mount)
 {
     struct fuse_init_in offer;
 
-    memcpy(&offer, mount->estate.inbox.shared->init.body, sizeof(offer));
+    memcpy(&offer, mount->state.inflight.shared->init.body, sizeof(offer));
     return (offer.flags & FUSE_INIT_EXT) && (offer.flags2 & INIT_FLAG2_PASSTHROUGH);
 }
 
@@ -116,30 +116,30 @@ static void set_cache_reason(struct rfs_caching *caching, const char *reason)
 static void start_resident(struct rfs_mount *mount, const char *reason)
 {
     uint64_t limit = mount->settings->resident.limit;
-    struct rfs_estate *estate = &mount->estate;
+    struct rfs_mount_state *state = &mount->state;
     struct rfs_error error;
 
     if (limit == 0)
         reason = "the mount has no resident option";
     if (!reason && rfs_tmpfs_check_huge_pages(&error))
         reason = error.message;
-    if (!reason && !estate->has_tmpfs) {
-        estate->tmpfs = rfs_tmpfs_create(limit, &error);
-        estate->has_tmpfs = estate->tmpfs >= 0;
-        reason = estate->has_tmpfs ? NULL : error.message;
-        rfs_liaison_share_tmpfs(mount);
+    if (!reason && !state->has_tmpfs) {
+        state->tmpfs = rfs_tmpfs_create(limit, &error);
+        state->has_tmpfs = state->tmpfs >= 0;
+        reason = state->has_tmpfs ? NULL : error.message;
+        rfs_supervisor_conn_share_tmpfs(mount);
     }
-    rfs_resident_start(mount->resident, estate->has_tmpfs ? estate->tmpfs : -1, reason);
+    rfs_resident_start(mount->resident, state->has_tmpfs ? state->tmpfs : -1, reason);
 }
 
 void rfs_passthrough_start(struct rfs_mount *mount)
 {
     struct rfs_caching *caching = mount->client->caching;
-    struct rfs_shared *shared = mount->estate.inbox.shared;
+    struct rfs_shared_memory *shared = mount->state.inflight.shared;
     const char *reason = why_no_passthrough(mount);
 
     if (!reason && shared->generation == 1)
-        shared->ledger_format = RFS_LEDGER_FORMAT;
+        shared->state_log_format = RFS_STATE_LOG_FORMAT;
     start_resident(mount, reason);
     if (!caching)
         return;
@@ -450,10 +450,10 @@ static bool id_has_handles(const struct rfs_mount *mount, int id)
 }
 
 /* An id is recorded right after it is opened, and the kernel counts ids upwards. So only the ones
- * just below the next id can be missing from the ledger. Any file will do to learn that id. */
+ * just below the next id can be missing from the state log. Any file will do to learn that id. */
 void rfs_passthrough_close_unrecorded(struct rfs_mount *mount)
 {
-    int id = open_id(mount, mount->estate.fds[RFS_FD_INBOX]);
+    int id = open_id(mount, mount->state.fds[RFS_FD_INFLIGHT]);
 
     while (id > 0 && !id_has_handles(mount, id) && close_id(mount, id))
         id--;

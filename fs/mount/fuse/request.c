@@ -42,7 +42,7 @@ static void watch(struct rfs_timer *timer)
             break;
         rfs_activity_note_stall(request, now);
         if (caller != last_caller)
-            killed = rfs_inbox_caller_killed(&mount->estate.inbox, caller);
+            killed = rfs_inflight_caller_killed(&mount->state.inflight, caller);
         last_caller = caller;
         if (killed)
             abort_request(request, EINTR);
@@ -65,7 +65,7 @@ void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs
         .mount = mount, .fuse = fuse, .cancel = cancel, .started_us = rfs_now_us()
     };
     rfs_activity_begin_request(request);
-    request->slot = mount->dispatched;
+    request->entry = mount->dispatched;
     mount->dispatched = NULL;
     rfs_list_append(&mount->pending, &request->in_mount);
     rfs_timer_advance(mount->loop, &mount->watchdog, request->started_us + STALLED_AFTER_US);
@@ -81,8 +81,8 @@ void rfs_request_destroy(struct rfs_request *request)
 {
     rfs_request_commit(request);
     rfs_activity_end_request(request);
-    if (request->slot)
-        rfs_inbox_free(&request->mount->estate.inbox, request->slot);
+    if (request->entry)
+        rfs_inflight_free(&request->mount->state.inflight, request->entry);
     free(request);
 }
 
@@ -136,9 +136,9 @@ static void free_handle(struct rfs_table_entry *entry)
 
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
-    /* In this order, a crash leaves no backing id that the ledger has forgotten. */
+    /* In this order, a crash leaves no backing id that the state log has forgotten. */
     rfs_passthrough_release(handle);
-    rfs_ledger_drop_handle(mount, handle);
+    rfs_state_log_drop_handle(mount, handle);
     rfs_table_remove(&mount->handles, &handle->entry);
     free_handle(&handle->entry);
 }
@@ -170,9 +170,9 @@ void rfs_requests_init(struct rfs_mount *mount)
 void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number)
 {
     RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
-        if (request->slot && request->slot->header.unique == number)
+        if (request->entry && request->entry->header.unique == number)
             request->interrupted =
-                !mount->estate.inbox.sees_callers || request->slot->header.pid == 0;
+                !mount->state.inflight.sees_callers || request->entry->header.pid == 0;
     }
 }
 
@@ -180,7 +180,7 @@ static void leave_to_successor(struct rfs_request *request)
 {
     request->cancel(request);
     fuse_reply_none(request->fuse);
-    request->slot = NULL;
+    request->entry = NULL;
     rfs_request_destroy(request);
 }
 

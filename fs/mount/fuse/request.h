@@ -13,7 +13,8 @@
 struct rfs_request {
     struct rfs_mount *mount;
     fuse_req_t fuse;
-    struct rfs_slot *slot; /* in the inbox, with the kernel's number for it; freed with it */
+    struct rfs_inflight_entry
+        *entry; /* in the inflight table, with the kernel's number for it; freed with it */
     /* Ends the work, so that no callback follows. */
     void (*cancel)(struct rfs_request *request);
     /* NULL, or has it succeed soon in some other way. It may answer this request and others. */
@@ -45,7 +46,7 @@ struct rfs_handle {
     struct rfs_file *file;        /* closed with the handle */
     struct rfs_listing *listing;  /* put with the handle */
     struct rfs_backing *backing;  /* left with the handle */
-    bool recorded;                /* in the ledger */
+    bool recorded;                /* in the state log */
 };
 
 /* `number` is that of the request that opens it, which no other has. NULL without memory. */
@@ -59,7 +60,8 @@ void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *i
 void rfs_requests_init(struct rfs_mount *mount);
 /* The kernel has sent an INTERRUPT for the request with that number. */
 void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number);
-/* Fails every request that still waits if the mount has ended; else leaves them in the inbox. */
+/* Fails every request that still waits if the mount has ended; else leaves them in the inflight
+ * table. */
 void rfs_requests_stop(struct rfs_mount *mount);
 /* The kernel does not release what is open at an unmount. */
 void rfs_handles_destroy(struct rfs_mount *mount);

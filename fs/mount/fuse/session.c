@@ -11,10 +11,10 @@
 
 enum { REQUESTS_A_TURN = 64, MOST_REPLIERS = 16, MOST_IN_BACKGROUND = 4096 };
 
-/* While the inbox is full. */
+/* While the inflight table is full. */
 #define REST_US RFS_MILLISECOND
 
-_Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_INBOX_LANDING_SIZE,
+_Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_RX_BUFFER_SIZE,
                "the kernel would refuse to hand over requests");
 
 static void initialize(void *context, struct fuse_conn_info *connection)
@@ -57,8 +57,9 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
     return read(fd, buffer, size);
 }
 
-/* A request that has to wait takes its slot along; any other has been answered by the end. */
-static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, struct rfs_slot *slot)
+/* A request that has to wait takes its entry along; any other has been answered by the end. */
+static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
+                     struct rfs_inflight_entry *entry)
 {
     const struct fuse_buf buffer = { .size = header->len, .mem = header };
 
@@ -67,10 +68,10 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header, str
         rfs_requests_interrupt(mount, ((struct fuse_interrupt_in *)(header + 1))->unique);
         return;
     }
-    mount->dispatched = slot;
+    mount->dispatched = entry;
     fuse_session_process_buf(mount->session, &buffer);
     if (mount->dispatched)
-        rfs_inbox_free(&mount->estate.inbox, mount->dispatched);
+        rfs_inflight_free(&mount->state.inflight, mount->dispatched);
     mount->dispatched = NULL;
     if (header->opcode == FUSE_INIT && mount->initialized)
         rfs_passthrough_start(mount);
@@ -98,42 +99,42 @@ static void stop_reading(struct rfs_mount *mount, int reason)
 static void device_ready(struct rfs_watch *watch, uint32_t events)
 {
     struct rfs_mount *mount = RFS_OWNER(watch, struct rfs_mount, device);
-    struct rfs_inbox *inbox = &mount->estate.inbox;
+    struct rfs_inflight *inflight = &mount->state.inflight;
 
     (void)events;
     for (int i = 0; i < REQUESTS_A_TURN; i++) {
-        struct rfs_slot *slot;
-        int result = rfs_inbox_receive(inbox, &slot);
+        struct rfs_inflight_entry *entry;
+        int result = rfs_inflight_receive(inflight, &entry);
 
         if (result && result != -EAGAIN)
             stop_reading(mount, result);
         if (result)
             return;
         /* Here the number would be another process's. */
-        if (!inbox->sees_callers)
-            inbox->shared->landing.pid = 0;
-        dispatch(mount, &inbox->shared->landing, slot);
-        rfs_inbox_clear_landing(inbox);
+        if (!inflight->sees_callers)
+            inflight->shared->rx_buffer.pid = 0;
+        dispatch(mount, &inflight->shared->rx_buffer, entry);
+        rfs_inflight_clear_rx_buffer(inflight);
     }
 }
 
-static void take_up(struct rfs_mount *mount, struct rfs_slot *slot)
+static void take_up(struct rfs_mount *mount, struct rfs_inflight_entry *entry)
 {
-    struct rfs_inbox *inbox = &mount->estate.inbox;
-    struct rfs_handle *stillborn =
-        RFS_TABLE_FIND(&mount->handles, slot->header.unique, struct rfs_handle, entry);
+    struct rfs_inflight *inflight = &mount->state.inflight;
+    struct rfs_handle *unanswered =
+        RFS_TABLE_FIND(&mount->handles, entry->header.unique, struct rfs_handle, entry);
 
     /* An open that was recorded, but that the kernel never heard of. */
-    if (stillborn)
-        rfs_handle_destroy(mount, stillborn);
-    if (slot->header.len > sizeof(slot->header) + sizeof(slot->body)) {
-        rfs_inbox_answer(inbox, slot, slot->header.opcode == FUSE_LOOKUP ? ENAMETOOLONG : ENOSYS,
-                         NULL, 0);
-    } else if (rfs_is_forget(&slot->header)) {
-        rfs_inbox_free(inbox, slot);
-        dispatch(mount, &slot->header, NULL);
+    if (unanswered)
+        rfs_handle_destroy(mount, unanswered);
+    if (entry->header.len > sizeof(entry->header) + sizeof(entry->body)) {
+        rfs_inflight_answer(inflight, entry,
+                            entry->header.opcode == FUSE_LOOKUP ? ENAMETOOLONG : ENOSYS, NULL, 0);
+    } else if (rfs_is_forget(&entry->header)) {
+        rfs_inflight_free(inflight, entry);
+        dispatch(mount, &entry->header, NULL);
     } else {
-        dispatch(mount, &slot->header, slot);
+        dispatch(mount, &entry->header, entry);
     }
 }
 
@@ -154,7 +155,7 @@ static int create_session(struct rfs_mount *mount)
     if (!mount->session)
         return -ENOMEM;
     /* The session closes it. */
-    fd = fcntl(mount->estate.fds[RFS_FD_DEVICE], F_DUPFD_CLOEXEC, 0);
+    fd = fcntl(mount->state.fds[RFS_FD_DEVICE], F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
     mount->device = (struct rfs_watch){ .fd = fd, .ready = device_ready };
@@ -168,15 +169,15 @@ static int create_session(struct rfs_mount *mount)
 /* libfuse answers every request with EIO until it has taken INIT. */
 static int check_init(const struct rfs_mount *mount, struct rfs_error *error)
 {
-    if (mount->initialized || !mount->estate.inbox.shared->init.arrived_us)
+    if (mount->initialized || !mount->state.inflight.shared->init.arrived_us)
         return 0;
     return rfs_fail(error, RFS_RESOURCE, EPROTO, "libfuse refused the kernel's INIT");
 }
 
 int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
-    struct rfs_estate *estate = &mount->estate;
-    struct rfs_shared *shared = estate->inbox.shared;
+    struct rfs_mount_state *state = &mount->state;
+    struct rfs_shared_memory *shared = state->inflight.shared;
     int result =
         rfs_crew_create(mount->loop, "reply",
                         (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS), &mount->repliers);
@@ -185,22 +186,22 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     rfs_requests_init(mount);
     rfs_list_init(&mount->warmings);
-    mount->resident =
-        rfs_resident_create(mount->client, &mount->settings->resident, rfs_ledger_note_node, mount);
+    mount->resident = rfs_resident_create(mount->client, &mount->settings->resident,
+                                          rfs_state_log_note_node, mount);
     rfs_lookahead_init(&mount->lookahead, mount->resident, mount->settings->resident.idle_us);
     result = mount->resident ? create_session(mount) : -ENOMEM;
     if (result == 0)
-        result = rfs_journal_open(&mount->ledger.journal, &estate->fds[RFS_FD_JOURNALS],
+        result = rfs_journal_open(&mount->state_log.journal, &state->fds[RFS_FD_JOURNALS],
                                   &shared->journal_head);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot take up the mount");
-    rfs_inbox_recover(&estate->inbox);
+    rfs_inflight_recover(&state->inflight);
     /* libfuse must see INIT again. The kernel ignores a second answer. */
     if (shared->init.arrived_us)
         dispatch(mount, &shared->init.header, NULL);
-    if (check_init(mount, error) || rfs_ledger_restore(mount, error))
+    if (check_init(mount, error) || rfs_state_log_restore(mount, error))
         return -error->code;
-    rfs_ledger_start(mount);
+    rfs_state_log_start(mount);
     return 0;
 }
 
@@ -210,9 +211,10 @@ int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
-    for (struct rfs_slot *slot = NULL; (slot = rfs_inbox_next(&mount->estate.inbox, slot));)
-        take_up(mount, slot);
-    while (!mount->estate.inbox.shared->init.arrived_us && !mount->stopping)
+    for (struct rfs_inflight_entry *entry = NULL;
+         (entry = rfs_inflight_next(&mount->state.inflight, entry));)
+        take_up(mount, entry);
+    while (!mount->state.inflight.shared->init.arrived_us && !mount->stopping)
         rfs_loop_turn(mount->loop);
     return check_init(mount, error);
 }
@@ -232,9 +234,9 @@ void rfs_mount_stop(struct rfs_mount *mount)
     if (mount->resident)
         rfs_resident_destroy(mount->resident, mount->ended);
     mount->resident = NULL;
-    rfs_ledger_stop(mount);
+    rfs_state_log_stop(mount);
     rfs_handles_destroy(mount);
-    rfs_journal_close(&mount->ledger.journal);
+    rfs_journal_close(&mount->state_log.journal);
     if (mount->session)
         fuse_session_destroy(mount->session);
 }

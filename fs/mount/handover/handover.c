@@ -14,79 +14,79 @@
 #include <time.h>
 #include <unistd.h>
 
-#define LONGEST_NOTE (2 * (size_t)PATH_MAX)
+#define MAX_MSG_SIZE (2 * (size_t)PATH_MAX)
 #define USUAL_PREFIX "handover-"
 /* A younger socket may be bound and not yet listening. */
 #define STALE_AFTER_SECONDS 10
 
 union rights {
     struct cmsghdr header;
-    char bytes[CMSG_SPACE(RFS_MOST_NOTE_FDS * sizeof(int))];
+    char bytes[CMSG_SPACE(RFS_MOST_MSG_FDS * sizeof(int))];
 };
 
-int rfs_note_send(int fd, const struct rfs_note *note)
+int rfs_handover_msg_send(int fd, const struct rfs_handover_msg *msg)
 {
-    uint8_t bytes[LONGEST_NOTE];
+    uint8_t bytes[MAX_MSG_SIZE];
     struct rfs_writer writer = RFS_WRITER(bytes);
     union rights rights = { .bytes = { 0 } };
     struct iovec part = { .iov_base = bytes };
     struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-    size_t fd_bytes = note->fd_count * sizeof(int);
+    size_t fd_bytes = msg->fd_count * sizeof(int);
 
-    rfs_put_u16(&writer, (uint16_t)note->kind);
+    rfs_put_u16(&writer, (uint16_t)msg->kind);
     rfs_put_u16(&writer, RFS_OLDEST_HANDOVER_VERSION);
     rfs_put_u16(&writer, RFS_HANDOVER_VERSION);
-    rfs_put_u16(&writer, RFS_OLDEST_LEDGER_FORMAT);
-    rfs_put_u16(&writer, RFS_LEDGER_FORMAT);
+    rfs_put_u16(&writer, RFS_OLDEST_STATE_LOG_FORMAT);
+    rfs_put_u16(&writer, RFS_STATE_LOG_FORMAT);
     rfs_put_u32(&writer, (uint32_t)getpid());
-    rfs_put_u32(&writer, note->number);
-    rfs_put_text(&writer, note->text);
+    rfs_put_u32(&writer, msg->number);
+    rfs_put_text(&writer, msg->text);
     part.iov_len = writer.used;
     if (fd_bytes) {
         rights.header.cmsg_len = CMSG_LEN(fd_bytes);
         rights.header.cmsg_level = SOL_SOCKET;
         rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&rights.header), note->fds, fd_bytes);
+        memcpy(CMSG_DATA(&rights.header), msg->fds, fd_bytes);
         message.msg_control = &rights;
         message.msg_controllen = CMSG_SPACE(fd_bytes);
     }
     return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
 }
 
-int rfs_note_say(int fd, enum rfs_note_kind kind, const char *text)
+int rfs_handover_msg_send_text(int fd, enum rfs_handover_msg_kind kind, const char *text)
 {
-    struct rfs_note note = { .kind = kind };
+    struct rfs_handover_msg msg = { .kind = kind };
 
-    rfs_text_format(note.text, sizeof(note.text), "%s", text);
-    return rfs_note_send(fd, &note);
+    rfs_text_format(msg.text, sizeof(msg.text), "%s", text);
+    return rfs_handover_msg_send(fd, &msg);
 }
 
-static void take_rights(struct msghdr *message, struct rfs_note *note)
+static void take_rights(struct msghdr *message, struct rfs_handover_msg *msg)
 {
     struct cmsghdr *header = CMSG_FIRSTHDR(message);
 
     if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
         return;
-    note->fd_count = rfs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), RFS_MOST_NOTE_FDS);
-    memcpy(note->fds, CMSG_DATA(header), note->fd_count * sizeof(int));
+    msg->fd_count = rfs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), RFS_MOST_MSG_FDS);
+    memcpy(msg->fds, CMSG_DATA(header), msg->fd_count * sizeof(int));
 }
 
-static bool decode(struct rfs_reader *reader, struct rfs_note *note)
+static bool decode(struct rfs_reader *reader, struct rfs_handover_msg *msg)
 {
-    note->kind = rfs_get_u16(reader);
-    note->handover.oldest = rfs_get_u16(reader);
-    note->handover.newest = rfs_get_u16(reader);
-    note->ledger.oldest = rfs_get_u16(reader);
-    note->ledger.newest = rfs_get_u16(reader);
-    note->pid = rfs_get_u32(reader);
-    note->number = rfs_get_u32(reader);
-    rfs_get_text(reader, note->text, sizeof(note->text));
+    msg->kind = rfs_get_u16(reader);
+    msg->handover.oldest = rfs_get_u16(reader);
+    msg->handover.newest = rfs_get_u16(reader);
+    msg->state_log.oldest = rfs_get_u16(reader);
+    msg->state_log.newest = rfs_get_u16(reader);
+    msg->pid = rfs_get_u32(reader);
+    msg->number = rfs_get_u32(reader);
+    rfs_get_text(reader, msg->text, sizeof(msg->text));
     return !reader->failed;
 }
 
-int rfs_note_receive(int fd, struct rfs_note *note, uint64_t patience_us)
+int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t patience_us)
 {
-    uint8_t bytes[LONGEST_NOTE];
+    uint8_t bytes[MAX_MSG_SIZE];
     union rights rights;
     struct iovec part = { bytes, sizeof(bytes) };
     struct msghdr message = {
@@ -94,27 +94,27 @@ int rfs_note_receive(int fd, struct rfs_note *note, uint64_t patience_us)
     };
     ssize_t length;
 
-    note->fd_count = 0;
+    msg->fd_count = 0;
     if (patience_us)
         poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, (int)(patience_us / RFS_MILLISECOND));
-    /* A peer that left notes unread shows as one reset, ahead of those that it sent. */
+    /* A peer that left messages unread shows as one reset, ahead of those that it sent. */
     do {
         length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     } while (length < 0 && errno == ECONNRESET);
     if (length <= 0)
         return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
-    take_rights(&message, note);
-    if (decode(&(struct rfs_reader){ .data = bytes, .left = (size_t)length }, note) &&
+    take_rights(&message, msg);
+    if (decode(&(struct rfs_reader){ .data = bytes, .left = (size_t)length }, msg) &&
         !(message.msg_flags & MSG_CTRUNC))
         return 0;
-    rfs_note_discard(note);
+    rfs_handover_msg_discard(msg);
     return -EPROTO;
 }
 
-void rfs_note_discard(struct rfs_note *note)
+void rfs_handover_msg_discard(struct rfs_handover_msg *msg)
 {
-    while (note->fd_count)
-        close(note->fds[--note->fd_count]);
+    while (msg->fd_count)
+        close(msg->fds[--msg->fd_count]);
 }
 
 static bool covers(const struct rfs_version_range *range, uint64_t version)
@@ -122,53 +122,57 @@ static bool covers(const struct rfs_version_range *range, uint64_t version)
     return range->oldest <= version && version <= range->newest;
 }
 
-int rfs_note_check(const struct rfs_note *note, const struct rfs_mount_settings *settings,
-                   const struct rfs_shared *shared, struct rfs_error *error)
+int rfs_handover_msg_check(const struct rfs_handover_msg *msg,
+                           const struct rfs_mount_settings *settings,
+                           const struct rfs_shared_memory *shared, struct rfs_error *error)
 {
-    uint64_t format = shared ? shared->ledger_format : 0;
+    uint64_t format = shared ? shared->state_log_format : 0;
 
-    if (!covers(&note->handover, RFS_HANDOVER_VERSION) ||
-        (format && !covers(&note->ledger, format)))
+    if (!covers(&msg->handover, RFS_HANDOVER_VERSION) ||
+        (format && !covers(&msg->state_log, format)))
         return rfs_fail(error, RFS_REQUEST, EPROTO,
                         "the mount has handover version %d and ledger format %" PRIu64
                         ", but the new rdmafs knows %d to %d and %d to %d: go through a release "
                         "in between, or unmount and mount again",
-                        RFS_HANDOVER_VERSION, format, note->handover.oldest, note->handover.newest,
-                        note->ledger.oldest, note->ledger.newest);
-    if (strcmp(note->text, settings->client.export_path) != 0)
+                        RFS_HANDOVER_VERSION, format, msg->handover.oldest, msg->handover.newest,
+                        msg->state_log.oldest, msg->state_log.newest);
+    if (strcmp(msg->text, settings->client.export_path) != 0)
         return rfs_fail(error, RFS_REQUEST, EBUSY,
                         "the mount is of /%s, not of /%s: name the same export, or unmount it",
-                        settings->client.export_path, note->text);
+                        settings->client.export_path, msg->text);
     return 0;
 }
 
-static struct sockaddr_un address_of(const struct rfs_meeting *meeting)
+static struct sockaddr_un address_of(const struct rfs_handover_socket *handover_socket)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-    rfs_text_format(address.sun_path, sizeof(address.sun_path), "%s", meeting->path);
+    rfs_text_format(address.sun_path, sizeof(address.sun_path), "%s", handover_socket->path);
     return address;
 }
 
-int rfs_meeting_locate(struct rfs_meeting *meeting, const struct rfs_mount_settings *settings,
-                       const char *mountpoint, struct rfs_error *error)
+int rfs_handover_socket_locate(struct rfs_handover_socket *handover_socket,
+                               const struct rfs_mount_settings *settings, const char *mountpoint,
+                               struct rfs_error *error)
 {
-    const size_t longest = sizeof(address_of(meeting).sun_path) - 1;
+    const size_t longest = sizeof(address_of(handover_socket).sun_path) - 1;
     struct rfs_hash hash = rfs_hash_of(mountpoint, strlen(mountpoint));
     char directory[PATH_MAX];
 
     if (settings->handover)
-        rfs_text_format(meeting->path, sizeof(meeting->path), "%s", settings->handover);
+        rfs_text_format(handover_socket->path, sizeof(handover_socket->path), "%s",
+                        settings->handover);
     else if (rfs_control_directory(directory, sizeof(directory), true, error))
         return -error->code;
     else
-        rfs_text_format(meeting->path, sizeof(meeting->path), "%s/" USUAL_PREFIX "%016" PRIx64,
-                        directory, rfs_hash_key(&hash));
-    if (strlen(meeting->path) <= longest)
+        rfs_text_format(handover_socket->path, sizeof(handover_socket->path),
+                        "%s/" USUAL_PREFIX "%016" PRIx64, directory, rfs_hash_key(&hash));
+    if (strlen(handover_socket->path) <= longest)
         return 0;
     rfs_fail(error, RFS_IPC, ENAMETOOLONG,
-             "handover socket %s: the path may have at most %zu bytes", meeting->path, longest);
-    meeting->path[0] = '\0';
+             "handover socket %s: the path may have at most %zu bytes", handover_socket->path,
+             longest);
+    handover_socket->path[0] = '\0';
     return -ENAMETOOLONG;
 }
 
@@ -177,13 +181,13 @@ static int create_socket(void)
     return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
-int rfs_meeting_connect(const struct rfs_meeting *meeting)
+int rfs_handover_socket_connect(const struct rfs_handover_socket *handover_socket)
 {
-    struct sockaddr_un address = address_of(meeting);
+    struct sockaddr_un address = address_of(handover_socket);
     int result;
     int fd;
 
-    if (!meeting->path[0])
+    if (!handover_socket->path[0])
         return -ENOENT;
     fd = create_socket();
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
@@ -194,7 +198,8 @@ int rfs_meeting_connect(const struct rfs_meeting *meeting)
     return result;
 }
 
-int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct rfs_error *error)
+int rfs_handover_socket_check_holder(const struct rfs_handover_socket *handover_socket, int fd,
+                                     struct rfs_error *error)
 {
     struct ucred holder = { .uid = (uid_t)-1 };
 
@@ -205,37 +210,38 @@ int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct r
     return rfs_fail(error, RFS_SECURITY, EPERM,
                     "handover socket %s is held by user %u: run as that user, or name a socket in "
                     "a directory that others cannot write to",
-                    meeting->path, holder.uid);
+                    handover_socket->path, holder.uid);
 }
 
-bool rfs_meeting_answers(const struct rfs_meeting *meeting)
+bool rfs_handover_socket_answers(const struct rfs_handover_socket *handover_socket)
 {
-    int fd = rfs_meeting_connect(meeting);
+    int fd = rfs_handover_socket_connect(handover_socket);
 
     if (fd >= 0)
         close(fd);
     return fd >= 0;
 }
 
-static int clear_path(const struct rfs_meeting *meeting, bool evict, struct rfs_error *error)
+static int clear_path(const struct rfs_handover_socket *handover_socket, bool evict,
+                      struct rfs_error *error)
 {
     struct stat status;
     int fd;
 
-    if (lstat(meeting->path, &status))
+    if (lstat(handover_socket->path, &status))
         return 0;
     if (!S_ISSOCK(status.st_mode))
         return rfs_fail(error, RFS_IPC, EEXIST, "handover socket %s: another kind of file is there",
-                        meeting->path);
-    fd = rfs_meeting_connect(meeting);
+                        handover_socket->path);
+    fd = rfs_handover_socket_connect(handover_socket);
     if (fd >= 0)
         close(fd);
     if (fd != -ECONNREFUSED && !(fd >= 0 && evict))
         return rfs_fail(error, RFS_IPC, EADDRINUSE,
                         "handover socket %s is in use by a running program: name another, or "
                         "inherit its mount with -o takeover",
-                        meeting->path);
-    unlink(meeting->path);
+                        handover_socket->path);
+    unlink(handover_socket->path);
     return 0;
 }
 
@@ -247,20 +253,21 @@ static bool is_old_socket(const char *path)
            time(NULL) - status.st_mtime > STALE_AFTER_SECONDS;
 }
 
-static void remove_if_stale(const struct rfs_meeting *meeting)
+static void remove_if_stale(const struct rfs_handover_socket *handover_socket)
 {
-    int fd = is_old_socket(meeting->path) ? rfs_meeting_connect(meeting) : -ENOENT;
+    int fd = is_old_socket(handover_socket->path) ? rfs_handover_socket_connect(handover_socket)
+                                                  : -ENOENT;
 
     if (fd >= 0)
         close(fd);
     /* Its mount may have come back meanwhile. */
-    if (fd == -ECONNREFUSED && is_old_socket(meeting->path))
-        unlink(meeting->path);
+    if (fd == -ECONNREFUSED && is_old_socket(handover_socket->path))
+        unlink(handover_socket->path);
 }
 
-void rfs_meetings_sweep(void)
+void rfs_handover_sockets_sweep(void)
 {
-    struct rfs_meeting other = { 0 };
+    struct rfs_handover_socket other = { 0 };
     const struct dirent *entry;
     struct rfs_error error;
     char path[PATH_MAX];
@@ -277,24 +284,25 @@ void rfs_meetings_sweep(void)
         closedir(directory);
 }
 
-int rfs_meeting_adopt(struct rfs_meeting *meeting, struct rfs_loop *loop, int fd)
+int rfs_handover_socket_adopt(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,
+                              int fd)
 {
     struct stat status;
 
-    meeting->inode = lstat(meeting->path, &status) ? 0 : status.st_ino;
-    return rfs_acceptor_start(&meeting->acceptor, loop, fd);
+    handover_socket->inode = lstat(handover_socket->path, &status) ? 0 : status.st_ino;
+    return rfs_acceptor_start(&handover_socket->acceptor, loop, fd);
 }
 
-int rfs_meeting_open(struct rfs_meeting *meeting, struct rfs_loop *loop, bool evict,
-                     struct rfs_error *error)
+int rfs_handover_socket_open(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,
+                             bool evict, struct rfs_error *error)
 {
-    struct sockaddr_un address = address_of(meeting);
+    struct sockaddr_un address = address_of(handover_socket);
     int result;
     int fd;
 
-    if (!meeting->path[0])
+    if (!handover_socket->path[0])
         return rfs_fail(error, RFS_IPC, ENOENT, "there is no place for a handover socket");
-    if (clear_path(meeting, evict, error))
+    if (clear_path(handover_socket, evict, error))
         return -error->code;
     fd = create_socket();
     /* The socket's own mode becomes the file's, so there is no moment at which it is open. */
@@ -303,19 +311,19 @@ int rfs_meeting_open(struct rfs_meeting *meeting, struct rfs_loop *loop, bool ev
         if (fd >= 0)
             close(fd);
     } else {
-        result = rfs_meeting_adopt(meeting, loop, fd);
+        result = rfs_handover_socket_adopt(handover_socket, loop, fd);
     }
     return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot create the handover socket %s",
-                                   meeting->path)
+                                   handover_socket->path)
                   : 0;
 }
 
-void rfs_meeting_close(struct rfs_meeting *meeting)
+void rfs_handover_socket_close(struct rfs_handover_socket *handover_socket)
 {
     struct stat status;
 
-    if (meeting->acceptor.loop && lstat(meeting->path, &status) == 0 &&
-        status.st_ino == meeting->inode)
-        unlink(meeting->path);
-    rfs_acceptor_stop(&meeting->acceptor);
+    if (handover_socket->acceptor.loop && lstat(handover_socket->path, &status) == 0 &&
+        status.st_ino == handover_socket->inode)
+        unlink(handover_socket->path);
+    rfs_acceptor_stop(&handover_socket->acceptor);
 }

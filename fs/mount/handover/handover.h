@@ -1,7 +1,7 @@
-/* How supervisors and workers talk: notes, with descriptors, on a SOCK_SEQPACKET Unix socket.
+/* How supervisors and workers talk: messages, with descriptors, on a SOCK_SEQPACKET Unix socket.
  *
- * docs/restarts.md has the exchanges. Every note has the same fields, and a reader ignores any
- * after those that it knows, and notes of an unknown kind. Threads: the loop's only.
+ * docs/restarts.md has the exchanges. Every message has the same fields, and a reader ignores any
+ * after those that it knows, and messages of an unknown kind. Threads: the loop's only.
  */
 #ifndef RFS_FS_MOUNT_HANDOVER_HANDOVER_H
 #define RFS_FS_MOUNT_HANDOVER_HANDOVER_H
@@ -10,8 +10,9 @@
 #include "fs/mount/handover/inflight.h"
 #include "fs/mount/setup/settings.h"
 
-/* It covers the notes and the layout of the inbox. A supervisor keeps its version for as long as
- * it runs, so a release must still speak those of the releases that it is to take over from. */
+/* It covers the messages and the layout of the inflight table. A supervisor keeps its version for
+ * as long as it runs, so a release must still speak those of the releases that it is to take over
+ * from. */
 #define RFS_HANDOVER_VERSION 1
 #define RFS_OLDEST_HANDOVER_VERSION 1
 
@@ -21,30 +22,30 @@
 #define RFS_DIRECTORY_VARIABLE "RDMAFS_DIRECTORY"
 #define RFS_KEY_VARIABLE "RDMAFS_KEY_FD"
 
-enum rfs_note_kind {
-    RFS_NOTE_FAILED = 1, /* text: why */
+enum rfs_handover_msg_kind {
+    RFS_MSG_FAILED = 1, /* text: why */
     /* Descriptor: the tmpfs of resident files. A worker sends it when it has made one, and whoever
-     * has it sends it ahead of a SERVE or a BEQUEST. */
-    RFS_NOTE_TMPFS = 7,
+     * has it sends it ahead of a SERVE or a STATE. */
+    RFS_MSG_TMPFS = 7,
     /* From a worker. */
-    RFS_NOTE_HELLO = 2, /* text: the export; descriptor: its program */
-    RFS_NOTE_READY = 3,
-    RFS_NOTE_SERVING = 4,
-    RFS_NOTE_UPGRADE = 5, /* descriptor, if any: the control connection that asks */
-    RFS_NOTE_STOP = 6,    /* it was sent SIGTERM or SIGINT */
+    RFS_MSG_HELLO = 2, /* text: the export; descriptor: its program */
+    RFS_MSG_READY = 3,
+    RFS_MSG_SERVING = 4,
+    RFS_MSG_UPGRADE = 5, /* descriptor, if any: the control connection that asks */
+    RFS_MSG_STOP = 6,    /* it was sent SIGTERM or SIGINT */
     /* To a worker. */
-    RFS_NOTE_TRY = 16,   /* number: enum rfs_trial; text: the mount point */
-    RFS_NOTE_SERVE = 17, /* number: enum rfs_occasion; descriptors: the estate */
-    RFS_NOTE_NOTED = 18, /* answers SERVING */
-    RFS_NOTE_QUIT = 19,  /* leave all as it is, for a successor */
-    RFS_NOTE_END = 20,   /* the mount is over */
+    RFS_MSG_TRY = 16,   /* number: enum rfs_trial; text: the mount point */
+    RFS_MSG_SERVE = 17, /* number: enum rfs_start_reason; descriptors: the mount state */
+    RFS_MSG_ACK = 18,   /* answers SERVING */
+    RFS_MSG_QUIT = 19,  /* leave all as it is, for a successor */
+    RFS_MSG_END = 20,   /* the mount is over */
     /* Between supervisors. */
-    RFS_NOTE_TAKE_OVER = 32, /* text: the export; number: enum rfs_heir_flags */
-    RFS_NOTE_GONE = 33,      /* there is no mount to inherit */
-    /* Descriptors: the estate, the listener, and the worker if any. */
-    RFS_NOTE_BEQUEST = 34,
-    RFS_NOTE_ACCEPTED = 35,
-    RFS_NOTE_RETIRED = 36,
+    RFS_MSG_TAKE_OVER = 32, /* text: the export; number: enum rfs_new_owner_flags */
+    RFS_MSG_GONE = 33,      /* there is no mount to inherit */
+    /* Descriptors: the mount state, the listener, and the worker if any. */
+    RFS_MSG_STATE = 34,
+    RFS_MSG_ACCEPTED = 35,
+    RFS_MSG_RETIRED = 36,
 };
 
 /* What a worker does before it says READY. */
@@ -54,20 +55,20 @@ enum rfs_trial {
     RFS_TRIAL_PROBE,   /* there is: it starts without the cache, reaches a server, and stops */
 };
 
-/* Without this flag, an heir takes any note before the BEQUEST for a refusal. */
-enum rfs_heir_flags { RFS_HEIR_TAKES_TMPFS = 1 };
+/* Without this flag, a new owner takes any message before the STATE for a refusal. */
+enum rfs_new_owner_flags { RFS_NEW_OWNER_TAKES_TMPFS = 1 };
 
-enum rfs_occasion { RFS_OCCASION_MOUNT, RFS_OCCASION_RESTART, RFS_OCCASION_UPGRADE };
+enum rfs_start_reason { RFS_START_MOUNT, RFS_START_RESTART, RFS_START_UPGRADE };
 
-/* The descriptors that make up a mount, and those that follow them in a bequest. */
+/* The descriptors that make up a mount, and those that follow them in a STATE message. */
 enum {
     RFS_FD_DEVICE,
-    RFS_FD_INBOX,
+    RFS_FD_INFLIGHT,
     RFS_FD_JOURNALS,
-    RFS_ESTATE_FDS = RFS_FD_JOURNALS + 2,
-    RFS_FD_LISTENER = RFS_ESTATE_FDS,
+    RFS_MOUNT_STATE_FDS = RFS_FD_JOURNALS + 2,
+    RFS_FD_LISTENER = RFS_MOUNT_STATE_FDS,
     RFS_FD_WORKER,
-    RFS_MOST_NOTE_FDS
+    RFS_MOST_MSG_FDS
 };
 
 struct rfs_version_range {
@@ -75,56 +76,60 @@ struct rfs_version_range {
     uint16_t newest;
 };
 
-struct rfs_note {
-    enum rfs_note_kind kind;
+struct rfs_handover_msg {
+    enum rfs_handover_msg_kind kind;
     uint32_t number;
     char text[PATH_MAX];
-    int fds[RFS_MOST_NOTE_FDS];
+    int fds[RFS_MOST_MSG_FDS];
     size_t fd_count;
 
     /* About the sender; sending fills them in. */
     struct rfs_version_range handover;
-    struct rfs_version_range ledger;
+    struct rfs_version_range state_log;
     uint32_t pid;
 };
 
 /* These never block, and leave the descriptors with the caller. They return 0 or -errno. */
-int rfs_note_send(int fd, const struct rfs_note *note);
-int rfs_note_say(int fd, enum rfs_note_kind kind, const char *text);
+int rfs_handover_msg_send(int fd, const struct rfs_handover_msg *msg);
+int rfs_handover_msg_send_text(int fd, enum rfs_handover_msg_kind kind, const char *text);
 
 /* Returns -EAGAIN if none comes in time, and -EPIPE once the other end has gone. */
-int rfs_note_receive(int fd, struct rfs_note *note, uint64_t patience_us);
+int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t patience_us);
 /* Closes the descriptors that it still has. */
-void rfs_note_discard(struct rfs_note *note);
+void rfs_handover_msg_discard(struct rfs_handover_msg *msg);
 
 /* Whether the sender of a HELLO or TAKE_OVER can carry this mount on. `shared` may be NULL. */
-int rfs_note_check(const struct rfs_note *note, const struct rfs_mount_settings *settings,
-                   const struct rfs_shared *shared, struct rfs_error *error);
+int rfs_handover_msg_check(const struct rfs_handover_msg *msg,
+                           const struct rfs_mount_settings *settings,
+                           const struct rfs_shared_memory *shared, struct rfs_error *error);
 
 /* The socket at which others find whoever holds a mount. */
-struct rfs_meeting {
+struct rfs_handover_socket {
     char path[PATH_MAX];
     struct rfs_acceptor acceptor;
     ino_t inode;
 };
 
 /* Sets the path: the option's, or else one that the absolute mount point decides. */
-int rfs_meeting_locate(struct rfs_meeting *meeting, const struct rfs_mount_settings *settings,
-                       const char *mountpoint, struct rfs_error *error);
+int rfs_handover_socket_locate(struct rfs_handover_socket *handover_socket,
+                               const struct rfs_mount_settings *settings, const char *mountpoint,
+                               struct rfs_error *error);
 /* Returns a descriptor, or -errno. */
-int rfs_meeting_connect(const struct rfs_meeting *meeting);
+int rfs_handover_socket_connect(const struct rfs_handover_socket *handover_socket);
 /* Whoever gives a worker its /dev/fuse reads with that worker's key, so it must be this user or
  * root. Returns the connection `fd`, or else closes it and fails. */
-int rfs_meeting_check_holder(const struct rfs_meeting *meeting, int fd, struct rfs_error *error);
-bool rfs_meeting_answers(const struct rfs_meeting *meeting);
+int rfs_handover_socket_check_holder(const struct rfs_handover_socket *handover_socket, int fd,
+                                     struct rfs_error *error);
+bool rfs_handover_socket_answers(const struct rfs_handover_socket *handover_socket);
 /* Listens with mode 0600. It replaces a dead socket, and with `evict` a live one too. */
-int rfs_meeting_open(struct rfs_meeting *meeting, struct rfs_loop *loop, bool evict,
-                     struct rfs_error *error);
+int rfs_handover_socket_open(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,
+                             bool evict, struct rfs_error *error);
 /* Removes the sockets that killed mounts have left in the usual directory. */
-void rfs_meetings_sweep(void);
+void rfs_handover_sockets_sweep(void);
 /* Takes a socket that is bound already. */
-int rfs_meeting_adopt(struct rfs_meeting *meeting, struct rfs_loop *loop, int fd);
+int rfs_handover_socket_adopt(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,
+                              int fd);
 /* Removes the socket, if it is open and still ours. */
-void rfs_meeting_close(struct rfs_meeting *meeting);
+void rfs_handover_socket_close(struct rfs_handover_socket *handover_socket);
 
 #endif

@@ -16,17 +16,17 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#define RFS_INBOX_SLOTS 16384
+#define RFS_INFLIGHT_ENTRIES 16384
 /* The kernel wants room for its largest WRITE, even on a read-only mount. */
-#define RFS_INBOX_LANDING_SIZE (4 * RFS_MIB + 4 * RFS_KIB)
+#define RFS_RX_BUFFER_SIZE (4 * RFS_MIB + 4 * RFS_KIB)
 
-struct rfs_slot {
-    _Atomic uint64_t arrived_us; /* 0 while the slot is free */
+struct rfs_inflight_entry {
+    _Atomic uint64_t arrived_us; /* 0 while the entry is free */
     struct fuse_in_header header;
     uint8_t body[336]; /* cut short if the header's length says more */
 };
 
-struct rfs_shared {
+struct rfs_shared_memory {
     /* Fixed when it is mounted. */
     uint64_t device_number;
     uint64_t pid_namespace; /* the one that callers' pids are given in */
@@ -36,51 +36,52 @@ struct rfs_shared {
     uint64_t restarts;
     uint64_t upgrades;
     uint64_t last_node_id;
-    uint64_t ledger_format; /* 0 until there is a ledger */
+    uint64_t state_log_format; /* 0 until there is a state log */
     _Atomic uint64_t journal_head;
-    _Atomic uint64_t slots_touched;
+    _Atomic uint64_t entries_touched;
     uint64_t spare[22];
 
-    struct rfs_slot init; /* INIT, which every worker must show to libfuse */
-    struct rfs_slot slots[RFS_INBOX_SLOTS];
-    struct fuse_in_header landing; /* its length is 0 unless it holds a request */
-    uint8_t landing_body[RFS_INBOX_LANDING_SIZE];
+    struct rfs_inflight_entry init; /* INIT, which every worker must show to libfuse */
+    struct rfs_inflight_entry entries[RFS_INFLIGHT_ENTRIES];
+    struct fuse_in_header rx_buffer; /* its length is 0 unless it holds a request */
+    uint8_t rx_body[RFS_RX_BUFFER_SIZE];
 };
 
-struct rfs_inbox {
-    struct rfs_shared *shared; /* NULL while closed */
+struct rfs_inflight {
+    struct rfs_shared_memory *shared; /* NULL while closed */
     int device;
-    size_t first_free; /* no slot below it is free */
+    size_t first_free; /* no entry below it is free */
     bool sees_callers;
 };
 
 /* Makes the memory for a new mount. Returns its descriptor or -errno. */
-int rfs_inbox_create(void);
+int rfs_inflight_create(void);
 /* Borrows both descriptors. */
-int rfs_inbox_open(struct rfs_inbox *inbox, int memory, int device);
-void rfs_inbox_close(struct rfs_inbox *inbox);
+int rfs_inflight_open(struct rfs_inflight *inflight, int memory, int device);
+void rfs_inflight_close(struct rfs_inflight *inflight);
 
-/* Begins a turn as the reader. Afterwards the slots hold just what the kernel still waits for,
+/* Begins a turn as the reader. Afterwards the entries hold just what the kernel still waits for,
  * and what was kept for a later reader. */
-void rfs_inbox_recover(struct rfs_inbox *inbox);
+void rfs_inflight_recover(struct rfs_inflight *inflight);
 
-/* Reads one request into `landing`, and sets *slot to its lasting copy, or to NULL if it takes no
- * answer or is INIT. Returns -EAGAIN if there is none, -ENOBUFS while every slot is taken, and
+/* Reads one request into `rx_buffer`, and sets *entry to its lasting copy, or to NULL if it takes
+ * no answer or is INIT. Returns -EAGAIN if there is none, -ENOBUFS while every entry is taken, and
  * -ENODEV once the mount is gone. */
-int rfs_inbox_receive(struct rfs_inbox *inbox, struct rfs_slot **slot);
-/* Keeps the FORGETs in `landing` for a later reader, while there is plenty of room. */
-void rfs_inbox_keep_forgets(struct rfs_inbox *inbox);
-/* The request in `landing` has been dealt with. */
-void rfs_inbox_clear_landing(struct rfs_inbox *inbox);
+int rfs_inflight_receive(struct rfs_inflight *inflight, struct rfs_inflight_entry **entry);
+/* Keeps the FORGETs in `rx_buffer` for a later reader, while there is plenty of room. */
+void rfs_inflight_keep_forgets(struct rfs_inflight *inflight);
+/* The request in `rx_buffer` has been dealt with. */
+void rfs_inflight_clear_rx_buffer(struct rfs_inflight *inflight);
 
-/* The taken slot after `slot`, or the first for NULL; NULL at the end. */
-struct rfs_slot *rfs_inbox_next(struct rfs_inbox *inbox, const struct rfs_slot *slot);
-void rfs_inbox_free(struct rfs_inbox *inbox, struct rfs_slot *slot);
-/* Answers without libfuse, with a positive errno or else with the body, and frees the slot. */
-void rfs_inbox_answer(struct rfs_inbox *inbox, struct rfs_slot *slot, int code, void *body,
-                      size_t size);
+/* The taken entry after `entry`, or the first for NULL; NULL at the end. */
+struct rfs_inflight_entry *rfs_inflight_next(struct rfs_inflight *inflight,
+                                             const struct rfs_inflight_entry *entry);
+void rfs_inflight_free(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry);
+/* Answers without libfuse, with a positive errno or else with the body, and frees the entry. */
+void rfs_inflight_answer(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry, int code,
+                         void *body, size_t size);
 /* Answers a release with success, and keeps it for a later reader while there is plenty of room. */
-void rfs_inbox_acknowledge(struct rfs_inbox *inbox, struct rfs_slot *slot);
+void rfs_inflight_acknowledge(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry);
 
 static inline bool rfs_is_forget(const struct fuse_in_header *header)
 {
@@ -90,6 +91,6 @@ static inline bool rfs_is_forget(const struct fuse_in_header *header)
 /* This process's pid namespace; 0 if that is not known. */
 uint64_t rfs_pid_namespace(void);
 /* Whether the thread behind a request is known to have been killed. */
-bool rfs_inbox_caller_killed(const struct rfs_inbox *inbox, pid_t thread);
+bool rfs_inflight_caller_killed(const struct rfs_inflight *inflight, pid_t thread);
 
 #endif

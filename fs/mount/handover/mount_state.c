@@ -10,236 +10,240 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TESTATORS_PATIENCE_US (5 * RFS_SECOND)
-#define HEIRS_PATIENCE_US (3 * TESTATORS_PATIENCE_US)
+#define OLD_OWNER_PATIENCE_US (5 * RFS_SECOND)
+#define NEW_OWNER_PATIENCE_US (3 * OLD_OWNER_PATIENCE_US)
 
-static int create_memory(struct rfs_estate *estate)
+static int create_memory(struct rfs_mount_state *state)
 {
-    int *fds = estate->fds;
+    int *fds = state->fds;
 
-    fds[RFS_FD_INBOX] = rfs_inbox_create();
-    if (fds[RFS_FD_INBOX] < 0)
-        return fds[RFS_FD_INBOX];
-    for (int i = RFS_FD_JOURNALS; i < RFS_ESTATE_FDS; i++) {
+    fds[RFS_FD_INFLIGHT] = rfs_inflight_create();
+    if (fds[RFS_FD_INFLIGHT] < 0)
+        return fds[RFS_FD_INFLIGHT];
+    for (int i = RFS_FD_JOURNALS; i < RFS_MOUNT_STATE_FDS; i++) {
         fds[i] = memfd_create("rdmafs-ledger", MFD_CLOEXEC);
         if (fds[i] < 0)
             return -errno;
     }
-    return rfs_inbox_open(&estate->inbox, fds[RFS_FD_INBOX], -1);
+    return rfs_inflight_open(&state->inflight, fds[RFS_FD_INFLIGHT], -1);
 }
 
-static void close_all(struct rfs_estate *estate)
+static void close_all(struct rfs_mount_state *state)
 {
-    rfs_inbox_close(&estate->inbox);
-    for (size_t i = 0; i < RFS_ESTATE_FDS; i++) {
-        if (estate->fds[i] >= 0)
-            close(estate->fds[i]);
+    rfs_inflight_close(&state->inflight);
+    for (size_t i = 0; i < RFS_MOUNT_STATE_FDS; i++) {
+        if (state->fds[i] >= 0)
+            close(state->fds[i]);
     }
 }
 
-int rfs_estate_found(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
-                     struct rfs_error *error)
+int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount_settings *settings,
+                           struct rfs_error *error)
 {
     int result;
 
-    for (size_t i = 0; i < RFS_ESTATE_FDS; i++)
-        estate->fds[i] = -1;
-    result = create_memory(estate);
+    for (size_t i = 0; i < RFS_MOUNT_STATE_FDS; i++)
+        state->fds[i] = -1;
+    result = create_memory(state);
     result = result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot make shared memory")
-                    : rfs_mountpoint_mount(estate->mountpoint, settings, error);
+                    : rfs_mountpoint_mount(state->mountpoint, settings, error);
     if (result < 0) {
-        close_all(estate);
+        close_all(state);
         return result;
     }
-    estate->fds[RFS_FD_DEVICE] = result;
-    estate->inbox.device = result;
-    estate->inbox.shared->device_number = rfs_mountpoint_device(estate->mountpoint);
-    estate->inbox.shared->pid_namespace = rfs_pid_namespace();
+    state->fds[RFS_FD_DEVICE] = result;
+    state->inflight.device = result;
+    state->inflight.shared->device_number = rfs_mountpoint_device(state->mountpoint);
+    state->inflight.shared->pid_namespace = rfs_pid_namespace();
     return 0;
 }
 
-int rfs_estate_take(struct rfs_estate *estate, const struct rfs_note *note, struct rfs_error *error)
+int rfs_mount_state_receive(struct rfs_mount_state *state, const struct rfs_handover_msg *msg,
+                            struct rfs_error *error)
 {
-    int result =
-        note->fd_count < RFS_ESTATE_FDS
-            ? -EPROTO
-            : rfs_inbox_open(&estate->inbox, note->fds[RFS_FD_INBOX], note->fds[RFS_FD_DEVICE]);
+    int result = msg->fd_count < RFS_MOUNT_STATE_FDS
+                     ? -EPROTO
+                     : rfs_inflight_open(&state->inflight, msg->fds[RFS_FD_INFLIGHT],
+                                         msg->fds[RFS_FD_DEVICE]);
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot map the mount's memory");
-    memcpy(estate->fds, note->fds, sizeof(estate->fds));
+    memcpy(state->fds, msg->fds, sizeof(state->fds));
     return 0;
 }
 
-void rfs_estate_put_in(const struct rfs_estate *estate, struct rfs_note *note)
+void rfs_mount_state_attach(const struct rfs_mount_state *state, struct rfs_handover_msg *msg)
 {
-    memcpy(note->fds, estate->fds, sizeof(estate->fds));
-    note->fd_count = RFS_ESTATE_FDS;
+    memcpy(msg->fds, state->fds, sizeof(state->fds));
+    msg->fd_count = RFS_MOUNT_STATE_FDS;
 }
 
-static void close_tmpfs(struct rfs_estate *estate)
+static void close_tmpfs(struct rfs_mount_state *state)
 {
-    if (estate->has_tmpfs)
-        close(estate->tmpfs);
-    estate->has_tmpfs = false;
+    if (state->has_tmpfs)
+        close(state->tmpfs);
+    state->has_tmpfs = false;
 }
 
-void rfs_estate_take_tmpfs(struct rfs_estate *estate, struct rfs_note *note)
+void rfs_mount_state_receive_tmpfs(struct rfs_mount_state *state, struct rfs_handover_msg *msg)
 {
-    if (note->kind != RFS_NOTE_TMPFS || note->fd_count != 1)
+    if (msg->kind != RFS_MSG_TMPFS || msg->fd_count != 1)
         return;
-    close_tmpfs(estate);
-    estate->tmpfs = note->fds[--note->fd_count];
-    estate->has_tmpfs = true;
+    close_tmpfs(state);
+    state->tmpfs = msg->fds[--msg->fd_count];
+    state->has_tmpfs = true;
 }
 
-void rfs_estate_send_tmpfs(const struct rfs_estate *estate, int fd)
+void rfs_mount_state_send_tmpfs(const struct rfs_mount_state *state, int fd)
 {
-    const struct rfs_note note = { .kind = RFS_NOTE_TMPFS,
-                                   .fds = { estate->tmpfs },
-                                   .fd_count = 1 };
+    const struct rfs_handover_msg msg = { .kind = RFS_MSG_TMPFS,
+                                          .fds = { state->tmpfs },
+                                          .fd_count = 1 };
 
-    if (estate->has_tmpfs)
-        rfs_note_send(fd, &note);
+    if (state->has_tmpfs)
+        rfs_handover_msg_send(fd, &msg);
 }
 
-void rfs_estate_release(struct rfs_estate *estate)
+void rfs_mount_state_release(struct rfs_mount_state *state)
 {
-    close_tmpfs(estate);
-    if (rfs_estate_held(estate))
-        close_all(estate);
+    close_tmpfs(state);
+    if (rfs_mount_state_is_held(state))
+        close_all(state);
 }
 
-bool rfs_estate_ended(const struct rfs_estate *estate)
+bool rfs_mount_state_ended(const struct rfs_mount_state *state)
 {
-    struct pollfd device = { .fd = estate->fds[RFS_FD_DEVICE] };
+    struct pollfd device = { .fd = state->fds[RFS_FD_DEVICE] };
 
-    return rfs_estate_held(estate) && poll(&device, 1, 0) == 1 && (device.revents & POLLERR);
+    return rfs_mount_state_is_held(state) && poll(&device, 1, 0) == 1 && (device.revents & POLLERR);
 }
 
-bool rfs_estate_in_place(const struct rfs_estate *estate)
+bool rfs_mount_state_is_mounted(const struct rfs_mount_state *state)
 {
-    return rfs_estate_held(estate) && !rfs_estate_ended(estate) &&
-           rfs_mountpoint_device(estate->mountpoint) == estate->inbox.shared->device_number;
+    return rfs_mount_state_is_held(state) && !rfs_mount_state_ended(state) &&
+           rfs_mountpoint_device(state->mountpoint) == state->inflight.shared->device_number;
 }
 
-void rfs_estate_unmount(const struct rfs_estate *estate)
+void rfs_mount_state_unmount(const struct rfs_mount_state *state)
 {
-    if (rfs_estate_in_place(estate))
-        rfs_mountpoint_unmount(estate->mountpoint);
+    if (rfs_mount_state_is_mounted(state))
+        rfs_mountpoint_unmount(state->mountpoint);
 }
 
 /* The usual socket is named after a path, which in another mount namespace is another place. */
-static int decline_bequest(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
-                           struct rfs_error *error)
+static int decline_state(struct rfs_mount_state *state, const struct rfs_mount_settings *settings,
+                         struct rfs_error *error)
 {
-    rfs_inbox_close(&estate->inbox);
+    rfs_inflight_close(&state->inflight);
     if (!settings->handover)
         return 0;
     return rfs_fail(error, RFS_REQUEST, EBUSY,
                     "the mount at the handover socket %s is not the one on %s: name its mount "
                     "point, or another socket",
-                    estate->meeting.path, estate->mountpoint);
+                    state->handover_socket.path, state->mountpoint);
 }
 
 /* Until the other side has retired or died, it may still decide to keep the mount. */
-static int accept_bequest(struct rfs_estate *estate, int fd, struct rfs_error *error)
+static int accept_state(struct rfs_mount_state *state, int fd, struct rfs_error *error)
 {
-    struct rfs_note last;
+    struct rfs_handover_msg last;
     int result;
 
-    rfs_note_say(fd, RFS_NOTE_ACCEPTED, "");
+    rfs_handover_msg_send_text(fd, RFS_MSG_ACCEPTED, "");
     do {
-        result = rfs_note_receive(fd, &last, HEIRS_PATIENCE_US);
+        result = rfs_handover_msg_receive(fd, &last, NEW_OWNER_PATIENCE_US);
     } while (result == -EAGAIN);
-    rfs_note_discard(&last);
-    if (result == -EPIPE || (result == 0 && last.kind == RFS_NOTE_RETIRED))
+    rfs_handover_msg_discard(&last);
+    if (result == -EPIPE || (result == 0 && last.kind == RFS_MSG_RETIRED))
         return 0;
-    rfs_inbox_close(&estate->inbox);
+    rfs_inflight_close(&state->inflight);
     return rfs_fail(error, RFS_IPC, ETIMEDOUT, "it gave up waiting for this process");
 }
 
-static int ask(struct rfs_estate *estate, int fd, const struct rfs_mount_settings *settings,
-               struct rfs_note *answer, struct rfs_error *error)
+static int ask(struct rfs_mount_state *state, int fd, const struct rfs_mount_settings *settings,
+               struct rfs_handover_msg *answer, struct rfs_error *error)
 {
-    struct rfs_note request = { .kind = RFS_NOTE_TAKE_OVER, .number = RFS_HEIR_TAKES_TMPFS };
+    struct rfs_handover_msg request = { .kind = RFS_MSG_TAKE_OVER,
+                                        .number = RFS_NEW_OWNER_TAKES_TMPFS };
     int result;
 
     rfs_text_format(request.text, sizeof(request.text), "%s", settings->client.export_path);
-    rfs_note_send(fd, &request);
-    result = rfs_note_receive(fd, answer, HEIRS_PATIENCE_US);
-    if (result == 0 && answer->kind == RFS_NOTE_TMPFS) {
-        rfs_estate_take_tmpfs(estate, answer);
-        rfs_note_discard(answer);
-        result = rfs_note_receive(fd, answer, HEIRS_PATIENCE_US);
+    rfs_handover_msg_send(fd, &request);
+    result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_PATIENCE_US);
+    if (result == 0 && answer->kind == RFS_MSG_TMPFS) {
+        rfs_mount_state_receive_tmpfs(state, answer);
+        rfs_handover_msg_discard(answer);
+        result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_PATIENCE_US);
     }
-    if (result == -EPIPE || (result == 0 && answer->kind == RFS_NOTE_GONE))
+    if (result == -EPIPE || (result == 0 && answer->kind == RFS_MSG_GONE))
         return 0;
     if (result)
         return rfs_fail(error, RFS_IPC, ETIMEDOUT, "its supervisor does not answer");
-    if (answer->kind != RFS_NOTE_BEQUEST)
+    if (answer->kind != RFS_MSG_STATE)
         return rfs_fail(error, RFS_REQUEST, EBUSY, "%s", answer->text);
     if (answer->fd_count <= RFS_FD_LISTENER)
         return rfs_fail(error, RFS_IPC, EPROTO, "it sent too few descriptors");
-    if (rfs_estate_take(estate, answer, error))
+    if (rfs_mount_state_receive(state, answer, error))
         return -error->code;
-    return rfs_estate_in_place(estate) ? accept_bequest(estate, fd, error)
-                                       : decline_bequest(estate, settings, error);
+    return rfs_mount_state_is_mounted(state) ? accept_state(state, fd, error)
+                                             : decline_state(state, settings, error);
 }
 
-int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
-                       const struct rfs_mount_settings *settings, int *worker,
-                       struct rfs_error *error)
+int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop,
+                            const struct rfs_mount_settings *settings, int *worker,
+                            struct rfs_error *error)
 {
-    int fd = rfs_meeting_connect(&estate->meeting);
-    struct rfs_note answer;
+    int fd = rfs_handover_socket_connect(&state->handover_socket);
+    struct rfs_handover_msg answer;
     int result;
 
     *worker = -1;
     if (fd < 0)
         return 0;
-    if (rfs_meeting_check_holder(&estate->meeting, fd, error) < 0)
+    if (rfs_handover_socket_check_holder(&state->handover_socket, fd, error) < 0)
         return -error->code;
-    result = ask(estate, fd, settings, &answer, error);
+    result = ask(state, fd, settings, &answer, error);
     close(fd);
-    if (!rfs_estate_held(estate)) {
-        rfs_note_discard(&answer);
-        close_tmpfs(estate);
-        return result ? rfs_error_prefix(error, "cannot take over %s", estate->mountpoint) : 0;
+    if (!rfs_mount_state_is_held(state)) {
+        rfs_handover_msg_discard(&answer);
+        close_tmpfs(state);
+        return result ? rfs_error_prefix(error, "cannot take over %s", state->mountpoint) : 0;
     }
     if (answer.fd_count > RFS_FD_WORKER)
         *worker = answer.fds[RFS_FD_WORKER];
-    if (rfs_meeting_adopt(&estate->meeting, loop, answer.fds[RFS_FD_LISTENER]))
+    if (rfs_handover_socket_adopt(&state->handover_socket, loop, answer.fds[RFS_FD_LISTENER]))
         rfs_log("cannot listen on %s, so nothing can take over from this process",
-                estate->meeting.path);
-    rfs_log("took over the mount on %s", estate->mountpoint);
+                state->handover_socket.path);
+    rfs_log("took over the mount on %s", state->mountpoint);
     return 0;
 }
 
-bool rfs_estate_bequeath(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
-                         int heir, const struct rfs_note *request, int worker)
+bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
+                               const struct rfs_mount_settings *settings, int new_owner,
+                               const struct rfs_handover_msg *request, int worker)
 {
-    struct rfs_note note = { .kind = RFS_NOTE_BEQUEST };
+    struct rfs_handover_msg msg = { .kind = RFS_MSG_STATE };
     struct rfs_error error;
     bool accepted;
 
-    if (rfs_note_check(request, settings, estate->inbox.shared, &error)) {
-        rfs_note_say(heir, RFS_NOTE_FAILED, error.message);
+    if (rfs_handover_msg_check(request, settings, state->inflight.shared, &error)) {
+        rfs_handover_msg_send_text(new_owner, RFS_MSG_FAILED, error.message);
         return false;
     }
-    if (request->number & RFS_HEIR_TAKES_TMPFS)
-        rfs_estate_send_tmpfs(estate, heir);
-    rfs_estate_put_in(estate, &note);
-    note.fds[note.fd_count++] = estate->meeting.acceptor.watch.fd;
+    if (request->number & RFS_NEW_OWNER_TAKES_TMPFS)
+        rfs_mount_state_send_tmpfs(state, new_owner);
+    rfs_mount_state_attach(state, &msg);
+    msg.fds[msg.fd_count++] = state->handover_socket.acceptor.watch.fd;
     if (worker >= 0)
-        note.fds[note.fd_count++] = worker;
-    rfs_note_send(heir, &note);
-    accepted =
-        rfs_note_receive(heir, &note, TESTATORS_PATIENCE_US) == 0 && note.kind == RFS_NOTE_ACCEPTED;
-    rfs_note_discard(&note);
-    accepted =
-        rfs_note_say(heir, accepted ? RFS_NOTE_RETIRED : RFS_NOTE_FAILED, "") == 0 && accepted;
+        msg.fds[msg.fd_count++] = worker;
+    rfs_handover_msg_send(new_owner, &msg);
+    accepted = rfs_handover_msg_receive(new_owner, &msg, OLD_OWNER_PATIENCE_US) == 0 &&
+               msg.kind == RFS_MSG_ACCEPTED;
+    rfs_handover_msg_discard(&msg);
+    accepted = rfs_handover_msg_send_text(new_owner, accepted ? RFS_MSG_RETIRED : RFS_MSG_FAILED,
+                                          "") == 0 &&
+               accepted;
     if (accepted)
-        rfs_acceptor_stop(&estate->meeting.acceptor);
+        rfs_acceptor_stop(&state->handover_socket.acceptor);
     return accepted;
 }

@@ -4,51 +4,52 @@
 
 #include "fs/mount/handover/handover.h"
 
-struct rfs_estate {
+struct rfs_mount_state {
     char mountpoint[PATH_MAX];
-    int fds[RFS_ESTATE_FDS];
-    struct rfs_inbox inbox; /* open exactly while the estate is held */
-    struct rfs_meeting meeting;
+    int fds[RFS_MOUNT_STATE_FDS];
+    struct rfs_inflight inflight; /* open exactly while the mount state is held */
+    struct rfs_handover_socket handover_socket;
     bool has_tmpfs;
     int tmpfs; /* that of resident files */
 };
 
-static inline bool rfs_estate_held(const struct rfs_estate *estate)
+static inline bool rfs_mount_state_is_held(const struct rfs_mount_state *state)
 {
-    return estate->inbox.shared != NULL;
+    return state->inflight.shared != NULL;
 }
 
-/* Mounts on the estate's mount point. */
-int rfs_estate_found(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
-                     struct rfs_error *error);
-/* Takes the first descriptors of a note, and leaves the others in their places. On failure it
+/* Mounts on the mount state's mount point. */
+int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount_settings *settings,
+                           struct rfs_error *error);
+/* Takes the first descriptors of a message, and leaves the others in their places. On failure it
  * takes none. */
-int rfs_estate_take(struct rfs_estate *estate, const struct rfs_note *note,
-                    struct rfs_error *error);
-void rfs_estate_put_in(const struct rfs_estate *estate, struct rfs_note *note);
-/* Takes the descriptor of a TMPFS note. Does nothing with any other note. */
-void rfs_estate_take_tmpfs(struct rfs_estate *estate, struct rfs_note *note);
-/* Sends a TMPFS note on that connection, if there is a tmpfs. */
-void rfs_estate_send_tmpfs(const struct rfs_estate *estate, int fd);
+int rfs_mount_state_receive(struct rfs_mount_state *state, const struct rfs_handover_msg *msg,
+                            struct rfs_error *error);
+void rfs_mount_state_attach(const struct rfs_mount_state *state, struct rfs_handover_msg *msg);
+/* Takes the descriptor of a TMPFS message. Does nothing with any other message. */
+void rfs_mount_state_receive_tmpfs(struct rfs_mount_state *state, struct rfs_handover_msg *msg);
+/* Sends a TMPFS message on that connection, if there is a tmpfs. */
+void rfs_mount_state_send_tmpfs(const struct rfs_mount_state *state, int fd);
 /* Lets go of it, if it is held, and leaves it mounted. */
-void rfs_estate_release(struct rfs_estate *estate);
+void rfs_mount_state_release(struct rfs_mount_state *state);
 
 /* Whether the kernel has ended it, as after an unmount. */
-bool rfs_estate_ended(const struct rfs_estate *estate);
+bool rfs_mount_state_ended(const struct rfs_mount_state *state);
 /* Whether it is held, and is what its mount point shows. */
-bool rfs_estate_in_place(const struct rfs_estate *estate);
+bool rfs_mount_state_is_mounted(const struct rfs_mount_state *state);
 /* Does nothing unless it is in place. */
-void rfs_estate_unmount(const struct rfs_estate *estate);
+void rfs_mount_state_unmount(const struct rfs_mount_state *state);
 
-/* Asks whoever answers at the meeting's path for its mount, and blocks for a few seconds at most.
- * The estate is not held afterwards if there was none on its mount point. *worker is a connection,
- * or -1. */
-int rfs_estate_inherit(struct rfs_estate *estate, struct rfs_loop *loop,
-                       const struct rfs_mount_settings *settings, int *worker,
-                       struct rfs_error *error);
-/* Answers a TAKE_OVER, and blocks likewise. Returns whether the heir now has the mount, with the
- * meeting's socket and the connection `worker`, which may be -1. */
-bool rfs_estate_bequeath(struct rfs_estate *estate, const struct rfs_mount_settings *settings,
-                         int heir, const struct rfs_note *request, int worker);
+/* Asks whoever answers at the handover socket's path for its mount, and blocks for a few seconds at
+ * most. The mount state is not held afterwards if there was none on its mount point. *worker is a
+ * connection, or -1. */
+int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop,
+                            const struct rfs_mount_settings *settings, int *worker,
+                            struct rfs_error *error);
+/* Answers a TAKE_OVER, and blocks likewise. Returns whether the new owner now has the mount, with
+ * the handover socket's socket and the connection `worker`, which may be -1. */
+bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
+                               const struct rfs_mount_settings *settings, int new_owner,
+                               const struct rfs_handover_msg *request, int worker);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reads the ledger that an earlier worker left. */
+/* Reads the state log that an earlier worker left. */
 #include "fs/mount/fuse/request.h"
 
 #include "common/log.h"
@@ -259,23 +259,23 @@ static void put_held(struct rfs_table_entry *entry)
 static void number_afresh(struct rfs_mount *mount)
 {
     struct rfs_client *client = mount->client;
-    uint64_t first = (mount->estate.inbox.shared->generation - 1) << GENERATION_SHIFT;
+    uint64_t first = (mount->state.inflight.shared->generation - 1) << GENERATION_SHIFT;
 
     client->nodes.last_id =
-        rfs_max(client->nodes.last_id, mount->estate.inbox.shared->last_node_id);
+        rfs_max(client->nodes.last_id, mount->state.inflight.shared->last_node_id);
     client->last_handle += first;
     for (size_t i = 0; i < client->replicas.count; i++)
         client->replicas.each[i]->peer.session.last_id += first;
 }
 
-int rfs_ledger_restore(struct rfs_mount *mount, struct rfs_error *error)
+int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
-    struct rfs_reader journal = rfs_journal_read(&mount->ledger.journal);
+    struct rfs_reader journal = rfs_journal_read(&mount->state_log.journal);
     struct restorer restorer = { .mount = mount };
     struct rfs_table_entry *entry = NULL;
     int result = 0;
 
-    if (mount->ledger.journal.lost)
+    if (mount->state_log.journal.lost)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
     number_afresh(mount);
     while (result == 0 && journal.left)

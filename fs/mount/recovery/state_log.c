@@ -13,7 +13,7 @@
 
 static struct rfs_writer begin(struct rfs_mount *mount, enum rfs_record_kind kind, size_t extra)
 {
-    struct rfs_writer record = rfs_journal_reserve(&mount->ledger.journal, USUAL_ROOM + extra);
+    struct rfs_writer record = rfs_journal_reserve(&mount->state_log.journal, USUAL_ROOM + extra);
 
     rfs_put_u8(&record, (uint8_t)kind);
     rfs_put_u32(&record, 0);
@@ -22,23 +22,23 @@ static struct rfs_writer begin(struct rfs_mount *mount, enum rfs_record_kind kin
 
 static void end(struct rfs_mount *mount, struct rfs_writer *record)
 {
-    struct rfs_ledger *ledger = &mount->ledger;
+    struct rfs_state_log *state_log = &mount->state_log;
 
     if (!record->failed) {
         struct rfs_writer length = { .data = record->data + 1, .size = sizeof(uint32_t) };
 
         rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
     }
-    rfs_journal_commit(&ledger->journal, record);
-    if (ledger->journal.lost)
-        rfs_timer_advance(mount->loop, &ledger->rewrite, rfs_now_us() + RETRY_US);
-    else if (ledger->journal.used > ledger->rewrite_at)
-        rfs_timer_soon(mount->loop, &ledger->rewrite);
+    rfs_journal_commit(&state_log->journal, record);
+    if (state_log->journal.lost)
+        rfs_timer_advance(mount->loop, &state_log->rewrite, rfs_now_us() + RETRY_US);
+    else if (state_log->journal.used > state_log->rewrite_at)
+        rfs_timer_soon(mount->loop, &state_log->rewrite);
 }
 
 static bool is_recorded(const struct rfs_mount *mount, uint64_t mark)
 {
-    return mark > mount->ledger.stale_mark;
+    return mark > mount->state_log.stale_mark;
 }
 
 static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
@@ -94,10 +94,10 @@ static void write_contents(struct rfs_mount *mount, const struct rfs_file *file)
 
 static void write_node(struct rfs_mount *mount, struct rfs_node *node)
 {
-    struct rfs_shared *shared = mount->estate.inbox.shared;
+    struct rfs_shared_memory *shared = mount->state.inflight.shared;
     struct rfs_writer record = begin(mount, RFS_RECORD_NODE, 0);
 
-    node->mark = ++mount->ledger.last_mark;
+    node->mark = ++mount->state_log.last_mark;
     shared->last_node_id = rfs_max(shared->last_node_id, node->id);
     rfs_put_u64(&record, node->id);
     rfs_put_u64(&record, node->parent ? node->parent->id : 0);
@@ -129,7 +129,7 @@ static void include_listing(struct rfs_mount *mount, struct rfs_listing *listing
 
     if (is_recorded(mount, listing->mark))
         return;
-    listing->mark = ++mount->ledger.last_mark;
+    listing->mark = ++mount->state_log.last_mark;
     record = begin(mount, RFS_RECORD_LISTING, listing->byte_count);
     rfs_put_u64(&record, listing->mark);
     rfs_put_bytes(&record, listing->bytes, listing->byte_count);
@@ -150,20 +150,20 @@ static void write_session(struct rfs_mount *mount, const struct rfs_session *ses
     end(mount, &record);
 }
 
-void rfs_ledger_note_node(void *context, struct rfs_node *node)
+void rfs_state_log_note_node(void *context, struct rfs_node *node)
 {
     struct rfs_mount *mount = context;
 
-    if (mount->ledger.active)
+    if (mount->state_log.active)
         include_node(mount, node);
 }
 
-void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
+void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
 {
     int backing_id = rfs_passthrough_id(handle);
     struct rfs_writer record;
 
-    if (!mount->ledger.active)
+    if (!mount->state_log.active)
         return;
     handle->recorded = true;
     if (handle->file)
@@ -181,11 +181,11 @@ void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
     end(mount, &record);
 }
 
-void rfs_ledger_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle)
+void rfs_state_log_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle)
 {
     struct rfs_writer record;
 
-    if (!mount->ledger.active || !handle->recorded)
+    if (!mount->state_log.active || !handle->recorded)
         return;
     record = begin(mount, RFS_RECORD_RELEASE, 0);
     rfs_put_u64(&record, handle->entry.key);
@@ -194,7 +194,7 @@ void rfs_ledger_drop_handle(struct rfs_mount *mount, const struct rfs_handle *ha
 
 static void note_standing(struct rfs_mount *mount, struct rfs_node *node)
 {
-    if (!mount->ledger.active)
+    if (!mount->state_log.active)
         return;
     if (is_recorded(mount, node->mark))
         write_standing(mount, node);
@@ -202,13 +202,13 @@ static void note_standing(struct rfs_mount *mount, struct rfs_node *node)
         include_node(mount, node);
 }
 
-void rfs_ledger_look_up(struct rfs_mount *mount, struct rfs_node *node)
+void rfs_state_log_look_up(struct rfs_mount *mount, struct rfs_node *node)
 {
     node->lookups++;
     note_standing(mount, node);
 }
 
-void rfs_ledger_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count)
+void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count)
 {
     count = rfs_min(count, node->lookups);
     node->lookups -= count;
@@ -218,7 +218,7 @@ void rfs_ledger_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t 
 
 static struct rfs_mount *mount_of(struct rfs_client_observer *observer)
 {
-    return RFS_OWNER(observer, struct rfs_mount, ledger.observer);
+    return RFS_OWNER(observer, struct rfs_mount, state_log.observer);
 }
 
 static void node_disowned(struct rfs_client_observer *observer, const struct rfs_node *node)
@@ -260,7 +260,7 @@ static void write_everything(struct rfs_mount *mount)
         struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
 
         if (handle->recorded)
-            rfs_ledger_note_handle(mount, handle);
+            rfs_state_log_note_handle(mount, handle);
     }
     rfs_resident_record_all(mount->resident);
     for (size_t i = 0; i < client->replicas.count; i++)
@@ -269,36 +269,36 @@ static void write_everything(struct rfs_mount *mount)
 
 static void rewrite(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, ledger.rewrite);
-    struct rfs_ledger *ledger = &mount->ledger;
+    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, state_log.rewrite);
+    struct rfs_state_log *state_log = &mount->state_log;
 
-    ledger->stale_mark = ledger->last_mark;
-    ledger->rewrite_at = SIZE_MAX;
-    rfs_journal_begin_rewrite(&ledger->journal);
+    state_log->stale_mark = state_log->last_mark;
+    state_log->rewrite_at = SIZE_MAX;
+    rfs_journal_begin_rewrite(&state_log->journal);
     write_everything(mount);
-    if (!mount->estate.inbox.shared->ledger_format)
-        mount->estate.inbox.shared->ledger_format = RFS_OLDEST_LEDGER_FORMAT;
-    rfs_journal_end_rewrite(&ledger->journal);
-    ledger->rewrite_at = 2 * ledger->journal.used + SLACK;
-    if (ledger->journal.lost)
+    if (!mount->state.inflight.shared->state_log_format)
+        mount->state.inflight.shared->state_log_format = RFS_OLDEST_STATE_LOG_FORMAT;
+    rfs_journal_end_rewrite(&state_log->journal);
+    state_log->rewrite_at = 2 * state_log->journal.used + SLACK;
+    if (state_log->journal.lost)
         rfs_log("there is no memory for the ledger, so open files would not outlast a restart");
 }
 
-void rfs_ledger_start(struct rfs_mount *mount)
+void rfs_state_log_start(struct rfs_mount *mount)
 {
-    struct rfs_ledger *ledger = &mount->ledger;
+    struct rfs_state_log *state_log = &mount->state_log;
 
-    ledger->observer =
+    state_log->observer =
         (struct rfs_client_observer){ node_disowned, file_changed, extent_fixed, session_joined };
-    ledger->rewrite.fire = rewrite;
-    ledger->active = true;
-    mount->client->observer = &ledger->observer;
-    rewrite(&ledger->rewrite);
+    state_log->rewrite.fire = rewrite;
+    state_log->active = true;
+    mount->client->observer = &state_log->observer;
+    rewrite(&state_log->rewrite);
 }
 
-void rfs_ledger_stop(struct rfs_mount *mount)
+void rfs_state_log_stop(struct rfs_mount *mount)
 {
-    mount->ledger.active = false;
+    mount->state_log.active = false;
     mount->client->observer = NULL;
-    rfs_timer_stop(&mount->ledger.rewrite);
+    rfs_timer_stop(&mount->state_log.rewrite);
 }

@@ -3,7 +3,7 @@
  * journal.
  *
  * A fact is recorded before the kernel is told anything that rests on it, and withdrawn only after
- * the kernel has let go. So a crash can leave too much in the ledger, but never too little. Once
+ * the kernel has let go. So a crash can leave too much in the state log, but never too little. Once
  * the journal has doubled it is written afresh from what is alive. Threads: the loop's only.
  */
 #ifndef RFS_FS_MOUNT_RECOVERY_STATE_LOG_H
@@ -17,8 +17,8 @@
  *
  * Format 2 has the records of format 1. It marks a mount that was first mounted with passthrough,
  * whose handles a release that knows only format 1 may be unable to restore. */
-#define RFS_LEDGER_FORMAT 2
-#define RFS_OLDEST_LEDGER_FORMAT 1
+#define RFS_STATE_LOG_FORMAT 2
+#define RFS_OLDEST_STATE_LOG_FORMAT 1
 
 /* A record is a u8 kind, a u32 length and these fields. A node's id comes after its parent's. */
 enum rfs_record_kind {
@@ -45,7 +45,7 @@ enum rfs_record_kind {
 struct rfs_mount;
 struct rfs_handle;
 
-struct rfs_ledger {
+struct rfs_state_log {
     struct rfs_journal journal;
     struct rfs_client_observer observer;
     bool active;
@@ -56,22 +56,22 @@ struct rfs_ledger {
 };
 
 /* restore.c. Gives a new client the nodes, open files and sessions that the journal has. */
-int rfs_ledger_restore(struct rfs_mount *mount, struct rfs_error *error);
+int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error);
 
 /* Nothing is recorded before the start or after the stop. */
-void rfs_ledger_start(struct rfs_mount *mount);
-void rfs_ledger_stop(struct rfs_mount *mount);
+void rfs_state_log_start(struct rfs_mount *mount);
+void rfs_state_log_stop(struct rfs_mount *mount);
 
 /* The caller's reference to the node becomes one of the kernel's look-ups. */
-void rfs_ledger_look_up(struct rfs_mount *mount, struct rfs_node *node);
+void rfs_state_log_look_up(struct rfs_mount *mount, struct rfs_node *node);
 /* Takes look-ups back, and puts their references. */
-void rfs_ledger_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count);
+void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count);
 
 /* For a node that the kernel may not have; the context is the mount. An rfs_resident_recorder. */
-void rfs_ledger_note_node(void *context, struct rfs_node *node);
+void rfs_state_log_note_node(void *context, struct rfs_node *node);
 
 /* Before the answer to an open, and whenever a directory stream takes another listing. */
-void rfs_ledger_note_handle(struct rfs_mount *mount, struct rfs_handle *handle);
-void rfs_ledger_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle);
+void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handle);
+void rfs_state_log_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle);
 
 #endif

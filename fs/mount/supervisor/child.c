@@ -12,61 +12,61 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void set_fate(struct rfs_attendant *attendant, const char *why)
+static void set_fate(struct rfs_child *child, const char *why)
 {
-    if (!attendant->fate[0])
-        rfs_text_format(attendant->fate, sizeof(attendant->fate), "%s", why);
+    if (!child->failure[0])
+        rfs_text_format(child->failure, sizeof(child->failure), "%s", why);
 }
 
-static void finish(struct rfs_attendant *attendant, const char *why)
+static void finish(struct rfs_child *child, const char *why)
 {
-    set_fate(attendant, why);
-    attendant->attendants->gone(attendant);
-    rfs_attendant_destroy(attendant);
+    set_fate(child, why);
+    child->children->gone(child);
+    rfs_child_destroy(child);
 }
 
 /* A child is not gone until it is reaped: only then has it let go of its locks and ports. */
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_attendant *attendant = RFS_OWNER(watch, struct rfs_attendant, watch);
-    struct rfs_note note;
-    int result = rfs_note_receive(watch->fd, &note, 0);
+    struct rfs_child *child = RFS_OWNER(watch, struct rfs_child, watch);
+    struct rfs_handover_msg msg;
+    int result = rfs_handover_msg_receive(watch->fd, &msg, 0);
 
     (void)events;
-    if (result == 0 && note.kind == RFS_NOTE_FAILED)
-        set_fate(attendant, note.text);
+    if (result == 0 && msg.kind == RFS_MSG_FAILED)
+        set_fate(child, msg.text);
     else if (result == 0)
-        attendant->attendants->heard(attendant, &note);
-    else if (result == -EPIPE && attendant->child)
-        rfs_watch_stop(attendant->attendants->loop, watch);
+        child->children->received(child, &msg);
+    else if (result == -EPIPE && child->pid)
+        rfs_watch_stop(child->children->loop, watch);
     else if (result == -EPIPE)
-        finish(attendant, "it has gone");
-    rfs_note_discard(&note);
+        finish(child, "it has gone");
+    rfs_handover_msg_discard(&msg);
 }
 
 static void deadline_passed(struct rfs_timer *timer)
 {
-    struct rfs_attendant *attendant = RFS_OWNER(timer, struct rfs_attendant, deadline);
+    struct rfs_child *child = RFS_OWNER(timer, struct rfs_child, deadline);
 
-    attendant->attendants->overdue(attendant);
+    child->children->overdue(child);
 }
 
-struct rfs_attendant *rfs_attendant_adopt(struct rfs_attendants *attendants, int fd)
+struct rfs_child *rfs_child_adopt(struct rfs_children *children, int fd)
 {
-    struct rfs_attendant *attendant = malloc(sizeof(*attendant));
+    struct rfs_child *child = malloc(sizeof(*child));
 
-    if (!attendant) {
+    if (!child) {
         close(fd);
         return NULL;
     }
-    *attendant = (struct rfs_attendant){ .attendants = attendants,
-                                         .watch = { .fd = fd, .ready = ready },
-                                         .deadline.fire = deadline_passed,
-                                         .program = -1 };
-    rfs_list_append(&attendants->all, &attendant->in_all);
-    if (rfs_watch_start(attendants->loop, &attendant->watch, EPOLLIN) == 0)
-        return attendant;
-    rfs_attendant_destroy(attendant);
+    *child = (struct rfs_child){ .children = children,
+                                 .watch = { .fd = fd, .ready = ready },
+                                 .deadline.fire = deadline_passed,
+                                 .program = -1 };
+    rfs_list_append(&children->all, &child->in_all);
+    if (rfs_watch_start(children->loop, &child->watch, EPOLLIN) == 0)
+        return child;
+    rfs_child_destroy(child);
     return NULL;
 }
 
@@ -98,103 +98,103 @@ static void become_worker(const struct rfs_command_line *command, const char *mo
         execv(command->program, command->arguments);
     }
     rfs_fail_errno(&error, RFS_RESOURCE, errno, "cannot run %s", command->program);
-    rfs_note_say(fd, RFS_NOTE_FAILED, error.message);
+    rfs_handover_msg_send_text(fd, RFS_MSG_FAILED, error.message);
     _exit(RFS_EXIT_FAILED);
 }
 
-struct rfs_attendant *rfs_attendant_spawn(struct rfs_attendants *attendants,
-                                          const struct rfs_command_line *command, int program,
-                                          struct rfs_error *error)
+struct rfs_child *rfs_child_spawn(struct rfs_children *children,
+                                  const struct rfs_command_line *command, int program,
+                                  struct rfs_error *error)
 {
-    struct rfs_attendant *attendant;
-    pid_t child;
+    struct rfs_child *child;
+    pid_t pid;
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)) {
         rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot start a worker");
         return NULL;
     }
-    attendant = rfs_attendant_adopt(attendants, ends[0]);
-    child = attendant ? fork() : -1;
-    if (child == 0)
-        become_worker(command, attendants->mountpoint, program, ends[1]);
-    if (child < 0)
+    child = rfs_child_adopt(children, ends[0]);
+    pid = child ? fork() : -1;
+    if (pid == 0)
+        become_worker(command, children->mountpoint, program, ends[1]);
+    if (pid < 0)
         rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot start a worker");
     close(ends[1]);
-    if (child > 0)
-        attendant->child = child;
-    else if (attendant)
-        rfs_attendant_destroy(attendant);
-    return child > 0 ? attendant : NULL;
+    if (pid > 0)
+        child->pid = pid;
+    else if (child)
+        rfs_child_destroy(child);
+    return pid > 0 ? child : NULL;
 }
 
-void rfs_attendant_allow(struct rfs_attendant *attendant, uint64_t duration_us)
+void rfs_child_set_deadline(struct rfs_child *child, uint64_t duration_us)
 {
-    rfs_timer_start(attendant->attendants->loop, &attendant->deadline,
+    rfs_timer_start(child->children->loop, &child->deadline,
                     duration_us ? rfs_now_us() + duration_us : RFS_NEVER);
 }
 
-void rfs_attendant_dismiss(struct rfs_attendant *attendant, const char *why)
+void rfs_child_terminate(struct rfs_child *child, const char *why)
 {
-    set_fate(attendant, why);
-    rfs_note_say(attendant->watch.fd, RFS_NOTE_FAILED, why);
-    if (attendant->child)
-        kill(attendant->child, SIGKILL);
+    set_fate(child, why);
+    rfs_handover_msg_send_text(child->watch.fd, RFS_MSG_FAILED, why);
+    if (child->pid)
+        kill(child->pid, SIGKILL);
     else
-        shutdown(attendant->watch.fd, SHUT_RDWR);
+        shutdown(child->watch.fd, SHUT_RDWR);
 }
 
-void rfs_attendant_destroy(struct rfs_attendant *attendant)
+void rfs_child_destroy(struct rfs_child *child)
 {
-    rfs_list_remove(&attendant->in_all);
-    rfs_timer_stop(&attendant->deadline);
-    rfs_watch_stop(attendant->attendants->loop, &attendant->watch);
-    close(attendant->watch.fd);
-    if (attendant->program >= 0)
-        close(attendant->program);
-    free(attendant);
+    rfs_list_remove(&child->in_all);
+    rfs_timer_stop(&child->deadline);
+    rfs_watch_stop(child->children->loop, &child->watch);
+    close(child->watch.fd);
+    if (child->program >= 0)
+        close(child->program);
+    free(child);
 }
 
-static void bury(struct rfs_attendant *attendant, int status)
+static void bury(struct rfs_child *child, int status)
 {
-    struct rfs_note note;
+    struct rfs_handover_msg msg;
     char why[100];
 
-    while (attendant->watch.active && rfs_note_receive(attendant->watch.fd, &note, 0) == 0) {
-        if (note.kind == RFS_NOTE_FAILED)
-            set_fate(attendant, note.text);
-        rfs_note_discard(&note);
+    while (child->watch.active && rfs_handover_msg_receive(child->watch.fd, &msg, 0) == 0) {
+        if (msg.kind == RFS_MSG_FAILED)
+            set_fate(child, msg.text);
+        rfs_handover_msg_discard(&msg);
     }
     if (WIFSIGNALED(status))
-        rfs_text_format(why, sizeof(why), "process %d was ended by signal %d (%s)",
-                        attendant->child, WTERMSIG(status), strsignal(WTERMSIG(status)));
+        rfs_text_format(why, sizeof(why), "process %d was ended by signal %d (%s)", child->pid,
+                        WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
-        rfs_text_format(why, sizeof(why), "process %d exited with status %d", attendant->child,
+        rfs_text_format(why, sizeof(why), "process %d exited with status %d", child->pid,
                         WEXITSTATUS(status));
-    attendant->status = status;
-    finish(attendant, why);
+    child->status = status;
+    finish(child, why);
 }
 
-static struct rfs_attendant *find_child(struct rfs_attendants *attendants, pid_t child)
+static struct rfs_child *find_child(struct rfs_children *children, pid_t pid)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was freed has left the list. */
-    RFS_LIST_EACH (&attendants->all, attendant, struct rfs_attendant, in_all) {
-        if (attendant->child == child)
-            return attendant;
+    RFS_LIST_EACH (&children->all, child, struct rfs_child, in_all) {
+        if (child->pid == pid)
+            return child;
     }
     return NULL;
 }
 
 /* As the first process of a container it also gets the children of others. */
-void rfs_attendants_reap(struct rfs_attendants *attendants)
+void rfs_children_reap(struct rfs_children *children)
 {
-    pid_t child;
+    pid_t pid;
     int status;
 
-    while ((child = waitpid(-1, &status, WNOHANG)) > 0) {
-        struct rfs_attendant *attendant = find_child(attendants, child);
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        struct rfs_child *child = find_child(children, pid);
 
-        if (attendant)
-            bury(attendant, status);
+        if (child)
+            bury(child, status);
     }
 }

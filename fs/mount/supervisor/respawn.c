@@ -55,22 +55,22 @@ static void fail_upgrade(struct rfs_supervisor *supervisor, const char *why)
              "the new worker did not start, so the old rdmafs stays: %s", why);
     rfs_log("%s", error.message);
     if (supervisor->upgrade_caller >= 0 && supervisor->upgrade_caller_is_heard) {
-        rfs_note_say(supervisor->worker->watch.fd, RFS_NOTE_FAILED, error.message);
+        rfs_handover_msg_send_text(supervisor->worker->watch.fd, RFS_MSG_FAILED, error.message);
         replace_fd(&supervisor->upgrade_caller, -1);
     }
     answer_upgrade(supervisor,
                    json_pack("{s:b, s:o}", "ok", false, "error", rfs_error_json(&error)));
 }
 
-static int spawn(struct rfs_supervisor *supervisor, int program, enum rfs_occasion occasion,
+static int spawn(struct rfs_supervisor *supervisor, int program, enum rfs_start_reason start_reason,
                  struct rfs_error *error)
 {
     supervisor->candidate =
-        rfs_attendant_spawn(&supervisor->attendants, supervisor->command, program, error);
+        rfs_child_spawn(&supervisor->children, supervisor->command, program, error);
     if (!supervisor->candidate)
         return -error->code;
-    supervisor->candidate->occasion = occasion;
-    rfs_attendant_allow(supervisor->candidate, STARTING_TIME_US);
+    supervisor->candidate->start_reason = start_reason;
+    rfs_child_set_deadline(supervisor->candidate, STARTING_TIME_US);
     return 0;
 }
 
@@ -93,7 +93,7 @@ static void restart(struct rfs_timer *timer)
     struct rfs_error error;
 
     if (supervisor->worker || supervisor->candidate ||
-        spawn(supervisor, supervisor->program, RFS_OCCASION_RESTART, &error) == 0)
+        spawn(supervisor, supervisor->program, RFS_START_RESTART, &error) == 0)
         return;
     if (supervisor->established)
         plan_restart(supervisor, error.message, LONGEST_DELAY_US);
@@ -113,7 +113,7 @@ static const char *why_no_upgrade(const struct rfs_supervisor *supervisor)
     return NULL;
 }
 
-void rfs_succession_upgrade(struct rfs_supervisor *supervisor, int caller)
+void rfs_respawn_upgrade(struct rfs_supervisor *supervisor, int caller)
 {
     const char *why_not = why_no_upgrade(supervisor);
     struct rfs_error error;
@@ -121,49 +121,49 @@ void rfs_succession_upgrade(struct rfs_supervisor *supervisor, int caller)
     if (why_not) {
         rfs_log("no upgrade: %s", why_not);
         if (caller >= 0)
-            rfs_note_say(supervisor->worker->watch.fd, RFS_NOTE_FAILED, why_not);
+            rfs_handover_msg_send_text(supervisor->worker->watch.fd, RFS_MSG_FAILED, why_not);
         replace_fd(&caller, -1);
         return;
     }
     rfs_log("upgrading to %s", supervisor->command->program);
     replace_fd(&supervisor->upgrade_caller, caller);
     supervisor->upgrade_caller_is_heard = caller >= 0;
-    if (spawn(supervisor, -1, RFS_OCCASION_UPGRADE, &error))
+    if (spawn(supervisor, -1, RFS_START_UPGRADE, &error))
         fail_upgrade(supervisor, error.message);
 }
 
 static void promote(struct rfs_supervisor *supervisor)
 {
-    struct rfs_attendant *worker = supervisor->candidate;
-    struct rfs_note note = { .kind = RFS_NOTE_SERVE };
+    struct rfs_child *worker = supervisor->candidate;
+    struct rfs_handover_msg msg = { .kind = RFS_MSG_SERVE };
 
     if (!supervisor->established)
-        worker->occasion = RFS_OCCASION_MOUNT;
-    rfs_caretaker_stop(&supervisor->caretaker);
+        worker->start_reason = RFS_START_MOUNT;
+    rfs_standby_stop(&supervisor->standby);
     supervisor->candidate = NULL;
     supervisor->worker = worker;
     worker->state = RFS_STARTING;
-    note.number = worker->occasion;
-    rfs_estate_send_tmpfs(&supervisor->estate, worker->watch.fd);
-    rfs_estate_put_in(&supervisor->estate, &note);
-    rfs_attendant_allow(worker, STARTING_TIME_US);
-    if (rfs_note_send(worker->watch.fd, &note))
-        rfs_attendant_dismiss(worker, "it could not be given the mount");
+    msg.number = worker->start_reason;
+    rfs_mount_state_send_tmpfs(&supervisor->state, worker->watch.fd);
+    rfs_mount_state_attach(&supervisor->state, &msg);
+    rfs_child_set_deadline(worker, STARTING_TIME_US);
+    if (rfs_handover_msg_send(worker->watch.fd, &msg))
+        rfs_child_terminate(worker, "it could not be given the mount");
 }
 
 static void ask_to_quit(struct rfs_supervisor *supervisor)
 {
-    struct rfs_attendant *worker = supervisor->worker;
+    struct rfs_child *worker = supervisor->worker;
 
     if (worker->state == RFS_LEAVING)
         return;
     worker->state = RFS_LEAVING;
     supervisor->upgrade_caller_is_heard = false;
-    rfs_note_say(worker->watch.fd, RFS_NOTE_QUIT, "");
-    rfs_attendant_allow(worker, QUITTING_TIME_US);
+    rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_QUIT, "");
+    rfs_child_set_deadline(worker, QUITTING_TIME_US);
 }
 
-void rfs_succession_settle(struct rfs_supervisor *supervisor)
+void rfs_respawn_reconcile(struct rfs_supervisor *supervisor)
 {
     bool ready = supervisor->candidate && supervisor->candidate->state == RFS_READY;
 
@@ -175,16 +175,16 @@ void rfs_succession_settle(struct rfs_supervisor *supervisor)
         promote(supervisor);
     if (supervisor->worker)
         return;
-    if (rfs_estate_held(&supervisor->estate))
-        rfs_caretaker_start(&supervisor->caretaker);
+    if (rfs_mount_state_is_held(&supervisor->state))
+        rfs_standby_start(&supervisor->standby);
     if (!supervisor->candidate && starts_workers(supervisor) &&
         !rfs_list_linked(&supervisor->restart.in_loop))
         rfs_timer_soon(supervisor->loop, &supervisor->restart);
 }
 
-void rfs_succession_adopt(struct rfs_supervisor *supervisor, int fd)
+void rfs_respawn_adopt(struct rfs_supervisor *supervisor, int fd)
 {
-    supervisor->worker = rfs_attendant_adopt(&supervisor->attendants, fd);
+    supervisor->worker = rfs_child_adopt(&supervisor->children, fd);
     /* It may still have the mount, so another must not be started beside it. */
     if (!supervisor->worker)
         abort();
@@ -193,164 +193,165 @@ void rfs_succession_adopt(struct rfs_supervisor *supervisor, int fd)
 
 static enum rfs_trial choose_trial(const struct rfs_supervisor *supervisor)
 {
-    if (supervisor->worker || supervisor->heir)
+    if (supervisor->worker || supervisor->new_owner)
         return RFS_TRIAL_PROBE;
     return supervisor->established ? RFS_TRIAL_PREPARE : RFS_TRIAL_CONNECT;
 }
 
-static void greet(struct rfs_supervisor *supervisor, struct rfs_attendant *attendant,
-                  struct rfs_note *hello)
+static void greet(struct rfs_supervisor *supervisor, struct rfs_child *child,
+                  struct rfs_handover_msg *hello)
 {
-    struct rfs_note note = { .kind = RFS_NOTE_TRY, .number = choose_trial(supervisor) };
+    struct rfs_handover_msg msg = { .kind = RFS_MSG_TRY, .number = choose_trial(supervisor) };
     struct rfs_error error;
 
-    if (supervisor->ending || (supervisor->candidate && supervisor->candidate != attendant)) {
-        rfs_attendant_dismiss(attendant, "another worker is starting just now, or the mount is "
-                                         "ending; try again");
+    if (supervisor->ending || (supervisor->candidate && supervisor->candidate != child)) {
+        rfs_child_terminate(child, "another worker is starting just now, or the mount is "
+                                   "ending; try again");
         return;
     }
-    if (rfs_note_check(hello, supervisor->settings, supervisor->estate.inbox.shared, &error)) {
-        rfs_attendant_dismiss(attendant, error.message);
+    if (rfs_handover_msg_check(hello, supervisor->settings, supervisor->state.inflight.shared,
+                               &error)) {
+        rfs_child_terminate(child, error.message);
         return;
     }
-    if (note.number == RFS_TRIAL_PROBE)
-        attendant->occasion = RFS_OCCASION_UPGRADE;
-    else if (!attendant->child)
-        attendant->occasion = RFS_OCCASION_RESTART;
-    if (attendant->child && hello->fd_count == 1)
-        attendant->program = hello->fds[--hello->fd_count];
-    supervisor->candidate = attendant;
-    attendant->state = RFS_TRYING;
-    rfs_text_format(note.text, sizeof(note.text), "%s", supervisor->estate.mountpoint);
-    rfs_note_send(attendant->watch.fd, &note);
-    rfs_attendant_allow(attendant, STARTING_TIME_US);
+    if (msg.number == RFS_TRIAL_PROBE)
+        child->start_reason = RFS_START_UPGRADE;
+    else if (!child->pid)
+        child->start_reason = RFS_START_RESTART;
+    if (child->pid && hello->fd_count == 1)
+        child->program = hello->fds[--hello->fd_count];
+    supervisor->candidate = child;
+    child->state = RFS_TRYING;
+    rfs_text_format(msg.text, sizeof(msg.text), "%s", supervisor->state.mountpoint);
+    rfs_handover_msg_send(child->watch.fd, &msg);
+    rfs_child_set_deadline(child, STARTING_TIME_US);
 }
 
-static void take_ready(struct rfs_supervisor *supervisor, struct rfs_attendant *candidate)
+static void take_ready(struct rfs_supervisor *supervisor, struct rfs_child *candidate)
 {
     struct rfs_error error;
 
     candidate->state = RFS_READY;
-    if (!supervisor->ending && rfs_supervisor_obtain_estate(supervisor, &error))
+    if (!supervisor->ending && rfs_supervisor_obtain_mount_state(supervisor, &error))
         rfs_supervisor_end(supervisor, &error);
-    rfs_succession_settle(supervisor);
+    rfs_respawn_reconcile(supervisor);
 }
 
-static void take_serving(struct rfs_supervisor *supervisor, struct rfs_attendant *worker,
-                         const struct rfs_note *note)
+static void take_serving(struct rfs_supervisor *supervisor, struct rfs_child *worker,
+                         const struct rfs_handover_msg *msg)
 {
-    struct rfs_estate *estate = &supervisor->estate;
+    struct rfs_mount_state *state = &supervisor->state;
 
     if (!supervisor->established && !supervisor->ending)
-        estate->inbox.shared->read_ahead = rfs_mountpoint_raise_read_ahead(estate->mountpoint);
-    rfs_note_say(worker->watch.fd, RFS_NOTE_NOTED, "");
+        state->inflight.shared->read_ahead = rfs_mountpoint_raise_read_ahead(state->mountpoint);
+    rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_ACK, "");
     if (worker->state != RFS_STARTING || supervisor->ending)
         return;
     supervisor->established = true;
     worker->state = RFS_SERVING;
     worker->serving_since_us = rfs_now_us();
-    rfs_attendant_allow(worker, 0);
+    rfs_child_set_deadline(worker, 0);
     if (worker->program >= 0) {
         replace_fd(&supervisor->former_program, supervisor->program);
         supervisor->program = worker->program;
         worker->program = -1;
     }
-    if (worker->occasion == RFS_OCCASION_UPGRADE) {
-        rfs_log("process %u, of rdmafs %s, serves the mount now", note->pid, note->text);
+    if (worker->start_reason == RFS_START_UPGRADE) {
+        rfs_log("process %u, of rdmafs %s, serves the mount now", msg->pid, msg->text);
         answer_upgrade(supervisor,
-                       json_pack("{s:b, s:I, s:o}", "ok", true, "pid", (json_int_t)note->pid,
-                                 "version", rfs_text_json(note->text)));
+                       json_pack("{s:b, s:I, s:o}", "ok", true, "pid", (json_int_t)msg->pid,
+                                 "version", rfs_text_json(msg->text)));
     }
     rfs_supervisor_announce(supervisor);
 }
 
-void rfs_succession_hear(struct rfs_supervisor *supervisor, struct rfs_attendant *attendant,
-                         struct rfs_note *note)
+void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child *child,
+                            struct rfs_handover_msg *msg)
 {
-    if (note->kind == RFS_NOTE_HELLO && attendant->state == RFS_NEW)
-        greet(supervisor, attendant, note);
-    else if (note->kind == RFS_NOTE_READY && attendant->state == RFS_TRYING)
-        take_ready(supervisor, attendant);
-    if (attendant != supervisor->worker)
+    if (msg->kind == RFS_MSG_HELLO && child->state == RFS_NEW)
+        greet(supervisor, child, msg);
+    else if (msg->kind == RFS_MSG_READY && child->state == RFS_TRYING)
+        take_ready(supervisor, child);
+    if (child != supervisor->worker)
         return;
-    if (note->kind == RFS_NOTE_SERVING)
-        take_serving(supervisor, attendant, note);
-    else if (note->kind == RFS_NOTE_TMPFS)
-        rfs_estate_take_tmpfs(&supervisor->estate, note);
-    else if (note->kind == RFS_NOTE_UPGRADE)
-        rfs_succession_upgrade(supervisor, note->fd_count ? note->fds[--note->fd_count] : -1);
-    else if (note->kind == RFS_NOTE_STOP && attendant->child)
+    if (msg->kind == RFS_MSG_SERVING)
+        take_serving(supervisor, child, msg);
+    else if (msg->kind == RFS_MSG_TMPFS)
+        rfs_mount_state_receive_tmpfs(&supervisor->state, msg);
+    else if (msg->kind == RFS_MSG_UPGRADE)
+        rfs_respawn_upgrade(supervisor, msg->fd_count ? msg->fds[--msg->fd_count] : -1);
+    else if (msg->kind == RFS_MSG_STOP && child->pid)
         rfs_supervisor_end(supervisor, NULL);
-    else if (note->kind == RFS_NOTE_STOP && !supervisor->ending)
+    else if (msg->kind == RFS_MSG_STOP && !supervisor->ending)
         ask_to_quit(supervisor);
 }
 
 /* A worker that is not our child cannot be made to let go, so nobody else may have the mount. */
-void rfs_succession_overdue(struct rfs_supervisor *supervisor, struct rfs_attendant *attendant)
+void rfs_respawn_overdue(struct rfs_supervisor *supervisor, struct rfs_child *child)
 {
-    if (attendant != supervisor->worker) {
-        rfs_attendant_dismiss(attendant, attendant->state == RFS_READY
-                                             ? "the worker that has the mount does not end: kill it"
-                                             : "it was not ready in time");
-    } else if (supervisor->retired && attendant->state != RFS_LEAVING) {
+    if (child != supervisor->worker) {
+        rfs_child_terminate(child, child->state == RFS_READY
+                                       ? "the worker that has the mount does not end: kill it"
+                                       : "it was not ready in time");
+    } else if (supervisor->retired && child->state != RFS_LEAVING) {
         supervisor->worker = NULL;
-    } else if (attendant->child || supervisor->ending) {
-        rfs_attendant_dismiss(attendant, "it did not answer in time");
+    } else if (child->pid || supervisor->ending) {
+        rfs_child_terminate(child, "it did not answer in time");
     }
 }
 
-static bool was_killed(const struct rfs_attendant *worker)
+static bool was_killed(const struct rfs_child *worker)
 {
-    return !worker->child || (WIFSIGNALED(worker->status) && WTERMSIG(worker->status) == SIGKILL);
+    return !worker->pid || (WIFSIGNALED(worker->status) && WTERMSIG(worker->status) == SIGKILL);
 }
 
-static void take_crash(struct rfs_supervisor *supervisor, const struct rfs_attendant *worker)
+static void take_crash(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
 {
     bool served = worker->state == RFS_SERVING;
     bool steady = served && rfs_now_us() - worker->serving_since_us >= STEADY_US;
 
     if (steady)
         supervisor->failures = 0;
-    if (worker->occasion == RFS_OCCASION_UPGRADE && !steady && !was_killed(worker) &&
+    if (worker->start_reason == RFS_START_UPGRADE && !steady && !was_killed(worker) &&
         supervisor->former_program >= 0) {
         rfs_log("the new rdmafs failed as soon as it served, so the old one comes back");
         replace_fd(&supervisor->program, supervisor->former_program);
         supervisor->former_program = -1;
     }
-    plan_restart(supervisor, worker->fate,
+    plan_restart(supervisor, worker->failure,
                  served && was_killed(worker) ? LONGEST_DELAY_AFTER_KILL_US : LONGEST_DELAY_US);
 }
 
-static void take_failure(struct rfs_supervisor *supervisor, const struct rfs_attendant *attendant)
+static void take_failure(struct rfs_supervisor *supervisor, const struct rfs_child *child)
 {
     struct rfs_error error;
 
-    if (!supervisor->established && attendant->child) {
-        rfs_fail(&error, RFS_INTERNAL, ECHILD, "%s", attendant->fate);
+    if (!supervisor->established && child->pid) {
+        rfs_fail(&error, RFS_INTERNAL, ECHILD, "%s", child->failure);
         rfs_supervisor_end(supervisor, &error);
-    } else if (attendant->occasion == RFS_OCCASION_UPGRADE && attendant->state != RFS_SERVING) {
-        fail_upgrade(supervisor, attendant->fate);
+    } else if (child->start_reason == RFS_START_UPGRADE && child->state != RFS_SERVING) {
+        fail_upgrade(supervisor, child->failure);
     } else if (starts_workers(supervisor)) {
-        take_crash(supervisor, attendant);
+        take_crash(supervisor, child);
     } else {
-        rfs_log("waiting for a worker; the last one ended: %s", attendant->fate);
+        rfs_log("waiting for a worker; the last one ended: %s", child->failure);
     }
 }
 
 /* Such as a sanitizer's verdict at exit. */
-static void take_last_status(struct rfs_supervisor *supervisor, const struct rfs_attendant *worker)
+static void take_last_status(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
 {
     if (supervisor->failed || supervisor->retired || was_killed(worker) || worker->status == 0)
         return;
     supervisor->failed = true;
-    rfs_fail(&supervisor->error, RFS_INTERNAL, ECHILD, "%s", worker->fate);
+    rfs_fail(&supervisor->error, RFS_INTERNAL, ECHILD, "%s", worker->failure);
 }
 
-void rfs_succession_gone(struct rfs_supervisor *supervisor, struct rfs_attendant *attendant)
+void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child)
 {
-    bool had_mount = attendant == supervisor->worker;
+    bool had_mount = child == supervisor->worker;
 
-    if (!had_mount && attendant != supervisor->candidate)
+    if (!had_mount && child != supervisor->candidate)
         return;
     if (had_mount) {
         supervisor->worker = NULL;
@@ -358,16 +359,16 @@ void rfs_succession_gone(struct rfs_supervisor *supervisor, struct rfs_attendant
     } else {
         supervisor->candidate = NULL;
     }
-    if (rfs_estate_ended(&supervisor->estate))
+    if (rfs_mount_state_ended(&supervisor->state))
         rfs_supervisor_end(supervisor, NULL);
-    if (supervisor->ending && attendant->state == RFS_SERVING)
-        take_last_status(supervisor, attendant);
-    else if (!supervisor->ending && attendant->state != RFS_LEAVING)
-        take_failure(supervisor, attendant);
-    rfs_succession_settle(supervisor);
+    if (supervisor->ending && child->state == RFS_SERVING)
+        take_last_status(supervisor, child);
+    else if (!supervisor->ending && child->state != RFS_LEAVING)
+        take_failure(supervisor, child);
+    rfs_respawn_reconcile(supervisor);
 }
 
-void rfs_succession_init(struct rfs_supervisor *supervisor)
+void rfs_respawn_init(struct rfs_supervisor *supervisor)
 {
     supervisor->restart.fire = restart;
     supervisor->program = -1;
@@ -375,7 +376,7 @@ void rfs_succession_init(struct rfs_supervisor *supervisor)
     supervisor->upgrade_caller = -1;
 }
 
-void rfs_succession_finish(struct rfs_supervisor *supervisor)
+void rfs_respawn_finish(struct rfs_supervisor *supervisor)
 {
     replace_fd(&supervisor->program, -1);
     replace_fd(&supervisor->former_program, -1);

@@ -10,14 +10,15 @@
 /* A restart gets this long, however short the timeout. */
 #define LEAST_PATIENCE_US (5 * RFS_SECOND)
 
-static int take_requests(struct rfs_inbox *inbox)
+static int take_requests(struct rfs_inflight *inflight)
 {
-    struct rfs_slot *slot;
+    struct rfs_inflight_entry *entry;
     int result = 0;
 
-    for (size_t i = 0; i < RFS_INBOX_SLOTS && !(result = rfs_inbox_receive(inbox, &slot)); i++) {
-        rfs_inbox_keep_forgets(inbox);
-        rfs_inbox_clear_landing(inbox);
+    for (size_t i = 0;
+         i < RFS_INFLIGHT_ENTRIES && !(result = rfs_inflight_receive(inflight, &entry)); i++) {
+        rfs_inflight_keep_forgets(inflight);
+        rfs_inflight_clear_rx_buffer(inflight);
     }
     return result;
 }
@@ -30,90 +31,90 @@ static bool can_wait(const struct fuse_in_header *header)
 }
 
 /* As in any outage, df does not hang. */
-static void answer_statfs(struct rfs_inbox *inbox, struct rfs_slot *slot)
+static void answer_statfs(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry)
 {
     struct fuse_statfs_out body = {
         .st = { .blocks = 1, .bsize = 4096, .frsize = 4096, .namelen = NAME_MAX }
     };
 
-    rfs_inbox_answer(inbox, slot, 0, &body, sizeof(body));
+    rfs_inflight_answer(inflight, entry, 0, &body, sizeof(body));
 }
 
 /* The wait counts from the worker's end at the latest, since the kernel repeats a failed read. */
-static bool has_timed_out(const struct rfs_caretaker *caretaker, const struct rfs_slot *slot)
+static bool has_timed_out(const struct rfs_standby *standby, const struct rfs_inflight_entry *entry)
 {
-    return rfs_now_us() - rfs_min(slot->arrived_us, caretaker->since_us) >=
-           rfs_max(caretaker->timeout_us, LEAST_PATIENCE_US);
+    return rfs_now_us() - rfs_min(entry->arrived_us, standby->since_us) >=
+           rfs_max(standby->timeout_us, LEAST_PATIENCE_US);
 }
 
-static void time_out(struct rfs_caretaker *caretaker, struct rfs_slot *slot)
+static void time_out(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
-    if (!caretaker->complained)
+    if (!standby->complained)
         rfs_log("requests fail: no worker has served them for %s (the 'timeout' option)",
-                rfs_time_text(rfs_max(caretaker->timeout_us, LEAST_PATIENCE_US)).text);
-    caretaker->complained = true;
-    rfs_inbox_answer(caretaker->inbox, slot, EIO, NULL, 0);
+                rfs_time_text(rfs_max(standby->timeout_us, LEAST_PATIENCE_US)).text);
+    standby->complained = true;
+    rfs_inflight_answer(standby->inflight, entry, EIO, NULL, 0);
 }
 
 /* Unanswered releases count against the kernel's limit on background requests, at which it would
  * hold reads back where they cannot time out. */
-static void put_off(struct rfs_caretaker *caretaker, struct rfs_slot *slot)
+static void put_off(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
-    if (!rfs_is_forget(&slot->header) && has_timed_out(caretaker, slot))
-        rfs_inbox_acknowledge(caretaker->inbox, slot);
+    if (!rfs_is_forget(&entry->header) && has_timed_out(standby, entry))
+        rfs_inflight_acknowledge(standby->inflight, entry);
 }
 
-static void review(struct rfs_caretaker *caretaker)
+static void review(struct rfs_standby *standby)
 {
-    struct rfs_inbox *inbox = caretaker->inbox;
+    struct rfs_inflight *inflight = standby->inflight;
     uint32_t last_caller = 0;
     bool killed = false;
 
-    for (struct rfs_slot *slot = NULL; (slot = rfs_inbox_next(inbox, slot));) {
-        if (can_wait(&slot->header)) {
-            put_off(caretaker, slot);
+    for (struct rfs_inflight_entry *entry = NULL; (entry = rfs_inflight_next(inflight, entry));) {
+        if (can_wait(&entry->header)) {
+            put_off(standby, entry);
             continue;
         }
-        if (slot->header.pid != last_caller)
-            killed = rfs_inbox_caller_killed(inbox, (pid_t)slot->header.pid);
-        last_caller = slot->header.pid;
+        if (entry->header.pid != last_caller)
+            killed = rfs_inflight_caller_killed(inflight, (pid_t)entry->header.pid);
+        last_caller = entry->header.pid;
         if (killed)
-            rfs_inbox_answer(inbox, slot, EINTR, NULL, 0);
-        else if (slot->header.opcode == FUSE_STATFS)
-            answer_statfs(inbox, slot);
-        else if (has_timed_out(caretaker, slot))
-            time_out(caretaker, slot);
+            rfs_inflight_answer(inflight, entry, EINTR, NULL, 0);
+        else if (entry->header.opcode == FUSE_STATFS)
+            answer_statfs(inflight, entry);
+        else if (has_timed_out(standby, entry))
+            time_out(standby, entry);
     }
 }
 
 static void make_round(struct rfs_timer *timer)
 {
-    struct rfs_caretaker *caretaker = RFS_OWNER(timer, struct rfs_caretaker, round);
+    struct rfs_standby *standby = RFS_OWNER(timer, struct rfs_standby, round);
 
-    if (!caretaker->recovered)
-        rfs_inbox_recover(caretaker->inbox);
-    caretaker->recovered = true;
-    if (take_requests(caretaker->inbox) == -ENODEV) {
-        caretaker->unmounted(caretaker);
+    if (!standby->recovered)
+        rfs_inflight_recover(standby->inflight);
+    standby->recovered = true;
+    if (take_requests(standby->inflight) == -ENODEV) {
+        standby->unmounted(standby);
         return;
     }
-    review(caretaker);
-    rfs_timer_start(caretaker->loop, timer, rfs_now_us() + ROUND_EVERY_US);
+    review(standby);
+    rfs_timer_start(standby->loop, timer, rfs_now_us() + ROUND_EVERY_US);
 }
 
-void rfs_caretaker_start(struct rfs_caretaker *caretaker)
+void rfs_standby_start(struct rfs_standby *standby)
 {
-    if (caretaker->since_us)
+    if (standby->since_us)
         return;
-    caretaker->since_us = rfs_now_us();
-    caretaker->recovered = false;
-    caretaker->complained = false;
-    caretaker->round.fire = make_round;
-    rfs_timer_start(caretaker->loop, &caretaker->round, caretaker->since_us + ROUND_EVERY_US);
+    standby->since_us = rfs_now_us();
+    standby->recovered = false;
+    standby->complained = false;
+    standby->round.fire = make_round;
+    rfs_timer_start(standby->loop, &standby->round, standby->since_us + ROUND_EVERY_US);
 }
 
-void rfs_caretaker_stop(struct rfs_caretaker *caretaker)
+void rfs_standby_stop(struct rfs_standby *standby)
 {
-    caretaker->since_us = 0;
-    rfs_timer_stop(&caretaker->round);
+    standby->since_us = 0;
+    rfs_timer_stop(&standby->round);
 }

@@ -9,14 +9,14 @@
 
 static const struct rfs_mount_settings settings = { .client.export_path = "m" };
 
-static int receive(const uint8_t *bytes, size_t length, struct rfs_note *note)
+static int receive(const uint8_t *bytes, size_t length, struct rfs_handover_msg *msg)
 {
     int ends[2];
     int result;
 
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
     ck_assert_int_eq(write(ends[0], bytes, length), (ssize_t)length);
-    result = rfs_note_receive(ends[1], note, 0);
+    result = rfs_handover_msg_receive(ends[1], msg, 0);
     close(ends[0]);
     close(ends[1]);
     return result;
@@ -30,38 +30,38 @@ static const uint8_t hello[] = {
 START_TEST(later_release_is_understood)
 {
     struct rfs_error error;
-    struct rfs_note note;
+    struct rfs_handover_msg msg;
 
-    ck_assert_int_eq(receive(hello, sizeof(hello), &note), 0);
-    ck_assert_int_eq(note.kind, RFS_NOTE_HELLO);
-    ck_assert_uint_eq(note.pid, 42);
-    ck_assert_int_eq(rfs_note_check(&note, &settings, NULL, &error), 0);
+    ck_assert_int_eq(receive(hello, sizeof(hello), &msg), 0);
+    ck_assert_int_eq(msg.kind, RFS_MSG_HELLO);
+    ck_assert_uint_eq(msg.pid, 42);
+    ck_assert_int_eq(rfs_handover_msg_check(&msg, &settings, NULL, &error), 0);
 }
 END_TEST
 
-START_TEST(note_that_is_cut_short_is_refused)
+START_TEST(message_that_is_cut_short_is_refused)
 {
-    struct rfs_note note;
+    struct rfs_handover_msg msg;
 
     for (size_t length = 1; length < sizeof(hello) - 1; length++)
-        ck_assert_int_eq(receive(hello, length, &note), -EPROTO);
+        ck_assert_int_eq(receive(hello, length, &msg), -EPROTO);
 }
 END_TEST
 
 START_TEST(release_that_cannot_carry_on_is_refused)
 {
-    struct rfs_shared *shared = calloc(1, sizeof(*shared));
+    struct rfs_shared_memory *shared = calloc(1, sizeof(*shared));
     struct rfs_error error;
-    struct rfs_note note;
+    struct rfs_handover_msg msg;
 
-    ck_assert_int_eq(receive(hello, sizeof(hello), &note), 0);
-    shared->ledger_format = 3;
-    ck_assert_int_eq(rfs_note_check(&note, &settings, shared, &error), 0);
-    shared->ledger_format = 4;
-    ck_assert_int_eq(rfs_note_check(&note, &settings, shared, &error), -EPROTO);
+    ck_assert_int_eq(receive(hello, sizeof(hello), &msg), 0);
+    shared->state_log_format = 3;
+    ck_assert_int_eq(rfs_handover_msg_check(&msg, &settings, shared, &error), 0);
+    shared->state_log_format = 4;
+    ck_assert_int_eq(rfs_handover_msg_check(&msg, &settings, shared, &error), -EPROTO);
     ck_assert_ptr_nonnull(strstr(error.message, "ledger format 4"));
-    note.handover.oldest = RFS_HANDOVER_VERSION + 1;
-    ck_assert_int_eq(rfs_note_check(&note, &settings, NULL, &error), -EPROTO);
+    msg.handover.oldest = RFS_HANDOVER_VERSION + 1;
+    ck_assert_int_eq(rfs_handover_msg_check(&msg, &settings, NULL, &error), -EPROTO);
     free(shared);
 }
 END_TEST
@@ -69,6 +69,6 @@ END_TEST
 RFS_TESTS(handover)
 {
     tcase_add_test(tests, later_release_is_understood);
-    tcase_add_test(tests, note_that_is_cut_short_is_refused);
+    tcase_add_test(tests, message_that_is_cut_short_is_refused);
     tcase_add_test(tests, release_that_cannot_carry_on_is_refused);
 }
