@@ -88,10 +88,10 @@ int rdmafs_connect(const char *source, const char *options, struct rdmafs_client
     return 0;
 }
 
-static void stop(struct rfs_errand *errand)
+static void stop(struct rfs_sync_call *call)
 {
-    errand->client->stopping = true;
-    rfs_errand_finish(errand, 0);
+    call->client->stopping = true;
+    rfs_sync_call_finish(call, 0);
 }
 
 void rdmafs_disconnect(struct rdmafs_client *client)
@@ -100,7 +100,7 @@ void rdmafs_disconnect(struct rdmafs_client *client)
     if (!client || rfs_library_check_process(client))
         return;
     rfs_library_destroy_queues(client);
-    rfs_errand_about(client, stop, NULL);
+    rfs_sync_call_simple(client, stop, NULL);
     pthread_join(client->thread, NULL);
     destroy(client);
 }
@@ -117,22 +117,22 @@ static char *text_of(const json_t *stats)
     return NULL;
 }
 
-static void collect_stats(struct rfs_errand *errand)
+static void collect_stats(struct rfs_sync_call *call)
 {
-    struct rdmafs_client *client = errand->client;
+    struct rdmafs_client *client = call->client;
     json_t *stats = json_object();
-    char **text = errand->subject;
+    char **text = call->subject;
 
     rfs_client_add_stats(client->core, stats);
     *text = text_of(stats);
     json_decref(stats);
-    rfs_errand_finish(errand, *text ? 0 : rfs_fail_memory(&errand->error));
+    rfs_sync_call_finish(call, *text ? 0 : rfs_fail_memory(&call->error));
 }
 
 int rdmafs_stats(struct rdmafs_client *client, char **out)
 {
     char *text = NULL;
-    int result = rfs_errand_about(client, collect_stats, &text);
+    int result = rfs_sync_call_simple(client, collect_stats, &text);
 
     if (result == 0)
         *out = text;

@@ -8,39 +8,39 @@
 /* The first try may meet a name that was remembered from before the file was replaced. */
 enum { OPEN_TRIES = 3 };
 
-struct open_errand {
-    struct rfs_finding finding;
+struct open_sync_call {
+    struct rfs_path_call finding;
     struct rfs_opening opening;
     struct rdmafs_file *file;
 };
 
-struct describe_errand {
-    struct rfs_errand errand;
+struct describe_sync_call {
+    struct rfs_sync_call call;
     struct rdmafs_attributes attributes;
 };
 
-struct read_errand {
-    struct rfs_errand errand;
+struct read_sync_call {
+    struct rfs_sync_call call;
     struct rfs_line line;
     struct rfs_range range;
 };
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct open_errand *open = RFS_OWNER(opening, struct open_errand, opening);
+    struct open_sync_call *open = RFS_OWNER(opening, struct open_sync_call, opening);
 
     if (result) {
-        rfs_finding_fail(&open->finding, -result);
+        rfs_path_call_fail(&open->finding, -result);
         return;
     }
     open->file->core = opening->file;
     rfs_list_append(&open->file->client->files, &open->file->in_client);
-    rfs_errand_finish(&open->finding.errand, 0);
+    rfs_sync_call_finish(&open->finding.call, 0);
 }
 
-static void start_opening(struct rfs_finding *finding, struct rfs_node *node)
+static void start_opening(struct rfs_path_call *finding, struct rfs_node *node)
 {
-    struct open_errand *open = RFS_OWNER(finding, struct open_errand, finding);
+    struct open_sync_call *open = RFS_OWNER(finding, struct open_sync_call, finding);
 
     open->opening.done = opened;
     rfs_file_open(&open->opening, node);
@@ -60,8 +60,8 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
         return rfs_library_refuse(ENOMEM, "out of memory");
     file->client = client;
     for (int i = 0; i < OPEN_TRIES && result == -ESTALE; i++) {
-        struct open_errand open = { .finding = { .path = path, .found = start_opening },
-                                    .file = file };
+        struct open_sync_call open = { .finding = { .path = path, .found = start_opening },
+                                       .file = file };
 
         result = rfs_finding_run(&open.finding, client);
     }
@@ -72,26 +72,26 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
     return result;
 }
 
-static void describe(struct rfs_errand *errand)
+static void describe(struct rfs_sync_call *call)
 {
     struct rdmafs_attributes *attributes =
-        &RFS_OWNER(errand, struct describe_errand, errand)->attributes;
-    const struct rfs_file *file = errand->subject;
+        &RFS_OWNER(call, struct describe_sync_call, call)->attributes;
+    const struct rfs_file *file = call->subject;
 
     *attributes = rfs_library_describe(file->node);
     memcpy(attributes->digest, file->digest.bytes, sizeof(attributes->digest));
-    rfs_errand_finish(errand, 0);
+    rfs_sync_call_finish(call, 0);
 }
 
 int rdmafs_fstat(struct rdmafs_file *file, struct rdmafs_attributes *out, size_t out_size)
 {
-    struct describe_errand description = {
-        .errand = { .start = describe, .client = file->client, .subject = file->core },
+    struct describe_sync_call description = {
+        .call = { .start = describe, .client = file->client, .subject = file->core },
     };
     int result = rfs_library_check_size(out_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes");
 
     if (result == 0)
-        result = rfs_errand_run(&description.errand);
+        result = rfs_sync_call_run(&description.call);
     if (result == 0)
         rfs_library_copy_out(out, out_size, &description.attributes, sizeof(*out));
     return result;
@@ -104,16 +104,16 @@ static void destroy(struct rdmafs_file *file)
     free(file);
 }
 
-static void close_file(struct rfs_errand *errand)
+static void close_file(struct rfs_sync_call *call)
 {
-    destroy(errand->subject);
-    rfs_errand_finish(errand, 0);
+    destroy(call->subject);
+    rfs_sync_call_finish(call, 0);
 }
 
 void rdmafs_close(struct rdmafs_file *file)
 {
     if (file)
-        rfs_errand_about(file->client, close_file, file);
+        rfs_sync_call_simple(file->client, close_file, file);
 }
 
 void rfs_library_close_files(struct rdmafs_client *client)
@@ -124,25 +124,25 @@ void rfs_library_close_files(struct rdmafs_client *client)
 
 static void was_read(struct rfs_range *range, const struct rfs_error *error)
 {
-    struct rfs_errand *errand = &RFS_OWNER(range, struct read_errand, range)->errand;
+    struct rfs_sync_call *call = &RFS_OWNER(range, struct read_sync_call, range)->call;
 
     if (error)
-        errand->error = *error;
-    rfs_errand_finish(errand, error ? -error->code : 0);
+        call->error = *error;
+    rfs_sync_call_finish(call, error ? -error->code : 0);
 }
 
-static void start_reading(struct rfs_errand *errand)
+static void start_reading(struct rfs_sync_call *call)
 {
-    struct read_errand *read = RFS_OWNER(errand, struct read_errand, errand);
+    struct read_sync_call *read = RFS_OWNER(call, struct read_sync_call, call);
 
-    rfs_line_init(&read->line, &errand->client->ranges);
+    rfs_line_init(&read->line, &call->client->ranges);
     rfs_range_start(&read->range, &read->line);
 }
 
 int64_t rdmafs_pread(struct rdmafs_file *file, void *buffer, size_t length, uint64_t offset)
 {
-    struct read_errand read = {
-        .errand = { .start = start_reading, .client = file->client },
+    struct read_sync_call read = {
+        .call = { .start = start_reading, .client = file->client },
         .range = { .file = file->core,
                    .buffer = buffer,
                    .offset = offset,
@@ -153,6 +153,6 @@ int64_t rdmafs_pread(struct rdmafs_file *file, void *buffer, size_t length, uint
 
     if (length && !buffer)
         return rfs_library_refuse(EINVAL, "there is no buffer to read into");
-    result = rfs_errand_run(&read.errand);
+    result = rfs_sync_call_run(&read.call);
     return result ? result : (int64_t)read.range.length;
 }

@@ -1,7 +1,7 @@
 /* What the files of librdmafs share.
  *
  * Threads: a client has one thread that turns a loop and owns all of fs/client, as in the mount.
- * Callers' threads send it errands, and wait for each to be finished.
+ * Callers' threads send it calls, and wait for each to be finished.
  */
 #ifndef RFS_LIB_LIBRARY_H
 #define RFS_LIB_LIBRARY_H
@@ -37,11 +37,12 @@ struct rdmafs_file {
 };
 
 /* Embedded in its arguments and results, on the caller's stack. */
-struct rfs_errand {
-    /* Runs on the loop's thread, and sees to it that rfs_errand_finish is called, then or later. */
-    void (*start)(struct rfs_errand *errand);
+struct rfs_sync_call {
+    /* Runs on the loop's thread, and sees to it that rfs_sync_call_finish is called, then or later.
+     */
+    void (*start)(struct rfs_sync_call *call);
     struct rdmafs_client *client;
-    void *subject; /* for an errand that needs nothing else */
+    void *subject; /* for a call that needs nothing else */
     struct rfs_error error;
 
     int result;
@@ -49,13 +50,13 @@ struct rfs_errand {
     sem_t finished;
 };
 
-/* errand.c. Returns the errand's result; after a failure its error is the thread's last. */
-int rfs_errand_run(struct rfs_errand *errand);
-/* `error` is set if `result` is negative. The errand may be gone when this returns. */
-void rfs_errand_finish(struct rfs_errand *errand, int result);
-/* Runs an errand that has only a subject. */
-int rfs_errand_about(struct rdmafs_client *client, void (*start)(struct rfs_errand *errand),
-                     void *subject);
+/* call.c. Returns the call's result; after a failure its error is the thread's last. */
+int rfs_sync_call_run(struct rfs_sync_call *call);
+/* `error` is set if `result` is negative. The call may be gone when this returns. */
+void rfs_sync_call_finish(struct rfs_sync_call *call, int result);
+/* Runs a call that has only a subject. */
+int rfs_sync_call_simple(struct rdmafs_client *client, void (*start)(struct rfs_sync_call *call),
+                         void *subject);
 /* Fails, as a call does, in a child of the process that connected. */
 int rfs_library_check_process(const struct rdmafs_client *client);
 
@@ -84,17 +85,17 @@ int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
 bool rfs_library_inherits(const char *option);
 
 /* names.c. Finds what a path leads to, and runs `found` with a node that is then its to put. A
- * failure finishes the errand instead. */
-struct rfs_finding {
-    struct rfs_errand errand;
+ * failure finishes the call instead. */
+struct rfs_path_call {
+    struct rfs_sync_call call;
     const char *path;
-    void (*found)(struct rfs_finding *finding, struct rfs_node *node);
+    void (*found)(struct rfs_path_call *finding, struct rfs_node *node);
     struct rfs_path_walk walk;
 };
 
-int rfs_finding_run(struct rfs_finding *finding, struct rdmafs_client *client);
-/* Finishes the errand with an error that names the path. */
-void rfs_finding_fail(struct rfs_finding *finding, int code);
+int rfs_finding_run(struct rfs_path_call *finding, struct rdmafs_client *client);
+/* Finishes the call with an error that names the path. */
+void rfs_path_call_fail(struct rfs_path_call *finding, int code);
 /* The digest is left as zeros. */
 struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node);
 #define RFS_LEAST_ATTRIBUTES RFS_SIZE_UP_TO(struct rdmafs_attributes, digest)

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 struct registration {
-    struct rfs_errand errand;
+    struct rfs_sync_call call;
     char *address;
     size_t length;
     struct rfs_loan *loan;
@@ -17,9 +17,9 @@ struct registration {
     size_t done; /* bytes */
 };
 
-static struct registration *registration_of(struct rfs_errand *errand)
+static struct registration *registration_of(struct rfs_sync_call *call)
 {
-    return RFS_OWNER(errand, struct registration, errand);
+    return RFS_OWNER(call, struct registration, call);
 }
 
 /* Gives the range its pages, leaving their contents alone. */
@@ -36,36 +36,36 @@ static bool ends_are_writable(char *address, size_t length)
     return populate(NULL, 0) || !(populate(address, 1) || populate(address + length - 1, 1));
 }
 
-static void start_loan(struct rfs_errand *errand)
+static void start_loan(struct rfs_sync_call *call)
 {
-    struct registration *registration = registration_of(errand);
-    struct rfs_network *network = &errand->client->core->network;
+    struct registration *registration = registration_of(call);
+    struct rfs_network *network = &call->client->core->network;
     int result = rfs_loan_start(&network->memory, registration->address, registration->length,
-                                &registration->loan, &errand->error);
+                                &registration->loan, &call->error);
 
-    registration->pins = rfs_client_may_use_verbs(errand->client->core);
+    registration->pins = rfs_client_may_use_verbs(call->client->core);
     if (result == 0 && registration->pins) {
         result = rfs_memory_check_lock_limit(&network->memory, network->ports.device_count,
-                                             &errand->error);
+                                             &call->error);
         if (result)
             rfs_loan_end(&network->memory, registration->loan);
     }
     if (result)
-        rfs_error_prefix(&errand->error, "cannot register %s",
+        rfs_error_prefix(&call->error, "cannot register %s",
                          rfs_size_text(registration->length).text);
-    rfs_errand_finish(errand, result);
+    rfs_sync_call_finish(call, result);
 }
 
 /* The loan is looked up again, since the caller's other threads have had time to end it. */
-static void pin_region(struct rfs_errand *errand)
+static void pin_region(struct rfs_sync_call *call)
 {
-    struct registration *registration = registration_of(errand);
-    struct rfs_network *network = &errand->client->core->network;
+    struct registration *registration = registration_of(call);
+    struct rfs_network *network = &call->client->core->network;
     const char *address = registration->address + registration->done;
 
-    rfs_errand_finish(errand, rfs_loan_find(&network->memory, address, 1)
-                                  ? rfs_verbs_register(network->verbs, address, &errand->error)
-                                  : 0);
+    rfs_sync_call_finish(call, rfs_loan_find(&network->memory, address, 1)
+                                   ? rfs_verbs_register(network->verbs, address, &call->error)
+                                   : 0);
 }
 
 /* Pages are made on the caller's thread, and pinned a region at a time, so the loop keeps turning.
@@ -74,19 +74,19 @@ static int pin(struct registration *registration)
 {
     int result = 0;
 
-    registration->errand.start = pin_region;
+    registration->call.start = pin_region;
     for (; result == 0 && registration->done < registration->length;
          registration->done += RFS_LOAN_STRIDE) {
         populate(registration->address + registration->done,
                  rfs_min(RFS_LOAN_STRIDE, registration->length - registration->done));
-        result = rfs_errand_run(&registration->errand);
+        result = rfs_sync_call_run(&registration->call);
     }
     return result;
 }
 
 int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, unsigned flags)
 {
-    struct registration registration = { .errand = { .start = start_loan, .client = client },
+    struct registration registration = { .call = { .start = start_loan, .client = client },
                                          .address = address,
                                          .length = length };
     int result;
@@ -98,7 +98,7 @@ int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, 
     if (!ends_are_writable(address, length))
         return rfs_library_refuse(EFAULT, "the %s at %p is not memory that the processor can write",
                                   rfs_size_text(length).text, address);
-    result = rfs_errand_run(&registration.errand);
+    result = rfs_sync_call_run(&registration.call);
     if (result || !registration.pins)
         return result;
     result = pin(&registration);
@@ -107,25 +107,25 @@ int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, 
     return result;
 }
 
-static void end_loan(struct rfs_errand *errand)
+static void end_loan(struct rfs_sync_call *call)
 {
-    struct rfs_memory *memory = &errand->client->core->network.memory;
-    struct rfs_loan *loan = rfs_loan_find(memory, errand->subject, 1);
+    struct rfs_memory *memory = &call->client->core->network.memory;
+    struct rfs_loan *loan = rfs_loan_find(memory, call->subject, 1);
     int result = 0;
 
-    if (!loan || loan->base != errand->subject)
-        result = rfs_fail(&errand->error, RFS_REQUEST, ENOENT, "no registration starts at %p",
-                          errand->subject);
+    if (!loan || loan->base != call->subject)
+        result = rfs_fail(&call->error, RFS_REQUEST, ENOENT, "no registration starts at %p",
+                          call->subject);
     else if (loan->users)
-        result = rfs_fail(&errand->error, RFS_REQUEST, EBUSY,
+        result = rfs_fail(&call->error, RFS_REQUEST, EBUSY,
                           "%zu ranges in the memory at %p have not completed; reap them first",
-                          loan->users, errand->subject);
+                          loan->users, call->subject);
     else
         rfs_loan_end(memory, loan);
-    rfs_errand_finish(errand, result);
+    rfs_sync_call_finish(call, result);
 }
 
 int rdmafs_deregister(struct rdmafs_client *client, void *address)
 {
-    return rfs_errand_about(client, end_loan, address);
+    return rfs_sync_call_simple(client, end_loan, address);
 }

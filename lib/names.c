@@ -18,57 +18,57 @@ struct rdmafs_directory {
 };
 
 struct description {
-    struct rfs_finding finding;
+    struct rfs_path_call finding;
     struct rdmafs_attributes attributes;
     char target[PATH_MAX];
 };
 
-struct listing_errand {
-    struct rfs_finding finding;
+struct listing_sync_call {
+    struct rfs_path_call finding;
     struct rfs_query query;
     struct rdmafs_directory *directory;
 };
 
-void rfs_finding_fail(struct rfs_finding *finding, int code)
+void rfs_path_call_fail(struct rfs_path_call *finding, int code)
 {
-    struct rfs_error *error = &finding->errand.error;
+    struct rfs_error *error = &finding->call.error;
 
     if (code == EXDEV)
         rfs_fail(error, RFS_IO, code, "%s: it leads out of /%s", finding->path,
-                 finding->errand.client->settings.export_path);
+                 finding->call.client->settings.export_path);
     else if (code == EIO && finding->walk.query.error.code)
         rfs_fail(error, RFS_IO, code, "%s: %s", finding->path, finding->walk.query.error.message);
     else
         rfs_fail_errno(error, RFS_IO, code, "%s", finding->path);
-    rfs_errand_finish(&finding->errand, -code);
+    rfs_sync_call_finish(&finding->call, -code);
 }
 
 static void walked(struct rfs_path_walk *walk, struct rfs_node *node)
 {
-    struct rfs_finding *finding = RFS_OWNER(walk, struct rfs_finding, walk);
+    struct rfs_path_call *finding = RFS_OWNER(walk, struct rfs_path_call, walk);
 
     if (node)
         finding->found(finding, node);
     else
-        rfs_finding_fail(finding, -walk->result);
+        rfs_path_call_fail(finding, -walk->result);
 }
 
-static void start_walk(struct rfs_errand *errand)
+static void start_walk(struct rfs_sync_call *call)
 {
-    struct rfs_finding *finding = RFS_OWNER(errand, struct rfs_finding, errand);
+    struct rfs_path_call *finding = RFS_OWNER(call, struct rfs_path_call, call);
 
     finding->walk.done = walked;
-    rfs_path_walk_start(&finding->walk, errand->client->core->nodes.root,
+    rfs_path_walk_start(&finding->walk, call->client->core->nodes.root,
                         finding->path + strspn(finding->path, "/"));
 }
 
-int rfs_finding_run(struct rfs_finding *finding, struct rdmafs_client *client)
+int rfs_finding_run(struct rfs_path_call *finding, struct rdmafs_client *client)
 {
     if (strlen(finding->path) >= PATH_MAX)
         return rfs_library_refuse(ENAMETOOLONG, "a path may have at most %d bytes", PATH_MAX - 1);
-    finding->errand.start = start_walk;
-    finding->errand.client = client;
-    return rfs_errand_run(&finding->errand);
+    finding->call.start = start_walk;
+    finding->call.client = client;
+    return rfs_sync_call_run(&finding->call);
 }
 
 static struct rdmafs_attributes describe(const struct rfs_node *parent, const char *name,
@@ -97,7 +97,7 @@ struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
     return describe(node->parent, node->name, &node->attributes, &node->server);
 }
 
-static void take_description(struct rfs_finding *finding, struct rfs_node *node)
+static void take_description(struct rfs_path_call *finding, struct rfs_node *node)
 {
     struct description *description = RFS_OWNER(finding, struct description, finding);
 
@@ -105,7 +105,7 @@ static void take_description(struct rfs_finding *finding, struct rfs_node *node)
     if (node->target)
         rfs_text_format(description->target, sizeof(description->target), "%s", node->target);
     rfs_node_put(node, 1);
-    rfs_errand_finish(&finding->errand, 0);
+    rfs_sync_call_finish(&finding->call, 0);
 }
 
 static int look_up(struct rdmafs_client *client, const char *path, bool keeps_last_link,
@@ -152,35 +152,35 @@ int rdmafs_readlink(struct rdmafs_client *client, const char *path, char *target
 
 static void listed(struct rfs_query *query, int result)
 {
-    struct listing_errand *listing = RFS_OWNER(query, struct listing_errand, query);
+    struct listing_sync_call *listing = RFS_OWNER(query, struct listing_sync_call, query);
     struct rdmafs_directory *directory = listing->directory;
 
     if (result) {
         listing->finding.walk.query.error = query->error;
-        rfs_finding_fail(&listing->finding, -result);
+        rfs_path_call_fail(&listing->finding, -result);
         return;
     }
     directory->node = rfs_node_get(query->subject);
     directory->listing = query->listing;
     rfs_list_append(&directory->client->directories, &directory->in_client);
-    rfs_errand_finish(&listing->finding.errand, 0);
+    rfs_sync_call_finish(&listing->finding.call, 0);
 }
 
-static void start_listing(struct rfs_finding *finding, struct rfs_node *node)
+static void start_listing(struct rfs_path_call *finding, struct rfs_node *node)
 {
-    struct listing_errand *listing = RFS_OWNER(finding, struct listing_errand, finding);
+    struct listing_sync_call *listing = RFS_OWNER(finding, struct listing_sync_call, finding);
 
     listing->query.done = listed;
     if (S_ISDIR(node->attributes.mode))
         rfs_query_list(&listing->query, node);
     else
-        rfs_finding_fail(finding, ENOTDIR);
+        rfs_path_call_fail(finding, ENOTDIR);
     rfs_node_put(node, 1);
 }
 
 int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs_directory **out)
 {
-    struct listing_errand listing = {
+    struct listing_sync_call listing = {
         .finding = { .path = path, .found = start_listing, .walk.any_kind = true },
         .directory = calloc(1, sizeof(**out)),
     };
@@ -229,16 +229,16 @@ static void destroy_directory(struct rdmafs_directory *directory)
     free(directory);
 }
 
-static void close_directory(struct rfs_errand *errand)
+static void close_directory(struct rfs_sync_call *call)
 {
-    destroy_directory(errand->subject);
-    rfs_errand_finish(errand, 0);
+    destroy_directory(call->subject);
+    rfs_sync_call_finish(call, 0);
 }
 
 void rdmafs_closedir(struct rdmafs_directory *directory)
 {
     if (directory)
-        rfs_errand_about(directory->client, close_directory, directory);
+        rfs_sync_call_simple(directory->client, close_directory, directory);
 }
 
 void rfs_library_close_directories(struct rdmafs_client *client)

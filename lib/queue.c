@@ -19,7 +19,7 @@ struct rdmafs_queue {
     /* The rest is the loop's. */
     struct rfs_line line;
     size_t outstanding;
-    struct rfs_errand *destruction; /* waits for the outstanding */
+    struct rfs_sync_call *destruction; /* waits for the outstanding */
     struct rfs_list in_client;
 };
 
@@ -44,13 +44,13 @@ static void free_requests(struct rfs_list *requests)
     }
 }
 
-static void enlist(struct rfs_errand *errand)
+static void enlist(struct rfs_sync_call *call)
 {
-    struct rdmafs_queue *queue = errand->subject;
+    struct rdmafs_queue *queue = call->subject;
 
-    rfs_line_init(&queue->line, &errand->client->ranges);
-    rfs_list_append(&errand->client->queues, &queue->in_client);
-    rfs_errand_finish(errand, 0);
+    rfs_line_init(&queue->line, &call->client->ranges);
+    rfs_list_append(&call->client->queues, &queue->in_client);
+    rfs_sync_call_finish(call, 0);
 }
 
 static void release(struct rdmafs_queue *queue)
@@ -82,26 +82,26 @@ int rdmafs_queue_create(struct rdmafs_client *client, unsigned flags, struct rdm
     pthread_mutex_init(&queue->lock, NULL);
     rfs_list_init(&queue->completed);
     *out = queue;
-    return rfs_errand_about(client, enlist, queue);
+    return rfs_sync_call_simple(client, enlist, queue);
 }
 
-static void drain(struct rfs_errand *errand)
+static void drain(struct rfs_sync_call *call)
 {
-    struct rdmafs_queue *queue = errand->subject;
+    struct rdmafs_queue *queue = call->subject;
 
     rfs_list_remove(&queue->in_client);
     rfs_line_cancel(&queue->line);
     if (queue->outstanding)
-        queue->destruction = errand;
+        queue->destruction = call;
     else
-        rfs_errand_finish(errand, 0);
+        rfs_sync_call_finish(call, 0);
 }
 
 void rdmafs_queue_destroy(struct rdmafs_queue *queue)
 {
     RFS_NOT_CANCELLABLE;
 
-    if (queue && rfs_errand_about(queue->client, drain, queue) == 0)
+    if (queue && rfs_sync_call_simple(queue->client, drain, queue) == 0)
         release(queue);
 }
 
@@ -116,15 +116,15 @@ int rdmafs_queue_fd(const struct rdmafs_queue *queue)
     return rfs_library_check_process(queue->client) ? -ECHILD : queue->fd;
 }
 
-static void cancel(struct rfs_errand *errand)
+static void cancel(struct rfs_sync_call *call)
 {
-    rfs_line_cancel(errand->subject);
-    rfs_errand_finish(errand, 0);
+    rfs_line_cancel(call->subject);
+    rfs_sync_call_finish(call, 0);
 }
 
 int rdmafs_cancel(struct rdmafs_queue *queue)
 {
-    return rfs_errand_about(queue->client, cancel, &queue->line);
+    return rfs_sync_call_simple(queue->client, cancel, &queue->line);
 }
 
 static void was_read(struct rfs_range *range, const struct rfs_error *error)
@@ -140,7 +140,7 @@ static void was_read(struct rfs_range *range, const struct rfs_error *error)
     rfs_list_append(&queue->completed, &request->in_list);
     pthread_mutex_unlock(&queue->lock);
     if (--queue->outstanding == 0 && queue->destruction)
-        rfs_errand_finish(queue->destruction, 0);
+        rfs_sync_call_finish(queue->destruction, 0);
 }
 
 static void start_batch(struct rfs_task *task)

@@ -25,36 +25,36 @@ void rfs_library_allow_cancel(const int *state)
 
 static void arrive(struct rfs_task *task)
 {
-    struct rfs_errand *errand = RFS_OWNER(task, struct rfs_errand, task);
+    struct rfs_sync_call *call = RFS_OWNER(task, struct rfs_sync_call, task);
 
-    errand->start(errand);
+    call->start(call);
 }
 
-int rfs_errand_run(struct rfs_errand *errand)
+int rfs_sync_call_run(struct rfs_sync_call *call)
 {
     RFS_NOT_CANCELLABLE;
 
-    if (rfs_library_check_process(errand->client))
+    if (rfs_library_check_process(call->client))
         return -ECHILD;
-    sem_init(&errand->finished, 0, 0);
-    errand->task.run = arrive;
-    rfs_loop_post(errand->client->loop, &errand->task);
-    while (sem_wait(&errand->finished))
+    sem_init(&call->finished, 0, 0);
+    call->task.run = arrive;
+    rfs_loop_post(call->client->loop, &call->task);
+    while (sem_wait(&call->finished))
         continue;
-    sem_destroy(&errand->finished);
-    return errand->result < 0 ? rfs_library_fail(&errand->error) : errand->result;
+    sem_destroy(&call->finished);
+    return call->result < 0 ? rfs_library_fail(&call->error) : call->result;
 }
 
-void rfs_errand_finish(struct rfs_errand *errand, int result)
+void rfs_sync_call_finish(struct rfs_sync_call *call, int result)
 {
-    errand->result = result;
-    sem_post(&errand->finished);
+    call->result = result;
+    sem_post(&call->finished);
 }
 
-int rfs_errand_about(struct rdmafs_client *client, void (*start)(struct rfs_errand *errand),
-                     void *subject)
+int rfs_sync_call_simple(struct rdmafs_client *client, void (*start)(struct rfs_sync_call *call),
+                         void *subject)
 {
-    struct rfs_errand errand = { .start = start, .client = client, .subject = subject };
+    struct rfs_sync_call call = { .start = start, .client = client, .subject = subject };
 
-    return rfs_errand_run(&errand);
+    return rfs_sync_call_run(&call);
 }

@@ -11,7 +11,7 @@ static bool reload_wanted;
 
 /* On a thread, so that a signal ends a server whose disk hangs from the start. */
 static struct loading {
-    struct rfs_job job;
+    struct rfs_work work;
     bool over;
     int result;
     struct rfs_error error;
@@ -28,15 +28,15 @@ static void caught(struct rfs_signals *signals, int number)
         stopping = true;
 }
 
-static void load(struct rfs_job *job)
+static void load(struct rfs_work *work)
 {
-    (void)job;
+    (void)work;
     loading.result = rfs_server_load(&server, &loading.error);
 }
 
-static void loaded(struct rfs_job *job)
+static void loaded(struct rfs_work *work)
 {
-    (void)job;
+    (void)work;
     loading.over = true;
 }
 
@@ -48,11 +48,12 @@ static int start(struct rfs_signals *signals, struct rfs_error *error)
     if (result == 0)
         result = rfs_signals_start(signals, server.loop, numbers);
     if (result == 0)
-        result = rfs_crew_create(server.loop, "setup", RFS_MOST_RELOADS, &server.reloads.crew);
+        result =
+            rfs_workqueue_create(server.loop, "setup", RFS_MOST_RELOADS, &server.reloads.workqueue);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
-    loading.job = (struct rfs_job){ .work = load, .done = loaded };
-    rfs_crew_submit(server.reloads.crew, &loading.job);
+    loading.work = (struct rfs_work){ .run = load, .done = loaded };
+    rfs_workqueue_submit(server.reloads.workqueue, &loading.work);
     while (!loading.over && !stopping)
         rfs_loop_turn(server.loop);
     if (stopping)

@@ -152,7 +152,8 @@ static void spoiled(struct rfs_version *version)
 static int start_disk(struct rfs_server *server, struct rfs_error *error)
 {
     struct rfs_versions *versions = &server->versions;
-    int result = rfs_crew_create(server->loop, "admin", ADMIN_THREADS, &server->admin_crew);
+    int result =
+        rfs_workqueue_create(server->loop, "admin", ADMIN_THREADS, &server->admin_workqueue);
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");

@@ -13,7 +13,7 @@
 #define RFS_MOST_RELOADS 16
 
 struct rfs_reloads {
-    struct rfs_crew *crew;
+    struct rfs_workqueue *workqueue;
     struct rfs_server_settings settings; /* the last one's, which hold the texts of what it set */
     uint64_t started;
     uint64_t in_force; /* counts as `started` does */
@@ -45,7 +45,7 @@ struct rfs_server {
     struct rfs_control *control;
     struct rfs_exporter *exporter;
     uint64_t started_us;
-    struct rfs_crew *admin_crew; /* for commands that touch the disk */
+    struct rfs_workqueue *admin_workqueue; /* for commands that touch the disk */
     char state_dir[PATH_MAX];
 
     struct rfs_table sessions;
@@ -62,7 +62,7 @@ struct rfs_server {
 /* First, once the arguments are set: all that may wait for a disk or a name server. Suits any
  * thread. After a failure of either the process is expected to end. */
 int rfs_server_load(struct rfs_server *server, struct rfs_error *error);
-/* Then, once `loop` and the reloads' crew are set. */
+/* Then, once `loop` and the reloads' workqueue are set. */
 int rfs_server_start(struct rfs_server *server, struct rfs_error *error);
 
 /* Fails if these settings would let other machines in without a key or consent. */

@@ -15,7 +15,7 @@ enum { MOST_KERNEL_WORKERS = 16 * DEPTH };
 
 struct rfs_ring {
     struct rfs_loop *loop;
-    struct rfs_crew *crew; /* set when io_uring is refused */
+    struct rfs_workqueue *workqueue; /* set when io_uring is refused */
     struct rfs_error refusal;
     struct io_uring uring;
     struct rfs_watch completions;
@@ -46,9 +46,9 @@ static void finish(struct rfs_io *io)
     io->done(io, io->error ? io->error : (ssize_t)io->moved);
 }
 
-static void work_in_thread(struct rfs_job *job)
+static void work_in_thread(struct rfs_work *work)
 {
-    struct rfs_io *io = RFS_OWNER(job, struct rfs_io, job);
+    struct rfs_io *io = RFS_OWNER(work, struct rfs_io, work);
     ssize_t result;
 
     do {
@@ -60,9 +60,9 @@ static void work_in_thread(struct rfs_job *job)
     } while (advance(io, result < 0 ? -errno : result));
 }
 
-static void thread_done(struct rfs_job *job)
+static void thread_done(struct rfs_work *work)
 {
-    finish(RFS_OWNER(job, struct rfs_io, job));
+    finish(RFS_OWNER(work, struct rfs_io, work));
 }
 
 static void prepare(struct io_uring_sqe *entry, struct rfs_io *io)
@@ -149,7 +149,7 @@ int rfs_ring_create(struct rfs_loop *loop, struct rfs_ring **out)
     if (result) {
         rfs_fail_errno(&ring->refusal, RFS_RESOURCE, -result, "cannot set up io_uring");
         rfs_log("%s; file I/O goes through threads", ring->refusal.message);
-        result = rfs_crew_create(loop, "file-io", MOST_THREADS, &ring->crew);
+        result = rfs_workqueue_create(loop, "file-io", MOST_THREADS, &ring->workqueue);
     }
     if (result) {
         free(ring);
@@ -161,8 +161,8 @@ int rfs_ring_create(struct rfs_loop *loop, struct rfs_ring **out)
 
 void rfs_ring_destroy(struct rfs_ring *ring)
 {
-    if (ring->crew) {
-        rfs_crew_destroy(ring->crew);
+    if (ring->workqueue) {
+        rfs_workqueue_destroy(ring->workqueue);
     } else {
         while (ring->in_kernel || !rfs_list_empty(&ring->backlog))
             rfs_loop_turn(ring->loop);
@@ -177,10 +177,10 @@ void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io)
 {
     io->moved = 0;
     io->error = 0;
-    if (ring->crew) {
-        io->job.work = work_in_thread;
-        io->job.done = thread_done;
-        rfs_crew_submit(ring->crew, &io->job);
+    if (ring->workqueue) {
+        io->work.run = work_in_thread;
+        io->work.done = thread_done;
+        rfs_workqueue_submit(ring->workqueue, &io->work);
         return;
     }
     rfs_list_append(&ring->backlog, &io->in_backlog);
@@ -189,6 +189,6 @@ void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io)
 
 json_t *rfs_ring_stats(const struct rfs_ring *ring)
 {
-    return json_pack("{s:s, s:s?}", "engine", ring->crew ? "threads" : "io_uring", "reason",
-                     ring->crew ? ring->refusal.message : NULL);
+    return json_pack("{s:s, s:s?}", "engine", ring->workqueue ? "threads" : "io_uring", "reason",
+                     ring->workqueue ? ring->refusal.message : NULL);
 }

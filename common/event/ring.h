@@ -27,7 +27,7 @@ struct rfs_io {
     size_t moved;
     int error;
     struct rfs_list in_backlog;
-    struct rfs_job job;
+    struct rfs_work work;
 };
 
 int rfs_ring_create(struct rfs_loop *loop, struct rfs_ring **out);

@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-struct rfs_crew {
+struct rfs_workqueue {
     struct rfs_loop *loop;
     const char *name;
     unsigned most_threads;
@@ -21,96 +21,99 @@ struct rfs_crew {
     pthread_t threads[];
 };
 
-static struct rfs_job *next_job(struct rfs_crew *crew)
+static struct rfs_work *next_work(struct rfs_workqueue *workqueue)
 {
-    struct rfs_job *job;
+    struct rfs_work *work;
 
-    pthread_mutex_lock(&crew->lock);
-    while (rfs_list_empty(&crew->queue) && !crew->stopping)
-        pthread_cond_wait(&crew->changed, &crew->lock);
-    job = RFS_LIST_POP(&crew->queue, struct rfs_job, in_queue);
-    pthread_mutex_unlock(&crew->lock);
-    return job;
+    pthread_mutex_lock(&workqueue->lock);
+    while (rfs_list_empty(&workqueue->queue) && !workqueue->stopping)
+        pthread_cond_wait(&workqueue->changed, &workqueue->lock);
+    work = RFS_LIST_POP(&workqueue->queue, struct rfs_work, in_queue);
+    pthread_mutex_unlock(&workqueue->lock);
+    return work;
 }
 
-static void *work(void *argument)
+static void *run(void *argument)
 {
-    struct rfs_crew *crew = argument;
-    struct rfs_job *job;
+    struct rfs_workqueue *workqueue = argument;
+    struct rfs_work *work;
 
-    while ((job = next_job(crew))) {
-        job->work(job);
-        rfs_loop_post(crew->loop, &job->finish);
+    while ((work = next_work(workqueue))) {
+        work->run(work);
+        rfs_loop_post(workqueue->loop, &work->finish);
     }
     return NULL;
 }
 
-static int add_thread(struct rfs_crew *crew)
+static int add_thread(struct rfs_workqueue *workqueue)
 {
-    int result = rfs_thread_start(&crew->threads[crew->thread_count], crew->name, work, crew);
+    int result = rfs_thread_start(&workqueue->threads[workqueue->thread_count], workqueue->name,
+                                  run, workqueue);
 
     if (result == 0)
-        crew->thread_count++;
+        workqueue->thread_count++;
     return result;
 }
 
-int rfs_crew_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
-                    struct rfs_crew **out)
+int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
+                         struct rfs_workqueue **out)
 {
-    struct rfs_crew *crew = calloc(1, sizeof(*crew) + most_threads * sizeof(pthread_t));
+    struct rfs_workqueue *workqueue =
+        calloc(1, sizeof(*workqueue) + most_threads * sizeof(pthread_t));
     int result;
 
-    if (!crew)
+    if (!workqueue)
         return -ENOMEM;
-    crew->loop = loop;
-    crew->name = name;
-    crew->most_threads = most_threads;
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_cond_init(&crew->changed, NULL);
-    rfs_list_init(&crew->queue);
-    result = add_thread(crew);
+    workqueue->loop = loop;
+    workqueue->name = name;
+    workqueue->most_threads = most_threads;
+    pthread_mutex_init(&workqueue->lock, NULL);
+    pthread_cond_init(&workqueue->changed, NULL);
+    rfs_list_init(&workqueue->queue);
+    result = add_thread(workqueue);
     if (result) {
-        rfs_crew_destroy(crew);
+        rfs_workqueue_destroy(workqueue);
         return result;
     }
-    *out = crew;
+    *out = workqueue;
     return 0;
 }
 
-void rfs_crew_destroy(struct rfs_crew *crew)
+void rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
 {
-    while (crew->unfinished)
-        rfs_loop_turn(crew->loop);
-    pthread_mutex_lock(&crew->lock);
-    crew->stopping = true;
-    pthread_mutex_unlock(&crew->lock);
-    pthread_cond_broadcast(&crew->changed);
-    for (unsigned i = 0; i < crew->thread_count; i++)
-        pthread_join(crew->threads[i], NULL);
-    pthread_cond_destroy(&crew->changed);
-    pthread_mutex_destroy(&crew->lock);
-    free(crew);
+    while (workqueue->unfinished)
+        rfs_loop_turn(workqueue->loop);
+    pthread_mutex_lock(&workqueue->lock);
+    workqueue->stopping = true;
+    pthread_mutex_unlock(&workqueue->lock);
+    pthread_cond_broadcast(&workqueue->changed);
+    for (unsigned i = 0; i < workqueue->thread_count; i++)
+        pthread_join(workqueue->threads[i], NULL);
+    pthread_cond_destroy(&workqueue->changed);
+    pthread_mutex_destroy(&workqueue->lock);
+    free(workqueue);
 }
 
 static void finish(struct rfs_task *task)
 {
-    struct rfs_job *job = RFS_OWNER(task, struct rfs_job, finish);
+    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
 
-    job->crew->unfinished--;
-    job->done(job);
+    work->workqueue->unfinished--;
+    work->done(work);
 }
 
-void rfs_crew_submit(struct rfs_crew *crew, struct rfs_job *job)
+void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
 {
-    job->crew = crew;
-    job->finish.run = finish;
-    /* If no thread can be added, the ones that are there get to the job. */
-    if (++crew->unfinished > crew->thread_count && crew->thread_count < crew->most_threads)
-        add_thread(crew);
-    pthread_mutex_lock(&crew->lock);
-    rfs_list_append(&crew->queue, &job->in_queue);
-    pthread_mutex_unlock(&crew->lock);
-    pthread_cond_signal(&crew->changed);
+    work->workqueue = workqueue;
+    work->finish.run = finish;
+    /* If no thread can be added, the ones that are there get to the work item. */
+    if (++workqueue->unfinished > workqueue->thread_count &&
+        workqueue->thread_count < workqueue->most_threads)
+        add_thread(workqueue);
+    pthread_mutex_lock(&workqueue->lock);
+    rfs_list_append(&workqueue->queue, &work->in_queue);
+    pthread_mutex_unlock(&workqueue->lock);
+    pthread_cond_signal(&workqueue->changed);
 }
 
 unsigned rfs_processor_count(void)

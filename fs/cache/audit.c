@@ -18,7 +18,7 @@ struct finding {
 };
 
 struct audit {
-    struct rfs_chore chore;
+    struct rfs_meta_op op;
     DIR *listing;
     unsigned count;
     struct finding findings[BATCH_FILES];
@@ -39,10 +39,10 @@ static int open_listing(struct audit *audit, int directory)
     return result;
 }
 
-static int list_batch(struct rfs_chore *chore)
+static int list_batch(struct rfs_meta_op *op)
 {
-    struct audit *audit = RFS_OWNER(chore, struct audit, chore);
-    struct rfs_files files = { .directory = chore->cache->directory.contents };
+    struct audit *audit = RFS_OWNER(op, struct audit, op);
+    struct rfs_cache_files files = { .directory = op->cache->directory.contents };
     int result = audit->listing ? 0 : open_listing(audit, files.directory);
 
     audit->count = 0;
@@ -54,10 +54,10 @@ static int list_batch(struct rfs_chore *chore)
         item = readdir(audit->listing);
         if (!item)
             return -errno;
-        files.id = finding->id = rfs_files_parse_name(item->d_name, &finding->is_data);
+        files.id = finding->id = rfs_cache_files_parse_name(item->d_name, &finding->is_data);
         if (files.id == 0)
             continue;
-        finding->allocated = finding->is_data ? rfs_files_measure(&files) : 0;
+        finding->allocated = finding->is_data ? rfs_cache_files_measure(&files) : 0;
         audit->count++;
     }
     return result;
@@ -68,7 +68,7 @@ static void take_finding(struct rfs_cache *cache, const struct finding *finding)
     struct rfs_content *content = rfs_content_by_id(cache, finding->id);
 
     if (!content) {
-        rfs_chore_remove(cache, finding->id, 0);
+        rfs_meta_op_remove(cache, finding->id, 0);
         return;
     }
     if (!finding->is_data)
@@ -88,19 +88,19 @@ static void empty_the_missing(struct rfs_list *order)
     }
 }
 
-static void batch_listed(struct rfs_chore *chore, struct rfs_content *none)
+static void batch_listed(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct audit *audit = RFS_OWNER(chore, struct audit, chore);
-    struct rfs_cache *cache = chore->cache;
+    struct audit *audit = RFS_OWNER(op, struct audit, op);
+    struct rfs_cache *cache = op->cache;
 
     (void)none;
     for (unsigned i = 0; i < audit->count; i++)
         take_finding(cache, &audit->findings[i]);
     if (audit->count == BATCH_FILES && !cache->closing) {
-        rfs_chore_submit(cache, chore, NULL);
+        rfs_meta_op_submit(cache, op, NULL);
         return;
     }
-    if (audit->count < BATCH_FILES && chore->result == 0) {
+    if (audit->count < BATCH_FILES && op->result == 0) {
         empty_the_missing(&cache->evictable);
         empty_the_missing(&cache->kept);
     }
@@ -115,9 +115,9 @@ bool rfs_audit_start(struct rfs_cache *cache)
 
     if (!audit)
         return false;
-    audit->chore = (struct rfs_chore){ .action = "list the entries",
-                                       .work = list_batch,
-                                       .done = batch_listed };
-    rfs_chore_submit(cache, &audit->chore, NULL);
+    audit->op = (struct rfs_meta_op){ .action = "list the entries",
+                                      .run = list_batch,
+                                      .done = batch_listed };
+    rfs_meta_op_submit(cache, &audit->op, NULL);
     return true;
 }

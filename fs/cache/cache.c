@@ -44,9 +44,9 @@ static int start_threads(struct rfs_cache *cache, struct rfs_error *error)
     if (result == 0)
         result = rfs_ring_create(cache->loop, &cache->ring);
     if (result == 0)
-        result = rfs_crew_create(cache->loop, "cache-reader", readers, &cache->readers);
+        result = rfs_workqueue_create(cache->loop, "cache-reader", readers, &cache->readers);
     if (result == 0)
-        result = rfs_crew_create(cache->loop, "cache-keeper", 1, &cache->keeper);
+        result = rfs_workqueue_create(cache->loop, "cache-keeper", 1, &cache->meta_thread);
     if (result == 0 && !rfs_verifier_create(cache))
         result = -ENOMEM;
     return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache") : 0;
@@ -76,8 +76,8 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
     rfs_list_init(&cache->kept);
     rfs_list_init(&cache->ghosts);
     rfs_list_init(&cache->mapped);
-    rfs_reads_init(cache);
-    rfs_writes_init(cache);
+    rfs_cache_reads_init(cache);
+    rfs_cache_writes_init(cache);
     if (rfs_cache_directory_open(&cache->directory, directory, error) ||
         start_threads(cache, error) || rfs_catalog_create(cache, error))
         goto destroy;
@@ -97,11 +97,11 @@ destroy:
 static void finish_work(struct rfs_cache *cache)
 {
     cache->closing = true;
-    while (cache->reads.count || cache->writes.count || cache->chores)
+    while (cache->reads.count || cache->writes.count || cache->meta_ops)
         rfs_loop_turn(cache->loop);
     if (cache->catalog)
         rfs_catalog_flush(cache->catalog);
-    while (cache->chores)
+    while (cache->meta_ops)
         rfs_loop_turn(cache->loop);
 }
 
@@ -109,11 +109,11 @@ void rfs_cache_destroy(struct rfs_cache *cache)
 {
     finish_work(cache);
     if (cache->readers)
-        rfs_crew_destroy(cache->readers);
+        rfs_workqueue_destroy(cache->readers);
     if (cache->verifier)
         rfs_verifier_destroy(cache->verifier);
-    if (cache->keeper)
-        rfs_crew_destroy(cache->keeper);
+    if (cache->meta_thread)
+        rfs_workqueue_destroy(cache->meta_thread);
     if (cache->ring)
         rfs_ring_destroy(cache->ring);
     rfs_timer_stop(&cache->stall);
@@ -131,7 +131,7 @@ struct rfs_cache_counters rfs_cache_counters(const struct rfs_cache *cache)
 
 static const char *state_name(const struct rfs_cache *cache)
 {
-    if (rfs_reads_stalled(cache))
+    if (rfs_cache_reads_stalled(cache))
         return "stalled";
     return rfs_cache_failure(cache) ? "failing" : "ok";
 }

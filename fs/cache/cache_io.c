@@ -1,7 +1,7 @@
 #include "fs/cache/cache_io.h"
 
 void rfs_lane_init(struct rfs_lane *lane, unsigned most,
-                   void (*start)(struct rfs_transfer *transfer))
+                   void (*start)(struct rfs_cache_io *transfer))
 {
     *lane = (struct rfs_lane){ .start = start, .most = most };
     rfs_list_init(&lane->running);
@@ -10,36 +10,36 @@ void rfs_lane_init(struct rfs_lane *lane, unsigned most,
 
 static void start_next(struct rfs_lane *lane)
 {
-    struct rfs_transfer *transfer;
+    struct rfs_cache_io *transfer;
 
     if (lane->count == lane->most || rfs_list_empty(&lane->waiting))
         return;
-    transfer = RFS_LIST_POP(&lane->waiting, struct rfs_transfer, in_lane);
+    transfer = RFS_LIST_POP(&lane->waiting, struct rfs_cache_io, in_lane);
     transfer->started_us = rfs_now_us();
     rfs_list_append(&lane->running, &transfer->in_lane);
     lane->count++;
     lane->start(transfer);
 }
 
-void rfs_lane_enter(struct rfs_lane *lane, struct rfs_transfer *transfer)
+void rfs_lane_enter(struct rfs_lane *lane, struct rfs_cache_io *transfer)
 {
     rfs_list_append(&lane->waiting, &transfer->in_lane);
     start_next(lane);
 }
 
-void rfs_lane_leave(struct rfs_lane *lane, struct rfs_transfer *transfer)
+void rfs_lane_leave(struct rfs_lane *lane, struct rfs_cache_io *transfer)
 {
     rfs_list_remove(&transfer->in_lane);
     lane->count--;
     start_next(lane);
 }
 
-uint32_t rfs_transfer_length(const struct rfs_transfer *transfer)
+uint32_t rfs_cache_io_length(const struct rfs_cache_io *transfer)
 {
     return rfs_extent_length(transfer->files.size, transfer->request->extent);
 }
 
-static void move_next_run(struct rfs_transfer *transfer)
+static void move_next_run(struct rfs_cache_io *transfer)
 {
     uint32_t run = rfs_blocks_first_run(transfer->unmoved);
     struct rfs_io *io = &transfer->io;
@@ -51,7 +51,7 @@ static void move_next_run(struct rfs_transfer *transfer)
     }
     io->buffer = (char *)transfer->request->buffer + rfs_blocks_start(run);
     io->offset = transfer->request->extent * RFS_EXTENT_SIZE + rfs_blocks_start(run);
-    io->length = rfs_blocks_bytes(run, rfs_transfer_length(transfer));
+    io->length = rfs_blocks_bytes(run, rfs_cache_io_length(transfer));
     if (io->direct)
         io->length = rfs_disk_round(io->length);
     rfs_ring_submit(transfer->cache->ring, io);
@@ -59,21 +59,21 @@ static void move_next_run(struct rfs_transfer *transfer)
 
 static void run_moved(struct rfs_io *io, ssize_t result)
 {
-    struct rfs_transfer *transfer = RFS_OWNER(io, struct rfs_transfer, io);
+    struct rfs_cache_io *transfer = RFS_OWNER(io, struct rfs_cache_io, io);
     uint32_t run = rfs_blocks_first_run(transfer->unmoved);
 
     if (result < 0) {
         transfer->result = (int)result;
     } else {
         transfer->unmoved &= ~run;
-        if (result < rfs_blocks_bytes(run, rfs_transfer_length(transfer)))
+        if (result < rfs_blocks_bytes(run, rfs_cache_io_length(transfer)))
             transfer->blocks &= ~run;
     }
     move_next_run(transfer);
 }
 
-void rfs_transfer_move(struct rfs_transfer *transfer, bool write,
-                       void (*moved)(struct rfs_transfer *transfer))
+void rfs_cache_io_move(struct rfs_cache_io *transfer, bool write,
+                       void (*moved)(struct rfs_cache_io *transfer))
 {
     transfer->moved = moved;
     transfer->unmoved = transfer->blocks;

@@ -27,8 +27,8 @@ struct rfs_catalog {
     uint32_t free_count;
     uint32_t free_slots[RFS_MOST_CONTENTS];
 
-    /* The batch belongs to the keeper while `writing`. */
-    struct rfs_chore chore;
+    /* The batch belongs to the metadata thread while `writing`. */
+    struct rfs_meta_op op;
     bool writing;
     unsigned batch_count;
     uint64_t ids[BATCH_RECORDS];
@@ -37,7 +37,7 @@ struct rfs_catalog {
 };
 
 struct erasure {
-    struct rfs_chore chore;
+    struct rfs_meta_op op;
     uint32_t slot;
 };
 
@@ -122,9 +122,9 @@ static int write_record(const struct rfs_cache *cache, uint32_t slot, const uint
     return written < 0 ? -errno : 0;
 }
 
-static int write_batch(struct rfs_chore *chore)
+static int write_batch(struct rfs_meta_op *op)
 {
-    const struct rfs_catalog *catalog = RFS_OWNER(chore, struct rfs_catalog, chore);
+    const struct rfs_catalog *catalog = RFS_OWNER(op, struct rfs_catalog, op);
     int result = 0;
 
     for (unsigned i = 0; i < catalog->batch_count && result == 0; i++)
@@ -132,14 +132,14 @@ static int write_batch(struct rfs_chore *chore)
     return result;
 }
 
-static void batch_written(struct rfs_chore *chore, struct rfs_content *none)
+static void batch_written(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct rfs_catalog *catalog = RFS_OWNER(chore, struct rfs_catalog, chore);
+    struct rfs_catalog *catalog = RFS_OWNER(op, struct rfs_catalog, op);
     struct rfs_cache *cache = catalog->cache;
 
     (void)none;
     catalog->writing = false;
-    if (chore->result == 0) {
+    if (op->result == 0) {
         /* A short batch took all there was: what has changed since then can wait. */
         if (catalog->batch_count == BATCH_RECORDS || cache->closing)
             rfs_catalog_flush(catalog);
@@ -179,10 +179,10 @@ void rfs_catalog_flush(struct rfs_catalog *catalog)
         encode(content, catalog->records[i]);
     }
     catalog->writing = true;
-    catalog->chore = (struct rfs_chore){ .action = "write the catalog",
-                                         .work = write_batch,
-                                         .done = batch_written };
-    rfs_chore_submit(catalog->cache, &catalog->chore, NULL);
+    catalog->op = (struct rfs_meta_op){ .action = "write the catalog",
+                                        .run = write_batch,
+                                        .done = batch_written };
+    rfs_meta_op_submit(catalog->cache, &catalog->op, NULL);
 }
 
 static void flush_now(struct rfs_timer *timer)
@@ -201,26 +201,26 @@ void rfs_catalog_save(struct rfs_content *content)
     rfs_timer_advance(content->cache->loop, &catalog->timer, rfs_now_us() + delay);
 }
 
-static int write_one(struct rfs_chore *chore)
+static int write_one(struct rfs_meta_op *op)
 {
-    const struct rfs_saving *saving = RFS_OWNER(chore, struct rfs_saving, chore);
+    const struct rfs_saving *saving = RFS_OWNER(op, struct rfs_saving, op);
 
-    return write_record(chore->cache, saving->slot, saving->record);
+    return write_record(op->cache, saving->slot, saving->record);
 }
 
 void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving)
 {
-    saving->chore.action = "write the catalog";
-    saving->chore.work = write_one;
+    saving->op.action = "write the catalog";
+    saving->op.run = write_one;
     saving->slot = obtain_slot(content->cache->catalog, content);
     encode(content, saving->record);
-    rfs_chore_submit(content->cache, &saving->chore, content);
+    rfs_meta_op_submit(content->cache, &saving->op, content);
 }
 
-static void free_saving(struct rfs_chore *chore, struct rfs_content *content)
+static void free_saving(struct rfs_meta_op *op, struct rfs_content *content)
 {
     (void)content;
-    free(RFS_OWNER(chore, struct rfs_saving, chore));
+    free(RFS_OWNER(op, struct rfs_saving, op));
 }
 
 void rfs_catalog_save_next(struct rfs_content *content)
@@ -231,21 +231,21 @@ void rfs_catalog_save_next(struct rfs_content *content)
         rfs_catalog_save(content);
         return;
     }
-    saving->chore.done = free_saving;
+    saving->op.done = free_saving;
     rfs_catalog_save_now(content, saving);
 }
 
-static int write_blank(struct rfs_chore *chore)
+static int write_blank(struct rfs_meta_op *op)
 {
     static const uint8_t blank[RFS_CATALOG_RECORD_SIZE];
 
-    return write_record(chore->cache, RFS_OWNER(chore, struct erasure, chore)->slot, blank);
+    return write_record(op->cache, RFS_OWNER(op, struct erasure, op)->slot, blank);
 }
 
-static void blank_written(struct rfs_chore *chore, struct rfs_content *none)
+static void blank_written(struct rfs_meta_op *op, struct rfs_content *none)
 {
     (void)none;
-    free(RFS_OWNER(chore, struct erasure, chore));
+    free(RFS_OWNER(op, struct erasure, op));
 }
 
 void rfs_catalog_erase(struct rfs_content *content)
@@ -261,10 +261,10 @@ void rfs_catalog_erase(struct rfs_content *content)
     if (!erasure)
         return;
     *erasure = (struct erasure){
-        .chore = { .action = "write the catalog", .work = write_blank, .done = blank_written },
+        .op = { .action = "write the catalog", .run = write_blank, .done = blank_written },
         .slot = content->slot,
     };
-    rfs_chore_submit(content->cache, &erasure->chore, NULL);
+    rfs_meta_op_submit(content->cache, &erasure->op, NULL);
 }
 
 uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog)

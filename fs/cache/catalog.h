@@ -5,7 +5,7 @@
 #include "fs/cache/meta_op.h"
 
 struct rfs_saving {
-    struct rfs_chore chore; /* the caller sets only `done` */
+    struct rfs_meta_op op; /* the caller sets only `done` */
     uint32_t slot;
     uint8_t record[RFS_CATALOG_RECORD_SIZE];
 };
@@ -19,12 +19,14 @@ void rfs_catalog_destroy(struct rfs_catalog *catalog);
 /* Writes the content's record within a second, and that of a new content at once. */
 void rfs_catalog_save(struct rfs_content *content);
 void rfs_catalog_erase(struct rfs_content *content);
-/* Writes the record as the next chore. It then outlasts the process, though not the machine. */
+/* Writes the record as the next metadata operation. It then outlasts the process, though not the
+ * machine. */
 void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving);
 /* The same, for a caller that does not wait. */
 void rfs_catalog_save_next(struct rfs_content *content);
 
-/* Starts a chore that writes unsaved records, unless there are none or one is under way. */
+/* Starts a metadata operation that writes unsaved records, unless there are none or one is under
+ * way. */
 void rfs_catalog_flush(struct rfs_catalog *catalog);
 
 /* What the file takes, once every content is in it. */

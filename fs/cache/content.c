@@ -49,7 +49,7 @@ void rfs_content_want_map(struct rfs_content *content)
         if (map)
             rfs_content_set_map(content, map);
     } else if (!content->surveying) {
-        rfs_chore_survey(content, 0);
+        rfs_meta_op_load_map(content, 0);
     }
 }
 
@@ -85,13 +85,13 @@ void rfs_content_set_stored(struct rfs_content *content, uint64_t stored)
     content->stored = stored;
 }
 
-struct rfs_files rfs_content_files(const struct rfs_content *content)
+struct rfs_cache_files rfs_content_files(const struct rfs_content *content)
 {
-    return (struct rfs_files){ .directory = content->cache->directory.contents,
-                               .id = content->id,
-                               .size = content->size,
-                               .data = -1,
-                               .sums = -1 };
+    return (struct rfs_cache_files){ .directory = content->cache->directory.contents,
+                                     .id = content->id,
+                                     .size = content->size,
+                                     .data = -1,
+                                     .sums = -1 };
 }
 
 static void move_to(struct rfs_content *content, struct rfs_list *order)
@@ -254,14 +254,15 @@ static uint64_t new_id(struct rfs_cache *cache)
     return id;
 }
 
-/* Takes its files off the books; the chore that removes them counts them until they are gone. */
+/* Takes its files off the books; the metadata operation that removes them counts them until they
+ * are gone. */
 static void give_up_files(struct rfs_content *content)
 {
     struct rfs_cache *cache = content->cache;
 
     /* Without memory the files stay until the next audit. */
     if (!content->fresh)
-        rfs_chore_remove(cache, content->id, content->allocated);
+        rfs_meta_op_remove(cache, content->id, content->allocated);
     cache->leaving -= content->shedding;
     content->shedding = 0;
     rfs_content_set_allocated(content, 0);

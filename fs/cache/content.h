@@ -39,7 +39,7 @@ void rfs_content_distrust(struct rfs_content *content);
 /* Puts it on the list that its state calls for. Call it after any change, which it also saves. */
 void rfs_content_changed(struct rfs_content *content);
 
-struct rfs_files rfs_content_files(const struct rfs_content *content);
+struct rfs_cache_files rfs_content_files(const struct rfs_content *content);
 void rfs_content_set_allocated(struct rfs_content *content, uint64_t allocated);
 void rfs_content_set_stored(struct rfs_content *content, uint64_t stored);
 

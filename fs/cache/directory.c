@@ -90,7 +90,7 @@ static int open_parts(struct rfs_cache_directory *directory, const char *path,
                                 O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (directory->catalog < 0)
         return rfs_fail_errno(error, RFS_IO, errno, "cannot open the catalog in %s", path);
-    directory->direct = rfs_files_bypass_page_cache(directory->catalog);
+    directory->direct = rfs_cache_files_bypass_page_cache(directory->catalog);
     fcntl(directory->catalog, F_SETFL, 0);
     posix_fadvise(directory->catalog, 0, 0, POSIX_FADV_NORMAL);
     directory->contents = open_folder(directory->top, "contents");

@@ -12,11 +12,11 @@
 
 struct lending {
     struct rfs_saving saving;
-    struct rfs_job job;
+    struct rfs_work work;
     struct rfs_timer deadline;
     struct rfs_cache *cache;
     struct rfs_cache_loan *loan; /* NULL once it is answered */
-    struct rfs_files files;
+    struct rfs_cache_files files;
     uint64_t stamp;
 };
 
@@ -151,22 +151,22 @@ static void loan_overdue(struct rfs_timer *timer)
     answer_loan(RFS_OWNER(timer, struct lending, deadline), -1);
 }
 
-static void open_for_loan(struct rfs_job *job)
+static void open_for_loan(struct rfs_work *work)
 {
-    struct lending *lending = RFS_OWNER(job, struct lending, job);
+    struct lending *lending = RFS_OWNER(work, struct lending, work);
 
-    lending->files.data = rfs_files_open_plain(&lending->files);
-    if (lending->files.data < 0 || rfs_files_stamp(&lending->files) != lending->stamp)
-        rfs_files_close(&lending->files);
+    lending->files.data = rfs_cache_files_open_plain(&lending->files);
+    if (lending->files.data < 0 || rfs_cache_files_stamp(&lending->files) != lending->stamp)
+        rfs_cache_files_close(&lending->files);
 }
 
-static void opened_for_loan(struct rfs_job *job)
+static void opened_for_loan(struct rfs_work *work)
 {
-    struct lending *lending = RFS_OWNER(job, struct lending, job);
+    struct lending *lending = RFS_OWNER(work, struct lending, work);
     struct rfs_content *content = rfs_content_by_id(lending->cache, lending->files.id);
 
     if (!content || content->stamp != lending->stamp)
-        rfs_files_close(&lending->files);
+        rfs_cache_files_close(&lending->files);
     if (content && lending->files.data < 0) {
         content->stamp = 0;
         rfs_verifier_consider(content);
@@ -174,19 +174,19 @@ static void opened_for_loan(struct rfs_job *job)
     if (lending->loan && content && rfs_hash_known(&content->digest))
         lending->loan->digest = content->digest;
     else
-        rfs_files_close(&lending->files);
+        rfs_cache_files_close(&lending->files);
     answer_loan(lending, lending->files.data);
     free(lending);
 }
 
-static void saved_for_loan(struct rfs_chore *chore, struct rfs_content *content)
+static void saved_for_loan(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct lending *lending = RFS_OWNER(chore, struct lending, saving.chore);
+    struct lending *lending = RFS_OWNER(op, struct lending, saving.op);
 
     if (content)
-        content->lent = chore->result ? RFS_NEVER_LENT : RFS_LENT;
+        content->lent = op->result ? RFS_NEVER_LENT : RFS_LENT;
     if (content && content->lent == RFS_LENT) {
-        rfs_crew_submit(lending->cache->readers, &lending->job);
+        rfs_workqueue_submit(lending->cache->readers, &lending->work);
         return;
     }
     answer_loan(lending, -1);
@@ -197,14 +197,14 @@ bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
 {
     struct lending *lending;
 
-    if (rfs_reads_stalled(entry->cache) || !rfs_cache_verified(entry) || !rfs_cache_hold(entry) ||
-        entry->held->lent == RFS_LENT_UNSAVED)
+    if (rfs_cache_reads_stalled(entry->cache) || !rfs_cache_verified(entry) ||
+        !rfs_cache_hold(entry) || entry->held->lent == RFS_LENT_UNSAVED)
         return false;
     lending = malloc(sizeof(*lending));
     if (!lending)
         return false;
-    *lending = (struct lending){ .saving.chore.done = saved_for_loan,
-                                 .job = { .work = open_for_loan, .done = opened_for_loan },
+    *lending = (struct lending){ .saving.op.done = saved_for_loan,
+                                 .work = { .run = open_for_loan, .done = opened_for_loan },
                                  .deadline.fire = loan_overdue,
                                  .cache = entry->cache,
                                  .loan = loan,
@@ -213,7 +213,7 @@ bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
     rfs_room_note_use(entry->held, entry->key.size);
     rfs_timer_start(entry->cache->loop, &lending->deadline, rfs_now_us() + LOAN_PATIENCE);
     if (entry->held->lent == RFS_LENT) {
-        rfs_crew_submit(entry->cache->readers, &lending->job);
+        rfs_workqueue_submit(entry->cache->readers, &lending->work);
     } else {
         entry->held->lent = RFS_LENT_UNSAVED;
         rfs_catalog_save_now(entry->held, &lending->saving);

@@ -25,7 +25,7 @@ struct name {
     char text[ID_DIGITS + sizeof(data_suffix)];
 };
 
-static struct name name_of(const struct rfs_files *files, const char *suffix)
+static struct name name_of(const struct rfs_cache_files *files, const char *suffix)
 {
     struct name name;
 
@@ -33,7 +33,7 @@ static struct name name_of(const struct rfs_files *files, const char *suffix)
     return name;
 }
 
-uint64_t rfs_files_parse_name(const char *name, bool *is_data)
+uint64_t rfs_cache_files_parse_name(const char *name, bool *is_data)
 {
     if (strspn(name, "0123456789abcdef") != ID_DIGITS)
         return 0;
@@ -43,7 +43,7 @@ uint64_t rfs_files_parse_name(const char *name, bool *is_data)
     return strtoull(name, NULL, 16);
 }
 
-static int open_one(const struct rfs_files *files, const char *suffix, int flags)
+static int open_one(const struct rfs_cache_files *files, const char *suffix, int flags)
 {
     int fd = openat(files->directory, name_of(files, suffix).text,
                     flags | O_CLOEXEC | O_NOFOLLOW | O_NOATIME, 0600);
@@ -53,7 +53,7 @@ static int open_one(const struct rfs_files *files, const char *suffix, int flags
 
 /* An overlay takes O_DIRECT whatever lies beneath it, and fails only the next call that gets
  * there. The advice is such a call, and stands in for O_DIRECT where that is refused. */
-bool rfs_files_bypass_page_cache(int fd)
+bool rfs_cache_files_bypass_page_cache(int fd)
 {
     if (fcntl(fd, F_SETFL, O_DIRECT | O_NOATIME) == 0 &&
         posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM) == 0)
@@ -63,29 +63,29 @@ bool rfs_files_bypass_page_cache(int fd)
     return false;
 }
 
-int rfs_files_open(struct rfs_files *files, enum rfs_files_access access)
+int rfs_cache_files_open(struct rfs_cache_files *files, enum rfs_cache_files_access access)
 {
     static const int flags[] = {
-        [RFS_FILES_READ] = O_RDONLY,
-        [RFS_FILES_CHANGE] = O_RDWR,
-        [RFS_FILES_CREATE] = O_RDWR | O_CREAT,
+        [RFS_CACHE_FILES_READ] = O_RDONLY,
+        [RFS_CACHE_FILES_CHANGE] = O_RDWR,
+        [RFS_CACHE_FILES_CREATE] = O_RDWR | O_CREAT,
     };
     int fd = open_one(files, data_suffix, flags[access]);
 
     if (fd < 0)
         return fd;
     files->data = fd;
-    files->direct = rfs_files_bypass_page_cache(fd);
+    files->direct = rfs_cache_files_bypass_page_cache(fd);
     fd = open_one(files, sums_suffix, flags[access]);
     if (fd < 0) {
-        rfs_files_close(files);
+        rfs_cache_files_close(files);
         return fd;
     }
     files->sums = fd;
     return 0;
 }
 
-void rfs_files_close(struct rfs_files *files)
+void rfs_cache_files_close(struct rfs_cache_files *files)
 {
     if (files->data >= 0)
         close(files->data);
@@ -95,19 +95,19 @@ void rfs_files_close(struct rfs_files *files)
     files->sums = -1;
 }
 
-int rfs_files_open_plain(const struct rfs_files *files)
+int rfs_cache_files_open_plain(const struct rfs_cache_files *files)
 {
     return open_one(files, data_suffix, O_RDONLY);
 }
 
-static int remove_one(const struct rfs_files *files, const char *suffix)
+static int remove_one(const struct rfs_cache_files *files, const char *suffix)
 {
     if (unlinkat(files->directory, name_of(files, suffix).text, 0) && errno != ENOENT)
         return -errno;
     return 0;
 }
 
-int rfs_files_remove(const struct rfs_files *files)
+int rfs_cache_files_remove(const struct rfs_cache_files *files)
 {
     int sums = remove_one(files, sums_suffix);
     int data = remove_one(files, data_suffix);
@@ -115,7 +115,7 @@ int rfs_files_remove(const struct rfs_files *files)
     return data ? data : sums;
 }
 
-static uint64_t measure_one(const struct rfs_files *files, const char *suffix)
+static uint64_t measure_one(const struct rfs_cache_files *files, const char *suffix)
 {
     struct stat status;
 
@@ -124,12 +124,12 @@ static uint64_t measure_one(const struct rfs_files *files, const char *suffix)
     return (uint64_t)status.st_blocks * S_BLKSIZE;
 }
 
-uint64_t rfs_files_measure(const struct rfs_files *files)
+uint64_t rfs_cache_files_measure(const struct rfs_cache_files *files)
 {
     return measure_one(files, data_suffix) + measure_one(files, sums_suffix);
 }
 
-uint64_t rfs_files_stamp(const struct rfs_files *files)
+uint64_t rfs_cache_files_stamp(const struct rfs_cache_files *files)
 {
     struct stat status;
     uint64_t changed;
@@ -140,15 +140,15 @@ uint64_t rfs_files_stamp(const struct rfs_files *files)
     return rfs_mix(rfs_mix(changed) + status.st_ino) | 1;
 }
 
-int rfs_files_fit(const struct rfs_files *files)
+int rfs_cache_files_fit(const struct rfs_cache_files *files)
 {
     /* Truncating waits for all I/O on the file, even when it changes nothing. */
-    if (rfs_files_stamp(files))
+    if (rfs_cache_files_stamp(files))
         return 0;
     return ftruncate(files->data, (off_t)files->size) ? -errno : 0;
 }
 
-void rfs_files_drop_pages(const struct rfs_files *files, uint64_t extent)
+void rfs_cache_files_drop_pages(const struct rfs_cache_files *files, uint64_t extent)
 {
     off_t start = (off_t)(extent * RFS_EXTENT_SIZE);
 
@@ -166,7 +166,8 @@ static off_t record_offset(uint64_t extent)
 }
 
 /* Binds a record to its place, so that it is worthless anywhere else. */
-static struct rfs_hash seal_of(const struct rfs_files *files, uint64_t extent, const uint8_t *body)
+static struct rfs_hash seal_of(const struct rfs_cache_files *files, uint64_t extent,
+                               const uint8_t *body)
 {
     uint8_t bytes[3 * sizeof(uint64_t) + BODY_SIZE];
     struct rfs_writer writer = RFS_WRITER(bytes);
@@ -178,7 +179,7 @@ static struct rfs_hash seal_of(const struct rfs_files *files, uint64_t extent, c
     return rfs_hash_of(bytes, sizeof(bytes));
 }
 
-static void decode(const struct rfs_files *files, uint64_t extent, const uint8_t *bytes,
+static void decode(const struct rfs_cache_files *files, uint64_t extent, const uint8_t *bytes,
                    struct rfs_extent_record *record)
 {
     struct rfs_reader reader = { .data = bytes, .left = BODY_SIZE };
@@ -193,7 +194,8 @@ static void decode(const struct rfs_files *files, uint64_t extent, const uint8_t
         record->sums.blocks[block] = rfs_get_u32(&reader);
 }
 
-int rfs_files_get(const struct rfs_files *files, uint64_t extent, struct rfs_extent_record *record)
+int rfs_cache_files_get(const struct rfs_cache_files *files, uint64_t extent,
+                        struct rfs_extent_record *record)
 {
     uint8_t bytes[RFS_EXTENT_RECORD_SIZE] = { 0 };
     int result = pread(files->sums, bytes, sizeof(bytes), record_offset(extent)) < 0 ? -errno : 0;
@@ -202,8 +204,8 @@ int rfs_files_get(const struct rfs_files *files, uint64_t extent, struct rfs_ext
     return result;
 }
 
-int rfs_files_put(const struct rfs_files *files, uint64_t extent,
-                  const struct rfs_extent_record *record)
+int rfs_cache_files_put(const struct rfs_cache_files *files, uint64_t extent,
+                        const struct rfs_extent_record *record)
 {
     uint8_t bytes[RFS_EXTENT_RECORD_SIZE];
     struct rfs_writer writer = RFS_WRITER(bytes);
@@ -221,7 +223,7 @@ int rfs_files_put(const struct rfs_files *files, uint64_t extent,
 }
 
 /* The first extent from `extent` on whose record is not in a hole; UINT64_MAX if there is none. */
-static uint64_t skip_hole(const struct rfs_files *files, uint64_t extent)
+static uint64_t skip_hole(const struct rfs_cache_files *files, uint64_t extent)
 {
     off_t offset = lseek(files->sums, record_offset(extent), SEEK_DATA);
 
@@ -230,7 +232,8 @@ static uint64_t skip_hole(const struct rfs_files *files, uint64_t extent)
     return (uint64_t)offset / RFS_EXTENT_RECORD_SIZE;
 }
 
-int rfs_files_scan(const struct rfs_files *files, uint32_t *present, struct rfs_hash *hashes)
+int rfs_cache_files_scan(const struct rfs_cache_files *files, uint32_t *present,
+                         struct rfs_hash *hashes)
 {
     uint8_t bytes[SCAN_RECORDS][RFS_EXTENT_RECORD_SIZE];
     uint64_t count = rfs_extent_count(files->size);
@@ -254,11 +257,11 @@ int rfs_files_scan(const struct rfs_files *files, uint32_t *present, struct rfs_
     return 0;
 }
 
-int rfs_files_cut(const struct rfs_files *files, uint64_t extent)
+int rfs_cache_files_cut(const struct rfs_cache_files *files, uint64_t extent)
 {
     /* Unlike punching a hole, shrinking and growing again works on every filesystem. */
     if (ftruncate(files->sums, record_offset(extent)) ||
         ftruncate(files->data, (off_t)(extent * RFS_EXTENT_SIZE)))
         return -errno;
-    return rfs_files_fit(files);
+    return rfs_cache_files_fit(files);
 }

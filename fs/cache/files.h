@@ -13,7 +13,7 @@
 
 enum { RFS_EXTENT_RECORD_SIZE = 160, RFS_DISK_BLOCK = 4096 };
 
-struct rfs_files {
+struct rfs_cache_files {
     int directory; /* borrowed */
     uint64_t id;
     uint64_t size;
@@ -27,10 +27,14 @@ struct rfs_extent_record {
     struct rfs_extent_sums sums;
 };
 
-enum rfs_files_access { RFS_FILES_READ, RFS_FILES_CHANGE, RFS_FILES_CREATE };
+enum rfs_cache_files_access {
+    RFS_CACHE_FILES_READ,
+    RFS_CACHE_FILES_CHANGE,
+    RFS_CACHE_FILES_CREATE
+};
 
 /* Gives the descriptor O_DIRECT, and returns whether its filesystem really takes that. */
-bool rfs_files_bypass_page_cache(int fd);
+bool rfs_cache_files_bypass_page_cache(int fd);
 
 static inline uint64_t rfs_disk_round(uint64_t bytes)
 {
@@ -38,42 +42,44 @@ static inline uint64_t rfs_disk_round(uint64_t bytes)
 }
 
 /* Whether an error is the process's, and says nothing about the files. */
-static inline bool rfs_files_error_passes(int result)
+static inline bool rfs_cache_files_error_passes(int result)
 {
     return result == -EMFILE || result == -ENFILE || result == -ENOMEM;
 }
 
 /* The id in the name of a data or sums file; 0 for any other name. */
-uint64_t rfs_files_parse_name(const char *name, bool *is_data);
+uint64_t rfs_cache_files_parse_name(const char *name, bool *is_data);
 
 /* Opens both files, or neither. Closing is allowed either way. */
-int rfs_files_open(struct rfs_files *files, enum rfs_files_access access);
-void rfs_files_close(struct rfs_files *files);
+int rfs_cache_files_open(struct rfs_cache_files *files, enum rfs_cache_files_access access);
+void rfs_cache_files_close(struct rfs_cache_files *files);
 
 /* These three need no open files. The first returns a descriptor of the data, without O_DIRECT. */
-int rfs_files_open_plain(const struct rfs_files *files);
-int rfs_files_remove(const struct rfs_files *files);
+int rfs_cache_files_open_plain(const struct rfs_cache_files *files);
+int rfs_cache_files_remove(const struct rfs_cache_files *files);
 /* Allocated bytes of both files. */
-uint64_t rfs_files_measure(const struct rfs_files *files);
+uint64_t rfs_cache_files_measure(const struct rfs_cache_files *files);
 
 /* A number that changes whenever the data file does; 0 if that is not of the right size. */
-uint64_t rfs_files_stamp(const struct rfs_files *files);
+uint64_t rfs_cache_files_stamp(const struct rfs_cache_files *files);
 
 /* Gives the data file the content's size. */
-int rfs_files_fit(const struct rfs_files *files);
+int rfs_cache_files_fit(const struct rfs_cache_files *files);
 
 /* Keeps an extent out of the page cache where O_DIRECT does not. */
-void rfs_files_drop_pages(const struct rfs_files *files, uint64_t extent);
+void rfs_cache_files_drop_pages(const struct rfs_cache_files *files, uint64_t extent);
 
 /* A record that is missing, torn or somebody else's reads as one with no block present. */
-int rfs_files_get(const struct rfs_files *files, uint64_t extent, struct rfs_extent_record *record);
-int rfs_files_put(const struct rfs_files *files, uint64_t extent,
-                  const struct rfs_extent_record *record);
+int rfs_cache_files_get(const struct rfs_cache_files *files, uint64_t extent,
+                        struct rfs_extent_record *record);
+int rfs_cache_files_put(const struct rfs_cache_files *files, uint64_t extent,
+                        const struct rfs_extent_record *record);
 
 /* Fills in, for each extent that has blocks, its place in those of the arrays that are not NULL. */
-int rfs_files_scan(const struct rfs_files *files, uint32_t *present, struct rfs_hash *hashes);
+int rfs_cache_files_scan(const struct rfs_cache_files *files, uint32_t *present,
+                         struct rfs_hash *hashes);
 
 /* Frees this extent and all that follow. */
-int rfs_files_cut(const struct rfs_files *files, uint64_t extent);
+int rfs_cache_files_cut(const struct rfs_cache_files *files, uint64_t extent);
 
 #endif

@@ -8,9 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Each kind of chore here uses the few fields that it needs. */
-struct errand {
-    struct rfs_chore chore;
+/* Each kind of metadata operation here uses the few fields that it needs. */
+struct call {
+    struct rfs_meta_op op;
     uint64_t id;
     uint64_t bytes;
     uint64_t stored;
@@ -21,179 +21,177 @@ struct errand {
     struct rfs_cache_wait *wait;
 };
 
-static void work(struct rfs_job *job)
+static void run(struct rfs_work *work)
 {
-    struct rfs_chore *chore = RFS_OWNER(job, struct rfs_chore, job);
+    struct rfs_meta_op *op = RFS_OWNER(work, struct rfs_meta_op, work);
 
-    chore->result = chore->work ? chore->work(chore) : 0;
-    rfs_files_close(&chore->files);
-    if (chore->files.size)
-        chore->allocated = rfs_files_measure(&chore->files);
-    chore->space = rfs_cache_directory_space(&chore->cache->directory);
+    op->result = op->run ? op->run(op) : 0;
+    rfs_cache_files_close(&op->files);
+    if (op->files.size)
+        op->allocated = rfs_cache_files_measure(&op->files);
+    op->space = rfs_cache_directory_space(&op->cache->directory);
 }
 
-static void finish(struct rfs_job *job)
+static void finish(struct rfs_work *work)
 {
-    struct rfs_chore *chore = RFS_OWNER(job, struct rfs_chore, job);
-    struct rfs_cache *cache = chore->cache;
-    struct rfs_disk_space space = chore->space;
-    struct rfs_content *content =
-        chore->files.size ? rfs_content_by_id(cache, chore->files.id) : NULL;
+    struct rfs_meta_op *op = RFS_OWNER(work, struct rfs_meta_op, work);
+    struct rfs_cache *cache = op->cache;
+    struct rfs_disk_space space = op->space;
+    struct rfs_content *content = op->files.size ? rfs_content_by_id(cache, op->files.id) : NULL;
 
-    if (chore->result)
-        rfs_cache_note_failure(cache, chore->result, chore->action);
+    if (op->result)
+        rfs_cache_note_failure(cache, op->result, op->action);
     if (content) {
-        rfs_content_set_allocated(content, chore->allocated);
+        rfs_content_set_allocated(content, op->allocated);
         rfs_content_changed(content);
     }
-    chore->done(chore, content);
+    op->done(op, content);
     rfs_room_measured(cache, &space);
-    cache->chores--;
+    cache->meta_ops--;
 }
 
-void rfs_chore_submit_for_files(struct rfs_cache *cache, struct rfs_chore *chore)
+void rfs_meta_op_submit_for_files(struct rfs_cache *cache, struct rfs_meta_op *op)
 {
-    chore->cache = cache;
-    chore->job = (struct rfs_job){ .work = work, .done = finish };
-    cache->chores++;
-    rfs_crew_submit(cache->keeper, &chore->job);
+    op->cache = cache;
+    op->work = (struct rfs_work){ .run = run, .done = finish };
+    cache->meta_ops++;
+    rfs_workqueue_submit(cache->meta_thread, &op->work);
 }
 
-void rfs_chore_submit(struct rfs_cache *cache, struct rfs_chore *chore,
-                      const struct rfs_content *content)
+void rfs_meta_op_submit(struct rfs_cache *cache, struct rfs_meta_op *op,
+                        const struct rfs_content *content)
 {
-    chore->files =
-        content ? rfs_content_files(content) : (struct rfs_files){ .data = -1, .sums = -1 };
-    rfs_chore_submit_for_files(cache, chore);
+    op->files =
+        content ? rfs_content_files(content) : (struct rfs_cache_files){ .data = -1, .sums = -1 };
+    rfs_meta_op_submit_for_files(cache, op);
 }
 
-static struct errand *errand_of(struct rfs_chore *chore)
+static struct call *sync_call_of(struct rfs_meta_op *op)
 {
-    return RFS_OWNER(chore, struct errand, chore);
+    return RFS_OWNER(op, struct call, op);
 }
 
-static bool send_errand(struct rfs_cache *cache, const struct rfs_content *content,
-                        struct errand model)
+static bool send_sync_call(struct rfs_cache *cache, const struct rfs_content *content,
+                           struct call model)
 {
-    struct errand *errand = malloc(sizeof(*errand));
+    struct call *call = malloc(sizeof(*call));
 
-    if (!errand)
+    if (!call)
         return false;
-    *errand = model;
-    rfs_chore_submit(cache, &errand->chore, content);
+    *call = model;
+    rfs_meta_op_submit(cache, &call->op, content);
     return true;
 }
 
-static int remove_files(struct rfs_chore *chore)
+static int remove_files(struct rfs_meta_op *op)
 {
-    chore->files.directory = chore->cache->directory.contents;
-    chore->files.id = errand_of(chore)->id;
-    return rfs_files_remove(&chore->files);
+    op->files.directory = op->cache->directory.contents;
+    op->files.id = sync_call_of(op)->id;
+    return rfs_cache_files_remove(&op->files);
 }
 
-static void removed(struct rfs_chore *chore, struct rfs_content *none)
+static void removed(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct errand *errand = errand_of(chore);
+    struct call *call = sync_call_of(op);
 
     (void)none;
-    chore->cache->leaving -= errand->bytes;
-    if (chore->result == 0)
-        chore->cache->allocated -= errand->bytes;
-    free(errand);
+    op->cache->leaving -= call->bytes;
+    if (op->result == 0)
+        op->cache->allocated -= call->bytes;
+    free(call);
 }
 
-bool rfs_chore_remove(struct rfs_cache *cache, uint64_t id, uint64_t allocated)
+bool rfs_meta_op_remove(struct rfs_cache *cache, uint64_t id, uint64_t allocated)
 {
-    struct errand errand = {
-        .chore = { .action = "remove an entry", .work = remove_files, .done = removed },
+    struct call call = {
+        .op = { .action = "remove an entry", .run = remove_files, .done = removed },
         .id = id,
         .bytes = allocated,
     };
 
-    if (!send_errand(cache, NULL, errand))
+    if (!send_sync_call(cache, NULL, call))
         return false;
     cache->allocated += allocated;
     cache->leaving += allocated;
     return true;
 }
 
-static uint32_t bytes_present(const struct errand *errand, uint64_t extent)
+static uint32_t bytes_present(const struct call *call, uint64_t extent)
 {
-    return rfs_blocks_bytes(errand->map[extent],
-                            rfs_extent_length(errand->chore.files.size, extent));
+    return rfs_blocks_bytes(call->map[extent], rfs_extent_length(call->op.files.size, extent));
 }
 
-static int shed(struct errand *errand)
+static int shed(struct call *call)
 {
-    uint64_t extent = rfs_extent_count(errand->chore.files.size);
+    uint64_t extent = rfs_extent_count(call->op.files.size);
 
-    for (uint64_t freed = 0; extent > 0 && freed < errand->bytes; errand->map[extent] = 0)
-        freed += bytes_present(errand, --extent);
-    return rfs_files_cut(&errand->chore.files, extent);
+    for (uint64_t freed = 0; extent > 0 && freed < call->bytes; call->map[extent] = 0)
+        freed += bytes_present(call, --extent);
+    return rfs_cache_files_cut(&call->op.files, extent);
 }
 
-static int survey(struct rfs_chore *chore)
+static int survey(struct rfs_meta_op *op)
 {
-    struct errand *errand = errand_of(chore);
-    uint64_t count = rfs_extent_count(chore->files.size);
+    struct call *call = sync_call_of(op);
+    uint64_t count = rfs_extent_count(op->files.size);
     int result;
 
-    errand->map = calloc(count, sizeof(*errand->map));
-    if (!errand->map)
+    call->map = calloc(count, sizeof(*call->map));
+    if (!call->map)
         return -ENOMEM;
-    result = rfs_files_open(&chore->files, RFS_FILES_CHANGE);
+    result = rfs_cache_files_open(&op->files, RFS_CACHE_FILES_CHANGE);
     if (result)
         return result == -ENOENT ? 0 : result;
-    result = rfs_files_scan(&chore->files, errand->map, NULL);
+    result = rfs_cache_files_scan(&op->files, call->map, NULL);
     if (result == 0)
-        result = errand->bytes ? shed(errand) : rfs_files_fit(&chore->files);
+        result = call->bytes ? shed(call) : rfs_cache_files_fit(&op->files);
     for (uint64_t extent = 0; extent < count; extent++)
-        errand->stored += bytes_present(errand, extent);
+        call->stored += bytes_present(call, extent);
     return result;
 }
 
-static void take_survey(struct errand *errand, struct rfs_content *content)
+static void take_survey(struct call *call, struct rfs_content *content)
 {
     bool was_incomplete = content->stored < content->size;
 
     content->surveying = false;
-    content->shedding -= errand->bytes;
-    content->cache->leaving -= errand->bytes;
-    if (rfs_files_error_passes(errand->chore.result) && errand->bytes == 0)
+    content->shedding -= call->bytes;
+    content->cache->leaving -= call->bytes;
+    if (rfs_cache_files_error_passes(call->op.result) && call->bytes == 0)
         return;
-    if (errand->chore.result || (errand->stored == 0 && content->writes == 0)) {
+    if (call->op.result || (call->stored == 0 && content->writes == 0)) {
         rfs_content_empty(content);
         return;
     }
-    if (errand->stored < content->stored)
+    if (call->stored < content->stored)
         rfs_content_note_loss(content);
-    rfs_content_set_map(content, errand->map);
-    errand->map = NULL;
-    rfs_content_set_stored(content, errand->stored);
+    rfs_content_set_map(content, call->map);
+    call->map = NULL;
+    rfs_content_set_stored(content, call->stored);
     if (content->stored == content->size && (was_incomplete || !rfs_hash_known(&content->digest)))
-        rfs_chore_digest(content);
+        rfs_meta_op_digest(content);
     else
         rfs_verifier_consider(content);
 }
 
-static void surveyed(struct rfs_chore *chore, struct rfs_content *content)
+static void surveyed(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct errand *errand = errand_of(chore);
+    struct call *call = sync_call_of(op);
 
     if (content)
-        take_survey(errand, content);
-    free(errand->map);
-    free(errand);
+        take_survey(call, content);
+    free(call->map);
+    free(call);
 }
 
-bool rfs_chore_survey(struct rfs_content *content, uint64_t bytes)
+bool rfs_meta_op_load_map(struct rfs_content *content, uint64_t bytes)
 {
-    struct errand errand = {
-        .chore = { .action = "examine an entry", .work = survey, .done = surveyed },
+    struct call call = {
+        .op = { .action = "examine an entry", .run = survey, .done = surveyed },
         .bytes = bytes,
     };
 
-    if (!send_errand(content->cache, content, errand))
+    if (!send_sync_call(content->cache, content, call))
         return false;
     content->surveying = true;
     content->shedding += bytes;
@@ -203,18 +201,18 @@ bool rfs_chore_survey(struct rfs_content *content, uint64_t bytes)
     return true;
 }
 
-static int forget(struct rfs_chore *chore)
+static int forget(struct rfs_meta_op *op)
 {
-    const struct errand *errand = errand_of(chore);
+    const struct call *call = sync_call_of(op);
     struct rfs_extent_record record;
-    int result = rfs_files_open(&chore->files, RFS_FILES_CHANGE);
+    int result = rfs_cache_files_open(&op->files, RFS_CACHE_FILES_CHANGE);
 
     if (result == 0)
-        result = rfs_files_get(&chore->files, errand->extent, &record);
-    if (result || !(record.present & errand->blocks))
+        result = rfs_cache_files_get(&op->files, call->extent, &record);
+    if (result || !(record.present & call->blocks))
         return result;
-    record.present &= ~errand->blocks;
-    return rfs_files_put(&chore->files, errand->extent, &record);
+    record.present &= ~call->blocks;
+    return rfs_cache_files_put(&op->files, call->extent, &record);
 }
 
 static void strike(struct rfs_content *content, uint64_t extent, uint32_t blocks)
@@ -222,80 +220,80 @@ static void strike(struct rfs_content *content, uint64_t extent, uint32_t blocks
     rfs_content_set_present(content, extent, content->map ? content->map[extent] & ~blocks : 0);
 }
 
-static void forgotten(struct rfs_chore *chore, struct rfs_content *content)
+static void forgotten(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct errand *errand = errand_of(chore);
+    struct call *call = sync_call_of(op);
 
-    /* An earlier chore may have put them back into the map. */
+    /* An earlier metadata operation may have put them back into the map. */
     if (content)
-        strike(content, errand->extent, errand->blocks);
-    free(errand);
+        strike(content, call->extent, call->blocks);
+    free(call);
 }
 
-bool rfs_chore_forget(struct rfs_content *content, uint64_t extent, uint32_t blocks)
+bool rfs_meta_op_forget(struct rfs_content *content, uint64_t extent, uint32_t blocks)
 {
-    struct errand errand = {
-        .chore = { .action = "strike out a bad block", .work = forget, .done = forgotten },
+    struct call call = {
+        .op = { .action = "strike out a bad block", .run = forget, .done = forgotten },
         .extent = extent,
         .blocks = blocks,
     };
 
     strike(content, extent, blocks);
-    return send_errand(content->cache, content, errand);
+    return send_sync_call(content->cache, content, call);
 }
 
-static int work_out_digest(struct rfs_chore *chore)
+static int work_out_digest(struct rfs_meta_op *op)
 {
-    uint64_t count = rfs_extent_count(chore->files.size);
+    uint64_t count = rfs_extent_count(op->files.size);
     struct rfs_hash *hashes = calloc(count, sizeof(*hashes));
-    int result = hashes ? rfs_files_open(&chore->files, RFS_FILES_READ) : -ENOMEM;
+    int result = hashes ? rfs_cache_files_open(&op->files, RFS_CACHE_FILES_READ) : -ENOMEM;
     uint64_t known = 0;
 
     if (result == 0)
-        result = rfs_files_scan(&chore->files, NULL, hashes);
+        result = rfs_cache_files_scan(&op->files, NULL, hashes);
     while (result == 0 && known < count && rfs_hash_known(&hashes[known]))
         known++;
     if (known == count)
-        errand_of(chore)->digest = rfs_content_digest(hashes, chore->files.size);
+        sync_call_of(op)->digest = rfs_content_digest(hashes, op->files.size);
     free(hashes);
     return result;
 }
 
-static void digested(struct rfs_chore *chore, struct rfs_content *content)
+static void digested(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct errand *errand = errand_of(chore);
+    struct call *call = sync_call_of(op);
 
-    if (content && rfs_hash_known(&errand->digest)) {
+    if (content && rfs_hash_known(&call->digest)) {
         if (!rfs_hash_known(&content->digest))
-            content = rfs_content_set_digest(content, &errand->digest);
-        if (rfs_hash_equal(&content->digest, &errand->digest))
+            content = rfs_content_set_digest(content, &call->digest);
+        if (rfs_hash_equal(&content->digest, &call->digest))
             rfs_verifier_consider(content);
         else
             rfs_content_distrust(content);
     }
-    free(errand);
+    free(call);
 }
 
-bool rfs_chore_digest(struct rfs_content *content)
+bool rfs_meta_op_digest(struct rfs_content *content)
 {
-    struct errand errand = {
-        .chore = { .action = "read an entry's sums", .work = work_out_digest, .done = digested },
+    struct call call = {
+        .op = { .action = "read an entry's sums", .run = work_out_digest, .done = digested },
     };
 
-    return send_errand(content->cache, content, errand);
+    return send_sync_call(content->cache, content, call);
 }
 
-static void settled(struct rfs_chore *chore, struct rfs_content *none)
+static void settled(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct rfs_cache_wait *wait = errand_of(chore)->wait;
+    struct rfs_cache_wait *wait = sync_call_of(op)->wait;
 
     (void)none;
-    free(errand_of(chore));
+    free(sync_call_of(op));
     wait->done(wait);
 }
 
 bool rfs_cache_settle(struct rfs_cache *cache, struct rfs_cache_wait *wait)
 {
     rfs_catalog_flush(cache->catalog);
-    return send_errand(cache, NULL, (struct errand){ .chore.done = settled, .wait = wait });
+    return send_sync_call(cache, NULL, (struct call){ .op.done = settled, .wait = wait });
 }

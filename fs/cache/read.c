@@ -1,4 +1,4 @@
-/* Reads blocks back and verifies them. A read never waits for a write or a chore. */
+/* Reads blocks back and verifies them. A read never waits for a write or a metadata operation. */
 #include "fs/cache/cache_io.h"
 #include "fs/cache/content.h"
 #include "fs/cache/meta_op.h"
@@ -13,41 +13,41 @@
 enum { MOST_READS = 32 };
 
 struct reading {
-    struct rfs_transfer transfer;
+    struct rfs_cache_io transfer;
     uint32_t expected; /* what the map or the record says is there */
     struct rfs_extent_record record;
     uint64_t *stamp_out;
     uint64_t stamp;
 };
 
-static struct reading *reading_of(struct rfs_job *job)
+static struct reading *reading_of(struct rfs_work *work)
 {
-    return RFS_OWNER(job, struct reading, transfer.job);
+    return RFS_OWNER(work, struct reading, transfer.work);
 }
 
-static void open_files(struct rfs_job *job)
+static void open_files(struct rfs_work *work)
 {
-    struct reading *reading = reading_of(job);
-    struct rfs_transfer *transfer = &reading->transfer;
+    struct reading *reading = reading_of(work);
+    struct rfs_cache_io *transfer = &reading->transfer;
 
-    transfer->result = rfs_files_open(&transfer->files, RFS_FILES_READ);
-    /* A second look, in case the first one met the keeper halfway through the record. */
+    transfer->result = rfs_cache_files_open(&transfer->files, RFS_CACHE_FILES_READ);
+    /* A second look, in case the first one met the metadata thread halfway through the record. */
     for (int look = 0; look < 2 && transfer->result == 0 && !reading->record.present; look++)
         transfer->result =
-            rfs_files_get(&transfer->files, transfer->request->extent, &reading->record);
+            rfs_cache_files_get(&transfer->files, transfer->request->extent, &reading->record);
     if (transfer->result == 0 && reading->stamp_out)
-        reading->stamp = rfs_files_stamp(&transfer->files);
+        reading->stamp = rfs_cache_files_stamp(&transfer->files);
     transfer->blocks &= reading->record.present;
     reading->expected |= transfer->blocks;
 }
 
-static void verify(struct rfs_job *job)
+static void verify(struct rfs_work *work)
 {
-    struct reading *reading = reading_of(job);
-    struct rfs_transfer *transfer = &reading->transfer;
+    struct reading *reading = reading_of(work);
+    struct rfs_cache_io *transfer = &reading->transfer;
     const struct rfs_extent_sums *sums = &reading->record.sums;
     const void *buffer = transfer->request->buffer;
-    uint32_t length = rfs_transfer_length(transfer);
+    uint32_t length = rfs_cache_io_length(transfer);
 
     transfer->blocks = rfs_extent_verify(buffer, length, transfer->blocks, sums);
     if (reading->stamp_out && transfer->blocks == rfs_blocks_between(0, length)) {
@@ -57,8 +57,8 @@ static void verify(struct rfs_job *job)
             transfer->blocks = 0;
     }
     if (transfer->files.data >= 0)
-        rfs_files_drop_pages(&transfer->files, transfer->request->extent);
-    rfs_files_close(&transfer->files);
+        rfs_cache_files_drop_pages(&transfer->files, transfer->request->extent);
+    rfs_cache_files_close(&transfer->files);
 }
 
 static void report_damage(struct rfs_content *content, uint64_t extent, uint32_t blocks)
@@ -75,7 +75,7 @@ static void report_damage(struct rfs_content *content, uint64_t extent, uint32_t
 
 static void deal_with_losses(const struct reading *reading, struct rfs_content *content)
 {
-    const struct rfs_transfer *transfer = &reading->transfer;
+    const struct rfs_cache_io *transfer = &reading->transfer;
     uint64_t extent = transfer->request->extent;
     uint32_t lost = reading->expected & ~transfer->blocks;
 
@@ -90,8 +90,8 @@ static void deal_with_losses(const struct reading *reading, struct rfs_content *
         report_damage(content, extent, lost);
     if (transfer->result == -ENOENT)
         rfs_content_empty(content);
-    else if (!rfs_files_error_passes(transfer->result))
-        rfs_chore_forget(content, extent, lost);
+    else if (!rfs_cache_files_error_passes(transfer->result))
+        rfs_meta_op_forget(content, extent, lost);
 }
 
 static void answer(struct reading *reading, uint32_t blocks)
@@ -107,10 +107,10 @@ static void answer(struct reading *reading, uint32_t blocks)
     request->done(request);
 }
 
-static void verified(struct rfs_job *job)
+static void verified(struct rfs_work *work)
 {
-    struct reading *reading = reading_of(job);
-    struct rfs_transfer *transfer = &reading->transfer;
+    struct reading *reading = reading_of(work);
+    struct rfs_cache_io *transfer = &reading->transfer;
     struct rfs_content *content = rfs_content_by_id(transfer->cache, transfer->files.id);
 
     if (content)
@@ -119,27 +119,27 @@ static void verified(struct rfs_job *job)
     answer(reading, transfer->blocks);
 }
 
-static void moved(struct rfs_transfer *transfer)
+static void moved(struct rfs_cache_io *transfer)
 {
-    transfer->job = (struct rfs_job){ .work = verify, .done = verified };
-    rfs_crew_submit(transfer->cache->readers, &transfer->job);
+    transfer->work = (struct rfs_work){ .run = verify, .done = verified };
+    rfs_workqueue_submit(transfer->cache->readers, &transfer->work);
 }
 
-static void opened(struct rfs_job *job)
+static void opened(struct rfs_work *work)
 {
-    rfs_transfer_move(&reading_of(job)->transfer, false, moved);
+    rfs_cache_io_move(&reading_of(work)->transfer, false, moved);
 }
 
-static void start(struct rfs_transfer *transfer)
+static void start(struct rfs_cache_io *transfer)
 {
-    transfer->job = (struct rfs_job){ .work = open_files, .done = opened };
-    rfs_crew_submit(transfer->cache->readers, &transfer->job);
+    transfer->work = (struct rfs_work){ .run = open_files, .done = opened };
+    rfs_workqueue_submit(transfer->cache->readers, &transfer->work);
 }
 
-bool rfs_reads_stalled(const struct rfs_cache *cache)
+bool rfs_cache_reads_stalled(const struct rfs_cache *cache)
 {
-    const struct rfs_transfer *oldest =
-        RFS_LIST_FIRST(&cache->reads.running, struct rfs_transfer, in_lane);
+    const struct rfs_cache_io *oldest =
+        RFS_LIST_FIRST(&cache->reads.running, struct rfs_cache_io, in_lane);
 
     return oldest && rfs_now_us() - oldest->started_us >= STALL_TIME;
 }
@@ -150,13 +150,13 @@ static void watch_for_stall(struct rfs_timer *timer)
     struct rfs_cache *cache = RFS_OWNER(timer, struct rfs_cache, stall);
     struct rfs_list *waiting = &cache->reads.waiting;
 
-    while (!rfs_list_empty(waiting) && rfs_reads_stalled(cache))
+    while (!rfs_list_empty(waiting) && rfs_cache_reads_stalled(cache))
         answer(RFS_LIST_POP(waiting, struct reading, transfer.in_lane), 0);
     if (!rfs_list_empty(waiting))
         rfs_timer_start(cache->loop, timer, rfs_now_us() + STALL_TIME / 4);
 }
 
-void rfs_reads_init(struct rfs_cache *cache)
+void rfs_cache_reads_init(struct rfs_cache *cache)
 {
     rfs_lane_init(&cache->reads, MOST_READS, start);
     cache->stall.fire = watch_for_stall;
@@ -172,7 +172,7 @@ bool rfs_read_content(struct rfs_content *content, struct rfs_cache_request *req
     rfs_content_want_map(content);
     if (content->map)
         blocks &= content->map[request->extent];
-    if (blocks == 0 || content->order == &cache->ghosts || rfs_reads_stalled(cache))
+    if (blocks == 0 || content->order == &cache->ghosts || rfs_cache_reads_stalled(cache))
         return false;
     reading = malloc(sizeof(*reading));
     if (!reading)

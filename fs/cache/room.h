@@ -17,7 +17,7 @@ void rfs_room_note_use(struct rfs_content *content, uint64_t bytes);
 void rfs_room_note_open(struct rfs_content *content);
 
 /* Makes room for a write and adds it to cache->reserved, or returns false. The room is free by
- * the time that the next chore runs. */
+ * the time that the next metadata operation runs. */
 bool rfs_room_reserve(struct rfs_content *content, uint64_t bytes);
 
 /* Takes in the state of the disk, and evicts if the cache is now too large. */

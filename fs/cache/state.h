@@ -53,7 +53,7 @@ struct rfs_content {
 
     uint64_t previous_visit_us; /* 0 during the first visit */
     uint64_t visit_bytes;
-    uint64_t shedding; /* what chores under way will free */
+    uint64_t shedding; /* what metadata operations under way will free */
     uint64_t losses;   /* how often blocks have gone */
     uint64_t stamp;    /* of the data file when all of it was verified; else 0 */
     uint32_t *map;     /* the blocks present in each extent; NULL while that is not loaded */
@@ -83,11 +83,11 @@ struct rfs_cache_entry {
     char path[];
 };
 
-struct rfs_transfer;
+struct rfs_cache_io;
 
 /* Reads, or writes: some running and the rest waiting, which bounds the open descriptors. */
 struct rfs_lane {
-    void (*start)(struct rfs_transfer *transfer);
+    void (*start)(struct rfs_cache_io *transfer);
     unsigned most;
     unsigned count;
     struct rfs_list running; /* the oldest first */
@@ -98,14 +98,15 @@ struct rfs_cache {
     struct rfs_loop *loop;
     struct rfs_cache_directory directory;
     struct rfs_ring *ring;
-    struct rfs_crew *readers;
-    struct rfs_crew *keeper; /* one thread makes every change but the data's, and so in order */
+    struct rfs_workqueue *readers;
+    struct rfs_workqueue
+        *meta_thread; /* one thread makes every change but the data's, and so in order */
     struct rfs_catalog *catalog;
     struct rfs_verifier *verifier;
     struct rfs_lane reads;
     struct rfs_lane writes;
     struct rfs_timer stall;
-    unsigned chores;
+    unsigned meta_ops;
     bool closing;
 
     struct rfs_table by_id;
@@ -124,7 +125,7 @@ struct rfs_cache {
     uint64_t disk_room; /* the most that the disk lets the cache take */
     uint64_t folders;
     uint64_t allocated;
-    uint64_t leaving;  /* the part of `allocated` that chores under way will free */
+    uint64_t leaving;  /* the part of `allocated` that metadata operations under way will free */
     uint64_t reserved; /* for writes under way */
     uint64_t stored;
 

@@ -110,7 +110,7 @@ static struct rfs_list *next_queue(struct rfs_verifier *verifier)
 
     if (rfs_list_empty(queue) || cache->closing)
         return NULL;
-    if (busy || rfs_reads_stalled(cache)) {
+    if (busy || rfs_cache_reads_stalled(cache)) {
         rfs_timer_start(cache->loop, &verifier->timer, now + IDLE_TIME);
         return NULL;
     }

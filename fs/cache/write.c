@@ -14,43 +14,43 @@
 enum { MOST_WRITES = 16 };
 
 struct writing {
-    struct rfs_transfer transfer;
-    struct rfs_chore commit;
+    struct rfs_cache_io transfer;
+    struct rfs_meta_op commit;
     uint64_t reserved;
     uint32_t present;
     bool contradicted;
 };
 
-static struct writing *writing_of(struct rfs_job *job)
+static struct writing *writing_of(struct rfs_work *work)
 {
-    return RFS_OWNER(job, struct writing, transfer.job);
+    return RFS_OWNER(work, struct writing, transfer.work);
 }
 
-static void open_files(struct rfs_job *job)
+static void open_files(struct rfs_work *work)
 {
-    struct rfs_transfer *transfer = &writing_of(job)->transfer;
+    struct rfs_cache_io *transfer = &writing_of(work)->transfer;
 
     if (transfer->blocks == 0)
         return;
-    transfer->result = rfs_files_open(&transfer->files, RFS_FILES_CREATE);
+    transfer->result = rfs_cache_files_open(&transfer->files, RFS_CACHE_FILES_CREATE);
     if (transfer->result == 0)
-        transfer->result = rfs_files_fit(&transfer->files);
+        transfer->result = rfs_cache_files_fit(&transfer->files);
 }
 
-static int commit(struct rfs_chore *chore)
+static int commit(struct rfs_meta_op *op)
 {
-    struct writing *writing = RFS_OWNER(chore, struct writing, commit);
+    struct writing *writing = RFS_OWNER(op, struct writing, commit);
     const struct rfs_cache_request *request = writing->transfer.request;
     struct rfs_extent_record record;
     int result = writing->transfer.result;
 
     if (result || writing->transfer.blocks == 0)
         return result;
-    rfs_files_drop_pages(&chore->files, request->extent);
+    rfs_cache_files_drop_pages(&op->files, request->extent);
     /* A direct write of the last block runs on to a multiple of the disk's block. */
-    result = rfs_files_fit(&chore->files);
+    result = rfs_cache_files_fit(&op->files);
     if (result == 0)
-        result = rfs_files_get(&chore->files, request->extent, &record);
+        result = rfs_cache_files_get(&op->files, request->extent, &record);
     if (result)
         return result;
     writing->contradicted =
@@ -64,7 +64,7 @@ static int commit(struct rfs_chore *chore)
             record.sums.blocks[block] = request->sums.blocks[block];
     }
     writing->present = record.present;
-    return rfs_files_put(&chore->files, request->extent, &record);
+    return rfs_cache_files_put(&op->files, request->extent, &record);
 }
 
 /* Returns whether the blocks are now stored. */
@@ -80,53 +80,53 @@ static bool take_commit(const struct writing *writing, struct rfs_content *conte
         return false;
     rfs_content_set_present(content, writing->transfer.request->extent, writing->present);
     if (was_incomplete && content->stored == content->size)
-        rfs_chore_digest(content);
+        rfs_meta_op_digest(content);
     return true;
 }
 
-static void committed(struct rfs_chore *chore, struct rfs_content *content)
+static void committed(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct writing *writing = RFS_OWNER(chore, struct writing, commit);
-    struct rfs_transfer *transfer = &writing->transfer;
+    struct writing *writing = RFS_OWNER(op, struct writing, commit);
+    struct rfs_cache_io *transfer = &writing->transfer;
     struct rfs_cache_request *request = transfer->request;
     struct rfs_cache *cache = transfer->cache;
 
     cache->reserved -= writing->reserved;
-    if (chore->result)
+    if (op->result)
         cache->paused_until_us = rfs_now_us() + PAUSE_TIME;
     request->blocks = content && take_commit(writing, content) ? transfer->blocks : 0;
     cache->counters.written_bytes +=
-        rfs_blocks_bytes(request->blocks, rfs_transfer_length(transfer));
+        rfs_blocks_bytes(request->blocks, rfs_cache_io_length(transfer));
     rfs_lane_leave(&cache->writes, transfer);
     free(writing);
     request->done(request);
 }
 
-static void moved(struct rfs_transfer *transfer)
+static void moved(struct rfs_cache_io *transfer)
 {
     struct writing *writing = RFS_OWNER(transfer, struct writing, transfer);
 
-    writing->commit = (struct rfs_chore){
-        .action = "write an entry", .work = commit, .done = committed, .files = transfer->files
+    writing->commit = (struct rfs_meta_op){
+        .action = "write an entry", .run = commit, .done = committed, .files = transfer->files
     };
-    rfs_chore_submit_for_files(transfer->cache, &writing->commit);
+    rfs_meta_op_submit_for_files(transfer->cache, &writing->commit);
 }
 
-static void opened(struct rfs_job *job)
+static void opened(struct rfs_work *work)
 {
-    rfs_transfer_move(&writing_of(job)->transfer, true, moved);
+    rfs_cache_io_move(&writing_of(work)->transfer, true, moved);
 }
 
-static void start(struct rfs_transfer *transfer)
+static void start(struct rfs_cache_io *transfer)
 {
     /* Files that were removed while this waited must not be made again. */
     if (!rfs_content_by_id(transfer->cache, transfer->files.id))
         transfer->blocks = 0;
-    transfer->job = (struct rfs_job){ .work = open_files, .done = opened };
-    rfs_crew_submit(transfer->cache->keeper, &transfer->job);
+    transfer->work = (struct rfs_work){ .run = open_files, .done = opened };
+    rfs_workqueue_submit(transfer->cache->meta_thread, &transfer->work);
 }
 
-void rfs_writes_init(struct rfs_cache *cache)
+void rfs_cache_writes_init(struct rfs_cache *cache)
 {
     rfs_lane_init(&cache->writes, MOST_WRITES, start);
 }
@@ -147,7 +147,7 @@ static bool submit(struct rfs_content *content, const struct rfs_cache_key *key,
         free(writing);
         return false;
     }
-    writing->transfer = (struct rfs_transfer){
+    writing->transfer = (struct rfs_cache_io){
         .cache = cache, .request = request, .files = rfs_content_files(content), .blocks = blocks
     };
     rfs_content_take_writer(content, key);

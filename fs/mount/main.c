@@ -72,7 +72,7 @@ static int launch(struct rfs_error *error)
         return -error->code;
     rfs_process_descriptors();
     if (settings.role == RFS_ROLE_WORKER || rfs_worker_inherited_socket() >= 0)
-        return rfs_work(&settings, error);
+        return rfs_worker_run(&settings, error);
     return rfs_supervise(&settings, &command, error);
 }
 

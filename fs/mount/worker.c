@@ -268,7 +268,7 @@ static int run(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
     return result;
 }
 
-int rfs_work(const struct rfs_mount_settings *settings, struct rfs_error *error)
+int rfs_worker_run(const struct rfs_mount_settings *settings, struct rfs_error *error)
 {
     static struct rfs_worker worker;
     int ready_fd = -1;

@@ -24,7 +24,7 @@ struct rfs_worker {
 int rfs_worker_inherited_socket(void);
 
 /* Runs until the mount ends or another worker is to have it. */
-int rfs_work(const struct rfs_mount_settings *settings, struct rfs_error *error);
+int rfs_worker_run(const struct rfs_mount_settings *settings, struct rfs_error *error);
 
 /* The rest is liaison.c. */
 

@@ -23,7 +23,7 @@ uint64_t rfs_resident_cost(uint64_t size)
 
 uint64_t rfs_resident_used(const struct rfs_resident *resident)
 {
-    if (!resident->crew)
+    if (!resident->workqueue)
         return 0;
     return rfs_max(resident->reserved_bytes,
                    rfs_tmpfs_used(resident->tmpfs) + resident->landings.unbegun_bytes);
@@ -45,7 +45,7 @@ static uint64_t coming_free(const struct rfs_resident *resident)
     uint64_t bytes = 0;
 
     RFS_LIST_EACH (&resident->removed, file, struct rfs_resident_file, in_lru) {
-        if (file->release.work || rfs_now_us() - file->removed_us < STALL_US)
+        if (file->release.run || rfs_now_us() - file->removed_us < STALL_US)
             bytes += file->cost;
     }
     return bytes;

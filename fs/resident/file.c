@@ -45,17 +45,17 @@ static void destroy(struct rfs_resident_file *file)
     free(file);
 }
 
-static void close_file(struct rfs_job *job)
+static void close_file(struct rfs_work *work)
 {
-    const struct rfs_resident_file *file = RFS_OWNER(job, struct rfs_resident_file, release);
+    const struct rfs_resident_file *file = RFS_OWNER(work, struct rfs_resident_file, release);
 
     if (file->fd >= 0)
         close(file->fd);
 }
 
-static void close_done(struct rfs_job *job)
+static void close_done(struct rfs_work *work)
 {
-    struct rfs_resident_file *file = RFS_OWNER(job, struct rfs_resident_file, release);
+    struct rfs_resident_file *file = RFS_OWNER(work, struct rfs_resident_file, release);
     struct rfs_resident *resident = file->resident;
 
     resident->reserved_bytes -= file->cost;
@@ -68,8 +68,8 @@ static void close_done(struct rfs_job *job)
 static void release_pages(struct rfs_resident_file *file)
 {
     assert(file->state == RFS_RESIDENT_REMOVED);
-    file->release = (struct rfs_job){ .work = close_file, .done = close_done };
-    rfs_crew_submit(file->resident->crew, &file->release);
+    file->release = (struct rfs_work){ .run = close_file, .done = close_done };
+    rfs_workqueue_submit(file->resident->workqueue, &file->release);
 }
 
 enum rfs_claim rfs_resident_file_claim(const struct rfs_resident_file *file)
@@ -318,9 +318,10 @@ void rfs_resident_write_next(struct rfs_resident *resident)
         if (!file->is_uncached)
             continue;
         file->fd = rfs_tmpfs_open(resident->tmpfs, file->node->id);
-        resident->writeback = (struct rfs_writeback){
-            .file = file->node->file, .fd = file->fd, .crew = resident->crew, .done = writeback_done
-        };
+        resident->writeback = (struct rfs_writeback){ .file = file->node->file,
+                                                      .fd = file->fd,
+                                                      .workqueue = resident->workqueue,
+                                                      .done = writeback_done };
         if (file->fd >= 0 && rfs_writeback_start(&resident->writeback)) {
             resident->written = file;
             return;

@@ -21,7 +21,7 @@ struct segment {
     struct rfs_range range;
     struct rfs_loan *loan;
     struct rfs_mr_batch *batch; /* on verbs, while a thread has the segment */
-    struct rfs_job job;
+    struct rfs_work work;
     int populate_error; /* an errno */
     bool has_small_pages;
 };
@@ -36,16 +36,16 @@ static void schedule_soon(struct rfs_landings *landings)
     rfs_timer_soon(landings->ranges.client->loop, &landings->schedule);
 }
 
-static void unmap(struct rfs_job *job)
+static void unmap(struct rfs_work *work)
 {
-    struct rfs_landing *landing = RFS_OWNER(job, struct rfs_landing, unmap);
+    struct rfs_landing *landing = RFS_OWNER(work, struct rfs_landing, unmap);
 
     munmap(landing->mapping, landing->file->size);
 }
 
-static void unmap_done(struct rfs_job *job)
+static void unmap_done(struct rfs_work *work)
 {
-    struct rfs_landing *landing = RFS_OWNER(job, struct rfs_landing, unmap);
+    struct rfs_landing *landing = RFS_OWNER(work, struct rfs_landing, unmap);
     struct rfs_file *file = landing->file;
 
     assert(landing->error.code || landing->line.arrived_bytes == file->size);
@@ -56,10 +56,10 @@ static void unmap_done(struct rfs_job *job)
 
 static void finish_if_over(struct rfs_landing *landing)
 {
-    if (landing->segment_count || rfs_list_linked(&landing->in_unfinished) || landing->unmap.work)
+    if (landing->segment_count || rfs_list_linked(&landing->in_unfinished) || landing->unmap.run)
         return;
-    landing->unmap = (struct rfs_job){ .work = unmap, .done = unmap_done };
-    rfs_crew_submit(landing->landings->crew, &landing->unmap);
+    landing->unmap = (struct rfs_work){ .run = unmap, .done = unmap_done };
+    rfs_workqueue_submit(landing->landings->workqueue, &landing->unmap);
 }
 
 static void fail(struct rfs_landing *landing, const struct rfs_error *error)
@@ -96,14 +96,14 @@ static bool begin_batch(struct segment *segment)
     return segment->batch != NULL;
 }
 
-static void deregister(struct rfs_job *job)
+static void deregister(struct rfs_work *work)
 {
-    rfs_mr_batch_deregister(RFS_OWNER(job, struct segment, job)->batch);
+    rfs_mr_batch_deregister(RFS_OWNER(work, struct segment, work)->batch);
 }
 
-static void deregister_done(struct rfs_job *job)
+static void deregister_done(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    struct segment *segment = RFS_OWNER(work, struct segment, work);
     struct rfs_error ignored;
 
     rfs_mr_batch_end(segment->batch, &ignored);
@@ -116,8 +116,8 @@ static void end_segment(struct segment *segment)
         destroy_segment(segment);
         return;
     }
-    segment->job = (struct rfs_job){ .work = deregister, .done = deregister_done };
-    rfs_crew_submit(segment->landing->landings->crew, &segment->job);
+    segment->work = (struct rfs_work){ .run = deregister, .done = deregister_done };
+    rfs_workqueue_submit(segment->landing->landings->workqueue, &segment->work);
 }
 
 static void read_done(struct rfs_range *range, const struct rfs_error *error)
@@ -138,9 +138,9 @@ static uint64_t faults_of_this_thread(void)
 }
 
 /* The kernel falls back to small pages silently, but each of them costs a fault. */
-static void prepare(struct rfs_job *job)
+static void prepare(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    struct segment *segment = RFS_OWNER(work, struct segment, work);
     const struct rfs_range *range = &segment->range;
     uint64_t faults = faults_of_this_thread();
 
@@ -171,9 +171,9 @@ static int check_prepared(struct segment *segment, struct rfs_error *error)
     return 0;
 }
 
-static void prepare_done(struct rfs_job *job)
+static void prepare_done(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(job, struct segment, job);
+    struct segment *segment = RFS_OWNER(work, struct segment, work);
     struct rfs_landing *landing = segment->landing;
     struct rfs_error error;
 
@@ -214,8 +214,8 @@ static void begin_segment(struct rfs_landing *landing)
     landings->unbegun_bytes -= length;
     landings->segment_bytes += SEGMENT_SIZE;
     begin_batch(segment);
-    segment->job = (struct rfs_job){ .work = prepare, .done = prepare_done };
-    rfs_crew_submit(landings->crew, &segment->job);
+    segment->work = (struct rfs_work){ .run = prepare, .done = prepare_done };
+    rfs_workqueue_submit(landings->workqueue, &segment->work);
 }
 
 /* Shares out enough segments to fill the window while each thread prepares one more. */
@@ -307,9 +307,9 @@ void rfs_landing_cancel(struct rfs_landing *landing)
 }
 
 void rfs_landings_init(struct rfs_landings *landings, struct rfs_client *client,
-                       struct rfs_crew *crew, unsigned thread_count)
+                       struct rfs_workqueue *workqueue, unsigned thread_count)
 {
-    *landings = (struct rfs_landings){ .crew = crew,
+    *landings = (struct rfs_landings){ .workqueue = workqueue,
                                        .thread_count = thread_count,
                                        .schedule.fire = schedule };
     rfs_ranges_init(&landings->ranges, client);

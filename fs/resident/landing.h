@@ -1,8 +1,8 @@
 /* A landing reads all of a file into a file of the tmpfs, with no copy in between.
  *
- * It goes a segment at a time. A thread of the crew faults a segment's pages in and registers them
- * with the RDMA devices, the client reads into them as into any range (fs/client/io/ranges.h), and
- * a thread deregisters them again. Several segments are at each step at once.
+ * It goes a segment at a time. A thread of the workqueue faults a segment's pages in and registers
+ * them with the RDMA devices, the client reads into them as into any range (fs/client/io/ranges.h),
+ * and a thread deregisters them again. Several segments are at each step at once.
  *
  * Threads: call in only from the loop's thread.
  */
@@ -14,7 +14,7 @@
 
 /* Shares out the segments among one client's landings. */
 struct rfs_landings {
-    struct rfs_crew *crew;
+    struct rfs_workqueue *workqueue;
     unsigned thread_count;
     struct rfs_ranges ranges;
     struct rfs_list unfinished; /* those with segments still to begin */
@@ -42,12 +42,12 @@ struct rfs_landing {
     unsigned segment_count;
     struct rfs_error error; /* if its code is set */
     struct rfs_list in_unfinished;
-    struct rfs_job unmap;
+    struct rfs_work unmap;
 };
 
-/* Borrows the crew, which has that many threads. */
+/* Borrows the workqueue, which has that many threads. */
 void rfs_landings_init(struct rfs_landings *landings, struct rfs_client *client,
-                       struct rfs_crew *crew, unsigned thread_count);
+                       struct rfs_workqueue *workqueue, unsigned thread_count);
 /* Every landing must be done. */
 void rfs_landings_finish(struct rfs_landings *landings);
 

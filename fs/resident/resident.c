@@ -302,19 +302,19 @@ void rfs_resident_start(struct rfs_resident *resident, int tmpfs, const char *wh
 {
     unsigned thread_count = (unsigned)rfs_min(rfs_processor_count(), MAX_THREADS);
 
-    assert(!resident->crew && (tmpfs >= 0 || why_off));
+    assert(!resident->workqueue && (tmpfs >= 0 || why_off));
     if (tmpfs >= 0 &&
-        rfs_crew_create(resident->client->loop, "landing", thread_count, &resident->crew))
+        rfs_workqueue_create(resident->client->loop, "landing", thread_count, &resident->workqueue))
         why_off = "a thread could not be started: raise the mount's limit on tasks";
     rfs_text_format(resident->why_off, sizeof(resident->why_off), "%s", why_off ? why_off : "");
     if (why_off && resident->settings->limit)
         rfs_log("files are read without resident memory: %s", why_off);
-    if (!resident->crew)
+    if (!resident->workqueue)
         return;
     resident->limit = why_off ? 0 : resident->settings->limit;
     resident->tmpfs = tmpfs;
     resident->tmpfs_has_limit = rfs_tmpfs_resize(tmpfs, resident->limit);
-    rfs_landings_init(&resident->landings, resident->client, resident->crew, thread_count);
+    rfs_landings_init(&resident->landings, resident->client, resident->workqueue, thread_count);
 }
 
 static void adopt_file(void *resident, uint64_t id)
@@ -324,7 +324,7 @@ static void adopt_file(void *resident, uint64_t id)
 
 void rfs_resident_adopt(struct rfs_resident *resident)
 {
-    if (resident->crew)
+    if (resident->workqueue)
         rfs_tmpfs_list(resident->tmpfs, adopt_file, resident);
 }
 
@@ -358,8 +358,8 @@ void rfs_resident_destroy(struct rfs_resident *resident, bool last)
         rfs_loop_turn(resident->client->loop);
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru)
         rfs_resident_file_forget(file);
-    if (resident->crew) {
-        rfs_crew_destroy(resident->crew);
+    if (resident->workqueue) {
+        rfs_workqueue_destroy(resident->workqueue);
         rfs_landings_finish(&resident->landings);
     }
     assert(resident->reserved_bytes == 0);

@@ -34,7 +34,7 @@ struct rfs_resident_file {
     bool may_be_in_use; /* only then is the tmpfs asked */
     bool is_uncached;   /* it is still to be written to the disk cache */
     int eviction_rank;  /* budget.c's */
-    struct rfs_job release;
+    struct rfs_work release;
 };
 
 struct rfs_resident {
@@ -45,8 +45,8 @@ struct rfs_resident {
     char why_off[sizeof(((struct rfs_error *)0)->message)]; /* empty while it is on */
     uint64_t limit;                                         /* 0 while it is off */
     int tmpfs;
-    bool tmpfs_has_limit;  /* its size is `limit`, and not an earlier process's */
-    struct rfs_crew *crew; /* NULL without a tmpfs */
+    bool tmpfs_has_limit;            /* its size is `limit`, and not an earlier process's */
+    struct rfs_workqueue *workqueue; /* NULL without a tmpfs */
     struct rfs_landings landings;
 
     struct rfs_table files; /* by node id */

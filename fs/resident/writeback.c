@@ -11,7 +11,7 @@ enum { MAX_WRITES = 8 };
 struct write {
     struct rfs_writeback *writeback;
     uint32_t length;
-    struct rfs_job checksum;
+    struct rfs_work checksum;
     struct rfs_cache_request request;
 };
 
@@ -22,16 +22,16 @@ static const struct rfs_hash *hash_of_extent(const struct rfs_file *file, uint64
     return &RFS_TABLE_FIND(&file->extents, number, struct rfs_extent, entry)->hash;
 }
 
-static void unmap(struct rfs_job *job)
+static void unmap(struct rfs_work *work)
 {
-    struct rfs_writeback *writeback = RFS_OWNER(job, struct rfs_writeback, unmap);
+    struct rfs_writeback *writeback = RFS_OWNER(work, struct rfs_writeback, unmap);
 
     munmap(writeback->mapping, writeback->file->size);
 }
 
-static void unmap_done(struct rfs_job *job)
+static void unmap_done(struct rfs_work *work)
 {
-    struct rfs_writeback *writeback = RFS_OWNER(job, struct rfs_writeback, unmap);
+    struct rfs_writeback *writeback = RFS_OWNER(work, struct rfs_writeback, unmap);
 
     rfs_cache_close(writeback->entry);
     writeback->done(writeback);
@@ -48,17 +48,17 @@ static void write_done(struct rfs_cache_request *request)
     start_writes(writeback);
 }
 
-static void checksum(struct rfs_job *job)
+static void checksum(struct rfs_work *work)
 {
-    struct write *write = RFS_OWNER(job, struct write, checksum);
+    struct write *write = RFS_OWNER(work, struct write, checksum);
 
     rfs_extent_sum_blocks(write->request.buffer, write->length, write->request.blocks,
                           &write->request.sums);
 }
 
-static void checksum_done(struct rfs_job *job)
+static void checksum_done(struct rfs_work *work)
 {
-    struct write *write = RFS_OWNER(job, struct write, checksum);
+    struct write *write = RFS_OWNER(work, struct write, checksum);
 
     if (write->writeback->cancelled || !rfs_cache_write(write->writeback->entry, &write->request))
         write_done(&write->request);
@@ -79,7 +79,7 @@ static void start_writes(struct rfs_writeback *writeback)
         *write = (struct write){
             .writeback = writeback,
             .length = rfs_extent_length(file->size, extent),
-            .checksum = { .work = checksum, .done = checksum_done },
+            .checksum = { .run = checksum, .done = checksum_done },
             .request = { .extent = extent,
                          .blocks = blocks,
                          .buffer = writeback->mapping + extent * RFS_EXTENT_SIZE,
@@ -87,12 +87,12 @@ static void start_writes(struct rfs_writeback *writeback)
                          .done = write_done },
         };
         writeback->writes++;
-        rfs_crew_submit(writeback->crew, &write->checksum);
+        rfs_workqueue_submit(writeback->workqueue, &write->checksum);
     }
     if (writeback->writes)
         return;
-    writeback->unmap = (struct rfs_job){ .work = unmap, .done = unmap_done };
-    rfs_crew_submit(writeback->crew, &writeback->unmap);
+    writeback->unmap = (struct rfs_work){ .run = unmap, .done = unmap_done };
+    rfs_workqueue_submit(writeback->workqueue, &writeback->unmap);
 }
 
 static void settled(struct rfs_cache_wait *wait)

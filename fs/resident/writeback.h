@@ -1,7 +1,7 @@
 /* Writes what the disk cache lacks of a resident file, straight from the file's pages and at the
  * disk's pace. What the cache refuses, for lack of room or for a failing disk, is left out.
  *
- * Threads: call in only from the loop's thread. The crew computes the checksums.
+ * Threads: call in only from the loop's thread. The workqueue computes the checksums.
  */
 #ifndef RFS_FS_RESIDENT_WRITEBACK_H
 #define RFS_FS_RESIDENT_WRITEBACK_H
@@ -14,7 +14,7 @@
 struct rfs_writeback {
     struct rfs_file *file; /* every extent's hash is fixed; its node must last until `done` */
     int fd;                /* the resident file; borrowed until `done` */
-    struct rfs_crew *crew;
+    struct rfs_workqueue *workqueue;
     /* Runs once, never inside a call, when nothing reads the resident file any more. */
     void (*done)(struct rfs_writeback *writeback);
 
@@ -25,7 +25,7 @@ struct rfs_writeback {
     unsigned writes;
     bool cancelled;
     struct rfs_cache_wait settle;
-    struct rfs_job unmap;
+    struct rfs_work unmap;
 };
 
 /* The client must have a disk cache. Returns false, and `done` never runs, if the file cannot or

@@ -10,7 +10,7 @@
 struct preparation {
     struct rfs_server *server;
     struct rfs_control_call *call;
-    struct rfs_job job;
+    struct rfs_work work;
     struct rfs_digest_waiter waiter;
     struct rfs_version *version;
     struct rfs_error error;
@@ -19,17 +19,17 @@ struct preparation {
     char resolved[PATH_MAX];
 };
 
-static void resolve(struct rfs_job *job)
+static void resolve(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
 
     if (!realpath(preparation->path, preparation->resolved))
         rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
 }
 
-static void open_file(struct rfs_job *job)
+static void open_file(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
     char top[] = ".";
     const struct rfs_root root = { .export = preparation->export, .below = top };
     const char *below = rfs_path_below(root.export->directory, preparation->resolved);
@@ -57,9 +57,9 @@ static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *err
     free(preparation);
 }
 
-static void opened(struct rfs_job *job)
+static void opened(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
 
     if (preparation->version) {
         preparation->version = rfs_version_share(preparation->version);
@@ -71,9 +71,9 @@ static void opened(struct rfs_job *job)
     finish(&preparation->waiter, &preparation->error);
 }
 
-static void resolved(struct rfs_job *job)
+static void resolved(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(job, struct preparation, job);
+    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
     struct rfs_server *server = preparation->server;
     struct rfs_export *export = rfs_exports_holding(&server->exports, preparation->resolved);
 
@@ -85,8 +85,8 @@ static void resolved(struct rfs_job *job)
         return;
     }
     preparation->export = rfs_export_get(export);
-    *job = (struct rfs_job){ .work = open_file, .done = opened };
-    rfs_crew_submit(server->admin_crew, job);
+    *work = (struct rfs_work){ .run = open_file, .done = opened };
+    rfs_workqueue_submit(server->admin_workqueue, work);
 }
 
 void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request)
@@ -101,10 +101,10 @@ void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *req
     }
     preparation->server = server;
     preparation->call = call;
-    preparation->job = (struct rfs_job){ .work = resolve, .done = resolved };
+    preparation->work = (struct rfs_work){ .run = resolve, .done = resolved };
     preparation->waiter.done = finish;
     if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
-        rfs_crew_submit(preparation->server->admin_crew, &preparation->job);
+        rfs_workqueue_submit(preparation->server->admin_workqueue, &preparation->work);
         return;
     }
     rfs_fail(&error, RFS_REQUEST, EINVAL,

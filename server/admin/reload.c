@@ -21,16 +21,16 @@ struct reload {
     uint64_t number;
     struct rfs_timer look; /* at the checkups */
     struct rfs_exports unwell;
-    struct rfs_job job;
+    struct rfs_work work;
     struct rfs_timer slow;
     struct rfs_setup setup;
     int result;
     struct rfs_error error;
 };
 
-static void read_setup(struct rfs_job *job)
+static void read_setup(struct rfs_work *work)
 {
-    struct reload *reload = RFS_OWNER(job, struct reload, job);
+    struct reload *reload = RFS_OWNER(work, struct reload, work);
     const struct rfs_server *server = reload->server;
 
     reload->result =
@@ -141,9 +141,9 @@ static int take(struct reload *reload)
     return 0;
 }
 
-static void finish(struct rfs_job *job)
+static void finish(struct rfs_work *work)
 {
-    struct reload *reload = RFS_OWNER(job, struct reload, job);
+    struct reload *reload = RFS_OWNER(work, struct reload, work);
     struct rfs_server *server = reload->server;
 
     rfs_timer_stop(&reload->slow);
@@ -179,11 +179,11 @@ static void look_at_checkups(struct rfs_timer *timer)
     reload->number = ++server->reloads.started;
     reload->result = rfs_checkups_get_unwell(&server->exports, &reload->unwell, &reload->error);
     if (reload->result) {
-        finish(&reload->job);
+        finish(&reload->work);
         return;
     }
     rfs_timer_start(server->loop, &reload->slow, rfs_now_us() + RFS_DISK_PATIENCE_US);
-    rfs_crew_submit(server->reloads.crew, &reload->job);
+    rfs_workqueue_submit(server->reloads.workqueue, &reload->work);
 }
 
 void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *request)
@@ -205,7 +205,7 @@ void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *req
     reload->server = server;
     reload->call = call;
     reload->look.fire = look_at_checkups;
-    reload->job = (struct rfs_job){ .work = read_setup, .done = finish };
+    reload->work = (struct rfs_work){ .run = read_setup, .done = finish };
     reload->slow.fire = is_slow;
     server->reloads.under_way++;
     rfs_checkups_start(&server->exports);

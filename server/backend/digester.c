@@ -16,7 +16,7 @@ struct task {
     unsigned reads;
     bool saving;
     struct rfs_error error;
-    struct rfs_job save;
+    struct rfs_work save;
 };
 
 struct reader {
@@ -47,16 +47,16 @@ static void finish(struct task *task)
     free(task);
 }
 
-static void save(struct rfs_job *job)
+static void save(struct rfs_work *work)
 {
-    struct task *task = RFS_OWNER(job, struct task, save);
+    struct task *task = RFS_OWNER(work, struct task, save);
 
     rfs_digest_save(task->version->versions->state_dir, &task->version->record, &task->error);
 }
 
-static void saved(struct rfs_job *job)
+static void saved(struct rfs_work *work)
 {
-    struct task *task = RFS_OWNER(job, struct task, save);
+    struct task *task = RFS_OWNER(work, struct task, save);
 
     if (task->error.code && task->version->versions->state_dir)
         rfs_error_report(&task->error);
@@ -75,8 +75,8 @@ static void conclude(struct task *task)
     } else if (rfs_hash_known(&version->record.digest)) {
         rfs_list_remove(&task->in_queue);
         task->saving = true;
-        task->save = (struct rfs_job){ .work = save, .done = saved };
-        rfs_crew_submit(version->export->crew, &task->save);
+        task->save = (struct rfs_work){ .run = save, .done = saved };
+        rfs_workqueue_submit(version->export->workqueue, &task->save);
     } else {
         task->next_extent = 0;
         rfs_timer_soon(task->digester->loop, &task->digester->run);

@@ -35,8 +35,8 @@ static void destroy(struct rfs_timer *end)
 
     if (export->ring)
         rfs_ring_destroy(export->ring);
-    if (export->crew)
-        rfs_crew_destroy(export->crew);
+    if (export->workqueue)
+        rfs_workqueue_destroy(export->workqueue);
     if (export->fd >= 0)
         close(export->fd);
     free(export->directory);
@@ -63,7 +63,7 @@ void rfs_export_put(struct rfs_export *export)
 {
     if (--export->references)
         return;
-    /* The caller may be a callback of its ring or crew. By the timer's turn both are idle. */
+    /* The caller may be a callback of its ring or workqueue. By the timer's turn both are idle. */
     if (export->loop)
         rfs_timer_soon(export->loop, &export->end);
     else
@@ -231,7 +231,7 @@ static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struc
 
     export->loop = loop;
     if (result == 0)
-        result = rfs_crew_create(loop, "disk", THREADS_EACH, &export->crew);
+        result = rfs_workqueue_create(loop, "disk", THREADS_EACH, &export->workqueue);
     return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
                   : 0;
 }

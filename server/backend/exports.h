@@ -16,7 +16,7 @@
 
 /* checkup.c's. */
 struct rfs_checkup {
-    struct rfs_job job;
+    struct rfs_work work;
     uint64_t due_us;        /* 0 unless one is under way */
     struct rfs_error error; /* the last one's; a disk thread's while one is under way */
 };
@@ -35,7 +35,7 @@ struct rfs_export {
     struct rfs_timer end;
     /* Each has its own, so that a disk that hangs holds up no other export. */
     struct rfs_ring *ring;
-    struct rfs_crew *crew;
+    struct rfs_workqueue *workqueue;
     size_t fills; /* under way; the arena's */
     struct rfs_checkup checkup;
 };

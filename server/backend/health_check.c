@@ -5,17 +5,17 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static void examine(struct rfs_job *job)
+static void examine(struct rfs_work *work)
 {
-    struct rfs_export *export = RFS_OWNER(job, struct rfs_export, checkup.job);
+    struct rfs_export *export = RFS_OWNER(work, struct rfs_export, checkup.work);
 
     export->checkup.error.code = 0;
     rfs_export_try_again(export, &export->checkup.error);
 }
 
-static void examined(struct rfs_job *job)
+static void examined(struct rfs_work *work)
 {
-    struct rfs_export *export = RFS_OWNER(job, struct rfs_export, checkup.job);
+    struct rfs_export *export = RFS_OWNER(work, struct rfs_export, checkup.work);
 
     export->checkup.due_us = 0;
     rfs_export_put(export);
@@ -30,8 +30,8 @@ void rfs_checkups_start(const struct rfs_exports *running)
             continue;
         rfs_export_get(export);
         export->checkup.due_us = rfs_now_us() + RFS_DISK_PATIENCE_US;
-        export->checkup.job = (struct rfs_job){ .work = examine, .done = examined };
-        rfs_crew_submit(export->crew, &export->checkup.job);
+        export->checkup.work = (struct rfs_work){ .run = examine, .done = examined };
+        rfs_workqueue_submit(export->workqueue, &export->checkup.work);
     }
 }
 

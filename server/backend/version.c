@@ -9,28 +9,28 @@
 /* A file that hangs takes only part of its export's ring. */
 enum { MOST_READS_EACH = 32 };
 
-static void release_descriptor(struct rfs_job *job)
+static void release_descriptor(struct rfs_work *work)
 {
-    struct rfs_version *version = RFS_OWNER(job, struct rfs_version, closing);
+    struct rfs_version *version = RFS_OWNER(work, struct rfs_version, closing);
 
     if (version->digest_disproved)
         rfs_digest_forget(version->versions->state_dir, &version->record.version);
     close(version->fd);
 }
 
-static void release_memory(struct rfs_job *job)
+static void release_memory(struct rfs_work *work)
 {
-    struct rfs_version *version = RFS_OWNER(job, struct rfs_version, closing);
+    struct rfs_version *version = RFS_OWNER(work, struct rfs_version, closing);
 
     free(version->record.extent_hashes);
     free(version->name);
     free(version);
 }
 
-static void closed(struct rfs_job *job)
+static void closed(struct rfs_work *work)
 {
-    rfs_export_put(RFS_OWNER(job, struct rfs_version, closing)->export);
-    release_memory(job);
+    rfs_export_put(RFS_OWNER(work, struct rfs_version, closing)->export);
+    release_memory(work);
 }
 
 static int load(struct rfs_version *version)
@@ -89,7 +89,7 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
                                      .references = 1,
                                      .export = root->export,
                                      .fd = fd,
-                                     .closing = { .work = release_descriptor, .done = closed } };
+                                     .closing = { .run = release_descriptor, .done = closed } };
     rfs_list_init(&version->opens);
     rfs_list_init(&version->reads_waiting);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
@@ -129,7 +129,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
 
     rfs_export_get(opened->export);
     if (known) {
-        rfs_crew_submit(opened->export->crew, &opened->closing);
+        rfs_workqueue_submit(opened->export->workqueue, &opened->closing);
         return known;
     }
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
@@ -145,7 +145,7 @@ void rfs_version_put(struct rfs_version *version)
         return;
     rfs_table_remove(&version->versions->open, &version->entry);
     /* The last close of an unlinked file frees its blocks, which takes a while. */
-    rfs_crew_submit(version->export->crew, &version->closing);
+    rfs_workqueue_submit(version->export->workqueue, &version->closing);
 }
 
 void rfs_versions_yield(struct rfs_versions *versions)
@@ -194,9 +194,9 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
     version->versions->digested(version);
 }
 
-static void sum_and_glance(struct rfs_job *job)
+static void sum_and_glance(struct rfs_work *work)
 {
-    struct rfs_extent_read *read = RFS_OWNER(job, struct rfs_extent_read, job);
+    struct rfs_extent_read *read = RFS_OWNER(work, struct rfs_extent_read, work);
 
     if (read->length >= 0)
         rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
@@ -259,9 +259,9 @@ static void start_waiting_reads(struct rfs_version *version)
     }
 }
 
-static void checked(struct rfs_job *job)
+static void checked(struct rfs_work *work)
 {
-    struct rfs_extent_read *read = RFS_OWNER(job, struct rfs_extent_read, job);
+    struct rfs_extent_read *read = RFS_OWNER(work, struct rfs_extent_read, work);
     struct rfs_version *version = read->version;
     struct rfs_error error;
 
@@ -276,8 +276,8 @@ static void was_read(struct rfs_io *io, ssize_t result)
     struct rfs_extent_read *read = RFS_OWNER(io, struct rfs_extent_read, io);
 
     read->length = result;
-    read->job = (struct rfs_job){ .work = sum_and_glance, .done = checked };
-    rfs_crew_submit(read->version->export->crew, &read->job);
+    read->work = (struct rfs_work){ .run = sum_and_glance, .done = checked };
+    rfs_workqueue_submit(read->version->export->workqueue, &read->work);
 }
 
 void rfs_version_read(struct rfs_extent_read *read)

@@ -43,7 +43,7 @@ struct rfs_version {
     struct rfs_digest_record record;
     uint64_t hashes_known;
     struct rfs_list opens; /* the sessions' */
-    struct rfs_job closing;
+    struct rfs_work closing;
 };
 
 /* Reads one extent, sums it, and makes sure that it belongs to the version. */
@@ -58,7 +58,7 @@ struct rfs_extent_read {
 
     struct rfs_list in_version;
     struct rfs_io io;
-    struct rfs_job job;
+    struct rfs_work work;
     uint64_t started_us;
     ssize_t length;
     int glance_result;

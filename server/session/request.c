@@ -9,12 +9,12 @@
 enum { MOST_RUNNING_EACH = 16, MOST_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
 enum { GREEDY_FACTOR = 7 };
 
-/* A request that has to touch the disk, and so runs on a crew thread. */
+/* A request that has to touch the disk, and so runs on a workqueue thread. */
 struct disk_request {
     struct rfs_client_session *session;
     struct rfs_root root; /* a copy, because a new owner may change the session's meanwhile */
     struct rfs_list in_queue;
-    struct rfs_job job;
+    struct rfs_work work;
     enum rfs_message type;
     uint64_t id;
     uint64_t argument; /* a listing's cookie, or the handle to open */
@@ -41,9 +41,9 @@ static int answer_about_names(struct disk_request *request)
     return rfs_names_measure_space(root, &request->reply, &request->error);
 }
 
-static void work(struct rfs_job *job)
+static void run(struct rfs_work *work)
 {
-    struct disk_request *request = RFS_OWNER(job, struct disk_request, job);
+    struct disk_request *request = RFS_OWNER(work, struct disk_request, work);
 
     if (request->type == RFS_OPEN)
         request->result = rfs_version_open(&request->session->server->versions, &request->root,
@@ -104,13 +104,13 @@ void rfs_requests_start(struct rfs_client_session *session)
             RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
 
         session->disk_requests_running++;
-        rfs_crew_submit(session->root.export->crew, &request->job);
+        rfs_workqueue_submit(session->root.export->workqueue, &request->work);
     }
 }
 
-static void done(struct rfs_job *job)
+static void done(struct rfs_work *work)
 {
-    struct disk_request *request = RFS_OWNER(job, struct disk_request, job);
+    struct disk_request *request = RFS_OWNER(work, struct disk_request, work);
     struct rfs_client_session *session = request->session;
 
     if (request->type == RFS_OPEN)
@@ -149,7 +149,7 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
         return rfs_fail_memory(error);
     *request = (struct disk_request){ .session = session,
                                       .root = session->root,
-                                      .job = { .work = work, .done = done },
+                                      .work = { .run = run, .done = done },
                                       .type = type,
                                       .id = id,
                                       .argument = argument };

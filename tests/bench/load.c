@@ -46,7 +46,7 @@ struct worker {
 
 struct pattern {
     const char *name;
-    void *(*work)(void *worker);
+    void *(*run)(void *worker);
     size_t workers;
     size_t buffer_size;
     int open_flags;
@@ -225,7 +225,7 @@ static void run_and_report(const struct pattern *pattern, struct worker *workers
     size_t bytes = 0, reads = 0;
 
     for (size_t rank = 0; rank < pattern->workers; rank++)
-        if (pthread_create(&workers[rank].thread, NULL, pattern->work, &workers[rank]) != 0)
+        if (pthread_create(&workers[rank].thread, NULL, pattern->run, &workers[rank]) != 0)
             errx(1, "cannot start a thread");
     for (size_t rank = 0; rank < pattern->workers; rank++) {
         pthread_join(workers[rank].thread, NULL);

@@ -53,7 +53,7 @@ static void start_server(void)
     server.loop = world_loop;
     server.arguments = arguments;
     server.argument_count = RFS_COUNT_OF(arguments) - 1;
-    REQUIRE(rfs_crew_create(world_loop, "setup", 1, &server.reloads.crew) == 0);
+    REQUIRE(rfs_workqueue_create(world_loop, "setup", 1, &server.reloads.workqueue) == 0);
     REQUIRE(rfs_server_load(&server, &error) == 0 && rfs_server_start(&server, &error) == 0);
 }
 

@@ -75,26 +75,26 @@ static void fill_block(uint64_t size, uint64_t extent, struct rfs_extent_sums *s
 
 static void make_files(struct rfs_reader *input, const struct content *content, int directory)
 {
-    struct rfs_files files = { directory, content->id, content->key.size, -1, -1, false };
+    struct rfs_cache_files files = { directory, content->id, content->key.size, -1, -1, false };
     unsigned how = rfs_get_u8(input);
     struct rfs_reader given = fuzz_take_piece(input);
     struct rfs_extent_record record = { 0 };
 
     if (!how || files.size == 0 || files.size > RFS_LARGEST_CONTENT)
         return;
-    REQUIRE(rfs_files_open(&files, RFS_FILES_CREATE) == 0);
+    REQUIRE(rfs_cache_files_open(&files, RFS_CACHE_FILES_CREATE) == 0);
     fill_block(files.size, 0, &record.sums);
     REQUIRE(pwrite(files.data, buffer, RFS_BLOCK_SIZE, 0) > 0);
-    rfs_files_fit(&files);
+    rfs_cache_files_fit(&files);
     if (how & SEALED) {
         record.present = rfs_get_u32(&given);
         if (!(how & TRUE_SUMS))
             rfs_get_bytes(&given, &record.sums, rfs_min(given.left, sizeof(record.sums)));
-        REQUIRE(rfs_files_put(&files, 0, &record) == 0);
+        REQUIRE(rfs_cache_files_put(&files, 0, &record) == 0);
     } else {
         REQUIRE(pwrite(files.sums, given.data, given.left, 0) >= 0);
     }
-    rfs_files_close(&files);
+    rfs_cache_files_close(&files);
 }
 
 static void make_cache(struct rfs_reader *input, struct content *contents, size_t count)

@@ -29,9 +29,9 @@ WRAP(epoll_wait);
 WRAP(fdatasync);
 WRAP(getaddrinfo);
 WRAP(io_uring_queue_init);
-WRAP(rfs_crew_create);
-WRAP(rfs_crew_destroy);
-WRAP(rfs_crew_submit);
+WRAP(rfs_workqueue_create);
+WRAP(rfs_workqueue_destroy);
+WRAP(rfs_workqueue_submit);
 WRAP(rfs_log);
 WRAP(rfs_now_us);
 WRAP(timerfd_settime);
@@ -39,7 +39,7 @@ WRAP(timerfd_settime);
 #define NAP_US (10 * RFS_MILLISECOND)
 #define MOST_BUSY_TURNS 100000
 
-struct rfs_crew {
+struct rfs_workqueue {
     unsigned unfinished;
 };
 
@@ -175,45 +175,45 @@ int __wrap_io_uring_queue_init(unsigned entries, struct io_uring *ring, unsigned
     return -ENOSYS;
 }
 
-int __wrap_rfs_crew_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
-                           struct rfs_crew **out)
+int __wrap_rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
+                                struct rfs_workqueue **out)
 {
     (void)loop, (void)name, (void)most_threads;
     *out = calloc(1, sizeof(**out));
     return *out ? 0 : -ENOMEM;
 }
 
-void __wrap_rfs_crew_destroy(struct rfs_crew *crew)
+void __wrap_rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
 {
-    while (crew->unfinished)
+    while (workqueue->unfinished)
         rfs_loop_turn(world_loop);
-    free(crew);
+    free(workqueue);
 }
 
-static void finish_job(struct rfs_task *task)
+static void finish_work(struct rfs_task *task)
 {
-    struct rfs_job *job = RFS_OWNER(task, struct rfs_job, finish);
+    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
 
-    job->crew->unfinished--;
-    job->done(job);
+    work->workqueue->unfinished--;
+    work->done(work);
 }
 
 /* The work and its end take a turn each, so that other things can come between. */
-static void run_job(struct rfs_task *task)
+static void run_work(struct rfs_task *task)
 {
-    struct rfs_job *job = RFS_OWNER(task, struct rfs_job, finish);
+    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
 
-    job->work(job);
-    task->run = finish_job;
+    work->run(work);
+    task->run = finish_work;
     rfs_loop_post(world_loop, task);
 }
 
-void __wrap_rfs_crew_submit(struct rfs_crew *crew, struct rfs_job *job)
+void __wrap_rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
 {
-    crew->unfinished++;
-    job->crew = crew;
-    job->finish.run = run_job;
-    rfs_loop_post(world_loop, &job->finish);
+    workqueue->unfinished++;
+    work->workqueue = workqueue;
+    work->finish.run = run_work;
+    rfs_loop_post(world_loop, &work->finish);
 }
 
 RFS_PRINTF(1, 2) void __wrap_rfs_log(const char *format, ...)

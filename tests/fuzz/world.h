@@ -1,8 +1,8 @@
 /* The surroundings of the code under test, put in place by the linker's --wrap.
  *
  * There is no network: every TCP socket becomes a Unix one, and no name is resolved. The clock
- * is virtual, and jumps whenever the loop would sleep. Crews run their jobs on the loop's thread,
- * so that an input behaves the same each time. The log is silent unless FUZZ_LOG is set.
+ * is virtual, and jumps whenever the loop would sleep. Workqueues run their jobs on the loop's
+ * thread, so that an input behaves the same each time. The log is silent unless FUZZ_LOG is set.
  */
 #ifndef RFS_TESTS_FUZZ_WORLD_H
 #define RFS_TESTS_FUZZ_WORLD_H

@@ -181,10 +181,10 @@ void rfs_listing_keep(struct rfs_node *directory, struct rfs_listing *listing)
     RFS_LIST_EACH (&nodes->listings, oldest, struct rfs_listing, in_kept) {
         if (nodes->listing_bytes + listing->byte_count <= KEPT_BYTES)
             break;
-        rfs_listing_forget(oldest->keeper);
+        rfs_listing_forget(oldest->directory);
     }
     directory->listing = rfs_listing_get(listing);
-    listing->keeper = directory;
+    listing->directory = directory;
     nodes->listing_bytes += listing->byte_count;
     rfs_list_append(&nodes->listings, &listing->in_kept);
 }

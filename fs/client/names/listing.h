@@ -15,7 +15,7 @@ struct rfs_listing {
     size_t byte_count;
     size_t room;
     uint32_t *starts;
-    struct rfs_node *keeper;
+    struct rfs_node *directory;
     struct rfs_list in_kept;
     uint64_t mark; /* the mount's */
 };

@@ -17,16 +17,16 @@ static void finish(struct rfs_document *document, int result)
     rfs_file_close(file);
 }
 
-static void parse(struct rfs_job *job)
+static void parse(struct rfs_work *work)
 {
-    struct rfs_document *document = RFS_OWNER(job, struct rfs_document, job);
+    struct rfs_document *document = RFS_OWNER(work, struct rfs_document, work);
 
     document->result = document->parse(document, document->bytes, document->length);
 }
 
-static void parsed(struct rfs_job *job)
+static void parsed(struct rfs_work *work)
 {
-    struct rfs_document *document = RFS_OWNER(job, struct rfs_document, job);
+    struct rfs_document *document = RFS_OWNER(work, struct rfs_document, work);
     struct rfs_client *client = document->file->client;
 
     if (client->stopping) {
@@ -42,13 +42,13 @@ static void parsed(struct rfs_job *job)
 static int start_parsing(struct rfs_document *document)
 {
     struct rfs_client *client = document->file->client;
-    struct rfs_crew **parser = &client->models.parser;
-    int result = *parser ? 0 : rfs_crew_create(client->loop, "parser", 1, parser);
+    struct rfs_workqueue **parser = &client->models.parser;
+    int result = *parser ? 0 : rfs_workqueue_create(client->loop, "parser", 1, parser);
 
     if (result)
         return result;
-    document->job = (struct rfs_job){ .work = parse, .done = parsed };
-    rfs_crew_submit(*parser, &document->job);
+    document->work = (struct rfs_work){ .run = parse, .done = parsed };
+    rfs_workqueue_submit(*parser, &document->work);
     return 0;
 }
 
@@ -127,7 +127,7 @@ void rfs_documents_stop(struct rfs_models *models)
 
     /* The parser goes first, since more documents may start while the loop turns for it. */
     if (models->parser)
-        rfs_crew_destroy(models->parser);
+        rfs_workqueue_destroy(models->parser);
     models->parser = NULL;
     while ((document = RFS_LIST_POP(&models->documents, struct rfs_document, in_client))) {
         rfs_read_release(&document->read);

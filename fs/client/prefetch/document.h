@@ -20,7 +20,7 @@ struct rfs_document {
     int result;
     struct rfs_file_read read;
     struct rfs_timer step;
-    struct rfs_job job;
+    struct rfs_work work;
     struct rfs_list in_client;
 };
 

@@ -12,7 +12,7 @@
 struct rfs_client;
 
 struct rfs_models {
-    struct rfs_crew *parser;
+    struct rfs_workqueue *parser;
     size_t memory; /* of documents and plans */
     struct rfs_list documents;
     struct rfs_list successors;

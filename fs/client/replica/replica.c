@@ -15,7 +15,7 @@
 /* One pass over all the names, which is the resolver thread's while it is under way. */
 struct rfs_resolution {
     struct rfs_client *client;
-    struct rfs_job job;
+    struct rfs_work work;
     bool under_way;
     struct resolved_name {
         int count; /* or -errno */
@@ -185,9 +185,9 @@ static void take_name(struct rfs_client *client, size_t name_index, struct resol
 }
 
 /* A server that has left its name is kept while it answers: it may have files open for us. */
-static void take_resolution(struct rfs_job *job)
+static void take_resolution(struct rfs_work *work)
 {
-    struct rfs_resolution *resolution = RFS_OWNER(job, struct rfs_resolution, job);
+    struct rfs_resolution *resolution = RFS_OWNER(work, struct rfs_resolution, work);
     struct rfs_client *client = resolution->client;
     struct rfs_replicas *replicas = &client->replicas;
 
@@ -210,9 +210,9 @@ static void take_resolution(struct rfs_job *job)
                           rfs_now_us() + client->settings->resolve_interval_us);
 }
 
-static void resolve_names(struct rfs_job *job)
+static void resolve_names(struct rfs_work *work)
 {
-    struct rfs_resolution *resolution = RFS_OWNER(job, struct rfs_resolution, job);
+    struct rfs_resolution *resolution = RFS_OWNER(work, struct rfs_resolution, work);
     const struct rfs_client_settings *settings = resolution->client->settings;
 
     for (size_t i = 0; i < settings->server_count; i++) {
@@ -230,7 +230,7 @@ static void resolve_again(struct rfs_timer *timer)
     if (replicas->resolution->under_way)
         return;
     replicas->resolution->under_way = true;
-    rfs_crew_submit(replicas->resolver, &replicas->resolution->job);
+    rfs_workqueue_submit(replicas->resolver, &replicas->resolution->work);
 }
 
 static bool has_host_names(const struct rfs_client_settings *settings)
@@ -251,17 +251,17 @@ int rfs_replicas_start(struct rfs_client *client, struct rfs_error *error)
     if (!resolution)
         return rfs_fail_memory(error);
     resolution->client = client;
-    resolution->job = (struct rfs_job){ .work = resolve_names, .done = take_resolution };
+    resolution->work = (struct rfs_work){ .run = resolve_names, .done = take_resolution };
     replicas->resolution = resolution;
     replicas->quiet = true;
     replicas->resolve_timer.fire = resolve_again;
     replicas->reap_timer.fire = reap;
     rfs_list_init(&replicas->retiring);
     if (has_host_names(client->settings) &&
-        rfs_crew_create(client->loop, "resolver", 1, &replicas->resolver))
+        rfs_workqueue_create(client->loop, "resolver", 1, &replicas->resolver))
         return rfs_fail(error, RFS_RESOURCE, EAGAIN, "cannot start the resolver's thread");
-    resolve_names(&resolution->job);
-    take_resolution(&resolution->job);
+    resolve_names(&resolution->work);
+    take_resolution(&resolution->work);
     if (replicas->count)
         return 0;
     *error = resolution->names[0].error;
@@ -288,7 +288,7 @@ void rfs_replicas_stop(struct rfs_client *client)
     while (replicas->count)
         retire(client, replicas->count - 1);
     if (replicas->resolver)
-        rfs_crew_destroy(replicas->resolver);
+        rfs_workqueue_destroy(replicas->resolver);
     replicas->resolver = NULL;
     rfs_timer_stop(&replicas->resolve_timer);
     while (!rfs_list_empty(&replicas->retiring))

@@ -50,7 +50,7 @@ struct rfs_replicas {
 
     struct rfs_timer resolve_timer;
     struct rfs_timer reap_timer;
-    struct rfs_crew *resolver;
+    struct rfs_workqueue *resolver;
     struct rfs_resolution *resolution;
 };
 

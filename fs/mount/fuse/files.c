@@ -22,7 +22,7 @@ struct open_request {
 struct read_request {
     struct rfs_request base;
     struct rfs_file_read read;
-    struct rfs_job reply;
+    struct rfs_work reply;
 };
 
 static void cancel_open(struct rfs_request *base)
@@ -97,16 +97,16 @@ static void cancel_read(struct rfs_request *base)
     rfs_read_release(&RFS_OWNER(base, struct read_request, base)->read);
 }
 
-static void send_data(struct rfs_job *job)
+static void send_data(struct rfs_work *work)
 {
-    struct read_request *request = RFS_OWNER(job, struct read_request, reply);
+    struct read_request *request = RFS_OWNER(work, struct read_request, reply);
 
     fuse_reply_iov(request->base.fuse, request->read.data, request->read.part_count);
 }
 
-static void data_sent(struct rfs_job *job)
+static void data_sent(struct rfs_work *work)
 {
-    struct read_request *request = RFS_OWNER(job, struct read_request, reply);
+    struct read_request *request = RFS_OWNER(work, struct read_request, reply);
 
     rfs_read_release(&request->read);
     rfs_request_destroy(&request->base);
@@ -122,9 +122,9 @@ static void was_read(struct rfs_file_read *read, int result)
         return;
     }
     rfs_request_commit(&request->base);
-    request->reply = (struct rfs_job){ .work = send_data, .done = data_sent };
+    request->reply = (struct rfs_work){ .run = send_data, .done = data_sent };
     if (read->length > LONGEST_INLINE_REPLY) {
-        rfs_crew_submit(request->base.mount->repliers, &request->reply);
+        rfs_workqueue_submit(request->base.mount->repliers, &request->reply);
         return;
     }
     send_data(&request->reply);

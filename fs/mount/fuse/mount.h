@@ -45,7 +45,7 @@ struct rfs_mount {
     bool answering_init;
     bool stopping;
     bool ended; /* the mount is over, so no worker follows this one */
-    struct rfs_crew *repliers;
+    struct rfs_workqueue *repliers;
 
     struct rfs_list pending; /* oldest first */
     struct rfs_timer watchdog;

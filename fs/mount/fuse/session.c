@@ -178,9 +178,9 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
     struct rfs_mount_state *state = &mount->state;
     struct rfs_shared_memory *shared = state->inflight.shared;
-    int result =
-        rfs_crew_create(mount->loop, "reply",
-                        (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS), &mount->repliers);
+    int result = rfs_workqueue_create(mount->loop, "reply",
+                                      (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS),
+                                      &mount->repliers);
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
@@ -229,7 +229,7 @@ void rfs_mount_stop(struct rfs_mount *mount)
     rfs_requests_stop(mount);
     rfs_warmings_end(mount);
     rfs_lookahead_finish(&mount->lookahead);
-    rfs_crew_destroy(mount->repliers);
+    rfs_workqueue_destroy(mount->repliers);
     /* A landing may yet complete, and must then be recorded. */
     if (mount->resident)
         rfs_resident_destroy(mount->resident, mount->ended);

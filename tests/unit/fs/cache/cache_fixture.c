@@ -84,7 +84,8 @@ void cache_settle(void)
 {
     struct rfs_cache_wait wait = { .done = settled };
 
-    /* One chore may call for another: a survey for a digest, and that for a removal. */
+    /* One metadata operation may call for another: a survey for a digest, and that for a removal.
+     */
     for (int round = 0; round < 3; round++) {
         finished = false;
         ck_assert(rfs_cache_settle(cache, &wait));

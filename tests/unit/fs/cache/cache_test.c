@@ -323,27 +323,27 @@ START_TEST(the_catalog_knows_of_a_loan_before_the_borrower)
 END_TEST
 
 static sem_t gate;
-static struct rfs_job blockers[16];
+static struct rfs_work blockers[16];
 
-static void wait_at_gate(struct rfs_job *job)
+static void wait_at_gate(struct rfs_work *work)
 {
-    (void)job;
+    (void)work;
     sem_wait(&gate);
     sem_post(&gate);
 }
 
-static void passed_gate(struct rfs_job *job)
+static void passed_gate(struct rfs_work *work)
 {
-    (void)job;
+    (void)work;
 }
 
-/* Occupies all of the crew's threads, as a hung disk does, until `gate` is posted. */
-static void block(struct rfs_crew *crew)
+/* Occupies all of the workqueue's threads, as a hung disk does, until `gate` is posted. */
+static void block(struct rfs_workqueue *workqueue)
 {
     ck_assert_int_eq(sem_init(&gate, 0, 0), 0);
     for (size_t i = 0; i < RFS_COUNT_OF(blockers); i++) {
-        blockers[i] = (struct rfs_job){ .work = wait_at_gate, .done = passed_gate };
-        rfs_crew_submit(crew, &blockers[i]);
+        blockers[i] = (struct rfs_work){ .run = wait_at_gate, .done = passed_gate };
+        rfs_workqueue_submit(workqueue, &blockers[i]);
     }
 }
 
@@ -351,7 +351,7 @@ START_TEST(a_loan_does_not_wait_for_a_hung_disk)
 {
     struct rfs_cache_entry *entry = open_verified();
 
-    block(_i ? cache->readers : cache->keeper);
+    block(_i ? cache->readers : cache->meta_thread);
     ck_assert_int_eq(borrow(entry), -1);
     sem_post(&gate);
     cache_settle();
@@ -367,8 +367,8 @@ START_TEST(a_file_about_to_be_cut_is_not_verified)
 
     sample_load(&model);
     cache_settle();
-    block(cache->keeper);
-    ck_assert(rfs_chore_survey(rfs_content_find(entry), 1));
+    block(cache->meta_thread);
+    ck_assert(rfs_meta_op_load_map(rfs_content_find(entry), 1));
     answered = false;
     ck_assert(rfs_cache_verify_entry(entry, &check));
     cache_wait_for(&answered);
@@ -389,7 +389,7 @@ START_TEST(nothing_is_lent_from_a_stalled_disk)
     ck_assert(rfs_cache_verify_entry(entry, &check));
     while (cache->reads.count == 0)
         rfs_loop_turn(cache_loop);
-    while (!rfs_reads_stalled(cache))
+    while (!rfs_cache_reads_stalled(cache))
         usleep(10 * RFS_MILLISECOND);
     ck_assert(!rfs_cache_lend(entry, &loan));
     sem_post(&gate);
