@@ -144,9 +144,9 @@ static void digested(struct rfs_version *version)
     rfs_opens_announce_digest(version);
 }
 
-static void spoiled(struct rfs_version *version)
+static void invalidated(struct rfs_version *version)
 {
-    rfs_arena_forget(&server_of(version)->lessor.arena, version);
+    rfs_arena_forget(&server_of(version)->lease_manager.arena, version);
 }
 
 static int start_disk(struct rfs_server *server, struct rfs_error *error)
@@ -158,7 +158,7 @@ static int start_disk(struct rfs_server *server, struct rfs_error *error)
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     versions->digested = digested;
-    versions->spoiled = spoiled;
+    versions->invalidated = invalidated;
     /* The rest of the descriptors is for connections. */
     server->most_open_files = rfs_process_descriptors() / 2;
     server->digester = rfs_digester_create(server->loop, server->settings.digest_rate);
@@ -175,10 +175,11 @@ static int start_network(struct rfs_server *server, const struct rfs_listener_se
         return -error->code;
     server->identity = make_identity(&doors->addresses[0]);
     rfs_sessions_init(server);
-    rfs_lessor_init(&server->lessor, server->loop, &server->memory, server->settings.lease_time_us);
+    rfs_lease_manager_init(&server->lease_manager, server->loop, &server->memory,
+                           server->settings.lease_time_us);
     if (rfs_listener_create(doors, &server->listener, error))
         return -error->code;
-    server->lessor.listener = server->listener;
+    server->lease_manager.listener = server->listener;
     return 0;
 }
 

@@ -41,7 +41,7 @@ struct rfs_server {
     struct rfs_versions versions;
     size_t most_open_files;
     struct rfs_digester *digester;
-    struct rfs_lessor lessor;
+    struct rfs_lease_manager lease_manager;
     struct rfs_control *control;
     struct rfs_exporter *exporter;
     uint64_t started_us;
@@ -49,12 +49,12 @@ struct rfs_server {
     char state_dir[PATH_MAX];
 
     struct rfs_table sessions;
-    struct rfs_list session_list; /* oldest first, with the dismissed ones */
-    struct rfs_list strangers;    /* connections without a session, oldest first */
-    size_t stranger_count;
-    size_t most_strangers;
-    uint64_t stranger_time_us;
-    struct rfs_timer strangers_due;
+    struct rfs_list session_list;  /* oldest first, with the dismissed ones */
+    struct rfs_list pending_conns; /* connections without a session, oldest first */
+    size_t pending_conn_count;
+    size_t most_pending_conns;
+    uint64_t pending_conn_time_us;
+    struct rfs_timer pending_conns_due;
     size_t link_count;
     struct rfs_timer sweep;
 };

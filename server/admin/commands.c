@@ -45,13 +45,13 @@ json_t *rfs_server_stats(const struct rfs_server *server)
     json_object_set_new(stats, "addresses", rfs_listener_stats(server->listener));
     rfs_json_set_count(stats, "sessions", server->sessions.count);
     rfs_json_set_count(stats, "links", server->link_count);
-    rfs_json_set_count(stats, "leases", server->lessor.granted_count);
+    rfs_json_set_count(stats, "leases", server->lease_manager.granted_count);
     rfs_json_set_count(stats, "open_files", server->versions.open.count);
-    rfs_json_set_count(stats, "fills", server->lessor.arena.fills);
+    rfs_json_set_count(stats, "fills", server->lease_manager.arena.fills);
     json_object_set_new(stats, "bytes",
                         json_pack("{s:o}", "disk", rfs_count_json(server->versions.disk_bytes)));
     json_object_set_new(stats, "digests", digest_stats(server));
-    json_object_set_new(stats, "arena", arena_stats(&server->lessor.arena));
+    json_object_set_new(stats, "arena", arena_stats(&server->lease_manager.arena));
     json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0]->ring));
     json_object_set_new(stats, "settings", rfs_server_settings_json(&server->settings));
     json_object_set_new(stats, "reloads", rfs_server_reload_stats(server));

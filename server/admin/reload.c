@@ -1,5 +1,6 @@
-/* SIGHUP and the "reload" command. Checkups first find the exports whose disks would hold it up. A
- * thread reads the new setup without those; the loop then puts all of it in force, or none of it.
+/* SIGHUP and the "reload" command. Health checks first find the exports whose disks would hold it
+ * up. A thread reads the new setup without those; the loop then puts all of it in force, or none of
+ * it.
  */
 #include "server/session/session.h"
 
@@ -19,8 +20,8 @@ struct reload {
     struct rfs_server *server;
     struct rfs_control_call *call; /* NULL for a signal */
     uint64_t number;
-    struct rfs_timer look; /* at the checkups */
-    struct rfs_exports unwell;
+    struct rfs_timer look; /* at the health checks */
+    struct rfs_exports unhealthy;
     struct rfs_work work;
     struct rfs_timer slow;
     struct rfs_setup setup;
@@ -35,7 +36,7 @@ static void read_setup(struct rfs_work *work)
 
     reload->result =
         rfs_setup_read_again(&reload->setup, server->argument_count, server->arguments,
-                             server->first_settings.config, &reload->unwell, &reload->error);
+                             server->first_settings.config, &reload->unhealthy, &reload->error);
 }
 
 static int check(const struct reload *reload, struct rfs_error *error)
@@ -87,9 +88,9 @@ static json_t *left_unchecked(const struct reload *reload)
 {
     json_t *names = json_array();
 
-    for (size_t i = 0; i < reload->unwell.count; i++) {
-        if (!reload->unwell.each[i]->retired)
-            json_array_append_new(names, rfs_text_json(reload->unwell.each[i]->name));
+    for (size_t i = 0; i < reload->unhealthy.count; i++) {
+        if (!reload->unhealthy.each[i]->retired)
+            json_array_append_new(names, rfs_text_json(reload->unhealthy.each[i]->name));
     }
     return names;
 }
@@ -156,7 +157,7 @@ static void finish(struct rfs_work *work)
             rfs_control_reply(reload->call, json_incref(server->reloads.outcome));
     }
     rfs_setup_free(&reload->setup);
-    rfs_exports_free(&reload->unwell);
+    rfs_exports_free(&reload->unhealthy);
     free(reload);
 }
 
@@ -167,22 +168,23 @@ static void is_slow(struct rfs_timer *timer)
             "hangs, take it out of the config file and reload again");
 }
 
-static void look_at_checkups(struct rfs_timer *timer)
+static void look_at_health_checks(struct rfs_timer *timer)
 {
     struct reload *reload = RFS_OWNER(timer, struct reload, look);
     struct rfs_server *server = reload->server;
 
-    if (!rfs_checkups_are_over(&server->exports)) {
+    if (!rfs_health_checks_are_over(&server->exports)) {
         rfs_timer_start(server->loop, timer, rfs_now_us() + LOOK_EVERY_US);
         return;
     }
     reload->number = ++server->reloads.started;
-    reload->result = rfs_checkups_get_unwell(&server->exports, &reload->unwell, &reload->error);
+    reload->result =
+        rfs_health_checks_get_unhealthy(&server->exports, &reload->unhealthy, &reload->error);
     if (reload->result) {
         finish(&reload->work);
         return;
     }
-    rfs_timer_start(server->loop, &reload->slow, rfs_now_us() + RFS_DISK_PATIENCE_US);
+    rfs_timer_start(server->loop, &reload->slow, rfs_now_us() + RFS_HEALTH_CHECK_TIMEOUT_US);
     rfs_workqueue_submit(server->reloads.workqueue, &reload->work);
 }
 
@@ -204,12 +206,12 @@ void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *req
     }
     reload->server = server;
     reload->call = call;
-    reload->look.fire = look_at_checkups;
+    reload->look.fire = look_at_health_checks;
     reload->work = (struct rfs_work){ .run = read_setup, .done = finish };
     reload->slow.fire = is_slow;
     server->reloads.under_way++;
-    rfs_checkups_start(&server->exports);
-    look_at_checkups(&reload->look);
+    rfs_health_checks_start(&server->exports);
+    look_at_health_checks(&reload->look);
 }
 
 json_t *rfs_server_reload_stats(const struct rfs_server *server)

@@ -41,7 +41,7 @@ static uint64_t wait_since_change_us(const struct stat *status, uint64_t wanted_
     return age_us > 0 ? wanted_us - (uint64_t)age_us : wanted_us;
 }
 
-int rfs_glance_take(int fd, struct rfs_glance *glance)
+int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot)
 {
     char path[PATH_MAX];
     ssize_t length;
@@ -50,12 +50,12 @@ int rfs_glance_take(int fd, struct rfs_glance *glance)
 
     /* A network filesystem would otherwise answer from attributes that are up to a minute old. */
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &refreshed) ||
-        fstat(fd, &glance->status))
+        fstat(fd, &snapshot->status))
         return -errno;
     length = readlink(rfs_descriptor_link(fd).path, path, sizeof(path));
     place = rfs_hash_of(path, length > 0 ? (size_t)length : 0);
-    glance->place = rfs_hash_key(&place);
-    glance->leased = fcntl(fd, F_GETLEASE) == F_RDLCK;
+    snapshot->place = rfs_hash_key(&place);
+    snapshot->leased = fcntl(fd, F_GETLEASE) == F_RDLCK;
     return 0;
 }
 
@@ -83,25 +83,25 @@ static int take_lease(int fd)
     return fcntl(fd, F_SETLEASE, F_RDLCK) ? -errno : 0;
 }
 
-int rfs_guard_start(struct rfs_guard *guard, int fd)
+int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
 {
-    const struct stat *status = &guard->baseline.status;
-    int result = rfs_glance_take(fd, &guard->baseline);
+    const struct stat *status = &detector->baseline.status;
+    int result = rfs_stat_snapshot_take(fd, &detector->baseline);
 
     if (result)
         return result;
     /* The lease comes first, so that it holds back a writer that arrives during the wait. */
     result = is_on_local_filesystem(fd) ? take_lease(fd) : -ENOLCK;
-    guard->baseline.leased = result == 0;
-    guard->leasable = result == 0 || result == -EAGAIN;
+    detector->baseline.leased = result == 0;
+    detector->leasable = result == 0 || result == -EAGAIN;
     usleep((useconds_t)wait_since_change_us(status, status->st_ctim.tv_nsec ? FINE_TICK_US
                                                                             : COARSE_TICK_US));
     /* On ext4, tmpfs and btrfs this takes the inode's lock, and so waits out a write() that has
      * already moved the timestamps and is still moving bytes. */
     if (result)
         lseek(fd, 0, SEEK_DATA);
-    guard->trusted_from_us =
-        guard->leasable ? 0 : rfs_now_us() + wait_since_change_us(status, SETTLE_US);
+    detector->trusted_from_us =
+        detector->leasable ? 0 : rfs_now_us() + wait_since_change_us(status, SETTLE_US);
     return 0;
 }
 
@@ -111,62 +111,66 @@ static bool same_content_marks(const struct stat *a, const struct stat *b)
 }
 
 /* A file that has lost its name cannot be opened again to compare it, so it is believed. */
-static bool has_lost_its_name(const struct rfs_glance *before, const struct rfs_glance *now)
+static bool has_lost_its_name(const struct rfs_stat_snapshot *before,
+                              const struct rfs_stat_snapshot *now)
 {
     return now->status.st_nlink < before->status.st_nlink || now->place != before->place;
 }
 
-enum rfs_verdict rfs_guard_judge(struct rfs_guard *guard, const struct rfs_glance *glance)
+enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
+                                           const struct rfs_stat_snapshot *snapshot)
 {
-    struct rfs_glance *baseline = &guard->baseline;
-    int order = compare_times(&glance->status.st_ctim, &baseline->status.st_ctim);
+    struct rfs_stat_snapshot *baseline = &detector->baseline;
+    int order = compare_times(&snapshot->status.st_ctim, &baseline->status.st_ctim);
 
-    if (!same_content_marks(&baseline->status, &glance->status))
+    if (!same_content_marks(&baseline->status, &snapshot->status))
         return RFS_CHANGED;
     /* Glances are judged out of order, so one may be older than the baseline. */
     if (order < 0)
         return RFS_UNCHANGED;
-    if (order > 0 && !glance->leased && !has_lost_its_name(baseline, glance))
-        return guard->leasable && !baseline->leased ? RFS_CHANGED : RFS_UNSURE;
-    baseline->status = glance->status;
-    baseline->place = glance->place;
+    if (order > 0 && !snapshot->leased && !has_lost_its_name(baseline, snapshot))
+        return detector->leasable && !baseline->leased ? RFS_CHANGED : RFS_UNSURE;
+    baseline->status = snapshot->status;
+    baseline->place = snapshot->place;
     return RFS_UNCHANGED;
 }
 
-bool rfs_guard_trusts(const struct rfs_guard *guard, uint64_t read_at_us)
+bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint64_t read_at_us)
 {
-    return guard->leasable == guard->baseline.leased && read_at_us >= guard->trusted_from_us;
+    return detector->leasable == detector->baseline.leased &&
+           read_at_us >= detector->trusted_from_us;
 }
 
-void rfs_guard_yield(struct rfs_guard *guard, int fd)
+void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd)
 {
-    struct rfs_glance last = { 0 };
-    bool glanced;
+    struct rfs_stat_snapshot last = { 0 };
+    bool snapshot_done;
 
-    if (!guard->baseline.leased || fcntl(fd, F_GETLEASE) == F_RDLCK)
+    if (!detector->baseline.leased || fcntl(fd, F_GETLEASE) == F_RDLCK)
         return;
-    glanced = rfs_glance_take(fd, &last) == 0;
+    snapshot_done = rfs_stat_snapshot_take(fd, &last) == 0;
     /* Unlocking fails if the kernel ran out of patience and let the writer in already. */
     last.leased = fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
-    guard->baseline.leased = false;
-    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
-    if (glanced)
-        rfs_guard_judge(guard, &last);
+    detector->baseline.leased = false;
+    detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
+    if (snapshot_done)
+        rfs_change_detector_check(detector, &last);
 }
 
-void rfs_guard_renew(struct rfs_guard *guard, int fd)
+void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd)
 {
     struct stat status;
 
-    if (!guard->leasable || guard->baseline.leased || rfs_now_us() < guard->renew_at_us)
+    if (!detector->leasable || detector->baseline.leased || rfs_now_us() < detector->renew_at_us)
         return;
     /* A refusal earns no pause: what was read under the writer is served until this succeeds. */
     if (take_lease(fd))
         return;
-    guard->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
-    guard->baseline.leased = fstat(fd, &status) == 0 &&
-                             compare_times(&status.st_ctim, &guard->baseline.status.st_ctim) == 0;
-    guard->trusted_from_us = rfs_now_us();
-    if (!guard->baseline.leased)
+    detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
+    detector->baseline.leased =
+        fstat(fd, &status) == 0 &&
+        compare_times(&status.st_ctim, &detector->baseline.status.st_ctim) == 0;
+    detector->trusted_from_us = rfs_now_us();
+    if (!detector->baseline.leased)
         fcntl(fd, F_SETLEASE, F_UNLCK);
 }

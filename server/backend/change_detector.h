@@ -1,8 +1,8 @@
 /* Tells whether an open file still has the bytes that it had when it was opened.
  *
  * Timestamps alone cannot: chmod, link, unlink and rename move ctime, and a write moves it only
- * as it starts. So the guard holds a read lease (fcntl F_SETLEASE) where the kernel allows one,
- * which no writer gets past unseen. docs/semantics.md states the gap that remains.
+ * as it starts. So the change detector holds a read lease (fcntl F_SETLEASE) where the kernel
+ * allows one, which no writer gets past unseen. docs/semantics.md states the gap that remains.
  */
 #ifndef RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
 #define RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 
 /* How a file looked at one moment. */
-struct rfs_glance {
+struct rfs_stat_snapshot {
     struct stat status;
     uint64_t place; /* a hash of its path */
     bool leased;
@@ -24,26 +24,27 @@ enum rfs_verdict {
     RFS_CHANGED,
 };
 
-struct rfs_guard {
-    struct rfs_glance baseline;
+struct rfs_change_detector {
+    struct rfs_stat_snapshot baseline;
     bool leasable; /* if so, the lack of a lease means that there has been a writer */
     uint64_t renew_at_us;
     uint64_t trusted_from_us;
 };
 
 /* Both block, and suit any thread. They return 0 or -errno. SIGIO must be blocked or handled. */
-int rfs_guard_start(struct rfs_guard *guard, int fd);
-int rfs_glance_take(int fd, struct rfs_glance *glance);
+int rfs_change_detector_start(struct rfs_change_detector *detector, int fd);
+int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot);
 
-/* Whether bytes that were read before the glance belong to the version. */
-enum rfs_verdict rfs_guard_judge(struct rfs_guard *guard, const struct rfs_glance *glance);
+/* Whether bytes that were read before the snapshot belong to the version. */
+enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
+                                           const struct rfs_stat_snapshot *snapshot);
 /* Whether their hashes may count towards a digest: not with a writer about, nor, where there can
  * be no lease, while the file has only just changed. */
-bool rfs_guard_trusts(const struct rfs_guard *guard, uint64_t read_at_us);
+bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint64_t read_at_us);
 
 /* Gives the lease up if a writer is waiting for it. Call on SIGIO. */
-void rfs_guard_yield(struct rfs_guard *guard, int fd);
+void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd);
 /* Takes the lease again if the writers have gone, and have left the timestamps alone. */
-void rfs_guard_renew(struct rfs_guard *guard, int fd);
+void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd);
 
 #endif

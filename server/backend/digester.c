@@ -137,7 +137,7 @@ static void start_read(struct task *task, struct reader *reader, uint64_t now)
 
 static uint64_t may_read_at_us(const struct task *task)
 {
-    return rfs_max(task->version->guard.trusted_from_us,
+    return rfs_max(task->version->detector.trusted_from_us,
                    rfs_list_empty(&task->waiters) ? task->digester->next_slow_read_us : 0);
 }
 
@@ -145,8 +145,9 @@ static void check_for_writers(struct task *task)
 {
     struct rfs_version *version = task->version;
 
-    rfs_guard_renew(&version->guard, version->fd);
-    if (!rfs_hash_known(&version->record.digest) && !rfs_guard_trusts(&version->guard, RFS_NEVER))
+    rfs_change_detector_renew(&version->detector, version->fd);
+    if (!rfs_hash_known(&version->record.digest) &&
+        !rfs_change_detector_trusts(&version->detector, RFS_NEVER))
         rfs_fail(&task->error, RFS_RESOURCE, ETXTBSY,
                  "%s is open for writing, or just was; try again when it is finished",
                  version->name);

@@ -14,8 +14,8 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-/* checkup.c's. */
-struct rfs_checkup {
+/* health check.c's. */
+struct rfs_health_check {
     struct rfs_work work;
     uint64_t due_us;        /* 0 unless one is under way */
     struct rfs_error error; /* the last one's; a disk thread's while one is under way */
@@ -37,7 +37,7 @@ struct rfs_export {
     struct rfs_ring *ring;
     struct rfs_workqueue *workqueue;
     size_t fills; /* under way; the arena's */
-    struct rfs_checkup checkup;
+    struct rfs_health_check health_check;
 };
 
 struct rfs_exports {

@@ -1,6 +1,7 @@
 /* Finds the running exports whose disks hang or fail, so that a reload can do without them.
  *
- * Threads: the loop's thread only. An export has one checkup at a time, on its own disk threads.
+ * Threads: the loop's thread only. An export has one health check at a time, on its own disk
+ * threads.
  */
 #ifndef RFS_SERVER_BACKEND_HEALTH_CHECK_H
 #define RFS_SERVER_BACKEND_HEALTH_CHECK_H
@@ -8,14 +9,14 @@
 #include "server/backend/exports.h"
 
 /* A disk that has not answered by then counts as hung. */
-#define RFS_DISK_PATIENCE_US (2 * RFS_SECOND)
+#define RFS_HEALTH_CHECK_TIMEOUT_US (2 * RFS_SECOND)
 
-void rfs_checkups_start(const struct rfs_exports *running);
+void rfs_health_checks_start(const struct rfs_exports *running);
 /* Whether each has been answered, or has run out of patience. */
-bool rfs_checkups_are_over(const struct rfs_exports *running);
-/* Once they are over: gets the exports that are unwell, and logs why. Free them after a failure
+bool rfs_health_checks_are_over(const struct rfs_exports *running);
+/* Once they are over: gets the exports that are unhealthy, and logs why. Free them after a failure
  * too. */
-int rfs_checkups_get_unwell(const struct rfs_exports *running, struct rfs_exports *unwell,
-                            struct rfs_error *error);
+int rfs_health_checks_get_unhealthy(const struct rfs_exports *running,
+                                    struct rfs_exports *unhealthy, struct rfs_error *error);
 
 #endif

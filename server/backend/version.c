@@ -36,11 +36,11 @@ static void closed(struct rfs_work *work)
 static int load(struct rfs_version *version)
 {
     struct rfs_digest_record *record = &version->record;
-    int result = rfs_guard_start(&version->guard, version->fd);
+    int result = rfs_change_detector_start(&version->detector, version->fd);
 
     if (result)
         return result;
-    version->status = version->guard.baseline.status;
+    version->status = version->detector.baseline.status;
     record->version = rfs_version_of(&version->status);
     record->size = (uint64_t)version->status.st_size;
     if (record->size > RFS_LARGEST_FILE)
@@ -135,7 +135,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
     versions->digests_loaded += opened->hashes_known > 0;
     /* Its signal may have come before it was in the table. */
-    rfs_guard_yield(&opened->guard, opened->fd);
+    rfs_change_detector_yield(&opened->detector, opened->fd);
     return opened;
 }
 
@@ -154,7 +154,7 @@ void rfs_versions_yield(struct rfs_versions *versions)
          entry = rfs_table_walk(&versions->open, entry)) {
         struct rfs_version *version = RFS_OWNER(entry, struct rfs_version, entry);
 
-        rfs_guard_yield(&version->guard, version->fd);
+        rfs_change_detector_yield(&version->detector, version->fd);
     }
 }
 
@@ -178,7 +178,7 @@ static void take_verdict(struct rfs_version *version, enum rfs_verdict verdict)
     rfs_version_fail_stale(version, &error);
     if (verdict == RFS_CHANGED)
         rfs_error_report(&error);
-    version->versions->spoiled(version);
+    version->versions->invalidated(version);
 }
 
 void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash)
@@ -194,13 +194,13 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
     version->versions->digested(version);
 }
 
-static void sum_and_glance(struct rfs_work *work)
+static void sum_and_snapshot(struct rfs_work *work)
 {
     struct rfs_extent_read *read = RFS_OWNER(work, struct rfs_extent_read, work);
 
     if (read->length >= 0)
         rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
-    read->glance_result = rfs_glance_take(read->io.fd, &read->glance);
+    read->snapshot_result = rfs_stat_snapshot_take(read->io.fd, &read->snapshot);
 }
 
 /* A hash that is already known settles the matter, whatever the timestamps say. */
@@ -211,7 +211,7 @@ static enum rfs_verdict examine(struct rfs_extent_read *read)
 
     if (!rfs_hash_known(known))
         return (size_t)read->length == read->io.length
-                   ? rfs_guard_judge(&version->guard, &read->glance)
+                   ? rfs_change_detector_check(&version->detector, &read->snapshot)
                    : RFS_CHANGED;
     version->digest_disproved |= !rfs_hash_equal(known, &read->sums.hash);
     return version->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
@@ -223,14 +223,14 @@ bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_
 
     if (rfs_hash_known(known))
         return rfs_hash_equal(known, &earlier->sums.hash);
-    rfs_guard_renew(&version->guard, version->fd);
-    return earlier->trusted || !rfs_guard_trusts(&version->guard, rfs_now_us());
+    rfs_change_detector_renew(&version->detector, version->fd);
+    return earlier->trusted || !rfs_change_detector_trusts(&version->detector, rfs_now_us());
 }
 
 static int judge(struct rfs_extent_read *read, struct rfs_error *error)
 {
     struct rfs_version *version = read->version;
-    int failure = read->length < 0 ? (int)read->length : read->glance_result;
+    int failure = read->length < 0 ? (int)read->length : read->snapshot_result;
 
     if (failure) {
         rfs_fail_errno(error, RFS_IO, -failure, "cannot read %s", version->name);
@@ -241,7 +241,7 @@ static int judge(struct rfs_extent_read *read, struct rfs_error *error)
     take_verdict(version, examine(read));
     if (version->verdict != RFS_UNCHANGED)
         return rfs_version_fail_stale(version, error);
-    read->trusted = rfs_guard_trusts(&version->guard, read->started_us);
+    read->trusted = rfs_change_detector_trusts(&version->detector, read->started_us);
     if (read->trusted)
         rfs_version_learn(version, read->extent, &read->sums.hash);
     return 0;
@@ -276,7 +276,7 @@ static void was_read(struct rfs_io *io, ssize_t result)
     struct rfs_extent_read *read = RFS_OWNER(io, struct rfs_extent_read, io);
 
     read->length = result;
-    read->work = (struct rfs_work){ .run = sum_and_glance, .done = checked };
+    read->work = (struct rfs_work){ .run = sum_and_snapshot, .done = checked };
     rfs_workqueue_submit(read->version->export->workqueue, &read->work);
 }
 
@@ -284,7 +284,7 @@ void rfs_version_read(struct rfs_extent_read *read)
 {
     struct rfs_version *version = rfs_version_get(read->version);
 
-    rfs_guard_renew(&version->guard, version->fd);
+    rfs_change_detector_renew(&version->detector, version->fd);
     read->io = (struct rfs_io){
         .fd = version->fd,
         .buffer = read->buffer,

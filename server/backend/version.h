@@ -20,7 +20,7 @@ struct rfs_versions {
     /* Every extent's hash is now known, and so the digest. */
     void (*digested)(struct rfs_version *version);
     /* The file was, or may have been, changed in place. */
-    void (*spoiled)(struct rfs_version *version);
+    void (*invalidated)(struct rfs_version *version);
     struct rfs_table open;
     uint64_t disk_bytes;
     uint64_t digests_loaded;
@@ -37,7 +37,7 @@ struct rfs_version {
     int fd;
     char *name;         /* for messages */
     struct stat status; /* as it was opened */
-    struct rfs_guard guard;
+    struct rfs_change_detector detector;
     enum rfs_verdict verdict; /* once it is not RFS_UNCHANGED, nothing more is read */
     bool digest_disproved;
     struct rfs_digest_record record;
@@ -61,8 +61,8 @@ struct rfs_extent_read {
     struct rfs_work work;
     uint64_t started_us;
     ssize_t length;
-    int glance_result;
-    struct rfs_glance glance;
+    int snapshot_result;
+    struct rfs_stat_snapshot snapshot;
 };
 
 /* Blocks, and suits any thread. The result must go to rfs_version_share, while the caller still

@@ -6,7 +6,7 @@
 #define SMALL_EXTENT (RFS_EXTENT_SIZE / 8)
 
 void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
-                    void (*filled)(struct rfs_slot *slot, const struct rfs_error *error))
+                    void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error))
 {
     *arena = (struct rfs_arena){ .memory = memory, .filled = filled };
     rfs_list_init(&arena->cheap);
@@ -18,14 +18,14 @@ static uint64_t key_of(const struct rfs_hash *version, uint64_t extent)
     return rfs_hash_key(version) + extent;
 }
 
-static struct rfs_slot *pin(struct rfs_slot *slot)
+static struct rfs_arena_slot *pin(struct rfs_arena_slot *slot)
 {
     rfs_list_remove(&slot->in_arena);
     slot->arena->slots_pinned += slot->pins++ == 0;
     return slot;
 }
 
-void rfs_slot_unpin(struct rfs_slot *slot)
+void rfs_arena_slot_unpin(struct rfs_arena_slot *slot)
 {
     struct rfs_arena *arena = slot->arena;
 
@@ -35,28 +35,28 @@ void rfs_slot_unpin(struct rfs_slot *slot)
     rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->cheap, &slot->in_arena);
 }
 
-static void hide(struct rfs_slot *slot)
+static void hide(struct rfs_arena_slot *slot)
 {
     if (slot->findable)
         rfs_table_remove(&slot->arena->slots, &slot->entry);
     slot->findable = false;
 }
 
-static struct rfs_slot *look_up(struct rfs_arena *arena, const struct rfs_hash *version,
-                                uint64_t extent)
+static struct rfs_arena_slot *look_up(struct rfs_arena *arena, const struct rfs_hash *version,
+                                      uint64_t extent)
 {
-    struct rfs_slot *slot =
-        RFS_TABLE_FIND(&arena->slots, key_of(version, extent), struct rfs_slot, entry);
+    struct rfs_arena_slot *slot =
+        RFS_TABLE_FIND(&arena->slots, key_of(version, extent), struct rfs_arena_slot, entry);
 
     while (slot && (slot->read.extent != extent || !rfs_hash_equal(&slot->version, version)))
-        slot = RFS_TABLE_FIND_NEXT(slot, struct rfs_slot, entry);
+        slot = RFS_TABLE_FIND_NEXT(slot, struct rfs_arena_slot, entry);
     return slot;
 }
 
-struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
-                                uint64_t extent)
+struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
+                                      uint64_t extent)
 {
-    struct rfs_slot *slot = look_up(arena, &version->record.version, extent);
+    struct rfs_arena_slot *slot = look_up(arena, &version->record.version, extent);
 
     if (slot && slot->ready && !rfs_version_stands_by(version, &slot->read)) {
         hide(slot);
@@ -65,9 +65,9 @@ struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *ver
     return slot ? pin(slot) : NULL;
 }
 
-static struct rfs_slot *make_slot(struct rfs_arena *arena)
+static struct rfs_arena_slot *make_slot(struct rfs_arena *arena)
 {
-    struct rfs_slot *slot =
+    struct rfs_arena_slot *slot =
         arena->slots_made < arena->memory->slot_count ? calloc(1, sizeof(*slot)) : NULL;
 
     if (!slot)
@@ -80,7 +80,7 @@ static struct rfs_slot *make_slot(struct rfs_arena *arena)
 
 static void was_filled(struct rfs_extent_read *read, const struct rfs_error *error)
 {
-    struct rfs_slot *slot = RFS_OWNER(read, struct rfs_slot, read);
+    struct rfs_arena_slot *slot = RFS_OWNER(read, struct rfs_arena_slot, read);
 
     read->version->fills--;
     read->version->export->fills--;
@@ -89,24 +89,24 @@ static void was_filled(struct rfs_extent_read *read, const struct rfs_error *err
     if (error)
         hide(slot);
     slot->arena->filled(slot, error);
-    rfs_slot_unpin(slot);
+    rfs_arena_slot_unpin(slot);
 }
 
-static struct rfs_slot *find_room(struct rfs_arena *arena)
+static struct rfs_arena_slot *find_room(struct rfs_arena *arena)
 {
-    struct rfs_slot *slot = RFS_LIST_FIRST(&arena->cheap, struct rfs_slot, in_arena);
+    struct rfs_arena_slot *slot = RFS_LIST_FIRST(&arena->cheap, struct rfs_arena_slot, in_arena);
 
     if (!slot)
         slot = make_slot(arena);
-    return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_slot, in_arena);
+    return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_arena_slot, in_arena);
 }
 
-struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                uint64_t extent)
+struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
+                                      uint64_t extent)
 {
     size_t slot_count = arena->memory->slot_count;
     bool may_fill = version->fills < slot_count / 2 && version->export->fills < slot_count * 3 / 4;
-    struct rfs_slot *slot = may_fill ? find_room(arena) : NULL;
+    struct rfs_arena_slot *slot = may_fill ? find_room(arena) : NULL;
 
     if (!slot)
         return NULL;
@@ -132,7 +132,7 @@ void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version
     struct rfs_table_entry *entry = rfs_table_walk(&arena->slots, NULL);
 
     while (entry) {
-        struct rfs_slot *slot = RFS_OWNER(entry, struct rfs_slot, entry);
+        struct rfs_arena_slot *slot = RFS_OWNER(entry, struct rfs_arena_slot, entry);
 
         entry = rfs_table_walk(&arena->slots, entry);
         if (rfs_hash_equal(&slot->version, &version->record.version))

@@ -12,7 +12,7 @@
 
 struct rfs_arena;
 
-struct rfs_slot {
+struct rfs_arena_slot {
     char *data;
     bool ready;
     struct rfs_list waiters;     /* for the arena's owner to use while it fills */
@@ -30,7 +30,7 @@ struct rfs_slot {
 struct rfs_arena {
     const struct rfs_memory *memory;
     /* A fill has ended: `error` is NULL if the slot is ready. */
-    void (*filled)(struct rfs_slot *slot, const struct rfs_error *error);
+    void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error);
 
     struct rfs_table slots;
     struct rfs_list cheap; /* unpinned, and used again before any new memory is touched */
@@ -42,16 +42,16 @@ struct rfs_arena {
 };
 
 void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
-                    void (*filled)(struct rfs_slot *slot, const struct rfs_error *error));
+                    void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error));
 
 /* Pins the slot that holds, or is being filled with, the extent. NULL if there is none. */
-struct rfs_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
-                                uint64_t extent);
+struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
+                                      uint64_t extent);
 /* Pins a slot and starts to fill it. NULL while every slot is pinned, or while the file or its
  * export has its share of fills under way: a disk that hangs must not take the whole arena. */
-struct rfs_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                uint64_t extent);
-void rfs_slot_unpin(struct rfs_slot *slot);
+struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
+                                      uint64_t extent);
+void rfs_arena_slot_unpin(struct rfs_arena_slot *slot);
 
 /* No later request finds the version's extents. */
 void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version);

@@ -3,15 +3,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define SQUEEZE_EVERY_US (200 * RFS_MILLISECOND)
+#define RECALL_EVERY_US (200 * RFS_MILLISECOND)
 
 struct lease {
-    struct rfs_holder *holder;
+    struct rfs_lease_holder *holder;
     struct rfs_table_entry entry;
     struct rfs_version *version; /* NULL once granted */
     uint64_t extent;
-    struct rfs_slot *slot;   /* NULL while it waits for one */
-    struct rfs_list in_turn; /* its holder's queue, then its slot's waiters, then the granted */
+    struct rfs_arena_slot *slot; /* NULL while it waits for one */
+    struct rfs_list in_turn;     /* its holder's queue, then its slot's waiters, then the granted */
     uint64_t received_us;
     uint64_t disk_busy_us; /* the arena's, at that time */
     uint64_t expires_us;
@@ -19,26 +19,26 @@ struct lease {
 
 static void end_lease(struct lease *lease)
 {
-    struct rfs_holder *holder = lease->holder;
-    struct rfs_lessor *lessor = holder->lessor;
+    struct rfs_lease_holder *holder = lease->holder;
+    struct rfs_lease_manager *manager = holder->manager;
 
     rfs_table_remove(&holder->leases, &lease->entry);
     rfs_list_remove(&lease->in_turn);
     if (lease->version)
         rfs_version_put(lease->version);
     else
-        lessor->granted_count--;
+        manager->granted_count--;
     if (lease->slot) {
-        rfs_slot_unpin(lease->slot);
+        rfs_arena_slot_unpin(lease->slot);
         holder->slots_held--;
     }
     if (holder->leases.count == 0) {
         rfs_list_remove(&holder->in_active);
-        rfs_list_remove(&holder->in_hungry);
-        lessor->active_count--;
+        rfs_list_remove(&holder->in_waiting);
+        manager->active_count--;
     }
-    if (!rfs_list_empty(&lessor->hungry))
-        rfs_timer_soon(lessor->loop, &lessor->serve);
+    if (!rfs_list_empty(&manager->waiting))
+        rfs_timer_soon(manager->loop, &manager->serve);
     free(lease);
 }
 
@@ -50,33 +50,33 @@ static void refuse(struct lease *lease, const struct rfs_error *error)
 
 static void grant(struct lease *lease)
 {
-    struct rfs_lessor *lessor = lease->holder->lessor;
-    const struct rfs_slot *slot = lease->slot;
+    struct rfs_lease_manager *manager = lease->holder->manager;
+    const struct rfs_arena_slot *slot = lease->slot;
     struct rfs_grant terms = { .address = (uintptr_t)slot->data, .sums = slot->read.sums };
     struct rfs_grant_times times =
-        rfs_usage_count_grant(&lessor->arena.usage, &lease->holder->traffic, slot->read.io.length,
+        rfs_usage_count_grant(&manager->arena.usage, &lease->holder->traffic, slot->read.io.length,
                               lease->received_us, lease->disk_busy_us);
     uint8_t bytes[2 * sizeof(terms)];
     struct rfs_writer body = RFS_WRITER(bytes);
 
-    rfs_listener_keys(lessor->listener, slot->data, &terms.keys);
+    rfs_listener_keys(manager->listener, slot->data, &terms.keys);
     if (slot->read.trusted)
         rfs_version_learn(lease->version, lease->extent, &terms.sums.hash);
     rfs_version_put(lease->version);
     lease->version = NULL;
-    lease->expires_us = rfs_now_us() + lessor->lease_time_us;
-    rfs_list_append(&lessor->granted, &lease->in_turn);
-    lessor->granted_count++;
-    rfs_timer_advance(lessor->loop, &lessor->expire, lease->expires_us);
+    lease->expires_us = rfs_now_us() + manager->lease_time_us;
+    rfs_list_append(&manager->granted, &lease->in_turn);
+    manager->granted_count++;
+    rfs_timer_advance(manager->loop, &manager->expire, lease->expires_us);
     terms.lasts_us = lease->expires_us - lease->received_us;
     rfs_put_grant(&body, &terms);
     rfs_put_grant_times(&body, &times);
     lease->holder->send(lease->holder, RFS_REPLY, lease->entry.key, &body);
 }
 
-static void filled(struct rfs_slot *slot, const struct rfs_error *error)
+static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
 {
-    struct rfs_lessor *lessor = RFS_OWNER(slot->arena, struct rfs_lessor, arena);
+    struct rfs_lease_manager *manager = RFS_OWNER(slot->arena, struct rfs_lease_manager, arena);
     struct lease *lease;
 
     while ((lease = RFS_LIST_POP(&slot->waiters, struct lease, in_turn))) {
@@ -85,23 +85,23 @@ static void filled(struct rfs_slot *slot, const struct rfs_error *error)
         else
             grant(lease);
     }
-    if (!rfs_list_empty(&lessor->hungry))
-        rfs_timer_soon(lessor->loop, &lessor->serve);
+    if (!rfs_list_empty(&manager->waiting))
+        rfs_timer_soon(manager->loop, &manager->serve);
 }
 
 /* One share is kept back, so that a newcomer need not wait for a frozen client's leases. */
-static bool has_its_share(const struct rfs_holder *holder)
+static bool has_its_share(const struct rfs_lease_holder *holder)
 {
-    const struct rfs_lessor *lessor = holder->lessor;
+    const struct rfs_lease_manager *manager = holder->manager;
 
     return holder->slots_held >=
-           rfs_max(lessor->arena.memory->slot_count / (lessor->active_count + 1), 1);
+           rfs_max(manager->arena.memory->slot_count / (manager->active_count + 1), 1);
 }
 
 /* Gives the request a slot, or refuses it for good. Returns false if it has to wait. */
 static bool place(struct lease *lease, bool may_fill)
 {
-    struct rfs_arena *arena = &lease->holder->lessor->arena;
+    struct rfs_arena *arena = &lease->holder->manager->arena;
     struct rfs_error error;
 
     if (lease->version->verdict != RFS_UNCHANGED) {
@@ -125,7 +125,7 @@ static bool place(struct lease *lease, bool may_fill)
     return true;
 }
 
-static struct lease *next_request(struct rfs_holder *holder)
+static struct lease *next_request(struct rfs_lease_holder *holder)
 {
     struct rfs_list *queue = &holder->queues[RFS_NEED_DEMAND];
 
@@ -136,115 +136,116 @@ static struct lease *next_request(struct rfs_holder *holder)
 }
 
 /* Offers each hungry holder one slot; whoever gets one goes to the back. */
-static bool serve_one_round(struct rfs_lessor *lessor)
+static bool serve_one_round(struct rfs_lease_manager *manager)
 {
-    struct rfs_holder *holder;
+    struct rfs_lease_holder *holder;
     struct rfs_list round;
     struct rfs_list served;
     bool any = false;
 
-    rfs_list_take_all(&round, &lessor->hungry);
+    rfs_list_take_all(&round, &manager->waiting);
     rfs_list_init(&served);
-    while ((holder = RFS_LIST_POP(&round, struct rfs_holder, in_hungry))) {
+    while ((holder = RFS_LIST_POP(&round, struct rfs_lease_holder, in_waiting))) {
         struct lease *lease = next_request(holder);
         bool placed = lease && place(lease, true);
 
         any |= placed;
         if (next_request(holder))
-            rfs_list_append(placed ? &served : &lessor->hungry, &holder->in_hungry);
+            rfs_list_append(placed ? &served : &manager->waiting, &holder->in_waiting);
     }
-    while ((holder = RFS_LIST_POP(&served, struct rfs_holder, in_hungry)))
-        rfs_list_append(&lessor->hungry, &holder->in_hungry);
+    while ((holder = RFS_LIST_POP(&served, struct rfs_lease_holder, in_waiting)))
+        rfs_list_append(&manager->waiting, &holder->in_waiting);
     return any;
 }
 
-static void squeeze(struct rfs_lessor *lessor)
+static void recall(struct rfs_lease_manager *manager)
 {
 
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&lessor->active, holder, struct rfs_holder, in_active) {
-        if (holder->slots_held == 0 || now - holder->squeezed_us < SQUEEZE_EVERY_US ||
-            !(lessor->crowded || next_request(holder)))
+    RFS_LIST_EACH (&manager->active, holder, struct rfs_lease_holder, in_active) {
+        if (holder->slots_held == 0 || now - holder->recalled_us < RECALL_EVERY_US ||
+            !(manager->crowded || next_request(holder)))
             continue;
-        holder->squeezed_us = now;
-        holder->send(holder, RFS_NOTICE_SQUEEZE, 0, NULL);
+        holder->recalled_us = now;
+        holder->send(holder, RFS_NOTICE_RECALL, 0, NULL);
     }
-    rfs_timer_advance(lessor->loop, &lessor->serve, now + SQUEEZE_EVERY_US);
+    rfs_timer_advance(manager->loop, &manager->serve, now + RECALL_EVERY_US);
 }
 
 static void serve(struct rfs_timer *timer)
 {
-    struct rfs_lessor *lessor = RFS_OWNER(timer, struct rfs_lessor, serve);
+    struct rfs_lease_manager *manager = RFS_OWNER(timer, struct rfs_lease_manager, serve);
 
-    while (serve_one_round(lessor))
+    while (serve_one_round(manager))
         continue;
-    lessor->crowded = false;
-    RFS_LIST_EACH (&lessor->hungry, holder, struct rfs_holder, in_hungry)
-        lessor->crowded |= !has_its_share(holder) &&
-                           lessor->arena.slots_pinned == lessor->arena.memory->slot_count;
-    if (!rfs_list_empty(&lessor->hungry))
-        squeeze(lessor);
+    manager->crowded = false;
+    RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting)
+        manager->crowded |= !has_its_share(holder) &&
+                            manager->arena.slots_pinned == manager->arena.memory->slot_count;
+    if (!rfs_list_empty(&manager->waiting))
+        recall(manager);
 }
 
 static void expire(struct rfs_timer *timer)
 {
-    struct rfs_lessor *lessor = RFS_OWNER(timer, struct rfs_lessor, expire);
+    struct rfs_lease_manager *manager = RFS_OWNER(timer, struct rfs_lease_manager, expire);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&lessor->granted, lease, struct lease, in_turn) {
+    RFS_LIST_EACH (&manager->granted, lease, struct lease, in_turn) {
         if (lease->expires_us > now) {
-            rfs_timer_start(lessor->loop, timer, lease->expires_us);
+            rfs_timer_start(manager->loop, timer, lease->expires_us);
             return;
         }
         end_lease(lease);
     }
 }
 
-void rfs_lessor_init(struct rfs_lessor *lessor, struct rfs_loop *loop,
-                     const struct rfs_memory *memory, uint64_t lease_time_us)
+void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *loop,
+                            const struct rfs_memory *memory, uint64_t lease_time_us)
 {
-    *lessor = (struct rfs_lessor){
+    *manager = (struct rfs_lease_manager){
         .loop = loop, .lease_time_us = lease_time_us, .expire.fire = expire, .serve.fire = serve
     };
-    rfs_arena_init(&lessor->arena, memory, filled);
-    rfs_list_init(&lessor->active);
-    rfs_list_init(&lessor->hungry);
-    rfs_list_init(&lessor->granted);
+    rfs_arena_init(&manager->arena, memory, filled);
+    rfs_list_init(&manager->active);
+    rfs_list_init(&manager->waiting);
+    rfs_list_init(&manager->granted);
 }
 
-void rfs_holder_init(struct rfs_holder *holder, struct rfs_lessor *lessor)
+void rfs_lease_holder_init(struct rfs_lease_holder *holder, struct rfs_lease_manager *manager)
 {
-    holder->lessor = lessor;
+    holder->manager = manager;
     for (size_t i = 0; i < RFS_COUNT_OF(holder->queues); i++)
         rfs_list_init(&holder->queues[i]);
 }
 
-static struct lease *add_lease(struct rfs_holder *holder, uint64_t id, struct rfs_version *version,
-                               uint64_t extent)
+static struct lease *add_lease(struct rfs_lease_holder *holder, uint64_t id,
+                               struct rfs_version *version, uint64_t extent)
 {
     struct lease *lease =
         holder->leases.count < RFS_MOST_LEASES_EACH ? malloc(sizeof(*lease)) : NULL;
 
     if (!lease)
         return NULL;
-    *lease = (struct lease){ .holder = holder,
-                             .version = rfs_version_get(version),
-                             .extent = extent,
-                             .received_us = rfs_now_us(),
-                             .disk_busy_us = rfs_usage_disk_busy_us(&holder->lessor->arena.usage) };
+    *lease =
+        (struct lease){ .holder = holder,
+                        .version = rfs_version_get(version),
+                        .extent = extent,
+                        .received_us = rfs_now_us(),
+                        .disk_busy_us = rfs_usage_disk_busy_us(&holder->manager->arena.usage) };
     rfs_table_insert(&holder->leases, &lease->entry, id);
     if (holder->leases.count == 1) {
-        rfs_list_append(&holder->lessor->active, &holder->in_active);
-        holder->lessor->active_count++;
+        rfs_list_append(&holder->manager->active, &holder->in_active);
+        holder->manager->active_count++;
     }
     return lease;
 }
 
-void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_version *version,
-                        uint64_t extent, enum rfs_need need)
+void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
+                              struct rfs_version *version, uint64_t extent, enum rfs_need need)
 {
-    struct rfs_lessor *lessor = holder->lessor;
+    struct rfs_lease_manager *manager = holder->manager;
     struct lease *lease = add_lease(holder, id, version, extent);
     struct rfs_error error;
 
@@ -252,20 +253,20 @@ void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_versi
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
                  RFS_MOST_LEASES_EACH);
         holder->refuse(holder, id, &error);
-    } else if (!rfs_list_linked(&holder->in_hungry) && place(lease, !lessor->crowded)) {
+    } else if (!rfs_list_linked(&holder->in_waiting) && place(lease, !manager->crowded)) {
         return;
     } else if (need >= RFS_NEED_LOOK_AHEAD) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "the arena has no room for look-ahead");
         refuse(lease, &error);
     } else {
         rfs_list_append(&holder->queues[need], &lease->in_turn);
-        if (!rfs_list_linked(&holder->in_hungry))
-            rfs_list_append(&lessor->hungry, &holder->in_hungry);
-        rfs_timer_soon(lessor->loop, &lessor->serve);
+        if (!rfs_list_linked(&holder->in_waiting))
+            rfs_list_append(&manager->waiting, &holder->in_waiting);
+        rfs_timer_soon(manager->loop, &manager->serve);
     }
 }
 
-void rfs_holder_release(struct rfs_holder *holder, uint64_t id)
+void rfs_lease_holder_release(struct rfs_lease_holder *holder, uint64_t id)
 {
     struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);
 
@@ -273,7 +274,7 @@ void rfs_holder_release(struct rfs_holder *holder, uint64_t id)
         end_lease(lease);
 }
 
-void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id)
+void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
 {
     struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);
 
@@ -283,7 +284,7 @@ void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id)
     rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_turn);
 }
 
-void rfs_holder_drop(struct rfs_holder *holder, bool granted_too)
+void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)
 {
     struct rfs_table_entry *entry = rfs_table_walk(&holder->leases, NULL);
 

@@ -11,26 +11,26 @@
 
 #define RFS_MOST_LEASES_EACH 4096
 
-struct rfs_lessor;
+struct rfs_lease_manager;
 
 /* One session's leases. */
-struct rfs_holder {
+struct rfs_lease_holder {
     /* Sends a message to the client; must not call back in. */
-    void (*send)(struct rfs_holder *holder, enum rfs_message type, uint64_t id,
+    void (*send)(struct rfs_lease_holder *holder, enum rfs_message type, uint64_t id,
                  const struct rfs_writer *body);
-    void (*refuse)(struct rfs_holder *holder, uint64_t id, const struct rfs_error *error);
+    void (*refuse)(struct rfs_lease_holder *holder, uint64_t id, const struct rfs_error *error);
 
-    struct rfs_lessor *lessor;
+    struct rfs_lease_manager *manager;
     struct rfs_table leases;
     struct rfs_list queues[RFS_NEED_LOOK_AHEAD];
     size_t slots_held;
     struct rfs_list in_active;
-    struct rfs_list in_hungry;
-    uint64_t squeezed_us;
+    struct rfs_list in_waiting;
+    uint64_t recalled_us;
     struct rfs_traffic traffic;
 };
 
-struct rfs_lessor {
+struct rfs_lease_manager {
     struct rfs_loop *loop;
     struct rfs_listener *listener;
     uint64_t lease_time_us;
@@ -38,7 +38,7 @@ struct rfs_lessor {
     struct rfs_arena arena;
     struct rfs_list active; /* holders with any lease or request */
     size_t active_count;
-    struct rfs_list hungry;  /* holders with requests that wait for a slot, in turn */
+    struct rfs_list waiting; /* holders with requests that wait for a slot, in turn */
     bool crowded;            /* the arena is full, and one of those is below its share */
     struct rfs_list granted; /* soonest to expire first */
     size_t granted_count;
@@ -46,18 +46,18 @@ struct rfs_lessor {
     struct rfs_timer serve;
 };
 
-void rfs_lessor_init(struct rfs_lessor *lessor, struct rfs_loop *loop,
-                     const struct rfs_memory *memory, uint64_t lease_time_us);
+void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *loop,
+                            const struct rfs_memory *memory, uint64_t lease_time_us);
 
-void rfs_holder_init(struct rfs_holder *holder, struct rfs_lessor *lessor);
+void rfs_lease_holder_init(struct rfs_lease_holder *holder, struct rfs_lease_manager *manager);
 /* Answers request `id`, now or later. The extent must be inside the file. */
-void rfs_holder_request(struct rfs_holder *holder, uint64_t id, struct rfs_version *version,
-                        uint64_t extent, enum rfs_need need);
+void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
+                              struct rfs_version *version, uint64_t extent, enum rfs_need need);
 /* Ends a lease, or withdraws the request for it. An unknown id has merely expired. */
-void rfs_holder_release(struct rfs_holder *holder, uint64_t id);
+void rfs_lease_holder_release(struct rfs_lease_holder *holder, uint64_t id);
 /* A reader now waits for the lease: if it has no slot yet, it counts as demand. */
-void rfs_holder_hurry(struct rfs_holder *holder, uint64_t id);
+void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id);
 /* Withdraws every request, and with `granted_too` ends every lease. */
-void rfs_holder_drop(struct rfs_holder *holder, bool granted_too);
+void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too);
 
 #endif

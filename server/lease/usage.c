@@ -43,12 +43,12 @@ void rfs_usage_take_report(struct rfs_client_session *session, uint64_t bytes)
 {
     bytes = rfs_min(bytes, LARGEST_REPORT);
     session->holder.traffic.read_bytes += bytes;
-    session->server->lessor.arena.usage.traffic.read_bytes += bytes;
+    session->server->manager.arena.usage.traffic.read_bytes += bytes;
 }
 
 void rfs_usage_add_stats(const struct rfs_server *server, json_t *stats)
 {
-    const struct rfs_usage *usage = &server->lessor.arena.usage;
+    const struct rfs_usage *usage = &server->manager.arena.usage;
     json_t *latency = json_object();
 
     rfs_json_set_count(json_object_get(stats, "bytes"), "read", usage->traffic.read_bytes);

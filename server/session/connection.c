@@ -1,4 +1,5 @@
-/* Control connections: from the handshake, as strangers, until they have joined a session and end.
+/* Control connections: from the handshake, as pending connections, until they have joined a session
+ * and end.
  */
 #include "server/session/session.h"
 
@@ -12,9 +13,9 @@
 struct rfs_connection {
     struct rfs_server *server;
     struct rfs_channel channel;
-    struct rfs_client_session *session; /* NULL for a stranger */
-    struct rfs_list in_strangers;
-    uint64_t deadline_us; /* for a stranger */
+    struct rfs_client_session *session; /* NULL for a pending connection */
+    struct rfs_list in_pending_conns;
+    uint64_t deadline_us; /* for a pending connection */
     union rfs_address local;
     union rfs_address peer;
 };
@@ -46,18 +47,18 @@ static void drained(struct rfs_stream *stream)
         rfs_requests_start(connection->session);
 }
 
-/* Parts the connection from its session, or from the strangers. */
+/* Parts the connection from its session, or from the pending connections. */
 static void detach(struct rfs_connection *connection)
 {
     struct rfs_client_session *session = connection->session;
 
-    connection->server->stranger_count -= rfs_list_linked(&connection->in_strangers);
-    rfs_list_remove(&connection->in_strangers);
+    connection->server->pending_conn_count -= rfs_list_linked(&connection->in_pending_conns);
+    rfs_list_remove(&connection->in_pending_conns);
     connection->session = NULL;
     if (!session)
         return;
     session->connection = NULL;
-    rfs_holder_drop(&session->holder, false);
+    rfs_lease_holder_drop(&session->holder, false);
     rfs_requests_drop(session);
 }
 
@@ -154,13 +155,14 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
     free(connection);
 }
 
-static void drop_strangers(struct rfs_timer *timer)
+static void drop_pending_conns(struct rfs_timer *timer)
 {
-    struct rfs_server *server = RFS_OWNER(timer, struct rfs_server, strangers_due);
+    struct rfs_server *server = RFS_OWNER(timer, struct rfs_server, pending_conns_due);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
-        if (connection->deadline_us > now && server->stranger_count <= server->most_strangers) {
+    RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
+        if (connection->deadline_us > now &&
+            server->pending_conn_count <= server->most_pending_conns) {
             rfs_timer_advance(server->loop, timer, connection->deadline_us);
             return;
         }
@@ -183,16 +185,16 @@ void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
                                                 .ended = ended,
                                                 .abilities = RFS_FOLLOWS_SYMLINKS };
     connection->channel.stream.drained = drained;
-    connection->deadline_us = rfs_now_us() + server->stranger_time_us;
+    connection->deadline_us = rfs_now_us() + server->pending_conn_time_us;
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);
     if (rfs_channel_accept(&connection->channel, server->loop, fd, &server->keyring)) {
         free(connection);
         return;
     }
-    rfs_list_append(&server->strangers, &connection->in_strangers);
-    server->stranger_count++;
-    drop_strangers(&server->strangers_due);
+    rfs_list_append(&server->pending_conns, &connection->in_pending_conns);
+    server->pending_conn_count++;
+    drop_pending_conns(&server->pending_conns_due);
 }
 
 void rfs_sessions_send_offers(struct rfs_gate *gate)
@@ -216,18 +218,18 @@ bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection)
            !rfs_keyring_holds(&connection->server->keyring, &connection->channel.key);
 }
 
-void rfs_strangers_review(struct rfs_server *server)
+void rfs_pending_conns_review(struct rfs_server *server)
 {
-    RFS_LIST_EACH (&server->strangers, connection, struct rfs_connection, in_strangers) {
+    RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
         if (rfs_connection_has_lost_its_key(connection))
             rfs_connection_hang_up(connection);
     }
 }
 
-void rfs_strangers_init(struct rfs_server *server)
+void rfs_pending_conns_init(struct rfs_server *server)
 {
-    server->most_strangers = rfs_most_strangers();
-    server->stranger_time_us = RFS_STRANGER_TIME_US;
-    server->strangers_due.fire = drop_strangers;
-    rfs_list_init(&server->strangers);
+    server->most_pending_conns = rfs_most_pending_conns();
+    server->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
+    server->pending_conns_due.fire = drop_pending_conns;
+    rfs_list_init(&server->pending_conns);
 }

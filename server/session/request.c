@@ -217,7 +217,7 @@ static int take_lease(struct rfs_client_session *session, uint64_t id, struct rf
     if (extent >= rfs_extent_count(open->version->record.size))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "that extent is past the end of %s",
                         open->version->name);
-    rfs_holder_request(&session->holder, id, open->version, extent, need);
+    rfs_lease_holder_request(&session->holder, id, open->version, extent, need);
     return 0;
 }
 
@@ -240,10 +240,10 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         rfs_usage_take_report(session, id);
         return 0;
     case RFS_RELEASE:
-        rfs_holder_release(&session->holder, id);
+        rfs_lease_holder_release(&session->holder, id);
         return 0;
     case RFS_HURRY:
-        rfs_holder_hurry(&session->holder, id);
+        rfs_lease_holder_hurry(&session->holder, id);
         return 0;
     case RFS_CLOSE:
         if (rfs_open_find(session, id))

@@ -19,13 +19,14 @@ static struct rfs_client_session *find_session(struct rfs_server *server, uint64
     return RFS_TABLE_FIND(&server->sessions, id, struct rfs_client_session, entry);
 }
 
-static void holder_send(struct rfs_holder *holder, enum rfs_message type, uint64_t id,
+static void holder_send(struct rfs_lease_holder *holder, enum rfs_message type, uint64_t id,
                         const struct rfs_writer *body)
 {
     rfs_client_session_send(RFS_OWNER(holder, struct rfs_client_session, holder), type, id, body);
 }
 
-static void holder_refuse(struct rfs_holder *holder, uint64_t id, const struct rfs_error *error)
+static void holder_refuse(struct rfs_lease_holder *holder, uint64_t id,
+                          const struct rfs_error *error)
 {
     rfs_client_session_refuse(RFS_OWNER(holder, struct rfs_client_session, holder), id, error);
 }
@@ -79,7 +80,7 @@ static void end_links_and_leases(struct rfs_client_session *session)
 {
     for (size_t i = 0; i < RFS_MOST_LINKS; i++)
         end_link(&session->link_slots[i]);
-    rfs_holder_drop(&session->holder, true);
+    rfs_lease_holder_drop(&session->holder, true);
 }
 
 /* Nobody can use it again. Its files stay open, so that the client's next session finds even those
@@ -115,7 +116,7 @@ size_t rfs_sessions_review(struct rfs_server *server)
 {
     size_t count = server->sessions.count;
 
-    rfs_strangers_review(server);
+    rfs_pending_conns_review(server);
     RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
         const char *name = session->root.export->name;
         const struct rfs_export *export = rfs_exports_find(&server->exports, name, strlen(name));
@@ -169,8 +170,8 @@ struct rfs_client_session *rfs_client_session_create(struct rfs_server *server,
     session->made_with = channel->key;
     session->root.follows_symlinks = channel->peer_abilities & RFS_FOLLOWS_SYMLINKS;
     rfs_export_get(session->root.export);
-    session->holder = (struct rfs_holder){ .send = holder_send, .refuse = holder_refuse };
-    rfs_holder_init(&session->holder, &server->lessor);
+    session->holder = (struct rfs_lease_holder){ .send = holder_send, .refuse = holder_refuse };
+    rfs_lease_holder_init(&session->holder, &server->lease_manager);
     rfs_list_init(&session->disk_queue);
     rfs_table_insert(&server->sessions, &session->entry, rfs_get_u64(&id) | 1);
     rfs_list_append(&server->session_list, &session->in_server);
@@ -241,5 +242,5 @@ void rfs_sessions_init(struct rfs_server *server)
                                       admit, link_ended };
     server->sweep.fire = sweep;
     rfs_list_init(&server->session_list);
-    rfs_strangers_init(server);
+    rfs_pending_conns_init(server);
 }

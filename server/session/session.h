@@ -21,7 +21,7 @@ struct rfs_client_session {
     struct rfs_connection *connection; /* NULL while the client is away */
     union rfs_address address;         /* of its latest connection */
     uint64_t heard_us;
-    struct rfs_holder holder;
+    struct rfs_lease_holder holder;
     struct rfs_link_slot {
         struct rfs_client_session *session;
         struct rfs_served_link *link;
@@ -58,10 +58,10 @@ void rfs_client_session_pass_to_new_owner(struct rfs_client_session *session,
 void rfs_client_session_end(struct rfs_client_session *session);
 void rfs_client_session_free_if_done(struct rfs_client_session *session);
 
-/* connection.c: control connections. One that has not joined a session is a stranger. */
-void rfs_strangers_init(struct rfs_server *server);
+/* connection.c: control connections. One that has not joined a session is a pending connection. */
+void rfs_pending_conns_init(struct rfs_server *server);
 /* Hangs up on those whose key has gone. */
-void rfs_strangers_review(struct rfs_server *server);
+void rfs_pending_conns_review(struct rfs_server *server);
 void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
 void rfs_sessions_send_offers(struct rfs_gate *gate);
 /* The connection is freed later, so this is safe inside its channel's callbacks. */

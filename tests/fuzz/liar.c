@@ -215,7 +215,7 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
     drop(RFS_OWNER(channel, struct connection, channel));
 }
 
-static void greeted(struct rfs_watch *watch, uint32_t events)
+static void classified(struct rfs_watch *watch, uint32_t events)
 {
     static const struct rfs_keyring no_key;
     struct connection *connection = RFS_OWNER(watch, struct connection, greeting);
@@ -238,7 +238,7 @@ static void dialled(int fd, uint16_t port)
 
     REQUIRE(connection);
     *connection = (struct connection){
-        .greeting = { .fd = fd, .ready = greeted },
+        .greeting = { .fd = fd, .ready = classified },
         .channel = { .established = established, .received = received, .ended = ended },
         .port = port,
     };

@@ -204,7 +204,7 @@ static void require_nothing_held(void)
     for (int i = 0; i < 100 && (server.sessions.count || server.versions.open.count); i++)
         world_pass_time(600 * RFS_MILLISECOND);
     REQUIRE(server.sessions.count == 0 && server.versions.open.count == 0);
-    REQUIRE(server.link_count == 0 && server.lessor.arena.slots_pinned == 0);
+    REQUIRE(server.link_count == 0 && server.lease_manager.arena.slots_pinned == 0);
 }
 
 int fuzz_server(const uint8_t *data, size_t size)

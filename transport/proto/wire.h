@@ -50,7 +50,7 @@ enum rfs_message {
     RFS_REPORT = 52,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
-    RFS_NOTICE_SQUEEZE = 65,
+    RFS_NOTICE_RECALL = 65,
     RFS_NOTICE_OFFER = 66,
 };
 

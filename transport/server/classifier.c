@@ -8,115 +8,121 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_STRANGERS = 1024, DESCRIPTORS_FOR_A_STRANGER = 16 };
+enum { MOST_PENDING_CONNS = 1024, DESCRIPTORS_FOR_A_PENDING_CONN = 16 };
 
-struct stranger {
-    struct rfs_greeter *greeter;
-    struct rfs_list in_greeter;
+struct pending_conn {
+    struct rfs_classifier *classifier;
+    struct rfs_list in_classifier;
     struct rfs_watch watch;
     uint64_t deadline_us;
     uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
     size_t received;
 };
 
-size_t rfs_most_strangers(void)
+size_t rfs_most_pending_conns(void)
 {
-    return rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_FOR_A_STRANGER, 1, MOST_STRANGERS);
+    return rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_FOR_A_PENDING_CONN, 1,
+                     MOST_PENDING_CONNS);
 }
 
 /* Returns its socket. */
-static int forget(struct stranger *stranger)
+static int forget(struct pending_conn *pending_conn)
 {
-    int fd = stranger->watch.fd;
+    int fd = pending_conn->watch.fd;
 
-    rfs_watch_stop(stranger->greeter->loop, &stranger->watch);
-    rfs_list_remove(&stranger->in_greeter);
-    stranger->greeter->stranger_count--;
-    free(stranger);
+    rfs_watch_stop(pending_conn->classifier->loop, &pending_conn->watch);
+    rfs_list_remove(&pending_conn->in_classifier);
+    pending_conn->classifier->pending_conn_count--;
+    free(pending_conn);
     return fd;
 }
 
-static bool said(const struct stranger *stranger, const char *greeting)
+static bool said(const struct pending_conn *pending_conn, const char *greeting)
 {
-    return stranger->received >= RFS_GREETING_SIZE &&
-           memcmp(stranger->bytes, greeting, RFS_GREETING_SIZE) == 0;
+    return pending_conn->received >= RFS_GREETING_SIZE &&
+           memcmp(pending_conn->bytes, greeting, RFS_GREETING_SIZE) == 0;
 }
 
-static size_t bytes_wanted(const struct stranger *stranger)
+static size_t bytes_wanted(const struct pending_conn *pending_conn)
 {
-    bool has_ticket = said(stranger, RFS_GREETING_LINK) ||
-                      (said(stranger, RFS_GREETING_UCX) && stranger->greeter->greeted_for_ucx);
+    bool has_ticket =
+        said(pending_conn, RFS_GREETING_LINK) ||
+        (said(pending_conn, RFS_GREETING_UCX) && pending_conn->classifier->classified_for_ucx);
 
-    return (has_ticket ? sizeof(stranger->bytes) : RFS_GREETING_SIZE) - stranger->received;
+    return (has_ticket ? sizeof(pending_conn->bytes) : RFS_GREETING_SIZE) - pending_conn->received;
 }
 
 static void readable(struct rfs_watch *watch, uint32_t events)
 {
-    struct stranger *stranger = RFS_OWNER(watch, struct stranger, watch);
-    struct rfs_greeter *greeter = stranger->greeter;
-    ssize_t length =
-        recv(watch->fd, stranger->bytes + stranger->received, bytes_wanted(stranger), 0);
+    struct pending_conn *pending_conn = RFS_OWNER(watch, struct pending_conn, watch);
+    struct rfs_classifier *classifier = pending_conn->classifier;
+    ssize_t length = recv(watch->fd, pending_conn->bytes + pending_conn->received,
+                          bytes_wanted(pending_conn), 0);
     struct rfs_ticket ticket;
 
     (void)events;
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    stranger->received += length > 0 ? (size_t)length : 0;
-    if (length > 0 && bytes_wanted(stranger))
+    pending_conn->received += length > 0 ? (size_t)length : 0;
+    if (length > 0 && bytes_wanted(pending_conn))
         return;
-    memcpy(ticket.bytes, stranger->bytes + RFS_GREETING_SIZE, sizeof(ticket.bytes));
-    if (stranger->received == sizeof(stranger->bytes) && said(stranger, RFS_GREETING_UCX))
-        greeter->greeted_for_ucx(greeter, forget(stranger), &ticket);
-    else if (stranger->received == sizeof(stranger->bytes))
-        greeter->greeted(greeter, forget(stranger), &ticket);
-    else if (said(stranger, RFS_GREETING_CONTROL))
-        greeter->greeted(greeter, forget(stranger), NULL);
+    memcpy(ticket.bytes, pending_conn->bytes + RFS_GREETING_SIZE, sizeof(ticket.bytes));
+    if (pending_conn->received == sizeof(pending_conn->bytes) &&
+        said(pending_conn, RFS_GREETING_UCX))
+        classifier->classified_for_ucx(classifier, forget(pending_conn), &ticket);
+    else if (pending_conn->received == sizeof(pending_conn->bytes))
+        classifier->classified(classifier, forget(pending_conn), &ticket);
+    else if (said(pending_conn, RFS_GREETING_CONTROL))
+        classifier->classified(classifier, forget(pending_conn), NULL);
     else
-        close(forget(stranger));
+        close(forget(pending_conn));
 }
 
 static void sweep(struct rfs_timer *timer)
 {
-    struct rfs_greeter *greeter = RFS_OWNER(timer, struct rfs_greeter, sweep);
+    struct rfs_classifier *classifier = RFS_OWNER(timer, struct rfs_classifier, sweep);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&greeter->strangers, stranger, struct stranger, in_greeter) {
-        if (stranger->deadline_us > now && greeter->stranger_count <= greeter->most_strangers) {
-            rfs_timer_advance(greeter->loop, timer, stranger->deadline_us);
+    RFS_LIST_EACH (&classifier->pending_conns, pending_conn, struct pending_conn, in_classifier) {
+        if (pending_conn->deadline_us > now &&
+            classifier->pending_conn_count <= classifier->most_pending_conns) {
+            rfs_timer_advance(classifier->loop, timer, pending_conn->deadline_us);
             return;
         }
-        close(forget(stranger));
+        close(forget(pending_conn));
     }
 }
 
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
-    struct rfs_greeter *greeter = RFS_OWNER(acceptor, struct rfs_greeter_socket, acceptor)->greeter;
-    struct stranger *stranger = calloc(1, sizeof(*stranger));
+    struct rfs_classifier *classifier =
+        RFS_OWNER(acceptor, struct rfs_classifier_socket, acceptor)->classifier;
+    struct pending_conn *pending_conn = calloc(1, sizeof(*pending_conn));
 
-    if (stranger)
-        stranger->watch = (struct rfs_watch){ .fd = fd, .ready = readable };
-    if (!stranger || rfs_watch_start(greeter->loop, &stranger->watch, EPOLLIN)) {
-        free(stranger);
+    if (pending_conn)
+        pending_conn->watch = (struct rfs_watch){ .fd = fd, .ready = readable };
+    if (!pending_conn || rfs_watch_start(classifier->loop, &pending_conn->watch, EPOLLIN)) {
+        free(pending_conn);
         close(fd);
         return;
     }
-    rfs_socket_tune(fd, greeter->tos);
-    stranger->greeter = greeter;
-    stranger->deadline_us = rfs_now_us() + greeter->stranger_time_us;
-    rfs_list_append(&greeter->strangers, &stranger->in_greeter);
-    greeter->stranger_count++;
-    sweep(&greeter->sweep);
+    rfs_socket_tune(fd, classifier->tos);
+    pending_conn->classifier = classifier;
+    pending_conn->deadline_us = rfs_now_us() + classifier->pending_conn_time_us;
+    rfs_list_append(&classifier->pending_conns, &pending_conn->in_classifier);
+    classifier->pending_conn_count++;
+    sweep(&classifier->sweep);
 }
 
-void rfs_greeter_init(struct rfs_greeter *greeter, struct rfs_loop *loop, uint8_t tos,
-                      rfs_greeted *greeted)
+void rfs_classifier_init(struct rfs_classifier *classifier, struct rfs_loop *loop, uint8_t tos,
+                         rfs_classified *classified)
 {
-    *greeter =
-        (struct rfs_greeter){ .loop = loop, .tos = tos, .greeted = greeted, .sweep.fire = sweep };
-    greeter->most_strangers = rfs_most_strangers();
-    greeter->stranger_time_us = RFS_STRANGER_TIME_US;
-    rfs_list_init(&greeter->strangers);
+    *classifier = (struct rfs_classifier){
+        .loop = loop, .tos = tos, .classified = classified, .sweep.fire = sweep
+    };
+    classifier->most_pending_conns = rfs_most_pending_conns();
+    classifier->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
+    rfs_list_init(&classifier->pending_conns);
 }
 
 static int bind_socket(const union rfs_address *address, uint8_t tos)
@@ -138,26 +144,26 @@ static int bind_socket(const union rfs_address *address, uint8_t tos)
     return result;
 }
 
-int rfs_greeter_listen(struct rfs_greeter *greeter, const union rfs_address *address,
-                       struct rfs_error *error)
+int rfs_classifier_listen(struct rfs_classifier *classifier, const union rfs_address *address,
+                          struct rfs_error *error)
 {
-    struct rfs_greeter_socket *socket = &greeter->sockets[greeter->socket_count++];
-    int result = bind_socket(address, greeter->tos);
+    struct rfs_classifier_socket *socket = &classifier->sockets[classifier->socket_count++];
+    int result = bind_socket(address, classifier->tos);
 
-    socket->greeter = greeter;
+    socket->classifier = classifier;
     socket->acceptor.accepted = accepted;
     if (result >= 0)
-        result = rfs_acceptor_start(&socket->acceptor, greeter->loop, result);
+        result = rfs_acceptor_start(&socket->acceptor, classifier->loop, result);
     return result ? rfs_fail_errno(error, RFS_NETWORK, -result, "cannot listen on %s",
                                    rfs_address_text(address).text)
                   : 0;
 }
 
-void rfs_greeter_stop(struct rfs_greeter *greeter)
+void rfs_classifier_stop(struct rfs_classifier *classifier)
 {
-    rfs_timer_stop(&greeter->sweep);
-    for (size_t i = 0; i < greeter->socket_count; i++)
-        rfs_acceptor_stop(&greeter->sockets[i].acceptor);
-    RFS_LIST_EACH (&greeter->strangers, stranger, struct stranger, in_greeter)
-        close(forget(stranger));
+    rfs_timer_stop(&classifier->sweep);
+    for (size_t i = 0; i < classifier->socket_count; i++)
+        rfs_acceptor_stop(&classifier->sockets[i].acceptor);
+    RFS_LIST_EACH (&classifier->pending_conns, pending_conn, struct pending_conn, in_classifier)
+        close(forget(pending_conn));
 }

@@ -13,7 +13,7 @@
 #define SURVEY_EVERY_US (1 * RFS_SECOND)
 
 /* An address that has had an RDMA device behind it. */
-struct verbs_door {
+struct verbs_listen_addr {
     union rfs_address address;
     struct rfs_verbs_listener *listener;
     bool failure_reported;
@@ -21,11 +21,11 @@ struct verbs_door {
 
 struct rfs_listener {
     struct rfs_listener_settings settings;
-    struct rfs_greeter greeter;
+    struct rfs_classifier classifier;
     struct rfs_tcp_server tcp;
     struct rfs_verbs *verbs;
-    struct verbs_door doors[RFS_MOST_ADDRESSES];
-    size_t door_count;
+    struct verbs_listen_addr listen_addrs[RFS_MOST_ADDRESSES];
+    size_t listen_addr_count;
     struct rfs_error why_no_verbs;
     struct rfs_ucx *ucx; /* NULL for the reason in `why_no_ucx` */
     struct rfs_error why_no_ucx;
@@ -84,38 +84,38 @@ size_t rfs_listener_device_count(const struct rfs_listener_settings *settings)
     return ports.device_count;
 }
 
-static const struct verbs_door *find_door(const struct rfs_listener *listener,
-                                          const union rfs_address *address)
+static const struct verbs_listen_addr *find_listen_addr(const struct rfs_listener *listener,
+                                                        const union rfs_address *address)
 {
-    for (size_t i = 0; i < listener->door_count; i++) {
-        if (rfs_address_equal(&listener->doors[i].address, address))
-            return &listener->doors[i];
+    for (size_t i = 0; i < listener->listen_addr_count; i++) {
+        if (rfs_address_equal(&listener->listen_addrs[i].address, address))
+            return &listener->listen_addrs[i];
     }
     return NULL;
 }
 
 /* Returns whether it opened one. */
-static bool open_door(struct rfs_listener *listener, const union rfs_address *address,
-                      const char *device)
+static bool open_listen_addr(struct rfs_listener *listener, const union rfs_address *address,
+                             const char *device)
 {
-    const struct verbs_door *known = find_door(listener, address);
-    size_t index = known ? (size_t)(known - listener->doors) : listener->door_count;
-    struct verbs_door *door = &listener->doors[index];
+    const struct verbs_listen_addr *known = find_listen_addr(listener, address);
+    size_t index = known ? (size_t)(known - listener->listen_addrs) : listener->listen_addr_count;
+    struct verbs_listen_addr *listen_addr = &listener->listen_addrs[index];
 
-    if (index == RFS_COUNT_OF(listener->doors))
+    if (index == RFS_COUNT_OF(listener->listen_addrs))
         return false;
-    listener->door_count += !known;
-    door->address = *address;
-    if (door->listener && rfs_verbs_listener_alive(door->listener))
+    listener->listen_addr_count += !known;
+    listen_addr->address = *address;
+    if (listen_addr->listener && rfs_verbs_listener_alive(listen_addr->listener))
         return false;
-    if (door->listener)
-        rfs_verbs_listener_destroy(door->listener);
-    door->listener = NULL;
-    if (rfs_verbs_listen(listener->verbs, listener->settings.gate, address, &door->listener,
+    if (listen_addr->listener)
+        rfs_verbs_listener_destroy(listen_addr->listener);
+    listen_addr->listener = NULL;
+    if (rfs_verbs_listen(listener->verbs, listener->settings.gate, address, &listen_addr->listener,
                          &listener->why_no_verbs)) {
-        if (!door->failure_reported)
+        if (!listen_addr->failure_reported)
             rfs_error_report(&listener->why_no_verbs);
-        door->failure_reported = true;
+        listen_addr->failure_reported = true;
         return false;
     }
     rfs_log("listening for verbs on %s, device %s", rfs_address_text(address).text, device);
@@ -150,7 +150,7 @@ static bool open_admin_sockets(struct rfs_listener *listener)
             union rfs_address full;
 
             if (covers(&settings->addresses[i], &ports.each[j], &full))
-                opened |= open_door(listener, &full, ports.each[j].device);
+                opened |= open_listen_addr(listener, &full, ports.each[j].device);
         }
     }
     return opened;
@@ -164,9 +164,9 @@ static void survey(struct rfs_timer *timer)
         listener->settings.offer_changed(listener->settings.gate);
 }
 
-static void greeted(struct rfs_greeter *greeter, int fd, const struct rfs_ticket *ticket)
+static void classified(struct rfs_classifier *classifier, int fd, const struct rfs_ticket *ticket)
 {
-    struct rfs_listener *listener = RFS_OWNER(greeter, struct rfs_listener, greeter);
+    struct rfs_listener *listener = RFS_OWNER(classifier, struct rfs_listener, classifier);
 
     if (ticket)
         rfs_tcp_serve(&listener->tcp, fd, ticket);
@@ -174,9 +174,10 @@ static void greeted(struct rfs_greeter *greeter, int fd, const struct rfs_ticket
         listener->settings.control_connection(listener->settings.gate, fd);
 }
 
-static void greeted_for_ucx(struct rfs_greeter *greeter, int fd, const struct rfs_ticket *ticket)
+static void classified_for_ucx(struct rfs_classifier *classifier, int fd,
+                               const struct rfs_ticket *ticket)
 {
-    struct rfs_listener *listener = RFS_OWNER(greeter, struct rfs_listener, greeter);
+    struct rfs_listener *listener = RFS_OWNER(classifier, struct rfs_listener, classifier);
 
     rfs_ucx_serve(listener->ucx, listener->settings.gate, listener->tcp.key, fd, ticket);
 }
@@ -191,7 +192,7 @@ static void start_ucx(struct rfs_listener *listener)
                               &listener->ucx, &listener->why_no_ucx)) {
         rfs_log("serving without UCX, despite --ucx: %s", listener->why_no_ucx.message);
     } else {
-        listener->greeter.greeted_for_ucx = greeted_for_ucx;
+        listener->classifier.classified_for_ucx = classified_for_ucx;
         rfs_log("taking UCX links, so every client is trusted with all of this process's memory");
     }
 }
@@ -206,9 +207,10 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
     listener->settings = *settings;
     listener->survey.fire = survey;
     rfs_tcp_server_init(&listener->tcp, settings->gate);
-    rfs_greeter_init(&listener->greeter, settings->gate->loop, settings->gate->tos, greeted);
+    rfs_classifier_init(&listener->classifier, settings->gate->loop, settings->gate->tos,
+                        classified);
     for (size_t i = 0; i < settings->address_count; i++) {
-        if (rfs_greeter_listen(&listener->greeter, &settings->addresses[i], error)) {
+        if (rfs_classifier_listen(&listener->classifier, &settings->addresses[i], error)) {
             rfs_listener_destroy(listener);
             return -error->code;
         }
@@ -224,10 +226,10 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
 void rfs_listener_destroy(struct rfs_listener *listener)
 {
     rfs_timer_stop(&listener->survey);
-    rfs_greeter_stop(&listener->greeter);
-    for (size_t i = 0; i < listener->door_count; i++) {
-        if (listener->doors[i].listener)
-            rfs_verbs_listener_destroy(listener->doors[i].listener);
+    rfs_classifier_stop(&listener->classifier);
+    for (size_t i = 0; i < listener->listen_addr_count; i++) {
+        if (listener->listen_addrs[i].listener)
+            rfs_verbs_listener_destroy(listener->listen_addrs[i].listener);
     }
     rfs_tcp_server_finish(&listener->tcp);
     if (listener->ucx)
@@ -240,7 +242,7 @@ void rfs_listener_destroy(struct rfs_listener *listener)
 static void add_to_offer(const struct rfs_listener *listener, const union rfs_address *address,
                          struct rfs_offer *offer)
 {
-    const struct verbs_door *door = find_door(listener, address);
+    const struct verbs_listen_addr *listen_addr = find_listen_addr(listener, address);
 
     for (size_t i = 0; i < offer->count; i++) {
         if (rfs_address_equal(&offer->addresses[i].address, address))
@@ -248,7 +250,8 @@ static void add_to_offer(const struct rfs_listener *listener, const union rfs_ad
     }
     if (offer->count < RFS_MOST_ADDRESSES)
         offer->addresses[offer->count++] =
-            (struct rfs_offered_address){ .address = *address, .verbs = door && door->listener };
+            (struct rfs_offered_address){ .address = *address,
+                                          .verbs = listen_addr && listen_addr->listener };
 }
 
 /* A wildcard stands for its RDMA ports only: a machine's other addresses are often private. */
@@ -265,8 +268,8 @@ void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_add
             (!rfs_address_is_loopback(address) || rfs_address_is_loopback(local)))
             add_to_offer(listener, address, offer);
     }
-    for (size_t i = 0; i < listener->door_count; i++)
-        add_to_offer(listener, &listener->doors[i].address, offer);
+    for (size_t i = 0; i < listener->listen_addr_count; i++)
+        add_to_offer(listener, &listener->listen_addrs[i].address, offer);
     rfs_text_format(offer->why_no_verbs, sizeof(offer->why_no_verbs), "%s",
                     listener->why_no_verbs.message);
     offer->ucx = listener->ucx != NULL;
@@ -289,8 +292,8 @@ json_t *rfs_listener_stats(const struct rfs_listener *listener)
 
     for (size_t i = 0; i < listener->settings.address_count; i++)
         add_to_offer(listener, &listener->settings.addresses[i], &all);
-    for (size_t i = 0; i < listener->door_count; i++)
-        add_to_offer(listener, &listener->doors[i].address, &all);
+    for (size_t i = 0; i < listener->listen_addr_count; i++)
+        add_to_offer(listener, &listener->listen_addrs[i].address, &all);
     for (size_t i = 0; i < all.count; i++)
         json_array_append_new(addresses,
                               json_pack("{s:s, s:b, s:b}", "address",

@@ -40,7 +40,7 @@ static struct survey take_survey(const struct rfs_file *file)
 
         bool asking = up &&
                       (source->state == RFS_SOURCE_ASKING || source->state == RFS_SOURCE_UNASKED) &&
-                      rfs_now_us() - source->heard_us < RFS_DISK_PATIENCE_US;
+                      rfs_now_us() - source->heard_us < RFS_SOURCE_DISK_TIMEOUT_US;
 
         survey.asking |= asking;
         survey.origin_asking |=

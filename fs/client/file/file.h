@@ -13,7 +13,7 @@
 #include "fs/client/client.h"
 
 /* How long a server whose disk says nothing keeps a file whose digests are not known. */
-#define RFS_DISK_PATIENCE_US (5 * RFS_SECOND)
+#define RFS_SOURCE_DISK_TIMEOUT_US (5 * RFS_SECOND)
 
 struct rfs_extent {
     struct rfs_file *file;
@@ -137,7 +137,7 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
  * there is none. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
 /* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
-void rfs_file_recall_sources(struct rfs_file *file);
+void rfs_file_resume_sources(struct rfs_file *file);
 /* Whether another replica is known to have the same version, up or not. */
 bool rfs_source_has_stand_in(const struct rfs_source *source);
 

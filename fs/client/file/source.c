@@ -224,7 +224,7 @@ static bool is_fit(const struct rfs_source *source)
     return rfs_source_reachable(source) && !rfs_peer_is_doubtful(&source->replica->peer);
 }
 
-void rfs_file_recall_sources(struct rfs_file *file)
+void rfs_file_resume_sources(struct rfs_file *file)
 {
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (rfs_source_proven(source) && is_fit(source))
@@ -244,7 +244,7 @@ bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
 
     RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
         if (other == source || other->differs || !is_fit(other) ||
-            silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_DISK_PATIENCE_US))
+            silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_SOURCE_DISK_TIMEOUT_US))
             continue;
         source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MOST_DOUBLINGS));
         source->relieved = rfs_source_proven(other);

@@ -172,7 +172,7 @@ static void route(struct fetch *fetch)
     struct rfs_source *source;
 
     rfs_patrol_start(fetch->client);
-    rfs_file_recall_sources(fetch->extent->file);
+    rfs_file_resume_sources(fetch->extent->file);
     fetch->routed_us = rfs_now_us();
     if (!fetch->owed_since_us)
         fetch->owed_since_us = fetch->routed_us;
@@ -212,7 +212,7 @@ static void release_throttled(struct rfs_timer *timer)
         uint64_t bytes = rfs_blocks_bytes(fetch->blocks, rfs_extent_size(fetch->extent));
 
         /* One without a source ends at once, and so uses none of the rate. */
-        rfs_file_recall_sources(fetch->extent->file);
+        rfs_file_resume_sources(fetch->extent->file);
         if (rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))
             client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
                                          bytes * RFS_SECOND / client->settings->max_rate;

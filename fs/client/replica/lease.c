@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #define MOST_IDLE 1024
-#define SQUEEZE_LASTS_US RFS_SECOND
+#define RECALL_LASTS_US RFS_SECOND
 #define TIDY_EVERY_US (250 * RFS_MILLISECOND)
 
 static void leave_extent(struct rfs_lease *lease)
@@ -55,7 +55,7 @@ static void put(struct rfs_lease *lease)
     struct rfs_replica *replica = lease->replica;
     if (--lease->holders)
         return;
-    if (!lease->extent || rfs_now_us() < replica->squeezed_until_us) {
+    if (!lease->extent || rfs_now_us() < replica->recalled_until_us) {
         destroy(lease);
         return;
     }
@@ -206,7 +206,7 @@ void rfs_lease_look_ahead(struct rfs_source *source, struct rfs_extent *extent)
 {
     struct rfs_lease_user passing = { 0 };
 
-    if (extent->lease || rfs_now_us() < source->replica->squeezed_until_us)
+    if (extent->lease || rfs_now_us() < source->replica->recalled_until_us)
         return;
     rfs_lease_obtain(&passing, source, extent, RFS_NEED_LOOK_AHEAD);
     rfs_lease_let_go(&passing, true);
@@ -243,9 +243,9 @@ void rfs_leases_resume(struct rfs_replica *replica)
                          replica->released_ids[i % RFS_RELEASES_REMEMBERED]);
 }
 
-void rfs_leases_squeeze(struct rfs_replica *replica)
+void rfs_leases_recall(struct rfs_replica *replica)
 {
-    replica->squeezed_until_us = rfs_now_us() + SQUEEZE_LASTS_US;
+    replica->recalled_until_us = rfs_now_us() + RECALL_LASTS_US;
     RFS_LIST_EACH (&replica->idle_leases, lease, struct rfs_lease, in_idle)
         destroy(lease);
 }

@@ -58,6 +58,6 @@ void rfs_leases_void(struct rfs_replica *replica);
 /* The session is resumed: repeats each RELEASE that may not have reached the server. */
 void rfs_leases_resume(struct rfs_replica *replica);
 /* The server is short of room. */
-void rfs_leases_squeeze(struct rfs_replica *replica);
+void rfs_leases_recall(struct rfs_replica *replica);
 
 #endif

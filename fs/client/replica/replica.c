@@ -45,8 +45,8 @@ static void session_up(struct rfs_peer *peer, bool resumed)
 static void notice(struct rfs_peer *peer, enum rfs_message type, uint64_t id,
                    struct rfs_reader *body)
 {
-    if (type == RFS_NOTICE_SQUEEZE)
-        rfs_leases_squeeze(replica_of(peer));
+    if (type == RFS_NOTICE_RECALL)
+        rfs_leases_recall(replica_of(peer));
     if (type == RFS_NOTICE_DIGEST)
         rfs_source_take_digest(replica_of(peer), id, body);
 }

@@ -24,7 +24,7 @@ struct rfs_replica {
     struct rfs_list idle_leases; /* least recently used first */
     size_t lease_count;
     size_t idle_lease_count;
-    uint64_t squeezed_until_us;
+    uint64_t recalled_until_us;
     struct rfs_timer lease_timer;
     /* A ring of the last leases released. Those from `releases_arrived` on may have been lost. */
     uint64_t released_ids[RFS_RELEASES_REMEMBERED];

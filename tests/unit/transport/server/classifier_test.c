@@ -10,10 +10,10 @@
 #define SHORT_TIME_US (30 * RFS_MILLISECOND)
 
 static struct rfs_server server;
-static struct rfs_greeter greeter;
+static struct rfs_classifier classifier;
 static bool closed;
 
-static void greeted(struct rfs_greeter *unused, int fd, const struct rfs_ticket *ticket)
+static void classified(struct rfs_classifier *unused, int fd, const struct rfs_ticket *ticket)
 {
     (void)unused;
     ck_assert_ptr_null(ticket);
@@ -35,21 +35,21 @@ static void set_up(void)
     scratch_set_up();
     server = (struct rfs_server){ .loop = test_loop };
     rfs_sessions_init(&server);
-    rfs_greeter_init(&greeter, test_loop, 0, greeted);
+    rfs_classifier_init(&classifier, test_loop, 0, classified);
     rfs_address_set_port(&address, 0);
-    ck_assert_int_eq(rfs_greeter_listen(&greeter, &address, &error), 0);
+    ck_assert_int_eq(rfs_classifier_listen(&classifier, &address, &error), 0);
     closed = false;
 }
 
 static void tear_down(void)
 {
-    rfs_greeter_stop(&greeter);
+    rfs_classifier_stop(&classifier);
     scratch_tear_down();
 }
 
 static void assert_closed_after_saying(const char *words)
 {
-    union rfs_address address = rfs_socket_local(greeter.sockets[0].acceptor.watch.fd);
+    union rfs_address address = rfs_socket_local(classifier.sockets[0].acceptor.watch.fd);
     struct rfs_watch watch = { .fd = socket(AF_INET, SOCK_STREAM, 0), .ready = hung_up };
     uint64_t started_us = rfs_now_us();
 
@@ -58,7 +58,7 @@ static void assert_closed_after_saying(const char *words)
     ck_assert_int_eq(rfs_watch_start(test_loop, &watch, EPOLLRDHUP), 0);
     TURN_UNTIL(closed);
     ck_assert_uint_ge(rfs_now_us() - started_us, SHORT_TIME_US);
-    ck_assert_uint_eq(greeter.stranger_count + server.stranger_count, 0);
+    ck_assert_uint_eq(classifier.pending_conn_count + server.pending_conn_count, 0);
     close(watch.fd);
 }
 
@@ -66,19 +66,19 @@ static const char *const unfinished_greetings[] = { "", "RDMAFS", RFS_GREETING_L
 
 START_TEST(an_unfinished_greeting_is_closed_in_time)
 {
-    ck_assert_uint_eq(greeter.stranger_time_us, 10 * RFS_SECOND);
-    greeter.stranger_time_us = SHORT_TIME_US;
+    ck_assert_uint_eq(classifier.pending_conn_time_us, 10 * RFS_SECOND);
+    classifier.pending_conn_time_us = SHORT_TIME_US;
     assert_closed_after_saying(unfinished_greetings[_i]);
 }
 
 START_TEST(an_unfinished_handshake_is_closed_in_time)
 {
-    ck_assert_uint_eq(server.stranger_time_us, 10 * RFS_SECOND);
-    server.stranger_time_us = SHORT_TIME_US;
+    ck_assert_uint_eq(server.pending_conn_time_us, 10 * RFS_SECOND);
+    server.pending_conn_time_us = SHORT_TIME_US;
     assert_closed_after_saying(RFS_GREETING_CONTROL "part");
 }
 
-RFS_TESTS(strangers)
+RFS_TESTS(pending_conns)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, an_unfinished_greeting_is_closed_in_time, 0,
