@@ -16,7 +16,7 @@ const char *rdmafs_version(void)
     return RFS_VERSION;
 }
 
-void rdmafs_set_logger(void (*logger)(void *context, const char *line), void *context)
+void rdmafs_set_logger(void (*logger)(void *context, const char *ranges), void *context)
 {
     rfs_log_redirect(logger, context);
 }
@@ -56,7 +56,7 @@ static void destroy(struct rdmafs_client *client)
         rfs_ranges_finish(&client->ranges);
         rfs_library_close_files(client);
         rfs_library_close_directories(client);
-        rfs_loans_end(&client->core->network.memory);
+        rfs_user_mrs_end(&client->core->network.memory);
         rfs_client_destroy(client->core);
     }
     if (client->loop)

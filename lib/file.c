@@ -21,7 +21,7 @@ struct describe_sync_call {
 
 struct read_sync_call {
     struct rfs_sync_call call;
-    struct rfs_line line;
+    struct rfs_range_queue ranges;
     struct rfs_range range;
 };
 
@@ -135,8 +135,8 @@ static void start_reading(struct rfs_sync_call *call)
 {
     struct read_sync_call *read = RFS_OWNER(call, struct read_sync_call, call);
 
-    rfs_line_init(&read->line, &call->client->ranges);
-    rfs_range_start(&read->range, &read->line);
+    rfs_range_queue_init(&read->ranges, &call->client->ranges);
+    rfs_range_start(&read->range, &read->ranges);
 }
 
 int64_t rdmafs_pread(struct rdmafs_file *file, void *buffer, size_t length, uint64_t offset)

@@ -12,7 +12,7 @@ struct registration {
     struct rfs_sync_call call;
     char *address;
     size_t length;
-    struct rfs_loan *loan;
+    struct rfs_user_mr *user_mr;
     bool pins;
     size_t done; /* bytes */
 };
@@ -36,19 +36,19 @@ static bool ends_are_writable(char *address, size_t length)
     return populate(NULL, 0) || !(populate(address, 1) || populate(address + length - 1, 1));
 }
 
-static void start_loan(struct rfs_sync_call *call)
+static void start_user_mr(struct rfs_sync_call *call)
 {
     struct registration *registration = registration_of(call);
     struct rfs_network *network = &call->client->core->network;
-    int result = rfs_loan_start(&network->memory, registration->address, registration->length,
-                                &registration->loan, &call->error);
+    int result = rfs_user_mr_start(&network->memory, registration->address, registration->length,
+                                   &registration->user_mr, &call->error);
 
     registration->pins = rfs_client_may_use_verbs(call->client->core);
     if (result == 0 && registration->pins) {
         result = rfs_memory_check_lock_limit(&network->memory, network->ports.device_count,
                                              &call->error);
         if (result)
-            rfs_loan_end(&network->memory, registration->loan);
+            rfs_user_mr_end(&network->memory, registration->user_mr);
     }
     if (result)
         rfs_error_prefix(&call->error, "cannot register %s",
@@ -56,14 +56,14 @@ static void start_loan(struct rfs_sync_call *call)
     rfs_sync_call_finish(call, result);
 }
 
-/* The loan is looked up again, since the caller's other threads have had time to end it. */
+/* The user MR is looked up again, since the caller's other threads have had time to end it. */
 static void pin_region(struct rfs_sync_call *call)
 {
     struct registration *registration = registration_of(call);
     struct rfs_network *network = &call->client->core->network;
     const char *address = registration->address + registration->done;
 
-    rfs_sync_call_finish(call, rfs_loan_find(&network->memory, address, 1)
+    rfs_sync_call_finish(call, rfs_user_mr_find(&network->memory, address, 1)
                                    ? rfs_verbs_register(network->verbs, address, &call->error)
                                    : 0);
 }
@@ -76,9 +76,9 @@ static int pin(struct registration *registration)
 
     registration->call.start = pin_region;
     for (; result == 0 && registration->done < registration->length;
-         registration->done += RFS_LOAN_STRIDE) {
+         registration->done += RFS_USER_MR_STRIDE) {
         populate(registration->address + registration->done,
-                 rfs_min(RFS_LOAN_STRIDE, registration->length - registration->done));
+                 rfs_min(RFS_USER_MR_STRIDE, registration->length - registration->done));
         result = rfs_sync_call_run(&registration->call);
     }
     return result;
@@ -86,7 +86,7 @@ static int pin(struct registration *registration)
 
 int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, unsigned flags)
 {
-    struct registration registration = { .call = { .start = start_loan, .client = client },
+    struct registration registration = { .call = { .start = start_user_mr, .client = client },
                                          .address = address,
                                          .length = length };
     int result;
@@ -107,25 +107,25 @@ int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, 
     return result;
 }
 
-static void end_loan(struct rfs_sync_call *call)
+static void end_user_mr(struct rfs_sync_call *call)
 {
     struct rfs_memory *memory = &call->client->core->network.memory;
-    struct rfs_loan *loan = rfs_loan_find(memory, call->subject, 1);
+    struct rfs_user_mr *user_mr = rfs_user_mr_find(memory, call->subject, 1);
     int result = 0;
 
-    if (!loan || loan->base != call->subject)
+    if (!user_mr || user_mr->base != call->subject)
         result = rfs_fail(&call->error, RFS_REQUEST, ENOENT, "no registration starts at %p",
                           call->subject);
-    else if (loan->users)
+    else if (user_mr->users)
         result = rfs_fail(&call->error, RFS_REQUEST, EBUSY,
                           "%zu ranges in the memory at %p have not completed; reap them first",
-                          loan->users, call->subject);
+                          user_mr->users, call->subject);
     else
-        rfs_loan_end(memory, loan);
+        rfs_user_mr_end(memory, user_mr);
     rfs_sync_call_finish(call, result);
 }
 
 int rdmafs_deregister(struct rdmafs_client *client, void *address)
 {
-    return rfs_sync_call_simple(client, end_loan, address);
+    return rfs_sync_call_simple(client, end_user_mr, address);
 }

@@ -202,7 +202,7 @@ int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
 {
     static _Thread_local char last_name[NAME_MAX + 1];
     struct rdmafs_attributes described;
-    struct rfs_sighting entry;
+    struct rfs_lookup_result entry;
     size_t index;
 
     if (attributes &&

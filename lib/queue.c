@@ -17,7 +17,7 @@ struct rdmafs_queue {
     int fd; /* an eventfd that is readable while `completed` is not empty */
 
     /* The rest is the loop's. */
-    struct rfs_line line;
+    struct rfs_range_queue ranges;
     size_t outstanding;
     struct rfs_sync_call *destruction; /* waits for the outstanding */
     struct rfs_list in_client;
@@ -48,7 +48,7 @@ static void enlist(struct rfs_sync_call *call)
 {
     struct rdmafs_queue *queue = call->subject;
 
-    rfs_line_init(&queue->line, &call->client->ranges);
+    rfs_range_queue_init(&queue->ranges, &call->client->ranges);
     rfs_list_append(&call->client->queues, &queue->in_client);
     rfs_sync_call_finish(call, 0);
 }
@@ -90,7 +90,7 @@ static void drain(struct rfs_sync_call *call)
     struct rdmafs_queue *queue = call->subject;
 
     rfs_list_remove(&queue->in_client);
-    rfs_line_cancel(&queue->line);
+    rfs_range_queue_cancel(&queue->ranges);
     if (queue->outstanding)
         queue->destruction = call;
     else
@@ -118,13 +118,13 @@ int rdmafs_queue_fd(const struct rdmafs_queue *queue)
 
 static void cancel(struct rfs_sync_call *call)
 {
-    rfs_line_cancel(call->subject);
+    rfs_range_queue_cancel(call->subject);
     rfs_sync_call_finish(call, 0);
 }
 
 int rdmafs_cancel(struct rdmafs_queue *queue)
 {
-    return rfs_sync_call_simple(queue->client, cancel, &queue->line);
+    return rfs_sync_call_simple(queue->client, cancel, &queue->ranges);
 }
 
 static void was_read(struct rfs_range *range, const struct rfs_error *error)
@@ -150,7 +150,7 @@ static void start_batch(struct rfs_task *task)
 
     while ((request = RFS_LIST_POP(&batch->requests, struct request, in_list))) {
         request->queue->outstanding++;
-        rfs_range_start(&request->range, &request->queue->line);
+        rfs_range_start(&request->range, &request->queue->ranges);
     }
     free(batch);
 }

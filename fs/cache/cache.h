@@ -54,8 +54,8 @@ struct rfs_cache_check {
     uint64_t unfinished;
 };
 
-struct rfs_cache_loan {
-    void (*done)(struct rfs_cache_loan *loan);
+struct rfs_cache_backing {
+    void (*done)(struct rfs_cache_backing *backing_fd);
     int fd; /* the caller's to close; -1 if the file has changed, or the disk fails or is slow */
     struct rfs_hash digest; /* of the bytes behind `fd` */
 };
@@ -121,7 +121,7 @@ bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_chec
 /* Holds the entry and opens its data file, which has the content's bytes and size. Eviction may
  * later unlink that file, but never cuts it. Returns false, and never calls `done`, if it cannot
  * be lent now, as when the entry is not verified. */
-bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan);
+bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing_fd);
 
 /* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */
 

@@ -16,7 +16,7 @@ enum {
     BATCH_RECORDS = 256,
     FLAG_PINNED = 1,
     FLAG_VISITED = 2,
-    FLAG_LENT = 4
+    FLAG_PASSED = 4
 };
 
 struct rfs_catalog {
@@ -60,7 +60,7 @@ static void encode(const struct rfs_content *content, uint8_t *record)
     rfs_put_bytes(&writer, identities, sizeof(identities));
     rfs_put_u16(&writer, (content->pinned ? FLAG_PINNED : 0) |
                              (rfs_room_visited(content) ? FLAG_VISITED : 0) |
-                             (content->lent == RFS_NEVER_LENT ? 0 : FLAG_LENT));
+                             (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
     rfs_put_text(&writer, content->path);
     memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
 }
@@ -102,7 +102,7 @@ static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record
     decode_names(content, &reader);
     flags = rfs_get_u16(&reader);
     content->pinned = flags & FLAG_PINNED;
-    content->lent = flags & FLAG_LENT ? RFS_LENT : RFS_NEVER_LENT;
+    content->passed = flags & FLAG_PASSED ? RFS_PASSED : RFS_NEVER_PASSED;
     content->visit_bytes = flags & FLAG_VISITED ? size : 0;
     rfs_get_text(&reader, path, sizeof(path));
     rfs_content_set_path(content, path);

@@ -278,7 +278,7 @@ void rfs_content_empty(struct rfs_content *content)
     drop_map(content);
     rfs_content_note_loss(content);
     content->writes = 0;
-    content->lent = RFS_NEVER_LENT;
+    content->passed = RFS_NEVER_PASSED;
     content->fresh = true;
     content->audited = true;
     content->surveying = false;

@@ -8,14 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LOAN_PATIENCE RFS_SECOND
+#define BACKING_TIMEOUT RFS_SECOND
 
-struct lending {
+struct backing_request {
     struct rfs_saving saving;
     struct rfs_work work;
     struct rfs_timer deadline;
     struct rfs_cache *cache;
-    struct rfs_cache_loan *loan; /* NULL once it is answered */
+    struct rfs_cache_backing *backing_fd; /* NULL once it is answered */
     struct rfs_cache_files files;
     uint64_t stamp;
 };
@@ -134,89 +134,92 @@ bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_chec
     return content && content->stored && rfs_verifier_add(content, check);
 }
 
-static void answer_loan(struct lending *lending, int fd)
+static void answer_backing(struct backing_request *backing_request, int fd)
 {
-    struct rfs_cache_loan *loan = lending->loan;
+    struct rfs_cache_backing *backing_fd = backing_request->backing_fd;
 
-    if (!loan)
+    if (!backing_fd)
         return;
-    lending->loan = NULL;
-    rfs_timer_stop(&lending->deadline);
-    loan->fd = fd;
-    loan->done(loan);
+    backing_request->backing_fd = NULL;
+    rfs_timer_stop(&backing_request->deadline);
+    backing_fd->fd = fd;
+    backing_fd->done(backing_fd);
 }
 
-static void loan_overdue(struct rfs_timer *timer)
+static void backing_overdue(struct rfs_timer *timer)
 {
-    answer_loan(RFS_OWNER(timer, struct lending, deadline), -1);
+    answer_backing(RFS_OWNER(timer, struct backing_request, deadline), -1);
 }
 
-static void open_for_loan(struct rfs_work *work)
+static void open_backing(struct rfs_work *work)
 {
-    struct lending *lending = RFS_OWNER(work, struct lending, work);
+    struct backing_request *backing_request = RFS_OWNER(work, struct backing_request, work);
 
-    lending->files.data = rfs_cache_files_open_plain(&lending->files);
-    if (lending->files.data < 0 || rfs_cache_files_stamp(&lending->files) != lending->stamp)
-        rfs_cache_files_close(&lending->files);
+    backing_request->files.data = rfs_cache_files_open_plain(&backing_request->files);
+    if (backing_request->files.data < 0 ||
+        rfs_cache_files_stamp(&backing_request->files) != backing_request->stamp)
+        rfs_cache_files_close(&backing_request->files);
 }
 
-static void opened_for_loan(struct rfs_work *work)
+static void backing_opened(struct rfs_work *work)
 {
-    struct lending *lending = RFS_OWNER(work, struct lending, work);
-    struct rfs_content *content = rfs_content_by_id(lending->cache, lending->files.id);
+    struct backing_request *backing_request = RFS_OWNER(work, struct backing_request, work);
+    struct rfs_content *content =
+        rfs_content_by_id(backing_request->cache, backing_request->files.id);
 
-    if (!content || content->stamp != lending->stamp)
-        rfs_cache_files_close(&lending->files);
-    if (content && lending->files.data < 0) {
+    if (!content || content->stamp != backing_request->stamp)
+        rfs_cache_files_close(&backing_request->files);
+    if (content && backing_request->files.data < 0) {
         content->stamp = 0;
         rfs_verifier_consider(content);
     }
-    if (lending->loan && content && rfs_hash_known(&content->digest))
-        lending->loan->digest = content->digest;
+    if (backing_request->backing_fd && content && rfs_hash_known(&content->digest))
+        backing_request->backing_fd->digest = content->digest;
     else
-        rfs_cache_files_close(&lending->files);
-    answer_loan(lending, lending->files.data);
-    free(lending);
+        rfs_cache_files_close(&backing_request->files);
+    answer_backing(backing_request, backing_request->files.data);
+    free(backing_request);
 }
 
-static void saved_for_loan(struct rfs_meta_op *op, struct rfs_content *content)
+static void saved_for_backing(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct lending *lending = RFS_OWNER(op, struct lending, saving.op);
+    struct backing_request *backing_request = RFS_OWNER(op, struct backing_request, saving.op);
 
     if (content)
-        content->lent = op->result ? RFS_NEVER_LENT : RFS_LENT;
-    if (content && content->lent == RFS_LENT) {
-        rfs_workqueue_submit(lending->cache->readers, &lending->work);
+        content->passed = op->result ? RFS_NEVER_PASSED : RFS_PASSED;
+    if (content && content->passed == RFS_PASSED) {
+        rfs_workqueue_submit(backing_request->cache->readers, &backing_request->work);
         return;
     }
-    answer_loan(lending, -1);
-    free(lending);
+    answer_backing(backing_request, -1);
+    free(backing_request);
 }
 
-bool rfs_cache_lend(struct rfs_cache_entry *entry, struct rfs_cache_loan *loan)
+bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing_fd)
 {
-    struct lending *lending;
+    struct backing_request *backing_request;
 
     if (rfs_cache_reads_stalled(entry->cache) || !rfs_cache_verified(entry) ||
-        !rfs_cache_hold(entry) || entry->held->lent == RFS_LENT_UNSAVED)
+        !rfs_cache_hold(entry) || entry->held->passed == RFS_PASSED_UNSAVED)
         return false;
-    lending = malloc(sizeof(*lending));
-    if (!lending)
+    backing_request = malloc(sizeof(*backing_request));
+    if (!backing_request)
         return false;
-    *lending = (struct lending){ .saving.op.done = saved_for_loan,
-                                 .work = { .run = open_for_loan, .done = opened_for_loan },
-                                 .deadline.fire = loan_overdue,
-                                 .cache = entry->cache,
-                                 .loan = loan,
-                                 .files = rfs_content_files(entry->held),
-                                 .stamp = entry->held->stamp };
+    *backing_request =
+        (struct backing_request){ .saving.op.done = saved_for_backing,
+                                  .work = { .run = open_backing, .done = backing_opened },
+                                  .deadline.fire = backing_overdue,
+                                  .cache = entry->cache,
+                                  .backing_fd = backing_fd,
+                                  .files = rfs_content_files(entry->held),
+                                  .stamp = entry->held->stamp };
     rfs_room_note_use(entry->held, entry->key.size);
-    rfs_timer_start(entry->cache->loop, &lending->deadline, rfs_now_us() + LOAN_PATIENCE);
-    if (entry->held->lent == RFS_LENT) {
-        rfs_workqueue_submit(entry->cache->readers, &lending->work);
+    rfs_timer_start(entry->cache->loop, &backing_request->deadline, rfs_now_us() + BACKING_TIMEOUT);
+    if (entry->held->passed == RFS_PASSED) {
+        rfs_workqueue_submit(entry->cache->readers, &backing_request->work);
     } else {
-        entry->held->lent = RFS_LENT_UNSAVED;
-        rfs_catalog_save_now(entry->held, &lending->saving);
+        entry->held->passed = RFS_PASSED_UNSAVED;
+        rfs_catalog_save_now(entry->held, &backing_request->saving);
     }
     return true;
 }

@@ -93,7 +93,7 @@ static void take_from(struct rfs_content *victim, uint64_t needed)
     uint64_t left = victim->allocated - victim->shedding;
     uint64_t step = rfs_max(needed, rfs_min(rfs_cache_capacity(cache) / STEP_SHARE, LARGEST_STEP));
 
-    if (victim->lent == RFS_NEVER_LENT && left > step + RFS_EXTENT_SIZE &&
+    if (victim->passed == RFS_NEVER_PASSED && left > step + RFS_EXTENT_SIZE &&
         rfs_meta_op_load_map(victim, step)) {
         cache->counters.evicted_bytes += step;
         return;

@@ -32,7 +32,7 @@ struct rfs_alias {
 
 /* A mapping of a lent data file outlasts the loan, and this process too, and nothing tells when it
  * ends. Such a file is removed whole or not at all: the mapping would read a cut as zeros. */
-enum rfs_lent { RFS_NEVER_LENT, RFS_LENT_UNSAVED, RFS_LENT };
+enum rfs_passed { RFS_NEVER_PASSED, RFS_PASSED_UNSAVED, RFS_PASSED };
 
 /* One cached content. One that takes no room is a ghost: it remembers when it was last wanted. */
 struct rfs_content {
@@ -47,7 +47,7 @@ struct rfs_content {
     uint64_t used_us;   /* by the calendar, as are the other times */
     uint64_t visit_us;  /* when the latest pass over it began */
     bool pinned;
-    enum rfs_lent lent;
+    enum rfs_passed passed;
     struct rfs_list aliases; /* the oldest first */
     char *path;
 

@@ -66,11 +66,11 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     client->settings = settings;
     rfs_list_init(&client->open_files);
     rfs_list_init(&client->streams);
-    rfs_chunks_init(&client->chunks, client);
+    rfs_buffers_init(&client->buffers, client);
     rfs_models_init(&client->models);
     rfs_queries_init(client);
     rfs_fetches_init(client);
-    rfs_file_reads_init(client);
+    rfs_reads_init(client);
     if (rfs_nodes_init(client, error) || start_network(client, error) ||
         rfs_caching_start(client, error) || rfs_replicas_start(client, error)) {
         rfs_client_destroy(client);
@@ -91,10 +91,10 @@ void rfs_client_destroy(struct rfs_client *client)
         rfs_loop_turn(client->loop);
     rfs_caching_stop(client);
     rfs_nodes_finish(client);
-    rfs_chunks_finish(&client->chunks);
+    rfs_buffers_finish(&client->buffers);
     rfs_timer_stop(&client->query_timer);
     rfs_timer_stop(&client->throttle_timer);
-    rfs_timer_stop(&client->patrol_timer);
+    rfs_timer_stop(&client->path_probe_timer);
     rfs_timer_stop(&client->read_watchdog);
     rfs_timer_stop(&client->feed_timer);
     rfs_table_clear(&client->sources, NULL);

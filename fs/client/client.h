@@ -27,7 +27,7 @@ struct rfs_client {
     struct rfs_network network;
     struct rfs_replicas replicas;
     struct rfs_nodes nodes;
-    struct rfs_chunks chunks;
+    struct rfs_buffers buffers;
     struct rfs_models models;
     struct rfs_caching *caching;          /* NULL without a disk cache */
     struct rfs_client_observer *observer; /* or NULL */
@@ -46,7 +46,7 @@ struct rfs_client {
     /* fetch.c */
     struct rfs_list throttled; /* fetches that max_rate holds back */
     struct rfs_timer throttle_timer;
-    struct rfs_timer patrol_timer;
+    struct rfs_timer path_probe_timer;
     uint64_t throttled_until_us;
     size_t fetch_count;
 

@@ -77,12 +77,12 @@ static void add_memory(const struct rfs_client *client, json_t *stats)
     json_t *prefetch = json_object();
 
     rfs_json_set_count(memory, "limit", client->network.memory.slot_count * RFS_EXTENT_SIZE);
-    rfs_json_set_count(memory, "used", client->chunks.made * RFS_EXTENT_SIZE);
-    rfs_json_set_count(memory, "registered", client->network.memory.lent_bytes);
+    rfs_json_set_count(memory, "used", client->buffers.made * RFS_EXTENT_SIZE);
+    rfs_json_set_count(memory, "registered", client->network.memory.user_bytes);
     json_object_set_new(stats, "memory", memory);
-    rfs_json_set_count(prefetch, "fetched", client->chunks.prefetched_bytes);
+    rfs_json_set_count(prefetch, "fetched", client->buffers.prefetched_bytes);
     rfs_json_set_count(prefetch, "used", client->account.prefetch_used_bytes);
-    rfs_json_set_count(prefetch, "wasted", client->chunks.wasted_bytes);
+    rfs_json_set_count(prefetch, "wasted", client->buffers.wasted_bytes);
     rfs_models_add_stats(client, prefetch);
     json_object_set_new(stats, "prefetch", prefetch);
 }

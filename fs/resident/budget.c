@@ -122,7 +122,7 @@ static uint64_t memory_promised(const struct rfs_resident *resident)
     const struct rfs_client *client = resident->client;
 
     return resident->landings.unbegun_bytes +
-           (client->network.memory.slot_count - client->chunks.made) * RFS_EXTENT_SIZE;
+           (client->network.memory.slot_count - client->buffers.made) * RFS_EXTENT_SIZE;
 }
 
 int rfs_resident_make_room(struct rfs_resident_file *file, struct rfs_error *error)

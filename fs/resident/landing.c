@@ -19,7 +19,7 @@
 struct segment {
     struct rfs_landing *landing;
     struct rfs_range range;
-    struct rfs_loan *loan;
+    struct rfs_user_mr *user_mr;
     struct rfs_mr_batch *batch; /* on verbs, while a thread has the segment */
     struct rfs_work work;
     int populate_error; /* an errno */
@@ -48,7 +48,7 @@ static void unmap_done(struct rfs_work *work)
     struct rfs_landing *landing = RFS_OWNER(work, struct rfs_landing, unmap);
     struct rfs_file *file = landing->file;
 
-    assert(landing->error.code || landing->line.arrived_bytes == file->size);
+    assert(landing->error.code || landing->queue.arrived_bytes == file->size);
     landing->done(landing, landing->error.code ? &landing->error : NULL);
     file->own_opens--;
     rfs_file_close(file);
@@ -69,7 +69,7 @@ static void fail(struct rfs_landing *landing, const struct rfs_error *error)
     landing->error = *error;
     landing->landings->unbegun_bytes -= landing->file->size - landing->begun_bytes;
     rfs_list_remove(&landing->in_unfinished);
-    rfs_line_cancel(&landing->line);
+    rfs_range_queue_cancel(&landing->queue);
     schedule_soon(landing->landings);
     finish_if_over(landing);
 }
@@ -79,7 +79,7 @@ static void destroy_segment(struct segment *segment)
     struct rfs_landing *landing = segment->landing;
     struct rfs_landings *landings = landing->landings;
 
-    rfs_loan_end(&network_of(landings)->memory, segment->loan);
+    rfs_user_mr_end(&network_of(landings)->memory, segment->user_mr);
     landings->segment_bytes -= SEGMENT_SIZE;
     free(segment);
     landing->segment_count--;
@@ -92,7 +92,7 @@ static bool begin_batch(struct segment *segment)
 {
     const struct rfs_network *network = network_of(segment->landing->landings);
 
-    segment->batch = network->verbs ? rfs_mr_batch_begin(network->verbs, segment->loan) : NULL;
+    segment->batch = network->verbs ? rfs_mr_batch_begin(network->verbs, segment->user_mr) : NULL;
     return segment->batch != NULL;
 }
 
@@ -182,7 +182,7 @@ static void prepare_done(struct rfs_work *work)
     if (landing->error.code)
         end_segment(segment);
     else
-        rfs_range_start(&segment->range, &landing->line);
+        rfs_range_start(&segment->range, &landing->queue);
 }
 
 static void begin_segment(struct rfs_landing *landing)
@@ -195,8 +195,8 @@ static void begin_segment(struct rfs_landing *landing)
 
     if (!segment)
         rfs_fail_memory(&error);
-    if (!segment ||
-        rfs_loan_start(&network_of(landings)->memory, buffer, length, &segment->loan, &error)) {
+    if (!segment || rfs_user_mr_start(&network_of(landings)->memory, buffer, length,
+                                      &segment->user_mr, &error)) {
         free(segment);
         fail(landing, &error);
         return;
@@ -225,9 +225,10 @@ static void begin_segments(struct rfs_landings *landings, bool background)
     uint64_t count = 0;
 
     RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_unfinished)
-        count += background || !landing->line.background;
+        count += background || !landing->queue.background;
     RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_unfinished) {
-        while (landing->line.background == background && rfs_list_linked(&landing->in_unfinished) &&
+        while (landing->queue.background == background &&
+               rfs_list_linked(&landing->in_unfinished) &&
                landing->segment_count < rfs_max(wanted / rfs_max(count, 1), MIN_SEGMENTS) &&
                landings->segment_bytes + SEGMENT_SIZE <= landings->lockable_bytes)
             begin_segment(landing);
@@ -248,7 +249,7 @@ static int check_lock_limit(struct rfs_landings *landings, struct rfs_error *err
     const struct rfs_network *network = network_of(landings);
     uint64_t lockable =
         rfs_client_may_use_verbs(landings->ranges.client)
-            ? rfs_memory_lockable_for_loans(&network->memory, network->ports.device_count)
+            ? rfs_memory_lockable_for_user_mrs(&network->memory, network->ports.device_count)
             : UINT64_MAX;
 
     if (lockable < SEGMENT_SIZE)
@@ -282,9 +283,9 @@ int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings
     madvise(landing->mapping, size, MADV_DONTDUMP);
     landing->file->own_opens++;
     landing->landings = landings;
-    rfs_line_init(&landing->line, &landings->ranges);
-    rfs_line_set_background(&landing->line, true);
-    landing->line.min_window = MIN_WINDOW;
+    rfs_range_queue_init(&landing->queue, &landings->ranges);
+    rfs_range_queue_set_background(&landing->queue, true);
+    landing->queue.min_window = MIN_WINDOW;
     rfs_list_append(&landings->unfinished, &landing->in_unfinished);
     landings->unbegun_bytes += size;
     schedule_soon(landings);
@@ -293,8 +294,8 @@ int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings
 
 void rfs_landing_set_wait(struct rfs_landing *landing, struct rfs_wait *wait)
 {
-    rfs_line_set_wait(&landing->line, wait);
-    rfs_line_set_background(&landing->line, !wait);
+    rfs_range_queue_set_wait(&landing->queue, wait);
+    rfs_range_queue_set_background(&landing->queue, !wait);
     schedule_soon(landing->landings);
 }
 

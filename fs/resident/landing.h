@@ -37,7 +37,7 @@ struct rfs_landing {
     struct rfs_landings *landings;
     struct rfs_file *file;
     char *mapping;
-    struct rfs_line line;
+    struct rfs_range_queue queue;
     uint64_t begun_bytes;
     unsigned segment_count;
     struct rfs_error error; /* if its code is set */

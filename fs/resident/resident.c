@@ -62,9 +62,9 @@ static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_u
         rfs_clamp(file->resident->client->settings->timeout_us, MIN_STALL_US, MAX_STALL_US);
     struct rfs_error error;
 
-    if (landing->line.arrived_bytes != file->seen_bytes)
+    if (landing->queue.arrived_bytes != file->seen_bytes)
         file->progress_us = now_us;
-    file->seen_bytes = landing->line.arrived_bytes;
+    file->seen_bytes = landing->queue.arrived_bytes;
     if (now_us < rfs_max(file->progress_us, landing->file->progress_us) + limit_us)
         return;
     rfs_fail(&error, RFS_NETWORK, ETIMEDOUT,
@@ -251,7 +251,7 @@ bool rfs_resident_accepts(const struct rfs_resident *resident, const struct rfs_
 static uint64_t landed_bytes(const struct rfs_resident_file *file)
 {
     return file->state == RFS_RESIDENT_COMPLETE ? file->node->attributes.size
-                                                : file->landing.line.arrived_bytes;
+                                                : file->landing.queue.arrived_bytes;
 }
 
 struct rfs_residency rfs_resident_look_up(const struct rfs_resident *resident,

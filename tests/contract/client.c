@@ -31,18 +31,18 @@ static void broken(void *owner, const struct rfs_error *cause)
     client.seen.cause = *cause;
 }
 
-static void completed(void *owner, struct rfs_read *read)
+static void completed(void *owner, struct rfs_wr *wr)
 {
     struct test_read *ours;
 
     assert_event_allowed(owner);
-    if (read->status != RFS_SUCCESS && client.seen.failed++ == 0)
-        client.seen.first_failure = read->status;
-    if (read->length == 0) {
+    if (wr->status != RFS_SUCCESS && client.seen.failed++ == 0)
+        client.seen.first_failure = wr->status;
+    if (wr->length == 0) {
         client.seen.synthesized++;
         return;
     }
-    ours = RFS_OWNER(read, struct test_read, read);
+    ours = RFS_OWNER(wr, struct test_read, wr);
     ck_assert_msg(ours->posted, "a READ completed twice");
     ours->posted = false;
     client.seen.in_flight--;
@@ -58,11 +58,11 @@ static void closed(void *owner)
 
 static const struct rfs_link_events events = { connected, broken, completed, closed };
 
-static void landed(struct rfs_read *read)
+static void landed(struct rfs_wr *wr)
 {
-    struct test_read *ours = RFS_OWNER(read, struct test_read, read);
+    struct test_read *ours = RFS_OWNER(wr, struct test_read, wr);
 
-    ours->right_on_landing = matches_served(read->local, ours->offset, read->length);
+    ours->right_on_landing = matches_served(wr->local, ours->offset, wr->length);
     ours->landings++;
 }
 
@@ -175,40 +175,40 @@ void client_settle(void)
 
 struct test_read *client_prepare(size_t index, uint64_t offset, uint32_t length)
 {
-    struct test_read *read = &client.reads[index];
+    struct test_read *wr = &client.reads[index];
     const struct rfs_key *key =
         rfs_keys_find(&client.grant.keys[offset / RFS_EXTENT_SIZE], client.seen.domain);
 
     ck_assert_ptr_nonnull(key);
-    *read = (struct test_read){ .offset = offset,
-                                .read = { .local = client.memory.base + offset,
-                                          .remote = client.grant.base + offset,
-                                          .key = key->key,
-                                          .length = length,
-                                          .landed = landed } };
-    memset(read->read.local, 0, length);
-    return read;
+    *wr = (struct test_read){ .offset = offset,
+                              .wr = { .local = client.memory.base + offset,
+                                      .remote = client.grant.base + offset,
+                                      .key = key->key,
+                                      .length = length,
+                                      .landed = landed } };
+    memset(wr->wr.local, 0, length);
+    return wr;
 }
 
-int client_post(struct test_read *read)
+int client_post(struct test_read *wr)
 {
     int result;
 
     client.in_call = true;
-    result = client.filtered ? rfs_faulty_post(&client.faulty, &read->read)
-                             : client.provider->operations->post(client.link, &read->read);
+    result = client.filtered ? rfs_faulty_post(&client.faulty, &wr->wr)
+                             : client.provider->operations->post(client.link, &wr->wr);
     client.in_call = false;
-    read->posted = result == 0;
-    client.seen.in_flight += read->posted;
+    wr->posted = result == 0;
+    client.seen.in_flight += wr->posted;
     return result;
 }
 
 struct test_read *client_post_block(size_t index)
 {
-    struct test_read *read = client_prepare(index, index * RFS_BLOCK_SIZE, RFS_BLOCK_SIZE);
+    struct test_read *wr = client_prepare(index, index * RFS_BLOCK_SIZE, RFS_BLOCK_SIZE);
 
-    ck_assert_int_eq(client_post(read), 0);
-    return read;
+    ck_assert_int_eq(client_post(wr), 0);
+    return wr;
 }
 
 void client_fill_queue(void)
@@ -217,26 +217,26 @@ void client_fill_queue(void)
         client_post_block(i);
 }
 
-void assert_delivered(const struct test_read *read)
+void assert_delivered(const struct test_read *wr)
 {
-    ck_assert(!read->posted);
-    ck_assert_str_eq(rfs_status_names[read->read.status], "SUCCESS");
-    ck_assert_uint_eq(read->landings, 1);
-    ck_assert(read->right_on_landing);
+    ck_assert(!wr->posted);
+    ck_assert_str_eq(rfs_status_names[wr->wr.status], "SUCCESS");
+    ck_assert_uint_eq(wr->landings, 1);
+    ck_assert(wr->right_on_landing);
 }
 
-void assert_untouched(const struct test_read *read)
+void assert_untouched(const struct test_read *wr)
 {
-    const uint8_t *bytes = read->read.local;
+    const uint8_t *bytes = wr->wr.local;
 
-    ck_assert_uint_eq(read->landings, 0);
-    ck_assert(bytes[0] == 0 && memcmp(bytes, bytes + 1, read->read.length - 1) == 0);
+    ck_assert_uint_eq(wr->landings, 0);
+    ck_assert(bytes[0] == 0 && memcmp(bytes, bytes + 1, wr->wr.length - 1) == 0);
 }
 
-void assert_arrives(const struct test_read *read)
+void assert_arrives(const struct test_read *wr)
 {
-    AWAIT(!read->posted || client.seen.broken);
-    assert_delivered(read);
+    AWAIT(!wr->posted || client.seen.broken);
+    assert_delivered(wr);
 }
 
 void assert_new_link_works(void)

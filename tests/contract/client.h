@@ -16,7 +16,7 @@
 #include <stdatomic.h>
 
 struct test_read {
-    struct rfs_read read;
+    struct rfs_wr wr;
     uint64_t offset; /* in the memory of both sides */
     bool posted;
     atomic_uint landings;
@@ -77,15 +77,15 @@ void client_settle(void);
 
 /* Sets a READ up with the right address and key, and blanks its buffer. */
 struct test_read *client_prepare(size_t index, uint64_t offset, uint32_t length);
-int client_post(struct test_read *read);
+int client_post(struct test_read *wr);
 /* Posts a READ of the block with this index. */
 struct test_read *client_post_block(size_t index);
 void client_fill_queue(void);
 
-void assert_delivered(const struct test_read *read);
-void assert_untouched(const struct test_read *read);
+void assert_delivered(const struct test_read *wr);
+void assert_untouched(const struct test_read *wr);
 /* Waits for the READ. */
-void assert_arrives(const struct test_read *read);
+void assert_arrives(const struct test_read *wr);
 /* Hangs up, and shows that the provider is fit for another link. */
 void assert_new_link_works(void);
 

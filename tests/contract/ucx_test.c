@@ -255,16 +255,16 @@ START_TEST(a_read_lands_in_lent_memory)
 {
     char *lent = calloc(1, RFS_EXTENT_SIZE);
     struct test_read *read;
-    struct rfs_loan *loan;
+    struct rfs_user_mr *user_mr;
     struct rfs_error error;
 
-    ck_assert_int_eq(rfs_loan_start(&client.memory, lent, RFS_EXTENT_SIZE, &loan, &error), 0);
+    ck_assert_int_eq(rfs_user_mr_start(&client.memory, lent, RFS_EXTENT_SIZE, &user_mr, &error), 0);
     client_connect();
     read = client_prepare(0, 0, RFS_EXTENT_SIZE - 3);
     read->read.local = lent + 3;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
-    rfs_loan_end(&client.memory, loan);
+    rfs_user_mr_end(&client.memory, user_mr);
     free(lent);
 }
 

@@ -73,7 +73,7 @@ static void look_up(const char *name)
 static void list(void)
 {
     struct rfs_query query = { .done = answered };
-    struct rfs_sighting entry;
+    struct rfs_lookup_result entry;
 
     unfinished++;
     rfs_query_list(&query, directory());
@@ -148,7 +148,7 @@ static bool is_true_data(const struct iovec *part)
     return bytes[0] == LIAR_BYTE && memcmp(bytes, bytes + 1, part->iov_len - 1) == 0;
 }
 
-static void was_read(struct rfs_file_read *read, int result)
+static void was_read(struct rfs_read *read, int result)
 {
     for (int i = 0; i < read->part_count && result == 0; i++)
         REQUIRE(is_true_data(&read->data[i]) || liar_has_forged_sums());
@@ -161,10 +161,10 @@ static void was_read(struct rfs_file_read *read, int result)
 static void read_file(unsigned places)
 {
     const uint64_t offsets[READS_AT_ONCE] = { 0, file->size / 2, file->size - READ_SIZE * 2 };
-    struct rfs_file_read reads[READS_AT_ONCE];
+    struct rfs_read reads[READS_AT_ONCE];
 
     for (unsigned i = 0; i < READS_AT_ONCE; i++) {
-        reads[i] = (struct rfs_file_read){
+        reads[i] = (struct rfs_read){
             .file = file, .offset = offsets[i], .length = READ_SIZE, .done = was_read
         };
         if (!(places >> i & 1))

@@ -302,16 +302,16 @@ static int link_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
     return 0;
 }
 
-static int link_post(struct rfs_link *link, struct rfs_read *read)
+static int link_post(struct rfs_link *link, struct rfs_wr *wr)
 {
     enum lie lie = next_lie();
 
-    rfs_link_track(link, read);
-    memset(read->local, lie == PATCH ? 0 : LIAR_BYTE, read->length);
+    rfs_link_track(link, wr);
+    memset(wr->local, lie == PATCH ? 0 : LIAR_BYTE, wr->length);
     if (lie == FAIL)
-        rfs_link_reap(read, rfs_get_u8(&liar.script) % RFS_STATUS_COUNT);
+        rfs_link_reap(wr, rfs_get_u8(&liar.script) % RFS_STATUS_COUNT);
     else if (lie != SILENCE)
-        rfs_link_reap(read, RFS_SUCCESS);
+        rfs_link_reap(wr, RFS_SUCCESS);
     return 0;
 }
 

@@ -11,7 +11,7 @@ enum { MOST_READS = 8 };
 
 static struct {
     struct rfs_link *link;
-    struct rfs_read reads[MOST_READS];
+    struct rfs_wr reads[MOST_READS];
     size_t read_count;
     size_t posted;
     size_t completed;
@@ -27,9 +27,9 @@ static void dialled(int fd, uint16_t port)
     run.server = fd;
 }
 
-static void landed(struct rfs_read *read)
+static void landed(struct rfs_wr *wr)
 {
-    (void)read;
+    (void)wr;
 }
 
 static void connected(void *owner, uint32_t domain)
@@ -47,12 +47,12 @@ static void broken(void *owner, const struct rfs_error *cause)
     run.broken = true;
 }
 
-static void completed(void *owner, struct rfs_read *read)
+static void completed(void *owner, struct rfs_wr *wr)
 {
     (void)owner;
-    REQUIRE(read->local && read->status < RFS_STATUS_COUNT);
-    free(read->local);
-    read->local = NULL;
+    REQUIRE(wr->local && wr->status < RFS_STATUS_COUNT);
+    free(wr->local);
+    wr->local = NULL;
     run.completed++;
 }
 
@@ -94,7 +94,7 @@ int fuzz_link(const uint8_t *data, size_t size)
         uint32_t length = rfs_get_u8(&input) + 1U;
 
         run.reads[i] =
-            (struct rfs_read){ .local = malloc(length), .length = length, .landed = landed };
+            (struct rfs_wr){ .local = malloc(length), .length = length, .landed = landed };
     }
     REQUIRE(rfs_tcp_operations.dial(&provider, &dial, &run.link, &error) == 0);
     play_server(&input);

@@ -64,19 +64,19 @@ static uint64_t arrival_us(struct link *link)
            link->ailments.extra_latency_us;
 }
 
-static int post(struct rfs_pool_link *pooled, struct rfs_read *read)
+static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
 {
     struct link *link = from_pooled(pooled);
     struct connection *connection = &link->connection;
     struct world *world = link->world;
-    struct flight flight = reader_identify(world, read, link->domain);
+    struct flight flight = reader_identify(world, wr, link->domain);
 
     REQUIRE(world, connection->state == UP && !world->suspended && !world->stopping);
     REQUIRE(world, connection->flight_count < RFS_LINK_DEPTH);
     REQUIRE(world, !flight.reader || !(pooled->standby || pooled->on_probation) ||
                        !preferred_link_is_up(world));
     for (size_t i = 0; i < connection->flight_count; i++)
-        REQUIRE(world, link->flights[i].read != read);
+        REQUIRE(world, link->flights[i].wr != wr);
     if (spend(&link->ailments.refusals)) {
         /* A few refusals with EAGAIN are no reason to end a link. */
         connection->suspect |= link->ailments.post_errno != EAGAIN || link->ailments.refusals > 8;
@@ -108,20 +108,20 @@ static void hang_up(struct rfs_pool_link *pooled)
         reader_excuse(&world->readers[i], RFS_TRANSFER_NO_PATH);
 }
 
-static void tell(struct rfs_pool_link *pooled, enum rfs_pool_news news,
+static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
                  const struct rfs_error *cause)
 {
     struct link *link = from_pooled(pooled);
     struct connection *connection = &link->connection;
     struct world *world = link->world;
 
-    world->coverage->news[news]++;
+    world->coverage->event[event]++;
     world_wake_pool(world);
-    REQUIRE(world, !cause == (news == RFS_LINK_CAME_UP || news == RFS_LINK_RECOVERED));
-    if (news != RFS_LINK_BROKE && news != RFS_LINK_DIAL_FAILED)
+    REQUIRE(world, !cause == (event == RFS_LINK_CAME_UP || event == RFS_LINK_RECOVERED));
+    if (event != RFS_LINK_BROKE && event != RFS_LINK_DIAL_FAILED)
         return;
     REQUIRE(world, connection->suspect && connection->failures_told == 0);
-    REQUIRE(world, connection->was_up == (news == RFS_LINK_BROKE));
+    REQUIRE(world, connection->was_up == (event == RFS_LINK_BROKE));
     connection->failures_told++;
     link->breaks_told += connection->was_up;
     REQUIRE(world, pooled->counters.failures == link->breaks_told);
@@ -170,16 +170,16 @@ static void require_told(const struct link *link, bool was_hung_up)
     REQUIRE(link->world, was_hung_up || link->connection.failures_told == 1);
 }
 
-static void report_completion(struct link *link, struct rfs_read *read)
+static void report_completion(struct link *link, struct rfs_wr *wr)
 {
     struct world *world = link->world;
     bool was_hung_up = link->connection.state == HUNG_UP;
-    enum rfs_status status = read->status;
+    enum rfs_status status = wr->status;
 
     world->coverage->statuses[status]++;
     link->connection.suspect |= status != RFS_SUCCESS;
     link->connection.had_fatal_error |= status != RFS_SUCCESS && !rfs_status_is_path_fault(status);
-    rfs_pool_completed(&world->pool, &link->pooled, read, world->now_us);
+    rfs_pool_completed(&world->pool, &link->pooled, wr, world->now_us);
     world_wake_pool(world);
     if (status != RFS_SUCCESS)
         require_told(link, was_hung_up);
@@ -221,7 +221,7 @@ void link_afflict(struct link *link)
         break;
     case SYNTHESIZE:
         if (link->connection.state == UP && link->connection.flight_count == 0)
-            report_completion(link, &(struct rfs_read){ .status = any_failure(world) });
+            report_completion(link, &(struct rfs_wr){ .status = any_failure(world) });
         break;
     case CORRUPT:
         ailments->corruptions = count;
@@ -262,27 +262,27 @@ uint64_t link_due_us(const struct link *link)
 static void complete(struct link *link, size_t index, bool flushed)
 {
     struct flight flight = link->flights[index];
-    struct rfs_read *read = flight.read;
+    struct rfs_wr *wr = flight.wr;
     uint32_t good = flight.blocks;
 
     link->flights[index] = link->flights[--link->connection.flight_count];
     if (flushed)
-        read->status = RFS_WR_FLUSH_ERR;
+        wr->status = RFS_WR_FLUSH_ERR;
     else
-        read->status = spend(&link->ailments.bad_statuses) ? link->ailments.status : RFS_SUCCESS;
-    if (read->status == RFS_SUCCESS && spend(&link->ailments.corruptions)) {
+        wr->status = spend(&link->ailments.bad_statuses) ? link->ailments.status : RFS_SUCCESS;
+    if (wr->status == RFS_SUCCESS && spend(&link->ailments.corruptions)) {
         good &= good - 1;
         link->connection.suspect = true;
     }
-    if (flight.reader && read->status == RFS_SUCCESS)
-        RFS_OWNER(read, struct rfs_stripe, read)->good = good;
+    if (flight.reader && wr->status == RFS_SUCCESS)
+        RFS_OWNER(wr, struct rfs_stripe, wr)->good = good;
     if (flight.reader)
         reader_note_completion(&flight, good);
-    if (flight.reader && link->connection.had_fatal_error && read->status != RFS_SUCCESS) {
+    if (flight.reader && link->connection.had_fatal_error && wr->status != RFS_SUCCESS) {
         flight.reader->attempt.settled |= flight.blocks;
         reader_excuse(flight.reader, RFS_TRANSFER_NEEDS_LEASE);
     }
-    report_completion(link, read);
+    report_completion(link, wr);
 }
 
 static void advance_connection(struct link *link)

@@ -288,7 +288,7 @@ START_TEST(random_fault_schedules)
     if (count < SEEDS)
         return;
     assert_all_reached(coverage.outcomes, RFS_COUNT_OF(coverage.outcomes), "outcome");
-    assert_all_reached(coverage.news, RFS_COUNT_OF(coverage.news), "news");
+    assert_all_reached(coverage.event, RFS_COUNT_OF(coverage.event), "news");
     assert_all_reached(coverage.statuses, RFS_COUNT_OF(coverage.statuses), "status");
     ck_assert(coverage.probes && coverage.standby_reads && coverage.full_queues);
 }

@@ -139,46 +139,46 @@ static struct reader *leaseholder(struct world *world, uint64_t remote)
     world_fail(world, __FILE__, __LINE__, "a READ is within a lease");
 }
 
-static struct flight identify_leased(struct world *world, struct rfs_read *read, uint32_t domain)
+static struct flight identify_leased(struct world *world, struct rfs_wr *wr, uint32_t domain)
 {
-    struct reader *reader = leaseholder(world, read->remote);
+    struct reader *reader = leaseholder(world, wr->remote);
     const struct rfs_key *key = rfs_keys_find(&reader->grant.keys, domain);
-    uint64_t start = read->remote - reader->grant.address;
-    uint64_t end = start + read->length;
+    uint64_t start = wr->remote - reader->grant.address;
+    uint64_t end = start + wr->length;
     uint32_t blocks;
 
-    REQUIRE(world, key && key->key == read->key);
+    REQUIRE(world, key && key->key == wr->key);
     REQUIRE(world, world->now_us < reader->transfer.expires_us);
-    REQUIRE(world, read->length > 0 && end <= reader->length);
-    if (read->local == world->pool.scratch) {
-        REQUIRE(world, read->length <= RFS_BLOCK_SIZE);
-        return (struct flight){ .read = read };
+    REQUIRE(world, wr->length > 0 && end <= reader->length);
+    if (wr->local == world->pool.scratch) {
+        REQUIRE(world, wr->length <= RFS_BLOCK_SIZE);
+        return (struct flight){ .wr = wr };
     }
     blocks = rfs_blocks_between(start, end);
-    REQUIRE(world, read->local == reader->buffer + start);
-    REQUIRE(world, read->length == rfs_blocks_bytes(blocks, reader->length));
+    REQUIRE(world, wr->local == reader->buffer + start);
+    REQUIRE(world, wr->length == rfs_blocks_bytes(blocks, reader->length));
     REQUIRE(world, !(blocks & ~reader->wanted));
     REQUIRE(world, !(blocks & reader->attempt.posted));
     REQUIRE(world, !(blocks & reader->attempt.settled));
-    return (struct flight){ .read = read, .reader = reader, .blocks = blocks };
+    return (struct flight){ .wr = wr, .reader = reader, .blocks = blocks };
 }
 
 /* A probe of an idle link may use the last lease even after it has ended. */
-struct flight reader_identify(struct world *world, struct rfs_read *read, uint32_t domain)
+struct flight reader_identify(struct world *world, struct rfs_wr *wr, uint32_t domain)
 {
     const struct rfs_key *key = rfs_keys_find(&world->last_grant.keys, domain);
 
-    if (read->local != world->pool.scratch || read->remote != world->last_grant.address)
-        return identify_leased(world, read, domain);
-    REQUIRE(world, key && key->key == read->key);
-    REQUIRE(world, read->length > 0 && read->length <= RFS_BLOCK_SIZE);
-    return (struct flight){ .read = read };
+    if (wr->local != world->pool.scratch || wr->remote != world->last_grant.address)
+        return identify_leased(world, wr, domain);
+    REQUIRE(world, key && key->key == wr->key);
+    REQUIRE(world, wr->length > 0 && wr->length <= RFS_BLOCK_SIZE);
+    return (struct flight){ .wr = wr };
 }
 
 void reader_note_completion(const struct flight *flight, uint32_t good)
 {
     struct reader *reader = flight->reader;
-    enum rfs_status status = flight->read->status;
+    enum rfs_status status = flight->wr->status;
 
     reader->attempt.posted &= ~flight->blocks;
     if (rfs_status_is_path_fault(status))

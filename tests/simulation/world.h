@@ -24,7 +24,7 @@ struct ailments {
 
 /* A READ that the device holds. */
 struct flight {
-    struct rfs_read *read;
+    struct rfs_wr *wr;
     struct reader *reader; /* NULL for a probe */
     uint32_t blocks;
     uint64_t due_us;
@@ -93,7 +93,7 @@ struct world {
 /* What happened over all seeds, to show that the schedules reach it. */
 struct coverage {
     uint64_t outcomes[RFS_TRANSFER_FATAL + 1];
-    uint64_t news[RFS_LINK_CORRUPTED_DATA + 1];
+    uint64_t event[RFS_LINK_CORRUPTED_DATA + 1];
     uint64_t statuses[RFS_STATUS_COUNT];
     uint64_t probes;
     uint64_t standby_reads;
@@ -127,7 +127,7 @@ uint64_t reader_due_us(const struct reader *reader);
 void reader_submit(struct reader *reader);
 void reader_excuse(struct reader *reader, enum rfs_outcome outcome);
 /* Checks a READ that the pool posts, and notes whose it is. */
-struct flight reader_identify(struct world *world, struct rfs_read *read, uint32_t domain);
+struct flight reader_identify(struct world *world, struct rfs_wr *wr, uint32_t domain);
 /* `good` are the blocks that arrived intact. */
 void reader_note_completion(const struct flight *flight, uint32_t good);
 

@@ -68,9 +68,9 @@ static int dial(struct rfs_pool_link *pooled, struct rfs_error *error)
     return rfs_faulty_dial(&link->faulty, &link->rail, &ticket, error);
 }
 
-static int post(struct rfs_pool_link *pooled, struct rfs_read *read)
+static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
 {
-    return rfs_faulty_post(&from_pooled(pooled)->faulty, read);
+    return rfs_faulty_post(&from_pooled(pooled)->faulty, wr);
 }
 
 static void hang_up(struct rfs_pool_link *pooled)
@@ -79,19 +79,19 @@ static void hang_up(struct rfs_pool_link *pooled)
 }
 
 /* Of a run of failed dials, only the first and the one that makes the link `failed` are news. */
-static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_news news)
+static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_event event)
 {
     const struct rfs_health *health = &link->pooled.health;
 
     if (!link->peer->session.up)
         return false;
-    if (news != RFS_LINK_DIAL_FAILED)
+    if (event != RFS_LINK_DIAL_FAILED)
         return true;
     return !link->peer->quiet &&
            (health->attempts == 1 || health->attempts == health->attempt_limit + 1);
 }
 
-static void tell(struct rfs_pool_link *pooled, enum rfs_pool_news news,
+static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
                  const struct rfs_error *cause)
 {
     struct rfs_peer_link *link = from_pooled(pooled);
@@ -102,7 +102,7 @@ static void tell(struct rfs_pool_link *pooled, enum rfs_pool_news news,
     rfs_text_format(name, sizeof(name), "link %" PRIu64 " to %s (%s%s%s, %s)", link->id, peer->name,
                     link->faulty.provider->operations->name, is_verbs(link) ? " on " : "",
                     link->rail.device, rfs_address_text(&link->rail.remote).text);
-    if (news == RFS_LINK_RECOVERED)
+    if (event == RFS_LINK_RECOVERED)
         rfs_log("%s has recovered", name);
     if (!cause)
         return;
@@ -113,7 +113,7 @@ static void tell(struct rfs_pool_link *pooled, enum rfs_pool_news news,
         peer->why_no_verbs = link->last_error;
         rfs_error_prefix(&peer->why_no_verbs, "no verbs link works");
     }
-    if (is_worth_a_report(link, news))
+    if (is_worth_a_report(link, event))
         rfs_error_report(&link->last_error);
 }
 
@@ -144,14 +144,14 @@ static uint64_t best_latency_us(const struct rfs_peer_link *link)
     return best_us;
 }
 
-static void link_completed(void *owner, struct rfs_read *read)
+static void link_completed(void *owner, struct rfs_wr *wr)
 {
     struct rfs_peer_link *link = owner;
 
     /* No ping queues behind a probe, and probes must not keep a dead connection in favour. */
-    if (read->status == RFS_SUCCESS && read->local != link->peer->pool.scratch)
+    if (wr->status == RFS_SUCCESS && wr->local != link->peer->pool.scratch)
         rfs_session_note_traffic(&link->peer->session, best_latency_us(link));
-    rfs_pool_completed(&link->peer->pool, &link->pooled, read, rfs_now_us());
+    rfs_pool_completed(&link->peer->pool, &link->pooled, wr, rfs_now_us());
     run_soon(link->peer);
 }
 
@@ -292,16 +292,16 @@ void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer)
     run_soon(peer);
 }
 
-bool rfs_peer_is_doubtful(const struct rfs_peer *peer)
+bool rfs_peer_is_suspect(const struct rfs_peer *peer)
 {
-    return rfs_pool_is_doubtful(&peer->pool, rfs_now_us()) ||
+    return rfs_pool_is_suspect(&peer->pool, rfs_now_us()) ||
            rfs_session_is_silent(&peer->session, RFS_SUSPICIOUS_US);
 }
 
 bool rfs_peer_needs_probing(const struct rfs_peer *peer)
 {
     return peer->has_path &&
-           (rfs_peer_is_doubtful(peer) || rfs_pool_has_silent_link(&peer->pool, rfs_now_us()));
+           (rfs_peer_is_suspect(peer) || rfs_pool_has_silent_link(&peer->pool, rfs_now_us()));
 }
 
 void rfs_peer_probe(struct rfs_peer *peer)

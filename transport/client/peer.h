@@ -62,8 +62,8 @@ void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer);
 void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
 
 /* Whether data is better fetched elsewhere for now, though no deadline has passed. */
-bool rfs_peer_is_doubtful(const struct rfs_peer *peer);
-/* Whether it has a path, and yet is doubtful or has a silent link. */
+bool rfs_peer_is_suspect(const struct rfs_peer *peer);
+/* Whether it has a path, and yet is suspect or has a silent link. */
 bool rfs_peer_needs_probing(const struct rfs_peer *peer);
 /* Tries the control connection and the idle links, so that those that are dead are found out. */
 void rfs_peer_probe(struct rfs_peer *peer);

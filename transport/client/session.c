@@ -40,7 +40,7 @@ void rfs_call_cancel(struct rfs_call *call)
     call->session = NULL;
 }
 
-void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id)
+void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id)
 {
     if (session->up && !session->settings->handed_over)
         rfs_channel_send(&session->channel, type, id, NULL);
@@ -393,7 +393,7 @@ void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct 
 
 void rfs_session_stop(struct rfs_session *session)
 {
-    rfs_session_tell(session, RFS_LEAVE, 0);
+    rfs_session_notify(session, RFS_LEAVE, 0);
     session->up = false;
     rfs_channel_close(&session->channel);
     rfs_timer_stop(&session->timer);

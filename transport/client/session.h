@@ -99,7 +99,7 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
 /* `done` will not run. Does nothing to a call that is not outstanding. */
 void rfs_call_cancel(struct rfs_call *call);
 /* Sends a message that has no body and no answer; does nothing while the session is down. */
-void rfs_session_tell(struct rfs_session *session, enum rfs_message type, uint64_t id);
+void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id);
 
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);

@@ -50,7 +50,7 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->waiting = transfer->blocks;
     transfer->lost = 0;
     transfer->stripes_posted = 0;
-    transfer->came_in_doubt = transfer->movable && rfs_pool_is_doubtful(pool, now_us);
+    transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
     pool->landmark.address = transfer->grant->address;
     pool->landmark.keys = transfer->grant->keys;
     file_transfer(pool, transfer);
@@ -65,9 +65,9 @@ void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
     file_transfer(pool, transfer);
 }
 
-static void verify_stripe(struct rfs_read *read)
+static void verify_stripe(struct rfs_wr *wr)
 {
-    struct rfs_stripe *stripe = RFS_OWNER(read, struct rfs_stripe, read);
+    struct rfs_stripe *stripe = RFS_OWNER(wr, struct rfs_stripe, wr);
     const struct rfs_transfer *transfer = stripe->transfer;
 
     if (transfer)
@@ -102,7 +102,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     uint32_t start = rfs_blocks_start(blocks);
     int result;
 
-    stripe->read = (struct rfs_read){
+    stripe->wr = (struct rfs_wr){
         .local = probe ? pool->scratch : transfer->buffer + start,
         .remote = transfer->grant->address + start,
         .key = rfs_keys_find(&transfer->grant->keys, link->domain)->key,
@@ -113,7 +113,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     stripe->blocks = blocks;
     stripe->good = 0;
     stripe->posted_us = now_us;
-    result = pool->actions->post(link, &stripe->read);
+    result = pool->actions->post(link, &stripe->wr);
     if (result) {
         take_refusal(pool, link, -result, now_us);
         return false;
@@ -124,7 +124,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     if (link->in_flight++ == 0)
         link->progress_us = now_us;
     link->refusals = 0;
-    pool->in_flight_bytes += stripe->read.length;
+    pool->in_flight_bytes += stripe->wr.length;
     return true;
 }
 
@@ -233,8 +233,8 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
 static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
                         uint64_t now_us)
 {
-    return transfer->movable && (transfer->lost || !transfer->came_in_doubt) &&
-           rfs_pool_is_doubtful(pool, now_us);
+    return transfer->movable && (transfer->lost || !transfer->came_while_suspect) &&
+           rfs_pool_is_suspect(pool, now_us);
 }
 
 /* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
@@ -301,7 +301,7 @@ static void take_back_blocks(struct rfs_pool_link *link, const struct rfs_stripe
 {
     struct rfs_transfer *transfer = stripe->transfer;
 
-    if (!rfs_status_is_path_fault(stripe->read.status)) {
+    if (!rfs_status_is_path_fault(stripe->wr.status)) {
         give_up(transfer, RFS_TRANSFER_FATAL);
     } else if (link->had_fatal_error) {
         give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
@@ -361,31 +361,31 @@ static void take_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
         return;
     rfs_share_sample(&link->share, latency_us);
     pool->window =
-        rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->read.length, latency_us);
+        rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->wr.length, latency_us);
     if (latency_us < RFS_SECOND)
         pool->patience = 0;
 }
 
-void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_read *read,
+void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_wr *wr,
                         uint64_t now_us)
 {
     struct rfs_stripe *stripe;
 
-    if (read->status != RFS_SUCCESS)
-        take_failure(pool, link, read->status, now_us);
-    if (read->length == 0)
+    if (wr->status != RFS_SUCCESS)
+        take_failure(pool, link, wr->status, now_us);
+    if (wr->length == 0)
         return;
-    stripe = RFS_OWNER(read, struct rfs_stripe, read);
+    stripe = RFS_OWNER(wr, struct rfs_stripe, wr);
     rfs_list_remove(&stripe->in_link);
     rfs_list_prepend(&link->spare, &stripe->in_link);
     note_oldest(link);
     link->in_flight--;
-    pool->in_flight_bytes -= read->length;
-    if (read->status == RFS_SUCCESS)
+    pool->in_flight_bytes -= wr->length;
+    if (wr->status == RFS_SUCCESS)
         take_timing(pool, link, stripe, now_us);
     if (!stripe->transfer)
         return;
-    if (read->status == RFS_SUCCESS)
+    if (wr->status == RFS_SUCCESS)
         take_data(pool, link, stripe, now_us);
     else
         take_back_blocks(link, stripe);

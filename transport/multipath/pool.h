@@ -34,7 +34,7 @@ struct rfs_transfer {
     uint64_t leased_us; /* when the lease was asked for */
     uint64_t expires_us;
     bool urgent;
-    /* Another server may have it, so it ends with NO_PATH when this one turns doubtful. */
+    /* Another server may have it, so it ends with NO_PATH when this one turns suspect. */
     bool movable;
     void (*done)(struct rfs_transfer *transfer);
 
@@ -47,12 +47,12 @@ struct rfs_transfer {
     uint32_t lost; /* waiting again, because a link on `lost_rail` failed */
     unsigned lost_rail;
     unsigned stripes_posted;
-    bool came_in_doubt; /* the owner chose this server although it was doubtful */
+    bool came_while_suspect; /* the owner chose this server although it was suspect */
     struct rfs_list in_pool;
 };
 
 struct rfs_stripe {
-    struct rfs_read read;
+    struct rfs_wr wr;
     struct rfs_transfer *transfer; /* NULL for a probe */
     uint32_t blocks;
     uint32_t good; /* set on the link's thread */
@@ -93,7 +93,7 @@ struct rfs_pool_link {
     struct rfs_stripe stripes[RFS_LINK_DEPTH];
 };
 
-enum rfs_pool_news {
+enum rfs_pool_event {
     RFS_LINK_CAME_UP,
     RFS_LINK_RECOVERED,
     RFS_LINK_BROKE,
@@ -103,10 +103,10 @@ enum rfs_pool_news {
 
 struct rfs_pool_actions {
     int (*dial)(struct rfs_pool_link *link, struct rfs_error *error);
-    int (*post)(struct rfs_pool_link *link, struct rfs_read *read);
+    int (*post)(struct rfs_pool_link *link, struct rfs_wr *wr);
     void (*hang_up)(struct rfs_pool_link *link);
     /* Each failure is told once. `cause` is NULL for good news. */
-    void (*tell)(struct rfs_pool_link *link, enum rfs_pool_news news,
+    void (*tell)(struct rfs_pool_link *link, enum rfs_pool_event event,
                  const struct rfs_error *cause);
 };
 
@@ -148,7 +148,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
                         uint64_t now_us);
 void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
                      const struct rfs_error *cause, uint64_t now_us);
-void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_read *read,
+void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_wr *wr,
                         uint64_t now_us);
 void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us);
 
@@ -164,7 +164,7 @@ bool rfs_pool_stopped(const struct rfs_pool *pool);
 bool rfs_pool_has_path(const struct rfs_pool *pool);
 /* Whether each link that would carry data is on probation, or has been silent for a good part of
  * its deadline. */
-bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us);
+bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us);
 /* Whether any link has been that silent. */
 bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
 /* Has the next run probe each link that has been idle for a while, which starts its deadline. */

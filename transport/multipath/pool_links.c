@@ -71,7 +71,7 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
     return false;
 }
 
-bool rfs_pool_is_doubtful(const struct rfs_pool *pool, uint64_t now_us)
+bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 {
     struct rfs_pool_link *carriers[RFS_MOST_LINKS];
 

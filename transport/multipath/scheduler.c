@@ -57,7 +57,7 @@ void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t no
         shares[i]->weight /= total;
 }
 
-static bool is_owed_trickle(const struct rfs_share *share, uint64_t now_us)
+static bool is_due_trickle(const struct rfs_share *share, uint64_t now_us)
 {
     return !share->oldest_posted_us &&
            now_us - share->last_used_us > TRICKLE_AFTER * share->latency_us;
@@ -77,7 +77,7 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
             shares[i]->credit += shares[i]->weight * (double)bytes;
         if (shares[i]->credit > shares[richest]->credit)
             richest = i;
-        if (is_owed_trickle(shares[i], now_us) &&
+        if (is_due_trickle(shares[i], now_us) &&
             (starved == count || shares[i]->last_used_us < shares[starved]->last_used_us))
             starved = i;
     }

@@ -26,30 +26,30 @@ static void broken(void *owner, const struct rfs_error *cause)
     faulty->events->broken(faulty->owner, cause);
 }
 
-static void completed(void *owner, struct rfs_read *read)
+static void completed(void *owner, struct rfs_wr *wr)
 {
     struct rfs_faulty_link *faulty = owner;
 
-    if (read->landed_next)
-        read->landed = read->landed_next;
-    if (read->status == RFS_SUCCESS)
-        read->status = read->forced_status;
-    faulty->events->completed(faulty->owner, read);
+    if (wr->landed_next)
+        wr->landed = wr->landed_next;
+    if (wr->status == RFS_SUCCESS)
+        wr->status = wr->forced_status;
+    faulty->events->completed(faulty->owner, wr);
 }
 
-static void flush(struct rfs_faulty_link *faulty, struct rfs_read *read)
+static void flush(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 {
-    read->status = RFS_WR_FLUSH_ERR;
-    completed(faulty, read);
+    wr->status = RFS_WR_FLUSH_ERR;
+    completed(faulty, wr);
 }
 
 static void closed(void *owner)
 {
     struct rfs_faulty_link *faulty = owner;
-    struct rfs_read *read;
+    struct rfs_wr *wr;
 
-    while ((read = RFS_LIST_POP(&faulty->held, struct rfs_read, in_link)))
-        flush(faulty, read);
+    while ((wr = RFS_LIST_POP(&faulty->held, struct rfs_wr, in_link)))
+        flush(faulty, wr);
     faulty->link = NULL;
     faulty->phase = RFS_FAULTY_IDLE;
     faulty->events->closed(faulty->owner);
@@ -65,16 +65,16 @@ static void release_due_reads(struct rfs_timer *timer)
     struct rfs_faulty_link *faulty = RFS_OWNER(timer, struct rfs_faulty_link, release);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&faulty->held, read, struct rfs_read, in_link) {
+    RFS_LIST_EACH (&faulty->held, wr, struct rfs_wr, in_link) {
         if (faulty->phase != RFS_FAULTY_UP)
             return;
-        if (read->held_until_us > now) {
-            rfs_timer_advance(faulty->provider->loop, timer, read->held_until_us);
+        if (wr->held_until_us > now) {
+            rfs_timer_advance(faulty->provider->loop, timer, wr->held_until_us);
             continue;
         }
-        rfs_list_remove(&read->in_link);
-        if (faulty->provider->operations->post(faulty->link, read))
-            flush(faulty, read);
+        rfs_list_remove(&wr->in_link);
+        if (faulty->provider->operations->post(faulty->link, wr))
+            flush(faulty, wr);
     }
 }
 
@@ -101,43 +101,43 @@ int rfs_faulty_dial(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
     return result;
 }
 
-static void land_corrupted(struct rfs_read *read)
+static void land_corrupted(struct rfs_wr *wr)
 {
-    ((uint8_t *)read->local)[read->length / 2] ^= 0x40;
-    read->landed_next(read);
+    ((uint8_t *)wr->local)[wr->length / 2] ^= 0x40;
+    wr->landed_next(wr);
 }
 
 /* A delay holds the READ back before it is posted, so that it meets the server's memory as it
  * is by then, as on a slow path. */
-static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_read *read)
+static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 {
     if (rfs_faulty_strikes(faulty, RFS_FAULT_POST_ERROR))
         return -faulty->faults[RFS_FAULT_POST_ERROR].post_errno;
     if (rfs_faulty_strikes(faulty, RFS_FAULT_COMPLETION))
-        read->forced_status = faulty->faults[RFS_FAULT_COMPLETION].status;
+        wr->forced_status = faulty->faults[RFS_FAULT_COMPLETION].status;
     else if (rfs_faulty_strikes(faulty, RFS_FAULT_CORRUPT))
-        read->landed_next = read->landed;
-    if (read->landed_next)
-        read->landed = land_corrupted;
+        wr->landed_next = wr->landed;
+    if (wr->landed_next)
+        wr->landed = land_corrupted;
 
     if (rfs_faulty_strikes(faulty, RFS_FAULT_STALL))
-        read->held_until_us = RFS_NEVER;
+        wr->held_until_us = RFS_NEVER;
     else if (rfs_faulty_strikes(faulty, RFS_FAULT_DELAY))
-        read->held_until_us = rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us;
+        wr->held_until_us = rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us;
     else
-        return faulty->provider->operations->post(faulty->link, read);
-    rfs_list_append(&faulty->held, &read->in_link);
-    rfs_timer_advance(faulty->provider->loop, &faulty->release, read->held_until_us);
+        return faulty->provider->operations->post(faulty->link, wr);
+    rfs_list_append(&faulty->held, &wr->in_link);
+    rfs_timer_advance(faulty->provider->loop, &faulty->release, wr->held_until_us);
     return 0;
 }
 
-int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_read *read)
+int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 {
-    read->forced_status = RFS_SUCCESS;
-    read->landed_next = NULL;
+    wr->forced_status = RFS_SUCCESS;
+    wr->landed_next = NULL;
     if (faulty->armed)
-        return post_with_faults(faulty, read);
-    return faulty->provider->operations->post(faulty->link, read);
+        return post_with_faults(faulty, wr);
+    return faulty->provider->operations->post(faulty->link, wr);
 }
 
 void rfs_faulty_hang_up(struct rfs_faulty_link *faulty)
@@ -155,8 +155,8 @@ static void clear(struct rfs_faulty_link *faulty)
     faulty->armed = 0;
     if (faulty->phase != RFS_FAULTY_UP)
         return;
-    RFS_LIST_EACH (&faulty->held, read, struct rfs_read, in_link)
-        read->held_until_us = 0;
+    RFS_LIST_EACH (&faulty->held, wr, struct rfs_wr, in_link)
+        wr->held_until_us = 0;
     rfs_timer_soon(faulty->provider->loop, &faulty->release);
 }
 
@@ -168,7 +168,7 @@ static void disrupt(struct rfs_faulty_link *faulty)
 
 void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *fault, bool idle)
 {
-    struct rfs_read synthesized = { .status = fault->status };
+    struct rfs_wr synthesized = { .status = fault->status };
 
     if (fault->kind == RFS_FAULT_CLEAR) {
         clear(faulty);

@@ -58,7 +58,7 @@ void rfs_faulty_init(struct rfs_faulty_link *faulty, struct rfs_provider *provid
                      const struct rfs_link_events *events, void *owner);
 int rfs_faulty_dial(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
                     const struct rfs_ticket *ticket, struct rfs_error *error);
-int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_read *read);
+int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr);
 void rfs_faulty_hang_up(struct rfs_faulty_link *faulty);
 
 /* Arms or clears. A synthesized completion is delivered inside this call, if the link is `idle`. */

@@ -25,25 +25,25 @@ void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
 
 static void finish(struct rfs_task *task)
 {
-    struct rfs_read *read = RFS_OWNER(task, struct rfs_read, finish);
+    struct rfs_wr *wr = RFS_OWNER(task, struct rfs_wr, finish);
 
-    rfs_list_remove(&read->in_link);
-    read->link->events->completed(read->link->owner, read);
+    rfs_list_remove(&wr->in_link);
+    wr->link->events->completed(wr->link->owner, wr);
 }
 
-void rfs_link_track(struct rfs_link *link, struct rfs_read *read)
+void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr)
 {
-    read->link = link;
-    read->finish.run = finish;
-    rfs_list_append(&link->posted, &read->in_link);
+    wr->link = link;
+    wr->finish.run = finish;
+    rfs_list_append(&link->posted, &wr->in_link);
 }
 
-void rfs_link_reap(struct rfs_read *read, enum rfs_status status)
+void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status)
 {
-    read->status = status;
+    wr->status = status;
     if (status == RFS_SUCCESS)
-        read->landed(read);
-    rfs_loop_post(read->link->provider->loop, &read->finish);
+        wr->landed(wr);
+    rfs_loop_post(wr->link->provider->loop, &wr->finish);
 }
 
 void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause)
@@ -56,11 +56,11 @@ void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause
 
 void rfs_link_report_closed(struct rfs_link *link)
 {
-    struct rfs_read *read;
+    struct rfs_wr *wr;
 
-    while ((read = RFS_LIST_POP(&link->posted, struct rfs_read, in_link))) {
-        read->status = RFS_WR_FLUSH_ERR;
-        link->events->completed(link->owner, read);
+    while ((wr = RFS_LIST_POP(&link->posted, struct rfs_wr, in_link))) {
+        wr->status = RFS_WR_FLUSH_ERR;
+        link->events->completed(link->owner, wr);
     }
     link->events->closed(link->owner);
 }

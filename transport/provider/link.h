@@ -57,17 +57,17 @@ struct rfs_rail {
     char device[RFS_DEVICE_NAME_SIZE];
 };
 
-struct rfs_read {
-    void *local; /* inside one slot of the provider's memory, or inside one loan to it */
+struct rfs_wr {
+    void *local; /* inside one slot of the provider's memory, or inside one user MR to it */
     uint64_t remote;
     uint32_t key;
     uint32_t length; /* at most an extent */
     /* Runs on the link's thread once all the data is there. */
-    void (*landed)(struct rfs_read *read);
+    void (*landed)(struct rfs_wr *wr);
     enum rfs_status status;
 
     /* The fault wrapper's own. */
-    void (*landed_next)(struct rfs_read *read);
+    void (*landed_next)(struct rfs_wr *wr);
     enum rfs_status forced_status;
     uint64_t held_until_us;
 
@@ -83,7 +83,7 @@ struct rfs_link_events {
     /* It could not connect, or is of no more use. At most once, and never after hang_up. */
     void (*broken)(void *owner, const struct rfs_error *cause);
     /* After a status other than RFS_SUCCESS the link is of no more use either. */
-    void (*completed)(void *owner, struct rfs_read *read);
+    void (*completed)(void *owner, struct rfs_wr *wr);
     void (*closed)(void *owner);
 };
 
@@ -108,7 +108,7 @@ struct rfs_provider_operations {
                 struct rfs_error *error);
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
      * for another try later, and anything else means that the link is of no more use. */
-    int (*post)(struct rfs_link *link, struct rfs_read *read);
+    int (*post)(struct rfs_link *link, struct rfs_wr *wr);
     /* Breaks the link for real, as a fault in the path would. */
     void (*disrupt)(struct rfs_link *link);
     void (*hang_up)(struct rfs_link *link);
@@ -126,9 +126,9 @@ struct rfs_link {
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
                    const struct rfs_dial *dial);
 /* Call before the link's thread can see the READ; undo with rfs_list_remove(&read->in_link). */
-void rfs_link_track(struct rfs_link *link, struct rfs_read *read);
+void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr);
 /* On the link's thread: runs `landed` if all went well, and hands the READ to the loop. */
-void rfs_link_reap(struct rfs_read *read, enum rfs_status status);
+void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status);
 void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause);
 /* Once nothing can touch the buffers: flushes what is still posted, and reports `closed`. */
 void rfs_link_report_closed(struct rfs_link *link);

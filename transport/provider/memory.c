@@ -114,7 +114,7 @@ uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count)
     return each;
 }
 
-uint64_t rfs_memory_lockable_for_loans(const struct rfs_memory *memory, size_t device_count)
+uint64_t rfs_memory_lockable_for_user_mrs(const struct rfs_memory *memory, size_t device_count)
 {
     uint64_t each = lockable_by_each(device_count);
 
@@ -126,9 +126,9 @@ int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_c
 {
     uint64_t each = lockable_by_each(device_count);
     uint64_t slots = each < RFS_LEAST_MEMORY ? RFS_LEAST_MEMORY : slots_size(memory);
-    uint64_t need = (slots + memory->lent_bytes) * device_count + LOCKED_BESIDES;
+    uint64_t need = (slots + memory->user_bytes) * device_count + LOCKED_BESIDES;
 
-    if (each >= slots_size(memory) + memory->lent_bytes)
+    if (each >= slots_size(memory) + memory->user_bytes)
         return 0;
     rfs_fail(error, RFS_RESOURCE, ENOMEM,
              "the limit on locked memory (RLIMIT_MEMLOCK) is %s and verbs need at least "

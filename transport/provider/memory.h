@@ -20,8 +20,8 @@ struct rfs_memory {
     char *scratch; /* one block that nobody reads, for probes to land in */
     void *mapping;
     size_t mapping_size;
-    void *loans; /* transport/provider/user_mr.h */
-    uint64_t lent_bytes;
+    void *user_mrs; /* transport/provider/user_mr.h */
+    uint64_t user_bytes;
 };
 
 struct rfs_region {
@@ -45,9 +45,9 @@ struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void 
 /* How much of `bytes` RLIMIT_MEMLOCK lets `device_count` devices register; logs a cut. Where not
  * even RFS_LEAST_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */
 uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count);
-/* How many bytes of loans that limit lets the devices register beside the slots. */
-uint64_t rfs_memory_lockable_for_loans(const struct rfs_memory *memory, size_t device_count);
-/* Fails, with the limit, the need and the fix, unless the devices can register all of it, loans
+/* How many bytes of user MRs that limit lets the devices register beside the slots. */
+uint64_t rfs_memory_lockable_for_user_mrs(const struct rfs_memory *memory, size_t device_count);
+/* Fails, with the limit, the need and the fix, unless the devices can register all of it, user MRs
  * included. */
 int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_count,
                                 struct rfs_error *error);

@@ -4,11 +4,11 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* Ranges that overlap are equal, so a search finds whichever loan a range touches. */
+/* Ranges that overlap are equal, so a search finds whichever user MR a range touches. */
 static int compare(const void *first, const void *second)
 {
-    const struct rfs_loan *a = first;
-    const struct rfs_loan *b = second;
+    const struct rfs_user_mr *a = first;
+    const struct rfs_user_mr *b = second;
 
     if ((uintptr_t)a->base + a->size <= (uintptr_t)b->base)
         return -1;
@@ -16,76 +16,78 @@ static int compare(const void *first, const void *second)
 }
 
 /* What a device pins for it: the overlaps count twice. */
-static uint64_t pinned_size(const struct rfs_loan *loan)
+static uint64_t pinned_size(const struct rfs_user_mr *user_mr)
 {
-    return loan->size + (rfs_loan_region_count(loan) - 1) * RFS_EXTENT_SIZE;
+    return user_mr->size + (rfs_user_mr_region_count(user_mr) - 1) * RFS_EXTENT_SIZE;
 }
 
-int rfs_loan_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_loan **out,
-                   struct rfs_error *error)
+int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_user_mr **out,
+                      struct rfs_error *error)
 {
-    struct rfs_loan *loan = malloc(sizeof(*loan));
-    struct rfs_loan **place;
+    struct rfs_user_mr *user_mr = malloc(sizeof(*user_mr));
+    struct rfs_user_mr **place;
 
-    if (!loan)
+    if (!user_mr)
         return rfs_fail_memory(error);
-    *loan = (struct rfs_loan){ .base = base, .size = size };
-    rfs_list_init(&loan->attachments);
-    place = tsearch(loan, &memory->loans, compare);
-    if (!place || *place != loan) {
-        free(loan);
+    *user_mr = (struct rfs_user_mr){ .base = base, .size = size };
+    rfs_list_init(&user_mr->attachments);
+    place = tsearch(user_mr, &memory->user_mrs, compare);
+    if (!place || *place != user_mr) {
+        free(user_mr);
         return place ? rfs_fail(error, RFS_REQUEST, EEXIST, "some of it is registered already")
                      : rfs_fail_memory(error);
     }
-    memory->lent_bytes += pinned_size(loan);
-    *out = loan;
+    memory->user_bytes += pinned_size(user_mr);
+    *out = user_mr;
     return 0;
 }
 
 static void destroy(void *item)
 {
-    struct rfs_loan *loan = item;
+    struct rfs_user_mr *user_mr = item;
 
-    RFS_LIST_EACH (&loan->attachments, attachment, struct rfs_loan_attachment, in_loan)
+    RFS_LIST_EACH (&user_mr->attachments, attachment, struct rfs_user_mr_attachment, in_user_mr)
         attachment->release(attachment);
-    free(loan);
+    free(user_mr);
 }
 
-void rfs_loan_end(struct rfs_memory *memory, struct rfs_loan *loan)
+void rfs_user_mr_end(struct rfs_memory *memory, struct rfs_user_mr *user_mr)
 {
-    tdelete(loan, &memory->loans, compare);
-    memory->lent_bytes -= pinned_size(loan);
-    destroy(loan);
+    tdelete(user_mr, &memory->user_mrs, compare);
+    memory->user_bytes -= pinned_size(user_mr);
+    destroy(user_mr);
 }
 
-void rfs_loans_end(struct rfs_memory *memory)
+void rfs_user_mrs_end(struct rfs_memory *memory)
 {
-    tdestroy(memory->loans, destroy);
-    memory->loans = NULL;
-    memory->lent_bytes = 0;
+    tdestroy(memory->user_mrs, destroy);
+    memory->user_mrs = NULL;
+    memory->user_bytes = 0;
 }
 
-struct rfs_loan *rfs_loan_find(const struct rfs_memory *memory, const void *address, size_t length)
+struct rfs_user_mr *rfs_user_mr_find(const struct rfs_memory *memory, const void *address,
+                                     size_t length)
 {
-    const struct rfs_loan first_byte = { .base = (char *)address, .size = 1 };
-    struct rfs_loan *const *place = tfind(&first_byte, &memory->loans, compare);
+    const struct rfs_user_mr first_byte = { .base = (char *)address, .size = 1 };
+    struct rfs_user_mr *const *place = tfind(&first_byte, &memory->user_mrs, compare);
 
     if (!place || length > (*place)->size - (size_t)(first_byte.base - (*place)->base))
         return NULL;
     return *place;
 }
 
-size_t rfs_loan_region_count(const struct rfs_loan *loan)
+size_t rfs_user_mr_region_count(const struct rfs_user_mr *user_mr)
 {
-    return rfs_divide_up(loan->size, RFS_LOAN_STRIDE);
+    return rfs_divide_up(user_mr->size, RFS_USER_MR_STRIDE);
 }
 
-struct rfs_region rfs_loan_region(const struct rfs_loan *loan, const void *address)
+struct rfs_region rfs_user_mr_region(const struct rfs_user_mr *user_mr, const void *address)
 {
-    size_t index = (size_t)((const char *)address - loan->base) / RFS_LOAN_STRIDE;
-    size_t start = index * RFS_LOAN_STRIDE;
+    size_t index = (size_t)((const char *)address - user_mr->base) / RFS_USER_MR_STRIDE;
+    size_t start = index * RFS_USER_MR_STRIDE;
 
-    return (struct rfs_region){ loan->base + start,
-                                rfs_min(RFS_LOAN_STRIDE + RFS_EXTENT_SIZE, loan->size - start),
-                                index };
+    return (struct rfs_region){
+        user_mr->base + start, rfs_min(RFS_USER_MR_STRIDE + RFS_EXTENT_SIZE, user_mr->size - start),
+        index
+    };
 }

@@ -1,7 +1,7 @@
 /* Memory that an application lends to a client, so that READs land in it instead of in a slot.
  *
  * A provider that must register memory does so a region at a time, and hangs what it has made on
- * the loan. Threads: the loop's thread only.
+ * the user MR. Threads: the loop's thread only.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_USER_MR_H
 #define RFS_TRANSPORT_PROVIDER_USER_MR_H
@@ -10,32 +10,34 @@
 #include "transport/provider/memory.h"
 
 /* Regions start this far apart. Pinning one whose pages exist holds a loop up only briefly. */
-#define RFS_LOAN_STRIDE (256 * RFS_MIB)
+#define RFS_USER_MR_STRIDE (256 * RFS_MIB)
 
-struct rfs_loan {
+struct rfs_user_mr {
     char *base;
     size_t size;
-    size_t users; /* for the owner: it may end the loan only when no READ can be posted into it */
+    size_t
+        users; /* for the owner: it may end the user MR only when no READ can be posted into it */
     struct rfs_list attachments;
 };
 
-struct rfs_loan_attachment {
-    /* The loan ends. It must leave the list. */
-    void (*release)(struct rfs_loan_attachment *attachment);
-    struct rfs_list in_loan;
+struct rfs_user_mr_attachment {
+    /* The user MR ends. It must leave the list. */
+    void (*release)(struct rfs_user_mr_attachment *attachment);
+    struct rfs_list in_user_mr;
 };
 
-/* `size` is not 0. Fails with EEXIST if the range overlaps another loan. */
-int rfs_loan_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_loan **out,
-                   struct rfs_error *error);
-void rfs_loan_end(struct rfs_memory *memory, struct rfs_loan *loan);
-void rfs_loans_end(struct rfs_memory *memory);
+/* `size` is not 0. Fails with EEXIST if the range overlaps another user MR. */
+int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_user_mr **out,
+                      struct rfs_error *error);
+void rfs_user_mr_end(struct rfs_memory *memory, struct rfs_user_mr *user_mr);
+void rfs_user_mrs_end(struct rfs_memory *memory);
 
-/* The loan that holds all of a range, or NULL. */
-struct rfs_loan *rfs_loan_find(const struct rfs_memory *memory, const void *address, size_t length);
+/* The user MR that holds all of a range, or NULL. */
+struct rfs_user_mr *rfs_user_mr_find(const struct rfs_memory *memory, const void *address,
+                                     size_t length);
 
-size_t rfs_loan_region_count(const struct rfs_loan *loan);
+size_t rfs_user_mr_region_count(const struct rfs_user_mr *user_mr);
 /* The region for a READ that starts at `address`. Regions overlap, so that it holds all of it. */
-struct rfs_region rfs_loan_region(const struct rfs_loan *loan, const void *address);
+struct rfs_region rfs_user_mr_region(const struct rfs_user_mr *user_mr, const void *address);
 
 #endif

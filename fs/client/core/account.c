@@ -61,19 +61,18 @@ static uint32_t blocks_of(const struct rfs_read_part *part)
 }
 
 /* Sets *replica if the read waits for one. */
-static enum rfs_cause obstacle_of(const struct rfs_file_read *read,
-                                  const struct rfs_replica **replica)
+static enum rfs_cause obstacle_of(const struct rfs_read *read, const struct rfs_replica **replica)
 {
     if (read->parked)
         return RFS_CAUSE_OUTAGE;
-    if (read->part_count && !read->parts[0].chunk)
+    if (read->part_count && !read->parts[0].buffer)
         return RFS_CAUSE_BUFFERS;
     for (int i = 0; i < read->part_count; i++) {
         const struct rfs_read_part *part = &read->parts[i];
-        uint32_t missing = part->chunk ? blocks_of(part) & ~part->chunk->valid : 0;
+        uint32_t missing = part->buffer ? blocks_of(part) & ~part->buffer->valid : 0;
 
         if (missing)
-            return rfs_fetches_obstacle(part->chunk, missing, replica);
+            return rfs_fetches_obstacle(part->buffer, missing, replica);
     }
     return RFS_CAUSE_DELIVERY;
 }
@@ -86,7 +85,7 @@ static void charge(struct rfs_account *account, enum rfs_cause cause,
         account->by_replica_us[replica->number] += share_us;
 }
 
-void rfs_account_read(struct rfs_file_read *read)
+void rfs_account_read(struct rfs_read *read)
 {
     const struct rfs_replica *replica = NULL;
     struct rfs_account *account;
@@ -108,54 +107,55 @@ void rfs_account_stalled_reads(struct rfs_client *client)
 {
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&client->reads, read, struct rfs_file_read, in_client) {
+    RFS_LIST_EACH (&client->reads, read, struct rfs_read, in_client) {
         if (now - read->started_us >= RFS_LONG_WAIT_US)
             rfs_account_read(read);
     }
 }
 
-static struct rfs_account *account_of(const struct rfs_chunk *chunk)
+static struct rfs_account *account_of(const struct rfs_buffer *buffer)
 {
-    return &chunk->chunks->client->account;
+    return &buffer->buffers->client->account;
 }
 
 void rfs_account_delivery(const struct rfs_read_part *part)
 {
-    struct rfs_chunk *chunk = part->chunk;
-    uint32_t used = chunk->unused_ahead & blocks_of(part);
+    struct rfs_buffer *buffer = part->buffer;
+    uint32_t used = buffer->unused_ahead & blocks_of(part);
 
     if (!used || part->read->reader == RFS_READER_INTERNAL)
         return;
-    chunk->unused_ahead &= ~used;
-    account_of(chunk)->prefetch_used_bytes += rfs_blocks_bytes(used, rfs_extent_size(part->extent));
+    buffer->unused_ahead &= ~used;
+    account_of(buffer)->prefetch_used_bytes +=
+        rfs_blocks_bytes(used, rfs_extent_size(part->extent));
 }
 
-static double take_waiters_shares(struct rfs_chunk *chunk, uint32_t blocks, uint64_t now_us)
+static double take_waiters_shares(struct rfs_buffer *buffer, uint32_t blocks, uint64_t now_us)
 {
-    struct rfs_account *account = account_of(chunk);
+    struct rfs_account *account = account_of(buffer);
     double share_us = 0;
 
     share_out(account, now_us);
-    RFS_LIST_EACH (&chunk->waiters, part, struct rfs_read_part, in_waiters) {
+    RFS_LIST_EACH (&buffer->waiters, part, struct rfs_read_part, in_waiters) {
         if (part->read->wait && (blocks_of(part) & blocks))
             share_us += take_share(account, part->read->wait);
     }
     return share_us;
 }
 
-void rfs_account_throttling(struct rfs_chunk *chunk, uint32_t blocks)
+void rfs_account_throttling(struct rfs_buffer *buffer, uint32_t blocks)
 {
-    charge(account_of(chunk), RFS_CAUSE_MAX_RATE, NULL,
-           take_waiters_shares(chunk, blocks, rfs_now_us()));
+    charge(account_of(buffer), RFS_CAUSE_MAX_RATE, NULL,
+           take_waiters_shares(buffer, blocks, rfs_now_us()));
 }
 
-void rfs_account_cache_read(struct rfs_chunk *chunk, uint32_t blocks, uint64_t started_us)
+void rfs_account_cache_read(struct rfs_buffer *buffer, uint32_t blocks, uint64_t started_us)
 {
-    struct rfs_account *account = account_of(chunk);
+    struct rfs_account *account = account_of(buffer);
     uint64_t now = rfs_now_us();
 
     rfs_histogram_add(&account->cache_reads, now - started_us);
-    charge(account, RFS_CAUSE_CACHE_DISK, NULL, take_waiters_shares(chunk, blocks, now));
+    charge(account, RFS_CAUSE_CACHE_DISK, NULL, take_waiters_shares(buffer, blocks, now));
 }
 
 /* A server that refuses, or does not say where its time went, has spent it on its disk. */
@@ -169,24 +169,24 @@ static struct rfs_grant_times server_times(const struct rfs_lease *lease, uint64
 }
 
 /* Or a load's verdict would depend on whether someone looked while it waited. */
-static double take_back_presumed(struct rfs_chunk *chunk, uint32_t blocks,
+static double take_back_presumed(struct rfs_buffer *buffer, uint32_t blocks,
                                  const struct rfs_replica *replica)
 {
     double presumed_us = 0;
 
-    RFS_LIST_EACH (&chunk->waiters, part, struct rfs_read_part, in_waiters) {
+    RFS_LIST_EACH (&buffer->waiters, part, struct rfs_read_part, in_waiters) {
         if (!part->read->wait || !(blocks_of(part) & blocks))
             continue;
         presumed_us += part->read->wait->presumed_us;
         part->read->wait->presumed_us = 0;
     }
-    charge(account_of(chunk), RFS_CAUSE_SERVER_DISK, replica, -presumed_us);
+    charge(account_of(buffer), RFS_CAUSE_SERVER_DISK, replica, -presumed_us);
     return presumed_us;
 }
 
-void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_lease *lease)
+void rfs_account_lease(struct rfs_buffer *buffer, uint32_t blocks, const struct rfs_lease *lease)
 {
-    struct rfs_account *account = account_of(chunk);
+    struct rfs_account *account = account_of(buffer);
     const struct rfs_replica *replica = lease->replica;
     uint64_t now = rfs_now_us();
     uint64_t whole_us = rfs_max(now - lease->asked_us, 1);
@@ -194,7 +194,7 @@ void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rf
     uint64_t held_us = rfs_min(times.held_us, whole_us);
     uint64_t disk_us = rfs_min(times.disk_us, held_us);
     double share_us =
-        take_waiters_shares(chunk, blocks, now) + take_back_presumed(chunk, blocks, replica);
+        take_waiters_shares(buffer, blocks, now) + take_back_presumed(buffer, blocks, replica);
     double scale = share_us / (double)whole_us;
 
     if (!replica->peer.session.up) {
@@ -206,12 +206,12 @@ void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rf
     charge(account, RFS_CAUSE_NETWORK, replica, scale * (double)(whole_us - held_us));
 }
 
-void rfs_account_transfer(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_lease *lease,
+void rfs_account_transfer(struct rfs_buffer *buffer, uint32_t blocks, const struct rfs_lease *lease,
                           uint64_t started_us)
 {
-    struct rfs_account *account = account_of(chunk);
+    struct rfs_account *account = account_of(buffer);
     uint64_t now = rfs_now_us();
 
     rfs_histogram_add(&account->transfers, now - started_us);
-    charge(account, RFS_CAUSE_NETWORK, lease->replica, take_waiters_shares(chunk, blocks, now));
+    charge(account, RFS_CAUSE_NETWORK, lease->replica, take_waiters_shares(buffer, blocks, now));
 }

@@ -13,9 +13,9 @@
 /* A wait is charged as its steps end; one that is this long is also charged while it lasts. */
 #define RFS_LONG_WAIT_US RFS_SECOND
 
-struct rfs_chunk;
+struct rfs_buffer;
 struct rfs_client;
-struct rfs_file_read;
+struct rfs_read;
 struct rfs_lease;
 struct rfs_read_part;
 
@@ -67,17 +67,17 @@ void rfs_wait_end(struct rfs_account *account, struct rfs_wait *wait, enum rfs_c
                   uint64_t now_us);
 
 /* Charges a read's wait so far to what holds it up now. Call before that changes. */
-void rfs_account_read(struct rfs_file_read *read);
+void rfs_account_read(struct rfs_read *read);
 /* The same for every read that has waited long, so that a stall shows while it lasts. A grant may
  * move some of that from RFS_CAUSE_SERVER_DISK to another cause. */
 void rfs_account_stalled_reads(struct rfs_client *client);
 void rfs_account_delivery(const struct rfs_read_part *part);
 
 /* A step of a fetch has ended: these charge the reads that wait for its blocks. */
-void rfs_account_throttling(struct rfs_chunk *chunk, uint32_t blocks);
-void rfs_account_cache_read(struct rfs_chunk *chunk, uint32_t blocks, uint64_t started_us);
-void rfs_account_lease(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_lease *lease);
-void rfs_account_transfer(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_lease *lease,
+void rfs_account_throttling(struct rfs_buffer *buffer, uint32_t blocks);
+void rfs_account_cache_read(struct rfs_buffer *buffer, uint32_t blocks, uint64_t started_us);
+void rfs_account_lease(struct rfs_buffer *buffer, uint32_t blocks, const struct rfs_lease *lease);
+void rfs_account_transfer(struct rfs_buffer *buffer, uint32_t blocks, const struct rfs_lease *lease,
                           uint64_t started_us);
 
 #endif

@@ -10,12 +10,12 @@
 enum { CHECKS_AT_ONCE = 16 };
 
 struct check {
-    struct rfs_takeover *takeover;
+    struct rfs_failover *failover;
     struct rfs_lease_user user;
     struct rfs_extent *extent; /* NULL while the check is free */
 };
 
-struct rfs_takeover {
+struct rfs_failover {
     struct rfs_source *candidate;
     uint64_t next_extent;
     bool failed;
@@ -39,7 +39,7 @@ static bool has_what_was_passed(const struct rfs_source *source)
     return !rfs_hash_known(passed) || rfs_hash_equal(passed, &source->digest);
 }
 
-bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
+bool rfs_failover_possible(const struct rfs_source *source, bool origin_is_away)
 {
     if (source->differs || !rfs_hash_known(&source->attributes.version) ||
         rfs_source_proven(source))
@@ -49,32 +49,32 @@ bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away)
     return rfs_source_on_origin(source) ? only_metadata_changed(source) : origin_is_away;
 }
 
-struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away)
+struct rfs_source *rfs_failover_candidate(const struct rfs_file *file, bool origin_is_away)
 {
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_takeover_possible(source, origin_is_away) && has_what_was_passed(source) &&
+        if (rfs_failover_possible(source, origin_is_away) && has_what_was_passed(source) &&
             rfs_source_reachable(source))
             return source;
     }
     return NULL;
 }
 
-static void end(struct rfs_takeover *takeover)
+static void end(struct rfs_failover *failover)
 {
-    struct rfs_file *file = takeover->candidate->file;
+    struct rfs_file *file = failover->candidate->file;
 
     for (size_t i = 0; i < CHECKS_AT_ONCE; i++)
-        rfs_lease_let_go(&takeover->checks[i].user, false);
-    rfs_timer_stop(&takeover->advance);
-    file->takeover = NULL;
-    free(takeover);
+        rfs_lease_let_go(&failover->checks[i].user, false);
+    rfs_timer_stop(&failover->advance);
+    file->failover = NULL;
+    free(failover);
     rfs_file_review(file);
 }
 
-void rfs_takeover_forget_source(struct rfs_source *source)
+void rfs_failover_forget_source(struct rfs_source *source)
 {
-    if (source->file->takeover && source->file->takeover->candidate == source)
-        end(source->file->takeover);
+    if (source->file->failover && source->file->failover->candidate == source)
+        end(source->file->failover);
 }
 
 static void hand_over(struct rfs_source *candidate)
@@ -98,26 +98,26 @@ static void hand_over(struct rfs_source *candidate)
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
 {
     struct check *check = RFS_OWNER(user, struct check, user);
-    struct rfs_takeover *takeover = check->takeover;
+    struct rfs_failover *failover = check->failover;
     struct rfs_file *file = check->extent->file;
 
     if (!error && !rfs_hash_equal(&user->lease->grant.sums.hash, &check->extent->hash))
-        rfs_source_mark_different(takeover->candidate);
-    if (error || takeover->candidate->differs)
-        takeover->failed = true;
+        rfs_source_mark_different(failover->candidate);
+    if (error || failover->candidate->differs)
+        failover->failed = true;
     else
-        check->extent->takeover_round = file->takeover_round;
-    if (!takeover->failed)
+        check->extent->failover_round = file->failover_round;
+    if (!failover->failed)
         file->progress_us = rfs_now_us();
     check->extent = NULL;
     rfs_lease_let_go(user, false);
-    rfs_timer_soon(file->client->loop, &takeover->advance);
+    rfs_timer_soon(file->client->loop, &failover->advance);
 }
 
 static bool needs_check(const struct rfs_extent *extent)
 {
     return extent && rfs_hash_known(&extent->hash) &&
-           extent->takeover_round != extent->file->takeover_round;
+           extent->failover_round != extent->file->failover_round;
 }
 
 /* The lowest extent that is still to be checked; UINT64_MAX if there is none. */
@@ -136,21 +136,21 @@ static uint64_t first_unchecked(const struct rfs_file *file, uint64_t from)
 }
 
 /* Returns whether any check is under way. */
-static bool start_checks(struct rfs_takeover *takeover)
+static bool start_checks(struct rfs_failover *failover)
 {
-    struct rfs_file *file = takeover->candidate->file;
+    struct rfs_file *file = failover->candidate->file;
     bool busy = false;
 
-    for (size_t i = 0; i < CHECKS_AT_ONCE && !takeover->failed; i++) {
-        struct check *check = &takeover->checks[i];
+    for (size_t i = 0; i < CHECKS_AT_ONCE && !failover->failed; i++) {
+        struct check *check = &failover->checks[i];
 
-        if (!check->extent && takeover->next_extent != UINT64_MAX)
-            takeover->next_extent = first_unchecked(file, takeover->next_extent);
-        if (!check->extent && takeover->next_extent != UINT64_MAX) {
-            *check = (struct check){ takeover,
+        if (!check->extent && failover->next_extent != UINT64_MAX)
+            failover->next_extent = first_unchecked(file, failover->next_extent);
+        if (!check->extent && failover->next_extent != UINT64_MAX) {
+            *check = (struct check){ failover,
                                      { .answered = lease_answered },
-                                     rfs_file_extent(file, takeover->next_extent++) };
-            takeover->failed = rfs_lease_request(&check->user, takeover->candidate, check->extent,
+                                     rfs_file_extent(file, failover->next_extent++) };
+            failover->failed = rfs_lease_request(&check->user, failover->candidate, check->extent,
                                                  RFS_NEED_DEMAND) != 0;
         }
         busy |= check->extent != NULL;
@@ -160,36 +160,36 @@ static bool start_checks(struct rfs_takeover *takeover)
 
 static void advance(struct rfs_timer *timer)
 {
-    struct rfs_takeover *takeover = RFS_OWNER(timer, struct rfs_takeover, advance);
-    struct rfs_source *candidate = takeover->candidate;
+    struct rfs_failover *failover = RFS_OWNER(timer, struct rfs_failover, advance);
+    struct rfs_source *candidate = failover->candidate;
     bool busy;
 
-    takeover->failed |=
+    failover->failed |=
         candidate->differs || !has_what_was_passed(candidate) || !rfs_source_reachable(candidate);
-    busy = start_checks(takeover);
-    if (!busy && !takeover->failed) {
+    busy = start_checks(failover);
+    if (!busy && !failover->failed) {
         /* More extents may have been fetched meanwhile, from the cache or a returning origin. */
-        takeover->next_extent = 0;
-        busy = start_checks(takeover);
+        failover->next_extent = 0;
+        busy = start_checks(failover);
     }
-    if (busy && !takeover->failed)
+    if (busy && !failover->failed)
         return;
-    if (!takeover->failed)
+    if (!failover->failed)
         hand_over(candidate);
-    end(takeover);
+    end(failover);
 }
 
-void rfs_takeover_start(struct rfs_source *candidate)
+void rfs_failover_start(struct rfs_source *candidate)
 {
     struct rfs_file *file = candidate->file;
-    struct rfs_takeover *takeover = calloc(1, sizeof(*takeover));
+    struct rfs_failover *failover = calloc(1, sizeof(*failover));
 
-    if (!takeover)
+    if (!failover)
         return;
     candidate->rest_until_us = 0;
-    takeover->candidate = candidate;
-    takeover->advance.fire = advance;
-    file->takeover = takeover;
-    file->takeover_round++;
-    rfs_timer_soon(file->client->loop, &takeover->advance);
+    failover->candidate = candidate;
+    failover->advance.fire = advance;
+    file->failover = failover;
+    file->failover_round++;
+    rfs_timer_soon(file->client->loop, &failover->advance);
 }

@@ -12,13 +12,13 @@
 /* Whether the source might take over. Unless the `origin_is_away`, only the origin's own server
  * qualifies, with a file that has merely had its ctime or device number changed: an origin that
  * says that the file was replaced is believed. */
-bool rfs_takeover_possible(const struct rfs_source *source, bool origin_is_away);
+bool rfs_failover_possible(const struct rfs_source *source, bool origin_is_away);
 /* Such a source that can be reached and compared now, or NULL. */
-struct rfs_source *rfs_takeover_candidate(const struct rfs_file *file, bool origin_is_away);
+struct rfs_source *rfs_failover_candidate(const struct rfs_file *file, bool origin_is_away);
 
-/* Sets file->takeover until it ends, and then has the file reviewed. */
-void rfs_takeover_start(struct rfs_source *candidate);
-/* Ends the takeover, if it is this source's. */
-void rfs_takeover_forget_source(struct rfs_source *source);
+/* Sets file->failover until it ends, and then has the file reviewed. */
+void rfs_failover_start(struct rfs_source *candidate);
+/* Ends the failover, if it is this source's. */
+void rfs_failover_forget_source(struct rfs_source *source);
 
 #endif

@@ -12,7 +12,7 @@
 
 #define REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 /* An origin that is back within this time keeps its file. */
-#define TAKEOVER_AFTER_US (200 * RFS_MILLISECOND)
+#define FAILOVER_AFTER_US (200 * RFS_MILLISECOND)
 
 /* What the sources add up to. */
 struct survey {
@@ -51,7 +51,7 @@ static struct survey take_survey(const struct rfs_file *file)
         survey.readable |= proven && rfs_source_reachable(source);
         survey.origin_lacks_it |=
             rfs_source_on_origin(source) && !proven && (absent || source->state == RFS_SOURCE_OPEN);
-        survey.origin_may_have_it |= rfs_takeover_possible(source, false);
+        survey.origin_may_have_it |= rfs_failover_possible(source, false);
         survey.other_version |= open && !proven;
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
             survey.refusal = source->refusal;
@@ -91,7 +91,7 @@ static int result_without_a_source(const struct survey *survey)
 
 static void review_openings(struct rfs_file *file, const struct survey *survey)
 {
-    bool may_get_one = survey->asking || file->takeover || rfs_takeover_candidate(file, true);
+    bool may_get_one = survey->asking || file->failover || rfs_failover_candidate(file, true);
 
     if (survey->proven_open)
         answer_openings(file, 0);
@@ -104,7 +104,7 @@ static bool is_awaited(const struct rfs_file *file)
     return !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads);
 }
 
-static void consider_takeover(struct rfs_file *file, const struct survey *survey)
+static void consider_failover(struct rfs_file *file, const struct survey *survey)
 {
     uint64_t now = rfs_now_us();
     struct rfs_source *candidate;
@@ -115,15 +115,15 @@ static void consider_takeover(struct rfs_file *file, const struct survey *survey
     }
     if (!file->sourceless_since_us)
         file->sourceless_since_us = now;
-    if (file->takeover ||
-        (!survey->origin_lacks_it && now - file->sourceless_since_us < TAKEOVER_AFTER_US))
+    if (file->failover ||
+        (!survey->origin_lacks_it && now - file->sourceless_since_us < FAILOVER_AFTER_US))
         return;
     /* An origin that is merely slow to open the file has not failed. */
     if (survey->origin_asking)
         return;
-    candidate = rfs_takeover_candidate(file, !survey->origin_lacks_it);
+    candidate = rfs_failover_candidate(file, !survey->origin_lacks_it);
     if (candidate)
-        rfs_takeover_start(candidate);
+        rfs_failover_start(candidate);
 }
 
 static void review(struct rfs_timer *timer)
@@ -136,7 +136,7 @@ static void review(struct rfs_timer *timer)
     survey = take_survey(file);
     if (!rfs_list_empty(&file->openings))
         review_openings(file, &survey);
-    consider_takeover(file, &survey);
+    consider_failover(file, &survey);
     if (survey.origin_lacks_it)
         rfs_node_disown(file->node);
     if (survey.readable || rfs_file_lost(file))
@@ -246,8 +246,8 @@ static void release_extent(struct rfs_table_entry *entry)
 {
     struct rfs_extent *extent = RFS_OWNER(entry, struct rfs_extent, entry);
 
-    if (extent->chunk)
-        rfs_chunk_discard(extent->chunk);
+    if (extent->buffer)
+        rfs_buffer_discard(extent->buffer);
     free(extent);
 }
 

@@ -19,12 +19,12 @@ struct rfs_extent {
     struct rfs_file *file;
     struct rfs_table_entry entry; /* its key is the extent's number */
     struct rfs_hash hash;         /* zero until bytes are fetched */
-    struct rfs_chunk *chunk;
+    struct rfs_buffer *buffer;
     struct rfs_lease *lease; /* one that may be used again */
     uint32_t in_page_cache;  /* blocks; stale unless `page_epoch` is the file's */
     uint32_t page_epoch;
-    uint32_t owed; /* blocks whose fill of the disk cache was dropped */
-    uint32_t takeover_round;
+    uint32_t dropped; /* blocks whose fill of the disk cache was dropped */
+    uint32_t failover_round;
     uint32_t bad_tries;
     uint64_t refused_lease; /* when the last that counted among those was asked for */
     uint64_t failed_us;     /* when a read of it last ran out of time */
@@ -78,7 +78,7 @@ struct rfs_file {
     enum rfs_format format; /* as far as reads have shown */
     struct rfs_table extents;
     uint32_t page_epoch;
-    uint32_t origin_epoch; /* goes up with each takeover */
+    uint32_t origin_epoch; /* goes up with each failover */
     /* Those that an earlier client had open, and that may have lost their name since. */
     struct rfs_file_copy *former_copies;
     size_t former_copy_count;
@@ -91,11 +91,11 @@ struct rfs_file {
     struct rfs_list parked_reads;
     struct rfs_timer review;
     uint64_t sourceless_since_us;
-    uint64_t progress_us; /* when a server last gave bytes of it, or a takeover moved on */
+    uint64_t progress_us; /* when a server last gave bytes of it, or a failover moved on */
     uint64_t credit_us;   /* from rfs_reads_credit_wait */
     uint64_t credited_us; /* when that was */
-    struct rfs_takeover *takeover;
-    uint32_t takeover_round;
+    struct rfs_failover *failover;
+    uint32_t failover_round;
     struct rfs_prefetcher *prefetcher;
     struct rfs_cached_file *cached;
 };
@@ -133,13 +133,13 @@ bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
                      const struct rfs_hash *version);
 /* Stores at most RFS_MOST_REPLICAS copies that are proven, or were for an earlier client. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
-/* The source to read an extent from now: its home, unless that is down, doubtful or slow. NULL if
+/* The source to read an extent from now: its home, unless that is down, suspect or slow. NULL if
  * there is none. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
 /* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
 void rfs_file_resume_sources(struct rfs_file *file);
 /* Whether another replica is known to have the same version, up or not. */
-bool rfs_source_has_stand_in(const struct rfs_source *source);
+bool rfs_source_has_alternate(const struct rfs_source *source);
 
 /* Opens the file on each replica that is up and has not been asked on this connection. */
 void rfs_sources_ask(struct rfs_file *file);

@@ -51,7 +51,7 @@ bool rfs_source_reachable(const struct rfs_source *source)
         source->connection != peer->session.up_since_us)
         return false;
     return !source->rest_until_us || (rfs_now_us() >= source->rest_until_us &&
-                                      (!source->file->takeover || !rfs_source_on_origin(source)));
+                                      (!source->file->failover || !rfs_source_on_origin(source)));
 }
 
 bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
@@ -103,14 +103,14 @@ static bool is_much_slower(const struct rfs_replica *home, const struct rfs_repl
     return home->fetch_latency_us > SLOW_FACTOR * next->fetch_latency_us + SLOW_MARGIN_US;
 }
 
-static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, bool even_doubtful)
+static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, bool even_suspect)
 {
     struct rfs_source *home = NULL;
     struct rfs_source *next = NULL;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
-            (!even_doubtful && rfs_peer_is_doubtful(&source->replica->peer)))
+            (!even_suspect && rfs_peer_is_suspect(&source->replica->peer)))
             continue;
         if (!home || affinity(source, extent) > affinity(home, extent)) {
             next = home;
@@ -127,12 +127,12 @@ struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t 
     struct rfs_source *source = choose(file, extent, true);
     struct rfs_source *sound = NULL;
 
-    if (source && rfs_source_has_stand_in(source) && rfs_peer_is_doubtful(&source->replica->peer))
+    if (source && rfs_source_has_alternate(source) && rfs_peer_is_suspect(&source->replica->peer))
         sound = choose(file, extent, false);
     return sound ? sound : source;
 }
 
-bool rfs_source_has_stand_in(const struct rfs_source *source)
+bool rfs_source_has_alternate(const struct rfs_source *source)
 {
     RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
         if (other != source && rfs_source_proven(other))
@@ -221,7 +221,7 @@ void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle, struct
 
 static bool is_fit(const struct rfs_source *source)
 {
-    return rfs_source_reachable(source) && !rfs_peer_is_doubtful(&source->replica->peer);
+    return rfs_source_reachable(source) && !rfs_peer_is_suspect(&source->replica->peer);
 }
 
 void rfs_file_resume_sources(struct rfs_file *file)
@@ -231,7 +231,7 @@ void rfs_file_resume_sources(struct rfs_file *file)
             return;
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (source->relieved && !file->takeover)
+        if (source->relieved && !file->failover)
             source->rest_until_us = 0;
         source->relieved = false;
     }
@@ -296,7 +296,7 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
 {
     struct rfs_source *source = RFS_OWNER(call, struct rfs_source, call);
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
     struct rfs_error malformed;
     struct rfs_hash digest;
 
@@ -304,7 +304,7 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
         take_refusal(source, error);
         return;
     }
-    rfs_get_sighting(reply, &seen);
+    rfs_get_lookup_result(reply, &seen);
     digest = rfs_get_hash(reply);
     if (reply->failed) {
         rfs_fail_malformed(&malformed, "answer to an open");
@@ -313,7 +313,7 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
     }
     if (!rfs_hash_equal(server, &source->server) ||
         !rfs_hash_equal(&seen.attributes.version, &source->attributes.version)) {
-        rfs_takeover_forget_source(source);
+        rfs_failover_forget_source(source);
         source->differs = true; /* so that the fetches that lose their leases look elsewhere */
         rfs_leases_drop(source);
         source->differs = false;
@@ -407,10 +407,10 @@ void rfs_sources_ask(struct rfs_file *file)
 void rfs_source_destroy(struct rfs_source *source)
 {
     rfs_list_remove(&source->in_file);
-    rfs_takeover_forget_source(source);
+    rfs_failover_forget_source(source);
     rfs_leases_drop(source);
     rfs_call_cancel(&source->call);
-    rfs_session_tell(&source->replica->peer.session, RFS_CLOSE, source->entry.key);
+    rfs_session_notify(&source->replica->peer.session, RFS_CLOSE, source->entry.key);
     rfs_table_remove(&source->file->client->sources, &source->entry);
     free(source);
 }

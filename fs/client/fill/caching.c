@@ -7,7 +7,7 @@
 
 struct fill {
     struct rfs_caching *caching;
-    struct rfs_chunk *chunk;
+    struct rfs_buffer *buffer;
     struct rfs_cache_request request;
 };
 
@@ -39,7 +39,7 @@ int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
     caching->client = client;
     rfs_list_init(&caching->files);
     rfs_copier_init(&caching->copier);
-    rfs_debts_init(&caching->debts);
+    rfs_backfill_init(&caching->backfill);
     client->caching = caching;
     return 0;
 }
@@ -48,7 +48,7 @@ void rfs_caching_stop_reading(struct rfs_client *client)
 {
     if (!client->caching)
         return;
-    rfs_debts_finish(&client->caching->debts);
+    rfs_backfill_finish(&client->caching->backfill);
     rfs_timer_stop(&client->caching->copier.timer);
 }
 
@@ -94,7 +94,7 @@ void rfs_caching_open(struct rfs_file *file)
     }
     rfs_caching_take_new_origin(file);
     /* Making up opens the file too, but as the end of the last pass. */
-    if (file->cached->entry && !rfs_list_linked(&file->cached->in_debts))
+    if (file->cached->entry && !rfs_list_linked(&file->cached->in_backfill))
         rfs_cache_note_open(file->cached->entry);
 }
 
@@ -153,13 +153,14 @@ static void filled(struct rfs_cache_request *request)
 
     fill->caching->fills_pending--;
     rfs_copier_wake(fill->caching->client);
-    rfs_chunk_unpin(fill->chunk);
+    rfs_buffer_unpin(fill->buffer);
     free(fill);
 }
 
-void rfs_caching_store(struct rfs_chunk *chunk, uint32_t blocks, const struct rfs_extent_sums *sums)
+void rfs_caching_store(struct rfs_buffer *buffer, uint32_t blocks,
+                       const struct rfs_extent_sums *sums)
 {
-    struct rfs_extent *extent = chunk->extent;
+    struct rfs_extent *extent = buffer->extent;
     struct rfs_cache_entry *entry = rfs_caching_entry(extent->file);
     struct rfs_caching *caching = extent->file->client->caching;
     struct fill *fill = NULL;
@@ -173,14 +174,14 @@ void rfs_caching_store(struct rfs_chunk *chunk, uint32_t blocks, const struct rf
         fill = malloc(sizeof(*fill));
     if (!fill) {
         caching->fills_dropped++;
-        rfs_debts_add(&caching->debts, extent, blocks);
+        rfs_backfill_add(&caching->backfill, extent, blocks);
         return;
     }
     *fill = (struct fill){ .caching = caching,
-                           .chunk = rfs_chunk_pin(extent, false),
+                           .buffer = rfs_buffer_pin(extent, false),
                            .request = { .extent = extent->entry.key,
                                         .blocks = blocks,
-                                        .buffer = chunk->data,
+                                        .buffer = buffer->data,
                                         .sums = *sums,
                                         .done = filled } };
     caching->fills_pending++;
@@ -203,8 +204,8 @@ json_t *rfs_caching_stats(const struct rfs_client *client)
         return stats;
     rfs_json_set_count(fills, "pending", caching->fills_pending);
     rfs_json_set_count(fills, "dropped", caching->fills_dropped);
-    rfs_json_set_count(fills, "made_up", caching->debts.made_up);
-    rfs_json_set_count(fills, "files_owed", caching->debts.count);
+    rfs_json_set_count(fills, "made_up", caching->backfill.made_up);
+    rfs_json_set_count(fills, "files_owed", caching->backfill.count);
     json_object_set_new(stats, "fills", fills);
     json_object_set_new(stats, "passthrough",
                         json_pack("{s:b, s:s?, s:o}", "enabled", caching->passthrough.enabled,

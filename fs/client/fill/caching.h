@@ -11,7 +11,7 @@ struct rfs_caching {
     struct rfs_cache *cache;
     struct rfs_list files;
     struct rfs_copier copier;
-    struct rfs_debts debts;
+    struct rfs_backfill backfill;
     size_t fills_pending;
     uint64_t fills_dropped;
 
@@ -29,7 +29,7 @@ struct rfs_cached_file {
     struct rfs_file *file;
     struct rfs_cache_entry *entry;
     struct rfs_list in_caching;
-    struct rfs_list in_debts;
+    struct rfs_list in_backfill;
 };
 
 int rfs_caching_start(struct rfs_client *client, struct rfs_error *error);
@@ -54,8 +54,8 @@ struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node);
 /* As rfs_cache_read. */
 bool rfs_caching_read(struct rfs_file *file, struct rfs_cache_request *request);
 
-/* Blocks of a pinned chunk have come from a server. */
-void rfs_caching_store(struct rfs_chunk *chunk, uint32_t blocks,
+/* Blocks of a pinned buffer have come from a server. */
+void rfs_caching_store(struct rfs_buffer *buffer, uint32_t blocks,
                        const struct rfs_extent_sums *sums);
 
 /* How many buffers fills may hold, so that a slow disk slows no reader. */

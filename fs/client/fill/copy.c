@@ -13,7 +13,7 @@ struct step {
     struct rfs_client *client;
     struct rfs_copy *copy; /* NULL once that is cancelled */
     struct rfs_list in_copier;
-    struct rfs_file_read read;
+    struct rfs_read read;
     struct rfs_cache_request request;
     bool writing;
 };
@@ -36,7 +36,7 @@ static void end_step(struct step *step, int result)
     }
     if (copy && result == 0) {
         copy->extents_copied++;
-        step->read.parts[0].extent->owed &= ~step->request.blocks;
+        step->read.parts[0].extent->dropped &= ~step->request.blocks;
     }
     rfs_list_remove(&step->in_copier);
     step->client->caching->copier.step_count--;
@@ -54,7 +54,7 @@ static void written(struct rfs_cache_request *request)
              request->blocks || !rfs_cache_failure(step->client->caching->cache) ? 0 : -ENOSPC);
 }
 
-static void has_read(struct rfs_file_read *read, int result)
+static void has_read(struct rfs_read *read, int result)
 {
     struct step *step = RFS_OWNER(read, struct step, read);
     struct rfs_cache_entry *entry = rfs_caching_entry(read->file);
@@ -64,7 +64,7 @@ static void has_read(struct rfs_file_read *read, int result)
         end_step(step, result ? result : -ENOMEM);
         return;
     }
-    request->buffer = read->parts[0].chunk->data;
+    request->buffer = read->parts[0].buffer->data;
     /* No server's sums came with blocks that were in the buffers already. */
     if (!rfs_hash_known(&request->sums.hash)) {
         request->sums.hash = read->parts[0].extent->hash;
@@ -110,12 +110,12 @@ static uint32_t blocks_wanted(const struct rfs_copy *copy, uint64_t number)
     struct rfs_extent *extent =
         RFS_TABLE_FIND(&copy->file->extents, number, struct rfs_extent, entry);
 
-    if (!entry || (copy->only_owed && !(extent && extent->owed)))
+    if (!entry || (copy->only_dropped && !(extent && extent->dropped)))
         return 0;
-    if (!copy->only_owed)
+    if (!copy->only_dropped)
         return rfs_cache_missing(entry, number);
-    extent->owed &= rfs_cache_missing(entry, number);
-    return extent->owed;
+    extent->dropped &= rfs_cache_missing(entry, number);
+    return extent->dropped;
 }
 
 /* Starts the steps that there is room for. Returns whether the copy needs no more. */
@@ -184,8 +184,9 @@ void rfs_copy_start(struct rfs_copy *copy)
 {
     struct rfs_client *client = copy->file->client;
 
-    *copy =
-        (struct rfs_copy){ .file = copy->file, .only_owed = copy->only_owed, .done = copy->done };
+    *copy = (struct rfs_copy){ .file = copy->file,
+                               .only_dropped = copy->only_dropped,
+                               .done = copy->done };
     rfs_list_append(&client->caching->copier.copies, &copy->in_copier);
     rfs_copier_wake(client);
 }

@@ -16,7 +16,7 @@ struct rfs_copier {
 
 struct rfs_copy {
     struct rfs_file *file;
-    bool only_owed; /* just the blocks in each extent's `owed`, which it clears */
+    bool only_dropped; /* just the blocks in each extent's `dropped`, which it clears */
     /* Runs once, never inside rfs_copy_start. -ENOSPC if the cache would not take something;
      * any other error is a read's. */
     void (*done)(struct rfs_copy *copy, int result);

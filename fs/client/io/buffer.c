@@ -5,188 +5,190 @@
 /* Beyond this many, leftovers are reused before new memory is touched. */
 #define LEFTOVERS_KEPT 32
 
-void rfs_chunks_init(struct rfs_chunks *chunks, struct rfs_client *client)
+void rfs_buffers_init(struct rfs_buffers *buffers, struct rfs_client *client)
 {
-    chunks->client = client;
-    for (size_t i = 0; i < RFS_SHELF_COUNT; i++)
-        rfs_list_init(&chunks->shelves[i]);
+    buffers->client = client;
+    for (size_t i = 0; i < RFS_LRU_COUNT; i++)
+        rfs_list_init(&buffers->lrus[i]);
 }
 
-void rfs_chunks_finish(struct rfs_chunks *chunks)
+void rfs_buffers_finish(struct rfs_buffers *buffers)
 {
-    RFS_LIST_EACH (&chunks->shelves[RFS_SHELF_SPENT], chunk, struct rfs_chunk, on_shelf)
-        free(chunk);
+    RFS_LIST_EACH (&buffers->lrus[RFS_LRU_SPENT], buffer, struct rfs_buffer, in_lru)
+        free(buffer);
 }
 
-static size_t slot_count(const struct rfs_chunks *chunks)
+static size_t slot_count(const struct rfs_buffers *buffers)
 {
-    return chunks->client->network.memory.slot_count;
+    return buffers->client->network.memory.slot_count;
 }
 
-size_t rfs_chunks_prefetch_room(const struct rfs_chunks *chunks)
+size_t rfs_buffers_prefetch_room(const struct rfs_buffers *buffers)
 {
-    return slot_count(chunks) - rfs_max(slot_count(chunks) / 4, 2);
+    return slot_count(buffers) - rfs_max(slot_count(buffers) / 4, 2);
 }
 
-static void unshelve(struct rfs_chunk *chunk)
+static void remove_from_lru(struct rfs_buffer *buffer)
 {
-    chunk->chunks->shelved[chunk->shelf] -= rfs_list_linked(&chunk->on_shelf);
-    rfs_list_remove(&chunk->on_shelf);
+    buffer->buffers->lru_counts[buffer->lru] -= rfs_list_linked(&buffer->in_lru);
+    rfs_list_remove(&buffer->in_lru);
 }
 
-static void set_ahead(struct rfs_chunk *chunk, bool ahead)
+static void set_ahead(struct rfs_buffer *buffer, bool ahead)
 {
-    chunk->chunks->ahead -= chunk->ahead;
-    chunk->ahead = ahead;
-    chunk->chunks->ahead += chunk->ahead;
+    buffer->buffers->ahead -= buffer->ahead;
+    buffer->ahead = ahead;
+    buffer->buffers->ahead += buffer->ahead;
 }
 
-static void shelve(struct rfs_chunk *chunk)
+static void add_to_lru(struct rfs_buffer *buffer)
 {
-    struct rfs_chunks *chunks = chunk->chunks;
-    struct rfs_list *spent = &chunks->shelves[RFS_SHELF_SPENT];
+    struct rfs_buffers *buffers = buffer->buffers;
+    struct rfs_list *spent = &buffers->lrus[RFS_LRU_SPENT];
 
-    set_ahead(chunk, chunk->ahead && chunk->undelivered);
-    chunk->shelf = chunk->ahead ? RFS_SHELF_AHEAD : RFS_SHELF_LEFTOVER;
-    if (chunk->undelivered) {
-        rfs_list_append(&chunks->shelves[chunk->shelf], &chunk->on_shelf);
+    set_ahead(buffer, buffer->ahead && buffer->undelivered);
+    buffer->lru = buffer->ahead ? RFS_LRU_AHEAD : RFS_LRU_LEFTOVER;
+    if (buffer->undelivered) {
+        rfs_list_append(&buffers->lrus[buffer->lru], &buffer->in_lru);
     } else {
-        chunk->shelf = RFS_SHELF_SPENT;
-        rfs_list_prepend(spent, &chunk->on_shelf);
+        buffer->lru = RFS_LRU_SPENT;
+        rfs_list_prepend(spent, &buffer->in_lru);
     }
-    chunks->shelved[chunk->shelf]++;
-    chunk->shelved_us = rfs_now_us();
+    buffers->lru_counts[buffer->lru]++;
+    buffer->unpinned_us = rfs_now_us();
 }
 
-void rfs_chunk_discard(struct rfs_chunk *chunk)
+void rfs_buffer_discard(struct rfs_buffer *buffer)
 {
-    unshelve(chunk);
-    if (chunk->ahead)
-        chunk->chunks->wasted_bytes += chunk->undelivered;
-    if (chunk->extent)
-        chunk->extent->chunk = NULL;
-    chunk->extent = NULL;
-    chunk->valid = 0;
-    chunk->undelivered = 0;
-    shelve(chunk);
+    remove_from_lru(buffer);
+    if (buffer->ahead)
+        buffer->buffers->wasted_bytes += buffer->undelivered;
+    if (buffer->extent)
+        buffer->extent->buffer = NULL;
+    buffer->extent = NULL;
+    buffer->valid = 0;
+    buffer->undelivered = 0;
+    add_to_lru(buffer);
 }
 
-static struct rfs_chunk *make_chunk(struct rfs_chunks *chunks)
+static struct rfs_buffer *make_buffer(struct rfs_buffers *buffers)
 {
-    struct rfs_chunk *chunk = chunks->made < slot_count(chunks) ? calloc(1, sizeof(*chunk)) : NULL;
+    struct rfs_buffer *buffer =
+        buffers->made < slot_count(buffers) ? calloc(1, sizeof(*buffer)) : NULL;
 
-    if (!chunk)
+    if (!buffer)
         return NULL;
-    chunk->chunks = chunks;
-    chunk->data = rfs_memory_slot(&chunks->client->network.memory, chunks->made++);
-    rfs_list_init(&chunk->fetches);
-    rfs_list_init(&chunk->waiters);
-    return chunk;
+    buffer->buffers = buffers;
+    buffer->data = rfs_memory_slot(&buffers->client->network.memory, buffers->made++);
+    rfs_list_init(&buffer->fetches);
+    rfs_list_init(&buffer->waiters);
+    return buffer;
 }
 
-static struct rfs_chunk *first_on(struct rfs_chunks *chunks, enum rfs_shelf shelf)
+static struct rfs_buffer *first_on(struct rfs_buffers *buffers, enum rfs_buffer_lru lru)
 {
-    return RFS_LIST_FIRST(&chunks->shelves[shelf], struct rfs_chunk, on_shelf);
+    return RFS_LIST_FIRST(&buffers->lrus[lru], struct rfs_buffer, in_lru);
 }
 
-static struct rfs_chunk *find_room(struct rfs_chunks *chunks, bool for_prefetch)
+static struct rfs_buffer *find_room(struct rfs_buffers *buffers, bool for_prefetch)
 {
-    struct rfs_chunk *oldest_ahead = first_on(chunks, RFS_SHELF_AHEAD);
-    struct rfs_chunk *chunk = first_on(chunks, RFS_SHELF_SPENT);
+    struct rfs_buffer *oldest_ahead = first_on(buffers, RFS_LRU_AHEAD);
+    struct rfs_buffer *buffer = first_on(buffers, RFS_LRU_SPENT);
 
-    if (for_prefetch && chunks->ahead >= rfs_chunks_prefetch_room(chunks))
-        return oldest_ahead && rfs_now_us() - oldest_ahead->shelved_us > RFS_AHEAD_GOES_STALE_US
+    if (for_prefetch && buffers->ahead >= rfs_buffers_prefetch_room(buffers))
+        return oldest_ahead && rfs_now_us() - oldest_ahead->unpinned_us > RFS_AHEAD_GOES_STALE_US
                    ? oldest_ahead
                    : NULL;
-    if (!chunk && chunks->shelved[RFS_SHELF_LEFTOVER] <= LEFTOVERS_KEPT)
-        chunk = make_chunk(chunks);
-    if (!chunk)
-        chunk = first_on(chunks, RFS_SHELF_LEFTOVER);
-    return chunk || for_prefetch ? chunk : oldest_ahead;
+    if (!buffer && buffers->lru_counts[RFS_LRU_LEFTOVER] <= LEFTOVERS_KEPT)
+        buffer = make_buffer(buffers);
+    if (!buffer)
+        buffer = first_on(buffers, RFS_LRU_LEFTOVER);
+    return buffer || for_prefetch ? buffer : oldest_ahead;
 }
 
-struct rfs_chunk *rfs_chunk_pin(struct rfs_extent *extent, bool for_prefetch)
+struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch)
 {
-    struct rfs_chunks *chunks = &extent->file->client->chunks;
-    struct rfs_chunk *chunk = extent->chunk;
+    struct rfs_buffers *buffers = &extent->file->client->buffers;
+    struct rfs_buffer *buffer = extent->buffer;
 
     /* Whatever becomes of its fetches, prefetch never pins what is kept for demand. */
-    if (for_prefetch && !(chunk && chunk->pins) &&
-        (chunks->room_wanted || chunks->pinned >= rfs_chunks_prefetch_room(chunks)))
+    if (for_prefetch && !(buffer && buffer->pins) &&
+        (buffers->room_wanted || buffers->pinned >= rfs_buffers_prefetch_room(buffers)))
         return NULL;
-    if (!chunk) {
-        chunk = find_room(chunks, for_prefetch);
-        if (!chunk)
+    if (!buffer) {
+        buffer = find_room(buffers, for_prefetch);
+        if (!buffer)
             return NULL;
-        rfs_chunk_discard(chunk);
-        chunk->extent = extent;
-        extent->chunk = chunk;
+        rfs_buffer_discard(buffer);
+        buffer->extent = extent;
+        extent->buffer = buffer;
     }
-    unshelve(chunk);
-    set_ahead(chunk, chunk->ahead || for_prefetch);
-    if (chunk->pins++ == 0) {
-        chunk->chunks->pinned++;
+    remove_from_lru(buffer);
+    set_ahead(buffer, buffer->ahead || for_prefetch);
+    if (buffer->pins++ == 0) {
+        buffer->buffers->pinned++;
         rfs_node_get(extent->file->node);
     }
-    return chunk;
+    return buffer;
 }
 
-void rfs_chunk_borrow(struct rfs_chunk *chunk, struct rfs_extent *extent, char *data,
-                      void (*returned)(struct rfs_chunk *chunk))
+void rfs_buffer_borrow(struct rfs_buffer *buffer, struct rfs_extent *extent, char *data,
+                       void (*returned)(struct rfs_buffer *buffer))
 {
-    *chunk = (struct rfs_chunk){ .extent = extent, .returned = returned, .pins = 1 };
-    chunk->data = data;
-    chunk->chunks = &extent->file->client->chunks;
-    rfs_list_init(&chunk->fetches);
-    rfs_list_init(&chunk->waiters);
+    *buffer = (struct rfs_buffer){ .extent = extent, .returned = returned, .pins = 1 };
+    buffer->data = data;
+    buffer->buffers = &extent->file->client->buffers;
+    rfs_list_init(&buffer->fetches);
+    rfs_list_init(&buffer->waiters);
 }
 
-struct rfs_chunk *rfs_chunk_hold(struct rfs_chunk *chunk)
+struct rfs_buffer *rfs_buffer_hold(struct rfs_buffer *buffer)
 {
-    chunk->pins++;
-    return chunk;
+    buffer->pins++;
+    return buffer;
 }
 
-void rfs_chunk_unpin(struct rfs_chunk *chunk)
+void rfs_buffer_unpin(struct rfs_buffer *buffer)
 {
-    struct rfs_chunks *chunks = chunk->chunks;
+    struct rfs_buffers *buffers = buffer->buffers;
 
-    if (--chunk->pins)
+    if (--buffer->pins)
         return;
-    if (chunk->returned) {
-        chunk->returned(chunk);
+    if (buffer->returned) {
+        buffer->returned(buffer);
         return;
     }
-    chunks->pinned--;
-    shelve(chunk);
-    if (chunks->room_wanted)
-        rfs_timer_soon(chunks->client->loop, chunks->room_wanted);
-    rfs_node_put(chunk->extent->file->node, 1);
+    buffers->pinned--;
+    add_to_lru(buffer);
+    if (buffers->room_wanted)
+        rfs_timer_soon(buffers->client->loop, buffers->room_wanted);
+    rfs_node_put(buffer->extent->file->node, 1);
 }
 
-void rfs_chunk_note_fetched(struct rfs_chunk *chunk, uint32_t blocks, bool prefetched)
+void rfs_buffer_note_fetched(struct rfs_buffer *buffer, uint32_t blocks, bool prefetched)
 {
-    uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_size(chunk->extent));
+    uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_size(buffer->extent));
 
-    chunk->valid |= blocks;
-    chunk->unused_ahead = prefetched ? chunk->unused_ahead | blocks : chunk->unused_ahead & ~blocks;
-    chunk->undelivered += bytes;
+    buffer->valid |= blocks;
+    buffer->unused_ahead =
+        prefetched ? buffer->unused_ahead | blocks : buffer->unused_ahead & ~blocks;
+    buffer->undelivered += bytes;
     if (prefetched)
-        chunk->chunks->prefetched_bytes += bytes;
+        buffer->buffers->prefetched_bytes += bytes;
 }
 
-void rfs_chunk_note_delivered(struct rfs_chunk *chunk, uint32_t bytes)
+void rfs_buffer_note_delivered(struct rfs_buffer *buffer, uint32_t bytes)
 {
-    chunk->undelivered -= (uint32_t)rfs_min(bytes, chunk->undelivered);
+    buffer->undelivered -= (uint32_t)rfs_min(bytes, buffer->undelivered);
 }
 
-void rfs_chunk_note_passed(struct rfs_chunk *chunk)
+void rfs_buffer_note_passed(struct rfs_buffer *buffer)
 {
-    if (!chunk->ahead)
+    if (!buffer->ahead)
         return;
-    set_ahead(chunk, false);
-    if (chunk->pins)
+    set_ahead(buffer, false);
+    if (buffer->pins)
         return;
-    unshelve(chunk);
-    shelve(chunk);
+    remove_from_lru(buffer);
+    add_to_lru(buffer);
 }

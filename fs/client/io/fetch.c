@@ -17,9 +17,9 @@ enum { MOST_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 
 struct fetch {
     struct rfs_client *client;
-    struct rfs_chunk *chunk;
+    struct rfs_buffer *buffer;
     struct rfs_extent *extent;
-    struct rfs_list in_chunk;
+    struct rfs_list in_buffer;
     struct rfs_list in_throttled;
     struct rfs_timer start;
     uint32_t blocks; /* still to come */
@@ -32,7 +32,7 @@ struct fetch {
     uint32_t origin_epoch;
     uint64_t routed_us;
     uint64_t step_us; /* when it began to read from the cache, or to transfer */
-    uint64_t owed_since_us;
+    uint64_t waiting_since_us;
     struct rfs_cache_request from_cache;
     struct rfs_lease_user user;
     struct rfs_transfer transfer;
@@ -43,14 +43,14 @@ static void route(struct fetch *fetch);
 /* `result` is for the blocks that did not come: -EAGAIN if they may yet, from a later source. */
 static void end(struct fetch *fetch, int result)
 {
-    struct rfs_chunk *chunk = fetch->chunk;
+    struct rfs_buffer *buffer = fetch->buffer;
 
-    rfs_list_remove(&fetch->in_chunk);
+    rfs_list_remove(&fetch->in_buffer);
     rfs_list_remove(&fetch->in_throttled);
-    chunk->coming &= ~fetch->blocks;
+    buffer->coming &= ~fetch->blocks;
     fetch->client->fetch_count--;
-    rfs_reads_take_news(chunk, fetch->blocks, result, fetch->owed_since_us);
-    rfs_chunk_unpin(chunk);
+    rfs_reads_notify(buffer, fetch->blocks, result, fetch->waiting_since_us);
+    rfs_buffer_unpin(buffer);
     free(fetch);
 }
 
@@ -58,11 +58,11 @@ static void take_blocks(struct fetch *fetch, uint32_t blocks)
 {
     if (!blocks)
         return;
-    rfs_chunk_note_fetched(fetch->chunk, blocks, fetch->prefetched);
-    fetch->chunk->coming &= ~blocks;
+    rfs_buffer_note_fetched(fetch->buffer, blocks, fetch->prefetched);
+    fetch->buffer->coming &= ~blocks;
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
-    fetch->owed_since_us = 0;
+    fetch->waiting_since_us = 0;
     fetch->was_posted = false;
 }
 
@@ -74,7 +74,7 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     if (extent->bad_tries >= MOST_BAD_TRIES) {
         extent->bad_tries = 0;
         end(fetch, -EIO);
-    } else if (fetch->cancelled || (fetch->was_posted && rfs_list_empty(&fetch->chunk->waiters))) {
+    } else if (fetch->cancelled || (fetch->was_posted && rfs_list_empty(&fetch->buffer->waiters))) {
         end(fetch, -EAGAIN);
     } else {
         route(fetch);
@@ -91,19 +91,19 @@ static void note_progress(struct rfs_replica *replica, uint64_t routed_us)
 static void transferred(struct rfs_transfer *transfer)
 {
     struct fetch *fetch = RFS_OWNER(transfer, struct fetch, transfer);
-    struct rfs_chunk *chunk = fetch->chunk;
+    struct rfs_buffer *buffer = fetch->buffer;
     bool wholly_valid =
-        (chunk->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
+        (buffer->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
     bool went_well = transfer->outcome == RFS_TRANSFER_DONE;
 
-    rfs_account_transfer(chunk, fetch->blocks, fetch->user.lease, fetch->step_us);
+    rfs_account_transfer(buffer, fetch->blocks, fetch->user.lease, fetch->step_us);
     fetch->transferring = false;
     take_blocks(fetch, transfer->verified);
     if (transfer->verified) {
         note_progress(fetch->user.lease->replica, fetch->routed_us);
         fetch->extent->file->progress_us = fetch->user.lease->replica->progress_us;
-        if (!chunk->returned)
-            rfs_caching_store(chunk, transfer->verified, &transfer->grant->sums);
+        if (!buffer->returned)
+            rfs_caching_store(buffer, transfer->verified, &transfer->grant->sums);
     }
     fetch->client->counters.lease_expiries += !went_well && rfs_now_us() >= transfer->expires_us;
     rfs_lease_let_go(&fetch->user, went_well && !wholly_valid);
@@ -112,7 +112,7 @@ static void transferred(struct rfs_transfer *transfer)
         return;
     }
     /* Reads that now have all their blocks do not wait for the rest. */
-    rfs_reads_take_news(chunk, 0, 0, 0);
+    rfs_reads_notify(buffer, 0, 0, 0);
     try_again(fetch, transfer->outcome >= RFS_TRANSFER_CORRUPT);
 }
 
@@ -134,14 +134,14 @@ static void start_transfer(struct fetch *fetch)
     const struct rfs_lease *lease = fetch->user.lease;
 
     fetch->transfer = (struct rfs_transfer){
-        .buffer = fetch->chunk->data,
+        .buffer = fetch->buffer->data,
         .length = rfs_extent_size(fetch->extent),
         .blocks = fetch->blocks,
         .grant = &lease->grant,
         .leased_us = lease->asked_us,
         .expires_us = lease->expires_us,
         .urgent = fetch->urgent,
-        .movable = rfs_source_has_stand_in(lease->source),
+        .movable = rfs_source_has_alternate(lease->source),
         .done = transferred,
     };
     fetch->transferring = true;
@@ -157,7 +157,7 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     bool disk_error = error && !error->recoverable && error->code != ESTALE &&
                       fetch->extent->refused_lease != user->lease->asked_us;
 
-    rfs_account_lease(fetch->chunk, fetch->blocks, user->lease);
+    rfs_account_lease(fetch->buffer, fetch->blocks, user->lease);
     if (!error && lease_serves(fetch)) {
         start_transfer(fetch);
         return;
@@ -171,11 +171,11 @@ static void route(struct fetch *fetch)
 {
     struct rfs_source *source;
 
-    rfs_patrol_start(fetch->client);
+    rfs_path_probe_start(fetch->client);
     rfs_file_resume_sources(fetch->extent->file);
     fetch->routed_us = rfs_now_us();
-    if (!fetch->owed_since_us)
-        fetch->owed_since_us = fetch->routed_us;
+    if (!fetch->waiting_since_us)
+        fetch->waiting_since_us = fetch->routed_us;
     while ((source = rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))) {
         if (rfs_lease_obtain(&fetch->user, source, fetch->extent,
                              fetch->urgent ? RFS_NEED_DEMAND : RFS_NEED_PREFETCH)) {
@@ -216,7 +216,7 @@ static void release_throttled(struct rfs_timer *timer)
         if (rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))
             client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
                                          bytes * RFS_SECOND / client->settings->max_rate;
-        rfs_account_throttling(fetch->chunk, fetch->blocks);
+        rfs_account_throttling(fetch->buffer, fetch->blocks);
         rfs_list_remove(&fetch->in_throttled);
         route(fetch);
     }
@@ -243,8 +243,8 @@ static void read_from_cache(struct rfs_cache_request *request)
     struct rfs_extent *extent = fetch->extent;
 
     fetch->reading_cache = false;
-    rfs_account_cache_read(fetch->chunk, fetch->blocks, fetch->step_us);
-    /* After a takeover the old entry may hold bytes that the new origin was never asked about. */
+    rfs_account_cache_read(fetch->buffer, fetch->blocks, fetch->step_us);
+    /* After a failover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
         rfs_extent_accept(extent, &request->sums.hash)) {
         fetch->client->counters.cache_bytes +=
@@ -255,7 +255,7 @@ static void read_from_cache(struct rfs_cache_request *request)
         end(fetch, fetch->blocks ? -EAGAIN : 0);
         return;
     }
-    rfs_reads_take_news(fetch->chunk, 0, 0, 0);
+    rfs_reads_notify(fetch->buffer, 0, 0, 0);
     go_to_network(fetch);
 }
 
@@ -268,20 +268,20 @@ static void start(struct rfs_timer *timer)
     fetch->origin_epoch = extent->file->origin_epoch;
     fetch->from_cache = (struct rfs_cache_request){ .extent = extent->entry.key,
                                                     .blocks = fetch->blocks,
-                                                    .buffer = fetch->chunk->data,
+                                                    .buffer = fetch->buffer->data,
                                                     .done = read_from_cache };
     fetch->reading_cache = rfs_caching_read(extent->file, &fetch->from_cache);
     if (!fetch->reading_cache)
         go_to_network(fetch);
 }
 
-/* What is asked of one chunk in one turn of the loop is fetched together. */
-static struct fetch *unstarted_fetch(struct rfs_chunk *chunk, bool urgent)
+/* What is asked of one buffer in one turn of the loop is fetched together. */
+static struct fetch *unstarted_fetch(struct rfs_buffer *buffer, bool urgent)
 {
-    struct rfs_client *client = chunk->extent->file->client;
+    struct rfs_client *client = buffer->extent->file->client;
     struct fetch *fetch;
 
-    RFS_LIST_EACH (&chunk->fetches, known, struct fetch, in_chunk) {
+    RFS_LIST_EACH (&buffer->fetches, known, struct fetch, in_buffer) {
         if (rfs_list_linked(&known->start.in_loop) && known->urgent == urgent)
             return known;
     }
@@ -290,25 +290,25 @@ static struct fetch *unstarted_fetch(struct rfs_chunk *chunk, bool urgent)
         return NULL;
     *fetch = (struct fetch){
         .client = client,
-        .chunk = rfs_chunk_hold(chunk),
-        .extent = chunk->extent,
+        .buffer = rfs_buffer_hold(buffer),
+        .extent = buffer->extent,
         .start.fire = start,
         .urgent = urgent,
-        .prefetched = !urgent && !chunk->returned,
+        .prefetched = !urgent && !buffer->returned,
         .user.answered = lease_answered,
     };
-    rfs_list_append(&chunk->fetches, &fetch->in_chunk);
+    rfs_list_append(&buffer->fetches, &fetch->in_buffer);
     rfs_timer_soon(client->loop, &fetch->start);
     client->fetch_count++;
     return fetch;
 }
 
-int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent)
+int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent)
 {
-    uint32_t missing = blocks & ~chunk->valid & ~chunk->coming;
+    uint32_t missing = blocks & ~buffer->valid & ~buffer->coming;
     struct fetch *fetch;
 
-    RFS_LIST_EACH (&chunk->fetches, under_way, struct fetch, in_chunk) {
+    RFS_LIST_EACH (&buffer->fetches, under_way, struct fetch, in_buffer) {
         if (!urgent || !(under_way->blocks & blocks))
             continue;
         under_way->urgent = true;
@@ -319,30 +319,30 @@ int rfs_fetch_blocks(struct rfs_chunk *chunk, uint32_t blocks, bool urgent)
     }
     if (!missing)
         return 0;
-    fetch = unstarted_fetch(chunk, urgent);
+    fetch = unstarted_fetch(buffer, urgent);
     if (!fetch)
         return -ENOMEM;
     fetch->blocks |= missing;
-    chunk->coming |= missing;
+    buffer->coming |= missing;
     return 0;
 }
 
-uint64_t rfs_fetches_stuck_since(const struct rfs_chunk *chunk, uint32_t blocks)
+uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t blocks)
 {
-    RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
+    RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         if (!(fetch->blocks & blocks) || !fetch->user.lease)
             continue;
         /* Stripes queue behind other files' too; a lease, for this file's disk. */
-        return rfs_max(fetch->owed_since_us, fetch->transferring
-                                                 ? fetch->user.lease->replica->progress_us
-                                                 : chunk->extent->file->progress_us);
+        return rfs_max(fetch->waiting_since_us, fetch->transferring
+                                                    ? fetch->user.lease->replica->progress_us
+                                                    : buffer->extent->file->progress_us);
     }
     return 0;
 }
 
-void rfs_fetches_cancel(struct rfs_chunk *chunk)
+void rfs_fetches_cancel(struct rfs_buffer *buffer)
 {
-    RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
+    RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         fetch->cancelled = true;
         if (fetch->transferring || fetch->reading_cache)
             continue;
@@ -352,10 +352,10 @@ void rfs_fetches_cancel(struct rfs_chunk *chunk)
     }
 }
 
-enum rfs_cause rfs_fetches_obstacle(const struct rfs_chunk *chunk, uint32_t blocks,
+enum rfs_cause rfs_fetches_obstacle(const struct rfs_buffer *buffer, uint32_t blocks,
                                     const struct rfs_replica **replica)
 {
-    RFS_LIST_EACH (&chunk->fetches, fetch, struct fetch, in_chunk) {
+    RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         if (!(fetch->blocks & blocks) || rfs_list_linked(&fetch->start.in_loop))
             continue;
         if (!fetch->user.lease)
@@ -373,8 +373,8 @@ static struct fetch *find_forsaken(struct rfs_replica *replica, uint64_t before_
         RFS_LIST_EACH (&lease->waiters, user, struct rfs_lease_user, in_waiters) {
             struct fetch *fetch = RFS_OWNER(user, struct fetch, user);
 
-            if (user->answered == lease_answered && rfs_list_empty(&fetch->chunk->waiters) &&
-                rfs_max(fetch->owed_since_us, fetch->extent->file->progress_us) < before_us)
+            if (user->answered == lease_answered && rfs_list_empty(&fetch->buffer->waiters) &&
+                rfs_max(fetch->waiting_since_us, fetch->extent->file->progress_us) < before_us)
                 return fetch;
         }
     }

@@ -17,14 +17,14 @@
 #define LARGEST_WINDOW (128 * RFS_MIB)
 /* A small piece has a lease like any other, so their number needs a limit too. */
 #define LEAST_WEIGHT (256 * RFS_KIB)
-/* Nothing tells when a piece loses its source, so lines that wait for room look again. */
+/* Nothing tells when a piece loses its source, so queues that wait for room look again. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
 struct piece {
     struct rfs_range *range;
     char *destination;
-    struct rfs_file_read read;
-    struct rfs_chunk landing;
+    struct rfs_read read;
+    struct rfs_buffer target;
     bool reading; /* the read's `done` has not run */
     uint64_t started_us;
     struct rfs_list in_range;
@@ -44,91 +44,91 @@ static uint64_t weight_of(const struct piece *piece)
 /* Called from deep inside fetches, where no file may be closed: the pump does the rest. */
 static void return_piece(struct piece *piece)
 {
-    struct rfs_ranges *ranges = piece->range->line->ranges;
+    struct rfs_ranges *ranges = piece->range->queue->ranges;
 
     rfs_list_append(&ranges->returned, &piece->in_returned);
     pump_soon(ranges);
 }
 
-static void landing_returned(struct rfs_chunk *landing)
+static void target_returned(struct rfs_buffer *target)
 {
-    return_piece(RFS_OWNER(landing, struct piece, landing));
+    return_piece(RFS_OWNER(target, struct piece, target));
 }
 
-/* A read that has failed or was given up may still have READs posted into the landing. */
+/* A read that has failed or was given up may still have READs posted into the target buffer. */
 static void stop_reading(struct piece *piece)
 {
     piece->reading = false;
     rfs_read_release(&piece->read);
     if (piece->read.into)
-        rfs_chunk_unpin(&piece->landing);
+        rfs_buffer_unpin(&piece->target);
     else
         return_piece(piece);
 }
 
 static void complete_if_over(struct rfs_range *range)
 {
-    if (rfs_list_linked(&range->in_line) || !rfs_list_empty(&range->pieces))
+    if (rfs_list_linked(&range->in_queue) || !rfs_list_empty(&range->pieces))
         return;
     rfs_list_remove(&range->in_ranges);
-    rfs_list_append(&range->line->ranges->completed, &range->in_ranges);
-    pump_soon(range->line->ranges);
+    rfs_list_append(&range->queue->ranges->completed, &range->in_ranges);
+    pump_soon(range->queue->ranges);
 }
 
-static void leave_line(struct rfs_range *range)
+static void leave_queue(struct rfs_range *range)
 {
-    rfs_list_remove(&range->in_line);
-    if (rfs_list_empty(&range->line->waiting))
-        rfs_list_remove(&range->line->in_turn);
+    rfs_list_remove(&range->in_queue);
+    if (rfs_list_empty(&range->queue->waiting))
+        rfs_list_remove(&range->queue->in_turn);
 }
 
 static void abandon(struct rfs_range *range, int result)
 {
     if (!range->result)
         range->result = result;
-    leave_line(range);
+    leave_queue(range);
     RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
         if (piece->reading)
             stop_reading(piece);
-        if (piece->read.into && piece->landing.pins) {
-            rfs_fetches_cancel(rfs_chunk_hold(&piece->landing));
-            rfs_chunk_unpin(&piece->landing);
+        if (piece->read.into && piece->target.pins) {
+            rfs_fetches_cancel(rfs_buffer_hold(&piece->target));
+            rfs_buffer_unpin(&piece->target);
         }
     }
     complete_if_over(range);
 }
 
-static bool has_waiting_lines(const struct rfs_ranges *ranges)
+static bool has_waiting_queues(const struct rfs_ranges *ranges)
 {
-    return !rfs_list_empty(&ranges->lines) || !rfs_list_empty(&ranges->background_lines);
+    return !rfs_list_empty(&ranges->queues) || !rfs_list_empty(&ranges->background_queues);
 }
 
 static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
 {
     if (rfs_now_us() - piece->started_us > WANTED_LATENCY_US)
         ranges->window = rfs_max(ranges->window - weight_of(piece) / 2, SMALLEST_WINDOW);
-    else if (has_waiting_lines(ranges))
+    else if (has_waiting_queues(ranges))
         ranges->window = rfs_min(ranges->window + weight_of(piece), LARGEST_WINDOW);
 }
 
 static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
 {
-    const struct rfs_file_read *read = &piece->read;
+    const struct rfs_read *read = &piece->read;
 
     if (read->into)
         ranges->client->counters.direct_bytes += read->length;
     else
         memcpy(piece->destination, read->data[0].iov_base, read->length);
-    piece->range->line->arrived_bytes += read->length;
+    piece->range->queue->arrived_bytes += read->length;
     ranges->client->counters.delivered_bytes += read->length;
     adjust_window(ranges, piece);
 }
 
-static void was_read(struct rfs_file_read *read, int result)
+static void was_read(struct rfs_read *read, int result)
 {
     struct piece *piece = RFS_OWNER(read, struct piece, read);
     struct rfs_range *range = piece->range;
-    struct rfs_ranges *ranges = range->line->ranges;
+    struct rfs_ranges *ranges = range->queue->ranges;
 
     if (result == 0) {
         take_bytes(ranges, piece);
@@ -147,10 +147,10 @@ static uint64_t cut_piece(const struct rfs_range *range, uint64_t start, bool *d
         rfs_min(range->offset + range->length, (start / RFS_EXTENT_SIZE + 1) * RFS_EXTENT_SIZE);
     uint64_t end_of_blocks = end == range->file->size ? end : end - end % RFS_BLOCK_SIZE;
 
-    *direct = range->loan && start % RFS_BLOCK_SIZE == 0 && end_of_blocks > start;
+    *direct = range->user_mr && start % RFS_BLOCK_SIZE == 0 && end_of_blocks > start;
     if (*direct)
         return end_of_blocks;
-    return range->loan ? rfs_min(end, (start / RFS_BLOCK_SIZE + 1) * RFS_BLOCK_SIZE) : end;
+    return range->user_mr ? rfs_min(end, (start / RFS_BLOCK_SIZE + 1) * RFS_BLOCK_SIZE) : end;
 }
 
 static void start_piece(struct rfs_range *range)
@@ -168,26 +168,26 @@ static void start_piece(struct rfs_range *range)
     piece->destination = range->buffer + range->begun;
     piece->reading = true;
     piece->started_us = rfs_now_us();
-    piece->read = (struct rfs_file_read){
+    piece->read = (struct rfs_read){
         .file = range->file,
         .offset = start,
         .length = (uint32_t)(cut_piece(range, start, &direct) - start),
         .reader = RFS_READER_INTERNAL,
         .done = was_read,
-        .wait = range->line->wait,
-        .background = range->line->background,
+        .wait = range->queue->wait,
+        .background = range->queue->background,
     };
     if (direct) {
-        rfs_chunk_borrow(&piece->landing, extent, piece->destination - start % RFS_EXTENT_SIZE,
-                         landing_returned);
-        piece->read.into = &piece->landing;
+        rfs_buffer_borrow(&piece->target, extent, piece->destination - start % RFS_EXTENT_SIZE,
+                          target_returned);
+        piece->read.into = &piece->target;
     }
     rfs_list_append(&range->pieces, &piece->in_range);
-    range->line->ranges->under_way_bytes += weight_of(piece);
-    range->line->under_way_bytes += weight_of(piece);
+    range->queue->ranges->under_way_bytes += weight_of(piece);
+    range->queue->under_way_bytes += weight_of(piece);
     range->begun += piece->read.length;
     if (range->begun == range->length)
-        leave_line(range);
+        leave_queue(range);
     rfs_read_start(&piece->read);
 }
 
@@ -195,36 +195,36 @@ static uint64_t weight_without_source(const struct rfs_ranges *ranges)
 {
     uint64_t weight = 0;
 
-    RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_file_read, in_client)
+    RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_read, in_client)
         weight += read->parked ? rfs_max(read->length, LEAST_WEIGHT) : 0;
     return weight;
 }
 
 /* Pieces that wait for a source move nothing, so other files may use their part of the window. */
-static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *lines, uint64_t window)
+static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uint64_t window)
 {
     struct rfs_list stalled;
-    struct rfs_line *line;
+    struct rfs_range_queue *queue;
     uint64_t limit;
 
-    if (rfs_list_empty(lines))
+    if (rfs_list_empty(queues))
         return;
     limit = window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
     rfs_list_init(&stalled);
-    while ((line = RFS_LIST_POP(lines, struct rfs_line, in_turn))) {
-        struct rfs_range *range = RFS_LIST_FIRST(&line->waiting, struct rfs_range, in_line);
+    while ((queue = RFS_LIST_POP(queues, struct rfs_range_queue, in_turn))) {
+        struct rfs_range *range = RFS_LIST_FIRST(&queue->waiting, struct rfs_range, in_queue);
         bool has_source = rfs_list_empty(&range->file->parked_reads);
 
         if (ranges->under_way_bytes >= (has_source ? limit : window) &&
-            line->under_way_bytes >= line->min_window) {
-            rfs_list_append(&stalled, &line->in_turn);
+            queue->under_way_bytes >= queue->min_window) {
+            rfs_list_append(&stalled, &queue->in_turn);
             continue;
         }
-        rfs_list_append(lines, &line->in_turn);
+        rfs_list_append(queues, &queue->in_turn);
         start_piece(range);
     }
-    while ((line = RFS_LIST_POP(&stalled, struct rfs_line, in_turn)))
-        rfs_list_append(lines, &line->in_turn);
+    while ((queue = RFS_LIST_POP(&stalled, struct rfs_range_queue, in_turn)))
+        rfs_list_append(queues, &queue->in_turn);
 }
 
 static bool has_any_path(const struct rfs_client *client)
@@ -279,8 +279,8 @@ static void complete(struct rfs_range *range)
 
     if (range->result)
         explain(range, &error);
-    if (range->loan)
-        range->loan->users--;
+    if (range->user_mr)
+        range->user_mr->users--;
     range->file->own_opens--;
     rfs_file_close(range->file);
     range->done(range, range->result ? &error : NULL);
@@ -299,33 +299,34 @@ static void pump(struct rfs_timer *timer)
     }
     while ((piece = RFS_LIST_POP(&ranges->returned, struct piece, in_returned))) {
         ranges->under_way_bytes -= weight_of(piece);
-        piece->range->line->under_way_bytes -= weight_of(piece);
+        piece->range->queue->under_way_bytes -= weight_of(piece);
         rfs_list_remove(&piece->in_range);
         complete_if_over(piece->range);
         free(piece);
     }
-    start_pieces(ranges, &ranges->lines, ranges->window);
-    start_pieces(ranges, &ranges->background_lines,
-                 rfs_list_empty(&ranges->lines) ? ranges->window : 0);
-    if (has_waiting_lines(ranges))
+    start_pieces(ranges, &ranges->queues, ranges->window);
+    start_pieces(ranges, &ranges->background_queues,
+                 rfs_list_empty(&ranges->queues) ? ranges->window : 0);
+    if (has_waiting_queues(ranges))
         rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
     while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
         complete(range);
 }
 
-static void queue_line(struct rfs_line *line)
+static void give_turn(struct rfs_range_queue *queue)
 {
-    struct rfs_ranges *ranges = line->ranges;
+    struct rfs_ranges *ranges = queue->ranges;
 
-    rfs_list_append(line->background ? &ranges->background_lines : &ranges->lines, &line->in_turn);
+    rfs_list_append(queue->background ? &ranges->background_queues : &ranges->queues,
+                    &queue->in_turn);
 }
 
-void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
+void rfs_range_start(struct rfs_range *range, struct rfs_range_queue *queue)
 {
-    struct rfs_ranges *ranges = line->ranges;
+    struct rfs_ranges *ranges = queue->ranges;
     uint64_t size = range->file->size;
 
-    range->line = line;
+    range->queue = queue;
     range->length = rfs_min(range->length, size - rfs_min(range->offset, size));
     range->started_us = rfs_now_us();
     rfs_list_init(&range->pieces);
@@ -336,58 +337,59 @@ void rfs_range_start(struct rfs_range *range, struct rfs_line *line)
         rfs_list_append(&ranges->completed, &range->in_ranges);
         return;
     }
-    range->loan = rfs_loan_find(&ranges->client->network.memory, range->buffer, range->length);
-    if (range->loan)
-        range->loan->users++;
+    range->user_mr =
+        rfs_user_mr_find(&ranges->client->network.memory, range->buffer, range->length);
+    if (range->user_mr)
+        range->user_mr->users++;
     rfs_list_append(&ranges->unended, &range->in_ranges);
-    rfs_list_append(&line->waiting, &range->in_line);
-    if (!rfs_list_linked(&line->in_turn))
-        queue_line(line);
+    rfs_list_append(&queue->waiting, &range->in_queue);
+    if (!rfs_list_linked(&queue->in_turn))
+        give_turn(queue);
 }
 
-void rfs_line_init(struct rfs_line *line, struct rfs_ranges *ranges)
+void rfs_range_queue_init(struct rfs_range_queue *queue, struct rfs_ranges *ranges)
 {
-    *line = (struct rfs_line){ .ranges = ranges };
-    rfs_list_init(&line->waiting);
+    *queue = (struct rfs_range_queue){ .ranges = ranges };
+    rfs_list_init(&queue->waiting);
 }
 
-/* Gives the line's pieces its wait, and hurries them unless it is in the background. */
-static void update_pieces(const struct rfs_line *line)
+/* Gives the queue's pieces its wait, and hurries them unless it is in the background. */
+static void update_pieces(const struct rfs_range_queue *queue)
 {
-    RFS_LIST_EACH (&line->ranges->unended, range, struct rfs_range, in_ranges) {
-        if (range->line != line)
+    RFS_LIST_EACH (&queue->ranges->unended, range, struct rfs_range, in_ranges) {
+        if (range->queue != queue)
             continue;
         RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
             if (!piece->reading)
                 continue;
-            piece->read.wait = line->wait;
-            if (piece->read.background && !line->background)
+            piece->read.wait = queue->wait;
+            if (piece->read.background && !queue->background)
                 rfs_read_hurry(&piece->read);
         }
     }
 }
 
-void rfs_line_set_background(struct rfs_line *line, bool background)
+void rfs_range_queue_set_background(struct rfs_range_queue *queue, bool background)
 {
-    line->background = background;
-    update_pieces(line);
-    if (!rfs_list_linked(&line->in_turn))
+    queue->background = background;
+    update_pieces(queue);
+    if (!rfs_list_linked(&queue->in_turn))
         return;
-    rfs_list_remove(&line->in_turn);
-    queue_line(line);
-    pump_soon(line->ranges);
+    rfs_list_remove(&queue->in_turn);
+    give_turn(queue);
+    pump_soon(queue->ranges);
 }
 
-void rfs_line_set_wait(struct rfs_line *line, struct rfs_wait *wait)
+void rfs_range_queue_set_wait(struct rfs_range_queue *queue, struct rfs_wait *wait)
 {
-    line->wait = wait;
-    update_pieces(line);
+    queue->wait = wait;
+    update_pieces(queue);
 }
 
-void rfs_line_cancel(struct rfs_line *line)
+void rfs_range_queue_cancel(struct rfs_range_queue *queue)
 {
-    RFS_LIST_EACH (&line->ranges->unended, range, struct rfs_range, in_ranges) {
-        if (range->line == line)
+    RFS_LIST_EACH (&queue->ranges->unended, range, struct rfs_range, in_ranges) {
+        if (range->queue == queue)
             abandon(range, -ECANCELED);
     }
 }
@@ -395,8 +397,8 @@ void rfs_line_cancel(struct rfs_line *line)
 void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
 {
     *ranges = (struct rfs_ranges){ .client = client, .pump.fire = pump, .window = FIRST_WINDOW };
-    rfs_list_init(&ranges->lines);
-    rfs_list_init(&ranges->background_lines);
+    rfs_list_init(&ranges->queues);
+    rfs_list_init(&ranges->background_queues);
     rfs_list_init(&ranges->unended);
     rfs_list_init(&ranges->failed);
     rfs_list_init(&ranges->returned);

@@ -13,24 +13,24 @@
 
 struct rfs_ranges {
     struct rfs_client *client;
-    struct rfs_list lines;            /* those with a range that waits, in their turn */
-    struct rfs_list background_lines; /* the same, for those that go after all of these */
-    struct rfs_list unended;          /* every range */
-    struct rfs_list failed;           /* ranges whose other pieces are still to be stopped */
-    struct rfs_list returned;         /* pieces that nothing writes for any more */
-    struct rfs_list completed;        /* ranges whose `done` is due */
+    struct rfs_list queues;            /* those with a range that waits, in their turn */
+    struct rfs_list background_queues; /* the same, for those that go after all of these */
+    struct rfs_list unended;           /* every range */
+    struct rfs_list failed;            /* ranges whose other pieces are still to be stopped */
+    struct rfs_list returned;          /* pieces that nothing writes for any more */
+    struct rfs_list completed;         /* ranges whose `done` is due */
     struct rfs_timer pump;
     uint64_t under_way_bytes;
     uint64_t window;
 };
 
-/* A line's ranges start in order. Lines take turns, a piece each. One may go with its last range.
+/* A queue's ranges start in order. Queues take turns, a piece each. One may go with its last range.
  */
-struct rfs_line {
+struct rfs_range_queue {
     struct rfs_ranges *ranges;
     struct rfs_list waiting;
     struct rfs_list in_turn;
-    /* May be set: this much of the line is let under way even if other lines fill the window. */
+    /* May be set: this much of the queue is let under way even if other queues fill the window. */
     uint64_t min_window;
     uint64_t under_way_bytes;
     bool background;
@@ -47,13 +47,13 @@ struct rfs_range {
     /* Runs once, never inside a call, when nothing can write to the buffer. `error` may be NULL. */
     void (*done)(struct rfs_range *range, const struct rfs_error *error);
 
-    struct rfs_line *line;
-    struct rfs_loan *loan;
+    struct rfs_range_queue *queue;
+    struct rfs_user_mr *user_mr;
     uint64_t begun; /* bytes that pieces were made for */
     uint64_t started_us;
     int result;
     struct rfs_list pieces;
-    struct rfs_list in_line;
+    struct rfs_list in_queue;
     struct rfs_list in_failed;
     struct rfs_list in_ranges; /* among the unended or the completed */
 };
@@ -62,15 +62,15 @@ void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client);
 /* Every range must be done. */
 void rfs_ranges_finish(struct rfs_ranges *ranges);
 
-void rfs_line_init(struct rfs_line *line, struct rfs_ranges *ranges);
-/* A background line goes after all others, and after every other read that someone waits for. */
-void rfs_line_set_background(struct rfs_line *line, bool background);
+void rfs_range_queue_init(struct rfs_range_queue *queue, struct rfs_ranges *ranges);
+/* A background queue goes after all others, and after every other read that someone waits for. */
+void rfs_range_queue_set_background(struct rfs_range_queue *queue, bool background);
 /* The time of its reads is charged to `wait` (fs/client/core/account.h) until this is given NULL.
  */
-void rfs_line_set_wait(struct rfs_line *line, struct rfs_wait *wait);
+void rfs_range_queue_set_wait(struct rfs_range_queue *queue, struct rfs_wait *wait);
 /* Its ranges end with -ECANCELED, as soon as the READs that were posted for them have. */
-void rfs_line_cancel(struct rfs_line *line);
+void rfs_range_queue_cancel(struct rfs_range_queue *queue);
 
-void rfs_range_start(struct rfs_range *range, struct rfs_line *line);
+void rfs_range_start(struct rfs_range *range, struct rfs_range_queue *queue);
 
 #endif

@@ -17,19 +17,19 @@ static uint32_t blocks_of(const struct rfs_read_part *part)
     return rfs_blocks_between(part->start, part->end);
 }
 
-static void unpin(struct rfs_file_read *read)
+static void unpin(struct rfs_read *read)
 {
     for (int i = 0; i < read->part_count; i++) {
         struct rfs_read_part *part = &read->parts[i];
 
         rfs_list_remove(&part->in_waiters);
-        if (part->chunk)
-            rfs_chunk_unpin(part->chunk);
-        part->chunk = NULL;
+        if (part->buffer)
+            rfs_buffer_unpin(part->buffer);
+        part->buffer = NULL;
     }
 }
 
-void rfs_read_release(struct rfs_file_read *read)
+void rfs_read_release(struct rfs_read *read)
 {
     rfs_account_read(read);
     read->wait = NULL;
@@ -38,13 +38,13 @@ void rfs_read_release(struct rfs_file_read *read)
     unpin(read);
 }
 
-static void fail(struct rfs_file_read *read, int result)
+static void fail(struct rfs_read *read, int result)
 {
     rfs_read_release(read);
     read->done(read, result);
 }
 
-static void time_out(struct rfs_file_read *read)
+static void time_out(struct rfs_read *read)
 {
     char path[PATH_MAX];
     struct rfs_error error;
@@ -64,16 +64,16 @@ static void time_out(struct rfs_file_read *read)
     fail(read, -EIO);
 }
 
-static bool is_ready(const struct rfs_file_read *read)
+static bool is_ready(const struct rfs_read *read)
 {
     for (int i = 0; i < read->part_count; i++) {
-        if (blocks_of(&read->parts[i]) & ~read->parts[i].chunk->valid)
+        if (blocks_of(&read->parts[i]) & ~read->parts[i].buffer->valid)
             return false;
     }
     return true;
 }
 
-static void deliver(struct rfs_file_read *read)
+static void deliver(struct rfs_read *read)
 {
     /* Another process that reads directly will want the same bytes from us. */
     bool used_up =
@@ -85,9 +85,9 @@ static void deliver(struct rfs_file_read *read)
         struct rfs_read_part *part = &read->parts[i];
 
         rfs_list_remove(&part->in_waiters);
-        read->data[i] = (struct iovec){ part->chunk->data + part->start, part->end - part->start };
+        read->data[i] = (struct iovec){ part->buffer->data + part->start, part->end - part->start };
         rfs_account_delivery(part);
-        rfs_chunk_note_delivered(part->chunk, used_up ? part->end - part->start : 0);
+        rfs_buffer_note_delivered(part->buffer, used_up ? part->end - part->start : 0);
     }
     if (read->file->format == RFS_FORMAT_UNSEEN && read->offset == 0 &&
         read->length >= RFS_MAGIC_SIZE)
@@ -97,7 +97,7 @@ static void deliver(struct rfs_file_read *read)
     read->done(read, 0);
 }
 
-static void park(struct rfs_file_read *read, uint64_t owed_since_us)
+static void park(struct rfs_read *read, uint64_t waiting_since_us)
 {
     uint64_t now = rfs_now_us();
     uint64_t failed_us = read->parts[0].extent->failed_us;
@@ -113,35 +113,35 @@ static void park(struct rfs_file_read *read, uint64_t owed_since_us)
     }
     unpin(read);
     if (!read->stuck_since_us)
-        read->stuck_since_us = owed_since_us ? rfs_max(owed_since_us, read->started_us) : now;
+        read->stuck_since_us = waiting_since_us ? rfs_max(waiting_since_us, read->started_us) : now;
     read->parked = true;
     rfs_list_append(&read->file->parked_reads, &read->in_queue);
     rfs_file_review(read->file);
 }
 
 /* All or none, so that reads cannot each hold half of what they need. */
-static bool pin(struct rfs_file_read *read)
+static bool pin(struct rfs_read *read)
 {
     if (read->into) {
-        read->parts[0].chunk = rfs_chunk_hold(read->into);
+        read->parts[0].buffer = rfs_buffer_hold(read->into);
         return true;
     }
-    /* Those that have a chunk go first, or finding room for one part could take the other's. */
+    /* Those that have a buffer go first, or finding room for one part could take the other's. */
     for (int pass = 0; pass < 2; pass++) {
         for (int i = 0; i < read->part_count; i++) {
             struct rfs_read_part *part = &read->parts[i];
 
-            if (part->chunk || (pass == 0 && !part->extent->chunk))
+            if (part->buffer || (pass == 0 && !part->extent->buffer))
                 continue;
-            part->chunk = rfs_chunk_pin(part->extent, false);
-            if (!part->chunk)
+            part->buffer = rfs_buffer_pin(part->extent, false);
+            if (!part->buffer)
                 return false;
         }
     }
     return true;
 }
 
-static void fetch_missing(struct rfs_file_read *read)
+static void fetch_missing(struct rfs_read *read)
 {
     if (is_ready(read)) {
         deliver(read);
@@ -150,8 +150,8 @@ static void fetch_missing(struct rfs_file_read *read)
     for (int i = 0; i < read->part_count; i++) {
         struct rfs_read_part *part = &read->parts[i];
 
-        rfs_list_append(&part->chunk->waiters, &part->in_waiters);
-        if (rfs_fetch_blocks(part->chunk, blocks_of(part), !read->background)) {
+        rfs_list_append(&part->buffer->waiters, &part->in_waiters);
+        if (rfs_fetch_blocks(part->buffer, blocks_of(part), !read->background)) {
             fail(read, -ENOMEM);
             return;
         }
@@ -159,55 +159,55 @@ static void fetch_missing(struct rfs_file_read *read)
 }
 
 /* Returns false, holding nothing, if there is no room. */
-static bool try_pin(struct rfs_file_read *read)
+static bool try_pin(struct rfs_read *read)
 {
-    struct rfs_chunks *chunks = &read->file->client->chunks;
-    struct rfs_timer *room_wanted = chunks->room_wanted;
+    struct rfs_buffers *buffers = &read->file->client->buffers;
+    struct rfs_timer *room_wanted = buffers->room_wanted;
 
     if (pin(read))
         return true;
     /* Giving back what we just took frees nothing for anyone. */
-    chunks->room_wanted = NULL;
+    buffers->room_wanted = NULL;
     unpin(read);
-    chunks->room_wanted = room_wanted;
+    buffers->room_wanted = room_wanted;
     return false;
 }
 
 static void feed_starved(struct rfs_timer *timer)
 {
     struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, feed_timer);
-    struct rfs_file_read *read;
+    struct rfs_read *read;
 
-    while ((read = RFS_LIST_FIRST(&client->starved_reads, struct rfs_file_read, in_queue))) {
+    while ((read = RFS_LIST_FIRST(&client->starved_reads, struct rfs_read, in_queue))) {
         rfs_account_read(read);
         if (!try_pin(read))
             return;
         rfs_list_remove(&read->in_queue);
         fetch_missing(read);
     }
-    client->chunks.room_wanted = NULL;
+    client->buffers.room_wanted = NULL;
 }
 
-static bool has_chunks(const struct rfs_file_read *read)
+static bool has_buffers(const struct rfs_read *read)
 {
     return read->into ||
-           (read->parts[0].extent->chunk && read->parts[read->part_count - 1].extent->chunk);
+           (read->parts[0].extent->buffer && read->parts[read->part_count - 1].extent->buffer);
 }
 
-static void attempt(struct rfs_file_read *read)
+static void attempt(struct rfs_read *read)
 {
     struct rfs_client *client = read->file->client;
 
     read->parked = false;
-    if ((rfs_list_empty(&client->starved_reads) || has_chunks(read)) && try_pin(read)) {
+    if ((rfs_list_empty(&client->starved_reads) || has_buffers(read)) && try_pin(read)) {
         fetch_missing(read);
         return;
     }
     rfs_list_append(&client->starved_reads, &read->in_queue);
-    client->chunks.room_wanted = &client->feed_timer;
+    client->buffers.room_wanted = &client->feed_timer;
 }
 
-static bool cut_into_parts(struct rfs_file_read *read)
+static bool cut_into_parts(struct rfs_read *read)
 {
     uint64_t end = read->offset + read->length;
 
@@ -228,7 +228,7 @@ static bool cut_into_parts(struct rfs_file_read *read)
     return true;
 }
 
-void rfs_read_start(struct rfs_file_read *read)
+void rfs_read_start(struct rfs_read *read)
 {
     struct rfs_file *file = read->file;
     struct rfs_client *client = file->client;
@@ -250,30 +250,30 @@ void rfs_read_start(struct rfs_file_read *read)
     }
 }
 
-void rfs_read_hurry(struct rfs_file_read *read)
+void rfs_read_hurry(struct rfs_read *read)
 {
     read->background = false;
-    for (int i = 0; i < read->part_count && read->parts[i].chunk; i++) {
+    for (int i = 0; i < read->part_count && read->parts[i].buffer; i++) {
         const struct rfs_read_part *part = &read->parts[i];
 
-        rfs_fetch_blocks(part->chunk, blocks_of(part) & part->chunk->coming, true);
+        rfs_fetch_blocks(part->buffer, blocks_of(part) & part->buffer->coming, true);
     }
 }
 
-void rfs_reads_take_news(struct rfs_chunk *chunk, uint32_t given_up, int result,
-                         uint64_t owed_since_us)
+void rfs_reads_notify(struct rfs_buffer *buffer, uint32_t given_up, int result,
+                      uint64_t waiting_since_us)
 {
     struct rfs_read_part *part;
     struct rfs_list waiters;
 
-    rfs_list_take_all(&waiters, &chunk->waiters);
+    rfs_list_take_all(&waiters, &buffer->waiters);
     while ((part = RFS_LIST_POP(&waiters, struct rfs_read_part, in_waiters))) {
         if (is_ready(part->read))
             deliver(part->read);
         else if (!(blocks_of(part) & given_up))
-            rfs_list_append(&chunk->waiters, &part->in_waiters);
+            rfs_list_append(&buffer->waiters, &part->in_waiters);
         else if (result == -EAGAIN)
-            park(part->read, owed_since_us);
+            park(part->read, waiting_since_us);
         else
             fail(part->read, result);
     }
@@ -281,11 +281,11 @@ void rfs_reads_take_news(struct rfs_chunk *chunk, uint32_t given_up, int result,
 
 void rfs_reads_unpark(struct rfs_file *file)
 {
-    struct rfs_file_read *read;
+    struct rfs_read *read;
     struct rfs_list parked;
 
     rfs_list_take_all(&parked, &file->parked_reads);
-    while ((read = RFS_LIST_POP(&parked, struct rfs_file_read, in_queue))) {
+    while ((read = RFS_LIST_POP(&parked, struct rfs_read, in_queue))) {
         rfs_account_read(read);
         attempt(read);
     }
@@ -297,7 +297,7 @@ void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us)
     file->credited_us = rfs_now_us();
 }
 
-static bool has_timed_out(const struct rfs_file_read *read, uint64_t now)
+static bool has_timed_out(const struct rfs_read *read, uint64_t now)
 {
     const struct rfs_file *file = read->file;
     uint64_t timeout_us = file->client->settings->timeout_us;
@@ -307,11 +307,11 @@ static bool has_timed_out(const struct rfs_file_read *read, uint64_t now)
         timeout_us -= rfs_min(file->credit_us, timeout_us);
     if (read->parked)
         return now - rfs_max(read->stuck_since_us, read->file->progress_us) >= timeout_us;
-    if (!read->parts[0].chunk)
+    if (!read->parts[0].buffer)
         return false;
     for (int i = 0; i < read->part_count; i++) {
         uint64_t since_us =
-            rfs_fetches_stuck_since(read->parts[i].chunk, blocks_of(&read->parts[i]));
+            rfs_fetches_stuck_since(read->parts[i].buffer, blocks_of(&read->parts[i]));
 
         if (since_us &&
             now - rfs_max(since_us, read->started_us) >= rfs_max(timeout_us, LEAST_PATIENCE_US))
@@ -324,18 +324,18 @@ static void watch(struct rfs_timer *timer)
 {
     struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, read_watchdog);
     uint64_t now = rfs_now_us();
-    struct rfs_file_read *read;
+    struct rfs_read *read;
     struct rfs_list reads;
 
     rfs_list_take_all(&reads, &client->reads);
-    while ((read = RFS_LIST_POP(&reads, struct rfs_file_read, in_client))) {
+    while ((read = RFS_LIST_POP(&reads, struct rfs_read, in_client))) {
         if (has_timed_out(read, now))
             time_out(read);
         else
             rfs_list_append(&client->reads, &read->in_client);
     }
     /* The read at the head of the starved ones may have been cancelled. */
-    if (client->chunks.room_wanted) {
+    if (client->buffers.room_wanted) {
         rfs_fetches_drop_stuck(client, now - LEAST_PATIENCE_US);
         rfs_timer_soon(client->loop, &client->feed_timer);
     }
@@ -343,7 +343,7 @@ static void watch(struct rfs_timer *timer)
         rfs_timer_advance(client->loop, timer, now + WATCH_EVERY_US);
 }
 
-void rfs_file_reads_init(struct rfs_client *client)
+void rfs_reads_init(struct rfs_client *client)
 {
     rfs_list_init(&client->reads);
     rfs_list_init(&client->starved_reads);

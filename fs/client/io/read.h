@@ -20,16 +20,16 @@ enum rfs_reader_kind {
 };
 
 /* It starts zeroed but for the first six fields. */
-struct rfs_file_read {
+struct rfs_read {
     struct rfs_file *file;
     uint64_t offset;
     uint32_t length; /* cut at the end of the file */
     enum rfs_reader_kind reader;
     /* Runs once, perhaps inside rfs_read_start. After 0 the bytes are in `data`, and stay until
      * rfs_read_release. */
-    void (*done)(struct rfs_file_read *read, int result);
-    /* NULL, or a borrowed chunk to use instead of a buffer. The read must lie in its extent. */
-    struct rfs_chunk *into;
+    void (*done)(struct rfs_read *read, int result);
+    /* NULL, or a borrowed buffer to use instead of a buffer. The read must lie in its extent. */
+    struct rfs_buffer *into;
 
     struct rfs_wait *wait; /* may be set too, to have its time charged (fs/client/core/account.h) */
     bool background;       /* and this, to go after every read that someone waits for */
@@ -38,9 +38,9 @@ struct rfs_file_read {
     int part_count;
 
     struct rfs_read_part {
-        struct rfs_file_read *read;
+        struct rfs_read *read;
         struct rfs_extent *extent;
-        struct rfs_chunk *chunk;
+        struct rfs_buffer *buffer;
         uint32_t start;
         uint32_t end;
         struct rfs_list in_waiters;
@@ -52,20 +52,20 @@ struct rfs_file_read {
     bool parked;
 };
 
-void rfs_read_start(struct rfs_file_read *read);
+void rfs_read_start(struct rfs_read *read);
 /* Someone now waits for a background read. */
-void rfs_read_hurry(struct rfs_file_read *read);
+void rfs_read_hurry(struct rfs_read *read);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
-void rfs_read_release(struct rfs_file_read *read);
+void rfs_read_release(struct rfs_read *read);
 
 /* An open of the file has just waited that long for bytes in vain. The reads that follow at once
  * count it towards their `timeout`, so that the reader waits it out only once. */
 void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us);
 
-void rfs_file_reads_init(struct rfs_client *client);
-/* Blocks of the chunk have become valid, or those in `given_up` will not, for reason `result`. */
-void rfs_reads_take_news(struct rfs_chunk *chunk, uint32_t given_up, int result,
-                         uint64_t owed_since_us);
+void rfs_reads_init(struct rfs_client *client);
+/* Blocks of the buffer have become valid, or those in `given_up` will not, for reason `result`. */
+void rfs_reads_notify(struct rfs_buffer *buffer, uint32_t given_up, int result,
+                      uint64_t waiting_since_us);
 /* Starts the file's parked reads again. */
 void rfs_reads_unpark(struct rfs_file *file);
 

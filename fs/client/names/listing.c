@@ -17,7 +17,7 @@
 /* For the whole process: a broken server may make every directory endless. */
 static _Atomic size_t room_of_all;
 
-void rfs_get_sighting(struct rfs_reader *reader, struct rfs_sighting *seen)
+void rfs_get_lookup_result(struct rfs_reader *reader, struct rfs_lookup_result *seen)
 {
     uint32_t mode;
 
@@ -95,13 +95,13 @@ static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_e
 static bool take_entry(struct rfs_listing *listing, struct rfs_reader *page)
 {
     const uint8_t *start = page->data;
-    struct rfs_sighting entry;
+    struct rfs_lookup_result entry;
     size_t length;
 
     rfs_get_text(page, entry.name, sizeof(entry.name));
     if (!entry.name[0])
         return false;
-    rfs_get_sighting(page, &entry);
+    rfs_get_lookup_result(page, &entry);
     page->failed |= !rfs_name_valid(entry.name);
     if (page->failed)
         return false;
@@ -136,18 +136,19 @@ static struct rfs_reader reader_at(const struct rfs_listing *listing, size_t ind
                                 .left = listing->byte_count - listing->starts[index] };
 }
 
-void rfs_listing_entry(const struct rfs_listing *listing, size_t index, struct rfs_sighting *entry)
+void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
+                       struct rfs_lookup_result *entry)
 {
     struct rfs_reader reader = reader_at(listing, index);
 
     rfs_get_text(&reader, entry->name, sizeof(entry->name));
-    rfs_get_sighting(&reader, entry);
+    rfs_get_lookup_result(&reader, entry);
     entry->server = listing->server;
     entry->asked_us = listing->asked_us;
 }
 
 bool rfs_listing_find(const struct rfs_listing *listing, const char *name,
-                      struct rfs_sighting *entry)
+                      struct rfs_lookup_result *entry)
 {
     for (size_t i = 0; i < listing->count; i++) {
         struct rfs_reader reader = reader_at(listing, i);

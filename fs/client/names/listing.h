@@ -30,9 +30,10 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, u
                          struct rfs_error *error);
 
 /* `index` is below the count. */
-void rfs_listing_entry(const struct rfs_listing *listing, size_t index, struct rfs_sighting *entry);
+void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
+                       struct rfs_lookup_result *entry);
 bool rfs_listing_find(const struct rfs_listing *listing, const char *name,
-                      struct rfs_sighting *entry);
+                      struct rfs_lookup_result *entry);
 
 /* A directory keeps its last listing, to answer from while it is fresh or no server is up. */
 void rfs_listing_keep(struct rfs_node *directory, struct rfs_listing *listing);
@@ -41,6 +42,6 @@ void rfs_listing_expire(struct rfs_node *directory);
 void rfs_listing_forget(struct rfs_node *directory);
 
 /* Decodes attributes, and fails the reader unless they are of a kind that is served. */
-void rfs_get_sighting(struct rfs_reader *reader, struct rfs_sighting *seen);
+void rfs_get_lookup_result(struct rfs_reader *reader, struct rfs_lookup_result *seen);
 
 #endif

@@ -123,7 +123,7 @@ struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name)
     return node;
 }
 
-static bool is_same_thing(const struct rfs_node *node, const struct rfs_sighting *seen)
+static bool is_same_thing(const struct rfs_node *node, const struct rfs_lookup_result *seen)
 {
     const struct rfs_attributes *attributes = &seen->attributes;
 
@@ -138,7 +138,7 @@ static bool is_same_thing(const struct rfs_node *node, const struct rfs_sighting
     return node->file && rfs_file_equals(node->file, &seen->server, &attributes->version);
 }
 
-void rfs_node_refresh(struct rfs_node *node, const struct rfs_sighting *seen)
+void rfs_node_refresh(struct rfs_node *node, const struct rfs_lookup_result *seen)
 {
     node->checked_us = seen->asked_us;
     if (S_ISREG(node->attributes.mode))
@@ -148,7 +148,7 @@ void rfs_node_refresh(struct rfs_node *node, const struct rfs_sighting *seen)
 }
 
 struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
-                                 const struct rfs_sighting *seen)
+                                 const struct rfs_lookup_result *seen)
 {
     struct rfs_node *node = create(parent->client, parent, id, seen->name);
 
@@ -164,7 +164,7 @@ struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
     return NULL;
 }
 
-struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_sighting *seen)
+struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup_result *seen)
 {
     struct rfs_node *known = rfs_node_child(parent, seen->name);
 

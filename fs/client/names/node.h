@@ -46,7 +46,7 @@ struct rfs_nodes {
 };
 
 /* What a server said about one name, and when it was asked. */
-struct rfs_sighting {
+struct rfs_lookup_result {
     char name[NAME_MAX + 1];
     struct rfs_attributes attributes;
     char target[PATH_MAX];
@@ -64,12 +64,12 @@ struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name);
 
 /* Gets the node for what was seen, which is the known one if that is the same thing or is more
  * recent. NULL without memory. */
-struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_sighting *seen);
+struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup_result *seen);
 /* Makes the node that an earlier client had under this id. NULL without memory. */
 struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
-                                 const struct rfs_sighting *seen);
+                                 const struct rfs_lookup_result *seen);
 /* Updates a directory's attributes. */
-void rfs_node_refresh(struct rfs_node *node, const struct rfs_sighting *seen);
+void rfs_node_refresh(struct rfs_node *node, const struct rfs_lookup_result *seen);
 /* The next look-up of its name asks a server, and makes a new node. */
 void rfs_node_disown(struct rfs_node *node);
 

@@ -60,10 +60,10 @@ static bool may_remember(const struct rfs_query *query, const struct rfs_hash *s
     return !query->answered_by || (replica && !(query->answered_by >> replica->number & 1));
 }
 
-static int take_sighting(struct rfs_query *query, struct rfs_reader *reply,
-                         struct rfs_sighting *seen, struct rfs_error *error)
+static int take_lookup_result(struct rfs_query *query, struct rfs_reader *reply,
+                              struct rfs_lookup_result *seen, struct rfs_error *error)
 {
-    rfs_get_sighting(reply, seen);
+    rfs_get_lookup_result(reply, seen);
     memcpy(seen->name, query->name, sizeof(seen->name));
     seen->server = query->server;
     seen->asked_us = query->asked_us;
@@ -72,9 +72,9 @@ static int take_sighting(struct rfs_query *query, struct rfs_reader *reply,
 
 static int take_child(struct rfs_query *query, struct rfs_reader *reply, struct rfs_error *error)
 {
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
 
-    if (take_sighting(query, reply, &seen, error))
+    if (take_lookup_result(query, reply, &seen, error))
         return -error->code;
     query->node = rfs_node_adopt(query->subject, &seen);
     return query->node ? 0 : rfs_fail_memory(error);
@@ -84,7 +84,7 @@ static bool remember_child(struct rfs_query *query)
 {
     struct rfs_node *known = rfs_node_child(query->subject, query->name);
     const struct rfs_listing *listing = query->subject->listing;
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
 
     if (known && may_remember(query, &known->server))
         query->node = rfs_node_get(known);
@@ -99,9 +99,9 @@ static bool remember_child(struct rfs_query *query)
 static int take_own_attributes(struct rfs_query *query, struct rfs_reader *reply,
                                struct rfs_error *error)
 {
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
 
-    if (take_sighting(query, reply, &seen, error))
+    if (take_lookup_result(query, reply, &seen, error))
         return -error->code;
     if (!S_ISDIR(seen.attributes.mode))
         return rfs_fail(error, RFS_IO, ENOTDIR, "it is not a directory");

@@ -27,7 +27,7 @@ static void note_part(const struct rfs_read_part *part)
     extent->page_epoch = extent->file->page_epoch;
 }
 
-void rfs_ahead_note_page_cache(const struct rfs_file_read *read)
+void rfs_ahead_note_page_cache(const struct rfs_read *read)
 {
     for (int i = 0; i < read->part_count; i++)
         note_part(&read->parts[i]);
@@ -39,8 +39,8 @@ static uint32_t blocks_to_prefetch(const struct rfs_extent *extent, struct rfs_s
     uint64_t start = span.offset % RFS_EXTENT_SIZE;
     uint32_t blocks = rfs_blocks_between(start, start + span.length);
 
-    if (extent->chunk)
-        blocks &= ~(extent->chunk->valid | extent->chunk->coming);
+    if (extent->buffer)
+        blocks &= ~(extent->buffer->valid | extent->buffer->coming);
     return page_cache ? blocks & ~cached_blocks(extent) : blocks;
 }
 
@@ -48,12 +48,12 @@ int rfs_ahead_fetch(struct rfs_file *file, struct rfs_span span, bool page_cache
 {
     struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
     uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
-    struct rfs_chunk *chunk = blocks ? rfs_chunk_pin(extent, true) : NULL;
+    struct rfs_buffer *buffer = blocks ? rfs_buffer_pin(extent, true) : NULL;
 
-    if (!chunk)
+    if (!buffer)
         return blocks ? -ENOBUFS : 0;
-    rfs_fetch_blocks(chunk, blocks, false);
-    rfs_chunk_unpin(chunk);
+    rfs_fetch_blocks(buffer, blocks, false);
+    rfs_buffer_unpin(buffer);
     return (int)rfs_blocks_bytes(blocks, rfs_extent_size(extent));
 }
 
@@ -74,6 +74,6 @@ void rfs_ahead_pass(struct rfs_file *file, struct rfs_span span)
 {
     struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
 
-    if (extent && extent->chunk)
-        rfs_chunk_note_passed(extent->chunk);
+    if (extent && extent->buffer)
+        rfs_buffer_note_passed(extent->buffer);
 }

@@ -10,7 +10,7 @@
 #include "fs/model/route.h"
 
 /* Remembers what a read puts into the page cache. */
-void rfs_ahead_note_page_cache(const struct rfs_file_read *read);
+void rfs_ahead_note_page_cache(const struct rfs_read *read);
 
 /* Returns how many bytes it began to fetch, or -ENOBUFS if prefetch has no room now. */
 int rfs_ahead_fetch(struct rfs_file *file, struct rfs_span span, bool page_cache);

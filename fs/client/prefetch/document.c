@@ -52,7 +52,7 @@ static int start_parsing(struct rfs_document *document)
     return 0;
 }
 
-static void was_read(struct rfs_file_read *read, int result)
+static void was_read(struct rfs_read *read, int result)
 {
     struct rfs_document *document = RFS_OWNER(read, struct rfs_document, read);
 
@@ -90,7 +90,7 @@ static int proceed(struct rfs_document *document)
         return start_parsing(document);
     if (wanted > document->room && make_room(document, wanted))
         return -ENOMEM;
-    document->read = (struct rfs_file_read){
+    document->read = (struct rfs_read){
         .file = document->file,
         .offset = document->length,
         .length = (uint32_t)rfs_min(wanted - document->length, RFS_LONGEST_READ),

@@ -18,7 +18,7 @@ struct rfs_document {
     size_t length;
     size_t room;
     int result;
-    struct rfs_file_read read;
+    struct rfs_read read;
     struct rfs_timer step;
     struct rfs_work work;
     struct rfs_list in_client;

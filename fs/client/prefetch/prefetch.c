@@ -36,7 +36,7 @@ static uint64_t fair_share(struct rfs_client *client, uint64_t now)
         else
             moving++;
     }
-    return rfs_chunks_prefetch_room(&client->chunks) * RFS_EXTENT_SIZE / rfs_max(moving, 1);
+    return rfs_buffers_prefetch_room(&client->buffers) * RFS_EXTENT_SIZE / rfs_max(moving, 1);
 }
 
 /* Returns false if there is no room. */
@@ -95,7 +95,7 @@ static void lease_window(struct rfs_file *file, const struct rfs_track *track,
     }
 }
 
-/* Every jump leaves odd bytes unread in a chunk, and those chunks would soon fill the share. */
+/* Every jump leaves odd bytes unread in a buffer, and those buffers would soon fill the share. */
 static void leave_behind(struct rfs_file *file, const struct rfs_track *track,
                          struct rfs_read_stream *stream)
 {
@@ -211,7 +211,7 @@ static bool is_being_loaded(const struct rfs_prefetcher *prefetcher)
 
 /* Returns the read's stream in the order that fits best. */
 static struct rfs_read_stream *follow(struct rfs_prefetcher *prefetcher,
-                                      const struct rfs_file_read *read)
+                                      const struct rfs_read *read)
 {
     struct rfs_track *by_offset = &prefetcher->tracks[RFS_BY_OFFSET];
     struct rfs_track *by_name = &prefetcher->tracks[RFS_BY_NAME];
@@ -222,7 +222,7 @@ static struct rfs_read_stream *follow(struct rfs_prefetcher *prefetcher,
     return by_name->score > by_offset->score ? named : straight;
 }
 
-void rfs_prefetcher_observe(const struct rfs_file_read *read)
+void rfs_prefetcher_observe(const struct rfs_read *read)
 {
     struct rfs_prefetcher *prefetcher = get_prefetcher(read->file);
     bool page_cache = read->reader == RFS_READER_PAGE_CACHE;

@@ -18,7 +18,7 @@ struct rfs_loader {
 };
 
 /* Sees each read before it is served. */
-void rfs_prefetcher_observe(const struct rfs_file_read *read);
+void rfs_prefetcher_observe(const struct rfs_read *read);
 /* The loader is likely to come to this open file next. */
 void rfs_prefetcher_expect(struct rfs_file *file, const struct rfs_loader *loader);
 /* The file is closed. */

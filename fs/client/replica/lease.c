@@ -23,7 +23,7 @@ static void leave_idle(struct rfs_lease *lease)
 static void release(struct rfs_replica *replica, uint64_t id)
 {
     replica->released_ids[replica->release_count++ % RFS_RELEASES_REMEMBERED] = id;
-    rfs_session_tell(&replica->peer.session, RFS_RELEASE, id);
+    rfs_session_notify(&replica->peer.session, RFS_RELEASE, id);
 }
 
 static void destroy(struct rfs_lease *lease)
@@ -83,7 +83,7 @@ static void hold(struct rfs_lease *lease)
     lease->holders++;
 }
 
-static void tell_waiters(struct rfs_lease *lease, const struct rfs_error *error)
+static void notify_waiters(struct rfs_lease *lease, const struct rfs_error *error)
 {
     struct rfs_lease_user *user;
 
@@ -129,7 +129,7 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
         error = &malformed;
     if (error && lease->source && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
         rfs_source_take_error(lease->source, error);
-    tell_waiters(lease, error);
+    notify_waiters(lease, error);
 }
 
 static struct rfs_lease *create(struct rfs_source *source, const struct rfs_extent *extent,
@@ -184,7 +184,7 @@ void rfs_lease_hurry(struct rfs_lease *lease)
     if (lease->granted || lease->need != RFS_NEED_PREFETCH)
         return;
     lease->need = RFS_NEED_DEMAND;
-    rfs_session_tell(&lease->replica->peer.session, RFS_HURRY, lease->id);
+    rfs_session_notify(&lease->replica->peer.session, RFS_HURRY, lease->id);
 }
 
 int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
@@ -220,7 +220,7 @@ void rfs_leases_drop(struct rfs_source *source)
     rfs_fail(&error, RFS_SESSION, ECANCELED, "the file is no longer open there");
     while ((lease = RFS_LIST_POP(&source->leases, struct rfs_lease, in_source))) {
         lease->source = NULL;
-        tell_waiters(lease, &error);
+        notify_waiters(lease, &error);
     }
 }
 
@@ -239,8 +239,8 @@ void rfs_leases_resume(struct rfs_replica *replica)
     uint64_t in_doubt = rfs_min(count - replica->releases_arrived, RFS_RELEASES_REMEMBERED);
 
     for (uint64_t i = count - in_doubt; i < count; i++)
-        rfs_session_tell(&replica->peer.session, RFS_RELEASE,
-                         replica->released_ids[i % RFS_RELEASES_REMEMBERED]);
+        rfs_session_notify(&replica->peer.session, RFS_RELEASE,
+                           replica->released_ids[i % RFS_RELEASES_REMEMBERED]);
 }
 
 void rfs_leases_recall(struct rfs_replica *replica)

@@ -2,7 +2,7 @@
 
 #include "fs/client/replica/replica.h"
 
-#define PATROL_EVERY_US (100 * RFS_MILLISECOND)
+#define PATH_PROBE_EVERY_US (100 * RFS_MILLISECOND)
 
 static bool has_cause(const struct rfs_replicas *replicas)
 {
@@ -16,23 +16,23 @@ static bool has_cause(const struct rfs_replicas *replicas)
     return false;
 }
 
-static void patrol(struct rfs_timer *timer)
+static void path_probe(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, patrol_timer);
+    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, path_probe_timer);
 
     if (has_cause(&client->replicas)) {
         for (size_t i = 0; i < client->replicas.count; i++)
             rfs_peer_probe(&client->replicas.each[i]->peer);
     }
     if (client->fetch_count)
-        rfs_patrol_start(client);
+        rfs_path_probe_start(client);
 }
 
-void rfs_patrol_start(struct rfs_client *client)
+void rfs_path_probe_start(struct rfs_client *client)
 {
-    struct rfs_timer *timer = &client->patrol_timer;
+    struct rfs_timer *timer = &client->path_probe_timer;
 
-    timer->fire = patrol;
+    timer->fire = path_probe;
     if (!rfs_list_linked(&timer->in_loop))
-        rfs_timer_start(client->loop, timer, rfs_now_us() + PATROL_EVERY_US);
+        rfs_timer_start(client->loop, timer, rfs_now_us() + PATH_PROBE_EVERY_US);
 }

@@ -8,7 +8,8 @@
 
 #include "fs/client/client.h"
 
-/* Call when a fetch goes to the network. It ends by itself, or when `patrol_timer` is stopped. */
-void rfs_patrol_start(struct rfs_client *client);
+/* Call when a fetch goes to the network. It ends by itself, or when `path_probe_timer` is stopped.
+ */
+void rfs_path_probe_start(struct rfs_client *client);
 
 #endif

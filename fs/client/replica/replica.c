@@ -82,8 +82,8 @@ void rfs_replica_report(struct rfs_replica *replica)
 
     rfs_peer_count(&replica->peer, &totals);
     if (totals.bytes > replica->reported_bytes)
-        rfs_session_tell(&replica->peer.session, RFS_REPORT,
-                         totals.bytes - replica->reported_bytes);
+        rfs_session_notify(&replica->peer.session, RFS_REPORT,
+                           totals.bytes - replica->reported_bytes);
     replica->reported_bytes = totals.bytes;
 }
 

@@ -116,7 +116,7 @@ void rfs_command_warm_add(void *context, struct rfs_control_call *call, json_t *
         rfs_control_refuse(call, &error);
 }
 
-static void tell_progress(void *call, const struct rfs_warm_progress *progress)
+static void reply_with_progress(void *call, const struct rfs_warm_progress *progress)
 {
     if (progress->error)
         rfs_control_refuse(call, progress->error);
@@ -138,7 +138,7 @@ void rfs_command_warm(void *context, struct rfs_control_call *call, json_t *requ
         warming = find_warming(context, request, &error);
     else
         rfs_fail(&error, RFS_REQUEST, EINVAL, "warm needs a \"job\" from warm_add");
-    if (!warming || rfs_warming_watch(warming, pin, tell_progress, call, &error))
+    if (!warming || rfs_warming_watch(warming, pin, reply_with_progress, call, &error))
         rfs_control_refuse(call, &error);
 }
 

@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define NEWS_EVERY_US (200 * RFS_MILLISECOND)
+#define PROGRESS_EVERY_US (200 * RFS_MILLISECOND)
 /* Finding the next file may take its caller a while; coming back for news does not. */
 #define PATIENCE_ADDING_US (600 * RFS_SECOND)
 #define PATIENCE_RUNNING_US (5 * RFS_SECOND)
@@ -51,7 +51,7 @@ static void release_item(struct rfs_table_entry *by_node)
     free(item);
 }
 
-static void tell_watcher(struct rfs_warming *warming)
+static void notify_watcher(struct rfs_warming *warming)
 {
     rfs_warm_watcher *watcher = warming->watcher;
     struct rfs_warm_progress progress = { .files = warming->items.count,
@@ -88,7 +88,7 @@ static void time_is_up(struct rfs_timer *timer)
     struct rfs_warming *warming = RFS_OWNER(timer, struct rfs_warming, timer);
     bool over = !warming->watcher || warming->stage == FINISHED;
 
-    tell_watcher(warming);
+    notify_watcher(warming);
     if (over)
         end(warming);
     else
@@ -223,7 +223,7 @@ int rfs_warming_watch(struct rfs_warming *warming, bool pin, rfs_warm_watcher *w
     warming->watcher = watcher;
     warming->context = context;
     rfs_timer_start(warming->mount->loop, &warming->timer,
-                    rfs_now_us() + (warming->stage == FINISHED ? 0 : NEWS_EVERY_US));
+                    rfs_now_us() + (warming->stage == FINISHED ? 0 : PROGRESS_EVERY_US));
     if (warming->stage == ADDING) {
         warming->stage = RUNNING;
         warming->pin = pin;
@@ -311,7 +311,7 @@ void rfs_warmings_end(struct rfs_mount *mount)
 {
     RFS_LIST_EACH (&mount->warmings, warming, struct rfs_warming, in_mount) {
         rfs_fail(&warming->error, RFS_IPC, ENOTCONN, "the mount is ending");
-        tell_watcher(warming);
+        notify_watcher(warming);
         end(warming);
     }
 }

@@ -158,7 +158,7 @@ static void join_load(const struct rfs_request *request)
         begin_load(request->mount, request->started_us);
 }
 
-void rfs_activity_begin_read(struct rfs_request *request, struct rfs_file_read *read)
+void rfs_activity_begin_read(struct rfs_request *request, struct rfs_read *read)
 {
     join_load(request);
     request->mount->activity.reads_waiting++;
@@ -260,8 +260,7 @@ static void count_thread(struct rfs_mount *mount, const struct fuse_ctx *caller,
     count(thread, bytes, &activity->load, &activity->load.thread);
 }
 
-void rfs_activity_count_read(struct rfs_request *request, const struct rfs_file_read *read,
-                             int result)
+void rfs_activity_count_read(struct rfs_request *request, const struct rfs_read *read, int result)
 {
     struct rfs_activity *activity = &request->mount->activity;
     uint64_t bytes = result ? 0 : read->length;

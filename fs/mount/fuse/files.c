@@ -21,7 +21,7 @@ struct open_request {
 
 struct read_request {
     struct rfs_request base;
-    struct rfs_file_read read;
+    struct rfs_read read;
     struct rfs_work reply;
 };
 
@@ -112,7 +112,7 @@ static void data_sent(struct rfs_work *work)
     rfs_request_destroy(&request->base);
 }
 
-static void was_read(struct rfs_file_read *read, int result)
+static void was_read(struct rfs_read *read, int result)
 {
     struct read_request *request = RFS_OWNER(read, struct read_request, read);
 
@@ -141,7 +141,7 @@ static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
     (void)id;
     if (!request)
         return;
-    request->read = (struct rfs_file_read){
+    request->read = (struct rfs_read){
         .file = handle->file,
         .offset = (uint64_t)offset,
         .length = (uint32_t)size,

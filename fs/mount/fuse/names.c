@@ -211,8 +211,8 @@ static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info
         rfs_handle_destroy(mount, handle);
 }
 
-static void describe_dot(struct rfs_node *directory, size_t position, struct rfs_sighting *seen,
-                         struct stat *status)
+static void describe_dot(struct rfs_node *directory, size_t position,
+                         struct rfs_lookup_result *seen, struct stat *status)
 {
     const struct rfs_node *node =
         position == 1 && directory->parent ? directory->parent : directory;
@@ -229,7 +229,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     fuse_req_t fuse = request->base.fuse;
     off_t next = (off_t)request->position + 1;
     struct fuse_entry_param entry = { 0 };
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
     struct rfs_node *node;
 
     if (request->position < DOT_ENTRIES) {

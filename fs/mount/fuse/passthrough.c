@@ -48,7 +48,7 @@ struct rfs_backing {
 
     struct rfs_resident_request request;
     struct rfs_cache_entry *entry;
-    struct rfs_cache_loan loan;
+    struct rfs_cache_backing backing_fd;
     uint32_t origin_epoch; /* the file's, when the loan was asked for */
 };
 
@@ -200,25 +200,25 @@ static void close_entry(struct rfs_backing *backing)
     backing->entry = NULL;
 }
 
-static void lent(struct rfs_cache_loan *loan)
+static void backing_fd_done(struct rfs_cache_backing *backing_fd)
 {
-    struct rfs_backing *backing = RFS_OWNER(loan, struct rfs_backing, loan);
+    struct rfs_backing *backing = RFS_OWNER(backing_fd, struct rfs_backing, backing_fd);
 
-    if (!rfs_list_empty(&backing->choices) && loan->fd >= 0 &&
+    if (!rfs_list_empty(&backing->choices) && backing_fd->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
-        int id = open_id(backing->mount, loan->fd);
+        int id = open_id(backing->mount, backing_fd->fd);
 
         if (id > 0) {
             backing->id = id;
-            backing->file->passed_digest = loan->digest;
+            backing->file->passed_digest = backing_fd->digest;
         } else {
             set_cache_reason(
                 backing->mount->client->caching,
                 "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
         }
     }
-    if (loan->fd >= 0)
-        close(loan->fd);
+    if (backing_fd->fd >= 0)
+        close(backing_fd->fd);
     if (backing->id == 0)
         close_entry(backing);
     answer_all(backing, 0);
@@ -236,10 +236,10 @@ static void try_the_cache(struct rfs_backing *backing)
 
     backing->stage = BORROWING;
     backing->origin_epoch = backing->file->origin_epoch;
-    backing->loan.done = lent;
+    backing->backing_fd.done = backing_fd_done;
     if (passes_cached_files(backing->mount) && known && rfs_cache_verified(known))
         backing->entry = rfs_caching_open_entry(backing->file->node);
-    if (backing->entry && rfs_cache_lend(backing->entry, &backing->loan))
+    if (backing->entry && rfs_cache_open_backing(backing->entry, &backing->backing_fd))
         return;
     close_entry(backing);
     answer_all(backing, 0);

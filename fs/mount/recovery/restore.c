@@ -57,11 +57,11 @@ static int take_node(struct restorer *restorer, struct rfs_reader *record)
     struct rfs_client *client = restorer->mount->client;
     uint64_t id = rfs_get_u64(record);
     struct rfs_node *parent = get_node(restorer, record);
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
     struct held *held;
 
     rfs_get_text(record, seen.name, sizeof(seen.name));
-    rfs_get_sighting(record, &seen);
+    rfs_get_lookup_result(record, &seen);
     seen.server = rfs_get_hash(record);
     seen.asked_us = rfs_min(rfs_get_u64(record), rfs_now_us());
     if (id == RFS_ROOT_ID && !record->failed) {

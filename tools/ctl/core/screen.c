@@ -135,7 +135,7 @@ enum rfs_tone rfs_state_tone(const char *state)
 {
     if (strcmp(state, "ok") == 0)
         return RFS_GOOD;
-    return rfs_text_lists("failed,failing,stalled", state) ? RFS_BAD : RFS_DOUBTFUL;
+    return rfs_text_lists("failed,failing,stalled", state) ? RFS_BAD : RFS_CAUTION;
 }
 
 void rfs_grid_start(struct rfs_grid *grid, const char *headings)
@@ -182,21 +182,21 @@ static void put_end_of(enum rfs_tone tone, const char *text, size_t room)
 static void put_row(const struct rfs_grid *grid, size_t first)
 {
     size_t taken = 0;
-    size_t owed = 0; /* spaces, which are written only if something follows */
+    size_t dropped = 0; /* spaces, which are written only if something follows */
 
     for (size_t column = 0; column < grid->column_count; column++) {
         const json_t *cell = json_array_get(grid->cells, first + column);
         const char *text = rfs_stats_text(cell, "text");
         size_t padding = grid->widths[column] - width_of(text);
 
-        owed += grid->to_right[column] ? padding : 0;
+        dropped += grid->to_right[column] ? padding : 0;
         if (*text) {
-            printf("%*s", (int)owed, "");
+            printf("%*s", (int)dropped, "");
             put_end_of((enum rfs_tone)rfs_stats_count(cell, "tone"), text,
                        column + 1 == grid->column_count ? room_after(taken) : SIZE_MAX);
-            owed = 0;
+            dropped = 0;
         }
-        owed += COLUMN_GAP + (grid->to_right[column] ? 0 : padding);
+        dropped += COLUMN_GAP + (grid->to_right[column] ? 0 : padding);
         taken += COLUMN_GAP + grid->widths[column];
     }
     putchar('\n');

@@ -10,7 +10,7 @@
 #include <jansson.h>
 
 /* Tones show only on a terminal, and not with NO_COLOR set or TERM=dumb. */
-enum rfs_tone { RFS_PLAIN, RFS_STRONG, RFS_FAINT, RFS_GOOD, RFS_DOUBTFUL, RFS_BAD };
+enum rfs_tone { RFS_PLAIN, RFS_STRONG, RFS_FAINT, RFS_GOOD, RFS_CAUTION, RFS_BAD };
 
 /* Whether standard output is a terminal that takes escape sequences. */
 bool rfs_screen_is_terminal(void);

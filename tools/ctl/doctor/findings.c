@@ -29,7 +29,7 @@ void rfs_doctor_find(struct rfs_doctor *doctor, enum rfs_level level, const char
                      const char *format, ...)
 {
     static const char *const names[RFS_LEVEL_COUNT] = { "ok", "note", "warning", "problem" };
-    static const enum rfs_tone tones[RFS_LEVEL_COUNT] = { RFS_GOOD, RFS_PLAIN, RFS_DOUBTFUL,
+    static const enum rfs_tone tones[RFS_LEVEL_COUNT] = { RFS_GOOD, RFS_PLAIN, RFS_CAUTION,
                                                           RFS_BAD };
     char message[LONGEST_MESSAGE];
     va_list arguments;

@@ -98,7 +98,7 @@ static void print_shares(const struct rfs_ranking *ranking)
         const struct rfs_ranked *ranked = &ranking->each[i];
 
         printf("%*s%-14s", INDENT, "", rfs_cause_words[ranked->cause].label);
-        rfs_say(i ? RFS_FAINT : RFS_DOUBTFUL, "%s",
+        rfs_say(i ? RFS_FAINT : RFS_CAUTION, "%s",
                 rfs_bar_text(ranked->us, ranking->total_us, BAR_WIDTH).text);
         printf(" %4s  %s\n", rfs_percent_text(ranked->us, ranking->total_us).text,
                rfs_duration_text(ranked->us).text);

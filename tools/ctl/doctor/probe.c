@@ -25,9 +25,9 @@ struct trial_link {
     struct rfs_probe *probe;
     struct rfs_provider *provider;
     struct rfs_link *link;
-    struct rfs_read read;
+    struct rfs_wr wr;
     uint32_t domain;
-    bool has_news;
+    bool has_events;
     bool closed;
     struct rfs_error error; /* its code is 0 while all is well */
 };
@@ -166,7 +166,7 @@ static void link_connected(void *owner, uint32_t domain)
     struct trial_link *link = owner;
 
     link->domain = domain;
-    link->has_news = true;
+    link->has_events = true;
 }
 
 static void link_broken(void *owner, const struct rfs_error *cause)
@@ -175,16 +175,16 @@ static void link_broken(void *owner, const struct rfs_error *cause)
 
     if (!link->error.code)
         link->error = *cause;
-    link->has_news = true;
+    link->has_events = true;
 }
 
-static void link_completed(void *owner, struct rfs_read *read)
+static void link_completed(void *owner, struct rfs_wr *wr)
 {
     struct trial_link *link = owner;
 
-    if (read->status != RFS_SUCCESS)
-        rfs_fail(&link->error, RFS_RDMA, EIO, "%s", rfs_status_names[read->status]);
-    link->has_news = true;
+    if (wr->status != RFS_SUCCESS)
+        rfs_fail(&link->error, RFS_RDMA, EIO, "%s", rfs_status_names[wr->status]);
+    link->has_events = true;
 }
 
 static void link_closed(void *owner)
@@ -192,16 +192,16 @@ static void link_closed(void *owner)
     ((struct trial_link *)owner)->closed = true;
 }
 
-static void ignore_landing(struct rfs_read *read)
+static void ignore_landing(struct rfs_wr *wr)
 {
-    (void)read;
+    (void)wr;
 }
 
 static int await_link(struct trial_link *link, struct rfs_error *error)
 {
-    if (await(link->probe, &link->has_news, error))
+    if (await(link->probe, &link->has_events, error))
         return -error->code;
-    link->has_news = false;
+    link->has_events = false;
     if (link->error.code)
         *error = link->error;
     return -link->error.code;
@@ -234,15 +234,15 @@ static int time_read(struct trial_link *link, const struct rfs_grant *grant, uin
     uint64_t started_us;
     int result;
 
-    link->read = (struct rfs_read){ .local = rfs_memory_slot(&link->probe->network.memory, 0),
-                                    .remote = grant->address,
-                                    .key = rfs_keys_find(&grant->keys, link->domain)->key,
-                                    .length = length,
-                                    .landed = ignore_landing };
+    link->wr = (struct rfs_wr){ .local = rfs_memory_slot(&link->probe->network.memory, 0),
+                                .remote = grant->address,
+                                .key = rfs_keys_find(&grant->keys, link->domain)->key,
+                                .length = length,
+                                .landed = ignore_landing };
     /* What an earlier rail brought must not pass for this one's. */
-    memset(link->read.local, 0xa5, length);
+    memset(link->wr.local, 0xa5, length);
     started_us = rfs_now_us();
-    result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->read);
+    result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->wr);
     if (result)
         return rfs_fail_errno(error, RFS_RDMA, -result, "cannot post it");
     result = await_link(link, error);
@@ -266,7 +266,7 @@ static int try_reads(struct trial_link *link, struct rfs_rail_trial *trial, stru
     if (time_read(link, &grant, length, &trial->large_us, error))
         return -error->code;
     trial->step = RFS_TRIAL_CHECKSUM;
-    if (rfs_extent_verify(link->read.local, length, blocks, &grant.sums) != blocks)
+    if (rfs_extent_verify(link->wr.local, length, blocks, &grant.sums) != blocks)
         return rfs_fail(error, RFS_HARDWARE, EBADMSG, "its checksums do not match");
     trial->step = RFS_TRIAL_PASSED;
     return 0;

@@ -46,7 +46,7 @@ static int open_file(struct search *search, const char *path, struct rfs_error *
 {
     uint8_t bytes[PATH_MAX + 64];
     struct rfs_writer body = RFS_WRITER(bytes);
-    struct rfs_sighting seen;
+    struct rfs_lookup_result seen;
     struct rfs_reader reply;
 
     rfs_put_u64(&body, RFS_PROBE_HANDLE);
@@ -55,7 +55,7 @@ static int open_file(struct search *search, const char *path, struct rfs_error *
     rfs_put_text(&body, path);
     if (rfs_probe_ask(search->probe, RFS_OPEN, &body, &reply, error))
         return rfs_error_prefix(error, "%s", path);
-    rfs_get_sighting(&reply, &seen);
+    rfs_get_lookup_result(&reply, &seen);
     if (reply.failed)
         return rfs_fail_malformed(error, "answer to an open");
     if (seen.attributes.size == 0)
@@ -80,7 +80,7 @@ static int explore(struct search *search, const char *directory, unsigned depth,
     if (!listing)
         return depth && !error->recoverable ? 0 : -error->code;
     for (size_t i = 0; i < listing->count && result == 0 && !is_over(search); i++) {
-        struct rfs_sighting entry;
+        struct rfs_lookup_result entry;
         char path[PATH_MAX];
 
         rfs_listing_entry(listing, i, &entry);

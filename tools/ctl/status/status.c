@@ -69,7 +69,7 @@ static void print_state(const json_t *stats)
     if (check_ready(stats, &error))
         rfs_say(RFS_BAD, "%s", error.message);
     else if (*troubles)
-        rfs_say(RFS_DOUBTFUL, "degraded:%s", troubles + 1);
+        rfs_say(RFS_CAUTION, "degraded:%s", troubles + 1);
     else
         rfs_say(RFS_GOOD, "ready");
     putchar('\n');

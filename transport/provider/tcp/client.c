@@ -22,7 +22,7 @@ struct tcp_link {
 
     /* Answers come in the order of the requests. The loop fills a place, and the thread empties it.
      */
-    _Atomic(struct rfs_read *) awaited[RFS_LINK_DEPTH];
+    _Atomic(struct rfs_wr *) awaited[RFS_LINK_DEPTH];
     size_t next_to_post;
 };
 
@@ -56,23 +56,23 @@ static int await_admission(struct tcp_link *link)
 
 static int receive_read(struct tcp_link *link, size_t place)
 {
-    struct rfs_read *read;
+    struct rfs_wr *wr;
     uint32_t status;
     uint32_t length;
     int result = receive_answer(link->socket.fd, &status, &length);
 
     if (result)
         return result;
-    read = atomic_exchange(&link->awaited[place], NULL);
-    if (!read)
+    wr = atomic_exchange(&link->awaited[place], NULL);
+    if (!wr)
         return -EPROTO;
-    if (status != RFS_SUCCESS || length != read->length) {
-        rfs_link_reap(read, status == RFS_REM_ACCESS_ERR ? RFS_REM_ACCESS_ERR : RFS_BAD_RESP_ERR);
+    if (status != RFS_SUCCESS || length != wr->length) {
+        rfs_link_reap(wr, status == RFS_REM_ACCESS_ERR ? RFS_REM_ACCESS_ERR : RFS_BAD_RESP_ERR);
         return -EPROTO;
     }
-    result = rfs_tcp_receive(link->socket.fd, read->local, length);
+    result = rfs_tcp_receive(link->socket.fd, wr->local, length);
     if (result == 0)
-        rfs_link_reap(read, RFS_SUCCESS);
+        rfs_link_reap(wr, RFS_SUCCESS);
     return result;
 }
 
@@ -171,17 +171,17 @@ static void tcp_disrupt(struct rfs_link *base)
     shutdown(from_base(base)->socket.fd, SHUT_RDWR);
 }
 
-static int tcp_post(struct rfs_link *base, struct rfs_read *read)
+static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
 {
     struct tcp_link *link = from_base(base);
     uint8_t bytes[RFS_TCP_REQUEST_SIZE];
     struct rfs_writer writer = RFS_WRITER(bytes);
 
-    rfs_put_u64(&writer, read->remote);
-    rfs_put_u32(&writer, read->key);
-    rfs_put_u32(&writer, read->length);
-    rfs_link_track(base, read);
-    atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], read);
+    rfs_put_u64(&writer, wr->remote);
+    rfs_put_u32(&writer, wr->key);
+    rfs_put_u32(&writer, wr->length);
+    rfs_link_track(base, wr);
+    atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], wr);
     /* A full queue of requests fits any socket buffer, so a short send means a dead socket.
      * The thread may have the READ by now, so it is flushed rather than handed back. */
     if (send(link->socket.fd, bytes, sizeof(bytes), MSG_NOSIGNAL | MSG_DONTWAIT) != sizeof(bytes))

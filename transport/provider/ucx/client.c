@@ -117,12 +117,12 @@ static int ucx_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
     return 0;
 }
 
-static int ucx_post(struct rfs_link *base, struct rfs_read *read)
+static int ucx_post(struct rfs_link *base, struct rfs_wr *wr)
 {
     struct dialled_link *link = from_base(base);
 
-    rfs_link_track(base, read);
-    atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], read);
+    rfs_link_track(base, wr);
+    atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], wr);
     eventfd_write(link->shared.bell, 1);
     return 0;
 }

@@ -27,11 +27,11 @@ struct getter {
     struct rfs_list windows; /* most recently used first */
     struct flight {
         struct getter *getter; /* NULL while the place is free */
-        struct rfs_read *read; /* NULL for the probe */
+        struct rfs_wr *wr;     /* NULL for the probe */
     } flights[RFS_LINK_DEPTH];
     unsigned flight_count;
     size_t next_in_queue;
-    struct rfs_read *keyless; /* the server has been asked for its key; others wait behind it */
+    struct rfs_wr *keyless;   /* the server has been asked for its key; others wait behind it */
     struct rfs_error failure; /* the first one */
 };
 
@@ -63,8 +63,8 @@ static void land(struct flight *flight, ucs_status_t status)
 
     flight->getter = NULL;
     getter->flight_count--;
-    if (check(getter, status, "finish a READ") && flight->read)
-        rfs_link_reap(flight->read, RFS_SUCCESS);
+    if (check(getter, status, "finish a READ") && flight->wr)
+        rfs_link_reap(flight->wr, RFS_SUCCESS);
 }
 
 static void request_finished(void *request, ucs_status_t status, void *flight)
@@ -88,9 +88,9 @@ static int add_registration(struct getter *getter, void *local, ucp_request_para
 }
 
 /* Without a READ, it probes the window's first byte. */
-static void get(struct getter *getter, struct rfs_read *read, const struct window *window)
+static void get(struct getter *getter, struct rfs_wr *wr, const struct window *window)
 {
-    void *local = read ? read->local : getter->link->base.provider->memory->scratch;
+    void *local = wr ? wr->local : getter->link->base.provider->memory->scratch;
     ucp_request_param_t parameters = { .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                        UCP_OP_ATTR_FIELD_USER_DATA |
                                                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
@@ -103,12 +103,12 @@ static void get(struct getter *getter, struct rfs_read *read, const struct windo
         return;
     while (flight->getter)
         flight++;
-    *flight = (struct flight){ getter, read };
+    *flight = (struct flight){ getter, wr };
     getter->flight_count++;
     parameters.user_data = flight;
-    request = rfs_ucx_calls.ucp_get_nbx(getter->endpoint, local, read ? read->length : 1,
-                                        read ? read->remote : window->start, window->remote_key,
-                                        &parameters);
+    request =
+        rfs_ucx_calls.ucp_get_nbx(getter->endpoint, local, wr ? wr->length : 1,
+                                  wr ? wr->remote : window->start, window->remote_key, &parameters);
     if (!UCS_PTR_IS_PTR(request))
         land(flight, UCS_PTR_STATUS(request));
 }
@@ -143,18 +143,17 @@ static struct window *add_window(struct getter *getter, struct rfs_reader *body,
 }
 
 /* Where UCX emulates RMA, this is all that keeps a READ inside the server's arena. */
-static bool covers(const struct window *window, const struct rfs_read *read)
+static bool covers(const struct window *window, const struct rfs_wr *wr)
 {
-    uint64_t offset = read->remote - window->start;
+    uint64_t offset = wr->remote - window->start;
 
-    return window->key == read->key && offset < window->size &&
-           read->length <= window->size - offset;
+    return window->key == wr->key && offset < window->size && wr->length <= window->size - offset;
 }
 
-static struct window *find_window(struct getter *getter, const struct rfs_read *read)
+static struct window *find_window(struct getter *getter, const struct rfs_wr *wr)
 {
     RFS_LIST_EACH (&getter->windows, window, struct window, in_getter) {
-        if (!covers(window, read))
+        if (!covers(window, wr))
             continue;
         rfs_list_remove(&window->in_getter);
         rfs_list_prepend(&getter->windows, &window->in_getter);
@@ -163,47 +162,47 @@ static struct window *find_window(struct getter *getter, const struct rfs_read *
     return NULL;
 }
 
-static void ask_for_key(struct getter *getter, struct rfs_read *read)
+static void ask_for_key(struct getter *getter, struct rfs_wr *wr)
 {
     uint8_t bytes[sizeof(uint64_t) + 2 * sizeof(uint32_t)];
     struct rfs_writer body = RFS_WRITER(bytes);
 
-    rfs_put_u64(&body, read->remote);
-    rfs_put_u32(&body, read->key);
-    rfs_put_u32(&body, read->length);
-    getter->keyless = read;
+    rfs_put_u64(&body, wr->remote);
+    rfs_put_u32(&body, wr->key);
+    rfs_put_u32(&body, wr->length);
+    getter->keyless = wr;
     rfs_ucx_send(getter->link->socket.fd, RFS_UCX_ASK_KEY, &body, &getter->failure);
 }
 
 static void start_queued_reads(struct getter *getter)
 {
     while (!getter->keyless && !failed(getter)) {
-        struct rfs_read *read = atomic_exchange(&getter->link->queue[getter->next_in_queue], NULL);
+        struct rfs_wr *wr = atomic_exchange(&getter->link->queue[getter->next_in_queue], NULL);
         const struct window *window;
 
-        if (!read)
+        if (!wr)
             return;
         getter->next_in_queue = (getter->next_in_queue + 1) % RFS_LINK_DEPTH;
-        window = find_window(getter, read);
+        window = find_window(getter, wr);
         if (window)
-            get(getter, read, window);
+            get(getter, wr, window);
         else
-            ask_for_key(getter, read);
+            ask_for_key(getter, wr);
     }
 }
 
 static void take_key(struct getter *getter, struct rfs_ucx_message *message)
 {
-    struct rfs_read *read = getter->keyless;
+    struct rfs_wr *wr = getter->keyless;
     const struct window *window =
-        message->type == RFS_UCX_KEY ? add_window(getter, &message->body, read->key) : NULL;
+        message->type == RFS_UCX_KEY ? add_window(getter, &message->body, wr->key) : NULL;
 
     getter->keyless = NULL;
-    if (window && covers(window, read)) {
-        get(getter, read, window);
+    if (window && covers(window, wr)) {
+        get(getter, wr, window);
     } else if (!failed(getter)) {
         rfs_fail(&getter->failure, RFS_RDMA, EACCES, "the server gave no key for a READ");
-        rfs_link_reap(read, RFS_REM_ACCESS_ERR);
+        rfs_link_reap(wr, RFS_REM_ACCESS_ERR);
     }
 }
 

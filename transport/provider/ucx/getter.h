@@ -14,7 +14,7 @@ struct rfs_ucx_link {
     struct rfs_watch socket; /* the side channel; shutting it down ends the thread */
     int bell;                /* an eventfd, rung after each post */
     /* The loop fills the places in turn, and the thread empties them. */
-    _Atomic(struct rfs_read *) queue[RFS_LINK_DEPTH];
+    _Atomic(struct rfs_wr *) queue[RFS_LINK_DEPTH];
     struct rfs_task connected; /* the thread posts it */
 };
 

@@ -80,9 +80,9 @@ static void reap_queue(struct verbs_link *link)
     while ((count = ibv_poll_cq(link->queue, BATCH, completions)) > 0) {
         for (int i = 0; i < count; i++) {
             /* NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carry the pointer as a number. */
-            struct rfs_read *read = (struct rfs_read *)(uintptr_t)completions[i].wr_id;
+            struct rfs_wr *wr = (struct rfs_wr *)(uintptr_t)completions[i].wr_id;
 
-            rfs_link_reap(read, translate(link, completions[i].status));
+            rfs_link_reap(wr, translate(link, completions[i].status));
         }
     }
 }
@@ -265,18 +265,18 @@ static int verbs_dial(struct rfs_provider *provider, const struct rfs_dial *dial
     return 0;
 }
 
-static int verbs_post(struct rfs_link *base, struct rfs_read *read)
+static int verbs_post(struct rfs_link *base, struct rfs_wr *wr)
 {
     struct verbs_link *link = from_base(base);
-    const struct ibv_mr *registration = rfs_domain_register(link->endpoint.domain, read->local);
-    struct ibv_sge sink = { .addr = (uintptr_t)read->local, .length = read->length };
+    const struct ibv_mr *registration = rfs_domain_register(link->endpoint.domain, wr->local);
+    struct ibv_sge sink = { .addr = (uintptr_t)wr->local, .length = wr->length };
     struct ibv_send_wr request = {
-        .wr_id = (uintptr_t)read,
+        .wr_id = (uintptr_t)wr,
         .sg_list = &sink,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
         .send_flags = IBV_SEND_SIGNALED,
-        .wr.rdma = { .remote_addr = read->remote, .rkey = read->key },
+        .wr.rdma = { .remote_addr = wr->remote, .rkey = wr->key },
     };
     struct ibv_send_wr *refused = NULL;
     int result;
@@ -284,7 +284,7 @@ static int verbs_post(struct rfs_link *base, struct rfs_read *read)
     if (!registration)
         return -ENOMEM;
     sink.lkey = registration->lkey;
-    rfs_link_track(base, read);
+    rfs_link_track(base, wr);
     result = ibv_post_send(link->endpoint.id->qp, &request, &refused);
     /* Some drivers fail after queueing the request, so the buffer is ours again only once the
      * queue pair is gone. The queue is never full: the caller keeps within its depth. */

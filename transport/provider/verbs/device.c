@@ -133,7 +133,7 @@ static struct rfs_domain *get_domain(struct rfs_verbs *verbs, struct rdma_cm_id 
     domain->async_watch.ready = async_event_ready;
     domain->retire.fire = retire;
     rfs_list_init(&domain->endpoints);
-    rfs_list_init(&domain->loans);
+    rfs_list_init(&domain->user_mrs);
     if (open_domain(domain, user, error)) {
         destroy_domain(domain);
         return NULL;

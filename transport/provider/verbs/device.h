@@ -48,8 +48,8 @@ struct rfs_domain {
     struct rfs_endpoint anchor;
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
-    struct rfs_list loans; /* its registrations of lent memory */
-    unsigned batches;      /* that other threads are at work on, so that it must stay */
+    struct rfs_list user_mrs; /* its registrations of lent memory */
+    unsigned batches;         /* that other threads are at work on, so that it must stay */
     bool removed;
     struct rfs_timer retire;
     struct ibv_mr *regions[];
@@ -71,7 +71,7 @@ void rfs_endpoint_close(struct rfs_endpoint *endpoint);
 
 const char *rfs_domain_device_name(const struct rfs_domain *domain);
 
-/* registration.c. The registration that covers `address`, in a slot or a loan, made now if need
+/* registration.c. The registration that covers `address`, in a slot or a user MR, made now if need
  * be; NULL after reporting a failure. */
 struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *address);
 void rfs_domain_deregister_all(struct rfs_domain *domain);

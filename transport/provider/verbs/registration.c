@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* One loan on one device. It ends with whichever of the two goes first. */
-struct lent {
-    struct rfs_loan_attachment attachment;
+/* One user MR on one device. It ends with whichever of the two goes first. */
+struct device_mr {
+    struct rfs_user_mr_attachment attachment;
     struct rfs_domain *domain;
     struct rfs_list in_domain;
     size_t region_count;
@@ -23,7 +23,7 @@ struct rfs_mr_batch {
     const struct rfs_domain *refused_by;
     struct rfs_error error; /* why it did */
     size_t count;
-    struct lent *each[];
+    struct device_mr *each[];
 };
 
 static unsigned access_flags(const struct rfs_domain *domain)
@@ -67,49 +67,50 @@ static void deregister_regions(struct ibv_mr **regions, size_t count)
     }
 }
 
-static void release_lent(struct rfs_loan_attachment *attachment)
+static void release_device_mr(struct rfs_user_mr_attachment *attachment)
 {
-    struct lent *lent = RFS_OWNER(attachment, struct lent, attachment);
+    struct device_mr *device_mr = RFS_OWNER(attachment, struct device_mr, attachment);
 
-    deregister_regions(lent->regions, lent->region_count);
-    rfs_list_remove(&attachment->in_loan);
-    rfs_list_remove(&lent->in_domain);
-    free(lent);
+    deregister_regions(device_mr->regions, device_mr->region_count);
+    rfs_list_remove(&attachment->in_user_mr);
+    rfs_list_remove(&device_mr->in_domain);
+    free(device_mr);
 }
 
-static struct lent *get_lent(struct rfs_domain *domain, struct rfs_loan *loan)
+static struct device_mr *get_device_mr(struct rfs_domain *domain, struct rfs_user_mr *user_mr)
 {
-    size_t region_count = rfs_loan_region_count(loan);
-    struct lent *lent;
+    size_t region_count = rfs_user_mr_region_count(user_mr);
+    struct device_mr *device_mr;
 
-    RFS_LIST_EACH (&loan->attachments, attachment, struct rfs_loan_attachment, in_loan) {
-        lent = RFS_OWNER(attachment, struct lent, attachment);
-        if (attachment->release == release_lent && lent->domain == domain)
-            return lent;
+    RFS_LIST_EACH (&user_mr->attachments, attachment, struct rfs_user_mr_attachment, in_user_mr) {
+        device_mr = RFS_OWNER(attachment, struct device_mr, attachment);
+        if (attachment->release == release_device_mr && device_mr->domain == domain)
+            return device_mr;
     }
-    lent = calloc(1, sizeof(*lent) + region_count * sizeof(struct ibv_mr *));
-    if (!lent)
+    device_mr = calloc(1, sizeof(*device_mr) + region_count * sizeof(struct ibv_mr *));
+    if (!device_mr)
         return NULL;
-    lent->attachment.release = release_lent;
-    lent->domain = domain;
-    lent->region_count = region_count;
-    rfs_list_append(&loan->attachments, &lent->attachment.in_loan);
-    rfs_list_append(&domain->loans, &lent->in_domain);
-    return lent;
+    device_mr->attachment.release = release_device_mr;
+    device_mr->domain = domain;
+    device_mr->region_count = region_count;
+    rfs_list_append(&user_mr->attachments, &device_mr->attachment.in_user_mr);
+    rfs_list_append(&domain->user_mrs, &device_mr->in_domain);
+    return device_mr;
 }
 
 static struct ibv_mr *register_address(struct rfs_domain *domain, const void *address,
                                        struct rfs_error *error)
 {
     const struct rfs_memory *memory = domain->verbs->provider.memory;
-    struct rfs_loan *loan = rfs_loan_find(memory, address, 1);
-    struct lent *lent;
+    struct rfs_user_mr *user_mr = rfs_user_mr_find(memory, address, 1);
+    struct device_mr *device_mr;
 
-    if (!loan)
+    if (!user_mr)
         return register_region(domain, domain->regions, rfs_memory_region(memory, address), error);
-    lent = get_lent(domain, loan);
-    if (lent)
-        return register_region(domain, lent->regions, rfs_loan_region(loan, address), error);
+    device_mr = get_device_mr(domain, user_mr);
+    if (device_mr)
+        return register_region(domain, device_mr->regions, rfs_user_mr_region(user_mr, address),
+                               error);
     rfs_fail_memory(error);
     return NULL;
 }
@@ -127,8 +128,8 @@ struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *addres
 void rfs_domain_deregister_all(struct rfs_domain *domain)
 {
     deregister_regions(domain->regions, rfs_memory_region_count(domain->verbs->provider.memory));
-    RFS_LIST_EACH (&domain->loans, lent, struct lent, in_domain)
-        release_lent(&lent->attachment);
+    RFS_LIST_EACH (&domain->user_mrs, device_mr, struct device_mr, in_domain)
+        release_device_mr(&device_mr->attachment);
 }
 
 int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error)
@@ -140,23 +141,23 @@ int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_
     return 0;
 }
 
-struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan *loan)
+struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_user_mr *user_mr)
 {
     struct rfs_mr_batch *batch;
     struct rfs_error ignored;
     size_t domain_count = 0;
 
-    assert(rfs_loan_region_count(loan) == 1);
+    assert(rfs_user_mr_region_count(user_mr) == 1);
     RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs)
         domain_count++;
-    batch = calloc(1, sizeof(*batch) + domain_count * sizeof(struct lent *));
+    batch = calloc(1, sizeof(*batch) + domain_count * sizeof(struct device_mr *));
     if (!batch)
         return NULL;
-    batch->region = rfs_loan_region(loan, loan->base);
+    batch->region = rfs_user_mr_region(user_mr, user_mr->base);
     RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs) {
         if (domain->removed)
             continue;
-        batch->each[batch->count] = get_lent(domain, loan);
+        batch->each[batch->count] = get_device_mr(domain, user_mr);
         if (!batch->each[batch->count]) {
             rfs_mr_batch_end(batch, &ignored);
             return NULL;
@@ -170,10 +171,10 @@ struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan
 void rfs_mr_batch_register(struct rfs_mr_batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
-        struct lent *lent = batch->each[i];
+        struct device_mr *device_mr = batch->each[i];
 
-        if (!register_region(lent->domain, lent->regions, batch->region, &batch->error))
-            batch->refused_by = lent->domain;
+        if (!register_region(device_mr->domain, device_mr->regions, batch->region, &batch->error))
+            batch->refused_by = device_mr->domain;
     }
 }
 

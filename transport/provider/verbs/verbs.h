@@ -9,7 +9,7 @@
 #include "transport/provider/gate.h"
 #include "transport/provider/link.h"
 
-struct rfs_loan;
+struct rfs_user_mr;
 struct rfs_mr_batch;
 struct rfs_verbs;
 struct rfs_verbs_listener;
@@ -50,14 +50,14 @@ bool rfs_verbs_listener_alive(const struct rfs_verbs_listener *listener);
 /* Adds the key to `address` for each device that has had a link, registering as needed. */
 void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys);
 
-/* Registers the region of a loan that holds `address` with each device that has had a link. Other
- * devices do so at their first READ into it. */
+/* Registers the region of a user MR that holds `address` with each device that has had a link.
+ * Other devices do so at their first READ into it. */
 int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
 
-/* Registers a loan with each device that has had a link, or deregisters it, on another thread.
- * The loan has at most RFS_LOAN_STRIDE bytes. From begin to end, which are the loop's, no READ may
- * be posted into it and it may not end. Begin gives NULL without memory. */
-struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_loan *loan);
+/* Registers a user MR with each device that has had a link, or deregisters it, on another thread.
+ * The user MR has at most RFS_USER_MR_STRIDE bytes. From begin to end, which are the loop's, no
+ * READ may be posted into it and it may not end. Begin gives NULL without memory. */
+struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_user_mr *user_mr);
 void rfs_mr_batch_register(struct rfs_mr_batch *batch);
 void rfs_mr_batch_deregister(struct rfs_mr_batch *batch);
 /* Frees the batch. Fails if a device that is still there refused the registration. */

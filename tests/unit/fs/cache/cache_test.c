@@ -202,21 +202,21 @@ START_TEST(huge_sizes_cost_little)
 }
 END_TEST
 
-static void lent(struct rfs_cache_loan *loan)
+static void passed(struct rfs_cache_backing *backing_fd)
 {
-    (void)loan;
+    (void)backing_fd;
     answered = true;
 }
 
 static int borrow(struct rfs_cache_entry *entry)
 {
-    struct rfs_cache_loan loan = { .done = lent };
+    struct rfs_cache_backing backing_fd = { .done = passed };
 
     answered = false;
-    if (!rfs_cache_lend(entry, &loan))
+    if (!rfs_cache_open_backing(entry, &backing_fd))
         return -1;
     cache_wait_for(&answered);
-    return loan.fd;
+    return backing_fd.fd;
 }
 
 static struct rfs_cache_entry *open_verified(void)
@@ -309,14 +309,14 @@ END_TEST
 
 START_TEST(the_catalog_knows_of_a_loan_before_the_borrower)
 {
-    enum { FLAGS_OFFSET = 192, FLAG_LENT = 4 };
+    enum { FLAGS_OFFSET = 192, FLAG_PASSED = 4 };
     struct rfs_cache_entry *entry = open_verified();
     int catalog = open(cache_files("catalog-1")->gl_pathv[0], O_RDONLY);
     uint8_t flags;
 
     ck_assert_int_eq(close(borrow(entry)), 0);
     ck_assert_int_eq(pread(catalog, &flags, 1, FLAGS_OFFSET), 1);
-    ck_assert(flags & FLAG_LENT);
+    ck_assert(flags & FLAG_PASSED);
     close(catalog);
     rfs_cache_close(entry);
 }
@@ -381,7 +381,7 @@ END_TEST
 START_TEST(nothing_is_lent_from_a_stalled_disk)
 {
     struct rfs_cache_check check = { .done = checked };
-    struct rfs_cache_loan loan = { .done = lent };
+    struct rfs_cache_backing backing_fd = { .done = passed };
     struct rfs_cache_entry *entry = open_verified();
 
     block(cache->readers);
@@ -391,7 +391,7 @@ START_TEST(nothing_is_lent_from_a_stalled_disk)
         rfs_loop_turn(cache_loop);
     while (!rfs_cache_reads_stalled(cache))
         usleep(10 * RFS_MILLISECOND);
-    ck_assert(!rfs_cache_lend(entry, &loan));
+    ck_assert(!rfs_cache_open_backing(entry, &backing_fd));
     sem_post(&gate);
     cache_wait_for(&answered);
     rfs_cache_close(entry);

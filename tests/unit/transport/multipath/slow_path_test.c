@@ -9,7 +9,7 @@
 static struct rfs_pool pool;
 static struct rfs_pool_link only_link;
 static struct rfs_transfer transfer;
-static struct rfs_read *posted;
+static struct rfs_wr *posted;
 static uint64_t now_us;
 
 static int dial(struct rfs_pool_link *link, struct rfs_error *error)
@@ -18,11 +18,11 @@ static int dial(struct rfs_pool_link *link, struct rfs_error *error)
     return 0;
 }
 
-static int post(struct rfs_pool_link *link, struct rfs_read *read)
+static int post(struct rfs_pool_link *link, struct rfs_wr *wr)
 {
     (void)link;
     ck_assert_ptr_null(posted);
-    posted = read;
+    posted = wr;
     return 0;
 }
 
@@ -31,9 +31,10 @@ static void hang_up(struct rfs_pool_link *link)
     (void)link;
 }
 
-static void tell(struct rfs_pool_link *link, enum rfs_pool_news news, const struct rfs_error *cause)
+static void tell(struct rfs_pool_link *link, enum rfs_pool_event event,
+                 const struct rfs_error *cause)
 {
-    (void)link, (void)news, (void)cause;
+    (void)link, (void)event, (void)cause;
 }
 
 static void done(struct rfs_transfer *finished)
@@ -49,13 +50,13 @@ static void run_after(uint64_t duration_us)
 
 static void complete(enum rfs_status status)
 {
-    struct rfs_read *read = posted;
+    struct rfs_wr *wr = posted;
 
-    ck_assert_ptr_nonnull(read);
+    ck_assert_ptr_nonnull(wr);
     posted = NULL;
-    read->status = status;
-    RFS_OWNER(read, struct rfs_stripe, read)->good = transfer.blocks;
-    rfs_pool_completed(&pool, &only_link, read, now_us);
+    wr->status = status;
+    RFS_OWNER(wr, struct rfs_stripe, wr)->good = transfer.blocks;
+    rfs_pool_completed(&pool, &only_link, wr, now_us);
     run_after(0);
 }
 
@@ -113,7 +114,7 @@ START_TEST(a_probe_leaves_a_doubled_deadline_alone)
     rfs_pool_closed(&only_link, now_us);
     connect_link();
     probe();
-    ck_assert(!rfs_pool_is_doubtful(&pool, now_us));
+    ck_assert(!rfs_pool_is_suspect(&pool, now_us));
     ck_assert(read_taking(STRIPE_US));
 }
 

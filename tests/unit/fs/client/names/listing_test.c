@@ -42,7 +42,7 @@ static int add_page(bool more)
 
 START_TEST(pages_add_up)
 {
-    struct rfs_sighting entry;
+    struct rfs_lookup_result entry;
 
     put_entry("file", S_IFREG, "");
     ck_assert_int_eq(add_page(true), 1);
