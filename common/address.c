@@ -80,7 +80,7 @@ static bool is_among(const union rfs_address *address, const union rfs_address *
     return false;
 }
 
-int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t most,
+int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t max,
                         struct rfs_error *error)
 {
     const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
@@ -91,7 +91,7 @@ int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out,
     if (status)
         return rfs_fail(error, RFS_NETWORK, EHOSTUNREACH, "cannot resolve host '%s': %s", host,
                         gai_strerror(status));
-    for (const struct addrinfo *next = found; next && count < most; next = next->ai_next) {
+    for (const struct addrinfo *next = found; next && count < max; next = next->ai_next) {
         out[count] = from_sockaddr(next->ai_addr);
         rfs_address_set_port(&out[count], port);
         count += !is_among(&out[count], out, count);
@@ -107,14 +107,14 @@ static bool is_usable(const struct ifaddrs *entry, const union rfs_address *addr
     return !is_v6(address) || !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
 }
 
-size_t rfs_interfaces_list(struct rfs_interface *out, size_t most)
+size_t rfs_interfaces_list(struct rfs_interface *out, size_t max)
 {
     struct ifaddrs *entries;
     size_t count = 0;
 
     if (getifaddrs(&entries))
         return 0;
-    for (const struct ifaddrs *entry = entries; entry && count < most; entry = entry->ifa_next) {
+    for (const struct ifaddrs *entry = entries; entry && count < max; entry = entry->ifa_next) {
         if (!entry->ifa_addr || !entry->ifa_netmask)
             continue;
         out[count].address = from_sockaddr(entry->ifa_addr);

@@ -8,7 +8,7 @@
 
 #define RFS_DEFAULT_PORT 7471
 #define RFS_HOST_SIZE 256
-#define RFS_MOST_INTERFACES 256
+#define RFS_MAX_INTERFACES 256
 
 /* A zeroed address is "none". */
 union rfs_address {
@@ -31,11 +31,11 @@ struct rfs_interface {
 int rfs_address_split(const char *text, char *host, uint16_t *port, struct rfs_error *error);
 bool rfs_host_is_numeric(const char *host);
 /* Blocks. Returns how many different addresses it stored, at least one. */
-int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t most,
+int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t max,
                         struct rfs_error *error);
 
 /* Leaves out loopback and IPv6 link-local addresses. Returns how many it stored. */
-size_t rfs_interfaces_list(struct rfs_interface *out, size_t most);
+size_t rfs_interfaces_list(struct rfs_interface *out, size_t max);
 bool rfs_interface_reaches(const struct rfs_interface *interface, const union rfs_address *peer);
 
 /* A socket's own or its peer's address, with IPv4-mapped addresses as IPv4. */

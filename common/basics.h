@@ -11,7 +11,7 @@
 #define RFS_GIB (1024 * RFS_MIB)
 
 #define RFS_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define RFS_OWNER(pointer, type, member)                                                           \
+#define container_of(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define RFS_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 

@@ -2,152 +2,152 @@
 
 #include <string.h>
 
-void rfs_put_bytes(struct rfs_writer *writer, const void *bytes, size_t length)
+void rfs_put_bytes(struct rfs_encoder *encoder, const void *bytes, size_t length)
 {
-    if (length > writer->size - writer->used)
-        writer->failed = true;
-    if (writer->failed || length == 0)
+    if (length > encoder->size - encoder->used)
+        encoder->failed = true;
+    if (encoder->failed || length == 0)
         return;
-    memcpy(writer->data + writer->used, bytes, length);
-    writer->used += length;
+    memcpy(encoder->data + encoder->used, bytes, length);
+    encoder->used += length;
 }
 
-static void put_number(struct rfs_writer *writer, uint64_t value, size_t length)
+static void put_number(struct rfs_encoder *encoder, uint64_t value, size_t length)
 {
     uint8_t bytes[sizeof(value)];
 
     for (size_t i = 0; i < length; i++)
         bytes[i] = (uint8_t)(value >> (8 * i));
-    rfs_put_bytes(writer, bytes, length);
+    rfs_put_bytes(encoder, bytes, length);
 }
 
-void rfs_put_u8(struct rfs_writer *writer, uint8_t value)
+void rfs_put_u8(struct rfs_encoder *encoder, uint8_t value)
 {
-    put_number(writer, value, sizeof(value));
+    put_number(encoder, value, sizeof(value));
 }
 
-void rfs_put_u16(struct rfs_writer *writer, uint16_t value)
+void rfs_put_u16(struct rfs_encoder *encoder, uint16_t value)
 {
-    put_number(writer, value, sizeof(value));
+    put_number(encoder, value, sizeof(value));
 }
 
-void rfs_put_u32(struct rfs_writer *writer, uint32_t value)
+void rfs_put_u32(struct rfs_encoder *encoder, uint32_t value)
 {
-    put_number(writer, value, sizeof(value));
+    put_number(encoder, value, sizeof(value));
 }
 
-void rfs_put_u64(struct rfs_writer *writer, uint64_t value)
+void rfs_put_u64(struct rfs_encoder *encoder, uint64_t value)
 {
-    put_number(writer, value, sizeof(value));
+    put_number(encoder, value, sizeof(value));
 }
 
-void rfs_put_hash(struct rfs_writer *writer, const struct rfs_hash *hash)
+void rfs_put_hash(struct rfs_encoder *encoder, const struct rfs_hash *hash)
 {
-    rfs_put_bytes(writer, hash->bytes, sizeof(hash->bytes));
+    rfs_put_bytes(encoder, hash->bytes, sizeof(hash->bytes));
 }
 
-void rfs_put_text(struct rfs_writer *writer, const char *text)
+void rfs_put_text(struct rfs_encoder *encoder, const char *text)
 {
     size_t length = strlen(text);
 
     if (length > UINT16_MAX)
-        writer->failed = true;
-    rfs_put_u16(writer, (uint16_t)length);
-    rfs_put_bytes(writer, text, length);
+        encoder->failed = true;
+    rfs_put_u16(encoder, (uint16_t)length);
+    rfs_put_bytes(encoder, text, length);
 }
 
-size_t rfs_begin_record(struct rfs_writer *writer)
+size_t rfs_begin_record(struct rfs_encoder *encoder)
 {
-    rfs_put_u16(writer, 0);
-    return writer->used;
+    rfs_put_u16(encoder, 0);
+    return encoder->used;
 }
 
-void rfs_end_record(struct rfs_writer *writer, size_t start)
+void rfs_end_record(struct rfs_encoder *encoder, size_t start)
 {
-    struct rfs_writer length = { .size = sizeof(uint16_t) };
+    struct rfs_encoder length = { .size = sizeof(uint16_t) };
 
-    writer->failed |= writer->used - start > UINT16_MAX;
-    if (writer->failed)
+    encoder->failed |= encoder->used - start > UINT16_MAX;
+    if (encoder->failed)
         return;
-    length.data = writer->data + start - length.size;
-    rfs_put_u16(&length, (uint16_t)(writer->used - start));
+    length.data = encoder->data + start - length.size;
+    rfs_put_u16(&length, (uint16_t)(encoder->used - start));
 }
 
-struct rfs_reader rfs_get_record(struct rfs_reader *reader)
+struct rfs_decoder rfs_get_record(struct rfs_decoder *decoder)
 {
-    struct rfs_reader record = { .left = rfs_get_u16(reader) };
+    struct rfs_decoder record = { .left = rfs_get_u16(decoder) };
 
-    reader->failed |= record.left > reader->left;
-    if (reader->failed)
-        return (struct rfs_reader){ .failed = true };
-    record.data = reader->data;
-    reader->data += record.left;
-    reader->left -= record.left;
+    decoder->failed |= record.left > decoder->left;
+    if (decoder->failed)
+        return (struct rfs_decoder){ .failed = true };
+    record.data = decoder->data;
+    decoder->data += record.left;
+    decoder->left -= record.left;
     return record;
 }
 
-void rfs_get_bytes(struct rfs_reader *reader, void *bytes, size_t length)
+void rfs_get_bytes(struct rfs_decoder *decoder, void *bytes, size_t length)
 {
-    if (length > reader->left)
-        reader->failed = true;
-    if (reader->failed || length == 0) {
+    if (length > decoder->left)
+        decoder->failed = true;
+    if (decoder->failed || length == 0) {
         memset(bytes, 0, length);
         return;
     }
-    memcpy(bytes, reader->data, length);
-    reader->data += length;
-    reader->left -= length;
+    memcpy(bytes, decoder->data, length);
+    decoder->data += length;
+    decoder->left -= length;
 }
 
-static uint64_t get_number(struct rfs_reader *reader, size_t length)
+static uint64_t get_number(struct rfs_decoder *decoder, size_t length)
 {
     uint8_t bytes[sizeof(uint64_t)];
     uint64_t value = 0;
 
-    rfs_get_bytes(reader, bytes, length);
+    rfs_get_bytes(decoder, bytes, length);
     for (size_t i = 0; i < length; i++)
         value |= (uint64_t)bytes[i] << (8 * i);
     return value;
 }
 
-uint8_t rfs_get_u8(struct rfs_reader *reader)
+uint8_t rfs_get_u8(struct rfs_decoder *decoder)
 {
-    return (uint8_t)get_number(reader, sizeof(uint8_t));
+    return (uint8_t)get_number(decoder, sizeof(uint8_t));
 }
 
-uint16_t rfs_get_u16(struct rfs_reader *reader)
+uint16_t rfs_get_u16(struct rfs_decoder *decoder)
 {
-    return (uint16_t)get_number(reader, sizeof(uint16_t));
+    return (uint16_t)get_number(decoder, sizeof(uint16_t));
 }
 
-uint32_t rfs_get_u32(struct rfs_reader *reader)
+uint32_t rfs_get_u32(struct rfs_decoder *decoder)
 {
-    return (uint32_t)get_number(reader, sizeof(uint32_t));
+    return (uint32_t)get_number(decoder, sizeof(uint32_t));
 }
 
-uint64_t rfs_get_u64(struct rfs_reader *reader)
+uint64_t rfs_get_u64(struct rfs_decoder *decoder)
 {
-    return get_number(reader, sizeof(uint64_t));
+    return get_number(decoder, sizeof(uint64_t));
 }
 
-struct rfs_hash rfs_get_hash(struct rfs_reader *reader)
+struct rfs_hash rfs_get_hash(struct rfs_decoder *decoder)
 {
     struct rfs_hash hash;
 
-    rfs_get_bytes(reader, hash.bytes, sizeof(hash.bytes));
+    rfs_get_bytes(decoder, hash.bytes, sizeof(hash.bytes));
     return hash;
 }
 
-void rfs_get_text(struct rfs_reader *reader, char *text, size_t size)
+void rfs_get_text(struct rfs_decoder *decoder, char *text, size_t size)
 {
-    size_t length = rfs_get_u16(reader);
+    size_t length = rfs_get_u16(decoder);
 
     if (length >= size) {
-        reader->failed = true;
+        decoder->failed = true;
         length = 0;
     }
-    rfs_get_bytes(reader, text, length);
+    rfs_get_bytes(decoder, text, length);
     text[length] = '\0';
     if (strlen(text) != length)
-        reader->failed = true;
+        decoder->failed = true;
 }

@@ -14,7 +14,7 @@
 static int send_datagram(const char *name, const char *message)
 {
     /* The manager's queue can be full for a moment during boot. */
-    static const struct timeval patience = { .tv_sec = 5 };
+    static const struct timeval timeout = { .tv_sec = 5 };
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     size_t length = strlen(name);
     int result = 0;
@@ -30,7 +30,7 @@ static int send_datagram(const char *name, const char *message)
     fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
     if (sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address,
                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
         result = -errno;

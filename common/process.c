@@ -110,7 +110,7 @@ bool rfs_process_explain(int count, char **arguments, const char *name, void (*p
 
 static void signals_ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_signals *signals = RFS_OWNER(watch, struct rfs_signals, watch);
+    struct rfs_signals *signals = container_of(watch, struct rfs_signals, watch);
     struct signalfd_siginfo information;
 
     (void)events;

@@ -39,9 +39,9 @@ int rfs_library_check_flags(unsigned flags, unsigned known)
     return 0;
 }
 
-int rfs_library_check_size(size_t size, size_t least, const char *structure)
+int rfs_library_check_size(size_t size, size_t min, const char *structure)
 {
-    if (size < least)
+    if (size < min)
         return rfs_library_refuse(EINVAL, "%zu is not sizeof(struct %s)", size, structure);
     return 0;
 }

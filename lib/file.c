@@ -27,7 +27,7 @@ struct read_sync_call {
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct open_sync_call *open = RFS_OWNER(opening, struct open_sync_call, opening);
+    struct open_sync_call *open = container_of(opening, struct open_sync_call, opening);
 
     if (result) {
         rfs_path_call_fail(&open->finding, -result);
@@ -40,7 +40,7 @@ static void opened(struct rfs_opening *opening, int result)
 
 static void start_opening(struct rfs_path_call *finding, struct rfs_node *node)
 {
-    struct open_sync_call *open = RFS_OWNER(finding, struct open_sync_call, finding);
+    struct open_sync_call *open = container_of(finding, struct open_sync_call, finding);
 
     open->opening.done = opened;
     rfs_file_open(&open->opening, node);
@@ -75,7 +75,7 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
 static void describe(struct rfs_sync_call *call)
 {
     struct rdmafs_attributes *attributes =
-        &RFS_OWNER(call, struct describe_sync_call, call)->attributes;
+        &container_of(call, struct describe_sync_call, call)->attributes;
     const struct rfs_file *file = call->subject;
 
     *attributes = rfs_library_describe(file->node);
@@ -88,7 +88,7 @@ int rdmafs_fstat(struct rdmafs_file *file, struct rdmafs_attributes *out, size_t
     struct describe_sync_call description = {
         .call = { .start = describe, .client = file->client, .subject = file->core },
     };
-    int result = rfs_library_check_size(out_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes");
+    int result = rfs_library_check_size(out_size, RFS_MIN_ATTRIBUTES, "rdmafs_attributes");
 
     if (result == 0)
         result = rfs_sync_call_run(&description.call);
@@ -124,7 +124,7 @@ void rfs_library_close_files(struct rdmafs_client *client)
 
 static void was_read(struct rfs_range *range, const struct rfs_error *error)
 {
-    struct rfs_sync_call *call = &RFS_OWNER(range, struct read_sync_call, range)->call;
+    struct rfs_sync_call *call = &container_of(range, struct read_sync_call, range)->call;
 
     if (error)
         call->error = *error;
@@ -133,7 +133,7 @@ static void was_read(struct rfs_range *range, const struct rfs_error *error)
 
 static void start_reading(struct rfs_sync_call *call)
 {
-    struct read_sync_call *read = RFS_OWNER(call, struct read_sync_call, call);
+    struct read_sync_call *read = container_of(call, struct read_sync_call, call);
 
     rfs_range_queue_init(&read->ranges, &call->client->ranges);
     rfs_range_start(&read->range, &read->ranges);

@@ -71,8 +71,8 @@ void rfs_library_allow_cancel(const int *state);
 int rfs_library_fail(const struct rfs_error *error);
 int rfs_library_refuse(int code, const char *format, ...) RFS_PRINTF(2, 3);
 int rfs_library_check_flags(unsigned flags, unsigned known);
-/* `least` is the size that the structure had at first. */
-int rfs_library_check_size(size_t size, size_t least, const char *structure);
+/* `min` is the size that the structure had at first. */
+int rfs_library_check_size(size_t size, size_t min, const char *structure);
 /* Copy a structure from or to a caller that may know it as shorter or as longer. */
 int rfs_library_copy_in(void *ours, size_t our_size, const void *theirs, size_t their_size);
 void rfs_library_copy_out(void *theirs, size_t their_size, const void *ours, size_t our_size);
@@ -98,7 +98,7 @@ int rfs_finding_run(struct rfs_path_call *finding, struct rdmafs_client *client)
 void rfs_path_call_fail(struct rfs_path_call *finding, int code);
 /* The digest is left as zeros. */
 struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node);
-#define RFS_LEAST_ATTRIBUTES RFS_SIZE_UP_TO(struct rdmafs_attributes, digest)
+#define RFS_MIN_ATTRIBUTES RFS_SIZE_UP_TO(struct rdmafs_attributes, digest)
 
 /* Each closes what the caller has left open. The first is for the caller's thread, and the others
  * are for the loop's. */

@@ -19,7 +19,7 @@ struct registration {
 
 static struct registration *registration_of(struct rfs_sync_call *call)
 {
-    return RFS_OWNER(call, struct registration, call);
+    return container_of(call, struct registration, call);
 }
 
 /* Gives the range its pages, leaving their contents alone. */

@@ -45,7 +45,7 @@ void rfs_path_call_fail(struct rfs_path_call *finding, int code)
 
 static void walked(struct rfs_path_walk *walk, struct rfs_node *node)
 {
-    struct rfs_path_call *finding = RFS_OWNER(walk, struct rfs_path_call, walk);
+    struct rfs_path_call *finding = container_of(walk, struct rfs_path_call, walk);
 
     if (node)
         finding->found(finding, node);
@@ -55,7 +55,7 @@ static void walked(struct rfs_path_walk *walk, struct rfs_node *node)
 
 static void start_walk(struct rfs_sync_call *call)
 {
-    struct rfs_path_call *finding = RFS_OWNER(call, struct rfs_path_call, call);
+    struct rfs_path_call *finding = container_of(call, struct rfs_path_call, call);
 
     finding->walk.done = walked;
     rfs_path_walk_start(&finding->walk, call->client->core->nodes.root,
@@ -99,7 +99,7 @@ struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
 
 static void take_description(struct rfs_path_call *finding, struct rfs_node *node)
 {
-    struct description *description = RFS_OWNER(finding, struct description, finding);
+    struct description *description = container_of(finding, struct description, finding);
 
     description->attributes = rfs_library_describe(node);
     if (node->target)
@@ -126,7 +126,7 @@ int rdmafs_stat(struct rdmafs_client *client, const char *path, unsigned flags,
     int result;
 
     if (rfs_library_check_flags(flags, RDMAFS_NO_FOLLOW) ||
-        rfs_library_check_size(out_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes"))
+        rfs_library_check_size(out_size, RFS_MIN_ATTRIBUTES, "rdmafs_attributes"))
         return -EINVAL;
     result = look_up(client, path, flags & RDMAFS_NO_FOLLOW, &description);
     if (result == 0)
@@ -152,7 +152,7 @@ int rdmafs_readlink(struct rdmafs_client *client, const char *path, char *target
 
 static void listed(struct rfs_query *query, int result)
 {
-    struct listing_sync_call *listing = RFS_OWNER(query, struct listing_sync_call, query);
+    struct listing_sync_call *listing = container_of(query, struct listing_sync_call, query);
     struct rdmafs_directory *directory = listing->directory;
 
     if (result) {
@@ -168,7 +168,7 @@ static void listed(struct rfs_query *query, int result)
 
 static void start_listing(struct rfs_path_call *finding, struct rfs_node *node)
 {
-    struct listing_sync_call *listing = RFS_OWNER(finding, struct listing_sync_call, finding);
+    struct listing_sync_call *listing = container_of(finding, struct listing_sync_call, finding);
 
     listing->query.done = listed;
     if (S_ISDIR(node->attributes.mode))
@@ -206,7 +206,7 @@ int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
     size_t index;
 
     if (attributes &&
-        rfs_library_check_size(attributes_size, RFS_LEAST_ATTRIBUTES, "rdmafs_attributes"))
+        rfs_library_check_size(attributes_size, RFS_MIN_ATTRIBUTES, "rdmafs_attributes"))
         return -EINVAL;
     if (rfs_library_check_process(directory->client))
         return -ECHILD;

@@ -129,7 +129,7 @@ int rdmafs_cancel(struct rdmafs_queue *queue)
 
 static void was_read(struct rfs_range *range, const struct rfs_error *error)
 {
-    struct request *request = RFS_OWNER(range, struct request, range);
+    struct request *request = container_of(range, struct request, range);
     struct rdmafs_queue *queue = request->queue;
 
     if (error)
@@ -145,7 +145,7 @@ static void was_read(struct rfs_range *range, const struct rfs_error *error)
 
 static void start_batch(struct rfs_task *task)
 {
-    struct batch *batch = RFS_OWNER(task, struct batch, task);
+    struct batch *batch = container_of(task, struct batch, task);
     struct request *request;
 
     while ((request = RFS_LIST_POP(&batch->requests, struct request, in_list))) {
@@ -211,14 +211,14 @@ int rdmafs_submit(struct rdmafs_queue *queue, const struct rdmafs_range *ranges,
     return result;
 }
 
-/* Moves up to `most` completed requests to `taken`. Returns whether there was any. */
-static bool take_completed(struct rdmafs_queue *queue, size_t most, struct rfs_list *taken)
+/* Moves up to `max` completed requests to `taken`. Returns whether there was any. */
+static bool take_completed(struct rdmafs_queue *queue, size_t max, struct rfs_list *taken)
 {
     struct request *request;
     eventfd_t ignored;
 
     pthread_mutex_lock(&queue->lock);
-    while (most-- && (request = RFS_LIST_POP(&queue->completed, struct request, in_list)))
+    while (max-- && (request = RFS_LIST_POP(&queue->completed, struct request, in_list)))
         rfs_list_append(taken, &request->in_list);
     if (!rfs_list_empty(taken) && rfs_list_empty(&queue->completed))
         eventfd_read(queue->fd, &ignored);
@@ -258,7 +258,7 @@ static int report(struct rfs_list *taken, char *completions, size_t size)
     return count;
 }
 
-int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completions, size_t most,
+int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completions, size_t max,
                 size_t completion_size, int timeout_ms)
 {
     RFS_NOT_CANCELLABLE;
@@ -272,7 +272,7 @@ int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completion
     if (rfs_library_check_process(queue->client))
         return -ECHILD;
     rfs_list_init(&taken);
-    while (most && !take_completed(queue, rfs_min(most, INT_MAX), &taken) &&
+    while (max && !take_completed(queue, rfs_min(max, INT_MAX), &taken) &&
            await_completed(queue, deadline_us))
         continue;
     return report(&taken, (char *)completions, completion_size);

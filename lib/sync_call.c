@@ -25,7 +25,7 @@ void rfs_library_allow_cancel(const int *state)
 
 static void arrive(struct rfs_task *task)
 {
-    struct rfs_sync_call *call = RFS_OWNER(task, struct rfs_sync_call, task);
+    struct rfs_sync_call *call = container_of(task, struct rfs_sync_call, task);
 
     call->start(call);
 }

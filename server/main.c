@@ -49,7 +49,7 @@ static int start(struct rfs_signals *signals, struct rfs_error *error)
         result = rfs_signals_start(signals, server.loop, numbers);
     if (result == 0)
         result =
-            rfs_workqueue_create(server.loop, "setup", RFS_MOST_RELOADS, &server.reloads.workqueue);
+            rfs_workqueue_create(server.loop, "setup", RFS_MAX_RELOADS, &server.reloads.workqueue);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
     loading.work = (struct rfs_work){ .run = load, .done = loaded };

@@ -22,7 +22,7 @@ static int add_addresses(struct rfs_listener_settings *doors, const char *text,
     if (rfs_address_split(text, host, &port, error))
         return -error->code;
     count = rfs_address_resolve(host, port, doors->addresses + doors->address_count,
-                                RFS_MOST_ADDRESSES - doors->address_count, error);
+                                RFS_MAX_ADDRESSES - doors->address_count, error);
     if (count < 0)
         return count;
     doors->address_count += (size_t)count;
@@ -135,7 +135,7 @@ static int choose_state_dir(struct rfs_server *server, struct rfs_error *error)
 
 static struct rfs_server *server_of(const struct rfs_version *version)
 {
-    return RFS_OWNER(version->versions, struct rfs_server, versions);
+    return container_of(version->versions, struct rfs_server, versions);
 }
 
 static void digested(struct rfs_version *version)
@@ -160,7 +160,7 @@ static int start_disk(struct rfs_server *server, struct rfs_error *error)
     versions->digested = digested;
     versions->invalidated = invalidated;
     /* The rest of the descriptors is for connections. */
-    server->most_open_files = rfs_process_descriptors() / 2;
+    server->max_open_files = rfs_process_descriptors() / 2;
     server->digester = rfs_digester_create(server->loop, server->settings.digest_rate);
     return server->digester ? 0 : rfs_fail_memory(error);
 }

@@ -10,7 +10,7 @@
 #include "server/setup.h"
 
 /* Under way at once, each on a thread that a disk may hold up. */
-#define RFS_MOST_RELOADS 16
+#define RFS_MAX_RELOADS 16
 
 struct rfs_reloads {
     struct rfs_workqueue *workqueue;
@@ -39,7 +39,7 @@ struct rfs_server {
     struct rfs_gate gate;
     struct rfs_listener *listener;
     struct rfs_versions versions;
-    size_t most_open_files;
+    size_t max_open_files;
     struct rfs_digester *digester;
     struct rfs_lease_manager lease_manager;
     struct rfs_control *control;
@@ -52,7 +52,7 @@ struct rfs_server {
     struct rfs_list session_list;  /* oldest first, with the dismissed ones */
     struct rfs_list pending_conns; /* connections without a session, oldest first */
     size_t pending_conn_count;
-    size_t most_pending_conns;
+    size_t max_pending_conns;
     uint64_t pending_conn_time_us;
     struct rfs_timer pending_conns_due;
     size_t link_count;

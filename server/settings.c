@@ -22,8 +22,8 @@ const struct rfs_option rfs_server_options[] = {
     { "key-file", RFS_OPTION_LIST, AT(key_files), "FILE",
       .help = "the secret that mounts must share; give two during a rotation" },
     { "insecure", RFS_OPTION_FLAG, AT(insecure), .help = "serve other machines without a key" },
-    { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", .least = RFS_LEAST_MEMORY,
-      .most = 16384 * RFS_GIB, .help = "arena limit (default a quarter of memory, up to 64G)" },
+    { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", .min = RFS_MIN_MEMORY, .max = 16384 * RFS_GIB,
+      .help = "arena limit (default a quarter of memory, up to 64G)" },
     { "state-dir", RFS_OPTION_TEXT, AT(state_dir), "DIR",
       .help = "where content digests are kept" },
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
@@ -31,7 +31,7 @@ const struct rfs_option rfs_server_options[] = {
       .help = "serve Prometheus metrics there" },
     { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[,NAME...]",
       .help = "the RDMA devices that it may use (default all)" },
-    { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .most = UINT8_MAX, .help = "the traffic class" },
+    { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .max = UINT8_MAX, .help = "the traffic class" },
     { "ucx", RFS_OPTION_FLAG, AT(ucx),
       .help = "also accept UCX links, whose clients can then write to its memory" },
     { "max-sessions", RFS_OPTION_COUNT, AT(max_sessions), "N", "1024", 1, 1000000,
@@ -40,7 +40,7 @@ const struct rfs_option rfs_server_options[] = {
       600 * RFS_SECOND, "how long a mount may READ an extent" },
     { "session-timeout", RFS_OPTION_TIME, AT(session_timeout_us), "TIME", "30s", RFS_SECOND,
       86400 * RFS_SECOND, "how long a silent mount keeps its links and open files" },
-    { "digest-rate", RFS_OPTION_SIZE, AT(digest_rate), "SIZE", "256M", .least = RFS_KIB,
+    { "digest-rate", RFS_OPTION_SIZE, AT(digest_rate), "SIZE", "256M", .min = RFS_KIB,
       .help = "bytes a second read for digests in the background" },
     { 0 },
 };
@@ -118,7 +118,7 @@ int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
         settings->listen.values[settings->listen.count++] = "127.0.0.1";
     if (settings->memory == RFS_OPTION_UNSET)
         settings->memory =
-            rfs_clamp(rfs_system_memory_total() / 4, RFS_LEAST_MEMORY, LARGEST_DEFAULT_ARENA);
+            rfs_clamp(rfs_system_memory_total() / 4, RFS_MIN_MEMORY, LARGEST_DEFAULT_ARENA);
     return 0;
 }
 

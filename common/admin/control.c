@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define LONGEST_LINE (64 * RFS_KIB)
-#define MOST_CONNECTIONS 128
+#define MAX_CONNECTIONS 128
 
 struct rfs_control {
     struct rfs_acceptor acceptor;
@@ -140,7 +140,7 @@ static const struct rfs_control_command *parse(struct rfs_control_call *call, co
 
 static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t length)
 {
-    struct rfs_control_call *call = RFS_OWNER(stream, struct rfs_control_call, stream);
+    struct rfs_control_call *call = container_of(stream, struct rfs_control_call, stream);
     const uint8_t *newline = memchr(data, '\n', rfs_min(length, LONGEST_LINE));
     const struct rfs_control_command *command;
     struct rfs_error error;
@@ -167,24 +167,24 @@ static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t le
 static void ended(struct rfs_stream *stream, int code)
 {
     (void)code;
-    drop(RFS_OWNER(stream, struct rfs_control_call, stream));
+    drop(container_of(stream, struct rfs_control_call, stream));
 }
 
 /* At the limit the oldest idle connection goes, so that forgotten ones lock nobody out. */
 static bool make_room(struct rfs_control *control)
 {
     RFS_LIST_EACH (&control->connections, call, struct rfs_control_call, in_control) {
-        if (control->connection_count < MOST_CONNECTIONS)
+        if (control->connection_count < MAX_CONNECTIONS)
             break;
         if (!call->running)
             drop(call);
     }
-    return control->connection_count < MOST_CONNECTIONS;
+    return control->connection_count < MAX_CONNECTIONS;
 }
 
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
-    struct rfs_control *control = RFS_OWNER(acceptor, struct rfs_control, acceptor);
+    struct rfs_control *control = container_of(acceptor, struct rfs_control, acceptor);
     struct rfs_control_call *call = make_room(control) ? calloc(1, sizeof(*call)) : NULL;
 
     if (!call) {

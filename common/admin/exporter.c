@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_VISITS 16
+#define MAX_VISITS 16
 #define LONGEST_VISIT_US (10 * RFS_SECOND)
 #define MEMORY_A_VISIT (16 * RFS_KIB)
 /* However often it is asked for, the page is made no more often than this. */
@@ -155,7 +155,7 @@ static void cut_off_visits(struct rfs_exporter *exporter)
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&exporter->visits, visit, struct visit, in_exporter) {
-        if (exporter->visit_count <= MOST_VISITS && now < visit->ends_us) {
+        if (exporter->visit_count <= MAX_VISITS && now < visit->ends_us) {
             rfs_timer_advance(exporter->loop, &exporter->http_timer, visit->ends_us);
             return;
         }
@@ -178,17 +178,17 @@ static void run_http(struct rfs_exporter *exporter)
 static void http_ready(struct rfs_watch *watch, uint32_t events)
 {
     (void)events;
-    run_http(RFS_OWNER(watch, struct rfs_exporter, http_watch));
+    run_http(container_of(watch, struct rfs_exporter, http_watch));
 }
 
 static void http_due(struct rfs_timer *timer)
 {
-    run_http(RFS_OWNER(timer, struct rfs_exporter, http_timer));
+    run_http(container_of(timer, struct rfs_exporter, http_timer));
 }
 
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
-    struct rfs_exporter *exporter = RFS_OWNER(acceptor, struct rfs_exporter, acceptor);
+    struct rfs_exporter *exporter = container_of(acceptor, struct rfs_exporter, acceptor);
     union rfs_address peer = rfs_socket_peer(fd);
 
     /* This closes the descriptor if it fails. */
@@ -202,7 +202,7 @@ static int start_http(struct rfs_exporter *exporter, struct rfs_error *error)
 
     exporter->http = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
                                       answer, exporter, MHD_OPTION_NOTIFY_CONNECTION, track_visit,
-                                      exporter, MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_VISITS,
+                                      exporter, MHD_OPTION_CONNECTION_LIMIT, 2U * MAX_VISITS,
                                       MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)MEMORY_A_VISIT,
                                       MHD_OPTION_END);
     if (!exporter->http)
@@ -232,7 +232,7 @@ static int take_port(struct rfs_exporter *exporter)
 
 static void rebind(struct rfs_timer *timer)
 {
-    struct rfs_exporter *exporter = RFS_OWNER(timer, struct rfs_exporter, rebind);
+    struct rfs_exporter *exporter = container_of(timer, struct rfs_exporter, rebind);
 
     if (take_port(exporter))
         rfs_timer_start(exporter->loop, timer, rfs_now_us() + BIND_EVERY_US);

@@ -86,12 +86,12 @@ static int set_number(const struct rfs_option *option, uint64_t *field, const ch
     if (wanted)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: expected %s", value,
                         option->name, wanted);
-    if (number < option->least)
+    if (number < option->min)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the least is %s", value,
-                        option->name, limit_text(option, option->least).text);
-    if (option->most && number > option->most)
+                        option->name, limit_text(option, option->min).text);
+    if (option->max && number > option->max)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the most is %s", value,
-                        option->name, limit_text(option, option->most).text);
+                        option->name, limit_text(option, option->max).text);
     *field = number;
     return 0;
 }

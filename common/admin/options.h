@@ -35,8 +35,8 @@ struct rfs_option {
     size_t at;              /* offset of the value in the settings structure */
     const char *value_name; /* for --help; NULL for a flag */
     const char *preset;     /* passes the same parser as user input */
-    uint64_t least;
-    uint64_t most; /* 0: no limit */
+    uint64_t min;
+    uint64_t max; /* 0: no limit */
     const char *help;
 };
 

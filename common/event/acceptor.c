@@ -10,7 +10,7 @@
 
 static void resume(struct rfs_timer *timer)
 {
-    struct rfs_acceptor *acceptor = RFS_OWNER(timer, struct rfs_acceptor, rest);
+    struct rfs_acceptor *acceptor = container_of(timer, struct rfs_acceptor, rest);
 
     if (rfs_watch_start(acceptor->loop, &acceptor->watch, EPOLLIN))
         rfs_timer_start(acceptor->loop, timer, rfs_now_us() + REST_US);
@@ -18,7 +18,7 @@ static void resume(struct rfs_timer *timer)
 
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_acceptor *acceptor = RFS_OWNER(watch, struct rfs_acceptor, watch);
+    struct rfs_acceptor *acceptor = container_of(watch, struct rfs_acceptor, watch);
     int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     struct rfs_error error;
 

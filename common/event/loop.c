@@ -34,7 +34,7 @@ static void doorbell_rang(struct rfs_watch *watch, uint32_t events)
 static void alarm_rang(struct rfs_watch *watch, uint32_t events)
 {
     (void)events;
-    RFS_OWNER(watch, struct rfs_loop, alarm)->alarm_us = RFS_NEVER;
+    container_of(watch, struct rfs_loop, alarm)->alarm_us = RFS_NEVER;
 }
 
 int rfs_loop_create(struct rfs_loop **out)
@@ -111,7 +111,7 @@ void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t du
         return;
     }
     while (place->next != &loop->timers &&
-           RFS_OWNER(place->next, struct rfs_timer, in_loop)->due_us <= due_us)
+           container_of(place->next, struct rfs_timer, in_loop)->due_us <= due_us)
         place = place->next;
     rfs_list_prepend(place, &timer->in_loop);
 }

@@ -8,10 +8,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEPTH = 128, MOST_THREADS = 64, DIRECT_ALIGNMENT = 4096 };
+enum { DEPTH = 128, MAX_THREADS = 64, DIRECT_ALIGNMENT = 4096 };
 
 /* All the rings of a thread share the kernel's workers, and one ring must not take them all. */
-enum { MOST_KERNEL_WORKERS = 16 * DEPTH };
+enum { MAX_KERNEL_WORKERS = 16 * DEPTH };
 
 struct rfs_ring {
     struct rfs_loop *loop;
@@ -48,7 +48,7 @@ static void finish(struct rfs_io *io)
 
 static void work_in_thread(struct rfs_work *work)
 {
-    struct rfs_io *io = RFS_OWNER(work, struct rfs_io, work);
+    struct rfs_io *io = container_of(work, struct rfs_io, work);
     ssize_t result;
 
     do {
@@ -62,7 +62,7 @@ static void work_in_thread(struct rfs_work *work)
 
 static void thread_done(struct rfs_work *work)
 {
-    finish(RFS_OWNER(work, struct rfs_io, work));
+    finish(container_of(work, struct rfs_io, work));
 }
 
 static void prepare(struct io_uring_sqe *entry, struct rfs_io *io)
@@ -81,7 +81,7 @@ static void prepare(struct io_uring_sqe *entry, struct rfs_io *io)
 
 static void flush(struct rfs_timer *timer)
 {
-    struct rfs_ring *ring = RFS_OWNER(timer, struct rfs_ring, flush);
+    struct rfs_ring *ring = container_of(timer, struct rfs_ring, flush);
 
     while (ring->in_kernel < DEPTH && !rfs_list_empty(&ring->backlog)) {
         prepare(io_uring_get_sqe(&ring->uring),
@@ -95,7 +95,7 @@ static void flush(struct rfs_timer *timer)
 
 static void reap(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_ring *ring = RFS_OWNER(watch, struct rfs_ring, completions);
+    struct rfs_ring *ring = container_of(watch, struct rfs_ring, completions);
     struct io_uring_cqe *completion;
 
     (void)events;
@@ -116,7 +116,7 @@ static void reap(struct rfs_watch *watch, uint32_t events)
 
 static int start_uring(struct rfs_ring *ring)
 {
-    unsigned workers[2] = { MOST_KERNEL_WORKERS, 0 };
+    unsigned workers[2] = { MAX_KERNEL_WORKERS, 0 };
     int result = io_uring_queue_init(DEPTH, &ring->uring, 0);
 
     if (result)
@@ -149,7 +149,7 @@ int rfs_ring_create(struct rfs_loop *loop, struct rfs_ring **out)
     if (result) {
         rfs_fail_errno(&ring->refusal, RFS_RESOURCE, -result, "cannot set up io_uring");
         rfs_log("%s; file I/O goes through threads", ring->refusal.message);
-        result = rfs_workqueue_create(loop, "file-io", MOST_THREADS, &ring->workqueue);
+        result = rfs_workqueue_create(loop, "file-io", MAX_THREADS, &ring->workqueue);
     }
     if (result) {
         free(ring);

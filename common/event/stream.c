@@ -8,7 +8,7 @@
 
 enum { SMALL_BUFFER = 4096, IDLE_BUFFER = 32768 };
 
-#define MOST_UNSENT (64 * RFS_MIB)
+#define MAX_UNSENT (64 * RFS_MIB)
 
 static size_t held(const struct rfs_stream_buffer *buffer)
 {
@@ -107,7 +107,7 @@ static void end(struct rfs_stream *stream, int code)
 
 static void pump(struct rfs_timer *timer)
 {
-    struct rfs_stream *stream = RFS_OWNER(timer, struct rfs_stream, pump);
+    struct rfs_stream *stream = container_of(timer, struct rfs_stream, pump);
     uint32_t events;
 
     rfs_stream_flush(stream);
@@ -142,7 +142,7 @@ static void receive(struct rfs_stream *stream)
 
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_stream *stream = RFS_OWNER(watch, struct rfs_stream, watch);
+    struct rfs_stream *stream = container_of(watch, struct rfs_stream, watch);
 
     rfs_timer_soon(stream->loop, &stream->pump);
     deliver(stream);
@@ -191,7 +191,7 @@ void rfs_stream_send(struct rfs_stream *stream, const void *data, size_t length)
 {
     if (!stream->loop || stream->failure || length == 0)
         return;
-    if (!stream->output_limit && held(&stream->output) > MOST_UNSENT) {
+    if (!stream->output_limit && held(&stream->output) > MAX_UNSENT) {
         rfs_stream_fail(stream, ENOBUFS);
         return;
     }

@@ -9,7 +9,7 @@
 struct rfs_workqueue {
     struct rfs_loop *loop;
     const char *name;
-    unsigned most_threads;
+    unsigned max_threads;
     unsigned thread_count;
     unsigned unfinished;
 
@@ -55,18 +55,18 @@ static int add_thread(struct rfs_workqueue *workqueue)
     return result;
 }
 
-int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
+int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
                          struct rfs_workqueue **out)
 {
     struct rfs_workqueue *workqueue =
-        calloc(1, sizeof(*workqueue) + most_threads * sizeof(pthread_t));
+        calloc(1, sizeof(*workqueue) + max_threads * sizeof(pthread_t));
     int result;
 
     if (!workqueue)
         return -ENOMEM;
     workqueue->loop = loop;
     workqueue->name = name;
-    workqueue->most_threads = most_threads;
+    workqueue->max_threads = max_threads;
     pthread_mutex_init(&workqueue->lock, NULL);
     pthread_cond_init(&workqueue->changed, NULL);
     rfs_list_init(&workqueue->queue);
@@ -96,7 +96,7 @@ void rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
 
 static void finish(struct rfs_task *task)
 {
-    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
+    struct rfs_work *work = container_of(task, struct rfs_work, finish);
 
     work->workqueue->unfinished--;
     work->done(work);
@@ -108,7 +108,7 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     work->finish.run = finish;
     /* If no thread can be added, the ones that are there get to the work item. */
     if (++workqueue->unfinished > workqueue->thread_count &&
-        workqueue->thread_count < workqueue->most_threads)
+        workqueue->thread_count < workqueue->max_threads)
         add_thread(workqueue);
     pthread_mutex_lock(&workqueue->lock);
     rfs_list_append(&workqueue->queue, &work->in_queue);

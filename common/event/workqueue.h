@@ -18,7 +18,7 @@ struct rfs_work {
     struct rfs_task finish;
 };
 
-int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
+int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
                          struct rfs_workqueue **out);
 /* Turns the loop until every work item is done, so do not call it from a callback. */
 void rfs_workqueue_destroy(struct rfs_workqueue *workqueue);

@@ -41,7 +41,7 @@ static int open_listing(struct audit *audit, int directory)
 
 static int list_batch(struct rfs_meta_op *op)
 {
-    struct audit *audit = RFS_OWNER(op, struct audit, op);
+    struct audit *audit = container_of(op, struct audit, op);
     struct rfs_cache_files files = { .directory = op->cache->directory.contents };
     int result = audit->listing ? 0 : open_listing(audit, files.directory);
 
@@ -90,7 +90,7 @@ static void empty_the_missing(struct rfs_list *order)
 
 static void batch_listed(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct audit *audit = RFS_OWNER(op, struct audit, op);
+    struct audit *audit = container_of(op, struct audit, op);
     struct rfs_cache *cache = op->cache;
 
     (void)none;

@@ -125,9 +125,9 @@ bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_back
 
 /* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */
 
-/* Describes at most `most` of them. *position is 0 at the start, and again at the end. */
+/* Describes at most `max` of them. *position is 0 at the start, and again at the end. */
 json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_t *position,
-                       size_t most);
+                       size_t max);
 struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache, const char *under);
 struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *under);
 /* Returns false, and never calls `done`, if there is nothing to verify. */

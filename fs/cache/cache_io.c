@@ -1,9 +1,9 @@
 #include "fs/cache/cache_io.h"
 
-void rfs_lane_init(struct rfs_lane *lane, unsigned most,
+void rfs_lane_init(struct rfs_lane *lane, unsigned max,
                    void (*start)(struct rfs_cache_io *transfer))
 {
-    *lane = (struct rfs_lane){ .start = start, .most = most };
+    *lane = (struct rfs_lane){ .start = start, .max = max };
     rfs_list_init(&lane->running);
     rfs_list_init(&lane->waiting);
 }
@@ -12,7 +12,7 @@ static void start_next(struct rfs_lane *lane)
 {
     struct rfs_cache_io *transfer;
 
-    if (lane->count == lane->most || rfs_list_empty(&lane->waiting))
+    if (lane->count == lane->max || rfs_list_empty(&lane->waiting))
         return;
     transfer = RFS_LIST_POP(&lane->waiting, struct rfs_cache_io, in_lane);
     transfer->started_us = rfs_now_us();
@@ -59,7 +59,7 @@ static void move_next_run(struct rfs_cache_io *transfer)
 
 static void run_moved(struct rfs_io *io, ssize_t result)
 {
-    struct rfs_cache_io *transfer = RFS_OWNER(io, struct rfs_cache_io, io);
+    struct rfs_cache_io *transfer = container_of(io, struct rfs_cache_io, io);
     uint32_t run = rfs_blocks_first_run(transfer->unmoved);
 
     if (result < 0) {

@@ -22,7 +22,7 @@ struct rfs_cache_io {
     struct rfs_list in_lane;
 };
 
-void rfs_lane_init(struct rfs_lane *lane, unsigned most,
+void rfs_lane_init(struct rfs_lane *lane, unsigned max,
                    void (*start)(struct rfs_cache_io *transfer));
 /* Starts the transfer, now or when its turn comes. */
 void rfs_lane_enter(struct rfs_lane *lane, struct rfs_cache_io *transfer);

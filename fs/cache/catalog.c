@@ -25,7 +25,7 @@ struct rfs_catalog {
     struct rfs_timer timer;
     uint32_t slot_count;
     uint32_t free_count;
-    uint32_t free_slots[RFS_MOST_CONTENTS];
+    uint32_t free_slots[RFS_MAX_CONTENTS];
 
     /* The batch belongs to the metadata thread while `writing`. */
     struct rfs_meta_op op;
@@ -43,37 +43,37 @@ struct erasure {
 
 static void encode(const struct rfs_content *content, uint8_t *record)
 {
-    struct rfs_writer writer = { .data = record, .size = SEALED_SIZE };
+    struct rfs_encoder encoder = { .data = record, .size = SEALED_SIZE };
     struct rfs_hash identities[RFS_CONTENT_IDENTITIES] = { 0 };
     unsigned count = 0;
 
     RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content)
         identities[count++] = alias->identity;
     memset(record, 0, SEALED_SIZE);
-    rfs_put_u64(&writer, content->id);
-    rfs_put_u64(&writer, content->size);
-    rfs_put_u64(&writer, content->allocated);
-    rfs_put_u64(&writer, content->stored);
-    rfs_put_u64(&writer, content->used_us);
-    rfs_put_u64(&writer, content->visit_us);
-    rfs_put_hash(&writer, &content->digest);
-    rfs_put_bytes(&writer, identities, sizeof(identities));
-    rfs_put_u16(&writer, (content->pinned ? FLAG_PINNED : 0) |
-                             (rfs_room_visited(content) ? FLAG_VISITED : 0) |
-                             (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
-    rfs_put_text(&writer, content->path);
+    rfs_put_u64(&encoder, content->id);
+    rfs_put_u64(&encoder, content->size);
+    rfs_put_u64(&encoder, content->allocated);
+    rfs_put_u64(&encoder, content->stored);
+    rfs_put_u64(&encoder, content->used_us);
+    rfs_put_u64(&encoder, content->visit_us);
+    rfs_put_hash(&encoder, &content->digest);
+    rfs_put_bytes(&encoder, identities, sizeof(identities));
+    rfs_put_u16(&encoder, (content->pinned ? FLAG_PINNED : 0) |
+                              (rfs_room_visited(content) ? FLAG_VISITED : 0) |
+                              (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
+    rfs_put_text(&encoder, content->path);
     memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
 }
 
-static void decode_names(struct rfs_content *content, struct rfs_reader *reader)
+static void decode_names(struct rfs_content *content, struct rfs_decoder *decoder)
 {
-    struct rfs_hash digest = rfs_get_hash(reader);
+    struct rfs_hash digest = rfs_get_hash(decoder);
 
     /* A crash in a merge can leave two records with one digest. They merge again when used. */
     if (rfs_hash_known(&digest) && !rfs_content_by_digest(content->cache, &digest, content->size))
         rfs_content_set_digest(content, &digest);
     for (unsigned i = 0; i < RFS_CONTENT_IDENTITIES; i++) {
-        struct rfs_hash identity = rfs_get_hash(reader);
+        struct rfs_hash identity = rfs_get_hash(decoder);
 
         rfs_content_add_identity(content, &identity);
     }
@@ -81,10 +81,10 @@ static void decode_names(struct rfs_content *content, struct rfs_reader *reader)
 
 static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record)
 {
-    struct rfs_reader reader = { .data = record, .left = SEALED_SIZE };
+    struct rfs_decoder decoder = { .data = record, .left = SEALED_SIZE };
     struct rfs_hash seal = rfs_hash_of(record, SEALED_SIZE);
-    uint64_t id = rfs_get_u64(&reader);
-    uint64_t size = rfs_get_u64(&reader);
+    uint64_t id = rfs_get_u64(&decoder);
+    uint64_t size = rfs_get_u64(&decoder);
     char path[RFS_CONTENT_PATH_SIZE];
     struct rfs_content *content;
     uint16_t flags;
@@ -95,16 +95,16 @@ static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record
     content = rfs_content_create(cache, id, size);
     if (!content)
         return NULL;
-    rfs_content_set_allocated(content, rfs_get_u64(&reader));
-    rfs_content_set_stored(content, rfs_get_u64(&reader));
-    content->used_us = rfs_get_u64(&reader);
-    content->visit_us = rfs_get_u64(&reader);
-    decode_names(content, &reader);
-    flags = rfs_get_u16(&reader);
+    rfs_content_set_allocated(content, rfs_get_u64(&decoder));
+    rfs_content_set_stored(content, rfs_get_u64(&decoder));
+    content->used_us = rfs_get_u64(&decoder);
+    content->visit_us = rfs_get_u64(&decoder);
+    decode_names(content, &decoder);
+    flags = rfs_get_u16(&decoder);
     content->pinned = flags & FLAG_PINNED;
     content->passed = flags & FLAG_PASSED ? RFS_PASSED : RFS_NEVER_PASSED;
     content->visit_bytes = flags & FLAG_VISITED ? size : 0;
-    rfs_get_text(&reader, path, sizeof(path));
+    rfs_get_text(&decoder, path, sizeof(path));
     rfs_content_set_path(content, path);
     return content;
 }
@@ -124,7 +124,7 @@ static int write_record(const struct rfs_cache *cache, uint32_t slot, const uint
 
 static int write_batch(struct rfs_meta_op *op)
 {
-    const struct rfs_catalog *catalog = RFS_OWNER(op, struct rfs_catalog, op);
+    const struct rfs_catalog *catalog = container_of(op, struct rfs_catalog, op);
     int result = 0;
 
     for (unsigned i = 0; i < catalog->batch_count && result == 0; i++)
@@ -134,7 +134,7 @@ static int write_batch(struct rfs_meta_op *op)
 
 static void batch_written(struct rfs_meta_op *op, struct rfs_content *none)
 {
-    struct rfs_catalog *catalog = RFS_OWNER(op, struct rfs_catalog, op);
+    struct rfs_catalog *catalog = container_of(op, struct rfs_catalog, op);
     struct rfs_cache *cache = catalog->cache;
 
     (void)none;
@@ -187,7 +187,7 @@ void rfs_catalog_flush(struct rfs_catalog *catalog)
 
 static void flush_now(struct rfs_timer *timer)
 {
-    rfs_catalog_flush(RFS_OWNER(timer, struct rfs_catalog, timer));
+    rfs_catalog_flush(container_of(timer, struct rfs_catalog, timer));
 }
 
 void rfs_catalog_save(struct rfs_content *content)
@@ -203,7 +203,7 @@ void rfs_catalog_save(struct rfs_content *content)
 
 static int write_one(struct rfs_meta_op *op)
 {
-    const struct rfs_saving *saving = RFS_OWNER(op, struct rfs_saving, op);
+    const struct rfs_saving *saving = container_of(op, struct rfs_saving, op);
 
     return write_record(op->cache, saving->slot, saving->record);
 }
@@ -220,7 +220,7 @@ void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving
 static void free_saving(struct rfs_meta_op *op, struct rfs_content *content)
 {
     (void)content;
-    free(RFS_OWNER(op, struct rfs_saving, op));
+    free(container_of(op, struct rfs_saving, op));
 }
 
 void rfs_catalog_save_next(struct rfs_content *content)
@@ -239,13 +239,13 @@ static int write_blank(struct rfs_meta_op *op)
 {
     static const uint8_t blank[RFS_CATALOG_RECORD_SIZE];
 
-    return write_record(op->cache, RFS_OWNER(op, struct erasure, op)->slot, blank);
+    return write_record(op->cache, container_of(op, struct erasure, op)->slot, blank);
 }
 
 static void blank_written(struct rfs_meta_op *op, struct rfs_content *none)
 {
     (void)none;
-    free(RFS_OWNER(op, struct erasure, op));
+    free(container_of(op, struct erasure, op));
 }
 
 void rfs_catalog_erase(struct rfs_content *content)
@@ -279,13 +279,13 @@ static int read_records(struct rfs_catalog *catalog, struct rfs_content **conten
     struct rfs_cache *cache = catalog->cache;
     ssize_t got = sizeof(catalog->records);
 
-    while (got >= RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MOST_CONTENTS) {
+    while (got >= RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS) {
         got = pread(cache->directory.catalog, catalog->records, sizeof(catalog->records),
                     slot_offset(catalog->slot_count));
         if (got < 0)
             return -errno;
         for (ssize_t i = 0;
-             i < got / RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MOST_CONTENTS; i++)
+             i < got / RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS; i++)
             contents[catalog->slot_count++] = decode(cache, catalog->records[i]);
     }
     return 0;
@@ -326,7 +326,7 @@ static int by_last_use(const void *a, const void *b)
 int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
 {
     struct rfs_catalog *catalog = calloc(1, sizeof(*catalog));
-    struct rfs_content **contents = calloc(RFS_MOST_CONTENTS, sizeof(struct rfs_content *));
+    struct rfs_content **contents = calloc(RFS_MAX_CONTENTS, sizeof(struct rfs_content *));
     int result;
 
     if (!catalog || !contents) {

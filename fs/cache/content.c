@@ -225,7 +225,7 @@ static void drop_digest(struct rfs_content *content)
 
 static void release(struct rfs_table_entry *by_id)
 {
-    struct rfs_content *content = RFS_OWNER(by_id, struct rfs_content, by_id);
+    struct rfs_content *content = container_of(by_id, struct rfs_content, by_id);
 
     RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content)
         drop_alias(alias);
@@ -407,12 +407,12 @@ struct rfs_content *rfs_content_find(struct rfs_cache_entry *entry)
 /* Keeps the number of contents, and with it memory and the catalog, within bounds. */
 static bool make_place(struct rfs_cache *cache)
 {
-    uint64_t most_ghosts = cache->limit / GHOST_SHARE / RFS_CATALOG_RECORD_SIZE;
+    uint64_t max_ghosts = cache->limit / GHOST_SHARE / RFS_CATALOG_RECORD_SIZE;
     struct rfs_list *order;
 
-    while (cache->ghost_count > most_ghosts)
+    while (cache->ghost_count > max_ghosts)
         discard(RFS_LIST_POP(&cache->ghosts, struct rfs_content, in_order));
-    if (cache->by_id.count < RFS_MOST_CONTENTS)
+    if (cache->by_id.count < RFS_MAX_CONTENTS)
         return true;
     order = cache->ghost_count ? &cache->ghosts : &cache->evictable;
     if (rfs_list_empty(order))

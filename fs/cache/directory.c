@@ -17,7 +17,7 @@
 
 #define CATALOG_PREFIX "catalog-"
 #define FORMAT_VERSION "1"
-#define LOCK_PATIENCE (5 * RFS_SECOND)
+#define LOCK_TIMEOUT (5 * RFS_SECOND)
 #define LOCK_RETRY (10 * RFS_MILLISECOND)
 
 static int open_folder(int parent, const char *name)
@@ -44,7 +44,7 @@ static int check_private(int top, const char *path, struct rfs_error *error)
 
 static int lock(int top, const char *path, struct rfs_error *error)
 {
-    uint64_t deadline = rfs_now_us() + LOCK_PATIENCE;
+    uint64_t deadline = rfs_now_us() + LOCK_TIMEOUT;
 
     while (flock(top, LOCK_EX | LOCK_NB)) {
         if (errno != EWOULDBLOCK)

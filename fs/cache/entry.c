@@ -148,12 +148,12 @@ static void answer_backing(struct backing_request *backing_request, int fd)
 
 static void backing_overdue(struct rfs_timer *timer)
 {
-    answer_backing(RFS_OWNER(timer, struct backing_request, deadline), -1);
+    answer_backing(container_of(timer, struct backing_request, deadline), -1);
 }
 
 static void open_backing(struct rfs_work *work)
 {
-    struct backing_request *backing_request = RFS_OWNER(work, struct backing_request, work);
+    struct backing_request *backing_request = container_of(work, struct backing_request, work);
 
     backing_request->files.data = rfs_cache_files_open_plain(&backing_request->files);
     if (backing_request->files.data < 0 ||
@@ -163,7 +163,7 @@ static void open_backing(struct rfs_work *work)
 
 static void backing_opened(struct rfs_work *work)
 {
-    struct backing_request *backing_request = RFS_OWNER(work, struct backing_request, work);
+    struct backing_request *backing_request = container_of(work, struct backing_request, work);
     struct rfs_content *content =
         rfs_content_by_id(backing_request->cache, backing_request->files.id);
 
@@ -183,7 +183,7 @@ static void backing_opened(struct rfs_work *work)
 
 static void saved_for_backing(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct backing_request *backing_request = RFS_OWNER(op, struct backing_request, saving.op);
+    struct backing_request *backing_request = container_of(op, struct backing_request, saving.op);
 
     if (content)
         content->passed = op->result ? RFS_NEVER_PASSED : RFS_PASSED;

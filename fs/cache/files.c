@@ -170,28 +170,28 @@ static struct rfs_hash seal_of(const struct rfs_cache_files *files, uint64_t ext
                                const uint8_t *body)
 {
     uint8_t bytes[3 * sizeof(uint64_t) + BODY_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_u64(&writer, files->id);
-    rfs_put_u64(&writer, files->size);
-    rfs_put_u64(&writer, extent);
-    rfs_put_bytes(&writer, body, BODY_SIZE);
+    rfs_put_u64(&encoder, files->id);
+    rfs_put_u64(&encoder, files->size);
+    rfs_put_u64(&encoder, extent);
+    rfs_put_bytes(&encoder, body, BODY_SIZE);
     return rfs_hash_of(bytes, sizeof(bytes));
 }
 
 static void decode(const struct rfs_cache_files *files, uint64_t extent, const uint8_t *bytes,
                    struct rfs_extent_record *record)
 {
-    struct rfs_reader reader = { .data = bytes, .left = BODY_SIZE };
+    struct rfs_decoder decoder = { .data = bytes, .left = BODY_SIZE };
     uint32_t possible = rfs_blocks_between(0, rfs_extent_length(files->size, extent));
 
     *record = (struct rfs_extent_record){ 0 };
     if (memcmp(seal_of(files, extent, bytes).bytes, bytes + BODY_SIZE, SEAL_SIZE) != 0)
         return;
-    record->present = rfs_get_u32(&reader) & possible;
-    record->sums.hash = rfs_get_hash(&reader);
+    record->present = rfs_get_u32(&decoder) & possible;
+    record->sums.hash = rfs_get_hash(&decoder);
     for (unsigned block = 0; block < RFS_EXTENT_BLOCKS; block++)
-        record->sums.blocks[block] = rfs_get_u32(&reader);
+        record->sums.blocks[block] = rfs_get_u32(&decoder);
 }
 
 int rfs_cache_files_get(const struct rfs_cache_files *files, uint64_t extent,
@@ -208,14 +208,14 @@ int rfs_cache_files_put(const struct rfs_cache_files *files, uint64_t extent,
                         const struct rfs_extent_record *record)
 {
     uint8_t bytes[RFS_EXTENT_RECORD_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
     ssize_t written;
 
-    rfs_put_u32(&writer, record->present);
-    rfs_put_hash(&writer, &record->sums.hash);
+    rfs_put_u32(&encoder, record->present);
+    rfs_put_hash(&encoder, &record->sums.hash);
     for (unsigned block = 0; block < RFS_EXTENT_BLOCKS; block++)
-        rfs_put_u32(&writer, record->sums.blocks[block]);
-    rfs_put_bytes(&writer, seal_of(files, extent, bytes).bytes, SEAL_SIZE);
+        rfs_put_u32(&encoder, record->sums.blocks[block]);
+    rfs_put_bytes(&encoder, seal_of(files, extent, bytes).bytes, SEAL_SIZE);
     written = pwrite(files->sums, bytes, sizeof(bytes), record_offset(extent));
     if (written < 0)
         return -errno;

@@ -42,7 +42,7 @@ static json_t *describe(const struct rfs_content *content)
 }
 
 json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_t *position,
-                       size_t most)
+                       size_t max)
 {
     json_t *entries = json_array();
     uint64_t index = 0;
@@ -51,7 +51,7 @@ json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_
          content = rfs_content_walk(cache, content)) {
         if (index++ < *position || !is_chosen(content, under))
             continue;
-        if (json_array_size(entries) == most) {
+        if (json_array_size(entries) == max) {
             *position = index - 1;
             return entries;
         }

@@ -23,7 +23,7 @@ struct call {
 
 static void run(struct rfs_work *work)
 {
-    struct rfs_meta_op *op = RFS_OWNER(work, struct rfs_meta_op, work);
+    struct rfs_meta_op *op = container_of(work, struct rfs_meta_op, work);
 
     op->result = op->run ? op->run(op) : 0;
     rfs_cache_files_close(&op->files);
@@ -34,7 +34,7 @@ static void run(struct rfs_work *work)
 
 static void finish(struct rfs_work *work)
 {
-    struct rfs_meta_op *op = RFS_OWNER(work, struct rfs_meta_op, work);
+    struct rfs_meta_op *op = container_of(work, struct rfs_meta_op, work);
     struct rfs_cache *cache = op->cache;
     struct rfs_disk_space space = op->space;
     struct rfs_content *content = op->files.size ? rfs_content_by_id(cache, op->files.id) : NULL;
@@ -68,7 +68,7 @@ void rfs_meta_op_submit(struct rfs_cache *cache, struct rfs_meta_op *op,
 
 static struct call *sync_call_of(struct rfs_meta_op *op)
 {
-    return RFS_OWNER(op, struct call, op);
+    return container_of(op, struct call, op);
 }
 
 static bool send_sync_call(struct rfs_cache *cache, const struct rfs_content *content,

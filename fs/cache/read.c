@@ -10,7 +10,7 @@
 
 #define STALL_TIME (2 * RFS_SECOND)
 
-enum { MOST_READS = 32 };
+enum { MAX_READS = 32 };
 
 struct reading {
     struct rfs_cache_io transfer;
@@ -22,7 +22,7 @@ struct reading {
 
 static struct reading *reading_of(struct rfs_work *work)
 {
-    return RFS_OWNER(work, struct reading, transfer.work);
+    return container_of(work, struct reading, transfer.work);
 }
 
 static void open_files(struct rfs_work *work)
@@ -147,7 +147,7 @@ bool rfs_cache_reads_stalled(const struct rfs_cache *cache)
 /* Sends the reads that wait behind a stalled disk back as misses. */
 static void watch_for_stall(struct rfs_timer *timer)
 {
-    struct rfs_cache *cache = RFS_OWNER(timer, struct rfs_cache, stall);
+    struct rfs_cache *cache = container_of(timer, struct rfs_cache, stall);
     struct rfs_list *waiting = &cache->reads.waiting;
 
     while (!rfs_list_empty(waiting) && rfs_cache_reads_stalled(cache))
@@ -158,7 +158,7 @@ static void watch_for_stall(struct rfs_timer *timer)
 
 void rfs_cache_reads_init(struct rfs_cache *cache)
 {
-    rfs_lane_init(&cache->reads, MOST_READS, start);
+    rfs_lane_init(&cache->reads, MAX_READS, start);
     cache->stall.fire = watch_for_stall;
 }
 

@@ -7,11 +7,11 @@
 #include <time.h>
 
 #define VISIT_GAP (60 * RFS_SECOND)
-#define MOST_SPARED RFS_GIB
+#define MAX_SPARED RFS_GIB
 #define LARGEST_STEP (256 * RFS_MIB)
 
 enum {
-    SPARED_SHARE = 20, /* of the disk stays free for others, up to MOST_SPARED */
+    SPARED_SHARE = 20, /* of the disk stays free for others, up to MAX_SPARED */
     STEP_SHARE = 64,   /* of the capacity is cut off a large content at a time */
     SLACK_SHARE = 256  /* of the capacity is for the filesystem's own blocks and writes under way */
 };
@@ -130,7 +130,7 @@ bool rfs_room_reserve(struct rfs_content *content, uint64_t bytes)
 
 void rfs_room_measured(struct rfs_cache *cache, const struct rfs_disk_space *space)
 {
-    uint64_t spared = rfs_min(space->total / SPARED_SHARE, MOST_SPARED);
+    uint64_t spared = rfs_min(space->total / SPARED_SHARE, MAX_SPARED);
     uint64_t reachable;
 
     cache->folders = space->folders;

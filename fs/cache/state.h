@@ -16,7 +16,7 @@ enum {
     RFS_CATALOG_RECORD_SIZE = 512,
     RFS_CONTENT_IDENTITIES = 8,
     RFS_CONTENT_PATH_SIZE = 300,
-    RFS_MOST_CONTENTS = 1 << 18
+    RFS_MAX_CONTENTS = 1 << 18
 };
 
 #define RFS_LARGEST_CONTENT (4096 * RFS_GIB)
@@ -88,7 +88,7 @@ struct rfs_cache_io;
 /* Reads, or writes: some running and the rest waiting, which bounds the open descriptors. */
 struct rfs_lane {
     void (*start)(struct rfs_cache_io *transfer);
-    unsigned most;
+    unsigned max;
     unsigned count;
     struct rfs_list running; /* the oldest first */
     struct rfs_list waiting;

@@ -62,7 +62,7 @@ static void end_pass(struct rfs_cache *cache, struct pass *pass)
 
 static void probed(struct rfs_cache_request *request)
 {
-    struct probe *probe = RFS_OWNER(request, struct probe, request);
+    struct probe *probe = container_of(request, struct probe, request);
     struct rfs_verifier *verifier = probe->verifier;
     struct pass *pass = probe->pass;
 
@@ -119,7 +119,7 @@ static struct rfs_list *next_queue(struct rfs_verifier *verifier)
 
 static void run(struct rfs_timer *timer)
 {
-    struct rfs_verifier *verifier = RFS_OWNER(timer, struct rfs_verifier, timer);
+    struct rfs_verifier *verifier = container_of(timer, struct rfs_verifier, timer);
 
     for (struct probe *probe = verifier->probes; probe < verifier->probes + PROBES; probe++) {
         struct rfs_list *queue;

@@ -11,7 +11,7 @@
 
 #define PAUSE_TIME (5 * RFS_SECOND)
 
-enum { MOST_WRITES = 16 };
+enum { MAX_WRITES = 16 };
 
 struct writing {
     struct rfs_cache_io transfer;
@@ -23,7 +23,7 @@ struct writing {
 
 static struct writing *writing_of(struct rfs_work *work)
 {
-    return RFS_OWNER(work, struct writing, transfer.work);
+    return container_of(work, struct writing, transfer.work);
 }
 
 static void open_files(struct rfs_work *work)
@@ -39,7 +39,7 @@ static void open_files(struct rfs_work *work)
 
 static int commit(struct rfs_meta_op *op)
 {
-    struct writing *writing = RFS_OWNER(op, struct writing, commit);
+    struct writing *writing = container_of(op, struct writing, commit);
     const struct rfs_cache_request *request = writing->transfer.request;
     struct rfs_extent_record record;
     int result = writing->transfer.result;
@@ -86,7 +86,7 @@ static bool take_commit(const struct writing *writing, struct rfs_content *conte
 
 static void committed(struct rfs_meta_op *op, struct rfs_content *content)
 {
-    struct writing *writing = RFS_OWNER(op, struct writing, commit);
+    struct writing *writing = container_of(op, struct writing, commit);
     struct rfs_cache_io *transfer = &writing->transfer;
     struct rfs_cache_request *request = transfer->request;
     struct rfs_cache *cache = transfer->cache;
@@ -104,7 +104,7 @@ static void committed(struct rfs_meta_op *op, struct rfs_content *content)
 
 static void moved(struct rfs_cache_io *transfer)
 {
-    struct writing *writing = RFS_OWNER(transfer, struct writing, transfer);
+    struct writing *writing = container_of(transfer, struct writing, transfer);
 
     writing->commit = (struct rfs_meta_op){
         .action = "write an entry", .run = commit, .done = committed, .files = transfer->files
@@ -128,7 +128,7 @@ static void start(struct rfs_cache_io *transfer)
 
 void rfs_cache_writes_init(struct rfs_cache *cache)
 {
-    rfs_lane_init(&cache->writes, MOST_WRITES, start);
+    rfs_lane_init(&cache->writes, MAX_WRITES, start);
 }
 
 static bool submit(struct rfs_content *content, const struct rfs_cache_key *key,

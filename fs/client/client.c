@@ -14,8 +14,8 @@
 #define LONGEST_CONNECT_US (14 * RFS_SECOND)
 #define SHORTEST_CONNECT_US RFS_SECOND
 /* How long a mount that could start waits for its other servers. */
-#define PATIENCE_US RFS_SECOND
-#define RECONNECT_PATIENCE_US (300 * RFS_MILLISECOND)
+#define TIMEOUT_US RFS_SECOND
+#define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
 void rfs_client_review(struct rfs_client *client)
@@ -26,7 +26,7 @@ void rfs_client_review(struct rfs_client *client)
 
 static void ports_changed(struct rfs_network *network)
 {
-    struct rfs_client *client = RFS_OWNER(network, struct rfs_client, network);
+    struct rfs_client *client = container_of(network, struct rfs_client, network);
 
     for (size_t i = 0; i < client->replicas.count; i++)
         rfs_peer_arrange_links(&client->replicas.each[i]->peer);
@@ -188,14 +188,14 @@ static void turn_briefly(struct rfs_loop *loop)
 static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
                          struct rfs_error *error)
 {
-    uint64_t patience_ends_us = rfs_now_us() + PATIENCE_US;
+    uint64_t wait_ends_us = rfs_now_us() + TIMEOUT_US;
 
     for (;; turn_briefly(client->loop)) {
         struct tally tally = take_tally(client);
         uint64_t now = rfs_now_us();
 
         if (tally.ready &&
-            (tally.ready + tally.troubled == client->replicas.count || now >= patience_ends_us))
+            (tally.ready + tally.troubled == client->replicas.count || now >= wait_ends_us))
             return 0;
         if (tally.hopeless == client->replicas.count || now >= deadline_us || *stop)
             return explain_failure(client, error);
@@ -210,7 +210,7 @@ struct root_query {
 
 static void root_answered(struct rfs_query *query, int result)
 {
-    struct root_query *root = RFS_OWNER(query, struct root_query, query);
+    struct root_query *root = container_of(query, struct root_query, query);
 
     root->answered = true;
     root->result = result;
@@ -250,7 +250,7 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
 
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
 {
-    uint64_t deadline_us = rfs_now_us() + RECONNECT_PATIENCE_US;
+    uint64_t deadline_us = rfs_now_us() + RECONNECT_TIMEOUT_US;
 
     rfs_replicas_speak_up(client);
     for (; !*stop && rfs_now_us() < deadline_us; turn_briefly(client->loop)) {

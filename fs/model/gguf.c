@@ -10,10 +10,10 @@
 #define ALIGNMENT_KEY "general.alignment"
 
 enum { TYPE_UINT32 = 4, TYPE_STRING = 8, TYPE_ARRAY = 9 };
-enum { DEFAULT_ALIGNMENT = 32, MOST_DIMENSIONS = 4 };
+enum { DEFAULT_ALIGNMENT = 32, MAX_DIMENSIONS = 4 };
 
 struct parser {
-    struct rfs_reader reader;
+    struct rfs_decoder decoder;
     uint64_t file_size;
     uint64_t alignment;
     int error;
@@ -21,7 +21,7 @@ struct parser {
 
 static bool going(const struct parser *parser)
 {
-    return !parser->error && !parser->reader.failed;
+    return !parser->error && !parser->decoder.failed;
 }
 
 /* What was read past the end is zeros, which prove nothing. */
@@ -33,16 +33,16 @@ static void require(struct parser *parser, bool condition)
 
 static const uint8_t *skip(struct parser *parser, uint64_t count, uint64_t size)
 {
-    struct rfs_reader *reader = &parser->reader;
-    const uint8_t *start = reader->data;
+    struct rfs_decoder *decoder = &parser->decoder;
+    const uint8_t *start = decoder->data;
 
     require(parser, count <= parser->file_size / size);
-    if (count > reader->left / size) {
-        reader->failed = true;
+    if (count > decoder->left / size) {
+        decoder->failed = true;
         return start;
     }
-    reader->data += count * size;
-    reader->left -= count * size;
+    decoder->data += count * size;
+    decoder->left -= count * size;
     return start;
 }
 
@@ -53,7 +53,7 @@ static void skip_values(struct parser *parser, uint32_t type, uint64_t count)
     if (type == TYPE_STRING) {
         require(parser, count <= parser->file_size / sizeof(uint64_t));
         for (uint64_t i = 0; i < count && going(parser); i++)
-            skip(parser, rfs_get_u64(&parser->reader), 1);
+            skip(parser, rfs_get_u64(&parser->decoder), 1);
     } else if (type < RFS_COUNT_OF(sizes) && sizes[type]) {
         skip(parser, count, sizes[type]);
     } else {
@@ -63,19 +63,19 @@ static void skip_values(struct parser *parser, uint32_t type, uint64_t count)
 
 static void take_metadata(struct parser *parser)
 {
-    struct rfs_reader *reader = &parser->reader;
-    uint64_t key_length = rfs_get_u64(reader);
+    struct rfs_decoder *decoder = &parser->decoder;
+    uint64_t key_length = rfs_get_u64(decoder);
     const uint8_t *key = skip(parser, key_length, 1);
-    uint32_t type = rfs_get_u32(reader);
+    uint32_t type = rfs_get_u32(decoder);
 
     if (!going(parser))
         return;
     if (type == TYPE_ARRAY) {
-        type = rfs_get_u32(reader);
-        skip_values(parser, type, rfs_get_u64(reader));
+        type = rfs_get_u32(decoder);
+        skip_values(parser, type, rfs_get_u64(decoder));
     } else if (type == TYPE_UINT32 && key_length == strlen(ALIGNMENT_KEY) &&
                memcmp(key, ALIGNMENT_KEY, key_length) == 0) {
-        parser->alignment = rfs_get_u32(reader);
+        parser->alignment = rfs_get_u32(decoder);
         require(parser, parser->alignment > 0);
     } else {
         skip_values(parser, type, 1);
@@ -84,16 +84,16 @@ static void take_metadata(struct parser *parser)
 
 static void take_tensor(struct parser *parser, struct rfs_header *header)
 {
-    struct rfs_reader *reader = &parser->reader;
-    struct rfs_tensor tensor = { .name_length = rfs_get_u64(reader) };
+    struct rfs_decoder *decoder = &parser->decoder;
+    struct rfs_tensor tensor = { .name_length = rfs_get_u64(decoder) };
     uint32_t dimensions;
 
     tensor.name = skip(parser, tensor.name_length, 1);
-    dimensions = rfs_get_u32(reader);
-    require(parser, dimensions <= MOST_DIMENSIONS);
+    dimensions = rfs_get_u32(decoder);
+    require(parser, dimensions <= MAX_DIMENSIONS);
     skip(parser, dimensions, sizeof(uint64_t));
     skip(parser, 1, sizeof(uint32_t));
-    tensor.offset = rfs_get_u64(reader);
+    tensor.offset = rfs_get_u64(decoder);
     require(parser, tensor.offset < parser->file_size);
     if (going(parser))
         parser->error = rfs_header_add(header, &tensor);
@@ -111,24 +111,24 @@ static int place_tensors(struct rfs_header *header, uint64_t data_start)
 
 int rfs_gguf_parse(struct rfs_header *header, const uint8_t *bytes, size_t length)
 {
-    struct parser parser = { .reader = { .data = bytes + 4, .left = length - 4 },
+    struct parser parser = { .decoder = { .data = bytes + 4, .left = length - 4 },
                              .file_size = header->file_size,
                              .alignment = DEFAULT_ALIGNMENT };
-    uint32_t version = rfs_get_u32(&parser.reader);
-    uint64_t tensor_count = rfs_get_u64(&parser.reader);
-    uint64_t metadata_count = rfs_get_u64(&parser.reader);
+    uint32_t version = rfs_get_u32(&parser.decoder);
+    uint64_t tensor_count = rfs_get_u64(&parser.decoder);
+    uint64_t metadata_count = rfs_get_u64(&parser.decoder);
 
-    require(&parser, (version == 2 || version == 3) && tensor_count <= RFS_MOST_TENSORS);
+    require(&parser, (version == 2 || version == 3) && tensor_count <= RFS_MAX_TENSORS);
     for (uint64_t i = 0; i < metadata_count && going(&parser); i++)
         take_metadata(&parser);
     for (uint64_t i = 0; i < tensor_count && going(&parser); i++)
         take_tensor(&parser, header);
     if (parser.error)
         return parser.error;
-    if (parser.reader.failed) {
+    if (parser.decoder.failed) {
         header->wanted = rfs_min(length + rfs_max(length / 2, RFS_MIB), header->file_size);
         return header->wanted > length ? -EAGAIN : -EBADMSG;
     }
-    return place_tensors(header, rfs_divide_up(length - parser.reader.left, parser.alignment) *
+    return place_tensors(header, rfs_divide_up(length - parser.decoder.left, parser.alignment) *
                                      parser.alignment);
 }

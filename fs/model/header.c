@@ -11,13 +11,13 @@
 
 enum rfs_format rfs_format_of(const uint8_t *bytes, size_t length)
 {
-    struct rfs_reader reader = { .data = bytes, .left = length };
+    struct rfs_decoder decoder = { .data = bytes, .left = length };
 
     if (length < RFS_MAGIC_SIZE)
         return RFS_FORMAT_OTHER;
     if (memcmp(bytes, "GGUF", 4) == 0)
         return RFS_FORMAT_GGUF;
-    if (rfs_get_u64(&reader) <= LONGEST_JSON && rfs_get_u8(&reader) == '{')
+    if (rfs_get_u64(&decoder) <= LONGEST_JSON && rfs_get_u8(&decoder) == '{')
         return RFS_FORMAT_SAFETENSORS;
     return RFS_FORMAT_OTHER;
 }
@@ -36,7 +36,7 @@ int rfs_header_parse(struct rfs_header *header, const uint8_t *bytes, size_t len
 
 int rfs_header_add(struct rfs_header *header, const struct rfs_tensor *tensor)
 {
-    if (header->count == RFS_MOST_TENSORS)
+    if (header->count == RFS_MAX_TENSORS)
         return -EBADMSG;
     if (header->count == header->room) {
         size_t room = rfs_max(2 * header->room, 64);

@@ -1,14 +1,14 @@
 /* Finds the tensors of a safetensors or GGUF file from its first bytes.
  *
  * Nothing under fs/model does I/O or has shared state. The bytes are untrusted: time and memory
- * are bounded by their length and by RFS_MOST_TENSORS.
+ * are bounded by their length and by RFS_MAX_TENSORS.
  */
 #ifndef RFS_FS_MODEL_HEADER_H
 #define RFS_FS_MODEL_HEADER_H
 
 #include "common/basics.h"
 
-#define RFS_MOST_TENSORS 65536
+#define RFS_MAX_TENSORS 65536
 #define RFS_MAGIC_SIZE 9
 
 enum rfs_format { RFS_FORMAT_UNSEEN, RFS_FORMAT_OTHER, RFS_FORMAT_SAFETENSORS, RFS_FORMAT_GGUF };

@@ -23,10 +23,10 @@ static int take_tensor(struct rfs_header *header, struct rfs_members *members, u
 
 int rfs_safetensors_parse(struct rfs_header *header, const uint8_t *bytes, size_t length)
 {
-    struct rfs_reader reader = { .data = bytes, .left = length };
-    uint64_t json_length = rfs_get_u64(&reader);
+    struct rfs_decoder decoder = { .data = bytes, .left = length };
+    uint64_t json_length = rfs_get_u64(&decoder);
     uint64_t data_start = sizeof(json_length) + json_length;
-    struct rfs_members members = { .text = reader.data, .left = json_length };
+    struct rfs_members members = { .text = decoder.data, .left = json_length };
     int result = 0;
 
     if (data_start > header->file_size)

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define SEPARATOR "-of-"
-#define MOST_DIGITS 9
+#define MAX_DIGITS 9
 
 /* The last separator with a digit on both sides, or NULL. */
 static const char *find_separator(const char *name)
@@ -33,7 +33,7 @@ int rfs_shard_after_name(const char *name, bool wraps, char *next)
         return -ENOTSUP;
     while (digits > name && isdigit((uint8_t)digits[-1]))
         digits--;
-    if (separator - digits > MOST_DIGITS)
+    if (separator - digits > MAX_DIGITS)
         return -ENOTSUP;
     number = strtoul(digits, NULL, 10) + 1;
     if (number > strtoul(separator + strlen(SEPARATOR), NULL, 10)) {

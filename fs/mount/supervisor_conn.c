@@ -11,11 +11,11 @@
 
 #define LISTEN_AGAIN_US (200 * RFS_MILLISECOND)
 /* Readers wait meanwhile. */
-#define CALLERS_PATIENCE_US (200 * RFS_MILLISECOND)
+#define CALLER_TIMEOUT_US (200 * RFS_MILLISECOND)
 
 static struct rfs_worker *worker_of(struct rfs_mount *mount)
 {
-    return RFS_OWNER(mount, struct rfs_worker, mount);
+    return container_of(mount, struct rfs_worker, mount);
 }
 
 static void leave(struct rfs_worker *worker)
@@ -64,11 +64,10 @@ static void pass_on(struct rfs_worker *worker, int new_owner,
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
     struct rfs_worker *worker =
-        RFS_OWNER(acceptor, struct rfs_worker, mount.state.handover_socket.acceptor);
+        container_of(acceptor, struct rfs_worker, mount.state.handover_socket.acceptor);
     struct rfs_handover_msg msg;
 
-    if (rfs_handover_msg_receive(fd, &msg, CALLERS_PATIENCE_US) == 0 &&
-        msg.kind == RFS_MSG_TAKE_OVER)
+    if (rfs_handover_msg_receive(fd, &msg, CALLER_TIMEOUT_US) == 0 && msg.kind == RFS_MSG_TAKE_OVER)
         pass_on(worker, fd, &msg);
     else
         rfs_handover_msg_send_text(fd, RFS_MSG_FAILED,
@@ -79,7 +78,7 @@ static void accepted(struct rfs_acceptor *acceptor, int fd)
 
 static void listen_for_supervisor(struct rfs_timer *timer)
 {
-    struct rfs_worker *worker = RFS_OWNER(timer, struct rfs_worker, listening);
+    struct rfs_worker *worker = container_of(timer, struct rfs_worker, listening);
     struct rfs_handover_socket *handover_socket = &worker->mount.state.handover_socket;
     struct rfs_error error;
 
@@ -121,7 +120,7 @@ static void handle_msg(struct rfs_worker *worker, const struct rfs_handover_msg 
 
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_worker *worker = RFS_OWNER(watch, struct rfs_worker, supervisor);
+    struct rfs_worker *worker = container_of(watch, struct rfs_worker, supervisor);
     struct rfs_handover_msg msg;
     int result = rfs_handover_msg_receive(watch->fd, &msg, 0);
 
@@ -185,7 +184,7 @@ static void ask_for_upgrade(struct rfs_worker *worker, int caller)
 /* Whether a stop ends the mount is for the supervisor to say: the mount may be another's by now. */
 void rfs_supervisor_conn_handle_signal(struct rfs_signals *signals, int number)
 {
-    struct rfs_worker *worker = RFS_OWNER(signals, struct rfs_worker, signals);
+    struct rfs_worker *worker = container_of(signals, struct rfs_worker, signals);
     bool holds_mount = rfs_mount_state_is_held(&worker->mount.state);
 
     if (number == SIGHUP) {

@@ -47,7 +47,7 @@ static void destroy(struct rfs_resident_file *file)
 
 static void close_file(struct rfs_work *work)
 {
-    const struct rfs_resident_file *file = RFS_OWNER(work, struct rfs_resident_file, release);
+    const struct rfs_resident_file *file = container_of(work, struct rfs_resident_file, release);
 
     if (file->fd >= 0)
         close(file->fd);
@@ -55,7 +55,7 @@ static void close_file(struct rfs_work *work)
 
 static void close_done(struct rfs_work *work)
 {
-    struct rfs_resident_file *file = RFS_OWNER(work, struct rfs_resident_file, release);
+    struct rfs_resident_file *file = container_of(work, struct rfs_resident_file, release);
     struct rfs_resident *resident = file->resident;
 
     resident->reserved_bytes -= file->cost;
@@ -179,7 +179,7 @@ static void mark_complete(struct rfs_resident_file *file)
 
 static void landing_done(struct rfs_landing *landing, const struct rfs_error *error)
 {
-    struct rfs_resident_file *file = RFS_OWNER(landing, struct rfs_resident_file, landing);
+    struct rfs_resident_file *file = container_of(landing, struct rfs_resident_file, landing);
     struct rfs_resident *resident = file->resident;
     struct rfs_error link_error;
 
@@ -299,7 +299,7 @@ static void end_writeback(struct rfs_resident_file *file)
 
 static void writeback_done(struct rfs_writeback *writeback)
 {
-    struct rfs_resident *resident = RFS_OWNER(writeback, struct rfs_resident, writeback);
+    struct rfs_resident *resident = container_of(writeback, struct rfs_resident, writeback);
     struct rfs_resident_file *file = resident->written;
 
     resident->written = NULL;

@@ -38,14 +38,14 @@ static void schedule_soon(struct rfs_landings *landings)
 
 static void unmap(struct rfs_work *work)
 {
-    struct rfs_landing *landing = RFS_OWNER(work, struct rfs_landing, unmap);
+    struct rfs_landing *landing = container_of(work, struct rfs_landing, unmap);
 
     munmap(landing->mapping, landing->file->size);
 }
 
 static void unmap_done(struct rfs_work *work)
 {
-    struct rfs_landing *landing = RFS_OWNER(work, struct rfs_landing, unmap);
+    struct rfs_landing *landing = container_of(work, struct rfs_landing, unmap);
     struct rfs_file *file = landing->file;
 
     assert(landing->error.code || landing->queue.arrived_bytes == file->size);
@@ -98,12 +98,12 @@ static bool begin_batch(struct segment *segment)
 
 static void deregister(struct rfs_work *work)
 {
-    rfs_mr_batch_deregister(RFS_OWNER(work, struct segment, work)->batch);
+    rfs_mr_batch_deregister(container_of(work, struct segment, work)->batch);
 }
 
 static void deregister_done(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(work, struct segment, work);
+    struct segment *segment = container_of(work, struct segment, work);
     struct rfs_error ignored;
 
     rfs_mr_batch_end(segment->batch, &ignored);
@@ -122,7 +122,7 @@ static void end_segment(struct segment *segment)
 
 static void read_done(struct rfs_range *range, const struct rfs_error *error)
 {
-    struct segment *segment = RFS_OWNER(range, struct segment, range);
+    struct segment *segment = container_of(range, struct segment, range);
 
     if (error)
         fail(segment->landing, error);
@@ -140,7 +140,7 @@ static uint64_t faults_of_this_thread(void)
 /* The kernel falls back to small pages silently, but each of them costs a fault. */
 static void prepare(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(work, struct segment, work);
+    struct segment *segment = container_of(work, struct segment, work);
     const struct rfs_range *range = &segment->range;
     uint64_t faults = faults_of_this_thread();
 
@@ -173,7 +173,7 @@ static int check_prepared(struct segment *segment, struct rfs_error *error)
 
 static void prepare_done(struct rfs_work *work)
 {
-    struct segment *segment = RFS_OWNER(work, struct segment, work);
+    struct segment *segment = container_of(work, struct segment, work);
     struct rfs_landing *landing = segment->landing;
     struct rfs_error error;
 
@@ -237,7 +237,7 @@ static void begin_segments(struct rfs_landings *landings, bool background)
 
 static void schedule(struct rfs_timer *timer)
 {
-    struct rfs_landings *landings = RFS_OWNER(timer, struct rfs_landings, schedule);
+    struct rfs_landings *landings = container_of(timer, struct rfs_landings, schedule);
 
     begin_segments(landings, false);
     begin_segments(landings, true);

@@ -94,7 +94,7 @@ static void land_next(struct load *load);
 
 static void request_done(struct rfs_resident_request *request, const struct rfs_error *error)
 {
-    struct load *load = RFS_OWNER(request, struct shard, request)->load;
+    struct load *load = container_of(request, struct shard, request)->load;
 
     (void)error;
     load->landing = NULL;
@@ -152,7 +152,7 @@ static void shard_found(void *context, const char *name, struct rfs_node *node)
 
 static void check_load(struct rfs_timer *timer)
 {
-    struct load *load = RFS_OWNER(timer, struct load, check);
+    struct load *load = container_of(timer, struct load, check);
     const struct rfs_lookahead *lookahead = load->lookahead;
     uint64_t now = rfs_now_us();
 

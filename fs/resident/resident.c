@@ -136,7 +136,7 @@ static bool admit_all(struct rfs_resident *resident, enum rfs_claim claim)
 /* Callbacks only start and end requests. Files are removed here and by polls, and nowhere else. */
 static void review(struct rfs_timer *timer)
 {
-    struct rfs_resident *resident = RFS_OWNER(timer, struct rfs_resident, review);
+    struct rfs_resident *resident = container_of(timer, struct rfs_resident, review);
     uint64_t now = rfs_now_us();
     enum rfs_claim claim = RFS_CLAIM_OPEN;
 
@@ -152,7 +152,7 @@ static void review(struct rfs_timer *timer)
 
 static void poll_files(struct rfs_timer *timer)
 {
-    struct rfs_resident *resident = RFS_OWNER(timer, struct rfs_resident, poll);
+    struct rfs_resident *resident = container_of(timer, struct rfs_resident, poll);
 
     rfs_resident_trim(resident);
     review(&resident->review);

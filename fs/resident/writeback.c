@@ -24,14 +24,14 @@ static const struct rfs_hash *hash_of_extent(const struct rfs_file *file, uint64
 
 static void unmap(struct rfs_work *work)
 {
-    struct rfs_writeback *writeback = RFS_OWNER(work, struct rfs_writeback, unmap);
+    struct rfs_writeback *writeback = container_of(work, struct rfs_writeback, unmap);
 
     munmap(writeback->mapping, writeback->file->size);
 }
 
 static void unmap_done(struct rfs_work *work)
 {
-    struct rfs_writeback *writeback = RFS_OWNER(work, struct rfs_writeback, unmap);
+    struct rfs_writeback *writeback = container_of(work, struct rfs_writeback, unmap);
 
     rfs_cache_close(writeback->entry);
     writeback->done(writeback);
@@ -39,7 +39,7 @@ static void unmap_done(struct rfs_work *work)
 
 static void write_done(struct rfs_cache_request *request)
 {
-    struct write *write = RFS_OWNER(request, struct write, request);
+    struct write *write = container_of(request, struct write, request);
     struct rfs_writeback *writeback = write->writeback;
 
     free(write);
@@ -50,7 +50,7 @@ static void write_done(struct rfs_cache_request *request)
 
 static void checksum(struct rfs_work *work)
 {
-    struct write *write = RFS_OWNER(work, struct write, checksum);
+    struct write *write = container_of(work, struct write, checksum);
 
     rfs_extent_sum_blocks(write->request.buffer, write->length, write->request.blocks,
                           &write->request.sums);
@@ -58,7 +58,7 @@ static void checksum(struct rfs_work *work)
 
 static void checksum_done(struct rfs_work *work)
 {
-    struct write *write = RFS_OWNER(work, struct write, checksum);
+    struct write *write = container_of(work, struct write, checksum);
 
     if (write->writeback->cancelled || !rfs_cache_write(write->writeback->entry, &write->request))
         write_done(&write->request);
@@ -97,7 +97,7 @@ static void start_writes(struct rfs_writeback *writeback)
 
 static void settled(struct rfs_cache_wait *wait)
 {
-    start_writes(RFS_OWNER(wait, struct rfs_writeback, settle));
+    start_writes(container_of(wait, struct rfs_writeback, settle));
 }
 
 /* The cache files the bytes under the file's version and digest. A write through a mapping on the

@@ -21,7 +21,7 @@ struct preparation {
 
 static void resolve(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
+    struct preparation *preparation = container_of(work, struct preparation, work);
 
     if (!realpath(preparation->path, preparation->resolved))
         rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
@@ -29,7 +29,7 @@ static void resolve(struct rfs_work *work)
 
 static void open_file(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
+    struct preparation *preparation = container_of(work, struct preparation, work);
     char top[] = ".";
     const struct rfs_root root = { .export = preparation->export, .below = top };
     const char *below = rfs_path_below(root.export->directory, preparation->resolved);
@@ -40,7 +40,7 @@ static void open_file(struct rfs_work *work)
 
 static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *error)
 {
-    struct preparation *preparation = RFS_OWNER(waiter, struct preparation, waiter);
+    struct preparation *preparation = container_of(waiter, struct preparation, waiter);
     struct rfs_version *version = preparation->version;
 
     if (error)
@@ -59,7 +59,7 @@ static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *err
 
 static void opened(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
+    struct preparation *preparation = container_of(work, struct preparation, work);
 
     if (preparation->version) {
         preparation->version = rfs_version_share(preparation->version);
@@ -73,7 +73,7 @@ static void opened(struct rfs_work *work)
 
 static void resolved(struct rfs_work *work)
 {
-    struct preparation *preparation = RFS_OWNER(work, struct preparation, work);
+    struct preparation *preparation = container_of(work, struct preparation, work);
     struct rfs_server *server = preparation->server;
     struct rfs_export *export = rfs_exports_holding(&server->exports, preparation->resolved);
 

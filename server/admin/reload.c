@@ -31,7 +31,7 @@ struct reload {
 
 static void read_setup(struct rfs_work *work)
 {
-    struct reload *reload = RFS_OWNER(work, struct reload, work);
+    struct reload *reload = container_of(work, struct reload, work);
     const struct rfs_server *server = reload->server;
 
     reload->result =
@@ -144,7 +144,7 @@ static int take(struct reload *reload)
 
 static void finish(struct rfs_work *work)
 {
-    struct reload *reload = RFS_OWNER(work, struct reload, work);
+    struct reload *reload = container_of(work, struct reload, work);
     struct rfs_server *server = reload->server;
 
     rfs_timer_stop(&reload->slow);
@@ -170,7 +170,7 @@ static void is_slow(struct rfs_timer *timer)
 
 static void look_at_health_checks(struct rfs_timer *timer)
 {
-    struct reload *reload = RFS_OWNER(timer, struct reload, look);
+    struct reload *reload = container_of(timer, struct reload, look);
     struct rfs_server *server = reload->server;
 
     if (!rfs_health_checks_are_over(&server->exports)) {
@@ -195,9 +195,9 @@ void rfs_server_reload(void *context, struct rfs_control_call *call, json_t *req
     struct rfs_error error;
 
     (void)request;
-    if (server->reloads.under_way == RFS_MOST_RELOADS)
+    if (server->reloads.under_way == RFS_MAX_RELOADS)
         rfs_fail(&error, RFS_CAPACITY, EBUSY, "%d earlier reloads are still waiting for a disk",
-                 RFS_MOST_RELOADS);
+                 RFS_MAX_RELOADS);
     else if (!(reload = calloc(1, sizeof(*reload))))
         rfs_fail_memory(&error);
     if (!reload) {

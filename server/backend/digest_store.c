@@ -16,7 +16,7 @@
 
 #define MAGIC "RDMAFSDG"
 
-enum { FORMAT = 1, HEADER_SIZE = 52, MOST_IN_A_FOLDER = 1024 };
+enum { FORMAT = 1, HEADER_SIZE = 52, MAX_IN_A_FOLDER = 1024 };
 
 static void folder_path(const char *state_dir, const struct rfs_hash *version, char *path)
 {
@@ -33,13 +33,13 @@ static void record_path(const char *state_dir, const struct rfs_hash *version, c
 
 static void make_header(const struct rfs_digest_record *record, uint8_t (*header)[HEADER_SIZE])
 {
-    struct rfs_writer writer = RFS_WRITER(*header);
+    struct rfs_encoder encoder = RFS_ENCODER(*header);
 
-    rfs_put_bytes(&writer, MAGIC, strlen(MAGIC));
-    rfs_put_u32(&writer, FORMAT);
-    rfs_put_hash(&writer, &record->version);
-    rfs_put_u64(&writer, record->size);
-    rfs_put_hash(&writer, &record->digest);
+    rfs_put_bytes(&encoder, MAGIC, strlen(MAGIC));
+    rfs_put_u32(&encoder, FORMAT);
+    rfs_put_hash(&encoder, &record->version);
+    rfs_put_u64(&encoder, record->size);
+    rfs_put_hash(&encoder, &record->digest);
 }
 
 static bool read_record(FILE *file, struct rfs_digest_record *record)
@@ -120,7 +120,7 @@ static int prepare_folder(const char *path)
 
     if (!folder)
         return result ? result : -errno;
-    if (count_records(folder) >= MOST_IN_A_FOLDER)
+    if (count_records(folder) >= MAX_IN_A_FOLDER)
         remove_oldest(folder);
     closedir(folder);
     return 0;

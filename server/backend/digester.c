@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* Each waiting version holds a descriptor. A long file lets others have a turn now and then. */
-enum { READERS = 4, MOST_WAITING = 512, EXTENTS_A_TURN = 4096 };
+enum { READERS = 4, MAX_WAITING = 512, EXTENTS_A_TURN = 4096 };
 
 struct task {
     struct rfs_digester *digester;
@@ -49,14 +49,14 @@ static void finish(struct task *task)
 
 static void save(struct rfs_work *work)
 {
-    struct task *task = RFS_OWNER(work, struct task, save);
+    struct task *task = container_of(work, struct task, save);
 
     rfs_digest_save(task->version->versions->state_dir, &task->version->record, &task->error);
 }
 
 static void saved(struct rfs_work *work)
 {
-    struct task *task = RFS_OWNER(work, struct task, save);
+    struct task *task = container_of(work, struct task, save);
 
     if (task->error.code && task->version->versions->state_dir)
         rfs_error_report(&task->error);
@@ -85,7 +85,7 @@ static void conclude(struct task *task)
 
 static void was_read(struct rfs_extent_read *read, const struct rfs_error *error)
 {
-    struct reader *reader = RFS_OWNER(read, struct reader, read);
+    struct reader *reader = container_of(read, struct reader, read);
     struct task *task = reader->task;
 
     reader->task = NULL;
@@ -191,7 +191,7 @@ static void advance(struct task *task, uint64_t now)
 
 static void run(struct rfs_timer *timer)
 {
-    struct rfs_digester *digester = RFS_OWNER(timer, struct rfs_digester, run);
+    struct rfs_digester *digester = container_of(timer, struct rfs_digester, run);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&digester->queue, task, struct task, in_queue)
@@ -230,7 +230,7 @@ int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version
 {
     struct task *task = RFS_TABLE_FIND(&digester->tasks, (uintptr_t)version, struct task, entry);
 
-    if (!task && !waiter && digester->tasks.count >= MOST_WAITING)
+    if (!task && !waiter && digester->tasks.count >= MAX_WAITING)
         return -EAGAIN;
     if (!task)
         task = add_task(digester, version);

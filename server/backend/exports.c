@@ -31,7 +31,7 @@ int rfs_export_reach(const struct rfs_export *export, const char *path, int flag
 
 static void destroy(struct rfs_timer *end)
 {
-    struct rfs_export *export = RFS_OWNER(end, struct rfs_export, end);
+    struct rfs_export *export = container_of(end, struct rfs_export, end);
 
     if (export->ring)
         rfs_ring_destroy(export->ring);

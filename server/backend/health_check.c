@@ -7,7 +7,7 @@
 
 static void examine(struct rfs_work *work)
 {
-    struct rfs_export *export = RFS_OWNER(work, struct rfs_export, health_check.work);
+    struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
 
     export->health_check.error.code = 0;
     rfs_export_try_again(export, &export->health_check.error);
@@ -15,7 +15,7 @@ static void examine(struct rfs_work *work)
 
 static void examined(struct rfs_work *work)
 {
-    struct rfs_export *export = RFS_OWNER(work, struct rfs_export, health_check.work);
+    struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
 
     export->health_check.due_us = 0;
     rfs_export_put(export);

@@ -11,7 +11,7 @@
 /* The longest entry, and the end of a page. */
 #define ROOM_FOR_AN_ENTRY (NAME_MAX + PATH_MAX + 256)
 
-void rfs_put_status(struct rfs_writer *writer, const struct stat *status, const char *target)
+void rfs_put_status(struct rfs_encoder *encoder, const struct stat *status, const char *target)
 {
     const struct rfs_attributes attributes = {
         .mode = status->st_mode,
@@ -24,7 +24,7 @@ void rfs_put_status(struct rfs_writer *writer, const struct stat *status, const 
         .version = rfs_version_of(status),
     };
 
-    rfs_put_attributes(writer, &attributes, target);
+    rfs_put_attributes(encoder, &attributes, target);
 }
 
 static int read_target(int directory_fd, const char *name, const struct stat *status, char *target)
@@ -38,7 +38,7 @@ static int read_target(int directory_fd, const char *name, const struct stat *st
     return 0;
 }
 
-int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_writer *reply,
+int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_encoder *reply,
                       struct rfs_error *error)
 {
     char target[PATH_MAX];
@@ -82,7 +82,7 @@ static int follow_entry(const struct listing *listing, const char *name, struct 
     return 0;
 }
 
-static int put_entry(const struct listing *listing, const char *name, struct rfs_writer *reply)
+static int put_entry(const struct listing *listing, const char *name, struct rfs_encoder *reply)
 {
     int directory_fd = dirfd(listing->directory);
     char target[PATH_MAX];
@@ -108,7 +108,7 @@ static int put_entry(const struct listing *listing, const char *name, struct rfs
     return result;
 }
 
-static int put_page(const struct listing *listing, struct rfs_writer *reply)
+static int put_page(const struct listing *listing, struct rfs_encoder *reply)
 {
     bool more = true;
 
@@ -130,7 +130,7 @@ static int put_page(const struct listing *listing, struct rfs_writer *reply)
 }
 
 static int list_directory(const struct rfs_root *root, const char *path, int path_fd,
-                          uint64_t cookie, struct rfs_writer *reply)
+                          uint64_t cookie, struct rfs_encoder *reply)
 {
     int fd = openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
@@ -150,7 +150,7 @@ static int list_directory(const struct rfs_root *root, const char *path, int pat
 }
 
 int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cookie,
-                   struct rfs_writer *reply, struct rfs_error *error)
+                   struct rfs_encoder *reply, struct rfs_error *error)
 {
     struct stat status;
     int fd = rfs_root_find(root, path, &status, error);
@@ -165,7 +165,7 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
                   : 0;
 }
 
-int rfs_names_measure_space(const struct rfs_root *root, struct rfs_writer *reply,
+int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *reply,
                             struct rfs_error *error)
 {
     struct statvfs space;

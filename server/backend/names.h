@@ -4,14 +4,14 @@
 
 #include "server/backend/root.h"
 
-int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_writer *reply,
+int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_encoder *reply,
                       struct rfs_error *error);
 /* As many entries as fit, from where `cookie` says; 0 is the start. */
 int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cookie,
-                   struct rfs_writer *reply, struct rfs_error *error);
-int rfs_names_measure_space(const struct rfs_root *root, struct rfs_writer *reply,
+                   struct rfs_encoder *reply, struct rfs_error *error);
+int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *reply,
                             struct rfs_error *error);
 
-void rfs_put_status(struct rfs_writer *writer, const struct stat *status, const char *target);
+void rfs_put_status(struct rfs_encoder *encoder, const struct stat *status, const char *target);
 
 #endif

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* As many as the kernel follows. */
-enum { MOST_LINKS = 40 };
+enum { MAX_LINKS = 40 };
 
 /* A path that is being resolved one component at a time. */
 struct walk {
@@ -93,7 +93,7 @@ static int take_link(struct walk *walk, int fd)
     if (length < 0)
         return -errno;
     target[length] = '\0';
-    if (++walk->links > MOST_LINKS)
+    if (++walk->links > MAX_LINKS)
         return -ELOOP;
     go_up(walk);
     if (target[0] == '/') {
@@ -211,14 +211,14 @@ int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *st
 struct rfs_hash rfs_version_of(const struct stat *status)
 {
     uint8_t bytes[7 * sizeof(uint64_t)];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_u64(&writer, status->st_dev);
-    rfs_put_u64(&writer, status->st_ino);
-    rfs_put_u64(&writer, (uint64_t)status->st_size);
-    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_sec);
-    rfs_put_u64(&writer, (uint64_t)status->st_mtim.tv_nsec);
-    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_sec);
-    rfs_put_u64(&writer, (uint64_t)status->st_ctim.tv_nsec);
+    rfs_put_u64(&encoder, status->st_dev);
+    rfs_put_u64(&encoder, status->st_ino);
+    rfs_put_u64(&encoder, (uint64_t)status->st_size);
+    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_sec);
+    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_nsec);
+    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_sec);
+    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_nsec);
     return rfs_hash_of(bytes, sizeof(bytes));
 }

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 /* A file that hangs takes only part of its export's ring. */
-enum { MOST_READS_EACH = 32 };
+enum { MAX_READS_EACH = 32 };
 
 static void release_descriptor(struct rfs_work *work)
 {
-    struct rfs_version *version = RFS_OWNER(work, struct rfs_version, closing);
+    struct rfs_version *version = container_of(work, struct rfs_version, closing);
 
     if (version->digest_disproved)
         rfs_digest_forget(version->versions->state_dir, &version->record.version);
@@ -20,7 +20,7 @@ static void release_descriptor(struct rfs_work *work)
 
 static void release_memory(struct rfs_work *work)
 {
-    struct rfs_version *version = RFS_OWNER(work, struct rfs_version, closing);
+    struct rfs_version *version = container_of(work, struct rfs_version, closing);
 
     free(version->record.extent_hashes);
     free(version->name);
@@ -29,7 +29,7 @@ static void release_memory(struct rfs_work *work)
 
 static void closed(struct rfs_work *work)
 {
-    rfs_export_put(RFS_OWNER(work, struct rfs_version, closing)->export);
+    rfs_export_put(container_of(work, struct rfs_version, closing)->export);
     release_memory(work);
 }
 
@@ -152,7 +152,7 @@ void rfs_versions_yield(struct rfs_versions *versions)
 {
     for (struct rfs_table_entry *entry = rfs_table_walk(&versions->open, NULL); entry;
          entry = rfs_table_walk(&versions->open, entry)) {
-        struct rfs_version *version = RFS_OWNER(entry, struct rfs_version, entry);
+        struct rfs_version *version = container_of(entry, struct rfs_version, entry);
 
         rfs_change_detector_yield(&version->detector, version->fd);
     }
@@ -196,7 +196,7 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
 
 static void sum_and_snapshot(struct rfs_work *work)
 {
-    struct rfs_extent_read *read = RFS_OWNER(work, struct rfs_extent_read, work);
+    struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
 
     if (read->length >= 0)
         rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
@@ -249,7 +249,7 @@ static int judge(struct rfs_extent_read *read, struct rfs_error *error)
 
 static void start_waiting_reads(struct rfs_version *version)
 {
-    while (version->reads_running < MOST_READS_EACH && !rfs_list_empty(&version->reads_waiting)) {
+    while (version->reads_running < MAX_READS_EACH && !rfs_list_empty(&version->reads_waiting)) {
         struct rfs_extent_read *read =
             RFS_LIST_POP(&version->reads_waiting, struct rfs_extent_read, in_version);
 
@@ -261,7 +261,7 @@ static void start_waiting_reads(struct rfs_version *version)
 
 static void checked(struct rfs_work *work)
 {
-    struct rfs_extent_read *read = RFS_OWNER(work, struct rfs_extent_read, work);
+    struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
     struct rfs_version *version = read->version;
     struct rfs_error error;
 
@@ -273,7 +273,7 @@ static void checked(struct rfs_work *work)
 
 static void was_read(struct rfs_io *io, ssize_t result)
 {
-    struct rfs_extent_read *read = RFS_OWNER(io, struct rfs_extent_read, io);
+    struct rfs_extent_read *read = container_of(io, struct rfs_extent_read, io);
 
     read->length = result;
     read->work = (struct rfs_work){ .run = sum_and_snapshot, .done = checked };

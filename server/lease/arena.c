@@ -80,7 +80,7 @@ static struct rfs_arena_slot *make_slot(struct rfs_arena *arena)
 
 static void was_filled(struct rfs_extent_read *read, const struct rfs_error *error)
 {
-    struct rfs_arena_slot *slot = RFS_OWNER(read, struct rfs_arena_slot, read);
+    struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
 
     read->version->fills--;
     read->version->export->fills--;
@@ -132,7 +132,7 @@ void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version
     struct rfs_table_entry *entry = rfs_table_walk(&arena->slots, NULL);
 
     while (entry) {
-        struct rfs_arena_slot *slot = RFS_OWNER(entry, struct rfs_arena_slot, entry);
+        struct rfs_arena_slot *slot = container_of(entry, struct rfs_arena_slot, entry);
 
         entry = rfs_table_walk(&arena->slots, entry);
         if (rfs_hash_equal(&slot->version, &version->record.version))

@@ -57,7 +57,7 @@ static void grant(struct lease *lease)
         rfs_usage_count_grant(&manager->arena.usage, &lease->holder->traffic, slot->read.io.length,
                               lease->received_us, lease->disk_busy_us);
     uint8_t bytes[2 * sizeof(terms)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_listener_keys(manager->listener, slot->data, &terms.keys);
     if (slot->read.trusted)
@@ -76,7 +76,7 @@ static void grant(struct lease *lease)
 
 static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
 {
-    struct rfs_lease_manager *manager = RFS_OWNER(slot->arena, struct rfs_lease_manager, arena);
+    struct rfs_lease_manager *manager = container_of(slot->arena, struct rfs_lease_manager, arena);
     struct lease *lease;
 
     while ((lease = RFS_LIST_POP(&slot->waiters, struct lease, in_turn))) {
@@ -175,7 +175,7 @@ static void recall(struct rfs_lease_manager *manager)
 
 static void serve(struct rfs_timer *timer)
 {
-    struct rfs_lease_manager *manager = RFS_OWNER(timer, struct rfs_lease_manager, serve);
+    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, serve);
 
     while (serve_one_round(manager))
         continue;
@@ -189,7 +189,7 @@ static void serve(struct rfs_timer *timer)
 
 static void expire(struct rfs_timer *timer)
 {
-    struct rfs_lease_manager *manager = RFS_OWNER(timer, struct rfs_lease_manager, expire);
+    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, expire);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&manager->granted, lease, struct lease, in_turn) {
@@ -224,7 +224,7 @@ static struct lease *add_lease(struct rfs_lease_holder *holder, uint64_t id,
                                struct rfs_version *version, uint64_t extent)
 {
     struct lease *lease =
-        holder->leases.count < RFS_MOST_LEASES_EACH ? malloc(sizeof(*lease)) : NULL;
+        holder->leases.count < RFS_MAX_LEASES_EACH ? malloc(sizeof(*lease)) : NULL;
 
     if (!lease)
         return NULL;
@@ -251,7 +251,7 @@ void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
 
     if (!lease) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
-                 RFS_MOST_LEASES_EACH);
+                 RFS_MAX_LEASES_EACH);
         holder->refuse(holder, id, &error);
     } else if (!rfs_list_linked(&holder->in_waiting) && place(lease, !manager->crowded)) {
         return;
@@ -289,7 +289,7 @@ void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)
     struct rfs_table_entry *entry = rfs_table_walk(&holder->leases, NULL);
 
     while (entry) {
-        struct lease *lease = RFS_OWNER(entry, struct lease, entry);
+        struct lease *lease = container_of(entry, struct lease, entry);
 
         entry = rfs_table_walk(&holder->leases, entry);
         if (granted_too || lease->version)

@@ -9,7 +9,7 @@
 #include "server/lease/arena.h"
 #include "transport/server/listener.h"
 
-#define RFS_MOST_LEASES_EACH 4096
+#define RFS_MAX_LEASES_EACH 4096
 
 struct rfs_lease_manager;
 
@@ -17,7 +17,7 @@ struct rfs_lease_manager;
 struct rfs_lease_holder {
     /* Sends a message to the client; must not call back in. */
     void (*send)(struct rfs_lease_holder *holder, enum rfs_message type, uint64_t id,
-                 const struct rfs_writer *body);
+                 const struct rfs_encoder *body);
     void (*refuse)(struct rfs_lease_holder *holder, uint64_t id, const struct rfs_error *error);
 
     struct rfs_lease_manager *manager;

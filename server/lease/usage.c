@@ -43,12 +43,12 @@ void rfs_usage_take_report(struct rfs_client_session *session, uint64_t bytes)
 {
     bytes = rfs_min(bytes, LARGEST_REPORT);
     session->holder.traffic.read_bytes += bytes;
-    session->server->manager.arena.usage.traffic.read_bytes += bytes;
+    session->server->lease_manager.arena.usage.traffic.read_bytes += bytes;
 }
 
 void rfs_usage_add_stats(const struct rfs_server *server, json_t *stats)
 {
-    const struct rfs_usage *usage = &server->manager.arena.usage;
+    const struct rfs_usage *usage = &server->lease_manager.arena.usage;
     json_t *latency = json_object();
 
     rfs_json_set_count(json_object_get(stats, "bytes"), "read", usage->traffic.read_bytes);
@@ -65,7 +65,7 @@ static json_t *client_json(const struct rfs_client_session *session)
     json_t *client = json_object();
     uint64_t links = 0;
 
-    for (size_t i = 0; i < RFS_MOST_LINKS; i++)
+    for (size_t i = 0; i < RFS_MAX_LINKS; i++)
         links += session->link_slots[i].link != NULL;
     /* Every JSON reader keeps 53 bits exactly. */
     rfs_json_set_count(client, "id", rfs_mix(session->entry.key) >> 11);
@@ -87,6 +87,6 @@ json_t *rfs_usage_activity(const struct rfs_server *server)
     for (const struct rfs_list *at = server->session_list.next; at != &server->session_list;
          at = at->next)
         json_array_append_new(clients,
-                              client_json(RFS_OWNER(at, struct rfs_client_session, in_server)));
+                              client_json(container_of(at, struct rfs_client_session, in_server)));
     return json_pack("{s:o}", "clients", clients);
 }

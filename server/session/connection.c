@@ -21,7 +21,7 @@ struct rfs_connection {
 };
 
 void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                             const struct rfs_writer *body)
+                             const struct rfs_encoder *body)
 {
     if (session->connection)
         rfs_channel_send(&session->connection->channel, type, id, body);
@@ -41,7 +41,7 @@ bool rfs_client_session_backed_up(const struct rfs_client_session *session)
 
 static void drained(struct rfs_stream *stream)
 {
-    struct rfs_connection *connection = RFS_OWNER(stream, struct rfs_connection, channel.stream);
+    struct rfs_connection *connection = container_of(stream, struct rfs_connection, channel.stream);
 
     if (connection->session)
         rfs_requests_start(connection->session);
@@ -62,13 +62,13 @@ static void detach(struct rfs_connection *connection)
     rfs_requests_drop(session);
 }
 
-void rfs_connection_hang_up(struct rfs_connection *connection)
+void rfs_connection_disconnect(struct rfs_connection *connection)
 {
     detach(connection);
     rfs_stream_fail(&connection->channel.stream, ECONNABORTED);
 }
 
-static void put_offer(const struct rfs_connection *connection, struct rfs_writer *body)
+static void put_offer(const struct rfs_connection *connection, struct rfs_encoder *body)
 {
     struct rfs_offer offer;
 
@@ -80,7 +80,7 @@ static void welcome(struct rfs_connection *connection, struct rfs_client_session
                     uint64_t id)
 {
     uint8_t bytes[2 * sizeof(struct rfs_offer)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     detach(connection);
     connection->session = session;
@@ -95,7 +95,7 @@ static void welcome(struct rfs_connection *connection, struct rfs_client_session
 }
 
 static int join(struct rfs_connection *connection, enum rfs_message type, uint64_t id,
-                struct rfs_reader *body, struct rfs_error *error)
+                struct rfs_decoder *body, struct rfs_error *error)
 {
     struct rfs_client_session *session;
     char export_path[PATH_MAX];
@@ -121,9 +121,9 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body)
+                     struct rfs_decoder *body)
 {
-    struct rfs_connection *connection = RFS_OWNER(channel, struct rfs_connection, channel);
+    struct rfs_connection *connection = container_of(channel, struct rfs_connection, channel);
     struct rfs_error error;
 
     if (connection->session && type == RFS_LEAVE) {
@@ -144,7 +144,7 @@ static void established(struct rfs_channel *channel)
 
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
-    struct rfs_connection *connection = RFS_OWNER(channel, struct rfs_connection, channel);
+    struct rfs_connection *connection = container_of(channel, struct rfs_connection, channel);
     struct rfs_error error = *cause;
 
     if (connection->session || cause->category != RFS_NETWORK) {
@@ -157,22 +157,22 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 
 static void drop_pending_conns(struct rfs_timer *timer)
 {
-    struct rfs_server *server = RFS_OWNER(timer, struct rfs_server, pending_conns_due);
+    struct rfs_server *server = container_of(timer, struct rfs_server, pending_conns_due);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
         if (connection->deadline_us > now &&
-            server->pending_conn_count <= server->most_pending_conns) {
+            server->pending_conn_count <= server->max_pending_conns) {
             rfs_timer_advance(server->loop, timer, connection->deadline_us);
             return;
         }
-        rfs_connection_hang_up(connection);
+        rfs_connection_disconnect(connection);
     }
 }
 
 void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
 {
-    struct rfs_server *server = RFS_OWNER(gate, struct rfs_server, gate);
+    struct rfs_server *server = container_of(gate, struct rfs_server, gate);
     struct rfs_connection *connection = calloc(1, sizeof(*connection));
 
     if (!connection) {
@@ -199,11 +199,11 @@ void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
 
 void rfs_sessions_send_offers(struct rfs_gate *gate)
 {
-    struct rfs_server *server = RFS_OWNER(gate, struct rfs_server, gate);
+    struct rfs_server *server = container_of(gate, struct rfs_server, gate);
 
     RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
         uint8_t bytes[2 * sizeof(struct rfs_offer)];
-        struct rfs_writer body = RFS_WRITER(bytes);
+        struct rfs_encoder body = RFS_ENCODER(bytes);
 
         if (!session->connection)
             continue;
@@ -222,13 +222,13 @@ void rfs_pending_conns_review(struct rfs_server *server)
 {
     RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
         if (rfs_connection_has_lost_its_key(connection))
-            rfs_connection_hang_up(connection);
+            rfs_connection_disconnect(connection);
     }
 }
 
 void rfs_pending_conns_init(struct rfs_server *server)
 {
-    server->most_pending_conns = rfs_most_pending_conns();
+    server->max_pending_conns = rfs_max_pending_conns();
     server->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
     server->pending_conns_due.fire = drop_pending_conns;
     rfs_list_init(&server->pending_conns);

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { MOST_OPENS_EACH = 65536 };
+enum { MAX_OPENS_EACH = 65536 };
 
 struct rfs_open *rfs_open_find(struct rfs_client_session *session, uint64_t handle)
 {
@@ -16,9 +16,9 @@ static struct rfs_open *add_open(struct rfs_client_session *session, uint64_t ha
 {
     struct rfs_open *open;
 
-    if (session->opens.count >= MOST_OPENS_EACH) {
+    if (session->opens.count >= MAX_OPENS_EACH) {
         rfs_fail(error, RFS_CAPACITY, ENFILE, "a session may have at most %d files open",
-                 MOST_OPENS_EACH);
+                 MAX_OPENS_EACH);
         return NULL;
     }
     open = calloc(1, sizeof(*open));
@@ -66,7 +66,7 @@ static void close_inherited(struct rfs_client_session *session, struct rfs_versi
 void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
 {
     uint8_t bytes[256];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     let_go(open);
     open->version = version;
@@ -92,7 +92,7 @@ void rfs_opens_close_older(struct rfs_client_session *session, uint64_t than_us)
     struct rfs_table_entry *entry = rfs_table_walk(&session->opens, NULL);
 
     while (entry) {
-        struct rfs_open *open = RFS_OWNER(entry, struct rfs_open, entry);
+        struct rfs_open *open = container_of(entry, struct rfs_open, entry);
 
         entry = rfs_table_walk(&session->opens, entry);
         if (open->requested_us < than_us)
@@ -103,7 +103,7 @@ void rfs_opens_close_older(struct rfs_client_session *session, uint64_t than_us)
 void rfs_opens_announce_digest(struct rfs_version *version)
 {
     uint8_t bytes[2 * sizeof(struct rfs_hash)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_hash(&body, &version->record.version);
     rfs_put_hash(&body, &version->record.digest);

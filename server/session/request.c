@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* A session's disk requests take only a few of the threads, so that it starves no other. */
-enum { MOST_RUNNING_EACH = 16, MOST_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
+enum { MAX_RUNNING_EACH = 16, MAX_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
 enum { GREEDY_FACTOR = 7 };
 
 /* A request that has to touch the disk, and so runs on a workqueue thread. */
@@ -20,7 +20,7 @@ struct disk_request {
     uint64_t argument; /* a listing's cookie, or the handle to open */
     int result;
     struct rfs_error error;
-    struct rfs_writer reply;
+    struct rfs_encoder reply;
     struct rfs_version *opened;
     char path[];
 };
@@ -43,7 +43,7 @@ static int answer_about_names(struct disk_request *request)
 
 static void run(struct rfs_work *work)
 {
-    struct disk_request *request = RFS_OWNER(work, struct disk_request, work);
+    struct disk_request *request = container_of(work, struct disk_request, work);
 
     if (request->type == RFS_OPEN)
         request->result = rfs_version_open(&request->session->server->versions, &request->root,
@@ -57,14 +57,14 @@ static void run(struct rfs_work *work)
 static int check_room_for_file(const struct rfs_client_session *session, size_t count,
                                struct rfs_error *error)
 {
-    size_t most = session->server->most_open_files;
+    size_t max = session->server->max_open_files;
 
-    if (count <= most && session->opens.count / GREEDY_FACTOR <= most - count)
+    if (count <= max && session->opens.count / GREEDY_FACTOR <= max - count)
         return 0;
     return rfs_fail(error, RFS_CAPACITY, ENFILE,
                     "the server has %zu files open, %zu of them for this session, and its limit is "
                     "%zu; raise 'ulimit -n' for it",
-                    count - 1, session->opens.count - 1, most);
+                    count - 1, session->opens.count - 1, max);
 }
 
 /* The handle may have been closed, or asked for again, in the meantime. The limit is checked here,
@@ -98,7 +98,7 @@ static void free_request(struct disk_request *request)
 
 void rfs_requests_start(struct rfs_client_session *session)
 {
-    while (session->disk_requests_running < MOST_RUNNING_EACH &&
+    while (session->disk_requests_running < MAX_RUNNING_EACH &&
            !rfs_client_session_backed_up(session) && !rfs_list_empty(&session->disk_queue)) {
         struct disk_request *request =
             RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
@@ -110,7 +110,7 @@ void rfs_requests_start(struct rfs_client_session *session)
 
 static void done(struct rfs_work *work)
 {
-    struct disk_request *request = RFS_OWNER(work, struct disk_request, work);
+    struct disk_request *request = container_of(work, struct disk_request, work);
     struct rfs_client_session *session = request->session;
 
     if (request->type == RFS_OPEN)
@@ -140,10 +140,10 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
 {
     struct disk_request *request;
 
-    if (session->disk_requests >= MOST_WAITING_EACH)
+    if (session->disk_requests >= MAX_WAITING_EACH)
         return rfs_fail(error, RFS_CAPACITY, EAGAIN,
                         "a session may have at most %d requests waiting for the disk",
-                        MOST_WAITING_EACH);
+                        MAX_WAITING_EACH);
     request = malloc(sizeof(*request) + strlen(path) + 1);
     if (!request)
         return rfs_fail_memory(error);
@@ -161,7 +161,7 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
 }
 
 static int take_name_request(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                             struct rfs_reader *body, struct rfs_error *error)
+                             struct rfs_decoder *body, struct rfs_error *error)
 {
     char path[PATH_MAX];
     uint64_t cookie;
@@ -173,7 +173,7 @@ static int take_name_request(struct rfs_client_session *session, enum rfs_messag
     return ask_disk(session, type, id, path, cookie, error);
 }
 
-static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs_reader *body,
+static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
                      struct rfs_error *error)
 {
     struct rfs_server *server = session->server;
@@ -203,7 +203,7 @@ static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs
     return -error->code;
 }
 
-static int take_lease(struct rfs_client_session *session, uint64_t id, struct rfs_reader *body,
+static int take_lease(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
                       struct rfs_error *error)
 {
     const struct rfs_open *open = rfs_open_find(session, rfs_get_u64(body));
@@ -222,7 +222,7 @@ static int take_lease(struct rfs_client_session *session, uint64_t id, struct rf
 }
 
 static int dispatch(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                    struct rfs_reader *body, struct rfs_error *error)
+                    struct rfs_decoder *body, struct rfs_error *error)
 {
     switch (type) {
     case RFS_PING:
@@ -257,7 +257,7 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
 }
 
 void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                      struct rfs_reader *body)
+                      struct rfs_decoder *body)
 {
     struct rfs_error error;
 

@@ -11,7 +11,7 @@
 
 static struct rfs_server *server_of(struct rfs_gate *gate)
 {
-    return RFS_OWNER(gate, struct rfs_server, gate);
+    return container_of(gate, struct rfs_server, gate);
 }
 
 static struct rfs_client_session *find_session(struct rfs_server *server, uint64_t id)
@@ -20,15 +20,16 @@ static struct rfs_client_session *find_session(struct rfs_server *server, uint64
 }
 
 static void holder_send(struct rfs_lease_holder *holder, enum rfs_message type, uint64_t id,
-                        const struct rfs_writer *body)
+                        const struct rfs_encoder *body)
 {
-    rfs_client_session_send(RFS_OWNER(holder, struct rfs_client_session, holder), type, id, body);
+    rfs_client_session_send(container_of(holder, struct rfs_client_session, holder), type, id,
+                            body);
 }
 
 static void holder_refuse(struct rfs_lease_holder *holder, uint64_t id,
                           const struct rfs_error *error)
 {
-    rfs_client_session_refuse(RFS_OWNER(holder, struct rfs_client_session, holder), id, error);
+    rfs_client_session_refuse(container_of(holder, struct rfs_client_session, holder), id, error);
 }
 
 static void link_ended(struct rfs_gate *gate, struct rfs_served_link *link)
@@ -54,7 +55,7 @@ static bool admit(struct rfs_gate *gate, const struct rfs_ticket *ticket,
     struct rfs_client_session *session = find_session(server_of(gate), claim.session);
     struct rfs_link_slot *slot;
 
-    if (!session || claim.slot >= RFS_MOST_LINKS || !rfs_ticket_genuine(&session->key, ticket))
+    if (!session || claim.slot >= RFS_MAX_LINKS || !rfs_ticket_genuine(&session->key, ticket))
         return false;
     slot = &session->link_slots[claim.slot];
     if (claim.serial <= slot->serial)
@@ -78,7 +79,7 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
 /* Links go first, so that no READ meets a slot whose lease has ended. */
 static void end_links_and_leases(struct rfs_client_session *session)
 {
-    for (size_t i = 0; i < RFS_MOST_LINKS; i++)
+    for (size_t i = 0; i < RFS_MAX_LINKS; i++)
         end_link(&session->link_slots[i]);
     rfs_lease_holder_drop(&session->holder, true);
 }
@@ -90,7 +91,7 @@ static void dismiss(struct rfs_client_session *session)
     if (session->dismissed)
         return;
     if (session->connection)
-        rfs_connection_hang_up(session->connection);
+        rfs_connection_disconnect(session->connection);
     end_links_and_leases(session);
     rfs_table_remove(&session->server->sessions, &session->entry);
     session->dismissed = true;
@@ -152,7 +153,7 @@ struct rfs_client_session *rfs_client_session_create(struct rfs_server *server,
                                                      struct rfs_error *error)
 {
     struct rfs_secret random = rfs_secret_random();
-    struct rfs_reader id = { .data = random.bytes, .left = sizeof(random.bytes) };
+    struct rfs_decoder id = { .data = random.bytes, .left = sizeof(random.bytes) };
     struct rfs_client_session *session = calloc(1, sizeof(*session));
 
     if (!session) {
@@ -192,7 +193,7 @@ struct rfs_client_session *rfs_client_session_resume(struct rfs_server *server,
     if (!rfs_secret_equal(proof, &wanted))
         return NULL;
     if (session->connection)
-        rfs_connection_hang_up(session->connection);
+        rfs_connection_disconnect(session->connection);
     session->resumed_us = rfs_now_us();
     return session;
 }
@@ -222,7 +223,7 @@ static void sweep_session(struct rfs_client_session *session, uint64_t now)
 
 static void sweep(struct rfs_timer *timer)
 {
-    struct rfs_server *server = RFS_OWNER(timer, struct rfs_server, sweep);
+    struct rfs_server *server = container_of(timer, struct rfs_server, sweep);
     uint64_t now = rfs_now_us();
     /* After the server itself was stopped, its clients get time to be heard again. */
     bool was_stopped = now - timer->due_us > 2 * SWEEP_EVERY_US;

@@ -26,7 +26,7 @@ struct rfs_client_session {
         struct rfs_client_session *session;
         struct rfs_served_link *link;
         uint64_t serial;
-    } link_slots[RFS_MOST_LINKS];
+    } link_slots[RFS_MAX_LINKS];
 
     struct rfs_table opens; /* by handle */
     uint64_t inherited_us;  /* opens from before this are those of a process that has gone */
@@ -65,11 +65,11 @@ void rfs_pending_conns_review(struct rfs_server *server);
 void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
 void rfs_sessions_send_offers(struct rfs_gate *gate);
 /* The connection is freed later, so this is safe inside its channel's callbacks. */
-void rfs_connection_hang_up(struct rfs_connection *connection);
+void rfs_connection_disconnect(struct rfs_connection *connection);
 bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection);
 /* These do nothing while the client is away. */
 void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                             const struct rfs_writer *body);
+                             const struct rfs_encoder *body);
 void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
                                const struct rfs_error *error);
 /* Whether the client has stopped taking its replies. */
@@ -77,7 +77,7 @@ bool rfs_client_session_backed_up(const struct rfs_client_session *session);
 
 /* request.c: what a session asks for once it has joined. */
 void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                      struct rfs_reader *body);
+                      struct rfs_decoder *body);
 /* Starts those that wait, as far as the session's share of threads and its backlog allow. */
 void rfs_requests_start(struct rfs_client_session *session);
 /* Drops the disk requests that have not started. */

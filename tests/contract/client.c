@@ -16,7 +16,7 @@ static void assert_event_allowed(const void *owner)
 static void connected(void *owner, uint32_t domain)
 {
     assert_event_allowed(owner);
-    ck_assert(!client.seen.connected && !client.seen.broken && !client.seen.hung_up);
+    ck_assert(!client.seen.connected && !client.seen.broken && !client.seen.disconnected);
     client.seen.connected = true;
     client.seen.domain = domain;
 }
@@ -24,7 +24,7 @@ static void connected(void *owner, uint32_t domain)
 static void broken(void *owner, const struct rfs_error *cause)
 {
     assert_event_allowed(owner);
-    ck_assert(!client.seen.broken && !client.seen.hung_up);
+    ck_assert(!client.seen.broken && !client.seen.disconnected);
     ck_assert_int_gt(cause->code, 0);
     ck_assert_str_ne(cause->message, "");
     client.seen.broken = true;
@@ -42,7 +42,7 @@ static void completed(void *owner, struct rfs_wr *wr)
         client.seen.synthesized++;
         return;
     }
-    ours = RFS_OWNER(wr, struct test_read, wr);
+    ours = container_of(wr, struct test_read, wr);
     ck_assert_msg(ours->posted, "a READ completed twice");
     ours->posted = false;
     client.seen.in_flight--;
@@ -51,7 +51,7 @@ static void completed(void *owner, struct rfs_wr *wr)
 static void closed(void *owner)
 {
     assert_event_allowed(owner);
-    ck_assert(client.seen.hung_up);
+    ck_assert(client.seen.disconnected);
     ck_assert_uint_eq(client.seen.in_flight, 0);
     client.seen.closed = true;
 }
@@ -60,7 +60,7 @@ static const struct rfs_link_events events = { connected, broken, completed, clo
 
 static void landed(struct rfs_wr *wr)
 {
-    struct test_read *ours = RFS_OWNER(wr, struct test_read, wr);
+    struct test_read *ours = container_of(wr, struct test_read, wr);
 
     ours->right_on_landing = matches_served(wr->local, ours->offset, wr->length);
     ours->landings++;
@@ -100,7 +100,7 @@ void client_set_up_filtered(void)
 void client_tear_down(void)
 {
     if (client.open)
-        client_hang_up();
+        client_disconnect();
     client_settle();
     if (client.verbs)
         rfs_verbs_destroy(client.verbs);
@@ -111,21 +111,23 @@ void client_tear_down(void)
     server_stop(&client.server);
 }
 
-void client_dial(void)
+void client_start_connect(void)
 {
-    struct rfs_dial dial = { .rail = { client.server.address, client.server.address, "test" },
-                             .ticket = client.ticket,
-                             .events = &events,
-                             .owner = &client };
+    struct rfs_connect_params params = { .rail = { client.server.address, client.server.address,
+                                                   "test" },
+                                         .ticket = client.ticket,
+                                         .events = &events,
+                                         .owner = &client };
     struct rfs_error error;
     int result;
 
-    rfs_address_set_port(&dial.rail.local, 0);
+    rfs_address_set_port(&params.rail.local, 0);
     client.seen = (struct link_history){ 0 };
     client.in_call = true;
-    result = client.filtered
-                 ? rfs_faulty_dial(&client.faulty, &dial.rail, &dial.ticket, &error)
-                 : client.provider->operations->dial(client.provider, &dial, &client.link, &error);
+    result =
+        client.filtered
+            ? rfs_faulty_connect(&client.faulty, &params.rail, &params.ticket, &error)
+            : client.provider->operations->connect(client.provider, &params, &client.link, &error);
     client.in_call = false;
     if (result)
         ck_abort_msg("%s", error.message);
@@ -134,7 +136,7 @@ void client_dial(void)
 
 void client_connect(void)
 {
-    client_dial();
+    client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert_msg(!client.seen.broken, "%s", client.seen.cause.message);
     client.grant = server_ask(&client.server);
@@ -147,14 +149,14 @@ void client_disrupt(void)
     client.in_call = false;
 }
 
-void client_hang_up(void)
+void client_disconnect(void)
 {
-    client.seen.hung_up = true;
+    client.seen.disconnected = true;
     client.in_call = true;
     if (client.filtered)
-        rfs_faulty_hang_up(&client.faulty);
+        rfs_faulty_disconnect(&client.faulty);
     else
-        client.provider->operations->hang_up(client.link);
+        client.provider->operations->disconnect(client.link);
     client.in_call = false;
     AWAIT(client.seen.closed);
     client.open = false;
@@ -242,7 +244,7 @@ void assert_arrives(const struct test_read *wr)
 void assert_new_link_works(void)
 {
     if (client.open)
-        client_hang_up();
+        client_disconnect();
     client_connect();
     assert_arrives(client_post_block(0));
 }

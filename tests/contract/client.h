@@ -44,7 +44,7 @@ struct client {
         bool connected;
         bool broken;
         struct rfs_error cause;
-        bool hung_up;
+        bool disconnected;
         bool closed;
         uint32_t domain;
         unsigned in_flight;
@@ -66,12 +66,12 @@ void client_set_up(void);
 void client_set_up_filtered(void);
 void client_tear_down(void);
 
-void client_dial(void);
+void client_start_connect(void);
 /* Dials, waits until the link is up, and gets its keys. */
 void client_connect(void);
 void client_disrupt(void);
 /* Returns once the link is closed. */
-void client_hang_up(void);
+void client_disconnect(void);
 /* Runs all that is ready to run. */
 void client_settle(void);
 

@@ -55,9 +55,9 @@ START_TEST(hanging_up_flushes_held_reads)
     inject((struct rfs_fault){ .kind = RFS_FAULT_DELAY, .delay_us = 3600 * RFS_SECOND });
     inject((struct rfs_fault){ .kind = RFS_FAULT_STALL, .count = RFS_LINK_DEPTH / 2 });
     client_fill_queue();
-    client_hang_up();
+    client_disconnect();
     for (size_t i = 0; i < RFS_LINK_DEPTH; i++) {
-        ck_assert_int_eq(client.reads[i].read.status, RFS_WR_FLUSH_ERR);
+        ck_assert_int_eq(client.reads[i].wr.status, RFS_WR_FLUSH_ERR);
         assert_untouched(&client.reads[i]);
     }
 }
@@ -93,7 +93,7 @@ START_TEST(a_completion_carries_the_forced_status)
         inject((struct rfs_fault){ .kind = RFS_FAULT_COMPLETION, .status = status, .count = 1 });
         read = client_post_block(0);
         AWAIT(!read->posted);
-        ck_assert_int_eq(read->read.status, status);
+        ck_assert_int_eq(read->wr.status, status);
     }
     assert_new_link_works();
 }
@@ -123,22 +123,22 @@ START_TEST(corruption_comes_before_the_data_is_checked)
     inject((struct rfs_fault){ .kind = RFS_FAULT_CORRUPT, .count = 1 });
     read = client_post_block(0);
     AWAIT(!read->posted);
-    ck_assert_int_eq(read->read.status, RFS_SUCCESS);
+    ck_assert_int_eq(read->wr.status, RFS_SUCCESS);
     ck_assert(read->landings == 1 && !read->right_on_landing);
     read->landings = 0;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
 }
 
-START_TEST(unreachable_swallows_dials_until_cleared)
+START_TEST(unreachable_swallows_connects_until_cleared)
 {
     client_connect();
     inject((struct rfs_fault){ .kind = RFS_FAULT_UNREACHABLE });
     AWAIT(client.seen.broken);
-    client_hang_up();
-    client_dial();
+    client_disconnect();
+    client_start_connect();
     client_settle();
-    client_hang_up();
+    client_disconnect();
     ck_assert(!client.seen.connected && !client.seen.broken);
     clear();
     assert_new_link_works();
@@ -160,7 +160,7 @@ START_TEST(faults_outlast_a_link_but_not_clear)
     inject((struct rfs_fault){ .kind = RFS_FAULT_POST_ERROR, .post_errno = EIO });
     inject((struct rfs_fault){ .kind = RFS_FAULT_CORRUPT });
     inject((struct rfs_fault){ .kind = RFS_FAULT_STALL });
-    client_hang_up();
+    client_disconnect();
     client_connect();
     ck_assert_uint_eq(armed_count(), 3);
     ck_assert_int_eq(client_post(client_prepare(0, 0, RFS_BLOCK_SIZE)), -EIO);
@@ -180,7 +180,7 @@ RFS_TESTS(fault)
     tcase_add_test(tests, a_completion_carries_the_forced_status);
     tcase_add_test(tests, only_an_idle_link_gets_a_synthesized_completion);
     tcase_add_test(tests, corruption_comes_before_the_data_is_checked);
-    tcase_add_test(tests, unreachable_swallows_dials_until_cleared);
+    tcase_add_test(tests, unreachable_swallows_connects_until_cleared);
     tcase_add_test(tests, control_error_is_left_for_the_owner_to_spend);
     tcase_add_test(tests, faults_outlast_a_link_but_not_clear);
 }

@@ -9,12 +9,12 @@ static void assert_each_delivered_or_path_fault(void)
     for (size_t i = 0; i < RFS_LINK_DEPTH; i++) {
         const struct test_read *read = &client.reads[i];
 
-        if (read->read.status == RFS_SUCCESS) {
+        if (read->wr.status == RFS_SUCCESS) {
             assert_delivered(read);
             continue;
         }
-        ck_assert_msg(rfs_status_is_path_fault(read->read.status), "READ %zu got %s", i,
-                      rfs_status_names[read->read.status]);
+        ck_assert_msg(rfs_status_is_path_fault(read->wr.status), "READ %zu got %s", i,
+                      rfs_status_names[read->wr.status]);
         ck_assert_uint_eq(read->landings, 0);
     }
 }
@@ -23,7 +23,7 @@ static void assert_refused(struct test_read *read)
 {
     ck_assert_int_eq(client_post(read), 0);
     AWAIT(!read->posted);
-    ck_assert_str_eq(rfs_status_names[read->read.status], "REM_ACCESS_ERR");
+    ck_assert_str_eq(rfs_status_names[read->wr.status], "REM_ACCESS_ERR");
     assert_untouched(read);
 }
 
@@ -76,7 +76,7 @@ START_TEST(a_probe_lands_in_the_scratch_block)
 
     client_connect();
     read = client_prepare(0, 0, RFS_BLOCK_SIZE);
-    read->read.local = client.memory.scratch;
+    read->wr.local = client.memory.scratch;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
 }
@@ -86,7 +86,7 @@ START_TEST(a_bad_ticket_is_refused)
     struct server_report report;
 
     client.ticket.bytes[RFS_TICKET_SIZE - 1] ^= 1;
-    client_dial();
+    client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert(!client.seen.connected);
     report = server_ask(&client.server);
@@ -103,11 +103,11 @@ START_TEST(a_wrong_key_gets_no_bytes_and_ends_the_link)
 
     client_connect();
     wrong = client_prepare(0, 0, RFS_BLOCK_SIZE);
-    wrong->read.key ^= 1;
+    wrong->wr.key ^= 1;
     assert_refused(wrong);
     behind = client_post_block(1);
-    client_hang_up();
-    ck_assert_int_eq(behind->read.status, RFS_WR_FLUSH_ERR);
+    client_disconnect();
+    ck_assert_int_eq(behind->wr.status, RFS_WR_FLUSH_ERR);
     assert_untouched(behind);
     assert_new_link_works();
 }
@@ -118,7 +118,7 @@ START_TEST(a_read_before_the_memory_gets_no_bytes)
 
     client_connect();
     read = client_prepare(0, 0, 4096);
-    read->read.remote--;
+    read->wr.remote--;
     assert_refused(read);
 }
 
@@ -128,7 +128,7 @@ START_TEST(a_read_past_the_memory_gets_no_bytes)
 
     client_connect();
     read = client_prepare(0, SERVED_SLOTS * RFS_EXTENT_SIZE - 4096, 4096);
-    read->read.remote++;
+    read->wr.remote++;
     assert_refused(read);
 }
 
@@ -136,7 +136,7 @@ START_TEST(hanging_up_completes_what_is_posted)
 {
     client_connect();
     client_fill_queue();
-    client_hang_up();
+    client_disconnect();
     assert_each_delivered_or_path_fault();
     assert_new_link_works();
 }
@@ -146,20 +146,20 @@ START_TEST(hanging_up_needs_nothing_from_the_server)
     client_connect();
     server_freeze(&client.server);
     client_fill_queue();
-    client_hang_up();
+    client_disconnect();
     assert_each_delivered_or_path_fault();
     server_thaw(&client.server);
 }
 
 /* A frozen server keeps the dial from finishing, however many steps it gets to take. */
-START_TEST(hanging_up_ends_a_dial_at_any_step)
+START_TEST(hanging_up_ends_a_connect_at_any_step)
 {
     server_freeze(&client.server);
     for (int steps = 0; steps < 5; steps++) {
-        client_dial();
+        client_start_connect();
         for (int i = 0; i < steps; i++)
             client_settle();
-        client_hang_up();
+        client_disconnect();
         ck_assert(!client.seen.connected && !client.seen.broken);
     }
     server_thaw(&client.server);
@@ -180,14 +180,14 @@ START_TEST(disrupting_fails_a_full_queue_as_a_path_fault)
     client_fill_queue();
     client_disrupt();
     AWAIT(client.seen.broken);
-    client_hang_up();
+    client_disconnect();
     assert_each_delivered_or_path_fault();
 }
 
-START_TEST(disrupting_breaks_a_dial)
+START_TEST(disrupting_breaks_a_connect)
 {
     server_freeze(&client.server);
-    client_dial();
+    client_start_connect();
     client_disrupt();
     AWAIT(client.seen.broken);
     ck_assert(!client.seen.connected);
@@ -200,14 +200,14 @@ START_TEST(a_killed_server_is_a_path_fault)
     client_fill_queue();
     server_kill(&client.server);
     AWAIT(client.seen.broken || client.seen.failed);
-    client_hang_up();
+    client_disconnect();
     assert_each_delivered_or_path_fault();
 }
 
 START_TEST(a_dial_that_nobody_listens_for_breaks)
 {
     server_kill(&client.server);
-    client_dial();
+    client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert(!client.seen.connected);
 }
@@ -220,7 +220,7 @@ START_TEST(a_link_that_the_server_ends_reads_no_more)
     server_end_links(&client.server);
     AWAIT(client.seen.broken);
     read = client_post_block(0);
-    client_hang_up();
+    client_disconnect();
     assert_untouched(read);
     assert_new_link_works();
 }
@@ -234,7 +234,7 @@ START_TEST(closed_links_leave_nothing_on_either_side)
     for (int i = 0; i < 5; i++)
         assert_new_link_works();
     ck_assert_uint_eq(count_descriptors(), before);
-    client_hang_up();
+    client_disconnect();
     while (server_ask(&client.server).open)
         continue;
 }
@@ -261,10 +261,10 @@ RFS_TESTS(provider)
     tcase_add_test(tests, a_read_past_the_memory_gets_no_bytes);
     tcase_add_test(tests, hanging_up_completes_what_is_posted);
     tcase_add_test(tests, hanging_up_needs_nothing_from_the_server);
-    tcase_add_test(tests, hanging_up_ends_a_dial_at_any_step);
+    tcase_add_test(tests, hanging_up_ends_a_connect_at_any_step);
     tcase_add_test(tests, disrupting_breaks_an_idle_link);
     tcase_add_test(tests, disrupting_fails_a_full_queue_as_a_path_fault);
-    tcase_add_test(tests, disrupting_breaks_a_dial);
+    tcase_add_test(tests, disrupting_breaks_a_connect);
     tcase_add_test(tests, a_killed_server_is_a_path_fault);
     tcase_add_test(tests, a_dial_that_nobody_listens_for_breaks);
     tcase_add_test(tests, a_link_that_the_server_ends_reads_no_more);

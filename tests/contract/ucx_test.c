@@ -18,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_PORTS = 16, CODE_SIZE = 16 };
+enum { MAX_PORTS = 16, CODE_SIZE = 16 };
 
 /* The state of the process that UCX is known to change. */
 struct surroundings {
@@ -89,7 +89,7 @@ START_TEST(its_complaints_stay_off_standard_output)
     client_set_up();
     ours = size_of(errors);
     setenv("UCX_NET_DEVICES", "no-such-device", 1);
-    client_dial();
+    client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert(client.seen.broken);
     fflush(stdout);
@@ -128,7 +128,7 @@ static size_t list_ports(pid_t pid, uint16_t *ports)
     size_t count = 0;
 
     ck_assert_ptr_nonnull(table);
-    while (fgets(line, sizeof(line), table) && count < MOST_PORTS) {
+    while (fgets(line, sizeof(line), table) && count < MAX_PORTS) {
         char port[8];
         char inode[24];
 
@@ -144,10 +144,10 @@ static size_t list_ports(pid_t pid, uint16_t *ports)
 
 START_TEST(a_bad_ticket_opens_no_port)
 {
-    uint16_t ports[MOST_PORTS];
+    uint16_t ports[MAX_PORTS];
 
     client.ticket.bytes[RFS_TICKET_SIZE - 1] ^= 1;
-    client_dial();
+    client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert_uint_eq(list_ports(client.server.pid, ports), 0);
 }
@@ -173,7 +173,7 @@ static void assert_sealed(uint16_t port)
 START_TEST(a_connected_link_answers_on_no_port)
 {
     const pid_t sides[] = { client.server.pid, getpid() };
-    uint16_t ports[MOST_PORTS];
+    uint16_t ports[MAX_PORTS];
 
     client_connect();
     for (size_t i = 0; i < RFS_COUNT_OF(sides); i++) {
@@ -199,7 +199,7 @@ static void freeze_under_a_full_queue(void)
 START_TEST(flushed_buffers_are_left_alone_when_the_server_thaws)
 {
     freeze_under_a_full_queue();
-    client_hang_up();
+    client_disconnect();
     ck_assert_int_eq(mprotect(client.memory.base, SERVED_SLOTS * RFS_EXTENT_SIZE, PROT_NONE), 0);
     server_thaw(&client.server);
     while (server_ask(&client.server).open)
@@ -261,7 +261,7 @@ START_TEST(a_read_lands_in_lent_memory)
     ck_assert_int_eq(rfs_user_mr_start(&client.memory, lent, RFS_EXTENT_SIZE, &user_mr, &error), 0);
     client_connect();
     read = client_prepare(0, 0, RFS_EXTENT_SIZE - 3);
-    read->read.local = lent + 3;
+    read->wr.local = lent + 3;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
     rfs_user_mr_end(&client.memory, user_mr);
@@ -288,7 +288,7 @@ START_TEST(a_forked_child_gets_it_only_once_the_parent_has_let_go)
 {
     client_connect();
     ck_assert_int_eq(try_ucx_in_a_child(), EBUSY);
-    client_hang_up();
+    client_disconnect();
     rfs_ucx_destroy(client.ucx);
     client.ucx = NULL;
     ck_assert_int_eq(try_ucx_in_a_child(), 0);

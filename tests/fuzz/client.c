@@ -14,7 +14,7 @@
 
 #define LONGEST_REQUEST_US (600 * RFS_SECOND)
 
-enum { MOST_STEPS = 24, READS_AT_ONCE = 3, READ_SIZE = 4096 };
+enum { MAX_STEPS = 24, READS_AT_ONCE = 3, READ_SIZE = 4096 };
 enum step { LOOK_UP, LIST, OPEN, READ, CLOSE, MEASURE, WALK, WAIT, STATS, STEP_COUNT };
 
 static struct rfs_client *client;
@@ -208,10 +208,10 @@ static void take_step(enum step step, unsigned argument)
         give_stats();
 }
 
-static void run_steps(struct rfs_reader steps)
+static void run_steps(struct rfs_decoder steps)
 {
     current = client->nodes.root;
-    for (int i = 0; i < MOST_STEPS && steps.left; i++) {
+    for (int i = 0; i < MAX_STEPS && steps.left; i++) {
         unsigned step = rfs_get_u8(&steps);
 
         take_step(step % 16 % STEP_COUNT, step / 16);
@@ -239,9 +239,9 @@ static void choose_settings(struct rfs_client_settings *settings, bool two_serve
 int fuzz_client(const uint8_t *data, size_t size)
 {
     static const bool never = false;
-    struct rfs_reader input = { .data = data, .left = size };
+    struct rfs_decoder input = { .data = data, .left = size };
     struct rfs_client_settings settings = { 0 };
-    struct rfs_reader steps;
+    struct rfs_decoder steps;
     struct rfs_error error;
 
     world_start();

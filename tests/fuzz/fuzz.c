@@ -20,21 +20,21 @@ void fuzz_abort(const char *file, int line, const char *condition)
     abort();
 }
 
-struct rfs_reader fuzz_take(struct rfs_reader *input, size_t length)
+struct rfs_decoder fuzz_take(struct rfs_decoder *input, size_t length)
 {
-    struct rfs_reader taken = { .data = input->data, .left = rfs_min(length, input->left) };
+    struct rfs_decoder taken = { .data = input->data, .left = rfs_min(length, input->left) };
 
     input->data += taken.left;
     input->left -= taken.left;
     return taken;
 }
 
-struct rfs_reader fuzz_take_piece(struct rfs_reader *input)
+struct rfs_decoder fuzz_take_piece(struct rfs_decoder *input)
 {
     return fuzz_take(input, rfs_get_u8(input));
 }
 
-uint8_t *fuzz_copy(struct rfs_reader bytes)
+uint8_t *fuzz_copy(struct rfs_decoder bytes)
 {
     uint8_t *copy = malloc(rfs_max(bytes.left, 1));
 
@@ -42,7 +42,7 @@ uint8_t *fuzz_copy(struct rfs_reader bytes)
     return memcpy(copy, bytes.data, bytes.left);
 }
 
-char *fuzz_copy_text(struct rfs_reader bytes)
+char *fuzz_copy_text(struct rfs_decoder bytes)
 {
     char *copy = strndup((const char *)bytes.data, bytes.left);
 

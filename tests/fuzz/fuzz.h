@@ -21,13 +21,13 @@ fuzz_target fuzz_stored;
 _Noreturn void fuzz_abort(const char *file, int line, const char *condition);
 
 /* The next `length` bytes, or as many as are left. */
-struct rfs_reader fuzz_take(struct rfs_reader *input, size_t length);
+struct rfs_decoder fuzz_take(struct rfs_decoder *input, size_t length);
 /* The same, with a length from 0 to 255 that the input gives. */
-struct rfs_reader fuzz_take_piece(struct rfs_reader *input);
+struct rfs_decoder fuzz_take_piece(struct rfs_decoder *input);
 
 /* Copies on the heap, with no slack that would hide an overrun. The second adds a NUL. */
-uint8_t *fuzz_copy(struct rfs_reader bytes);
-char *fuzz_copy_text(struct rfs_reader bytes);
+uint8_t *fuzz_copy(struct rfs_decoder bytes);
+char *fuzz_copy_text(struct rfs_decoder bytes);
 
 /* Makes an empty directory the current one, the first time. It is removed at exit. */
 void fuzz_enter_scratch(void);

@@ -15,7 +15,7 @@
 
 enum { HANDLES = 64 };
 /* What becomes of one answer. Most bytes of a script stand for the truth. */
-enum lie { TRUTH, PATCH, CUT, REPLACE, FAIL, SILENCE, HANG_UP, NOTICE, GARBLE, LIE_COUNT };
+enum lie { TRUTH, PATCH, CUT, REPLACE, FAIL, SILENCE, DISCONNECT, NOTICE, GARBLE, LIE_COUNT };
 
 struct connection {
     struct rfs_list in_liar;
@@ -31,7 +31,7 @@ struct mock_link {
 };
 
 static struct {
-    struct rfs_reader script;
+    struct rfs_decoder script;
     struct rfs_list connections;
     bool large[HANDLES];
     bool forged;
@@ -44,7 +44,7 @@ static enum lie next_lie(void)
     return byte < LIE_COUNT ? byte : TRUTH;
 }
 
-static void put_attributes(struct rfs_writer *reply, const char *path)
+static void put_attributes(struct rfs_encoder *reply, const char *path)
 {
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     struct rfs_attributes attributes = { .mode = S_IFREG,
@@ -58,7 +58,7 @@ static void put_attributes(struct rfs_writer *reply, const char *path)
     rfs_put_attributes(reply, &attributes, *name == 'l' ? "d/../f" : "");
 }
 
-static void put_welcome(struct rfs_writer *reply, uint16_t port)
+static void put_welcome(struct rfs_encoder *reply, uint16_t port)
 {
     struct rfs_offer offer = { .addresses[0].this_connection = true, .count = 1 };
 
@@ -68,7 +68,7 @@ static void put_welcome(struct rfs_writer *reply, uint16_t port)
     rfs_put_offer(reply, &offer);
 }
 
-static void put_page(struct rfs_writer *reply, uint64_t cookie)
+static void put_page(struct rfs_encoder *reply, uint64_t cookie)
 {
     static const char *const pages[2][2] = { { "d", "f" }, { "g", "l" } };
 
@@ -81,7 +81,7 @@ static void put_page(struct rfs_writer *reply, uint64_t cookie)
     rfs_put_u64(reply, 1);
 }
 
-static void put_opened(struct rfs_writer *reply, struct rfs_reader *request)
+static void put_opened(struct rfs_encoder *reply, struct rfs_decoder *request)
 {
     uint64_t handle = rfs_get_u64(request);
     char path[PATH_MAX];
@@ -106,7 +106,7 @@ static const struct rfs_extent_sums *sums_of(bool whole_extent)
     return &sums[whole_extent];
 }
 
-static void put_grant(struct rfs_writer *reply, struct rfs_reader *request)
+static void put_grant(struct rfs_encoder *reply, struct rfs_decoder *request)
 {
     bool large = liar.large[rfs_get_u64(request) % HANDLES];
     struct rfs_grant grant = { .lasts_us = RFS_SECOND, .keys.count = 1 };
@@ -115,7 +115,7 @@ static void put_grant(struct rfs_writer *reply, struct rfs_reader *request)
     rfs_put_grant(reply, &grant);
 }
 
-static void put_truth(struct rfs_writer *reply, enum rfs_message type, struct rfs_reader *request,
+static void put_truth(struct rfs_encoder *reply, enum rfs_message type, struct rfs_decoder *request,
                       uint16_t port)
 {
     char path[PATH_MAX];
@@ -136,9 +136,9 @@ static void put_truth(struct rfs_writer *reply, enum rfs_message type, struct rf
         put_grant(reply, request);
 }
 
-static void overwrite(struct rfs_writer *body, size_t offset)
+static void overwrite(struct rfs_encoder *body, size_t offset)
 {
-    struct rfs_reader piece = fuzz_take_piece(&liar.script);
+    struct rfs_decoder piece = fuzz_take_piece(&liar.script);
 
     memcpy(body->data + offset, piece.data, piece.left);
     body->used = rfs_max(body->used, offset + piece.left);
@@ -149,16 +149,17 @@ static void send_notice(struct rfs_channel *channel)
     enum rfs_message type = rfs_get_u8(&liar.script);
     uint64_t id = rfs_get_u8(&liar.script);
     uint8_t bytes[UINT8_MAX];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     liar.forged |= type == RFS_REPLY;
     overwrite(&body, 0);
     rfs_channel_send(channel, type, id, &body);
 }
 
-static void answer(struct rfs_channel *channel, enum lie lie, uint64_t id, struct rfs_writer *reply)
+static void answer(struct rfs_channel *channel, enum lie lie, uint64_t id,
+                   struct rfs_encoder *reply)
 {
-    struct rfs_reader piece;
+    struct rfs_decoder piece;
 
     if (lie == REPLACE || lie == FAIL)
         reply->used = 0;
@@ -172,24 +173,24 @@ static void answer(struct rfs_channel *channel, enum lie lie, uint64_t id, struc
         piece = fuzz_take_piece(&liar.script);
         rfs_stream_send(&channel->stream, piece.data, piece.left);
     }
-    if (lie == HANG_UP)
+    if (lie == DISCONNECT)
         rfs_stream_finish(&channel->stream);
     else if (lie != SILENCE)
         rfs_channel_send(channel, lie == FAIL ? RFS_FAILURE : RFS_REPLY, id, reply);
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body)
+                     struct rfs_decoder *body)
 {
     uint8_t bytes[1024] = { 0 };
-    struct rfs_writer reply = RFS_WRITER(bytes);
+    struct rfs_encoder reply = RFS_ENCODER(bytes);
     enum lie lie;
 
     if (type >= RFS_FIRST_UNANSWERED)
         return;
     lie = next_lie();
     liar.forged |= type == RFS_LEASE && (lie == PATCH || lie == REPLACE);
-    put_truth(&reply, type, body, RFS_OWNER(channel, struct connection, channel)->port);
+    put_truth(&reply, type, body, container_of(channel, struct connection, channel)->port);
     answer(channel, lie, id, &reply);
 }
 
@@ -212,13 +213,13 @@ static void drop(struct connection *connection)
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
     (void)cause;
-    drop(RFS_OWNER(channel, struct connection, channel));
+    drop(container_of(channel, struct connection, channel));
 }
 
 static void classified(struct rfs_watch *watch, uint32_t events)
 {
     static const struct rfs_keyring no_key;
-    struct connection *connection = RFS_OWNER(watch, struct connection, greeting);
+    struct connection *connection = container_of(watch, struct connection, greeting);
     char greeting[RFS_GREETING_SIZE];
 
     (void)events;
@@ -231,7 +232,7 @@ static void classified(struct rfs_watch *watch, uint32_t events)
 }
 
 /* Garble here comes before the real handshake, so the client takes it for that. */
-static void dialled(int fd, uint16_t port)
+static void connected_to(int fd, uint16_t port)
 {
     struct connection *connection = malloc(sizeof(*connection));
     enum lie lie = next_lie();
@@ -245,26 +246,26 @@ static void dialled(int fd, uint16_t port)
     rfs_list_append(&liar.connections, &connection->in_liar);
     REQUIRE(rfs_watch_start(world_loop, &connection->greeting, EPOLLIN) == 0);
     if (lie == GARBLE) {
-        struct rfs_reader piece = fuzz_take_piece(&liar.script);
+        struct rfs_decoder piece = fuzz_take_piece(&liar.script);
 
         send(fd, piece.data, piece.left, MSG_NOSIGNAL);
     }
-    if (lie == HANG_UP)
+    if (lie == DISCONNECT)
         drop(connection);
 }
 
-void liar_start(struct rfs_reader script)
+void liar_start(struct rfs_decoder script)
 {
     liar = (__typeof__(liar)){ .script = script };
     rfs_list_init(&liar.connections);
-    world_dialled = dialled;
+    world_accept = connected_to;
 }
 
 void liar_stop(void)
 {
     RFS_LIST_EACH (&liar.connections, connection, struct connection, in_liar)
         drop(connection);
-    world_dialled = NULL;
+    world_accept = NULL;
 }
 
 bool liar_has_forged_sums(void)
@@ -274,7 +275,7 @@ bool liar_has_forged_sums(void)
 
 static void link_connected(struct rfs_task *task)
 {
-    struct rfs_link *link = &RFS_OWNER(task, struct mock_link, connected)->base;
+    struct rfs_link *link = &container_of(task, struct mock_link, connected)->base;
 
     if (!link->silent)
         link->events->connected(link->owner, 0);
@@ -282,21 +283,21 @@ static void link_connected(struct rfs_task *task)
 
 static void link_closed(struct rfs_task *task)
 {
-    struct mock_link *link = RFS_OWNER(task, struct mock_link, closed);
+    struct mock_link *link = container_of(task, struct mock_link, closed);
 
     rfs_link_report_closed(&link->base);
     free(link);
 }
 
-static int link_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
-                     struct rfs_link **out, struct rfs_error *error)
+static int link_connect(struct rfs_provider *provider, const struct rfs_connect_params *params,
+                        struct rfs_link **out, struct rfs_error *error)
 {
     struct mock_link *link = malloc(sizeof(*link));
 
     if (!link)
         return rfs_fail_memory(error);
     *link = (struct mock_link){ .connected.run = link_connected, .closed.run = link_closed };
-    rfs_link_init(&link->base, provider, dial);
+    rfs_link_init(&link->base, provider, params);
     rfs_loop_post(world_loop, &link->connected);
     *out = &link->base;
     return 0;
@@ -315,15 +316,15 @@ static int link_post(struct rfs_link *link, struct rfs_wr *wr)
     return 0;
 }
 
-static void link_hang_up(struct rfs_link *link)
+static void link_disconnect(struct rfs_link *link)
 {
     link->silent = true;
-    rfs_loop_post(world_loop, &RFS_OWNER(link, struct mock_link, base)->closed);
+    rfs_loop_post(world_loop, &container_of(link, struct mock_link, base)->closed);
 }
 
 const struct rfs_provider_operations liar_link_operations = {
     .name = "tcp",
-    .dial = link_dial,
+    .connect = link_connect,
     .post = link_post,
-    .hang_up = link_hang_up,
+    .disconnect = link_disconnect,
 };

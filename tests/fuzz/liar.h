@@ -16,7 +16,7 @@
 extern const struct rfs_provider_operations liar_link_operations;
 
 /* Takes every connection that the product makes from now on. */
-void liar_start(struct rfs_reader script);
+void liar_start(struct rfs_decoder script);
 void liar_stop(void);
 
 /* Whether a grant was altered, so that its checksums may vouch for wrong bytes. */

@@ -7,11 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_READS = 8 };
+enum { MAX_READS = 8 };
 
 static struct {
     struct rfs_link *link;
-    struct rfs_wr reads[MOST_READS];
+    struct rfs_wr reads[MAX_READS];
     size_t read_count;
     size_t posted;
     size_t completed;
@@ -21,7 +21,7 @@ static struct {
     bool closed;
 } run;
 
-static void dialled(int fd, uint16_t port)
+static void connected_to(int fd, uint16_t port)
 {
     (void)port;
     run.server = fd;
@@ -62,12 +62,12 @@ static void closed(void *owner)
     run.closed = true;
 }
 
-static void serve(struct rfs_reader bytes)
+static void serve(struct rfs_decoder bytes)
 {
     send(run.server, bytes.data, bytes.left, MSG_NOSIGNAL);
 }
 
-static void play_server(struct rfs_reader *input)
+static void play_server(struct rfs_decoder *input)
 {
     serve(fuzz_take(input, RFS_TCP_ANSWER_SIZE));
     while (input->left && !run.connected && !run.broken)
@@ -81,24 +81,25 @@ static void play_server(struct rfs_reader *input)
 int fuzz_link(const uint8_t *data, size_t size)
 {
     static const struct rfs_link_events events = { connected, broken, completed, closed };
-    const struct rfs_dial dial = { .rail.remote.v4.sin_family = AF_INET, .events = &events };
-    struct rfs_reader input = { .data = data, .left = size };
+    const struct rfs_connect_params params = { .rail.remote.v4.sin_family = AF_INET,
+                                               .events = &events };
+    struct rfs_decoder input = { .data = data, .left = size };
     struct rfs_provider provider = { .operations = &rfs_tcp_operations };
     struct rfs_error error;
 
     world_start();
-    world_dialled = dialled;
+    world_accept = connected_to;
     provider.loop = world_loop;
-    run = (__typeof__(run)){ .read_count = rfs_get_u8(&input) % (MOST_READS + 1) };
+    run = (__typeof__(run)){ .read_count = rfs_get_u8(&input) % (MAX_READS + 1) };
     for (size_t i = 0; i < run.read_count; i++) {
         uint32_t length = rfs_get_u8(&input) + 1U;
 
         run.reads[i] =
             (struct rfs_wr){ .local = malloc(length), .length = length, .landed = landed };
     }
-    REQUIRE(rfs_tcp_operations.dial(&provider, &dial, &run.link, &error) == 0);
+    REQUIRE(rfs_tcp_operations.connect(&provider, &params, &run.link, &error) == 0);
     play_server(&input);
-    rfs_tcp_operations.hang_up(run.link);
+    rfs_tcp_operations.disconnect(run.link);
     while (!run.closed)
         world_wait_for_threads();
     REQUIRE(run.completed == run.posted);

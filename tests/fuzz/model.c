@@ -49,19 +49,19 @@ static void parse_header(const uint8_t *bytes, size_t length, uint64_t rest_of_f
 }
 
 /* Takes the length from the input's own, so that edits to the JSON need not keep it right. */
-static void parse_safetensors(struct rfs_reader json, uint64_t rest_of_file)
+static void parse_safetensors(struct rfs_decoder json, uint64_t rest_of_file)
 {
     size_t length = sizeof(uint64_t) + json.left;
-    struct rfs_writer writer = { .data = malloc(length), .size = length };
+    struct rfs_encoder encoder = { .data = malloc(length), .size = length };
 
-    REQUIRE(writer.data);
-    rfs_put_u64(&writer, json.left);
-    rfs_put_bytes(&writer, json.data, json.left);
-    parse_header(writer.data, length, rest_of_file);
-    free(writer.data);
+    REQUIRE(encoder.data);
+    rfs_put_u64(&encoder, json.left);
+    rfs_put_bytes(&encoder, json.data, json.left);
+    parse_header(encoder.data, length, rest_of_file);
+    free(encoder.data);
 }
 
-static void follow_shards(struct rfs_reader *input)
+static void follow_shards(struct rfs_decoder *input)
 {
     char *name = fuzz_copy_text(fuzz_take_piece(input));
     uint8_t *index = fuzz_copy(*input);
@@ -78,7 +78,7 @@ static void follow_shards(struct rfs_reader *input)
 int fuzz_model(const uint8_t *data, size_t size)
 {
     enum { WHOLE_HEADER, SAFETENSORS_JSON, SHARDS, KINDS };
-    struct rfs_reader input = { .data = data, .left = size };
+    struct rfs_decoder input = { .data = data, .left = size };
     unsigned kind = rfs_get_u8(&input) % KINDS;
     uint64_t rest_of_file = kind == SHARDS ? 0 : rfs_get_u64(&input) % (1024 * 1024 * RFS_GIB);
     uint8_t *bytes = fuzz_copy(input);

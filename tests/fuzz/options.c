@@ -9,19 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_WORDS = 64 };
+enum { MAX_WORDS = 64 };
 
 struct command_line {
-    char *owned[MOST_WORDS];
-    char *words[MOST_WORDS + 1]; /* which a parser may reorder */
+    char *owned[MAX_WORDS];
+    char *words[MAX_WORDS + 1]; /* which a parser may reorder */
     int count;
 };
 
 /* The input's lines. A --config is left out, since its file would be read. */
-static void split(struct rfs_reader input, struct command_line *line)
+static void split(struct rfs_decoder input, struct command_line *line)
 {
     *line = (struct command_line){ .words = { "program" }, .count = 1 };
-    while (input.left && line->count < MOST_WORDS) {
+    while (input.left && line->count < MAX_WORDS) {
         const uint8_t *end = memchr(input.data, '\n', input.left);
         char *word = fuzz_copy_text(fuzz_take(&input, end ? (size_t)(end - input.data) : SIZE_MAX));
 
@@ -82,7 +82,7 @@ static void parse_server_words(int count, char **words)
     rfs_server_settings_free(&settings);
 }
 
-static void parse_config(struct rfs_reader input)
+static void parse_config(struct rfs_decoder input)
 {
     char *words[] = { "program", "--config=config.json", "--tos=1", NULL };
 
@@ -100,7 +100,7 @@ static void check_path_comes_back(const char *path)
     json_decref(object);
 }
 
-static void parse_request(struct rfs_reader input)
+static void parse_request(struct rfs_decoder input)
 {
     json_t *request = json_loadb((const char *)input.data, input.left, 0, NULL);
     struct rfs_fault fault;
@@ -121,7 +121,7 @@ static void parse_request(struct rfs_reader input)
 int fuzz_options(const uint8_t *data, size_t size)
 {
     enum { MOUNT_LINE, SERVER_LINE, REQUEST, CONFIG, KINDS };
-    struct rfs_reader input = { .data = data, .left = size };
+    struct rfs_decoder input = { .data = data, .left = size };
     unsigned kind = rfs_get_u8(&input) % KINDS;
     struct command_line line;
 

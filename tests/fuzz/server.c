@@ -14,8 +14,8 @@
 
 #define OUTSIDE_SIZE 0x1f2e3d4c
 
-enum { MOST_STEPS = 64 };
-enum step { SEND, SEND_AND_WAIT, JOIN, HANG_UP, GARBLE, STRANGER, LINK, WAIT, STEP_COUNT };
+enum { MAX_STEPS = 64 };
+enum step { SEND, SEND_AND_WAIT, JOIN, DISCONNECT, GARBLE, STRANGER, LINK, WAIT, STEP_COUNT };
 
 struct client {
     struct rfs_channel channel;
@@ -59,7 +59,7 @@ static void start_server(void)
 
 static void established(struct rfs_channel *channel)
 {
-    RFS_OWNER(channel, struct client, channel)->established = true;
+    container_of(channel, struct client, channel)->established = true;
 }
 
 static void take_session(struct client *client, uint64_t session)
@@ -70,9 +70,9 @@ static void take_session(struct client *client, uint64_t session)
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body)
+                     struct rfs_decoder *body)
 {
-    struct client *client = RFS_OWNER(channel, struct client, channel);
+    struct client *client = container_of(channel, struct client, channel);
     const uint64_t outside_size = htole64(OUTSIDE_SIZE);
     struct rfs_grant grant;
 
@@ -92,27 +92,27 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
     (void)cause;
-    RFS_OWNER(channel, struct client, channel)->established = false;
+    container_of(channel, struct client, channel)->established = false;
 }
 
-static void hang_up(struct client *client)
+static void disconnect(struct client *client)
 {
     rfs_channel_close(&client->channel);
     client->established = false;
 }
 
-static void join(struct client *client, struct rfs_reader *input)
+static void join(struct client *client, struct rfs_decoder *input)
 {
     static const struct rfs_keyring no_key;
-    struct rfs_reader path = fuzz_take_piece(input);
+    struct rfs_decoder path = fuzz_take_piece(input);
     uint8_t bytes[512];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     struct rfs_secret proof;
 
-    hang_up(client);
+    disconnect(client);
     client->channel =
         (struct rfs_channel){ .established = established, .received = received, .ended = ended };
-    REQUIRE(rfs_channel_connect(&client->channel, world_loop, world_dial(), &no_key) == 0);
+    REQUIRE(rfs_channel_connect(&client->channel, world_loop, world_connect(), &no_key) == 0);
     world_settle();
     REQUIRE(client->established);
     if (path.left == 0)
@@ -128,12 +128,12 @@ static void join(struct client *client, struct rfs_reader *input)
     client->joining = false;
 }
 
-static void send_message(struct client *client, struct rfs_reader *input)
+static void send_message(struct client *client, struct rfs_decoder *input)
 {
     enum rfs_message type = rfs_get_u8(input);
     uint64_t id = rfs_get_u8(input);
-    struct rfs_reader given = fuzz_take_piece(input);
-    const struct rfs_writer body = { .data = (uint8_t *)given.data, .used = given.left };
+    struct rfs_decoder given = fuzz_take_piece(input);
+    const struct rfs_encoder body = { .data = (uint8_t *)given.data, .used = given.left };
 
     rfs_channel_send(&client->channel, type, id, &body);
 }
@@ -142,7 +142,7 @@ static void send_message(struct client *client, struct rfs_reader *input)
 static void converse(const uint8_t *bytes, size_t length)
 {
     static uint8_t answer[64 * RFS_KIB];
-    int fd = world_dial();
+    int fd = world_connect();
     ssize_t got;
 
     REQUIRE(send(fd, bytes, length, 0) == (ssize_t)length && shutdown(fd, SHUT_WR) == 0);
@@ -155,29 +155,29 @@ static void converse(const uint8_t *bytes, size_t length)
 }
 
 /* A genuine ticket for any claim, then READs that are given relative to the latest grant. */
-static void use_link(const struct client *client, struct rfs_reader *input)
+static void use_link(const struct client *client, struct rfs_decoder *input)
 {
     struct rfs_ticket_claim claim = { .session = client->session };
     uint8_t bytes[512];
-    struct rfs_writer writer = RFS_WRITER(bytes);
-    struct rfs_reader reads;
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
+    struct rfs_decoder reads;
 
     claim.slot = rfs_get_u8(input);
     claim.serial = rfs_get_u8(input);
     reads = fuzz_take_piece(input);
-    rfs_put_bytes(&writer, RFS_GREETING_LINK, RFS_GREETING_SIZE);
-    rfs_put_bytes(&writer, rfs_ticket_make(&client->session_key, &claim).bytes, RFS_TICKET_SIZE);
+    rfs_put_bytes(&encoder, RFS_GREETING_LINK, RFS_GREETING_SIZE);
+    rfs_put_bytes(&encoder, rfs_ticket_make(&client->session_key, &claim).bytes, RFS_TICKET_SIZE);
     while (reads.left && !reads.failed) {
-        rfs_put_u64(&writer, client->grant.address + rfs_get_u64(&reads));
-        rfs_put_u32(&writer, client->grant.keys.each[0].key + rfs_get_u32(&reads));
-        rfs_put_u32(&writer, rfs_get_u32(&reads));
+        rfs_put_u64(&encoder, client->grant.address + rfs_get_u64(&reads));
+        rfs_put_u32(&encoder, client->grant.keys.each[0].key + rfs_get_u32(&reads));
+        rfs_put_u32(&encoder, rfs_get_u32(&reads));
     }
-    converse(bytes, writer.used);
+    converse(bytes, encoder.used);
 }
 
-static void take_step(struct client *client, enum step step, struct rfs_reader *input)
+static void take_step(struct client *client, enum step step, struct rfs_decoder *input)
 {
-    struct rfs_reader piece = { 0 };
+    struct rfs_decoder piece = { 0 };
 
     if (step == GARBLE || step == STRANGER)
         piece = fuzz_take_piece(input);
@@ -185,8 +185,8 @@ static void take_step(struct client *client, enum step step, struct rfs_reader *
         send_message(client, input);
     if (step == JOIN)
         join(client, input);
-    if (step == HANG_UP)
-        hang_up(client);
+    if (step == DISCONNECT)
+        disconnect(client);
     if (step == GARBLE)
         rfs_stream_send(&client->channel.stream, piece.data, piece.left);
     if (step == STRANGER)
@@ -209,19 +209,19 @@ static void require_nothing_held(void)
 
 int fuzz_server(const uint8_t *data, size_t size)
 {
-    struct rfs_reader input = { .data = data, .left = size };
+    struct rfs_decoder input = { .data = data, .left = size };
 
     world_start();
     if (!server.loop)
         start_server();
     memset(clients, 0, sizeof(clients));
-    for (int i = 0; i < MOST_STEPS && input.left; i++) {
+    for (int i = 0; i < MAX_STEPS && input.left; i++) {
         unsigned step = rfs_get_u8(&input);
 
         take_step(&clients[step / STEP_COUNT % 2], step % STEP_COUNT, &input);
     }
-    hang_up(&clients[0]);
-    hang_up(&clients[1]);
+    disconnect(&clients[0]);
+    disconnect(&clients[1]);
     world_settle();
     require_nothing_held();
     return 0;

@@ -15,7 +15,7 @@
 
 #define TOP "cache/rdmafs-cache"
 
-enum { MOST_RECORDS = 4, MOST_STEPS = 12, SEALED = 1, TRUE_SUMS = 2, FILLER = 0xa5 };
+enum { MAX_RECORDS = 4, MAX_STEPS = 12, SEALED = 1, TRUE_SUMS = 2, FILLER = 0xa5 };
 
 struct content {
     uint64_t id;
@@ -25,7 +25,7 @@ struct content {
 static _Alignas(RFS_DISK_BLOCK) uint8_t buffer[RFS_EXTENT_SIZE];
 static bool finished;
 
-static void load_digest(struct rfs_reader *input)
+static void load_digest(struct rfs_decoder *input)
 {
     struct rfs_hash hashes[8];
     struct rfs_digest_record record = { .version = { { 1 } }, .extent_hashes = hashes };
@@ -43,13 +43,13 @@ static void load_digest(struct rfs_reader *input)
 }
 
 /* The record's numbers, digest and first identity; then its flags and path. */
-static struct content make_record(struct rfs_reader *input, uint8_t *record)
+static struct content make_record(struct rfs_decoder *input, uint8_t *record)
 {
     enum { NAMES_AT = 48, FLAGS_AT = 192, SEAL_AT = RFS_CATALOG_RECORD_SIZE - 16 };
     unsigned how = rfs_get_u8(input);
-    struct rfs_reader head = fuzz_take_piece(input);
-    struct rfs_reader tail = fuzz_take_piece(input);
-    struct rfs_reader fields = { .data = record, .left = SEAL_AT };
+    struct rfs_decoder head = fuzz_take_piece(input);
+    struct rfs_decoder tail = fuzz_take_piece(input);
+    struct rfs_decoder fields = { .data = record, .left = SEAL_AT };
     struct content content = { .key.path = "d/f" };
 
     memset(record, 0, RFS_CATALOG_RECORD_SIZE);
@@ -73,11 +73,11 @@ static void fill_block(uint64_t size, uint64_t extent, struct rfs_extent_sums *s
     rfs_extent_sum(buffer, length, sums);
 }
 
-static void make_files(struct rfs_reader *input, const struct content *content, int directory)
+static void make_files(struct rfs_decoder *input, const struct content *content, int directory)
 {
     struct rfs_cache_files files = { directory, content->id, content->key.size, -1, -1, false };
     unsigned how = rfs_get_u8(input);
-    struct rfs_reader given = fuzz_take_piece(input);
+    struct rfs_decoder given = fuzz_take_piece(input);
     struct rfs_extent_record record = { 0 };
 
     if (!how || files.size == 0 || files.size > RFS_LARGEST_CONTENT)
@@ -97,9 +97,9 @@ static void make_files(struct rfs_reader *input, const struct content *content, 
     rfs_cache_files_close(&files);
 }
 
-static void make_cache(struct rfs_reader *input, struct content *contents, size_t count)
+static void make_cache(struct rfs_decoder *input, struct content *contents, size_t count)
 {
-    uint8_t catalog[MOST_RECORDS][RFS_CATALOG_RECORD_SIZE];
+    uint8_t catalog[MAX_RECORDS][RFS_CATALOG_RECORD_SIZE];
     int directory;
 
     fuzz_remove_tree(TOP "/contents");
@@ -162,7 +162,7 @@ static void take_step(struct rfs_cache *cache, const struct content *content, un
 
     switch (step % STEPS) {
     case LIST:
-        json_decref(rfs_cache_list(cache, "", &position, MOST_RECORDS));
+        json_decref(rfs_cache_list(cache, "", &position, MAX_RECORDS));
         json_decref(rfs_cache_stats(cache));
         break;
     case VERIFY:
@@ -182,16 +182,16 @@ static void take_step(struct rfs_cache *cache, const struct content *content, un
     }
 }
 
-static void run_cache(struct rfs_reader *input, size_t count)
+static void run_cache(struct rfs_decoder *input, size_t count)
 {
-    struct content contents[MOST_RECORDS];
+    struct content contents[MAX_RECORDS];
     uint64_t limit = rfs_get_u8(input) * 16 * RFS_KIB;
     struct rfs_cache *cache;
     struct rfs_error error;
 
     make_cache(input, contents, count);
     REQUIRE(rfs_cache_create(world_loop, "cache", limit, &cache, &error) == 0);
-    for (unsigned i = 0; i < MOST_STEPS && input->left; i++) {
+    for (unsigned i = 0; i < MAX_STEPS && input->left; i++) {
         unsigned step = rfs_get_u8(input);
 
         take_step(cache, &contents[step / 16 % count], step % 16);
@@ -202,8 +202,8 @@ static void run_cache(struct rfs_reader *input, size_t count)
 
 int fuzz_stored(const uint8_t *data, size_t size)
 {
-    struct rfs_reader input = { .data = data, .left = size };
-    size_t record_count = rfs_get_u8(&input) % (MOST_RECORDS + 1);
+    struct rfs_decoder input = { .data = data, .left = size };
+    size_t record_count = rfs_get_u8(&input) % (MAX_RECORDS + 1);
 
     world_start();
     if (record_count)

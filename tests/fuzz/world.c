@@ -37,14 +37,14 @@ WRAP(rfs_now_us);
 WRAP(timerfd_settime);
 
 #define NAP_US (10 * RFS_MILLISECOND)
-#define MOST_BUSY_TURNS 100000
+#define MAX_BUSY_TURNS 100000
 
 struct rfs_workqueue {
     unsigned unfinished;
 };
 
 struct rfs_loop *world_loop;
-void (*world_dialled)(int fd, uint16_t port);
+void (*world_accept)(int fd, uint16_t port);
 
 static const struct sockaddr_un door = { .sun_family = AF_UNIX, .sun_path = "door" };
 static _Atomic uint64_t clock_us = 1000 * RFS_SECOND;
@@ -74,9 +74,9 @@ int __wrap_timerfd_settime(int fd, int flags, const struct itimerspec *value,
     return 0;
 }
 
-int __wrap_epoll_wait(int fd, struct epoll_event *events, int most, int timeout)
+int __wrap_epoll_wait(int fd, struct epoll_event *events, int max, int timeout)
 {
-    int count = __real_epoll_wait(fd, events, most, timeout && when_idle == WAIT);
+    int count = __real_epoll_wait(fd, events, max, timeout && when_idle == WAIT);
 
     idle = timeout && count == 0;
     if (idle && when_idle == SKIP_TIME)
@@ -91,7 +91,7 @@ void world_settle(void)
     when_idle = NOTE_IDLE;
     do {
         rfs_loop_turn(world_loop);
-        REQUIRE(++turns < MOST_BUSY_TURNS);
+        REQUIRE(++turns < MAX_BUSY_TURNS);
     } while (!idle);
     when_idle = SKIP_TIME;
 }
@@ -131,7 +131,7 @@ int __wrap_bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
     return __real_bind(fd, (const struct sockaddr *)&door, sizeof(door));
 }
 
-int world_dial(void)
+int world_connect(void)
 {
     int fd = unix_socket();
 
@@ -144,13 +144,13 @@ int __wrap_connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
     int ends[2];
 
     (void)length;
-    if (address.__sockaddr__->sa_family == AF_UNIX || !world_dialled) {
+    if (address.__sockaddr__->sa_family == AF_UNIX || !world_accept) {
         errno = ECONNREFUSED;
         return -1;
     }
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     replace_descriptor(fd, ends[0]);
-    world_dialled(ends[1], ntohs(address.__sockaddr_in__->sin_port));
+    world_accept(ends[1], ntohs(address.__sockaddr_in__->sin_port));
     return 0;
 }
 
@@ -175,10 +175,10 @@ int __wrap_io_uring_queue_init(unsigned entries, struct io_uring *ring, unsigned
     return -ENOSYS;
 }
 
-int __wrap_rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned most_threads,
+int __wrap_rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
                                 struct rfs_workqueue **out)
 {
-    (void)loop, (void)name, (void)most_threads;
+    (void)loop, (void)name, (void)max_threads;
     *out = calloc(1, sizeof(**out));
     return *out ? 0 : -ENOMEM;
 }
@@ -192,7 +192,7 @@ void __wrap_rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
 
 static void finish_work(struct rfs_task *task)
 {
-    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
+    struct rfs_work *work = container_of(task, struct rfs_work, finish);
 
     work->workqueue->unfinished--;
     work->done(work);
@@ -201,7 +201,7 @@ static void finish_work(struct rfs_task *task)
 /* The work and its end take a turn each, so that other things can come between. */
 static void run_work(struct rfs_task *task)
 {
-    struct rfs_work *work = RFS_OWNER(task, struct rfs_work, finish);
+    struct rfs_work *work = container_of(task, struct rfs_work, finish);
 
     work->run(work);
     task->run = finish_work;

@@ -12,13 +12,13 @@
 extern struct rfs_loop *world_loop;
 
 /* Takes the far end of each TCP connection that the product makes. */
-extern void (*world_dialled)(int fd, uint16_t port);
+extern void (*world_accept)(int fd, uint16_t port);
 
 /* Enters the scratch directory and makes the loop, the first time. */
 void world_start(void);
 
 /* A non-blocking connection to the product's listening socket. */
-int world_dial(void);
+int world_connect(void);
 
 /* Turns the loop until it would sleep. */
 void world_settle(void);

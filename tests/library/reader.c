@@ -16,7 +16,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { PAINT = 0x5a, GAP = 13, MOST_RANGES = 4096, POLL_MS = 50 };
+enum { PAINT = 0x5a, GAP = 13, MAX_RANGES = 4096, POLL_MS = 50 };
 
 static struct rdmafs_file *file;
 static const char *wanted;
@@ -62,7 +62,7 @@ static size_t cut_ranges(struct rdmafs_range *ranges, char *area, uint64_t *stat
     for (size_t offset = 0, length; offset < size; offset += length, count++) {
         length = next_random(state, longest[count % 4]);
         length = length < size - offset ? length : size - offset;
-        CHECK(count < MOST_RANGES);
+        CHECK(count < MAX_RANGES);
         ranges[count] = (struct rdmafs_range){ file, NULL, offset, length, count };
         ranges[count].buffer = area + offset + (count + 1) * GAP;
     }
@@ -84,7 +84,7 @@ static int take(struct rdmafs_range *range, int64_t result)
 
 static void read_round(struct rdmafs_queue *queue, char *area, uint64_t *state)
 {
-    static struct rdmafs_range ranges[MOST_RANGES];
+    static struct rdmafs_range ranges[MAX_RANGES];
     struct pollfd readable = { .fd = rdmafs_queue_fd(queue), .events = POLLIN };
     size_t left = cut_ranges(ranges, area, state);
     struct rdmafs_completion completion;
@@ -112,7 +112,7 @@ static void check_paint(const char *area, size_t length)
 
 static void read_rounds(struct rdmafs_client *client)
 {
-    size_t area_size = size + (size_t)(MOST_RANGES + 1) * GAP;
+    size_t area_size = size + (size_t)(MAX_RANGES + 1) * GAP;
     char *areas = memset(allocate(2 * area_size), PAINT, 2 * area_size);
     struct rdmafs_queue *queue;
     uint64_t state = 1;

@@ -13,14 +13,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_SITES = 8192, MOST_FRAMES = 32, OWN_FRAMES = 2, PAGE = 4096 };
+enum { MAX_SITES = 8192, MAX_FRAMES = 32, OWN_FRAMES = 2, PAGE = 4096 };
 
 struct orders {
     _Atomic uint32_t armed;   /* the next allocation at a site that has never failed, fails */
     _Atomic uint32_t famine;  /* every allocation fails */
     _Atomic uint32_t refused; /* how many have failed */
     uint32_t frames;          /* how many callers tell sites apart */
-    _Atomic uint64_t failed_sites[MOST_SITES];
+    _Atomic uint64_t failed_sites[MAX_SITES];
 };
 
 static struct orders *orders;
@@ -44,10 +44,10 @@ __attribute__((constructor)) static void read_orders(void)
 /* Returns whether this thread is the one to fail the site. */
 static bool claim(uint64_t site)
 {
-    size_t place = site % MOST_SITES;
+    size_t place = site % MAX_SITES;
 
     while (orders->failed_sites[place] && orders->failed_sites[place] != site)
-        place = (place + 1) % MOST_SITES;
+        place = (place + 1) % MAX_SITES;
     if (orders->failed_sites[place] || !atomic_exchange(&orders->armed, 0))
         return false;
     orders->failed_sites[place] = site;
@@ -56,13 +56,13 @@ static bool claim(uint64_t site)
 
 __attribute__((noinline)) static bool refuses(void)
 {
-    void *frames[OWN_FRAMES + MOST_FRAMES];
+    void *frames[OWN_FRAMES + MAX_FRAMES];
     uint64_t site = 1;
     int count;
 
     if (!orders || spared || !(orders->armed || orders->famine))
         return false;
-    count = backtrace(frames, OWN_FRAMES + (int)rfs_min(orders->frames, MOST_FRAMES));
+    count = backtrace(frames, OWN_FRAMES + (int)rfs_min(orders->frames, MAX_FRAMES));
     /* Only the place within a page is the same from one run of a program to the next. */
     for (int i = OWN_FRAMES; i < count; i++)
         site = rfs_mix(site + (uintptr_t)frames[i] % PAGE);

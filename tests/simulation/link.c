@@ -7,7 +7,7 @@
 
 static struct link *from_pooled(struct rfs_pool_link *pooled)
 {
-    return RFS_OWNER(pooled, struct link, pooled);
+    return container_of(pooled, struct link, pooled);
 }
 
 static uint64_t soon_us(struct world *world)
@@ -15,20 +15,20 @@ static uint64_t soon_us(struct world *world)
     return world->now_us + world_duration_us(world, 20 * RFS_MILLISECOND);
 }
 
-static int dial(struct rfs_pool_link *pooled, struct rfs_error *error)
+static int start_connect(struct rfs_pool_link *pooled, struct rfs_error *error)
 {
     struct link *link = from_pooled(pooled);
     struct world *world = link->world;
 
     REQUIRE(world, link->connection.state == GONE && !world->stopping);
     link->connection = (struct connection){ .suspect = true };
-    if (world->suspended || link->ailments.dial == DIAL_FAILS_AT_ONCE)
+    if (world->suspended || link->ailments.connect == CONNECT_FAILS_AT_ONCE)
         return rfs_fail(error, RFS_NETWORK, ENETUNREACH, "simulated");
     link->connection = (struct connection){
-        .state = DIALING,
-        .due_us = link->ailments.dial == DIAL_UNANSWERED ? RFS_NEVER : soon_us(world),
-        .doomed = link->ailments.dial == DIAL_REFUSED,
-        .suspect = link->ailments.dial != DIAL_WORKS,
+        .state = CONNECTING,
+        .due_us = link->ailments.connect == CONNECT_UNANSWERED ? RFS_NEVER : soon_us(world),
+        .doomed = link->ailments.connect == CONNECT_REFUSED,
+        .suspect = link->ailments.connect != CONNECT_WORKS,
     };
     return 0;
 }
@@ -92,13 +92,13 @@ static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
     return 0;
 }
 
-static void hang_up(struct rfs_pool_link *pooled)
+static void disconnect(struct rfs_pool_link *pooled)
 {
     struct link *link = from_pooled(pooled);
     struct world *world = link->world;
     bool spare = pooled->standby && link->connection.flight_count == 0;
 
-    REQUIRE(world, link->connection.state == DIALING || link->connection.state == UP);
+    REQUIRE(world, link->connection.state == CONNECTING || link->connection.state == UP);
     REQUIRE(world, link->connection.suspect || spare || world->stopping || world->renewing_session);
     link->connection.state = HUNG_UP;
     link->connection.due_us = soon_us(world);
@@ -118,7 +118,7 @@ static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
     world->coverage->event[event]++;
     world_wake_pool(world);
     REQUIRE(world, !cause == (event == RFS_LINK_CAME_UP || event == RFS_LINK_RECOVERED));
-    if (event != RFS_LINK_BROKE && event != RFS_LINK_DIAL_FAILED)
+    if (event != RFS_LINK_BROKE && event != RFS_LINK_CONNECT_FAILED)
         return;
     REQUIRE(world, connection->suspect && connection->failures_told == 0);
     REQUIRE(world, connection->was_up == (event == RFS_LINK_BROKE));
@@ -127,7 +127,7 @@ static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
     REQUIRE(world, pooled->counters.failures == link->breaks_told);
 }
 
-const struct rfs_pool_actions link_actions = { dial, post, hang_up, tell };
+const struct rfs_pool_actions link_actions = { start_connect, post, disconnect, tell };
 
 void link_add(struct world *world)
 {
@@ -195,7 +195,7 @@ static void stall(struct link *link)
 
 void link_afflict(struct link *link)
 {
-    enum { BREAK, STALL, SLOW, BAD_DIAL, REFUSE, BAD_STATUS, SYNTHESIZE, CORRUPT, KINDS };
+    enum { BREAK, STALL, SLOW, BAD_CONNECT, REFUSE, BAD_STATUS, SYNTHESIZE, CORRUPT, KINDS };
     struct world *world = link->world;
     struct ailments *ailments = &link->ailments;
     unsigned count = world_one_in(world, 3) ? UINT_MAX : 1 + (unsigned)world_below(world, 4);
@@ -207,8 +207,8 @@ void link_afflict(struct link *link)
     case SLOW:
         ailments->extra_latency_us = 100 * world_duration_us(world, 30 * RFS_MILLISECOND);
         break;
-    case BAD_DIAL:
-        ailments->dial = DIAL_FAILS_AT_ONCE + (unsigned)world_below(world, 3);
+    case BAD_CONNECT:
+        ailments->connect = CONNECT_FAILS_AT_ONCE + (unsigned)world_below(world, 3);
         doom(link);
         break;
     case REFUSE:
@@ -275,7 +275,7 @@ static void complete(struct link *link, size_t index, bool flushed)
         link->connection.suspect = true;
     }
     if (flight.reader && wr->status == RFS_SUCCESS)
-        RFS_OWNER(wr, struct rfs_stripe, wr)->good = good;
+        container_of(wr, struct rfs_stripe, wr)->good = good;
     if (flight.reader)
         reader_note_completion(&flight, good);
     if (flight.reader && link->connection.had_fatal_error && wr->status != RFS_SUCCESS) {

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 4000, DISTURBANCES = 60, MOST_STEPS_AN_INSTANT = 10000 };
+enum { SEEDS = 4000, DISTURBANCES = 60, MAX_STEPS_AN_INSTANT = 10000 };
 
 #define RECOVERY_US (60 * RFS_SECOND)
 #define STOPPING_US RFS_SECOND
@@ -41,7 +41,7 @@ static void check_nothing_idles(struct world *world)
         const struct link *link = &world->links[i];
 
         for (size_t j = 0; j < link->connection.flight_count; j++)
-            bytes += link->flights[j].read->length;
+            bytes += link->flights[j].wr->length;
         resting |= link->pooled.rest_until_us >= world->pool_due_us;
     }
     REQUIRE(world, bytes == world->pool.in_flight_bytes);
@@ -117,7 +117,7 @@ static bool run_until(struct world *world, bool (*reached)(const struct world *w
             return false;
         }
         steps_this_instant = world->now_us == before_us ? steps_this_instant + 1 : 0;
-        REQUIRE(world, steps_this_instant < MOST_STEPS_AN_INSTANT);
+        REQUIRE(world, steps_this_instant < MAX_STEPS_AN_INSTANT);
     }
     return true;
 }
@@ -243,9 +243,9 @@ static void simulate(uint64_t seed, const struct rfs_memory *memory, struct cove
     world.now_us = 1000 * RFS_SECOND;
     world.coverage = coverage;
     rfs_pool_init(&world.pool, &link_actions, memory->scratch);
-    for (uint64_t i = 1 + world_below(&world, MOST_LINKS); i > 0; i--)
+    for (uint64_t i = 1 + world_below(&world, MAX_LINKS); i > 0; i--)
         link_add(&world);
-    for (uint64_t i = 1 + world_below(&world, MOST_READERS); i > 0; i--)
+    for (uint64_t i = 1 + world_below(&world, MAX_READERS); i > 0; i--)
         reader_add(&world, rfs_memory_slot(memory, i - 1));
     resume(&world, false);
     for (int i = 0; i < DISTURBANCES; i++) {
@@ -281,7 +281,7 @@ START_TEST(random_fault_schedules)
     uint64_t count = read_setting("RDMAFS_SIMULATION_SEED", &first) ? 1 : SEEDS;
 
     read_setting("RDMAFS_SIMULATION_SEEDS", &count);
-    ck_assert_int_eq(rfs_memory_create(&memory, MOST_READERS * RFS_EXTENT_SIZE, &error), 0);
+    ck_assert_int_eq(rfs_memory_create(&memory, MAX_READERS * RFS_EXTENT_SIZE, &error), 0);
     for (uint64_t i = 0; i < count; i++)
         simulate(first + i, &memory, &coverage);
     rfs_memory_destroy(&memory);

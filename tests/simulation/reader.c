@@ -74,7 +74,7 @@ static void check_outcome(struct reader *reader)
 
 static void done(struct rfs_transfer *transfer)
 {
-    struct reader *reader = RFS_OWNER(transfer, struct reader, transfer);
+    struct reader *reader = container_of(transfer, struct reader, transfer);
     struct world *world = reader->world;
 
     check_outcome(reader);

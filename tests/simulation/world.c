@@ -21,9 +21,9 @@ bool world_one_in(struct world *world, uint64_t odds)
     return world_below(world, odds) == 0;
 }
 
-uint64_t world_duration_us(struct world *world, uint64_t most_us)
+uint64_t world_duration_us(struct world *world, uint64_t max_us)
 {
-    uint64_t scale = most_us >> world_below(world, (unsigned)(64 - __builtin_clzll(most_us)));
+    uint64_t scale = max_us >> world_below(world, (unsigned)(64 - __builtin_clzll(max_us)));
 
     return scale - world_below(world, scale) / 2;
 }

@@ -8,13 +8,13 @@
 
 #include "transport/multipath/pool.h"
 
-enum { MOST_LINKS = 6, MOST_READERS = 12, DOMAINS = 3 };
+enum { MAX_LINKS = 6, MAX_READERS = 12, DOMAINS = 3 };
 
 /* What is wrong with a link's path. It outlasts connections. */
 struct ailments {
     uint64_t extra_latency_us;
     bool stalled;
-    enum { DIAL_WORKS, DIAL_FAILS_AT_ONCE, DIAL_REFUSED, DIAL_UNANSWERED } dial;
+    enum { CONNECT_WORKS, CONNECT_FAILS_AT_ONCE, CONNECT_REFUSED, CONNECT_UNANSWERED } connect;
     int post_errno;
     unsigned refusals;
     enum rfs_status status;
@@ -39,7 +39,7 @@ struct link {
     uint64_t breaks_told;
 
     struct connection {
-        enum { GONE, DIALING, UP, HUNG_UP } state;
+        enum { GONE, CONNECTING, UP, HUNG_UP } state;
         uint64_t due_us; /* when it connects, breaks or closes */
         bool doomed;     /* it breaks then, and meanwhile READs are flushed */
         bool suspect;    /* it has given the pool a reason to end it */
@@ -82,9 +82,9 @@ struct world {
     bool renewing_session;
     bool calm; /* no new faults, and leases are long and have every key */
 
-    struct link links[MOST_LINKS];
+    struct link links[MAX_LINKS];
     size_t link_count;
-    struct reader readers[MOST_READERS];
+    struct reader readers[MAX_READERS];
     size_t reader_count;
     struct rfs_grant last_grant;
     struct coverage *coverage;
@@ -107,8 +107,8 @@ struct coverage {
 _Noreturn void world_fail(const struct world *world, const char *file, int line, const char *what);
 uint64_t world_below(struct world *world, uint64_t limit);
 bool world_one_in(struct world *world, uint64_t odds);
-/* From 1 up to about `most_us`, with every order of magnitude as likely as the next. */
-uint64_t world_duration_us(struct world *world, uint64_t most_us);
+/* From 1 up to about `max_us`, with every order of magnitude as likely as the next. */
+uint64_t world_duration_us(struct world *world, uint64_t max_us);
 bool world_has_path(const struct world *world);
 void world_wake_pool(struct world *world);
 

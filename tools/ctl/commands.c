@@ -17,7 +17,7 @@ enum { QUICK_ANSWER_SECONDS = 10 };
 
 json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error)
 {
-    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
+    ctl->timeout_seconds = QUICK_ANSWER_SECONDS;
     if (rfs_ctl_connect(ctl, RFS_FOR_EITHER, error))
         return NULL;
     return rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", command), error);
@@ -78,7 +78,7 @@ int rfs_ctl_fault(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
     request = json_pack("{s:s, s:o}", "cmd", "fault", "kind", rfs_text_json(arguments[0]));
     for (int i = 1; i < count && result == 0; i++)
         result = add_field(request, arguments[i], error);
-    ctl->patience_seconds = QUICK_ANSWER_SECONDS;
+    ctl->timeout_seconds = QUICK_ANSWER_SECONDS;
     if (result || rfs_ctl_connect(ctl, RFS_FOR_MOUNT, error)) {
         json_decref(request);
         return -error->code;

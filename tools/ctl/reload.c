@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-enum { PATIENCE_SECONDS = 30 };
+enum { TIMEOUT_SECONDS = 30 };
 
 /* A line for each name in the list. */
 static void print_each(const json_t *names, const char *before, const char *after)
@@ -40,7 +40,7 @@ int rfs_ctl_reload(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_
     if (count)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "reload takes no argument, but got '%s'",
                         arguments[0]);
-    ctl->patience_seconds = PATIENCE_SECONDS;
+    ctl->timeout_seconds = TIMEOUT_SECONDS;
     if (rfs_ctl_connect(ctl, RFS_FOR_SERVER, error))
         return -error->code;
     reply = rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", "reload"), error);

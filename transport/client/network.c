@@ -44,7 +44,7 @@ static bool take_ports(struct rfs_network *network, const struct rfs_ports *foun
 
 static void survey(struct rfs_timer *timer)
 {
-    struct rfs_network *network = RFS_OWNER(timer, struct rfs_network, survey);
+    struct rfs_network *network = container_of(timer, struct rfs_network, survey);
     struct rfs_ports found;
 
     rfs_verbs_survey(network->devices, &found, &network->why_no_verbs);

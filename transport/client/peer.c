@@ -10,7 +10,7 @@
 
 static struct rfs_peer_link *from_pooled(struct rfs_pool_link *pooled)
 {
-    return RFS_OWNER(pooled, struct rfs_peer_link, pooled);
+    return container_of(pooled, struct rfs_peer_link, pooled);
 }
 
 struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index)
@@ -41,8 +41,8 @@ static void announce_transport(struct rfs_peer *peer)
 
 static void run(struct rfs_timer *timer)
 {
-    struct rfs_peer *peer = RFS_OWNER(timer, struct rfs_peer, run);
-    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+    struct rfs_peer *peer = container_of(timer, struct rfs_peer, run);
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
     bool had_path = peer->has_path;
 
     peer->has_path = rfs_pool_has_path(&peer->pool);
@@ -57,7 +57,7 @@ static void run(struct rfs_timer *timer)
         peer->events->changed(peer);
 }
 
-static int dial(struct rfs_pool_link *pooled, struct rfs_error *error)
+static int start_connect(struct rfs_pool_link *pooled, struct rfs_error *error)
 {
     struct rfs_peer_link *link = from_pooled(pooled);
     struct rfs_ticket ticket;
@@ -65,7 +65,7 @@ static int dial(struct rfs_pool_link *pooled, struct rfs_error *error)
     if (!link->peer->session.up)
         return rfs_fail(error, RFS_SESSION, ENOTCONN, "there is no session with the server");
     ticket = rfs_session_ticket(&link->peer->session, link->slot);
-    return rfs_faulty_dial(&link->faulty, &link->rail, &ticket, error);
+    return rfs_faulty_connect(&link->faulty, &link->rail, &ticket, error);
 }
 
 static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
@@ -73,9 +73,9 @@ static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
     return rfs_faulty_post(&from_pooled(pooled)->faulty, wr);
 }
 
-static void hang_up(struct rfs_pool_link *pooled)
+static void disconnect(struct rfs_pool_link *pooled)
 {
-    rfs_faulty_hang_up(&from_pooled(pooled)->faulty);
+    rfs_faulty_disconnect(&from_pooled(pooled)->faulty);
 }
 
 /* Of a run of failed dials, only the first and the one that makes the link `failed` are news. */
@@ -85,7 +85,7 @@ static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_ev
 
     if (!link->peer->session.up)
         return false;
-    if (event != RFS_LINK_DIAL_FAILED)
+    if (event != RFS_LINK_CONNECT_FAILED)
         return true;
     return !link->peer->quiet &&
            (health->attempts == 1 || health->attempts == health->attempt_limit + 1);
@@ -169,7 +169,7 @@ struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provid
                                                    link_closed };
     struct rfs_network *network = peer->network;
     struct rfs_peer_link *link =
-        peer->pool.link_count < RFS_MOST_LINKS ? calloc(1, sizeof(*link)) : NULL;
+        peer->pool.link_count < RFS_MAX_LINKS ? calloc(1, sizeof(*link)) : NULL;
 
     if (!link)
         return NULL;
@@ -186,10 +186,11 @@ struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provid
 
 static void session_up(struct rfs_session *session, bool resumed)
 {
-    struct rfs_peer *peer = RFS_OWNER(session, struct rfs_peer, session);
+    struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     if (peer->reported_code)
-        rfs_log("%s: connected, through %s", peer->name, rfs_address_text(&session->dialled).text);
+        rfs_log("%s: connected, through %s", peer->name,
+                rfs_address_text(&session->connected_to).text);
     peer->reported_code = 0;
     peer->sessions += !resumed;
     rfs_peer_arrange_links(peer);
@@ -215,7 +216,7 @@ static void report_outage(struct rfs_peer *peer)
 
 static void session_down(struct rfs_session *session, bool was_up)
 {
-    struct rfs_peer *peer = RFS_OWNER(session, struct rfs_peer, session);
+    struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     report_outage(peer);
     peer->failures += was_up;
@@ -226,9 +227,9 @@ static void session_down(struct rfs_session *session, bool was_up)
 }
 
 static void notice(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                   struct rfs_reader *body)
+                   struct rfs_decoder *body)
 {
-    struct rfs_peer *peer = RFS_OWNER(session, struct rfs_peer, session);
+    struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     if (type == RFS_NOTICE_OFFER)
         rfs_peer_arrange_links(peer);
@@ -238,7 +239,7 @@ static void notice(struct rfs_session *session, enum rfs_message type, uint64_t 
 
 static bool receive_fails(struct rfs_session *session)
 {
-    struct rfs_peer *peer = RFS_OWNER(session, struct rfs_peer, session);
+    struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     for (size_t i = 0; i < peer->pool.link_count; i++) {
         if (rfs_faulty_strikes(&rfs_peer_link_at(peer, i)->faulty, RFS_FAULT_CONTROL_ERROR))
@@ -252,7 +253,7 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
 {
     static const struct rfs_session_events session_events = { session_up, session_down, notice,
                                                               receive_fails };
-    static const struct rfs_pool_actions actions = { dial, post, hang_up, tell };
+    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, tell };
 
     *peer = (struct rfs_peer){ .network = network, .events = events, .run.fire = run };
     rfs_text_format(peer->name, sizeof(peer->name), "%s", name);

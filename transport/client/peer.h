@@ -16,7 +16,7 @@ struct rfs_peer_events {
     /* As in transport/client/session.h. */
     void (*session_up)(struct rfs_peer *peer, bool resumed);
     void (*notice)(struct rfs_peer *peer, enum rfs_message type, uint64_t id,
-                   struct rfs_reader *body);
+                   struct rfs_decoder *body);
     /* The session, or whether there is a path for data, has changed. */
     void (*changed)(struct rfs_peer *peer);
 };

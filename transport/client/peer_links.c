@@ -10,19 +10,19 @@ struct spread {
     struct rfs_peer *peer;
     struct rfs_provider *provider;
     struct rfs_rails rails;
-    unsigned loads[RFS_MOST_LINKS / 2];
+    unsigned loads[RFS_MAX_LINKS / 2];
     unsigned placed;
 };
 
 static size_t least_loaded(const struct spread *spread)
 {
-    size_t least = 0;
+    size_t min = 0;
 
     for (size_t i = 1; i < spread->rails.count; i++) {
-        if (spread->loads[i] < spread->loads[least])
-            least = i;
+        if (spread->loads[i] < spread->loads[min])
+            min = i;
     }
-    return least;
+    return min;
 }
 
 /* A link that is up takes its new rail when it next dials. */
@@ -37,7 +37,7 @@ static void place(struct spread *spread, struct rfs_peer_link *link, size_t rail
 /* Links stay on their rails; those whose rail is gone go where there are fewest. */
 static void place_existing(struct spread *spread)
 {
-    struct rfs_peer_link *homeless[RFS_MOST_LINKS];
+    struct rfs_peer_link *homeless[RFS_MAX_LINKS];
     size_t homeless_count = 0;
 
     for (size_t i = 0; i < spread->peer->pool.link_count; i++) {

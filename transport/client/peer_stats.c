@@ -77,7 +77,7 @@ json_t *rfs_peer_stats(const struct rfs_peer *peer)
     rfs_json_set_text(stats, "address", rfs_address_text(&session->first_address).text);
     rfs_json_set_text(stats, "state", session->up ? "ok" : state);
     rfs_json_set_text(stats, "control",
-                      session->up ? rfs_address_text(&session->dialled).text : NULL);
+                      session->up ? rfs_address_text(&session->connected_to).text : NULL);
     rfs_json_set_text(stats, "transport", peer->has_path ? transport : NULL);
     rfs_json_set_text(stats, "fallback_reason", rfs_peer_fallback_reason(peer));
     rfs_json_set_count(stats, "rtt_us", session->round_trip_us);

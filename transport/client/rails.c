@@ -7,10 +7,10 @@ struct pairing {
     const struct rfs_ports *ports;
     struct rfs_rails *rails;
     bool routed;
-    bool local_placed[RFS_MOST_ADDRESSES]; /* it has a partner in its own subnet */
-    bool remote_placed[RFS_MOST_ADDRESSES];
-    unsigned local_uses[RFS_MOST_ADDRESSES];
-    unsigned remote_uses[RFS_MOST_ADDRESSES];
+    bool local_placed[RFS_MAX_ADDRESSES]; /* it has a partner in its own subnet */
+    bool remote_placed[RFS_MAX_ADDRESSES];
+    unsigned local_uses[RFS_MAX_ADDRESSES];
+    unsigned remote_uses[RFS_MAX_ADDRESSES];
 };
 
 size_t rfs_rails_find(const struct rfs_rails *rails, const struct rfs_rail *rail)
@@ -51,7 +51,7 @@ static bool can_pair(const struct pairing *pairing, size_t local, size_t remote)
 /* Adds the least used pair that has an unused port in it. Returns whether there was one. */
 static bool pair_once(struct pairing *pairing)
 {
-    unsigned least = UINT_MAX;
+    unsigned min = UINT_MAX;
     size_t local = 0;
     size_t remote = 0;
     struct rfs_rail rail;
@@ -60,15 +60,15 @@ static bool pair_once(struct pairing *pairing)
         for (size_t j = 0; j < pairing->ports->count; j++) {
             unsigned uses = pairing->remote_uses[i] + pairing->local_uses[j];
 
-            if (uses >= least || (pairing->remote_uses[i] && pairing->local_uses[j]) ||
+            if (uses >= min || (pairing->remote_uses[i] && pairing->local_uses[j]) ||
                 !can_pair(pairing, j, i))
                 continue;
-            least = uses;
+            min = uses;
             remote = i;
             local = j;
         }
     }
-    if (least == UINT_MAX)
+    if (min == UINT_MAX)
         return false;
     pairing->remote_uses[remote]++;
     pairing->local_uses[local]++;

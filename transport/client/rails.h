@@ -5,7 +5,7 @@
 #include "transport/provider/verbs/verbs.h"
 
 struct rfs_rails {
-    struct rfs_rail each[RFS_MOST_LINKS / 2];
+    struct rfs_rail each[RFS_MAX_LINKS / 2];
     size_t count;
 };
 

@@ -18,7 +18,7 @@
 #define QUICK_ATTEMPTS 60
 
 uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
-                          const struct rfs_writer *body)
+                          const struct rfs_encoder *body)
 {
     uint64_t id = ++session->last_id;
 
@@ -96,10 +96,10 @@ static uint64_t silent_since_us(const struct rfs_session *session)
     return rfs_max(session->asked_us, rfs_max(session->heard_us, session->traffic_us));
 }
 
-bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us)
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us)
 {
     return session->own_call.session &&
-           rfs_now_us() - silent_since_us(session) > rfs_max(least_us, 2 * latency_us(session));
+           rfs_now_us() - silent_since_us(session) > rfs_max(min_us, 2 * latency_us(session));
 }
 
 /* When the next ping is due, or when the one that is out has gone unanswered for too long. */
@@ -146,10 +146,10 @@ static void take_round_trip(struct rfs_session *session)
     session->round_trip_us = rfs_max(sample, (3 * session->round_trip_us + sample) / 4);
 }
 
-static void ping_answered(struct rfs_call *call, struct rfs_reader *reply,
+static void ping_answered(struct rfs_call *call, struct rfs_decoder *reply,
                           const struct rfs_error *error)
 {
-    struct rfs_session *session = RFS_OWNER(call, struct rfs_session, own_call);
+    struct rfs_session *session = container_of(call, struct rfs_session, own_call);
 
     (void)reply;
     (void)error;
@@ -176,7 +176,7 @@ static void keep_alive(struct rfs_session *session)
     plan_check(session);
 }
 
-static bool take_offer(struct rfs_session *session, struct rfs_reader *body)
+static bool take_offer(struct rfs_session *session, struct rfs_decoder *body)
 {
     struct rfs_offer offer;
     struct rfs_error error;
@@ -190,15 +190,15 @@ static bool take_offer(struct rfs_session *session, struct rfs_reader *body)
     /* Behind address translation the server does not know the address that reaches it. */
     for (size_t i = 0; i < offer.count; i++) {
         if (offer.addresses[i].this_connection)
-            offer.addresses[i].address = session->dialled;
+            offer.addresses[i].address = session->connected_to;
     }
     session->offer = offer;
     return true;
 }
 
-static void joined(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
 {
-    struct rfs_session *session = RFS_OWNER(call, struct rfs_session, own_call);
+    struct rfs_session *session = container_of(call, struct rfs_session, own_call);
     struct rfs_hash identity;
     uint64_t id;
     bool resumed;
@@ -244,7 +244,7 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
 /* Only once a server answers, so that an outage of the network never waits for this file. */
 static void read_key_again(struct rfs_channel *channel)
 {
-    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
     const char *path = session->settings->key_file;
     struct rfs_error error;
     bool failed = path[0] && rfs_key_reader_read(&session->key_reader, path,
@@ -257,10 +257,10 @@ static void read_key_again(struct rfs_channel *channel)
 
 static void established(struct rfs_channel *channel)
 {
-    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
     struct rfs_secret proof = rfs_secret_derive(&session->key, "resume", &channel->transcript);
     uint8_t bytes[RFS_LONGEST_REQUEST];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_text(&body, session->settings->export_path);
     rfs_put_u64(&body, session->id);
@@ -272,7 +272,7 @@ static void established(struct rfs_channel *channel)
 }
 
 static void take_answer(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                        struct rfs_reader *body)
+                        struct rfs_decoder *body)
 {
     struct rfs_call *call = RFS_TABLE_FIND(&session->calls, id, struct rfs_call, entry);
     struct rfs_error error;
@@ -289,9 +289,9 @@ static void take_answer(struct rfs_session *session, enum rfs_message type, uint
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body)
+                     struct rfs_decoder *body)
 {
-    struct rfs_session *session = RFS_OWNER(channel, struct rfs_session, channel);
+    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
 
     if (session->events->receive_fails(session)) {
         rfs_stream_fail(&channel->stream, EIO);
@@ -306,7 +306,7 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
 
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
-    lose_connection(RFS_OWNER(channel, struct rfs_session, channel), cause);
+    lose_connection(container_of(channel, struct rfs_session, channel), cause);
 }
 
 /* Takes turns over the address that was given and those that the server offered, but does not
@@ -320,20 +320,20 @@ static union rfs_address choose_address(const struct rfs_session *session)
         const union rfs_address *address =
             turn ? &session->offer.addresses[turn - 1].address : &session->first_address;
 
-        if (!rfs_address_equal(address, &session->dialled))
+        if (!rfs_address_equal(address, &session->connected_to))
             return *address;
     }
     return session->first_address;
 }
 
-static void dial(struct rfs_session *session)
+static void start_connect(struct rfs_session *session)
 {
     const struct rfs_session_settings *settings = session->settings;
     struct rfs_error cause;
     int result;
 
-    session->dialled = choose_address(session);
-    result = rfs_socket_connect(&session->dialled, settings->tos);
+    session->connected_to = choose_address(session);
+    result = rfs_socket_connect(&session->connected_to, settings->tos);
     if (result >= 0)
         result = rfs_channel_connect(&session->channel, settings->loop, result, &session->keyring);
     if (result) {
@@ -344,12 +344,12 @@ static void dial(struct rfs_session *session)
         return;
     }
     rfs_timer_start(settings->loop, &session->timer,
-                    rfs_now_us() + rfs_dial_patience_us(session->attempts));
+                    rfs_now_us() + rfs_connect_timeout_us(session->attempts));
 }
 
 static void timer_fired(struct rfs_timer *timer)
 {
-    struct rfs_session *session = RFS_OWNER(timer, struct rfs_session, timer);
+    struct rfs_session *session = container_of(timer, struct rfs_session, timer);
     struct rfs_error cause;
 
     if (session->up) {
@@ -358,7 +358,7 @@ static void timer_fired(struct rfs_timer *timer)
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "control connection: no answer");
         lose_connection(session, &cause);
     } else {
-        dial(session);
+        start_connect(session);
     }
 }
 

@@ -29,7 +29,7 @@ struct rfs_session_events {
     /* The connection was lost (`was_up`), or an attempt failed. Calls fail after this. */
     void (*down)(struct rfs_session *session, bool was_up);
     void (*notice)(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                   struct rfs_reader *body);
+                   struct rfs_decoder *body);
     /* Asked for each message, for fault injection. */
     bool (*receive_fails)(struct rfs_session *session);
 };
@@ -37,7 +37,7 @@ struct rfs_session_events {
 /* A request. It starts zeroed, and may be used again from its `done` on. */
 struct rfs_call {
     /* Exactly one of `reply` and `error` is set, and lasts only for the call. */
-    void (*done)(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error);
+    void (*done)(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error);
     struct rfs_session *session;  /* NULL unless it is outstanding */
     struct rfs_table_entry entry; /* its key is the request's id */
     struct rfs_list in_session;
@@ -59,7 +59,7 @@ struct rfs_session {
     struct rfs_keyring keyring;
     struct rfs_key_reader key_reader;
     bool key_file_failed;
-    union rfs_address dialled;
+    union rfs_address connected_to;
     size_t address_turn;
     uint64_t id;
     struct rfs_secret key;
@@ -95,7 +95,7 @@ void rfs_session_stop(struct rfs_session *session);
 
 /* The session must be up. `body` may be NULL. Returns the request's id. */
 uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
-                          const struct rfs_writer *body);
+                          const struct rfs_encoder *body);
 /* `done` will not run. Does nothing to a call that is not outstanding. */
 void rfs_call_cancel(struct rfs_call *call);
 /* Sends a message that has no body and no answer; does nothing while the session is down. */
@@ -104,8 +104,8 @@ void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);
 
-/* Whether a ping is out, and nothing has come for `least_us`, nor for two round trips. */
-bool rfs_session_is_silent(const struct rfs_session *session, uint64_t least_us);
+/* Whether a ping is out, and nothing has come for `min_us`, nor for two round trips. */
+bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us);
 
 /* A READ has completed, on a link with this latency. A ping may be queueing behind such READs. */
 void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us);

@@ -5,7 +5,7 @@
 #define FIRST_PAUSE_US (20 * RFS_MILLISECOND)
 #define LONGEST_QUICK_PAUSE_US (700 * RFS_MILLISECOND)
 #define SLOW_PAUSE_US (3 * RFS_SECOND)
-#define QUICK_DIALS 8
+#define QUICK_CONNECTS 8
 /* What shows that a link works, so that its next fault starts the back-off afresh. */
 #define PROOF_READS 8
 #define PROOF_UPTIME_US (5 * RFS_SECOND)
@@ -16,13 +16,13 @@ static const struct edge {
     enum rfs_health_action action;
     bool is_fault;
 } edges[RFS_PHASE_COUNT][RFS_HEALTH_EVENT_COUNT] = {
-    [RFS_RESTING][RFS_HEALTH_DUE] = { true, RFS_DIALING, RFS_DO_DIAL, false },
-    [RFS_DIALING][RFS_HEALTH_CONNECTED] = { true, RFS_UP, RFS_DO_NOTHING, false },
-    [RFS_DIALING][RFS_HEALTH_DUE] = { true, RFS_CLOSING, RFS_DO_HANG_UP, true },
-    [RFS_DIALING][RFS_HEALTH_FAULT] = { true, RFS_CLOSING, RFS_DO_HANG_UP, true },
-    [RFS_DIALING][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_HANG_UP, false },
-    [RFS_UP][RFS_HEALTH_FAULT] = { true, RFS_CLOSING, RFS_DO_HANG_UP, true },
-    [RFS_UP][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_HANG_UP, false },
+    [RFS_RESTING][RFS_HEALTH_DUE] = { true, RFS_CONNECTING, RFS_DO_CONNECT, false },
+    [RFS_CONNECTING][RFS_HEALTH_CONNECTED] = { true, RFS_UP, RFS_DO_NOTHING, false },
+    [RFS_CONNECTING][RFS_HEALTH_DUE] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, true },
+    [RFS_CONNECTING][RFS_HEALTH_FAULT] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, true },
+    [RFS_CONNECTING][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, false },
+    [RFS_UP][RFS_HEALTH_FAULT] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, true },
+    [RFS_UP][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, false },
     /* Every other event is normal, and late, while a link closes. */
     [RFS_CLOSING][RFS_HEALTH_CLOSED] = { true, RFS_RESTING, RFS_DO_NOTHING, false },
 };
@@ -38,9 +38,9 @@ uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *ran
     return pause / 2 + rfs_random(random) % (pause / 2);
 }
 
-uint64_t rfs_dial_patience_us(unsigned attempts)
+uint64_t rfs_connect_timeout_us(unsigned attempts)
 {
-    return attempts < QUICK_DIALS ? RFS_SECOND : 3 * RFS_SECOND;
+    return attempts < QUICK_CONNECTS ? RFS_SECOND : 3 * RFS_SECOND;
 }
 
 void rfs_health_init(struct rfs_health *health, unsigned attempt_limit, uint64_t seed)
@@ -74,8 +74,8 @@ enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_healt
         count_fault(health, now_us);
     if (event == RFS_HEALTH_RETIRE)
         rfs_health_kick(health);
-    if (edge->next == RFS_DIALING)
-        health->due_us = now_us + rfs_dial_patience_us(health->attempts);
+    if (edge->next == RFS_CONNECTING)
+        health->due_us = now_us + rfs_connect_timeout_us(health->attempts);
     if (edge->next == RFS_UP) {
         health->up_since_us = now_us;
         health->good_reads = 0;

@@ -4,7 +4,7 @@
 
 #include "common/basics.h"
 
-enum rfs_phase { RFS_RESTING, RFS_DIALING, RFS_UP, RFS_CLOSING, RFS_PHASE_COUNT };
+enum rfs_phase { RFS_RESTING, RFS_CONNECTING, RFS_UP, RFS_CLOSING, RFS_PHASE_COUNT };
 
 enum rfs_health_event {
     RFS_HEALTH_DUE, /* `due_us` has come */
@@ -15,7 +15,7 @@ enum rfs_health_event {
     RFS_HEALTH_EVENT_COUNT
 };
 
-enum rfs_health_action { RFS_DO_NOTHING, RFS_DO_DIAL, RFS_DO_HANG_UP };
+enum rfs_health_action { RFS_DO_NOTHING, RFS_DO_CONNECT, RFS_DO_DISCONNECT };
 
 struct rfs_health {
     unsigned attempt_limit;
@@ -45,6 +45,6 @@ const char *rfs_health_name(const struct rfs_health *health);
 
 /* The jittered pause after `attempts` failures in a row, and how long the next try may take. */
 uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *random);
-uint64_t rfs_dial_patience_us(unsigned attempts);
+uint64_t rfs_connect_timeout_us(unsigned attempts);
 
 #endif

@@ -10,7 +10,7 @@ enum { IDLE_PROBE_SIZE = 4096 };
 
 #define REST_AFTER_REFUSAL_US (2 * RFS_MILLISECOND)
 /* A second's worth, for a link that is tried again after each rest. */
-#define MOST_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
+#define MAX_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
 
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
 {
@@ -67,7 +67,7 @@ void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
 
 static void verify_stripe(struct rfs_wr *wr)
 {
-    struct rfs_stripe *stripe = RFS_OWNER(wr, struct rfs_stripe, wr);
+    struct rfs_stripe *stripe = container_of(wr, struct rfs_stripe, wr);
     const struct rfs_transfer *transfer = stripe->transfer;
 
     if (transfer)
@@ -88,7 +88,7 @@ static void take_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int 
     struct rfs_error cause;
 
     link->rest_until_us = now_us + REST_AFTER_REFUSAL_US;
-    if (code == EAGAIN && ++link->refusals < MOST_REFUSALS)
+    if (code == EAGAIN && ++link->refusals < MAX_REFUSALS)
         return;
     rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
     rfs_pool_broken(pool, link, &cause, now_us);
@@ -175,11 +175,11 @@ static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfe
 {
     bool bulk = !transfer->urgent && pool->window >= RFS_FIRST_WINDOW;
     uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
-    uint64_t most =
+    uint64_t max =
         bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, SMALLEST_STRIPE_BLOCKS, LARGEST_STRIPE_BLOCKS);
     uint32_t run = rfs_blocks_first_run(transfer->waiting);
 
-    return run & (uint32_t)(((1U << most) - 1) << __builtin_ctz(run));
+    return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
 }
 
 /* Leaves in `links` those that can take a stripe now, off the failed rail if any such can. */
@@ -218,7 +218,7 @@ static enum rfs_outcome obstacle(const struct rfs_transfer *transfer,
 static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *transfer,
                               uint64_t now_us)
 {
-    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    struct rfs_pool_link *links[RFS_MAX_LINKS];
     struct rfs_error cause;
 
     for (size_t i = rfs_pool_carriers(pool, links); i-- > 0;) {
@@ -240,8 +240,8 @@ static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *
 /* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
 static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
-    struct rfs_pool_link *links[RFS_MOST_LINKS];
-    struct rfs_share *shares[RFS_MOST_LINKS];
+    struct rfs_pool_link *links[RFS_MAX_LINKS];
+    struct rfs_share *shares[RFS_MAX_LINKS];
     size_t carriers = pool->suspended ? 0 : rfs_pool_carriers(pool, links);
     size_t count;
     uint32_t blocks;
@@ -363,7 +363,7 @@ static void take_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
     pool->window =
         rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->wr.length, latency_us);
     if (latency_us < RFS_SECOND)
-        pool->patience = 0;
+        pool->timeout = 0;
 }
 
 void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_wr *wr,
@@ -375,7 +375,7 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
         take_failure(pool, link, wr->status, now_us);
     if (wr->length == 0)
         return;
-    stripe = RFS_OWNER(wr, struct rfs_stripe, wr);
+    stripe = container_of(wr, struct rfs_stripe, wr);
     rfs_list_remove(&stripe->in_link);
     rfs_list_prepend(&link->spare, &stripe->in_link);
     note_oldest(link);

@@ -97,14 +97,14 @@ enum rfs_pool_event {
     RFS_LINK_CAME_UP,
     RFS_LINK_RECOVERED,
     RFS_LINK_BROKE,
-    RFS_LINK_DIAL_FAILED,
+    RFS_LINK_CONNECT_FAILED,
     RFS_LINK_CORRUPTED_DATA,
 };
 
 struct rfs_pool_actions {
-    int (*dial)(struct rfs_pool_link *link, struct rfs_error *error);
+    int (*connect)(struct rfs_pool_link *link, struct rfs_error *error);
     int (*post)(struct rfs_pool_link *link, struct rfs_wr *wr);
-    void (*hang_up)(struct rfs_pool_link *link);
+    void (*disconnect)(struct rfs_pool_link *link);
     /* Each failure is told once. `cause` is NULL for good news. */
     void (*tell)(struct rfs_pool_link *link, enum rfs_pool_event event,
                  const struct rfs_error *cause);
@@ -113,14 +113,14 @@ struct rfs_pool_actions {
 struct rfs_pool {
     const struct rfs_pool_actions *actions;
     char *scratch;
-    struct rfs_pool_link *links[RFS_MOST_LINKS];
+    struct rfs_pool_link *links[RFS_MAX_LINKS];
     size_t link_count;
     struct rfs_list urgent;
     struct rfs_list background;
     struct rfs_list finished;
     uint64_t in_flight_bytes;
     uint64_t window;
-    unsigned patience; /* doubles the deadline, for a server that is slow on every link */
+    unsigned timeout; /* doubles the deadline, for a server that is slow on every link */
     /* The address and keys of the last lease in this session, for probes outside any transfer. What
      * they bring is not looked at, so it does not matter that the lease has ended. */
     struct rfs_grant landmark;

@@ -7,7 +7,7 @@
 #define SHORTEST_DEADLINE_US RFS_SECOND
 #define LONGEST_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_LATENCIES 8
-#define MOST_PATIENCE 4
+#define MAX_TIMEOUT 4
 /* With the session lost as well, this much silence is enough. */
 #define QUIET_US (100 * RFS_MILLISECOND)
 
@@ -51,7 +51,7 @@ size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **car
 
 bool rfs_pool_has_path(const struct rfs_pool *pool)
 {
-    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
 
     return !pool->suspended && rfs_pool_carriers(pool, carriers) > 0;
 }
@@ -73,7 +73,7 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
 
 bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 {
-    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
 
     for (size_t i = rfs_pool_carriers(pool, carriers); i-- > 0;) {
         const struct rfs_pool_link *link = carriers[i];
@@ -88,8 +88,8 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
 {
-    struct rfs_pool_link *carriers[RFS_MOST_LINKS];
-    struct rfs_share *shares[RFS_MOST_LINKS];
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
+    struct rfs_share *shares[RFS_MAX_LINKS];
     size_t count = rfs_pool_carriers(pool, carriers);
 
     for (size_t i = 0; i < pool->link_count; i++)
@@ -130,11 +130,11 @@ void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
 {
     bool in_service = is_up(link);
 
-    if (rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us) != RFS_DO_HANG_UP)
+    if (rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us) != RFS_DO_DISCONNECT)
         return;
     link->counters.failures += in_service;
-    pool->actions->hang_up(link);
-    pool->actions->tell(link, in_service ? RFS_LINK_BROKE : RFS_LINK_DIAL_FAILED, cause);
+    pool->actions->disconnect(link);
+    pool->actions->tell(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);
 }
 
 void rfs_pool_condemn(struct rfs_pool *pool, struct rfs_pool_link *link,
@@ -151,26 +151,26 @@ void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us)
 
 static void retire(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
 {
-    if (rfs_health_step(&link->health, RFS_HEALTH_RETIRE, now_us) == RFS_DO_HANG_UP)
-        pool->actions->hang_up(link);
+    if (rfs_health_step(&link->health, RFS_HEALTH_RETIRE, now_us) == RFS_DO_DISCONNECT)
+        pool->actions->disconnect(link);
 }
 
-static void dial(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
 {
     struct rfs_error cause;
 
     rfs_health_step(&link->health, RFS_HEALTH_DUE, now_us);
-    if (pool->actions->dial(link, &cause) == 0)
+    if (pool->actions->connect(link, &cause) == 0)
         return;
     rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us);
     rfs_health_step(&link->health, RFS_HEALTH_CLOSED, now_us);
-    pool->actions->tell(link, RFS_LINK_DIAL_FAILED, &cause);
+    pool->actions->tell(link, RFS_LINK_CONNECT_FAILED, &cause);
 }
 
 static uint64_t deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
     return rfs_clamp(DEADLINE_LATENCIES * link->share.latency_us,
-                     SHORTEST_DEADLINE_US << pool->patience, LONGEST_DEADLINE_US);
+                     SHORTEST_DEADLINE_US << pool->timeout, LONGEST_DEADLINE_US);
 }
 
 static uint64_t next_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -190,8 +190,8 @@ static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uin
              rfs_time_text(now_us - link->progress_us).text);
     rfs_pool_condemn(pool, link, &cause, now_us);
     /* With no link left, the deadline itself may be what is wrong. */
-    if (!pool->suspended && !rfs_pool_has_path(pool) && pool->patience < MOST_PATIENCE)
-        pool->patience++;
+    if (!pool->suspended && !rfs_pool_has_path(pool) && pool->timeout < MAX_TIMEOUT)
+        pool->timeout++;
 }
 
 static void tend(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
@@ -203,8 +203,8 @@ static void tend(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now
     if (now_us < next_due_us(pool, link))
         return;
     if (link->health.phase == RFS_RESTING) {
-        dial(pool, link, now_us);
-    } else if (link->health.phase == RFS_DIALING) {
+        start_connect(pool, link, now_us);
+    } else if (link->health.phase == RFS_CONNECTING) {
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no answer to the connection request");
         rfs_pool_broken(pool, link, &cause, now_us);
     } else {
@@ -272,7 +272,7 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
             link->on_probation = false;
             link->health.attempts = 0;
         }
-        if (link->health.phase != RFS_DIALING)
+        if (link->health.phase != RFS_CONNECTING)
             rfs_health_kick(&link->health);
     }
 }

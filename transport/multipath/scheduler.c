@@ -4,14 +4,14 @@
 
 /* Latencies this close to the best are noise, and beyond it weight falls with the square. */
 #define SAME_SPEED 1.5
-#define LEAST_WEIGHT 0.001
+#define MIN_WEIGHT 0.001
 /* An idle link gets a stripe after this many times its latency, so that it can win back its share.
  */
 #define TRICKLE_AFTER 8
-#define MOST_CREDIT (4.0 * RFS_MIB)
+#define MAX_CREDIT (4.0 * RFS_MIB)
 
-#define LEAST_WINDOW (1 * RFS_MIB)
-#define MOST_WINDOW (32 * RFS_MIB)
+#define MIN_WINDOW (1 * RFS_MIB)
+#define MAX_WINDOW (32 * RFS_MIB)
 #define CONGESTED_US (100 * RFS_MILLISECOND)
 
 void rfs_share_sample(struct rfs_share *share, uint64_t latency_us)
@@ -37,7 +37,7 @@ static double relative_weight(uint64_t expected, uint64_t best)
 
     if (ratio >= 1)
         return 1;
-    return ratio * ratio > LEAST_WEIGHT ? ratio * ratio : LEAST_WEIGHT;
+    return ratio * ratio > MIN_WEIGHT ? ratio * ratio : MIN_WEIGHT;
 }
 
 void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t now_us)
@@ -73,7 +73,7 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
 
     rfs_shares_weigh(shares, count, now_us);
     for (size_t i = 0; i < count; i++) {
-        if (shares[i]->credit < MOST_CREDIT)
+        if (shares[i]->credit < MAX_CREDIT)
             shares[i]->credit += shares[i]->weight * (double)bytes;
         if (shares[i]->credit > shares[richest]->credit)
             richest = i;
@@ -82,7 +82,7 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
             starved = i;
     }
     chosen = starved < count ? starved : richest;
-    if (shares[chosen]->credit > -MOST_CREDIT)
+    if (shares[chosen]->credit > -MAX_CREDIT)
         shares[chosen]->credit -= (double)bytes;
     shares[chosen]->last_used_us = now_us;
     return chosen;
@@ -94,5 +94,5 @@ uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, 
         window -= rfs_min(window, bytes / 2);
     else if (in_flight + bytes >= window)
         window += bytes / 2;
-    return rfs_clamp(window, LEAST_WINDOW, MOST_WINDOW);
+    return rfs_clamp(window, MIN_WINDOW, MAX_WINDOW);
 }

@@ -112,29 +112,29 @@ struct rfs_ticket rfs_ticket_make(const struct rfs_secret *session_key,
                                   const struct rfs_ticket_claim *claim)
 {
     struct rfs_ticket ticket = { 0 };
-    struct rfs_writer writer = RFS_WRITER(ticket.bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(ticket.bytes);
     struct rfs_secret proof;
 
-    rfs_put_u16(&writer, RFS_PROTOCOL_VERSION);
-    rfs_put_u16(&writer, claim->slot);
-    rfs_put_u32(&writer, claim->tos);
-    rfs_put_u64(&writer, claim->session);
-    rfs_put_u64(&writer, claim->serial);
+    rfs_put_u16(&encoder, RFS_PROTOCOL_VERSION);
+    rfs_put_u16(&encoder, claim->slot);
+    rfs_put_u32(&encoder, claim->tos);
+    rfs_put_u64(&encoder, claim->session);
+    rfs_put_u64(&encoder, claim->serial);
     proof = keyed_hash(session_key, ticket.bytes, CLAIM_SIZE);
-    rfs_put_bytes(&writer, proof.bytes, sizeof(proof.bytes));
+    rfs_put_bytes(&encoder, proof.bytes, sizeof(proof.bytes));
     return ticket;
 }
 
 struct rfs_ticket_claim rfs_ticket_read(const struct rfs_ticket *ticket)
 {
-    struct rfs_reader reader = { .data = ticket->bytes, .left = CLAIM_SIZE };
+    struct rfs_decoder decoder = { .data = ticket->bytes, .left = CLAIM_SIZE };
     struct rfs_ticket_claim claim;
 
-    rfs_get_u16(&reader);
-    claim.slot = rfs_get_u16(&reader);
-    claim.tos = (uint8_t)rfs_get_u32(&reader);
-    claim.session = rfs_get_u64(&reader);
-    claim.serial = rfs_get_u64(&reader);
+    rfs_get_u16(&decoder);
+    claim.slot = rfs_get_u16(&decoder);
+    claim.tos = (uint8_t)rfs_get_u32(&decoder);
+    claim.session = rfs_get_u64(&decoder);
+    claim.serial = rfs_get_u64(&decoder);
     return claim;
 }
 

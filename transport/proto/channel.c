@@ -14,10 +14,10 @@ static void make_tag(struct rfs_seal *seal, const uint8_t *header, const uint8_t
 {
     uint8_t nonce[crypto_stream_chacha20_NONCEBYTES];
     uint8_t key[crypto_onetimeauth_KEYBYTES];
-    struct rfs_writer writer = RFS_WRITER(nonce);
+    struct rfs_encoder encoder = RFS_ENCODER(nonce);
     crypto_onetimeauth_state state;
 
-    rfs_put_u64(&writer, seal->count++);
+    rfs_put_u64(&encoder, seal->count++);
     crypto_stream_chacha20(key, sizeof(key), nonce, seal->key.bytes);
     crypto_onetimeauth_init(&state, key);
     crypto_onetimeauth_update(&state, header, HEADER_SIZE);
@@ -26,17 +26,17 @@ static void make_tag(struct rfs_seal *seal, const uint8_t *header, const uint8_t
 }
 
 void rfs_channel_send(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                      const struct rfs_writer *body)
+                      const struct rfs_encoder *body)
 {
     uint8_t header[HEADER_SIZE];
     uint8_t tag[TAG_SIZE];
-    struct rfs_writer writer = RFS_WRITER(header);
+    struct rfs_encoder encoder = RFS_ENCODER(header);
     const uint8_t *data = body ? body->data : header;
     size_t length = body ? body->used : 0;
 
-    rfs_put_u32(&writer, (uint32_t)length);
-    rfs_put_u32(&writer, type);
-    rfs_put_u64(&writer, id);
+    rfs_put_u32(&encoder, (uint32_t)length);
+    rfs_put_u32(&encoder, type);
+    rfs_put_u64(&encoder, id);
     rfs_stream_send(&channel->stream, header, sizeof(header));
     rfs_stream_send(&channel->stream, data, length);
     if (channel->expected)
@@ -49,7 +49,7 @@ void rfs_channel_send_failure(struct rfs_channel *channel, uint64_t id,
                               const struct rfs_error *error)
 {
     uint8_t bytes[sizeof(*error)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_error(&body, error);
     rfs_channel_send(channel, RFS_FAILURE, id, &body);
@@ -73,7 +73,7 @@ static void send_opening(struct rfs_channel *channel, enum rfs_message type)
 {
     struct rfs_secret nonce = rfs_secret_random();
     uint8_t bytes[64];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_u16(&body, RFS_PROTOCOL_VERSION);
     rfs_put_u16(&body, RFS_PROTOCOL_VERSION);
@@ -84,7 +84,7 @@ static void send_opening(struct rfs_channel *channel, enum rfs_message type)
     rfs_channel_send(channel, type, 0, &body);
 }
 
-static int read_opening(struct rfs_channel *channel, struct rfs_reader *body,
+static int read_opening(struct rfs_channel *channel, struct rfs_decoder *body,
                         struct rfs_error *error)
 {
     struct rfs_secret nonce;
@@ -138,7 +138,7 @@ static struct rfs_secret derive(const struct rfs_channel *channel, size_t key_in
 
 static void send_proof(struct rfs_channel *channel, enum rfs_message type, struct rfs_secret proof)
 {
-    struct rfs_writer body = RFS_WRITER(proof.bytes);
+    struct rfs_encoder body = RFS_ENCODER(proof.bytes);
 
     body.used = body.size;
     rfs_channel_send(channel, type, 0, &body);
@@ -157,7 +157,7 @@ static void establish(struct rfs_channel *channel, size_t key_index)
     channel->established(channel);
 }
 
-static int check_proof(struct rfs_channel *channel, struct rfs_reader *body,
+static int check_proof(struct rfs_channel *channel, struct rfs_decoder *body,
                        struct rfs_error *error)
 {
     struct rfs_secret given;
@@ -189,7 +189,7 @@ static int answer_challenge(struct rfs_channel *channel, struct rfs_error *error
     return 0;
 }
 
-static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struct rfs_reader *body,
+static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struct rfs_decoder *body,
                        struct rfs_error *error)
 {
     if (type == RFS_FAILURE && !channel->is_server) {
@@ -211,7 +211,7 @@ static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struc
 }
 
 static int take_message(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                        struct rfs_reader *body, struct rfs_error *error)
+                        struct rfs_decoder *body, struct rfs_error *error)
 {
     uint8_t tag[TAG_SIZE];
 
@@ -237,9 +237,9 @@ static size_t longest_body(const struct rfs_channel *channel)
 
 static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t length)
 {
-    struct rfs_channel *channel = RFS_OWNER(stream, struct rfs_channel, stream);
-    struct rfs_reader header = { .data = data, .left = length };
-    struct rfs_reader body = { .left = rfs_get_u32(&header) };
+    struct rfs_channel *channel = container_of(stream, struct rfs_channel, stream);
+    struct rfs_decoder header = { .data = data, .left = length };
+    struct rfs_decoder body = { .left = rfs_get_u32(&header) };
     enum rfs_message type = rfs_get_u32(&header);
     uint64_t id = rfs_get_u64(&header);
     size_t whole = HEADER_SIZE + body.left + (channel->expected ? 0 : TAG_SIZE);
@@ -264,7 +264,7 @@ static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t le
 
 static void ended(struct rfs_stream *stream, int code)
 {
-    struct rfs_channel *channel = RFS_OWNER(stream, struct rfs_channel, stream);
+    struct rfs_channel *channel = container_of(stream, struct rfs_channel, stream);
     struct rfs_error cause = channel->cause;
 
     if (!cause.code && code)

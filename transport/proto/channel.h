@@ -26,7 +26,7 @@ struct rfs_channel {
     void (*established)(struct rfs_channel *channel);
     /* `body` lasts only for the call. Bytes past the known fields are for later versions. */
     void (*received)(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body);
+                     struct rfs_decoder *body);
     void (*ended)(struct rfs_channel *channel, const struct rfs_error *cause);
     uint64_t abilities; /* that a server has, or that a client needs */
 
@@ -62,7 +62,7 @@ void rfs_channel_end(struct rfs_channel *channel, const struct rfs_error *cause)
 
 /* `body` may be NULL. These do nothing on a closed channel. */
 void rfs_channel_send(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                      const struct rfs_writer *body);
+                      const struct rfs_encoder *body);
 void rfs_channel_send_failure(struct rfs_channel *channel, uint64_t id,
                               const struct rfs_error *error);
 

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <time.h>
 
-#define PATIENCE_US (250 * RFS_MILLISECOND)
+#define TIMEOUT_US (250 * RFS_MILLISECOND)
 
 struct rfs_key_reading {
     atomic_uint holders; /* the reader, and the thread until it has finished */
@@ -66,7 +66,7 @@ static struct rfs_key_reading *begin(const char *path, const struct rfs_secret *
 
 static void wait_briefly(struct rfs_key_reading *reading)
 {
-    uint64_t until_us = rfs_now_us() + PATIENCE_US;
+    uint64_t until_us = rfs_now_us() + TIMEOUT_US;
     const struct timespec until = { .tv_sec = (time_t)(until_us / RFS_SECOND),
                                     .tv_nsec = (long)(until_us % RFS_SECOND * 1000) };
 

@@ -22,9 +22,9 @@
 
 #define RFS_LONGEST_REQUEST (16 * RFS_KIB)
 #define RFS_LONGEST_REPLY (256 * RFS_KIB)
-#define RFS_MOST_ADDRESSES 32
-#define RFS_MOST_KEYS (RFS_MOST_ADDRESSES + 1)
-#define RFS_MOST_LINKS 128
+#define RFS_MAX_ADDRESSES 32
+#define RFS_MAX_KEYS (RFS_MAX_ADDRESSES + 1)
+#define RFS_MAX_LINKS 128
 #define RFS_LARGEST_FILE ((uint64_t)1 << 50)
 
 enum rfs_message {
@@ -90,7 +90,7 @@ struct rfs_offer {
         union rfs_address address;
         bool verbs;
         bool this_connection; /* the client knows it by the address that it dialled */
-    } addresses[RFS_MOST_ADDRESSES];
+    } addresses[RFS_MAX_ADDRESSES];
     size_t count;
     char why_no_verbs[400];
     bool ucx; /* on every address */
@@ -102,7 +102,7 @@ struct rfs_keys {
     struct rfs_key {
         uint32_t domain;
         uint32_t key;
-    } each[RFS_MOST_KEYS];
+    } each[RFS_MAX_KEYS];
     size_t count;
 };
 
@@ -128,21 +128,22 @@ const struct rfs_key *rfs_keys_find(const struct rfs_keys *keys, uint32_t domain
 bool rfs_name_valid(const char *name);
 
 /* `target` is a symlink's, and empty for everything else; a decoder needs PATH_MAX bytes. */
-void rfs_put_attributes(struct rfs_writer *writer, const struct rfs_attributes *attributes,
+void rfs_put_attributes(struct rfs_encoder *encoder, const struct rfs_attributes *attributes,
                         const char *target);
-void rfs_get_attributes(struct rfs_reader *reader, struct rfs_attributes *attributes, char *target);
-void rfs_put_space(struct rfs_writer *writer, const struct rfs_space *space);
-void rfs_get_space(struct rfs_reader *reader, struct rfs_space *space);
-void rfs_put_offer(struct rfs_writer *writer, const struct rfs_offer *offer);
-void rfs_get_offer(struct rfs_reader *reader, struct rfs_offer *offer);
-void rfs_put_grant(struct rfs_writer *writer, const struct rfs_grant *grant);
-void rfs_get_grant(struct rfs_reader *reader, struct rfs_grant *grant);
-void rfs_put_grant_times(struct rfs_writer *writer, const struct rfs_grant_times *times);
+void rfs_get_attributes(struct rfs_decoder *decoder, struct rfs_attributes *attributes,
+                        char *target);
+void rfs_put_space(struct rfs_encoder *encoder, const struct rfs_space *space);
+void rfs_get_space(struct rfs_decoder *decoder, struct rfs_space *space);
+void rfs_put_offer(struct rfs_encoder *encoder, const struct rfs_offer *offer);
+void rfs_get_offer(struct rfs_decoder *decoder, struct rfs_offer *offer);
+void rfs_put_grant(struct rfs_encoder *encoder, const struct rfs_grant *grant);
+void rfs_get_grant(struct rfs_decoder *decoder, struct rfs_grant *grant);
+void rfs_put_grant_times(struct rfs_encoder *encoder, const struct rfs_grant_times *times);
 /* Leaves the reader as it is. */
-struct rfs_grant_times rfs_peek_grant_times(const struct rfs_reader *reader);
-void rfs_put_error(struct rfs_writer *writer, const struct rfs_error *error);
+struct rfs_grant_times rfs_peek_grant_times(const struct rfs_decoder *decoder);
+void rfs_put_error(struct rfs_encoder *encoder, const struct rfs_error *error);
 /* Always fills `error`, with a protocol error if need be. */
-void rfs_get_error(struct rfs_reader *reader, struct rfs_error *error);
+void rfs_get_error(struct rfs_decoder *decoder, struct rfs_error *error);
 
 /* Says that a peer's message made no sense. Returns -EPROTO. */
 int rfs_fail_malformed(struct rfs_error *error, const char *what);

@@ -55,14 +55,14 @@ static void closed(void *owner)
     faulty->events->closed(faulty->owner);
 }
 
-static void swallowed_dial_closed(struct rfs_timer *timer)
+static void swallowed_connect_closed(struct rfs_timer *timer)
 {
-    closed(RFS_OWNER(timer, struct rfs_faulty_link, closed));
+    closed(container_of(timer, struct rfs_faulty_link, closed));
 }
 
 static void release_due_reads(struct rfs_timer *timer)
 {
-    struct rfs_faulty_link *faulty = RFS_OWNER(timer, struct rfs_faulty_link, release);
+    struct rfs_faulty_link *faulty = container_of(timer, struct rfs_faulty_link, release);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&faulty->held, wr, struct rfs_wr, in_link) {
@@ -83,21 +83,22 @@ void rfs_faulty_init(struct rfs_faulty_link *faulty, struct rfs_provider *provid
 {
     *faulty = (struct rfs_faulty_link){ .provider = provider, .events = events, .owner = owner };
     faulty->release.fire = release_due_reads;
-    faulty->closed.fire = swallowed_dial_closed;
+    faulty->closed.fire = swallowed_connect_closed;
     rfs_list_init(&faulty->held);
 }
 
-int rfs_faulty_dial(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
-                    const struct rfs_ticket *ticket, struct rfs_error *error)
+int rfs_faulty_connect(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
+                       const struct rfs_ticket *ticket, struct rfs_error *error)
 {
     static const struct rfs_link_events events = { connected, broken, completed, closed };
-    const struct rfs_dial dial = { *rail, *ticket, &events, faulty };
+    const struct rfs_connect_params params = { *rail, *ticket, &events, faulty };
     int result = 0;
 
     if (!rfs_faulty_strikes(faulty, RFS_FAULT_UNREACHABLE))
-        result = faulty->provider->operations->dial(faulty->provider, &dial, &faulty->link, error);
+        result =
+            faulty->provider->operations->connect(faulty->provider, &params, &faulty->link, error);
     if (result == 0)
-        faulty->phase = RFS_FAULTY_DIALING;
+        faulty->phase = RFS_FAULTY_CONNECTING;
     return result;
 }
 
@@ -140,12 +141,12 @@ int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
     return faulty->provider->operations->post(faulty->link, wr);
 }
 
-void rfs_faulty_hang_up(struct rfs_faulty_link *faulty)
+void rfs_faulty_disconnect(struct rfs_faulty_link *faulty)
 {
     faulty->phase = RFS_FAULTY_CLOSING;
     rfs_timer_stop(&faulty->release);
     if (faulty->link)
-        faulty->provider->operations->hang_up(faulty->link);
+        faulty->provider->operations->disconnect(faulty->link);
     else
         rfs_timer_soon(faulty->provider->loop, &faulty->closed);
 }

@@ -43,7 +43,7 @@ struct rfs_faulty_link {
     void *owner;
 
     struct rfs_link *link; /* NULL between links, and while a dial is swallowed */
-    enum { RFS_FAULTY_IDLE, RFS_FAULTY_DIALING, RFS_FAULTY_UP, RFS_FAULTY_CLOSING } phase;
+    enum { RFS_FAULTY_IDLE, RFS_FAULTY_CONNECTING, RFS_FAULTY_UP, RFS_FAULTY_CLOSING } phase;
     unsigned armed; /* a bit for each kind */
     struct rfs_fault faults[RFS_FAULT_KIND_COUNT];
     struct rfs_list held; /* READs that are delayed or stalled */
@@ -56,10 +56,10 @@ int rfs_fault_parse(const json_t *request, struct rfs_fault *fault, struct rfs_e
 
 void rfs_faulty_init(struct rfs_faulty_link *faulty, struct rfs_provider *provider,
                      const struct rfs_link_events *events, void *owner);
-int rfs_faulty_dial(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
-                    const struct rfs_ticket *ticket, struct rfs_error *error);
+int rfs_faulty_connect(struct rfs_faulty_link *faulty, const struct rfs_rail *rail,
+                       const struct rfs_ticket *ticket, struct rfs_error *error);
 int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr);
-void rfs_faulty_hang_up(struct rfs_faulty_link *faulty);
+void rfs_faulty_disconnect(struct rfs_faulty_link *faulty);
 
 /* Arms or clears. A synthesized completion is delivered inside this call, if the link is `idle`. */
 void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *fault, bool idle);

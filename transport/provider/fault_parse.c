@@ -34,13 +34,13 @@ static const char *text_field(const json_t *request, const char *field)
     return text ? text : "";
 }
 
-static bool number_field(const json_t *request, const char *field, uint64_t least, uint64_t most,
+static bool number_field(const json_t *request, const char *field, uint64_t min, uint64_t max,
                          uint64_t *out)
 {
     const json_t *value = json_object_get(request, field);
 
     *out = (uint64_t)json_integer_value(value);
-    return json_is_integer(value) && *out >= least && *out <= most;
+    return json_is_integer(value) && *out >= min && *out <= max;
 }
 
 static int errno_named(const char *name)

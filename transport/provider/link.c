@@ -15,17 +15,17 @@ bool rfs_status_is_path_fault(enum rfs_status status)
 }
 
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
-                   const struct rfs_dial *dial)
+                   const struct rfs_connect_params *params)
 {
     link->provider = provider;
-    link->events = dial->events;
-    link->owner = dial->owner;
+    link->events = params->events;
+    link->owner = params->owner;
     rfs_list_init(&link->posted);
 }
 
 static void finish(struct rfs_task *task)
 {
-    struct rfs_wr *wr = RFS_OWNER(task, struct rfs_wr, finish);
+    struct rfs_wr *wr = container_of(task, struct rfs_wr, finish);
 
     rfs_list_remove(&wr->in_link);
     wr->link->events->completed(wr->link->owner, wr);

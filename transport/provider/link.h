@@ -2,7 +2,7 @@
  *
  * Threads:  calls and events are on the loop's thread, and no event runs inside a call. Each
  *           link also has a thread of its own, which reaps completions and runs `landed`.
- * Lifetime: every link that `dial` returns must be hung up, whatever happens to it. After that
+ * Lifetime: every link that `connect` returns must be hung up, whatever happens to it. After that
  *           each READ still posted completes, then `closed` runs, and then the link is gone.
  *           A READ and its buffer belong to the link from `post` until `completed`.
  */
@@ -80,14 +80,14 @@ struct rfs_wr {
 struct rfs_link_events {
     /* The link takes READs, with the keys of this domain. */
     void (*connected)(void *owner, uint32_t domain);
-    /* It could not connect, or is of no more use. At most once, and never after hang_up. */
+    /* It could not connect, or is of no more use. At most once, and never after disconnect. */
     void (*broken)(void *owner, const struct rfs_error *cause);
     /* After a status other than RFS_SUCCESS the link is of no more use either. */
     void (*completed)(void *owner, struct rfs_wr *wr);
     void (*closed)(void *owner);
 };
 
-struct rfs_dial {
+struct rfs_connect_params {
     struct rfs_rail rail;
     struct rfs_ticket ticket;
     const struct rfs_link_events *events;
@@ -104,14 +104,14 @@ struct rfs_provider {
 struct rfs_provider_operations {
     const char *name;
     /* There is no time limit: the owner hangs up when it has waited long enough. */
-    int (*dial)(struct rfs_provider *provider, const struct rfs_dial *dial, struct rfs_link **out,
-                struct rfs_error *error);
+    int (*connect)(struct rfs_provider *provider, const struct rfs_connect_params *params,
+                   struct rfs_link **out, struct rfs_error *error);
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
      * for another try later, and anything else means that the link is of no more use. */
     int (*post)(struct rfs_link *link, struct rfs_wr *wr);
     /* Breaks the link for real, as a fault in the path would. */
     void (*disrupt)(struct rfs_link *link);
-    void (*hang_up)(struct rfs_link *link);
+    void (*disconnect)(struct rfs_link *link);
 };
 
 /* The rest is for providers: the part of a link that is the same in all of them. */
@@ -124,7 +124,7 @@ struct rfs_link {
 };
 
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
-                   const struct rfs_dial *dial);
+                   const struct rfs_connect_params *params);
 /* Call before the link's thread can see the READ; undo with rfs_list_remove(&read->in_link). */
 void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr);
 /* On the link's thread: runs `landed` if all went well, and hands the READ to the loop. */

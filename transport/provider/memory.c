@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 /* Small enough that registering one holds a loop up only briefly. */
-#define MOST_SLOTS_A_REGION 8
+#define MAX_SLOTS_A_REGION 8
 #define REGIONS_WANTED 256
 /* Queues and the scratch block are locked too. */
 #define LOCKED_BESIDES (1 * RFS_MIB)
@@ -42,7 +42,7 @@ int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_erro
     memory->base = mapping + (-(uintptr_t)mapping & (RFS_EXTENT_SIZE - 1));
     memory->slot_count = slot_count;
     memory->region_size =
-        rfs_clamp(slot_count / REGIONS_WANTED, 1, MOST_SLOTS_A_REGION) * RFS_EXTENT_SIZE;
+        rfs_clamp(slot_count / REGIONS_WANTED, 1, MAX_SLOTS_A_REGION) * RFS_EXTENT_SIZE;
     memory->scratch = rfs_memory_slot(memory, slot_count);
     madvise(memory->base, slot_count * RFS_EXTENT_SIZE, MADV_HUGEPAGE);
     madvise(mapping, size, MADV_DONTDUMP);
@@ -104,7 +104,7 @@ uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count)
 {
     uint64_t each = lockable_by_each(device_count);
 
-    if (device_count == 0 || each < RFS_LEAST_MEMORY ||
+    if (device_count == 0 || each < RFS_MIN_MEMORY ||
         each / RFS_EXTENT_SIZE >= bytes / RFS_EXTENT_SIZE)
         return bytes;
     rfs_log("the limit on locked memory (RLIMIT_MEMLOCK) is %s, so buffers shrink from %s to "
@@ -125,7 +125,7 @@ int rfs_memory_check_lock_limit(const struct rfs_memory *memory, size_t device_c
                                 struct rfs_error *error)
 {
     uint64_t each = lockable_by_each(device_count);
-    uint64_t slots = each < RFS_LEAST_MEMORY ? RFS_LEAST_MEMORY : slots_size(memory);
+    uint64_t slots = each < RFS_MIN_MEMORY ? RFS_MIN_MEMORY : slots_size(memory);
     uint64_t need = (slots + memory->user_bytes) * device_count + LOCKED_BESIDES;
 
     if (each >= slots_size(memory) + memory->user_bytes)

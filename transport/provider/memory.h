@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "common/extent.h"
 
-#define RFS_LEAST_MEMORY (2 * RFS_EXTENT_SIZE)
+#define RFS_MIN_MEMORY (2 * RFS_EXTENT_SIZE)
 #define RFS_LOCK_FIX                                                                               \
     "raise it with 'ulimit -l unlimited', LimitMEMLOCK=infinity or the IPC_LOCK capability"
 
@@ -43,7 +43,7 @@ size_t rfs_memory_region_count(const struct rfs_memory *memory);
 struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void *address);
 
 /* How much of `bytes` RLIMIT_MEMLOCK lets `device_count` devices register; logs a cut. Where not
- * even RFS_LEAST_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */
+ * even RFS_MIN_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */
 uint64_t rfs_memory_fit_lock_limit(uint64_t bytes, size_t device_count);
 /* How many bytes of user MRs that limit lets the devices register beside the slots. */
 uint64_t rfs_memory_lockable_for_user_mrs(const struct rfs_memory *memory, size_t device_count);

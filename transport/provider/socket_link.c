@@ -7,7 +7,7 @@
 
 static void end(struct rfs_served_link *served)
 {
-    struct rfs_socket_link *link = RFS_OWNER(served, struct rfs_socket_link, served);
+    struct rfs_socket_link *link = container_of(served, struct rfs_socket_link, served);
 
     link->ended = true;
     shutdown(link->fd, SHUT_RDWR);
@@ -29,7 +29,7 @@ void rfs_socket_link_release(struct rfs_socket_link *link)
 
 static void stopped(struct rfs_task *task)
 {
-    struct rfs_socket_link *link = RFS_OWNER(task, struct rfs_socket_link, stopped);
+    struct rfs_socket_link *link = container_of(task, struct rfs_socket_link, stopped);
 
     pthread_join(link->thread, NULL);
     rfs_socket_link_release(link);

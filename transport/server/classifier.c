@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_PENDING_CONNS = 1024, DESCRIPTORS_FOR_A_PENDING_CONN = 16 };
+enum { MAX_PENDING_CONNS = 1024, DESCRIPTORS_FOR_A_PENDING_CONN = 16 };
 
 struct pending_conn {
     struct rfs_classifier *classifier;
@@ -19,10 +19,10 @@ struct pending_conn {
     size_t received;
 };
 
-size_t rfs_most_pending_conns(void)
+size_t rfs_max_pending_conns(void)
 {
     return rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_FOR_A_PENDING_CONN, 1,
-                     MOST_PENDING_CONNS);
+                     MAX_PENDING_CONNS);
 }
 
 /* Returns its socket. */
@@ -54,7 +54,7 @@ static size_t bytes_wanted(const struct pending_conn *pending_conn)
 
 static void readable(struct rfs_watch *watch, uint32_t events)
 {
-    struct pending_conn *pending_conn = RFS_OWNER(watch, struct pending_conn, watch);
+    struct pending_conn *pending_conn = container_of(watch, struct pending_conn, watch);
     struct rfs_classifier *classifier = pending_conn->classifier;
     ssize_t length = recv(watch->fd, pending_conn->bytes + pending_conn->received,
                           bytes_wanted(pending_conn), 0);
@@ -80,12 +80,12 @@ static void readable(struct rfs_watch *watch, uint32_t events)
 
 static void sweep(struct rfs_timer *timer)
 {
-    struct rfs_classifier *classifier = RFS_OWNER(timer, struct rfs_classifier, sweep);
+    struct rfs_classifier *classifier = container_of(timer, struct rfs_classifier, sweep);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&classifier->pending_conns, pending_conn, struct pending_conn, in_classifier) {
         if (pending_conn->deadline_us > now &&
-            classifier->pending_conn_count <= classifier->most_pending_conns) {
+            classifier->pending_conn_count <= classifier->max_pending_conns) {
             rfs_timer_advance(classifier->loop, timer, pending_conn->deadline_us);
             return;
         }
@@ -96,7 +96,7 @@ static void sweep(struct rfs_timer *timer)
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
     struct rfs_classifier *classifier =
-        RFS_OWNER(acceptor, struct rfs_classifier_socket, acceptor)->classifier;
+        container_of(acceptor, struct rfs_classifier_socket, acceptor)->classifier;
     struct pending_conn *pending_conn = calloc(1, sizeof(*pending_conn));
 
     if (pending_conn)
@@ -120,7 +120,7 @@ void rfs_classifier_init(struct rfs_classifier *classifier, struct rfs_loop *loo
     *classifier = (struct rfs_classifier){
         .loop = loop, .tos = tos, .classified = classified, .sweep.fire = sweep
     };
-    classifier->most_pending_conns = rfs_most_pending_conns();
+    classifier->max_pending_conns = rfs_max_pending_conns();
     classifier->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
     rfs_list_init(&classifier->pending_conns);
 }

@@ -11,7 +11,7 @@
 
 /* Connections that have not yet proved anything; past the limit the oldest goes. The limit holds
  * before the greeting, and again in the handshake. */
-size_t rfs_most_pending_conns(void);
+size_t rfs_max_pending_conns(void);
 #define RFS_PENDING_CONN_TIME_US (10 * RFS_SECOND)
 
 struct rfs_classifier;
@@ -28,11 +28,11 @@ struct rfs_classifier {
     struct rfs_classifier_socket {
         struct rfs_acceptor acceptor;
         struct rfs_classifier *classifier;
-    } sockets[RFS_MOST_ADDRESSES];
+    } sockets[RFS_MAX_ADDRESSES];
     size_t socket_count;
     struct rfs_list pending_conns; /* oldest first */
     size_t pending_conn_count;
-    size_t most_pending_conns;
+    size_t max_pending_conns;
     uint64_t pending_conn_time_us;
     struct rfs_timer sweep;
 };

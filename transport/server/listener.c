@@ -24,7 +24,7 @@ struct rfs_listener {
     struct rfs_classifier classifier;
     struct rfs_tcp_server tcp;
     struct rfs_verbs *verbs;
-    struct verbs_listen_addr listen_addrs[RFS_MOST_ADDRESSES];
+    struct verbs_listen_addr listen_addrs[RFS_MAX_ADDRESSES];
     size_t listen_addr_count;
     struct rfs_error why_no_verbs;
     struct rfs_ucx *ucx; /* NULL for the reason in `why_no_ucx` */
@@ -158,7 +158,7 @@ static bool open_admin_sockets(struct rfs_listener *listener)
 
 static void survey(struct rfs_timer *timer)
 {
-    struct rfs_listener *listener = RFS_OWNER(timer, struct rfs_listener, survey);
+    struct rfs_listener *listener = container_of(timer, struct rfs_listener, survey);
 
     if (open_admin_sockets(listener))
         listener->settings.offer_changed(listener->settings.gate);
@@ -166,7 +166,7 @@ static void survey(struct rfs_timer *timer)
 
 static void classified(struct rfs_classifier *classifier, int fd, const struct rfs_ticket *ticket)
 {
-    struct rfs_listener *listener = RFS_OWNER(classifier, struct rfs_listener, classifier);
+    struct rfs_listener *listener = container_of(classifier, struct rfs_listener, classifier);
 
     if (ticket)
         rfs_tcp_serve(&listener->tcp, fd, ticket);
@@ -177,7 +177,7 @@ static void classified(struct rfs_classifier *classifier, int fd, const struct r
 static void classified_for_ucx(struct rfs_classifier *classifier, int fd,
                                const struct rfs_ticket *ticket)
 {
-    struct rfs_listener *listener = RFS_OWNER(classifier, struct rfs_listener, classifier);
+    struct rfs_listener *listener = container_of(classifier, struct rfs_listener, classifier);
 
     rfs_ucx_serve(listener->ucx, listener->settings.gate, listener->tcp.key, fd, ticket);
 }
@@ -248,7 +248,7 @@ static void add_to_offer(const struct rfs_listener *listener, const union rfs_ad
         if (rfs_address_equal(&offer->addresses[i].address, address))
             return;
     }
-    if (offer->count < RFS_MOST_ADDRESSES)
+    if (offer->count < RFS_MAX_ADDRESSES)
         offer->addresses[offer->count++] =
             (struct rfs_offered_address){ .address = *address,
                                           .verbs = listen_addr && listen_addr->listener };

@@ -13,7 +13,7 @@ struct rfs_listener;
 
 struct rfs_listener_settings {
     struct rfs_gate *gate; /* must outlive the listener */
-    union rfs_address addresses[RFS_MOST_ADDRESSES];
+    union rfs_address addresses[RFS_MAX_ADDRESSES];
     size_t address_count;
     const char *devices; /* NULL for all */
     bool ucx;            /* also take UCX links */

@@ -42,7 +42,7 @@ struct rfs_spending {
 
 struct rfs_account {
     struct rfs_spending spent;
-    double by_replica_us[RFS_MOST_REPLICAS]; /* by number; its user may clear it */
+    double by_replica_us[RFS_MAX_REPLICAS]; /* by number; its user may clear it */
     unsigned waits;
     double share_us; /* what one wait that never ended would have had */
     uint64_t shared_until_us;

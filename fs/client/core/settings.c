@@ -13,7 +13,7 @@
 const struct rfs_option rfs_client_options[] = {
     { "transport", RFS_OPTION_CHOICE, AT(transport), "auto|verbs|tcp|ucx", "auto",
       .help = "a named one never falls back" },
-    { "qps", RFS_OPTION_COUNT, AT(qps), "N", "4", 1, RFS_MOST_LINKS / 2,
+    { "qps", RFS_OPTION_COUNT, AT(qps), "N", "4", 1, RFS_MAX_LINKS / 2,
       "links to each server; at least one a rail" },
     { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5m",
       .help = "how long a request waits with no path up" },
@@ -21,11 +21,11 @@ const struct rfs_option rfs_client_options[] = {
       .help = "how stale names and attributes may be" },
     { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[:NAME...]",
       .help = "the RDMA devices that it may use (default all)" },
-    { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .most = UINT8_MAX,
+    { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .max = UINT8_MAX,
       .help = "the traffic class, on TCP too" },
-    { "max_rate", RFS_OPTION_SIZE, AT(max_rate), "SIZE", .least = RFS_KIB,
+    { "max_rate", RFS_OPTION_SIZE, AT(max_rate), "SIZE", .min = RFS_KIB,
       .help = "bytes a second from all servers together" },
-    { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", "256M", RFS_LEAST_MEMORY, 1024 * RFS_GIB,
+    { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", "256M", RFS_MIN_MEMORY, 1024 * RFS_GIB,
       "all data buffers and prefetch together" },
     { "prefetch", RFS_OPTION_CHOICE, AT(prefetch), "auto|sequential|off", "auto",
       .help = "what to fetch ahead of readers" },
@@ -39,7 +39,7 @@ const struct rfs_option rfs_client_options[] = {
     { "link_attempts", RFS_OPTION_COUNT, AT(link_attempts), "N", "10", 1, 1000000,
       "quick probes before a link shows as failed" },
     { "resolve_interval", RFS_OPTION_TIME, AT(resolve_interval_us), "TIME", "30s",
-      .least = 100 * RFS_MILLISECOND, .help = "how often host names are resolved again" },
+      .min = 100 * RFS_MILLISECOND, .help = "how often host names are resolved again" },
     { 0 },
 };
 
@@ -49,9 +49,9 @@ static int add_server(struct rfs_client_settings *settings, const char *text, si
     struct rfs_server_name *name = &settings->servers[settings->server_count];
     char address[RFS_HOST_SIZE + 16];
 
-    if (settings->server_count == RFS_MOST_REPLICAS)
+    if (settings->server_count == RFS_MAX_REPLICAS)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "a mount may have at most %d servers",
-                        RFS_MOST_REPLICAS);
+                        RFS_MAX_REPLICAS);
     rfs_text_format(address, sizeof(address), "%.*s", (int)length, text);
     if (rfs_address_split(address, name->host, &name->port, error))
         return -error->code;

@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-#define RFS_MOST_REPLICAS 64
+#define RFS_MAX_REPLICAS 64
 
 /* In the order of the option's choices. */
 enum rfs_prefetch_mode { RFS_PREFETCH_AUTO, RFS_PREFETCH_SEQUENTIAL, RFS_PREFETCH_OFF };
@@ -16,7 +16,7 @@ struct rfs_client_settings {
     struct rfs_server_name {
         char host[RFS_HOST_SIZE];
         uint16_t port;
-    } servers[RFS_MOST_REPLICAS];
+    } servers[RFS_MAX_REPLICAS];
     size_t server_count;
     char export_path[PATH_MAX]; /* EXPORT[/SUBDIR] */
 

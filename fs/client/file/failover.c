@@ -97,7 +97,7 @@ static void hand_over(struct rfs_source *candidate)
 
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
 {
-    struct check *check = RFS_OWNER(user, struct check, user);
+    struct check *check = container_of(user, struct check, user);
     struct rfs_failover *failover = check->failover;
     struct rfs_file *file = check->extent->file;
 
@@ -129,7 +129,7 @@ static uint64_t first_unchecked(const struct rfs_file *file, uint64_t from)
         return from;
     for (struct rfs_table_entry *entry = rfs_table_walk(&file->extents, NULL); entry;
          entry = rfs_table_walk(&file->extents, entry)) {
-        if (entry->key >= from && needs_check(RFS_OWNER(entry, struct rfs_extent, entry)))
+        if (entry->key >= from && needs_check(container_of(entry, struct rfs_extent, entry)))
             first = rfs_min(first, entry->key);
     }
     return first;
@@ -160,7 +160,7 @@ static bool start_checks(struct rfs_failover *failover)
 
 static void advance(struct rfs_timer *timer)
 {
-    struct rfs_failover *failover = RFS_OWNER(timer, struct rfs_failover, advance);
+    struct rfs_failover *failover = container_of(timer, struct rfs_failover, advance);
     struct rfs_source *candidate = failover->candidate;
     bool busy;
 

@@ -128,7 +128,7 @@ static void consider_failover(struct rfs_file *file, const struct survey *survey
 
 static void review(struct rfs_timer *timer)
 {
-    struct rfs_file *file = RFS_OWNER(timer, struct rfs_file, review);
+    struct rfs_file *file = container_of(timer, struct rfs_file, review);
     struct survey survey;
 
     rfs_file_hold(file);
@@ -244,7 +244,7 @@ void rfs_file_close(struct rfs_file *file)
 
 static void release_extent(struct rfs_table_entry *entry)
 {
-    struct rfs_extent *extent = RFS_OWNER(entry, struct rfs_extent, entry);
+    struct rfs_extent *extent = container_of(entry, struct rfs_extent, entry);
 
     if (extent->buffer)
         rfs_buffer_discard(extent->buffer);

@@ -131,7 +131,7 @@ void rfs_files_forget_replica(struct rfs_replica *replica);
 /* Whether an open source proves that this version on this server is the file. */
 bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
                      const struct rfs_hash *version);
-/* Stores at most RFS_MOST_REPLICAS copies that are proven, or were for an earlier client. */
+/* Stores at most RFS_MAX_REPLICAS copies that are proven, or were for an earlier client. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
 /* The source to read an extent from now: its home, unless that is down, suspect or slow. NULL if
  * there is none. */
@@ -156,7 +156,7 @@ bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us);
 /* A lease on it was refused. */
 void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error);
 void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle,
-                            struct rfs_reader *notice);
+                            struct rfs_decoder *notice);
 /* Learns the file's digest from its origin, and compares the other sources with it. */
 void rfs_sources_compare(struct rfs_file *file);
 

@@ -12,7 +12,7 @@
 
 #define ASK_AGAIN_US RFS_SECOND
 #define SILENCE_US RFS_SECOND
-#define MOST_DOUBLINGS 5
+#define MAX_DOUBLINGS 5
 #define REST_WHEN_BUSY_US (20 * RFS_MILLISECOND)
 /* Long enough for a replica to take over from a server whose disk fails. */
 #define REST_AFTER_ERROR_US (400 * RFS_MILLISECOND)
@@ -79,10 +79,10 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
     size_t count = 0;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_source_proven(source) && !is_origin(source) && count < RFS_MOST_REPLICAS)
+        if (rfs_source_proven(source) && !is_origin(source) && count < RFS_MAX_REPLICAS)
             copies[count++] = (struct rfs_file_copy){ source->server, source->attributes.version };
     }
-    for (size_t i = 0; i < file->former_copy_count && count < RFS_MOST_REPLICAS; i++) {
+    for (size_t i = 0; i < file->former_copy_count && count < RFS_MAX_REPLICAS; i++) {
         if (!has_heard_from(file, &file->former_copies[i].server))
             copies[count++] = file->former_copies[i];
     }
@@ -205,7 +205,8 @@ void rfs_sources_compare(struct rfs_file *file)
     rfs_file_review(file);
 }
 
-void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle, struct rfs_reader *notice)
+void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle,
+                            struct rfs_decoder *notice)
 {
     struct rfs_source *source =
         RFS_TABLE_FIND(&replica->client->sources, handle, struct rfs_source, entry);
@@ -246,7 +247,7 @@ bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
         if (other == source || other->differs || !is_fit(other) ||
             silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_SOURCE_DISK_TIMEOUT_US))
             continue;
-        source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MOST_DOUBLINGS));
+        source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MAX_DOUBLINGS));
         source->relieved = rfs_source_proven(other);
         rfs_log("%s has not read %s for %s; turning to %s", source->replica->peer.name,
                 source->file->node->name, rfs_time_text(silent_us).text, other->replica->peer.name);
@@ -292,9 +293,10 @@ static void take_refusal(struct rfs_source *source, const struct rfs_error *erro
     rfs_file_review(source->file);
 }
 
-static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
 {
-    struct rfs_source *source = RFS_OWNER(call, struct rfs_source, call);
+    struct rfs_source *source = container_of(call, struct rfs_source, call);
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
     struct rfs_lookup_result seen;
     struct rfs_error malformed;
@@ -350,7 +352,7 @@ static void ask(struct rfs_source *source)
     const struct rfs_client *client = node->client;
     struct rfs_session *session = &source->replica->peer.session;
     uint8_t bytes[PATH_MAX + 64];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     char path[PATH_MAX];
 
     rfs_node_path(node, NULL, path);

@@ -4,11 +4,11 @@
 
 #define IDLE_AFTER_US (200 * RFS_MILLISECOND)
 
-enum { MOST_FILES = 65536 };
+enum { MAX_FILES = 65536 };
 
 static struct rfs_client *client_of(struct rfs_backfill *backfill)
 {
-    return RFS_OWNER(backfill, struct rfs_caching, backfill)->client;
+    return container_of(backfill, struct rfs_caching, backfill)->client;
 }
 
 static void strike_first(struct rfs_backfill *backfill)
@@ -41,7 +41,7 @@ static void settle_first(struct rfs_backfill *backfill)
 
 static void copied(struct rfs_copy *copy, int result)
 {
-    struct rfs_backfill *backfill = RFS_OWNER(copy, struct rfs_backfill, copy);
+    struct rfs_backfill *backfill = container_of(copy, struct rfs_backfill, copy);
 
     (void)result;
     pause_work(backfill);
@@ -50,7 +50,7 @@ static void copied(struct rfs_copy *copy, int result)
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct rfs_backfill *backfill = RFS_OWNER(opening, struct rfs_backfill, opening);
+    struct rfs_backfill *backfill = container_of(opening, struct rfs_backfill, opening);
 
     backfill->state = result ? RFS_BACKFILL_WAITING : RFS_BACKFILL_COPYING;
     if (result) {
@@ -64,7 +64,7 @@ static void opened(struct rfs_opening *opening, int result)
 
 static void look(struct rfs_timer *timer)
 {
-    struct rfs_backfill *backfill = RFS_OWNER(timer, struct rfs_backfill, timer);
+    struct rfs_backfill *backfill = container_of(timer, struct rfs_backfill, timer);
     struct rfs_client *client = client_of(backfill);
     struct rfs_cached_file *first =
         RFS_LIST_FIRST(&backfill->files, struct rfs_cached_file, in_backfill);
@@ -105,7 +105,7 @@ void rfs_backfill_add(struct rfs_backfill *backfill, struct rfs_extent *extent, 
     extent->dropped |= blocks;
     if (backfill->state == RFS_BACKFILL_COPYING && backfill->copy.file == file)
         backfill->copy.next_extent = rfs_min(backfill->copy.next_extent, extent->entry.key);
-    if (rfs_list_linked(&file->cached->in_backfill) || backfill->count == MOST_FILES ||
+    if (rfs_list_linked(&file->cached->in_backfill) || backfill->count == MAX_FILES ||
         backfill->state == RFS_BACKFILL_FINISHED)
         return;
     rfs_node_get(file->node);

@@ -149,7 +149,7 @@ size_t rfs_caching_buffer_share(const struct rfs_client *client)
 
 static void filled(struct rfs_cache_request *request)
 {
-    struct fill *fill = RFS_OWNER(request, struct fill, request);
+    struct fill *fill = container_of(request, struct fill, request);
 
     fill->caching->fills_pending--;
     rfs_copier_wake(fill->caching->client);

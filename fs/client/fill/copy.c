@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { MOST_STEPS = 16 };
+enum { MAX_STEPS = 16 };
 
 /* One extent: read through the client's buffers, then written from them. */
 struct step {
@@ -47,7 +47,7 @@ static void end_step(struct step *step, int result)
 
 static void written(struct rfs_cache_request *request)
 {
-    struct step *step = RFS_OWNER(request, struct step, request);
+    struct step *step = container_of(request, struct step, request);
 
     /* Blocks also come back unstored when the entry has merged with an equal one. */
     end_step(step,
@@ -56,7 +56,7 @@ static void written(struct rfs_cache_request *request)
 
 static void has_read(struct rfs_read *read, int result)
 {
-    struct step *step = RFS_OWNER(read, struct step, read);
+    struct step *step = container_of(read, struct step, read);
     struct rfs_cache_entry *entry = rfs_caching_entry(read->file);
     struct rfs_cache_request *request = &step->request;
 
@@ -127,7 +127,7 @@ static bool feed(struct rfs_copy *copy)
     while (copy->result == 0 && copy->next_extent < rfs_extent_count(copy->file->size)) {
         uint32_t blocks = blocks_wanted(copy, copy->next_extent);
 
-        if (blocks && (caching->copier.step_count == MOST_STEPS ||
+        if (blocks && (caching->copier.step_count == MAX_STEPS ||
                        caching->copier.step_count + caching->fills_pending >=
                            rfs_caching_buffer_share(client)))
             return false;
@@ -149,7 +149,7 @@ static struct rfs_copy *feed_until_one_ends(struct rfs_copier *copier)
 
 static void run(struct rfs_timer *timer)
 {
-    struct rfs_copier *copier = RFS_OWNER(timer, struct rfs_copier, timer);
+    struct rfs_copier *copier = container_of(timer, struct rfs_copier, timer);
     struct rfs_copy *copy;
 
     /* A `done` may cancel other copies, so the walk starts afresh after each. */

@@ -5,7 +5,7 @@
 
 /* A round may leave gaps: the file can move to another server's version, or merge with a twin,
  * and what must give way to it may still be being written. */
-enum { MOST_ROUNDS = 4 };
+enum { MAX_ROUNDS = 4 };
 
 struct rfs_warm_work {
     struct rfs_warm_file *owner; /* NULL once that has finished while the cache had this */
@@ -94,7 +94,7 @@ static bool is_complete(const struct rfs_warm_file *file)
 
 static void copied(struct rfs_copy *copy, int result)
 {
-    struct rfs_warm_work *work = RFS_OWNER(copy, struct rfs_warm_work, copy);
+    struct rfs_warm_work *work = container_of(copy, struct rfs_warm_work, copy);
     struct rfs_error error;
 
     if (result && result != -ENOSPC)
@@ -103,7 +103,7 @@ static void copied(struct rfs_copy *copy, int result)
         conclude(work, &error);
     else if (is_complete(work->owner))
         conclude(work, NULL);
-    else if (++work->rounds == MOST_ROUNDS)
+    else if (++work->rounds == MAX_ROUNDS)
         give_up(work, result ? result : -ESTALE);
     else
         copy_the_rest(work);
@@ -121,7 +121,7 @@ static bool back_from_cache(struct rfs_warm_work *work)
 
 static void settled(struct rfs_cache_wait *wait)
 {
-    struct rfs_warm_work *work = RFS_OWNER(wait, struct rfs_warm_work, settle);
+    struct rfs_warm_work *work = container_of(wait, struct rfs_warm_work, settle);
 
     if (!back_from_cache(work))
         return;
@@ -141,7 +141,7 @@ static void copy_the_rest(struct rfs_warm_work *work)
 
 static void checked(struct rfs_cache_check *check)
 {
-    struct rfs_warm_work *work = RFS_OWNER(check, struct rfs_warm_work, check);
+    struct rfs_warm_work *work = container_of(check, struct rfs_warm_work, check);
 
     if (back_from_cache(work))
         copy_the_rest(work);
@@ -149,7 +149,7 @@ static void checked(struct rfs_cache_check *check)
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct rfs_warm_work *work = RFS_OWNER(opening, struct rfs_warm_work, opening);
+    struct rfs_warm_work *work = container_of(opening, struct rfs_warm_work, opening);
     struct rfs_cache_entry *entry = work->owner->entry;
 
     work->stage = result ? CLOSED : COPYING;
@@ -164,7 +164,7 @@ static void opened(struct rfs_opening *opening, int result)
 
 static void open_file(struct rfs_timer *timer)
 {
-    struct rfs_warm_work *work = RFS_OWNER(timer, struct rfs_warm_work, start);
+    struct rfs_warm_work *work = container_of(timer, struct rfs_warm_work, start);
 
     work->stage = OPENING;
     work->opening.done = opened;

@@ -10,7 +10,7 @@
 
 /* Tries that bring no good block before a read fails: after wrong checksums or fatal
  * completions, and after a server's disk errors, which count for more. */
-enum { MOST_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
+enum { MAX_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 
 /* How much unused time max_rate lets a burst make up. */
 #define BURST_US (20 * RFS_MILLISECOND)
@@ -71,7 +71,7 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     struct rfs_extent *extent = fetch->extent;
 
     extent->bad_tries += bad_tries;
-    if (extent->bad_tries >= MOST_BAD_TRIES) {
+    if (extent->bad_tries >= MAX_BAD_TRIES) {
         extent->bad_tries = 0;
         end(fetch, -EIO);
     } else if (fetch->cancelled || (fetch->was_posted && rfs_list_empty(&fetch->buffer->waiters))) {
@@ -90,7 +90,7 @@ static void note_progress(struct rfs_replica *replica, uint64_t routed_us)
 
 static void transferred(struct rfs_transfer *transfer)
 {
-    struct fetch *fetch = RFS_OWNER(transfer, struct fetch, transfer);
+    struct fetch *fetch = container_of(transfer, struct fetch, transfer);
     struct rfs_buffer *buffer = fetch->buffer;
     bool wholly_valid =
         (buffer->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
@@ -152,7 +152,7 @@ static void start_transfer(struct fetch *fetch)
 
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
 {
-    struct fetch *fetch = RFS_OWNER(user, struct fetch, user);
+    struct fetch *fetch = container_of(user, struct fetch, user);
     /* One refusal counts once, however many fetches share the lease. */
     bool disk_error = error && !error->recoverable && error->code != ESTALE &&
                       fetch->extent->refused_lease != user->lease->asked_us;
@@ -204,7 +204,7 @@ static struct fetch *next_throttled(struct rfs_client *client)
 
 static void release_throttled(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, throttle_timer);
+    struct rfs_client *client = container_of(timer, struct rfs_client, throttle_timer);
     uint64_t now = rfs_now_us();
     struct fetch *fetch;
 
@@ -239,7 +239,7 @@ static void go_to_network(struct fetch *fetch)
 
 static void read_from_cache(struct rfs_cache_request *request)
 {
-    struct fetch *fetch = RFS_OWNER(request, struct fetch, from_cache);
+    struct fetch *fetch = container_of(request, struct fetch, from_cache);
     struct rfs_extent *extent = fetch->extent;
 
     fetch->reading_cache = false;
@@ -261,7 +261,7 @@ static void read_from_cache(struct rfs_cache_request *request)
 
 static void start(struct rfs_timer *timer)
 {
-    struct fetch *fetch = RFS_OWNER(timer, struct fetch, start);
+    struct fetch *fetch = container_of(timer, struct fetch, start);
     struct rfs_extent *extent = fetch->extent;
 
     fetch->step_us = rfs_now_us();
@@ -371,7 +371,7 @@ static struct fetch *find_forsaken(struct rfs_replica *replica, uint64_t before_
 {
     RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
         RFS_LIST_EACH (&lease->waiters, user, struct rfs_lease_user, in_waiters) {
-            struct fetch *fetch = RFS_OWNER(user, struct fetch, user);
+            struct fetch *fetch = container_of(user, struct fetch, user);
 
             if (user->answered == lease_answered && rfs_list_empty(&fetch->buffer->waiters) &&
                 rfs_max(fetch->waiting_since_us, fetch->extent->file->progress_us) < before_us)

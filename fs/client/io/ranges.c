@@ -16,7 +16,7 @@
 #define FIRST_WINDOW (16 * RFS_MIB)
 #define LARGEST_WINDOW (128 * RFS_MIB)
 /* A small piece has a lease like any other, so their number needs a limit too. */
-#define LEAST_WEIGHT (256 * RFS_KIB)
+#define MIN_WEIGHT (256 * RFS_KIB)
 /* Nothing tells when a piece loses its source, so queues that wait for room look again. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
@@ -38,7 +38,7 @@ static void pump_soon(struct rfs_ranges *ranges)
 
 static uint64_t weight_of(const struct piece *piece)
 {
-    return rfs_max(piece->read.length, LEAST_WEIGHT);
+    return rfs_max(piece->read.length, MIN_WEIGHT);
 }
 
 /* Called from deep inside fetches, where no file may be closed: the pump does the rest. */
@@ -52,7 +52,7 @@ static void return_piece(struct piece *piece)
 
 static void target_returned(struct rfs_buffer *target)
 {
-    return_piece(RFS_OWNER(target, struct piece, target));
+    return_piece(container_of(target, struct piece, target));
 }
 
 /* A read that has failed or was given up may still have READs posted into the target buffer. */
@@ -126,7 +126,7 @@ static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
 
 static void was_read(struct rfs_read *read, int result)
 {
-    struct piece *piece = RFS_OWNER(read, struct piece, read);
+    struct piece *piece = container_of(read, struct piece, read);
     struct rfs_range *range = piece->range;
     struct rfs_ranges *ranges = range->queue->ranges;
 
@@ -196,7 +196,7 @@ static uint64_t weight_without_source(const struct rfs_ranges *ranges)
     uint64_t weight = 0;
 
     RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_read, in_client)
-        weight += read->parked ? rfs_max(read->length, LEAST_WEIGHT) : 0;
+        weight += read->parked ? rfs_max(read->length, MIN_WEIGHT) : 0;
     return weight;
 }
 
@@ -288,7 +288,7 @@ static void complete(struct rfs_range *range)
 
 static void pump(struct rfs_timer *timer)
 {
-    struct rfs_ranges *ranges = RFS_OWNER(timer, struct rfs_ranges, pump);
+    struct rfs_ranges *ranges = container_of(timer, struct rfs_ranges, pump);
     struct rfs_range *range;
     struct piece *piece;
 

@@ -10,7 +10,7 @@
 /* The kernel repeats a failed read twice at once; those must not each wait out the timeout. */
 #define REPEAT_WITHIN_US (500 * RFS_MILLISECOND)
 /* READs that are posted get at least their own deadline, however short the timeout. */
-#define LEAST_PATIENCE_US RFS_SECOND
+#define MIN_TIMEOUT_US RFS_SECOND
 
 static uint32_t blocks_of(const struct rfs_read_part *part)
 {
@@ -175,7 +175,7 @@ static bool try_pin(struct rfs_read *read)
 
 static void feed_starved(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, feed_timer);
+    struct rfs_client *client = container_of(timer, struct rfs_client, feed_timer);
     struct rfs_read *read;
 
     while ((read = RFS_LIST_FIRST(&client->starved_reads, struct rfs_read, in_queue))) {
@@ -314,7 +314,7 @@ static bool has_timed_out(const struct rfs_read *read, uint64_t now)
             rfs_fetches_stuck_since(read->parts[i].buffer, blocks_of(&read->parts[i]));
 
         if (since_us &&
-            now - rfs_max(since_us, read->started_us) >= rfs_max(timeout_us, LEAST_PATIENCE_US))
+            now - rfs_max(since_us, read->started_us) >= rfs_max(timeout_us, MIN_TIMEOUT_US))
             return true;
     }
     return false;
@@ -322,7 +322,7 @@ static bool has_timed_out(const struct rfs_read *read, uint64_t now)
 
 static void watch(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, read_watchdog);
+    struct rfs_client *client = container_of(timer, struct rfs_client, read_watchdog);
     uint64_t now = rfs_now_us();
     struct rfs_read *read;
     struct rfs_list reads;
@@ -336,7 +336,7 @@ static void watch(struct rfs_timer *timer)
     }
     /* The read at the head of the starved ones may have been cancelled. */
     if (client->buffers.room_wanted) {
-        rfs_fetches_drop_stuck(client, now - LEAST_PATIENCE_US);
+        rfs_fetches_drop_stuck(client, now - MIN_TIMEOUT_US);
         rfs_timer_soon(client->loop, &client->feed_timer);
     }
     if (!rfs_list_empty(&client->reads))

@@ -17,14 +17,14 @@
 /* For the whole process: a broken server may make every directory endless. */
 static _Atomic size_t room_of_all;
 
-void rfs_get_lookup_result(struct rfs_reader *reader, struct rfs_lookup_result *seen)
+void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen)
 {
     uint32_t mode;
 
-    rfs_get_attributes(reader, &seen->attributes, seen->target);
+    rfs_get_attributes(decoder, &seen->attributes, seen->target);
     mode = seen->attributes.mode;
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
-        reader->failed = true;
+        decoder->failed = true;
 }
 
 struct rfs_listing *rfs_listing_create(const struct rfs_hash *server)
@@ -92,7 +92,7 @@ static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_e
 }
 
 /* Returns false at the end of the page's entries. */
-static bool take_entry(struct rfs_listing *listing, struct rfs_reader *page)
+static bool take_entry(struct rfs_listing *listing, struct rfs_decoder *page)
 {
     const uint8_t *start = page->data;
     struct rfs_lookup_result entry;
@@ -112,7 +112,7 @@ static bool take_entry(struct rfs_listing *listing, struct rfs_reader *page)
     return true;
 }
 
-int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, uint64_t *cookie,
+int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, uint64_t *cookie,
                          struct rfs_error *error)
 {
     size_t count_before = listing->count;
@@ -130,19 +130,19 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, u
     return more;
 }
 
-static struct rfs_reader reader_at(const struct rfs_listing *listing, size_t index)
+static struct rfs_decoder decoder_at(const struct rfs_listing *listing, size_t index)
 {
-    return (struct rfs_reader){ .data = listing->bytes + listing->starts[index],
-                                .left = listing->byte_count - listing->starts[index] };
+    return (struct rfs_decoder){ .data = listing->bytes + listing->starts[index],
+                                 .left = listing->byte_count - listing->starts[index] };
 }
 
 void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
                        struct rfs_lookup_result *entry)
 {
-    struct rfs_reader reader = reader_at(listing, index);
+    struct rfs_decoder decoder = decoder_at(listing, index);
 
-    rfs_get_text(&reader, entry->name, sizeof(entry->name));
-    rfs_get_lookup_result(&reader, entry);
+    rfs_get_text(&decoder, entry->name, sizeof(entry->name));
+    rfs_get_lookup_result(&decoder, entry);
     entry->server = listing->server;
     entry->asked_us = listing->asked_us;
 }
@@ -151,9 +151,9 @@ bool rfs_listing_find(const struct rfs_listing *listing, const char *name,
                       struct rfs_lookup_result *entry)
 {
     for (size_t i = 0; i < listing->count; i++) {
-        struct rfs_reader reader = reader_at(listing, i);
+        struct rfs_decoder decoder = decoder_at(listing, i);
 
-        rfs_get_text(&reader, entry->name, sizeof(entry->name));
+        rfs_get_text(&decoder, entry->name, sizeof(entry->name));
         if (strcmp(entry->name, name) == 0) {
             rfs_listing_entry(listing, i, entry);
             return true;

@@ -26,7 +26,7 @@ struct rfs_listing *rfs_listing_get(struct rfs_listing *listing);
 void rfs_listing_put(struct rfs_listing *listing);
 
 /* Adds the entries of a reply to LIST. Returns 1 if more follow from *cookie, else 0. */
-int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_reader *page, uint64_t *cookie,
+int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, uint64_t *cookie,
                          struct rfs_error *error);
 
 /* `index` is below the count. */
@@ -42,6 +42,6 @@ void rfs_listing_expire(struct rfs_node *directory);
 void rfs_listing_forget(struct rfs_node *directory);
 
 /* Decodes attributes, and fails the reader unless they are of a kind that is served. */
-void rfs_get_lookup_result(struct rfs_reader *reader, struct rfs_lookup_result *seen);
+void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen);
 
 #endif

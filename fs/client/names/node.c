@@ -47,7 +47,7 @@ static struct rfs_node *create(struct rfs_client *client, struct rfs_node *paren
 
 static void release(struct rfs_table_entry *by_id)
 {
-    struct rfs_node *node = RFS_OWNER(by_id, struct rfs_node, by_id);
+    struct rfs_node *node = container_of(by_id, struct rfs_node, by_id);
 
     if (node->file)
         rfs_file_destroy(node->file);

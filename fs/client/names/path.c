@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define MOST_LINKS 40
+#define MAX_LINKS 40
 
 /* Copies the first component into NAME_MAX + 1 bytes, and returns the rest; NULL if too long. */
 static const char *take_component(const char *path, char *name)
@@ -57,7 +57,7 @@ static int follow_link(struct rfs_path_walk *walk, const struct rfs_node *link)
 
     if (link->target[0] == '/')
         return -EXDEV;
-    if (++walk->links_followed > MOST_LINKS)
+    if (++walk->links_followed > MAX_LINKS)
         return -ELOOP;
     memcpy(rest, walk->rest, sizeof(rest));
     return rfs_text_format(walk->rest, sizeof(walk->rest), "%s/%s", link->target, rest)
@@ -85,7 +85,7 @@ static void arrive(struct rfs_path_walk *walk, struct rfs_node *node)
 
 static void looked_up(struct rfs_query *query, int result)
 {
-    struct rfs_path_walk *walk = RFS_OWNER(query, struct rfs_path_walk, query);
+    struct rfs_path_walk *walk = container_of(query, struct rfs_path_walk, query);
 
     walk->asking = false;
     if (result)
@@ -96,7 +96,7 @@ static void looked_up(struct rfs_query *query, int result)
 
 static void step(struct rfs_timer *timer)
 {
-    struct rfs_path_walk *walk = RFS_OWNER(timer, struct rfs_path_walk, step);
+    struct rfs_path_walk *walk = container_of(timer, struct rfs_path_walk, step);
     uint32_t mode = walk->at->attributes.mode;
     char name[NAME_MAX + 1];
     const char *rest = take_component(walk->rest, name);

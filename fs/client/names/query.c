@@ -9,12 +9,12 @@
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
-#define PATIENCE_US (2 * RFS_SECOND)
+#define TIMEOUT_US (2 * RFS_SECOND)
 
 struct rfs_query_kind {
     enum rfs_message message;
     /* Returns 0 when the query is answered, 1 to ask the same server for more, or -errno. */
-    int (*take_reply)(struct rfs_query *query, struct rfs_reader *reply, struct rfs_error *error);
+    int (*take_reply)(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error);
     /* Answers from memory, if it can, when the servers have not. */
     bool (*fall_back)(struct rfs_query *query);
 };
@@ -33,7 +33,7 @@ void rfs_query_cancel(struct rfs_query *query)
 {
     rfs_call_cancel(&query->call);
     rfs_list_remove(&query->in_waiting);
-    rfs_timer_stop(&query->patience);
+    rfs_timer_stop(&query->timeout);
     drop_listing(query);
     rfs_node_put(query->subject, 1);
 }
@@ -60,7 +60,7 @@ static bool may_remember(const struct rfs_query *query, const struct rfs_hash *s
     return !query->answered_by || (replica && !(query->answered_by >> replica->number & 1));
 }
 
-static int take_lookup_result(struct rfs_query *query, struct rfs_reader *reply,
+static int take_lookup_result(struct rfs_query *query, struct rfs_decoder *reply,
                               struct rfs_lookup_result *seen, struct rfs_error *error)
 {
     rfs_get_lookup_result(reply, seen);
@@ -70,7 +70,7 @@ static int take_lookup_result(struct rfs_query *query, struct rfs_reader *reply,
     return reply->failed ? rfs_fail_malformed(error, "answer to a look-up") : 0;
 }
 
-static int take_child(struct rfs_query *query, struct rfs_reader *reply, struct rfs_error *error)
+static int take_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     struct rfs_lookup_result seen;
 
@@ -96,7 +96,7 @@ static bool remember_child(struct rfs_query *query)
     return query->node != NULL;
 }
 
-static int take_own_attributes(struct rfs_query *query, struct rfs_reader *reply,
+static int take_own_attributes(struct rfs_query *query, struct rfs_decoder *reply,
                                struct rfs_error *error)
 {
     struct rfs_lookup_result seen;
@@ -114,7 +114,7 @@ static bool remember_own_attributes(struct rfs_query *query)
     return query->subject->checked_us != 0;
 }
 
-static int take_page(struct rfs_query *query, struct rfs_reader *reply, struct rfs_error *error)
+static int take_page(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     int result;
 
@@ -138,7 +138,7 @@ static bool remember_listing(struct rfs_query *query)
     return query->listing != NULL;
 }
 
-static int take_space(struct rfs_query *query, struct rfs_reader *reply, struct rfs_error *error)
+static int take_space(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     rfs_get_space(reply, &query->space);
     if (reply->failed)
@@ -206,14 +206,14 @@ static bool pass_over(struct rfs_query *query)
 }
 
 /* The server answers pings, but its disk has not answered it. */
-static void patience_ended(struct rfs_timer *timer)
+static void timed_out(struct rfs_timer *timer)
 {
-    struct rfs_query *query = RFS_OWNER(timer, struct rfs_query, patience);
+    struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
     bool time_left = has_time_left(query, query->asked_us);
     bool elsewhere = pass_over(query);
 
     if (time_left && !elsewhere) {
-        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + PATIENCE_US);
+        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + TIMEOUT_US);
         return;
     }
     rfs_call_cancel(&query->call);
@@ -227,7 +227,7 @@ static void patience_ended(struct rfs_timer *timer)
 static void send_request(struct rfs_query *query, struct rfs_session *session)
 {
     uint8_t bytes[PATH_MAX + 16];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     char path[PATH_MAX];
 
     if (rfs_node_path(query->subject, query->name[0] ? query->name : NULL, path)) {
@@ -240,8 +240,8 @@ static void send_request(struct rfs_query *query, struct rfs_session *session)
     query->server = session->server_identity;
     query->asked_us = rfs_now_us();
     rfs_session_call(session, &query->call, query->kind->message, &body);
-    query->patience.fire = patience_ended;
-    rfs_timer_start(query->subject->client->loop, &query->patience, query->asked_us + PATIENCE_US);
+    query->timeout.fire = timed_out;
+    rfs_timer_start(query->subject->client->loop, &query->timeout, query->asked_us + TIMEOUT_US);
 }
 
 static void take_failure(struct rfs_query *query, const struct rfs_error *error)
@@ -265,18 +265,19 @@ static void report_bad_answer(const struct rfs_query *query, const struct rfs_er
     struct rfs_error error = *cause;
 
     rfs_error_prefix(&error, "server %s, asked about '%s'",
-                     RFS_OWNER(query->session, struct rfs_peer, session)->name,
+                     container_of(query->session, struct rfs_peer, session)->name,
                      query->name[0] ? query->name : query->subject->name);
     rfs_error_report(&error);
 }
 
-static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
 {
-    struct rfs_query *query = RFS_OWNER(call, struct rfs_query, call);
+    struct rfs_query *query = container_of(call, struct rfs_query, call);
     struct rfs_error own_error;
     int result = error ? -error->code : query->kind->take_reply(query, reply, &own_error);
 
-    rfs_timer_stop(&query->patience);
+    rfs_timer_stop(&query->timeout);
     if (result < 0 && !error && !means_absent(-result))
         report_bad_answer(query, &own_error);
     if (result > 0)
@@ -369,7 +370,7 @@ void rfs_query_space(struct rfs_query *query, struct rfs_node *any)
 
 static void retry_waiting(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, query_timer);
+    struct rfs_client *client = container_of(timer, struct rfs_client, query_timer);
     struct rfs_query *query;
     struct rfs_list waiting;
 

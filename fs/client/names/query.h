@@ -29,7 +29,7 @@ struct rfs_query {
     uint64_t answered_by; /* a bit for each replica's number */
     uint64_t passed_over; /* the same, for those that were slow or busy */
     unsigned asking;
-    struct rfs_timer patience;
+    struct rfs_timer timeout;
     uint64_t asked_us;
     uint64_t cookie;
     uint64_t waiting_since_us;

@@ -19,14 +19,14 @@ static void finish(struct rfs_document *document, int result)
 
 static void parse(struct rfs_work *work)
 {
-    struct rfs_document *document = RFS_OWNER(work, struct rfs_document, work);
+    struct rfs_document *document = container_of(work, struct rfs_document, work);
 
     document->result = document->parse(document, document->bytes, document->length);
 }
 
 static void parsed(struct rfs_work *work)
 {
-    struct rfs_document *document = RFS_OWNER(work, struct rfs_document, work);
+    struct rfs_document *document = container_of(work, struct rfs_document, work);
     struct rfs_client *client = document->file->client;
 
     if (client->stopping) {
@@ -54,7 +54,7 @@ static int start_parsing(struct rfs_document *document)
 
 static void was_read(struct rfs_read *read, int result)
 {
-    struct rfs_document *document = RFS_OWNER(read, struct rfs_document, read);
+    struct rfs_document *document = container_of(read, struct rfs_document, read);
 
     for (int i = 0; i < read->part_count && result == 0; i++) {
         memcpy(document->bytes + document->length, read->data[i].iov_base, read->data[i].iov_len);
@@ -103,7 +103,7 @@ static int proceed(struct rfs_document *document)
 
 static void step(struct rfs_timer *timer)
 {
-    struct rfs_document *document = RFS_OWNER(timer, struct rfs_document, step);
+    struct rfs_document *document = container_of(timer, struct rfs_document, step);
     int result = document->result ? document->result : proceed(document);
 
     if (result)

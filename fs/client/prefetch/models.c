@@ -4,7 +4,7 @@
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/successor.h"
 
-#define MOST_MEMORY (24 * RFS_MIB)
+#define MAX_MEMORY (24 * RFS_MIB)
 
 void rfs_models_init(struct rfs_models *models)
 {
@@ -20,7 +20,7 @@ void rfs_models_stop(struct rfs_models *models)
 
 bool rfs_models_reserve(struct rfs_models *models, uint64_t bytes)
 {
-    if (bytes > MOST_MEMORY - models->memory)
+    if (bytes > MAX_MEMORY - models->memory)
         return false;
     models->memory += bytes;
     return true;

@@ -32,7 +32,7 @@ static int parse(struct rfs_document *document, const uint8_t *bytes, size_t len
 
     document->wanted = header.wanted;
     if (result == 0)
-        result = make_routes(RFS_OWNER(document, struct rfs_plan, document), &header);
+        result = make_routes(container_of(document, struct rfs_plan, document), &header);
     free(header.tensors);
     return result;
 }
@@ -72,7 +72,7 @@ static void give_up(struct rfs_plan *plan, int result)
 
 static void header_read(struct rfs_document *document, int result)
 {
-    struct rfs_plan *plan = RFS_OWNER(document, struct rfs_plan, document);
+    struct rfs_plan *plan = container_of(document, struct rfs_plan, document);
 
     if (result == 0)
         result = reserve_memory(plan);

@@ -138,7 +138,7 @@ static void advance(struct rfs_prefetcher *prefetcher, const struct rfs_track *t
 /* Runs after the turn's reads have taken their buffers. */
 static void run(struct rfs_timer *timer)
 {
-    struct rfs_prefetcher *prefetcher = RFS_OWNER(timer, struct rfs_prefetcher, run);
+    struct rfs_prefetcher *prefetcher = container_of(timer, struct rfs_prefetcher, run);
     uint64_t share = fair_share(prefetcher->file->client, rfs_now_us());
 
     for (enum rfs_order order = 0; order < RFS_ORDER_COUNT; order++) {
@@ -182,7 +182,7 @@ static void await_loader(struct rfs_prefetcher *prefetcher)
 
 static void plan_made(struct rfs_plan *plan)
 {
-    struct rfs_prefetcher *prefetcher = RFS_OWNER(plan, struct rfs_prefetcher, plan);
+    struct rfs_prefetcher *prefetcher = container_of(plan, struct rfs_prefetcher, plan);
 
     for (enum rfs_order order = 0; order < RFS_ORDER_COUNT; order++)
         prefetcher->tracks[order].route = plan->routes[order];

@@ -32,14 +32,14 @@ static void finish(struct rfs_shard_search *search, const char *name, struct rfs
 
 static int parse_index(struct rfs_document *index, const uint8_t *bytes, size_t length)
 {
-    struct rfs_shard_search *search = RFS_OWNER(index, struct rfs_shard_search, index);
+    struct rfs_shard_search *search = container_of(index, struct rfs_shard_search, index);
 
     return rfs_shard_after_in_index(bytes, length, search->name, search->wraps, search->next);
 }
 
 static void index_read(struct rfs_document *index, int result)
 {
-    struct rfs_shard_search *search = RFS_OWNER(index, struct rfs_shard_search, index);
+    struct rfs_shard_search *search = container_of(index, struct rfs_shard_search, index);
 
     if (result || !search->found) {
         finish(search, NULL, NULL);
@@ -51,7 +51,7 @@ static void index_read(struct rfs_document *index, int result)
 
 static void index_opened(struct rfs_opening *opening, int result)
 {
-    struct rfs_shard_search *search = RFS_OWNER(opening, struct rfs_shard_search, opening);
+    struct rfs_shard_search *search = container_of(opening, struct rfs_shard_search, opening);
     struct rfs_file *file = opening->file;
 
     if (result || file->client->stopping) {
@@ -69,7 +69,7 @@ static void index_opened(struct rfs_opening *opening, int result)
 
 static void walk_done(struct rfs_path_walk *walk, struct rfs_node *node)
 {
-    struct rfs_shard_search *search = RFS_OWNER(walk, struct rfs_shard_search, walk);
+    struct rfs_shard_search *search = container_of(walk, struct rfs_shard_search, walk);
 
     if (search->stage == FINDING_SHARD) {
         finish(search, search->next, node);

@@ -34,12 +34,12 @@ static void destroy(struct successor *successor)
 
 static void expire(struct rfs_timer *timer)
 {
-    destroy(RFS_OWNER(timer, struct successor, end));
+    destroy(container_of(timer, struct successor, end));
 }
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct successor *successor = RFS_OWNER(opening, struct successor, opening);
+    struct successor *successor = container_of(opening, struct successor, opening);
 
     successor->is_opening = false;
     if (result == 0) {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#define MOST_STREAMS 256
+#define MAX_STREAMS 256
 /* Reads this near a stream's front belong to it: threads and the kernel reorder them. By name
  * there are gaps too, where the kernel has read into a tensor from its neighbours in the file. */
 #define SLACK (2 * RFS_MIB)
@@ -47,8 +47,8 @@ static struct rfs_read_stream *start_stream(struct rfs_track *track, uint64_t po
 {
     struct rfs_read_stream *stream;
 
-    if (track->stream_count == MOST_STREAMS) {
-        stream = RFS_OWNER(track->streams.previous, struct rfs_read_stream, in_track);
+    if (track->stream_count == MAX_STREAMS) {
+        stream = container_of(track->streams.previous, struct rfs_read_stream, in_track);
         rfs_list_remove(&stream->in_track);
         rfs_list_remove(&stream->in_client);
     } else {

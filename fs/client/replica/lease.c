@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define MOST_IDLE 1024
+#define MAX_IDLE 1024
 #define RECALL_LASTS_US RFS_SECOND
 #define TIDY_EVERY_US (250 * RFS_MILLISECOND)
 
@@ -60,7 +60,7 @@ static void put(struct rfs_lease *lease)
         return;
     }
     rfs_list_append(&replica->idle_leases, &lease->in_idle);
-    if (++replica->idle_lease_count > MOST_IDLE)
+    if (++replica->idle_lease_count > MAX_IDLE)
         destroy(RFS_LIST_FIRST(&replica->idle_leases, struct rfs_lease, in_idle));
 }
 
@@ -96,7 +96,7 @@ static void notify_waiters(struct rfs_lease *lease, const struct rfs_error *erro
 }
 
 /* The server's time starts when it gets the request, so ours ends no later than its. */
-static int take_grant(struct rfs_lease *lease, struct rfs_reader *reply, struct rfs_error *error)
+static int take_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
 {
     uint64_t now = rfs_now_us();
 
@@ -116,9 +116,10 @@ static int take_grant(struct rfs_lease *lease, struct rfs_reader *reply, struct 
     return 0;
 }
 
-static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
 {
-    struct rfs_lease *lease = RFS_OWNER(call, struct rfs_lease, call);
+    struct rfs_lease *lease = container_of(call, struct rfs_lease, call);
     struct rfs_replica *replica = lease->replica;
     struct rfs_error malformed;
 
@@ -138,7 +139,7 @@ static struct rfs_lease *create(struct rfs_source *source, const struct rfs_exte
     struct rfs_replica *replica = source->replica;
     struct rfs_lease *lease = calloc(1, sizeof(*lease));
     uint8_t bytes[24];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     if (!lease)
         return NULL;
@@ -262,7 +263,7 @@ static struct rfs_source *find_stalled_source(struct rfs_replica *replica)
 
 static void tidy(struct rfs_timer *timer)
 {
-    struct rfs_replica *replica = RFS_OWNER(timer, struct rfs_replica, lease_timer);
+    struct rfs_replica *replica = container_of(timer, struct rfs_replica, lease_timer);
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&replica->idle_leases, lease, struct rfs_lease, in_idle) {

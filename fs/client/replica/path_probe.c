@@ -18,7 +18,7 @@ static bool has_cause(const struct rfs_replicas *replicas)
 
 static void path_probe(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, path_probe_timer);
+    struct rfs_client *client = container_of(timer, struct rfs_client, path_probe_timer);
 
     if (has_cause(&client->replicas)) {
         for (size_t i = 0; i < client->replicas.count; i++)

@@ -21,13 +21,13 @@ struct rfs_resolution {
         int count; /* or -errno */
         int reported;
         struct rfs_error error;
-        union rfs_address addresses[RFS_MOST_REPLICAS];
+        union rfs_address addresses[RFS_MAX_REPLICAS];
     } names[];
 };
 
 static struct rfs_replica *replica_of(struct rfs_peer *peer)
 {
-    return RFS_OWNER(peer, struct rfs_replica, peer);
+    return container_of(peer, struct rfs_replica, peer);
 }
 
 static void session_up(struct rfs_peer *peer, bool resumed)
@@ -43,7 +43,7 @@ static void session_up(struct rfs_peer *peer, bool resumed)
 }
 
 static void notice(struct rfs_peer *peer, enum rfs_message type, uint64_t id,
-                   struct rfs_reader *body)
+                   struct rfs_decoder *body)
 {
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(replica_of(peer));
@@ -121,7 +121,7 @@ static void add_replica(struct rfs_client *client, size_t name_index,
 
 static void reap(struct rfs_timer *timer)
 {
-    struct rfs_client *client = RFS_OWNER(timer, struct rfs_client, replicas.reap_timer);
+    struct rfs_client *client = container_of(timer, struct rfs_client, replicas.reap_timer);
     struct rfs_replicas *replicas = &client->replicas;
 
     RFS_LIST_EACH (&replicas->retiring, replica, struct rfs_replica, in_retiring) {
@@ -187,7 +187,7 @@ static void take_name(struct rfs_client *client, size_t name_index, struct resol
 /* A server that has left its name is kept while it answers: it may have files open for us. */
 static void take_resolution(struct rfs_work *work)
 {
-    struct rfs_resolution *resolution = RFS_OWNER(work, struct rfs_resolution, work);
+    struct rfs_resolution *resolution = container_of(work, struct rfs_resolution, work);
     struct rfs_client *client = resolution->client;
     struct rfs_replicas *replicas = &client->replicas;
 
@@ -212,20 +212,20 @@ static void take_resolution(struct rfs_work *work)
 
 static void resolve_names(struct rfs_work *work)
 {
-    struct rfs_resolution *resolution = RFS_OWNER(work, struct rfs_resolution, work);
+    struct rfs_resolution *resolution = container_of(work, struct rfs_resolution, work);
     const struct rfs_client_settings *settings = resolution->client->settings;
 
     for (size_t i = 0; i < settings->server_count; i++) {
         struct resolved_name *name = &resolution->names[i];
 
         name->count = rfs_address_resolve(settings->servers[i].host, settings->servers[i].port,
-                                          name->addresses, RFS_MOST_REPLICAS, &name->error);
+                                          name->addresses, RFS_MAX_REPLICAS, &name->error);
     }
 }
 
 static void resolve_again(struct rfs_timer *timer)
 {
-    struct rfs_replicas *replicas = RFS_OWNER(timer, struct rfs_replicas, resolve_timer);
+    struct rfs_replicas *replicas = container_of(timer, struct rfs_replicas, resolve_timer);
 
     if (replicas->resolution->under_way)
         return;

@@ -15,7 +15,7 @@ struct rfs_replica {
     struct rfs_client *client;
     struct rfs_peer peer;
     size_t name_index; /* among the settings' servers */
-    unsigned number;   /* below RFS_MOST_REPLICAS, and its own while it lasts */
+    unsigned number;   /* below RFS_MAX_REPLICAS, and its own while it lasts */
     bool unlisted;     /* its name no longer resolves to it */
     struct rfs_list in_retiring;
 
@@ -41,7 +41,7 @@ struct rfs_replica {
 };
 
 struct rfs_replicas {
-    struct rfs_replica *each[RFS_MOST_REPLICAS]; /* in the order that the user gave */
+    struct rfs_replica *each[RFS_MAX_REPLICAS]; /* in the order that the user gave */
     size_t count;
     uint64_t numbers_in_use;
     struct rfs_list retiring;

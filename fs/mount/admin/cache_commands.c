@@ -218,7 +218,7 @@ static void reply_with_tally(struct rfs_control_call *call, struct rfs_cache_tal
 
 static void change_settled(struct rfs_cache_wait *wait)
 {
-    struct change *change = RFS_OWNER(wait, struct change, settle);
+    struct change *change = container_of(wait, struct change, settle);
 
     reply_with_tally(change->call, change->tally);
     free(change);
@@ -258,7 +258,7 @@ void rfs_command_cache_unpin(void *context, struct rfs_control_call *call, json_
 
 static void verified(struct rfs_cache_check *check)
 {
-    struct verification *verification = RFS_OWNER(check, struct verification, check);
+    struct verification *verification = container_of(check, struct verification, check);
     struct rfs_error error;
 
     if (need_cache(verification->mount, &error))

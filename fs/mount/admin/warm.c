@@ -8,10 +8,10 @@
 
 #define PROGRESS_EVERY_US (200 * RFS_MILLISECOND)
 /* Finding the next file may take its caller a while; coming back for news does not. */
-#define PATIENCE_ADDING_US (600 * RFS_SECOND)
-#define PATIENCE_RUNNING_US (5 * RFS_SECOND)
+#define ADDING_TIMEOUT_US (600 * RFS_SECOND)
+#define RUNNING_TIMEOUT_US (5 * RFS_SECOND)
 
-enum { MOST_WARMINGS = 64, MOST_FILES = 250000, FILES_AT_ONCE = 16 };
+enum { MAX_WARMINGS = 64, MAX_FILES = 250000, FILES_AT_ONCE = 16 };
 
 struct item {
     struct rfs_warm_file file; /* has the node; the rest of it is for the disk cache */
@@ -44,7 +44,7 @@ struct rfs_warming {
 
 static void release_item(struct rfs_table_entry *by_node)
 {
-    struct item *item = RFS_OWNER(by_node, struct item, by_node);
+    struct item *item = container_of(by_node, struct item, by_node);
 
     rfs_resident_request_end(&item->request);
     rfs_warm_file_finish(&item->file);
@@ -85,14 +85,14 @@ static void end(struct rfs_warming *warming)
 
 static void time_is_up(struct rfs_timer *timer)
 {
-    struct rfs_warming *warming = RFS_OWNER(timer, struct rfs_warming, timer);
+    struct rfs_warming *warming = container_of(timer, struct rfs_warming, timer);
     bool over = !warming->watcher || warming->stage == FINISHED;
 
     notify_watcher(warming);
     if (over)
         end(warming);
     else
-        rfs_timer_start(warming->mount->loop, timer, rfs_now_us() + PATIENCE_RUNNING_US);
+        rfs_timer_start(warming->mount->loop, timer, rfs_now_us() + RUNNING_TIMEOUT_US);
 }
 
 static void finish(struct rfs_warming *warming)
@@ -104,7 +104,7 @@ static void finish(struct rfs_warming *warming)
 
 static void settled(struct rfs_cache_wait *wait)
 {
-    struct rfs_warming *warming = RFS_OWNER(wait, struct rfs_warming, settle);
+    struct rfs_warming *warming = container_of(wait, struct rfs_warming, settle);
 
     if (warming->stage == ENDED)
         free(warming);
@@ -145,7 +145,7 @@ static void go_on(struct rfs_warming *warming)
 
 static void file_warmed(struct rfs_warm_file *file, const struct rfs_error *error)
 {
-    struct item *item = RFS_OWNER(file, struct item, file);
+    struct item *item = container_of(file, struct item, file);
     struct rfs_warming *warming = item->warming;
 
     if (warming->stage != RUNNING)
@@ -163,7 +163,7 @@ static void file_warmed(struct rfs_warm_file *file, const struct rfs_error *erro
 
 static void file_landed(struct rfs_resident_request *request, const struct rfs_error *error)
 {
-    struct item *item = RFS_OWNER(request, struct item, request);
+    struct item *item = container_of(request, struct item, request);
     struct rfs_error named;
     char path[PATH_MAX];
 
@@ -238,16 +238,16 @@ int rfs_warming_add(struct rfs_warming *warming, struct rfs_node *node, struct r
 
     if (warming->stage != ADDING)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "this warming has started already");
-    rfs_timer_start(node->client->loop, &warming->timer, rfs_now_us() + PATIENCE_ADDING_US);
+    rfs_timer_start(node->client->loop, &warming->timer, rfs_now_us() + ADDING_TIMEOUT_US);
     if (node->attributes.size == 0 || rfs_table_find(&warming->items, node->id))
         return 0;
     if (warming->resident && !rfs_resident_accepts(warming->mount->resident, node)) {
         warming->small_files++;
         return 0;
     }
-    if (warming->items.count == MOST_FILES)
+    if (warming->items.count == MAX_FILES)
         return rfs_fail(error, RFS_CAPACITY, ENOSPC, "at most %d files can be warmed at once",
-                        MOST_FILES);
+                        MAX_FILES);
     item = malloc(sizeof(*item));
     if (!item)
         return rfs_fail_memory(error);
@@ -268,7 +268,7 @@ int rfs_warming_create(struct rfs_mount *mount, bool resident, struct rfs_warmin
 
     RFS_LIST_EACH (&mount->warmings, other, struct rfs_warming, in_mount)
         count++;
-    if (count == MOST_WARMINGS)
+    if (count == MAX_WARMINGS)
         return rfs_fail(error, RFS_CAPACITY, EAGAIN, "%u warmings are under way: try again later",
                         count);
     warming = calloc(1, sizeof(*warming));
@@ -283,7 +283,7 @@ int rfs_warming_create(struct rfs_mount *mount, bool resident, struct rfs_warmin
     rfs_list_init(&warming->waiting);
     rfs_list_init(&warming->running);
     rfs_list_append(&mount->warmings, &warming->in_mount);
-    rfs_timer_start(mount->loop, &warming->timer, rfs_now_us() + PATIENCE_ADDING_US);
+    rfs_timer_start(mount->loop, &warming->timer, rfs_now_us() + ADDING_TIMEOUT_US);
     *out = warming;
     return 0;
 }

@@ -38,7 +38,7 @@ static void name_thread(pid_t thread, struct rfs_party *party)
 
 static void name_threads(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, activity.naming);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, activity.naming);
     struct rfs_activity *activity = &mount->activity;
     unsigned named = 0;
 

@@ -27,12 +27,12 @@ struct read_request {
 
 static void cancel_open(struct rfs_request *base)
 {
-    rfs_opening_cancel(&RFS_OWNER(base, struct open_request, base)->opening);
+    rfs_opening_cancel(&container_of(base, struct open_request, base)->opening);
 }
 
 static void cancel_choice(struct rfs_request *base)
 {
-    struct open_request *request = RFS_OWNER(base, struct open_request, base);
+    struct open_request *request = container_of(base, struct open_request, base);
 
     rfs_passthrough_cancel(&request->choice);
     rfs_handle_destroy(base->mount, request->choice.handle);
@@ -40,12 +40,12 @@ static void cancel_choice(struct rfs_request *base)
 
 static void hurry_choice(struct rfs_request *base)
 {
-    rfs_passthrough_stop_waiting(&RFS_OWNER(base, struct open_request, base)->choice);
+    rfs_passthrough_stop_waiting(&container_of(base, struct open_request, base)->choice);
 }
 
 static void chosen(struct rfs_open_choice *choice, int result)
 {
-    struct open_request *request = RFS_OWNER(choice, struct open_request, choice);
+    struct open_request *request = container_of(choice, struct open_request, choice);
 
     if (result)
         fuse_reply_err(request->base.fuse, -result);
@@ -58,7 +58,7 @@ static void chosen(struct rfs_open_choice *choice, int result)
 
 static void opened(struct rfs_opening *opening, int result)
 {
-    struct open_request *request = RFS_OWNER(opening, struct open_request, opening);
+    struct open_request *request = container_of(opening, struct open_request, opening);
     struct rfs_handle *handle =
         result ? NULL : rfs_handle_create(request->base.mount, request->base.entry->header.unique);
 
@@ -94,19 +94,19 @@ static void open_file(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *inf
 
 static void cancel_read(struct rfs_request *base)
 {
-    rfs_read_release(&RFS_OWNER(base, struct read_request, base)->read);
+    rfs_read_release(&container_of(base, struct read_request, base)->read);
 }
 
 static void send_data(struct rfs_work *work)
 {
-    struct read_request *request = RFS_OWNER(work, struct read_request, reply);
+    struct read_request *request = container_of(work, struct read_request, reply);
 
     fuse_reply_iov(request->base.fuse, request->read.data, request->read.part_count);
 }
 
 static void data_sent(struct rfs_work *work)
 {
-    struct read_request *request = RFS_OWNER(work, struct read_request, reply);
+    struct read_request *request = container_of(work, struct read_request, reply);
 
     rfs_read_release(&request->read);
     rfs_request_destroy(&request->base);
@@ -114,7 +114,7 @@ static void data_sent(struct rfs_work *work)
 
 static void was_read(struct rfs_read *read, int result)
 {
-    struct read_request *request = RFS_OWNER(read, struct read_request, read);
+    struct read_request *request = container_of(read, struct read_request, read);
 
     rfs_activity_count_read(&request->base, read, result);
     if (result) {

@@ -76,12 +76,12 @@ static struct fuse_entry_param entry_of(const struct rfs_mount *mount, const str
 
 static struct name_request *request_of(struct rfs_query *query)
 {
-    return RFS_OWNER(query, struct name_request, query);
+    return container_of(query, struct name_request, query);
 }
 
 static void cancel(struct rfs_request *base)
 {
-    rfs_query_cancel(&RFS_OWNER(base, struct name_request, base)->query);
+    rfs_query_cancel(&container_of(base, struct name_request, base)->query);
 }
 
 static struct name_request *create_request(fuse_req_t fuse,

@@ -202,7 +202,7 @@ static void close_entry(struct rfs_backing *backing)
 
 static void backing_fd_done(struct rfs_cache_backing *backing_fd)
 {
-    struct rfs_backing *backing = RFS_OWNER(backing_fd, struct rfs_backing, backing_fd);
+    struct rfs_backing *backing = container_of(backing_fd, struct rfs_backing, backing_fd);
 
     if (!rfs_list_empty(&backing->choices) && backing_fd->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
@@ -286,7 +286,7 @@ static void have_it_opened_again(struct rfs_backing *backing)
 
 static void resident_done(struct rfs_resident_request *request, const struct rfs_error *error)
 {
-    struct rfs_backing *backing = RFS_OWNER(request, struct rfs_backing, request);
+    struct rfs_backing *backing = container_of(request, struct rfs_backing, request);
     struct rfs_error refusal;
 
     if (!error && pass_resident_file(backing, &refusal))
@@ -443,7 +443,7 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
 static bool id_has_handles(const struct rfs_mount *mount, int id)
 {
     for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&mount->backings, entry));) {
-        if (RFS_OWNER(entry, struct rfs_backing, by_node)->id == id)
+        if (container_of(entry, struct rfs_backing, by_node)->id == id)
             return true;
     }
     return false;

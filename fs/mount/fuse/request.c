@@ -30,7 +30,7 @@ static void hurry_interrupted(struct rfs_mount *mount)
 
 static void watch(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, watchdog);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, watchdog);
     uint64_t now = rfs_now_us();
     pid_t last_caller = 0;
     bool killed = false;
@@ -124,7 +124,7 @@ struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_in
 
 static void free_handle(struct rfs_table_entry *entry)
 {
-    struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
+    struct rfs_handle *handle = container_of(entry, struct rfs_handle, entry);
 
     rfs_passthrough_leave(handle);
     if (handle->file)

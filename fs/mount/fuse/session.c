@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { REQUESTS_A_TURN = 64, MOST_REPLIERS = 16, MOST_IN_BACKGROUND = 4096 };
+enum { REQUESTS_A_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
 /* While the inflight table is full. */
 #define REST_US RFS_MILLISECOND
@@ -28,8 +28,8 @@ static void initialize(void *context, struct fuse_conn_info *connection)
     /* libfuse derives the largest READ from this. */
     connection->max_write = RFS_KERNEL_READ_SIZE;
     /* A request that the kernel holds back cannot be ended when its caller is killed. */
-    connection->max_background = MOST_IN_BACKGROUND;
-    connection->congestion_threshold = MOST_IN_BACKGROUND;
+    connection->max_background = MAX_IN_BACKGROUND;
+    connection->congestion_threshold = MAX_IN_BACKGROUND;
     mount->initialized = true;
     mount->answering_init = true;
 }
@@ -79,7 +79,7 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
 
 static void watch_device(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, device_rest);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, device_rest);
 
     if (rfs_watch_start(mount->loop, &mount->device, EPOLLIN))
         rfs_timer_start(mount->loop, timer, rfs_now_us() + REST_US);
@@ -98,7 +98,7 @@ static void stop_reading(struct rfs_mount *mount, int reason)
 
 static void device_ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_mount *mount = RFS_OWNER(watch, struct rfs_mount, device);
+    struct rfs_mount *mount = container_of(watch, struct rfs_mount, device);
     struct rfs_inflight *inflight = &mount->state.inflight;
 
     (void)events;
@@ -179,7 +179,7 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
     struct rfs_mount_state *state = &mount->state;
     struct rfs_shared_memory *shared = state->inflight.shared;
     int result = rfs_workqueue_create(mount->loop, "reply",
-                                      (unsigned)rfs_min(rfs_processor_count(), MOST_REPLIERS),
+                                      (unsigned)rfs_min(rfs_processor_count(), MAX_REPLIERS),
                                       &mount->repliers);
 
     if (result)

@@ -21,27 +21,27 @@
 
 union rights {
     struct cmsghdr header;
-    char bytes[CMSG_SPACE(RFS_MOST_MSG_FDS * sizeof(int))];
+    char bytes[CMSG_SPACE(RFS_MAX_MSG_FDS * sizeof(int))];
 };
 
 int rfs_handover_msg_send(int fd, const struct rfs_handover_msg *msg)
 {
     uint8_t bytes[MAX_MSG_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
     union rights rights = { .bytes = { 0 } };
     struct iovec part = { .iov_base = bytes };
     struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
     size_t fd_bytes = msg->fd_count * sizeof(int);
 
-    rfs_put_u16(&writer, (uint16_t)msg->kind);
-    rfs_put_u16(&writer, RFS_OLDEST_HANDOVER_VERSION);
-    rfs_put_u16(&writer, RFS_HANDOVER_VERSION);
-    rfs_put_u16(&writer, RFS_OLDEST_STATE_LOG_FORMAT);
-    rfs_put_u16(&writer, RFS_STATE_LOG_FORMAT);
-    rfs_put_u32(&writer, (uint32_t)getpid());
-    rfs_put_u32(&writer, msg->number);
-    rfs_put_text(&writer, msg->text);
-    part.iov_len = writer.used;
+    rfs_put_u16(&encoder, (uint16_t)msg->kind);
+    rfs_put_u16(&encoder, RFS_OLDEST_HANDOVER_VERSION);
+    rfs_put_u16(&encoder, RFS_HANDOVER_VERSION);
+    rfs_put_u16(&encoder, RFS_OLDEST_STATE_LOG_FORMAT);
+    rfs_put_u16(&encoder, RFS_STATE_LOG_FORMAT);
+    rfs_put_u32(&encoder, (uint32_t)getpid());
+    rfs_put_u32(&encoder, msg->number);
+    rfs_put_text(&encoder, msg->text);
+    part.iov_len = encoder.used;
     if (fd_bytes) {
         rights.header.cmsg_len = CMSG_LEN(fd_bytes);
         rights.header.cmsg_level = SOL_SOCKET;
@@ -67,24 +67,24 @@ static void take_rights(struct msghdr *message, struct rfs_handover_msg *msg)
 
     if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
         return;
-    msg->fd_count = rfs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), RFS_MOST_MSG_FDS);
+    msg->fd_count = rfs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), RFS_MAX_MSG_FDS);
     memcpy(msg->fds, CMSG_DATA(header), msg->fd_count * sizeof(int));
 }
 
-static bool decode(struct rfs_reader *reader, struct rfs_handover_msg *msg)
+static bool decode(struct rfs_decoder *decoder, struct rfs_handover_msg *msg)
 {
-    msg->kind = rfs_get_u16(reader);
-    msg->handover.oldest = rfs_get_u16(reader);
-    msg->handover.newest = rfs_get_u16(reader);
-    msg->state_log.oldest = rfs_get_u16(reader);
-    msg->state_log.newest = rfs_get_u16(reader);
-    msg->pid = rfs_get_u32(reader);
-    msg->number = rfs_get_u32(reader);
-    rfs_get_text(reader, msg->text, sizeof(msg->text));
-    return !reader->failed;
+    msg->kind = rfs_get_u16(decoder);
+    msg->handover.oldest = rfs_get_u16(decoder);
+    msg->handover.newest = rfs_get_u16(decoder);
+    msg->state_log.oldest = rfs_get_u16(decoder);
+    msg->state_log.newest = rfs_get_u16(decoder);
+    msg->pid = rfs_get_u32(decoder);
+    msg->number = rfs_get_u32(decoder);
+    rfs_get_text(decoder, msg->text, sizeof(msg->text));
+    return !decoder->failed;
 }
 
-int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t patience_us)
+int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t timeout_us)
 {
     uint8_t bytes[MAX_MSG_SIZE];
     union rights rights;
@@ -95,8 +95,8 @@ int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t pati
     ssize_t length;
 
     msg->fd_count = 0;
-    if (patience_us)
-        poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, (int)(patience_us / RFS_MILLISECOND));
+    if (timeout_us)
+        poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, (int)(timeout_us / RFS_MILLISECOND));
     /* A peer that left messages unread shows as one reset, ahead of those that it sent. */
     do {
         length = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
@@ -104,7 +104,7 @@ int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t pati
     if (length <= 0)
         return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
     take_rights(&message, msg);
-    if (decode(&(struct rfs_reader){ .data = bytes, .left = (size_t)length }, msg) &&
+    if (decode(&(struct rfs_decoder){ .data = bytes, .left = (size_t)length }, msg) &&
         !(message.msg_flags & MSG_CTRUNC))
         return 0;
     rfs_handover_msg_discard(msg);

@@ -68,7 +68,7 @@ enum {
     RFS_MOUNT_STATE_FDS = RFS_FD_JOURNALS + 2,
     RFS_FD_LISTENER = RFS_MOUNT_STATE_FDS,
     RFS_FD_WORKER,
-    RFS_MOST_MSG_FDS
+    RFS_MAX_MSG_FDS
 };
 
 struct rfs_version_range {
@@ -80,7 +80,7 @@ struct rfs_handover_msg {
     enum rfs_handover_msg_kind kind;
     uint32_t number;
     char text[PATH_MAX];
-    int fds[RFS_MOST_MSG_FDS];
+    int fds[RFS_MAX_MSG_FDS];
     size_t fd_count;
 
     /* About the sender; sending fills them in. */
@@ -94,7 +94,7 @@ int rfs_handover_msg_send(int fd, const struct rfs_handover_msg *msg);
 int rfs_handover_msg_send_text(int fd, enum rfs_handover_msg_kind kind, const char *text);
 
 /* Returns -EAGAIN if none comes in time, and -EPIPE once the other end has gone. */
-int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t patience_us);
+int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t timeout_us);
 /* Closes the descriptors that it still has. */
 void rfs_handover_msg_discard(struct rfs_handover_msg *msg);
 

@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define OLD_OWNER_PATIENCE_US (5 * RFS_SECOND)
-#define NEW_OWNER_PATIENCE_US (3 * OLD_OWNER_PATIENCE_US)
+#define OLD_OWNER_TIMEOUT_US (5 * RFS_SECOND)
+#define NEW_OWNER_TIMEOUT_US (3 * OLD_OWNER_TIMEOUT_US)
 
 static int create_memory(struct rfs_mount_state *state)
 {
@@ -151,7 +151,7 @@ static int accept_state(struct rfs_mount_state *state, int fd, struct rfs_error 
 
     rfs_handover_msg_send_text(fd, RFS_MSG_ACCEPTED, "");
     do {
-        result = rfs_handover_msg_receive(fd, &last, NEW_OWNER_PATIENCE_US);
+        result = rfs_handover_msg_receive(fd, &last, NEW_OWNER_TIMEOUT_US);
     } while (result == -EAGAIN);
     rfs_handover_msg_discard(&last);
     if (result == -EPIPE || (result == 0 && last.kind == RFS_MSG_RETIRED))
@@ -169,11 +169,11 @@ static int ask(struct rfs_mount_state *state, int fd, const struct rfs_mount_set
 
     rfs_text_format(request.text, sizeof(request.text), "%s", settings->client.export_path);
     rfs_handover_msg_send(fd, &request);
-    result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_PATIENCE_US);
+    result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_TIMEOUT_US);
     if (result == 0 && answer->kind == RFS_MSG_TMPFS) {
         rfs_mount_state_receive_tmpfs(state, answer);
         rfs_handover_msg_discard(answer);
-        result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_PATIENCE_US);
+        result = rfs_handover_msg_receive(fd, answer, NEW_OWNER_TIMEOUT_US);
     }
     if (result == -EPIPE || (result == 0 && answer->kind == RFS_MSG_GONE))
         return 0;
@@ -237,7 +237,7 @@ bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
     if (worker >= 0)
         msg.fds[msg.fd_count++] = worker;
     rfs_handover_msg_send(new_owner, &msg);
-    accepted = rfs_handover_msg_receive(new_owner, &msg, OLD_OWNER_PATIENCE_US) == 0 &&
+    accepted = rfs_handover_msg_receive(new_owner, &msg, OLD_OWNER_TIMEOUT_US) == 0 &&
                msg.kind == RFS_MSG_ACCEPTED;
     rfs_handover_msg_discard(&msg);
     accepted = rfs_handover_msg_send_text(new_owner, accepted ? RFS_MSG_RETIRED : RFS_MSG_FAILED,

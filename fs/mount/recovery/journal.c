@@ -63,29 +63,29 @@ void rfs_journal_close(struct rfs_journal *journal)
     unmap(&journal->files[1]);
 }
 
-struct rfs_reader rfs_journal_read(const struct rfs_journal *journal)
+struct rfs_decoder rfs_journal_read(const struct rfs_journal *journal)
 {
-    return (struct rfs_reader){ .data = journal->files[journal->current].bytes,
-                                .left = journal->used };
+    return (struct rfs_decoder){ .data = journal->files[journal->current].bytes,
+                                 .left = journal->used };
 }
 
 /* The pages are taken here, where a lack of them is an error and not a SIGBUS. */
-static int grow(struct rfs_journal_file *file, size_t least)
+static int grow(struct rfs_journal_file *file, size_t min)
 {
-    size_t size = rfs_divide_up(least + least / 8, GROWTH_STEP) * GROWTH_STEP;
+    size_t size = rfs_divide_up(min + min / 8, GROWTH_STEP) * GROWTH_STEP;
 
     if (fallocate(file->fd, 0, (off_t)file->size, (off_t)(size - file->size)))
         return -errno;
     return map(file, size);
 }
 
-struct rfs_writer rfs_journal_reserve(struct rfs_journal *journal, size_t size)
+struct rfs_encoder rfs_journal_reserve(struct rfs_journal *journal, size_t size)
 {
     struct rfs_journal_file *file = &journal->files[journal->current];
 
     if (journal->lost || (journal->used + size > file->size && grow(file, journal->used + size)))
-        return (struct rfs_writer){ .failed = true };
-    return (struct rfs_writer){ .data = file->bytes + journal->used, .size = size };
+        return (struct rfs_encoder){ .failed = true };
+    return (struct rfs_encoder){ .data = file->bytes + journal->used, .size = size };
 }
 
 static void publish(struct rfs_journal *journal)
@@ -95,11 +95,11 @@ static void publish(struct rfs_journal *journal)
     atomic_store_explicit(journal->head, word, memory_order_release);
 }
 
-void rfs_journal_commit(struct rfs_journal *journal, const struct rfs_writer *writer)
+void rfs_journal_commit(struct rfs_journal *journal, const struct rfs_encoder *encoder)
 {
-    journal->lost |= writer->failed;
+    journal->lost |= encoder->failed;
     if (!journal->lost)
-        journal->used += writer->used;
+        journal->used += encoder->used;
     if (!journal->rewriting)
         publish(journal);
 }

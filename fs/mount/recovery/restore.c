@@ -47,12 +47,12 @@ static struct held *obtain(struct rfs_table *table, uint64_t key)
     return held;
 }
 
-static struct rfs_node *get_node(struct restorer *restorer, struct rfs_reader *record)
+static struct rfs_node *get_node(struct restorer *restorer, struct rfs_decoder *record)
 {
     return rfs_node_with_id(restorer->mount->client, rfs_get_u64(record));
 }
 
-static int take_node(struct restorer *restorer, struct rfs_reader *record)
+static int take_node(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_client *client = restorer->mount->client;
     uint64_t id = rfs_get_u64(record);
@@ -76,7 +76,7 @@ static int take_node(struct restorer *restorer, struct rfs_reader *record)
     return held && held->node ? 0 : -ENOMEM;
 }
 
-static int take_standing(struct restorer *restorer, struct rfs_reader *record)
+static int take_standing(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_node *node = get_node(restorer, record);
     uint64_t lookups = rfs_get_u64(record);
@@ -90,7 +90,7 @@ static int take_standing(struct restorer *restorer, struct rfs_reader *record)
     return 0;
 }
 
-static int get_file(struct restorer *restorer, struct rfs_reader *record, struct rfs_file **file)
+static int get_file(struct restorer *restorer, struct rfs_decoder *record, struct rfs_file **file)
 {
     struct rfs_node *node = get_node(restorer, record);
 
@@ -100,7 +100,7 @@ static int get_file(struct restorer *restorer, struct rfs_reader *record, struct
     return *file ? 0 : -ENOMEM;
 }
 
-static int take_file(struct restorer *restorer, struct rfs_reader *record)
+static int take_file(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_file *file;
     int result = get_file(restorer, record, &file);
@@ -112,7 +112,7 @@ static int take_file(struct restorer *restorer, struct rfs_reader *record)
     file->node->attributes.version = rfs_get_hash(record);
     file->digest = rfs_get_hash(record);
     file->passed_digest = rfs_get_hash(record);
-    count = rfs_min(rfs_get_u8(record), RFS_MOST_REPLICAS);
+    count = rfs_min(rfs_get_u8(record), RFS_MAX_REPLICAS);
     free(file->former_copies);
     file->former_copies = count ? calloc(count, sizeof(*file->former_copies)) : NULL;
     file->former_copy_count = file->former_copies ? count : 0;
@@ -126,7 +126,7 @@ static int take_file(struct restorer *restorer, struct rfs_reader *record)
     return 0;
 }
 
-static int take_extent(struct restorer *restorer, struct rfs_reader *record)
+static int take_extent(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_file *file;
     int result = get_file(restorer, record, &file);
@@ -142,7 +142,7 @@ static int take_extent(struct restorer *restorer, struct rfs_reader *record)
 }
 
 /* It is good for the names of a stream that has begun; nodes come from a server again. */
-static int take_listing(struct restorer *restorer, struct rfs_reader *record)
+static int take_listing(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *held = obtain(&restorer->listings, rfs_get_u64(record));
     struct rfs_error error;
@@ -156,7 +156,7 @@ static int take_listing(struct restorer *restorer, struct rfs_reader *record)
     return rfs_listing_add_page(held->listing, record, &cookie, &error) < 0 ? -error.code : 0;
 }
 
-static int take_handle(struct restorer *restorer, struct rfs_reader *record)
+static int take_handle(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *handle = obtain(&restorer->handles, rfs_get_u64(record));
     const struct held *listing;
@@ -171,7 +171,7 @@ static int take_handle(struct restorer *restorer, struct rfs_reader *record)
     return 0;
 }
 
-static int take_release(struct restorer *restorer, struct rfs_reader *record)
+static int take_release(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *handle = find(&restorer->handles, rfs_get_u64(record));
 
@@ -181,7 +181,7 @@ static int take_release(struct restorer *restorer, struct rfs_reader *record)
     return 0;
 }
 
-static int take_session(struct restorer *restorer, struct rfs_reader *record)
+static int take_session(struct restorer *restorer, struct rfs_decoder *record)
 {
     const struct rfs_replicas *replicas = &restorer->mount->client->replicas;
     struct rfs_address_text address;
@@ -202,9 +202,9 @@ static int take_session(struct restorer *restorer, struct rfs_reader *record)
     return 0;
 }
 
-static int take_record(struct restorer *restorer, struct rfs_reader *journal)
+static int take_record(struct restorer *restorer, struct rfs_decoder *journal)
 {
-    static int (*const takers[])(struct restorer *, struct rfs_reader *) = {
+    static int (*const takers[])(struct restorer *, struct rfs_decoder *) = {
         [RFS_RECORD_NODE] = take_node,       [RFS_RECORD_STANDING] = take_standing,
         [RFS_RECORD_FILE] = take_file,       [RFS_RECORD_EXTENT] = take_extent,
         [RFS_RECORD_LISTING] = take_listing, [RFS_RECORD_HANDLE] = take_handle,
@@ -212,7 +212,7 @@ static int take_record(struct restorer *restorer, struct rfs_reader *journal)
     };
     uint8_t kind = rfs_get_u8(journal);
     uint32_t length = rfs_get_u32(journal);
-    struct rfs_reader record = { .data = journal->data, .left = length };
+    struct rfs_decoder record = { .data = journal->data, .left = length };
     int result;
 
     if (journal->failed || length > journal->left)
@@ -242,12 +242,12 @@ static int reopen(struct rfs_mount *mount, const struct held *held)
 
 static void free_held(struct rfs_table_entry *entry)
 {
-    free(RFS_OWNER(entry, struct held, entry));
+    free(container_of(entry, struct held, entry));
 }
 
 static void put_held(struct rfs_table_entry *entry)
 {
-    struct held *held = RFS_OWNER(entry, struct held, entry);
+    struct held *held = container_of(entry, struct held, entry);
 
     if (held->node)
         rfs_node_put(held->node, 1);
@@ -270,7 +270,7 @@ static void number_afresh(struct rfs_mount *mount)
 
 int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
-    struct rfs_reader journal = rfs_journal_read(&mount->state_log.journal);
+    struct rfs_decoder journal = rfs_journal_read(&mount->state_log.journal);
     struct restorer restorer = { .mount = mount };
     struct rfs_table_entry *entry = NULL;
     int result = 0;
@@ -281,7 +281,7 @@ int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
     while (result == 0 && journal.left)
         result = take_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
-        result = reopen(mount, RFS_OWNER(entry, struct held, entry));
+        result = reopen(mount, container_of(entry, struct held, entry));
     if (result == 0) {
         rfs_passthrough_close_unrecorded(mount);
         rfs_resident_adopt(mount->resident);

@@ -11,21 +11,21 @@
 #define SLACK RFS_MIB
 #define RETRY_US RFS_SECOND
 
-static struct rfs_writer begin(struct rfs_mount *mount, enum rfs_record_kind kind, size_t extra)
+static struct rfs_encoder begin(struct rfs_mount *mount, enum rfs_record_kind kind, size_t extra)
 {
-    struct rfs_writer record = rfs_journal_reserve(&mount->state_log.journal, USUAL_ROOM + extra);
+    struct rfs_encoder record = rfs_journal_reserve(&mount->state_log.journal, USUAL_ROOM + extra);
 
     rfs_put_u8(&record, (uint8_t)kind);
     rfs_put_u32(&record, 0);
     return record;
 }
 
-static void end(struct rfs_mount *mount, struct rfs_writer *record)
+static void end(struct rfs_mount *mount, struct rfs_encoder *record)
 {
     struct rfs_state_log *state_log = &mount->state_log;
 
     if (!record->failed) {
-        struct rfs_writer length = { .data = record->data + 1, .size = sizeof(uint32_t) };
+        struct rfs_encoder length = { .data = record->data + 1, .size = sizeof(uint32_t) };
 
         rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
     }
@@ -43,7 +43,7 @@ static bool is_recorded(const struct rfs_mount *mount, uint64_t mark)
 
 static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
 {
-    struct rfs_writer record = begin(mount, RFS_RECORD_STANDING, 0);
+    struct rfs_encoder record = begin(mount, RFS_RECORD_STANDING, 0);
 
     rfs_put_u64(&record, node->id);
     rfs_put_u64(&record, node->lookups);
@@ -53,9 +53,9 @@ static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
 
 static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
 {
-    struct rfs_file_copy copies[RFS_MOST_REPLICAS];
+    struct rfs_file_copy copies[RFS_MAX_REPLICAS];
     size_t count = rfs_file_list_copies(file, copies);
-    struct rfs_writer record = begin(mount, RFS_RECORD_FILE, 0);
+    struct rfs_encoder record = begin(mount, RFS_RECORD_FILE, 0);
 
     rfs_put_u64(&record, file->node->id);
     rfs_put_hash(&record, &file->node->server);
@@ -73,7 +73,7 @@ static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
 
 static void write_extent(struct rfs_mount *mount, const struct rfs_extent *extent)
 {
-    struct rfs_writer record = begin(mount, RFS_RECORD_EXTENT, 0);
+    struct rfs_encoder record = begin(mount, RFS_RECORD_EXTENT, 0);
 
     rfs_put_u64(&record, extent->file->node->id);
     rfs_put_u64(&record, extent->entry.key);
@@ -85,7 +85,7 @@ static void write_contents(struct rfs_mount *mount, const struct rfs_file *file)
 {
     write_file(mount, file);
     for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&file->extents, entry));) {
-        const struct rfs_extent *extent = RFS_OWNER(entry, struct rfs_extent, entry);
+        const struct rfs_extent *extent = container_of(entry, struct rfs_extent, entry);
 
         if (rfs_hash_known(&extent->hash))
             write_extent(mount, extent);
@@ -95,7 +95,7 @@ static void write_contents(struct rfs_mount *mount, const struct rfs_file *file)
 static void write_node(struct rfs_mount *mount, struct rfs_node *node)
 {
     struct rfs_shared_memory *shared = mount->state.inflight.shared;
-    struct rfs_writer record = begin(mount, RFS_RECORD_NODE, 0);
+    struct rfs_encoder record = begin(mount, RFS_RECORD_NODE, 0);
 
     node->mark = ++mount->state_log.last_mark;
     shared->last_node_id = rfs_max(shared->last_node_id, node->id);
@@ -125,7 +125,7 @@ static void include_node(struct rfs_mount *mount, struct rfs_node *node)
 
 static void include_listing(struct rfs_mount *mount, struct rfs_listing *listing)
 {
-    struct rfs_writer record;
+    struct rfs_encoder record;
 
     if (is_recorded(mount, listing->mark))
         return;
@@ -141,7 +141,7 @@ static void include_listing(struct rfs_mount *mount, struct rfs_listing *listing
 
 static void write_session(struct rfs_mount *mount, const struct rfs_session *session)
 {
-    struct rfs_writer record = begin(mount, RFS_RECORD_SESSION, 0);
+    struct rfs_encoder record = begin(mount, RFS_RECORD_SESSION, 0);
 
     rfs_put_text(&record, rfs_address_text(&session->first_address).text);
     rfs_put_hash(&record, &session->server_identity);
@@ -161,7 +161,7 @@ void rfs_state_log_note_node(void *context, struct rfs_node *node)
 void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
 {
     int backing_id = rfs_passthrough_id(handle);
-    struct rfs_writer record;
+    struct rfs_encoder record;
 
     if (!mount->state_log.active)
         return;
@@ -183,7 +183,7 @@ void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handl
 
 void rfs_state_log_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle)
 {
-    struct rfs_writer record;
+    struct rfs_encoder record;
 
     if (!mount->state_log.active || !handle->recorded)
         return;
@@ -218,7 +218,7 @@ void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64
 
 static struct rfs_mount *mount_of(struct rfs_client_observer *observer)
 {
-    return RFS_OWNER(observer, struct rfs_mount, state_log.observer);
+    return container_of(observer, struct rfs_mount, state_log.observer);
 }
 
 static void node_disowned(struct rfs_client_observer *observer, const struct rfs_node *node)
@@ -251,13 +251,13 @@ static void write_everything(struct rfs_mount *mount)
 
     include_node(mount, client->nodes.root);
     while ((entry = rfs_table_walk(&client->nodes.by_id, entry))) {
-        struct rfs_node *node = RFS_OWNER(entry, struct rfs_node, by_id);
+        struct rfs_node *node = container_of(entry, struct rfs_node, by_id);
 
         if (node->lookups)
             include_node(mount, node);
     }
     while ((entry = rfs_table_walk(&mount->handles, entry))) {
-        struct rfs_handle *handle = RFS_OWNER(entry, struct rfs_handle, entry);
+        struct rfs_handle *handle = container_of(entry, struct rfs_handle, entry);
 
         if (handle->recorded)
             rfs_state_log_note_handle(mount, handle);
@@ -269,7 +269,7 @@ static void write_everything(struct rfs_mount *mount)
 
 static void rewrite(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = RFS_OWNER(timer, struct rfs_mount, state_log.rewrite);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, state_log.rewrite);
     struct rfs_state_log *state_log = &mount->state_log;
 
     state_log->stale_mark = state_log->last_mark;

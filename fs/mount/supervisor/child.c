@@ -28,7 +28,7 @@ static void finish(struct rfs_child *child, const char *why)
 /* A child is not gone until it is reaped: only then has it let go of its locks and ports. */
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_child *child = RFS_OWNER(watch, struct rfs_child, watch);
+    struct rfs_child *child = container_of(watch, struct rfs_child, watch);
     struct rfs_handover_msg msg;
     int result = rfs_handover_msg_receive(watch->fd, &msg, 0);
 
@@ -46,7 +46,7 @@ static void ready(struct rfs_watch *watch, uint32_t events)
 
 static void deadline_passed(struct rfs_timer *timer)
 {
-    struct rfs_child *child = RFS_OWNER(timer, struct rfs_child, deadline);
+    struct rfs_child *child = container_of(timer, struct rfs_child, deadline);
 
     child->children->overdue(child);
 }

@@ -89,7 +89,7 @@ static void plan_restart(struct rfs_supervisor *supervisor, const char *why, uin
 /* It runs the program that last worked, whatever has been installed since. */
 static void restart(struct rfs_timer *timer)
 {
-    struct rfs_supervisor *supervisor = RFS_OWNER(timer, struct rfs_supervisor, restart);
+    struct rfs_supervisor *supervisor = container_of(timer, struct rfs_supervisor, restart);
     struct rfs_error error;
 
     if (supervisor->worker || supervisor->candidate ||

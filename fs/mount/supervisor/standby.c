@@ -8,7 +8,7 @@
 
 #define ROUND_EVERY_US (50 * RFS_MILLISECOND)
 /* A restart gets this long, however short the timeout. */
-#define LEAST_PATIENCE_US (5 * RFS_SECOND)
+#define MIN_TIMEOUT_US (5 * RFS_SECOND)
 
 static int take_requests(struct rfs_inflight *inflight)
 {
@@ -44,14 +44,14 @@ static void answer_statfs(struct rfs_inflight *inflight, struct rfs_inflight_ent
 static bool has_timed_out(const struct rfs_standby *standby, const struct rfs_inflight_entry *entry)
 {
     return rfs_now_us() - rfs_min(entry->arrived_us, standby->since_us) >=
-           rfs_max(standby->timeout_us, LEAST_PATIENCE_US);
+           rfs_max(standby->timeout_us, MIN_TIMEOUT_US);
 }
 
 static void time_out(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
     if (!standby->complained)
         rfs_log("requests fail: no worker has served them for %s (the 'timeout' option)",
-                rfs_time_text(rfs_max(standby->timeout_us, LEAST_PATIENCE_US)).text);
+                rfs_time_text(rfs_max(standby->timeout_us, MIN_TIMEOUT_US)).text);
     standby->complained = true;
     rfs_inflight_answer(standby->inflight, entry, EIO, NULL, 0);
 }
@@ -89,7 +89,7 @@ static void review(struct rfs_standby *standby)
 
 static void make_round(struct rfs_timer *timer)
 {
-    struct rfs_standby *standby = RFS_OWNER(timer, struct rfs_standby, round);
+    struct rfs_standby *standby = container_of(timer, struct rfs_standby, round);
 
     if (!standby->recovered)
         rfs_inflight_recover(standby->inflight);

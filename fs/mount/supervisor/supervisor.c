@@ -18,7 +18,7 @@
 
 static struct rfs_supervisor *supervisor_of(const struct rfs_child *child)
 {
-    return RFS_OWNER(child->children, struct rfs_supervisor, children);
+    return container_of(child->children, struct rfs_supervisor, children);
 }
 
 void rfs_supervisor_announce(struct rfs_supervisor *supervisor)
@@ -110,7 +110,7 @@ static void overdue(struct rfs_child *child)
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
     struct rfs_supervisor *supervisor =
-        RFS_OWNER(acceptor, struct rfs_supervisor, state.handover_socket.acceptor);
+        container_of(acceptor, struct rfs_supervisor, state.handover_socket.acceptor);
     struct rfs_child *connection = rfs_child_adopt(&supervisor->children, fd);
 
     if (connection)
@@ -119,12 +119,12 @@ static void accepted(struct rfs_acceptor *acceptor, int fd)
 
 static void unmounted(struct rfs_standby *standby)
 {
-    rfs_supervisor_end(RFS_OWNER(standby, struct rfs_supervisor, standby), NULL);
+    rfs_supervisor_end(container_of(standby, struct rfs_supervisor, standby), NULL);
 }
 
 static void caught(struct rfs_signals *signals, int number)
 {
-    struct rfs_supervisor *supervisor = RFS_OWNER(signals, struct rfs_supervisor, signals);
+    struct rfs_supervisor *supervisor = container_of(signals, struct rfs_supervisor, signals);
 
     if (number == SIGCHLD)
         rfs_children_reap(&supervisor->children);

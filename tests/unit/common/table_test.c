@@ -30,7 +30,7 @@ static void assert_holds_what_is_inside(const struct rfs_table *table)
 
 static void release(struct rfs_table_entry *entry)
 {
-    RFS_OWNER(entry, struct item, entry)->inside = false;
+    container_of(entry, struct item, entry)->inside = false;
 }
 
 START_TEST(it_follows_random_inserts_and_removals)

@@ -30,8 +30,8 @@ struct bench {
 static const struct rfs_option options[] = {
     { "options", RFS_OPTION_LIST, offsetof(struct bench, options), .value_name = "OPTION,..." },
     { "time", RFS_OPTION_TIME, offsetof(struct bench, time_us), "TIME", .preset = "5s" },
-    { "buffer", RFS_OPTION_SIZE, offsetof(struct bench, buffer), "SIZE", .least = RFS_EXTENT_SIZE,
-      .most = 1024 * RFS_GIB },
+    { "buffer", RFS_OPTION_SIZE, offsetof(struct bench, buffer), "SIZE", .min = RFS_EXTENT_SIZE,
+      .max = 1024 * RFS_GIB },
     { 0 },
 };
 

@@ -76,18 +76,18 @@ static int write_mark(struct download *download, const struct identity *identity
     int fd = openat(download->get->staging, download->mark_name,
                     O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     uint8_t bytes[MARK_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
     struct rfs_hash check;
     int result;
 
     if (fd < 0)
         return -errno;
-    rfs_put_bytes(&writer, MARK_MAGIC, strlen(MARK_MAGIC));
-    rfs_put_hash(&writer, &identity->version);
-    rfs_put_hash(&writer, &identity->digest);
-    rfs_put_u64(&writer, download->offset);
-    check = rfs_hash_of(bytes, writer.used);
-    rfs_put_hash(&writer, &check);
+    rfs_put_bytes(&encoder, MARK_MAGIC, strlen(MARK_MAGIC));
+    rfs_put_hash(&encoder, &identity->version);
+    rfs_put_hash(&encoder, &identity->digest);
+    rfs_put_u64(&encoder, download->offset);
+    check = rfs_hash_of(bytes, encoder.used);
+    rfs_put_hash(&encoder, &check);
     result = write(fd, bytes, sizeof(bytes)) < 0 ? -errno : 0;
     close(fd);
     return result;
@@ -98,8 +98,8 @@ static uint64_t read_mark(const struct download *download, struct identity *iden
 {
     int fd = openat(download->get->staging, download->mark_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     uint8_t bytes[MARK_SIZE] = { 0 };
-    struct rfs_reader reader = { .data = bytes + strlen(MARK_MAGIC),
-                                 .left = sizeof(bytes) - strlen(MARK_MAGIC) };
+    struct rfs_decoder decoder = { .data = bytes + strlen(MARK_MAGIC),
+                                   .left = sizeof(bytes) - strlen(MARK_MAGIC) };
     bool whole = fd >= 0 && read(fd, bytes, sizeof(bytes)) == sizeof(bytes);
     struct rfs_hash check = rfs_hash_of(bytes, sizeof(bytes) - sizeof(check));
     struct rfs_hash stored;
@@ -107,10 +107,10 @@ static uint64_t read_mark(const struct download *download, struct identity *iden
 
     if (fd >= 0)
         close(fd);
-    identity->version = rfs_get_hash(&reader);
-    identity->digest = rfs_get_hash(&reader);
-    count = rfs_get_u64(&reader);
-    stored = rfs_get_hash(&reader);
+    identity->version = rfs_get_hash(&decoder);
+    identity->digest = rfs_get_hash(&decoder);
+    count = rfs_get_u64(&decoder);
+    stored = rfs_get_hash(&decoder);
     if (!whole || memcmp(bytes, MARK_MAGIC, strlen(MARK_MAGIC)) != 0)
         return 0;
     return rfs_hash_equal(&check, &stored) ? count : 0;

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 
 /* Symlinks to directories can make a small tree look endless. */
-#define MOST_ITEMS 10000000
+#define MAX_ITEMS 10000000
 
 static int add_item(struct rfs_get *get, const struct rfs_get_item *parent, const char *remote,
                     const struct rdmafs_attributes *attributes, struct rfs_error *error)
@@ -66,9 +66,9 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
         return result;
     if (S_ISDIR(attributes->mode) && is_among_ancestors(parent, attributes->inode))
         return skip(get, remote, "it leads back to a directory that holds it");
-    if (get->item_count == MOST_ITEMS)
+    if (get->item_count == MAX_ITEMS)
         return rfs_fail(error, RFS_IO, EFBIG, "the tree has over %d entries; get it in parts",
-                        MOST_ITEMS);
+                        MAX_ITEMS);
     return add_item(get, parent, remote, attributes, error);
 }
 

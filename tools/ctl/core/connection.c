@@ -193,7 +193,7 @@ int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_
     fd = rfs_control_connect(ctl->socket_path ? ctl->socket_path : found.path, error);
     if (fd < 0)
         return fd;
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = ctl->patience_seconds },
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = ctl->timeout_seconds },
                sizeof(struct timeval));
     ctl->replies = fdopen(fd, "r");
     if (ctl->replies)

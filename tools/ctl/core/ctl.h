@@ -13,8 +13,8 @@ struct rfs_ctl {
     const char *socket_path; /* -s */
     const char *mountpoint;  /* -m */
     bool json;
-    unsigned patience_seconds; /* for each answer; 0 for a command that may take any time */
-    FILE *replies;             /* the connection, once there is one */
+    unsigned timeout_seconds; /* for each answer; 0 for a command that may take any time */
+    FILE *replies;            /* the connection, once there is one */
 };
 
 /* Whom a command is for, when the user did not say. */

@@ -13,7 +13,7 @@
 static const struct rfs_option options[] = {
     { "key-file", RFS_OPTION_TEXT, AT(key_file), .value_name = "FILE" },
     { "devices", RFS_OPTION_TEXT, AT(devices), .value_name = "NAME[,NAME...]" },
-    { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5s", .least = 100 * RFS_MILLISECOND },
+    { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5s", .min = 100 * RFS_MILLISECOND },
     { 0 },
 };
 

@@ -20,7 +20,7 @@ static void check_memlock(struct rfs_doctor *doctor, size_t device_count)
 {
     uint64_t limit = rfs_process_lockable();
     struct rfs_client_settings usual = { .server_count = 0 };
-    struct rfs_memory least = { .slot_count = RFS_LEAST_MEMORY / RFS_EXTENT_SIZE };
+    struct rfs_memory min = { .slot_count = RFS_MIN_MEMORY / RFS_EXTENT_SIZE };
     struct rfs_memory whole = { .slot_count = 0 };
     struct rfs_error ignored;
 
@@ -35,7 +35,7 @@ static void check_memlock(struct rfs_doctor *doctor, size_t device_count)
         rfs_doctor_find(doctor, RFS_OK, "memlock", "the limit of %s holds a mount's usual buffers",
                         rfs_size_text(limit).text);
     } else {
-        bool works = rfs_memory_check_lock_limit(&least, device_count, &ignored) == 0;
+        bool works = rfs_memory_check_lock_limit(&min, device_count, &ignored) == 0;
 
         rfs_doctor_find(doctor, works ? RFS_WARNING : RFS_PROBLEM, "memlock",
                         "the limit on locked memory is %s, so %s: a mount wants %s for each device",

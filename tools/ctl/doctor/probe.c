@@ -34,7 +34,7 @@ struct trial_link {
 
 static void deadline_passed(struct rfs_timer *timer)
 {
-    RFS_OWNER(timer, struct deadline, timer)->passed = true;
+    container_of(timer, struct deadline, timer)->passed = true;
 }
 
 static int await(struct rfs_probe *probe, const bool *done, struct rfs_error *error)
@@ -56,12 +56,12 @@ static int await(struct rfs_probe *probe, const bool *done, struct rfs_error *er
 static void session_changed(struct rfs_session *session, bool unused)
 {
     (void)unused;
-    RFS_OWNER(session, struct rfs_probe, session)->settled =
+    container_of(session, struct rfs_probe, session)->settled =
         session->up || session->last_error.code != ETIMEDOUT;
 }
 
 static void ignore_notice(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                          struct rfs_reader *body)
+                          struct rfs_decoder *body)
 {
     (void)session;
     (void)type;
@@ -98,7 +98,7 @@ static int start_network(struct rfs_network *network, const struct rfs_probe_set
     if (rfs_auth_start(error) ||
         rfs_session_settings_load_key(&network->session, settings->key_file, error))
         return -error->code;
-    return rfs_network_start(network, RFS_LEAST_MEMORY, error);
+    return rfs_network_start(network, RFS_MIN_MEMORY, error);
 }
 
 int rfs_probe_start(struct rfs_probe *probe, const struct rfs_probe_settings *settings,
@@ -132,9 +132,10 @@ void rfs_probe_stop(struct rfs_probe *probe)
     rfs_loop_destroy(probe->network.session.loop);
 }
 
-static void answered(struct rfs_call *call, struct rfs_reader *reply, const struct rfs_error *error)
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
 {
-    struct question *question = RFS_OWNER(call, struct question, call);
+    struct question *question = container_of(call, struct question, call);
 
     question->answered = true;
     if (error) {
@@ -145,8 +146,8 @@ static void answered(struct rfs_call *call, struct rfs_reader *reply, const stru
     rfs_get_bytes(reply, question->probe->reply, question->length);
 }
 
-int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct rfs_writer *body,
-                  struct rfs_reader *reply, struct rfs_error *error)
+int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct rfs_encoder *body,
+                  struct rfs_decoder *reply, struct rfs_error *error)
 {
     struct question asked = { .call.done = answered, .probe = probe };
 
@@ -155,7 +156,7 @@ int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct r
     rfs_session_call(&probe->session, &asked.call, type, body);
     await(probe, &asked.answered, &asked.error);
     rfs_call_cancel(&asked.call);
-    *reply = (struct rfs_reader){ .data = probe->reply, .left = asked.length };
+    *reply = (struct rfs_decoder){ .data = probe->reply, .left = asked.length };
     if (asked.error.code)
         *error = asked.error;
     return -asked.error.code;
@@ -211,8 +212,8 @@ static int await_link(struct trial_link *link, struct rfs_error *error)
 static int lease(struct trial_link *link, struct rfs_grant *grant, struct rfs_error *error)
 {
     uint8_t bytes[24];
-    struct rfs_writer body = RFS_WRITER(bytes);
-    struct rfs_reader reply;
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+    struct rfs_decoder reply;
 
     rfs_put_u64(&body, RFS_PROBE_HANDLE);
     rfs_put_u64(&body, 0);
@@ -279,17 +280,17 @@ int rfs_probe_try_rail(struct rfs_probe *probe, struct rfs_provider *provider,
     static const struct rfs_link_events events = { link_connected, link_broken, link_completed,
                                                    link_closed };
     struct trial_link link = { .probe = probe, .provider = provider };
-    struct rfs_dial dial = { .rail = *rail, .events = &events, .owner = &link };
+    struct rfs_connect_params params = { .rail = *rail, .events = &events, .owner = &link };
     int result;
 
-    *trial = (struct rfs_rail_trial){ .step = RFS_TRIAL_DIAL };
-    dial.ticket = rfs_session_ticket(&probe->session, probe->next_slot++ % RFS_MOST_LINKS);
-    if (provider->operations->dial(provider, &dial, &link.link, error))
+    *trial = (struct rfs_rail_trial){ .step = RFS_TRIAL_CONNECT };
+    params.ticket = rfs_session_ticket(&probe->session, probe->next_slot++ % RFS_MAX_LINKS);
+    if (provider->operations->connect(provider, &params, &link.link, error))
         return -error->code;
     result = await_link(&link, error);
     if (result == 0 && probe->extent_length)
         result = try_reads(&link, trial, error);
-    provider->operations->hang_up(link.link);
+    provider->operations->disconnect(link.link);
     while (!link.closed)
         rfs_loop_turn(probe->network.session.loop);
     return result;

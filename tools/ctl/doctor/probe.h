@@ -31,7 +31,7 @@ struct rfs_probe {
 /* How far a rail got. */
 struct rfs_rail_trial {
     enum {
-        RFS_TRIAL_DIAL,
+        RFS_TRIAL_CONNECT,
         RFS_TRIAL_LEASE,
         RFS_TRIAL_SMALL_READ,
         RFS_TRIAL_LARGE_READ,
@@ -58,7 +58,7 @@ int rfs_probe_try_rail(struct rfs_probe *probe, struct rfs_provider *provider,
 
 /* For probe_file.c. The reply lasts until the next request. */
 #define RFS_PROBE_HANDLE 1
-int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct rfs_writer *body,
-                  struct rfs_reader *reply, struct rfs_error *error);
+int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct rfs_encoder *body,
+                  struct rfs_decoder *reply, struct rfs_error *error);
 
 #endif

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 /* Depth first, since the files of a model store are at its leaves. Only first pages are read. */
-enum { MOST_DIRECTORIES = 200, DEEPEST = 12 };
+enum { MAX_DIRECTORIES = 200, DEEPEST = 12 };
 
 struct search {
     struct rfs_probe *probe;
@@ -21,9 +21,9 @@ static struct rfs_listing *list(struct rfs_probe *probe, const char *directory,
                                 struct rfs_error *error)
 {
     uint8_t bytes[PATH_MAX + 16];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     struct rfs_listing *listing;
-    struct rfs_reader reply;
+    struct rfs_decoder reply;
     uint64_t cookie = 0;
 
     rfs_put_text(&body, directory);
@@ -45,9 +45,9 @@ static struct rfs_listing *list(struct rfs_probe *probe, const char *directory,
 static int open_file(struct search *search, const char *path, struct rfs_error *error)
 {
     uint8_t bytes[PATH_MAX + 64];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     struct rfs_lookup_result seen;
-    struct rfs_reader reply;
+    struct rfs_decoder reply;
 
     rfs_put_u64(&body, RFS_PROBE_HANDLE);
     rfs_put_hash(&body, &(struct rfs_hash){ 0 });
@@ -66,7 +66,7 @@ static int open_file(struct search *search, const char *path, struct rfs_error *
 
 static bool is_over(const struct search *search)
 {
-    return search->best_size >= RFS_EXTENT_SIZE || search->directories >= MOST_DIRECTORIES;
+    return search->best_size >= RFS_EXTENT_SIZE || search->directories >= MAX_DIRECTORIES;
 }
 
 /* Below the top, a directory that is refused is passed over; one that gives no answer is not. */

@@ -31,7 +31,7 @@ static bool kernel_has_devices(void)
 
 static void explain_absence(struct rfs_doctor *doctor, const char *devices)
 {
-    struct rfs_port_facts all[RFS_MOST_INSPECTED];
+    struct rfs_port_facts all[RFS_MAX_INSPECTED];
 
     if (devices && rfs_verbs_inspect(NULL, all)) {
         rfs_doctor_find(doctor, RFS_PROBLEM, "devices", "there is no RDMA device among '%s'",
@@ -170,7 +170,7 @@ void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_fact
 
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
 {
-    struct rfs_port_facts ports[RFS_MOST_INSPECTED];
+    struct rfs_port_facts ports[RFS_MAX_INSPECTED];
     size_t count = rfs_verbs_inspect(devices, ports);
     struct rfs_error ignored;
     struct rfs_ports usable;

@@ -38,13 +38,14 @@ static void explain_refusal(struct rfs_doctor *doctor, const union rfs_address *
     }
 }
 
-static bool is_only_on_loopback(const struct rfs_offer *offer, const union rfs_address *dialled)
+static bool is_only_on_loopback(const struct rfs_offer *offer,
+                                const union rfs_address *connected_to)
 {
     for (size_t i = 0; i < offer->count; i++) {
         if (!rfs_address_is_loopback(&offer->addresses[i].address))
             return false;
     }
-    return rfs_address_is_loopback(dialled);
+    return rfs_address_is_loopback(connected_to);
 }
 
 static void check_trust(const struct visit *visit, const union rfs_address *address)
@@ -230,9 +231,9 @@ static void check_address(struct rfs_doctor *doctor, const union rfs_address *ad
 void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
                              const struct rfs_probe_settings *settings)
 {
-    union rfs_address addresses[RFS_MOST_REPLICAS];
+    union rfs_address addresses[RFS_MAX_REPLICAS];
     struct rfs_error error;
-    int count = rfs_address_resolve(name->host, name->port, addresses, RFS_MOST_REPLICAS, &error);
+    int count = rfs_address_resolve(name->host, name->port, addresses, RFS_MAX_REPLICAS, &error);
 
     if (count < 0) {
         rfs_doctor_begin(doctor, "Path to %s", name->host);

@@ -28,8 +28,8 @@ struct top {
 
 static const struct rfs_option options[] = {
     { "interval", RFS_OPTION_TIME, offsetof(struct top, interval_us), "TIME", "1s",
-      .least = 100 * RFS_MILLISECOND, .most = 30 * RFS_SECOND },
-    { "count", RFS_OPTION_COUNT, offsetof(struct top, count), "N", .least = 1 },
+      .min = 100 * RFS_MILLISECOND, .max = 30 * RFS_SECOND },
+    { "count", RFS_OPTION_COUNT, offsetof(struct top, count), "N", .min = 1 },
     { 0 },
 };
 
@@ -89,11 +89,11 @@ static const struct table mount_tables[] = {
 static const struct table server_table = { "clients", ">RATE,,>TOTAL,>ARENA,EXPORT,CLIENT",
                                            add_client_cells };
 
-static void print_table(const struct table *table, const json_t *frame, size_t most_rows)
+static void print_table(const struct table *table, const json_t *frame, size_t max_rows)
 {
     const json_t *rows = json_object_get(frame, table->list);
     size_t count = json_array_size(rows);
-    size_t shown = count <= most_rows ? count : most_rows - 1;
+    size_t shown = count <= max_rows ? count : max_rows - 1;
     uint64_t whole = 0;
     struct rfs_grid grid;
 

@@ -15,7 +15,7 @@ struct tcp_link {
     struct rfs_ticket ticket;
     pthread_t thread;
     bool thread_running;
-    bool hung_up;
+    bool disconnected;
     int thread_result;
     struct rfs_task admitted;
     struct rfs_task stopped;
@@ -28,17 +28,17 @@ struct tcp_link {
 
 static struct tcp_link *from_base(struct rfs_link *base)
 {
-    return RFS_OWNER(base, struct tcp_link, base);
+    return container_of(base, struct tcp_link, base);
 }
 
 static int receive_answer(int fd, uint32_t *status, uint32_t *length)
 {
     uint8_t bytes[RFS_TCP_ANSWER_SIZE] = { 0 };
-    struct rfs_reader reader = { .data = bytes, .left = sizeof(bytes) };
+    struct rfs_decoder decoder = { .data = bytes, .left = sizeof(bytes) };
     int result = rfs_tcp_receive(fd, bytes, sizeof(bytes));
 
-    *status = rfs_get_u32(&reader);
-    *length = rfs_get_u32(&reader);
+    *status = rfs_get_u32(&decoder);
+    *length = rfs_get_u32(&decoder);
     return result;
 }
 
@@ -98,7 +98,7 @@ static void report_broken(struct tcp_link *link, int code)
 
 static void admitted(struct rfs_task *task)
 {
-    struct tcp_link *link = RFS_OWNER(task, struct tcp_link, admitted);
+    struct tcp_link *link = container_of(task, struct tcp_link, admitted);
 
     if (!link->base.silent)
         link->base.events->connected(link->base.owner, RFS_TCP_DOMAIN);
@@ -106,12 +106,12 @@ static void admitted(struct rfs_task *task)
 
 static void stopped(struct rfs_task *task)
 {
-    struct tcp_link *link = RFS_OWNER(task, struct tcp_link, stopped);
+    struct tcp_link *link = container_of(task, struct tcp_link, stopped);
 
     if (link->thread_running)
         pthread_join(link->thread, NULL);
     link->thread_running = false;
-    if (!link->hung_up) {
+    if (!link->disconnected) {
         report_broken(link, -link->thread_result);
         return;
     }
@@ -129,7 +129,7 @@ static int introduce(struct tcp_link *link)
 
 static void socket_connected(struct rfs_watch *watch, uint32_t events)
 {
-    struct tcp_link *link = RFS_OWNER(watch, struct tcp_link, socket);
+    struct tcp_link *link = container_of(watch, struct tcp_link, socket);
     int result;
 
     (void)events;
@@ -140,20 +140,20 @@ static void socket_connected(struct rfs_watch *watch, uint32_t events)
         report_broken(link, -result);
 }
 
-static int tcp_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
-                    struct rfs_link **out, struct rfs_error *error)
+static int tcp_connect(struct rfs_provider *provider, const struct rfs_connect_params *params,
+                       struct rfs_link **out, struct rfs_error *error)
 {
     struct tcp_link *link = calloc(1, sizeof(*link));
     int result;
 
     if (!link)
         return rfs_fail_memory(error);
-    rfs_link_init(&link->base, provider, dial);
-    link->ticket = dial->ticket;
+    rfs_link_init(&link->base, provider, params);
+    link->ticket = params->ticket;
     link->admitted.run = admitted;
     link->stopped.run = stopped;
     link->socket.ready = socket_connected;
-    link->socket.fd = rfs_socket_connect(&dial->rail.remote, provider->tos);
+    link->socket.fd = rfs_socket_connect(&params->rail.remote, provider->tos);
     result = link->socket.fd < 0 ? link->socket.fd
                                  : rfs_watch_start(provider->loop, &link->socket, EPOLLOUT);
     if (result == 0) {
@@ -175,11 +175,11 @@ static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
 {
     struct tcp_link *link = from_base(base);
     uint8_t bytes[RFS_TCP_REQUEST_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_u64(&writer, wr->remote);
-    rfs_put_u32(&writer, wr->key);
-    rfs_put_u32(&writer, wr->length);
+    rfs_put_u64(&encoder, wr->remote);
+    rfs_put_u32(&encoder, wr->key);
+    rfs_put_u32(&encoder, wr->length);
     rfs_link_track(base, wr);
     atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], wr);
     /* A full queue of requests fits any socket buffer, so a short send means a dead socket.
@@ -189,12 +189,12 @@ static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
     return 0;
 }
 
-static void tcp_hang_up(struct rfs_link *base)
+static void tcp_disconnect(struct rfs_link *base)
 {
     struct tcp_link *link = from_base(base);
 
     base->silent = true;
-    link->hung_up = true;
+    link->disconnected = true;
     rfs_watch_stop(base->provider->loop, &link->socket);
     if (link->thread_running)
         tcp_disrupt(base);
@@ -204,8 +204,8 @@ static void tcp_hang_up(struct rfs_link *base)
 
 const struct rfs_provider_operations rfs_tcp_operations = {
     .name = "tcp",
-    .dial = tcp_dial,
+    .connect = tcp_connect,
     .post = tcp_post,
     .disrupt = tcp_disrupt,
-    .hang_up = tcp_hang_up,
+    .disconnect = tcp_disconnect,
 };

@@ -73,7 +73,7 @@ static void open_pipe(struct served_link *link)
 {
     int ends[2];
 
-    if (link->server->piped_link_count == link->server->most_piped_links || pipe2(ends, O_CLOEXEC))
+    if (link->server->piped_link_count == link->server->max_piped_links || pipe2(ends, O_CLOEXEC))
         return;
     if (fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE) >= 0 && vmsplice(ends[1], NULL, 0, 0) == 0) {
         memcpy(link->pipe, ends, sizeof(ends));
@@ -87,10 +87,10 @@ static void open_pipe(struct served_link *link)
 static int send_answer(int fd, enum rfs_status status, uint32_t length)
 {
     uint8_t bytes[RFS_TCP_ANSWER_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_u32(&writer, status);
-    rfs_put_u32(&writer, length);
+    rfs_put_u32(&encoder, status);
+    rfs_put_u32(&encoder, length);
     return send_all(fd, bytes, sizeof(bytes), length ? MSG_MORE : 0);
 }
 
@@ -108,11 +108,11 @@ static int serve_read(struct served_link *link)
 {
     const struct rfs_memory *memory = link->server->gate->memory;
     uint8_t bytes[RFS_TCP_REQUEST_SIZE] = { 0 };
-    struct rfs_reader reader = { .data = bytes, .left = sizeof(bytes) };
+    struct rfs_decoder decoder = { .data = bytes, .left = sizeof(bytes) };
     int result = rfs_tcp_receive(link->base.fd, bytes, sizeof(bytes));
-    uint64_t address = rfs_get_u64(&reader);
-    uint32_t key = rfs_get_u32(&reader);
-    uint32_t length = rfs_get_u32(&reader);
+    uint64_t address = rfs_get_u64(&decoder);
+    uint32_t key = rfs_get_u32(&decoder);
+    uint32_t length = rfs_get_u32(&decoder);
 
     if (result)
         return result;
@@ -129,12 +129,12 @@ static void serve_all(struct rfs_socket_link *base)
     int result = send_answer(base->fd, RFS_SUCCESS, 0);
 
     while (result == 0)
-        result = serve_read(RFS_OWNER(base, struct served_link, base));
+        result = serve_read(container_of(base, struct served_link, base));
 }
 
 static void destroy(struct rfs_socket_link *base)
 {
-    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+    struct served_link *link = container_of(base, struct served_link, base);
 
     if (link->pipe[0] >= 0) {
         close(link->pipe[0]);
@@ -182,9 +182,9 @@ void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate)
     *server = (struct rfs_tcp_server){ .gate = gate, .key = randombytes_random() };
     /* Pipes may take an eighth of the descriptors, and half of the pipe space that an ordinary user
      * gets by default. Further links copy. */
-    server->most_piped_links = rfs_process_descriptors() / DESCRIPTORS_FOR_A_PIPE;
+    server->max_piped_links = rfs_process_descriptors() / DESCRIPTORS_FOR_A_PIPE;
     if (!rfs_process_capable(CAP_SYS_ADMIN))
-        server->most_piped_links = rfs_min(server->most_piped_links, PIPES_FOR_A_USER);
+        server->max_piped_links = rfs_min(server->max_piped_links, PIPES_FOR_A_USER);
 }
 
 void rfs_tcp_server_finish(struct rfs_tcp_server *server)

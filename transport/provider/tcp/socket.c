@@ -60,9 +60,9 @@ int rfs_tcp_prepare(int fd)
 int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket)
 {
     uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_bytes(&writer, greeting, RFS_GREETING_SIZE);
-    rfs_put_bytes(&writer, ticket->bytes, RFS_TICKET_SIZE);
+    rfs_put_bytes(&encoder, greeting, RFS_GREETING_SIZE);
+    rfs_put_bytes(&encoder, ticket->bytes, RFS_TICKET_SIZE);
     return send(fd, bytes, sizeof(bytes), MSG_NOSIGNAL) < 0 ? -errno : rfs_tcp_prepare(fd);
 }

@@ -19,7 +19,7 @@ struct rfs_tcp_server {
     uint32_t key;
     size_t link_count;
     size_t piped_link_count;
-    size_t most_piped_links;
+    size_t max_piped_links;
 };
 
 void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate);

@@ -10,25 +10,25 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct dialled_link {
+struct connected_link {
     struct rfs_ucx_link shared;
     struct rfs_ticket ticket;
     size_t next_to_post;
     pthread_t thread;
     bool thread_running;
-    bool hung_up;
+    bool disconnected;
     struct rfs_error cause;
     struct rfs_task stopped;
 };
 
-static struct dialled_link *from_base(struct rfs_link *base)
+static struct connected_link *from_base(struct rfs_link *base)
 {
-    return RFS_OWNER(base, struct dialled_link, shared.base);
+    return container_of(base, struct connected_link, shared.base);
 }
 
 static void *run(void *argument)
 {
-    struct dialled_link *link = argument;
+    struct connected_link *link = argument;
 
     rfs_ucx_run_reads(&link->shared, &link->cause);
     rfs_loop_post(link->shared.base.provider->loop, &link->stopped);
@@ -37,13 +37,13 @@ static void *run(void *argument)
 
 static void connected(struct rfs_task *task)
 {
-    const struct rfs_link *base = &RFS_OWNER(task, struct rfs_ucx_link, connected)->base;
+    const struct rfs_link *base = &container_of(task, struct rfs_ucx_link, connected)->base;
 
     if (!base->silent)
         base->events->connected(base->owner, RFS_TCP_DOMAIN);
 }
 
-static void release(struct dialled_link *link)
+static void release(struct connected_link *link)
 {
     if (link->shared.socket.fd >= 0)
         close(link->shared.socket.fd);
@@ -54,12 +54,12 @@ static void release(struct dialled_link *link)
 
 static void stopped(struct rfs_task *task)
 {
-    struct dialled_link *link = RFS_OWNER(task, struct dialled_link, stopped);
+    struct connected_link *link = container_of(task, struct connected_link, stopped);
 
     if (link->thread_running)
         pthread_join(link->thread, NULL);
     link->thread_running = false;
-    if (!link->hung_up) {
+    if (!link->disconnected) {
         rfs_link_report_broken(&link->shared.base, &link->cause);
         return;
     }
@@ -69,7 +69,7 @@ static void stopped(struct rfs_task *task)
 
 static void socket_connected(struct rfs_watch *watch, uint32_t events)
 {
-    struct dialled_link *link = RFS_OWNER(watch, struct dialled_link, shared.socket);
+    struct connected_link *link = container_of(watch, struct connected_link, shared.socket);
     int result;
 
     (void)events;
@@ -94,21 +94,21 @@ static int open_descriptors(struct rfs_ucx_link *link, const union rfs_address *
                                : rfs_watch_start(provider->loop, &link->socket, EPOLLOUT);
 }
 
-static int ucx_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
-                    struct rfs_link **out, struct rfs_error *error)
+static int ucx_connect(struct rfs_provider *provider, const struct rfs_connect_params *params,
+                       struct rfs_link **out, struct rfs_error *error)
 {
-    struct dialled_link *link = calloc(1, sizeof(*link));
+    struct connected_link *link = calloc(1, sizeof(*link));
     int result;
 
     if (!link)
         return rfs_fail_memory(error);
-    rfs_link_init(&link->shared.base, provider, dial);
-    link->shared.ucx = RFS_OWNER(provider, struct rfs_ucx, provider);
+    rfs_link_init(&link->shared.base, provider, params);
+    link->shared.ucx = container_of(provider, struct rfs_ucx, provider);
     link->shared.connected.run = connected;
     link->shared.socket.ready = socket_connected;
-    link->ticket = dial->ticket;
+    link->ticket = params->ticket;
     link->stopped.run = stopped;
-    result = open_descriptors(&link->shared, &dial->rail.remote);
+    result = open_descriptors(&link->shared, &params->rail.remote);
     if (result) {
         release(link);
         return rfs_fail_errno(error, RFS_NETWORK, -result, "UCX's side channel");
@@ -119,7 +119,7 @@ static int ucx_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
 
 static int ucx_post(struct rfs_link *base, struct rfs_wr *wr)
 {
-    struct dialled_link *link = from_base(base);
+    struct connected_link *link = from_base(base);
 
     rfs_link_track(base, wr);
     atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], wr);
@@ -132,12 +132,12 @@ static void ucx_disrupt(struct rfs_link *base)
     shutdown(from_base(base)->shared.socket.fd, SHUT_RDWR);
 }
 
-static void ucx_hang_up(struct rfs_link *base)
+static void ucx_disconnect(struct rfs_link *base)
 {
-    struct dialled_link *link = from_base(base);
+    struct connected_link *link = from_base(base);
 
     base->silent = true;
-    link->hung_up = true;
+    link->disconnected = true;
     rfs_watch_stop(base->provider->loop, &link->shared.socket);
     if (link->thread_running)
         ucx_disrupt(base);
@@ -147,8 +147,8 @@ static void ucx_hang_up(struct rfs_link *base)
 
 const struct rfs_provider_operations rfs_ucx_operations = {
     .name = "ucx",
-    .dial = ucx_dial,
+    .connect = ucx_connect,
     .post = ucx_post,
     .disrupt = ucx_disrupt,
-    .hang_up = ucx_hang_up,
+    .disconnect = ucx_disconnect,
 };

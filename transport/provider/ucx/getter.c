@@ -114,7 +114,7 @@ static void get(struct getter *getter, struct rfs_wr *wr, const struct window *w
 }
 
 /* NULL after a failure. */
-static struct window *add_window(struct getter *getter, struct rfs_reader *body, uint32_t key)
+static struct window *add_window(struct getter *getter, struct rfs_decoder *body, uint32_t key)
 {
     struct window given = { .key = key };
     struct window *window;
@@ -165,7 +165,7 @@ static struct window *find_window(struct getter *getter, const struct rfs_wr *wr
 static void ask_for_key(struct getter *getter, struct rfs_wr *wr)
 {
     uint8_t bytes[sizeof(uint64_t) + 2 * sizeof(uint32_t)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_u64(&body, wr->remote);
     rfs_put_u32(&body, wr->key);

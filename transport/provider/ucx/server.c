@@ -14,7 +14,7 @@
 #define CONNECTING_TIME_US (5 * RFS_SECOND)
 
 /* Workers are made one at a time, and each link that waits for one has a thread. */
-enum { MOST_WAITING = 32 };
+enum { MAX_WAITING = 32 };
 
 struct served_link {
     struct rfs_socket_link base;
@@ -45,7 +45,7 @@ __attribute__((visibility("default"))) ucs_status_t ucs_socket_send_nb(int fd, c
     return UCS_ERR_NO_PROGRESS;
 }
 
-static int put_region(struct served_link *link, const void *address, struct rfs_writer *body)
+static int put_region(struct served_link *link, const void *address, struct rfs_encoder *body)
 {
     struct rfs_ucx_context *context = link->worker.context;
     struct rfs_region region = rfs_memory_region(link->base.gate->memory, address);
@@ -78,7 +78,7 @@ static int refuse(struct served_link *link)
 static int welcome(struct served_link *link)
 {
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     if (rfs_ucx_worker_prepare(&link->worker, link->ucx, link->base.fd, &link->failure) ||
         rfs_ucx_worker_start(&link->worker, &link->failure))
@@ -91,11 +91,11 @@ static int welcome(struct served_link *link)
     return rfs_ucx_send(link->base.fd, RFS_UCX_WELCOME, &body, &link->failure);
 }
 
-static int give_key(struct served_link *link, struct rfs_reader *request)
+static int give_key(struct served_link *link, struct rfs_decoder *request)
 {
     const struct rfs_memory *memory = link->base.gate->memory;
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     uint64_t address = rfs_get_u64(request);
     uint32_t key = rfs_get_u32(request);
     uint32_t length = rfs_get_u32(request);
@@ -129,7 +129,7 @@ static int answer(struct served_link *link)
 
 static void serve_all(struct rfs_socket_link *base)
 {
-    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+    struct served_link *link = container_of(base, struct served_link, base);
     int result = welcome(link);
 
     link->ucx->waiting_count--;
@@ -151,7 +151,7 @@ static void serve_all(struct rfs_socket_link *base)
 
 static void destroy(struct rfs_socket_link *base)
 {
-    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+    struct served_link *link = container_of(base, struct served_link, base);
 
     link->ucx->served_count--;
     free(link);
@@ -160,17 +160,17 @@ static void destroy(struct rfs_socket_link *base)
 static int start_thread(struct served_link *link)
 {
     /* The rest of a message that has begun; the thread never blocks between messages. */
-    const struct timeval patience = { .tv_sec = CONNECTING_TIME_US / RFS_SECOND };
+    const struct timeval timeout = { .tv_sec = CONNECTING_TIME_US / RFS_SECOND };
     int result = 0;
 
-    if (link->ucx->waiting_count >= MOST_WAITING)
+    if (link->ucx->waiting_count >= MAX_WAITING)
         return rfs_fail(&link->failure, RFS_CAPACITY, EAGAIN,
                         "%d links are waiting for a UCX worker already; if that lasts, lower the "
                         "clients' qps",
-                        MOST_WAITING);
+                        MAX_WAITING);
     link->ucx->waiting_count++;
     if (fcntl(link->base.fd, F_SETFL, 0) ||
-        setsockopt(link->base.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
+        setsockopt(link->base.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)))
         result = -errno;
     if (result == 0)
         result = rfs_socket_link_start(&link->base, "ucx-serve");

@@ -12,11 +12,11 @@ static int fail_socket(struct rfs_error *error, int code)
     return rfs_fail_errno(error, RFS_NETWORK, code, "UCX's side channel");
 }
 
-int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_writer *body,
+int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_encoder *body,
                  struct rfs_error *error)
 {
     uint8_t bytes[HEADER_SIZE];
-    struct rfs_writer header = RFS_WRITER(bytes);
+    struct rfs_encoder header = RFS_ENCODER(bytes);
     struct iovec parts[] = { { bytes, sizeof(bytes) },
                              { body ? body->data : NULL, body ? body->used : 0 } };
     const struct msghdr message = { .msg_iov = parts, .msg_iovlen = RFS_COUNT_OF(parts) };
@@ -35,7 +35,7 @@ int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_wr
 void rfs_ucx_send_refusal(int socket, const struct rfs_error *cause)
 {
     uint8_t bytes[2 * sizeof(*cause)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
     struct rfs_error ignored;
 
     rfs_put_error(&body, cause);
@@ -45,11 +45,11 @@ void rfs_ucx_send_refusal(int socket, const struct rfs_error *cause)
 int rfs_ucx_receive(int socket, struct rfs_ucx_message *message, struct rfs_error *error)
 {
     uint8_t bytes[HEADER_SIZE] = { 0 };
-    struct rfs_reader header = { .data = bytes, .left = sizeof(bytes) };
+    struct rfs_decoder header = { .data = bytes, .left = sizeof(bytes) };
     int result = rfs_tcp_receive(socket, bytes, sizeof(bytes));
 
     message->type = rfs_get_u32(&header);
-    message->body = (struct rfs_reader){ .data = message->bytes, .left = rfs_get_u32(&header) };
+    message->body = (struct rfs_decoder){ .data = message->bytes, .left = rfs_get_u32(&header) };
     if (result == 0 && message->body.left > sizeof(message->bytes))
         return rfs_fail_malformed(error, "message on UCX's side channel");
     if (result == 0)
@@ -62,18 +62,18 @@ int rfs_ucx_receive(int socket, struct rfs_ucx_message *message, struct rfs_erro
     return rfs_error_prefix(error, "the server says");
 }
 
-void rfs_ucx_put_blob(struct rfs_writer *writer, const void *bytes, size_t size)
+void rfs_ucx_put_blob(struct rfs_encoder *encoder, const void *bytes, size_t size)
 {
-    size_t start = rfs_begin_record(writer);
+    size_t start = rfs_begin_record(encoder);
 
-    rfs_put_bytes(writer, bytes, size);
-    rfs_end_record(writer, start);
+    rfs_put_bytes(encoder, bytes, size);
+    rfs_end_record(encoder, start);
 }
 
-const void *rfs_ucx_get_blob(struct rfs_reader *reader)
+const void *rfs_ucx_get_blob(struct rfs_decoder *decoder)
 {
-    struct rfs_reader blob = rfs_get_record(reader);
+    struct rfs_decoder blob = rfs_get_record(decoder);
 
-    reader->failed |= blob.failed || blob.left == 0;
+    decoder->failed |= blob.failed || blob.left == 0;
     return blob.data;
 }

@@ -22,12 +22,12 @@ enum rfs_ucx_message_type {
 
 struct rfs_ucx_message {
     uint32_t type;
-    struct rfs_reader body;
+    struct rfs_decoder body;
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
 };
 
 /* `body` may be NULL. Never waits: a peer that does not read is taken for gone. */
-int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_writer *body,
+int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_encoder *body,
                  struct rfs_error *error);
 /* Tells the client why it gets no link, if it can. */
 void rfs_ucx_send_refusal(int socket, const struct rfs_error *cause);
@@ -36,7 +36,7 @@ void rfs_ucx_send_refusal(int socket, const struct rfs_error *cause);
 int rfs_ucx_receive(int socket, struct rfs_ucx_message *message, struct rfs_error *error);
 
 /* Bytes that only UCX understands. What is got lasts as long as the message. */
-void rfs_ucx_put_blob(struct rfs_writer *writer, const void *bytes, size_t size);
-const void *rfs_ucx_get_blob(struct rfs_reader *reader);
+void rfs_ucx_put_blob(struct rfs_encoder *encoder, const void *bytes, size_t size);
+const void *rfs_ucx_get_blob(struct rfs_decoder *decoder);
 
 #endif

@@ -32,23 +32,23 @@ struct verbs_link {
 
 static struct verbs_link *from_base(struct rfs_link *base)
 {
-    return RFS_OWNER(base, struct verbs_link, base);
+    return container_of(base, struct verbs_link, base);
 }
 
 static struct rfs_verbs *verbs_of(struct rfs_provider *provider)
 {
-    return RFS_OWNER(provider, struct rfs_verbs, provider);
+    return container_of(provider, struct rfs_verbs, provider);
 }
 
 /* An interface is marked down before its RDMA port hears of it. */
 static bool interface_is_down(struct rdma_cm_id *id)
 {
-    struct rfs_interface interfaces[RFS_MOST_INTERFACES];
+    struct rfs_interface interfaces[RFS_MAX_INTERFACES];
     union rfs_address local;
 
     memcpy(&local, rdma_get_local_addr(id), sizeof(local));
     rfs_address_set_port(&local, 0);
-    for (size_t i = rfs_interfaces_list(interfaces, RFS_MOST_INTERFACES); i-- > 0;) {
+    for (size_t i = rfs_interfaces_list(interfaces, RFS_MAX_INTERFACES); i-- > 0;) {
         if (rfs_address_equal(&interfaces[i].address, &local))
             return false;
     }
@@ -133,7 +133,7 @@ static void release_resources(struct verbs_link *link)
 
 static void stopped(struct rfs_task *task)
 {
-    struct verbs_link *link = RFS_OWNER(task, struct verbs_link, stopped);
+    struct verbs_link *link = container_of(task, struct verbs_link, stopped);
 
     if (link->thread_running)
         pthread_join(link->thread, NULL);
@@ -174,13 +174,13 @@ static int request_connection(struct verbs_link *link, struct rfs_error *error)
 static int establish(struct verbs_link *link, const struct rfs_cm_event *event,
                      struct rfs_error *error)
 {
-    struct rfs_reader reader = { .data = event->private_data.bytes, .left = RFS_TICKET_SIZE };
+    struct rfs_decoder decoder = { .data = event->private_data.bytes, .left = RFS_TICKET_SIZE };
     int result = rfs_thread_start(&link->thread, "verbs-link", reap_all, link);
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a link's thread");
     link->thread_running = true;
-    link->base.events->connected(link->base.owner, rfs_get_u32(&reader));
+    link->base.events->connected(link->base.owner, rfs_get_u32(&decoder));
     return 0;
 }
 
@@ -208,7 +208,7 @@ static int advance(struct verbs_link *link, const struct rfs_cm_event *event,
 
 static void handle(struct rfs_endpoint *endpoint, const struct rfs_cm_event *event)
 {
-    struct verbs_link *link = RFS_OWNER(endpoint, struct verbs_link, endpoint);
+    struct verbs_link *link = container_of(endpoint, struct verbs_link, endpoint);
     struct rfs_error error;
 
     if (!link->base.silent && advance(link, event, &error))
@@ -217,13 +217,13 @@ static void handle(struct rfs_endpoint *endpoint, const struct rfs_cm_event *eve
 
 static void fail(struct rfs_endpoint *endpoint, const struct rfs_error *cause)
 {
-    rfs_link_report_broken(&RFS_OWNER(endpoint, struct verbs_link, endpoint)->base, cause);
+    rfs_link_report_broken(&container_of(endpoint, struct verbs_link, endpoint)->base, cause);
 }
 
 /* A queue pair with nothing posted goes to the error state without a completion to show it. */
 static void report_disrupted(struct rfs_timer *timer)
 {
-    struct verbs_link *link = RFS_OWNER(timer, struct verbs_link, disrupted);
+    struct verbs_link *link = container_of(timer, struct verbs_link, disrupted);
     struct rfs_error cause;
 
     rfs_fail(&cause, RFS_RDMA, ECONNABORTED, "the queue pair is in the error state");
@@ -243,20 +243,20 @@ static int resolve(struct verbs_link *link, struct rfs_rail rail, struct rfs_err
     return 0;
 }
 
-static int verbs_dial(struct rfs_provider *provider, const struct rfs_dial *dial,
-                      struct rfs_link **out, struct rfs_error *error)
+static int verbs_connect(struct rfs_provider *provider, const struct rfs_connect_params *params,
+                         struct rfs_link **out, struct rfs_error *error)
 {
     struct verbs_link *link = calloc(1, sizeof(*link));
 
     if (!link)
         return rfs_fail_memory(error);
-    rfs_link_init(&link->base, provider, dial);
-    link->ticket = dial->ticket;
+    rfs_link_init(&link->base, provider, params);
+    link->ticket = params->ticket;
     link->endpoint.handle = handle;
     link->endpoint.fail = fail;
     link->stopped.run = stopped;
     link->disrupted.fire = report_disrupted;
-    if (resolve(link, dial->rail, error)) {
+    if (resolve(link, params->rail, error)) {
         release_resources(link);
         free(link);
         return -error->code;
@@ -309,7 +309,7 @@ static void verbs_disrupt(struct rfs_link *base)
     rfs_timer_soon(base->provider->loop, &link->disrupted);
 }
 
-static void verbs_hang_up(struct rfs_link *base)
+static void verbs_disconnect(struct rfs_link *base)
 {
     struct verbs_link *link = from_base(base);
 
@@ -324,8 +324,8 @@ static void verbs_hang_up(struct rfs_link *base)
 
 const struct rfs_provider_operations rfs_verbs_operations = {
     .name = "verbs",
-    .dial = verbs_dial,
+    .connect = verbs_connect,
     .post = verbs_post,
     .disrupt = verbs_disrupt,
-    .hang_up = verbs_hang_up,
+    .disconnect = verbs_disconnect,
 };

@@ -30,7 +30,7 @@ static void destroy_domain(struct rfs_domain *domain)
 
 static void retire(struct rfs_timer *timer)
 {
-    struct rfs_domain *domain = RFS_OWNER(timer, struct rfs_domain, retire);
+    struct rfs_domain *domain = container_of(timer, struct rfs_domain, retire);
 
     if (!rfs_list_empty(&domain->endpoints) || domain->batches)
         return;
@@ -63,12 +63,12 @@ static void remove_domain(struct rfs_domain *domain, const char *why)
 static void anchor_event(struct rfs_endpoint *anchor, const struct rfs_cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
-        remove_domain(RFS_OWNER(anchor, struct rfs_domain, anchor), "it was removed");
+        remove_domain(container_of(anchor, struct rfs_domain, anchor), "it was removed");
 }
 
 static void async_event_ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_domain *domain = RFS_OWNER(watch, struct rfs_domain, async_watch);
+    struct rfs_domain *domain = container_of(watch, struct rfs_domain, async_watch);
     struct ibv_async_event event;
     const char *what;
 
@@ -199,7 +199,7 @@ void rfs_endpoint_close(struct rfs_endpoint *endpoint)
 
 static void cm_event_ready(struct rfs_watch *watch, uint32_t events)
 {
-    struct rfs_verbs *verbs = RFS_OWNER(watch, struct rfs_verbs, channel_watch);
+    struct rfs_verbs *verbs = container_of(watch, struct rfs_verbs, channel_watch);
     struct rdma_cm_event *original;
     struct rfs_endpoint *endpoint;
     struct rfs_cm_event event;

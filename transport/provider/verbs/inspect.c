@@ -99,7 +99,7 @@ size_t rfs_verbs_inspect(const char *devices, struct rfs_port_facts *ports)
 
     for (size_t i = 0; list && list[i]; i++) {
         if (!devices || rfs_text_lists(devices, ibv_get_device_name(list[i])))
-            count += inspect_device(list[i], ports + count, RFS_MOST_INSPECTED - count);
+            count += inspect_device(list[i], ports + count, RFS_MAX_INSPECTED - count);
     }
     if (list)
         ibv_free_device_list(list);

@@ -6,7 +6,7 @@
 
 #include <net/if.h>
 
-#define RFS_MOST_INSPECTED 64
+#define RFS_MAX_INSPECTED 64
 
 struct rfs_port_facts {
     char device[RFS_DEVICE_NAME_SIZE];
@@ -21,7 +21,7 @@ struct rfs_port_facts {
     unsigned first_routable_gid; /* its index */
 };
 
-/* Fills up to RFS_MOST_INSPECTED, for the `devices` listed (NULL for all). Returns how many. */
+/* Fills up to RFS_MAX_INSPECTED, for the `devices` listed (NULL for all). Returns how many. */
 size_t rfs_verbs_inspect(const char *devices, struct rfs_port_facts *ports);
 
 #endif

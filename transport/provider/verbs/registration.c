@@ -69,7 +69,7 @@ static void deregister_regions(struct ibv_mr **regions, size_t count)
 
 static void release_device_mr(struct rfs_user_mr_attachment *attachment)
 {
-    struct device_mr *device_mr = RFS_OWNER(attachment, struct device_mr, attachment);
+    struct device_mr *device_mr = container_of(attachment, struct device_mr, attachment);
 
     deregister_regions(device_mr->regions, device_mr->region_count);
     rfs_list_remove(&attachment->in_user_mr);
@@ -83,7 +83,7 @@ static struct device_mr *get_device_mr(struct rfs_domain *domain, struct rfs_use
     struct device_mr *device_mr;
 
     RFS_LIST_EACH (&user_mr->attachments, attachment, struct rfs_user_mr_attachment, in_user_mr) {
-        device_mr = RFS_OWNER(attachment, struct device_mr, attachment);
+        device_mr = container_of(attachment, struct device_mr, attachment);
         if (attachment->release == release_device_mr && device_mr->domain == domain)
             return device_mr;
     }
@@ -206,7 +206,7 @@ void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs
         const struct ibv_mr *registration =
             domain->removed ? NULL : rfs_domain_register(domain, address);
 
-        if (registration && keys->count < RFS_MOST_KEYS)
+        if (registration && keys->count < RFS_MAX_KEYS)
             keys->each[keys->count++] = (struct rfs_key){ domain->number, registration->rkey };
     }
 }

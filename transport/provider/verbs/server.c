@@ -21,7 +21,7 @@ struct served_link {
 
 static void end(struct rfs_served_link *base)
 {
-    struct served_link *link = RFS_OWNER(base, struct served_link, base);
+    struct served_link *link = container_of(base, struct served_link, base);
 
     if (link->endpoint.id->qp)
         rdma_destroy_qp(link->endpoint.id);
@@ -33,7 +33,7 @@ static void end(struct rfs_served_link *base)
 
 static void link_failed(struct rfs_endpoint *endpoint, const struct rfs_error *cause)
 {
-    struct served_link *link = RFS_OWNER(endpoint, struct served_link, endpoint);
+    struct served_link *link = container_of(endpoint, struct served_link, endpoint);
 
     (void)cause;
     link->gate->link_ended(link->gate, &link->base);
@@ -50,7 +50,7 @@ static int accept_link(struct served_link *link, struct rfs_verbs *verbs,
                        const struct rfs_cm_event *request, struct rfs_error *error)
 {
     uint8_t bytes[sizeof(uint32_t)];
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
     struct rdma_conn_param parameters = { .private_data = bytes,
                                           .private_data_len = sizeof(bytes) };
 
@@ -59,7 +59,7 @@ static int accept_link(struct served_link *link, struct rfs_verbs *verbs,
     link->queue = ibv_create_cq(request->id->verbs, 2, NULL, NULL, 0);
     if (rfs_endpoint_create_queue_pair(&link->endpoint, link->queue, 1, error))
         return -error->code;
-    rfs_put_u32(&writer, link->endpoint.domain->number);
+    rfs_put_u32(&encoder, link->endpoint.domain->number);
     parameters.responder_resources = (uint8_t)rfs_min(
         request->responder_resources, (uint64_t)link->endpoint.domain->limits.max_qp_rd_atom);
     if (rdma_accept(request->id, &parameters))
@@ -94,7 +94,7 @@ static void take_request(struct rfs_verbs_listener *listener, const struct rfs_c
 static void listener_event(struct rfs_endpoint *endpoint, const struct rfs_cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        take_request(RFS_OWNER(endpoint, struct rfs_verbs_listener, endpoint), event);
+        take_request(container_of(endpoint, struct rfs_verbs_listener, endpoint), event);
         return;
     }
     rfs_endpoint_close(endpoint);

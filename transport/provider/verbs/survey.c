@@ -49,8 +49,8 @@ void rfs_ports_add(struct rfs_ports *ports, const struct rfs_port *port)
 static void find_ports(struct rdma_event_channel *channel, const char *devices,
                        struct rfs_ports *ports)
 {
-    struct rfs_interface interfaces[RFS_MOST_INTERFACES];
-    size_t count = rfs_interfaces_list(interfaces, RFS_MOST_INTERFACES);
+    struct rfs_interface interfaces[RFS_MAX_INTERFACES];
+    size_t count = rfs_interfaces_list(interfaces, RFS_MAX_INTERFACES);
 
     for (size_t i = 0; i < count && ports->count < RFS_COUNT_OF(ports->each); i++) {
         struct rfs_port port = { .interface = interfaces[i] };

@@ -19,7 +19,7 @@ struct rfs_ports {
     struct rfs_port {
         struct rfs_interface interface;
         char device[RFS_DEVICE_NAME_SIZE];
-    } each[RFS_MOST_ADDRESSES];
+    } each[RFS_MAX_ADDRESSES];
     size_t count;
     size_t device_count;
 };

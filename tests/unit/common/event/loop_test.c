@@ -27,18 +27,18 @@ static void note(const struct actor *actor)
 static void fire(struct rfs_timer *timer)
 {
     ck_assert_uint_ge(rfs_now_us(), timer->due_us);
-    note(RFS_OWNER(timer, struct actor, timer));
+    note(container_of(timer, struct actor, timer));
 }
 
 static void run(struct rfs_task *task)
 {
-    note(RFS_OWNER(task, struct actor, task));
+    note(container_of(task, struct actor, task));
 }
 
 static void stop_all_watches(struct rfs_watch *watch, uint32_t events)
 {
     ck_assert_uint_eq(events, EPOLLIN);
-    note(RFS_OWNER(watch, struct actor, watch));
+    note(container_of(watch, struct actor, watch));
     for (size_t i = 0; i < RFS_COUNT_OF(actors); i++)
         rfs_watch_stop(test_loop, &actors[i].watch);
 }
@@ -114,7 +114,7 @@ static size_t tasks_run;
 
 static void count_task(struct rfs_task *task)
 {
-    struct poster *poster = RFS_OWNER(task, struct numbered_task, task)->poster;
+    struct poster *poster = container_of(task, struct numbered_task, task)->poster;
 
     poster->in_order += task == &poster->tasks[poster->in_order].task;
     tasks_run++;

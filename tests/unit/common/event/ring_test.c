@@ -21,7 +21,7 @@ static struct rfs_ring *ring;
 
 static void done(struct rfs_io *io, ssize_t result)
 {
-    RFS_OWNER(io, struct request, io)->result = result;
+    container_of(io, struct request, io)->result = result;
     finished++;
 }
 

@@ -14,12 +14,12 @@ static uint8_t bytes[64 * RFS_KIB];
 /* With ' in place of ". */
 static size_t write_safetensors(const char *json)
 {
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_u64(&writer, strlen(json));
+    rfs_put_u64(&encoder, strlen(json));
     for (; *json; json++)
-        rfs_put_u8(&writer, *json == '\'' ? '"' : (uint8_t)*json);
-    return writer.used;
+        rfs_put_u8(&encoder, *json == '\'' ? '"' : (uint8_t)*json);
+    return encoder.used;
 }
 
 static size_t write_sample_safetensors(void)
@@ -30,47 +30,47 @@ static size_t write_sample_safetensors(void)
                              " 'a' : {'dtype':'U8','shape':[7],'data_offsets':[100,107]}}   ");
 }
 
-static void put_string(struct rfs_writer *writer, const char *text)
+static void put_string(struct rfs_encoder *encoder, const char *text)
 {
-    rfs_put_u64(writer, strlen(text));
-    rfs_put_bytes(writer, text, strlen(text));
+    rfs_put_u64(encoder, strlen(text));
+    rfs_put_bytes(encoder, text, strlen(text));
 }
 
-static void put_key(struct rfs_writer *writer, const char *key, uint32_t type)
+static void put_key(struct rfs_encoder *encoder, const char *key, uint32_t type)
 {
-    put_string(writer, key);
-    rfs_put_u32(writer, type);
+    put_string(encoder, key);
+    rfs_put_u32(encoder, type);
 }
 
-static void put_tensor(struct rfs_writer *writer, const char *name, uint64_t offset)
+static void put_tensor(struct rfs_encoder *encoder, const char *name, uint64_t offset)
 {
-    put_string(writer, name);
-    rfs_put_u32(writer, 1);
-    rfs_put_u64(writer, 100);
-    rfs_put_u32(writer, 0);
-    rfs_put_u64(writer, offset);
+    put_string(encoder, name);
+    rfs_put_u32(encoder, 1);
+    rfs_put_u64(encoder, 100);
+    rfs_put_u32(encoder, 0);
+    rfs_put_u64(encoder, offset);
 }
 
 static size_t write_gguf(uint32_t alignment, uint64_t token_count, uint64_t last_offset)
 {
-    struct rfs_writer writer = RFS_WRITER(bytes);
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
-    rfs_put_bytes(&writer, "GGUF", 4);
-    rfs_put_u32(&writer, 3);
-    rfs_put_u64(&writer, 2);
-    rfs_put_u64(&writer, 3);
-    put_key(&writer, "general.alignment", 4);
-    rfs_put_u32(&writer, alignment);
-    put_key(&writer, "tokenizer.ggml.tokens", 9);
-    rfs_put_u32(&writer, 8);
-    rfs_put_u64(&writer, token_count);
-    put_string(&writer, "one");
-    put_string(&writer, "");
-    put_key(&writer, "general.size", 10);
-    rfs_put_u64(&writer, 7);
-    put_tensor(&writer, "b", 0);
-    put_tensor(&writer, "a", last_offset);
-    return writer.used;
+    rfs_put_bytes(&encoder, "GGUF", 4);
+    rfs_put_u32(&encoder, 3);
+    rfs_put_u64(&encoder, 2);
+    rfs_put_u64(&encoder, 3);
+    put_key(&encoder, "general.alignment", 4);
+    rfs_put_u32(&encoder, alignment);
+    put_key(&encoder, "tokenizer.ggml.tokens", 9);
+    rfs_put_u32(&encoder, 8);
+    rfs_put_u64(&encoder, token_count);
+    put_string(&encoder, "one");
+    put_string(&encoder, "");
+    put_key(&encoder, "general.size", 10);
+    rfs_put_u64(&encoder, 7);
+    put_tensor(&encoder, "b", 0);
+    put_tensor(&encoder, "a", last_offset);
+    return encoder.used;
 }
 
 static size_t write_sample_gguf(void)
@@ -192,7 +192,7 @@ START_TEST(the_number_of_tensors_is_bounded)
 
     while (rfs_header_add(&header, &tensor) == 0)
         continue;
-    ck_assert_uint_eq(header.count, RFS_MOST_TENSORS);
+    ck_assert_uint_eq(header.count, RFS_MAX_TENSORS);
     free(header.tensors);
 }
 

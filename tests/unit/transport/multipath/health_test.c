@@ -20,37 +20,37 @@ static void step(enum rfs_health_event event, enum rfs_health_action action, con
         ck_assert_str_eq(rfs_health_name(&health), name);
 }
 
-static void dial(void)
+static void start_connect(void)
 {
     now_us = rfs_max(now_us, health.due_us);
-    step(RFS_HEALTH_DUE, RFS_DO_DIAL, NULL);
+    step(RFS_HEALTH_DUE, RFS_DO_CONNECT, NULL);
 }
 
 static void come_up(void)
 {
-    dial();
+    start_connect();
     step(RFS_HEALTH_CONNECTED, RFS_DO_NOTHING, "ok");
 }
 
 /* Returns the pause before the next dial. */
 static uint64_t go_down(void)
 {
-    step(RFS_HEALTH_FAULT, RFS_DO_HANG_UP, NULL);
+    step(RFS_HEALTH_FAULT, RFS_DO_DISCONNECT, NULL);
     step(RFS_HEALTH_CLOSED, RFS_DO_NOTHING, NULL);
     return health.due_us - now_us;
 }
 
 START_TEST(a_link_drains_recovers_and_ignores_late_events)
 {
-    step(RFS_HEALTH_DUE, RFS_DO_DIAL, "connecting");
+    step(RFS_HEALTH_DUE, RFS_DO_CONNECT, "connecting");
     step(RFS_HEALTH_CONNECTED, RFS_DO_NOTHING, "ok");
-    step(RFS_HEALTH_FAULT, RFS_DO_HANG_UP, "draining");
+    step(RFS_HEALTH_FAULT, RFS_DO_DISCONNECT, "draining");
     step(RFS_HEALTH_FAULT, RFS_DO_NOTHING, "draining");
     step(RFS_HEALTH_CONNECTED, RFS_DO_NOTHING, "draining");
     step(RFS_HEALTH_CLOSED, RFS_DO_NOTHING, "recovering");
     ck_assert(rfs_health_hopeful(&health));
-    step(RFS_HEALTH_DUE, RFS_DO_DIAL, "recovering");
-    step(RFS_HEALTH_DUE, RFS_DO_HANG_UP, "recovering");
+    step(RFS_HEALTH_DUE, RFS_DO_CONNECT, "recovering");
+    step(RFS_HEALTH_DUE, RFS_DO_DISCONNECT, "recovering");
     ck_assert(!rfs_health_hopeful(&health));
 }
 
@@ -59,7 +59,7 @@ START_TEST(a_failed_link_is_probed_for_ever)
     for (unsigned attempt = 1; attempt <= 100; attempt++) {
         uint64_t pause_us;
 
-        dial();
+        start_connect();
         pause_us = go_down();
         ck_assert_str_eq(rfs_health_name(&health),
                          attempt > ATTEMPT_LIMIT ? "failed" : "recovering");
@@ -89,7 +89,7 @@ START_TEST(only_real_work_ends_the_back_off)
 START_TEST(retiring_is_no_fault)
 {
     come_up();
-    step(RFS_HEALTH_RETIRE, RFS_DO_HANG_UP, "draining");
+    step(RFS_HEALTH_RETIRE, RFS_DO_DISCONNECT, "draining");
     step(RFS_HEALTH_CLOSED, RFS_DO_NOTHING, "connecting");
     ck_assert(health.attempts == 0 && health.due_us <= now_us);
 }

@@ -12,7 +12,7 @@ static struct rfs_transfer transfer;
 static struct rfs_wr *posted;
 static uint64_t now_us;
 
-static int dial(struct rfs_pool_link *link, struct rfs_error *error)
+static int start_connect(struct rfs_pool_link *link, struct rfs_error *error)
 {
     (void)link, (void)error;
     return 0;
@@ -26,7 +26,7 @@ static int post(struct rfs_pool_link *link, struct rfs_wr *wr)
     return 0;
 }
 
-static void hang_up(struct rfs_pool_link *link)
+static void disconnect(struct rfs_pool_link *link)
 {
     (void)link;
 }
@@ -55,7 +55,7 @@ static void complete(enum rfs_status status)
     ck_assert_ptr_nonnull(wr);
     posted = NULL;
     wr->status = status;
-    RFS_OWNER(wr, struct rfs_stripe, wr)->good = transfer.blocks;
+    container_of(wr, struct rfs_stripe, wr)->good = transfer.blocks;
     rfs_pool_completed(&pool, &only_link, wr, now_us);
     run_after(0);
 }
@@ -97,7 +97,7 @@ static void probe(void)
 
 static void set_up(void)
 {
-    static const struct rfs_pool_actions actions = { dial, post, hang_up, tell };
+    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, tell };
     static char scratch[RFS_BLOCK_SIZE];
 
     memset(&only_link, 0, sizeof(only_link));

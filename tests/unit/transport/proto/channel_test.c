@@ -28,7 +28,7 @@ static struct side {
 
 static struct side *side_of(struct rfs_channel *channel)
 {
-    return RFS_OWNER(channel, struct side, channel);
+    return container_of(channel, struct side, channel);
 }
 
 static void established(struct rfs_channel *channel)
@@ -37,7 +37,7 @@ static void established(struct rfs_channel *channel)
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                     struct rfs_reader *body)
+                     struct rfs_decoder *body)
 {
     ck_assert_int_eq(type, RFS_PING);
     side_of(channel)->messages++;
@@ -140,7 +140,7 @@ static void shake_hands(void)
 static struct parcel seal(struct side *side, uint64_t id, uint32_t word)
 {
     uint8_t bytes[sizeof(word)];
-    struct rfs_writer body = RFS_WRITER(bytes);
+    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     rfs_put_u32(&body, word);
     rfs_channel_send(&side->channel, RFS_PING, id, &body);

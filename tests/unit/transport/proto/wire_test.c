@@ -7,17 +7,17 @@
 #include <string.h>
 
 /* Decodes a message and encodes it again. */
-typedef void recode(struct rfs_reader *in, struct rfs_writer *out);
+typedef void recode(struct rfs_decoder *in, struct rfs_encoder *out);
 
 static uint8_t sample_bytes[2048];
-static struct rfs_writer sample;
+static struct rfs_encoder sample;
 
 static void set_up(void)
 {
-    sample = RFS_WRITER(sample_bytes);
+    sample = RFS_ENCODER(sample_bytes);
 }
 
-static void recode_attributes(struct rfs_reader *in, struct rfs_writer *out)
+static void recode_attributes(struct rfs_decoder *in, struct rfs_encoder *out)
 {
     struct rfs_attributes attributes;
     char target[PATH_MAX];
@@ -26,7 +26,7 @@ static void recode_attributes(struct rfs_reader *in, struct rfs_writer *out)
     rfs_put_attributes(out, &attributes, target);
 }
 
-static void recode_space(struct rfs_reader *in, struct rfs_writer *out)
+static void recode_space(struct rfs_decoder *in, struct rfs_encoder *out)
 {
     struct rfs_space space;
 
@@ -34,7 +34,7 @@ static void recode_space(struct rfs_reader *in, struct rfs_writer *out)
     rfs_put_space(out, &space);
 }
 
-static void recode_offer(struct rfs_reader *in, struct rfs_writer *out)
+static void recode_offer(struct rfs_decoder *in, struct rfs_encoder *out)
 {
     struct rfs_offer offer;
 
@@ -42,7 +42,7 @@ static void recode_offer(struct rfs_reader *in, struct rfs_writer *out)
     rfs_put_offer(out, &offer);
 }
 
-static void recode_grant(struct rfs_reader *in, struct rfs_writer *out)
+static void recode_grant(struct rfs_decoder *in, struct rfs_encoder *out)
 {
     struct rfs_grant grant;
 
@@ -50,7 +50,7 @@ static void recode_grant(struct rfs_reader *in, struct rfs_writer *out)
     rfs_put_grant(out, &grant);
 }
 
-static void recode_error(struct rfs_reader *in, struct rfs_writer *out)
+static void recode_error(struct rfs_decoder *in, struct rfs_encoder *out)
 {
     struct rfs_error error;
 
@@ -65,8 +65,8 @@ static enum verdict try_sample(recode *recoder, size_t length)
 {
     uint8_t *input = malloc(rfs_max(length, 1));
     uint8_t output[sizeof(sample_bytes)];
-    struct rfs_writer out = RFS_WRITER(output);
-    struct rfs_reader in = { .data = input, .left = length };
+    struct rfs_encoder out = RFS_ENCODER(output);
+    struct rfs_decoder in = { .data = input, .left = length };
 
     ck_assert_ptr_nonnull(input);
     memcpy(input, sample_bytes, length);
@@ -108,17 +108,17 @@ START_TEST(attributes_decode_whole_and_sane)
 START_TEST(attributes_may_gain_fields)
 {
     struct rfs_attributes attributes = { .size = 7 };
-    struct rfs_reader reader = { .data = sample_bytes };
+    struct rfs_decoder decoder = { .data = sample_bytes };
     char target[PATH_MAX];
 
     rfs_put_attributes(&sample, &attributes, "");
     rfs_put_u64(&sample, UINT64_MAX);
     rfs_end_record(&sample, sizeof(uint16_t));
     rfs_put_u32(&sample, 42);
-    reader.left = sample.used;
-    rfs_get_attributes(&reader, &attributes, target);
+    decoder.left = sample.used;
+    rfs_get_attributes(&decoder, &attributes, target);
     ck_assert_uint_eq(attributes.size, 7);
-    ck_assert_uint_eq(rfs_get_u32(&reader), 42);
+    ck_assert_uint_eq(rfs_get_u32(&decoder), 42);
 }
 
 START_TEST(space_decodes_whole)
@@ -129,7 +129,7 @@ START_TEST(space_decodes_whole)
 
 START_TEST(an_offer_decodes_whole_and_bounded)
 {
-    struct rfs_offer offer = { .count = RFS_MOST_ADDRESSES, .why_no_verbs = "none" };
+    struct rfs_offer offer = { .count = RFS_MAX_ADDRESSES, .why_no_verbs = "none" };
 
     for (size_t i = 0; i < offer.count; i++)
         offer.addresses[i] =
@@ -141,24 +141,24 @@ START_TEST(an_offer_decodes_whole_and_bounded)
     ck_assert_int_eq(try_sample(recode_offer, sizeof(sample_bytes)), REFUSED);
     sample_bytes[0]--;
     sample_bytes[3] = 5; /* the first family */
-    rfs_get_offer(&(struct rfs_reader){ .data = sample_bytes, .left = sample.used }, &offer);
-    ck_assert_uint_eq(offer.count, RFS_MOST_ADDRESSES - 1);
+    rfs_get_offer(&(struct rfs_decoder){ .data = sample_bytes, .left = sample.used }, &offer);
+    ck_assert_uint_eq(offer.count, RFS_MAX_ADDRESSES - 1);
     ck_assert(offer.addresses[0].this_connection);
     ck_assert_str_eq(offer.why_no_verbs, "none");
 }
 
 START_TEST(a_grant_decodes_whole_and_bounded)
 {
-    struct rfs_grant grant = { .address = 1, .lasts_us = 2, .keys.count = RFS_MOST_KEYS };
+    struct rfs_grant grant = { .address = 1, .lasts_us = 2, .keys.count = RFS_MAX_KEYS };
 
     rfs_extent_sum("data", 4, &grant.sums);
-    for (uint32_t i = 0; i < RFS_MOST_KEYS; i++)
+    for (uint32_t i = 0; i < RFS_MAX_KEYS; i++)
         grant.keys.each[i] = (struct rfs_key){ i, 100 + i };
     ck_assert_uint_eq(rfs_keys_find(&grant.keys, 7)->key, 107);
-    ck_assert_ptr_null(rfs_keys_find(&grant.keys, RFS_MOST_KEYS));
+    ck_assert_ptr_null(rfs_keys_find(&grant.keys, RFS_MAX_KEYS));
     rfs_put_grant(&sample, &grant);
     assert_only_the_whole_decodes(recode_grant, 0);
-    sample_bytes[sample.used - RFS_MOST_KEYS * (sizeof(uint16_t) + sizeof(struct rfs_key)) -
+    sample_bytes[sample.used - RFS_MAX_KEYS * (sizeof(uint16_t) + sizeof(struct rfs_key)) -
                  1]++; /* the count */
     ck_assert_int_eq(try_sample(recode_grant, sizeof(sample_bytes)), REFUSED);
 }
@@ -173,7 +173,7 @@ START_TEST(an_error_decodes_whole_and_never_as_success)
     error.code = 0;
     set_up();
     rfs_put_error(&sample, &error);
-    rfs_get_error(&(struct rfs_reader){ .data = sample_bytes, .left = sample.used }, &error);
+    rfs_get_error(&(struct rfs_decoder){ .data = sample_bytes, .left = sample.used }, &error);
     ck_assert_int_eq(error.code, EPROTO);
 }
 

@@ -20,7 +20,7 @@ static void classified(struct rfs_classifier *unused, int fd, const struct rfs_t
     rfs_sessions_take_connection(&server.gate, fd);
 }
 
-static void hung_up(struct rfs_watch *watch, uint32_t events)
+static void disconnected(struct rfs_watch *watch, uint32_t events)
 {
     (void)events;
     rfs_watch_stop(test_loop, watch);
@@ -50,7 +50,7 @@ static void tear_down(void)
 static void assert_closed_after_saying(const char *words)
 {
     union rfs_address address = rfs_socket_local(classifier.sockets[0].acceptor.watch.fd);
-    struct rfs_watch watch = { .fd = socket(AF_INET, SOCK_STREAM, 0), .ready = hung_up };
+    struct rfs_watch watch = { .fd = socket(AF_INET, SOCK_STREAM, 0), .ready = disconnected };
     uint64_t started_us = rfs_now_us();
 
     ck_assert_int_eq(connect(watch.fd, &address.any, rfs_address_length(&address)), 0);

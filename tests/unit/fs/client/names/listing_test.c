@@ -6,14 +6,14 @@
 #include <sys/stat.h>
 
 static uint8_t page_bytes[1024];
-static struct rfs_writer page;
+static struct rfs_encoder page;
 static struct rfs_listing *listing;
 static struct rfs_error error;
 static uint64_t cookie;
 
 static void set_up(void)
 {
-    page = RFS_WRITER(page_bytes);
+    page = RFS_ENCODER(page_bytes);
     listing = rfs_listing_create(&(struct rfs_hash){ { 9 } });
 }
 
@@ -30,14 +30,14 @@ static void put_entry(const char *name, uint32_t mode, const char *target)
 
 static int add_page(bool more)
 {
-    struct rfs_reader reader = { .data = page_bytes };
+    struct rfs_decoder decoder = { .data = page_bytes };
 
     rfs_put_text(&page, "");
     rfs_put_u8(&page, more);
     rfs_put_u64(&page, 77);
-    reader.left = page.used;
+    decoder.left = page.used;
     page.used = 0;
-    return rfs_listing_add_page(listing, &reader, &cookie, &error);
+    return rfs_listing_add_page(listing, &decoder, &cookie, &error);
 }
 
 START_TEST(pages_add_up)
@@ -85,10 +85,10 @@ START_TEST(a_page_cannot_lead_back_to_itself)
 /* Room is made for a whole page, but only its entries are touched, so this costs no memory. */
 static int add_vast_page(struct rfs_listing *to)
 {
-    struct rfs_reader reader = { .data = page_bytes, .left = 400 * RFS_MIB };
+    struct rfs_decoder decoder = { .data = page_bytes, .left = 400 * RFS_MIB };
 
     memset(page_bytes, 0, sizeof(page_bytes));
-    return rfs_listing_add_page(to, &reader, &cookie, &error);
+    return rfs_listing_add_page(to, &decoder, &cookie, &error);
 }
 
 START_TEST(all_listings_together_have_a_limit)

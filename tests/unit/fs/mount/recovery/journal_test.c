@@ -25,26 +25,26 @@ static void tear_down(void)
     close(fds[1]);
 }
 
-static struct rfs_writer start_appending(const char *text, size_t room)
+static struct rfs_encoder start_appending(const char *text, size_t room)
 {
-    struct rfs_writer writer = rfs_journal_reserve(&journal, room);
+    struct rfs_encoder encoder = rfs_journal_reserve(&journal, room);
 
-    rfs_put_bytes(&writer, text, strlen(text));
-    return writer;
+    rfs_put_bytes(&encoder, text, strlen(text));
+    return encoder;
 }
 
 static void append(const char *text, size_t room)
 {
-    struct rfs_writer writer = start_appending(text, room);
+    struct rfs_encoder encoder = start_appending(text, room);
 
-    rfs_journal_commit(&journal, &writer);
+    rfs_journal_commit(&journal, &encoder);
 }
 
 /* What a successor would find if the writer were killed now. NULL stands for `lost`. */
 static void expect(const char *text)
 {
     struct rfs_journal successor;
-    struct rfs_reader found;
+    struct rfs_decoder found;
 
     ck_assert_int_eq(rfs_journal_open(&successor, fds, &head), 0);
     found = rfs_journal_read(&successor);
@@ -57,12 +57,12 @@ static void expect(const char *text)
 
 START_TEST(append_counts_once_it_is_committed)
 {
-    struct rfs_writer writer;
+    struct rfs_encoder encoder;
 
     append("one", 8);
-    writer = start_appending("two", RFS_MIB);
+    encoder = start_appending("two", RFS_MIB);
     expect("one");
-    rfs_journal_commit(&journal, &writer);
+    rfs_journal_commit(&journal, &encoder);
     expect("onetwo");
 }
 END_TEST
