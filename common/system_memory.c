@@ -106,7 +106,7 @@ static void add_hierarchy(struct survey *survey, const struct hierarchy *names, 
     }
 }
 
-static struct survey take_survey(void)
+static struct survey survey_memory(void)
 {
     uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     struct survey survey = { .machine_total = total, .total = total, .spare = INT64_MAX };
@@ -123,10 +123,10 @@ static struct survey take_survey(void)
 
 uint64_t rfs_system_memory_total(void)
 {
-    return take_survey().total;
+    return survey_memory().total;
 }
 
 int64_t rfs_system_memory_spare(void)
 {
-    return take_survey().spare;
+    return survey_memory().spare;
 }

@@ -122,7 +122,7 @@ void rfs_library_close_files(struct rdmafs_client *client)
         destroy(file);
 }
 
-static void was_read(struct rfs_range *range, const struct rfs_error *error)
+static void read_done(struct rfs_range *range, const struct rfs_error *error)
 {
     struct rfs_sync_call *call = &container_of(range, struct read_sync_call, range)->call;
 
@@ -147,7 +147,7 @@ int64_t rdmafs_pread(struct rdmafs_file *file, void *buffer, size_t length, uint
                    .buffer = buffer,
                    .offset = offset,
                    .length = length,
-                   .done = was_read },
+                   .done = read_done },
     };
     int result;
 

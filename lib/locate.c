@@ -101,8 +101,8 @@ static char *options_of_mount(const json_t *options, const char *own)
     return joined;
 }
 
-static int take_answer(const char *name, const json_t *answer, const char *options,
-                       struct rdmafs_location **out)
+static int decode_answer(const char *name, const json_t *answer, const char *options,
+                         struct rdmafs_location **out)
 {
     char source[PATH_MAX];
     char path[PATH_MAX] = "";
@@ -138,7 +138,8 @@ static int ask_mount(const char *name, const char *options, struct rdmafs_locati
     ssize_t length = value ? getxattr(name, RFS_ATTRIBUTE_LOCATION, value, XATTR_SIZE_MAX) : -1;
     int code = errno;
     json_t *answer = length < 0 ? NULL : json_loadb(value, (size_t)length, 0, NULL);
-    int result = length < 0 ? explain_silence(name, code) : take_answer(name, answer, options, out);
+    int result =
+        length < 0 ? explain_silence(name, code) : decode_answer(name, answer, options, out);
 
     json_decref(answer);
     free(value);

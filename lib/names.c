@@ -97,7 +97,7 @@ struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
     return describe(node->parent, node->name, &node->attributes, &node->server);
 }
 
-static void take_description(struct rfs_path_call *finding, struct rfs_node *node)
+static void describe_node(struct rfs_path_call *finding, struct rfs_node *node)
 {
     struct description *description = container_of(finding, struct description, finding);
 
@@ -113,7 +113,7 @@ static int look_up(struct rdmafs_client *client, const char *path, bool keeps_la
 {
     *description = (struct description){
         .finding = { .path = path,
-                     .found = take_description,
+                     .found = describe_node,
                      .walk = { .any_kind = true, .keeps_last_link = keeps_last_link } },
     };
     return rfs_finding_run(&description->finding, client);

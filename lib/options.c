@@ -17,7 +17,7 @@ bool rfs_library_inherits(const char *option)
            !rfs_text_lists(ONLY_FOR_MOUNTS ",memory", option);
 }
 
-static int take_option(struct rfs_client_settings *settings, char *option, struct rfs_error *error)
+static int parse_option(struct rfs_client_settings *settings, char *option, struct rfs_error *error)
 {
     char *value = strchr(option, '=');
 
@@ -39,7 +39,7 @@ int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
     rfs_options_preset(rfs_client_options, settings);
     rfs_options_set(rfs_client_options, settings, "memory", DEFAULT_MEMORY, error);
     while ((option = strsep(&list, ","))) {
-        if (*option && take_option(settings, option, error))
+        if (*option && parse_option(settings, option, error))
             return -error->code;
     }
     return 0;

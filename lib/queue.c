@@ -127,7 +127,7 @@ int rdmafs_cancel(struct rdmafs_queue *queue)
     return rfs_sync_call_simple(queue->client, cancel, &queue->ranges);
 }
 
-static void was_read(struct rfs_range *range, const struct rfs_error *error)
+static void read_done(struct rfs_range *range, const struct rfs_error *error)
 {
     struct request *request = container_of(range, struct request, range);
     struct rdmafs_queue *queue = request->queue;
@@ -175,7 +175,7 @@ static int add_request(struct batch *batch, struct rdmafs_queue *queue, const vo
                    .buffer = range.buffer,
                    .offset = range.offset,
                    .length = range.length,
-                   .done = was_read },
+                   .done = read_done },
         .queue = queue,
         .tag = range.tag,
     };
@@ -212,7 +212,7 @@ int rdmafs_submit(struct rdmafs_queue *queue, const struct rdmafs_range *ranges,
 }
 
 /* Moves up to `max` completed requests to `taken`. Returns whether there was any. */
-static bool take_completed(struct rdmafs_queue *queue, size_t max, struct rfs_list *taken)
+static bool pop_completed(struct rdmafs_queue *queue, size_t max, struct rfs_list *taken)
 {
     struct request *request;
     eventfd_t ignored;
@@ -272,7 +272,7 @@ int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completion
     if (rfs_library_check_process(queue->client))
         return -ECHILD;
     rfs_list_init(&taken);
-    while (max && !take_completed(queue, rfs_min(max, INT_MAX), &taken) &&
+    while (max && !pop_completed(queue, rfs_min(max, INT_MAX), &taken) &&
            await_completed(queue, deadline_us))
         continue;
     return report(&taken, (char *)completions, completion_size);

@@ -135,8 +135,8 @@ static int add_exports(json_t *exports, struct rfs_server_settings *settings,
     return 0;
 }
 
-static int take_member(const char *key, json_t *value, struct rfs_server_settings *settings,
-                       struct rfs_error *error)
+static int parse_member(const char *key, json_t *value, struct rfs_server_settings *settings,
+                        struct rfs_error *error)
 {
     const struct rfs_option *option;
     char name[64];
@@ -159,7 +159,7 @@ static int take_member(const char *key, json_t *value, struct rfs_server_setting
     return set_option(option, value, settings, error);
 }
 
-static int take_document(struct rfs_server_settings *settings, struct rfs_error *error)
+static int parse_document(struct rfs_server_settings *settings, struct rfs_error *error)
 {
     const char *key;
     json_t *value;
@@ -168,7 +168,7 @@ static int take_document(struct rfs_server_settings *settings, struct rfs_error 
     if (check_version(json_object_get(settings->document, "version"), error))
         return -error->code;
     json_object_foreach (settings->document, key, value) {
-        if (take_member(key, value, settings, error))
+        if (parse_member(key, value, settings, error))
             return -error->code;
     }
     return 0;
@@ -182,7 +182,7 @@ int rfs_config_read(const char *path, struct rfs_server_settings *settings, stru
     if (result < 0)
         result = rfs_fail_errno(error, RFS_IO, -result, "cannot read the config file %s", path);
     else if (parse(text, (size_t)result, &settings->document, error) ||
-             take_document(settings, error))
+             parse_document(settings, error))
         result = rfs_error_prefix(error, "config file %s", path);
     free(text);
     return result < 0 ? result : 0;

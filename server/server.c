@@ -37,7 +37,7 @@ static int choose_doors(struct rfs_server *server, struct rfs_listener_settings 
     *doors = (struct rfs_listener_settings){ .gate = &server->gate,
                                              .devices = settings->devices,
                                              .ucx = settings->ucx,
-                                             .control_connection = rfs_sessions_take_connection,
+                                             .control_connection = rfs_sessions_accept,
                                              .offer_changed = rfs_sessions_send_offers };
     for (size_t i = 0; i < settings->listen.count; i++) {
         if (add_addresses(doors, settings->listen.values[i], error))

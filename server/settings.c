@@ -60,8 +60,8 @@ int rfs_server_settings_add_export(struct rfs_server_settings *settings, const c
     return 0;
 }
 
-static int take_flags(struct rfs_server_settings *settings, int count, char *const *arguments,
-                      bool exports_too, struct rfs_error *error)
+static int parse_flags(struct rfs_server_settings *settings, int count, char *const *arguments,
+                       bool exports_too, struct rfs_error *error)
 {
     char **words = calloc((size_t)count + 1, sizeof(*words));
     int left;
@@ -96,14 +96,14 @@ static int lay_over_file(struct rfs_server_settings *settings, int count, char *
         if (option->type == RFS_OPTION_LIST && list_of(&flags, option)->count)
             list_of(settings, option)->count = 0;
     }
-    return take_flags(settings, count, arguments, false, error);
+    return parse_flags(settings, count, arguments, false, error);
 }
 
 int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
                               char *const *arguments, struct rfs_error *error)
 {
     rfs_options_preset(rfs_server_options, settings);
-    if (take_flags(settings, count, arguments, true, error))
+    if (parse_flags(settings, count, arguments, true, error))
         return -error->code;
     settings->typed_export_count = settings->export_count;
     if (settings->config && lay_over_file(settings, count, arguments, error))

@@ -214,7 +214,7 @@ static int start_http(struct rfs_exporter *exporter, struct rfs_error *error)
                   : 0;
 }
 
-static int take_port(struct rfs_exporter *exporter)
+static int claim_port(struct rfs_exporter *exporter)
 {
     const union rfs_address *address = &exporter->address;
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -234,7 +234,7 @@ static void rebind(struct rfs_timer *timer)
 {
     struct rfs_exporter *exporter = container_of(timer, struct rfs_exporter, rebind);
 
-    if (take_port(exporter))
+    if (claim_port(exporter))
         rfs_timer_start(exporter->loop, timer, rfs_now_us() + BIND_EVERY_US);
     else
         rfs_log("now serving metrics on %s", exporter->settings.address);
@@ -242,7 +242,7 @@ static void rebind(struct rfs_timer *timer)
 
 static int start_listening(struct rfs_exporter *exporter, struct rfs_error *error)
 {
-    int result = take_port(exporter);
+    int result = claim_port(exporter);
 
     if (result == -EADDRINUSE && exporter->settings.waits_for_port) {
         rfs_log("the metrics address %s is in use; it will be taken as soon as it is free",

@@ -63,7 +63,7 @@ static int list_batch(struct rfs_meta_op *op)
     return result;
 }
 
-static void take_finding(struct rfs_cache *cache, const struct finding *finding)
+static void handle_finding(struct rfs_cache *cache, const struct finding *finding)
 {
     struct rfs_content *content = rfs_content_by_id(cache, finding->id);
 
@@ -95,7 +95,7 @@ static void batch_listed(struct rfs_meta_op *op, struct rfs_content *none)
 
     (void)none;
     for (unsigned i = 0; i < audit->count; i++)
-        take_finding(cache, &audit->findings[i]);
+        handle_finding(cache, &audit->findings[i]);
     if (audit->count == BATCH_FILES && !cache->closing) {
         rfs_meta_op_submit(cache, op, NULL);
         return;

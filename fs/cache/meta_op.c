@@ -150,7 +150,7 @@ static int survey(struct rfs_meta_op *op)
     return result;
 }
 
-static void take_survey(struct call *call, struct rfs_content *content)
+static void map_loaded(struct call *call, struct rfs_content *content)
 {
     bool was_incomplete = content->stored < content->size;
 
@@ -179,7 +179,7 @@ static void surveyed(struct rfs_meta_op *op, struct rfs_content *content)
     struct call *call = sync_call_of(op);
 
     if (content)
-        take_survey(call, content);
+        map_loaded(call, content);
     free(call->map);
     free(call);
 }

@@ -87,7 +87,7 @@ static uint64_t excess(const struct rfs_cache *cache, uint64_t more)
     return wanted > allowed ? wanted - allowed : 0;
 }
 
-static void take_from(struct rfs_content *victim, uint64_t needed)
+static void evict_from(struct rfs_content *victim, uint64_t needed)
 {
     struct rfs_cache *cache = victim->cache;
     uint64_t left = victim->allocated - victim->shedding;
@@ -111,7 +111,7 @@ static bool evict(struct rfs_cache *cache, uint64_t more, uint64_t before_us)
         if (needed == 0 || victim->used_us >= before_us)
             break;
         if (victim->writes == 0 && victim->allocated > victim->shedding)
-            take_from(victim, needed);
+            evict_from(victim, needed);
     }
     return excess(cache, more) == 0;
 }

@@ -68,7 +68,7 @@ static int commit(struct rfs_meta_op *op)
 }
 
 /* Returns whether the blocks are now stored. */
-static bool take_commit(const struct writing *writing, struct rfs_content *content)
+static bool commit_done(const struct writing *writing, struct rfs_content *content)
 {
     bool was_incomplete = content->stored < content->size;
 
@@ -94,7 +94,7 @@ static void committed(struct rfs_meta_op *op, struct rfs_content *content)
     cache->reserved -= writing->reserved;
     if (op->result)
         cache->paused_until_us = rfs_now_us() + PAUSE_TIME;
-    request->blocks = content && take_commit(writing, content) ? transfer->blocks : 0;
+    request->blocks = content && commit_done(writing, content) ? transfer->blocks : 0;
     cache->counters.written_bytes +=
         rfs_blocks_bytes(request->blocks, rfs_cache_io_length(transfer));
     rfs_lane_leave(&cache->writes, transfer);

@@ -124,7 +124,7 @@ struct tally {
     size_t hopeless;
 };
 
-static struct tally take_tally(const struct rfs_client *client)
+static struct tally count_replicas(const struct rfs_client *client)
 {
     struct tally tally = { 0 };
 
@@ -142,7 +142,7 @@ static struct tally take_tally(const struct rfs_client *client)
 
 bool rfs_client_is_cut_off(const struct rfs_client *client)
 {
-    return take_tally(client).troubled == client->replicas.count;
+    return count_replicas(client).troubled == client->replicas.count;
 }
 
 bool rfs_client_may_use_verbs(const struct rfs_client *client)
@@ -191,7 +191,7 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
     uint64_t wait_ends_us = rfs_now_us() + TIMEOUT_US;
 
     for (;; turn_briefly(client->loop)) {
-        struct tally tally = take_tally(client);
+        struct tally tally = count_replicas(client);
         uint64_t now = rfs_now_us();
 
         if (tally.ready &&
@@ -254,7 +254,7 @@ void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
 
     rfs_replicas_speak_up(client);
     for (; !*stop && rfs_now_us() < deadline_us; turn_briefly(client->loop)) {
-        struct tally tally = take_tally(client);
+        struct tally tally = count_replicas(client);
 
         if (tally.ready + tally.troubled >= client->replicas.count)
             return;

@@ -33,7 +33,7 @@ void rfs_members_enter(struct rfs_members *members)
     members->at_first = true;
 }
 
-json_t *rfs_members_take(struct rfs_members *members)
+json_t *rfs_members_decode(struct rfs_members *members)
 {
     size_t longest = peek(members) == '"' ? LONGEST_STRING : LONGEST_VALUE;
     json_error_t error;
@@ -50,13 +50,13 @@ json_t *rfs_members_take(struct rfs_members *members)
     return value;
 }
 
-static void take_name(struct rfs_members *members)
+static void decode_name(struct rfs_members *members)
 {
     const uint8_t *quote;
 
     members->failed |= peek(members) != '"';
     quote = members->text;
-    json_decref(rfs_members_take(members));
+    json_decref(rfs_members_decode(members));
     if (members->failed)
         return;
     members->name = quote + 1;
@@ -74,7 +74,7 @@ bool rfs_members_next(struct rfs_members *members)
     }
     if (!first)
         expect(members, ',');
-    take_name(members);
+    decode_name(members);
     expect(members, ':');
     return !members->failed;
 }
@@ -88,10 +88,10 @@ bool rfs_members_at(const struct rfs_members *members, const char *name)
 void rfs_members_skip(struct rfs_members *members)
 {
     if (peek(members) != '{') {
-        json_decref(rfs_members_take(members));
+        json_decref(rfs_members_decode(members));
         return;
     }
     rfs_members_enter(members);
     while (rfs_members_next(members))
-        json_decref(rfs_members_take(members));
+        json_decref(rfs_members_decode(members));
 }

@@ -27,7 +27,7 @@ bool rfs_members_at(const struct rfs_members *members, const char *name);
 
 /* Takes the value, for the caller to release. NULL on failure, which a long one is unless it is a
  * string. */
-json_t *rfs_members_take(struct rfs_members *members);
+json_t *rfs_members_decode(struct rfs_members *members);
 /* Passes over the value. If that is an object, only each of its members has to be short. */
 void rfs_members_skip(struct rfs_members *members);
 

@@ -9,7 +9,7 @@
 static int take_tensor(struct rfs_header *header, struct rfs_members *members, uint64_t data_start)
 {
     struct rfs_tensor tensor = { .name = members->name, .name_length = members->name_length };
-    json_t *value = rfs_members_take(members);
+    json_t *value = rfs_members_decode(members);
     json_int_t start = 0;
     json_int_t end = 0;
     int malformed = json_unpack(value, "{s:[II!]}", "data_offsets", &start, &end);

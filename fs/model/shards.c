@@ -60,7 +60,7 @@ static bool search_map(struct rfs_members *members, const char *name, char *firs
 
     rfs_members_enter(members);
     while (rfs_members_next(members)) {
-        json_t *value = rfs_members_take(members);
+        json_t *value = rfs_members_decode(members);
         const char *file = json_string_value(value);
 
         if (file && strlen(file) <= NAME_MAX) {

@@ -52,7 +52,7 @@ static int append(char *list, const char *more, struct rfs_error *error)
                     LONGEST_LIST);
 }
 
-static int take_flag(struct call *call, int flag, struct rfs_error *error)
+static int parse_flag(struct call *call, int flag, struct rfs_error *error)
 {
     call->fake |= flag == 'f';
     call->sloppy |= flag == 's';
@@ -67,12 +67,12 @@ static int take_flag(struct call *call, int flag, struct rfs_error *error)
     return flag == 'o' ? append(call->given, optarg, error) : 0;
 }
 
-static int take_arguments(struct call *call, int count, char **arguments, struct rfs_error *error)
+static int parse_arguments(struct call *call, int count, char **arguments, struct rfs_error *error)
 {
     int flag;
 
     while ((flag = getopt(count, arguments, ":sfnvN:o:t:")) != -1) {
-        if (take_flag(call, flag, error))
+        if (parse_flag(call, flag, error))
             return -error->code;
     }
     if (count - optind != 2)
@@ -156,7 +156,7 @@ int rfs_helper_run(int count, char **arguments)
 
     if (rfs_process_explain(count, arguments, "mount.rdmafs", print_help))
         return 0;
-    if (take_arguments(&call, count, arguments, &error) == 0 && pass_options(&call, &error) == 0)
+    if (parse_arguments(&call, count, arguments, &error) == 0 && pass_options(&call, &error) == 0)
         status = carry_out(&call, &error);
     if (status)
         rfs_log("%s", error.message);

@@ -68,7 +68,7 @@ static int launch(struct rfs_error *error)
 
     for (size_t i = 0; i < RFS_COUNT_OF(paths); i++)
         anchor_path(paths[i], absolute[i]);
-    if (rfs_piped_key_take(&settings, error))
+    if (rfs_piped_key_read(&settings, error))
         return -error->code;
     rfs_process_descriptors();
     if (settings.role == RFS_ROLE_WORKER || rfs_worker_inherited_socket() >= 0)

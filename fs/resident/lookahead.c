@@ -195,7 +195,7 @@ static struct shard *start_load(struct rfs_lookahead *lookahead, struct rfs_node
     return load->latest;
 }
 
-static void take_back_request(struct shard *shard)
+static void withdraw_request(struct shard *shard)
 {
     rfs_resident_request_end(&shard->request);
     if (shard->load->landing == shard)
@@ -213,18 +213,18 @@ static void note_open(struct shard *shard)
     if (shard->state == OPENED && shard != load->latest && !residency.was_opened) {
         RFS_LIST_EACH (&load->shards, each, struct shard, in_load) {
             if (each == load->latest || !each->request.file) {
-                take_back_request(each);
+                withdraw_request(each);
                 each->state = UNASKED;
             }
         }
     }
     /* If a shard still waits for room, the one after this open has the better claim to it. */
     if (waiting && !rfs_resident_look_up(resident, waiting->node).has_room) {
-        take_back_request(waiting);
+        withdraw_request(waiting);
         waiting->state = UNASKED;
     }
-    take_back_request(load->latest);
-    take_back_request(shard);
+    withdraw_request(load->latest);
+    withdraw_request(shard);
     shard->state = OPENED;
     load->latest = shard;
     /* Loaders open a shard for its header, close it and open it again. */

@@ -72,7 +72,7 @@ static json_t *left_for_restart(const struct rfs_server_settings *in_force,
 }
 
 /* The setup is left with the settings of the reload before, to be freed. */
-static void take_settings(struct rfs_server *server, struct rfs_setup *setup)
+static void apply_settings(struct rfs_server *server, struct rfs_setup *setup)
 {
     const struct rfs_server_settings taken = setup->settings;
 
@@ -101,7 +101,7 @@ static void put_in_force(struct reload *reload)
     json_t *restart = left_for_restart(&server->settings, &reload->setup.settings);
     size_t dismissed;
 
-    take_settings(server, &reload->setup);
+    apply_settings(server, &reload->setup);
     server->keyring = reload->setup.keyring;
     rfs_exports_replace(&server->exports, &reload->setup.exports);
     dismissed = rfs_sessions_review(server);

@@ -76,7 +76,7 @@ static bool is_on_local_filesystem(int fd)
     return false;
 }
 
-static int take_lease(int fd)
+static int set_file_lease(int fd)
 {
     /* Without an owner, the signal would be addressed to this thread. */
     fcntl(fd, F_SETOWN, getpid());
@@ -91,7 +91,7 @@ int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
     if (result)
         return result;
     /* The lease comes first, so that it holds back a writer that arrives during the wait. */
-    result = is_on_local_filesystem(fd) ? take_lease(fd) : -ENOLCK;
+    result = is_on_local_filesystem(fd) ? set_file_lease(fd) : -ENOLCK;
     detector->baseline.leased = result == 0;
     detector->leasable = result == 0 || result == -EAGAIN;
     usleep((useconds_t)wait_since_change_us(status, status->st_ctim.tv_nsec ? FINE_TICK_US
@@ -164,7 +164,7 @@ void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd)
     if (!detector->leasable || detector->baseline.leased || rfs_now_us() < detector->renew_at_us)
         return;
     /* A refusal earns no pause: what was read under the writer is served until this succeeds. */
-    if (take_lease(fd))
+    if (set_file_lease(fd))
         return;
     detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
     detector->baseline.leased =

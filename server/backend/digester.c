@@ -83,7 +83,7 @@ static void conclude(struct task *task)
     }
 }
 
-static void was_read(struct rfs_extent_read *read, const struct rfs_error *error)
+static void read_done(struct rfs_extent_read *read, const struct rfs_error *error)
 {
     struct reader *reader = container_of(read, struct reader, read);
     struct task *task = reader->task;
@@ -130,7 +130,7 @@ static void start_read(struct task *task, struct reader *reader, uint64_t now)
     reader->task = task;
     reader->read.version = task->version;
     reader->read.extent = task->next_extent++;
-    reader->read.done = was_read;
+    reader->read.done = read_done;
     task->reads++;
     rfs_version_read(&reader->read);
 }

@@ -83,7 +83,7 @@ static int go_up(struct walk *walk)
 }
 
 /* The link is the last component that is done. Its target goes in front of the rest. */
-static int take_link(struct walk *walk, int fd)
+static int follow_link(struct walk *walk, int fd)
 {
     char target[PATH_MAX];
     char rest[PATH_MAX];
@@ -128,7 +128,7 @@ static int step(struct walk *walk)
     if (fd < 0)
         return fd;
     if (S_ISLNK(status.st_mode))
-        result = take_link(walk, fd);
+        result = follow_link(walk, fd);
     else if (!S_ISDIR(status.st_mode) && walk->rest[0])
         result = -ENOTDIR;
     close(fd);

@@ -168,7 +168,7 @@ int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *
                     version->name);
 }
 
-static void take_verdict(struct rfs_version *version, enum rfs_verdict verdict)
+static void handle_verdict(struct rfs_version *version, enum rfs_verdict verdict)
 {
     struct rfs_error error;
 
@@ -238,7 +238,7 @@ static int judge(struct rfs_extent_read *read, struct rfs_error *error)
         return failure;
     }
     version->versions->disk_bytes += (uint64_t)read->length;
-    take_verdict(version, examine(read));
+    handle_verdict(version, examine(read));
     if (version->verdict != RFS_UNCHANGED)
         return rfs_version_fail_stale(version, error);
     read->trusted = rfs_change_detector_trusts(&version->detector, read->started_us);
@@ -271,7 +271,7 @@ static void checked(struct rfs_work *work)
     rfs_version_put(version);
 }
 
-static void was_read(struct rfs_io *io, ssize_t result)
+static void read_done(struct rfs_io *io, ssize_t result)
 {
     struct rfs_extent_read *read = container_of(io, struct rfs_extent_read, io);
 
@@ -290,7 +290,7 @@ void rfs_version_read(struct rfs_extent_read *read)
         .buffer = read->buffer,
         .length = rfs_extent_length(version->record.size, read->extent),
         .offset = read->extent * RFS_EXTENT_SIZE,
-        .done = was_read,
+        .done = read_done,
     };
     rfs_list_append(&version->reads_waiting, &read->in_version);
     start_waiting_reads(version);

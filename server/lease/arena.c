@@ -78,7 +78,7 @@ static struct rfs_arena_slot *make_slot(struct rfs_arena *arena)
     return slot;
 }
 
-static void was_filled(struct rfs_extent_read *read, const struct rfs_error *error)
+static void fill_done(struct rfs_extent_read *read, const struct rfs_error *error)
 {
     struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
 
@@ -120,7 +120,7 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
     slot->findable = true;
     rfs_table_insert(&arena->slots, &slot->entry, key_of(&slot->version, extent));
     slot->read = (struct rfs_extent_read){
-        .version = version, .extent = extent, .buffer = pin(slot)->data, .done = was_filled
+        .version = version, .extent = extent, .buffer = pin(slot)->data, .done = fill_done
     };
     rfs_version_read(&slot->read);
     arena->fills++;

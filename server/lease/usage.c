@@ -39,7 +39,7 @@ struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs
     return times;
 }
 
-void rfs_usage_take_report(struct rfs_client_session *session, uint64_t bytes)
+void rfs_usage_handle_report(struct rfs_client_session *session, uint64_t bytes)
 {
     bytes = rfs_min(bytes, LARGEST_REPORT);
     session->holder.traffic.read_bytes += bytes;

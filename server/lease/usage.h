@@ -37,7 +37,7 @@ struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs
                                              uint64_t length, uint64_t received_us,
                                              uint64_t disk_busy_us);
 /* The client says that it has READ this many more bytes. */
-void rfs_usage_take_report(struct rfs_client_session *session, uint64_t bytes);
+void rfs_usage_handle_report(struct rfs_client_session *session, uint64_t bytes);
 
 /* Adds "uptime_us", "disk_busy_us" and "latency", and "read" and "leased" to "bytes". */
 void rfs_usage_add_stats(const struct rfs_server *server, json_t *stats);

@@ -130,7 +130,7 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
         rfs_client_session_end(connection->session);
     } else if (connection->session) {
         connection->session->heard_us = rfs_now_us();
-        rfs_request_take(connection->session, type, id, body);
+        rfs_request_handle(connection->session, type, id, body);
     } else if (join(connection, type, id, body, &error)) {
         rfs_channel_send_failure(channel, id, &error);
         rfs_channel_end(channel, &error);
@@ -170,7 +170,7 @@ static void drop_pending_conns(struct rfs_timer *timer)
     }
 }
 
-void rfs_sessions_take_connection(struct rfs_gate *gate, int fd)
+void rfs_sessions_accept(struct rfs_gate *gate, int fd)
 {
     struct rfs_server *server = container_of(gate, struct rfs_server, gate);
     struct rfs_connection *connection = calloc(1, sizeof(*connection));

@@ -160,8 +160,8 @@ static int ask_disk(struct rfs_client_session *session, enum rfs_message type, u
     return 0;
 }
 
-static int take_name_request(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                             struct rfs_decoder *body, struct rfs_error *error)
+static int handle_name_request(struct rfs_client_session *session, enum rfs_message type,
+                               uint64_t id, struct rfs_decoder *body, struct rfs_error *error)
 {
     char path[PATH_MAX];
     uint64_t cookie;
@@ -173,8 +173,8 @@ static int take_name_request(struct rfs_client_session *session, enum rfs_messag
     return ask_disk(session, type, id, path, cookie, error);
 }
 
-static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
-                     struct rfs_error *error)
+static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
+                       struct rfs_error *error)
 {
     struct rfs_server *server = session->server;
     uint64_t handle = rfs_get_u64(body);
@@ -203,8 +203,8 @@ static int take_open(struct rfs_client_session *session, uint64_t id, struct rfs
     return -error->code;
 }
 
-static int take_lease(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
-                      struct rfs_error *error)
+static int handle_lease(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
+                        struct rfs_error *error)
 {
     const struct rfs_open *open = rfs_open_find(session, rfs_get_u64(body));
     uint64_t extent = rfs_get_u64(body);
@@ -231,13 +231,13 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     case RFS_LOOKUP:
     case RFS_LIST:
     case RFS_STATFS:
-        return take_name_request(session, type, id, body, error);
+        return handle_name_request(session, type, id, body, error);
     case RFS_OPEN:
-        return take_open(session, id, body, error);
+        return handle_open(session, id, body, error);
     case RFS_LEASE:
-        return take_lease(session, id, body, error);
+        return handle_lease(session, id, body, error);
     case RFS_REPORT:
-        rfs_usage_take_report(session, id);
+        rfs_usage_handle_report(session, id);
         return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);
@@ -256,8 +256,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     }
 }
 
-void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                      struct rfs_decoder *body)
+void rfs_request_handle(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                        struct rfs_decoder *body)
 {
     struct rfs_error error;
 

@@ -62,7 +62,7 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session);
 void rfs_pending_conns_init(struct rfs_server *server);
 /* Hangs up on those whose key has gone. */
 void rfs_pending_conns_review(struct rfs_server *server);
-void rfs_sessions_take_connection(struct rfs_gate *gate, int fd);
+void rfs_sessions_accept(struct rfs_gate *gate, int fd);
 void rfs_sessions_send_offers(struct rfs_gate *gate);
 /* The connection is freed later, so this is safe inside its channel's callbacks. */
 void rfs_connection_disconnect(struct rfs_connection *connection);
@@ -76,8 +76,8 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
 bool rfs_client_session_backed_up(const struct rfs_client_session *session);
 
 /* request.c: what a session asks for once it has joined. */
-void rfs_request_take(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                      struct rfs_decoder *body);
+void rfs_request_handle(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                        struct rfs_decoder *body);
 /* Starts those that wait, as far as the session's share of threads and its backlog allow. */
 void rfs_requests_start(struct rfs_client_session *session);
 /* Drops the disk requests that have not started. */

@@ -148,7 +148,7 @@ static bool is_true_data(const struct iovec *part)
     return bytes[0] == LIAR_BYTE && memcmp(bytes, bytes + 1, part->iov_len - 1) == 0;
 }
 
-static void was_read(struct rfs_read *read, int result)
+static void read_done(struct rfs_read *read, int result)
 {
     for (int i = 0; i < read->part_count && result == 0; i++)
         REQUIRE(is_true_data(&read->data[i]) || liar_has_forged_sums());
@@ -165,7 +165,7 @@ static void read_file(unsigned places)
 
     for (unsigned i = 0; i < READS_AT_ONCE; i++) {
         reads[i] = (struct rfs_read){
-            .file = file, .offset = offsets[i], .length = READ_SIZE, .done = was_read
+            .file = file, .offset = offsets[i], .length = READ_SIZE, .done = read_done
         };
         if (!(places >> i & 1))
             continue;

@@ -108,8 +108,8 @@ static void disconnect(struct rfs_pool_link *pooled)
         reader_excuse(&world->readers[i], RFS_TRANSFER_NO_PATH);
 }
 
-static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
-                 const struct rfs_error *cause)
+static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
+                   const struct rfs_error *cause)
 {
     struct link *link = from_pooled(pooled);
     struct connection *connection = &link->connection;
@@ -127,7 +127,7 @@ static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
     REQUIRE(world, pooled->counters.failures == link->breaks_told);
 }
 
-const struct rfs_pool_actions link_actions = { start_connect, post, disconnect, tell };
+const struct rfs_pool_actions link_actions = { start_connect, post, disconnect, notify };
 
 void link_add(struct world *world)
 {

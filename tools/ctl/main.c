@@ -51,7 +51,7 @@ static void print_help(void)
 }
 
 /* Takes our own options from anywhere, moves the other words to the front, and counts those. */
-static int take_options(struct rfs_ctl *ctl, int count, char **words, struct rfs_error *error)
+static int parse_options(struct rfs_ctl *ctl, int count, char **words, struct rfs_error *error)
 {
     int kept = 0;
 
@@ -74,7 +74,7 @@ static int take_options(struct rfs_ctl *ctl, int count, char **words, struct rfs
 
 static int run(struct rfs_ctl *ctl, int count, char **words, struct rfs_error *error)
 {
-    count = take_options(ctl, count, words, error);
+    count = parse_options(ctl, count, words, error);
     if (count < 0)
         return count;
     for (size_t i = 0; i < RFS_COUNT_OF(commands); i++) {

@@ -24,7 +24,7 @@ static bool remember_port(struct rfs_ports *known, const struct rfs_port *port)
     return true;
 }
 
-static bool take_ports(struct rfs_network *network, const struct rfs_ports *found)
+static bool update_ports(struct rfs_network *network, const struct rfs_ports *found)
 {
     struct rfs_error *why = &network->why_no_verbs;
     bool changed = false;
@@ -48,7 +48,7 @@ static void survey(struct rfs_timer *timer)
     struct rfs_ports found;
 
     rfs_verbs_survey(network->devices, &found, &network->why_no_verbs);
-    if (take_ports(network, &found))
+    if (update_ports(network, &found))
         network->ports_changed(network);
 }
 
@@ -79,7 +79,7 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
     if (rfs_memory_create(&network->memory,
                           rfs_memory_fit_lock_limit(memory_bytes, found.device_count), error))
         return -error->code;
-    take_ports(network, &found);
+    update_ports(network, &found);
     if (network->verbs || network->transport == RFS_TRANSPORT_AUTO)
         return 0;
     *error = network->why_no_verbs;

@@ -91,8 +91,8 @@ static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_ev
            (health->attempts == 1 || health->attempts == health->attempt_limit + 1);
 }
 
-static void tell(struct rfs_pool_link *pooled, enum rfs_pool_event event,
-                 const struct rfs_error *cause)
+static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
+                   const struct rfs_error *cause)
 {
     struct rfs_peer_link *link = from_pooled(pooled);
     struct rfs_peer *peer = link->peer;
@@ -253,7 +253,7 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
 {
     static const struct rfs_session_events session_events = { session_up, session_down, notice,
                                                               receive_fails };
-    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, tell };
+    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, notify };
 
     *peer = (struct rfs_peer){ .network = network, .events = events, .run.fire = run };
     rfs_text_format(peer->name, sizeof(peer->name), "%s", name);

@@ -139,7 +139,7 @@ void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us)
     session->traffic_latency_us = latency_us;
 }
 
-static void take_round_trip(struct rfs_session *session)
+static void update_round_trip(struct rfs_session *session)
 {
     uint64_t sample = rfs_now_us() - session->asked_us;
 
@@ -153,7 +153,7 @@ static void ping_answered(struct rfs_call *call, struct rfs_decoder *reply,
 
     (void)reply;
     (void)error;
-    take_round_trip(session);
+    update_round_trip(session);
     plan_check(session);
 }
 
@@ -176,7 +176,7 @@ static void keep_alive(struct rfs_session *session)
     plan_check(session);
 }
 
-static bool take_offer(struct rfs_session *session, struct rfs_decoder *body)
+static bool decode_offer(struct rfs_session *session, struct rfs_decoder *body)
 {
     struct rfs_offer offer;
     struct rfs_error error;
@@ -210,7 +210,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     id = rfs_get_u64(reply);
     identity = rfs_get_hash(reply);
     session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, LONGEST_IDLE_PING_US);
-    if (!take_offer(session, reply))
+    if (!decode_offer(session, reply))
         return;
     resumed = id == session->id && !session->inherited;
     session->inherited = false;
@@ -221,7 +221,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     session->up = true;
     session->up_since_us = session->heard_us;
     session->round_trip_us = 0;
-    take_round_trip(session);
+    update_round_trip(session);
     rfs_timer_start(session->settings->loop, &session->timer, next_check_us(session));
     session->events->up(session, resumed);
 }
@@ -271,8 +271,8 @@ static void established(struct rfs_channel *channel)
     rfs_session_call(session, &session->own_call, RFS_JOIN, &body);
 }
 
-static void take_answer(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                        struct rfs_decoder *body)
+static void handle_answer(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                          struct rfs_decoder *body)
 {
     struct rfs_call *call = RFS_TABLE_FIND(&session->calls, id, struct rfs_call, entry);
     struct rfs_error error;
@@ -299,8 +299,8 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
     }
     session->heard_us = rfs_now_us();
     if (type == RFS_REPLY || type == RFS_FAILURE)
-        take_answer(session, type, id, body);
-    else if (session->up && (type != RFS_NOTICE_OFFER || take_offer(session, body)))
+        handle_answer(session, type, id, body);
+    else if (session->up && (type != RFS_NOTICE_OFFER || decode_offer(session, body)))
         session->events->notice(session, type, id, body);
 }
 

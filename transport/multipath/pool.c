@@ -82,8 +82,8 @@ static void note_oldest(struct rfs_pool_link *link)
     link->share.oldest_posted_us = oldest ? oldest->posted_us : 0;
 }
 
-static void take_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int code,
-                         uint64_t now_us)
+static void handle_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, int code,
+                           uint64_t now_us)
 {
     struct rfs_error cause;
 
@@ -115,7 +115,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     stripe->posted_us = now_us;
     result = pool->actions->post(link, &stripe->wr);
     if (result) {
-        take_refusal(pool, link, -result, now_us);
+        handle_refusal(pool, link, -result, now_us);
         return false;
     }
     rfs_list_remove(&stripe->in_link);
@@ -278,8 +278,8 @@ static struct rfs_transfer *next_transfer(struct rfs_pool *pool)
     return RFS_LIST_FIRST(queue, struct rfs_transfer, in_pool);
 }
 
-static void take_failure(struct rfs_pool *pool, struct rfs_pool_link *link, enum rfs_status status,
-                         uint64_t now_us)
+static void handle_failure(struct rfs_pool *pool, struct rfs_pool_link *link,
+                           enum rfs_status status, uint64_t now_us)
 {
     bool path_fault = rfs_status_is_path_fault(status);
     struct rfs_error cause;
@@ -297,7 +297,7 @@ static void take_failure(struct rfs_pool *pool, struct rfs_pool_link *link, enum
         rfs_pool_broken(pool, link, &cause, now_us);
 }
 
-static void take_back_blocks(struct rfs_pool_link *link, const struct rfs_stripe *stripe)
+static void requeue_blocks(struct rfs_pool_link *link, const struct rfs_stripe *stripe)
 {
     struct rfs_transfer *transfer = stripe->transfer;
 
@@ -313,8 +313,8 @@ static void take_back_blocks(struct rfs_pool_link *link, const struct rfs_stripe
     }
 }
 
-static void take_corruption(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t bad_blocks,
-                            uint64_t now_us)
+static void handle_corruption(struct rfs_pool *pool, struct rfs_pool_link *link,
+                              uint32_t bad_blocks, uint64_t now_us)
 {
     struct rfs_error cause;
 
@@ -324,11 +324,11 @@ static void take_corruption(struct rfs_pool *pool, struct rfs_pool_link *link, u
     if (link->strikes > STRIKES_ALLOWED && link->health.phase == RFS_UP)
         rfs_pool_broken(pool, link, &cause, now_us);
     else
-        pool->actions->tell(link, RFS_LINK_CORRUPTED_DATA, &cause);
+        pool->actions->notify(link, RFS_LINK_CORRUPTED_DATA, &cause);
 }
 
-static void take_data(struct rfs_pool *pool, struct rfs_pool_link *link,
-                      const struct rfs_stripe *stripe, uint64_t now_us)
+static void handle_data(struct rfs_pool *pool, struct rfs_pool_link *link,
+                        const struct rfs_stripe *stripe, uint64_t now_us)
 {
     struct rfs_transfer *transfer = stripe->transfer;
 
@@ -346,11 +346,11 @@ static void take_data(struct rfs_pool *pool, struct rfs_pool_link *link,
         return;
     }
     give_up(transfer, RFS_TRANSFER_CORRUPT);
-    take_corruption(pool, link, stripe->blocks & ~stripe->good, now_us);
+    handle_corruption(pool, link, stripe->blocks & ~stripe->good, now_us);
 }
 
-static void take_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
-                        const struct rfs_stripe *stripe, uint64_t now_us)
+static void update_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
+                          const struct rfs_stripe *stripe, uint64_t now_us)
 {
     uint64_t latency_us = now_us - stripe->posted_us;
 
@@ -372,7 +372,7 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
     struct rfs_stripe *stripe;
 
     if (wr->status != RFS_SUCCESS)
-        take_failure(pool, link, wr->status, now_us);
+        handle_failure(pool, link, wr->status, now_us);
     if (wr->length == 0)
         return;
     stripe = container_of(wr, struct rfs_stripe, wr);
@@ -382,13 +382,13 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
     link->in_flight--;
     pool->in_flight_bytes -= wr->length;
     if (wr->status == RFS_SUCCESS)
-        take_timing(pool, link, stripe, now_us);
+        update_timing(pool, link, stripe, now_us);
     if (!stripe->transfer)
         return;
     if (wr->status == RFS_SUCCESS)
-        take_data(pool, link, stripe, now_us);
+        handle_data(pool, link, stripe, now_us);
     else
-        take_back_blocks(link, stripe);
+        requeue_blocks(link, stripe);
     stripe->transfer->stripes_posted--;
     file_transfer(pool, stripe->transfer);
 }

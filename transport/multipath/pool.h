@@ -106,8 +106,8 @@ struct rfs_pool_actions {
     int (*post)(struct rfs_pool_link *link, struct rfs_wr *wr);
     void (*disconnect)(struct rfs_pool_link *link);
     /* Each failure is told once. `cause` is NULL for good news. */
-    void (*tell)(struct rfs_pool_link *link, enum rfs_pool_event event,
-                 const struct rfs_error *cause);
+    void (*notify)(struct rfs_pool_link *link, enum rfs_pool_event event,
+                   const struct rfs_error *cause);
 };
 
 struct rfs_pool {

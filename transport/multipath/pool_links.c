@@ -122,7 +122,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     link->refusals = 0;
     link->strikes = 0;
     link->counters.recoveries += recovered;
-    pool->actions->tell(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
+    pool->actions->notify(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
 }
 
 void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
@@ -134,7 +134,7 @@ void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
         return;
     link->counters.failures += in_service;
     pool->actions->disconnect(link);
-    pool->actions->tell(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);
+    pool->actions->notify(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);
 }
 
 void rfs_pool_condemn(struct rfs_pool *pool, struct rfs_pool_link *link,
@@ -164,7 +164,7 @@ static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uin
         return;
     rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us);
     rfs_health_step(&link->health, RFS_HEALTH_CLOSED, now_us);
-    pool->actions->tell(link, RFS_LINK_CONNECT_FAILED, &cause);
+    pool->actions->notify(link, RFS_LINK_CONNECT_FAILED, &cause);
 }
 
 static uint64_t deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)

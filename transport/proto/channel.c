@@ -210,8 +210,8 @@ static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struc
     return 0;
 }
 
-static int take_message(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
-                        struct rfs_decoder *body, struct rfs_error *error)
+static int decode_message(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
+                          struct rfs_decoder *body, struct rfs_error *error)
 {
     uint8_t tag[TAG_SIZE];
 
@@ -254,7 +254,7 @@ static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t le
                  longest_body(channel));
     else if (length < whole)
         return 0;
-    else if (take_message(channel, type, id, &body, &error) == 0)
+    else if (decode_message(channel, type, id, &body, &error) == 0)
         return whole;
     if (channel->is_server && (channel->expected || body.left > longest_body(channel)))
         rfs_channel_send_failure(channel, 0, &error);

@@ -26,7 +26,7 @@ static void share_out(struct rfs_account *account, uint64_t now_us)
         account->spent.us[RFS_CAUSE_READER] += passed_us;
 }
 
-static double take_share(const struct rfs_account *account, struct rfs_wait *wait)
+static double collect_share(const struct rfs_account *account, struct rfs_wait *wait)
 {
     double share_us = account->share_us - wait->charged_until;
 
@@ -45,7 +45,7 @@ void rfs_wait_charge(struct rfs_account *account, struct rfs_wait *wait, enum rf
                      uint64_t now_us)
 {
     share_out(account, now_us);
-    account->spent.us[cause] += take_share(account, wait);
+    account->spent.us[cause] += collect_share(account, wait);
 }
 
 void rfs_wait_end(struct rfs_account *account, struct rfs_wait *wait, enum rfs_cause cause,
@@ -97,7 +97,7 @@ void rfs_account_read(struct rfs_read *read)
     account = &read->file->client->account;
     cause = obstacle_of(read, &replica);
     share_out(account, rfs_now_us());
-    share_us = take_share(account, read->wait);
+    share_us = collect_share(account, read->wait);
     charge(account, cause, replica, share_us);
     if (cause == RFS_CAUSE_SERVER_DISK)
         read->wait->presumed_us += share_us;
@@ -130,7 +130,7 @@ void rfs_account_delivery(const struct rfs_read_part *part)
         rfs_blocks_bytes(used, rfs_extent_size(part->extent));
 }
 
-static double take_waiters_shares(struct rfs_buffer *buffer, uint32_t blocks, uint64_t now_us)
+static double collect_waiters_shares(struct rfs_buffer *buffer, uint32_t blocks, uint64_t now_us)
 {
     struct rfs_account *account = account_of(buffer);
     double share_us = 0;
@@ -138,7 +138,7 @@ static double take_waiters_shares(struct rfs_buffer *buffer, uint32_t blocks, ui
     share_out(account, now_us);
     RFS_LIST_EACH (&buffer->waiters, part, struct rfs_read_part, in_waiters) {
         if (part->read->wait && (blocks_of(part) & blocks))
-            share_us += take_share(account, part->read->wait);
+            share_us += collect_share(account, part->read->wait);
     }
     return share_us;
 }
@@ -146,7 +146,7 @@ static double take_waiters_shares(struct rfs_buffer *buffer, uint32_t blocks, ui
 void rfs_account_throttling(struct rfs_buffer *buffer, uint32_t blocks)
 {
     charge(account_of(buffer), RFS_CAUSE_MAX_RATE, NULL,
-           take_waiters_shares(buffer, blocks, rfs_now_us()));
+           collect_waiters_shares(buffer, blocks, rfs_now_us()));
 }
 
 void rfs_account_cache_read(struct rfs_buffer *buffer, uint32_t blocks, uint64_t started_us)
@@ -155,7 +155,7 @@ void rfs_account_cache_read(struct rfs_buffer *buffer, uint32_t blocks, uint64_t
     uint64_t now = rfs_now_us();
 
     rfs_histogram_add(&account->cache_reads, now - started_us);
-    charge(account, RFS_CAUSE_CACHE_DISK, NULL, take_waiters_shares(buffer, blocks, now));
+    charge(account, RFS_CAUSE_CACHE_DISK, NULL, collect_waiters_shares(buffer, blocks, now));
 }
 
 /* A server that refuses, or does not say where its time went, has spent it on its disk. */
@@ -169,8 +169,8 @@ static struct rfs_grant_times server_times(const struct rfs_lease *lease, uint64
 }
 
 /* Or a load's verdict would depend on whether someone looked while it waited. */
-static double take_back_presumed(struct rfs_buffer *buffer, uint32_t blocks,
-                                 const struct rfs_replica *replica)
+static double refund_presumed(struct rfs_buffer *buffer, uint32_t blocks,
+                              const struct rfs_replica *replica)
 {
     double presumed_us = 0;
 
@@ -194,7 +194,7 @@ void rfs_account_lease(struct rfs_buffer *buffer, uint32_t blocks, const struct 
     uint64_t held_us = rfs_min(times.held_us, whole_us);
     uint64_t disk_us = rfs_min(times.disk_us, held_us);
     double share_us =
-        take_waiters_shares(buffer, blocks, now) + take_back_presumed(buffer, blocks, replica);
+        collect_waiters_shares(buffer, blocks, now) + refund_presumed(buffer, blocks, replica);
     double scale = share_us / (double)whole_us;
 
     if (!replica->peer.session.up) {
@@ -213,5 +213,5 @@ void rfs_account_transfer(struct rfs_buffer *buffer, uint32_t blocks, const stru
     uint64_t now = rfs_now_us();
 
     rfs_histogram_add(&account->transfers, now - started_us);
-    charge(account, RFS_CAUSE_NETWORK, lease->replica, take_waiters_shares(buffer, blocks, now));
+    charge(account, RFS_CAUSE_NETWORK, lease->replica, collect_waiters_shares(buffer, blocks, now));
 }

@@ -88,7 +88,7 @@ static void hand_over(struct rfs_source *candidate)
     file->overwritten = false;
     file->origin_epoch++;
     file->client->counters.takeovers++;
-    rfs_caching_take_new_origin(file);
+    rfs_caching_handle_new_origin(file);
     rfs_sources_compare(file);
     rfs_node_path(file->node, NULL, path);
     rfs_log("%s takes over %s: it has the same bytes as were read so far",

@@ -27,7 +27,7 @@ struct survey {
     int refusal;
 };
 
-static struct survey take_survey(const struct rfs_file *file)
+static struct survey survey_sources(const struct rfs_file *file)
 {
     struct survey survey = { 0 };
 
@@ -61,7 +61,7 @@ static struct survey take_survey(const struct rfs_file *file)
 
 bool rfs_file_lost(const struct rfs_file *file)
 {
-    struct survey survey = take_survey(file);
+    struct survey survey = survey_sources(file);
 
     return survey.origin_lacks_it && !survey.proven && !survey.asking && !survey.origin_may_have_it;
 }
@@ -133,7 +133,7 @@ static void review(struct rfs_timer *timer)
 
     rfs_file_hold(file);
     rfs_sources_ask(file);
-    survey = take_survey(file);
+    survey = survey_sources(file);
     if (!rfs_list_empty(&file->openings))
         review_openings(file, &survey);
     consider_failover(file, &survey);

@@ -152,11 +152,11 @@ bool rfs_source_reachable(const struct rfs_source *source);
 void rfs_source_mark_different(struct rfs_source *source);
 /* A lease has been awaited since `since_us`. Returns whether the source is now resting, so that
  * another serves the file: that takes a long silence, and another source. */
-bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us);
+bool rfs_source_check_stall(struct rfs_source *source, uint64_t since_us);
 /* A lease on it was refused. */
-void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error);
-void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle,
-                            struct rfs_decoder *notice);
+void rfs_source_handle_error(struct rfs_source *source, const struct rfs_error *error);
+void rfs_source_handle_digest(struct rfs_replica *replica, uint64_t handle,
+                              struct rfs_decoder *notice);
 /* Learns the file's digest from its origin, and compares the other sources with it. */
 void rfs_sources_compare(struct rfs_file *file);
 

@@ -193,7 +193,7 @@ void rfs_sources_compare(struct rfs_file *file)
         if (is_origin(source) && !source->differs && !rfs_hash_known(&file->digest) &&
             rfs_hash_known(&source->digest)) {
             file->digest = source->digest;
-            rfs_caching_take_digest(file);
+            rfs_caching_handle_digest(file);
         }
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
@@ -205,8 +205,8 @@ void rfs_sources_compare(struct rfs_file *file)
     rfs_file_review(file);
 }
 
-void rfs_source_take_digest(struct rfs_replica *replica, uint64_t handle,
-                            struct rfs_decoder *notice)
+void rfs_source_handle_digest(struct rfs_replica *replica, uint64_t handle,
+                              struct rfs_decoder *notice)
 {
     struct rfs_source *source =
         RFS_TABLE_FIND(&replica->client->sources, handle, struct rfs_source, entry);
@@ -238,7 +238,7 @@ void rfs_file_resume_sources(struct rfs_file *file)
     }
 }
 
-bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
+bool rfs_source_check_stall(struct rfs_source *source, uint64_t since_us)
 {
     uint64_t now = rfs_now_us();
     uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
@@ -256,7 +256,7 @@ bool rfs_source_take_silence(struct rfs_source *source, uint64_t since_us)
     return false;
 }
 
-void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *error)
+void rfs_source_handle_error(struct rfs_source *source, const struct rfs_error *error)
 {
     struct rfs_error report = *error;
 
@@ -276,7 +276,7 @@ void rfs_source_take_error(struct rfs_source *source, const struct rfs_error *er
     rfs_error_report(&report);
 }
 
-static void take_refusal(struct rfs_source *source, const struct rfs_error *error)
+static void handle_refusal(struct rfs_source *source, const struct rfs_error *error)
 {
     /* What it was known to have stands until a server says otherwise. */
     bool passing = error->recoverable && error->code != ENFILE;
@@ -303,14 +303,14 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     struct rfs_hash digest;
 
     if (error) {
-        take_refusal(source, error);
+        handle_refusal(source, error);
         return;
     }
     rfs_get_lookup_result(reply, &seen);
     digest = rfs_get_hash(reply);
     if (reply->failed) {
         rfs_fail_malformed(&malformed, "answer to an open");
-        take_refusal(source, &malformed);
+        handle_refusal(source, &malformed);
         return;
     }
     if (!rfs_hash_equal(server, &source->server) ||

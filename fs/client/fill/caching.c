@@ -92,13 +92,13 @@ void rfs_caching_open(struct rfs_file *file)
         file->cached->file = file;
         rfs_list_append(&caching->files, &file->cached->in_caching);
     }
-    rfs_caching_take_new_origin(file);
+    rfs_caching_handle_new_origin(file);
     /* Making up opens the file too, but as the end of the last pass. */
     if (file->cached->entry && !rfs_list_linked(&file->cached->in_backfill))
         rfs_cache_note_open(file->cached->entry);
 }
 
-void rfs_caching_take_new_origin(struct rfs_file *file)
+void rfs_caching_handle_new_origin(struct rfs_file *file)
 {
     struct rfs_cached_file *cached = file->cached;
 
@@ -129,7 +129,7 @@ struct rfs_cache_entry *rfs_caching_entry(const struct rfs_file *file)
     return file->cached ? file->cached->entry : NULL;
 }
 
-void rfs_caching_take_digest(struct rfs_file *file)
+void rfs_caching_handle_digest(struct rfs_file *file)
 {
     if (rfs_caching_entry(file))
         rfs_cache_set_digest(file->cached->entry, &file->digest);

@@ -42,9 +42,9 @@ void rfs_caching_stop(struct rfs_client *client);
 void rfs_caching_open(struct rfs_file *file);
 void rfs_caching_forget(struct rfs_file *file);
 /* file->digest has become known. */
-void rfs_caching_take_digest(struct rfs_file *file);
+void rfs_caching_handle_digest(struct rfs_file *file);
 /* The file has become another server's version. */
-void rfs_caching_take_new_origin(struct rfs_file *file);
+void rfs_caching_handle_new_origin(struct rfs_file *file);
 
 /* NULL for a file that is not cached. */
 struct rfs_cache_entry *rfs_caching_entry(const struct rfs_file *file);

@@ -54,7 +54,7 @@ static void written(struct rfs_cache_request *request)
              request->blocks || !rfs_cache_failure(step->client->caching->cache) ? 0 : -ENOSPC);
 }
 
-static void has_read(struct rfs_read *read, int result)
+static void read_done(struct rfs_read *read, int result)
 {
     struct step *step = container_of(read, struct step, read);
     struct rfs_cache_entry *entry = rfs_caching_entry(read->file);
@@ -95,7 +95,7 @@ static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
                   .offset = extent * RFS_EXTENT_SIZE + start,
                   .length = end - start,
                   .reader = RFS_READER_INTERNAL,
-                  .done = has_read },
+                  .done = read_done },
         .request = { .extent = extent, .blocks = blocks, .done = written },
     };
     copy->steps++;

@@ -54,7 +54,7 @@ static void end(struct fetch *fetch, int result)
     free(fetch);
 }
 
-static void take_blocks(struct fetch *fetch, uint32_t blocks)
+static void mark_valid(struct fetch *fetch, uint32_t blocks)
 {
     if (!blocks)
         return;
@@ -98,7 +98,7 @@ static void transferred(struct rfs_transfer *transfer)
 
     rfs_account_transfer(buffer, fetch->blocks, fetch->user.lease, fetch->step_us);
     fetch->transferring = false;
-    take_blocks(fetch, transfer->verified);
+    mark_valid(fetch, transfer->verified);
     if (transfer->verified) {
         note_progress(fetch->user.lease->replica, fetch->routed_us);
         fetch->extent->file->progress_us = fetch->user.lease->replica->progress_us;
@@ -249,7 +249,7 @@ static void read_from_cache(struct rfs_cache_request *request)
         rfs_extent_accept(extent, &request->sums.hash)) {
         fetch->client->counters.cache_bytes +=
             rfs_blocks_bytes(request->blocks, rfs_extent_size(extent));
-        take_blocks(fetch, request->blocks);
+        mark_valid(fetch, request->blocks);
     }
     if (!fetch->blocks || fetch->cancelled) {
         end(fetch, fetch->blocks ? -EAGAIN : 0);

@@ -111,7 +111,7 @@ static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
         ranges->window = rfs_min(ranges->window + weight_of(piece), LARGEST_WINDOW);
 }
 
-static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
+static void deliver_piece(struct rfs_ranges *ranges, const struct piece *piece)
 {
     const struct rfs_read *read = &piece->read;
 
@@ -124,14 +124,14 @@ static void take_bytes(struct rfs_ranges *ranges, const struct piece *piece)
     adjust_window(ranges, piece);
 }
 
-static void was_read(struct rfs_read *read, int result)
+static void read_done(struct rfs_read *read, int result)
 {
     struct piece *piece = container_of(read, struct piece, read);
     struct rfs_range *range = piece->range;
     struct rfs_ranges *ranges = range->queue->ranges;
 
     if (result == 0) {
-        take_bytes(ranges, piece);
+        deliver_piece(ranges, piece);
     } else if (!range->result) {
         range->result = result;
         rfs_list_append(&ranges->failed, &range->in_failed);
@@ -173,7 +173,7 @@ static void start_piece(struct rfs_range *range)
         .offset = start,
         .length = (uint32_t)(cut_piece(range, start, &direct) - start),
         .reader = RFS_READER_INTERNAL,
-        .done = was_read,
+        .done = read_done,
         .wait = range->queue->wait,
         .background = range->queue->background,
     };

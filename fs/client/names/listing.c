@@ -92,7 +92,7 @@ static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_e
 }
 
 /* Returns false at the end of the page's entries. */
-static bool take_entry(struct rfs_listing *listing, struct rfs_decoder *page)
+static bool decode_entry(struct rfs_listing *listing, struct rfs_decoder *page)
 {
     const uint8_t *start = page->data;
     struct rfs_lookup_result entry;
@@ -121,7 +121,7 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, 
 
     if (make_room(listing, page->left, error))
         return -error->code;
-    while (take_entry(listing, page))
+    while (decode_entry(listing, page))
         continue;
     more = rfs_get_u8(page);
     *cookie = rfs_get_u64(page);

@@ -10,7 +10,7 @@
 #define MAX_LINKS 40
 
 /* Copies the first component into NAME_MAX + 1 bytes, and returns the rest; NULL if too long. */
-static const char *take_component(const char *path, char *name)
+static const char *split_component(const char *path, char *name)
 {
     size_t length = strcspn(path, "/");
 
@@ -99,7 +99,7 @@ static void step(struct rfs_timer *timer)
     struct rfs_path_walk *walk = container_of(timer, struct rfs_path_walk, step);
     uint32_t mode = walk->at->attributes.mode;
     char name[NAME_MAX + 1];
-    const char *rest = take_component(walk->rest, name);
+    const char *rest = split_component(walk->rest, name);
 
     if (!walk->rest[0]) {
         finish(walk, walk->any_kind || S_ISREG(mode) ? 0 : -EISDIR);
@@ -150,7 +150,7 @@ static bool leads_to(const struct rfs_node *link, const struct rfs_node *file)
     if (path[0] == '/' || strcmp(slash ? slash + 1 : path, file->name) != 0)
         return false;
     while (at && *path) {
-        path = take_component(path, name);
+        path = split_component(path, name);
         at = path ? known_step(at, name) : NULL;
     }
     return at == file;

@@ -14,7 +14,8 @@
 struct rfs_query_kind {
     enum rfs_message message;
     /* Returns 0 when the query is answered, 1 to ask the same server for more, or -errno. */
-    int (*take_reply)(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error);
+    int (*decode_reply)(struct rfs_query *query, struct rfs_decoder *reply,
+                        struct rfs_error *error);
     /* Answers from memory, if it can, when the servers have not. */
     bool (*fall_back)(struct rfs_query *query);
 };
@@ -60,8 +61,8 @@ static bool may_remember(const struct rfs_query *query, const struct rfs_hash *s
     return !query->answered_by || (replica && !(query->answered_by >> replica->number & 1));
 }
 
-static int take_lookup_result(struct rfs_query *query, struct rfs_decoder *reply,
-                              struct rfs_lookup_result *seen, struct rfs_error *error)
+static int decode_lookup_result(struct rfs_query *query, struct rfs_decoder *reply,
+                                struct rfs_lookup_result *seen, struct rfs_error *error)
 {
     rfs_get_lookup_result(reply, seen);
     memcpy(seen->name, query->name, sizeof(seen->name));
@@ -70,11 +71,11 @@ static int take_lookup_result(struct rfs_query *query, struct rfs_decoder *reply
     return reply->failed ? rfs_fail_malformed(error, "answer to a look-up") : 0;
 }
 
-static int take_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     struct rfs_lookup_result seen;
 
-    if (take_lookup_result(query, reply, &seen, error))
+    if (decode_lookup_result(query, reply, &seen, error))
         return -error->code;
     query->node = rfs_node_adopt(query->subject, &seen);
     return query->node ? 0 : rfs_fail_memory(error);
@@ -96,12 +97,12 @@ static bool remember_child(struct rfs_query *query)
     return query->node != NULL;
 }
 
-static int take_own_attributes(struct rfs_query *query, struct rfs_decoder *reply,
-                               struct rfs_error *error)
+static int decode_own_attributes(struct rfs_query *query, struct rfs_decoder *reply,
+                                 struct rfs_error *error)
 {
     struct rfs_lookup_result seen;
 
-    if (take_lookup_result(query, reply, &seen, error))
+    if (decode_lookup_result(query, reply, &seen, error))
         return -error->code;
     if (!S_ISDIR(seen.attributes.mode))
         return rfs_fail(error, RFS_IO, ENOTDIR, "it is not a directory");
@@ -114,7 +115,7 @@ static bool remember_own_attributes(struct rfs_query *query)
     return query->subject->checked_us != 0;
 }
 
-static int take_page(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+static int decode_page(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     int result;
 
@@ -138,7 +139,7 @@ static bool remember_listing(struct rfs_query *query)
     return query->listing != NULL;
 }
 
-static int take_space(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+static int decode_space(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     rfs_get_space(reply, &query->space);
     if (reply->failed)
@@ -244,7 +245,7 @@ static void send_request(struct rfs_query *query, struct rfs_session *session)
     rfs_timer_start(query->subject->client->loop, &query->timeout, query->asked_us + TIMEOUT_US);
 }
 
-static void take_failure(struct rfs_query *query, const struct rfs_error *error)
+static void handle_failure(struct rfs_query *query, const struct rfs_error *error)
 {
     drop_listing(query);
     if (error->recoverable && error->category != RFS_SESSION && !pass_over(query)) {
@@ -275,7 +276,7 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
 {
     struct rfs_query *query = container_of(call, struct rfs_query, call);
     struct rfs_error own_error;
-    int result = error ? -error->code : query->kind->take_reply(query, reply, &own_error);
+    int result = error ? -error->code : query->kind->decode_reply(query, reply, &own_error);
 
     rfs_timer_stop(&query->timeout);
     if (result < 0 && !error && !means_absent(-result))
@@ -283,7 +284,7 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     if (result > 0)
         query->waiting_since_us = 0;
     if (result < 0)
-        take_failure(query, error ? error : &own_error);
+        handle_failure(query, error ? error : &own_error);
     else if (result > 0)
         send_request(query, query->session);
     else
@@ -333,7 +334,7 @@ static void start(struct rfs_query *query, const struct rfs_query_kind *kind,
 
 void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name)
 {
-    static const struct rfs_query_kind kind = { RFS_LOOKUP, take_child, remember_child };
+    static const struct rfs_query_kind kind = { RFS_LOOKUP, decode_child, remember_child };
     const struct rfs_node *known = rfs_node_child(parent, name);
 
     if (!rfs_text_format(query->name, sizeof(query->name), "%s", name))
@@ -348,7 +349,7 @@ void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const c
 
 void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory)
 {
-    static const struct rfs_query_kind kind = { RFS_LOOKUP, take_own_attributes,
+    static const struct rfs_query_kind kind = { RFS_LOOKUP, decode_own_attributes,
                                                 remember_own_attributes };
 
     start(query, &kind, directory, rfs_node_fresh_for_us(directory));
@@ -356,14 +357,14 @@ void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory)
 
 void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
 {
-    static const struct rfs_query_kind kind = { RFS_LIST, take_page, remember_listing };
+    static const struct rfs_query_kind kind = { RFS_LIST, decode_page, remember_listing };
 
     start(query, &kind, directory, rfs_listing_fresh(directory));
 }
 
 void rfs_query_space(struct rfs_query *query, struct rfs_node *any)
 {
-    static const struct rfs_query_kind kind = { RFS_STATFS, take_space, remember_space };
+    static const struct rfs_query_kind kind = { RFS_STATFS, decode_space, remember_space };
 
     start(query, &kind, any->client->nodes.root, false);
 }

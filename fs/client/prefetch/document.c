@@ -52,7 +52,7 @@ static int start_parsing(struct rfs_document *document)
     return 0;
 }
 
-static void was_read(struct rfs_read *read, int result)
+static void read_done(struct rfs_read *read, int result)
 {
     struct rfs_document *document = container_of(read, struct rfs_document, read);
 
@@ -95,7 +95,7 @@ static int proceed(struct rfs_document *document)
         .offset = document->length,
         .length = (uint32_t)rfs_min(wanted - document->length, RFS_LONGEST_READ),
         .reader = RFS_READER_INTERNAL,
-        .done = was_read,
+        .done = read_done,
     };
     rfs_read_start(&document->read);
     return 0;

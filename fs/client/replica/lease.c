@@ -96,7 +96,7 @@ static void notify_waiters(struct rfs_lease *lease, const struct rfs_error *erro
 }
 
 /* The server's time starts when it gets the request, so ours ends no later than its. */
-static int take_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
+static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
 {
     uint64_t now = rfs_now_us();
 
@@ -126,10 +126,10 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     lease->answer_lost = !replica->peer.session.up;
     if (!error)
         replica->releases_arrived = rfs_max(replica->releases_arrived, lease->releases_before);
-    if (!error && take_grant(lease, reply, &malformed))
+    if (!error && decode_grant(lease, reply, &malformed))
         error = &malformed;
     if (error && lease->source && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
-        rfs_source_take_error(lease->source, error);
+        rfs_source_handle_error(lease->source, error);
     notify_waiters(lease, error);
 }
 
@@ -255,7 +255,7 @@ static struct rfs_source *find_stalled_source(struct rfs_replica *replica)
 {
     RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
         if (!rfs_list_empty(&lease->waiters) && lease->source &&
-            rfs_source_take_silence(lease->source, lease->asked_us))
+            rfs_source_check_stall(lease->source, lease->asked_us))
             return lease->source;
     }
     return NULL;

@@ -48,7 +48,7 @@ static void notice(struct rfs_peer *peer, enum rfs_message type, uint64_t id,
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(replica_of(peer));
     if (type == RFS_NOTICE_DIGEST)
-        rfs_source_take_digest(replica_of(peer), id, body);
+        rfs_source_handle_digest(replica_of(peer), id, body);
 }
 
 static void changed(struct rfs_peer *peer)
@@ -163,7 +163,7 @@ static struct rfs_replica *replica_at(const struct rfs_replicas *replicas,
     return NULL;
 }
 
-static void take_name(struct rfs_client *client, size_t name_index, struct resolved_name *name)
+static void apply_name(struct rfs_client *client, size_t name_index, struct resolved_name *name)
 {
     struct rfs_replicas *replicas = &client->replicas;
 
@@ -185,7 +185,7 @@ static void take_name(struct rfs_client *client, size_t name_index, struct resol
 }
 
 /* A server that has left its name is kept while it answers: it may have files open for us. */
-static void take_resolution(struct rfs_work *work)
+static void resolution_done(struct rfs_work *work)
 {
     struct rfs_resolution *resolution = container_of(work, struct rfs_resolution, work);
     struct rfs_client *client = resolution->client;
@@ -195,7 +195,7 @@ static void take_resolution(struct rfs_work *work)
     if (client->stopping)
         return;
     for (size_t i = 0; i < client->settings->server_count; i++)
-        take_name(client, i, &resolution->names[i]);
+        apply_name(client, i, &resolution->names[i]);
     for (size_t i = replicas->count; i-- > 0;) {
         const struct rfs_peer *peer = &replicas->each[i]->peer;
 
@@ -251,7 +251,7 @@ int rfs_replicas_start(struct rfs_client *client, struct rfs_error *error)
     if (!resolution)
         return rfs_fail_memory(error);
     resolution->client = client;
-    resolution->work = (struct rfs_work){ .run = resolve_names, .done = take_resolution };
+    resolution->work = (struct rfs_work){ .run = resolve_names, .done = resolution_done };
     replicas->resolution = resolution;
     replicas->quiet = true;
     replicas->resolve_timer.fire = resolve_again;
@@ -261,7 +261,7 @@ int rfs_replicas_start(struct rfs_client *client, struct rfs_error *error)
         rfs_workqueue_create(client->loop, "resolver", 1, &replicas->resolver))
         return rfs_fail(error, RFS_RESOURCE, EAGAIN, "cannot start the resolver's thread");
     resolve_names(&resolution->work);
-    take_resolution(&resolution->work);
+    resolution_done(&resolution->work);
     if (replicas->count)
         return 0;
     *error = resolution->names[0].error;

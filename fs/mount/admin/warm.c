@@ -191,7 +191,7 @@ static int check_resident_room(const struct rfs_warming *warming, bool pin, stru
                     rfs_size_text(cost).text, rfs_size_text(limit).text);
 }
 
-static int take_cache_room(struct rfs_warming *warming, struct rfs_error *error)
+static int reserve_cache_room(struct rfs_warming *warming, struct rfs_error *error)
 {
     const struct rfs_cache *cache = warming->mount->client->caching->cache;
     uint64_t capacity = rfs_cache_capacity(cache);
@@ -216,7 +216,7 @@ int rfs_warming_watch(struct rfs_warming *warming, bool pin, rfs_warm_watcher *w
     if (warming->watcher)
         return rfs_fail(error, RFS_REQUEST, EBUSY, "another caller waits for this warming");
     if (warming->stage == ADDING && (warming->resident ? check_resident_room(warming, pin, error)
-                                                       : take_cache_room(warming, error))) {
+                                                       : reserve_cache_room(warming, error))) {
         end(warming);
         return -error->code;
     }

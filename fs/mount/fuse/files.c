@@ -112,7 +112,7 @@ static void data_sent(struct rfs_work *work)
     rfs_request_destroy(&request->base);
 }
 
-static void was_read(struct rfs_read *read, int result)
+static void read_done(struct rfs_read *read, int result)
 {
     struct read_request *request = container_of(read, struct read_request, read);
 
@@ -146,7 +146,7 @@ static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
         .offset = (uint64_t)offset,
         .length = (uint32_t)size,
         .reader = information->flags & O_DIRECT ? RFS_READER_DIRECT : RFS_READER_PAGE_CACHE,
-        .done = was_read,
+        .done = read_done,
     };
     if (size <= SMALL_READ)
         rfs_loop_stay_awake(request->base.mount->loop, AWAKE_FOR_SMALL_READ_US);

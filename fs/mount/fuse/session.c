@@ -118,7 +118,7 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
     }
 }
 
-static void take_up(struct rfs_mount *mount, struct rfs_inflight_entry *entry)
+static void resume_request(struct rfs_mount *mount, struct rfs_inflight_entry *entry)
 {
     struct rfs_inflight *inflight = &mount->state.inflight;
     struct rfs_handle *unanswered =
@@ -148,7 +148,7 @@ static int create_session(struct rfs_mount *mount)
 
     rfs_mount_add_name_operations(&operations);
     rfs_mount_add_file_operations(&operations);
-    rfs_mountpoint_take_libfuse_log();
+    rfs_mountpoint_capture_libfuse_log();
     if (!fuse_opt_add_arg(&arguments, "rdmafs"))
         mount->session = fuse_session_new(&arguments, &operations, sizeof(operations), mount);
     fuse_opt_free_args(&arguments);
@@ -213,7 +213,7 @@ int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
     for (struct rfs_inflight_entry *entry = NULL;
          (entry = rfs_inflight_next(&mount->state.inflight, entry));)
-        take_up(mount, entry);
+        resume_request(mount, entry);
     while (!mount->state.inflight.shared->init.arrived_us && !mount->stopping)
         rfs_loop_turn(mount->loop);
     return check_init(mount, error);

@@ -61,7 +61,7 @@ int rfs_handover_msg_send_text(int fd, enum rfs_handover_msg_kind kind, const ch
     return rfs_handover_msg_send(fd, &msg);
 }
 
-static void take_rights(struct msghdr *message, struct rfs_handover_msg *msg)
+static void decode_rights(struct msghdr *message, struct rfs_handover_msg *msg)
 {
     struct cmsghdr *header = CMSG_FIRSTHDR(message);
 
@@ -103,7 +103,7 @@ int rfs_handover_msg_receive(int fd, struct rfs_handover_msg *msg, uint64_t time
     } while (length < 0 && errno == ECONNRESET);
     if (length <= 0)
         return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
-    take_rights(&message, msg);
+    decode_rights(&message, msg);
     if (decode(&(struct rfs_decoder){ .data = bytes, .left = (size_t)length }, msg) &&
         !(message.msg_flags & MSG_CTRUNC))
         return 0;

@@ -33,7 +33,7 @@ static int inherit(int fd, struct rfs_error *error)
     return rfs_fail(error, RFS_SECURITY, EBADF, "the supervisor's key did not reach its worker");
 }
 
-int rfs_piped_key_take(struct rfs_mount_settings *settings, struct rfs_error *error)
+int rfs_piped_key_read(struct rfs_mount_settings *settings, struct rfs_error *error)
 {
     const char *number = getenv(RFS_SUPERVISOR_VARIABLE) ? getenv(RFS_KEY_VARIABLE) : NULL;
     const char *path = settings->client.key_file;

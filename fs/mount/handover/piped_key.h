@@ -8,7 +8,7 @@
 #include "fs/mount/setup/settings.h"
 
 /* Sets the client's `key`, unless there is no key file or it can be read again. */
-int rfs_piped_key_take(struct rfs_mount_settings *settings, struct rfs_error *error);
+int rfs_piped_key_read(struct rfs_mount_settings *settings, struct rfs_error *error);
 /* In a supervisor's child, before it runs the worker. Returns false with errno set. */
 bool rfs_piped_key_pass_on(void);
 

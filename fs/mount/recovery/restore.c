@@ -52,7 +52,7 @@ static struct rfs_node *get_node(struct restorer *restorer, struct rfs_decoder *
     return rfs_node_with_id(restorer->mount->client, rfs_get_u64(record));
 }
 
-static int take_node(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_node(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_client *client = restorer->mount->client;
     uint64_t id = rfs_get_u64(record);
@@ -76,7 +76,7 @@ static int take_node(struct restorer *restorer, struct rfs_decoder *record)
     return held && held->node ? 0 : -ENOMEM;
 }
 
-static int take_standing(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_standing(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_node *node = get_node(restorer, record);
     uint64_t lookups = rfs_get_u64(record);
@@ -100,7 +100,7 @@ static int get_file(struct restorer *restorer, struct rfs_decoder *record, struc
     return *file ? 0 : -ENOMEM;
 }
 
-static int take_file(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_file(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_file *file;
     int result = get_file(restorer, record, &file);
@@ -126,7 +126,7 @@ static int take_file(struct restorer *restorer, struct rfs_decoder *record)
     return 0;
 }
 
-static int take_extent(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_extent(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_file *file;
     int result = get_file(restorer, record, &file);
@@ -142,7 +142,7 @@ static int take_extent(struct restorer *restorer, struct rfs_decoder *record)
 }
 
 /* It is good for the names of a stream that has begun; nodes come from a server again. */
-static int take_listing(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_listing(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *held = obtain(&restorer->listings, rfs_get_u64(record));
     struct rfs_error error;
@@ -156,7 +156,7 @@ static int take_listing(struct restorer *restorer, struct rfs_decoder *record)
     return rfs_listing_add_page(held->listing, record, &cookie, &error) < 0 ? -error.code : 0;
 }
 
-static int take_handle(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_handle(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *handle = obtain(&restorer->handles, rfs_get_u64(record));
     const struct held *listing;
@@ -171,7 +171,7 @@ static int take_handle(struct restorer *restorer, struct rfs_decoder *record)
     return 0;
 }
 
-static int take_release(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_release(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *handle = find(&restorer->handles, rfs_get_u64(record));
 
@@ -181,7 +181,7 @@ static int take_release(struct restorer *restorer, struct rfs_decoder *record)
     return 0;
 }
 
-static int take_session(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_session(struct restorer *restorer, struct rfs_decoder *record)
 {
     const struct rfs_replicas *replicas = &restorer->mount->client->replicas;
     struct rfs_address_text address;
@@ -202,13 +202,13 @@ static int take_session(struct restorer *restorer, struct rfs_decoder *record)
     return 0;
 }
 
-static int take_record(struct restorer *restorer, struct rfs_decoder *journal)
+static int restore_record(struct restorer *restorer, struct rfs_decoder *journal)
 {
     static int (*const takers[])(struct restorer *, struct rfs_decoder *) = {
-        [RFS_RECORD_NODE] = take_node,       [RFS_RECORD_STANDING] = take_standing,
-        [RFS_RECORD_FILE] = take_file,       [RFS_RECORD_EXTENT] = take_extent,
-        [RFS_RECORD_LISTING] = take_listing, [RFS_RECORD_HANDLE] = take_handle,
-        [RFS_RECORD_RELEASE] = take_release, [RFS_RECORD_SESSION] = take_session,
+        [RFS_RECORD_NODE] = restore_node,       [RFS_RECORD_STANDING] = restore_standing,
+        [RFS_RECORD_FILE] = restore_file,       [RFS_RECORD_EXTENT] = restore_extent,
+        [RFS_RECORD_LISTING] = restore_listing, [RFS_RECORD_HANDLE] = restore_handle,
+        [RFS_RECORD_RELEASE] = restore_release, [RFS_RECORD_SESSION] = restore_session,
     };
     uint8_t kind = rfs_get_u8(journal);
     uint32_t length = rfs_get_u32(journal);
@@ -279,7 +279,7 @@ int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
     number_afresh(mount);
     while (result == 0 && journal.left)
-        result = take_record(&restorer, &journal);
+        result = restore_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
         result = reopen(mount, container_of(entry, struct held, entry));
     if (result == 0) {

@@ -28,7 +28,7 @@ static char *libfuse_complaint;
 enum { COMPLAINT_SIZE = 200 };
 
 RFS_PRINTF(2, 0)
-static void take_libfuse_log(enum fuse_log_level level, const char *format, va_list arguments)
+static void handle_libfuse_log(enum fuse_log_level level, const char *format, va_list arguments)
 {
     char message[COMPLAINT_SIZE];
 
@@ -147,9 +147,9 @@ int rfs_mountpoint_prepare(const char *path, struct rfs_error *error)
     return check_unused(path, error);
 }
 
-void rfs_mountpoint_take_libfuse_log(void)
+void rfs_mountpoint_capture_libfuse_log(void)
 {
-    fuse_set_log_func(take_libfuse_log);
+    fuse_set_log_func(handle_libfuse_log);
 }
 
 static struct fuse_session *create_session(const struct rfs_mount_settings *settings)
@@ -184,7 +184,7 @@ int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *sett
     bool mounted;
 
     libfuse_complaint = complaint;
-    rfs_mountpoint_take_libfuse_log();
+    rfs_mountpoint_capture_libfuse_log();
     session = create_session(settings);
     mounted = session && fuse_session_mount(session, path) == 0;
     libfuse_complaint = NULL;

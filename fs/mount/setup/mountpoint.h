@@ -23,7 +23,7 @@ void rfs_mountpoint_unmount(const char *path);
 uint64_t rfs_mountpoint_device(const char *path);
 
 /* Sends libfuse's messages to our log. */
-void rfs_mountpoint_take_libfuse_log(void);
+void rfs_mountpoint_capture_libfuse_log(void);
 
 /* Raises the mount's read-ahead if sysfs lets us, and returns what it is, or 0 if that is not
  * known. Call it after INIT, which can only lower it. */

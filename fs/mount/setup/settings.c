@@ -61,7 +61,7 @@ bool rfs_mount_knows_option(const char *name)
            rfs_options_find(rfs_client_options, name);
 }
 
-static int take_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
+static int parse_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
 {
     char *value = strchr(option, '=');
 
@@ -74,20 +74,21 @@ static int take_option(struct rfs_mount_settings *settings, char *option, struct
     return rfs_options_set(rfs_client_options, &settings->client, option, value, error);
 }
 
-static int take_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
+static int parse_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
 {
     char *option;
 
     if (!list)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "-o needs a list of options");
     while ((option = strsep(&list, ","))) {
-        if (take_option(settings, option, error))
+        if (parse_option(settings, option, error))
             return -error->code;
     }
     return 0;
 }
 
-static int take_word(struct rfs_mount_settings *settings, const char *word, struct rfs_error *error)
+static int parse_word(struct rfs_mount_settings *settings, const char *word,
+                      struct rfs_error *error)
 {
     if (strcmp(word, "-f") == 0)
         settings->foreground = true;
@@ -113,8 +114,8 @@ int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, cha
         char *word = arguments[i];
         bool is_list = strncmp(word, "-o", 2) == 0;
 
-        if (is_list ? take_options(settings, word[2] ? word + 2 : arguments[++i], error)
-                    : take_word(settings, word, error))
+        if (is_list ? parse_options(settings, word[2] ? word + 2 : arguments[++i], error)
+                    : parse_word(settings, word, error))
             return -error->code;
     }
     if (!settings->mountpoint)

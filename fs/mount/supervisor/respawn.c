@@ -227,7 +227,7 @@ static void greet(struct rfs_supervisor *supervisor, struct rfs_child *child,
     rfs_child_set_deadline(child, STARTING_TIME_US);
 }
 
-static void take_ready(struct rfs_supervisor *supervisor, struct rfs_child *candidate)
+static void handle_ready(struct rfs_supervisor *supervisor, struct rfs_child *candidate)
 {
     struct rfs_error error;
 
@@ -237,8 +237,8 @@ static void take_ready(struct rfs_supervisor *supervisor, struct rfs_child *cand
     rfs_respawn_reconcile(supervisor);
 }
 
-static void take_serving(struct rfs_supervisor *supervisor, struct rfs_child *worker,
-                         const struct rfs_handover_msg *msg)
+static void handle_serving(struct rfs_supervisor *supervisor, struct rfs_child *worker,
+                           const struct rfs_handover_msg *msg)
 {
     struct rfs_mount_state *state = &supervisor->state;
 
@@ -271,11 +271,11 @@ void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child 
     if (msg->kind == RFS_MSG_HELLO && child->state == RFS_NEW)
         greet(supervisor, child, msg);
     else if (msg->kind == RFS_MSG_READY && child->state == RFS_TRYING)
-        take_ready(supervisor, child);
+        handle_ready(supervisor, child);
     if (child != supervisor->worker)
         return;
     if (msg->kind == RFS_MSG_SERVING)
-        take_serving(supervisor, child, msg);
+        handle_serving(supervisor, child, msg);
     else if (msg->kind == RFS_MSG_TMPFS)
         rfs_mount_state_receive_tmpfs(&supervisor->state, msg);
     else if (msg->kind == RFS_MSG_UPGRADE)
@@ -305,7 +305,7 @@ static bool was_killed(const struct rfs_child *worker)
     return !worker->pid || (WIFSIGNALED(worker->status) && WTERMSIG(worker->status) == SIGKILL);
 }
 
-static void take_crash(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
+static void handle_crash(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
 {
     bool served = worker->state == RFS_SERVING;
     bool steady = served && rfs_now_us() - worker->serving_since_us >= STEADY_US;
@@ -322,7 +322,7 @@ static void take_crash(struct rfs_supervisor *supervisor, const struct rfs_child
                  served && was_killed(worker) ? LONGEST_DELAY_AFTER_KILL_US : LONGEST_DELAY_US);
 }
 
-static void take_failure(struct rfs_supervisor *supervisor, const struct rfs_child *child)
+static void handle_failure(struct rfs_supervisor *supervisor, const struct rfs_child *child)
 {
     struct rfs_error error;
 
@@ -332,14 +332,14 @@ static void take_failure(struct rfs_supervisor *supervisor, const struct rfs_chi
     } else if (child->start_reason == RFS_START_UPGRADE && child->state != RFS_SERVING) {
         fail_upgrade(supervisor, child->failure);
     } else if (starts_workers(supervisor)) {
-        take_crash(supervisor, child);
+        handle_crash(supervisor, child);
     } else {
         rfs_log("waiting for a worker; the last one ended: %s", child->failure);
     }
 }
 
 /* Such as a sanitizer's verdict at exit. */
-static void take_last_status(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
+static void handle_last_status(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
 {
     if (supervisor->failed || supervisor->retired || was_killed(worker) || worker->status == 0)
         return;
@@ -362,9 +362,9 @@ void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child
     if (rfs_mount_state_ended(&supervisor->state))
         rfs_supervisor_end(supervisor, NULL);
     if (supervisor->ending && child->state == RFS_SERVING)
-        take_last_status(supervisor, child);
+        handle_last_status(supervisor, child);
     else if (!supervisor->ending && child->state != RFS_LEAVING)
-        take_failure(supervisor, child);
+        handle_failure(supervisor, child);
     rfs_respawn_reconcile(supervisor);
 }
 

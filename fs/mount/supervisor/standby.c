@@ -10,7 +10,7 @@
 /* A restart gets this long, however short the timeout. */
 #define MIN_TIMEOUT_US (5 * RFS_SECOND)
 
-static int take_requests(struct rfs_inflight *inflight)
+static int handle_requests(struct rfs_inflight *inflight)
 {
     struct rfs_inflight_entry *entry;
     int result = 0;
@@ -94,7 +94,7 @@ static void make_round(struct rfs_timer *timer)
     if (!standby->recovered)
         rfs_inflight_recover(standby->inflight);
     standby->recovered = true;
-    if (take_requests(standby->inflight) == -ENODEV) {
+    if (handle_requests(standby->inflight) == -ENODEV) {
         standby->unmounted(standby);
         return;
     }

@@ -25,7 +25,7 @@ static void quit(int number)
     has_quit = true;
 }
 
-static void take_keys(void)
+static void read_keys(void)
 {
     struct termios modes;
 
@@ -38,7 +38,7 @@ static void take_keys(void)
     tcsetattr(STDIN_FILENO, TCSANOW, &modes);
 }
 
-void rfs_terminal_take(bool whole_screen)
+void rfs_terminal_acquire(bool whole_screen)
 {
     static const int numbers[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
     static char frame[64 * RFS_KIB];
@@ -52,7 +52,7 @@ void rfs_terminal_take(bool whole_screen)
         return;
     (void)setvbuf(stdout, frame, _IOFBF, sizeof(frame));
     fputs(ENTER, stdout);
-    take_keys();
+    read_keys();
 }
 
 void rfs_terminal_give_back(void)

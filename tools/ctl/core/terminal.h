@@ -5,7 +5,7 @@
 #include "common/basics.h"
 
 /* With `whole_screen` it switches to the alternate screen, and reads single keys. */
-void rfs_terminal_take(bool whole_screen);
+void rfs_terminal_acquire(bool whole_screen);
 void rfs_terminal_give_back(void);
 
 /* Starts a frame: clears the screen, if it has the whole one. */

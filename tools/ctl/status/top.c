@@ -255,7 +255,7 @@ int rfs_ctl_top(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_err
     if (!look)
         return -error->code;
     top.whole_screen = rfs_screen_is_terminal() && !ctl->json && top.count == RFS_OPTION_UNSET;
-    rfs_terminal_take(top.whole_screen);
+    rfs_terminal_acquire(top.whole_screen);
     result = watch(&top, ctl, look, error);
     rfs_terminal_give_back();
     return result;

@@ -191,7 +191,7 @@ static void start_queued_reads(struct getter *getter)
     }
 }
 
-static void take_key(struct getter *getter, struct rfs_ucx_message *message)
+static void handle_key(struct getter *getter, struct rfs_ucx_message *message)
 {
     struct rfs_wr *wr = getter->keyless;
     const struct window *window =
@@ -207,14 +207,14 @@ static void take_key(struct getter *getter, struct rfs_ucx_message *message)
 }
 
 /* Returns whether the server has sealed its ports. */
-static bool take_message(struct getter *getter)
+static bool handle_message(struct getter *getter)
 {
     struct rfs_ucx_message message;
 
     if (failed(getter) || rfs_ucx_receive(getter->link->socket.fd, &message, &getter->failure))
         return false;
     if (getter->keyless && (message.type == RFS_UCX_KEY || message.type == RFS_UCX_NO_KEY))
-        take_key(getter, &message);
+        handle_key(getter, &message);
     else if (message.type != RFS_UCX_READY)
         rfs_fail_malformed(&getter->failure, "message on UCX's side channel");
     return message.type == RFS_UCX_READY;
@@ -223,11 +223,11 @@ static bool take_message(struct getter *getter)
 static bool turn(struct getter *getter)
 {
     return rfs_ucx_worker_turn(&getter->worker, getter->link->bell, RFS_NEVER) &&
-           take_message(getter);
+           handle_message(getter);
 }
 
 /* Makes the endpoint, and starts a probe: UCX connects only when it has something to do. */
-static void take_welcome(struct getter *getter, struct rfs_ucx_message *welcome)
+static void handle_welcome(struct getter *getter, struct rfs_ucx_message *welcome)
 {
     ucp_ep_params_t parameters = { .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                                  UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -260,7 +260,7 @@ static void connect_to_server(struct getter *getter)
     if (rfs_ucx_worker_prepare(&getter->worker, link->ucx, link->socket.fd, &getter->failure) ||
         rfs_ucx_receive(link->socket.fd, &welcome, &getter->failure))
         return;
-    take_welcome(getter, &welcome);
+    handle_welcome(getter, &welcome);
     while (getter->flight_count && !failed(getter))
         turn(getter);
     if (failed(getter) || rfs_ucx_ports_seal(&getter->worker.ports, &getter->failure) ||

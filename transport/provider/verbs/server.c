@@ -67,7 +67,7 @@ static int accept_link(struct served_link *link, struct rfs_verbs *verbs,
     return 0;
 }
 
-static void take_request(struct rfs_verbs_listener *listener, const struct rfs_cm_event *request)
+static void handle_request(struct rfs_verbs_listener *listener, const struct rfs_cm_event *request)
 {
     struct served_link *link = calloc(1, sizeof(*link));
     struct rfs_error error;
@@ -94,7 +94,7 @@ static void take_request(struct rfs_verbs_listener *listener, const struct rfs_c
 static void listener_event(struct rfs_endpoint *endpoint, const struct rfs_cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        take_request(container_of(endpoint, struct rfs_verbs_listener, endpoint), event);
+        handle_request(container_of(endpoint, struct rfs_verbs_listener, endpoint), event);
         return;
     }
     rfs_endpoint_close(endpoint);

@@ -31,8 +31,8 @@ static void disconnect(struct rfs_pool_link *link)
     (void)link;
 }
 
-static void tell(struct rfs_pool_link *link, enum rfs_pool_event event,
-                 const struct rfs_error *cause)
+static void notify(struct rfs_pool_link *link, enum rfs_pool_event event,
+                   const struct rfs_error *cause)
 {
     (void)link, (void)event, (void)cause;
 }
@@ -97,7 +97,7 @@ static void probe(void)
 
 static void set_up(void)
 {
-    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, tell };
+    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, notify };
     static char scratch[RFS_BLOCK_SIZE];
 
     memset(&only_link, 0, sizeof(only_link));

@@ -17,7 +17,7 @@ static void classified(struct rfs_classifier *unused, int fd, const struct rfs_t
 {
     (void)unused;
     ck_assert_ptr_null(ticket);
-    rfs_sessions_take_connection(&server.gate, fd);
+    rfs_sessions_accept(&server.gate, fd);
 }
 
 static void disconnected(struct rfs_watch *watch, uint32_t events)
