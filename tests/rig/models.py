@@ -48,20 +48,6 @@ def safetensors(name: str, layers: range) -> Model:
     return _model(name, struct.pack("<Q", len(text)) + text, names)
 
 
-def _string(text: str) -> bytes:
-    return struct.pack("<Q", len(text)) + text.encode()
-
-
-def gguf(name: str, layers: range, tokens: int = 100_000) -> Model:
-    names = tensor_names(layers)
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(names), 1)
-    header += _string("tokenizer.ggml.tokens") + struct.pack("<IIQ", 9, 8, tokens)
-    header += _string("a token.") * tokens
-    for index, each in enumerate(names):
-        header += _string(each) + struct.pack("<IQIQ", 1, TENSOR // 4, 0, index * TENSOR)
-    return _model(name, header + bytes(-len(header) % 32), names)
-
-
 def index_of(shards: list[Model]) -> File:
     weights = {tensor: shard.file.name for shard in shards for tensor in shard.places}
     text = json.dumps({"metadata": {}, "weight_map": weights}).encode()

@@ -74,8 +74,7 @@ struct rfs_file {
     struct rfs_hash digest; /* zero while it is not known */
     /* Of the cached copy that the kernel has read directly, fixing no extent's hash; else zero. */
     struct rfs_hash passed_digest;
-    bool overwritten;       /* the origin has other bytes now, though under the same version */
-    enum rfs_format format; /* as far as reads have shown */
+    bool overwritten; /* the origin has other bytes now, though under the same version */
     struct rfs_table extents;
     uint32_t page_epoch;
     uint32_t origin_epoch; /* goes up with each failover */

@@ -181,14 +181,3 @@ void rfs_buffer_note_delivered(struct rfs_buffer *buffer, uint32_t bytes)
 {
     buffer->undelivered -= (uint32_t)rfs_min(bytes, buffer->undelivered);
 }
-
-void rfs_buffer_note_passed(struct rfs_buffer *buffer)
-{
-    if (!buffer->ahead)
-        return;
-    set_ahead(buffer, false);
-    if (buffer->pins)
-        return;
-    remove_from_lru(buffer);
-    add_to_lru(buffer);
-}

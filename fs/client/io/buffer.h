@@ -79,7 +79,5 @@ void rfs_buffer_discard(struct rfs_buffer *buffer);
 
 void rfs_buffer_note_fetched(struct rfs_buffer *buffer, uint32_t blocks, bool prefetched);
 void rfs_buffer_note_delivered(struct rfs_buffer *buffer, uint32_t bytes);
-/* What is undelivered no longer counts as prefetch. */
-void rfs_buffer_note_passed(struct rfs_buffer *buffer);
 
 #endif

@@ -89,9 +89,6 @@ static void deliver(struct rfs_read *read)
         rfs_account_delivery(part);
         rfs_buffer_note_delivered(part->buffer, used_up ? part->end - part->start : 0);
     }
-    if (read->file->format == RFS_FORMAT_UNSEEN && read->offset == 0 &&
-        read->length >= RFS_MAGIC_SIZE)
-        read->file->format = rfs_format_of(read->data[0].iov_base, read->data[0].iov_len);
     if (read->reader != RFS_READER_INTERNAL)
         read->file->client->counters.delivered_bytes += read->length;
     read->done(read, 0);

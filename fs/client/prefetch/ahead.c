@@ -4,8 +4,6 @@
 #include "fs/client/io/fetch.h"
 #include "fs/client/replica/lease.h"
 
-#include <errno.h>
-
 static uint32_t cached_blocks(const struct rfs_extent *extent)
 {
     return extent->page_epoch == extent->file->page_epoch ? extent->in_page_cache : 0;
@@ -33,47 +31,38 @@ void rfs_ahead_note_page_cache(const struct rfs_read *read)
         note_part(&read->parts[i]);
 }
 
-static uint32_t blocks_to_prefetch(const struct rfs_extent *extent, struct rfs_span span,
+static uint32_t blocks_to_prefetch(const struct rfs_extent *extent, uint64_t offset,
                                    bool page_cache)
 {
-    uint64_t start = span.offset % RFS_EXTENT_SIZE;
-    uint32_t blocks = rfs_blocks_between(start, start + span.length);
+    uint32_t blocks = rfs_blocks_between(offset % RFS_EXTENT_SIZE, rfs_extent_size(extent));
 
     if (extent->buffer)
         blocks &= ~(extent->buffer->valid | extent->buffer->coming);
     return page_cache ? blocks & ~cached_blocks(extent) : blocks;
 }
 
-int rfs_ahead_fetch(struct rfs_file *file, struct rfs_span span, bool page_cache)
+bool rfs_ahead_fetch(struct rfs_file *file, uint64_t offset, bool page_cache)
 {
-    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
-    uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
+    struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);
+    uint32_t blocks = extent ? blocks_to_prefetch(extent, offset, page_cache) : 0;
     struct rfs_buffer *buffer = blocks ? rfs_buffer_pin(extent, true) : NULL;
 
     if (!buffer)
-        return blocks ? -ENOBUFS : 0;
+        return blocks == 0;
     rfs_fetch_blocks(buffer, blocks, false);
     rfs_buffer_unpin(buffer);
-    return (int)rfs_blocks_bytes(blocks, rfs_extent_size(extent));
+    return true;
 }
 
-void rfs_ahead_lease(struct rfs_file *file, struct rfs_span span, bool page_cache)
+void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache)
 {
-    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
-    struct rfs_source *source = rfs_file_choose_source(file, span.offset / RFS_EXTENT_SIZE);
+    struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);
+    struct rfs_source *source = rfs_file_choose_source(file, offset / RFS_EXTENT_SIZE);
     struct rfs_cache_entry *cached = rfs_caching_entry(file);
-    uint32_t blocks = extent ? blocks_to_prefetch(extent, span, page_cache) : 0;
+    uint32_t blocks = extent ? blocks_to_prefetch(extent, offset, page_cache) : 0;
 
     if (cached)
-        blocks &= rfs_cache_missing(cached, span.offset / RFS_EXTENT_SIZE);
+        blocks &= rfs_cache_missing(cached, offset / RFS_EXTENT_SIZE);
     if (blocks && source)
         rfs_lease_look_ahead(source, extent);
-}
-
-void rfs_ahead_pass(struct rfs_file *file, struct rfs_span span)
-{
-    struct rfs_extent *extent = rfs_file_extent(file, span.offset / RFS_EXTENT_SIZE);
-
-    if (extent && extent->buffer)
-        rfs_buffer_note_passed(extent->buffer);
 }

@@ -35,9 +35,10 @@ void rfs_models_add_stats(const struct rfs_client *client, json_t *stats)
         under_way++;
     rfs_json_set_count(stats, "under_way", under_way);
     rfs_json_set_count(stats, "plan_memory", models->memory);
-    rfs_json_set_count(stats, "models", models->recognised);
-    rfs_json_set_count(stats, "broken_headers", models->broken_headers);
-    rfs_json_set_count(stats, "by_offset", models->planned_bytes[RFS_BY_OFFSET]);
-    rfs_json_set_count(stats, "by_name", models->planned_bytes[RFS_BY_NAME]);
+    /* Programs may still read these keys. Headers are not parsed, so there is nothing to count. */
+    rfs_json_set_count(stats, "models", 0);
+    rfs_json_set_count(stats, "broken_headers", 0);
+    rfs_json_set_count(stats, "by_offset", 0);
+    rfs_json_set_count(stats, "by_name", 0);
     rfs_json_set_count(stats, "next_shards", models->next_shards);
 }

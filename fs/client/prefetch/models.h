@@ -3,7 +3,6 @@
 #define RFS_FS_CLIENT_PREFETCH_MODELS_H
 
 #include "common/event/workqueue.h"
-#include "fs/model/route.h"
 
 #include <jansson.h>
 
@@ -21,10 +20,7 @@ struct rfs_models {
     uint64_t links[RFS_LINKS_REMEMBERED];
     uint64_t link_count;
 
-    uint64_t recognised;
-    uint64_t broken_headers;
     uint64_t next_shards;
-    uint64_t planned_bytes[RFS_ORDER_COUNT];
 };
 
 void rfs_models_init(struct rfs_models *models);

@@ -2,8 +2,8 @@
  *
  * It follows any number of streams, and a stream's window grows only with what it has consumed,
  * so a peek or scattered reads start nothing. Leases, and so the server's disk, run further
- * ahead than the data. In a model it follows each read both by offset and by tensor name, and
- * fetches in whichever order explains the reads better.
+ * ahead than the data. With prefetch=auto, a stream that reaches the end of a model's shard
+ * carries on into the next one.
  */
 #ifndef RFS_FS_CLIENT_PREFETCH_PREFETCH_H
 #define RFS_FS_CLIENT_PREFETCH_PREFETCH_H
@@ -12,7 +12,6 @@
 
 /* What one shard has shown of its loader. */
 struct rfs_loader {
-    enum rfs_order order;
     uint64_t consumed;
     bool page_cache;
 };

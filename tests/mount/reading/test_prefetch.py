@@ -13,10 +13,7 @@ from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
 
-FORMATS = [models.safetensors, models.gguf]
 NUMBERED = [f"model-{number:05}-of-00002" for number in (1, 2)]
-# They hold more than the 20 MiB after which a GGUF header is parsed.
-RANGES_BEFORE_A_PLAN = 5
 
 
 def mount_with(cluster, *files, **options):
@@ -28,15 +25,13 @@ def mount_with(cluster, *files, **options):
 def load(mount, file, ranges):
     """Takes the ranges through a mapping, and returns their size."""
     opened = mount.open(file)
-    size = opened.read_mapped(ranges[:RANGES_BEFORE_A_PLAN])
-    settled(mount)  # How far a loader gets while its header is parsed depends on the machine.
-    size += opened.read_mapped(ranges[RANGES_BEFORE_A_PLAN:])
+    size = opened.read_mapped(ranges)
     opened.close()
     return size
 
 
 def settled(mount):
-    """The stats, once no fetch or header is under way."""
+    """The stats, once no fetch or index is under way."""
 
     def when_idle():
         stats = mount.stats()
@@ -45,46 +40,39 @@ def settled(mount):
     return wait_until("nothing is being fetched", when_idle)
 
 
-def shards_named(names, write=models.safetensors):
-    return [write(name, range(3 * index, 3 * index + 3)) for index, name in enumerate(names)]
+def shards_named(names):
+    return [models.safetensors(name, range(3 * at, 3 * at + 3)) for at, name in enumerate(names)]
 
 
 def assert_continues(mount, shards):
-    """After the first shard, the second one's first tensor by name is read with no network."""
-    load(mount, shards[0].file, shards[0].header() + shards[0].by_name())
-    wait_until("the next shard is planned", lambda: mount.stats()["prefetch"]["next_shards"])
+    """After the first shard, the second one's start is read with no network."""
+    load(mount, shards[0].file, shards[0].header() + shards[0].by_offset())
+    wait_until("the next shard is begun", lambda: mount.stats()["prefetch"]["next_shards"])
     assert settled(mount)["bytes"]["remote"] <= 1.3 * shards[0].file.size
-    offset, _ = shards[1].by_name()[0]
     opened = mount.open(shards[1].file, direct=True)
     mount.fault("stall", link="all")
-    assert opened.read(offset // 4096 * 4096 + MIB, 4096) == 4096
+    assert opened.read(MIB, 4096) == 4096
     mount.fault("clear")
 
 
-@pytest.mark.parametrize("write", FORMATS)
 @pytest.mark.parametrize("mapped", [False, True])
-def test_listing_a_header_starts_no_download(cluster, write, mapped):
-    model = write("model", range(3))
+def test_listing_a_header_starts_no_download(cluster, mapped):
+    model = models.safetensors("model", range(3))
     mount = mount_with(cluster, model.file)
     opened = mount.open(model.file)
     (opened.read_mapped if mapped else lambda ranges: opened.read(*ranges[0]))(model.header())
-    stats = settled(mount)
-    assert stats["prefetch"]["models"] == 0
-    assert stats["bytes"]["remote"] <= len(model.file.header) + 4 * MIB
+    assert settled(mount)["bytes"]["remote"] <= len(model.file.header) + 4 * MIB
 
 
 def test_listing_a_large_tokenizer_starts_no_download(cluster):
-    model = models.gguf("model", range(3), tokens=500_000)
-    mount = mount_with(cluster, model.file)
-    load(mount, model.file, model.header())
-    stats = settled(mount)
-    assert stats["prefetch"]["models"] == 0
-    assert stats["bytes"]["remote"] <= 1.25 * len(model.file.header) + 5 * MIB
+    file, header = File("model.gguf", 64 * MIB), 8 * MIB
+    mount = mount_with(cluster, file)
+    load(mount, file, [(0, header)])
+    assert settled(mount)["bytes"]["remote"] <= 1.25 * header + 5 * MIB
 
 
-@pytest.mark.parametrize("header", [b"", models.safetensors("", range(6)).file.header])
-def test_sparse_reads_start_no_download(cluster, header):
-    file = File("data", 128 * MIB, header=header)
+def test_sparse_reads_start_no_download(cluster):
+    file = File("data", 128 * MIB)
     mount = mount_with(cluster, file)
     pieces = random.Random(1).sample(range(0, file.size, 64 * KIB), 100)
     finish(mount.open(file, direct=True).start_reading([(at, 64 * KIB) for at in pieces]))
@@ -93,21 +81,16 @@ def test_sparse_reads_start_no_download(cluster, header):
     assert stats["bytes"]["remote"] <= 101 * 64 * KIB
 
 
-@pytest.mark.parametrize("write", FORMATS)
 @pytest.mark.parametrize("order", ["by_name", "by_offset"])
-def test_tensors_are_fetched_in_the_loaders_order(cluster, write, order):
-    model = write("blob", range(8))
+def test_a_model_is_fetched_once_in_any_order(cluster, order):
+    model = models.safetensors("blob", range(8))
     mount = mount_with(cluster, model.file)
     load(mount, model.file, model.header() + getattr(model, order)())
-    stats = settled(mount)
-    assert stats["prefetch"]["models"] == 1
-    assert stats["prefetch"][order] >= 0.6 * model.file.size
-    assert stats["bytes"]["remote"] <= 1.1 * model.file.size
+    assert settled(mount)["bytes"]["remote"] <= 1.1 * model.file.size
 
 
-@pytest.mark.parametrize("write", FORMATS)
-def test_the_next_shard_is_found_by_its_number(cluster, write):
-    shards = shards_named(NUMBERED, write)
+def test_the_next_shard_is_found_by_its_number(cluster):
+    shards = shards_named(NUMBERED)
     assert_continues(mount_with(cluster, *(shard.file for shard in shards)), shards)
 
 
@@ -140,10 +123,13 @@ def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names, alone):
 
 def test_a_shard_that_nobody_comes_to_is_closed_again(cluster):
     shards = shards_named(NUMBERED)
-    mount = mount_with(cluster, *(shard.file for shard in shards))
+    for shard in shards:
+        cluster.publish(shard.file)
+    server = cluster.serve(memory="128M")
+    mount = cluster.mount(server, memory="128M")
     load(mount, shards[0].file, shards[0].by_offset())
-    wait_until("the next shard is planned", lambda: mount.stats()["prefetch"]["next_shards"])
-    wait_until("every plan is dropped", lambda: mount.stats()["prefetch"]["plan_memory"] == 0)
+    wait_until("the next shard is begun", lambda: mount.stats()["prefetch"]["next_shards"])
+    wait_until("it is closed", lambda: server.stats()["open_files"] == 0)
 
 
 @pytest.mark.parametrize("target", [NUMBERED[1], "../../outside", "/absent", ".", "absent"])
@@ -169,29 +155,18 @@ def test_a_pipeline_stage_fetches_little_more_than_its_layers(cluster, layers, p
     assert settled(mount)["bytes"]["remote"] <= 1.5 * needed
 
 
-@pytest.mark.parametrize("write", FORMATS)
-def test_a_broken_header_leaves_plain_streaming(cluster, write):
-    file = write("model", range(3)).file
-    file = replace(file, header=file.header[:-100] + b"\xff" * 100)
-    mount = mount_with(cluster, file)
-    assert mount.read_all(file) == file.size
-    prefetch = settled(mount)["prefetch"]
-    assert (prefetch["models"], prefetch["broken_headers"]) == (0, 1)
-    assert prefetch["fetched"] >= file.size / 2
-    assert "model header is malformed" in mount.process.log()
-
-
 @pytest.mark.parametrize(
-    ("mode", "streams", "plans"),
-    [("auto", True, True), ("sequential", True, False), ("off", False, False)],
+    ("mode", "streams", "next_shards"), [("auto", True, 1), ("sequential", True, 0), ("off", False, 0)]
 )
-def test_the_modes(cluster, mode, streams, plans):
+def test_the_modes(cluster, mode, streams, next_shards):
     shards = shards_named(NUMBERED)
     mount = mount_with(cluster, *(shard.file for shard in shards), prefetch=mode)
-    for shard in shards:
-        load(mount, shard.file, shard.by_offset())
+    load(mount, shards[0].file, shards[0].by_offset())
+    wait_until("it is begun", lambda: mount.stats()["prefetch"]["next_shards"] >= next_shards)
+    load(mount, shards[1].file, shards[1].by_offset())
     prefetch = settled(mount)["prefetch"]
-    assert (prefetch["fetched"] > 0, prefetch["models"] > 0) == (streams, plans)
+    assert (prefetch["fetched"] > 0, prefetch["next_shards"]) == (streams, next_shards)
+    assert {"models", "broken_headers", "by_offset", "by_name", "plan_memory"} <= prefetch.keys()
 
 
 @pytest.mark.threaded
@@ -225,18 +200,3 @@ def test_streams_share_a_small_memory_fairly(cluster):
     assert settled(mount)["bytes"]["remote"] <= 1.05 * 3 * 64 * MIB
 
 
-def test_a_header_that_could_not_be_read_is_tried_again(cluster):
-    model = models.safetensors("model", range(3))
-    mount = mount_with(cluster, model.file, timeout="1s")
-    opened = mount.open(model.file, direct=True)
-    opened.read(8 * MIB, MIB)
-    mount.fault("unreachable", link="all")
-    for _ in range(3):  # The mount still has these bytes, and the fourth MiB starts a plan.
-        opened.read(8 * MIB, MIB)
-    assert settled(mount)["prefetch"]["models"] == 0
-    mount.fault("clear")
-    mount.wait_until_healthy()
-    wait_until(
-        "the header is parsed",
-        lambda: opened.read(8 * MIB, 4 * KIB) and mount.stats()["prefetch"]["models"],
-    )
