@@ -16,7 +16,7 @@ const char *rdmafs_version(void)
     return RFS_VERSION;
 }
 
-void rdmafs_set_logger(void (*logger)(void *context, const char *ranges), void *context)
+void rdmafs_set_logger(void (*logger)(void *context, const char *line), void *context)
 {
     rfs_log_redirect(logger, context);
 }
@@ -25,6 +25,7 @@ static void *serve(void *argument)
 {
     struct rdmafs_client *client = argument;
 
+    rfs_loop_adopt(client->loop);
     while (!client->stopping)
         rfs_loop_turn(client->loop);
     return NULL;
@@ -56,7 +57,7 @@ static void destroy(struct rdmafs_client *client)
         rfs_ranges_finish(&client->ranges);
         rfs_library_close_files(client);
         rfs_library_close_directories(client);
-        rfs_user_mrs_end(&client->core->network.memory);
+        rfs_user_mrs_end(&rfs_client_network(client->core)->memory);
         rfs_client_destroy(client->core);
     }
     if (client->loop)
@@ -102,6 +103,7 @@ void rdmafs_disconnect(struct rdmafs_client *client)
     rfs_library_destroy_queues(client);
     rfs_sync_call_simple(client, stop, NULL);
     pthread_join(client->thread, NULL);
+    rfs_loop_adopt(client->loop);
     destroy(client);
 }
 

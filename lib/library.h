@@ -6,7 +6,7 @@
 #ifndef RFS_LIB_LIBRARY_H
 #define RFS_LIB_LIBRARY_H
 
-#include "fs/client/file/file.h"
+#include "fs/client/client.h"
 #include "fs/client/io/ranges.h"
 #include "fs/client/names/path.h"
 #include "lib/include/rdmafs.h"

@@ -39,7 +39,7 @@ static bool ends_are_writable(char *address, size_t length)
 static void start_user_mr(struct rfs_sync_call *call)
 {
     struct registration *registration = registration_of(call);
-    struct rfs_network *network = &call->client->core->network;
+    struct rfs_network *network = rfs_client_network(call->client->core);
     int result = rfs_user_mr_start(&network->memory, registration->address, registration->length,
                                    &registration->user_mr, &call->error);
 
@@ -60,7 +60,7 @@ static void start_user_mr(struct rfs_sync_call *call)
 static void pin_region(struct rfs_sync_call *call)
 {
     struct registration *registration = registration_of(call);
-    struct rfs_network *network = &call->client->core->network;
+    struct rfs_network *network = rfs_client_network(call->client->core);
     const char *address = registration->address + registration->done;
 
     rfs_sync_call_finish(call, rfs_user_mr_find(&network->memory, address, 1)
@@ -109,7 +109,7 @@ int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, 
 
 static void end_user_mr(struct rfs_sync_call *call)
 {
-    struct rfs_memory *memory = &call->client->core->network.memory;
+    struct rfs_memory *memory = &rfs_client_network(call->client->core)->memory;
     struct rfs_user_mr *user_mr = rfs_user_mr_find(memory, call->subject, 1);
     int result = 0;
 

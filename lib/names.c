@@ -58,7 +58,7 @@ static void start_walk(struct rfs_sync_call *call)
     struct rfs_path_call *finding = container_of(call, struct rfs_path_call, call);
 
     finding->walk.done = walked;
-    rfs_path_walk_start(&finding->walk, call->client->core->nodes.root,
+    rfs_path_walk_start(&finding->walk, rfs_client_root(call->client->core),
                         finding->path + strspn(finding->path, "/"));
 }
 

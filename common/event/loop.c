@@ -1,6 +1,8 @@
 #include "common/event/loop.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,6 +13,7 @@
 enum { EVENTS_A_TURN = 64, TIMERS_A_TURN = 256 };
 
 struct rfs_loop {
+    pthread_t thread;
     int epoll_fd;
     struct rfs_watch doorbell;
     struct rfs_watch alarm;
@@ -43,6 +46,7 @@ int rfs_loop_create(struct rfs_loop **out)
 
     if (!loop)
         return -ENOMEM;
+    rfs_loop_adopt(loop);
     rfs_list_init(&loop->timers);
     rfs_list_init(&loop->soon);
     loop->alarm_us = RFS_NEVER;
@@ -68,10 +72,21 @@ void rfs_loop_destroy(struct rfs_loop *loop)
     free(loop);
 }
 
+void rfs_loop_adopt(struct rfs_loop *loop)
+{
+    loop->thread = pthread_self();
+}
+
+bool rfs_loop_is_current(const struct rfs_loop *loop)
+{
+    return pthread_equal(loop->thread, pthread_self());
+}
+
 int rfs_watch_start(struct rfs_loop *loop, struct rfs_watch *watch, uint32_t events)
 {
     struct epoll_event event = { .events = events, .data.ptr = watch };
 
+    assert(rfs_loop_is_current(loop) && watch->ready);
     if (watch->active && watch->events == events)
         return 0;
     if (epoll_ctl(loop->epoll_fd, watch->active ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch->fd, &event))
@@ -85,6 +100,7 @@ void rfs_watch_stop(struct rfs_loop *loop, struct rfs_watch *watch)
 {
     if (!watch->active)
         return;
+    assert(rfs_loop_is_current(loop));
     watch->active = false;
     epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
     for (int i = 0; i < loop->event_count; i++) {
@@ -102,6 +118,7 @@ void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t du
 {
     struct rfs_list *place = &loop->timers;
 
+    assert(rfs_loop_is_current(loop) && timer->fire);
     rfs_timer_stop(timer);
     if (due_us == RFS_NEVER)
         return;
@@ -239,6 +256,7 @@ void rfs_loop_turn(struct rfs_loop *loop)
     /* A timer that falls due after this moment waits for the next poll of the descriptors. */
     uint64_t polled_us = rfs_now_us();
 
+    assert(rfs_loop_is_current(loop));
     wait_for_events(loop);
     run_watches(loop);
     run_tasks(loop);

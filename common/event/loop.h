@@ -1,6 +1,7 @@
 /* An event loop: descriptors, timers, and tasks that other threads post.
  *
- * Threads:  only rfs_loop_post may be called from outside the loop's thread.
+ * Threads:  a loop belongs to the thread that created or last adopted it. Other threads may call
+ *           only rfs_loop_post and rfs_loop_is_current.
  * Lifetime: watches, timers and tasks are embedded in their owners and start zeroed. Stop them
  *           before freeing the owner; a callback may free its own.
  * Order:    each turn runs ready descriptors, then tasks, then timers, so that a deadline never
@@ -37,6 +38,11 @@ struct rfs_task {
 int rfs_loop_create(struct rfs_loop **out);
 /* Every thread that may post must have ended. */
 void rfs_loop_destroy(struct rfs_loop *loop);
+
+/* Moves the loop to the calling thread. The thread that had it must have stopped using it. */
+void rfs_loop_adopt(struct rfs_loop *loop);
+/* Whether the loop belongs to the calling thread. This is for assertions. */
+bool rfs_loop_is_current(const struct rfs_loop *loop);
 
 /* Waits for something to do, and does it. */
 void rfs_loop_turn(struct rfs_loop *loop);

@@ -1,35 +1,39 @@
 #include "fs/client/client.h"
 
-#include "common/text.h"
-#include "common/units.h"
+#include "fs/client/core/context.h"
+#include "fs/client/file/source.h"
 #include "fs/client/fill/caching.h"
 #include "fs/client/io/fetch.h"
-#include "fs/client/io/read.h"
 #include "fs/client/names/query.h"
+#include "fs/client/prefetch/document.h"
+#include "fs/client/prefetch/prefetch.h"
+#include "fs/client/replica/resolver.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define LONGEST_CONNECT_US (14 * RFS_SECOND)
-#define SHORTEST_CONNECT_US RFS_SECOND
-/* How long a mount that could start waits for its other servers. */
-#define TIMEOUT_US RFS_SECOND
-#define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
-#define POLL_US (10 * RFS_MILLISECOND)
-
-void rfs_client_review(struct rfs_client *client)
-{
-    rfs_queries_review(client);
-    rfs_files_review(client);
-}
+/* The client and the state of its parts, in one allocation. */
+struct engine {
+    struct rfs_client client;
+    struct rfs_replicas replicas;
+    struct rfs_nodes nodes;
+    struct rfs_queries queries;
+    struct rfs_sources sources;
+    struct rfs_open_files open_files;
+    struct rfs_buffers buffers;
+    struct rfs_fetches fetches;
+    struct rfs_reads reads;
+    struct rfs_documents documents;
+    struct rfs_prefetch prefetch;
+};
 
 static void ports_changed(struct rfs_network *network)
 {
     struct rfs_client *client = container_of(network, struct rfs_client, network);
 
-    for (size_t i = 0; i < client->replicas.count; i++)
-        rfs_peer_arrange_links(&client->replicas.each[i]->peer);
+    for (size_t i = 0; i < client->replicas->count; i++)
+        rfs_peer_arrange_links(&client->replicas->each[i]->peer);
 }
 
 static int start_network(struct rfs_client *client, struct rfs_error *error)
@@ -58,21 +62,38 @@ static int start_network(struct rfs_client *client, struct rfs_error *error)
 int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *settings,
                       struct rfs_client **out, struct rfs_error *error)
 {
-    struct rfs_client *client = calloc(1, sizeof(*client));
+    struct engine *engine = calloc(1, sizeof(*engine));
+    struct rfs_client *client;
 
-    if (!client)
+    if (!engine)
         return rfs_fail_memory(error);
-    client->loop = loop;
-    client->settings = settings;
-    rfs_list_init(&client->open_files);
-    rfs_list_init(&client->streams);
-    rfs_buffers_init(&client->buffers, client);
-    rfs_models_init(&client->models);
+    client = &engine->client;
+    *client = (struct rfs_client){
+        .loop = loop,
+        .settings = settings,
+        .replicas = &engine->replicas,
+        .nodes = &engine->nodes,
+        .queries = &engine->queries,
+        .sources = &engine->sources,
+        .open_files = &engine->open_files,
+        .buffers = &engine->buffers,
+        .fetches = &engine->fetches,
+        .reads = &engine->reads,
+        .documents = &engine->documents,
+        .prefetch = &engine->prefetch,
+    };
+    rfs_list_init(&client->observers);
+    rfs_replicas_init(client->replicas, client);
     rfs_queries_init(client);
+    rfs_sources_init(client);
+    rfs_open_files_init(client);
+    rfs_buffers_init(client);
     rfs_fetches_init(client);
     rfs_reads_init(client);
+    rfs_documents_init(client->documents);
+    rfs_prefetch_init(client);
     if (rfs_nodes_init(client, error) || start_network(client, error) ||
-        rfs_caching_start(client, error) || rfs_replicas_start(client, error)) {
+        rfs_caching_start(client, error) || rfs_resolver_create(client, &client->resolver, error)) {
         rfs_client_destroy(client);
         return -error->code;
     }
@@ -82,183 +103,100 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
 
 void rfs_client_destroy(struct rfs_client *client)
 {
+    assert(rfs_loop_is_current(client->loop));
     client->stopping = true;
 
+    /* First the client closes the files that it opened itself. */
     rfs_caching_stop_reading(client);
-    rfs_models_stop(&client->models);
-    rfs_replicas_stop(client);
-    while (client->fetch_count)
-        rfs_loop_turn(client->loop);
+    rfs_documents_stop(client->documents);
+    rfs_prefetch_stop(client);
+    rfs_reads_finish(client);
+
+    /* Without servers the fetches end, and then the fills that they started. */
+    while (client->replicas->count)
+        rfs_replicas_remove(client->replicas, client->replicas->count - 1);
+    if (client->resolver)
+        rfs_resolver_destroy(client->resolver);
+    rfs_replicas_finish(client->replicas);
+    rfs_fetches_finish(client);
     rfs_caching_stop(client);
+
+    /* Now nothing is pinned, and the loop does not turn again. */
     rfs_nodes_finish(client);
-    rfs_buffers_finish(&client->buffers);
-    rfs_timer_stop(&client->query_timer);
-    rfs_timer_stop(&client->throttle_timer);
-    rfs_timer_stop(&client->path_probe_timer);
-    rfs_timer_stop(&client->read_watchdog);
-    rfs_timer_stop(&client->feed_timer);
-    rfs_table_clear(&client->sources, NULL);
+    rfs_buffers_finish(client);
+    rfs_sources_finish(client);
+    rfs_queries_finish(client);
     rfs_network_stop(&client->network);
-    free(client);
+    free(container_of(client, struct engine, client));
 }
 
-/* Why the replica cannot be read from yet; NULL if nothing has gone wrong so far. */
-static const struct rfs_error *trouble_of(const struct rfs_replica *replica)
+void rfs_client_hand_over_sessions(struct rfs_client *client)
 {
-    const struct rfs_peer *peer = &replica->peer;
-
-    if (!peer->session.up)
-        return peer->session.last_error.code ? &peer->session.last_error : NULL;
-    if (peer->pool.link_count == 0)
-        return &peer->why_no_verbs;
-    for (size_t i = 0; i < peer->pool.link_count && !peer->has_path; i++) {
-        if (rfs_peer_link_at(peer, i)->last_error.code)
-            return &rfs_peer_link_at(peer, i)->last_error;
-    }
-    return NULL;
+    client->network.session.handed_over = true;
 }
 
-struct tally {
-    size_t ready;
-    size_t troubled;
-    size_t hopeless;
-};
-
-static struct tally count_replicas(const struct rfs_client *client)
+struct rfs_loop *rfs_client_loop(const struct rfs_client *client)
 {
-    struct tally tally = { 0 };
-
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        const struct rfs_replica *replica = client->replicas.each[i];
-        const struct rfs_error *trouble = trouble_of(replica);
-
-        tally.ready += replica->peer.has_path;
-        tally.troubled += trouble != NULL;
-        tally.hopeless +=
-            trouble && (!trouble->recoverable || trouble == &replica->peer.why_no_verbs);
-    }
-    return tally;
+    return client->loop;
 }
 
-bool rfs_client_is_cut_off(const struct rfs_client *client)
+const struct rfs_client_settings *rfs_client_settings(const struct rfs_client *client)
 {
-    return count_replicas(client).troubled == client->replicas.count;
+    return client->settings;
 }
 
-bool rfs_client_may_use_verbs(const struct rfs_client *client)
+struct rfs_network *rfs_client_network(struct rfs_client *client)
 {
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        if (client->replicas.each[i]->peer.verbs_possible)
+    return &client->network;
+}
+
+struct rfs_account *rfs_client_account(struct rfs_client *client)
+{
+    return &client->account;
+}
+
+struct rfs_node *rfs_client_root(const struct rfs_client *client)
+{
+    return client->nodes->root;
+}
+
+bool rfs_client_has_session(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        if (client->replicas->each[i]->peer.session.up)
             return true;
     }
     return false;
 }
 
-static int explain_failure(const struct rfs_client *client, struct rfs_error *error)
+bool rfs_client_may_use_verbs(const struct rfs_client *client)
 {
-    rfs_fail(error, RFS_NETWORK, ETIMEDOUT, "%s", "");
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        const struct rfs_replica *replica = client->replicas.each[i];
-        const struct rfs_error *trouble = trouble_of(replica);
-        const struct rfs_error before = *error;
-
-        if (trouble)
-            *error = *trouble;
-        rfs_text_format(error->message, sizeof(error->message), "%s%sserver %s: %s", before.message,
-                        i ? "; " : "", replica->peer.name,
-                        trouble ? trouble->message : "no answer");
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        if (client->replicas->each[i]->peer.verbs_possible)
+            return true;
     }
-    return -error->code;
+    return false;
 }
 
-static void do_nothing(struct rfs_timer *timer)
+const union rfs_address *rfs_client_slowest_server(const struct rfs_client *client)
 {
-    (void)timer;
-}
+    const union rfs_address *slowest = NULL;
+    double longest_us = 0;
 
-static void turn_briefly(struct rfs_loop *loop)
-{
-    struct rfs_timer limit = { .fire = do_nothing };
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_replica *replica = client->replicas->each[i];
 
-    rfs_timer_start(loop, &limit, rfs_now_us() + POLL_US);
-    rfs_loop_turn(loop);
-    rfs_timer_stop(&limit);
-}
-
-static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
-                         struct rfs_error *error)
-{
-    uint64_t wait_ends_us = rfs_now_us() + TIMEOUT_US;
-
-    for (;; turn_briefly(client->loop)) {
-        struct tally tally = count_replicas(client);
-        uint64_t now = rfs_now_us();
-
-        if (tally.ready &&
-            (tally.ready + tally.troubled == client->replicas.count || now >= wait_ends_us))
-            return 0;
-        if (tally.hopeless == client->replicas.count || now >= deadline_us || *stop)
-            return explain_failure(client, error);
+        if (client->account.by_replica_us[replica->number] <= longest_us)
+            continue;
+        longest_us = client->account.by_replica_us[replica->number];
+        slowest = &replica->peer.session.first_address;
     }
+    return slowest;
 }
 
-struct root_query {
-    struct rfs_query query;
-    bool answered;
-    int result;
-};
-
-static void root_answered(struct rfs_query *query, int result)
+uint64_t rfs_client_untouched_memory(const struct rfs_client *client)
 {
-    struct root_query *root = container_of(query, struct root_query, query);
-
-    root->answered = true;
-    root->result = result;
-}
-
-static int await_root(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
-                      struct rfs_error *error)
-{
-    struct root_query root = { .query.done = root_answered };
-
-    rfs_query_refresh(&root.query, client->nodes.root);
-    while (!root.answered && rfs_now_us() < deadline_us && !*stop)
-        turn_briefly(client->loop);
-    if (!root.answered) {
-        rfs_query_cancel(&root.query);
-        return rfs_fail(error, RFS_IO, ETIMEDOUT,
-                        "the servers are up, but did not look up /%s in time",
-                        client->settings->export_path);
-    }
-    if (root.result == 0)
-        return 0;
-    *error = root.query.error;
-    return rfs_error_prefix(error, "cannot open /%s", client->settings->export_path);
-}
-
-int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error)
-{
-    uint64_t deadline_us = rfs_now_us() + rfs_clamp(client->settings->timeout_us,
-                                                    SHORTEST_CONNECT_US, LONGEST_CONNECT_US);
-
-    if (await_servers(client, stop, deadline_us, error) ||
-        await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error))
-        return -error->code;
-    rfs_replicas_speak_up(client);
-    return 0;
-}
-
-void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
-{
-    uint64_t deadline_us = rfs_now_us() + RECONNECT_TIMEOUT_US;
-
-    rfs_replicas_speak_up(client);
-    for (; !*stop && rfs_now_us() < deadline_us; turn_briefly(client->loop)) {
-        struct tally tally = count_replicas(client);
-
-        if (tally.ready + tally.troubled >= client->replicas.count)
-            return;
-    }
+    return (client->network.memory.slot_count - client->buffers->made) * RFS_EXTENT_SIZE;
 }
 
 int rfs_client_inject(struct rfs_client *client, const struct rfs_fault *fault,
@@ -266,8 +204,8 @@ int rfs_client_inject(struct rfs_client *client, const struct rfs_fault *fault,
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < client->replicas.count; i++)
-        count += rfs_peer_inject(&client->replicas.each[i]->peer, fault);
+    for (size_t i = 0; i < client->replicas->count; i++)
+        count += rfs_peer_inject(&client->replicas->each[i]->peer, fault);
     if (count || fault->link == RFS_ALL_LINKS)
         return 0;
     return rfs_fail(error, RFS_REQUEST, ENOENT, "there is no link %" PRIu64 "; stats list them",

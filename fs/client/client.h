@@ -1,4 +1,16 @@
-/* The client: names and file data from a set of replica servers, with no FUSE in it.
+/* The client engine: names and file data from a set of replica servers, with no FUSE in it. The
+ * mount and librdmafs are built on it.
+ *
+ * Its parts are the folders below. Each calls only those above it in this list, and hears from them
+ * through callbacks and core/observer.h.
+ *
+ *     core/      settings, events, and the account of where time goes
+ *     replica/   the servers, and the leases held on each
+ *     names/     nodes, listings, look-ups and paths
+ *     file/      open files, the sources that are proven to have them, and failover
+ *     io/        buffers, fetches, reads and ranges
+ *     fill/      writes to the disk cache
+ *     prefetch/  fetching ahead of readers, and finding a model's next shard
  *
  * Threads: everything under fs/client belongs to the loop's thread. Links have threads of their
  * own, and a finished read's bytes may be used from any thread until it is released.
@@ -6,68 +18,13 @@
 #ifndef RFS_FS_CLIENT_CLIENT_H
 #define RFS_FS_CLIENT_CLIENT_H
 
+#include "common/event/loop.h"
 #include "fs/client/core/account.h"
-#include "fs/client/io/buffer.h"
 #include "fs/client/names/node.h"
-#include "fs/client/prefetch/models.h"
-#include "fs/client/replica/replica.h"
+#include "transport/client/network.h"
 
-/* Is told of what a successor would have to know, before any reader gets bytes that rest on it. */
-struct rfs_client_observer {
-    void (*node_disowned)(struct rfs_client_observer *observer, const struct rfs_node *node);
-    /* Its origin, its digest or its proven sources may have changed. */
-    void (*file_changed)(struct rfs_client_observer *observer, const struct rfs_file *file);
-    void (*extent_fixed)(struct rfs_client_observer *observer, const struct rfs_extent *extent);
-    void (*session_joined)(struct rfs_client_observer *observer, const struct rfs_session *session);
-};
-
-struct rfs_client {
-    struct rfs_loop *loop;
-    const struct rfs_client_settings *settings;
-    struct rfs_network network;
-    struct rfs_replicas replicas;
-    struct rfs_nodes nodes;
-    struct rfs_buffers buffers;
-    struct rfs_models models;
-    struct rfs_caching *caching;          /* NULL without a disk cache */
-    struct rfs_client_observer *observer; /* or NULL */
-    bool stopping;
-
-    /* query.c */
-    struct rfs_list waiting_queries;
-    struct rfs_timer query_timer;
-    struct rfs_space last_space;
-
-    /* file.c and source.c */
-    struct rfs_list open_files;
-    struct rfs_table sources; /* by handle */
-    uint64_t last_handle;
-
-    /* fetch.c */
-    struct rfs_list throttled; /* fetches that max_rate holds back */
-    struct rfs_timer throttle_timer;
-    struct rfs_timer path_probe_timer;
-    uint64_t throttled_until_us;
-    size_t fetch_count;
-
-    /* read.c */
-    struct rfs_list reads;
-    struct rfs_list starved_reads;
-    struct rfs_timer read_watchdog;
-    struct rfs_timer feed_timer;
-
-    /* prefetch.c */
-    struct rfs_list streams; /* those that are moving */
-
-    struct rfs_account account;
-    struct rfs_client_counters {
-        uint64_t cache_bytes;
-        uint64_t delivered_bytes;
-        uint64_t direct_bytes; /* those of them that arrived in place, and were not copied */
-        uint64_t lease_expiries;
-        uint64_t takeovers;
-    } counters;
-};
+struct rfs_client;
+struct rfs_fault;
 
 /* `settings` must outlive the client. Resolves host names, so it may block. */
 int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *settings,
@@ -77,16 +34,28 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
 /* For a client that carries on from another, and may have work that needs no server: turns the
  * loop until every server is ready or in trouble, but only briefly. */
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
+/* Another client will resume the sessions, so this one must leave its files open on the servers. */
+void rfs_client_hand_over_sessions(struct rfs_client *client);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */
 void rfs_client_destroy(struct rfs_client *client);
 
+/* These last as long as the client. */
+struct rfs_loop *rfs_client_loop(const struct rfs_client *client);
+const struct rfs_client_settings *rfs_client_settings(const struct rfs_client *client);
+struct rfs_network *rfs_client_network(struct rfs_client *client);
+struct rfs_account *rfs_client_account(struct rfs_client *client);
+struct rfs_node *rfs_client_root(const struct rfs_client *client);
+
+/* Whether it has a session with any server. */
+bool rfs_client_has_session(const struct rfs_client *client);
 /* Whether every server is known to be out of reach. */
 bool rfs_client_is_cut_off(const struct rfs_client *client);
 /* Whether READs may go over verbs, so that the memory they land in is registered. */
 bool rfs_client_may_use_verbs(const struct rfs_client *client);
-
-/* A replica's session or path has come or gone: whatever waits for one tries again. */
-void rfs_client_review(struct rfs_client *client);
+/* The server that the account's `by_replica_us` has charged most; NULL if it has charged none. */
+const union rfs_address *rfs_client_slowest_server(const struct rfs_client *client);
+/* The bytes of the buffers that have not been used yet, and so may still take memory. */
+uint64_t rfs_client_untouched_memory(const struct rfs_client *client);
 
 int rfs_client_inject(struct rfs_client *client, const struct rfs_fault *fault,
                       struct rfs_error *error);

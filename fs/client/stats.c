@@ -1,7 +1,13 @@
+/* The client's part of the `stats` reply. docs/control.md describes the keys. */
 #include "fs/client/client.h"
 
 #include "common/text.h"
+#include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
+#include "fs/client/io/fetch.h"
+#include "fs/client/prefetch/document.h"
+#include "fs/client/prefetch/prefetch.h"
+#include "fs/client/replica/replica.h"
 
 static json_t *transport_stats(const struct rfs_client *client)
 {
@@ -12,8 +18,8 @@ static json_t *transport_stats(const struct rfs_client *client)
     bool on_ucx = false;
     json_t *stats = json_object();
 
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        const struct rfs_peer *peer = &client->replicas.each[i]->peer;
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_peer *peer = &client->replicas->each[i]->peer;
 
         on_verbs |= peer->has_path && peer->on_verbs;
         on_ucx |= peer->has_path && client->network.ucx;
@@ -32,7 +38,7 @@ static json_t *server_stats(const struct rfs_replica *replica)
 {
     json_t *stats = rfs_peer_stats(&replica->peer);
 
-    rfs_json_set_count(stats, "leases", replica->lease_count);
+    rfs_json_set_count(stats, "leases", replica->leases.count);
     rfs_json_set_count(stats, "differing_files", replica->differing_files);
     rfs_json_set_text(stats, "last_differing", replica->last_differing);
     return stats;
@@ -45,14 +51,14 @@ static void add_servers_and_links(struct rfs_client *client, json_t *stats,
     json_t *links = json_array();
     double carrying = 0;
 
-    for (size_t i = 0; i < client->replicas.count; i++)
-        carrying += client->replicas.each[i]->peer.has_path;
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        struct rfs_peer *peer = &client->replicas.each[i]->peer;
+    for (size_t i = 0; i < client->replicas->count; i++)
+        carrying += client->replicas->each[i]->peer.has_path;
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        struct rfs_peer *peer = &client->replicas->each[i]->peer;
 
         rfs_peer_count(peer, totals);
         rfs_peer_add_link_stats(peer, peer->has_path ? 1 / carrying : 0, links);
-        json_array_append_new(servers, server_stats(client->replicas.each[i]));
+        json_array_append_new(servers, server_stats(client->replicas->each[i]));
     }
     json_object_set_new(stats, "servers", servers);
     json_object_set_new(stats, "links", links);
@@ -77,31 +83,40 @@ static void add_memory(const struct rfs_client *client, json_t *stats)
     json_t *prefetch = json_object();
 
     rfs_json_set_count(memory, "limit", client->network.memory.slot_count * RFS_EXTENT_SIZE);
-    rfs_json_set_count(memory, "used", client->buffers.made * RFS_EXTENT_SIZE);
+    rfs_json_set_count(memory, "used", client->buffers->made * RFS_EXTENT_SIZE);
     rfs_json_set_count(memory, "registered", client->network.memory.user_bytes);
     json_object_set_new(stats, "memory", memory);
-    rfs_json_set_count(prefetch, "fetched", client->buffers.prefetched_bytes);
-    rfs_json_set_count(prefetch, "used", client->account.prefetch_used_bytes);
-    rfs_json_set_count(prefetch, "wasted", client->buffers.wasted_bytes);
-    rfs_models_add_stats(client, prefetch);
+    rfs_json_set_count(prefetch, "fetched", client->buffers->prefetched_bytes);
+    rfs_json_set_count(prefetch, "used", client->buffers->used_bytes);
+    rfs_json_set_count(prefetch, "wasted", client->buffers->wasted_bytes);
+    rfs_json_set_count(prefetch, "under_way", client->fetches->count + client->documents->count);
+    rfs_json_set_count(prefetch, "plan_memory", client->documents->memory);
+    rfs_json_set_count(prefetch, "next_shards", client->prefetch->next_shards);
+    /* These keys are kept for programs that read them. No header is parsed, so they stay zero. */
+    rfs_json_set_count(prefetch, "models", 0);
+    rfs_json_set_count(prefetch, "broken_headers", 0);
+    rfs_json_set_count(prefetch, "by_offset", 0);
+    rfs_json_set_count(prefetch, "by_name", 0);
     json_object_set_new(stats, "prefetch", prefetch);
 }
 
 void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
 {
-    struct rfs_link_counters totals = client->replicas.retired_counters;
+    const struct rfs_cache *cache = rfs_caching_cache(client);
+    struct rfs_link_counters totals = client->replicas->removed_counters;
 
     json_object_set_new(stats, "transport", transport_stats(client));
     add_servers_and_links(client, stats, &totals);
     json_object_set_new(stats, "bytes", byte_stats(client, totals.bytes));
     rfs_json_set_count(stats, "checksum_errors",
-                       totals.checksum_errors + rfs_caching_checksum_errors(client));
+                       totals.checksum_errors +
+                           (cache ? rfs_cache_counters(cache).checksum_errors : 0));
     rfs_json_set_count(stats, "failovers", totals.failures);
     rfs_json_set_count(stats, "recoveries", totals.recoveries);
     rfs_json_set_count(stats, "fatal_errors", totals.fatal_errors);
     rfs_json_set_count(stats, "reposted_stripes", totals.reposted);
     rfs_json_set_count(stats, "lease_expiries", client->counters.lease_expiries);
-    rfs_json_set_count(stats, "takeovers", client->counters.takeovers);
+    rfs_json_set_count(stats, "takeovers", client->counters.failovers);
     add_memory(client, stats);
     json_object_set_new(stats, "cache", rfs_caching_stats(client));
     rfs_error_add_stats(stats);

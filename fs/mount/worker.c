@@ -235,7 +235,7 @@ static void stop(struct rfs_worker *worker)
     struct rfs_mount *mount = &worker->mount;
 
     if (mount->client && rfs_mount_state_is_held(&mount->state) && !mount->ended) {
-        mount->client->network.session.handed_over = true;
+        rfs_client_hand_over_sessions(mount->client);
         alarm(LEAVING_SECONDS);
     }
     rfs_exporter_destroy(mount->exporter);

@@ -119,10 +119,7 @@ static uint64_t evict_ranked(struct rfs_resident *resident, uint64_t bytes, bool
 /* Ordinary reads must still find memory, so the client's untouched buffers are set aside. */
 static uint64_t memory_promised(const struct rfs_resident *resident)
 {
-    const struct rfs_client *client = resident->client;
-
-    return resident->landings.unbegun_bytes +
-           (client->network.memory.slot_count - client->buffers.made) * RFS_EXTENT_SIZE;
+    return resident->landings.unbegun_bytes + rfs_client_untouched_memory(resident->client);
 }
 
 int rfs_resident_make_room(struct rfs_resident_file *file, struct rfs_error *error)

@@ -1,6 +1,7 @@
 /* The life of one resident file: it waits, lands, is written to the disk cache, and is removed. */
 #include "fs/resident/state.h"
 
+#include "fs/client/fill/caching.h"
 #include "fs/resident/tmpfs.h"
 
 #include <assert.h>
@@ -10,7 +11,7 @@
 
 static void review_soon(struct rfs_resident *resident)
 {
-    rfs_timer_soon(resident->client->loop, &resident->review);
+    rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
 }
 
 struct rfs_resident_file *rfs_resident_file_create(struct rfs_resident *resident,
@@ -161,19 +162,21 @@ void rfs_resident_file_set_awaited(struct rfs_resident_file *file, bool awaited)
         rfs_landing_set_wait(&file->landing, awaited ? &file->wait : NULL);
     /* Reads charge their own steps. Room is slow to come only when the cache's disk is. */
     if (awaited)
-        rfs_wait_begin(&client->account, &file->wait, file->progress_us);
+        rfs_wait_begin(rfs_client_account(client), &file->wait, file->progress_us);
     else if (lands)
-        rfs_wait_end(&client->account, &file->wait, RFS_CAUSE_DELIVERY, file->progress_us);
+        rfs_wait_end(rfs_client_account(client), &file->wait, RFS_CAUSE_DELIVERY,
+                     file->progress_us);
     else
-        rfs_wait_end(&client->account, &file->wait,
-                     client->caching ? RFS_CAUSE_CACHE_DISK : RFS_CAUSE_BUFFERS, file->progress_us);
+        rfs_wait_end(rfs_client_account(client), &file->wait,
+                     rfs_caching_cache(client) ? RFS_CAUSE_CACHE_DISK : RFS_CAUSE_BUFFERS,
+                     file->progress_us);
 }
 
 static void mark_complete(struct rfs_resident_file *file)
 {
     file->state = RFS_RESIDENT_COMPLETE;
     file->used_us = rfs_now_us();
-    file->is_uncached = file->resident->client->caching != NULL;
+    file->is_uncached = rfs_caching_cache(file->resident->client) != NULL;
     review_soon(file->resident);
 }
 
@@ -312,7 +315,7 @@ static void writeback_done(struct rfs_writeback *writeback)
 
 void rfs_resident_write_next(struct rfs_resident *resident)
 {
-    if (resident->written || !resident->client->caching)
+    if (resident->written || !rfs_caching_cache(resident->client))
         return;
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
         if (!file->is_uncached)

@@ -2,6 +2,7 @@
 
 #include "common/process.h"
 #include "common/units.h"
+#include "fs/client/client.h"
 #include "transport/provider/user_mr.h"
 
 #include <assert.h>
@@ -28,12 +29,12 @@ struct segment {
 
 static struct rfs_network *network_of(const struct rfs_landings *landings)
 {
-    return &landings->ranges.client->network;
+    return rfs_client_network(landings->ranges.client);
 }
 
 static void schedule_soon(struct rfs_landings *landings)
 {
-    rfs_timer_soon(landings->ranges.client->loop, &landings->schedule);
+    rfs_timer_soon(rfs_client_loop(landings->ranges.client), &landings->schedule);
 }
 
 static void unmap(struct rfs_work *work)
@@ -50,8 +51,7 @@ static void unmap_done(struct rfs_work *work)
 
     assert(landing->error.code || landing->queue.arrived_bytes == file->size);
     landing->done(landing, landing->error.code ? &landing->error : NULL);
-    file->own_opens--;
-    rfs_file_close(file);
+    rfs_file_close_internal(file);
 }
 
 static void finish_if_over(struct rfs_landing *landing)
@@ -281,7 +281,7 @@ int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings
     /* With this advice the kernel reclaims and compacts to find huge pages. */
     madvise(landing->mapping, size, MADV_HUGEPAGE);
     madvise(landing->mapping, size, MADV_DONTDUMP);
-    landing->file->own_opens++;
+    rfs_file_mark_internal(landing->file);
     landing->landings = landings;
     rfs_range_queue_init(&landing->queue, &landings->ranges);
     rfs_range_queue_set_background(&landing->queue, true);

@@ -1,6 +1,6 @@
 #include "fs/resident/lookahead.h"
 
-#include "fs/client/file/file.h"
+#include "fs/client/file/open.h"
 #include "fs/client/prefetch/shard_search.h"
 
 #include <stdlib.h>
@@ -87,7 +87,7 @@ static bool is_open(const struct shard *shard)
 {
     const struct rfs_file *file = shard->node->file;
 
-    return file && file->opens > file->own_opens;
+    return file && rfs_file_reader_count(file) > 0;
 }
 
 static void land_next(struct load *load);
@@ -163,7 +163,7 @@ static void check_load(struct rfs_timer *timer)
     if (now - load->in_use_us >= LOAD_ENDS_AFTER_US || now - load->opened_us >= lookahead->idle_us)
         destroy_load(load);
     else
-        rfs_timer_start(load->directory->client->loop, timer, now + CHECK_EVERY_US);
+        rfs_timer_start(rfs_client_loop(load->directory->client), timer, now + CHECK_EVERY_US);
 }
 
 /* Returns the load's first shard, or NULL without memory. */
@@ -189,7 +189,7 @@ static struct shard *start_load(struct rfs_lookahead *lookahead, struct rfs_node
         destroy_load(load);
         return NULL;
     }
-    rfs_timer_start(node->client->loop, &load->check, rfs_now_us() + CHECK_EVERY_US);
+    rfs_timer_start(rfs_client_loop(node->client), &load->check, rfs_now_us() + CHECK_EVERY_US);
     if (lookahead->load_count > MAX_LOADS)
         destroy_load(RFS_LIST_FIRST(&lookahead->loads, struct load, in_lookahead));
     return load->latest;
@@ -243,7 +243,7 @@ void rfs_lookahead_note_open(struct rfs_lookahead *lookahead, struct rfs_node *n
     struct shard *shard = NULL;
 
     if (!rfs_resident_accepts(lookahead->resident, node) ||
-        node->client->settings->prefetch != RFS_PREFETCH_AUTO)
+        rfs_client_settings(node->client)->prefetch != RFS_PREFETCH_AUTO)
         return;
     /* Two snapshots in a hub cache may share a file. */
     directory = rfs_shard_known_as(node)->parent;

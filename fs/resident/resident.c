@@ -58,8 +58,8 @@ static void answer_requests(struct rfs_resident_file *file)
 static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_us)
 {
     const struct rfs_landing *landing = &file->landing;
-    uint64_t limit_us =
-        rfs_clamp(file->resident->client->settings->timeout_us, MIN_STALL_US, MAX_STALL_US);
+    uint64_t limit_us = rfs_clamp(rfs_client_settings(file->resident->client)->timeout_us,
+                                  MIN_STALL_US, MAX_STALL_US);
     struct rfs_error error;
 
     if (landing->queue.arrived_bytes != file->seen_bytes)
@@ -76,7 +76,7 @@ static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_u
 
 static bool can_be_read(const struct rfs_node *node)
 {
-    struct rfs_cache_entry *entry = node->file ? rfs_caching_entry(node->file) : NULL;
+    struct rfs_cache_entry *entry = node->file ? node->file->cache_entry : NULL;
 
     return !rfs_client_is_cut_off(node->client) ||
            (entry && rfs_cache_stored(entry) == node->attributes.size);
@@ -147,7 +147,7 @@ static void review(struct rfs_timer *timer)
     while (claim >= RFS_CLAIM_AHEAD && !admit_all(resident, claim))
         claim--;
     if (resident->files.count || !resident->tmpfs_has_limit)
-        rfs_timer_advance(resident->client->loop, &resident->poll, now + POLL_EVERY_US);
+        rfs_timer_advance(rfs_client_loop(resident->client), &resident->poll, now + POLL_EVERY_US);
 }
 
 static void poll_files(struct rfs_timer *timer)
@@ -175,7 +175,7 @@ int rfs_resident_request_start(struct rfs_resident_request *request, struct rfs_
         rfs_list_append(&resident->pending, &file->in_pending);
     resident->counters.waits +=
         request->claim == RFS_CLAIM_OPEN && file->state != RFS_RESIDENT_COMPLETE;
-    rfs_timer_soon(resident->client->loop, &resident->review);
+    rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
     return 0;
 }
 
@@ -189,7 +189,7 @@ void rfs_resident_request_end(struct rfs_resident_request *request)
     rfs_list_remove(&request->in_file);
     if (request->claim >= RFS_CLAIM_WARM)
         file->used_us = rfs_now_us();
-    rfs_timer_soon(file->resident->client->loop, &file->resident->review);
+    rfs_timer_soon(rfs_client_loop(file->resident->client), &file->resident->review);
 }
 
 int rfs_resident_open(const struct rfs_resident_request *request)
@@ -234,7 +234,7 @@ void rfs_resident_count_fallback(struct rfs_resident *resident, const struct rfs
 void rfs_resident_note_release(struct rfs_resident *resident)
 {
     if (!rfs_list_empty(&resident->pending))
-        rfs_timer_soon(resident->client->loop, &resident->review);
+        rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
 }
 
 const char *rfs_resident_why_off(const struct rfs_resident *resident)
@@ -303,8 +303,8 @@ void rfs_resident_start(struct rfs_resident *resident, int tmpfs, const char *wh
     unsigned thread_count = (unsigned)rfs_min(rfs_processor_count(), MAX_THREADS);
 
     assert(!resident->workqueue && (tmpfs >= 0 || why_off));
-    if (tmpfs >= 0 &&
-        rfs_workqueue_create(resident->client->loop, "landing", thread_count, &resident->workqueue))
+    if (tmpfs >= 0 && rfs_workqueue_create(rfs_client_loop(resident->client), "landing",
+                                           thread_count, &resident->workqueue))
         why_off = "a thread could not be started: raise the mount's limit on tasks";
     rfs_text_format(resident->why_off, sizeof(resident->why_off), "%s", why_off ? why_off : "");
     if (why_off && resident->settings->limit)
@@ -333,7 +333,7 @@ static void finish_writeback(struct rfs_resident *resident, uint64_t deadline_us
     rfs_resident_write_next(resident);
     /* The poll wakes the loop even if the disk hangs. */
     while (resident->written && rfs_now_us() < deadline_us) {
-        rfs_loop_turn(resident->client->loop);
+        rfs_loop_turn(rfs_client_loop(resident->client));
         rfs_resident_write_next(resident);
     }
 }
@@ -355,7 +355,7 @@ void rfs_resident_destroy(struct rfs_resident *resident, bool last)
     if (resident->written)
         rfs_writeback_cancel(&resident->writeback);
     while (resident->written || !rfs_list_empty(&resident->removed))
-        rfs_loop_turn(resident->client->loop);
+        rfs_loop_turn(rfs_client_loop(resident->client));
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru)
         rfs_resident_file_forget(file);
     if (resident->workqueue) {

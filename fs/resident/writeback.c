@@ -1,5 +1,6 @@
 #include "fs/resident/writeback.h"
 
+#include "fs/client/client.h"
 #include "fs/client/fill/caching.h"
 
 #include <stdlib.h>
@@ -134,7 +135,7 @@ bool rfs_writeback_start(struct rfs_writeback *writeback)
     writeback->progress_us = rfs_now_us();
     /* What is missing is known only once the cache has settled. */
     writeback->settle.done = settled;
-    if (rfs_cache_settle(file->client->caching->cache, &writeback->settle))
+    if (rfs_cache_settle(rfs_caching_cache(file->client), &writeback->settle))
         return true;
     munmap(writeback->mapping, file->size);
 close_entry:

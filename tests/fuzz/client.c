@@ -3,6 +3,7 @@
  *
  * Every request must end, and no read may give a byte that the checksums did not vouch for.
  */
+#include "fs/client/client.h"
 #include "fs/client/io/read.h"
 #include "fs/client/names/path.h"
 #include "tests/fuzz/fuzz.h"
@@ -49,7 +50,7 @@ static void answered(struct rfs_query *query, int result)
 
 static struct rfs_node *directory(void)
 {
-    return S_ISDIR(current->attributes.mode) ? current : client->nodes.root;
+    return S_ISDIR(current->attributes.mode) ? current : rfs_client_root(client);
 }
 
 static void move_to(struct rfs_node *node)
@@ -210,7 +211,7 @@ static void take_step(enum step step, unsigned argument)
 
 static void run_steps(struct rfs_decoder steps)
 {
-    current = client->nodes.root;
+    current = rfs_client_root(client);
     for (int i = 0; i < MAX_STEPS && steps.left; i++) {
         unsigned step = rfs_get_u8(&steps);
 
@@ -249,7 +250,7 @@ int fuzz_client(const uint8_t *data, size_t size)
     steps = fuzz_take_piece(&input);
     liar_start(input);
     REQUIRE(rfs_client_create(world_loop, &settings, &client, &error) == 0);
-    client->network.tcp.operations = &liar_link_operations;
+    rfs_client_network(client)->tcp.operations = &liar_link_operations;
     if (rfs_client_connect(client, &never, &error) == 0)
         run_steps(steps);
     rfs_client_destroy(client);

@@ -1,4 +1,4 @@
-/* What a client is told: the source string, and the options that are not about FUSE. */
+/* A client's settings: the source string, and the options that are not about FUSE. */
 #ifndef RFS_FS_CLIENT_CORE_SETTINGS_H
 #define RFS_FS_CLIENT_CORE_SETTINGS_H
 
@@ -32,7 +32,7 @@ struct rfs_client_settings {
     const char *cache_dir;
     uint64_t cache_size;
     const char *key_file;
-    const struct rfs_secret *key; /* if set, `key_file` has been read already, and for good */
+    const struct rfs_secret *key; /* if set, it is used and `key_file` is never read */
     bool follow_symlinks;
     uint64_t link_attempts;
     uint64_t resolve_interval_us;

@@ -1,12 +1,11 @@
 #include "fs/client/file/failover.h"
 
 #include "common/log.h"
-#include "fs/client/fill/caching.h"
-#include "fs/client/replica/lease.h"
+#include "fs/client/core/context.h"
 
 #include <stdlib.h>
 
-/* A lease carries its extent's hash, so leases that are never READ do the comparing. */
+/* A grant carries its extent's hash, so an extent is compared by leasing it, with no READ. */
 enum { CHECKS_AT_ONCE = 16 };
 
 struct check {
@@ -64,20 +63,21 @@ static void end(struct rfs_failover *failover)
     struct rfs_file *file = failover->candidate->file;
 
     for (size_t i = 0; i < CHECKS_AT_ONCE; i++)
-        rfs_lease_let_go(&failover->checks[i].user, false);
+        rfs_lease_put(&failover->checks[i].user, false);
     rfs_timer_stop(&failover->advance);
+    failover->candidate->invalidated = NULL;
     file->failover = NULL;
     free(failover);
     rfs_file_review(file);
 }
 
-void rfs_failover_forget_source(struct rfs_source *source)
+static void candidate_invalidated(struct rfs_source *candidate)
 {
-    if (source->file->failover && source->file->failover->candidate == source)
-        end(source->file->failover);
+    assert(candidate->file->failover->candidate == candidate);
+    end(candidate->file->failover);
 }
 
-static void hand_over(struct rfs_source *candidate)
+static void change_origin(struct rfs_source *candidate)
 {
     struct rfs_file *file = candidate->file;
     char path[PATH_MAX];
@@ -87,8 +87,8 @@ static void hand_over(struct rfs_source *candidate)
     file->digest = candidate->digest;
     file->overwritten = false;
     file->origin_epoch++;
-    file->client->counters.takeovers++;
-    rfs_caching_handle_new_origin(file);
+    file->client->counters.failovers++;
+    RFS_RAISE(file->client, origin_changed, file);
     rfs_sources_compare(file);
     rfs_node_path(file->node, NULL, path);
     rfs_log("%s takes over %s: it has the same bytes as were read so far",
@@ -110,7 +110,7 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     if (!failover->failed)
         file->progress_us = rfs_now_us();
     check->extent = NULL;
-    rfs_lease_let_go(user, false);
+    rfs_lease_put(user, false);
     rfs_timer_soon(file->client->loop, &failover->advance);
 }
 
@@ -150,8 +150,8 @@ static bool start_checks(struct rfs_failover *failover)
             *check = (struct check){ failover,
                                      { .answered = lease_answered },
                                      rfs_file_extent(file, failover->next_extent++) };
-            failover->failed = rfs_lease_request(&check->user, failover->candidate, check->extent,
-                                                 RFS_NEED_DEMAND) != 0;
+            failover->failed = rfs_lease_request(&check->user, &failover->candidate->remote,
+                                                 check->extent->entry.key, RFS_NEED_DEMAND) != 0;
         }
         busy |= check->extent != NULL;
     }
@@ -175,7 +175,7 @@ static void advance(struct rfs_timer *timer)
     if (busy && !failover->failed)
         return;
     if (!failover->failed)
-        hand_over(candidate);
+        change_origin(candidate);
     end(failover);
 }
 
@@ -184,9 +184,11 @@ void rfs_failover_start(struct rfs_source *candidate)
     struct rfs_file *file = candidate->file;
     struct rfs_failover *failover = calloc(1, sizeof(*failover));
 
+    assert(!file->failover);
     if (!failover)
         return;
     candidate->rest_until_us = 0;
+    candidate->invalidated = candidate_invalidated;
     failover->candidate = candidate;
     failover->advance.fire = advance;
     file->failover = failover;

@@ -1,10 +1,8 @@
+#include "fs/client/file/source.h"
+
 #include "common/log.h"
 #include "common/units.h"
-#include "fs/client/file/failover.h"
-#include "fs/client/file/file.h"
-#include "fs/client/fill/caching.h"
-#include "fs/client/names/listing.h"
-#include "fs/client/replica/lease.h"
+#include "fs/client/core/context.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -54,8 +52,8 @@ bool rfs_source_reachable(const struct rfs_source *source)
                                       (!source->file->failover || !rfs_source_on_origin(source)));
 }
 
-bool rfs_file_equals(const struct rfs_file *file, const struct rfs_hash *server,
-                     const struct rfs_hash *version)
+static bool is_copy_of(const struct rfs_file *file, const struct rfs_hash *server,
+                       const struct rfs_hash *version)
 {
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (rfs_hash_equal(&source->server, server) &&
@@ -141,21 +139,22 @@ bool rfs_source_has_alternate(const struct rfs_source *source)
     return false;
 }
 
-/* Sources do not outlast the client, and asked afresh the origin would name the same version. */
+/* The file itself remembers that its origin was overwritten. A new source, after a close or a
+ * restart, would hear the same version from the origin and take it as proof. */
 static void set_differs(struct rfs_source *source)
 {
     struct rfs_file *file = source->file;
 
     source->differs = true;
     file->overwritten |= is_origin(source);
-    if (file->client->observer)
-        file->client->observer->file_changed(file->client->observer, file);
+    RFS_RAISE(file->client, file_changed, file);
 }
 
 void rfs_source_mark_different(struct rfs_source *source)
 {
     const struct rfs_node *node = source->file->node;
-    const struct rfs_replica *origin = rfs_replica_with_identity(node->client, &node->server);
+    const struct rfs_replica *origin =
+        rfs_replica_with_identity(node->client->replicas, &node->server);
     struct rfs_replica *replica = source->replica;
     char path[PATH_MAX];
     struct rfs_error error;
@@ -193,23 +192,23 @@ void rfs_sources_compare(struct rfs_file *file)
         if (is_origin(source) && !source->differs && !rfs_hash_known(&file->digest) &&
             rfs_hash_known(&source->digest)) {
             file->digest = source->digest;
-            rfs_caching_handle_digest(file);
+            RFS_RAISE(file->client, digest_learned, file);
         }
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->state == RFS_SOURCE_OPEN && contradicts(source))
             rfs_source_mark_different(source);
     }
-    if (file->client->observer)
-        file->client->observer->file_changed(file->client->observer, file);
+    RFS_RAISE(file->client, file_changed, file);
     rfs_file_review(file);
 }
 
-void rfs_source_handle_digest(struct rfs_replica *replica, uint64_t handle,
-                              struct rfs_decoder *notice)
+static void digest_received(struct rfs_observer *observer, const struct rfs_replica *replica,
+                            uint64_t handle, struct rfs_decoder *notice)
 {
+    struct rfs_sources *sources = container_of(observer, struct rfs_sources, observer);
     struct rfs_source *source =
-        RFS_TABLE_FIND(&replica->client->sources, handle, struct rfs_source, entry);
+        RFS_TABLE_FIND(&sources->by_handle, handle, struct rfs_source, by_handle);
     struct rfs_hash version = rfs_get_hash(notice);
     struct rfs_hash digest = rfs_get_hash(notice);
 
@@ -238,8 +237,10 @@ void rfs_file_resume_sources(struct rfs_file *file)
     }
 }
 
-bool rfs_source_check_stall(struct rfs_source *source, uint64_t since_us)
+/* A source whose server has long granted nothing rests, if another source can take its place. */
+static bool check_stall(struct rfs_remote_file *remote, uint64_t since_us)
 {
+    struct rfs_source *source = container_of(remote, struct rfs_source, remote);
     uint64_t now = rfs_now_us();
     uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
 
@@ -256,8 +257,17 @@ bool rfs_source_check_stall(struct rfs_source *source, uint64_t since_us)
     return false;
 }
 
-void rfs_source_handle_error(struct rfs_source *source, const struct rfs_error *error)
+static void lease_granted(struct rfs_remote_file *remote)
 {
+    struct rfs_source *source = container_of(remote, struct rfs_source, remote);
+
+    source->heard_us = rfs_now_us();
+    source->stalls = 0;
+}
+
+static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error *error)
+{
+    struct rfs_source *source = container_of(remote, struct rfs_source, remote);
     struct rfs_error report = *error;
 
     if (error->code == ECONNRESET)
@@ -278,7 +288,7 @@ void rfs_source_handle_error(struct rfs_source *source, const struct rfs_error *
 
 static void handle_refusal(struct rfs_source *source, const struct rfs_error *error)
 {
-    /* What it was known to have stands until a server says otherwise. */
+    /* After a passing error, the source keeps the version that it was known to have. */
     bool passing = error->recoverable && error->code != ENFILE;
 
     source->state = passing ? RFS_SOURCE_UNASKED : RFS_SOURCE_REFUSED;
@@ -293,8 +303,8 @@ static void handle_refusal(struct rfs_source *source, const struct rfs_error *er
     rfs_file_review(source->file);
 }
 
-static void answered(struct rfs_call *call, struct rfs_decoder *reply,
-                     const struct rfs_error *error)
+static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
+                          const struct rfs_error *error)
 {
     struct rfs_source *source = container_of(call, struct rfs_source, call);
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
@@ -315,9 +325,10 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     }
     if (!rfs_hash_equal(server, &source->server) ||
         !rfs_hash_equal(&seen.attributes.version, &source->attributes.version)) {
-        rfs_failover_forget_source(source);
+        if (source->invalidated)
+            source->invalidated(source);
         source->differs = true; /* so that the fetches that lose their leases look elsewhere */
-        rfs_leases_drop(source);
+        rfs_remote_file_drop_leases(&source->remote);
         source->differs = false;
         source->digest = digest;
     }
@@ -356,10 +367,11 @@ static void ask(struct rfs_source *source)
     char path[PATH_MAX];
 
     rfs_node_path(node, NULL, path);
-    rfs_put_u64(&body, source->entry.key);
+    rfs_put_u64(&body, source->remote.handle);
     rfs_put_hash(&body, version_wanted(source));
-    rfs_put_u32(&body, client->replicas.count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
+    rfs_put_u32(&body, client->replicas->count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
     rfs_put_text(&body, path);
+    assert(source->state != RFS_SOURCE_ASKING);
     source->state = RFS_SOURCE_ASKING;
     source->heard_us = rfs_now_us();
     source->connection = session->up_since_us;
@@ -368,6 +380,8 @@ static void ask(struct rfs_source *source)
 
 static struct rfs_source *get_source(struct rfs_file *file, struct rfs_replica *replica)
 {
+    static const struct rfs_remote_file_ops ops = { lease_granted, lease_refused, check_stall };
+    struct rfs_sources *sources = file->client->sources;
     struct rfs_source *source;
 
     RFS_LIST_EACH (&file->sources, known, struct rfs_source, in_file) {
@@ -377,9 +391,9 @@ static struct rfs_source *get_source(struct rfs_file *file, struct rfs_replica *
     source = malloc(sizeof(*source));
     if (!source)
         return NULL;
-    *source = (struct rfs_source){ .file = file, .replica = replica, .call.done = answered };
-    rfs_list_init(&source->leases);
-    rfs_table_insert(&file->client->sources, &source->entry, ++file->client->last_handle);
+    *source = (struct rfs_source){ .file = file, .replica = replica, .call.done = open_answered };
+    rfs_remote_file_init(&source->remote, &replica->leases, ++sources->last_handle, &ops);
+    rfs_table_insert(&sources->by_handle, &source->by_handle, source->remote.handle);
     rfs_list_append(&file->sources, &source->in_file);
     return source;
 }
@@ -395,7 +409,7 @@ static bool needs_asking(const struct rfs_source *source)
 
 void rfs_sources_ask(struct rfs_file *file)
 {
-    const struct rfs_replicas *replicas = &file->client->replicas;
+    const struct rfs_replicas *replicas = file->client->replicas;
 
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_source *source =
@@ -409,10 +423,29 @@ void rfs_sources_ask(struct rfs_file *file)
 void rfs_source_destroy(struct rfs_source *source)
 {
     rfs_list_remove(&source->in_file);
-    rfs_failover_forget_source(source);
-    rfs_leases_drop(source);
+    if (source->invalidated)
+        source->invalidated(source);
+    rfs_remote_file_drop_leases(&source->remote);
     rfs_call_cancel(&source->call);
-    rfs_session_notify(&source->replica->peer.session, RFS_CLOSE, source->entry.key);
-    rfs_table_remove(&source->file->client->sources, &source->entry);
+    rfs_session_notify(&source->replica->peer.session, RFS_CLOSE, source->remote.handle);
+    rfs_table_remove(&source->file->client->sources->by_handle, &source->by_handle);
     free(source);
+}
+
+struct rfs_source *rfs_lease_source(const struct rfs_lease *lease)
+{
+    return lease->file ? container_of(lease->file, struct rfs_source, remote) : NULL;
+}
+
+void rfs_sources_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .digest_received = digest_received };
+
+    client->nodes->is_copy_of = is_copy_of;
+    rfs_observer_attach(&client->sources->observer, client, &ops);
+}
+
+void rfs_sources_finish(struct rfs_client *client)
+{
+    rfs_table_clear(&client->sources->by_handle, NULL);
 }

@@ -1,23 +1,17 @@
 #include "fs/client/fill/backfill.h"
 
-#include "fs/client/fill/caching.h"
+#include "fs/client/core/context.h"
 
 #define IDLE_AFTER_US (200 * RFS_MILLISECOND)
 
 enum { MAX_FILES = 65536 };
 
-static struct rfs_client *client_of(struct rfs_backfill *backfill)
+static void remove_first(struct rfs_backfill *backfill)
 {
-    return container_of(backfill, struct rfs_caching, backfill)->client;
-}
-
-static void strike_first(struct rfs_backfill *backfill)
-{
-    struct rfs_cached_file *cached =
-        RFS_LIST_POP(&backfill->files, struct rfs_cached_file, in_backfill);
+    struct rfs_file *file = RFS_LIST_POP(&backfill->files, struct rfs_file, in_backfill);
 
     backfill->count--;
-    rfs_node_put(cached->file->node, 1);
+    rfs_node_put(file->node, 1);
 }
 
 static void pause_work(struct rfs_backfill *backfill)
@@ -32,11 +26,11 @@ static void pause_work(struct rfs_backfill *backfill)
     backfill->state = RFS_BACKFILL_WAITING;
 }
 
-/* A file that cannot be read, or that the cache has no room for, is forgiven too. */
-static void settle_first(struct rfs_backfill *backfill)
+/* Each file gets one try, even if it could not be read or the cache had no room for it. */
+static void move_on(struct rfs_backfill *backfill)
 {
-    strike_first(backfill);
-    rfs_timer_soon(client_of(backfill)->loop, &backfill->timer);
+    remove_first(backfill);
+    rfs_timer_soon(backfill->copier->client->loop, &backfill->timer);
 }
 
 static void copied(struct rfs_copy *copy, int result)
@@ -45,7 +39,7 @@ static void copied(struct rfs_copy *copy, int result)
 
     (void)result;
     pause_work(backfill);
-    settle_first(backfill);
+    move_on(backfill);
 }
 
 static void opened(struct rfs_opening *opening, int result)
@@ -54,20 +48,19 @@ static void opened(struct rfs_opening *opening, int result)
 
     backfill->state = result ? RFS_BACKFILL_WAITING : RFS_BACKFILL_COPYING;
     if (result) {
-        settle_first(backfill);
+        move_on(backfill);
         return;
     }
     backfill->copy =
         (struct rfs_copy){ .file = opening->file, .only_dropped = true, .done = copied };
-    rfs_copy_start(&backfill->copy);
+    rfs_copy_start(&backfill->copy, backfill->copier);
 }
 
-static void look(struct rfs_timer *timer)
+static void check_for_readers(struct rfs_timer *timer)
 {
     struct rfs_backfill *backfill = container_of(timer, struct rfs_backfill, timer);
-    struct rfs_client *client = client_of(backfill);
-    struct rfs_cached_file *first =
-        RFS_LIST_FIRST(&backfill->files, struct rfs_cached_file, in_backfill);
+    struct rfs_client *client = backfill->copier->client;
+    struct rfs_file *first = RFS_LIST_FIRST(&backfill->files, struct rfs_file, in_backfill);
     bool busy = backfill->delivered_bytes != client->counters.delivered_bytes;
 
     if (!first)
@@ -79,21 +72,22 @@ static void look(struct rfs_timer *timer)
     } else if (backfill->state == RFS_BACKFILL_WAITING) {
         backfill->state = RFS_BACKFILL_OPENING;
         backfill->opening = (struct rfs_opening){ .done = opened };
-        rfs_file_open(&backfill->opening, first->file->node);
+        rfs_file_open(&backfill->opening, first->node);
     }
 }
 
-void rfs_backfill_init(struct rfs_backfill *backfill)
+void rfs_backfill_init(struct rfs_backfill *backfill, struct rfs_copier *copier)
 {
+    backfill->copier = copier;
     rfs_list_init(&backfill->files);
-    backfill->timer.fire = look;
+    backfill->timer.fire = check_for_readers;
 }
 
 void rfs_backfill_finish(struct rfs_backfill *backfill)
 {
     pause_work(backfill);
     while (backfill->count)
-        strike_first(backfill);
+        remove_first(backfill);
     rfs_timer_stop(&backfill->timer);
     backfill->state = RFS_BACKFILL_FINISHED;
 }
@@ -105,11 +99,11 @@ void rfs_backfill_add(struct rfs_backfill *backfill, struct rfs_extent *extent, 
     extent->dropped |= blocks;
     if (backfill->state == RFS_BACKFILL_COPYING && backfill->copy.file == file)
         backfill->copy.next_extent = rfs_min(backfill->copy.next_extent, extent->entry.key);
-    if (rfs_list_linked(&file->cached->in_backfill) || backfill->count == MAX_FILES ||
+    if (rfs_list_linked(&file->in_backfill) || backfill->count == MAX_FILES ||
         backfill->state == RFS_BACKFILL_FINISHED)
         return;
     rfs_node_get(file->node);
-    rfs_list_append(&backfill->files, &file->cached->in_backfill);
+    rfs_list_append(&backfill->files, &file->in_backfill);
     backfill->count++;
     rfs_timer_advance(file->client->loop, &backfill->timer, rfs_now_us() + IDLE_AFTER_US);
 }

@@ -1,69 +1,28 @@
 #include "fs/client/fill/caching.h"
 
 #include "common/text.h"
+#include "fs/client/core/context.h"
+#include "fs/client/fill/backfill.h"
+#include "fs/client/io/buffer.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+struct rfs_caching {
+    struct rfs_observer observer;
+    struct rfs_cache *cache;
+    struct rfs_list files; /* every file that has been opened, until it is destroyed */
+    struct rfs_copier copier;
+    struct rfs_backfill backfill;
+    uint64_t fills_dropped;
+    struct rfs_cache_passthrough passthrough;
+};
 
 struct fill {
     struct rfs_caching *caching;
     struct rfs_buffer *buffer;
     struct rfs_cache_request request;
 };
-
-/* A bad disk is no reason not to mount; a mistake in the options is. */
-static int go_on_without_cache(struct rfs_error *error)
-{
-    if (error->code != ENOSPC && error->code != EDQUOT && error->code != EIO)
-        return -error->code;
-    rfs_error_prefix(error, "the disk cache is off");
-    rfs_error_report(error);
-    return 0;
-}
-
-int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
-{
-    const struct rfs_client_settings *settings = client->settings;
-    struct rfs_caching *caching;
-
-    if (!settings->cache_dir)
-        return 0;
-    caching = calloc(1, sizeof(*caching));
-    if (!caching)
-        return rfs_fail_memory(error);
-    if (rfs_cache_create(client->loop, settings->cache_dir, settings->cache_size, &caching->cache,
-                         error)) {
-        free(caching);
-        return go_on_without_cache(error);
-    }
-    caching->client = client;
-    rfs_list_init(&caching->files);
-    rfs_copier_init(&caching->copier);
-    rfs_backfill_init(&caching->backfill);
-    client->caching = caching;
-    return 0;
-}
-
-void rfs_caching_stop_reading(struct rfs_client *client)
-{
-    if (!client->caching)
-        return;
-    rfs_backfill_finish(&client->caching->backfill);
-    rfs_timer_stop(&client->caching->copier.timer);
-}
-
-void rfs_caching_stop(struct rfs_client *client)
-{
-    struct rfs_caching *caching = client->caching;
-
-    if (!caching)
-        return;
-    RFS_LIST_EACH (&caching->files, cached, struct rfs_cached_file, in_caching)
-        rfs_caching_forget(cached->file);
-    rfs_cache_destroy(caching->cache);
-    client->caching = NULL;
-    free(caching);
-}
 
 struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node)
 {
@@ -79,119 +38,159 @@ struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node)
     return rfs_cache_open(node->client->caching->cache, &key);
 }
 
-void rfs_caching_open(struct rfs_file *file)
+static void close_entry(struct rfs_file *file)
 {
-    struct rfs_caching *caching = file->client->caching;
-
-    if (!caching)
-        return;
-    if (!file->cached) {
-        file->cached = calloc(1, sizeof(*file->cached));
-        if (!file->cached)
-            return;
-        file->cached->file = file;
-        rfs_list_append(&caching->files, &file->cached->in_caching);
-    }
-    rfs_caching_handle_new_origin(file);
-    /* Making up opens the file too, but as the end of the last pass. */
-    if (file->cached->entry && !rfs_list_linked(&file->cached->in_backfill))
-        rfs_cache_note_open(file->cached->entry);
+    if (file->cache_entry)
+        rfs_cache_close(file->cache_entry);
+    file->cache_entry = NULL;
 }
 
-void rfs_caching_handle_new_origin(struct rfs_file *file)
+/* An entry is found by the origin and its version, so a new origin needs another entry. */
+static void reopen_entry(struct rfs_observer *observer, struct rfs_file *file)
 {
-    struct rfs_cached_file *cached = file->cached;
+    struct rfs_caching *caching = container_of(observer, struct rfs_caching, observer);
 
-    if (!cached)
-        return;
-    if (cached->entry)
-        rfs_cache_close(cached->entry);
-    cached->entry = rfs_caching_open_entry(file->node);
-    if (cached->entry && file->client->caching->passthrough.enabled)
-        rfs_cache_verify_when_idle(cached->entry);
+    assert(rfs_list_linked(&file->in_caching));
+    close_entry(file);
+    file->cache_entry = rfs_caching_open_entry(file->node);
+    if (file->cache_entry && caching->passthrough.enabled)
+        rfs_cache_verify_when_idle(file->cache_entry);
 }
 
-void rfs_caching_forget(struct rfs_file *file)
+static void file_opened(struct rfs_observer *observer, struct rfs_file *file)
 {
-    struct rfs_cached_file *cached = file->cached;
+    struct rfs_caching *caching = container_of(observer, struct rfs_caching, observer);
 
-    if (!cached)
-        return;
-    if (cached->entry)
-        rfs_cache_close(cached->entry);
-    rfs_list_remove(&cached->in_caching);
-    free(cached);
-    file->cached = NULL;
+    if (!rfs_list_linked(&file->in_caching))
+        rfs_list_append(&caching->files, &file->in_caching);
+    reopen_entry(observer, file);
+    /* The backfill's open belongs to the load that dropped the blocks, and is no new load. */
+    if (file->cache_entry && !rfs_list_linked(&file->in_backfill))
+        rfs_cache_note_open(file->cache_entry);
 }
 
-struct rfs_cache_entry *rfs_caching_entry(const struct rfs_file *file)
+static void forget_file(struct rfs_observer *observer, struct rfs_file *file)
 {
-    return file->cached ? file->cached->entry : NULL;
+    (void)observer;
+    assert(!rfs_list_linked(&file->in_backfill));
+    close_entry(file);
+    rfs_list_remove(&file->in_caching);
 }
 
-void rfs_caching_handle_digest(struct rfs_file *file)
+static void digest_learned(struct rfs_observer *observer, struct rfs_file *file)
 {
-    if (rfs_caching_entry(file))
-        rfs_cache_set_digest(file->cached->entry, &file->digest);
+    (void)observer;
+    if (file->cache_entry)
+        rfs_cache_set_digest(file->cache_entry, &file->digest);
 }
 
-bool rfs_caching_read(struct rfs_file *file, struct rfs_cache_request *request)
-{
-    /* The bytes that replaced an overwritten file's go into the same entry. */
-    return rfs_caching_entry(file) && !file->overwritten &&
-           rfs_cache_read(file->cached->entry, request);
-}
-
-size_t rfs_caching_buffer_share(const struct rfs_client *client)
-{
-    return rfs_max(client->network.memory.slot_count / 4, 1);
-}
-
-static void filled(struct rfs_cache_request *request)
+static void fill_done(struct rfs_cache_request *request)
 {
     struct fill *fill = container_of(request, struct fill, request);
 
-    fill->caching->fills_pending--;
-    rfs_copier_wake(fill->caching->client);
+    rfs_copier_end_fill(&fill->caching->copier);
     rfs_buffer_unpin(fill->buffer);
     free(fill);
 }
 
-void rfs_caching_store(struct rfs_buffer *buffer, uint32_t blocks,
-                       const struct rfs_extent_sums *sums)
+static void blocks_fetched(struct rfs_observer *observer, struct rfs_buffer *buffer,
+                           uint32_t blocks, const struct rfs_extent_sums *sums)
 {
+    struct rfs_caching *caching = container_of(observer, struct rfs_caching, observer);
     struct rfs_extent *extent = buffer->extent;
-    struct rfs_cache_entry *entry = rfs_caching_entry(extent->file);
-    struct rfs_caching *caching = extent->file->client->caching;
-    struct fill *fill = NULL;
+    struct rfs_cache_entry *entry = extent->file->cache_entry;
+    struct fill *fill;
 
     if (entry)
         blocks &= ~rfs_copier_claim(&caching->copier, extent, sums);
     if (!entry || !blocks)
         return;
-    if (caching->fills_pending + caching->copier.step_count <
-        rfs_caching_buffer_share(caching->client))
-        fill = malloc(sizeof(*fill));
-    if (!fill) {
+    fill = malloc(sizeof(*fill));
+    if (!fill || !rfs_copier_begin_fill(&caching->copier)) {
+        free(fill);
         caching->fills_dropped++;
         rfs_backfill_add(&caching->backfill, extent, blocks);
         return;
     }
     *fill = (struct fill){ .caching = caching,
-                           .buffer = rfs_buffer_pin(extent, false),
+                           .buffer = rfs_buffer_hold(buffer),
                            .request = { .extent = extent->entry.key,
                                         .blocks = blocks,
                                         .buffer = buffer->data,
                                         .sums = *sums,
-                                        .done = filled } };
-    caching->fills_pending++;
+                                        .done = fill_done } };
     if (!rfs_cache_write(entry, &fill->request))
-        filled(&fill->request);
+        fill_done(&fill->request);
 }
 
-uint64_t rfs_caching_checksum_errors(const struct rfs_client *client)
+int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
 {
-    return client->caching ? rfs_cache_counters(client->caching->cache).checksum_errors : 0;
+    static const struct rfs_observer_ops ops = { .file_opened = file_opened,
+                                                 .file_destroyed = forget_file,
+                                                 .digest_learned = digest_learned,
+                                                 .origin_changed = reopen_entry,
+                                                 .blocks_fetched = blocks_fetched };
+    const struct rfs_client_settings *settings = client->settings;
+    struct rfs_caching *caching;
+
+    if (!settings->cache_dir)
+        return 0;
+    caching = calloc(1, sizeof(*caching));
+    if (!caching)
+        return rfs_fail_memory(error);
+    if (rfs_cache_create(client->loop, settings->cache_dir, settings->cache_size, &caching->cache,
+                         error)) {
+        free(caching);
+        /* A mistake in the options fails the mount, but a full or broken disk does not. */
+        if (error->code != ENOSPC && error->code != EDQUOT && error->code != EIO)
+            return -error->code;
+        rfs_error_prefix(error, "the disk cache is off");
+        rfs_error_report(error);
+        return 0;
+    }
+    rfs_list_init(&caching->files);
+    rfs_copier_init(&caching->copier, client, caching->cache);
+    rfs_backfill_init(&caching->backfill, &caching->copier);
+    rfs_observer_attach(&caching->observer, client, &ops);
+    client->caching = caching;
+    return 0;
+}
+
+void rfs_caching_stop_reading(struct rfs_client *client)
+{
+    if (!client->caching)
+        return;
+    rfs_backfill_finish(&client->caching->backfill);
+    rfs_copier_stop(&client->caching->copier);
+}
+
+void rfs_caching_stop(struct rfs_client *client)
+{
+    struct rfs_caching *caching = client->caching;
+
+    if (!caching)
+        return;
+    rfs_observer_detach(&caching->observer);
+    RFS_LIST_EACH (&caching->files, file, struct rfs_file, in_caching)
+        forget_file(&caching->observer, file);
+    rfs_cache_destroy(caching->cache);
+    client->caching = NULL;
+    free(caching);
+}
+
+struct rfs_cache *rfs_caching_cache(const struct rfs_client *client)
+{
+    return client->caching ? client->caching->cache : NULL;
+}
+
+struct rfs_cache_passthrough *rfs_caching_passthrough(const struct rfs_client *client)
+{
+    return client->caching ? &client->caching->passthrough : NULL;
+}
+
+struct rfs_copier *rfs_caching_copier(const struct rfs_client *client)
+{
+    return &client->caching->copier;
 }
 
 json_t *rfs_caching_stats(const struct rfs_client *client)
@@ -202,7 +201,7 @@ json_t *rfs_caching_stats(const struct rfs_client *client)
 
     if (!caching)
         return stats;
-    rfs_json_set_count(fills, "pending", caching->fills_pending);
+    rfs_json_set_count(fills, "pending", caching->copier.fill_count);
     rfs_json_set_count(fills, "dropped", caching->fills_dropped);
     rfs_json_set_count(fills, "made_up", caching->backfill.made_up);
     rfs_json_set_count(fills, "files_owed", caching->backfill.count);

@@ -1,6 +1,6 @@
 #include "fs/client/fill/copy.h"
 
-#include "fs/client/fill/caching.h"
+#include "fs/client/core/context.h"
 #include "fs/client/io/read.h"
 
 #include <errno.h>
@@ -10,7 +10,7 @@ enum { MAX_STEPS = 16 };
 
 /* One extent: read through the client's buffers, then written from them. */
 struct step {
-    struct rfs_client *client;
+    struct rfs_copier *copier;
     struct rfs_copy *copy; /* NULL once that is cancelled */
     struct rfs_list in_copier;
     struct rfs_read read;
@@ -18,12 +18,31 @@ struct step {
     bool writing;
 };
 
-void rfs_copier_wake(struct rfs_client *client)
+static void wake(struct rfs_copier *copier)
 {
-    struct rfs_copier *copier = &client->caching->copier;
-
     if (!rfs_list_empty(&copier->copies))
-        rfs_timer_soon(client->loop, &copier->timer);
+        rfs_timer_soon(copier->client->loop, &copier->timer);
+}
+
+static bool may_pin_another(const struct rfs_copier *copier)
+{
+    return copier->step_count + copier->fill_count <
+           rfs_max(copier->client->network.memory.slot_count / 4, 1);
+}
+
+bool rfs_copier_begin_fill(struct rfs_copier *copier)
+{
+    if (!may_pin_another(copier))
+        return false;
+    copier->fill_count++;
+    return true;
+}
+
+void rfs_copier_end_fill(struct rfs_copier *copier)
+{
+    assert(copier->fill_count > 0);
+    copier->fill_count--;
+    wake(copier);
 }
 
 static void end_step(struct step *step, int result)
@@ -39,8 +58,8 @@ static void end_step(struct step *step, int result)
         step->read.parts[0].extent->dropped &= ~step->request.blocks;
     }
     rfs_list_remove(&step->in_copier);
-    step->client->caching->copier.step_count--;
-    rfs_copier_wake(step->client);
+    step->copier->step_count--;
+    wake(step->copier);
     rfs_read_release(&step->read);
     free(step);
 }
@@ -50,14 +69,13 @@ static void written(struct rfs_cache_request *request)
     struct step *step = container_of(request, struct step, request);
 
     /* Blocks also come back unstored when the entry has merged with an equal one. */
-    end_step(step,
-             request->blocks || !rfs_cache_failure(step->client->caching->cache) ? 0 : -ENOSPC);
+    end_step(step, request->blocks || !rfs_cache_failure(step->copier->cache) ? 0 : -ENOSPC);
 }
 
 static void read_done(struct rfs_read *read, int result)
 {
     struct step *step = container_of(read, struct step, read);
-    struct rfs_cache_entry *entry = rfs_caching_entry(read->file);
+    struct rfs_cache_entry *entry = read->file->cache_entry;
     struct rfs_cache_request *request = &step->request;
 
     if (result || !entry) {
@@ -65,7 +83,7 @@ static void read_done(struct rfs_read *read, int result)
         return;
     }
     request->buffer = read->parts[0].buffer->data;
-    /* No server's sums came with blocks that were in the buffers already. */
+    /* Blocks that were in a buffer already came without the server's sums. */
     if (!rfs_hash_known(&request->sums.hash)) {
         request->sums.hash = read->parts[0].extent->hash;
         rfs_extent_sum_blocks(request->buffer, rfs_extent_size(read->parts[0].extent),
@@ -79,7 +97,7 @@ static void read_done(struct rfs_read *read, int result)
 static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
 {
     struct rfs_file *file = copy->file;
-    struct rfs_copier *copier = &file->client->caching->copier;
+    struct rfs_copier *copier = copy->copier;
     uint32_t start = rfs_blocks_start(blocks);
     uint32_t end = rfs_blocks_end(blocks, rfs_extent_length(file->size, extent));
     struct step *step = malloc(sizeof(*step));
@@ -89,7 +107,7 @@ static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
         return;
     }
     *step = (struct step){
-        .client = file->client,
+        .copier = copier,
         .copy = copy,
         .read = { .file = file,
                   .offset = extent * RFS_EXTENT_SIZE + start,
@@ -106,7 +124,7 @@ static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
 
 static uint32_t blocks_wanted(const struct rfs_copy *copy, uint64_t number)
 {
-    struct rfs_cache_entry *entry = rfs_caching_entry(copy->file);
+    struct rfs_cache_entry *entry = copy->file->cache_entry;
     struct rfs_extent *extent =
         RFS_TABLE_FIND(&copy->file->extents, number, struct rfs_extent, entry);
 
@@ -121,15 +139,10 @@ static uint32_t blocks_wanted(const struct rfs_copy *copy, uint64_t number)
 /* Starts the steps that there is room for. Returns whether the copy needs no more. */
 static bool feed(struct rfs_copy *copy)
 {
-    struct rfs_client *client = copy->file->client;
-    const struct rfs_caching *caching = client->caching;
-
     while (copy->result == 0 && copy->next_extent < rfs_extent_count(copy->file->size)) {
         uint32_t blocks = blocks_wanted(copy, copy->next_extent);
 
-        if (blocks && (caching->copier.step_count == MAX_STEPS ||
-                       caching->copier.step_count + caching->fills_pending >=
-                           rfs_caching_buffer_share(client)))
+        if (blocks && (copy->copier->step_count == MAX_STEPS || !may_pin_another(copy->copier)))
             return false;
         if (blocks)
             start_step(copy, copy->next_extent, blocks);
@@ -159,11 +172,17 @@ static void run(struct rfs_timer *timer)
     }
 }
 
-void rfs_copier_init(struct rfs_copier *copier)
+void rfs_copier_init(struct rfs_copier *copier, struct rfs_client *client, struct rfs_cache *cache)
 {
+    *copier = (struct rfs_copier){ .client = client, .cache = cache, .timer.fire = run };
     rfs_list_init(&copier->copies);
     rfs_list_init(&copier->steps);
-    copier->timer.fire = run;
+}
+
+void rfs_copier_stop(struct rfs_copier *copier)
+{
+    assert(rfs_list_empty(&copier->copies));
+    rfs_timer_stop(&copier->timer);
 }
 
 uint32_t rfs_copier_claim(struct rfs_copier *copier, const struct rfs_extent *extent,
@@ -180,15 +199,14 @@ uint32_t rfs_copier_claim(struct rfs_copier *copier, const struct rfs_extent *ex
     return claimed;
 }
 
-void rfs_copy_start(struct rfs_copy *copy)
+void rfs_copy_start(struct rfs_copy *copy, struct rfs_copier *copier)
 {
-    struct rfs_client *client = copy->file->client;
-
-    *copy = (struct rfs_copy){ .file = copy->file,
-                               .only_dropped = copy->only_dropped,
-                               .done = copy->done };
-    rfs_list_append(&client->caching->copier.copies, &copy->in_copier);
-    rfs_copier_wake(client);
+    assert(copy->file->opens > 0);
+    *copy = (struct rfs_copy){
+        .file = copy->file, .only_dropped = copy->only_dropped, .done = copy->done, .copier = copier
+    };
+    rfs_list_append(&copier->copies, &copy->in_copier);
+    wake(copier);
 }
 
 void rfs_copy_cancel(struct rfs_copy *copy)
@@ -196,7 +214,7 @@ void rfs_copy_cancel(struct rfs_copy *copy)
     if (!rfs_list_linked(&copy->in_copier))
         return;
     rfs_list_remove(&copy->in_copier);
-    RFS_LIST_EACH (&copy->file->client->caching->copier.steps, step, struct step, in_copier) {
+    RFS_LIST_EACH (&copy->copier->steps, step, struct step, in_copier) {
         if (step->copy != copy)
             continue;
         step->copy = NULL;

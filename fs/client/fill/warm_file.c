@@ -1,14 +1,17 @@
 #include "fs/client/fill/warm_file.h"
 
+#include "fs/client/core/context.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-/* A round may leave gaps: the file can move to another server's version, or merge with a twin,
- * and what must give way to it may still be being written. */
+/* A round of copying may leave gaps. The file can fail over to another version, its entry can merge
+ * with one that has the same digest, and the entries to be evicted may still have writes pending.
+ */
 enum { MAX_ROUNDS = 4 };
 
 struct rfs_warm_work {
-    struct rfs_warm_file *owner; /* NULL once that has finished while the cache had this */
+    struct rfs_warm_file *owner; /* NULL if the owner finished during the stage WITH_CACHE */
     enum { STARTING, OPENING, WITH_CACHE, COPYING, CLOSED } stage;
     unsigned rounds;
     struct rfs_timer start;
@@ -72,7 +75,8 @@ static void conclude(struct rfs_warm_work *work, const struct rfs_error *error)
 
 static void give_up(struct rfs_warm_work *work, int result)
 {
-    const struct rfs_error *failure = rfs_cache_failure(work->owner->node->client->caching->cache);
+    const struct rfs_error *failure =
+        rfs_cache_failure(rfs_caching_cache(work->owner->node->client));
     struct rfs_error error;
 
     if (result == -ENOSPC && failure)
@@ -126,14 +130,14 @@ static void settled(struct rfs_cache_wait *wait)
     if (!back_from_cache(work))
         return;
     work->copy = (struct rfs_copy){ .file = work->opening.file, .done = copied };
-    rfs_copy_start(&work->copy);
+    rfs_copy_start(&work->copy, rfs_caching_copier(work->copy.file->client));
 }
 
 /* What is missing is known only once the cache has settled. */
 static void copy_the_rest(struct rfs_warm_work *work)
 {
     work->settle.done = settled;
-    if (rfs_cache_settle(work->owner->node->client->caching->cache, &work->settle))
+    if (rfs_cache_settle(rfs_caching_cache(work->owner->node->client), &work->settle))
         work->stage = WITH_CACHE;
     else
         give_up(work, -ENOMEM);

@@ -1,22 +1,11 @@
-#include "fs/client/file/file.h"
+#include "fs/client/io/buffer.h"
+
+#include "fs/client/core/context.h"
 
 #include <stdlib.h>
 
 /* Beyond this many, leftovers are reused before new memory is touched. */
 #define LEFTOVERS_KEPT 32
-
-void rfs_buffers_init(struct rfs_buffers *buffers, struct rfs_client *client)
-{
-    buffers->client = client;
-    for (size_t i = 0; i < RFS_LRU_COUNT; i++)
-        rfs_list_init(&buffers->lrus[i]);
-}
-
-void rfs_buffers_finish(struct rfs_buffers *buffers)
-{
-    RFS_LIST_EACH (&buffers->lrus[RFS_LRU_SPENT], buffer, struct rfs_buffer, in_lru)
-        free(buffer);
-}
 
 static size_t slot_count(const struct rfs_buffers *buffers)
 {
@@ -58,8 +47,10 @@ static void add_to_lru(struct rfs_buffer *buffer)
     buffer->unpinned_us = rfs_now_us();
 }
 
-void rfs_buffer_discard(struct rfs_buffer *buffer)
+/* Parts an unpinned buffer from its extent. */
+static void discard(struct rfs_buffer *buffer)
 {
+    assert(buffer->pins == 0 && !buffer->coming && rfs_list_empty(&buffer->waiters));
     remove_from_lru(buffer);
     if (buffer->ahead)
         buffer->buffers->wasted_bytes += buffer->undelivered;
@@ -108,10 +99,10 @@ static struct rfs_buffer *find_room(struct rfs_buffers *buffers, bool for_prefet
 
 struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch)
 {
-    struct rfs_buffers *buffers = &extent->file->client->buffers;
+    struct rfs_buffers *buffers = extent->file->client->buffers;
     struct rfs_buffer *buffer = extent->buffer;
 
-    /* Whatever becomes of its fetches, prefetch never pins what is kept for demand. */
+    /* Prefetch never pins the buffers that are kept for demand, even if all its fetches hang. */
     if (for_prefetch && !(buffer && buffer->pins) &&
         (buffers->room_wanted || buffers->pinned >= rfs_buffers_prefetch_room(buffers)))
         return NULL;
@@ -119,7 +110,7 @@ struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch)
         buffer = find_room(buffers, for_prefetch);
         if (!buffer)
             return NULL;
-        rfs_buffer_discard(buffer);
+        discard(buffer);
         buffer->extent = extent;
         extent->buffer = buffer;
     }
@@ -137,13 +128,14 @@ void rfs_buffer_borrow(struct rfs_buffer *buffer, struct rfs_extent *extent, cha
 {
     *buffer = (struct rfs_buffer){ .extent = extent, .returned = returned, .pins = 1 };
     buffer->data = data;
-    buffer->buffers = &extent->file->client->buffers;
+    buffer->buffers = extent->file->client->buffers;
     rfs_list_init(&buffer->fetches);
     rfs_list_init(&buffer->waiters);
 }
 
 struct rfs_buffer *rfs_buffer_hold(struct rfs_buffer *buffer)
 {
+    assert(buffer->pins > 0);
     buffer->pins++;
     return buffer;
 }
@@ -152,8 +144,10 @@ void rfs_buffer_unpin(struct rfs_buffer *buffer)
 {
     struct rfs_buffers *buffers = buffer->buffers;
 
+    assert(buffer->pins > 0);
     if (--buffer->pins)
         return;
+    assert(rfs_list_empty(&buffer->fetches) && rfs_list_empty(&buffer->waiters));
     if (buffer->returned) {
         buffer->returned(buffer);
         return;
@@ -169,6 +163,8 @@ void rfs_buffer_note_fetched(struct rfs_buffer *buffer, uint32_t blocks, bool pr
 {
     uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_size(buffer->extent));
 
+    assert((blocks & buffer->coming) == blocks && !(blocks & buffer->valid));
+    buffer->coming &= ~blocks;
     buffer->valid |= blocks;
     buffer->unused_ahead =
         prefetched ? buffer->unused_ahead | blocks : buffer->unused_ahead & ~blocks;
@@ -177,7 +173,61 @@ void rfs_buffer_note_fetched(struct rfs_buffer *buffer, uint32_t blocks, bool pr
         buffer->buffers->prefetched_bytes += bytes;
 }
 
-void rfs_buffer_note_delivered(struct rfs_buffer *buffer, uint32_t bytes)
+void rfs_buffer_note_delivered(struct rfs_buffer *buffer, uint32_t blocks, uint32_t spent_bytes)
 {
-    buffer->undelivered -= (uint32_t)rfs_min(bytes, buffer->undelivered);
+    uint32_t used = buffer->unused_ahead & blocks;
+
+    assert((blocks & buffer->valid) == blocks);
+    buffer->undelivered -= (uint32_t)rfs_min(spent_bytes, buffer->undelivered);
+    buffer->unused_ahead &= ~used;
+    if (used)
+        buffer->buffers->used_bytes += rfs_blocks_bytes(used, rfs_extent_size(buffer->extent));
+}
+
+void rfs_buffer_wait(struct rfs_buffer *buffer, struct rfs_buffer_waiter *waiter)
+{
+    assert(buffer->pins > 0 && !rfs_list_linked(&waiter->in_buffer));
+    rfs_list_append(&buffer->waiters, &waiter->in_buffer);
+}
+
+void rfs_buffer_wake_waiters(struct rfs_buffer *buffer, const struct rfs_fetch_outcome *outcome)
+{
+    struct rfs_buffer_waiter *waiter;
+    struct rfs_list waiters;
+
+    assert(buffer->pins > 0 && !(outcome->given_up & buffer->valid));
+    rfs_list_take_all(&waiters, &buffer->waiters);
+    while ((waiter = RFS_LIST_POP(&waiters, struct rfs_buffer_waiter, in_buffer)))
+        waiter->wake(waiter, outcome);
+}
+
+static void file_destroyed(struct rfs_observer *observer, struct rfs_file *file)
+{
+    (void)observer;
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&file->extents, entry));) {
+        struct rfs_extent *extent = container_of(entry, struct rfs_extent, entry);
+
+        if (extent->buffer)
+            discard(extent->buffer);
+    }
+}
+
+void rfs_buffers_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .file_destroyed = file_destroyed };
+    struct rfs_buffers *buffers = client->buffers;
+
+    buffers->client = client;
+    for (size_t i = 0; i < RFS_LRU_COUNT; i++)
+        rfs_list_init(&buffers->lrus[i]);
+    rfs_observer_attach(&buffers->observer, client, &ops);
+}
+
+void rfs_buffers_finish(struct rfs_client *client)
+{
+    struct rfs_buffers *buffers = client->buffers;
+
+    assert(buffers->pinned == 0 && buffers->lru_counts[RFS_LRU_SPENT] == buffers->made);
+    RFS_LIST_EACH (&buffers->lrus[RFS_LRU_SPENT], buffer, struct rfs_buffer, in_lru)
+        free(buffer);
 }

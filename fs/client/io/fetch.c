@@ -1,38 +1,45 @@
 #include "fs/client/io/fetch.h"
 
-#include "fs/client/fill/caching.h"
-#include "fs/client/io/read.h"
-#include "fs/client/replica/lease.h"
-#include "fs/client/replica/path_probe.h"
+#include "fs/cache/cache.h"
+#include "fs/client/core/context.h"
+#include "fs/client/file/source.h"
+#include "fs/client/io/charge.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-/* Tries that bring no good block before a read fails: after wrong checksums or fatal
- * completions, and after a server's disk errors, which count for more. */
+/* A read fails after this many tries of its extent without a good block. A wrong checksum or a
+ * fatal completion counts as one try, and an error of the server's disk as several. */
 enum { MAX_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 
 /* How much unused time max_rate lets a burst make up. */
 #define BURST_US (20 * RFS_MILLISECOND)
 
+/* How often the paths are checked for silence, while anything is being fetched. */
+#define PATH_PROBE_EVERY_US (100 * RFS_MILLISECOND)
+
+/* A fetch goes through these states in order, and may skip any but the first. After a failure it
+ * goes back to LEASING. */
+enum state { UNSTARTED, READING_CACHE, THROTTLED, LEASING, TRANSFERRING };
+
 struct fetch {
     struct rfs_client *client;
     struct rfs_buffer *buffer;
     struct rfs_extent *extent;
+    struct rfs_list in_all;
     struct rfs_list in_buffer;
     struct rfs_list in_throttled;
     struct rfs_timer start;
+    enum state state;
     uint32_t blocks; /* still to come */
     bool urgent;
     bool prefetched;
-    bool reading_cache;
-    bool transferring;
-    bool was_posted;
+    bool was_posted; /* READs were posted since the last good block */
     bool cancelled;
     uint32_t origin_epoch;
     uint64_t routed_us;
-    uint64_t step_us; /* when it began to read from the cache, or to transfer */
-    uint64_t waiting_since_us;
+    uint64_t step_us;          /* when it began to read from the cache, or to transfer */
+    uint64_t waiting_since_us; /* when it went to the network; 0 again after each good block */
     struct rfs_cache_request from_cache;
     struct rfs_lease_user user;
     struct rfs_transfer transfer;
@@ -40,16 +47,25 @@ struct fetch {
 
 static void route(struct fetch *fetch);
 
-/* `result` is for the blocks that did not come: -EAGAIN if they may yet, from a later source. */
+static struct rfs_replica *replica_of(const struct fetch *fetch)
+{
+    return rfs_lease_replica(fetch->user.lease);
+}
+
+/* `result` is for the blocks that did not come: -EAGAIN if a later source may still have them. */
 static void end(struct fetch *fetch, int result)
 {
+    const struct rfs_fetch_outcome outcome = { fetch->blocks, result, fetch->waiting_since_us };
     struct rfs_buffer *buffer = fetch->buffer;
 
+    assert(!fetch->user.lease && (result == 0) == (fetch->blocks == 0));
+    assert((buffer->coming & fetch->blocks) == fetch->blocks);
+    rfs_list_remove(&fetch->in_all);
     rfs_list_remove(&fetch->in_buffer);
     rfs_list_remove(&fetch->in_throttled);
     buffer->coming &= ~fetch->blocks;
-    fetch->client->fetch_count--;
-    rfs_reads_notify(buffer, fetch->blocks, result, fetch->waiting_since_us);
+    fetch->client->fetches->count--;
+    rfs_buffer_wake_waiters(buffer, &outcome);
     rfs_buffer_unpin(buffer);
     free(fetch);
 }
@@ -59,7 +75,6 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
     if (!blocks)
         return;
     rfs_buffer_note_fetched(fetch->buffer, blocks, fetch->prefetched);
-    fetch->buffer->coming &= ~blocks;
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
     fetch->waiting_since_us = 0;
@@ -81,58 +96,54 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     }
 }
 
-static void note_progress(struct rfs_replica *replica, uint64_t routed_us)
-{
-    replica->progress_us = rfs_now_us();
-    replica->fetch_latency_us =
-        (3 * replica->fetch_latency_us + replica->progress_us - routed_us) / 4;
-}
-
-static void transferred(struct rfs_transfer *transfer)
+static void transfer_done(struct rfs_transfer *transfer)
 {
     struct fetch *fetch = container_of(transfer, struct fetch, transfer);
+    struct rfs_client *client = fetch->client;
     struct rfs_buffer *buffer = fetch->buffer;
+    struct rfs_replica *replica = replica_of(fetch);
     bool wholly_valid =
         (buffer->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
     bool went_well = transfer->outcome == RFS_TRANSFER_DONE;
+    uint64_t now = rfs_now_us();
 
-    rfs_account_transfer(buffer, fetch->blocks, fetch->user.lease, fetch->step_us);
-    fetch->transferring = false;
+    assert(fetch->state == TRANSFERRING);
+    fetch->state = LEASING;
+    rfs_histogram_add(&client->account.transfers, now - fetch->step_us);
+    rfs_charge_waiters(buffer, fetch->blocks, RFS_CAUSE_NETWORK, replica);
     mark_valid(fetch, transfer->verified);
     if (transfer->verified) {
-        note_progress(fetch->user.lease->replica, fetch->routed_us);
-        fetch->extent->file->progress_us = fetch->user.lease->replica->progress_us;
+        replica->fetch_latency_us = (3 * replica->fetch_latency_us + now - fetch->routed_us) / 4;
+        replica->progress_us = now;
+        fetch->extent->file->progress_us = now;
         if (!buffer->returned)
-            rfs_caching_store(buffer, transfer->verified, &transfer->grant->sums);
+            RFS_RAISE(client, blocks_fetched, buffer, transfer->verified, &transfer->grant->sums);
     }
-    fetch->client->counters.lease_expiries += !went_well && rfs_now_us() >= transfer->expires_us;
-    rfs_lease_let_go(&fetch->user, went_well && !wholly_valid);
+    client->counters.lease_expiries += !went_well && now >= transfer->expires_us;
+    rfs_lease_put(&fetch->user, went_well && !wholly_valid);
     if (!fetch->blocks) {
         end(fetch, 0);
         return;
     }
     /* Reads that now have all their blocks do not wait for the rest. */
-    rfs_reads_notify(buffer, 0, 0, 0);
+    rfs_buffer_wake_waiters(buffer, &(struct rfs_fetch_outcome){ 0 });
     try_again(fetch, transfer->outcome >= RFS_TRANSFER_CORRUPT);
 }
 
-/* The lease's source may have lost its standing while the request was on its way. */
-static bool lease_serves(struct fetch *fetch)
+/* Starts the READs under a granted lease. Returns false if the lease is of no use: its source may
+ * have failed while the request was on its way, or may have other bytes. */
+static bool start_transfer(struct fetch *fetch)
 {
     const struct rfs_lease *lease = fetch->user.lease;
+    struct rfs_source *source = rfs_lease_source(lease);
 
-    if (!lease->source || !rfs_source_proven(lease->source) || !rfs_source_reachable(lease->source))
+    assert(fetch->state == LEASING && lease->granted);
+    if (!source || !rfs_source_proven(source) || !rfs_source_reachable(source))
         return false;
-    if (rfs_extent_accept(fetch->extent, &lease->grant.sums.hash))
-        return true;
-    rfs_source_mark_different(lease->source);
-    return false;
-}
-
-static void start_transfer(struct fetch *fetch)
-{
-    const struct rfs_lease *lease = fetch->user.lease;
-
+    if (!rfs_extent_accept(fetch->extent, &lease->grant.sums.hash)) {
+        rfs_source_mark_different(source);
+        return false;
+    }
     fetch->transfer = (struct rfs_transfer){
         .buffer = fetch->buffer->data,
         .length = rfs_extent_size(fetch->extent),
@@ -141,13 +152,14 @@ static void start_transfer(struct fetch *fetch)
         .leased_us = lease->asked_us,
         .expires_us = lease->expires_us,
         .urgent = fetch->urgent,
-        .movable = rfs_source_has_alternate(lease->source),
-        .done = transferred,
+        .movable = rfs_source_has_alternate(source),
+        .done = transfer_done,
     };
-    fetch->transferring = true;
+    fetch->state = TRANSFERRING;
     fetch->step_us = rfs_now_us();
     fetch->was_posted = true;
-    rfs_peer_submit(&lease->replica->peer, &fetch->transfer);
+    rfs_peer_submit(&source->replica->peer, &fetch->transfer);
+    return true;
 }
 
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
@@ -157,74 +169,83 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     bool disk_error = error && !error->recoverable && error->code != ESTALE &&
                       fetch->extent->refused_lease != user->lease->asked_us;
 
-    rfs_account_lease(fetch->buffer, fetch->blocks, user->lease);
-    if (!error && lease_serves(fetch)) {
-        start_transfer(fetch);
+    rfs_charge_lease(fetch->buffer, fetch->blocks, user->lease);
+    if (!error && start_transfer(fetch))
         return;
-    }
     fetch->extent->refused_lease = user->lease->asked_us;
-    rfs_lease_let_go(user, false);
+    rfs_lease_put(user, false);
     try_again(fetch, disk_error ? DISK_ERROR_TRIES : 0);
 }
 
+static void probe_paths(struct rfs_timer *timer)
+{
+    struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, path_probe_timer);
+
+    rfs_replicas_probe_paths(fetches->client->replicas);
+    if (fetches->count)
+        rfs_timer_start(fetches->client->loop, timer, rfs_now_us() + PATH_PROBE_EVERY_US);
+}
+
+/* Chooses a source, and gets a lease from it. Without a source, the fetch ends. */
 static void route(struct fetch *fetch)
 {
+    struct rfs_client *client = fetch->client;
+    struct rfs_extent *extent = fetch->extent;
     struct rfs_source *source;
 
-    rfs_path_probe_start(fetch->client);
-    rfs_file_resume_sources(fetch->extent->file);
+    fetch->state = LEASING;
     fetch->routed_us = rfs_now_us();
     if (!fetch->waiting_since_us)
         fetch->waiting_since_us = fetch->routed_us;
-    while ((source = rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))) {
-        if (rfs_lease_obtain(&fetch->user, source, fetch->extent,
+    rfs_timer_advance(client->loop, &client->fetches->path_probe_timer,
+                      fetch->routed_us + PATH_PROBE_EVERY_US);
+    rfs_file_resume_sources(extent->file);
+    while ((source = rfs_file_choose_source(extent->file, extent->entry.key))) {
+        if (rfs_lease_obtain(&fetch->user, &source->remote, extent->entry.key, &extent->lease,
                              fetch->urgent ? RFS_NEED_DEMAND : RFS_NEED_PREFETCH)) {
             end(fetch, -ENOMEM);
             return;
         }
-        if (!fetch->user.lease->granted)
+        if (!fetch->user.lease->granted || start_transfer(fetch))
             return;
-        if (lease_serves(fetch)) {
-            start_transfer(fetch);
-            return;
-        }
-        rfs_lease_let_go(&fetch->user, false);
+        rfs_lease_put(&fetch->user, false);
     }
     end(fetch, -EAGAIN);
 }
 
-static struct fetch *next_throttled(struct rfs_client *client)
+static struct fetch *next_throttled(struct rfs_fetches *fetches)
 {
-    RFS_LIST_EACH (&client->throttled, fetch, struct fetch, in_throttled) {
+    RFS_LIST_EACH (&fetches->throttled, fetch, struct fetch, in_throttled) {
         if (fetch->urgent)
             return fetch;
     }
-    return RFS_LIST_FIRST(&client->throttled, struct fetch, in_throttled);
+    return RFS_LIST_FIRST(&fetches->throttled, struct fetch, in_throttled);
 }
 
 static void release_throttled(struct rfs_timer *timer)
 {
-    struct rfs_client *client = container_of(timer, struct rfs_client, throttle_timer);
+    struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, throttle_timer);
+    struct rfs_client *client = fetches->client;
     uint64_t now = rfs_now_us();
     struct fetch *fetch;
 
-    while ((fetch = next_throttled(client)) && client->throttled_until_us <= now) {
+    while ((fetch = next_throttled(fetches)) && fetches->throttled_until_us <= now) {
         uint64_t bytes = rfs_blocks_bytes(fetch->blocks, rfs_extent_size(fetch->extent));
 
-        /* One without a source ends at once, and so uses none of the rate. */
+        /* A fetch without a source ends at once, and so uses none of the rate. */
         rfs_file_resume_sources(fetch->extent->file);
         if (rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))
-            client->throttled_until_us = rfs_max(client->throttled_until_us, now - BURST_US) +
-                                         bytes * RFS_SECOND / client->settings->max_rate;
-        rfs_account_throttling(fetch->buffer, fetch->blocks);
+            fetches->throttled_until_us = rfs_max(fetches->throttled_until_us, now - BURST_US) +
+                                          bytes * RFS_SECOND / client->settings->max_rate;
+        rfs_charge_waiters(fetch->buffer, fetch->blocks, RFS_CAUSE_MAX_RATE, NULL);
         rfs_list_remove(&fetch->in_throttled);
         route(fetch);
     }
     if (fetch)
-        rfs_timer_start(client->loop, timer, client->throttled_until_us);
+        rfs_timer_start(client->loop, timer, fetches->throttled_until_us);
 }
 
-/* The rate is kept before a lease is asked for, so that no lease expires in the queue. */
+/* max_rate holds a fetch back before it asks for a lease, so that no lease expires meanwhile. */
 static void go_to_network(struct fetch *fetch)
 {
     struct rfs_client *client = fetch->client;
@@ -233,17 +254,20 @@ static void go_to_network(struct fetch *fetch)
         route(fetch);
         return;
     }
-    rfs_list_append(&client->throttled, &fetch->in_throttled);
-    rfs_timer_soon(client->loop, &client->throttle_timer);
+    fetch->state = THROTTLED;
+    rfs_list_append(&client->fetches->throttled, &fetch->in_throttled);
+    rfs_timer_soon(client->loop, &client->fetches->throttle_timer);
 }
 
-static void read_from_cache(struct rfs_cache_request *request)
+static void cache_read_done(struct rfs_cache_request *request)
 {
     struct fetch *fetch = container_of(request, struct fetch, from_cache);
     struct rfs_extent *extent = fetch->extent;
 
-    fetch->reading_cache = false;
-    rfs_account_cache_read(fetch->buffer, fetch->blocks, fetch->step_us);
+    assert(fetch->state == READING_CACHE);
+    fetch->state = LEASING;
+    rfs_histogram_add(&fetch->client->account.cache_reads, rfs_now_us() - fetch->step_us);
+    rfs_charge_waiters(fetch->buffer, fetch->blocks, RFS_CAUSE_CACHE_DISK, NULL);
     /* After a failover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
         rfs_extent_accept(extent, &request->sums.hash)) {
@@ -255,7 +279,7 @@ static void read_from_cache(struct rfs_cache_request *request)
         end(fetch, fetch->blocks ? -EAGAIN : 0);
         return;
     }
-    rfs_reads_notify(fetch->buffer, 0, 0, 0);
+    rfs_buffer_wake_waiters(fetch->buffer, &(struct rfs_fetch_outcome){ 0 });
     go_to_network(fetch);
 }
 
@@ -269,9 +293,12 @@ static void start(struct rfs_timer *timer)
     fetch->from_cache = (struct rfs_cache_request){ .extent = extent->entry.key,
                                                     .blocks = fetch->blocks,
                                                     .buffer = fetch->buffer->data,
-                                                    .done = read_from_cache };
-    fetch->reading_cache = rfs_caching_read(extent->file, &fetch->from_cache);
-    if (!fetch->reading_cache)
+                                                    .done = cache_read_done };
+    /* The bytes that replaced an overwritten file's go into the same cache entry. */
+    if (extent->file->cache_entry && !extent->file->overwritten &&
+        rfs_cache_read(extent->file->cache_entry, &fetch->from_cache))
+        fetch->state = READING_CACHE;
+    else
         go_to_network(fetch);
 }
 
@@ -282,7 +309,7 @@ static struct fetch *unstarted_fetch(struct rfs_buffer *buffer, bool urgent)
     struct fetch *fetch;
 
     RFS_LIST_EACH (&buffer->fetches, known, struct fetch, in_buffer) {
-        if (rfs_list_linked(&known->start.in_loop) && known->urgent == urgent)
+        if (known->state == UNSTARTED && known->urgent == urgent)
             return known;
     }
     fetch = malloc(sizeof(*fetch));
@@ -299,7 +326,8 @@ static struct fetch *unstarted_fetch(struct rfs_buffer *buffer, bool urgent)
     };
     rfs_list_append(&buffer->fetches, &fetch->in_buffer);
     rfs_timer_soon(client->loop, &fetch->start);
-    client->fetch_count++;
+    rfs_list_append(&client->fetches->all, &fetch->in_all);
+    client->fetches->count++;
     return fetch;
 }
 
@@ -308,12 +336,14 @@ int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent)
     uint32_t missing = blocks & ~buffer->valid & ~buffer->coming;
     struct fetch *fetch;
 
+    assert(buffer->pins > 0 && buffer->extent->file->opens > 0);
+    assert(!(blocks & ~rfs_blocks_between(0, rfs_extent_size(buffer->extent))));
     RFS_LIST_EACH (&buffer->fetches, under_way, struct fetch, in_buffer) {
         if (!urgent || !(under_way->blocks & blocks))
             continue;
         under_way->urgent = true;
-        if (under_way->transferring)
-            rfs_peer_hurry(&under_way->user.lease->replica->peer, &under_way->transfer);
+        if (under_way->state == TRANSFERRING)
+            rfs_peer_hurry(&replica_of(under_way)->peer, &under_way->transfer);
         else if (under_way->user.lease)
             rfs_lease_hurry(under_way->user.lease);
     }
@@ -332,9 +362,10 @@ uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t block
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         if (!(fetch->blocks & blocks) || !fetch->user.lease)
             continue;
-        /* Stripes queue behind other files' too; a lease, for this file's disk. */
-        return rfs_max(fetch->waiting_since_us, fetch->transferring
-                                                    ? fetch->user.lease->replica->progress_us
+        /* READs queue behind those of other files, so any progress of the server counts for them.
+         * A lease waits for this file's disk, so only this file's progress counts. */
+        return rfs_max(fetch->waiting_since_us, fetch->state == TRANSFERRING
+                                                    ? replica_of(fetch)->progress_us
                                                     : buffer->extent->file->progress_us);
     }
     return 0;
@@ -342,12 +373,13 @@ uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t block
 
 void rfs_fetches_cancel(struct rfs_buffer *buffer)
 {
+    assert(buffer->returned && buffer->pins > 0);
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         fetch->cancelled = true;
-        if (fetch->transferring || fetch->reading_cache)
+        if (fetch->state == TRANSFERRING || fetch->state == READING_CACHE)
             continue;
         rfs_timer_stop(&fetch->start);
-        rfs_lease_let_go(&fetch->user, false);
+        rfs_lease_put(&fetch->user, false);
         end(fetch, -EAGAIN);
     }
 }
@@ -355,48 +387,41 @@ void rfs_fetches_cancel(struct rfs_buffer *buffer)
 enum rfs_cause rfs_fetches_obstacle(const struct rfs_buffer *buffer, uint32_t blocks,
                                     const struct rfs_replica **replica)
 {
+    static const enum rfs_cause causes[] = {
+        [READING_CACHE] = RFS_CAUSE_CACHE_DISK,
+        [THROTTLED] = RFS_CAUSE_MAX_RATE,
+        [LEASING] = RFS_CAUSE_SERVER_DISK,
+        [TRANSFERRING] = RFS_CAUSE_NETWORK,
+    };
+
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
-        if (!(fetch->blocks & blocks) || rfs_list_linked(&fetch->start.in_loop))
+        if (!(fetch->blocks & blocks) || fetch->state == UNSTARTED)
             continue;
-        if (!fetch->user.lease)
-            return rfs_list_linked(&fetch->in_throttled) ? RFS_CAUSE_MAX_RATE
-                                                         : RFS_CAUSE_CACHE_DISK;
-        *replica = fetch->user.lease->replica;
-        return fetch->transferring ? RFS_CAUSE_NETWORK : RFS_CAUSE_SERVER_DISK;
+        if (fetch->user.lease)
+            *replica = replica_of(fetch);
+        return causes[fetch->state];
     }
     return RFS_CAUSE_DELIVERY;
 }
 
-static struct fetch *find_forsaken(struct rfs_replica *replica, uint64_t before_us)
+void rfs_fetches_drop_stuck(struct rfs_fetches *fetches, uint64_t before_us)
 {
-    RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
-        RFS_LIST_EACH (&lease->waiters, user, struct rfs_lease_user, in_waiters) {
-            struct fetch *fetch = container_of(user, struct fetch, user);
-
-            if (user->answered == lease_answered && rfs_list_empty(&fetch->buffer->waiters) &&
-                rfs_max(fetch->waiting_since_us, fetch->extent->file->progress_us) < before_us)
-                return fetch;
-        }
-    }
-    return NULL;
-}
-
-void rfs_fetches_drop_stuck(struct rfs_client *client, uint64_t before_us)
-{
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        struct fetch *fetch = find_forsaken(client->replicas.each[i], before_us);
-
-        if (!fetch)
+    RFS_LIST_EACH (&fetches->all, fetch, struct fetch, in_all) {
+        if (fetch->state != LEASING || !rfs_list_empty(&fetch->buffer->waiters) ||
+            rfs_max(fetch->waiting_since_us, fetch->extent->file->progress_us) >= before_us)
             continue;
-        rfs_lease_let_go(&fetch->user, false);
+        rfs_lease_put(&fetch->user, false);
         end(fetch, -EAGAIN);
         return;
     }
 }
 
-void rfs_fetches_abandon(struct rfs_file *file)
+/* Fetches in the other states end by themselves, now that the file has no source. */
+static void file_closed(struct rfs_observer *observer, struct rfs_file *file)
 {
-    RFS_LIST_EACH (&file->client->throttled, fetch, struct fetch, in_throttled) {
+    struct rfs_fetches *fetches = container_of(observer, struct rfs_fetches, observer);
+
+    RFS_LIST_EACH (&fetches->throttled, fetch, struct fetch, in_throttled) {
         if (fetch->extent->file == file)
             end(fetch, -EAGAIN);
     }
@@ -404,6 +429,23 @@ void rfs_fetches_abandon(struct rfs_file *file)
 
 void rfs_fetches_init(struct rfs_client *client)
 {
-    rfs_list_init(&client->throttled);
-    client->throttle_timer.fire = release_throttled;
+    static const struct rfs_observer_ops ops = { .file_closed = file_closed };
+    struct rfs_fetches *fetches = client->fetches;
+
+    fetches->client = client;
+    rfs_list_init(&fetches->all);
+    rfs_list_init(&fetches->throttled);
+    fetches->throttle_timer.fire = release_throttled;
+    fetches->path_probe_timer.fire = probe_paths;
+    rfs_observer_attach(&fetches->observer, client, &ops);
+}
+
+void rfs_fetches_finish(struct rfs_client *client)
+{
+    struct rfs_fetches *fetches = client->fetches;
+
+    while (fetches->count)
+        rfs_loop_turn(client->loop);
+    rfs_timer_stop(&fetches->throttle_timer);
+    rfs_timer_stop(&fetches->path_probe_timer);
 }

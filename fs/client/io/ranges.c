@@ -1,6 +1,8 @@
 #include "fs/client/io/ranges.h"
 
 #include "common/units.h"
+#include "fs/client/core/context.h"
+#include "fs/client/file/source.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/io/read.h"
 #include "transport/provider/user_mr.h"
@@ -9,15 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The bytes under way follow what arrives in this time: enough to hide a server's disk, and little
- * enough that no lease expires in the queue and that a cancelled range ends soon. */
+/* The window, which is the bytes under way, is adjusted to what arrives in this time. That is
+ * enough to hide a server's disk, and little enough that no lease expires in the queue and that a
+ * cancelled range ends soon. */
 #define WANTED_LATENCY_US (100 * RFS_MILLISECOND)
 #define SMALLEST_WINDOW (8 * RFS_MIB)
 #define FIRST_WINDOW (16 * RFS_MIB)
 #define LARGEST_WINDOW (128 * RFS_MIB)
-/* A small piece has a lease like any other, so their number needs a limit too. */
+/* A piece counts as at least this much of the window, since even a small one needs a lease. */
 #define MIN_WEIGHT (256 * RFS_KIB)
-/* Nothing tells when a piece loses its source, so queues that wait for room look again. */
+/* No event says that a piece was parked, so queues that wait for the window check this often. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
 struct piece {
@@ -41,7 +44,7 @@ static uint64_t weight_of(const struct piece *piece)
     return rfs_max(piece->read.length, MIN_WEIGHT);
 }
 
-/* Called from deep inside fetches, where no file may be closed: the pump does the rest. */
+/* This runs inside a fetch, where no file may be closed, so it leaves the rest to the pump. */
 static void return_piece(struct piece *piece)
 {
     struct rfs_ranges *ranges = piece->range->queue->ranges;
@@ -191,15 +194,6 @@ static void start_piece(struct rfs_range *range)
     rfs_read_start(&piece->read);
 }
 
-static uint64_t weight_without_source(const struct rfs_ranges *ranges)
-{
-    uint64_t weight = 0;
-
-    RFS_LIST_EACH (&ranges->client->reads, read, struct rfs_read, in_client)
-        weight += read->parked ? rfs_max(read->length, MIN_WEIGHT) : 0;
-    return weight;
-}
-
 /* Pieces that wait for a source move nothing, so other files may use their part of the window. */
 static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uint64_t window)
 {
@@ -209,7 +203,7 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
 
     if (rfs_list_empty(queues))
         return;
-    limit = window + rfs_min(weight_without_source(ranges), LARGEST_WINDOW);
+    limit = window + rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), LARGEST_WINDOW);
     rfs_list_init(&stalled);
     while ((queue = RFS_LIST_POP(queues, struct rfs_range_queue, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&queue->waiting, struct rfs_range, in_queue);
@@ -227,22 +221,13 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
         rfs_list_append(queues, &queue->in_turn);
 }
 
-static bool has_any_path(const struct rfs_client *client)
-{
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        if (client->replicas.each[i]->peer.has_path)
-            return true;
-    }
-    return false;
-}
-
 /* In an outage, ranges that have waited for their turn must not each wait out the timeout again:
  * neither those of the file that has failed, nor, with every server gone, those of any other. */
 static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
 {
     uint64_t timeout_us = ranges->client->settings->timeout_us;
     uint64_t now = rfs_now_us();
-    bool every_file = !has_any_path(ranges->client);
+    bool every_file = !rfs_replicas_have_path(ranges->client->replicas);
 
     if (now - file->progress_us < timeout_us || rfs_file_choose_source(file, 0))
         return;
@@ -281,8 +266,7 @@ static void complete(struct rfs_range *range)
         explain(range, &error);
     if (range->user_mr)
         range->user_mr->users--;
-    range->file->own_opens--;
-    rfs_file_close(range->file);
+    rfs_file_close_internal(range->file);
     range->done(range, range->result ? &error : NULL);
 }
 
@@ -298,6 +282,7 @@ static void pump(struct rfs_timer *timer)
             abandon_overdue(ranges, range->file);
     }
     while ((piece = RFS_LIST_POP(&ranges->returned, struct piece, in_returned))) {
+        assert(!piece->reading && piece->target.pins == 0);
         ranges->under_way_bytes -= weight_of(piece);
         piece->range->queue->under_way_bytes -= weight_of(piece);
         rfs_list_remove(&piece->in_range);
@@ -331,7 +316,7 @@ void rfs_range_start(struct rfs_range *range, struct rfs_range_queue *queue)
     range->started_us = rfs_now_us();
     rfs_list_init(&range->pieces);
     rfs_file_hold(range->file);
-    range->file->own_opens++;
+    rfs_file_mark_internal(range->file);
     pump_soon(ranges);
     if (range->length == 0) {
         rfs_list_append(&ranges->completed, &range->in_ranges);
@@ -362,7 +347,7 @@ static void update_pieces(const struct rfs_range_queue *queue)
         RFS_LIST_EACH (&range->pieces, piece, struct piece, in_range) {
             if (!piece->reading)
                 continue;
-            piece->read.wait = queue->wait;
+            rfs_read_set_wait(&piece->read, queue->wait);
             if (piece->read.background && !queue->background)
                 rfs_read_hurry(&piece->read);
         }
@@ -407,5 +392,6 @@ void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
 
 void rfs_ranges_finish(struct rfs_ranges *ranges)
 {
+    assert(rfs_list_empty(&ranges->unended) && ranges->under_way_bytes == 0);
     rfs_timer_stop(&ranges->pump);
 }

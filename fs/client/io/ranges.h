@@ -1,7 +1,8 @@
 /* Reads ranges of any length into the caller's memory.
  *
  * A range is cut into pieces of at most an extent, each an ordinary read (fs/client/io/read.h).
- * Whole blocks in lent memory land there; the rest go through the client's buffers and are copied.
+ * Whole blocks land in place if the memory is registered (transport/provider/user_mr.h). The rest
+ * go through the client's buffers and are copied.
  * Enough pieces are under way for leases to arrive well ahead of their READs.
  *
  * Threads: the loop's thread only.
@@ -9,7 +10,7 @@
 #ifndef RFS_FS_CLIENT_IO_RANGES_H
 #define RFS_FS_CLIENT_IO_RANGES_H
 
-#include "fs/client/file/file.h"
+#include "fs/client/file/open.h"
 
 struct rfs_ranges {
     struct rfs_client *client;
@@ -24,8 +25,8 @@ struct rfs_ranges {
     uint64_t window;
 };
 
-/* A queue's ranges start in order. Queues take turns, a piece each. One may go with its last range.
- */
+/* A queue's ranges start in order. Queues take turns, a piece each. A queue may be freed by the
+ * `done` of its last range. */
 struct rfs_range_queue {
     struct rfs_ranges *ranges;
     struct rfs_list waiting;

@@ -1,8 +1,9 @@
 #include "fs/client/io/read.h"
 
 #include "common/units.h"
+#include "fs/client/core/context.h"
+#include "fs/client/io/charge.h"
 #include "fs/client/io/fetch.h"
-#include "fs/client/prefetch/prefetch.h"
 
 #include <errno.h>
 
@@ -12,9 +13,46 @@
 /* READs that are posted get at least their own deadline, however short the timeout. */
 #define MIN_TIMEOUT_US RFS_SECOND
 
-static uint32_t blocks_of(const struct rfs_read_part *part)
+/* What holds the read up now. Sets *replica if the read waits for one. */
+static enum rfs_cause obstacle_of(const struct rfs_read *read, const struct rfs_replica **replica)
 {
-    return rfs_blocks_between(part->start, part->end);
+    if (read->parked)
+        return RFS_CAUSE_OUTAGE;
+    if (read->part_count && !read->parts[0].buffer)
+        return RFS_CAUSE_BUFFERS;
+    for (int i = 0; i < read->part_count; i++) {
+        const struct rfs_read_part *part = &read->parts[i];
+        uint32_t missing = part->buffer ? part->waiter.blocks & ~part->buffer->valid : 0;
+
+        if (missing)
+            return rfs_fetches_obstacle(part->buffer, missing, replica);
+    }
+    return RFS_CAUSE_DELIVERY;
+}
+
+/* Charges the read's time so far to its obstacle. Call this before the obstacle changes. */
+static void charge(struct rfs_read *read)
+{
+    const struct rfs_replica *replica = NULL;
+    struct rfs_account *account;
+    enum rfs_cause cause;
+    double share_us;
+
+    if (!read->wait)
+        return;
+    account = &read->file->client->account;
+    cause = obstacle_of(read, &replica);
+    share_us = rfs_wait_collect(account, read->wait, rfs_now_us());
+    rfs_charge(account, cause, replica, share_us);
+    if (cause == RFS_CAUSE_SERVER_DISK)
+        read->wait->presumed_us += share_us;
+}
+
+void rfs_read_set_wait(struct rfs_read *read, struct rfs_wait *wait)
+{
+    read->wait = wait;
+    for (int i = 0; i < read->part_count; i++)
+        read->parts[i].waiter.wait = wait;
 }
 
 static void unpin(struct rfs_read *read)
@@ -22,7 +60,7 @@ static void unpin(struct rfs_read *read)
     for (int i = 0; i < read->part_count; i++) {
         struct rfs_read_part *part = &read->parts[i];
 
-        rfs_list_remove(&part->in_waiters);
+        rfs_list_remove(&part->waiter.in_buffer);
         if (part->buffer)
             rfs_buffer_unpin(part->buffer);
         part->buffer = NULL;
@@ -31,9 +69,9 @@ static void unpin(struct rfs_read *read)
 
 void rfs_read_release(struct rfs_read *read)
 {
-    rfs_account_read(read);
-    read->wait = NULL;
-    rfs_list_remove(&read->in_client);
+    charge(read);
+    rfs_read_set_wait(read, NULL);
+    rfs_list_remove(&read->in_all);
     rfs_list_remove(&read->in_queue);
     unpin(read);
 }
@@ -67,7 +105,7 @@ static void time_out(struct rfs_read *read)
 static bool is_ready(const struct rfs_read *read)
 {
     for (int i = 0; i < read->part_count; i++) {
-        if (blocks_of(&read->parts[i]) & ~read->parts[i].buffer->valid)
+        if (read->parts[i].waiter.blocks & ~read->parts[i].buffer->valid)
             return false;
     }
     return true;
@@ -75,19 +113,20 @@ static bool is_ready(const struct rfs_read *read)
 
 static void deliver(struct rfs_read *read)
 {
-    /* Another process that reads directly will want the same bytes from us. */
-    bool used_up =
-        read->reader == RFS_READER_PAGE_CACHE ||
-        (read->reader == RFS_READER_DIRECT && read->file->opens - read->file->own_opens == 1);
+    /* With several direct readers, another is likely to ask for the same bytes. */
+    bool used_up = read->reader == RFS_READER_PAGE_CACHE ||
+                   (read->reader == RFS_READER_DIRECT && rfs_file_reader_count(read->file) == 1);
 
-    rfs_list_remove(&read->in_client);
+    assert(rfs_list_linked(&read->in_all));
+    rfs_list_remove(&read->in_all);
     for (int i = 0; i < read->part_count; i++) {
         struct rfs_read_part *part = &read->parts[i];
 
-        rfs_list_remove(&part->in_waiters);
+        rfs_list_remove(&part->waiter.in_buffer);
         read->data[i] = (struct iovec){ part->buffer->data + part->start, part->end - part->start };
-        rfs_account_delivery(part);
-        rfs_buffer_note_delivered(part->buffer, used_up ? part->end - part->start : 0);
+        if (read->reader != RFS_READER_INTERNAL)
+            rfs_buffer_note_delivered(part->buffer, part->waiter.blocks,
+                                      used_up ? part->end - part->start : 0);
     }
     if (read->reader != RFS_READER_INTERNAL)
         read->file->client->counters.delivered_bytes += read->length;
@@ -116,26 +155,18 @@ static void park(struct rfs_read *read, uint64_t waiting_since_us)
     rfs_file_review(read->file);
 }
 
-/* All or none, so that reads cannot each hold half of what they need. */
-static bool pin(struct rfs_read *read)
+static void wake_part(struct rfs_buffer_waiter *waiter, const struct rfs_fetch_outcome *outcome)
 {
-    if (read->into) {
-        read->parts[0].buffer = rfs_buffer_hold(read->into);
-        return true;
-    }
-    /* Those that have a buffer go first, or finding room for one part could take the other's. */
-    for (int pass = 0; pass < 2; pass++) {
-        for (int i = 0; i < read->part_count; i++) {
-            struct rfs_read_part *part = &read->parts[i];
+    struct rfs_read_part *part = container_of(waiter, struct rfs_read_part, waiter);
 
-            if (part->buffer || (pass == 0 && !part->extent->buffer))
-                continue;
-            part->buffer = rfs_buffer_pin(part->extent, false);
-            if (!part->buffer)
-                return false;
-        }
-    }
-    return true;
+    if (is_ready(part->read))
+        deliver(part->read);
+    else if (!(waiter->blocks & outcome->given_up))
+        rfs_buffer_wait(part->buffer, waiter);
+    else if (outcome->result == -EAGAIN)
+        park(part->read, outcome->waiting_since_us);
+    else
+        fail(part->read, outcome->result);
 }
 
 static void fetch_missing(struct rfs_read *read)
@@ -147,61 +178,75 @@ static void fetch_missing(struct rfs_read *read)
     for (int i = 0; i < read->part_count; i++) {
         struct rfs_read_part *part = &read->parts[i];
 
-        rfs_list_append(&part->buffer->waiters, &part->in_waiters);
-        if (rfs_fetch_blocks(part->buffer, blocks_of(part), !read->background)) {
+        rfs_buffer_wait(part->buffer, &part->waiter);
+        if (rfs_fetch_blocks(part->buffer, part->waiter.blocks, !read->background)) {
             fail(read, -ENOMEM);
             return;
         }
     }
 }
 
-/* Returns false, holding nothing, if there is no room. */
+/* Pins a buffer for every part, or for none, so that reads cannot each hold half of their need. */
 static bool try_pin(struct rfs_read *read)
 {
-    struct rfs_buffers *buffers = &read->file->client->buffers;
+    struct rfs_buffers *buffers = read->file->client->buffers;
     struct rfs_timer *room_wanted = buffers->room_wanted;
 
-    if (pin(read))
+    if (read->into) {
+        assert(read->part_count == 1 && read->into->extent == read->parts[0].extent);
+        read->parts[0].buffer = rfs_buffer_hold(read->into);
         return true;
-    /* Giving back what we just took frees nothing for anyone. */
-    buffers->room_wanted = NULL;
-    unpin(read);
-    buffers->room_wanted = room_wanted;
-    return false;
+    }
+    /* Extents that have a buffer go first, or finding one for a part could take the other's. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; i < read->part_count; i++) {
+            struct rfs_read_part *part = &read->parts[i];
+
+            if (part->buffer || (pass == 0 && !part->extent->buffer))
+                continue;
+            part->buffer = rfs_buffer_pin(part->extent, false);
+            if (part->buffer)
+                continue;
+            /* Giving back what was just taken frees nothing new, so it must wake no read. */
+            buffers->room_wanted = NULL;
+            unpin(read);
+            buffers->room_wanted = room_wanted;
+            return false;
+        }
+    }
+    return true;
 }
 
 static void feed_starved(struct rfs_timer *timer)
 {
-    struct rfs_client *client = container_of(timer, struct rfs_client, feed_timer);
+    struct rfs_reads *reads = container_of(timer, struct rfs_reads, feed_timer);
     struct rfs_read *read;
 
-    while ((read = RFS_LIST_FIRST(&client->starved_reads, struct rfs_read, in_queue))) {
-        rfs_account_read(read);
+    while ((read = RFS_LIST_FIRST(&reads->starved, struct rfs_read, in_queue))) {
+        charge(read);
         if (!try_pin(read))
             return;
         rfs_list_remove(&read->in_queue);
         fetch_missing(read);
     }
-    client->buffers.room_wanted = NULL;
+    reads->client->buffers->room_wanted = NULL;
 }
 
-static bool has_buffers(const struct rfs_read *read)
-{
-    return read->into ||
-           (read->parts[0].extent->buffer && read->parts[read->part_count - 1].extent->buffer);
-}
-
+/* A read passes the starved ones only if it needs no new buffer. */
 static void attempt(struct rfs_read *read)
 {
     struct rfs_client *client = read->file->client;
+    bool has_buffers = read->into || (read->parts[0].extent->buffer &&
+                                      read->parts[read->part_count - 1].extent->buffer);
 
+    assert(!read->parts[0].buffer && !rfs_list_linked(&read->in_queue));
     read->parked = false;
-    if ((rfs_list_empty(&client->starved_reads) || has_buffers(read)) && try_pin(read)) {
+    if ((has_buffers || rfs_list_empty(&client->reads->starved)) && try_pin(read)) {
         fetch_missing(read);
         return;
     }
-    rfs_list_append(&client->starved_reads, &read->in_queue);
-    client->buffers.room_wanted = &client->feed_timer;
+    rfs_list_append(&client->reads->starved, &read->in_queue);
+    client->buffers->room_wanted = &client->reads->feed_timer;
 }
 
 static bool cut_into_parts(struct rfs_read *read)
@@ -219,7 +264,11 @@ static bool cut_into_parts(struct rfs_read *read)
             (struct rfs_read_part){ .read = read,
                                     .extent = extent,
                                     .start = (uint32_t)(at - base),
-                                    .end = (uint32_t)(part_end - base) };
+                                    .end = (uint32_t)(part_end - base),
+                                    .waiter = { .wake = wake_part,
+                                                .blocks =
+                                                    rfs_blocks_between(at - base, part_end - base),
+                                                .wait = read->wait } };
         at = part_end;
     }
     return true;
@@ -230,6 +279,7 @@ void rfs_read_start(struct rfs_read *read)
     struct rfs_file *file = read->file;
     struct rfs_client *client = file->client;
 
+    assert(rfs_loop_is_current(client->loop) && file->opens > 0 && read->part_count == 0);
     read->length = (uint32_t)rfs_min(read->length, file->size - rfs_min(read->offset, file->size));
     if (read->length == 0) {
         read->done(read, 0);
@@ -239,10 +289,11 @@ void rfs_read_start(struct rfs_read *read)
         fail(read, -ENOMEM);
     } else {
         read->started_us = rfs_now_us();
-        rfs_list_append(&client->reads, &read->in_client);
-        rfs_timer_advance(client->loop, &client->read_watchdog, read->started_us + WATCH_EVERY_US);
+        rfs_list_append(&client->reads->all, &read->in_all);
+        rfs_timer_advance(client->loop, &client->reads->watchdog,
+                          read->started_us + WATCH_EVERY_US);
         if (read->reader != RFS_READER_INTERNAL)
-            rfs_prefetcher_observe(read);
+            RFS_RAISE(client, read_started, read);
         attempt(read);
     }
 }
@@ -253,37 +304,20 @@ void rfs_read_hurry(struct rfs_read *read)
     for (int i = 0; i < read->part_count && read->parts[i].buffer; i++) {
         const struct rfs_read_part *part = &read->parts[i];
 
-        rfs_fetch_blocks(part->buffer, blocks_of(part) & part->buffer->coming, true);
+        rfs_fetch_blocks(part->buffer, part->waiter.blocks & part->buffer->coming, true);
     }
 }
 
-void rfs_reads_notify(struct rfs_buffer *buffer, uint32_t given_up, int result,
-                      uint64_t waiting_since_us)
-{
-    struct rfs_read_part *part;
-    struct rfs_list waiters;
-
-    rfs_list_take_all(&waiters, &buffer->waiters);
-    while ((part = RFS_LIST_POP(&waiters, struct rfs_read_part, in_waiters))) {
-        if (is_ready(part->read))
-            deliver(part->read);
-        else if (!(blocks_of(part) & given_up))
-            rfs_list_append(&buffer->waiters, &part->in_waiters);
-        else if (result == -EAGAIN)
-            park(part->read, waiting_since_us);
-        else
-            fail(part->read, result);
-    }
-}
-
-void rfs_reads_unpark(struct rfs_file *file)
+static void file_unblocked(struct rfs_observer *observer, struct rfs_file *file)
 {
     struct rfs_read *read;
     struct rfs_list parked;
 
+    (void)observer;
     rfs_list_take_all(&parked, &file->parked_reads);
     while ((read = RFS_LIST_POP(&parked, struct rfs_read, in_queue))) {
-        rfs_account_read(read);
+        assert(read->parked);
+        charge(read);
         attempt(read);
     }
 }
@@ -308,7 +342,7 @@ static bool has_timed_out(const struct rfs_read *read, uint64_t now)
         return false;
     for (int i = 0; i < read->part_count; i++) {
         uint64_t since_us =
-            rfs_fetches_stuck_since(read->parts[i].buffer, blocks_of(&read->parts[i]));
+            rfs_fetches_stuck_since(read->parts[i].buffer, read->parts[i].waiter.blocks);
 
         if (since_us &&
             now - rfs_max(since_us, read->started_us) >= rfs_max(timeout_us, MIN_TIMEOUT_US))
@@ -319,31 +353,64 @@ static bool has_timed_out(const struct rfs_read *read, uint64_t now)
 
 static void watch(struct rfs_timer *timer)
 {
-    struct rfs_client *client = container_of(timer, struct rfs_client, read_watchdog);
+    struct rfs_reads *reads = container_of(timer, struct rfs_reads, watchdog);
+    struct rfs_client *client = reads->client;
     uint64_t now = rfs_now_us();
     struct rfs_read *read;
-    struct rfs_list reads;
+    struct rfs_list unchecked;
 
-    rfs_list_take_all(&reads, &client->reads);
-    while ((read = RFS_LIST_POP(&reads, struct rfs_read, in_client))) {
+    rfs_list_take_all(&unchecked, &reads->all);
+    while ((read = RFS_LIST_POP(&unchecked, struct rfs_read, in_all))) {
         if (has_timed_out(read, now))
             time_out(read);
         else
-            rfs_list_append(&client->reads, &read->in_client);
+            rfs_list_append(&reads->all, &read->in_all);
     }
-    /* The read at the head of the starved ones may have been cancelled. */
-    if (client->buffers.room_wanted) {
-        rfs_fetches_drop_stuck(client, now - MIN_TIMEOUT_US);
-        rfs_timer_soon(client->loop, &client->feed_timer);
+    if (client->buffers->room_wanted) {
+        rfs_fetches_drop_stuck(client->fetches, now - MIN_TIMEOUT_US);
+        /* The first starved read may have been released, and the next may need fewer buffers. */
+        rfs_timer_soon(client->loop, &reads->feed_timer);
     }
-    if (!rfs_list_empty(&client->reads))
+    if (!rfs_list_empty(&reads->all))
         rfs_timer_advance(client->loop, timer, now + WATCH_EVERY_US);
+}
+
+void rfs_reads_charge_stalled(struct rfs_client *client)
+{
+    uint64_t now = rfs_now_us();
+
+    RFS_LIST_EACH (&client->reads->all, read, struct rfs_read, in_all) {
+        if (now - read->started_us >= RFS_LONG_WAIT_US)
+            charge(read);
+    }
+}
+
+uint64_t rfs_reads_parked_bytes(const struct rfs_client *client, uint64_t min_each)
+{
+    uint64_t bytes = 0;
+
+    RFS_LIST_EACH (&client->reads->all, read, struct rfs_read, in_all)
+        bytes += read->parked ? rfs_max(read->length, min_each) : 0;
+    return bytes;
 }
 
 void rfs_reads_init(struct rfs_client *client)
 {
-    rfs_list_init(&client->reads);
-    rfs_list_init(&client->starved_reads);
-    client->read_watchdog.fire = watch;
-    client->feed_timer.fire = feed_starved;
+    static const struct rfs_observer_ops ops = { .file_unblocked = file_unblocked };
+    struct rfs_reads *reads = client->reads;
+
+    reads->client = client;
+    rfs_list_init(&reads->all);
+    rfs_list_init(&reads->starved);
+    reads->watchdog.fire = watch;
+    reads->feed_timer.fire = feed_starved;
+    rfs_observer_attach(&reads->observer, client, &ops);
+}
+
+void rfs_reads_finish(struct rfs_client *client)
+{
+    assert(rfs_list_empty(&client->reads->all));
+    client->buffers->room_wanted = NULL;
+    rfs_timer_stop(&client->reads->watchdog);
+    rfs_timer_stop(&client->reads->feed_timer);
 }

@@ -1,26 +1,40 @@
 /* Reads of an open file, answered with pointers into the client's own buffers.
  *
- * A read waits for room when every buffer is in use, and, holding none, for a source when there
- * is no path. After `timeout` without one it ends with -EIO, and -ESTALE if the version is gone.
+ * A read has one part for each extent that it touches. It pins a buffer for each part, and has the
+ * missing blocks fetched. While every buffer is in use, it is starved: it waits in a queue. While
+ * the file has no source, it is parked: it waits without a buffer. It ends with -EIO once no server
+ * has delivered for the `timeout` option's time, and with -ESTALE if the version is gone.
+ *
+ * Threads: the loop's thread only. A finished read's bytes may be used from any thread.
  */
 #ifndef RFS_FS_CLIENT_IO_READ_H
 #define RFS_FS_CLIENT_IO_READ_H
 
-#include "fs/client/file/file.h"
+#include "fs/client/core/account.h"
+#include "fs/client/file/open.h"
+#include "fs/client/io/buffer.h"
 
 #include <sys/uio.h>
 
 #define RFS_LONGEST_READ RFS_EXTENT_SIZE
 
 enum rfs_reader_kind {
-    RFS_READER_PAGE_CACHE, /* the bytes go to the kernel's page cache, and are not asked for again
-                            */
+    RFS_READER_PAGE_CACHE, /* the kernel caches the bytes, and will not ask for them again */
     RFS_READER_DIRECT,
     RFS_READER_INTERNAL, /* the client's own: it starts no prefetch, and uses none up */
 };
 
-/* It starts zeroed but for the first six fields. */
+struct rfs_reads {
+    struct rfs_client *client;
+    struct rfs_observer observer;
+    struct rfs_list all; /* those whose `done` is still to run */
+    struct rfs_list starved;
+    struct rfs_timer watchdog;
+    struct rfs_timer feed_timer;
+};
+
 struct rfs_read {
+    /* The caller sets these, and zeroes the rest. It keeps the file open until the release. */
     struct rfs_file *file;
     uint64_t offset;
     uint32_t length; /* cut at the end of the file */
@@ -28,45 +42,50 @@ struct rfs_read {
     /* Runs once, perhaps inside rfs_read_start. After 0 the bytes are in `data`, and stay until
      * rfs_read_release. */
     void (*done)(struct rfs_read *read, int result);
-    /* NULL, or a borrowed buffer to use instead of a buffer. The read must lie in its extent. */
-    struct rfs_buffer *into;
 
-    struct rfs_wait *wait; /* may be set too, to have its time charged (fs/client/core/account.h) */
-    bool background;       /* and this, to go after every read that someone waits for */
+    /* The caller may set these. */
+    struct rfs_buffer *into; /* a borrowed buffer to read into; the read must lie in its extent */
+    struct rfs_wait *wait;   /* where the read's time is charged */
+    bool background;         /* it goes after every read that someone waits for */
 
     struct iovec data[2];
     int part_count;
-
     struct rfs_read_part {
         struct rfs_read *read;
         struct rfs_extent *extent;
-        struct rfs_buffer *buffer;
+        struct rfs_buffer *buffer; /* NULL while the read is starved or parked */
         uint32_t start;
         uint32_t end;
-        struct rfs_list in_waiters;
+        struct rfs_buffer_waiter waiter;
     } parts[2];
-    struct rfs_list in_client;
-    struct rfs_list in_queue; /* of starved or of parked reads */
     uint64_t started_us;
+
+    /* The rest is private. */
+    struct rfs_list in_all;
+    struct rfs_list in_queue; /* of starved or of parked reads */
     uint64_t stuck_since_us;
     bool parked;
 };
 
+void rfs_reads_init(struct rfs_client *client);
+/* Every read must have ended. */
+void rfs_reads_finish(struct rfs_client *client);
+
 void rfs_read_start(struct rfs_read *read);
 /* Someone now waits for a background read. */
 void rfs_read_hurry(struct rfs_read *read);
+/* Changes `wait` in a read that has started. */
+void rfs_read_set_wait(struct rfs_read *read, struct rfs_wait *wait);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
 void rfs_read_release(struct rfs_read *read);
 
 /* An open of the file has just waited that long for bytes in vain. The reads that follow at once
  * count it towards their `timeout`, so that the reader waits it out only once. */
 void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us);
-
-void rfs_reads_init(struct rfs_client *client);
-/* Blocks of the buffer have become valid, or those in `given_up` will not, for reason `result`. */
-void rfs_reads_notify(struct rfs_buffer *buffer, uint32_t given_up, int result,
-                      uint64_t waiting_since_us);
-/* Starts the file's parked reads again. */
-void rfs_reads_unpark(struct rfs_file *file);
+/* Charges the time so far of every read that has waited long, so that a stall shows in the stats
+ * while it lasts. A grant may later move some of it from RFS_CAUSE_SERVER_DISK to another cause. */
+void rfs_reads_charge_stalled(struct rfs_client *client);
+/* The bytes that parked reads ask for, with each read counted as at least `min_each`. */
+uint64_t rfs_reads_parked_bytes(const struct rfs_client *client, uint64_t min_each);
 
 #endif

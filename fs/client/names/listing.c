@@ -1,8 +1,9 @@
 #include "fs/client/names/listing.h"
 
+#include "common/clock.h"
 #include "common/units.h"
-#include "fs/client/client.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +12,10 @@
 /* About five million entries. */
 #define LARGEST_LISTING (512 * RFS_MIB)
 #define ALL_LISTINGS (2 * LARGEST_LISTING)
-#define KEPT_BYTES (16 * RFS_MIB)
 #define SHORTEST_ENTRY 64
 
-/* For the whole process: a broken server may make every directory endless. */
+/* The memory of all listings in the process. It has a limit, since a broken server may make every
+ * directory endless. */
 static _Atomic size_t room_of_all;
 
 void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen)
@@ -45,6 +46,7 @@ struct rfs_listing *rfs_listing_get(struct rfs_listing *listing)
 
 void rfs_listing_put(struct rfs_listing *listing)
 {
+    assert(listing->references > 0);
     if (--listing->references)
         return;
     room_of_all -= listing->room;
@@ -132,6 +134,7 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, 
 
 static struct rfs_decoder decoder_at(const struct rfs_listing *listing, size_t index)
 {
+    assert(index < listing->count);
     return (struct rfs_decoder){ .data = listing->bytes + listing->starts[index],
                                  .left = listing->byte_count - listing->starts[index] };
 }
@@ -160,46 +163,4 @@ bool rfs_listing_find(const struct rfs_listing *listing, const char *name,
         }
     }
     return false;
-}
-
-void rfs_listing_forget(struct rfs_node *directory)
-{
-    struct rfs_listing *listing = directory->listing;
-
-    if (!listing)
-        return;
-    directory->listing = NULL;
-    directory->client->nodes.listing_bytes -= listing->byte_count;
-    rfs_list_remove(&listing->in_kept);
-    rfs_listing_put(listing);
-}
-
-void rfs_listing_keep(struct rfs_node *directory, struct rfs_listing *listing)
-{
-    struct rfs_nodes *nodes = &directory->client->nodes;
-
-    rfs_listing_forget(directory);
-    RFS_LIST_EACH (&nodes->listings, oldest, struct rfs_listing, in_kept) {
-        if (nodes->listing_bytes + listing->byte_count <= KEPT_BYTES)
-            break;
-        rfs_listing_forget(oldest->directory);
-    }
-    directory->listing = rfs_listing_get(listing);
-    listing->directory = directory;
-    nodes->listing_bytes += listing->byte_count;
-    rfs_list_append(&nodes->listings, &listing->in_kept);
-}
-
-bool rfs_listing_fresh(const struct rfs_node *directory)
-{
-    const struct rfs_listing *listing = directory->listing;
-
-    return listing && !listing->expired &&
-           rfs_now_us() - listing->asked_us < directory->client->settings->attr_timeout_us;
-}
-
-void rfs_listing_expire(struct rfs_node *directory)
-{
-    if (directory->listing)
-        directory->listing->expired = true;
 }

@@ -1,8 +1,21 @@
-/* A directory's entries as one server gave them. Counted, and unchanging once complete. */
+/* A directory's entries as one server gave them. This module only stores and decodes.
+ *
+ * Lifetime: a listing is reference-counted. It does not change once it is complete.
+ */
 #ifndef RFS_FS_CLIENT_NAMES_LISTING_H
 #define RFS_FS_CLIENT_NAMES_LISTING_H
 
-#include "fs/client/names/node.h"
+#include "common/list.h"
+#include "transport/proto/wire.h"
+
+/* What a server said about one name, and when it was asked. */
+struct rfs_lookup_result {
+    char name[NAME_MAX + 1];
+    struct rfs_attributes attributes;
+    char target[PATH_MAX];
+    struct rfs_hash server;
+    uint64_t asked_us;
+};
 
 struct rfs_listing {
     unsigned references;
@@ -15,9 +28,9 @@ struct rfs_listing {
     size_t byte_count;
     size_t room;
     uint32_t *starts;
-    struct rfs_node *directory;
+    struct rfs_node *directory; /* the node that keeps it, if one does */
     struct rfs_list in_kept;
-    uint64_t mark; /* the mount's */
+    uint64_t mark; /* for the client's user, who finds it zero */
 };
 
 /* NULL without memory. */
@@ -35,13 +48,7 @@ void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
 bool rfs_listing_find(const struct rfs_listing *listing, const char *name,
                       struct rfs_lookup_result *entry);
 
-/* A directory keeps its last listing, to answer from while it is fresh or no server is up. */
-void rfs_listing_keep(struct rfs_node *directory, struct rfs_listing *listing);
-bool rfs_listing_fresh(const struct rfs_node *directory);
-void rfs_listing_expire(struct rfs_node *directory);
-void rfs_listing_forget(struct rfs_node *directory);
-
-/* Decodes attributes, and fails the reader unless they are of a kind that is served. */
+/* Decodes attributes, and fails the decoder unless they are of a file, a directory or a symlink. */
 void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen);
 
 #endif

@@ -1,12 +1,14 @@
-#include "fs/client/client.h"
+#include "fs/client/names/node.h"
 
-#include "fs/client/file/file.h"
-#include "fs/client/names/listing.h"
+#include "fs/client/core/context.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+/* The most that directories keep of their listings, all together. */
+#define MAX_LISTING_BYTES (16 * RFS_MIB)
 
 static uint64_t hash_path(const struct rfs_node *parent, const char *name)
 {
@@ -27,7 +29,7 @@ uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name,
 static struct rfs_node *create(struct rfs_client *client, struct rfs_node *parent, uint64_t id,
                                const char *name)
 {
-    struct rfs_nodes *nodes = &client->nodes;
+    struct rfs_nodes *nodes = client->nodes;
     struct rfs_node *node = calloc(1, sizeof(*node) + strlen(name) + 1);
 
     if (!node)
@@ -45,13 +47,48 @@ static struct rfs_node *create(struct rfs_client *client, struct rfs_node *paren
     return node;
 }
 
-static void release(struct rfs_table_entry *by_id)
+static void forget_listing(struct rfs_node *directory)
+{
+    struct rfs_listing *listing = directory->listing;
+
+    if (!listing)
+        return;
+    directory->listing = NULL;
+    directory->client->nodes->listing_bytes -= listing->byte_count;
+    rfs_list_remove(&listing->in_kept);
+    rfs_listing_put(listing);
+}
+
+void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listing)
+{
+    struct rfs_nodes *nodes = directory->client->nodes;
+
+    forget_listing(directory);
+    RFS_LIST_EACH (&nodes->listings, oldest, struct rfs_listing, in_kept) {
+        if (nodes->listing_bytes + listing->byte_count <= MAX_LISTING_BYTES)
+            break;
+        forget_listing(oldest->directory);
+    }
+    directory->listing = rfs_listing_get(listing);
+    listing->directory = directory;
+    nodes->listing_bytes += listing->byte_count;
+    rfs_list_append(&nodes->listings, &listing->in_kept);
+}
+
+bool rfs_node_has_fresh_listing(const struct rfs_node *directory)
+{
+    const struct rfs_listing *listing = directory->listing;
+
+    return listing && !listing->expired &&
+           rfs_now_us() - listing->asked_us < directory->client->settings->attr_timeout_us;
+}
+
+static void destroy(struct rfs_table_entry *by_id)
 {
     struct rfs_node *node = container_of(by_id, struct rfs_node, by_id);
 
-    if (node->file)
-        rfs_file_destroy(node->file);
-    rfs_listing_forget(node);
+    RFS_RAISE(node->client, node_destroyed, node);
+    forget_listing(node);
     free(node->target);
     free(node);
 }
@@ -59,37 +96,44 @@ static void release(struct rfs_table_entry *by_id)
 int rfs_nodes_init(struct rfs_client *client, struct rfs_error *error)
 {
 
-    rfs_list_init(&client->nodes.listings);
-    client->nodes.root = create(client, NULL, RFS_ROOT_ID, "");
-    if (!client->nodes.root)
+    rfs_list_init(&client->nodes->listings);
+    client->nodes->root = create(client, NULL, RFS_ROOT_ID, "");
+    if (!client->nodes->root)
         return rfs_fail_memory(error);
-    client->nodes.root->attributes.mode = S_IFDIR;
+    client->nodes->root->attributes.mode = S_IFDIR;
     return 0;
 }
 
 void rfs_nodes_finish(struct rfs_client *client)
 {
-    rfs_table_clear(&client->nodes.by_name, NULL);
-    rfs_table_clear(&client->nodes.by_id, release);
+    rfs_table_clear(&client->nodes->by_name, NULL);
+    rfs_table_clear(&client->nodes->by_id, destroy);
 }
 
 struct rfs_node *rfs_node_get(struct rfs_node *node)
 {
-    node->references++;
+    rfs_node_get_many(node, 1);
     return node;
+}
+
+void rfs_node_get_many(struct rfs_node *node, uint64_t count)
+{
+    assert(rfs_loop_is_current(node->client->loop) && node->references > 0);
+    node->references += count;
 }
 
 void rfs_node_disown(struct rfs_node *node)
 {
     if (!node->current)
         return;
-    rfs_table_remove(&node->client->nodes.by_name, &node->by_name);
+    rfs_table_remove(&node->client->nodes->by_name, &node->by_name);
     node->current = false;
-    /* The listing would only bring the same node back. */
-    if (node->references)
-        rfs_listing_expire(node->parent);
-    if (node->references && node->client->observer)
-        node->client->observer->node_disowned(node->client->observer, node);
+    if (node->references == 0)
+        return;
+    /* The parent's listing would only bring the same version back. */
+    if (node->parent->listing)
+        node->parent->listing->expired = true;
+    RFS_RAISE(node->client, node_disowned, node);
 }
 
 void rfs_node_put(struct rfs_node *node, uint64_t count)
@@ -97,12 +141,13 @@ void rfs_node_put(struct rfs_node *node, uint64_t count)
     while (node->parent) {
         struct rfs_node *parent = node->parent;
 
-        node->references -= rfs_min(count, node->references);
+        assert(count <= node->references);
+        node->references -= count;
         if (node->references)
             return;
         rfs_node_disown(node);
-        rfs_table_remove(&node->client->nodes.by_id, &node->by_id);
-        release(&node->by_id);
+        rfs_table_remove(&node->client->nodes->by_id, &node->by_id);
+        destroy(&node->by_id);
         node = parent;
         count = 1;
     }
@@ -110,12 +155,12 @@ void rfs_node_put(struct rfs_node *node, uint64_t count)
 
 struct rfs_node *rfs_node_with_id(struct rfs_client *client, uint64_t id)
 {
-    return RFS_TABLE_FIND(&client->nodes.by_id, id, struct rfs_node, by_id);
+    return RFS_TABLE_FIND(&client->nodes->by_id, id, struct rfs_node, by_id);
 }
 
 struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name)
 {
-    struct rfs_node *node = RFS_TABLE_FIND(&parent->client->nodes.by_name, hash_path(parent, name),
+    struct rfs_node *node = RFS_TABLE_FIND(&parent->client->nodes->by_name, hash_path(parent, name),
                                            struct rfs_node, by_name);
 
     while (node && (node->parent != parent || strcmp(node->name, name) != 0))
@@ -123,7 +168,7 @@ struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name)
     return node;
 }
 
-static bool is_same_thing(const struct rfs_node *node, const struct rfs_lookup_result *seen)
+static bool is_same_version(const struct rfs_node *node, const struct rfs_lookup_result *seen)
 {
     const struct rfs_attributes *attributes = &seen->attributes;
 
@@ -135,7 +180,8 @@ static bool is_same_thing(const struct rfs_node *node, const struct rfs_lookup_r
         return true;
     if (rfs_hash_equal(&node->server, &seen->server))
         return rfs_hash_equal(&node->attributes.version, &attributes->version);
-    return node->file && rfs_file_equals(node->file, &seen->server, &attributes->version);
+    return node->file &&
+           node->client->nodes->is_copy_of(node->file, &seen->server, &attributes->version);
 }
 
 void rfs_node_refresh(struct rfs_node *node, const struct rfs_lookup_result *seen)
@@ -170,13 +216,13 @@ struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup
 
     if (known && known->checked_us >= seen->asked_us)
         return rfs_node_get(known);
-    if (known && is_same_thing(known, seen)) {
+    if (known && is_same_version(known, seen)) {
         rfs_node_refresh(known, seen);
         return rfs_node_get(known);
     }
     if (known)
         rfs_node_disown(known);
-    return rfs_node_revive(parent, parent->client->nodes.last_id + 1, seen);
+    return rfs_node_revive(parent, parent->client->nodes->last_id + 1, seen);
 }
 
 uint64_t rfs_node_fresh_for_us(const struct rfs_node *node)

@@ -1,7 +1,7 @@
 #include "fs/client/names/path.h"
 
 #include "common/text.h"
-#include "fs/client/client.h"
+#include "fs/client/core/context.h"
 
 #include <errno.h>
 #include <string.h>
@@ -135,9 +135,9 @@ void rfs_path_walk_start(struct rfs_path_walk *walk, struct rfs_node *directory,
 
 void rfs_path_note_link(const struct rfs_node *link)
 {
-    struct rfs_models *models = &link->client->models;
+    struct rfs_nodes *nodes = link->client->nodes;
 
-    models->links[models->link_count++ % RFS_LINKS_REMEMBERED] = link->id;
+    nodes->links[nodes->link_count++ % RFS_LINKS_REMEMBERED] = link->id;
 }
 
 static bool leads_to(const struct rfs_node *link, const struct rfs_node *file)
@@ -158,11 +158,11 @@ static bool leads_to(const struct rfs_node *link, const struct rfs_node *file)
 
 struct rfs_node *rfs_path_link_to(const struct rfs_node *file)
 {
-    const struct rfs_models *models = &file->client->models;
+    const struct rfs_nodes *nodes = file->client->nodes;
 
-    for (uint64_t age = 1; age <= rfs_min(models->link_count, RFS_LINKS_REMEMBERED); age++) {
+    for (uint64_t age = 1; age <= rfs_min(nodes->link_count, RFS_LINKS_REMEMBERED); age++) {
         struct rfs_node *link = rfs_node_with_id(
-            file->client, models->links[(models->link_count - age) % RFS_LINKS_REMEMBERED]);
+            file->client, nodes->links[(nodes->link_count - age) % RFS_LINKS_REMEMBERED]);
 
         if (link && link->current && leads_to(link, file))
             return link;

@@ -1,4 +1,8 @@
-/* Follows symlinks inside the mount, forwards as the kernel would, and back to a file's name. */
+/* Resolves paths inside the mount as the kernel would, symlinks included, and finds the symlink
+ * through which a file was opened.
+ *
+ * Threads: the loop's thread only.
+ */
 #ifndef RFS_FS_CLIENT_NAMES_PATH_H
 #define RFS_FS_CLIENT_NAMES_PATH_H
 
@@ -6,7 +10,7 @@
 
 /* It starts zeroed but for the first three fields, and may be used again from `done` on. */
 struct rfs_path_walk {
-    /* Runs once, never inside rfs_path_walk_start. The regular file is `done`'s to put; it is NULL
+    /* Runs once, never inside rfs_path_walk_start. `done` must put the file, which is NULL
      * if the name leads to anything else, or out of the mount. */
     void (*done)(struct rfs_path_walk *walk, struct rfs_node *file);
     bool any_kind;        /* a directory or a symlink will do too */
@@ -25,7 +29,7 @@ void rfs_path_walk_start(struct rfs_path_walk *walk, struct rfs_node *directory,
 /* `done` will not run. Does nothing unless the walk is under way. */
 void rfs_path_walk_cancel(struct rfs_path_walk *walk);
 
-/* Someone has read the symlink, and so may open what it leads to. */
+/* Remembers that someone has read the symlink, and so may open what it leads to. */
 void rfs_path_note_link(const struct rfs_node *link);
 /* The symlink to a file that was read last, or NULL. Adds no reference and asks no server. */
 struct rfs_node *rfs_path_link_to(const struct rfs_node *file);

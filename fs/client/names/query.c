@@ -2,14 +2,16 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/client/client.h"
+#include "fs/client/core/context.h"
+#include "fs/client/replica/replica.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
-#define TIMEOUT_US (2 * RFS_SECOND)
+/* After this long without an answer, the next replica is asked. */
+#define SERVER_TIMEOUT_US (2 * RFS_SECOND)
 
 struct rfs_query_kind {
     enum rfs_message message;
@@ -53,10 +55,11 @@ static bool means_absent(int code)
     return code == ENOENT || code == ENOTDIR;
 }
 
-/* Whether no server has answered, or not the one that told us what we remember. */
+/* Whether what `server` said earlier may still be used: only if it has not answered this query. */
 static bool may_remember(const struct rfs_query *query, const struct rfs_hash *server)
 {
-    const struct rfs_replica *replica = rfs_replica_with_identity(query->subject->client, server);
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(query->subject->client->replicas, server);
 
     return !query->answered_by || (replica && !(query->answered_by >> replica->number & 1));
 }
@@ -126,7 +129,7 @@ static int decode_page(struct rfs_query *query, struct rfs_decoder *reply, struc
     query->listing->asked_us = rfs_min(query->listing->asked_us, query->asked_us);
     result = rfs_listing_add_page(query->listing, reply, &query->cookie, error);
     if (result == 0)
-        rfs_listing_keep(query->subject, query->listing);
+        rfs_node_keep_listing(query->subject, query->listing);
     return result;
 }
 
@@ -144,13 +147,13 @@ static int decode_space(struct rfs_query *query, struct rfs_decoder *reply, stru
     rfs_get_space(reply, &query->space);
     if (reply->failed)
         return rfs_fail_malformed(error, "answer about space");
-    query->subject->client->last_space = query->space;
+    query->subject->client->queries->last_space = query->space;
     return 0;
 }
 
 static bool remember_space(struct rfs_query *query)
 {
-    query->space = query->subject->client->last_space;
+    query->space = query->subject->client->queries->last_space;
     return true;
 }
 
@@ -183,13 +186,13 @@ static void wait_for_a_server(struct rfs_query *query)
         time_out(query);
         return;
     }
-    rfs_list_append(&client->waiting_queries, &query->in_waiting);
-    rfs_timer_advance(client->loop, &client->query_timer, now + RETRY_EVERY_US);
+    rfs_list_append(&client->queries->waiting, &query->in_waiting);
+    rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
 }
 
 static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
 {
-    const struct rfs_replicas *replicas = &query->subject->client->replicas;
+    const struct rfs_replicas *replicas = query->subject->client->replicas;
 
     for (size_t i = 0; i < replicas->count; i++) {
         if (replicas->each[i]->peer.session.up &&
@@ -206,7 +209,7 @@ static bool pass_over(struct rfs_query *query)
     return first_replica(query, query->passed_over) != NULL;
 }
 
-/* The server answers pings, but its disk has not answered it. */
+/* The server still answers pings, or the call would have failed, so its disk must be stuck. */
 static void timed_out(struct rfs_timer *timer)
 {
     struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
@@ -214,7 +217,7 @@ static void timed_out(struct rfs_timer *timer)
     bool elsewhere = pass_over(query);
 
     if (time_left && !elsewhere) {
-        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + TIMEOUT_US);
+        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + SERVER_TIMEOUT_US);
         return;
     }
     rfs_call_cancel(&query->call);
@@ -242,7 +245,8 @@ static void send_request(struct rfs_query *query, struct rfs_session *session)
     query->asked_us = rfs_now_us();
     rfs_session_call(session, &query->call, query->kind->message, &body);
     query->timeout.fire = timed_out;
-    rfs_timer_start(query->subject->client->loop, &query->timeout, query->asked_us + TIMEOUT_US);
+    rfs_timer_start(query->subject->client->loop, &query->timeout,
+                    query->asked_us + SERVER_TIMEOUT_US);
 }
 
 static void handle_failure(struct rfs_query *query, const struct rfs_error *error)
@@ -253,7 +257,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *erro
         return;
     }
     if (!error->recoverable) {
-        /* A server that could not look proves no absence. */
+        /* An error outweighs ENOENT from another server: the name may exist on the first. */
         if (!query->answered_by || !means_absent(error->code))
             query->error = *error;
         query->answered_by |= (uint64_t)1 << query->asking;
@@ -359,34 +363,44 @@ void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
 {
     static const struct rfs_query_kind kind = { RFS_LIST, decode_page, remember_listing };
 
-    start(query, &kind, directory, rfs_listing_fresh(directory));
+    start(query, &kind, directory, rfs_node_has_fresh_listing(directory));
 }
 
 void rfs_query_space(struct rfs_query *query, struct rfs_node *any)
 {
     static const struct rfs_query_kind kind = { RFS_STATFS, decode_space, remember_space };
 
-    start(query, &kind, any->client->nodes.root, false);
+    start(query, &kind, any->client->nodes->root, false);
 }
 
 static void retry_waiting(struct rfs_timer *timer)
 {
-    struct rfs_client *client = container_of(timer, struct rfs_client, query_timer);
+    struct rfs_queries *queries = container_of(timer, struct rfs_queries, retry);
     struct rfs_query *query;
     struct rfs_list waiting;
 
-    rfs_list_take_all(&waiting, &client->waiting_queries);
+    rfs_list_take_all(&waiting, &queries->waiting);
     while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting)))
         ask(query);
 }
 
-void rfs_queries_init(struct rfs_client *client)
+static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
 {
-    rfs_list_init(&client->waiting_queries);
-    client->query_timer.fire = retry_waiting;
+    rfs_timer_soon(replica->client->loop,
+                   &container_of(observer, struct rfs_queries, observer)->retry);
 }
 
-void rfs_queries_review(struct rfs_client *client)
+void rfs_queries_init(struct rfs_client *client)
 {
-    rfs_timer_soon(client->loop, &client->query_timer);
+    static const struct rfs_observer_ops ops = { .replica_changed = replica_changed };
+    struct rfs_queries *queries = client->queries;
+
+    rfs_list_init(&queries->waiting);
+    queries->retry.fire = retry_waiting;
+    rfs_observer_attach(&queries->observer, client, &ops);
+}
+
+void rfs_queries_finish(struct rfs_client *client)
+{
+    rfs_timer_stop(&client->queries->retry);
 }

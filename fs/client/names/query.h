@@ -1,25 +1,36 @@
-/* Questions about names, put to the replicas in their order.
+/* Look-ups, listings and statfs, which are sent to the replicas in their order.
  *
- * The first that is up and not stuck answers, but a name is absent only if all that are up say so.
- * With none up, what is already known is the answer; failing that the query waits, and after
- * `timeout` ends with -EIO.
+ * The first replica that is up and not stuck answers. A name is absent only if all replicas that
+ * are up say so. If none is up, the query is answered from what the client remembers. Failing that
+ * it waits, and ends with -EIO after the `timeout` option's time.
+ *
+ * Threads: the loop's thread only.
  */
 #ifndef RFS_FS_CLIENT_NAMES_QUERY_H
 #define RFS_FS_CLIENT_NAMES_QUERY_H
 
-#include "fs/client/names/listing.h"
+#include "fs/client/core/observer.h"
+#include "fs/client/names/node.h"
 #include "transport/client/session.h"
+
+struct rfs_queries {
+    struct rfs_observer observer;
+    struct rfs_list waiting; /* for a server to come up */
+    struct rfs_timer retry;
+    struct rfs_space last_space;
+};
 
 /* It starts zeroed but for `done`, which runs once, perhaps inside the call that starts it. */
 struct rfs_query {
     void (*done)(struct rfs_query *query, int result);
 
-    /* On success, whichever was asked for. The node and the listing are `done`'s to put. */
+    /* On success, whichever was asked for. `done` must put the node or the listing. */
     struct rfs_node *node;
     struct rfs_listing *listing;
     struct rfs_space space;
     struct rfs_error error; /* on failure */
 
+    /* The rest is private. */
     const struct rfs_query_kind *kind;
     struct rfs_node *subject;
     char name[NAME_MAX + 1]; /* a child of the subject, or empty for the subject itself */
@@ -46,6 +57,6 @@ void rfs_query_space(struct rfs_query *query, struct rfs_node *any);
 void rfs_query_cancel(struct rfs_query *query);
 
 void rfs_queries_init(struct rfs_client *client);
-void rfs_queries_review(struct rfs_client *client);
+void rfs_queries_finish(struct rfs_client *client);
 
 #endif

@@ -1,8 +1,8 @@
 #include "fs/client/prefetch/ahead.h"
 
-#include "fs/client/fill/caching.h"
+#include "fs/cache/cache.h"
+#include "fs/client/file/source.h"
 #include "fs/client/io/fetch.h"
-#include "fs/client/replica/lease.h"
 
 static uint32_t cached_blocks(const struct rfs_extent *extent)
 {
@@ -18,7 +18,7 @@ static void note_part(const struct rfs_read_part *part)
     uint32_t finished = rfs_blocks_between(part->start, end);
     uint32_t whole = finished & ~rfs_blocks_between(0, part->start);
 
-    /* The kernel asks again, so it has been dropping pages. */
+    /* The kernel asks for blocks that it had, so it has been dropping pages of this file. */
     if (whole & cached_blocks(extent))
         extent->file->page_epoch++;
     extent->in_page_cache = cached_blocks(extent) | finished;
@@ -58,11 +58,11 @@ void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache)
 {
     struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);
     struct rfs_source *source = rfs_file_choose_source(file, offset / RFS_EXTENT_SIZE);
-    struct rfs_cache_entry *cached = rfs_caching_entry(file);
+    struct rfs_cache_entry *cached = file->cache_entry;
     uint32_t blocks = extent ? blocks_to_prefetch(extent, offset, page_cache) : 0;
 
     if (cached)
         blocks &= rfs_cache_missing(cached, offset / RFS_EXTENT_SIZE);
     if (blocks && source)
-        rfs_lease_look_ahead(source, extent);
+        rfs_lease_look_ahead(&source->remote, extent->entry.key, &extent->lease);
 }

@@ -1,20 +1,27 @@
 #include "fs/client/prefetch/document.h"
 
+#include "fs/client/core/context.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* For all documents together. */
+#define MAX_MEMORY (24 * RFS_MIB)
+
 static void finish(struct rfs_document *document, int result)
 {
     struct rfs_file *file = document->file;
+    struct rfs_documents *documents = file->client->documents;
 
     rfs_timer_stop(&document->step);
-    rfs_list_remove(&document->in_client);
-    file->client->models.memory -= document->room;
+    rfs_list_remove(&document->in_all);
+    documents->count--;
+    if (document->bytes)
+        documents->memory -= file->size;
     free(document->bytes);
     document->done(document, result);
-    file->own_opens--;
-    rfs_file_close(file);
+    rfs_file_close_internal(file);
 }
 
 static void parse(struct rfs_work *work)
@@ -24,30 +31,22 @@ static void parse(struct rfs_work *work)
     document->result = document->parse(document, document->bytes, document->length);
 }
 
-static void parsed(struct rfs_work *work)
+static void parse_done(struct rfs_work *work)
 {
     struct rfs_document *document = container_of(work, struct rfs_document, work);
-    struct rfs_client *client = document->file->client;
 
-    if (client->stopping) {
-        finish(document, -ECANCELED);
-    } else if (document->result == -EAGAIN) {
-        document->result = 0;
-        rfs_timer_soon(client->loop, &document->step);
-    } else {
-        finish(document, document->result);
-    }
+    finish(document, document->file->client->stopping ? -ECANCELED : document->result);
 }
 
 static int start_parsing(struct rfs_document *document)
 {
     struct rfs_client *client = document->file->client;
-    struct rfs_workqueue **parser = &client->models.parser;
+    struct rfs_workqueue **parser = &client->documents->parser;
     int result = *parser ? 0 : rfs_workqueue_create(client->loop, "parser", 1, parser);
 
     if (result)
         return result;
-    document->work = (struct rfs_work){ .run = parse, .done = parsed };
+    document->work = (struct rfs_work){ .run = parse, .done = parse_done };
     rfs_workqueue_submit(*parser, &document->work);
     return 0;
 }
@@ -65,35 +64,24 @@ static void read_done(struct rfs_read *read, int result)
     rfs_timer_soon(document->file->client->loop, &document->step);
 }
 
-static int make_room(struct rfs_document *document, uint64_t room)
+static int read_more(struct rfs_document *document)
 {
-    struct rfs_models *models = &document->file->client->models;
-    uint8_t *bytes;
+    struct rfs_file *file = document->file;
+    struct rfs_documents *documents = file->client->documents;
 
-    if (!rfs_models_reserve(models, room - document->room))
-        return -ENOMEM;
-    document->room = room;
-    bytes = realloc(document->bytes, room);
-    if (!bytes)
-        return -ENOMEM;
-    document->bytes = bytes;
-    return 0;
-}
-
-static int proceed(struct rfs_document *document)
-{
-    uint64_t wanted = rfs_min(document->wanted, document->file->size);
-
-    if (wanted == 0)
-        return -ENODATA;
-    if (document->length >= wanted)
-        return start_parsing(document);
-    if (wanted > document->room && make_room(document, wanted))
-        return -ENOMEM;
+    if (!document->bytes) {
+        if (file->size == 0)
+            return -ENODATA;
+        if (file->size <= MAX_MEMORY - documents->memory)
+            document->bytes = malloc(file->size);
+        if (!document->bytes)
+            return -ENOMEM;
+        documents->memory += file->size;
+    }
     document->read = (struct rfs_read){
-        .file = document->file,
+        .file = file,
         .offset = document->length,
-        .length = (uint32_t)rfs_min(wanted - document->length, RFS_LONGEST_READ),
+        .length = RFS_LONGEST_READ,
         .reader = RFS_READER_INTERNAL,
         .done = read_done,
     };
@@ -104,8 +92,11 @@ static int proceed(struct rfs_document *document)
 static void step(struct rfs_timer *timer)
 {
     struct rfs_document *document = container_of(timer, struct rfs_document, step);
-    int result = document->result ? document->result : proceed(document);
+    bool is_whole = document->bytes && document->length == document->file->size;
+    int result = document->result;
 
+    if (result == 0)
+        result = is_whole ? start_parsing(document) : read_more(document);
     if (result)
         finish(document, result);
 }
@@ -115,22 +106,29 @@ void rfs_document_read(struct rfs_document *document)
     struct rfs_client *client = document->file->client;
 
     rfs_file_hold(document->file);
-    document->file->own_opens++;
+    rfs_file_mark_internal(document->file);
     document->step.fire = step;
-    rfs_list_append(&client->models.documents, &document->in_client);
+    rfs_list_append(&client->documents->all, &document->in_all);
+    client->documents->count++;
     rfs_timer_soon(client->loop, &document->step);
 }
 
-void rfs_documents_stop(struct rfs_models *models)
+void rfs_documents_init(struct rfs_documents *documents)
+{
+    rfs_list_init(&documents->all);
+}
+
+void rfs_documents_stop(struct rfs_documents *documents)
 {
     struct rfs_document *document;
 
     /* The parser goes first, since more documents may start while the loop turns for it. */
-    if (models->parser)
-        rfs_workqueue_destroy(models->parser);
-    models->parser = NULL;
-    while ((document = RFS_LIST_POP(&models->documents, struct rfs_document, in_client))) {
+    if (documents->parser)
+        rfs_workqueue_destroy(documents->parser);
+    documents->parser = NULL;
+    while ((document = RFS_LIST_POP(&documents->all, struct rfs_document, in_all))) {
         rfs_read_release(&document->read);
         finish(document, -ECANCELED);
     }
+    assert(documents->memory == 0);
 }

@@ -1,7 +1,7 @@
 #include "fs/client/prefetch/prefetch.h"
 
+#include "fs/client/core/context.h"
 #include "fs/client/prefetch/ahead.h"
-#include "fs/client/prefetch/successor.h"
 #include "fs/client/prefetch/track.h"
 
 #include <stdlib.h>
@@ -21,13 +21,13 @@ static uint64_t fair_share(struct rfs_client *client, uint64_t now)
 {
     uint64_t moving = 0;
 
-    RFS_LIST_EACH (&client->streams, stream, struct rfs_read_stream, in_client) {
+    RFS_LIST_EACH (&client->prefetch->moving_streams, stream, struct rfs_read_stream, in_client) {
         if (now - stream->used_us > RFS_AHEAD_GOES_STALE_US)
             rfs_list_remove(&stream->in_client);
         else
             moving++;
     }
-    return rfs_buffers_prefetch_room(&client->buffers) * RFS_EXTENT_SIZE / rfs_max(moving, 1);
+    return rfs_buffers_prefetch_room(client->buffers) * RFS_EXTENT_SIZE / rfs_max(moving, 1);
 }
 
 static uint64_t next_extent_start(uint64_t offset)
@@ -59,7 +59,7 @@ static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *s
                                            .page_cache = stream->page_cache };
 
         prefetcher->sought_successor = true;
-        rfs_successor_start(file, &loader);
+        rfs_successor_start(&file->client->prefetch->successors, file, &loader);
     }
 }
 
@@ -86,13 +86,13 @@ static void set_moving(struct rfs_prefetcher *prefetcher, struct rfs_read_stream
     stream->used_us = now;
     stream->moved = true;
     if (!rfs_list_linked(&stream->in_client))
-        rfs_list_append(&client->streams, &stream->in_client);
+        rfs_list_append(&client->prefetch->moving_streams, &stream->in_client);
     rfs_timer_soon(client->loop, &prefetcher->run);
 }
 
 static struct rfs_prefetcher *get_prefetcher(struct rfs_file *file)
 {
-    if (file->prefetcher || file->client->settings->prefetch == RFS_PREFETCH_OFF)
+    if (file->prefetcher)
         return file->prefetcher;
     file->prefetcher = malloc(sizeof(*file->prefetcher));
     if (!file->prefetcher)
@@ -102,11 +102,12 @@ static struct rfs_prefetcher *get_prefetcher(struct rfs_file *file)
     return file->prefetcher;
 }
 
-void rfs_prefetcher_observe(const struct rfs_read *read)
+static void read_started(struct rfs_observer *observer, const struct rfs_read *read)
 {
     struct rfs_prefetcher *prefetcher = get_prefetcher(read->file);
     bool page_cache = read->reader == RFS_READER_PAGE_CACHE;
 
+    (void)observer;
     if (!prefetcher)
         return;
     if (page_cache)
@@ -115,26 +116,45 @@ void rfs_prefetcher_observe(const struct rfs_read *read)
                page_cache, read->started_us);
 }
 
-void rfs_prefetcher_expect(struct rfs_file *file, const struct rfs_loader *loader)
+static void expect_loader(struct rfs_file *file, const struct rfs_loader *loader)
 {
     /* A file that has a prefetcher has a reader already. */
     struct rfs_prefetcher *prefetcher = file->prefetcher ? NULL : get_prefetcher(file);
 
     if (!prefetcher)
         return;
-    file->client->models.next_shards++;
+    file->client->prefetch->next_shards++;
     set_moving(prefetcher, rfs_track_expect(&prefetcher->track, loader->consumed),
                loader->page_cache, rfs_now_us());
 }
 
-void rfs_prefetcher_stop(struct rfs_file *file)
+static void file_closed(struct rfs_observer *observer, struct rfs_file *file)
 {
     struct rfs_prefetcher *prefetcher = file->prefetcher;
 
+    (void)observer;
     if (!prefetcher)
         return;
     rfs_timer_stop(&prefetcher->run);
     rfs_track_finish(&prefetcher->track);
     free(prefetcher);
     file->prefetcher = NULL;
+}
+
+void rfs_prefetch_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .read_started = read_started,
+                                                 .file_closed = file_closed };
+    struct rfs_prefetch *prefetch = client->prefetch;
+
+    rfs_list_init(&prefetch->moving_streams);
+    rfs_list_init(&prefetch->successors.all);
+    prefetch->successors.opened = expect_loader;
+    if (client->settings->prefetch != RFS_PREFETCH_OFF)
+        rfs_observer_attach(&prefetch->observer, client, &ops);
+}
+
+void rfs_prefetch_stop(struct rfs_client *client)
+{
+    rfs_successors_stop(&client->prefetch->successors);
 }

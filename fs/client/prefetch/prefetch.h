@@ -4,23 +4,24 @@
  * so a peek or scattered reads start nothing. Leases, and so the server's disk, run further
  * ahead than the data. With prefetch=auto, a stream that reaches the end of a model's shard
  * carries on into the next one.
+ *
+ * Threads: the loop's thread only.
  */
 #ifndef RFS_FS_CLIENT_PREFETCH_PREFETCH_H
 #define RFS_FS_CLIENT_PREFETCH_PREFETCH_H
 
-#include "fs/client/io/read.h"
+#include "fs/client/prefetch/successor.h"
 
-/* What one shard has shown of its loader. */
-struct rfs_loader {
-    uint64_t consumed;
-    bool page_cache;
+struct rfs_prefetch {
+    struct rfs_observer observer;
+    struct rfs_list moving_streams; /* of all files */
+    struct rfs_successors successors;
+    uint64_t next_shards; /* how many shards it has gone on into */
 };
 
-/* Sees each read before it is served. */
-void rfs_prefetcher_observe(const struct rfs_read *read);
-/* The loader is likely to come to this open file next. */
-void rfs_prefetcher_expect(struct rfs_file *file, const struct rfs_loader *loader);
-/* The file is closed. */
-void rfs_prefetcher_stop(struct rfs_file *file);
+/* From now on it watches the client's reads, unless the settings turn prefetch off. */
+void rfs_prefetch_init(struct rfs_client *client);
+/* For a client that is stopping and has no documents: closes the shards that it opened. */
+void rfs_prefetch_stop(struct rfs_client *client);
 
 #endif

@@ -1,6 +1,7 @@
 #include "fs/client/prefetch/shard_search.h"
 
 #include "common/text.h"
+#include "fs/client/core/context.h"
 #include "fs/client/names/path.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/model/shards.h"
@@ -58,9 +59,8 @@ static void index_opened(struct rfs_opening *opening, int result)
         finish(search, NULL, NULL);
     } else {
         search->stage = READING_INDEX;
-        search->index = (struct rfs_document){
-            .file = file, .wanted = file->size, .parse = parse_index, .done = index_read
-        };
+        search->index =
+            (struct rfs_document){ .file = file, .parse = parse_index, .done = index_read };
         rfs_document_read(&search->index);
     }
     if (result == 0)

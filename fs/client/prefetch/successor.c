@@ -1,5 +1,6 @@
 #include "fs/client/prefetch/successor.h"
 
+#include "fs/client/core/context.h"
 #include "fs/client/prefetch/shard_search.h"
 
 #include <stdlib.h>
@@ -8,13 +9,14 @@
 
 struct successor {
     struct rfs_client *client;
+    struct rfs_successors *successors;
     struct rfs_loader loader;
     struct rfs_shard_search *search; /* until it has ended */
     bool is_opening;
     struct rfs_opening opening;
     struct rfs_file *shard; /* once it is open */
     struct rfs_timer end;
-    struct rfs_list in_client;
+    struct rfs_list in_all;
 };
 
 static void destroy(struct successor *successor)
@@ -23,12 +25,10 @@ static void destroy(struct successor *successor)
         rfs_shard_search_cancel(successor->search);
     if (successor->is_opening)
         rfs_opening_cancel(&successor->opening);
-    if (successor->shard) {
-        successor->shard->own_opens--;
-        rfs_file_close(successor->shard);
-    }
+    if (successor->shard)
+        rfs_file_close_internal(successor->shard);
     rfs_timer_stop(&successor->end);
-    rfs_list_remove(&successor->in_client);
+    rfs_list_remove(&successor->in_all);
     free(successor);
 }
 
@@ -44,12 +44,12 @@ static void opened(struct rfs_opening *opening, int result)
     successor->is_opening = false;
     if (result == 0) {
         successor->shard = opening->file;
-        successor->shard->own_opens++;
+        rfs_file_mark_internal(successor->shard);
     }
     if (result || successor->client->stopping)
         destroy(successor);
     else
-        rfs_prefetcher_expect(successor->shard, &successor->loader);
+        successor->successors->opened(successor->shard, &successor->loader);
 }
 
 static void found(void *context, const char *name, struct rfs_node *node)
@@ -69,7 +69,8 @@ static void found(void *context, const char *name, struct rfs_node *node)
     rfs_node_put(node, 1);
 }
 
-void rfs_successor_start(struct rfs_file *file, const struct rfs_loader *loader)
+void rfs_successor_start(struct rfs_successors *successors, struct rfs_file *file,
+                         const struct rfs_loader *loader)
 {
     const struct rfs_node *named = rfs_shard_known_as(file->node);
     struct successor *successor = calloc(1, sizeof(*successor));
@@ -77,17 +78,18 @@ void rfs_successor_start(struct rfs_file *file, const struct rfs_loader *loader)
     if (!successor)
         return;
     successor->client = file->client;
+    successor->successors = successors;
     successor->loader = *loader;
     successor->end.fire = expire;
-    rfs_list_append(&file->client->models.successors, &successor->in_client);
+    rfs_list_append(&successors->all, &successor->in_all);
     rfs_timer_start(file->client->loop, &successor->end, rfs_now_us() + LASTS_US);
     successor->search = rfs_shard_search_start(named->parent, named->name, false, found, successor);
     if (!successor->search)
         destroy(successor);
 }
 
-void rfs_successors_stop(struct rfs_models *models)
+void rfs_successors_stop(struct rfs_successors *successors)
 {
-    RFS_LIST_EACH (&models->successors, successor, struct successor, in_client)
+    RFS_LIST_EACH (&successors->all, successor, struct successor, in_all)
         destroy(successor);
 }

@@ -1,80 +1,54 @@
 #include "fs/client/replica/lease.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #define MAX_IDLE 1024
 #define RECALL_LASTS_US RFS_SECOND
-#define TIDY_EVERY_US (250 * RFS_MILLISECOND)
+#define POLL_EVERY_US (250 * RFS_MILLISECOND)
 
-static void leave_extent(struct rfs_lease *lease)
+static void stop_sharing(struct rfs_lease *lease)
 {
-    if (lease->extent)
-        lease->extent->lease = NULL;
-    lease->extent = NULL;
+    if (lease->shared_at) {
+        assert(*lease->shared_at == lease);
+        *lease->shared_at = NULL;
+    }
+    lease->shared_at = NULL;
 }
 
 static void leave_idle(struct rfs_lease *lease)
 {
-    lease->replica->idle_lease_count -= rfs_list_linked(&lease->in_idle);
+    lease->leases->idle_count -= rfs_list_linked(&lease->in_idle);
     rfs_list_remove(&lease->in_idle);
-}
-
-static void release(struct rfs_replica *replica, uint64_t id)
-{
-    replica->released_ids[replica->release_count++ % RFS_RELEASES_REMEMBERED] = id;
-    rfs_session_notify(&replica->peer.session, RFS_RELEASE, id);
 }
 
 static void destroy(struct rfs_lease *lease)
 {
-    struct rfs_replica *replica = lease->replica;
+    struct rfs_leases *leases = lease->leases;
+    bool server_may_hold_it = lease->call.session || lease->answer_lost ||
+                              (lease->granted && rfs_now_us() < lease->expires_us);
 
-    if (lease->call.session || lease->answer_lost ||
-        (lease->granted && rfs_now_us() < lease->expires_us))
-        release(replica, lease->id);
+    assert(lease->holders == 0 && rfs_list_empty(&lease->waiters));
+    if (server_may_hold_it) {
+        leases->released_ids[leases->release_count++ % RFS_RELEASES_REMEMBERED] = lease->id;
+        rfs_session_notify(&leases->peer->session, RFS_RELEASE, lease->id);
+    }
     rfs_call_cancel(&lease->call);
-    leave_extent(lease);
+    stop_sharing(lease);
     leave_idle(lease);
-    rfs_list_remove(&lease->in_source);
-    rfs_list_remove(&lease->in_replica);
-    replica->lease_count--;
+    rfs_list_remove(&lease->in_file);
+    rfs_list_remove(&lease->in_all);
+    leases->count--;
     free(lease);
 }
 
-/* Nobody new will use it, and it ends with its last holder. */
+/* The lease gets no new user, and ends with its last holder. */
 static void retire(struct rfs_lease *lease)
 {
-    leave_extent(lease);
+    stop_sharing(lease);
     if (lease->holders == 0)
         destroy(lease);
-}
-
-static void put(struct rfs_lease *lease)
-{
-    struct rfs_replica *replica = lease->replica;
-    if (--lease->holders)
-        return;
-    if (!lease->extent || rfs_now_us() < replica->recalled_until_us) {
-        destroy(lease);
-        return;
-    }
-    rfs_list_append(&replica->idle_leases, &lease->in_idle);
-    if (++replica->idle_lease_count > MAX_IDLE)
-        destroy(RFS_LIST_FIRST(&replica->idle_leases, struct rfs_lease, in_idle));
-}
-
-void rfs_lease_let_go(struct rfs_lease_user *user, bool keep)
-{
-    struct rfs_lease *lease = user->lease;
-
-    if (!lease)
-        return;
-    user->lease = NULL;
-    rfs_list_remove(&user->in_waiters);
-    if (!keep)
-        leave_extent(lease);
-    put(lease);
 }
 
 static void hold(struct rfs_lease *lease)
@@ -83,19 +57,47 @@ static void hold(struct rfs_lease *lease)
     lease->holders++;
 }
 
+static void put(struct rfs_lease *lease)
+{
+    struct rfs_leases *leases = lease->leases;
+
+    assert(lease->holders > 0);
+    if (--lease->holders)
+        return;
+    if (!lease->shared_at || rfs_now_us() < leases->recalled_until_us) {
+        destroy(lease);
+        return;
+    }
+    rfs_list_append(&leases->idle, &lease->in_idle);
+    if (++leases->idle_count > MAX_IDLE)
+        destroy(RFS_LIST_FIRST(&leases->idle, struct rfs_lease, in_idle));
+}
+
+void rfs_lease_put(struct rfs_lease_user *user, bool keep)
+{
+    struct rfs_lease *lease = user->lease;
+
+    if (!lease)
+        return;
+    user->lease = NULL;
+    rfs_list_remove(&user->in_waiters);
+    if (!keep)
+        stop_sharing(lease);
+    put(lease);
+}
+
 static void notify_waiters(struct rfs_lease *lease, const struct rfs_error *error)
 {
     struct rfs_lease_user *user;
 
     hold(lease);
     if (error)
-        leave_extent(lease);
+        stop_sharing(lease);
     while ((user = RFS_LIST_POP(&lease->waiters, struct rfs_lease_user, in_waiters)))
         user->answered(user, error);
     put(lease);
 }
 
-/* The server's time starts when it gets the request, so ours ends no later than its. */
 static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
 {
     uint64_t now = rfs_now_us();
@@ -105,11 +107,8 @@ static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, stru
         return rfs_fail_malformed(error, "lease");
     lease->granted = true;
     lease->times = rfs_peek_grant_times(reply);
-    rfs_histogram_add(&lease->replica->client->account.leases, now - lease->asked_us);
-    if (lease->source) {
-        lease->source->heard_us = now;
-        lease->source->stalls = 0;
-    }
+    rfs_histogram_add(lease->leases->latency, now - lease->asked_us);
+    /* The server counts from the request's arrival, so the lease ends here no later than there. */
     lease->expires_us = lease->asked_us + lease->grant.lasts_us;
     lease->fresh_until_us =
         lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
@@ -120,51 +119,53 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
                      const struct rfs_error *error)
 {
     struct rfs_lease *lease = container_of(call, struct rfs_lease, call);
-    struct rfs_replica *replica = lease->replica;
+    struct rfs_leases *leases = lease->leases;
     struct rfs_error malformed;
 
-    lease->answer_lost = !replica->peer.session.up;
+    lease->answer_lost = !leases->peer->session.up;
     if (!error)
-        replica->releases_arrived = rfs_max(replica->releases_arrived, lease->releases_before);
+        leases->releases_arrived = rfs_max(leases->releases_arrived, lease->releases_before);
     if (!error && decode_grant(lease, reply, &malformed))
         error = &malformed;
-    if (error && lease->source && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
-        rfs_source_handle_error(lease->source, error);
+    if (!error && lease->file)
+        lease->file->ops->granted(lease->file);
+    /* A server that has no room to look ahead is not at fault. */
+    if (error && lease->file && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
+        lease->file->ops->refused(lease->file, error);
     notify_waiters(lease, error);
 }
 
-static struct rfs_lease *create(struct rfs_source *source, const struct rfs_extent *extent,
-                                enum rfs_need need)
+static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, enum rfs_need need)
 {
-    struct rfs_replica *replica = source->replica;
+    struct rfs_leases *leases = file->leases;
     struct rfs_lease *lease = calloc(1, sizeof(*lease));
     uint8_t bytes[24];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
     if (!lease)
         return NULL;
-    lease->replica = replica;
-    lease->source = source;
+    lease->leases = leases;
+    lease->file = file;
     lease->need = need;
-    lease->releases_before = replica->release_count;
+    lease->releases_before = leases->release_count;
     lease->asked_us = rfs_now_us();
     lease->fresh_until_us = RFS_NEVER;
     lease->call.done = answered;
     rfs_list_init(&lease->waiters);
-    rfs_list_append(&source->leases, &lease->in_source);
-    rfs_list_append(&replica->leases, &lease->in_replica);
-    replica->lease_count++;
-    rfs_timer_advance(replica->client->loop, &replica->lease_timer,
-                      lease->asked_us + TIDY_EVERY_US);
-    rfs_put_u64(&body, source->entry.key);
-    rfs_put_u64(&body, extent->entry.key);
+    rfs_list_append(&file->leased, &lease->in_file);
+    rfs_list_append(&leases->all, &lease->in_all);
+    leases->count++;
+    rfs_timer_advance(leases->loop, &leases->timer, lease->asked_us + POLL_EVERY_US);
+    rfs_put_u64(&body, file->handle);
+    rfs_put_u64(&body, extent);
     rfs_put_u8(&body, (uint8_t)need);
-    lease->id = rfs_session_call(&replica->peer.session, &lease->call, RFS_LEASE, &body);
+    lease->id = rfs_session_call(&leases->peer->session, &lease->call, RFS_LEASE, &body);
     return lease;
 }
 
 static int use(struct rfs_lease_user *user, struct rfs_lease *lease)
 {
+    assert(!user->lease);
     if (!lease)
         return -ENOMEM;
     hold(lease);
@@ -174,10 +175,10 @@ static int use(struct rfs_lease_user *user, struct rfs_lease *lease)
     return 0;
 }
 
-int rfs_lease_request(struct rfs_lease_user *user, struct rfs_source *source,
-                      struct rfs_extent *extent, enum rfs_need need)
+int rfs_lease_request(struct rfs_lease_user *user, struct rfs_remote_file *file, uint64_t extent,
+                      enum rfs_need need)
 {
-    return use(user, create(source, extent, need));
+    return use(user, create(file, extent, need));
 }
 
 void rfs_lease_hurry(struct rfs_lease *lease)
@@ -185,101 +186,130 @@ void rfs_lease_hurry(struct rfs_lease *lease)
     if (lease->granted || lease->need != RFS_NEED_PREFETCH)
         return;
     lease->need = RFS_NEED_DEMAND;
-    rfs_session_notify(&lease->replica->peer.session, RFS_HURRY, lease->id);
+    rfs_session_notify(&lease->leases->peer->session, RFS_HURRY, lease->id);
 }
 
-int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
-                     struct rfs_extent *extent, enum rfs_need need)
+int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_remote_file *file, uint64_t extent,
+                     struct rfs_lease **shared, enum rfs_need need)
 {
-    if (extent->lease &&
-        (extent->lease->source != source || rfs_now_us() >= extent->lease->fresh_until_us))
-        retire(extent->lease);
-    if (!extent->lease)
-        extent->lease = create(source, extent, need);
-    if (extent->lease)
-        extent->lease->extent = extent;
-    if (extent->lease && need == RFS_NEED_DEMAND)
-        rfs_lease_hurry(extent->lease);
-    return use(user, extent->lease);
+    if (*shared && ((*shared)->file != file || rfs_now_us() >= (*shared)->fresh_until_us))
+        retire(*shared);
+    if (!*shared)
+        *shared = create(file, extent, need);
+    if (!*shared)
+        return -ENOMEM;
+    (*shared)->shared_at = shared;
+    if (need == RFS_NEED_DEMAND)
+        rfs_lease_hurry(*shared);
+    return use(user, *shared);
 }
 
-void rfs_lease_look_ahead(struct rfs_source *source, struct rfs_extent *extent)
+void rfs_lease_look_ahead(struct rfs_remote_file *file, uint64_t extent, struct rfs_lease **shared)
 {
-    struct rfs_lease_user passing = { 0 };
+    struct rfs_lease_user user = { 0 };
 
-    if (extent->lease || rfs_now_us() < source->replica->recalled_until_us)
+    if (*shared || rfs_now_us() < file->leases->recalled_until_us)
         return;
-    rfs_lease_obtain(&passing, source, extent, RFS_NEED_LOOK_AHEAD);
-    rfs_lease_let_go(&passing, true);
+    rfs_lease_obtain(&user, file, extent, shared, RFS_NEED_LOOK_AHEAD);
+    rfs_lease_put(&user, true);
 }
 
-void rfs_leases_drop(struct rfs_source *source)
+void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *leases, uint64_t handle,
+                          const struct rfs_remote_file_ops *ops)
+{
+    *file = (struct rfs_remote_file){ .ops = ops, .leases = leases, .handle = handle };
+    rfs_list_init(&file->leased);
+}
+
+void rfs_remote_file_drop_leases(struct rfs_remote_file *file)
 {
     struct rfs_lease *lease;
     struct rfs_error error;
 
     rfs_fail(&error, RFS_SESSION, ECANCELED, "the file is no longer open there");
-    while ((lease = RFS_LIST_POP(&source->leases, struct rfs_lease, in_source))) {
-        lease->source = NULL;
+    while ((lease = RFS_LIST_POP(&file->leased, struct rfs_lease, in_file))) {
+        lease->file = NULL;
         notify_waiters(lease, &error);
     }
 }
 
-void rfs_leases_void(struct rfs_replica *replica)
+void rfs_leases_void(struct rfs_leases *leases)
 {
-    RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
+    RFS_LIST_EACH (&leases->all, lease, struct rfs_lease, in_all) {
         lease->expires_us = 0;
         retire(lease);
     }
-    replica->releases_arrived = replica->release_count;
+    leases->releases_arrived = leases->release_count;
 }
 
-void rfs_leases_resume(struct rfs_replica *replica)
+void rfs_leases_resume(struct rfs_leases *leases)
 {
-    uint64_t count = replica->release_count;
-    uint64_t in_doubt = rfs_min(count - replica->releases_arrived, RFS_RELEASES_REMEMBERED);
+    uint64_t count = leases->release_count;
+    uint64_t in_doubt = rfs_min(count - leases->releases_arrived, RFS_RELEASES_REMEMBERED);
 
     for (uint64_t i = count - in_doubt; i < count; i++)
-        rfs_session_notify(&replica->peer.session, RFS_RELEASE,
-                           replica->released_ids[i % RFS_RELEASES_REMEMBERED]);
+        rfs_session_notify(&leases->peer->session, RFS_RELEASE,
+                           leases->released_ids[i % RFS_RELEASES_REMEMBERED]);
 }
 
-void rfs_leases_recall(struct rfs_replica *replica)
+void rfs_leases_recall(struct rfs_leases *leases)
 {
-    replica->recalled_until_us = rfs_now_us() + RECALL_LASTS_US;
-    RFS_LIST_EACH (&replica->idle_leases, lease, struct rfs_lease, in_idle)
+    leases->recalled_until_us = rfs_now_us() + RECALL_LASTS_US;
+    RFS_LIST_EACH (&leases->idle, lease, struct rfs_lease, in_idle)
         destroy(lease);
 }
 
-static struct rfs_source *find_stalled_source(struct rfs_replica *replica)
+static struct rfs_remote_file *find_stalled_file(struct rfs_leases *leases)
 {
-    RFS_LIST_EACH (&replica->leases, lease, struct rfs_lease, in_replica) {
-        if (!rfs_list_empty(&lease->waiters) && lease->source &&
-            rfs_source_check_stall(lease->source, lease->asked_us))
-            return lease->source;
+    RFS_LIST_EACH (&leases->all, lease, struct rfs_lease, in_all) {
+        if (!rfs_list_empty(&lease->waiters) && lease->file &&
+            lease->file->ops->check_stall(lease->file, lease->asked_us))
+            return lease->file;
     }
     return NULL;
 }
 
-static void tidy(struct rfs_timer *timer)
+/* A server cannot see one-sided READs, so its stats depend on these reports. */
+static void report_bytes_read(struct rfs_leases *leases)
 {
-    struct rfs_replica *replica = container_of(timer, struct rfs_replica, lease_timer);
+    struct rfs_link_counters totals = { 0 };
+
+    rfs_peer_count(leases->peer, &totals);
+    if (totals.bytes > leases->reported_bytes)
+        rfs_session_notify(&leases->peer->session, RFS_REPORT,
+                           totals.bytes - leases->reported_bytes);
+    leases->reported_bytes = totals.bytes;
+}
+
+static void poll_leases(struct rfs_timer *timer)
+{
+    struct rfs_leases *leases = container_of(timer, struct rfs_leases, timer);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&replica->idle_leases, lease, struct rfs_lease, in_idle) {
+    RFS_LIST_EACH (&leases->idle, lease, struct rfs_lease, in_idle) {
         if (now >= lease->fresh_until_us)
             destroy(lease);
     }
-    for (struct rfs_source *stalled; (stalled = find_stalled_source(replica));)
-        rfs_leases_drop(stalled);
-    rfs_replica_report(replica);
-    if (replica->lease_count)
-        rfs_timer_advance(replica->client->loop, timer, now + TIDY_EVERY_US);
+    for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases));)
+        rfs_remote_file_drop_leases(stalled);
+    report_bytes_read(leases);
+    if (leases->count)
+        rfs_timer_advance(leases->loop, timer, now + POLL_EVERY_US);
 }
 
-void rfs_leases_init(struct rfs_replica *replica)
+void rfs_leases_init(struct rfs_leases *leases, struct rfs_loop *loop, struct rfs_peer *peer,
+                     struct rfs_histogram *latency)
 {
-    rfs_list_init(&replica->leases);
-    rfs_list_init(&replica->idle_leases);
-    replica->lease_timer.fire = tidy;
+    leases->loop = loop;
+    leases->peer = peer;
+    leases->latency = latency;
+    leases->timer.fire = poll_leases;
+    rfs_list_init(&leases->all);
+    rfs_list_init(&leases->idle);
+}
+
+void rfs_leases_finish(struct rfs_leases *leases)
+{
+    assert(leases->count == 0);
+    rfs_timer_stop(&leases->timer);
 }

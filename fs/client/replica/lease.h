@@ -1,63 +1,119 @@
-/* The client's leases. One that may be wanted again is kept, until it expires or the server asks
- * for room, so that further READs of its extent need no round trip.
+/* The leases that the client holds on one server.
+ *
+ * A lease lets the client READ one extent from the server's memory until the lease expires. A lease
+ * that may be wanted again is kept idle, until it expires or the server asks for room, so that
+ * further READs of its extent need no round trip.
+ *
+ * Threads:  the loop's thread only.
+ * Lifetime: a lease lasts while it has a user, or while it is idle.
  */
 #ifndef RFS_FS_CLIENT_REPLICA_LEASE_H
 #define RFS_FS_CLIENT_REPLICA_LEASE_H
 
-#include "fs/client/file/file.h"
+#include "common/admin/histogram.h"
+#include "transport/client/peer.h"
+
+/* As many leases as a server lets a session have. */
+#define RFS_RELEASES_REMEMBERED 4096
+
+struct rfs_leases {
+    struct rfs_loop *loop;
+    struct rfs_peer *peer;
+    struct rfs_histogram *latency;
+    struct rfs_list all;
+    struct rfs_list idle; /* least recently used first */
+    size_t count;
+    size_t idle_count;
+    uint64_t recalled_until_us; /* no lease is kept idle until then */
+    uint64_t reported_bytes;    /* how much the server has been told was READ from it */
+    struct rfs_timer timer;
+
+    /* A ring of the last leases released. The RELEASE of those from `releases_arrived` on may have
+     * been lost with a connection. */
+    uint64_t released_ids[RFS_RELEASES_REMEMBERED];
+    uint64_t release_count;
+    uint64_t releases_arrived;
+};
+
+/* A file that is open on the server, embedded in its owner. */
+struct rfs_remote_file {
+    const struct rfs_remote_file_ops *ops;
+    struct rfs_leases *leases;
+    uint64_t handle;
+    struct rfs_list leased;
+};
+
+struct rfs_remote_file_ops {
+    /* The server has granted a lease on the file, or refused one. The lease's users hear next. */
+    void (*granted)(struct rfs_remote_file *file);
+    void (*refused)(struct rfs_remote_file *file, const struct rfs_error *error);
+    /* A lease has been awaited since `since_us`. Returns whether to drop the file's leases. */
+    bool (*check_stall)(struct rfs_remote_file *file, uint64_t since_us);
+};
 
 struct rfs_lease {
-    struct rfs_replica *replica;
-    struct rfs_source *source; /* NULL once the source has gone or changed */
-    struct rfs_extent *extent; /* set while it is the extent's lease */
-    bool granted;
+    struct rfs_leases *leases;
+    struct rfs_remote_file *file; /* NULL once the file's leases have been dropped */
+    uint64_t asked_us;
+    bool granted; /* the next three fields are valid once this is set */
     struct rfs_grant grant;
     struct rfs_grant_times times;
     uint64_t expires_us;
 
+    /* The rest is private. */
+    struct rfs_lease **shared_at; /* where new users find the lease; NULL if they may not */
     enum rfs_need need;
     uint64_t id;
-    uint64_t releases_before; /* the replica's count, when it was asked for */
-    bool answer_lost;         /* with the connection, so the server may have granted it */
-    uint64_t asked_us;
-    uint64_t fresh_until_us;
+    uint64_t releases_before; /* `release_count`, when the lease was asked for */
+    bool answer_lost;         /* the connection broke first, so the server may have granted it */
+    uint64_t fresh_until_us;  /* later, too little of its time is left for a new user */
     struct rfs_call call;
     unsigned holders;
     struct rfs_list waiters;
-    struct rfs_list in_replica;
-    struct rfs_list in_source;
+    struct rfs_list in_all;
+    struct rfs_list in_file;
     struct rfs_list in_idle;
 };
 
-/* Someone who waits for a lease or uses it. A zeroed one has none. */
+/* Someone who waits for a lease or uses it. A zeroed user has no lease. */
 struct rfs_lease_user {
-    /* Runs once if the lease was not yet granted, and never inside the call that asks for it.
-     * The user still has to let go. */
+    /* Runs once if the lease was not yet granted, and never inside the call that asks for it. The
+     * user must still call rfs_lease_put. */
     void (*answered)(struct rfs_lease_user *user, const struct rfs_error *error);
     struct rfs_lease *lease;
-    struct rfs_list in_waiters;
+    struct rfs_list in_waiters; /* linked until `answered` runs */
 };
 
-/* Asks a reachable source for a lease of the user's own. Returns 0 or -ENOMEM. */
-int rfs_lease_request(struct rfs_lease_user *user, struct rfs_source *source,
-                      struct rfs_extent *extent, enum rfs_need need);
-/* The same, but shares the extent's lease if that will do: it may be granted already. */
-int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_source *source,
-                     struct rfs_extent *extent, enum rfs_need need);
-/* Asks for the extent's lease ahead of need, if it has none. */
-void rfs_lease_look_ahead(struct rfs_source *source, struct rfs_extent *extent);
-/* A reader now waits for it. */
-void rfs_lease_hurry(struct rfs_lease *lease);
-/* With `keep`, the lease is likely to be wanted again. Does nothing for a user without one. */
-void rfs_lease_let_go(struct rfs_lease_user *user, bool keep);
-
-void rfs_leases_init(struct rfs_replica *replica);
-/* No lease of this source or replica is used again. Waiters on a source's are told so. */
-void rfs_leases_drop(struct rfs_source *source);
-void rfs_leases_void(struct rfs_replica *replica);
+/* `latency` gets the time that each grant took. */
+void rfs_leases_init(struct rfs_leases *leases, struct rfs_loop *loop, struct rfs_peer *peer,
+                     struct rfs_histogram *latency);
+/* No lease may be left. */
+void rfs_leases_finish(struct rfs_leases *leases);
+/* The session has ended, so no lease of it is used again. */
+void rfs_leases_void(struct rfs_leases *leases);
 /* The session is resumed: repeats each RELEASE that may not have reached the server. */
-void rfs_leases_resume(struct rfs_replica *replica);
-/* The server is short of room. */
-void rfs_leases_recall(struct rfs_replica *replica);
+void rfs_leases_resume(struct rfs_leases *leases);
+/* The server is short of room: releases the idle leases, and keeps none for a while. */
+void rfs_leases_recall(struct rfs_leases *leases);
+
+void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *leases, uint64_t handle,
+                          const struct rfs_remote_file_ops *ops);
+/* No lease that the file has now is used again. Users that wait for one get -ECANCELED. */
+void rfs_remote_file_drop_leases(struct rfs_remote_file *file);
+
+/* Asks for a lease of the user's own on an extent. Returns 0 or -ENOMEM. */
+int rfs_lease_request(struct rfs_lease_user *user, struct rfs_remote_file *file, uint64_t extent,
+                      enum rfs_need need);
+/* The same, but uses the lease in *shared if that is of this file and fresh, and otherwise puts the
+ * new lease there. The lease may be granted already. It clears *shared when it ends. */
+int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_remote_file *file, uint64_t extent,
+                     struct rfs_lease **shared, enum rfs_need need);
+/* Fills an empty *shared ahead of need, so that the server reads its disk early. */
+void rfs_lease_look_ahead(struct rfs_remote_file *file, uint64_t extent, struct rfs_lease **shared);
+/* Tells the server that a reader now waits for a lease that prefetch asked for. */
+void rfs_lease_hurry(struct rfs_lease *lease);
+/* Ends the use. With `keep`, the lease is likely to be wanted again. Does nothing for a user
+ * without a lease. */
+void rfs_lease_put(struct rfs_lease_user *user, bool keep);
 
 #endif

@@ -1,70 +1,69 @@
-/* The servers of a mount: one replica for each address that its host names resolve to. */
+/* The servers of a client. A replica is one server at one address, with its session, its links and
+ * its leases. resolver.h decides which replicas there are.
+ *
+ * Threads:  the loop's thread only.
+ * Lifetime: a removed replica is freed once its links have closed and its leases have ended.
+ */
 #ifndef RFS_FS_CLIENT_REPLICA_REPLICA_H
 #define RFS_FS_CLIENT_REPLICA_REPLICA_H
 
-#include "common/event/workqueue.h"
 #include "fs/client/core/settings.h"
-#include "transport/client/peer.h"
-
-/* As many leases as a server lets a session have. */
-#define RFS_RELEASES_REMEMBERED 4096
+#include "fs/client/replica/lease.h"
 
 struct rfs_client;
 
 struct rfs_replica {
     struct rfs_client *client;
     struct rfs_peer peer;
-    size_t name_index; /* among the settings' servers */
-    unsigned number;   /* below RFS_MAX_REPLICAS, and its own while it lasts */
+    struct rfs_leases leases;
+    size_t name_index; /* of its name among the settings' servers */
+    unsigned number;   /* below RFS_MAX_REPLICAS, and unique while the replica lasts */
     bool unlisted;     /* its name no longer resolves to it */
-    struct rfs_list in_retiring;
+    struct rfs_list in_removed;
 
-    /* lease.c */
-    struct rfs_list leases;
-    struct rfs_list idle_leases; /* least recently used first */
-    size_t lease_count;
-    size_t idle_lease_count;
-    uint64_t recalled_until_us;
-    struct rfs_timer lease_timer;
-    /* A ring of the last leases released. Those from `releases_arrived` on may have been lost. */
-    uint64_t released_ids[RFS_RELEASES_REMEMBERED];
-    uint64_t release_count;
-    uint64_t releases_arrived;
+    uint64_t fetch_latency_us; /* of recent fetches, from the lease to the last byte */
+    uint64_t progress_us;      /* when it last gave verified bytes */
 
-    /* How long its recent fetches took, from the lease to the last byte. */
-    uint64_t fetch_latency_us;
-    uint64_t progress_us;
-    uint64_t reported_bytes;
-
+    /* For the stats: the files of which it has other bytes than their origin. */
     uint64_t differing_files;
     char *last_differing;
 };
 
 struct rfs_replicas {
+    struct rfs_client *client;
     struct rfs_replica *each[RFS_MAX_REPLICAS]; /* in the order that the user gave */
     size_t count;
     uint64_t numbers_in_use;
-    struct rfs_list retiring;
-    struct rfs_link_counters retired_counters;
-    bool quiet;
-
-    struct rfs_timer resolve_timer;
+    struct rfs_list removed;
+    struct rfs_link_counters removed_counters;
     struct rfs_timer reap_timer;
-    struct rfs_workqueue *resolver;
-    struct rfs_resolution *resolution;
+    bool quiet; /* failures to connect are not logged, because the first mount reports them */
 };
 
-/* Fails only if no name resolves. Failures to connect are not logged until speak_up. */
-int rfs_replicas_start(struct rfs_client *client, struct rfs_error *error);
-void rfs_replicas_speak_up(struct rfs_client *client);
-/* Turns the loop until every link is closed. Safe without a start. */
-void rfs_replicas_stop(struct rfs_client *client);
+/* It starts quiet, with no replica. */
+void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);
+/* Turns the loop until every link is closed. Every replica must have been removed. */
+void rfs_replicas_finish(struct rfs_replicas *replicas);
+/* From now on, failures to connect are logged. */
+void rfs_replicas_start_logging(struct rfs_replicas *replicas);
 
-/* Tells the server how much more has been READ from it, if anything has. */
-void rfs_replica_report(struct rfs_replica *replica);
+/* Starts connecting. Does nothing without memory, or if there are RFS_MAX_REPLICAS already. */
+void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
+                      const union rfs_address *address);
+void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index);
 
 /* The replica that has, or last had, a session with the server of this identity; or NULL. */
-struct rfs_replica *rfs_replica_with_identity(const struct rfs_client *client,
+struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replicas,
                                               const struct rfs_hash *identity);
+/* The replica whose server granted the lease, or was asked for it. */
+struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease);
+/* Whether any replica has a path for data. */
+bool rfs_replicas_have_path(const struct rfs_replicas *replicas);
+
+/* If one path has gone silent, tries all paths to all servers at once.
+ *
+ * Paths fail together: a dead rail takes links and control connections to every server. Without
+ * this, each would be found dead only when a read moved to it, one deadline after another. */
+void rfs_replicas_probe_paths(struct rfs_replicas *replicas);
 
 #endif

@@ -44,7 +44,7 @@ static int need_cache(const struct rfs_mount *mount, struct rfs_error *error)
 {
     if (need_mount(mount, error))
         return -error->code;
-    if (mount->client->caching)
+    if (rfs_caching_cache(mount->client))
         return 0;
     return rfs_fail(error, RFS_REQUEST, ENOTSUP,
                     "this mount has no disk cache: mount it with cache_dir=DIR, on a working disk");
@@ -178,7 +178,7 @@ static struct rfs_cache *choose(const struct rfs_mount *mount, struct rfs_contro
     struct rfs_error error;
 
     if (need_cache(mount, &error) == 0 && read_choice(mount, request, under, &error) == 0)
-        return mount->client->caching->cache;
+        return rfs_caching_cache(mount->client);
     rfs_control_refuse(call, &error);
     return NULL;
 }

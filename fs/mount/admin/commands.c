@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "fs/mount/admin/cache_commands.h"
 #include "fs/mount/worker.h"
+#include "transport/provider/fault.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -139,7 +139,7 @@ static void go_on(struct rfs_warming *warming)
         rfs_cache_pin(item->file.entry);
     warming->stage = SETTLING;
     if (warming->resident ||
-        !rfs_cache_settle(warming->mount->client->caching->cache, &warming->settle))
+        !rfs_cache_settle(rfs_caching_cache(warming->mount->client), &warming->settle))
         finish(warming);
 }
 
@@ -193,7 +193,7 @@ static int check_resident_room(const struct rfs_warming *warming, bool pin, stru
 
 static int reserve_cache_room(struct rfs_warming *warming, struct rfs_error *error)
 {
-    const struct rfs_cache *cache = warming->mount->client->caching->cache;
+    const struct rfs_cache *cache = rfs_caching_cache(warming->mount->client);
     uint64_t capacity = rfs_cache_capacity(cache);
     uint64_t taken = rfs_min(rfs_cache_promised(cache), capacity);
 
@@ -238,7 +238,8 @@ int rfs_warming_add(struct rfs_warming *warming, struct rfs_node *node, struct r
 
     if (warming->stage != ADDING)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "this warming has started already");
-    rfs_timer_start(node->client->loop, &warming->timer, rfs_now_us() + ADDING_TIMEOUT_US);
+    rfs_timer_start(rfs_client_loop(node->client), &warming->timer,
+                    rfs_now_us() + ADDING_TIMEOUT_US);
     if (node->attributes.size == 0 || rfs_table_find(&warming->items, node->id))
         return 0;
     if (warming->resident && !rfs_resident_accepts(warming->mount->resident, node)) {

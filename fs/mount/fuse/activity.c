@@ -91,24 +91,16 @@ void rfs_load_add_time(const struct rfs_load *load, struct rfs_spending *total)
 static void extend_load(struct rfs_mount *mount, uint64_t now_us)
 {
     mount->activity.load.ended_us = now_us;
-    mount->activity.load.after = mount->client->account.spent;
+    mount->activity.load.after = rfs_client_account(mount->client)->spent;
 }
 
 static void find_slowest_server(struct rfs_mount *mount)
 {
-    const struct rfs_client *client = mount->client;
+    const union rfs_address *slowest = rfs_client_slowest_server(mount->client);
     struct rfs_load *load = &mount->activity.load;
-    double longest_us = 0;
 
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        const struct rfs_replica *replica = client->replicas.each[i];
-
-        if (client->account.by_replica_us[replica->number] <= longest_us)
-            continue;
-        longest_us = client->account.by_replica_us[replica->number];
-        rfs_text_format(load->server, sizeof(load->server), "%s",
-                        rfs_address_text(&replica->peer.session.first_address).text);
-    }
+    if (slowest)
+        rfs_text_format(load->server, sizeof(load->server), "%s", rfs_address_text(slowest).text);
 }
 
 static bool is_waited_for(const struct rfs_activity *activity)
@@ -118,7 +110,7 @@ static bool is_waited_for(const struct rfs_activity *activity)
 
 void rfs_activity_catch_up(struct rfs_mount *mount)
 {
-    rfs_account_stalled_reads(mount->client);
+    rfs_reads_charge_stalled(mount->client);
     if (is_waited_for(&mount->activity))
         extend_load(mount, rfs_now_us());
     find_slowest_server(mount);
@@ -127,7 +119,7 @@ void rfs_activity_catch_up(struct rfs_mount *mount)
 static void begin_load(struct rfs_mount *mount, uint64_t now_us)
 {
     struct rfs_activity *activity = &mount->activity;
-    struct rfs_account *account = &mount->client->account;
+    struct rfs_account *account = rfs_client_account(mount->client);
     struct rfs_load *load = &activity->load;
 
     find_slowest_server(mount);
@@ -144,14 +136,14 @@ static void begin_load(struct rfs_mount *mount, uint64_t now_us)
 
 void rfs_activity_begin_request(struct rfs_request *request)
 {
-    rfs_wait_begin(&request->mount->client->account, &request->wait, request->started_us);
+    rfs_wait_begin(rfs_client_account(request->mount->client), &request->wait, request->started_us);
 }
 
 /* Puts the request in the latest load, or in a new one if that is over. */
 static void join_load(const struct rfs_request *request)
 {
     struct rfs_activity *activity = &request->mount->activity;
-    double idle_us = request->mount->client->account.spent.us[RFS_CAUSE_READER] -
+    double idle_us = rfs_client_account(request->mount->client)->spent.us[RFS_CAUSE_READER] -
                      activity->load.after.us[RFS_CAUSE_READER];
 
     if (!is_waited_for(activity) && (!activity->load.serial || idle_us > LOAD_ENDS_AFTER_US))
@@ -171,16 +163,8 @@ void rfs_activity_begin_landing(struct rfs_request *request)
     join_load(request);
     request->mount->activity.reads_waiting++;
     request->is_landing = true;
-    rfs_wait_end(&request->mount->client->account, &request->wait, RFS_CAUSE_NAMES, rfs_now_us());
-}
-
-static enum rfs_cause obstacle_to_lookups(const struct rfs_client *client)
-{
-    for (size_t i = 0; i < client->replicas.count; i++) {
-        if (client->replicas.each[i]->peer.session.up)
-            return RFS_CAUSE_NAMES;
-    }
-    return RFS_CAUSE_OUTAGE;
+    rfs_wait_end(rfs_client_account(request->mount->client), &request->wait, RFS_CAUSE_NAMES,
+                 rfs_now_us());
 }
 
 void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us)
@@ -194,7 +178,8 @@ void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us)
         request->mount->activity.lookups_waiting++;
         request->is_slow_lookup = true;
     }
-    rfs_wait_charge(&client->account, &request->wait, obstacle_to_lookups(client), now_us);
+    rfs_wait_charge(rfs_client_account(client), &request->wait,
+                    rfs_client_has_session(client) ? RFS_CAUSE_NAMES : RFS_CAUSE_OUTAGE, now_us);
 }
 
 void rfs_activity_end_request(struct rfs_request *request)
@@ -204,8 +189,8 @@ void rfs_activity_end_request(struct rfs_request *request)
 
     /* Its own wait was suspended while the landing's stood for it. */
     if (request->is_landing)
-        rfs_wait_begin(&mount->client->account, &request->wait, now);
-    rfs_wait_end(&mount->client->account, &request->wait,
+        rfs_wait_begin(rfs_client_account(mount->client), &request->wait, now);
+    rfs_wait_end(rfs_client_account(mount->client), &request->wait,
                  request->is_read ? RFS_CAUSE_DELIVERY : RFS_CAUSE_NAMES, now);
     if (!request->is_read && !request->is_landing && !request->is_slow_lookup)
         return;

@@ -15,6 +15,7 @@
 #define RFS_LOADS_KEPT 8
 
 struct rfs_mount;
+struct rfs_read;
 struct rfs_node;
 struct rfs_request;
 

@@ -27,7 +27,7 @@ static json_t *total_json(struct rfs_activity *activity)
 void rfs_activity_add_stats(struct rfs_mount *mount, json_t *stats)
 {
     struct rfs_activity *activity = &mount->activity;
-    const struct rfs_account *account = &mount->client->account;
+    const struct rfs_account *account = rfs_client_account(mount->client);
     json_t *latency = json_object();
 
     rfs_activity_catch_up(mount);

@@ -10,6 +10,7 @@
 
 #include "common/admin/control.h"
 #include "common/admin/exporter.h"
+#include "common/event/workqueue.h"
 #include "fs/client/client.h"
 #include "fs/mount/fuse/activity.h"
 #include "fs/mount/handover/mount_state.h"

@@ -104,10 +104,12 @@ static const char *why_no_passthrough(const struct rfs_mount *mount)
     return NULL;
 }
 
-static void set_cache_reason(struct rfs_caching *caching, const char *reason)
+static void set_cache_reason(struct rfs_mount *mount, const char *reason)
 {
-    caching->passthrough.enabled = !reason;
-    caching->passthrough.reason = reason;
+    struct rfs_cache_passthrough *cached = rfs_caching_passthrough(mount->client);
+
+    cached->enabled = !reason;
+    cached->reason = reason;
     if (reason)
         rfs_log("cached files are read without FUSE passthrough: %s", reason);
 }
@@ -134,18 +136,18 @@ static void start_resident(struct rfs_mount *mount, const char *reason)
 
 void rfs_passthrough_start(struct rfs_mount *mount)
 {
-    struct rfs_caching *caching = mount->client->caching;
+    const struct rfs_cache *cache = rfs_caching_cache(mount->client);
     struct rfs_shared_memory *shared = mount->state.inflight.shared;
     const char *reason = why_no_passthrough(mount);
 
     if (!reason && shared->generation == 1)
         shared->state_log_format = RFS_STATE_LOG_FORMAT;
     start_resident(mount, reason);
-    if (!caching)
+    if (!cache)
         return;
-    if (!reason && !rfs_cache_is_direct(caching->cache))
+    if (!reason && !rfs_cache_is_direct(cache))
         reason = "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail";
-    set_cache_reason(caching, reason);
+    set_cache_reason(mount, reason);
 }
 
 static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
@@ -170,8 +172,8 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
         /* After damage is found the kernel still insists on the file; this keeps read() off it. */
         if (!backing->entry || !rfs_cache_verified(backing->entry))
             reply->flags |= FOPEN_DIRECT_IO;
-        if (mount->client->caching)
-            mount->client->caching->passthrough.opens++;
+        if (rfs_caching_cache(mount->client))
+            rfs_caching_passthrough(mount->client)->opens++;
     }
     choice->done(choice, 0);
 }
@@ -213,7 +215,7 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
             backing->file->passed_digest = backing_fd->digest;
         } else {
             set_cache_reason(
-                backing->mount->client->caching,
+                backing->mount,
                 "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
         }
     }
@@ -226,13 +228,13 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
 
 static bool passes_cached_files(const struct rfs_mount *mount)
 {
-    return mount->client->caching && mount->client->caching->passthrough.enabled;
+    return rfs_caching_cache(mount->client) && rfs_caching_passthrough(mount->client)->enabled;
 }
 
 /* The opens are ordinary ones unless the disk cache has all of the file. May free the backing. */
 static void try_the_cache(struct rfs_backing *backing)
 {
-    struct rfs_cache_entry *known = rfs_caching_entry(backing->file);
+    struct rfs_cache_entry *known = backing->file->cache_entry;
 
     backing->stage = BORROWING;
     backing->origin_epoch = backing->file->origin_epoch;
@@ -432,7 +434,7 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
         return -ENOMEM;
     backing->id = id;
     backing->is_resident = resident;
-    if (backing->handles > 1 || id == 0 || resident || !mount->client->caching)
+    if (backing->handles > 1 || id == 0 || resident || !rfs_caching_cache(mount->client))
         return 0;
     backing->entry = rfs_caching_open_entry(handle->file->node);
     if (backing->entry)

@@ -1,6 +1,6 @@
 #include "fs/mount/fuse/request.h"
 
-#include "fs/client/file/file.h"
+#include "fs/client/file/open.h"
 #include "fs/client/names/listing.h"
 #include "fs/mount/fuse/passthrough.h"
 

@@ -2,14 +2,12 @@
 #include "fs/mount/fuse/request.h"
 
 #include "common/log.h"
-#include "fs/client/file/file.h"
-#include "fs/client/names/listing.h"
+#include "fs/client/file/open.h"
+#include "fs/client/state.h"
 #include "fs/mount/fuse/passthrough.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 /* Each worker numbers its requests and handles on the servers above all those of earlier ones. */
 #define GENERATION_SHIFT 40
@@ -54,26 +52,19 @@ static struct rfs_node *get_node(struct restorer *restorer, struct rfs_decoder *
 
 static int restore_node(struct restorer *restorer, struct rfs_decoder *record)
 {
-    struct rfs_client *client = restorer->mount->client;
-    uint64_t id = rfs_get_u64(record);
-    struct rfs_node *parent = get_node(restorer, record);
-    struct rfs_lookup_result seen;
+    struct rfs_node *node;
     struct held *held;
+    int result = rfs_node_import(restorer->mount->client, record, &node);
 
-    rfs_get_text(record, seen.name, sizeof(seen.name));
-    rfs_get_lookup_result(record, &seen);
-    seen.server = rfs_get_hash(record);
-    seen.asked_us = rfs_min(rfs_get_u64(record), rfs_now_us());
-    if (id == RFS_ROOT_ID && !record->failed) {
-        rfs_node_refresh(client->nodes.root, &seen);
-        return 0;
+    if (result)
+        return result;
+    held = obtain(&restorer->nodes, node->id);
+    if (!held) {
+        rfs_node_put(node, 1);
+        return -ENOMEM;
     }
-    if (record->failed || !parent || rfs_node_with_id(client, id))
-        return -EPROTO;
-    held = obtain(&restorer->nodes, id);
-    if (held)
-        held->node = rfs_node_revive(parent, id, &seen);
-    return held && held->node ? 0 : -ENOMEM;
+    held->node = node;
+    return 0;
 }
 
 static int restore_standing(struct restorer *restorer, struct rfs_decoder *record)
@@ -83,61 +74,11 @@ static int restore_standing(struct restorer *restorer, struct rfs_decoder *recor
 
     if (!node)
         return -EPROTO;
-    node->references += lookups - node->lookups;
+    rfs_node_get_many(node, lookups);
+    rfs_node_put(node, node->lookups);
     node->lookups = lookups;
     if (!rfs_get_u8(record) && node->parent)
         rfs_node_disown(node);
-    return 0;
-}
-
-static int get_file(struct restorer *restorer, struct rfs_decoder *record, struct rfs_file **file)
-{
-    struct rfs_node *node = get_node(restorer, record);
-
-    if (!node || !S_ISREG(node->attributes.mode))
-        return -EPROTO;
-    *file = rfs_file_of(node);
-    return *file ? 0 : -ENOMEM;
-}
-
-static int restore_file(struct restorer *restorer, struct rfs_decoder *record)
-{
-    struct rfs_file *file;
-    int result = get_file(restorer, record, &file);
-    size_t count;
-
-    if (result)
-        return result;
-    file->node->server = rfs_get_hash(record);
-    file->node->attributes.version = rfs_get_hash(record);
-    file->digest = rfs_get_hash(record);
-    file->passed_digest = rfs_get_hash(record);
-    count = rfs_min(rfs_get_u8(record), RFS_MAX_REPLICAS);
-    free(file->former_copies);
-    file->former_copies = count ? calloc(count, sizeof(*file->former_copies)) : NULL;
-    file->former_copy_count = file->former_copies ? count : 0;
-    for (size_t i = 0; i < file->former_copy_count; i++) {
-        file->former_copies[i].server = rfs_get_hash(record);
-        file->former_copies[i].version = rfs_get_hash(record);
-    }
-    if (file->former_copy_count != count)
-        return -ENOMEM;
-    file->overwritten = record->left && rfs_get_u8(record);
-    return 0;
-}
-
-static int restore_extent(struct restorer *restorer, struct rfs_decoder *record)
-{
-    struct rfs_file *file;
-    int result = get_file(restorer, record, &file);
-    struct rfs_extent *extent;
-
-    if (result)
-        return result;
-    extent = rfs_file_extent(file, rfs_get_u64(record));
-    if (!extent)
-        return -ENOMEM;
-    extent->hash = rfs_get_hash(record);
     return 0;
 }
 
@@ -181,35 +122,32 @@ static int restore_release(struct restorer *restorer, struct rfs_decoder *record
     return 0;
 }
 
-static int restore_session(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_decoder *record)
 {
-    const struct rfs_replicas *replicas = &restorer->mount->client->replicas;
-    struct rfs_address_text address;
-    struct rfs_secret key;
-    struct rfs_hash server;
-    uint64_t id;
-
-    rfs_get_text(record, address.text, sizeof(address.text));
-    server = rfs_get_hash(record);
-    id = rfs_get_u64(record);
-    rfs_get_bytes(record, key.bytes, sizeof(key.bytes));
-    for (size_t i = 0; i < replicas->count; i++) {
-        struct rfs_session *session = &replicas->each[i]->peer.session;
-
-        if (strcmp(rfs_address_text(&session->first_address).text, address.text) == 0)
-            rfs_session_inherit(session, id, &key, &server);
+    switch (kind) {
+    case RFS_RECORD_NODE:
+        return restore_node(restorer, record);
+    case RFS_RECORD_STANDING:
+        return restore_standing(restorer, record);
+    case RFS_RECORD_FILE:
+        return rfs_file_import(restorer->mount->client, record);
+    case RFS_RECORD_EXTENT:
+        return rfs_extent_import(restorer->mount->client, record);
+    case RFS_RECORD_LISTING:
+        return restore_listing(restorer, record);
+    case RFS_RECORD_HANDLE:
+        return restore_handle(restorer, record);
+    case RFS_RECORD_RELEASE:
+        return restore_release(restorer, record);
+    case RFS_RECORD_SESSION:
+        return rfs_session_import(restorer->mount->client, record);
+    default:
+        return 0; /* a later release's record, which this one may skip */
     }
-    return 0;
 }
 
 static int restore_record(struct restorer *restorer, struct rfs_decoder *journal)
 {
-    static int (*const takers[])(struct restorer *, struct rfs_decoder *) = {
-        [RFS_RECORD_NODE] = restore_node,       [RFS_RECORD_STANDING] = restore_standing,
-        [RFS_RECORD_FILE] = restore_file,       [RFS_RECORD_EXTENT] = restore_extent,
-        [RFS_RECORD_LISTING] = restore_listing, [RFS_RECORD_HANDLE] = restore_handle,
-        [RFS_RECORD_RELEASE] = restore_release, [RFS_RECORD_SESSION] = restore_session,
-    };
     uint8_t kind = rfs_get_u8(journal);
     uint32_t length = rfs_get_u32(journal);
     struct rfs_decoder record = { .data = journal->data, .left = length };
@@ -219,7 +157,7 @@ static int restore_record(struct restorer *restorer, struct rfs_decoder *journal
         return -EPROTO;
     journal->data += length;
     journal->left -= length;
-    result = kind < RFS_COUNT_OF(takers) && takers[kind] ? takers[kind](restorer, &record) : 0;
+    result = restore_kind(restorer, kind, &record);
     return result == 0 && record.failed ? -EPROTO : result;
 }
 
@@ -256,28 +194,18 @@ static void put_held(struct rfs_table_entry *entry)
     free(held);
 }
 
-static void number_afresh(struct rfs_mount *mount)
-{
-    struct rfs_client *client = mount->client;
-    uint64_t first = (mount->state.inflight.shared->generation - 1) << GENERATION_SHIFT;
-
-    client->nodes.last_id =
-        rfs_max(client->nodes.last_id, mount->state.inflight.shared->last_node_id);
-    client->last_handle += first;
-    for (size_t i = 0; i < client->replicas.count; i++)
-        client->replicas.each[i]->peer.session.last_id += first;
-}
-
 int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
     struct rfs_decoder journal = rfs_journal_read(&mount->state_log.journal);
+    const struct rfs_shared_memory *shared = mount->state.inflight.shared;
     struct restorer restorer = { .mount = mount };
     struct rfs_table_entry *entry = NULL;
     int result = 0;
 
     if (mount->state_log.journal.lost)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
-    number_afresh(mount);
+    rfs_client_renumber(mount->client, shared->last_node_id,
+                        (shared->generation - 1) << GENERATION_SHIFT);
     while (result == 0 && journal.left)
         result = restore_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))

@@ -1,8 +1,7 @@
 #include "fs/mount/fuse/request.h"
 
 #include "common/log.h"
-#include "fs/client/file/file.h"
-#include "fs/client/names/listing.h"
+#include "fs/client/state.h"
 #include "fs/mount/fuse/passthrough.h"
 
 #define HEADER_SIZE 5
@@ -53,21 +52,9 @@ static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
 
 static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
 {
-    struct rfs_file_copy copies[RFS_MAX_REPLICAS];
-    size_t count = rfs_file_list_copies(file, copies);
     struct rfs_encoder record = begin(mount, RFS_RECORD_FILE, 0);
 
-    rfs_put_u64(&record, file->node->id);
-    rfs_put_hash(&record, &file->node->server);
-    rfs_put_hash(&record, &file->node->attributes.version);
-    rfs_put_hash(&record, &file->digest);
-    rfs_put_hash(&record, &file->passed_digest);
-    rfs_put_u8(&record, (uint8_t)count);
-    for (size_t i = 0; i < count; i++) {
-        rfs_put_hash(&record, &copies[i].server);
-        rfs_put_hash(&record, &copies[i].version);
-    }
-    rfs_put_u8(&record, file->overwritten);
+    rfs_file_export(file, &record);
     end(mount, &record);
 }
 
@@ -75,9 +62,7 @@ static void write_extent(struct rfs_mount *mount, const struct rfs_extent *exten
 {
     struct rfs_encoder record = begin(mount, RFS_RECORD_EXTENT, 0);
 
-    rfs_put_u64(&record, extent->file->node->id);
-    rfs_put_u64(&record, extent->entry.key);
-    rfs_put_hash(&record, &extent->hash);
+    rfs_extent_export(extent, &record);
     end(mount, &record);
 }
 
@@ -99,12 +84,7 @@ static void write_node(struct rfs_mount *mount, struct rfs_node *node)
 
     node->mark = ++mount->state_log.last_mark;
     shared->last_node_id = rfs_max(shared->last_node_id, node->id);
-    rfs_put_u64(&record, node->id);
-    rfs_put_u64(&record, node->parent ? node->parent->id : 0);
-    rfs_put_text(&record, node->name);
-    rfs_put_attributes(&record, &node->attributes, node->target ? node->target : "");
-    rfs_put_hash(&record, &node->server);
-    rfs_put_u64(&record, node->checked_us);
+    rfs_node_export(node, &record);
     end(mount, &record);
     if (node->file)
         write_contents(mount, node->file);
@@ -143,10 +123,7 @@ static void write_session(struct rfs_mount *mount, const struct rfs_session *ses
 {
     struct rfs_encoder record = begin(mount, RFS_RECORD_SESSION, 0);
 
-    rfs_put_text(&record, rfs_address_text(&session->first_address).text);
-    rfs_put_hash(&record, &session->server_identity);
-    rfs_put_u64(&record, session->id);
-    rfs_put_bytes(&record, session->key.bytes, sizeof(session->key.bytes));
+    rfs_session_export(session, &record);
     end(mount, &record);
 }
 
@@ -216,30 +193,30 @@ void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64
     rfs_node_put(node, count);
 }
 
-static struct rfs_mount *mount_of(struct rfs_client_observer *observer)
+static struct rfs_mount *mount_of(struct rfs_observer *observer)
 {
     return container_of(observer, struct rfs_mount, state_log.observer);
 }
 
-static void node_disowned(struct rfs_client_observer *observer, const struct rfs_node *node)
+static void node_disowned(struct rfs_observer *observer, const struct rfs_node *node)
 {
     if (is_recorded(mount_of(observer), node->mark))
         write_standing(mount_of(observer), node);
 }
 
-static void file_changed(struct rfs_client_observer *observer, const struct rfs_file *file)
+static void file_changed(struct rfs_observer *observer, const struct rfs_file *file)
 {
     if (is_recorded(mount_of(observer), file->node->mark))
         write_file(mount_of(observer), file);
 }
 
-static void extent_fixed(struct rfs_client_observer *observer, const struct rfs_extent *extent)
+static void extent_fixed(struct rfs_observer *observer, const struct rfs_extent *extent)
 {
     if (is_recorded(mount_of(observer), extent->file->node->mark))
         write_extent(mount_of(observer), extent);
 }
 
-static void session_joined(struct rfs_client_observer *observer, const struct rfs_session *session)
+static void session_joined(struct rfs_observer *observer, const struct rfs_session *session)
 {
     write_session(mount_of(observer), session);
 }
@@ -249,10 +226,8 @@ static void write_everything(struct rfs_mount *mount)
     struct rfs_client *client = mount->client;
     struct rfs_table_entry *entry = NULL;
 
-    include_node(mount, client->nodes.root);
-    while ((entry = rfs_table_walk(&client->nodes.by_id, entry))) {
-        struct rfs_node *node = container_of(entry, struct rfs_node, by_id);
-
+    include_node(mount, rfs_client_root(client));
+    for (struct rfs_node *node = NULL; (node = rfs_client_next_node(client, node));) {
         if (node->lookups)
             include_node(mount, node);
     }
@@ -263,8 +238,8 @@ static void write_everything(struct rfs_mount *mount)
             rfs_state_log_note_handle(mount, handle);
     }
     rfs_resident_record_all(mount->resident);
-    for (size_t i = 0; i < client->replicas.count; i++)
-        write_session(mount, &client->replicas.each[i]->peer.session);
+    for (size_t i = 0; rfs_client_session_at(client, i); i++)
+        write_session(mount, rfs_client_session_at(client, i));
 }
 
 static void rewrite(struct rfs_timer *timer)
@@ -286,19 +261,21 @@ static void rewrite(struct rfs_timer *timer)
 
 void rfs_state_log_start(struct rfs_mount *mount)
 {
+    static const struct rfs_observer_ops ops = { .session_joined = session_joined,
+                                                 .node_disowned = node_disowned,
+                                                 .file_changed = file_changed,
+                                                 .extent_fixed = extent_fixed };
     struct rfs_state_log *state_log = &mount->state_log;
 
-    state_log->observer =
-        (struct rfs_client_observer){ node_disowned, file_changed, extent_fixed, session_joined };
     state_log->rewrite.fire = rewrite;
     state_log->active = true;
-    mount->client->observer = &state_log->observer;
+    rfs_observer_attach(&state_log->observer, mount->client, &ops);
     rewrite(&state_log->rewrite);
 }
 
 void rfs_state_log_stop(struct rfs_mount *mount)
 {
     mount->state_log.active = false;
-    mount->client->observer = NULL;
+    rfs_observer_detach(&mount->state_log.observer);
     rfs_timer_stop(&mount->state_log.rewrite);
 }

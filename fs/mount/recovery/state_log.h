@@ -10,6 +10,7 @@
 #define RFS_FS_MOUNT_RECOVERY_STATE_LOG_H
 
 #include "fs/client/client.h"
+#include "fs/client/core/observer.h"
 #include "fs/mount/recovery/journal.h"
 
 /* A reader skips unknown records, and fields after those that it knows. Any other change is a new
@@ -22,14 +23,13 @@
 
 /* A record is a u8 kind, a u32 length and these fields. A node's id comes after its parent's. */
 enum rfs_record_kind {
-    /* u64 id, u64 parent's id or 0, text name, attributes, hash server, u64 when it was checked */
+    /* see rfs_node_export */
     RFS_RECORD_NODE = 1,
     /* u64 id, u64 the kernel's look-ups, u8 whether the name still leads here */
     RFS_RECORD_STANDING = 2,
-    /* u64 id; hashes: server, version, digest, passed digest; u8 count, and for each copy on a
-     * replica the hashes server and version; u8, if there, whether the origin was overwritten */
+    /* see rfs_file_export */
     RFS_RECORD_FILE = 3,
-    /* u64 id, u64 extent, hash */
+    /* see rfs_extent_export */
     RFS_RECORD_EXTENT = 4,
     /* u64 number, and the entries as one reply to LIST */
     RFS_RECORD_LISTING = 5,
@@ -38,7 +38,7 @@ enum rfs_record_kind {
     RFS_RECORD_HANDLE = 6,
     /* u64 handle */
     RFS_RECORD_RELEASE = 7,
-    /* text address, hash server, u64 session, 32-byte session key */
+    /* see rfs_session_export */
     RFS_RECORD_SESSION = 8,
 };
 
@@ -47,7 +47,7 @@ struct rfs_handle;
 
 struct rfs_state_log {
     struct rfs_journal journal;
-    struct rfs_client_observer observer;
+    struct rfs_observer observer;
     bool active;
     uint64_t last_mark;
     uint64_t stale_mark; /* a node or listing whose mark is higher is in the journal */

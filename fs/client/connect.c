@@ -1,0 +1,169 @@
+/* Waits for the servers when a client starts, and says why if none can be used. */
+#include "fs/client/client.h"
+
+#include "common/text.h"
+#include "fs/client/core/context.h"
+#include "fs/client/names/query.h"
+#include "fs/client/replica/replica.h"
+#include "fs/client/replica/resolver.h"
+
+#include <errno.h>
+
+#define LONGEST_CONNECT_US (14 * RFS_SECOND)
+#define SHORTEST_CONNECT_US RFS_SECOND
+/* How long a client that has one server waits for the others. */
+#define OTHER_SERVERS_TIMEOUT_US RFS_SECOND
+#define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
+#define POLL_US (10 * RFS_MILLISECOND)
+
+/* Why the replica cannot be read from yet; NULL if nothing has gone wrong so far. */
+static const struct rfs_error *trouble_of(const struct rfs_replica *replica)
+{
+    const struct rfs_peer *peer = &replica->peer;
+
+    if (!peer->session.up)
+        return peer->session.last_error.code ? &peer->session.last_error : NULL;
+    if (peer->pool.link_count == 0)
+        return &peer->why_no_verbs;
+    for (size_t i = 0; i < peer->pool.link_count && !peer->has_path; i++) {
+        if (rfs_peer_link_at(peer, i)->last_error.code)
+            return &rfs_peer_link_at(peer, i)->last_error;
+    }
+    return NULL;
+}
+
+struct tally {
+    size_t ready;
+    size_t troubled;
+    size_t hopeless; /* in trouble that waiting will not mend */
+};
+
+static struct tally count_replicas(const struct rfs_client *client)
+{
+    struct tally tally = { 0 };
+
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_replica *replica = client->replicas->each[i];
+        const struct rfs_error *trouble = trouble_of(replica);
+
+        tally.ready += replica->peer.has_path;
+        tally.troubled += trouble != NULL;
+        tally.hopeless +=
+            trouble && (!trouble->recoverable || trouble == &replica->peer.why_no_verbs);
+    }
+    return tally;
+}
+
+bool rfs_client_is_cut_off(const struct rfs_client *client)
+{
+    return count_replicas(client).troubled == client->replicas->count;
+}
+
+static int explain_failure(const struct rfs_client *client, struct rfs_error *error)
+{
+    rfs_fail(error, RFS_NETWORK, ETIMEDOUT, "%s", "");
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_replica *replica = client->replicas->each[i];
+        const struct rfs_error *trouble = trouble_of(replica);
+        const struct rfs_error before = *error;
+
+        if (trouble)
+            *error = *trouble;
+        rfs_text_format(error->message, sizeof(error->message), "%s%sserver %s: %s", before.message,
+                        i ? "; " : "", replica->peer.name,
+                        trouble ? trouble->message : "no answer");
+    }
+    return -error->code;
+}
+
+static void do_nothing(struct rfs_timer *timer)
+{
+    (void)timer;
+}
+
+static void turn_briefly(struct rfs_loop *loop)
+{
+    struct rfs_timer limit = { .fire = do_nothing };
+
+    rfs_timer_start(loop, &limit, rfs_now_us() + POLL_US);
+    rfs_loop_turn(loop);
+    rfs_timer_stop(&limit);
+}
+
+static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
+                         struct rfs_error *error)
+{
+    uint64_t wait_ends_us = rfs_now_us() + OTHER_SERVERS_TIMEOUT_US;
+
+    for (;; turn_briefly(client->loop)) {
+        struct tally tally = count_replicas(client);
+        uint64_t now = rfs_now_us();
+
+        if (tally.ready &&
+            (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
+            return 0;
+        if (tally.hopeless == client->replicas->count || now >= deadline_us || *stop)
+            return explain_failure(client, error);
+    }
+}
+
+struct root_query {
+    struct rfs_query query;
+    bool answered;
+    int result;
+};
+
+static void root_answered(struct rfs_query *query, int result)
+{
+    struct root_query *root = container_of(query, struct root_query, query);
+
+    root->answered = true;
+    root->result = result;
+}
+
+static int await_root(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
+                      struct rfs_error *error)
+{
+    struct root_query root = { .query.done = root_answered };
+
+    rfs_query_refresh(&root.query, client->nodes->root);
+    while (!root.answered && rfs_now_us() < deadline_us && !*stop)
+        turn_briefly(client->loop);
+    if (!root.answered) {
+        rfs_query_cancel(&root.query);
+        return rfs_fail(error, RFS_IO, ETIMEDOUT,
+                        "the servers are up, but did not look up /%s in time",
+                        client->settings->export_path);
+    }
+    if (root.result == 0)
+        return 0;
+    *error = root.query.error;
+    return rfs_error_prefix(error, "cannot open /%s", client->settings->export_path);
+}
+
+int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error)
+{
+    uint64_t deadline_us = rfs_now_us() + rfs_clamp(client->settings->timeout_us,
+                                                    SHORTEST_CONNECT_US, LONGEST_CONNECT_US);
+
+    if (await_servers(client, stop, deadline_us, error) ||
+        await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error))
+        return -error->code;
+    rfs_replicas_start_logging(client->replicas);
+    rfs_resolver_hurry(client->resolver);
+    return 0;
+}
+
+void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
+{
+    uint64_t deadline_us = rfs_now_us() + RECONNECT_TIMEOUT_US;
+
+    rfs_replicas_start_logging(client->replicas);
+    rfs_resolver_hurry(client->resolver);
+    for (; !*stop && rfs_now_us() < deadline_us; turn_briefly(client->loop)) {
+        struct tally tally = count_replicas(client);
+
+        if (tally.ready + tally.troubled >= client->replicas->count)
+            return;
+    }
+}

@@ -1,0 +1,82 @@
+/* The sources of an open file: what each replica has under the file's name.
+ *
+ * Bytes are read only from a proven source. That is the origin, while it has the file's version, or
+ * another replica whose digest equals the file's. A source that fails or stalls rests for a while,
+ * and the other proven sources serve its extents. If there are none, see failover.h.
+ *
+ * Threads:  the loop's thread only.
+ * Lifetime: a source lasts while its file is open and its replica is in use.
+ */
+#ifndef RFS_FS_CLIENT_FILE_SOURCE_H
+#define RFS_FS_CLIENT_FILE_SOURCE_H
+
+#include "fs/client/core/observer.h"
+#include "fs/client/file/file.h"
+#include "fs/client/replica/replica.h"
+
+/* How long the client waits for a server's disk before it turns to a source that is not proven. */
+#define RFS_SOURCE_DISK_TIMEOUT_US (5 * RFS_SECOND)
+
+struct rfs_sources {
+    struct rfs_observer observer;
+    struct rfs_table by_handle;
+    uint64_t last_handle;
+};
+
+struct rfs_source {
+    struct rfs_file *file;
+    struct rfs_replica *replica;
+    struct rfs_remote_file remote;
+    struct rfs_list in_file;
+    struct rfs_table_entry by_handle;
+    struct rfs_call call;
+    enum { RFS_SOURCE_UNASKED, RFS_SOURCE_ASKING, RFS_SOURCE_OPEN, RFS_SOURCE_REFUSED } state;
+    uint64_t connection; /* the session's `up_since_us` when the server was asked to open */
+    int refusal;         /* an errno */
+    uint64_t heard_us;   /* when the server was last asked to open, or last granted a lease */
+    unsigned stalls;     /* since it last granted a lease */
+    uint64_t rest_until_us;
+    bool relieved; /* it rests after a stall, because a proven source took its place */
+
+    /* What the server said that it has. */
+    struct rfs_hash server;
+    struct rfs_attributes attributes;
+    struct rfs_hash digest;
+    bool differs; /* it is known to have other bytes than the file */
+
+    /* May be set. Runs before the source is destroyed, or is found to have a new version. */
+    void (*invalidated)(struct rfs_source *source);
+};
+
+void rfs_sources_init(struct rfs_client *client);
+void rfs_sources_finish(struct rfs_client *client);
+
+/* Opens the file on each replica that is up and has not been asked on this connection. */
+void rfs_sources_ask(struct rfs_file *file);
+/* Learns the file's digest from its origin, and compares the other sources with it. */
+void rfs_sources_compare(struct rfs_file *file);
+/* Closes the file on the source's server. Whoever waits for a lease from it gets an error. */
+void rfs_source_destroy(struct rfs_source *source);
+
+/* Whether the source is on the origin's server, with whatever version. */
+bool rfs_source_on_origin(const struct rfs_source *source);
+/* Whether it is known to have the file's bytes. */
+bool rfs_source_proven(const struct rfs_source *source);
+/* Whether it is open, has a path for data and is not resting. */
+bool rfs_source_reachable(const struct rfs_source *source);
+/* Whether the file has another proven source, reachable or not. */
+bool rfs_source_has_alternate(const struct rfs_source *source);
+/* Records that the source has other bytes, and reports it unless the source is on the origin. */
+void rfs_source_mark_different(struct rfs_source *source);
+/* The source that a lease is on; NULL if that has gone or changed since. */
+struct rfs_source *rfs_lease_source(const struct rfs_lease *lease);
+
+/* The source to read an extent from now, or NULL. Each extent has a home among the proven sources,
+ * which is chosen unless it is down, suspect or much slower than the next. */
+struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
+/* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
+void rfs_file_resume_sources(struct rfs_file *file);
+/* Stores at most RFS_MAX_REPLICAS copies that are proven, or were for an earlier worker. */
+size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
+
+#endif

@@ -1,0 +1,155 @@
+#include "fs/client/replica/resolver.h"
+
+#include "common/event/workqueue.h"
+#include "common/log.h"
+#include "fs/client/core/context.h"
+#include "fs/client/replica/replica.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define HURRIED_US (2 * RFS_SECOND)
+
+struct rfs_resolver {
+    struct rfs_client *client;
+    struct rfs_observer observer;
+    struct rfs_workqueue *thread; /* NULL if every name is numeric */
+    struct rfs_timer timer;
+    struct rfs_work pass;
+    bool under_way; /* `names` belongs to the thread meanwhile */
+    struct resolved_name {
+        int count; /* or -errno */
+        bool reported;
+        struct rfs_error error;
+        union rfs_address addresses[RFS_MAX_REPLICAS];
+    } names[];
+};
+
+static void resolve_names(struct rfs_work *pass)
+{
+    struct rfs_resolver *resolver = container_of(pass, struct rfs_resolver, pass);
+    const struct rfs_client_settings *settings = resolver->client->settings;
+
+    for (size_t i = 0; i < settings->server_count; i++) {
+        struct resolved_name *name = &resolver->names[i];
+
+        name->count = rfs_address_resolve(settings->servers[i].host, settings->servers[i].port,
+                                          name->addresses, RFS_MAX_REPLICAS, &name->error);
+    }
+}
+
+static struct rfs_replica *replica_at(const struct rfs_replicas *replicas,
+                                      const union rfs_address *address)
+{
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (rfs_address_equal(&replicas->each[i]->peer.session.first_address, address))
+            return replicas->each[i];
+    }
+    return NULL;
+}
+
+/* A name that fails to resolve keeps the replicas that it has. */
+static void apply_name(struct rfs_replicas *replicas, size_t name_index, struct resolved_name *name)
+{
+    if (name->count < 0 && !name->reported && !replicas->quiet)
+        rfs_error_report(&name->error);
+    name->reported = name->count < 0 && !replicas->quiet;
+    if (name->count < 0)
+        return;
+    for (size_t i = 0; i < replicas->count; i++)
+        replicas->each[i]->unlisted |= replicas->each[i]->name_index == name_index;
+    for (int i = 0; i < name->count; i++) {
+        struct rfs_replica *known = replica_at(replicas, &name->addresses[i]);
+
+        if (known)
+            known->unlisted = false;
+        else
+            rfs_replicas_add(replicas, name_index, &name->addresses[i]);
+    }
+}
+
+static void pass_done(struct rfs_work *pass)
+{
+    struct rfs_resolver *resolver = container_of(pass, struct rfs_resolver, pass);
+    struct rfs_client *client = resolver->client;
+    struct rfs_replicas *replicas = client->replicas;
+
+    resolver->under_way = false;
+    if (client->stopping)
+        return;
+    for (size_t i = 0; i < client->settings->server_count; i++)
+        apply_name(replicas, i, &resolver->names[i]);
+    for (size_t i = replicas->count; i-- > 0;) {
+        const struct rfs_peer *peer = &replicas->each[i]->peer;
+
+        /* A server that has left its name is kept while it answers: it may have files open. */
+        if (!replicas->each[i]->unlisted || peer->session.up)
+            continue;
+        rfs_log("%s no longer resolves to %s; forgetting that server", peer->name,
+                rfs_address_text(&peer->session.first_address).text);
+        rfs_replicas_remove(replicas, i);
+    }
+    if (resolver->thread)
+        rfs_timer_advance(client->loop, &resolver->timer,
+                          rfs_now_us() + client->settings->resolve_interval_us);
+}
+
+static void start_pass(struct rfs_timer *timer)
+{
+    struct rfs_resolver *resolver = container_of(timer, struct rfs_resolver, timer);
+
+    if (resolver->under_way)
+        return;
+    resolver->under_way = true;
+    rfs_workqueue_submit(resolver->thread, &resolver->pass);
+}
+
+void rfs_resolver_hurry(struct rfs_resolver *resolver)
+{
+    if (resolver->thread)
+        rfs_timer_advance(resolver->client->loop, &resolver->timer, rfs_now_us() + HURRIED_US);
+}
+
+static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
+{
+    if (!replica->peer.session.up)
+        rfs_resolver_hurry(container_of(observer, struct rfs_resolver, observer));
+}
+
+int rfs_resolver_create(struct rfs_client *client, struct rfs_resolver **out,
+                        struct rfs_error *error)
+{
+    static const struct rfs_observer_ops ops = { .replica_changed = replica_changed };
+    const struct rfs_client_settings *settings = client->settings;
+    struct rfs_resolver *resolver =
+        calloc(1, sizeof(*resolver) + settings->server_count * sizeof(struct resolved_name));
+    bool has_host_names = false;
+
+    if (!resolver)
+        return rfs_fail_memory(error);
+    *out = resolver;
+    resolver->client = client;
+    resolver->pass = (struct rfs_work){ .run = resolve_names, .done = pass_done };
+    resolver->timer.fire = start_pass;
+    rfs_observer_attach(&resolver->observer, client, &ops);
+    for (size_t i = 0; i < settings->server_count; i++)
+        has_host_names |= !rfs_host_is_numeric(settings->servers[i].host);
+    if (has_host_names && rfs_workqueue_create(client->loop, "resolver", 1, &resolver->thread))
+        return rfs_fail(error, RFS_RESOURCE, EAGAIN, "cannot start the resolver's thread");
+    resolve_names(&resolver->pass);
+    pass_done(&resolver->pass);
+    if (client->replicas->count)
+        return 0;
+    *error = resolver->names[0].error;
+    return error->code ? -error->code : rfs_fail_memory(error);
+}
+
+void rfs_resolver_destroy(struct rfs_resolver *resolver)
+{
+    assert(resolver->client->stopping);
+    rfs_observer_detach(&resolver->observer);
+    rfs_timer_stop(&resolver->timer);
+    if (resolver->thread)
+        rfs_workqueue_destroy(resolver->thread);
+    free(resolver);
+}
