@@ -7,7 +7,6 @@
 #include "fs/resident/tmpfs.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 /* Room is not waited for if a disk or a server has held it for this long without progress. */
 #define STALL_US (2 * RFS_SECOND)
@@ -15,11 +14,6 @@
 /* Files are evicted by rank, lowest first. There are two ranks for each claim: the first for files
  * that can go at once, and the second for those that are still to be written to the disk cache. */
 enum { NOT_EVICTABLE = -1, RANKS_PER_CLAIM = 2 };
-
-uint64_t rfs_resident_cost(uint64_t size)
-{
-    return rfs_divide_up(size, (uint64_t)getpagesize()) * (uint64_t)getpagesize();
-}
 
 uint64_t rfs_resident_used(const struct rfs_resident *resident)
 {

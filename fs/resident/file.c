@@ -14,6 +14,24 @@ static void review_soon(struct rfs_resident *resident)
     rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
 }
 
+uint64_t rfs_resident_cost(uint64_t size)
+{
+    return rfs_divide_up(size, (uint64_t)getpagesize()) * (uint64_t)getpagesize();
+}
+
+void rfs_resident_request_end(struct rfs_resident_request *request)
+{
+    struct rfs_resident_file *file = request->file;
+
+    if (!file)
+        return;
+    request->file = NULL;
+    rfs_list_remove(&request->in_file);
+    if (request->claim >= RFS_CLAIM_WARM)
+        file->used_us = rfs_now_us();
+    review_soon(file->resident);
+}
+
 struct rfs_resident_file *rfs_resident_file_create(struct rfs_resident *resident,
                                                    struct rfs_node *node)
 {

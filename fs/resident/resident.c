@@ -179,19 +179,6 @@ int rfs_resident_request_start(struct rfs_resident_request *request, struct rfs_
     return 0;
 }
 
-void rfs_resident_request_end(struct rfs_resident_request *request)
-{
-    struct rfs_resident_file *file = request->file;
-
-    if (!file)
-        return;
-    request->file = NULL;
-    rfs_list_remove(&request->in_file);
-    if (request->claim >= RFS_CLAIM_WARM)
-        file->used_us = rfs_now_us();
-    rfs_timer_soon(rfs_client_loop(file->resident->client), &file->resident->review);
-}
-
 int rfs_resident_open(const struct rfs_resident_request *request)
 {
     struct rfs_resident_file *file = request->file;
