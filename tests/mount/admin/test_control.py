@@ -62,7 +62,8 @@ def test_stats_through_rdmafsctl(cluster):
     client, served = stats_of(mount), stats_of(server)
     assert [client["pid"]] == mount.machine.call(processes.children_of, mount.process.pid)
     assert served["pid"] == server.process.pid
-    assert client["bytes"] == {"remote": file.size, "cache": 0, "delivered": file.size}
+    whole = dict.fromkeys(["remote", "delivered", "copied"], file.size)
+    assert client["bytes"] == {**whole, "cache": 0, "direct": 0}
     assert [link["server"] for link in client["links"]] == [server.endpoint] * 3
     assert (served["sessions"], served["links"]) == (1, 3)
 

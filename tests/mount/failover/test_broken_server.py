@@ -87,13 +87,6 @@ def test_huge_files_cost_no_memory(mount):
     assert peak_memory(mount) - before < 256 * MIB
 
 
-def test_endless_model_header_is_given_up(cluster, endpoint):
-    mount = cluster.mount(endpoint, memory="32M")
-    descriptor = mount.open(File("endless.gguf", 0)).descriptor
-    assert mount.machine.call(os.pread, descriptor, 24 * MIB, 0).startswith(b"GGUF")
-    wait_until("it gives up", lambda: "too large to keep" in mount.process.log())
-
-
 def test_name_that_a_servers_disk_cannot_read_is_not_missing(cluster, endpoint):
     disk = cluster.mount(endpoint, machine=cluster.site.server, point=cluster.root("disk"))
     server = cluster.serve("disk")

@@ -156,7 +156,8 @@ def test_a_pipeline_stage_fetches_little_more_than_its_layers(cluster, layers, p
 
 
 @pytest.mark.parametrize(
-    ("mode", "streams", "next_shards"), [("auto", True, 1), ("sequential", True, 0), ("off", False, 0)]
+    ("mode", "streams", "next_shards"),
+    [("auto", True, 1), ("sequential", True, 0), ("off", False, 0)],
 )
 def test_the_modes(cluster, mode, streams, next_shards):
     shards = shards_named(NUMBERED)
@@ -198,5 +199,3 @@ def test_streams_share_a_small_memory_fairly(cluster):
             prefetched[number] += settled(mount)["prefetch"]["fetched"] - before
     assert min(prefetched) >= 48 * MIB
     assert settled(mount)["bytes"]["remote"] <= 1.05 * 3 * 64 * MIB
-
-

@@ -94,7 +94,7 @@ def test_the_versioned_name_comes_first(cluster):
 def test_a_build_without_the_headers_says_so(cluster):
     plan = ["make", "--dry-run", "--always-make", "UCX=no", "all"]
     commands = subprocess.run(plan, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert set(re.findall(r"-c transport/ucx/(\S+)", commands)) == {"absent.c", "ports.c"}
+    assert set(re.findall(r"-c transport/provider/ucx/(\S+)", commands)) == {"absent.c", "ports.c"}
     client = cluster.site.client
     program = str(build_directory() / "without-ucx/rdmafs")
     source, point = f"{cluster.serve().endpoint}:/models", cluster.directory(client, "point")

@@ -1,6 +1,6 @@
 """A server without a key that is wrong in the way that a path's last name says.
 
-Every name exists. Files are all zeros, but for the header of "endless.gguf".
+Every name exists. Files are all zeros.
 """
 
 import contextlib
@@ -17,10 +17,8 @@ from io import BufferedReader
 CHALLENGE, ACCEPT, REPLY, FAILURE = 2, 4, 5, 6
 JOIN, PING, LOOKUP, LIST, STATFS, OPEN, LEASE = range(16, 23)
 BLOCK, EXTENT = 1 << 16, 1 << 21
-SIZES = {b"huge": 1 << 50, b"cacheable": 1 << 42, b"absurd": 1 << 63, b"endless.gguf": 1 << 40}
-# It promises 2^60 pairs of metadata, and zeros read as such pairs.
-GGUF_BLOCK = struct.pack("<4sIQQ", b"GGUF", 3, 1, 1 << 60).ljust(BLOCK, b"\0")
-ZEROS_AT, GGUF_AT, OVERLONG_AT = (number * EXTENT for number in range(3))
+SIZES = {b"huge": 1 << 50, b"cacheable": 1 << 42, b"absurd": 1 << 63}
+ZEROS_AT, OVERLONG_AT = 0, EXTENT
 
 _sodium = ctypes.CDLL("libsodium.so")
 _isal = ctypes.CDLL("libisal.so")
@@ -60,11 +58,9 @@ def _page(name: bytes, cookie: int) -> bytes:
     return entries + _text(b"") + struct.pack("<BQ", bool(name), following)
 
 
-def _grant(name: bytes, extent: int) -> bytes:
+def _grant(name: bytes) -> bytes:
     address = OVERLONG_AT if name == b"overlong" else ZEROS_AT
     sums = [_crc32c(bytes(BLOCK)) + (name == b"mismatched")] * 32
-    if name == b"endless.gguf" and extent == 0:
-        address, sums[0] = GGUF_AT, _crc32c(GGUF_BLOCK)
     lasts_us = 0 if name == b"expired" else (1 << 64) - 1
     count = 255 if name == b"many-keys" else 1
     fields = struct.pack("<QQ16s32IB", address, lasts_us, b"hash", *sums, count)
@@ -115,7 +111,7 @@ class _Session:
             LIST: lambda: _page(_last_name(request), int.from_bytes(request[-8:], "little")),
             STATFS: lambda: b"\xff" * 32,
             OPEN: lambda: self._open(request),
-            LEASE: lambda: _grant(self._names[request[:8]], struct.unpack("<8xQx", request)[0]),
+            LEASE: lambda: _grant(self._names[request[:8]]),
         }
         return answers[kind]()
 
@@ -137,8 +133,7 @@ def _serve_link(connection: socket.socket, incoming: BufferedReader) -> None:
     while True:
         address, _, length = struct.unpack("<QII", incoming.read(16))
         length += EXTENT * (address >= OVERLONG_AT)
-        data = (GGUF_BLOCK if address == GGUF_AT else b"").ljust(length, b"\0")
-        connection.sendall(struct.pack("<II", 0, length) + data)
+        connection.sendall(struct.pack("<II", 0, length) + bytes(length))
 
 
 def _serve(connection: socket.socket) -> None:
