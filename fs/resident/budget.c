@@ -74,7 +74,8 @@ static struct rfs_resident_file *next_victim(const struct rfs_resident *resident
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
         int rank = file->eviction_rank;
 
-        if (rank != NOT_EVICTABLE &&
+        /* Evicting one shard can request the next, which has no rank yet and holds no memory. */
+        if (rank != NOT_EVICTABLE && file->state != RFS_RESIDENT_WAITING &&
             (!victim || rank < victim->eviction_rank ||
              (rank == victim->eviction_rank && rank / RANKS_PER_CLAIM == RFS_CLAIM_AHEAD)))
             victim = file;
