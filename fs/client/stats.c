@@ -116,7 +116,7 @@ void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
     rfs_json_set_count(stats, "fatal_errors", totals.fatal_errors);
     rfs_json_set_count(stats, "reposted_stripes", totals.reposted);
     rfs_json_set_count(stats, "lease_expiries", client->counters.lease_expiries);
-    rfs_json_set_count(stats, "takeovers", client->counters.failovers);
+    rfs_json_set_count(stats, "takeovers", client->counters.origin_changes);
     add_memory(client, stats);
     json_object_set_new(stats, "cache", rfs_caching_stats(client));
     rfs_error_add_stats(stats);

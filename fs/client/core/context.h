@@ -38,7 +38,7 @@ struct rfs_client {
         uint64_t delivered_bytes;
         uint64_t direct_bytes; /* the delivered bytes that arrived in place, and were not copied */
         uint64_t lease_expiries;
-        uint64_t failovers; /* of a file to another version; the stats call them takeovers */
+        uint64_t origin_changes; /* successful failovers of files; `takeovers` in the stats */
     } counters;
 };
 

@@ -87,7 +87,7 @@ static void change_origin(struct rfs_source *candidate)
     file->digest = candidate->digest;
     file->overwritten = false;
     file->origin_epoch++;
-    file->client->counters.failovers++;
+    file->client->counters.origin_changes++;
     RFS_RAISE(file->client, origin_changed, file);
     rfs_sources_compare(file);
     rfs_node_path(file->node, NULL, path);

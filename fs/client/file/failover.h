@@ -1,4 +1,5 @@
-/* Moves a file to a source that is not proven, when no proven source is left.
+/* Moves a file to a source that is not proven, when no proven source is left. open.c decides when
+ * to start that.
  *
  * The candidate must have the very bytes of every extent that was fetched so far. If it has, all
  * that any reader has seen belongs to the candidate's version too, and the candidate becomes the

@@ -96,6 +96,8 @@ static void try_again(struct fetch *fetch, unsigned bad_tries)
     }
 }
 
+/* The READs have ended, with all blocks or not: the lease may have expired, or the server may have
+ * lost its last link. The missing blocks are then routed again, perhaps to another source. */
 static void transfer_done(struct rfs_transfer *transfer)
 {
     struct fetch *fetch = container_of(transfer, struct fetch, transfer);
@@ -127,7 +129,8 @@ static void transfer_done(struct rfs_transfer *transfer)
     }
     /* Reads that now have all their blocks do not wait for the rest. */
     rfs_buffer_wake_waiters(buffer, &(struct rfs_fetch_outcome){ 0 });
-    try_again(fetch, transfer->outcome >= RFS_TRANSFER_CORRUPT);
+    try_again(fetch,
+              transfer->outcome == RFS_TRANSFER_CORRUPT || transfer->outcome == RFS_TRANSFER_FATAL);
 }
 
 /* Starts the READs under a granted lease. Returns false if the lease is of no use: its source may
@@ -224,8 +227,8 @@ static struct fetch *next_throttled(struct rfs_fetches *fetches)
 
 static void release_throttled(struct rfs_timer *timer)
 {
-    struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, throttle_timer);
-    struct rfs_client *client = fetches->client;
+    struct rfs_client *client = container_of(timer, struct rfs_fetches, throttle_timer)->client;
+    struct rfs_fetches *fetches = client->fetches;
     uint64_t now = rfs_now_us();
     struct fetch *fetch;
 
