@@ -218,6 +218,7 @@ static void route(struct fetch *fetch)
 
 static struct fetch *next_throttled(struct rfs_fetches *fetches)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that an ended fetch left the list. */
     RFS_LIST_EACH (&fetches->throttled, fetch, struct fetch, in_throttled) {
         if (fetch->urgent)
             return fetch;
