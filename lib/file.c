@@ -9,7 +9,7 @@
 enum { OPEN_TRIES = 3 };
 
 struct open_sync_call {
-    struct rfs_path_call finding;
+    struct rfs_path_call lookup;
     struct rfs_opening opening;
     struct rdmafs_file *file;
 };
@@ -30,17 +30,17 @@ static void opened(struct rfs_opening *opening, int result)
     struct open_sync_call *open = container_of(opening, struct open_sync_call, opening);
 
     if (result) {
-        rfs_path_call_fail(&open->finding, -result);
+        rfs_path_call_fail(&open->lookup, -result);
         return;
     }
     open->file->core = opening->file;
     rfs_list_append(&open->file->client->files, &open->file->in_client);
-    rfs_sync_call_finish(&open->finding.call, 0);
+    rfs_sync_call_finish(&open->lookup.call, 0);
 }
 
-static void start_opening(struct rfs_path_call *finding, struct rfs_node *node)
+static void start_opening(struct rfs_path_call *lookup, struct rfs_node *node)
 {
-    struct open_sync_call *open = container_of(finding, struct open_sync_call, finding);
+    struct open_sync_call *open = container_of(lookup, struct open_sync_call, lookup);
 
     open->opening.done = opened;
     rfs_file_open(&open->opening, node);
@@ -60,10 +60,10 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
         return rfs_library_refuse(ENOMEM, "out of memory");
     file->client = client;
     for (int i = 0; i < OPEN_TRIES && result == -ESTALE; i++) {
-        struct open_sync_call open = { .finding = { .path = path, .found = start_opening },
+        struct open_sync_call open = { .lookup = { .path = path, .found = start_opening },
                                        .file = file };
 
-        result = rfs_finding_run(&open.finding, client);
+        result = rfs_path_call_run(&open.lookup, client);
     }
     if (result)
         free(file);

@@ -89,13 +89,13 @@ bool rfs_library_inherits(const char *option);
 struct rfs_path_call {
     struct rfs_sync_call call;
     const char *path;
-    void (*found)(struct rfs_path_call *finding, struct rfs_node *node);
+    void (*found)(struct rfs_path_call *lookup, struct rfs_node *node);
     struct rfs_path_walk walk;
 };
 
-int rfs_finding_run(struct rfs_path_call *finding, struct rdmafs_client *client);
+int rfs_path_call_run(struct rfs_path_call *lookup, struct rdmafs_client *client);
 /* Finishes the call with an error that names the path. */
-void rfs_path_call_fail(struct rfs_path_call *finding, int code);
+void rfs_path_call_fail(struct rfs_path_call *lookup, int code);
 /* The digest is left as zeros. */
 struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node);
 #define RFS_MIN_ATTRIBUTES RFS_SIZE_UP_TO(struct rdmafs_attributes, digest)

@@ -18,57 +18,57 @@ struct rdmafs_directory {
 };
 
 struct description {
-    struct rfs_path_call finding;
+    struct rfs_path_call lookup;
     struct rdmafs_attributes attributes;
     char target[PATH_MAX];
 };
 
 struct listing_sync_call {
-    struct rfs_path_call finding;
+    struct rfs_path_call lookup;
     struct rfs_query query;
     struct rdmafs_directory *directory;
 };
 
-void rfs_path_call_fail(struct rfs_path_call *finding, int code)
+void rfs_path_call_fail(struct rfs_path_call *lookup, int code)
 {
-    struct rfs_error *error = &finding->call.error;
+    struct rfs_error *error = &lookup->call.error;
 
     if (code == EXDEV)
-        rfs_fail(error, RFS_IO, code, "%s: it leads out of /%s", finding->path,
-                 finding->call.client->settings.export_path);
-    else if (code == EIO && finding->walk.query.error.code)
-        rfs_fail(error, RFS_IO, code, "%s: %s", finding->path, finding->walk.query.error.message);
+        rfs_fail(error, RFS_IO, code, "%s: it leads out of /%s", lookup->path,
+                 lookup->call.client->settings.export_path);
+    else if (code == EIO && lookup->walk.query.error.code)
+        rfs_fail(error, RFS_IO, code, "%s: %s", lookup->path, lookup->walk.query.error.message);
     else
-        rfs_fail_errno(error, RFS_IO, code, "%s", finding->path);
-    rfs_sync_call_finish(&finding->call, -code);
+        rfs_fail_errno(error, RFS_IO, code, "%s", lookup->path);
+    rfs_sync_call_finish(&lookup->call, -code);
 }
 
 static void walked(struct rfs_path_walk *walk, struct rfs_node *node)
 {
-    struct rfs_path_call *finding = container_of(walk, struct rfs_path_call, walk);
+    struct rfs_path_call *lookup = container_of(walk, struct rfs_path_call, walk);
 
     if (node)
-        finding->found(finding, node);
+        lookup->found(lookup, node);
     else
-        rfs_path_call_fail(finding, -walk->result);
+        rfs_path_call_fail(lookup, -walk->result);
 }
 
 static void start_walk(struct rfs_sync_call *call)
 {
-    struct rfs_path_call *finding = container_of(call, struct rfs_path_call, call);
+    struct rfs_path_call *lookup = container_of(call, struct rfs_path_call, call);
 
-    finding->walk.done = walked;
-    rfs_path_walk_start(&finding->walk, rfs_client_root(call->client->core),
-                        finding->path + strspn(finding->path, "/"));
+    lookup->walk.done = walked;
+    rfs_path_walk_start(&lookup->walk, rfs_client_root(call->client->core),
+                        lookup->path + strspn(lookup->path, "/"));
 }
 
-int rfs_finding_run(struct rfs_path_call *finding, struct rdmafs_client *client)
+int rfs_path_call_run(struct rfs_path_call *lookup, struct rdmafs_client *client)
 {
-    if (strlen(finding->path) >= PATH_MAX)
+    if (strlen(lookup->path) >= PATH_MAX)
         return rfs_library_refuse(ENAMETOOLONG, "a path may have at most %d bytes", PATH_MAX - 1);
-    finding->call.start = start_walk;
-    finding->call.client = client;
-    return rfs_sync_call_run(&finding->call);
+    lookup->call.start = start_walk;
+    lookup->call.client = client;
+    return rfs_sync_call_run(&lookup->call);
 }
 
 static struct rdmafs_attributes describe(const struct rfs_node *parent, const char *name,
@@ -97,26 +97,26 @@ struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
     return describe(node->parent, node->name, &node->attributes, &node->server);
 }
 
-static void describe_node(struct rfs_path_call *finding, struct rfs_node *node)
+static void describe_node(struct rfs_path_call *lookup, struct rfs_node *node)
 {
-    struct description *description = container_of(finding, struct description, finding);
+    struct description *description = container_of(lookup, struct description, lookup);
 
     description->attributes = rfs_library_describe(node);
     if (node->target)
         rfs_text_format(description->target, sizeof(description->target), "%s", node->target);
     rfs_node_put(node, 1);
-    rfs_sync_call_finish(&finding->call, 0);
+    rfs_sync_call_finish(&lookup->call, 0);
 }
 
 static int look_up(struct rdmafs_client *client, const char *path, bool keeps_last_link,
                    struct description *description)
 {
     *description = (struct description){
-        .finding = { .path = path,
-                     .found = describe_node,
-                     .walk = { .any_kind = true, .keeps_last_link = keeps_last_link } },
+        .lookup = { .path = path,
+                    .found = describe_node,
+                    .walk = { .any_kind = true, .keeps_last_link = keeps_last_link } },
     };
-    return rfs_finding_run(&description->finding, client);
+    return rfs_path_call_run(&description->lookup, client);
 }
 
 int rdmafs_stat(struct rdmafs_client *client, const char *path, unsigned flags,
@@ -156,32 +156,32 @@ static void listed(struct rfs_query *query, int result)
     struct rdmafs_directory *directory = listing->directory;
 
     if (result) {
-        listing->finding.walk.query.error = query->error;
-        rfs_path_call_fail(&listing->finding, -result);
+        listing->lookup.walk.query.error = query->error;
+        rfs_path_call_fail(&listing->lookup, -result);
         return;
     }
     directory->node = rfs_node_get(query->subject);
     directory->listing = query->listing;
     rfs_list_append(&directory->client->directories, &directory->in_client);
-    rfs_sync_call_finish(&listing->finding.call, 0);
+    rfs_sync_call_finish(&listing->lookup.call, 0);
 }
 
-static void start_listing(struct rfs_path_call *finding, struct rfs_node *node)
+static void start_listing(struct rfs_path_call *lookup, struct rfs_node *node)
 {
-    struct listing_sync_call *listing = container_of(finding, struct listing_sync_call, finding);
+    struct listing_sync_call *listing = container_of(lookup, struct listing_sync_call, lookup);
 
     listing->query.done = listed;
     if (S_ISDIR(node->attributes.mode))
         rfs_query_list(&listing->query, node);
     else
-        rfs_path_call_fail(finding, ENOTDIR);
+        rfs_path_call_fail(lookup, ENOTDIR);
     rfs_node_put(node, 1);
 }
 
 int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs_directory **out)
 {
     struct listing_sync_call listing = {
-        .finding = { .path = path, .found = start_listing, .walk.any_kind = true },
+        .lookup = { .path = path, .found = start_listing, .walk.any_kind = true },
         .directory = calloc(1, sizeof(**out)),
     };
     int result;
@@ -189,7 +189,7 @@ int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs
     if (!listing.directory)
         return rfs_library_refuse(ENOMEM, "out of memory");
     listing.directory->client = client;
-    result = rfs_finding_run(&listing.finding, client);
+    result = rfs_path_call_run(&listing.lookup, client);
     if (result)
         free(listing.directory);
     else

@@ -44,7 +44,7 @@ static void free_requests(struct rfs_list *requests)
     }
 }
 
-static void enlist(struct rfs_sync_call *call)
+static void attach_queue(struct rfs_sync_call *call)
 {
     struct rdmafs_queue *queue = call->subject;
 
@@ -82,7 +82,7 @@ int rdmafs_queue_create(struct rdmafs_client *client, unsigned flags, struct rdm
     pthread_mutex_init(&queue->lock, NULL);
     rfs_list_init(&queue->completed);
     *out = queue;
-    return rfs_sync_call_simple(client, enlist, queue);
+    return rfs_sync_call_simple(client, attach_queue, queue);
 }
 
 static void drain(struct rfs_sync_call *call)

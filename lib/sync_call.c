@@ -23,7 +23,7 @@ void rfs_library_allow_cancel(const int *state)
     pthread_setcancelstate(*state, NULL);
 }
 
-static void arrive(struct rfs_task *task)
+static void start_on_loop(struct rfs_task *task)
 {
     struct rfs_sync_call *call = container_of(task, struct rfs_sync_call, task);
 
@@ -37,7 +37,7 @@ int rfs_sync_call_run(struct rfs_sync_call *call)
     if (rfs_library_check_process(call->client))
         return -ECHILD;
     sem_init(&call->finished, 0, 0);
-    call->task.run = arrive;
+    call->task.run = start_on_loop;
     rfs_loop_post(call->client->loop, &call->task);
     while (sem_wait(&call->finished))
         continue;

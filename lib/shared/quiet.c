@@ -6,8 +6,8 @@
 
 __attribute__((constructor)) static void keep_quiet(void)
 {
-    const char *wish = secure_getenv("RDMAFS_LOG");
+    const char *setting = secure_getenv("RDMAFS_LOG");
 
-    if (!wish || strcmp(wish, "stderr") != 0)
+    if (!setting || strcmp(setting, "stderr") != 0)
         rfs_log_redirect(NULL, NULL);
 }

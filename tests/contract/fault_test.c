@@ -49,7 +49,7 @@ START_TEST(a_stalled_read_waits_until_cleared)
     assert_arrives(stalled);
 }
 
-START_TEST(hanging_up_flushes_held_reads)
+START_TEST(disconnecting_flushes_held_reads)
 {
     client_connect();
     inject((struct rfs_fault){ .kind = RFS_FAULT_DELAY, .delay_us = 3600 * RFS_SECOND });
@@ -150,8 +150,8 @@ START_TEST(control_error_is_left_for_the_owner_to_spend)
     client_connect();
     inject((struct rfs_fault){ .kind = RFS_FAULT_CONTROL_ERROR, .count = 1 });
     assert_arrives(client_post_block(0));
-    ck_assert(rfs_faulty_strikes(&client.faulty, RFS_FAULT_CONTROL_ERROR));
-    ck_assert(!rfs_faulty_strikes(&client.faulty, RFS_FAULT_CONTROL_ERROR));
+    ck_assert(rfs_faulty_triggers(&client.faulty, RFS_FAULT_CONTROL_ERROR));
+    ck_assert(!rfs_faulty_triggers(&client.faulty, RFS_FAULT_CONTROL_ERROR));
 }
 
 START_TEST(faults_outlast_a_link_but_not_clear)
@@ -174,7 +174,7 @@ RFS_TESTS(fault)
     tcase_add_checked_fixture(tests, client_set_up_filtered, client_tear_down);
     tcase_add_test(tests, a_delayed_read_arrives_no_sooner);
     tcase_add_test(tests, a_stalled_read_waits_until_cleared);
-    tcase_add_test(tests, hanging_up_flushes_held_reads);
+    tcase_add_test(tests, disconnecting_flushes_held_reads);
     tcase_add_test(tests, qp_error_breaks_the_link_once);
     tcase_add_test(tests, post_error_refuses_until_spent);
     tcase_add_test(tests, a_completion_carries_the_forced_status);

@@ -132,7 +132,7 @@ START_TEST(a_read_past_the_memory_gets_no_bytes)
     assert_refused(read);
 }
 
-START_TEST(hanging_up_completes_what_is_posted)
+START_TEST(disconnecting_completes_what_is_posted)
 {
     client_connect();
     client_fill_queue();
@@ -141,7 +141,7 @@ START_TEST(hanging_up_completes_what_is_posted)
     assert_new_link_works();
 }
 
-START_TEST(hanging_up_needs_nothing_from_the_server)
+START_TEST(disconnecting_needs_nothing_from_the_server)
 {
     client_connect();
     server_freeze(&client.server);
@@ -152,7 +152,7 @@ START_TEST(hanging_up_needs_nothing_from_the_server)
 }
 
 /* A frozen server keeps the dial from finishing, however many steps it gets to take. */
-START_TEST(hanging_up_ends_a_connect_at_any_step)
+START_TEST(disconnecting_ends_a_connect_at_any_step)
 {
     server_freeze(&client.server);
     for (int steps = 0; steps < 5; steps++) {
@@ -204,7 +204,7 @@ START_TEST(a_killed_server_is_a_path_fault)
     assert_each_delivered_or_path_fault();
 }
 
-START_TEST(a_dial_that_nobody_listens_for_breaks)
+START_TEST(a_connect_that_nobody_listens_for_breaks)
 {
     server_kill(&client.server);
     client_start_connect();
@@ -259,14 +259,14 @@ RFS_TESTS(provider)
     tcase_add_test(tests, a_wrong_key_gets_no_bytes_and_ends_the_link);
     tcase_add_test(tests, a_read_before_the_memory_gets_no_bytes);
     tcase_add_test(tests, a_read_past_the_memory_gets_no_bytes);
-    tcase_add_test(tests, hanging_up_completes_what_is_posted);
-    tcase_add_test(tests, hanging_up_needs_nothing_from_the_server);
-    tcase_add_test(tests, hanging_up_ends_a_connect_at_any_step);
+    tcase_add_test(tests, disconnecting_completes_what_is_posted);
+    tcase_add_test(tests, disconnecting_needs_nothing_from_the_server);
+    tcase_add_test(tests, disconnecting_ends_a_connect_at_any_step);
     tcase_add_test(tests, disrupting_breaks_an_idle_link);
     tcase_add_test(tests, disrupting_fails_a_full_queue_as_a_path_fault);
     tcase_add_test(tests, disrupting_breaks_a_connect);
     tcase_add_test(tests, a_killed_server_is_a_path_fault);
-    tcase_add_test(tests, a_dial_that_nobody_listens_for_breaks);
+    tcase_add_test(tests, a_connect_that_nobody_listens_for_breaks);
     tcase_add_test(tests, a_link_that_the_server_ends_reads_no_more);
     tcase_add_test(tests, closed_links_leave_nothing_on_either_side);
     if (verbs_address())

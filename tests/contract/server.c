@@ -20,7 +20,7 @@ static struct {
     struct rfs_secret session_key;
     struct rfs_served_link *links[32];
     struct server_report report;
-    bool dismissed;
+    bool stopping;
 } served;
 
 const char *verbs_address(void)
@@ -101,12 +101,12 @@ static void ignore_new_offer(struct rfs_gate *gate)
     (void)gate;
 }
 
-static void obey(struct rfs_watch *watch, uint32_t events)
+static void handle_order(struct rfs_watch *watch, uint32_t events)
 {
     enum order order = ORDER_END_LINKS;
 
     (void)events;
-    served.dismissed = recv(watch->fd, &order, sizeof(order), 0) <= 0;
+    served.stopping = recv(watch->fd, &order, sizeof(order), 0) <= 0;
     if (order == ORDER_END_LINKS)
         end_links();
     for (size_t i = 0; i < SERVED_SLOTS; i++)
@@ -136,7 +136,7 @@ static int serve(const struct server *server, int orders)
                                                     .ucx = ucx_address() != NULL,
                                                     .control_connection = drop_control_connection,
                                                     .offer_changed = ignore_new_offer };
-    struct rfs_watch watch = { .fd = orders, .ready = obey };
+    struct rfs_watch watch = { .fd = orders, .ready = handle_order };
     struct rfs_error error;
 
     served.session_key = server->session_key;
@@ -148,7 +148,7 @@ static int serve(const struct server *server, int orders)
         rfs_error_report(&error);
         return EXIT_FAILURE;
     }
-    while (!served.dismissed)
+    while (!served.stopping)
         rfs_loop_turn(served.gate.loop);
     rfs_listener_destroy(served.listener);
     rfs_loop_destroy(served.gate.loop);

@@ -253,19 +253,20 @@ START_TEST(the_server_outlives_a_client_that_is_cut_off_in_mid_read)
 
 START_TEST(a_read_lands_in_lent_memory)
 {
-    char *lent = calloc(1, RFS_EXTENT_SIZE);
+    char *user_memory = calloc(1, RFS_EXTENT_SIZE);
     struct test_read *read;
     struct rfs_user_mr *user_mr;
     struct rfs_error error;
 
-    ck_assert_int_eq(rfs_user_mr_start(&client.memory, lent, RFS_EXTENT_SIZE, &user_mr, &error), 0);
+    ck_assert_int_eq(
+        rfs_user_mr_start(&client.memory, user_memory, RFS_EXTENT_SIZE, &user_mr, &error), 0);
     client_connect();
     read = client_prepare(0, 0, RFS_EXTENT_SIZE - 3);
-    read->wr.local = lent + 3;
+    read->wr.local = user_memory + 3;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
     rfs_user_mr_end(&client.memory, user_mr);
-    free(lent);
+    free(user_memory);
 }
 
 static int try_ucx_in_a_child(void)

@@ -23,7 +23,7 @@ json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error
     return rfs_ctl_ask(ctl, json_pack("{s:s}", "cmd", command), error);
 }
 
-json_t *rfs_ctl_look(struct rfs_ctl *ctl, struct rfs_error *error)
+json_t *rfs_ctl_snapshot(struct rfs_ctl *ctl, struct rfs_error *error)
 {
     json_t *stats = rfs_ctl_query(ctl, "stats", error);
     json_t *activity = stats ? rfs_ctl_query(ctl, "activity", error) : NULL;

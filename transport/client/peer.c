@@ -242,7 +242,7 @@ static bool receive_fails(struct rfs_session *session)
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     for (size_t i = 0; i < peer->pool.link_count; i++) {
-        if (rfs_faulty_strikes(&rfs_peer_link_at(peer, i)->faulty, RFS_FAULT_CONTROL_ERROR))
+        if (rfs_faulty_triggers(&rfs_peer_link_at(peer, i)->faulty, RFS_FAULT_CONTROL_ERROR))
             return true;
     }
     return false;

@@ -37,8 +37,8 @@ static void place(struct spread *spread, struct rfs_peer_link *link, size_t rail
 /* Links stay on their rails; those whose rail is gone go where there are fewest. */
 static void place_existing(struct spread *spread)
 {
-    struct rfs_peer_link *homeless[RFS_MAX_LINKS];
-    size_t homeless_count = 0;
+    struct rfs_peer_link *unplaced[RFS_MAX_LINKS];
+    size_t unplaced_count = 0;
 
     for (size_t i = 0; i < spread->peer->pool.link_count; i++) {
         struct rfs_peer_link *link = rfs_peer_link_at(spread->peer, i);
@@ -49,10 +49,10 @@ static void place_existing(struct spread *spread)
         if (rail < spread->rails.count)
             place(spread, link, rail);
         else
-            homeless[homeless_count++] = link;
+            unplaced[unplaced_count++] = link;
     }
-    for (size_t i = 0; i < homeless_count; i++)
-        place(spread, homeless[i], least_loaded(spread));
+    for (size_t i = 0; i < unplaced_count; i++)
+        place(spread, unplaced[i], least_loaded(spread));
 }
 
 static void spread_links(struct spread *spread)

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
-#define LONGEST_IDLE_PING_US (5 * RFS_SECOND)
-#define SHORTEST_DEADLINE_US RFS_SECOND
-#define LONGEST_DEADLINE_US (30 * RFS_SECOND)
+#define MAX_IDLE_PING_US (5 * RFS_SECOND)
+#define MIN_DEADLINE_US RFS_SECOND
+#define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_ROUND_TRIPS 8
 /* A connection that ends sooner than this keeps backing off. */
 #define STEADY_US (200 * RFS_MILLISECOND)
@@ -106,13 +106,13 @@ bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us)
 static uint64_t next_check_us(const struct rfs_session *session)
 {
     bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
-    uint64_t deadline = rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), SHORTEST_DEADLINE_US,
-                                  LONGEST_DEADLINE_US);
+    uint64_t deadline =
+        rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), MIN_DEADLINE_US, MAX_DEADLINE_US);
 
     if (session->own_call.session)
         return silent_since_us(session) + deadline;
     /* One slow answer must not stretch the deadline for long, so it is measured again soon. */
-    if (busy && DEADLINE_ROUND_TRIPS * session->round_trip_us > SHORTEST_DEADLINE_US)
+    if (busy && DEADLINE_ROUND_TRIPS * session->round_trip_us > MIN_DEADLINE_US)
         return session->asked_us + rfs_min(BUSY_PING_US, session->idle_ping_us);
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
     return rfs_min(session->asked_us + session->idle_ping_us,
@@ -209,7 +209,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     }
     id = rfs_get_u64(reply);
     identity = rfs_get_hash(reply);
-    session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, LONGEST_IDLE_PING_US);
+    session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, MAX_IDLE_PING_US);
     if (!decode_offer(session, reply))
         return;
     resumed = id == session->id && !session->inherited;

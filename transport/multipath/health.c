@@ -3,7 +3,7 @@
 #include "common/clock.h"
 
 #define FIRST_PAUSE_US (20 * RFS_MILLISECOND)
-#define LONGEST_QUICK_PAUSE_US (700 * RFS_MILLISECOND)
+#define MAX_QUICK_PAUSE_US (700 * RFS_MILLISECOND)
 #define SLOW_PAUSE_US (3 * RFS_SECOND)
 #define QUICK_CONNECTS 8
 /* What shows that a link works, so that its next fault starts the back-off afresh. */
@@ -29,7 +29,7 @@ static const struct edge {
 
 uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *random)
 {
-    uint64_t pause = rfs_min(FIRST_PAUSE_US << rfs_min(attempts, 16) >> 1, LONGEST_QUICK_PAUSE_US);
+    uint64_t pause = rfs_min(FIRST_PAUSE_US << rfs_min(attempts, 16) >> 1, MAX_QUICK_PAUSE_US);
 
     if (attempts == 0)
         return 0;
@@ -73,7 +73,7 @@ enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_healt
     if (edge->is_fault)
         count_fault(health, now_us);
     if (event == RFS_HEALTH_RETIRE)
-        rfs_health_kick(health);
+        rfs_health_skip_backoff(health);
     if (edge->next == RFS_CONNECTING)
         health->due_us = now_us + rfs_connect_timeout_us(health->attempts);
     if (edge->next == RFS_UP) {
@@ -86,13 +86,13 @@ enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_healt
     return edge->action;
 }
 
-void rfs_health_kick(struct rfs_health *health)
+void rfs_health_skip_backoff(struct rfs_health *health)
 {
     health->fresh_start = true;
     health->due_us = 0;
 }
 
-bool rfs_health_hopeful(const struct rfs_health *health)
+bool rfs_health_expected_up(const struct rfs_health *health)
 {
     return health->phase != RFS_UP && health->fresh_start;
 }

@@ -35,10 +35,10 @@ void rfs_health_init(struct rfs_health *health, unsigned attempt_limit, uint64_t
 enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_health_event event,
                                        uint64_t now_us);
 /* Something has changed for the better, so the next dial need not wait. */
-void rfs_health_kick(struct rfs_health *health);
+void rfs_health_skip_backoff(struct rfs_health *health);
 
 /* Whether it is about to be up, going by its record. */
-bool rfs_health_hopeful(const struct rfs_health *health);
+bool rfs_health_expected_up(const struct rfs_health *health);
 bool rfs_health_failed(const struct rfs_health *health);
 /* connecting, ok, draining, recovering or failed. */
 const char *rfs_health_name(const struct rfs_health *health);

@@ -2,15 +2,15 @@
 
 #include <errno.h>
 
-enum { SMALLEST_STRIPE_BLOCKS = 2, LARGEST_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
+enum { MIN_STRIPE_BLOCKS = 2, MAX_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
 
 enum { IDLE_PROBE_SIZE = 4096 };
 
-#define REST_AFTER_REFUSAL_US (2 * RFS_MILLISECOND)
+#define POST_RETRY_DELAY_US (2 * RFS_MILLISECOND)
 /* A second's worth, for a link that is tried again after each rest. */
-#define MAX_REFUSALS (RFS_SECOND / REST_AFTER_REFUSAL_US)
+#define MAX_REFUSALS (RFS_SECOND / POST_RETRY_DELAY_US)
 
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
 {
@@ -23,7 +23,7 @@ void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions
 }
 
 /* Puts the transfer where its state says: in a queue, among the finished, or on no list. */
-static void file_transfer(struct rfs_pool *pool, struct rfs_transfer *transfer)
+static void place_transfer(struct rfs_pool *pool, struct rfs_transfer *transfer)
 {
     struct rfs_list *queue = transfer->urgent ? &pool->urgent : &pool->background;
 
@@ -53,7 +53,7 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
     pool->landmark.address = transfer->grant->address;
     pool->landmark.keys = transfer->grant->keys;
-    file_transfer(pool, transfer);
+    place_transfer(pool, transfer);
 }
 
 void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
@@ -62,7 +62,7 @@ void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
         return;
     transfer->urgent = true;
     rfs_list_remove(&transfer->in_pool);
-    file_transfer(pool, transfer);
+    place_transfer(pool, transfer);
 }
 
 static void verify_stripe(struct rfs_wr *wr)
@@ -87,7 +87,7 @@ static void handle_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, in
 {
     struct rfs_error cause;
 
-    link->rest_until_us = now_us + REST_AFTER_REFUSAL_US;
+    link->rest_until_us = now_us + POST_RETRY_DELAY_US;
     if (code == EAGAIN && ++link->refusals < MAX_REFUSALS)
         return;
     rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
@@ -176,7 +176,7 @@ static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfe
     bool bulk = !transfer->urgent && pool->window >= RFS_FIRST_WINDOW;
     uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
     uint64_t max =
-        bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, SMALLEST_STRIPE_BLOCKS, LARGEST_STRIPE_BLOCKS);
+        bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, MIN_STRIPE_BLOCKS, MAX_STRIPE_BLOCKS);
     uint32_t run = rfs_blocks_first_run(transfer->waiting);
 
     return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
@@ -202,8 +202,9 @@ static size_t keep_candidates(struct rfs_pool_link **links, size_t count,
     return kept;
 }
 
-static enum rfs_outcome obstacle(const struct rfs_transfer *transfer,
-                                 struct rfs_pool_link *const *links, size_t count, uint64_t now_us)
+static enum rfs_outcome check_postable(const struct rfs_transfer *transfer,
+                                       struct rfs_pool_link *const *links, size_t count,
+                                       uint64_t now_us)
 {
     if (count == 0)
         return RFS_TRANSFER_NO_PATH;
@@ -226,7 +227,7 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
             continue;
         rfs_fail(&cause, RFS_RESOURCE, ENOMEM,
                  "the server cannot register memory with its device; see its log");
-        rfs_pool_condemn(pool, links[i], &cause, now_us);
+        rfs_pool_fail_unresponsive(pool, links[i], &cause, now_us);
     }
 }
 
@@ -246,7 +247,7 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
     size_t count;
     uint32_t blocks;
 
-    give_up(transfer, obstacle(transfer, links, carriers, now_us));
+    give_up(transfer, check_postable(transfer, links, carriers, now_us));
     if (should_move(pool, transfer, now_us))
         give_up(transfer, RFS_TRANSFER_NO_PATH);
     if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
@@ -292,7 +293,7 @@ static void handle_failure(struct rfs_pool *pool, struct rfs_pool_link *link,
         link->counters.fatal_errors++;
     }
     if (status == RFS_RETRY_EXC_ERR)
-        rfs_pool_condemn(pool, link, &cause, now_us);
+        rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
     else
         rfs_pool_broken(pool, link, &cause, now_us);
 }
@@ -390,10 +391,10 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
     else
         requeue_blocks(link, stripe);
     stripe->transfer->stripes_posted--;
-    file_transfer(pool, stripe->transfer);
+    place_transfer(pool, stripe->transfer);
 }
 
-static uint64_t end_of_rest_us(const struct rfs_pool *pool, uint64_t now_us)
+static uint64_t next_post_retry_us(const struct rfs_pool *pool, uint64_t now_us)
 {
     uint64_t due_us = RFS_NEVER;
 
@@ -409,7 +410,7 @@ static void post_all(struct rfs_pool *pool, uint64_t now_us)
     struct rfs_transfer *transfer;
 
     while ((transfer = next_transfer(pool)) && advance(pool, transfer, now_us))
-        file_transfer(pool, transfer);
+        place_transfer(pool, transfer);
 }
 
 uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
@@ -422,9 +423,9 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     if (pool->probes_wanted && !pool->suspended)
         probe_idle_links(pool, now_us);
     pool->probes_wanted = false;
-    due_us = rfs_pool_tend_links(pool, now_us);
+    due_us = rfs_pool_update_links(pool, now_us);
     rfs_list_take_all(&finished, &pool->finished);
     while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool)))
         transfer->done(transfer);
-    return rfs_min(due_us, end_of_rest_us(pool, now_us));
+    return rfs_min(due_us, next_post_retry_us(pool, now_us));
 }

@@ -4,10 +4,10 @@
 
 #include <errno.h>
 
-#define SHORTEST_DEADLINE_US RFS_SECOND
-#define LONGEST_DEADLINE_US (30 * RFS_SECOND)
+#define MIN_DEADLINE_US RFS_SECOND
+#define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_LATENCIES 8
-#define MAX_TIMEOUT 4
+#define MAX_DEADLINE_DOUBLINGS 4
 /* With the session lost as well, this much silence is enough. */
 #define QUIET_US (100 * RFS_MILLISECOND)
 
@@ -137,8 +137,8 @@ void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
     pool->actions->notify(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);
 }
 
-void rfs_pool_condemn(struct rfs_pool *pool, struct rfs_pool_link *link,
-                      const struct rfs_error *cause, uint64_t now_us)
+void rfs_pool_fail_unresponsive(struct rfs_pool *pool, struct rfs_pool_link *link,
+                                const struct rfs_error *cause, uint64_t now_us)
 {
     link->on_probation = true;
     rfs_pool_broken(pool, link, cause, now_us);
@@ -169,8 +169,8 @@ static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uin
 
 static uint64_t deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
-    return rfs_clamp(DEADLINE_LATENCIES * link->share.latency_us,
-                     SHORTEST_DEADLINE_US << pool->timeout, LONGEST_DEADLINE_US);
+    return rfs_clamp(DEADLINE_LATENCIES * link->share.latency_us, MIN_DEADLINE_US << pool->timeout,
+                     MAX_DEADLINE_US);
 }
 
 static uint64_t next_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -188,13 +188,13 @@ static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uin
 
     rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no READ completed for %s",
              rfs_time_text(now_us - link->progress_us).text);
-    rfs_pool_condemn(pool, link, &cause, now_us);
+    rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
     /* With no link left, the deadline itself may be what is wrong. */
-    if (!pool->suspended && !rfs_pool_has_path(pool) && pool->timeout < MAX_TIMEOUT)
+    if (!pool->suspended && !rfs_pool_has_path(pool) && pool->timeout < MAX_DEADLINE_DOUBLINGS)
         pool->timeout++;
 }
 
-static void tend(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+static void update_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
 {
     struct rfs_error cause;
 
@@ -216,27 +216,27 @@ static void tend(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now
 static void decide_on_standby(struct rfs_pool *pool)
 {
     bool working = false;
-    bool hopeful = false;
+    bool expected_up = false;
 
     for (size_t i = 0; i < pool->link_count; i++) {
         const struct rfs_pool_link *link = pool->links[i];
 
         if (rank(link) == 0) {
             working |= is_up(link);
-            hopeful |= rfs_health_hopeful(&link->health);
+            expected_up |= rfs_health_expected_up(&link->health);
         }
     }
-    if (working || !hopeful)
+    if (working || !expected_up)
         pool->standby_wanted = !working;
 }
 
-uint64_t rfs_pool_tend_links(struct rfs_pool *pool, uint64_t now_us)
+uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us)
 {
     uint64_t due_us = RFS_NEVER;
 
     decide_on_standby(pool);
     for (size_t i = 0; i < pool->link_count; i++)
-        tend(pool, pool->links[i], now_us);
+        update_link(pool, pool->links[i], now_us);
     decide_on_standby(pool);
     for (size_t i = 0; i < pool->link_count; i++)
         due_us = rfs_min(due_us, next_due_us(pool, pool->links[i]));
@@ -254,7 +254,7 @@ void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us)
         uint64_t quiet_us = rfs_max(QUIET_US, 2 * link->share.latency_us);
 
         if (is_up(link) && link->in_flight && now_us - link->progress_us >= quiet_us)
-            rfs_pool_condemn(pool, link, &cause, now_us);
+            rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
     }
 }
 
@@ -273,7 +273,7 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
             link->health.attempts = 0;
         }
         if (link->health.phase != RFS_CONNECTING)
-            rfs_health_kick(&link->health);
+            rfs_health_skip_backoff(&link->health);
     }
 }
 

@@ -67,7 +67,7 @@ static bool is_due_trickle(const struct rfs_share *share, uint64_t now_us)
 size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t bytes,
                        uint64_t now_us)
 {
-    size_t richest = 0;
+    size_t most_credit = 0;
     size_t starved = count;
     size_t chosen;
 
@@ -75,13 +75,13 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
     for (size_t i = 0; i < count; i++) {
         if (shares[i]->credit < MAX_CREDIT)
             shares[i]->credit += shares[i]->weight * (double)bytes;
-        if (shares[i]->credit > shares[richest]->credit)
-            richest = i;
+        if (shares[i]->credit > shares[most_credit]->credit)
+            most_credit = i;
         if (is_due_trickle(shares[i], now_us) &&
             (starved == count || shares[i]->last_used_us < shares[starved]->last_used_us))
             starved = i;
     }
-    chosen = starved < count ? starved : richest;
+    chosen = starved < count ? starved : most_credit;
     if (shares[chosen]->credit > -MAX_CREDIT)
         shares[chosen]->credit -= (double)bytes;
     shares[chosen]->last_used_us = now_us;

@@ -1,6 +1,6 @@
 #include "transport/provider/fault.h"
 
-bool rfs_faulty_strikes(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind)
+bool rfs_faulty_triggers(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind)
 {
     struct rfs_fault *fault = &faulty->faults[kind];
 
@@ -55,7 +55,7 @@ static void closed(void *owner)
     faulty->events->closed(faulty->owner);
 }
 
-static void swallowed_connect_closed(struct rfs_timer *timer)
+static void dropped_connect_closed(struct rfs_timer *timer)
 {
     closed(container_of(timer, struct rfs_faulty_link, closed));
 }
@@ -83,7 +83,7 @@ void rfs_faulty_init(struct rfs_faulty_link *faulty, struct rfs_provider *provid
 {
     *faulty = (struct rfs_faulty_link){ .provider = provider, .events = events, .owner = owner };
     faulty->release.fire = release_due_reads;
-    faulty->closed.fire = swallowed_connect_closed;
+    faulty->closed.fire = dropped_connect_closed;
     rfs_list_init(&faulty->held);
 }
 
@@ -94,7 +94,7 @@ int rfs_faulty_connect(struct rfs_faulty_link *faulty, const struct rfs_rail *ra
     const struct rfs_connect_params params = { *rail, *ticket, &events, faulty };
     int result = 0;
 
-    if (!rfs_faulty_strikes(faulty, RFS_FAULT_UNREACHABLE))
+    if (!rfs_faulty_triggers(faulty, RFS_FAULT_UNREACHABLE))
         result =
             faulty->provider->operations->connect(faulty->provider, &params, &faulty->link, error);
     if (result == 0)
@@ -112,18 +112,18 @@ static void land_corrupted(struct rfs_wr *wr)
  * is by then, as on a slow path. */
 static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 {
-    if (rfs_faulty_strikes(faulty, RFS_FAULT_POST_ERROR))
+    if (rfs_faulty_triggers(faulty, RFS_FAULT_POST_ERROR))
         return -faulty->faults[RFS_FAULT_POST_ERROR].post_errno;
-    if (rfs_faulty_strikes(faulty, RFS_FAULT_COMPLETION))
+    if (rfs_faulty_triggers(faulty, RFS_FAULT_COMPLETION))
         wr->forced_status = faulty->faults[RFS_FAULT_COMPLETION].status;
-    else if (rfs_faulty_strikes(faulty, RFS_FAULT_CORRUPT))
+    else if (rfs_faulty_triggers(faulty, RFS_FAULT_CORRUPT))
         wr->landed_next = wr->landed;
     if (wr->landed_next)
         wr->landed = land_corrupted;
 
-    if (rfs_faulty_strikes(faulty, RFS_FAULT_STALL))
+    if (rfs_faulty_triggers(faulty, RFS_FAULT_STALL))
         wr->held_until_us = RFS_NEVER;
-    else if (rfs_faulty_strikes(faulty, RFS_FAULT_DELAY))
+    else if (rfs_faulty_triggers(faulty, RFS_FAULT_DELAY))
         wr->held_until_us = rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us;
     else
         return faulty->provider->operations->post(faulty->link, wr);
@@ -182,7 +182,7 @@ void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *f
     faulty->faults[fault->kind] = *fault;
     faulty->armed |= 1U << fault->kind;
     if (fault->synthesize && idle && faulty->phase == RFS_FAULTY_UP &&
-        rfs_faulty_strikes(faulty, fault->kind))
+        rfs_faulty_triggers(faulty, fault->kind))
         faulty->events->completed(faulty->owner, &synthesized);
 }
 

@@ -64,7 +64,7 @@ void rfs_faulty_disconnect(struct rfs_faulty_link *faulty);
 /* Arms or clears. A synthesized completion is delivered inside this call, if the link is `idle`. */
 void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *fault, bool idle);
 /* Whether a fault of this kind strikes now; if so, one of its count is spent. */
-bool rfs_faulty_strikes(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind);
+bool rfs_faulty_triggers(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind);
 /* The names of the armed faults. */
 json_t *rfs_faulty_stats(const struct rfs_faulty_link *faulty);
 

@@ -18,7 +18,7 @@ void AnnotateBenignRaceSized(const char *file, int line, const void *at, size_t 
                              const char *reason);
 #endif
 
-static void excuse_races(const char *scratch)
+static void annotate_benign_races(const char *scratch)
 {
 #ifdef __SANITIZE_THREAD__
     AnnotateBenignRaceSized(__FILE__, __LINE__, scratch, RFS_BLOCK_SIZE,
@@ -46,7 +46,7 @@ int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_erro
     memory->scratch = rfs_memory_slot(memory, slot_count);
     madvise(memory->base, slot_count * RFS_EXTENT_SIZE, MADV_HUGEPAGE);
     madvise(mapping, size, MADV_DONTDUMP);
-    excuse_races(memory->scratch);
+    annotate_benign_races(memory->scratch);
     return 0;
 }
 

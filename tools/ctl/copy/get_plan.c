@@ -16,7 +16,7 @@
 static int add_item(struct rfs_get *get, const struct rfs_get_item *parent, const char *remote,
                     const struct rdmafs_attributes *attributes, struct rfs_error *error)
 {
-    size_t root_length = strlen(get->intake.location->path);
+    size_t root_length = strlen(get->reader.location->path);
     struct rfs_get_item *item = calloc(1, sizeof(*item) + strlen(remote) + 1);
 
     if (!item)
@@ -59,10 +59,10 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
     if (!rfs_name_valid(name) || strncmp(name, RFS_STAGING_PREFIX, strlen(RFS_STAGING_PREFIX)) == 0)
         return skip(get, remote, "its name is not safe to use");
     if (S_ISLNK(attributes->mode))
-        result = rdmafs_stat(get->intake.client, remote, 0, attributes, sizeof(*attributes));
+        result = rdmafs_stat(get->reader.client, remote, 0, attributes, sizeof(*attributes));
     if (result == -ENOENT || result == -ENOTDIR || result == -EXDEV || result == -ELOOP)
         return skip(get, "", rdmafs_last_error());
-    if (rfs_intake_check(result, error))
+    if (rfs_file_reader_check(result, error))
         return result;
     if (S_ISDIR(attributes->mode) && is_among_ancestors(parent, attributes->inode))
         return skip(get, remote, "it leads back to a directory that holds it");
@@ -78,9 +78,9 @@ static int add_entries(struct rfs_get *get, const struct rfs_get_item *parent,
     struct rdmafs_attributes attributes;
     struct rdmafs_directory *directory;
     const char *name;
-    int result = rdmafs_opendir(get->intake.client, parent->remote, &directory);
+    int result = rdmafs_opendir(get->reader.client, parent->remote, &directory);
 
-    if (rfs_intake_check(result, error))
+    if (rfs_file_reader_check(result, error))
         return result;
     while (result == 0 && rdmafs_readdir(directory, &name, &attributes, sizeof(attributes)) > 0)
         result = add_entry(get, parent, name, &attributes, error);
@@ -90,11 +90,11 @@ static int add_entries(struct rfs_get *get, const struct rfs_get_item *parent,
 
 int rfs_get_plan(struct rfs_get *get, struct rfs_error *error)
 {
-    const char *path = get->intake.location->path;
+    const char *path = get->reader.location->path;
     struct rdmafs_attributes attributes;
-    int result = rdmafs_stat(get->intake.client, path, 0, &attributes, sizeof(attributes));
+    int result = rdmafs_stat(get->reader.client, path, 0, &attributes, sizeof(attributes));
 
-    if (rfs_intake_check(result, error) || add_item(get, NULL, path, &attributes, error))
+    if (rfs_file_reader_check(result, error) || add_item(get, NULL, path, &attributes, error))
         return -error->code;
     /* The list grows as it is walked. */
     for (struct rfs_get_item *item = RFS_LIST_FIRST(&get->items, struct rfs_get_item, in_get); item;

@@ -16,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOUNT_ANSWERS_IN_SECONDS = 10 };
+enum { MOUNT_TIMEOUT_SECONDS = 10 };
 
 /* The sockets that were found, of which most commands want exactly one. */
 struct candidates {
@@ -26,18 +26,18 @@ struct candidates {
     json_t *troubles; /* a message for each mount that is dead or hangs */
 };
 
-struct inquiry {
+struct query {
     char mountpoint[PATH_MAX];
     char path[PATH_MAX];
     int failure;
 };
 
-static void *inquire(void *argument)
+static void *query_mount(void *argument)
 {
-    struct inquiry *inquiry = argument;
+    struct query *query = argument;
 
-    if (getxattr(inquiry->mountpoint, RFS_ATTRIBUTE_CONTROL, inquiry->path, PATH_MAX - 1) < 0)
-        inquiry->failure = errno;
+    if (getxattr(query->mountpoint, RFS_ATTRIBUTE_CONTROL, query->path, PATH_MAX - 1) < 0)
+        query->failure = errno;
     return NULL;
 }
 
@@ -45,24 +45,24 @@ static void *inquire(void *argument)
  * it, and keeps the inquiry if it does not return. */
 static int ask_mount(const char *mountpoint, char *path)
 {
-    struct inquiry *inquiry = calloc(1, sizeof(*inquiry));
-    struct timespec deadline = { .tv_sec = time(NULL) + MOUNT_ANSWERS_IN_SECONDS };
+    struct query *query = calloc(1, sizeof(*query));
+    struct timespec deadline = { .tv_sec = time(NULL) + MOUNT_TIMEOUT_SECONDS };
     pthread_t thread;
     int failure;
 
-    if (!inquiry)
+    if (!query)
         return ENOMEM;
-    if (!rfs_text_format(inquiry->mountpoint, PATH_MAX, "%s", mountpoint)) {
-        inquiry->failure = ENAMETOOLONG;
-    } else if (pthread_create(&thread, NULL, inquire, inquiry)) {
-        inquire(inquiry);
+    if (!rfs_text_format(query->mountpoint, PATH_MAX, "%s", mountpoint)) {
+        query->failure = ENAMETOOLONG;
+    } else if (pthread_create(&thread, NULL, query_mount, query)) {
+        query_mount(query);
     } else if (pthread_timedjoin_np(thread, NULL, &deadline)) {
         pthread_detach(thread);
         return ETIMEDOUT;
     }
-    failure = inquiry->failure;
-    memcpy(path, inquiry->path, PATH_MAX);
-    free(inquiry);
+    failure = query->failure;
+    memcpy(path, query->path, PATH_MAX);
+    free(query);
     return failure;
 }
 
@@ -80,7 +80,7 @@ static int socket_of_mount(const char *mountpoint, char *path, struct rfs_error 
     if (failure == ETIMEDOUT)
         return rfs_fail(error, RFS_IPC, failure,
                         "the mount on %s gave no answer in %d s: it hangs, or has no worker",
-                        mountpoint, MOUNT_ANSWERS_IN_SECONDS);
+                        mountpoint, MOUNT_TIMEOUT_SECONDS);
     return failure ? rfs_fail_errno(error, RFS_IPC, failure, "%s", mountpoint) : 0;
 }
 
@@ -135,7 +135,7 @@ static void find_servers(struct candidates *candidates)
         closedir(directory);
 }
 
-static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
+static int find_socket(const struct rfs_ctl *ctl, enum rfs_daemon_kind daemon_kind,
                        struct candidates *found, struct rfs_error *error)
 {
     static const char *const wanted[] = { "mount", "server", "mount or server" };
@@ -146,13 +146,13 @@ static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
         return socket_of_mount(ctl->mountpoint, found->path, error);
     found->seen = json_object();
     found->troubles = json_array();
-    if (audience != RFS_FOR_SERVER)
+    if (daemon_kind != RFS_FOR_SERVER)
         find_mounts(found);
     /* A server must not answer for a mount that cannot. */
     trouble = found->count ? NULL : json_string_value(json_array_get(found->troubles, 0));
     if (trouble)
         result = rfs_fail(error, RFS_IPC, ENOTCONN, "%s", trouble);
-    else if (audience != RFS_FOR_MOUNT && found->count == 0)
+    else if (daemon_kind != RFS_FOR_MOUNT && found->count == 0)
         find_servers(found);
     json_decref(found->seen);
     json_decref(found->troubles);
@@ -160,7 +160,7 @@ static int find_socket(const struct rfs_ctl *ctl, enum rfs_audience audience,
         return result;
     return rfs_fail(error, RFS_IPC, ENOENT,
                     "found %s rdmafs %s; say which with -s SOCKET or -m MOUNTPOINT",
-                    found->count ? "more than one" : "no", wanted[audience]);
+                    found->count ? "more than one" : "no", wanted[daemon_kind]);
 }
 
 void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
@@ -181,14 +181,14 @@ void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char 
     json_decref(found.seen);
 }
 
-int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_error *error)
+int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_daemon_kind daemon_kind, struct rfs_error *error)
 {
     struct candidates found = { .count = 0 };
     int fd;
 
     if (ctl->replies)
         return 0;
-    if (!ctl->socket_path && find_socket(ctl, audience, &found, error))
+    if (!ctl->socket_path && find_socket(ctl, daemon_kind, &found, error))
         return -error->code;
     fd = rfs_control_connect(ctl->socket_path ? ctl->socket_path : found.path, error);
     if (fd < 0)

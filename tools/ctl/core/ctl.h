@@ -18,10 +18,10 @@ struct rfs_ctl {
 };
 
 /* Whom a command is for, when the user did not say. */
-enum rfs_audience { RFS_FOR_MOUNT, RFS_FOR_SERVER, RFS_FOR_EITHER };
+enum rfs_daemon_kind { RFS_FOR_MOUNT, RFS_FOR_SERVER, RFS_FOR_EITHER };
 
 /* connection.c. Connects, unless it has already. */
-int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_audience audience, struct rfs_error *error);
+int rfs_ctl_connect(struct rfs_ctl *ctl, enum rfs_daemon_kind daemon_kind, struct rfs_error *error);
 void rfs_ctl_disconnect(struct rfs_ctl *ctl);
 /* Takes the request, which may be NULL for lack of memory. Returns the reply, or NULL with
  * `error` set. With --json a refusal is printed too. */
@@ -29,7 +29,7 @@ json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *erro
 /* Connects to a mount or a server, and sends a command that has no fields and a quick answer. */
 json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error);
 /* The same for `stats`, with the answer to `activity` under "activity". */
-json_t *rfs_ctl_look(struct rfs_ctl *ctl, struct rfs_error *error);
+json_t *rfs_ctl_snapshot(struct rfs_ctl *ctl, struct rfs_error *error);
 /* Visits the control socket of each mount and server that can be found. For a mount that is dead
  * or hangs, `path` is NULL and `trouble` says so. */
 void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),

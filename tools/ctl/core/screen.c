@@ -10,7 +10,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define LONGEST_TEXT 4096
+#define MAX_TEXT 4096
 #define COLUMN_GAP 2
 #define NARROWEST_TEXT 20
 
@@ -46,13 +46,13 @@ static void put(enum rfs_tone tone, const char *text)
         fputs(text, stdout);
 }
 
-/* `out` has LONGEST_TEXT bytes. */
+/* `out` has MAX_TEXT bytes. */
 RFS_PRINTF(2, 0) static void format_safely(char *out, const char *format, va_list arguments)
 {
-    char raw[LONGEST_TEXT];
+    char raw[MAX_TEXT];
 
     (void)vsnprintf(raw, sizeof(raw), format, arguments);
-    rfs_text_escape(out, LONGEST_TEXT, raw);
+    rfs_text_escape(out, MAX_TEXT, raw);
 }
 
 static bool starts_character(char byte)
@@ -94,7 +94,7 @@ static void put_wrapped(size_t indent, char *text)
 
 void rfs_say(enum rfs_tone tone, const char *format, ...)
 {
-    char text[LONGEST_TEXT];
+    char text[MAX_TEXT];
     va_list arguments;
 
     va_start(arguments, format);
@@ -105,7 +105,7 @@ void rfs_say(enum rfs_tone tone, const char *format, ...)
 
 void rfs_say_wrapped(size_t indent, const char *format, ...)
 {
-    char text[LONGEST_TEXT];
+    char text[MAX_TEXT];
     va_list arguments;
 
     va_start(arguments, format);
@@ -121,7 +121,7 @@ void rfs_say_label(const char *label)
 
 void rfs_say_field(const char *label, const char *format, ...)
 {
-    char text[LONGEST_TEXT];
+    char text[MAX_TEXT];
     va_list arguments;
 
     va_start(arguments, format);
@@ -158,7 +158,7 @@ void rfs_grid_widen(struct rfs_grid *grid, size_t column, size_t width)
 
 void rfs_grid_add(struct rfs_grid *grid, enum rfs_tone tone, const char *format, ...)
 {
-    char text[LONGEST_TEXT];
+    char text[MAX_TEXT];
     va_list arguments;
 
     va_start(arguments, format);

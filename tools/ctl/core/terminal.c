@@ -12,7 +12,7 @@
 #define LEAVE "\033[?7h\033[?25h\033[?1049l"
 #define CLEAR "\033[H\033[J"
 /* Bounds the wait after a signal that came just before it. */
-#define LONGEST_POLL_MS 250
+#define MAX_POLL_MS 250
 
 static volatile sig_atomic_t has_quit;
 static bool has_screen;
@@ -76,7 +76,7 @@ bool rfs_terminal_wait_until(uint64_t due_us)
     if (fflush(stdout))
         has_quit = true;
     for (uint64_t now; !has_quit && (now = rfs_now_us()) < due_us;) {
-        uint64_t wait_ms = rfs_min(rfs_divide_up(due_us - now, RFS_MILLISECOND), LONGEST_POLL_MS);
+        uint64_t wait_ms = rfs_min(rfs_divide_up(due_us - now, RFS_MILLISECOND), MAX_POLL_MS);
         char key;
 
         if (poll(&keys, 1, (int)wait_ms) > 0 && (read(keys.fd, &key, 1) != 1 || key == 'q'))

@@ -13,37 +13,37 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const char *text_or_null(const json_t *look, const char *path)
+static const char *text_or_null(const json_t *snapshot, const char *path)
 {
-    return json_string_value(rfs_stats_at(look, path));
+    return json_string_value(rfs_stats_at(snapshot, path));
 }
 
-static void check_memlock(struct rfs_doctor *doctor, const json_t *look, const char *limit_path)
+static void check_memlock(struct rfs_doctor *doctor, const json_t *snapshot, const char *limit_path)
 {
-    uint64_t wanted = rfs_stats_count(look, "settings.memory");
+    uint64_t wanted = rfs_stats_count(snapshot, "settings.memory");
 
-    if (strstr(rfs_stats_text(look, "transport.reason"), "RLIMIT_MEMLOCK")) {
+    if (strstr(rfs_stats_text(snapshot, "transport.reason"), "RLIMIT_MEMLOCK")) {
         rfs_doctor_find(doctor, RFS_WARNING, "memlock",
                         "a limit on locked memory keeps it off verbs");
-    } else if (rfs_stats_count(look, limit_path) / RFS_EXTENT_SIZE < wanted / RFS_EXTENT_SIZE) {
+    } else if (rfs_stats_count(snapshot, limit_path) / RFS_EXTENT_SIZE < wanted / RFS_EXTENT_SIZE) {
         rfs_doctor_find(doctor, RFS_WARNING, "memlock",
                         "its limit on locked memory has shrunk its buffers from %s to %s",
-                        rfs_size_text(wanted).text, rfs_size_at(look, limit_path).text);
+                        rfs_size_text(wanted).text, rfs_size_at(snapshot, limit_path).text);
     } else {
         rfs_doctor_find(doctor, RFS_OK, "memlock", "it has all %s of its buffers",
-                        rfs_size_at(look, limit_path).text);
+                        rfs_size_at(snapshot, limit_path).text);
         return;
     }
     rfs_doctor_fix(doctor, RFS_FIX_MEMLOCK "; then start it again");
 }
 
-static void check_metrics(struct rfs_doctor *doctor, const json_t *look)
+static void check_metrics(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    const char *address = text_or_null(look, "metrics.address");
+    const char *address = text_or_null(snapshot, "metrics.address");
 
     if (!address)
         return;
-    if (rfs_stats_flag(look, "metrics.listening")) {
+    if (rfs_stats_flag(snapshot, "metrics.listening")) {
         rfs_doctor_find(doctor, RFS_OK, "metrics", "served at http://%s/metrics", address);
         return;
     }
@@ -52,15 +52,15 @@ static void check_metrics(struct rfs_doctor *doctor, const json_t *look)
                    "find it with 'ss -ltnp'; each mount and server needs a port of its own");
 }
 
-static size_t report_broken(struct rfs_doctor *doctor, const json_t *look, const char *list)
+static size_t report_broken(struct rfs_doctor *doctor, const json_t *snapshot, const char *list)
 {
-    enum rfs_level level = rfs_stats_flag(look, "ready") ? RFS_WARNING : RFS_PROBLEM;
+    enum rfs_level level = rfs_stats_flag(snapshot, "ready") ? RFS_WARNING : RFS_PROBLEM;
     const json_t *first = NULL;
     const json_t *part;
     size_t broken = 0;
     size_t index;
 
-    json_array_foreach (json_object_get(look, list), index, part) {
+    json_array_foreach (json_object_get(snapshot, list), index, part) {
         if (!rfs_stats_is(part, "state", "ok") && broken++ == 0)
             first = part;
     }
@@ -75,24 +75,24 @@ static size_t report_broken(struct rfs_doctor *doctor, const json_t *look, const
     return broken;
 }
 
-static void check_links(struct rfs_doctor *doctor, const json_t *look)
+static void check_links(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    size_t count = json_array_size(json_object_get(look, "links"));
+    size_t count = json_array_size(json_object_get(snapshot, "links"));
     size_t faulty = 0;
     const json_t *link;
     size_t index;
 
-    if (report_broken(doctor, look, "servers") + report_broken(doctor, look, "links") == 0)
+    if (report_broken(doctor, snapshot, "servers") + report_broken(doctor, snapshot, "links") == 0)
         rfs_doctor_find(doctor, RFS_OK, "links", "%zu of %zu up, over %s", count, count,
-                        rfs_stats_text(look, "transport.active"));
-    if (rfs_stats_flag(look, "transport.fallback")) {
+                        rfs_stats_text(snapshot, "transport.active"));
+    if (rfs_stats_flag(snapshot, "transport.fallback")) {
         rfs_doctor_find(doctor, rfs_doctor_level_of_tcp(doctor), "transport",
                         "it has fallen back to TCP, because %s",
-                        rfs_stats_text(look, "transport.reason"));
+                        rfs_stats_text(snapshot, "transport.reason"));
         rfs_doctor_fix(doctor, "repair that, and it returns to verbs by itself; or mount with "
                                "transport=tcp if TCP is meant");
     }
-    json_array_foreach (json_object_get(look, "links"), index, link)
+    json_array_foreach (json_object_get(snapshot, "links"), index, link)
         faulty += json_array_size(json_object_get(link, "faults")) > 0;
     if (faulty) {
         rfs_doctor_find(doctor, RFS_WARNING, "faults", "faults are injected into %zu link%s",
@@ -101,9 +101,9 @@ static void check_links(struct rfs_doctor *doctor, const json_t *look)
     }
 }
 
-static void check_worker(struct rfs_doctor *doctor, const json_t *look)
+static void check_worker(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    uint64_t restarts = rfs_stats_count(look, "restarts");
+    uint64_t restarts = rfs_stats_count(snapshot, "restarts");
 
     if (restarts) {
         rfs_doctor_find(doctor, RFS_WARNING, "worker",
@@ -111,27 +111,27 @@ static void check_worker(struct rfs_doctor *doctor, const json_t *look)
                         rfs_plural(restarts));
         rfs_doctor_fix(doctor, "see its log, and 'dmesg' for a kill for lack of memory");
     }
-    if (json_is_false(json_object_get(look, "supervised"))) {
+    if (json_is_false(json_object_get(snapshot, "supervised"))) {
         rfs_doctor_find(doctor, RFS_WARNING, "worker",
                         "its supervisor has gone, so a crash would end the mount");
         rfs_doctor_fix(doctor, "run the mount's command again, with -o takeover");
     }
 }
 
-static void check_data(struct rfs_doctor *doctor, const json_t *look)
+static void check_data(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    uint64_t bad_blocks = rfs_stats_count(look, "checksum_errors");
+    uint64_t bad_blocks = rfs_stats_count(snapshot, "checksum_errors");
     const json_t *server;
     size_t index;
 
     if (bad_blocks) {
         rfs_doctor_find(doctor, RFS_WARNING, "checksums",
                         "bad blocks, which no reader saw: %" PRIu64 " (%" PRIu64 " in the cache)",
-                        bad_blocks, rfs_stats_count(look, "cache.checksum_errors"));
+                        bad_blocks, rfs_stats_count(snapshot, "cache.checksum_errors"));
         rfs_doctor_fix(doctor,
                        "the log names the link or the file: check that cable, card or disk");
     }
-    json_array_foreach (json_object_get(look, "servers"), index, server) {
+    json_array_foreach (json_object_get(snapshot, "servers"), index, server) {
         if (!rfs_stats_count(server, "differing_files"))
             continue;
         rfs_doctor_find(doctor, RFS_WARNING, "replicas", "%s has other bytes for %s",
@@ -142,15 +142,15 @@ static void check_data(struct rfs_doctor *doctor, const json_t *look)
 }
 
 /* The setting may have changed since the mount began, so it is read again where we can see it. */
-static void check_read_ahead(struct rfs_doctor *doctor, const json_t *look)
+static void check_read_ahead(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    uint64_t bytes = rfs_stats_count(look, "read_ahead");
+    uint64_t bytes = rfs_stats_count(snapshot, "read_ahead");
     char setting[80] = "/sys/class/bdi/$(mountpoint -d MOUNTPOINT)/read_ahead_kb";
     char mountpoint[PATH_MAX];
     struct statx status;
     char text[32];
 
-    if (rfs_json_get_path(look, "mountpoint", mountpoint) && rfs_ctl_is_on_mount(mountpoint) &&
+    if (rfs_json_get_path(snapshot, "mountpoint", mountpoint) && rfs_ctl_is_on_mount(mountpoint) &&
         statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) == 0) {
         rfs_text_format(setting, sizeof(setting), "/sys/class/bdi/%u:%u/read_ahead_kb",
                         status.stx_dev_major, status.stx_dev_minor);
@@ -193,12 +193,12 @@ static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
     rfs_doctor_fix(doctor, "change that, to have the kernel read cached files by itself");
 }
 
-static void check_resident(struct rfs_doctor *doctor, const json_t *look)
+static void check_resident(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    const json_t *resident = json_object_get(look, "resident");
+    const json_t *resident = json_object_get(snapshot, "resident");
     uint64_t fallbacks = rfs_stats_count(resident, "fallbacks");
 
-    if (!rfs_stats_count(look, "settings.resident"))
+    if (!rfs_stats_count(snapshot, "settings.resident"))
         return;
     if (!rfs_stats_flag(resident, "enabled")) {
         rfs_doctor_find(doctor, RFS_WARNING, "resident", "off: %s",
@@ -224,38 +224,38 @@ static void check_resident(struct rfs_doctor *doctor, const json_t *look)
 }
 
 /* Stores it in PATH_MAX bytes, and returns those; NULL if the daemon has no key. */
-static const char *find_key_file(const json_t *look, const char *option, char *path)
+static const char *find_key_file(const json_t *snapshot, const char *option, char *path)
 {
     char given[PATH_MAX];
 
-    if (!rfs_json_get_path(json_object_get(look, "settings"), option, given))
+    if (!rfs_json_get_path(json_object_get(snapshot, "settings"), option, given))
         return NULL;
     if (given[0] == '/')
         rfs_text_format(path, PATH_MAX, "%s", given);
     else
-        rfs_text_format(path, PATH_MAX, "/proc/%" PRIu64 "/cwd/%s", rfs_stats_count(look, "pid"),
-                        given);
+        rfs_text_format(path, PATH_MAX, "/proc/%" PRIu64 "/cwd/%s",
+                        rfs_stats_count(snapshot, "pid"), given);
     return path;
 }
 
 /* Returns whether the daemon's way to its servers can be tried from here. */
-static bool borrow_settings(struct rfs_doctor *doctor, const json_t *look, const char *key_file,
-                            struct rfs_probe_settings *settings)
+static bool copy_settings(struct rfs_doctor *doctor, const json_t *snapshot, const char *key_file,
+                          struct rfs_probe_settings *settings)
 {
     *settings = (struct rfs_probe_settings){
         .export_path = "",
         .key_file = doctor->key_file ? doctor->key_file : key_file,
-        .devices = text_or_null(look, "settings.devices"),
-        .tos = rfs_stats_count(look, "settings.tos"),
+        .devices = text_or_null(snapshot, "settings.devices"),
+        .tos = rfs_stats_count(snapshot, "settings.tos"),
         .timeout_us = doctor->timeout_us,
-        .follows_symlinks = rfs_stats_flag(look, "settings.follow_symlinks"),
+        .follows_symlinks = rfs_stats_flag(snapshot, "settings.follow_symlinks"),
     };
     return !settings->key_file ||
            rfs_doctor_check_key_file(doctor, settings->key_file,
                                      doctor->key_file ? RFS_PROBLEM : RFS_WARNING);
 }
 
-static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
+static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     struct rfs_client_settings client = { .server_count = 0 };
     struct rfs_probe_settings settings;
@@ -263,11 +263,12 @@ static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
     char key_file[PATH_MAX];
     char source[PATH_MAX];
 
-    if (!borrow_settings(doctor, look, find_key_file(look, "key_file", key_file), &settings) ||
-        !rfs_json_get_path(look, "source", source) ||
+    if (!copy_settings(doctor, snapshot, find_key_file(snapshot, "key_file", key_file),
+                       &settings) ||
+        !rfs_json_get_path(snapshot, "source", source) ||
         rfs_client_parse_source(&client, source, &ignored) ||
         rfs_options_set(rfs_client_options, &client, "transport",
-                        rfs_stats_text(look, "transport.requested"), &ignored))
+                        rfs_stats_text(snapshot, "transport.requested"), &ignored))
         return;
     settings.export_path = client.export_path;
     settings.transport = (enum rfs_transport)client.transport;
@@ -275,43 +276,43 @@ static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *look)
         rfs_doctor_check_server(doctor, &client.servers[i], &settings);
 }
 
-static void check_mount(struct rfs_doctor *doctor, const json_t *look)
+static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    rfs_doctor_begin(doctor, "Mount of %s on %s", rfs_stats_text(look, "source"),
-                     rfs_stats_text(look, "mountpoint"));
-    check_links(doctor, look);
-    check_worker(doctor, look);
-    check_data(doctor, look);
-    check_memlock(doctor, look, "memory.limit");
-    check_read_ahead(doctor, look);
-    check_resident(doctor, look);
-    check_cache(doctor, json_object_get(look, "cache"));
-    check_metrics(doctor, look);
-    try_servers_of_mount(doctor, look);
+    rfs_doctor_begin(doctor, "Mount of %s on %s", rfs_stats_text(snapshot, "source"),
+                     rfs_stats_text(snapshot, "mountpoint"));
+    check_links(doctor, snapshot);
+    check_worker(doctor, snapshot);
+    check_data(doctor, snapshot);
+    check_memlock(doctor, snapshot, "memory.limit");
+    check_read_ahead(doctor, snapshot);
+    check_resident(doctor, snapshot);
+    check_cache(doctor, json_object_get(snapshot, "cache"));
+    check_metrics(doctor, snapshot);
+    try_servers_of_mount(doctor, snapshot);
 }
 
-static void check_server(struct rfs_doctor *doctor, const json_t *look)
+static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     const char *address =
-        rfs_stats_text(json_array_get(json_object_get(look, "addresses"), 0), "address");
+        rfs_stats_text(json_array_get(json_object_get(snapshot, "addresses"), 0), "address");
     struct rfs_probe_settings settings;
     struct rfs_server_name name;
     struct rfs_error ignored;
     char key_file[PATH_MAX];
 
     rfs_doctor_begin(doctor, "Server on %s", address);
-    check_memlock(doctor, look, "arena.limit");
-    rfs_doctor_check_io(doctor, json_object_get(look, "io"));
-    check_metrics(doctor, look);
-    if (borrow_settings(doctor, look, find_key_file(look, "key-file", key_file), &settings) &&
+    check_memlock(doctor, snapshot, "arena.limit");
+    rfs_doctor_check_io(doctor, json_object_get(snapshot, "io"));
+    check_metrics(doctor, snapshot);
+    if (copy_settings(doctor, snapshot, find_key_file(snapshot, "key-file", key_file), &settings) &&
         rfs_address_split(address, name.host, &name.port, &ignored) == 0)
         rfs_doctor_check_server(doctor, &name, &settings);
 }
 
-void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *look)
+void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    if (rfs_stats_is(look, "role", "server"))
-        check_server(doctor, look);
+    if (rfs_stats_is(snapshot, "role", "server"))
+        check_server(doctor, snapshot);
     else
-        check_mount(doctor, look);
+        check_mount(doctor, snapshot);
 }

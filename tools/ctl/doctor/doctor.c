@@ -55,45 +55,45 @@ static json_t *failed_look(const char *message)
 }
 
 /* Appends a look at the daemon, or else {"error"}. */
-static void add_look(json_t *looks, struct rfs_ctl daemon)
+static void add_snapshot(json_t *snapshots, struct rfs_ctl daemon)
 {
     struct rfs_error error;
-    json_t *look;
+    json_t *snapshot;
 
     daemon.json = false;
-    look = rfs_ctl_look(&daemon, &error);
+    snapshot = rfs_ctl_snapshot(&daemon, &error);
     rfs_ctl_disconnect(&daemon);
-    json_array_append_new(looks, look ? look : failed_look(error.message));
+    json_array_append_new(snapshots, snapshot ? snapshot : failed_look(error.message));
 }
 
-static void add_look_at_socket(void *looks, const char *path, const char *trouble)
+static void add_look_at_socket(void *snapshots, const char *path, const char *trouble)
 {
     if (path)
-        add_look(looks, (struct rfs_ctl){ .socket_path = path });
+        add_snapshot(snapshots, (struct rfs_ctl){ .socket_path = path });
     else
-        json_array_append_new(looks, failed_look(trouble));
+        json_array_append_new(snapshots, failed_look(trouble));
 }
 
 /* The one that the user named; else, unless servers were named, all that are found. */
-static json_t *look_at_daemons(const struct rfs_ctl *ctl, int target_count)
+static json_t *snapshot_daemons(const struct rfs_ctl *ctl, int target_count)
 {
-    json_t *looks = json_array();
+    json_t *snapshots = json_array();
 
     if (ctl->socket_path || ctl->mountpoint)
-        add_look(looks, *ctl);
+        add_snapshot(snapshots, *ctl);
     else if (target_count == 0)
-        rfs_ctl_find_all(add_look_at_socket, looks);
-    return looks;
+        rfs_ctl_find_all(add_look_at_socket, snapshots);
+    return snapshots;
 }
 
-static void check_machine(struct rfs_doctor *doctor, const json_t *looks, int target_count)
+static void check_machine(struct rfs_doctor *doctor, const json_t *snapshots, int target_count)
 {
-    const json_t *only = json_array_size(looks) == 1 ? json_array_get(looks, 0) : NULL;
+    const json_t *only = json_array_size(snapshots) == 1 ? json_array_get(snapshots, 0) : NULL;
     const char *devices = json_string_value(rfs_stats_at(only, "settings.devices"));
     bool any_runs = false;
 
-    for (size_t i = 0; i < json_array_size(looks); i++)
-        any_runs |= !json_object_get(json_array_get(looks, i), "error");
+    for (size_t i = 0; i < json_array_size(snapshots); i++)
+        any_runs |= !json_object_get(json_array_get(snapshots, i), "error");
     rfs_doctor_begin(doctor, "This machine");
     if (rfs_stats_is(only, "transport.requested", "tcp") && target_count == 0)
         rfs_doctor_find(doctor, RFS_OK, "devices", "none is needed, with transport=tcp");
@@ -104,34 +104,34 @@ static void check_machine(struct rfs_doctor *doctor, const json_t *looks, int ta
         rfs_doctor_check_host(doctor);
 }
 
-static void check_daemon(struct rfs_doctor *doctor, const json_t *look)
+static void check_daemon(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    if (!json_object_get(look, "error")) {
-        rfs_doctor_check_daemon(doctor, look);
+    if (!json_object_get(snapshot, "error")) {
+        rfs_doctor_check_daemon(doctor, snapshot);
         return;
     }
     rfs_doctor_begin(doctor, "Mount or server");
-    rfs_doctor_find(doctor, RFS_PROBLEM, "control", "%s", rfs_stats_text(look, "error"));
+    rfs_doctor_find(doctor, RFS_PROBLEM, "control", "%s", rfs_stats_text(snapshot, "error"));
     rfs_doctor_fix(doctor, "run the doctor as the user that it runs as; if it has ended or hangs, "
                            "see its log and start it again");
 }
 
-static void examine(struct rfs_doctor *doctor, const json_t *looks, int count, char **targets)
+static void examine(struct rfs_doctor *doctor, const json_t *snapshots, int count, char **targets)
 {
     bool can_visit = true;
-    const json_t *look;
+    const json_t *snapshot;
     size_t index;
 
-    check_machine(doctor, looks, count);
-    if (doctor->key_file && (count || json_array_size(looks) == 0))
+    check_machine(doctor, snapshots, count);
+    if (doctor->key_file && (count || json_array_size(snapshots) == 0))
         can_visit = rfs_doctor_check_key_file(doctor, doctor->key_file, RFS_PROBLEM);
     for (int i = 0; i < count && can_visit; i++)
         check_target(doctor, targets[i]);
-    json_array_foreach (looks, index, look)
-        check_daemon(doctor, look);
+    json_array_foreach (snapshots, index, snapshot)
+        check_daemon(doctor, snapshot);
     /* Last, so that they are what stays on the screen. */
-    json_array_foreach (looks, index, look)
-        rfs_doctor_explain_loads(doctor, look);
+    json_array_foreach (snapshots, index, snapshot)
+        rfs_doctor_explain_loads(doctor, snapshot);
 }
 
 static int conclude(const struct rfs_doctor *doctor, const struct rfs_ctl *ctl,
@@ -162,7 +162,7 @@ int rfs_ctl_doctor(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_
 {
     struct rfs_doctor doctor = { .json = ctl->json };
     struct rfs_client_settings target;
-    json_t *looks;
+    json_t *snapshots;
     int result;
 
     rfs_options_preset(options, &doctor);
@@ -175,10 +175,10 @@ int rfs_ctl_doctor(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_
     }
     doctor.findings = json_array();
     doctor.loads = json_array();
-    looks = look_at_daemons(ctl, count);
-    examine(&doctor, looks, count, arguments);
+    snapshots = snapshot_daemons(ctl, count);
+    examine(&doctor, snapshots, count, arguments);
     result = conclude(&doctor, ctl, error);
-    json_decref(looks);
+    json_decref(snapshots);
     json_decref(doctor.findings);
     json_decref(doctor.loads);
     return result;

@@ -43,9 +43,9 @@ static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *do
 
 /* rdma.c. Returns how many devices are fit for use. */
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
-/* `usable` is NULL if no connection can be made; `gravity` is that of a port that is of no use. */
+/* `usable` is NULL if no connection can be made; `severity` is that of a port that is of no use. */
 void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
-                           const struct rfs_ports *usable, enum rfs_level gravity);
+                           const struct rfs_ports *usable, enum rfs_level severity);
 
 /* host.c. What a mount or server would meet if it were started from here. */
 void rfs_doctor_check_host(struct rfs_doctor *doctor);
@@ -64,10 +64,10 @@ void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *o
                             const struct rfs_network *network, enum rfs_level level,
                             struct rfs_rails *rails);
 
-/* daemon.c. A running mount or server, from rfs_ctl_look, and its servers or itself. */
-void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *look);
+/* daemon.c. A running mount or server, from rfs_ctl_snapshot, and its servers or itself. */
+void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *snapshot);
 
 /* loads.c */
-void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *look);
+void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *snapshot);
 
 #endif

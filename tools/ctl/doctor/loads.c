@@ -31,16 +31,16 @@ static bool was_limited_by_copies(const json_t *load, const struct rfs_ranking *
            rfs_stats_count(load, "resident_bytes") < rfs_stats_count(load, "bytes") / 2;
 }
 
-static const char *advice_against_copies(const json_t *look)
+static const char *advice_against_copies(const json_t *snapshot)
 {
-    if (rfs_stats_count(look, "settings.resident"))
+    if (rfs_stats_count(snapshot, "settings.resident"))
         return "resident files would avoid the copies into the page cache, but these files were "
                "not resident: see the check 'resident' above, and the resident_min option";
     return "mount with resident=SIZE, which hands large files to the loader in huge pages and "
            "avoids the copies into the page cache";
 }
 
-static void add_verdict(const json_t *look, json_t *load, const struct rfs_ranking *ranking)
+static void add_verdict(const json_t *snapshot, json_t *load, const struct rfs_ranking *ranking)
 {
     enum rfs_cause cause = root_cause(ranking);
     bool starved = cause != ranking->each[0].cause;
@@ -57,9 +57,9 @@ static void add_verdict(const json_t *look, json_t *load, const struct rfs_ranki
                     starved ? "waiting for buffers, which were kept busy by " : "", words->verdict,
                     *server ? " (" : "", server, *server ? ")" : "");
     if (copies && (cause == RFS_CAUSE_READER || cause == RFS_CAUSE_DELIVERY))
-        first_fix = advice_against_copies(look);
+        first_fix = advice_against_copies(snapshot);
     else if (copies)
-        second_fix = advice_against_copies(look);
+        second_fix = advice_against_copies(snapshot);
     rfs_text_format(fix, sizeof(fix), "%s%s%s", first_fix, *second_fix ? "; also " : "",
                     second_fix);
     rfs_json_set_text(load, "verdict", ranking->count ? rfs_cause_names[cause] : NULL);
@@ -120,31 +120,31 @@ static void print_load(const json_t *load, const struct rfs_ranking *ranking, bo
     rfs_say_wrapped(INDENT + strlen("fix: "), "%s", rfs_stats_text(load, "fix"));
 }
 
-static void explain(struct rfs_doctor *doctor, const json_t *look, json_t *load, bool in_full)
+static void explain(struct rfs_doctor *doctor, const json_t *snapshot, json_t *load, bool in_full)
 {
     struct rfs_ranking ranking = rfs_rank_causes(json_object_get(load, "time_us"));
 
-    rfs_json_set_text(load, "mountpoint", rfs_stats_text(look, "mountpoint"));
-    add_verdict(look, load, &ranking);
+    rfs_json_set_text(load, "mountpoint", rfs_stats_text(snapshot, "mountpoint"));
+    add_verdict(snapshot, load, &ranking);
     json_array_append(doctor->loads, load);
     if (!doctor->json)
         print_load(load, &ranking, in_full);
 }
 
-void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *look)
+void rfs_doctor_explain_loads(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    const json_t *loads = rfs_stats_at(look, "activity.loads");
-    uint64_t passed = rfs_stats_count(look, "cache.passthrough.opens");
+    const json_t *loads = rfs_stats_at(snapshot, "activity.loads");
+    uint64_t passed = rfs_stats_count(snapshot, "cache.passthrough.opens");
     json_t *load;
     size_t index;
 
     if (!loads)
         return;
-    rfs_doctor_begin(doctor, "Recent loads on %s", rfs_stats_text(look, "mountpoint"));
+    rfs_doctor_begin(doctor, "Recent loads on %s", rfs_stats_text(snapshot, "mountpoint"));
     json_array_foreach (loads, index, load) {
         if (index && !doctor->json)
             putchar('\n');
-        explain(doctor, look, load, index < LOADS_IN_FULL);
+        explain(doctor, snapshot, load, index < LOADS_IN_FULL);
     }
     if (json_array_size(loads) == 0 && !doctor->json)
         puts("  No read has reached the mount yet.");

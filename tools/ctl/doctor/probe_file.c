@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 /* Depth first, since the files of a model store are at its leaves. Only first pages are read. */
-enum { MAX_DIRECTORIES = 200, DEEPEST = 12 };
+enum { MAX_DIRECTORIES = 200, MAX_DEPTH = 12 };
 
 struct search {
     struct rfs_probe *probe;
@@ -86,7 +86,7 @@ static int explore(struct search *search, const char *directory, unsigned depth,
         rfs_listing_entry(listing, i, &entry);
         if (!rfs_text_format(path, sizeof(path), "%s%s%s", directory, depth ? "/" : "", entry.name))
             continue;
-        if (S_ISDIR(entry.attributes.mode) && depth < DEEPEST) {
+        if (S_ISDIR(entry.attributes.mode) && depth < MAX_DEPTH) {
             result = explore(search, path, depth + 1, error);
         } else if (S_ISREG(entry.attributes.mode) && entry.attributes.size > search->best_size) {
             search->best_size = entry.attributes.size;

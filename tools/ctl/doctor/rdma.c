@@ -10,13 +10,13 @@
 #define CONNECTION_MANAGER "/dev/infiniband/rdma_cm"
 
 /* One port, among the machine's. */
-struct patient {
+struct port_check {
     struct rfs_doctor *doctor;
     const struct rfs_port_facts *port;
     char name[RFS_DEVICE_NAME_SIZE + 16];
     const char *interface;
     const struct rfs_ports *usable;
-    enum rfs_level gravity; /* of a port that cannot be used: machines often have a spare one */
+    enum rfs_level severity; /* of a port that cannot be used: machines often have a spare one */
 };
 
 static bool kernel_has_devices(void)
@@ -50,90 +50,90 @@ static void explain_absence(struct rfs_doctor *doctor, const char *devices)
     }
 }
 
-static bool check_state(const struct patient *patient)
+static bool check_state(const struct port_check *subject)
 {
     static const char *const kinds[] = { "InfiniBand", "RoCE", "iWARP" };
-    const struct rfs_port_facts *port = patient->port;
-    struct rfs_doctor *doctor = patient->doctor;
+    const struct rfs_port_facts *port = subject->port;
+    struct rfs_doctor *doctor = subject->doctor;
 
     if (port->failure) {
-        rfs_doctor_find(doctor, patient->gravity, "port", "%s cannot be opened: %s", patient->name,
+        rfs_doctor_find(doctor, subject->severity, "port", "%s cannot be opened: %s", subject->name,
                         strerror(port->failure));
         rfs_doctor_fix(doctor, "let this user, or this container, read and write "
                                "/dev/infiniband/uverbs*");
     } else if (port->state == RFS_PORT_AWAITS_MANAGER) {
-        rfs_doctor_find(doctor, patient->gravity, "port",
-                        "%s has a link, but no subnet manager has set it up", patient->name);
+        rfs_doctor_find(doctor, subject->severity, "port",
+                        "%s has a link, but no subnet manager has set it up", subject->name);
         rfs_doctor_fix(doctor, "start one, on a switch or as opensm on one host of the fabric");
     } else if (port->state == RFS_PORT_IS_DOWN) {
-        rfs_doctor_find(doctor, patient->gravity, "port", "%s is down", patient->name);
+        rfs_doctor_find(doctor, subject->severity, "port", "%s is down", subject->name);
         if (port->kind == RFS_INFINIBAND)
             rfs_doctor_fix(doctor, "check its cable and switch port, with 'ibstat %s %u'",
                            port->device, port->number);
         else
             rfs_doctor_fix(doctor, "run 'ip link set %s up'; then check its cable and switch port",
-                           patient->interface);
+                           subject->interface);
     } else {
-        rfs_doctor_find(doctor, RFS_OK, "port", "%s is active (%s%s%s)", patient->name,
+        rfs_doctor_find(doctor, RFS_OK, "port", "%s is active (%s%s%s)", subject->name,
                         kinds[port->kind], port->interface[0] ? " on " : "", port->interface);
         return true;
     }
     return false;
 }
 
-static void check_mtu(const struct patient *patient)
+static void check_mtu(const struct port_check *subject)
 {
-    const struct rfs_port_facts *port = patient->port;
-    struct rfs_doctor *doctor = patient->doctor;
+    const struct rfs_port_facts *port = subject->port;
+    struct rfs_doctor *doctor = subject->doctor;
 
     if (port->mtu >= port->largest_mtu) {
-        rfs_doctor_find(doctor, RFS_OK, "mtu", "%s uses its largest, %u", patient->name, port->mtu);
+        rfs_doctor_find(doctor, RFS_OK, "mtu", "%s uses its largest, %u", subject->name, port->mtu);
         return;
     }
     rfs_doctor_find(doctor, RFS_WARNING, "mtu", "%s uses %u bytes a packet, and could use %u",
-                    patient->name, port->mtu, port->largest_mtu);
+                    subject->name, port->mtu, port->largest_mtu);
     if (port->kind == RFS_INFINIBAND)
         rfs_doctor_fix(doctor, "raise the MTU of the partition in the subnet manager");
     else
         rfs_doctor_fix(doctor,
                        "run 'ip link set %s mtu 9000', and do the same on every host and switch "
                        "of the fabric",
-                       patient->interface);
+                       subject->interface);
 }
 
-static const struct rfs_port *address_of(const struct patient *patient)
+static const struct rfs_port *address_of(const struct port_check *subject)
 {
-    for (size_t i = 0; i < patient->usable->count; i++) {
-        if (strcmp(patient->usable->each[i].device, patient->port->device) == 0)
-            return &patient->usable->each[i];
+    for (size_t i = 0; i < subject->usable->count; i++) {
+        if (strcmp(subject->usable->each[i].device, subject->port->device) == 0)
+            return &subject->usable->each[i];
     }
     return NULL;
 }
 
-static void check_gids(const struct patient *patient)
+static void check_gids(const struct port_check *subject)
 {
-    const struct rfs_port_facts *port = patient->port;
-    const struct rfs_port *usable = address_of(patient);
-    struct rfs_doctor *doctor = patient->doctor;
+    const struct rfs_port_facts *port = subject->port;
+    const struct rfs_port *usable = address_of(subject);
+    struct rfs_doctor *doctor = subject->doctor;
 
     if (!usable) {
-        rfs_doctor_find(doctor, patient->gravity, "gid",
-                        "%s has no GID for an IP address, which a connection needs", patient->name);
+        rfs_doctor_find(doctor, subject->severity, "gid",
+                        "%s has no GID for an IP address, which a connection needs", subject->name);
         rfs_doctor_fix(doctor,
                        "%srun 'ip address add ADDRESS/PREFIX dev %s'; a container needs "
                        "that interface in its own network namespace, or the host's network",
                        port->kind == RFS_INFINIBAND ? "load ib_ipoib and " : "",
-                       patient->interface);
+                       subject->interface);
     } else if (port->kind != RFS_ROCE) {
-        rfs_doctor_find(doctor, RFS_OK, "gid", "%s is reached as %s", patient->name,
+        rfs_doctor_find(doctor, RFS_OK, "gid", "%s is reached as %s", subject->name,
                         rfs_address_text(&usable->interface.address).text);
     } else if (port->routable_gids) {
         rfs_doctor_find(doctor, RFS_OK, "gid", "%s has a RoCE v2 GID (index %u) and the address %s",
-                        patient->name, port->first_routable_gid,
+                        subject->name, port->first_routable_gid,
                         rfs_address_text(&usable->interface.address).text);
     } else {
         rfs_doctor_find(doctor, RFS_WARNING, "gid",
-                        "%s has no RoCE v2 GID, so its packets cross no router", patient->name);
+                        "%s has no RoCE v2 GID, so its packets cross no router", subject->name);
         rfs_doctor_fix(doctor, "enable RoCE v2 in the card's firmware, or keep all hosts on one "
                                "Ethernet segment");
     }
@@ -152,20 +152,20 @@ static bool check_connection_manager(struct rfs_doctor *doctor, size_t port_coun
 }
 
 void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
-                           const struct rfs_ports *usable, enum rfs_level gravity)
+                           const struct rfs_ports *usable, enum rfs_level severity)
 {
-    struct patient patient = { .doctor = doctor,
-                               .port = port,
-                               .interface = port->interface[0] ? port->interface : "INTERFACE",
-                               .usable = usable,
-                               .gravity = gravity };
+    struct port_check subject = { .doctor = doctor,
+                                  .port = port,
+                                  .interface = port->interface[0] ? port->interface : "INTERFACE",
+                                  .usable = usable,
+                                  .severity = severity };
 
-    rfs_text_format(patient.name, sizeof(patient.name), "%s/%u", port->device, port->number);
-    if (!check_state(&patient))
+    rfs_text_format(subject.name, sizeof(subject.name), "%s/%u", port->device, port->number);
+    if (!check_state(&subject))
         return;
-    check_mtu(&patient);
+    check_mtu(&subject);
     if (usable)
-        check_gids(&patient);
+        check_gids(&subject);
 }
 
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)

@@ -81,8 +81,8 @@ static void check_export(struct visit *visit)
     }
 }
 
-static void prescribe(struct rfs_doctor *doctor, const struct rfs_rail *rail,
-                      const struct rfs_rail_trial *trial)
+static void suggest_fix(struct rfs_doctor *doctor, const struct rfs_rail *rail,
+                        const struct rfs_rail_trial *trial)
 {
     union rfs_address host = rail->remote;
 
@@ -122,7 +122,7 @@ static void check_rail(struct visit *visit, struct rfs_provider *provider,
     if (rfs_probe_try_rail(&visit->probe, provider, rail, &trial, &error)) {
         rfs_doctor_find(visit->doctor, RFS_PROBLEM, "read", "%s: %s (%s)", name,
                         failures[trial.step], error.message);
-        prescribe(visit->doctor, rail, &trial);
+        suggest_fix(visit->doctor, rail, &trial);
     } else if (trial.step == RFS_TRIAL_PASSED) {
         rfs_doctor_find(visit->doctor, RFS_OK, "read", "%s: round trip %s; %s in %s, verified",
                         name, rfs_duration_text(trial.small_us).text,

@@ -275,14 +275,14 @@ static void print_clients(json_t *clients)
 
 static void print_server(const json_t *stats, json_t *clients)
 {
-    static const char *const doors[2][2] = { { "tcp only", "ucx and tcp" },
-                                             { "verbs and tcp", "verbs, ucx and tcp" } };
+    static const char *const transports[2][2] = { { "tcp only", "ucx and tcp" },
+                                                  { "verbs and tcp", "verbs, ucx and tcp" } };
     const json_t *part;
     size_t index;
 
     json_array_foreach (json_object_get(stats, "addresses"), index, part)
         rfs_say_field(index ? "" : "Server", "%s (%s)", rfs_stats_text(part, "address"),
-                      doors[rfs_stats_flag(part, "verbs")][rfs_stats_flag(part, "ucx")]);
+                      transports[rfs_stats_flag(part, "verbs")][rfs_stats_flag(part, "ucx")]);
     print_state(stats);
     print_process(stats);
     json_array_foreach (json_object_get(stats, "exports"), index, part)

@@ -162,31 +162,33 @@ static void print_title(const struct top *top, const char *label, const char *fi
     putchar('\n');
 }
 
-static void print_mount(const struct top *top, const json_t *look, const json_t *frame)
+static void print_mount(const struct top *top, const json_t *snapshot, const json_t *frame)
 {
-    bool has_resident = rfs_stats_flag(look, "resident.enabled");
+    bool has_resident = rfs_stats_flag(snapshot, "resident.enabled");
 
-    print_title(top, "Mount", rfs_stats_text(look, "source"), rfs_stats_text(look, "mountpoint"));
+    print_title(top, "Mount", rfs_stats_text(snapshot, "source"),
+                rfs_stats_text(snapshot, "mountpoint"));
     rfs_say_field("Data", "%s to readers (network %s, cache %s)", rate_at(frame, "rate").text,
                   rate_at(frame, "remote_rate").text, rate_at(frame, "cache_rate").text);
     print_causes(json_object_get(frame, "time_us"));
     if (has_resident)
-        rfs_ctl_print_resident(look);
+        rfs_ctl_print_resident(snapshot);
     print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), HEADING_ROWS + has_resident, frame);
 }
 
-static void print_server(const struct top *top, const json_t *look, const json_t *frame)
+static void print_server(const struct top *top, const json_t *snapshot, const json_t *frame)
 {
-    print_title(top, "Server",
-                rfs_stats_text(json_array_get(json_object_get(look, "addresses"), 0), "address"),
-                "");
+    print_title(
+        top, "Server",
+        rfs_stats_text(json_array_get(json_object_get(snapshot, "addresses"), 0), "address"), "");
     rfs_say_field("Data", "%s to clients (disk %s, %s busy)", rate_at(frame, "rate").text,
                   rate_at(frame, "disk_rate").text,
                   rfs_percent_text(rfs_stats_count(frame, "disk_busy_us"),
                                    rfs_stats_count(frame, "interval_us"))
                       .text);
-    rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(look, "arena.used").text,
-                  rfs_size_at(look, "arena.limit").text, rfs_size_at(look, "arena.leased").text);
+    rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(snapshot, "arena.used").text,
+                  rfs_size_at(snapshot, "arena.limit").text,
+                  rfs_size_at(snapshot, "arena.leased").text);
     print_tables(top, &server_table, 1, HEADING_ROWS, frame);
 }
 
@@ -208,40 +210,41 @@ static void show(const struct top *top, const struct rfs_ctl *ctl, const json_t 
 static json_t *look_again(struct rfs_ctl *ctl, struct rfs_error *error)
 {
     uint64_t deadline_us = rfs_now_us() + RECONNECT_FOR_US;
-    json_t *look;
+    json_t *snapshot;
 
-    while (!(look = rfs_ctl_look(ctl, error)) && rfs_now_us() < deadline_us &&
+    while (!(snapshot = rfs_ctl_snapshot(ctl, error)) && rfs_now_us() < deadline_us &&
            rfs_terminal_wait_until(rfs_now_us() + RECONNECT_EVERY_US))
         rfs_ctl_disconnect(ctl);
-    return look;
+    return snapshot;
 }
 
 /* Takes the first look. */
-static int watch(const struct top *top, struct rfs_ctl *ctl, json_t *look, struct rfs_error *error)
+static int watch(const struct top *top, struct rfs_ctl *ctl, json_t *snapshot,
+                 struct rfs_error *error)
 {
     if (top->whole_screen)
-        show(top, ctl, look, look);
+        show(top, ctl, snapshot, snapshot);
     for (uint64_t shown = 0;
          shown < top->count && rfs_terminal_wait_until(rfs_now_us() + top->interval_us); shown++) {
-        json_t *before = look;
+        json_t *before = snapshot;
 
-        look = look_again(ctl, error);
-        if (look && shown && !top->whole_screen && !ctl->json)
+        snapshot = look_again(ctl, error);
+        if (snapshot && shown && !top->whole_screen && !ctl->json)
             putchar('\n');
-        if (look)
-            show(top, ctl, before, look);
+        if (snapshot)
+            show(top, ctl, before, snapshot);
         json_decref(before);
-        if (!look)
+        if (!snapshot)
             return rfs_terminal_has_quit() ? 0 : -error->code;
     }
-    json_decref(look);
+    json_decref(snapshot);
     return 0;
 }
 
 int rfs_ctl_top(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
     struct top top;
-    json_t *look;
+    json_t *snapshot;
     int result;
 
     rfs_options_preset(options, &top);
@@ -251,12 +254,12 @@ int rfs_ctl_top(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_err
     if (count)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "top takes no argument, but got '%s'; name a mount with -m", arguments[0]);
-    look = rfs_ctl_look(ctl, error);
-    if (!look)
+    snapshot = rfs_ctl_snapshot(ctl, error);
+    if (!snapshot)
         return -error->code;
     top.whole_screen = rfs_screen_is_terminal() && !ctl->json && top.count == RFS_OPTION_UNSET;
     rfs_terminal_acquire(top.whole_screen);
-    result = watch(&top, ctl, look, error);
+    result = watch(&top, ctl, snapshot, error);
     rfs_terminal_give_back();
     return result;
 }

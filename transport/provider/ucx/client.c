@@ -47,8 +47,8 @@ static void release(struct connected_link *link)
 {
     if (link->shared.socket.fd >= 0)
         close(link->shared.socket.fd);
-    if (link->shared.bell >= 0)
-        close(link->shared.bell);
+    if (link->shared.wake_fd >= 0)
+        close(link->shared.wake_fd);
     free(link);
 }
 
@@ -88,8 +88,8 @@ static int open_descriptors(struct rfs_ucx_link *link, const union rfs_address *
 {
     const struct rfs_provider *provider = link->base.provider;
 
-    link->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    link->socket.fd = link->bell < 0 ? -errno : rfs_socket_connect(remote, provider->tos);
+    link->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    link->socket.fd = link->wake_fd < 0 ? -errno : rfs_socket_connect(remote, provider->tos);
     return link->socket.fd < 0 ? link->socket.fd
                                : rfs_watch_start(provider->loop, &link->socket, EPOLLOUT);
 }
@@ -123,7 +123,7 @@ static int ucx_post(struct rfs_link *base, struct rfs_wr *wr)
 
     rfs_link_track(base, wr);
     atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], wr);
-    eventfd_write(link->shared.bell, 1);
+    eventfd_write(link->shared.wake_fd, 1);
     return 0;
 }
 

@@ -254,7 +254,7 @@ int rfs_ucx_create(struct rfs_loop *loop, const struct rfs_memory *memory, const
         return -error->code;
     ucx = calloc(1, sizeof(*ucx));
     if (!ucx) {
-        rfs_ucx_let_go();
+        rfs_ucx_release();
         return rfs_fail_memory(error);
     }
     ucx->provider = (struct rfs_provider){
@@ -275,7 +275,7 @@ void rfs_ucx_destroy(struct rfs_ucx *ucx)
         destroy_context(context);
     pthread_mutex_destroy(&ucx->lock);
     free(ucx);
-    rfs_ucx_let_go();
+    rfs_ucx_release();
 }
 
 struct rfs_provider *rfs_ucx_provider(struct rfs_ucx *ucx)

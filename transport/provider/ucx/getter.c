@@ -46,7 +46,7 @@ static bool check(struct getter *getter, ucs_status_t status, const char *what)
     if (status != UCS_OK && !failed(getter)) {
         rfs_ucx_fail(&getter->failure, status, what);
         /* UCX does not always count a failure as progress, and the thread would go to sleep. */
-        eventfd_write(getter->link->bell, 1);
+        eventfd_write(getter->link->wake_fd, 1);
     }
     return !failed(getter);
 }
@@ -222,7 +222,7 @@ static bool handle_message(struct getter *getter)
 
 static bool turn(struct getter *getter)
 {
-    return rfs_ucx_worker_turn(&getter->worker, getter->link->bell, RFS_NEVER) &&
+    return rfs_ucx_worker_turn(&getter->worker, getter->link->wake_fd, RFS_NEVER) &&
            handle_message(getter);
 }
 

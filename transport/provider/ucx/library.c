@@ -107,7 +107,7 @@ static int resolve(void *library, struct rfs_error *error)
  * and munmap under any thread that is running it. Only the environment can tell it not to. setenv
  * is not safe among threads and would reach children, so `environ` points to a longer copy for
  * the while. The copy is kept, since another thread may be reading it. */
-static void *open_library_tamed(struct rfs_error *error)
+static void *open_library_without_hooks(struct rfs_error *error)
 {
     static const char *const forced[] = { "UCX_HANDLE_ERRORS=none", "UCX_DEBUG_SIGNO=0" };
     static const char *const defaults[] = { "UCX_MEM_EVENTS=n", "UCX_VFS_ENABLE=n" };
@@ -140,7 +140,7 @@ static void load(void)
 {
     bool ours = dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD) == NULL;
     struct rfs_error error;
-    void *library = open_library_tamed(&error);
+    void *library = open_library_without_hooks(&error);
 
     if (!library || resolve(library, &error)) {
         load_failure = error;
@@ -170,7 +170,7 @@ int rfs_ucx_hold(struct rfs_error *error)
     return 0;
 }
 
-void rfs_ucx_let_go(void)
+void rfs_ucx_release(void)
 {
     holder_count--;
 }

@@ -52,7 +52,7 @@ extern struct rfs_ucx_calls {
 /* Only the first call loads; later ones repeat its result. Fails too in a child that was forked
  * while anyone held the library. Let go after each success; the library stays loaded. */
 int rfs_ucx_hold(struct rfs_error *error);
-void rfs_ucx_let_go(void);
+void rfs_ucx_release(void);
 
 /* Says that UCX could not do `what`. Returns a negative errno. */
 int rfs_ucx_fail(struct rfs_error *error, ucs_status_t status, const char *what);

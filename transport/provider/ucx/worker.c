@@ -101,13 +101,13 @@ static int milliseconds_until(uint64_t due_us)
     return due_us > now_us ? (int)rfs_divide_up(due_us - now_us, RFS_MILLISECOND) : 0;
 }
 
-bool rfs_ucx_worker_turn(struct rfs_ucx_worker *worker, int bell, uint64_t due_us)
+bool rfs_ucx_worker_turn(struct rfs_ucx_worker *worker, int wake_fd, uint64_t due_us)
 {
     struct pollfd watched[] = { { .fd = worker->user.socket, .events = POLLIN },
-                                { .fd = bell, .events = POLLIN },
+                                { .fd = wake_fd, .events = POLLIN },
                                 { .fd = worker->event_fd, .events = POLLIN } };
     unsigned steps = 0;
-    eventfd_t rings;
+    eventfd_t wakeups;
     bool idle;
 
     while (steps < STEPS_A_TURN && rfs_ucx_calls.ucp_worker_progress(worker->handle))
@@ -115,6 +115,6 @@ bool rfs_ucx_worker_turn(struct rfs_ucx_worker *worker, int bell, uint64_t due_u
     idle = steps == 0 && rfs_ucx_calls.ucp_worker_arm(worker->handle) == UCS_OK;
     poll(watched, RFS_COUNT_OF(watched), idle ? milliseconds_until(due_us) : 0);
     if (watched[1].revents)
-        eventfd_read(bell, &rings);
+        eventfd_read(wake_fd, &wakeups);
     return watched[0].revents != 0;
 }

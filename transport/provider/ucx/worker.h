@@ -29,7 +29,8 @@ int rfs_ucx_worker_start(struct rfs_ucx_worker *worker, struct rfs_error *error)
 void rfs_ucx_worker_stop(struct rfs_ucx_worker *worker);
 
 /* Lets UCX work. If it had nothing to do, sleeps until it has, the side channel or the eventfd
- * `bell` (-1 for none) is readable, or `due_us` has come. Returns whether the side channel is. */
-bool rfs_ucx_worker_turn(struct rfs_ucx_worker *worker, int bell, uint64_t due_us);
+ * `wake_fd` (-1 for none) is readable, or `due_us` has come. Returns whether the side channel is.
+ */
+bool rfs_ucx_worker_turn(struct rfs_ucx_worker *worker, int wake_fd, uint64_t due_us);
 
 #endif

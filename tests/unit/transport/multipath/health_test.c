@@ -48,10 +48,10 @@ START_TEST(a_link_drains_recovers_and_ignores_late_events)
     step(RFS_HEALTH_FAULT, RFS_DO_NOTHING, "draining");
     step(RFS_HEALTH_CONNECTED, RFS_DO_NOTHING, "draining");
     step(RFS_HEALTH_CLOSED, RFS_DO_NOTHING, "recovering");
-    ck_assert(rfs_health_hopeful(&health));
+    ck_assert(rfs_health_expected_up(&health));
     step(RFS_HEALTH_DUE, RFS_DO_CONNECT, "recovering");
     step(RFS_HEALTH_DUE, RFS_DO_DISCONNECT, "recovering");
-    ck_assert(!rfs_health_hopeful(&health));
+    ck_assert(!rfs_health_expected_up(&health));
 }
 
 START_TEST(a_failed_link_is_probed_for_ever)

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct parcel {
+struct packet {
     uint8_t bytes[1024];
     size_t length;
 };
@@ -93,27 +93,27 @@ static void tear_down(void)
 }
 
 /* What the side has sent, which may be nothing. */
-static struct parcel take(const struct side *side)
+static struct packet take(const struct side *side)
 {
-    struct parcel parcel = { .length = 0 };
+    struct packet packet = { .length = 0 };
     ssize_t length;
 
     scratch_settle();
-    length = recv(side->wire, parcel.bytes, sizeof(parcel.bytes), 0);
-    parcel.length = length > 0 ? (size_t)length : 0;
-    return parcel;
+    length = recv(side->wire, packet.bytes, sizeof(packet.bytes), 0);
+    packet.length = length > 0 ? (size_t)length : 0;
+    return packet;
 }
 
 /* A byte at a time, so that every message also arrives in pieces. */
-static void give(const struct side *side, struct parcel parcel)
+static void give(const struct side *side, struct packet packet)
 {
-    for (size_t i = 0; i < parcel.length; i++) {
-        send(side->wire, &parcel.bytes[i], 1, MSG_NOSIGNAL);
+    for (size_t i = 0; i < packet.length; i++) {
+        send(side->wire, &packet.bytes[i], 1, MSG_NOSIGNAL);
         scratch_settle();
     }
 }
 
-static struct parcel open_both(void)
+static struct packet open_both(void)
 {
     char greeting[RFS_GREETING_SIZE];
 
@@ -126,7 +126,7 @@ static struct parcel open_both(void)
 }
 
 static struct handshake {
-    struct parcel hello, challenge, proof, accept;
+    struct packet hello, challenge, proof, accept;
 } heard;
 
 static void shake_hands(void)
@@ -137,7 +137,7 @@ static void shake_hands(void)
     give(&client, heard.accept = take(&server));
 }
 
-static struct parcel seal(struct side *side, uint64_t id, uint32_t word)
+static struct packet seal(struct side *side, uint64_t id, uint32_t word)
 {
     uint8_t bytes[sizeof(word)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
@@ -231,7 +231,7 @@ START_TEST(a_changed_message_ends_the_channel)
 {
     /* In the type, the id, the body and the tag. */
     static const size_t places[] = { 4, 8, 16, 35 };
-    struct parcel message;
+    struct packet message;
 
     shake_hands();
     message = seal(&client, 1, 2);
@@ -243,7 +243,7 @@ START_TEST(a_changed_message_ends_the_channel)
 
 START_TEST(a_message_counts_once_and_in_one_direction)
 {
-    struct parcel message;
+    struct packet message;
 
     shake_hands();
     message = seal(&client, 1, 2);
@@ -256,7 +256,7 @@ START_TEST(a_message_counts_once_and_in_one_direction)
 
 START_TEST(another_protocol_is_named)
 {
-    struct parcel hello = open_both();
+    struct packet hello = open_both();
 
     hello.bytes[16] = RFS_PROTOCOL_VERSION + 1;
     hello.bytes[18] = RFS_PROTOCOL_VERSION + 1;
@@ -268,7 +268,7 @@ START_TEST(another_protocol_is_named)
 START_TEST(another_kind_of_server_is_named)
 {
     open_both();
-    give(&client, (struct parcel){ "HTTP/1.1 400 Bad Request", 24 });
+    give(&client, (struct packet){ "HTTP/1.1 400 Bad Request", 24 });
     assert_contains(client.cause.message, "does not speak rdmafs");
 }
 

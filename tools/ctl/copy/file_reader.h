@@ -1,0 +1,50 @@
+/* Reads files in order through librdmafs, for the commands that need no mount.
+ *
+ * A ring of registered memory is kept full of ranges, which are handed out in the file's order.
+ */
+#ifndef RFS_TOOLS_CTL_COPY_FILE_READER_H
+#define RFS_TOOLS_CTL_COPY_FILE_READER_H
+
+#include "common/admin/options.h"
+#include "lib/include/rdmafs.h"
+#include "transport/provider/memory.h"
+
+#include <sys/uio.h>
+
+#define RFS_FILE_READER_RING_SIZE (64 * RFS_MIB)
+
+struct rfs_file_reader {
+    struct rdmafs_location *location;
+    struct rdmafs_client *client;
+
+    struct rfs_memory ring;
+    int64_t *results; /* for each slot */
+    struct rdmafs_queue *queue;
+    struct rdmafs_file *file;
+    uint64_t size;
+    uint64_t next_offset;
+    bool repeats;
+    uint64_t submitted; /* ranges */
+    uint64_t taken;
+};
+
+/* As rfs_options_parse_words, with -o standing for --options. */
+int rfs_file_reader_parse_words(const struct rfs_option *table, void *settings, char **words,
+                                int count, struct rfs_error *error);
+/* Fills `error` from a call of the library that gave `result`. Returns `result`. */
+int rfs_file_reader_check(int result, struct rfs_error *error);
+
+/* `reader` starts zeroed. Disconnect after a failure too. */
+int rfs_file_reader_connect(struct rfs_file_reader *reader, const char *name,
+                            const struct rfs_option_list *options, uint64_t ring_size,
+                            struct rfs_error *error);
+void rfs_file_reader_disconnect(struct rfs_file_reader *reader);
+
+/* Drops what was under way, and reads from `offset` on; with `repeats`, round and round. */
+int rfs_file_reader_start(struct rfs_file_reader *reader, struct rdmafs_file *file, uint64_t offset,
+                          bool repeats, struct rfs_error *error);
+/* The next bytes, which last until the next call. None means the end of the file. */
+int rfs_file_reader_next(struct rfs_file_reader *reader, struct iovec *bytes,
+                         struct rfs_error *error);
+
+#endif
