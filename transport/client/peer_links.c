@@ -1,11 +1,159 @@
-/* Decides which links a server has, and on which rails. */
-#include "transport/client/peer.h"
+#include "transport/client/peer_links.h"
 
 #include "common/log.h"
+#include "common/text.h"
 #include "transport/client/rails.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
 
+static struct rfs_peer_link *from_pooled(struct rfs_pool_link *pooled)
+{
+    return container_of(pooled, struct rfs_peer_link, pooled);
+}
+
+struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index)
+{
+    return from_pooled(peer->pool.links[index]);
+}
+
+bool rfs_peer_link_is_verbs(const struct rfs_peer_link *link)
+{
+    return link->faulty.provider != &link->peer->network->tcp && !link->peer->network->ucx;
+}
+
+static int start_connect(struct rfs_pool_link *pooled, struct rfs_error *error)
+{
+    struct rfs_peer_link *link = from_pooled(pooled);
+    struct rfs_ticket ticket;
+
+    if (!link->peer->session.up)
+        return rfs_fail(error, RFS_SESSION, ENOTCONN, "there is no session with the server");
+    ticket = rfs_session_ticket(&link->peer->session, link->slot);
+    return rfs_faulty_connect(&link->faulty, &link->rail, &ticket, error);
+}
+
+static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
+{
+    return rfs_faulty_post(&from_pooled(pooled)->faulty, wr);
+}
+
+static void disconnect(struct rfs_pool_link *pooled)
+{
+    rfs_faulty_disconnect(&from_pooled(pooled)->faulty);
+}
+
+/* Of a run of failed dials, only the first and the one that makes the link `failed` are news. */
+static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_event event)
+{
+    const struct rfs_health *health = &link->pooled.health;
+
+    if (!link->peer->session.up)
+        return false;
+    if (event != RFS_LINK_CONNECT_FAILED)
+        return true;
+    return !link->peer->quiet &&
+           (health->attempts == 1 || health->attempts == health->attempt_limit + 1);
+}
+
+static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
+                   const struct rfs_error *cause)
+{
+    struct rfs_peer_link *link = from_pooled(pooled);
+    struct rfs_peer *peer = link->peer;
+    char name[sizeof(peer->name) + 200];
+
+    rfs_peer_run_soon(peer);
+    rfs_text_format(name, sizeof(name), "link %" PRIu64 " to %s (%s%s%s, %s)", link->id, peer->name,
+                    link->faulty.provider->operations->name,
+                    rfs_peer_link_is_verbs(link) ? " on " : "", link->rail.device,
+                    rfs_address_text(&link->rail.remote).text);
+    if (event == RFS_LINK_RECOVERED)
+        rfs_log("%s has recovered", name);
+    if (!cause)
+        return;
+    link->last_error = *cause;
+    rfs_error_prefix(&link->last_error, "%s%s", name,
+                     rfs_health_failed(&pooled->health) ? " has failed" : "");
+    if (rfs_peer_link_is_verbs(link) && peer->session.up && peer->verbs_possible) {
+        peer->why_no_verbs = link->last_error;
+        rfs_error_prefix(&peer->why_no_verbs, "no verbs link works");
+    }
+    if (is_worth_a_report(link, event))
+        rfs_error_report(&link->last_error);
+}
+
+const struct rfs_pool_actions rfs_peer_link_actions = { start_connect, post, disconnect, notify };
+
+static void link_connected(void *owner, uint32_t domain)
+{
+    struct rfs_peer_link *link = owner;
+
+    rfs_pool_connected(&link->peer->pool, &link->pooled, domain, rfs_now_us());
+}
+
+static void link_broken(void *owner, const struct rfs_error *cause)
+{
+    struct rfs_peer_link *link = owner;
+
+    rfs_pool_broken(&link->peer->pool, &link->pooled, cause, rfs_now_us());
+}
+
+/* Congestion slows every link. One slow link says nothing about how soon a ping should return. */
+static uint64_t best_latency_us(const struct rfs_peer_link *link)
+{
+    const struct rfs_pool *pool = &link->peer->pool;
+    uint64_t best_us = link->pooled.share.latency_us;
+
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (pool->links[i]->health.phase == RFS_UP && pool->links[i]->share.latency_us)
+            best_us = rfs_min(best_us, pool->links[i]->share.latency_us);
+    }
+    return best_us;
+}
+
+static void link_completed(void *owner, struct rfs_wr *wr)
+{
+    struct rfs_peer_link *link = owner;
+
+    /* No ping queues behind a probe, and probes must not keep a dead connection in favour. */
+    if (wr->status == RFS_SUCCESS && wr->local != link->peer->pool.scratch)
+        rfs_session_note_traffic(&link->peer->session, best_latency_us(link));
+    rfs_pool_completed(&link->peer->pool, &link->pooled, wr, rfs_now_us());
+    rfs_peer_run_soon(link->peer);
+}
+
+static void link_closed(void *owner)
+{
+    struct rfs_peer_link *link = owner;
+
+    rfs_pool_closed(&link->pooled, rfs_now_us());
+    rfs_peer_run_soon(link->peer);
+}
+
+struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provider *provider)
+{
+    static const struct rfs_link_events events = { link_connected, link_broken, link_completed,
+                                                   link_closed };
+    struct rfs_network *network = peer->network;
+    struct rfs_peer_link *link =
+        peer->pool.link_count < RFS_MAX_LINKS ? calloc(1, sizeof(*link)) : NULL;
+
+    if (!link)
+        return NULL;
+    link->peer = peer;
+    link->id = network->next_link_id++;
+    link->slot = (uint16_t)peer->pool.link_count;
+    link->pooled.standby = provider == &network->tcp;
+    rfs_faulty_init(&link->faulty, provider, &events, link);
+    rfs_pool_add(&peer->pool, &link->pooled, network->link_attempts,
+                 rfs_random(&peer->session.random));
+    rfs_peer_run_soon(peer);
+    return link;
+}
+
+/* The state of placing one provider's links on its rails. */
 struct spread {
     struct rfs_peer *peer;
     struct rfs_provider *provider;

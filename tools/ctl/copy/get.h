@@ -51,7 +51,7 @@ void rfs_get_forget_plan(struct rfs_get *get);
 int rfs_get_fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error);
 struct rfs_hash_text rfs_get_staged_name(const struct rfs_get_item *item);
 
-/* get.c. Does nothing unless it is time to. */
+/* get_progress.c. Call it as often as convenient: it limits how often it prints. */
 void rfs_get_show_progress(struct rfs_get *get);
 
 #endif
