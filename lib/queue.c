@@ -1,6 +1,7 @@
 /* Batches of ranges on their way to the loop's thread, and completions on their way back. */
 #include "lib/library.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
@@ -55,6 +56,7 @@ static void attach_queue(struct rfs_sync_call *call)
 
 static void release(struct rdmafs_queue *queue)
 {
+    assert(queue->outstanding == 0);
     free_requests(&queue->completed);
     pthread_mutex_destroy(&queue->lock);
     close(queue->fd);
@@ -132,6 +134,7 @@ static void read_done(struct rfs_range *range, const struct rfs_error *error)
     struct request *request = container_of(range, struct request, range);
     struct rdmafs_queue *queue = request->queue;
 
+    assert(rfs_loop_is_current(queue->client->loop) && queue->outstanding > 0);
     if (error)
         request->message = strdup(error->message);
     pthread_mutex_lock(&queue->lock);

@@ -1,5 +1,6 @@
 #include "lib/library.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <unistd.h>
 
@@ -47,6 +48,7 @@ int rfs_sync_call_run(struct rfs_sync_call *call)
 
 void rfs_sync_call_finish(struct rfs_sync_call *call, int result)
 {
+    assert(rfs_loop_is_current(call->client->loop));
     call->result = result;
     sem_post(&call->finished);
 }

@@ -5,6 +5,7 @@
 #include "transport/client/peer_links.h"
 #include "transport/multipath/pool_links.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static void announce_transport(struct rfs_peer *peer)
@@ -128,6 +129,7 @@ bool rfs_peer_stopped(const struct rfs_peer *peer)
 
 void rfs_peer_finish(struct rfs_peer *peer)
 {
+    assert(peer->pool.in_flight_bytes == 0);
     rfs_timer_stop(&peer->run);
     for (size_t i = 0; i < peer->pool.link_count; i++)
         free(rfs_peer_link_at(peer, i));
@@ -135,6 +137,7 @@ void rfs_peer_finish(struct rfs_peer *peer)
 
 void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer)
 {
+    assert(rfs_loop_is_current(peer->network->session.loop));
     rfs_pool_submit(&peer->pool, transfer, rfs_now_us());
     rfs_peer_run_soon(peer);
 }
@@ -168,6 +171,7 @@ size_t rfs_peer_inject(struct rfs_peer *peer, const struct rfs_fault *fault)
 {
     size_t count = 0;
 
+    assert(rfs_loop_is_current(peer->network->session.loop));
     for (size_t i = 0; i < peer->pool.link_count; i++) {
         struct rfs_peer_link *link = rfs_peer_link_at(peer, i);
 

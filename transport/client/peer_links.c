@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "transport/client/rails.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ static struct rfs_peer_link *from_pooled(struct rfs_pool_link *pooled)
 
 struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index)
 {
+    assert(index < peer->pool.link_count);
     return from_pooled(peer->pool.links[index]);
 }
 
@@ -263,6 +265,7 @@ void rfs_peer_arrange_links(struct rfs_peer *peer)
 {
     struct spread spread = { .peer = peer, .provider = &peer->network->tcp };
 
+    assert(rfs_loop_is_current(peer->network->session.loop));
     if (!peer->session.up)
         return;
     if (peer->network->ucx) {

@@ -5,6 +5,7 @@
 #include "common/units.h"
 #include "transport/multipath/health.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <unistd.h>
 
@@ -22,6 +23,8 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
 {
     uint64_t id = ++session->last_id;
 
+    assert(rfs_loop_is_current(session->settings->loop));
+    assert(!call->session);
     call->session = session;
     rfs_table_insert(&session->calls, &call->entry, id);
     rfs_list_append(&session->call_list, &call->in_session);
@@ -35,6 +38,7 @@ void rfs_call_cancel(struct rfs_call *call)
 {
     if (!call->session)
         return;
+    assert(rfs_loop_is_current(call->session->settings->loop));
     rfs_table_remove(&call->session->calls, &call->entry);
     rfs_list_remove(&call->in_session);
     call->session = NULL;
@@ -203,6 +207,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     uint64_t id;
     bool resumed;
 
+    assert(!session->up);
     if (error) {
         rfs_channel_end(&session->channel, error);
         return;
@@ -332,6 +337,7 @@ static void start_connect(struct rfs_session *session)
     struct rfs_error cause;
     int result;
 
+    assert(!session->up);
     session->connected_to = choose_address(session);
     result = rfs_socket_connect(&session->connected_to, settings->tos);
     if (result >= 0)

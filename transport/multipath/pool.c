@@ -1,5 +1,6 @@
 #include "transport/multipath/pool_links.h"
 
+#include <assert.h>
 #include <errno.h>
 
 enum { MIN_STRIPE_BLOCKS = 2, MAX_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
@@ -27,6 +28,9 @@ static void place_transfer(struct rfs_pool *pool, struct rfs_transfer *transfer)
 {
     struct rfs_list *queue = transfer->urgent ? &pool->urgent : &pool->background;
 
+    assert(((transfer->waiting | transfer->verified) & ~transfer->blocks) == 0);
+    assert((transfer->waiting & transfer->verified) == 0);
+    assert((transfer->lost & ~transfer->waiting) == 0);
     if (transfer->waiting && transfer->outcome == RFS_TRANSFER_DONE) {
         if (!rfs_list_linked(&transfer->in_pool))
             rfs_list_prepend(transfer->lost ? queue : queue->previous, &transfer->in_pool);
@@ -45,6 +49,9 @@ static void give_up(struct rfs_transfer *transfer, enum rfs_outcome outcome)
 
 void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
+    assert(transfer->done && !rfs_list_linked(&transfer->in_pool));
+    assert(transfer->length <= RFS_EXTENT_SIZE);
+    assert((transfer->blocks & ~rfs_blocks_between(0, transfer->length)) == 0);
     transfer->verified = 0;
     transfer->outcome = RFS_TRANSFER_DONE;
     transfer->waiting = transfer->blocks;
@@ -102,6 +109,8 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     uint32_t start = rfs_blocks_start(blocks);
     int result;
 
+    assert(link->health.phase == RFS_UP && link->in_flight < RFS_LINK_DEPTH && stripe);
+    assert(blocks && blocks == rfs_blocks_first_run(blocks));
     stripe->wr = (struct rfs_wr){
         .local = probe ? pool->scratch : transfer->buffer + start,
         .remote = transfer->grant->address + start,
@@ -333,6 +342,7 @@ static void handle_data(struct rfs_pool *pool, struct rfs_pool_link *link,
 {
     struct rfs_transfer *transfer = stripe->transfer;
 
+    assert((stripe->good & ~stripe->blocks) == 0);
     link->counters.stripes++;
     /* The slot may hold another extent by now, and a READ of it succeeds all the same. */
     if (now_us >= transfer->expires_us) {
@@ -374,8 +384,10 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
 
     if (wr->status != RFS_SUCCESS)
         handle_failure(pool, link, wr->status, now_us);
+    /* A synthesized completion belongs to no stripe. */
     if (wr->length == 0)
         return;
+    assert(link->in_flight > 0 && pool->in_flight_bytes >= wr->length);
     stripe = container_of(wr, struct rfs_stripe, wr);
     rfs_list_remove(&stripe->in_link);
     rfs_list_prepend(&link->spare, &stripe->in_link);
@@ -386,6 +398,8 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
         update_timing(pool, link, stripe, now_us);
     if (!stripe->transfer)
         return;
+    assert(stripe->transfer->stripes_posted > 0);
+    assert((stripe->blocks & (stripe->transfer->waiting | stripe->transfer->verified)) == 0);
     if (wr->status == RFS_SUCCESS)
         handle_data(pool, link, stripe, now_us);
     else
@@ -425,7 +439,10 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     pool->probes_wanted = false;
     due_us = rfs_pool_update_links(pool, now_us);
     rfs_list_take_all(&finished, &pool->finished);
-    while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool)))
+    while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool))) {
+        assert(transfer->stripes_posted == 0);
+        assert(transfer->outcome != RFS_TRANSFER_DONE || transfer->verified == transfer->blocks);
         transfer->done(transfer);
+    }
     return rfs_min(due_us, next_post_retry_us(pool, now_us));
 }

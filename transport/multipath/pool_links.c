@@ -2,6 +2,7 @@
 
 #include "common/units.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #define MIN_DEADLINE_US RFS_SECOND
@@ -14,6 +15,7 @@
 void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
                   uint64_t seed)
 {
+    assert(pool->link_count < RFS_MAX_LINKS);
     rfs_health_init(&link->health, attempt_limit, seed);
     rfs_list_init(&link->posted);
     rfs_list_init(&link->spare);
@@ -114,6 +116,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
 {
     bool recovered = link->was_up && link->health.after_fault;
 
+    assert(link->health.phase == RFS_CONNECTING && link->in_flight == 0);
     rfs_health_step(&link->health, RFS_HEALTH_CONNECTED, now_us);
     link->domain = domain;
     link->share = (struct rfs_share){ 0 };
@@ -146,6 +149,8 @@ void rfs_pool_fail_unresponsive(struct rfs_pool *pool, struct rfs_pool_link *lin
 
 void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us)
 {
+    assert(link->health.phase == RFS_CLOSING);
+    assert(link->in_flight == 0 && rfs_list_empty(&link->posted));
     rfs_health_step(&link->health, RFS_HEALTH_CLOSED, now_us);
 }
 
@@ -186,6 +191,7 @@ static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uin
 {
     struct rfs_error cause;
 
+    assert(is_up(link) && link->in_flight > 0);
     rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no READ completed for %s",
              rfs_time_text(now_us - link->progress_us).text);
     rfs_pool_fail_unresponsive(pool, link, &cause, now_us);

@@ -2,6 +2,8 @@
 
 #include "common/clock.h"
 
+#include <assert.h>
+
 /* Latencies this close to the best are noise, and beyond it weight falls with the square. */
 #define SAME_SPEED 1.5
 #define MIN_WEIGHT 0.001
@@ -71,6 +73,7 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
     size_t starved = count;
     size_t chosen;
 
+    assert(count > 0);
     rfs_shares_weigh(shares, count, now_us);
     for (size_t i = 0; i < count; i++) {
         if (shares[i]->credit < MAX_CREDIT)

@@ -1,5 +1,7 @@
 #include "transport/provider/fault.h"
 
+#include <assert.h>
+
 bool rfs_faulty_triggers(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind)
 {
     struct rfs_fault *fault = &faulty->faults[kind];
@@ -15,6 +17,7 @@ static void connected(void *owner, uint32_t domain)
 {
     struct rfs_faulty_link *faulty = owner;
 
+    assert(faulty->phase == RFS_FAULTY_CONNECTING);
     faulty->phase = RFS_FAULTY_UP;
     faulty->events->connected(faulty->owner, domain);
 }
@@ -48,6 +51,7 @@ static void closed(void *owner)
     struct rfs_faulty_link *faulty = owner;
     struct rfs_wr *wr;
 
+    assert(faulty->phase == RFS_FAULTY_CLOSING);
     while ((wr = RFS_LIST_POP(&faulty->held, struct rfs_wr, in_link)))
         flush(faulty, wr);
     faulty->link = NULL;
@@ -94,6 +98,7 @@ int rfs_faulty_connect(struct rfs_faulty_link *faulty, const struct rfs_rail *ra
     const struct rfs_connect_params params = { *rail, *ticket, &events, faulty };
     int result = 0;
 
+    assert(faulty->phase == RFS_FAULTY_IDLE && !faulty->link);
     if (!rfs_faulty_triggers(faulty, RFS_FAULT_UNREACHABLE))
         result =
             faulty->provider->operations->connect(faulty->provider, &params, &faulty->link, error);
@@ -134,6 +139,7 @@ static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 
 int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 {
+    assert(faulty->phase == RFS_FAULTY_UP);
     wr->forced_status = RFS_SUCCESS;
     wr->landed_next = NULL;
     if (faulty->armed)
@@ -143,6 +149,7 @@ int rfs_faulty_post(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
 
 void rfs_faulty_disconnect(struct rfs_faulty_link *faulty)
 {
+    assert(faulty->phase == RFS_FAULTY_CONNECTING || faulty->phase == RFS_FAULTY_UP);
     faulty->phase = RFS_FAULTY_CLOSING;
     rfs_timer_stop(&faulty->release);
     if (faulty->link)

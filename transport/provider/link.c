@@ -1,5 +1,7 @@
 #include "transport/provider/link.h"
 
+#include <assert.h>
+
 const char *const rfs_status_names[RFS_STATUS_COUNT] = {
     "SUCCESS",          "LOC_LEN_ERR",       "LOC_QP_OP_ERR",     "LOC_EEC_OP_ERR",
     "LOC_PROT_ERR",     "WR_FLUSH_ERR",      "MW_BIND_ERR",       "BAD_RESP_ERR",
@@ -17,6 +19,7 @@ bool rfs_status_is_path_fault(enum rfs_status status)
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
                    const struct rfs_connect_params *params)
 {
+    assert(rfs_loop_is_current(provider->loop));
     link->provider = provider;
     link->events = params->events;
     link->owner = params->owner;
@@ -27,12 +30,14 @@ static void finish(struct rfs_task *task)
 {
     struct rfs_wr *wr = container_of(task, struct rfs_wr, finish);
 
+    assert(rfs_list_linked(&wr->in_link));
     rfs_list_remove(&wr->in_link);
     wr->link->events->completed(wr->link->owner, wr);
 }
 
 void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr)
 {
+    assert(rfs_loop_is_current(link->provider->loop));
     wr->link = link;
     wr->finish.run = finish;
     rfs_list_append(&link->posted, &wr->in_link);
@@ -40,6 +45,7 @@ void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr)
 
 void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status)
 {
+    assert(status < RFS_STATUS_COUNT);
     wr->status = status;
     if (status == RFS_SUCCESS)
         wr->landed(wr);
@@ -48,6 +54,7 @@ void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status)
 
 void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause)
 {
+    assert(rfs_loop_is_current(link->provider->loop));
     if (link->silent)
         return;
     link->silent = true;
@@ -58,6 +65,7 @@ void rfs_link_report_closed(struct rfs_link *link)
 {
     struct rfs_wr *wr;
 
+    assert(rfs_loop_is_current(link->provider->loop) && link->silent);
     while ((wr = RFS_LIST_POP(&link->posted, struct rfs_wr, in_link))) {
         wr->status = RFS_WR_FLUSH_ERR;
         link->events->completed(link->owner, wr);

@@ -2,6 +2,7 @@
 
 #include "common/event/thread.h"
 
+#include <assert.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,12 +16,14 @@ static void end(struct rfs_served_link *served)
 
 bool rfs_socket_link_admit(struct rfs_socket_link *link, const struct rfs_ticket *ticket)
 {
+    assert(rfs_loop_is_current(link->gate->loop));
     link->served.end = end;
     return link->gate->admit(link->gate, ticket, &link->served);
 }
 
 void rfs_socket_link_release(struct rfs_socket_link *link)
 {
+    assert(rfs_loop_is_current(link->gate->loop));
     if (!link->ended)
         link->gate->link_ended(link->gate, &link->served);
     close(link->fd);

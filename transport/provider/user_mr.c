@@ -1,5 +1,6 @@
 #include "transport/provider/user_mr.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <search.h>
 #include <stdlib.h>
@@ -53,6 +54,7 @@ static void destroy(void *item)
 
 void rfs_user_mr_end(struct rfs_memory *memory, struct rfs_user_mr *user_mr)
 {
+    assert(memory->user_bytes >= pinned_size(user_mr));
     tdelete(user_mr, &memory->user_mrs, compare);
     memory->user_bytes -= pinned_size(user_mr);
     destroy(user_mr);
@@ -86,6 +88,7 @@ struct rfs_region rfs_user_mr_region(const struct rfs_user_mr *user_mr, const vo
     size_t index = (size_t)((const char *)address - user_mr->base) / RFS_USER_MR_STRIDE;
     size_t start = index * RFS_USER_MR_STRIDE;
 
+    assert(index < rfs_user_mr_region_count(user_mr));
     return (struct rfs_region){
         user_mr->base + start, rfs_min(RFS_USER_MR_STRIDE + RFS_EXTENT_SIZE, user_mr->size - start),
         index

@@ -2,6 +2,7 @@
 
 #include "common/event/thread.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -81,6 +82,7 @@ static void *receive_all(void *argument)
     struct tcp_link *link = argument;
     int result = await_admission(link);
 
+    assert(!rfs_loop_is_current(link->base.provider->loop));
     for (size_t count = 0; result == 0; count++)
         result = receive_read(link, count % RFS_LINK_DEPTH);
     link->thread_result = result;
@@ -177,6 +179,8 @@ static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
     uint8_t bytes[RFS_TCP_REQUEST_SIZE];
     struct rfs_encoder encoder = RFS_ENCODER(bytes);
 
+    assert(!link->disconnected);
+    assert(!atomic_load(&link->awaited[link->next_to_post % RFS_LINK_DEPTH]));
     rfs_put_u64(&encoder, wr->remote);
     rfs_put_u32(&encoder, wr->key);
     rfs_put_u32(&encoder, wr->length);
@@ -193,6 +197,7 @@ static void tcp_disconnect(struct rfs_link *base)
 {
     struct tcp_link *link = from_base(base);
 
+    assert(!link->disconnected);
     base->silent = true;
     link->disconnected = true;
     rfs_watch_stop(base->provider->loop, &link->socket);

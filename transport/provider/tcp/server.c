@@ -3,6 +3,7 @@
 #include "common/process.h"
 #include "transport/provider/socket_link.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -136,6 +137,7 @@ static void destroy(struct rfs_socket_link *base)
 {
     struct served_link *link = container_of(base, struct served_link, base);
 
+    assert(link->server->link_count > 0);
     if (link->pipe[0] >= 0) {
         close(link->pipe[0]);
         close(link->pipe[1]);
@@ -151,6 +153,7 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
     struct rfs_error error;
     int result;
 
+    assert(rfs_loop_is_current(server->gate->loop));
     if (link)
         *link = (struct served_link){
             .base = { .gate = server->gate, .fd = fd, .serve = serve_all, .destroy = destroy },

@@ -191,6 +191,7 @@ int rfs_mr_batch_end(struct rfs_mr_batch *batch, struct rfs_error *error)
     for (size_t i = 0; i < batch->count; i++) {
         struct rfs_domain *domain = batch->each[i]->domain;
 
+        assert(domain->batches > 0);
         if (--domain->batches == 0 && domain->removed)
             rfs_timer_soon(domain->verbs->provider.loop, &domain->retire);
     }
