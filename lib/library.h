@@ -21,7 +21,7 @@ struct rdmafs_client {
     pthread_t thread;
     pid_t process;
 
-    /* The rest is the loop's. */
+    /* Only the loop's thread uses the rest. */
     struct rfs_client *core;
     struct rfs_ranges ranges;
     struct rfs_list queues;
@@ -36,10 +36,10 @@ struct rdmafs_file {
     struct rfs_list in_client;
 };
 
-/* Embedded in its arguments and results, on the caller's stack. */
+/* A call that runs on the loop's thread while the caller waits. It lives on the caller's stack,
+ * in a structure that holds its arguments and results. */
 struct rfs_sync_call {
-    /* Runs on the loop's thread, and sees to it that rfs_sync_call_finish is called, then or later.
-     */
+    /* Runs on the loop's thread. It must call rfs_sync_call_finish, at once or later. */
     void (*start)(struct rfs_sync_call *call);
     struct rdmafs_client *client;
     void *subject; /* for a call that needs nothing else */
@@ -50,7 +50,8 @@ struct rfs_sync_call {
     sem_t finished;
 };
 
-/* call.c. Returns the call's result; after a failure its error is the thread's last. */
+/* sync_call.c. Returns the call's result. After a failure, the call's error becomes the calling
+ * thread's last error. */
 int rfs_sync_call_run(struct rfs_sync_call *call);
 /* `error` is set if `result` is negative. The call may be gone when this returns. */
 void rfs_sync_call_finish(struct rfs_sync_call *call, int result);
@@ -67,11 +68,11 @@ int rfs_library_check_process(const struct rdmafs_client *client);
 int rfs_library_forbid_cancel(void);
 void rfs_library_allow_cancel(const int *state);
 
-/* arguments.c. These make the error the thread's last, and return its -errno. */
+/* arguments.c. These set the calling thread's last error, and return its -errno. */
 int rfs_library_fail(const struct rfs_error *error);
 int rfs_library_refuse(int code, const char *format, ...) RFS_PRINTF(2, 3);
 int rfs_library_check_flags(unsigned flags, unsigned known);
-/* `min` is the size that the structure had at first. */
+/* `min` is the size that the structure had in its first release. */
 int rfs_library_check_size(size_t size, size_t min, const char *structure);
 /* Copy a structure from or to a caller that may know it as shorter or as longer. */
 int rfs_library_copy_in(void *ours, size_t our_size, const void *theirs, size_t their_size);
@@ -84,8 +85,8 @@ int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
 /* Whether a mount's value of this option is right for a client of the library too. */
 bool rfs_library_inherits(const char *option);
 
-/* names.c. Finds what a path leads to, and runs `found` with a node that is then its to put. A
- * failure finishes the call instead. */
+/* names.c. Resolves a path, and runs `found` with the node, which `found` must put. A failure
+ * finishes the call instead. */
 struct rfs_path_call {
     struct rfs_sync_call call;
     const char *path;

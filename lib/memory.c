@@ -30,7 +30,8 @@ static int populate(char *address, size_t length)
     return madvise(address - slack, length + slack, MADV_POPULATE_WRITE);
 }
 
-/* A link would take a bad address for a fault in its path. Before Linux 5.14 we cannot tell. */
+/* A READ into a bad address would look like a fault in the link's path, so the address is
+ * checked first. Kernels before Linux 5.14 cannot check it. */
 static bool ends_are_writable(char *address, size_t length)
 {
     return populate(NULL, 0) || !(populate(address, 1) || populate(address + length - 1, 1));
@@ -68,8 +69,8 @@ static void pin_region(struct rfs_sync_call *call)
                                    : 0);
 }
 
-/* Pages are made on the caller's thread, and pinned a region at a time, so the loop keeps turning.
- */
+/* Pages are populated on the caller's thread and pinned a region at a time, so that the loop is
+ * never blocked for long. */
 static int pin(struct registration *registration)
 {
     int result = 0;

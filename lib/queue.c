@@ -17,10 +17,10 @@ struct rdmafs_queue {
     struct rfs_list completed;
     int fd; /* an eventfd that is readable while `completed` is not empty */
 
-    /* The rest is the loop's. */
+    /* Only the loop's thread uses the rest. */
     struct rfs_range_queue ranges;
     size_t outstanding;
-    struct rfs_sync_call *destruction; /* waits for the outstanding */
+    struct rfs_sync_call *destruction; /* finished when `outstanding` reaches 0 */
     struct rfs_list in_client;
 };
 

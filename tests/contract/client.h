@@ -39,7 +39,7 @@ struct client {
     struct server_report grant;
     struct test_read reads[RFS_LINK_DEPTH];
 
-    /* What has happened since the last dial. */
+    /* What has happened since the last connect. */
     struct link_history {
         bool connected;
         bool broken;
@@ -67,7 +67,7 @@ void client_set_up_filtered(void);
 void client_tear_down(void);
 
 void client_start_connect(void);
-/* Dials, waits until the link is up, and gets its keys. */
+/* Connects, waits until the link is up, and gets its keys. */
 void client_connect(void);
 void client_disrupt(void);
 /* Returns once the link is closed. */
@@ -86,7 +86,7 @@ void assert_delivered(const struct test_read *wr);
 void assert_untouched(const struct test_read *wr);
 /* Waits for the READ. */
 void assert_arrives(const struct test_read *wr);
-/* Hangs up, and shows that the provider is fit for another link. */
+/* Disconnects, and checks that the provider can make another link. */
 void assert_new_link_works(void);
 
 #endif

@@ -151,7 +151,7 @@ START_TEST(disconnecting_needs_nothing_from_the_server)
     server_thaw(&client.server);
 }
 
-/* A frozen server keeps the dial from finishing, however many steps it gets to take. */
+/* A frozen server keeps the connect from finishing, however many steps it gets to take. */
 START_TEST(disconnecting_ends_a_connect_at_any_step)
 {
     server_freeze(&client.server);

@@ -7,7 +7,7 @@
 
 #define SURVEY_EVERY_US (3 * RFS_SECOND)
 
-/* Returns whether that is news. */
+/* Returns whether the port is new, or is on another device than before. */
 static bool remember_port(struct rfs_ports *known, const struct rfs_port *port)
 {
     for (size_t i = 0; i < known->count; i++) {

@@ -54,8 +54,8 @@ static void session_up(struct rfs_session *session, bool resumed)
     peer->events->changed(peer);
 }
 
-/* An outage is reported once. Within it, a server's refusal is news; one more lost packet is not.
- */
+/* An outage is reported once. During it, a new kind of refusal by the server is reported too,
+ * but further network errors are not. */
 static void report_outage(struct rfs_peer *peer)
 {
     struct rfs_error error = peer->session.last_error;
@@ -180,7 +180,7 @@ size_t rfs_peer_inject(struct rfs_peer *peer, const struct rfs_fault *fault)
         rfs_faulty_inject(&link->faulty, fault, link->pooled.in_flight == 0);
         count++;
     }
-    /* Brings on a ping, so that there is a receive to fail. */
+    /* Triggers a ping, so that there is a receive for the fault to fail. */
     if (count && fault->kind == RFS_FAULT_CONTROL_ERROR)
         rfs_session_watch_closely(&peer->session);
     return count;

@@ -37,7 +37,7 @@ struct rfs_peer {
     struct rfs_pool pool;
     bool has_path;
     bool on_verbs;
-    /* Why it does not use verbs, while it does not; with transport=ucx, why it has no links. */
+    /* Why the peer is not using verbs, while it is not. With transport=ucx, why it has no links. */
     struct rfs_error why_no_verbs;
     bool verbs_possible;
     uint64_t sessions;
@@ -65,7 +65,7 @@ void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
 bool rfs_peer_is_suspect(const struct rfs_peer *peer);
 /* Whether it has a path, and yet is suspect or has a silent link. */
 bool rfs_peer_needs_probing(const struct rfs_peer *peer);
-/* Tries the control connection and the idle links, so that those that are dead are found out. */
+/* Sends a ping and probes the idle links, so that dead connections are detected. */
 void rfs_peer_probe(struct rfs_peer *peer);
 
 /* Spreads the links over the rails again, after the local ports changed. */

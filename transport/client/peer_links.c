@@ -46,7 +46,8 @@ static void disconnect(struct rfs_pool_link *pooled)
     rfs_faulty_disconnect(&from_pooled(pooled)->faulty);
 }
 
-/* Of a run of failed dials, only the first and the one that makes the link `failed` are news. */
+/* Of a series of failed connects, only the first and the one that makes the link `failed` are
+ * reported. */
 static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_event event)
 {
     const struct rfs_health *health = &link->pooled.health;
@@ -119,7 +120,8 @@ static void link_completed(void *owner, struct rfs_wr *wr)
 {
     struct rfs_peer_link *link = owner;
 
-    /* No ping queues behind a probe, and probes must not keep a dead connection in favour. */
+    /* Probes do not count as traffic: they are too small to delay a ping, and they must not
+     * extend the deadline of a dead control connection. */
     if (wr->status == RFS_SUCCESS && wr->local != link->peer->pool.scratch)
         rfs_session_note_traffic(&link->peer->session, best_latency_us(link));
     rfs_pool_completed(&link->peer->pool, &link->pooled, wr, rfs_now_us());
@@ -175,7 +177,7 @@ static size_t least_loaded(const struct spread *spread)
     return min;
 }
 
-/* A link that is up takes its new rail when it next dials. */
+/* A link that is up moves to its new rail when it next connects. */
 static void place(struct spread *spread, struct rfs_peer_link *link, size_t rail)
 {
     link->rail = spread->rails.each[rail];
@@ -243,7 +245,8 @@ static void arrange_verbs(struct rfs_peer *peer)
                                                      : "its addresses are of another family");
 }
 
-/* A UCX link starts as a TCP connection, and keeps to the interfaces of that. */
+/* A UCX link starts as a TCP connection and stays on that connection's interfaces, so it uses
+ * the TCP rails. */
 static void arrange_ucx(struct rfs_peer *peer)
 {
     const struct rfs_offer *offer = &peer->session.offer;

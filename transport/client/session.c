@@ -14,7 +14,8 @@
 #define MIN_DEADLINE_US RFS_SECOND
 #define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_ROUND_TRIPS 8
-/* A connection that ends sooner than this keeps backing off. */
+/* A connection that ends sooner than this counts as a failed attempt, so the backoff keeps
+ * growing. */
 #define STEADY_US (200 * RFS_MILLISECOND)
 #define QUICK_ATTEMPTS 60
 
@@ -240,13 +241,14 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
     settings->keyring.count = key_file != NULL;
     if (!key_file)
         return 0;
-    /* Symlinks stay unresolved: Kubernetes changes a Secret by turning one. */
+    /* Symlinks stay unresolved, because Kubernetes updates a Secret by repointing a symlink. */
     rfs_text_format(settings->key_file, sizeof(settings->key_file), "%s%s%s",
                     relative ? directory : "", relative ? "/" : "", key_file);
     return rfs_key_load(key_file, &settings->keyring.keys[0], error);
 }
 
-/* Only once a server answers, so that an outage of the network never waits for this file. */
+/* The key file is read only once a server answers, so that retries during a network outage never
+ * wait for the disk. */
 static void read_key_again(struct rfs_channel *channel)
 {
     struct rfs_session *session = container_of(channel, struct rfs_session, channel);
@@ -314,8 +316,8 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
     lose_connection(container_of(channel, struct rfs_session, channel), cause);
 }
 
-/* Takes turns over the address that was given and those that the server offered, but does not
- * try the one that just failed while there is another. */
+/* Rotates through the configured address and those that the server offered. The one that just
+ * failed is skipped while there is another. */
 static union rfs_address choose_address(const struct rfs_session *session)
 {
     size_t count = session->offer.count + 1;

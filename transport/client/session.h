@@ -30,7 +30,7 @@ struct rfs_session_events {
     void (*down)(struct rfs_session *session, bool was_up);
     void (*notice)(struct rfs_session *session, enum rfs_message type, uint64_t id,
                    struct rfs_decoder *body);
-    /* Asked for each message, for fault injection. */
+    /* Called for each message, for fault injection. Returning true fails the connection. */
     bool (*receive_fails)(struct rfs_session *session);
 };
 
@@ -48,7 +48,7 @@ struct rfs_session {
     bool up;
     union rfs_address first_address;
     struct rfs_hash server_identity;
-    struct rfs_offer offer; /* with the dialled address in place of `this_connection` */
+    struct rfs_offer offer; /* `this_connection` has the address that we connected to */
     struct rfs_error last_error;
     unsigned attempts; /* failures since it last worked */
     uint64_t round_trip_us;
@@ -86,11 +86,12 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
 /* `settings` and `events` must outlive the session. */
 void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,
                        const struct rfs_session_events *events, const union rfs_address *address);
-/* Before its first connection: resumes another process's session, with its open files, but
- * without its links and leases. Raise `last_id` above all of that process's. */
+/* Resumes another process's session, with its open files but without its links and leases. Call
+ * it before the first connection, and raise `last_id` above every id that the other process
+ * used. */
 void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
                          const struct rfs_hash *server_identity);
-/* Tells the server, and fails outstanding calls inside this one. */
+/* Notifies the server. Outstanding calls fail before this function returns. */
 void rfs_session_stop(struct rfs_session *session);
 
 /* The session must be up. `body` may be NULL. Returns the request's id. */

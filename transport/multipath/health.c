@@ -6,7 +6,8 @@
 #define MAX_QUICK_PAUSE_US (700 * RFS_MILLISECOND)
 #define SLOW_PAUSE_US (3 * RFS_SECOND)
 #define QUICK_CONNECTS 8
-/* What shows that a link works, so that its next fault starts the back-off afresh. */
+/* After this many good READs, or this long up, a link's next fault restarts the backoff from its
+ * shortest pause. */
 #define PROOF_READS 8
 #define PROOF_UPTIME_US (5 * RFS_SECOND)
 
@@ -23,7 +24,7 @@ static const struct edge {
     [RFS_CONNECTING][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, false },
     [RFS_UP][RFS_HEALTH_FAULT] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, true },
     [RFS_UP][RFS_HEALTH_RETIRE] = { true, RFS_CLOSING, RFS_DO_DISCONNECT, false },
-    /* Every other event is normal, and late, while a link closes. */
+    /* While a link closes, other events may still arrive late, and are ignored. */
     [RFS_CLOSING][RFS_HEALTH_CLOSED] = { true, RFS_RESTING, RFS_DO_NOTHING, false },
 };
 

@@ -10,7 +10,7 @@ enum rfs_health_event {
     RFS_HEALTH_DUE, /* `due_us` has come */
     RFS_HEALTH_CONNECTED,
     RFS_HEALTH_FAULT,
-    RFS_HEALTH_RETIRE, /* close it, through no fault of its own */
+    RFS_HEALTH_RETIRE, /* close the link without counting a fault */
     RFS_HEALTH_CLOSED,
     RFS_HEALTH_EVENT_COUNT
 };
@@ -22,9 +22,9 @@ struct rfs_health {
     uint64_t random;
 
     enum rfs_phase phase;
-    uint64_t due_us;   /* resting: when to dial; dialing: when to give up */
+    uint64_t due_us;   /* resting: when to connect; connecting: when to give up */
     unsigned attempts; /* faults since the link last did real work */
-    bool fresh_start;  /* no dial has failed since it was last up, or was kicked */
+    bool fresh_start;  /* no connect has failed since it was up or skipped its backoff */
     bool draining;     /* closing after being up */
     bool after_fault;  /* it has had a fault since it was last up */
     uint64_t up_since_us;
@@ -34,10 +34,11 @@ struct rfs_health {
 void rfs_health_init(struct rfs_health *health, unsigned attempt_limit, uint64_t seed);
 enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_health_event event,
                                        uint64_t now_us);
-/* Something has changed for the better, so the next dial need not wait. */
+/* Lets the next connect start at once. Call it when the cause of the faults may have gone. */
 void rfs_health_skip_backoff(struct rfs_health *health);
 
-/* Whether it is about to be up, going by its record. */
+/* Whether the link is not up, but no connect has failed since it was or since it skipped its
+ * backoff. */
 bool rfs_health_expected_up(const struct rfs_health *health);
 bool rfs_health_failed(const struct rfs_health *health);
 /* connecting, ok, draining, recovering or failed. */

@@ -10,7 +10,7 @@ enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
 enum { IDLE_PROBE_SIZE = 4096 };
 
 #define POST_RETRY_DELAY_US (2 * RFS_MILLISECOND)
-/* A second's worth, for a link that is tried again after each rest. */
+/* A link that is retried after each delay reaches this many refusals in one second. */
 #define MAX_REFUSALS (RFS_SECOND / POST_RETRY_DELAY_US)
 
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
@@ -23,7 +23,8 @@ void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions
     rfs_list_init(&pool->finished);
 }
 
-/* Puts the transfer where its state says: in a queue, among the finished, or on no list. */
+/* Puts the transfer on the list that matches its state: a queue if it has blocks to post,
+ * `finished` if it is over, and none while it only waits for completions. */
 static void place_transfer(struct rfs_pool *pool, struct rfs_transfer *transfer)
 {
     struct rfs_list *queue = transfer->urgent ? &pool->urgent : &pool->background;
@@ -101,7 +102,8 @@ static void handle_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, in
     rfs_pool_broken(pool, link, &cause, now_us);
 }
 
-/* A probe reads the same bytes into the scratch block. Returns whether the link took it. */
+/* Posts a READ of `blocks`; a probe reads them into the scratch block instead of the buffer.
+ * Returns whether the link accepted the READ. */
 static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_transfer *transfer,
                  uint32_t blocks, bool probe, uint64_t now_us)
 {
@@ -177,8 +179,9 @@ static void probe_idle_links(struct rfs_pool *pool, uint64_t now_us)
     }
 }
 
-/* The next stripe: as much as spreads the transfer over all the links. What nobody waits for goes
- * in larger ones, which cost less CPU time, unless the server is congested. */
+/* Chooses the blocks of the next stripe, sized to spread the transfer over all the links. A
+ * transfer that nobody waits for gets larger stripes, which cost less CPU time, unless the
+ * server is congested. */
 static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
                            size_t link_count)
 {
@@ -191,7 +194,8 @@ static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfe
     return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
 }
 
-/* Leaves in `links` those that can take a stripe now, off the failed rail if any such can. */
+/* Keeps in `links` those that can take a stripe now. If the transfer lost blocks on one rail,
+ * links on other rails are preferred. */
 static size_t keep_candidates(struct rfs_pool_link **links, size_t count,
                               const struct rfs_transfer *transfer, uint64_t now_us)
 {
@@ -224,7 +228,8 @@ static enum rfs_outcome check_postable(const struct rfs_transfer *transfer,
     return RFS_TRANSFER_NEEDS_LEASE;
 }
 
-/* A lease that is younger than a link lacks its key only if the server cannot register memory. */
+/* A lease that was requested after a link came up lacks that link's key only if the server
+ * cannot register memory. Such a link is useless, so it is closed. */
 static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *transfer,
                               uint64_t now_us)
 {
@@ -344,7 +349,8 @@ static void handle_data(struct rfs_pool *pool, struct rfs_pool_link *link,
 
     assert((stripe->good & ~stripe->blocks) == 0);
     link->counters.stripes++;
-    /* The slot may hold another extent by now, and a READ of it succeeds all the same. */
+    /* The lease has expired, so the server's slot may hold another extent by now. A READ of it
+     * succeeds all the same, so the data must be discarded. */
     if (now_us >= transfer->expires_us) {
         give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
         return;

@@ -1,8 +1,9 @@
 /* The links to one server: cuts transfers into stripes, posts them, and fails over.
  *
- * It does no I/O and reads no clock. The driver tells it events, calls rfs_pool_run after each
- * batch of them and when the time that it returned has come, and performs its actions. An action
- * must not call back into the pool; a transfer's `done` may submit, and nothing else.
+ * The pool does no I/O and reads no clock. Its driver reports events to it and performs its
+ * actions. The driver calls rfs_pool_run after each batch of events, and again at the time that
+ * the last run returned. An action must not call back into the pool. A transfer's `done` may
+ * submit, and nothing else.
  */
 #ifndef RFS_TRANSPORT_MULTIPATH_POOL_H
 #define RFS_TRANSPORT_MULTIPATH_POOL_H
@@ -12,20 +13,20 @@
 #include "transport/proto/wire.h"
 #include "transport/provider/link.h"
 
-/* The least silence that is a reason to try other paths, though not yet to give one up. */
+/* After this long without progress other paths are tried, though this one is not yet closed. */
 #define RFS_SUSPICIOUS_US (200 * RFS_MILLISECOND)
 
 enum rfs_outcome {
     RFS_TRANSFER_DONE,
     RFS_TRANSFER_NO_PATH,
-    RFS_TRANSFER_NEEDS_LEASE, /* it expired, lacks a key, or was on a link that a fatal error ended
-                               */
+    RFS_TRANSFER_NEEDS_LEASE, /* expired, lacks a key, or its link had a fatal error */
     RFS_TRANSFER_CORRUPT,
     RFS_TRANSFER_FATAL,
 };
 
-/* Some blocks of one leased extent. It and what it points to are the pool's until `done`, which
- * runs exactly once, inside rfs_pool_run, when no READ can touch the buffer any more. */
+/* A read of some blocks of one leased extent. The transfer and everything that it points to
+ * belong to the pool until `done`, which runs exactly once, inside rfs_pool_run, when no READ
+ * can touch the buffer any more. */
 struct rfs_transfer {
     char *buffer;    /* where block 0 belongs */
     uint32_t length; /* of the extent */
@@ -34,15 +35,16 @@ struct rfs_transfer {
     uint64_t leased_us; /* when the lease was asked for */
     uint64_t expires_us;
     bool urgent;
-    /* Another server may have it, so it ends with NO_PATH when this one turns suspect. */
+    /* Another server may have the data, so the transfer ends with NO_PATH when this server turns
+     * suspect. */
     bool movable;
     void (*done)(struct rfs_transfer *transfer);
 
-    /* For `done`. Verified blocks are good whatever the outcome. */
+    /* Results, for `done` to read. Verified blocks are good whatever the outcome. */
     uint32_t verified;
     enum rfs_outcome outcome;
 
-    /* The pool's own. */
+    /* Private to the pool. */
     uint32_t waiting;
     uint32_t lost; /* waiting again, because a link on `lost_rail` failed */
     unsigned lost_rail;
@@ -61,8 +63,8 @@ struct rfs_stripe {
 };
 
 struct rfs_pool_link {
-    /* The driver's to set. Links on one rail are likely to fail together. A standby link is
-     * used only while no other is. */
+    /* Set by the driver. Links on one rail are likely to fail together. A standby link is used
+     * only while no other link is. */
     unsigned rail;
     bool standby;
 
@@ -81,7 +83,8 @@ struct rfs_pool_link {
 
     uint32_t domain;
     bool was_up;
-    /* It once swallowed READs, so it gets probes that no reader waits for until one completes. */
+    /* READs on this link once went unanswered. It gets probes, which no reader waits for, until
+     * one of them completes. */
     bool on_probation;
     bool had_fatal_error;
     unsigned strikes;  /* recent checksum errors */
@@ -105,7 +108,7 @@ struct rfs_pool_actions {
     int (*connect)(struct rfs_pool_link *link, struct rfs_error *error);
     int (*post)(struct rfs_pool_link *link, struct rfs_wr *wr);
     void (*disconnect)(struct rfs_pool_link *link);
-    /* Each failure is told once. `cause` is NULL for good news. */
+    /* Each failure is reported once. `cause` is NULL for CAME_UP and RECOVERED. */
     void (*notify)(struct rfs_pool_link *link, enum rfs_pool_event event,
                    const struct rfs_error *cause);
 };
@@ -120,9 +123,9 @@ struct rfs_pool {
     struct rfs_list finished;
     uint64_t in_flight_bytes;
     uint64_t window;
-    unsigned timeout; /* doubles the deadline, for a server that is slow on every link */
-    /* The address and keys of the last lease in this session, for probes outside any transfer. What
-     * they bring is not looked at, so it does not matter that the lease has ended. */
+    unsigned timeout; /* how often the deadline was doubled, for a slow server */
+    /* The address and keys of the last lease in this session, for probes outside any transfer.
+     * Nobody reads a probe's data, so it does not matter that the lease has ended. */
     struct rfs_grant landmark;
     bool probes_wanted;
     bool standby_wanted;
@@ -130,7 +133,7 @@ struct rfs_pool {
     bool stopping;
 };
 
-/* It starts suspended. `scratch` is a block for probes to land in. */
+/* The pool starts suspended. `scratch` is a block that receives the data of probes. */
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch);
 /* `link` is zeroed but for the driver's fields, and must outlive the pool. There must be room. */
 void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
@@ -152,11 +155,12 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
                         uint64_t now_us);
 void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us);
 
-/* The session is lost: hands transfers back, and ends the links that have gone quiet too. */
+/* Call when the session is lost. Ends every transfer, and closes the links whose READs have
+ * stalled too. */
 void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us);
-/* There is a session again. Links from before last only if it is the `same_session`. */
+/* Call when there is a session again. Existing links are kept only if it is the `same_session`. */
 void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us);
-/* Hands every transfer back and closes every link, for good. */
+/* Ends every transfer and closes every link, permanently. */
 void rfs_pool_stop(struct rfs_pool *pool);
 bool rfs_pool_stopped(const struct rfs_pool *pool);
 
@@ -165,11 +169,12 @@ bool rfs_pool_has_path(const struct rfs_pool *pool);
 /* Whether each link that would carry data is on probation, or has been silent for a good part of
  * its deadline. */
 bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us);
-/* Whether any link has been that silent. */
+/* Whether any link has been silent for a good part of its deadline. */
 bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
-/* Has the next run probe each link that has been idle for a while, which starts its deadline. */
+/* Makes the next run probe each link that has been idle for a while. The probe starts the link's
+ * deadline, so a dead link is detected. */
 void rfs_pool_probe(struct rfs_pool *pool);
-/* Whether the link is in use or is being tried, unlike a standby one at rest. */
+/* Whether the link is in use or is being tried. A standby link that is not needed is neither. */
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link);
 /* Sets every link's weight: they sum to one, or all are zero. */
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us);

@@ -9,7 +9,7 @@
 #define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_LATENCIES 8
 #define MAX_DEADLINE_DOUBLINGS 4
-/* With the session lost as well, this much silence is enough. */
+/* When the session is lost as well, a link is closed after this long without progress. */
 #define QUIET_US (100 * RFS_MILLISECOND)
 
 void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
@@ -79,7 +79,8 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 
     for (size_t i = rfs_pool_carriers(pool, carriers); i-- > 0;) {
         const struct rfs_pool_link *link = carriers[i];
-        /* One that cannot be probed has only a transfer to prove itself with. */
+        /* A link that cannot be probed needs a transfer to end its probation, so it must not
+         * count as suspect. */
         bool awaits_probe = link->on_probation && rfs_keys_find(&pool->landmark.keys, link->domain);
 
         if (!awaits_probe && !is_silent(link, now_us))
@@ -195,7 +196,7 @@ static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uin
     rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no READ completed for %s",
              rfs_time_text(now_us - link->progress_us).text);
     rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
-    /* With no link left, the deadline itself may be what is wrong. */
+    /* If no link is left, the deadline may be too short for this server, so it is doubled. */
     if (!pool->suspended && !rfs_pool_has_path(pool) && pool->timeout < MAX_DEADLINE_DOUBLINGS)
         pool->timeout++;
 }
@@ -218,7 +219,8 @@ static void update_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint6
     }
 }
 
-/* While the other links are merely about to come up, things stay as they are. */
+/* Standby links are wanted when no preferred link is up. While a preferred link is expected to
+ * come up soon, the previous decision stands. */
 static void decide_on_standby(struct rfs_pool *pool)
 {
     bool working = false;

@@ -4,7 +4,8 @@
 
 #include <assert.h>
 
-/* Latencies this close to the best are noise, and beyond it weight falls with the square. */
+/* Latencies within this factor of the best count as equal. Beyond it, a link's weight falls with
+ * the square of its latency. */
 #define SAME_SPEED 1.5
 #define MIN_WEIGHT 0.001
 /* An idle link gets a stripe after this many times its latency, so that it can win back its share.

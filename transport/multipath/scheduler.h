@@ -6,7 +6,7 @@
 
 #include "common/basics.h"
 
-/* One link's standing. Zero it when the link comes up. */
+/* The scheduler's state for one link. Zero it when the link comes up. */
 struct rfs_share {
     uint64_t latency_us;       /* smoothed; 0 until a READ has completed */
     uint64_t oldest_posted_us; /* of the READs in flight; 0 if there is none */

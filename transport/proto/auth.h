@@ -15,7 +15,7 @@ struct rfs_secret {
     uint8_t bytes[RFS_SECRET_SIZE];
 };
 
-/* What a link shows to be let into a session. Each serial of a slot is good once. */
+/* The credential with which a link joins a session. Each serial of a slot is accepted once. */
 struct rfs_ticket {
     uint8_t bytes[RFS_TICKET_SIZE];
 };
@@ -32,11 +32,12 @@ int rfs_auth_start(struct rfs_error *error);
 
 /* White space around the text does not count. Warns about a file that everyone can read. */
 int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error);
-/* Without the warning. The key stays as it is after a failure, and if the file is a pipe. */
+/* As rfs_key_load, without the warning. The key is left unchanged after a failure, and if the
+ * file is a pipe. */
 int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_error *error);
 
 struct rfs_secret rfs_secret_random(void);
-/* Takes the same time wherever they differ. */
+/* Compares in constant time. */
 bool rfs_secret_equal(const struct rfs_secret *a, const struct rfs_secret *b);
 
 /* Extends a running hash of the handshake, which starts zeroed, by one message. */
@@ -47,7 +48,7 @@ struct rfs_secret rfs_secret_derive(const struct rfs_secret *key, const char *pu
 
 struct rfs_ticket rfs_ticket_make(const struct rfs_secret *session_key,
                                   const struct rfs_ticket_claim *claim);
-/* What the ticket says, which is not to be believed until it is found genuine. */
+/* Decodes the ticket. Do not trust the result until the ticket has been verified. */
 struct rfs_ticket_claim rfs_ticket_read(const struct rfs_ticket *ticket);
 bool rfs_ticket_genuine(const struct rfs_secret *session_key, const struct rfs_ticket *ticket);
 

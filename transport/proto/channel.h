@@ -21,7 +21,8 @@ struct rfs_keyring {
 bool rfs_keyring_holds(const struct rfs_keyring *keyring, const struct rfs_secret *key);
 
 struct rfs_channel {
-    /* A client's, if it has one: a server has answered, and the keyring may still be changed. */
+    /* Optional, for a client. It runs when a server has answered, and may still change the
+     * keyring. */
     void (*challenged)(struct rfs_channel *channel);
     void (*established)(struct rfs_channel *channel);
     /* `body` lasts only for the call. Bytes past the known fields are for later versions. */
@@ -32,11 +33,11 @@ struct rfs_channel {
 
     uint64_t peer_abilities;
     /* Both sides hold the same three once established. */
-    struct rfs_secret key; /* the keyring's that was proved */
+    struct rfs_secret key; /* the key of the keyring that was proved */
     struct rfs_secret transcript;
     struct rfs_secret shared;
 
-    /* The channel's own. */
+    /* Private to the channel. */
     struct rfs_stream stream;
     const struct rfs_keyring *keyring;
     bool is_server;

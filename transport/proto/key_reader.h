@@ -9,7 +9,7 @@
 
 /* It starts zeroed. */
 struct rfs_key_reader {
-    struct rfs_key_reading *late; /* one that was not waited for to its end; or NULL */
+    struct rfs_key_reading *late; /* a read that outlasted the wait for it, or NULL */
 };
 
 /* As rfs_key_load_again, but waits only briefly, and not at all while an earlier read still hangs.

@@ -1,6 +1,6 @@
 /* The control protocol's messages; docs/protocol.md gives their layout.
  *
- * Decoders trust nothing: on bad input they set the reader's `failed`.
+ * Decoding functions trust nothing: on bad input they set the decoder's `failed`.
  */
 #ifndef RFS_TRANSPORT_PROTO_WIRE_H
 #define RFS_TRANSPORT_PROTO_WIRE_H
@@ -84,12 +84,12 @@ struct rfs_space {
     uint64_t free_files;
 };
 
-/* Where a server takes links. */
+/* The addresses on which a server accepts links. */
 struct rfs_offer {
     struct rfs_offered_address {
         union rfs_address address;
         bool verbs;
-        bool this_connection; /* the client knows it by the address that it dialled */
+        bool this_connection; /* the client uses the address that it connected to */
     } addresses[RFS_MAX_ADDRESSES];
     size_t count;
     char why_no_verbs[400];
@@ -97,7 +97,7 @@ struct rfs_offer {
     char why_no_ucx[400];
 };
 
-/* What a READ must quote on a link of the given domain (one device, or all of TCP). */
+/* The remote key for a READ on a link of each domain (one device, or all of TCP). */
 struct rfs_keys {
     struct rfs_key {
         uint32_t domain;
@@ -106,7 +106,7 @@ struct rfs_keys {
     size_t count;
 };
 
-/* Leave to READ one extent. */
+/* Permission to READ one extent. */
 struct rfs_grant {
     uint64_t address;
     uint64_t lasts_us; /* from when the server received the request */
@@ -139,13 +139,13 @@ void rfs_get_offer(struct rfs_decoder *decoder, struct rfs_offer *offer);
 void rfs_put_grant(struct rfs_encoder *encoder, const struct rfs_grant *grant);
 void rfs_get_grant(struct rfs_decoder *decoder, struct rfs_grant *grant);
 void rfs_put_grant_times(struct rfs_encoder *encoder, const struct rfs_grant_times *times);
-/* Leaves the reader as it is. */
+/* Does not advance the decoder. */
 struct rfs_grant_times rfs_peek_grant_times(const struct rfs_decoder *decoder);
 void rfs_put_error(struct rfs_encoder *encoder, const struct rfs_error *error);
 /* Always fills `error`, with a protocol error if need be. */
 void rfs_get_error(struct rfs_decoder *decoder, struct rfs_error *error);
 
-/* Says that a peer's message made no sense. Returns -EPROTO. */
+/* Fills `error` to say that a peer's message was malformed. Returns -EPROTO. */
 int rfs_fail_malformed(struct rfs_error *error, const char *what);
 
 #endif

@@ -30,7 +30,7 @@ extern const char *const rfs_fault_names[RFS_FAULT_KIND_COUNT];
 struct rfs_fault {
     enum rfs_fault_kind kind;
     uint64_t link;  /* an id, or RFS_ALL_LINKS */
-    uint64_t count; /* how many times it strikes on each link */
+    uint64_t count; /* how many times it triggers on each link */
     uint64_t delay_us;
     int post_errno;
     enum rfs_status status;
@@ -42,7 +42,7 @@ struct rfs_faulty_link {
     const struct rfs_link_events *events;
     void *owner;
 
-    struct rfs_link *link; /* NULL between links, and while a dial is swallowed */
+    struct rfs_link *link; /* NULL between links, and while a fault drops the connect */
     enum { RFS_FAULTY_IDLE, RFS_FAULTY_CONNECTING, RFS_FAULTY_UP, RFS_FAULTY_CLOSING } phase;
     unsigned armed; /* a bit for each kind */
     struct rfs_fault faults[RFS_FAULT_KIND_COUNT];
@@ -63,7 +63,7 @@ void rfs_faulty_disconnect(struct rfs_faulty_link *faulty);
 
 /* Arms or clears. A synthesized completion is delivered inside this call, if the link is `idle`. */
 void rfs_faulty_inject(struct rfs_faulty_link *faulty, const struct rfs_fault *fault, bool idle);
-/* Whether a fault of this kind strikes now; if so, one of its count is spent. */
+/* Whether a fault of this kind triggers now. If it does, its count goes down by one. */
 bool rfs_faulty_triggers(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind);
 /* The names of the armed faults. */
 json_t *rfs_faulty_stats(const struct rfs_faulty_link *faulty);

@@ -1,4 +1,4 @@
-/* The server's side of the provider interface: how links get in, and how they end.
+/* The server's side of the provider interface: how links are admitted, and how they end.
  *
  * Threads: the loop's thread only.
  */

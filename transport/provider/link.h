@@ -2,8 +2,8 @@
  *
  * Threads:  calls and events are on the loop's thread, and no event runs inside a call. Each
  *           link also has a thread of its own, which reaps completions and runs `landed`.
- * Lifetime: every link that `connect` returns must be hung up, whatever happens to it. After that
- *           each READ still posted completes, then `closed` runs, and then the link is gone.
+ * Lifetime: every link that `connect` returns must be disconnected, whatever happens to it. Then
+ *           each READ still posted completes, `closed` runs, and the link is gone.
  *           A READ and its buffer belong to the link from `post` until `completed`.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_LINK_H
@@ -66,19 +66,19 @@ struct rfs_wr {
     void (*landed)(struct rfs_wr *wr);
     enum rfs_status status;
 
-    /* The fault wrapper's own. */
+    /* Private to the fault filter. */
     void (*landed_next)(struct rfs_wr *wr);
     enum rfs_status forced_status;
     uint64_t held_until_us;
 
-    /* The provider's own. */
+    /* Private to the provider. */
     struct rfs_link *link;
     struct rfs_list in_link;
     struct rfs_task finish;
 };
 
 struct rfs_link_events {
-    /* The link takes READs, with the keys of this domain. */
+    /* The link is ready for READs, which must use the keys of this domain. */
     void (*connected)(void *owner, uint32_t domain);
     /* It could not connect, or is of no more use. At most once, and never after disconnect. */
     void (*broken)(void *owner, const struct rfs_error *cause);
@@ -103,7 +103,7 @@ struct rfs_provider {
 
 struct rfs_provider_operations {
     const char *name;
-    /* There is no time limit: the owner hangs up when it has waited long enough. */
+    /* There is no time limit: the owner disconnects when it has waited long enough. */
     int (*connect)(struct rfs_provider *provider, const struct rfs_connect_params *params,
                    struct rfs_link **out, struct rfs_error *error);
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
@@ -120,17 +120,18 @@ struct rfs_link {
     const struct rfs_link_events *events;
     void *owner;
     struct rfs_list posted;
-    bool silent; /* broken or hung up */
+    bool silent; /* broken or disconnected, so `connected` and `broken` may not run */
 };
 
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
                    const struct rfs_connect_params *params);
-/* Call before the link's thread can see the READ; undo with rfs_list_remove(&read->in_link). */
+/* Records a READ as posted. Call it before the link's thread can see the READ. */
 void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr);
 /* On the link's thread: runs `landed` if all went well, and hands the READ to the loop. */
 void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status);
 void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause);
-/* Once nothing can touch the buffers: flushes what is still posted, and reports `closed`. */
+/* Flushes what is still posted, and reports `closed`. Call it after disconnect, once nothing can
+ * touch the buffers. */
 void rfs_link_report_closed(struct rfs_link *link);
 
 #endif

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-/* Small enough that registering one holds a loop up only briefly. */
+/* Regions are small, so that registering one blocks the loop only briefly. */
 #define MAX_SLOTS_A_REGION 8
 #define REGIONS_WANTED 256
 /* Queues and the scratch block are locked too. */

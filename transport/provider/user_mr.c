@@ -16,7 +16,7 @@ static int compare(const void *first, const void *second)
     return (uintptr_t)b->base + b->size <= (uintptr_t)a->base;
 }
 
-/* What a device pins for it: the overlaps count twice. */
+/* The bytes that a device pins for a user MR. Where its regions overlap, they count twice. */
 static uint64_t pinned_size(const struct rfs_user_mr *user_mr)
 {
     return user_mr->size + (rfs_user_mr_region_count(user_mr) - 1) * RFS_EXTENT_SIZE;

@@ -1,7 +1,8 @@
-/* Memory that an application lends to a client, so that READs land in it instead of in a slot.
+/* Memory that an application registers with a client, so that READs write straight into it
+ * instead of into a slot.
  *
- * A provider that must register memory does so a region at a time, and hangs what it has made on
- * the user MR. Threads: the loop's thread only.
+ * A provider that must register memory does so a region at a time, and attaches its
+ * registrations to the user MR. Threads: the loop's thread only.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_USER_MR_H
 #define RFS_TRANSPORT_PROVIDER_USER_MR_H
@@ -9,19 +10,18 @@
 #include "common/list.h"
 #include "transport/provider/memory.h"
 
-/* Regions start this far apart. Pinning one whose pages exist holds a loop up only briefly. */
+/* Regions start this far apart. Pinning one whose pages exist blocks the loop only briefly. */
 #define RFS_USER_MR_STRIDE (256 * RFS_MIB)
 
 struct rfs_user_mr {
     char *base;
     size_t size;
-    size_t
-        users; /* for the owner: it may end the user MR only when no READ can be posted into it */
+    size_t users; /* the owner's count; it must be 0 before the user MR ends */
     struct rfs_list attachments;
 };
 
 struct rfs_user_mr_attachment {
-    /* The user MR ends. It must leave the list. */
+    /* Runs when the user MR ends. It must remove the attachment from the list. */
     void (*release)(struct rfs_user_mr_attachment *attachment);
     struct rfs_list in_user_mr;
 };

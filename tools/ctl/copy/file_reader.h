@@ -40,10 +40,12 @@ int rfs_file_reader_connect(struct rfs_file_reader *reader, const char *name,
                             struct rfs_error *error);
 void rfs_file_reader_disconnect(struct rfs_file_reader *reader);
 
-/* Drops what was under way, and reads from `offset` on; with `repeats`, round and round. */
+/* Cancels the ranges in flight, and reads from `offset` on. With `repeats` it wraps around at
+ * the end of the file. */
 int rfs_file_reader_start(struct rfs_file_reader *reader, struct rdmafs_file *file, uint64_t offset,
                           bool repeats, struct rfs_error *error);
-/* The next bytes, which last until the next call. None means the end of the file. */
+/* Returns the next bytes, which stay valid until the next call. A length of 0 means the end of
+ * the file. */
 int rfs_file_reader_next(struct rfs_file_reader *reader, struct iovec *bytes,
                          struct rfs_error *error);
 

@@ -79,7 +79,7 @@ static int open_staging(struct rfs_get *get, const struct rfs_get_item *root,
     if (!is_new && found.st_uid != geteuid())
         return rfs_fail(error, RFS_IO, EPERM, "%s/%s is another user's; remove it",
                         destination->directory, staging);
-    /* One that finishes removes the directory that another may just have opened. */
+    /* A get that finishes removes the staging directory, which this one may just have opened. */
     if ((flock(get->staging, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
         (fstat(get->staging, &found) == 0 && found.st_nlink == 0))
         return rfs_fail(error, RFS_IO, EBUSY, "another get is writing to the same destination");

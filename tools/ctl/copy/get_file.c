@@ -34,8 +34,8 @@ struct download {
     char mark_name[sizeof(struct rfs_hash_text) + 8];
     int fd;
     uint64_t offset;
-    /* Bytes from an earlier run, and what they are of. The library knows nothing of them, so a
-     * replica that takes the file over has not proved that it has them too. */
+    /* Bytes from an earlier run, and the version that they belong to. The library knows nothing
+     * of them, so after a failover the new replica has not proved that it has the same bytes. */
     uint64_t inherited_bytes;
     struct identity inherited;
     uint64_t marked_us;
@@ -93,7 +93,7 @@ static int write_mark(struct download *download, const struct identity *identity
     return result;
 }
 
-/* Returns how many bytes it vouches for: none if it is missing, torn or of another format. */
+/* Returns how many bytes the mark says are safe: 0 if it is missing, torn or of another format. */
 static uint64_t read_mark(const struct download *download, struct identity *identity)
 {
     int fd = openat(download->get->staging, download->mark_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
@@ -116,7 +116,8 @@ static uint64_t read_mark(const struct download *download, struct identity *iden
     return rfs_hash_equal(&check, &stored) ? count : 0;
 }
 
-/* A disk that is too small says so at once, and is not left full. */
+/* Allocates the whole file first, so that a disk that is too small fails at once and is not left
+ * full. */
 static int make_room(int fd, off_t size)
 {
     int result = ftruncate(fd, 0) ? -errno : 0;
@@ -206,7 +207,8 @@ static int store(struct download *download, struct iovec bytes, struct rfs_error
             return fail_to_write(download, written ? errno : EIO, error);
         done += (size_t)written;
     }
-    /* The disk works while the network does, and leaves little for the next mark to wait for. */
+    /* Starts writeback now, so that it overlaps the download and the next mark's sync has little
+     * to wait for. */
     sync_file_range(download->fd, start, (off_t)bytes.iov_len, SYNC_FILE_RANGE_WRITE);
     download->offset += bytes.iov_len;
     download->get->done_bytes += bytes.iov_len;
@@ -220,7 +222,7 @@ static bool is_whole(const struct download *download)
     return download->offset == download->item->attributes.size;
 }
 
-/* A mark may start the file again, even the last. */
+/* Writing a mark, even the last one, may restart the file from its beginning. */
 static int copy(struct download *download, struct rfs_error *error)
 {
     struct rfs_error ignored;
@@ -245,7 +247,8 @@ static int open_staged(const struct rfs_get *get, const char *name)
     const int flags = O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
     int fd = openat(get->staging, name, flags, 0600);
 
-    /* A run that failed at the very end has given it its final mode. */
+    /* A run that failed at the very end has already given the file its final mode, which may be
+     * read-only. */
     if (fd < 0 && errno == EACCES && fchmodat(get->staging, name, 0600, 0) == 0)
         fd = openat(get->staging, name, flags, 0600);
     return fd;

@@ -41,8 +41,8 @@ static void *query_mount(void *argument)
     return NULL;
 }
 
-/* Returns 0 or an errno. A request to a mount that hangs cannot be called off, so a thread makes
- * it, and keeps the inquiry if it does not return. */
+/* Returns 0 or an errno. A request to a hung mount cannot be cancelled, so a thread makes it. If
+ * that thread does not return, it keeps the query. */
 static int ask_mount(const char *mountpoint, char *path)
 {
     struct query *query = calloc(1, sizeof(*query));

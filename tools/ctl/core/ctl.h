@@ -17,7 +17,7 @@ struct rfs_ctl {
     FILE *replies;            /* the connection, once there is one */
 };
 
-/* Whom a command is for, when the user did not say. */
+/* Which kind of daemon a command goes to, when the user named none. */
 enum rfs_daemon_kind { RFS_FOR_MOUNT, RFS_FOR_SERVER, RFS_FOR_EITHER };
 
 /* connection.c. Connects, unless it has already. */

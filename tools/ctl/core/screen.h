@@ -39,7 +39,7 @@ struct rfs_grid {
     json_t *cells;
 };
 
-/* Commas part the headings, and '>' before one puts its column to the right. */
+/* Commas separate the headings, and '>' before one aligns its column to the right. */
 void rfs_grid_start(struct rfs_grid *grid, const char *headings);
 /* Makes a column at least this wide. */
 void rfs_grid_widen(struct rfs_grid *grid, size_t column, size_t width);

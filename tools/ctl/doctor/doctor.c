@@ -54,7 +54,7 @@ static json_t *failed_look(const char *message)
     return json_pack("{s:o}", "error", rfs_text_json(message));
 }
 
-/* Appends a look at the daemon, or else {"error"}. */
+/* Appends a snapshot of the daemon, or else {"error"}. */
 static void add_snapshot(json_t *snapshots, struct rfs_ctl daemon)
 {
     struct rfs_error error;
@@ -74,7 +74,8 @@ static void add_look_at_socket(void *snapshots, const char *path, const char *tr
         json_array_append_new(snapshots, failed_look(trouble));
 }
 
-/* The one that the user named; else, unless servers were named, all that are found. */
+/* Takes snapshots of the daemon that the user named. If the user named neither a daemon nor
+ * servers, it takes them of all that are found. */
 static json_t *snapshot_daemons(const struct rfs_ctl *ctl, int target_count)
 {
     json_t *snapshots = json_array();

@@ -32,10 +32,11 @@ struct rfs_doctor {
 void rfs_doctor_begin(struct rfs_doctor *doctor, const char *format, ...) RFS_PRINTF(2, 3);
 void rfs_doctor_find(struct rfs_doctor *doctor, enum rfs_level level, const char *check,
                      const char *format, ...) RFS_PRINTF(4, 5);
-/* For the last finding. Each one that is not RFS_OK gets one. */
+/* Adds a fix to the last finding. Every finding that is not RFS_OK gets one. */
 void rfs_doctor_fix(struct rfs_doctor *doctor, const char *format, ...) RFS_PRINTF(2, 3);
 
-/* For the use of TCP. On a machine without RDMA devices that has had its warning already. */
+/* The level of a finding that TCP is in use. A machine without RDMA devices has had its warning
+ * already. */
 static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *doctor)
 {
     return doctor->device_count ? RFS_WARNING : RFS_NOTE;
@@ -43,7 +44,7 @@ static inline enum rfs_level rfs_doctor_level_of_tcp(const struct rfs_doctor *do
 
 /* rdma.c. Returns how many devices are fit for use. */
 size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
-/* `usable` is NULL if no connection can be made; `severity` is that of a port that is of no use. */
+/* `usable` is NULL if no connection can be made. An unusable port is reported at `severity`. */
 void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
                            const struct rfs_ports *usable, enum rfs_level severity);
 

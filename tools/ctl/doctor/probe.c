@@ -240,7 +240,7 @@ static int time_read(struct trial_link *link, const struct rfs_grant *grant, uin
                                 .key = rfs_keys_find(&grant->keys, link->domain)->key,
                                 .length = length,
                                 .landed = ignore_landing };
-    /* What an earlier rail brought must not pass for this one's. */
+    /* Overwrites the buffer, so that an earlier rail's data cannot pass for this one's. */
     memset(link->wr.local, 0xa5, length);
     started_us = rfs_now_us();
     result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->wr);

@@ -218,7 +218,7 @@ static json_t *look_again(struct rfs_ctl *ctl, struct rfs_error *error)
     return snapshot;
 }
 
-/* Takes the first look. */
+/* Takes over the reference to the first snapshot. */
 static int watch(const struct top *top, struct rfs_ctl *ctl, json_t *snapshot,
                  struct rfs_error *error)
 {

@@ -21,8 +21,8 @@ struct tcp_link {
     struct rfs_task admitted;
     struct rfs_task stopped;
 
-    /* Answers come in the order of the requests. The loop fills a place, and the thread empties it.
-     */
+    /* A ring of posted READs, which are answered in order. The loop fills each entry, and the
+     * link's thread empties it. */
     _Atomic(struct rfs_wr *) awaited[RFS_LINK_DEPTH];
     size_t next_to_post;
 };

@@ -38,8 +38,8 @@ static int send_all(int fd, const void *data, size_t length, int flags)
     return 0;
 }
 
-/* Lends the arena's pages to the socket through the pipe. As with a card, a slot that is reused
- * before they have left gives wrong bytes, which the client's checks catch. */
+/* Splices the arena's pages into the socket through the pipe. As with an RDMA device, a slot
+ * that is reused before they are sent gives wrong bytes, which the client's checks catch. */
 static int send_without_copying(const struct served_link *link, const char *data, size_t length)
 {
     size_t in_pipe = 0;
@@ -69,7 +69,7 @@ static int send_data(const struct served_link *link, const char *data, size_t le
                              : send_without_copying(link, data, length);
 }
 
-/* A small pipe is slower than a copy. */
+/* A small pipe is slower than a copy, so a link that cannot get a large one has none. */
 static void open_pipe(struct served_link *link)
 {
     int ends[2];
@@ -95,7 +95,7 @@ static int send_answer(int fd, enum rfs_status status, uint32_t length)
     return send_all(fd, bytes, sizeof(bytes), length ? MSG_MORE : 0);
 }
 
-/* Waits for the client to hang up: closing first would discard the answer. */
+/* Waits for the client to disconnect, because closing first would discard the answer. */
 static int refuse(int fd)
 {
     uint8_t ignored[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];

@@ -28,7 +28,8 @@ void rfs_tcp_server_finish(struct rfs_tcp_server *server);
 /* Takes a socket whose greeting and ticket have been read. */
 void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticket *ticket);
 
-/* For both sides. Blocks until all is there; returns 0 or -errno, -ECONNRESET at the end. */
+/* For both sides. Blocks until `length` bytes have arrived. Returns 0 or -errno, which is
+ * -ECONNRESET at the end of the stream. */
 int rfs_tcp_receive(int fd, void *buffer, size_t length);
 /* Makes a connected socket block, makes closing it discard what is unsent, and tunes it. */
 int rfs_tcp_prepare(int fd);

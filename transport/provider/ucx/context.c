@@ -14,7 +14,7 @@
  * own. */
 enum { SAFE_RC_KEEPALIVE_SINCE_MINOR = 14 };
 
-/* Each gives way to UCX_<prefix><name> in the environment. */
+/* UCX_<prefix><name> in the environment overrides each of these. */
 static const struct setting {
     const char *prefix;
     const char *name;
@@ -201,7 +201,8 @@ int rfs_ucx_context_register(struct rfs_ucx_context *context, const struct rfs_r
     return status == UCS_OK ? 0 : rfs_ucx_fail(error, status, "register memory (see ulimit -l)");
 }
 
-/* UCX tells only in text, with a line like "lane[0]:  1:tcp/eth0.0 md[1] ..." for each lane. */
+/* UCX reports its lanes only as text, with a line like "lane[0]:  1:tcp/eth0.0 md[1] ..." for
+ * each. */
 static void name_lanes(ucp_ep_h endpoint, char *lanes, size_t size)
 {
     char text[4096] = "";

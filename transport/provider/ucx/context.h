@@ -44,7 +44,7 @@ int rfs_ucx_context_get(struct rfs_ucx *ucx, const union rfs_address *local,
 int rfs_ucx_context_register(struct rfs_ucx_context *context, const struct rfs_region *region,
                              ucp_mem_h *out, struct rfs_error *error);
 
-/* Logs which of its transports UCX chose for the endpoint, if that is news. */
+/* Logs which of its transports UCX chose for the endpoint, if that differs from the last time. */
 void rfs_ucx_context_announce(struct rfs_ucx_context *context, ucp_ep_h endpoint);
 
 #endif

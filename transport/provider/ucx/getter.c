@@ -40,7 +40,7 @@ static bool failed(const struct getter *getter)
     return getter->failure.code != 0;
 }
 
-/* Returns whether all is still well. */
+/* Returns whether the link has had no failure so far. */
 static bool check(struct getter *getter, ucs_status_t status, const char *what)
 {
     if (status != UCS_OK && !failed(getter)) {

@@ -12,8 +12,8 @@ struct rfs_ucx_link {
     struct rfs_link base;
     struct rfs_ucx *ucx;
     struct rfs_watch socket; /* the side channel; shutting it down ends the thread */
-    int wake_fd;             /* an eventfd, rung after each post */
-    /* The loop fills the places in turn, and the thread empties them. */
+    int wake_fd;             /* an eventfd, signalled after each post */
+    /* A ring of posted READs. The loop fills each entry, and the thread empties it. */
     _Atomic(struct rfs_wr *) queue[RFS_LINK_DEPTH];
     struct rfs_task connected; /* the thread posts it */
 };

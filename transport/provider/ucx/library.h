@@ -49,8 +49,9 @@ extern struct rfs_ucx_calls {
     RFS_UCX_FUNCTIONS(RFS_UCX_POINTER)
 } rfs_ucx_calls;
 
-/* Only the first call loads; later ones repeat its result. Fails too in a child that was forked
- * while anyone held the library. Let go after each success; the library stays loaded. */
+/* Only the first call loads the library; later ones repeat its result. It also fails in a child
+ * that was forked while anyone held the library. Call rfs_ucx_release after each success; the
+ * library stays loaded. */
 int rfs_ucx_hold(struct rfs_error *error);
 void rfs_ucx_release(void);
 

@@ -21,7 +21,7 @@ struct served_link {
     struct rfs_ucx *ucx;
     uint32_t key;
 
-    /* The thread's. */
+    /* Only the link's thread uses these. */
     struct rfs_ucx_worker worker;
     uint64_t ready_by_us;
     bool send_failed;

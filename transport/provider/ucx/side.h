@@ -26,16 +26,16 @@ struct rfs_ucx_message {
     uint8_t bytes[RFS_UCX_LONGEST_MESSAGE];
 };
 
-/* `body` may be NULL. Never waits: a peer that does not read is taken for gone. */
+/* `body` may be NULL. Never waits: a peer that does not read is treated as disconnected. */
 int rfs_ucx_send(int socket, enum rfs_ucx_message_type type, const struct rfs_encoder *body,
                  struct rfs_error *error);
-/* Tells the client why it gets no link, if it can. */
+/* Sends the client the reason why it gets no link, if the socket allows. */
 void rfs_ucx_send_refusal(int socket, const struct rfs_error *cause);
 
 /* Waits for a whole message. A refusal comes back as its error. */
 int rfs_ucx_receive(int socket, struct rfs_ucx_message *message, struct rfs_error *error);
 
-/* Bytes that only UCX understands. What is got lasts as long as the message. */
+/* Bytes that only UCX understands. A decoded blob points into the message. */
 void rfs_ucx_put_blob(struct rfs_encoder *encoder, const void *bytes, size_t size);
 const void *rfs_ucx_get_blob(struct rfs_decoder *decoder);
 

@@ -19,10 +19,10 @@ int rfs_ucx_create(struct rfs_loop *loop, const struct rfs_memory *memory, const
 /* Every link must be closed or ended. Turns the loop until the threads of served ones are gone. */
 void rfs_ucx_destroy(struct rfs_ucx *ucx);
 
-/* Its links quote the keys of RFS_TCP_DOMAIN. */
+/* Its links use the keys of RFS_TCP_DOMAIN. */
 struct rfs_provider *rfs_ucx_provider(struct rfs_ucx *ucx);
 
-/* Takes a socket whose greeting and ticket have been read. `key` is what READs must quote. */
+/* Takes a socket whose greeting and ticket have been read. READs must carry `key`. */
 void rfs_ucx_serve(struct rfs_ucx *ucx, struct rfs_gate *gate, uint32_t key, int fd,
                    const struct rfs_ticket *ticket);
 

@@ -87,7 +87,7 @@ static void reap_queue(struct verbs_link *link)
     }
 }
 
-/* Returns false once the link is hung up. */
+/* Returns false once the link is disconnected. */
 static bool await_completions(struct verbs_link *link)
 {
     struct pollfd sources[] = { { .fd = link->stop_fd, .events = POLLIN },

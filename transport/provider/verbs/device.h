@@ -29,7 +29,8 @@ struct rfs_cm_event {
 /* The context of every rdma_cm_id, and the user of a domain. */
 struct rfs_endpoint {
     void (*handle)(struct rfs_endpoint *endpoint, const struct rfs_cm_event *event);
-    /* Its port, queue pair or device has failed. It may leave the domain, but nobody else may. */
+    /* The endpoint's port, queue pair or device has failed. The callback may remove this
+     * endpoint from the domain, but no other. */
     void (*fail)(struct rfs_endpoint *endpoint, const struct rfs_error *cause);
     struct rdma_cm_id *id;
     struct rfs_domain *domain;
@@ -48,8 +49,8 @@ struct rfs_domain {
     struct rfs_endpoint anchor;
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
-    struct rfs_list user_mrs; /* its registrations of lent memory */
-    unsigned batches;         /* that other threads are at work on, so that it must stay */
+    struct rfs_list user_mrs; /* its registrations of user MRs */
+    unsigned batches;         /* in progress on other threads; they keep the domain alive */
     bool removed;
     struct rfs_timer retire;
     struct ibv_mr *regions[];

@@ -14,7 +14,7 @@ static unsigned mtu_bytes(enum ibv_mtu mtu)
     return 128U << mtu;
 }
 
-/* A port that is down has no GID to tell its interface by. */
+/* A port that is down has no GID from which to find its interface. */
 static void find_interface(struct rfs_port_facts *port)
 {
     char path[PATH_MAX];

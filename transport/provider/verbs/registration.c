@@ -1,4 +1,4 @@
-/* Registers memory with a device, a region at a time: the slots, and what an application lends. */
+/* Registers the slots and the user MRs with a device, a region at a time. */
 #include "transport/provider/verbs/device.h"
 
 #include "common/units.h"

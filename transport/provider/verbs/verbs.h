@@ -54,9 +54,10 @@ void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs
  * Other devices do so at their first READ into it. */
 int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
 
-/* Registers a user MR with each device that has had a link, or deregisters it, on another thread.
- * The user MR has at most RFS_USER_MR_STRIDE bytes. From begin to end, which are the loop's, no
- * READ may be posted into it and it may not end. Begin gives NULL without memory. */
+/* Registers a user MR with each device that has had a link, or deregisters it, on another
+ * thread. The user MR has at most RFS_USER_MR_STRIDE bytes. Begin and end run on the loop's
+ * thread; between them no READ may be posted into the user MR, and it may not end. Begin returns
+ * NULL without memory. */
 struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_user_mr *user_mr);
 void rfs_mr_batch_register(struct rfs_mr_batch *batch);
 void rfs_mr_batch_deregister(struct rfs_mr_batch *batch);

@@ -32,7 +32,7 @@ static void come_up(void)
     step(RFS_HEALTH_CONNECTED, RFS_DO_NOTHING, "ok");
 }
 
-/* Returns the pause before the next dial. */
+/* Returns the pause before the next connect. */
 static uint64_t go_down(void)
 {
     step(RFS_HEALTH_FAULT, RFS_DO_DISCONNECT, NULL);
