@@ -3,7 +3,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "tools/ctl/copy/file_reader.h"
+#include "tools/ctl/copy/reader.h"
 #include "tools/ctl/core/screen.h"
 
 #include <errno.h>
@@ -21,7 +21,7 @@ struct bench {
     uint64_t time_us;
     uint64_t buffer;
 
-    struct rfs_file_reader reader;
+    struct rfs_copy_reader reader;
     struct span first_pass; /* which may wait for the server's disk */
     struct span total;
     uint64_t processor_us;
@@ -49,13 +49,13 @@ static int measure(struct bench *bench, struct rdmafs_file *file, struct rfs_err
     uint64_t started_us = rfs_now_us();
     struct iovec bytes;
 
-    if (rfs_file_reader_start(&bench->reader, file, 0, bench->time_us != 0, error))
+    if (rfs_copy_reader_start(&bench->reader, file, 0, bench->time_us != 0, error))
         return -error->code;
     if (bench->reader.size == 0)
         return rfs_fail(error, RFS_IO, ENODATA, "%s is empty; name a large file",
                         bench->reader.location->path);
     do {
-        if (rfs_file_reader_next(&bench->reader, &bytes, error))
+        if (rfs_copy_reader_next(&bench->reader, &bytes, error))
             return -error->code;
         bench->total = (struct span){ bench->total.bytes + bytes.iov_len,
                                       rfs_max(rfs_now_us() - started_us, 1) };
@@ -140,7 +140,7 @@ static int report(const struct rfs_ctl *ctl, const struct bench *bench, struct r
     char *text;
     json_t *stats;
 
-    if (rfs_file_reader_check(rdmafs_stats(bench->reader.client, &text), error))
+    if (rfs_copy_reader_check(rdmafs_stats(bench->reader.client, &text), error))
         return -error->code;
     stats = json_loads(text, 0, NULL);
     free(text);
@@ -157,22 +157,22 @@ static int report(const struct rfs_ctl *ctl, const struct bench *bench, struct r
 int rfs_ctl_bench(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
     struct bench bench = { 0 };
-    struct rfs_file_reader *reader = &bench.reader;
+    struct rfs_copy_reader *reader = &bench.reader;
     struct rdmafs_file *file;
     bool failed;
 
     rfs_options_preset(options, &bench);
-    bench.buffer = RFS_FILE_READER_RING_SIZE;
-    count = rfs_file_reader_parse_words(options, &bench, arguments, count, error);
+    bench.buffer = RFS_COPY_READER_RING_SIZE;
+    count = rfs_copy_reader_parse_words(options, &bench, arguments, count, error);
     if (count < 0)
         return count;
     if (count != 1)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "bench needs one file: SERVER:/EXPORT/FILE, or a path on a mount");
-    failed = rfs_file_reader_connect(reader, arguments[0], &bench.options, bench.buffer, error) ||
-             rfs_file_reader_check(rdmafs_open(reader->client, reader->location->path, 0, &file),
+    failed = rfs_copy_reader_connect(reader, arguments[0], &bench.options, bench.buffer, error) ||
+             rfs_copy_reader_check(rdmafs_open(reader->client, reader->location->path, 0, &file),
                                    error) ||
              measure(&bench, file, error) || report(ctl, &bench, error);
-    rfs_file_reader_disconnect(reader);
+    rfs_copy_reader_disconnect(reader);
     return failed ? -error->code : 0;
 }

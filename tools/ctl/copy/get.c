@@ -237,7 +237,7 @@ static int run(const struct rfs_ctl *ctl, struct rfs_get *get, const char *sourc
 {
     int result;
 
-    if (rfs_file_reader_connect(&get->reader, source, &get->options, RFS_FILE_READER_RING_SIZE,
+    if (rfs_copy_reader_connect(&get->reader, source, &get->options, RFS_COPY_READER_RING_SIZE,
                                 error) ||
         rfs_get_plan(get, error))
         return -error->code;
@@ -262,14 +262,14 @@ int rfs_ctl_get(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_err
     int result;
 
     rfs_list_init(&get.items);
-    count = rfs_file_reader_parse_words(options, &get, arguments, count, error);
+    count = rfs_copy_reader_parse_words(options, &get, arguments, count, error);
     if (count < 0)
         return count;
     if (count != 2 || !arguments[1][0])
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "get needs a source and a destination: SERVER:/EXPORT/PATH DEST");
     result = run(ctl, &get, arguments[0], arguments[1], error);
-    rfs_file_reader_disconnect(&get.reader);
+    rfs_copy_reader_disconnect(&get.reader);
     rfs_get_forget_plan(&get);
     if (get.staging >= 0)
         close(get.staging);

@@ -9,7 +9,7 @@
 
 #include "common/checksum.h"
 #include "common/list.h"
-#include "tools/ctl/copy/file_reader.h"
+#include "tools/ctl/copy/reader.h"
 
 #define RFS_STAGING_PREFIX ".rdmafs-get-"
 
@@ -26,7 +26,7 @@ struct rfs_get {
     bool logs_progress;
     bool draws_progress;
 
-    struct rfs_file_reader reader;
+    struct rfs_copy_reader reader;
     struct rfs_list items; /* a directory comes before what it holds */
     int directory;
     int staging;

@@ -57,7 +57,7 @@ static int identify(struct download *download, struct identity *identity, struct
 {
     struct rdmafs_attributes *attributes = &download->item->attributes;
 
-    if (rfs_file_reader_check(rdmafs_fstat(download->file, attributes, sizeof(*attributes)), error))
+    if (rfs_copy_reader_check(rdmafs_fstat(download->file, attributes, sizeof(*attributes)), error))
         return -error->code;
     memcpy(identity->version.bytes, attributes->version, sizeof(identity->version.bytes));
     memcpy(identity->digest.bytes, attributes->digest, sizeof(identity->digest.bytes));
@@ -145,7 +145,7 @@ static int start_afresh(struct download *download, struct rfs_error *error)
     if (result)
         return rfs_fail_errno(error, RFS_IO, -result, "cannot make room for %s (%s)",
                               download->item->local, rfs_size_text(size).text);
-    return rfs_file_reader_start(&get->reader, download->file, 0, false, error);
+    return rfs_copy_reader_start(&get->reader, download->file, 0, false, error);
 }
 
 static int start_again(struct download *download, struct rfs_error *error)
@@ -178,7 +178,7 @@ static int start(struct download *download, struct rfs_error *error)
     download->inherited_bytes = count;
     get->done_bytes += count;
     get->resumed_bytes += count;
-    return rfs_file_reader_start(&get->reader, download->file, count, false, error);
+    return rfs_copy_reader_start(&get->reader, download->file, count, false, error);
 }
 
 static int mark(struct download *download, struct rfs_error *error)
@@ -229,7 +229,7 @@ static int copy(struct download *download, struct rfs_error *error)
     struct iovec bytes;
 
     while (!is_whole(download)) {
-        if (rfs_file_reader_next(&download->get->reader, &bytes, error)) {
+        if (rfs_copy_reader_next(&download->get->reader, &bytes, error)) {
             mark(download, &ignored);
             return -error->code;
         }
@@ -260,7 +260,7 @@ int rfs_get_fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_err
     struct download download = { .get = get, .item = item, .marked_us = rfs_now_us() };
     int result = rdmafs_open(get->reader.client, item->remote, 0, &download.file);
 
-    if (rfs_file_reader_check(result, error))
+    if (rfs_copy_reader_check(result, error))
         return result;
     rfs_text_format(download.mark_name, sizeof(download.mark_name), "%s.mark", name.text);
     download.fd = open_staged(get, name.text);

@@ -62,7 +62,7 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
         result = rdmafs_stat(get->reader.client, remote, 0, attributes, sizeof(*attributes));
     if (result == -ENOENT || result == -ENOTDIR || result == -EXDEV || result == -ELOOP)
         return skip(get, "", rdmafs_last_error());
-    if (rfs_file_reader_check(result, error))
+    if (rfs_copy_reader_check(result, error))
         return result;
     if (S_ISDIR(attributes->mode) && is_among_ancestors(parent, attributes->inode))
         return skip(get, remote, "it leads back to a directory that holds it");
@@ -80,7 +80,7 @@ static int add_entries(struct rfs_get *get, const struct rfs_get_item *parent,
     const char *name;
     int result = rdmafs_opendir(get->reader.client, parent->remote, &directory);
 
-    if (rfs_file_reader_check(result, error))
+    if (rfs_copy_reader_check(result, error))
         return result;
     while (result == 0 && rdmafs_readdir(directory, &name, &attributes, sizeof(attributes)) > 0)
         result = add_entry(get, parent, name, &attributes, error);
@@ -94,7 +94,7 @@ int rfs_get_plan(struct rfs_get *get, struct rfs_error *error)
     struct rdmafs_attributes attributes;
     int result = rdmafs_stat(get->reader.client, path, 0, &attributes, sizeof(attributes));
 
-    if (rfs_file_reader_check(result, error) || add_item(get, NULL, path, &attributes, error))
+    if (rfs_copy_reader_check(result, error) || add_item(get, NULL, path, &attributes, error))
         return -error->code;
     /* The list grows as it is walked. */
     for (struct rfs_get_item *item = RFS_LIST_FIRST(&get->items, struct rfs_get_item, in_get); item;

@@ -1,4 +1,4 @@
-#include "tools/ctl/copy/file_reader.h"
+#include "tools/ctl/copy/reader.h"
 
 #include "common/log.h"
 #include "common/text.h"
@@ -10,7 +10,7 @@
 
 #define PENDING INT64_MIN
 
-int rfs_file_reader_parse_words(const struct rfs_option *table, void *settings, char **words,
+int rfs_copy_reader_parse_words(const struct rfs_option *table, void *settings, char **words,
                                 int count, struct rfs_error *error)
 {
     static char long_form[] = "--options";
@@ -22,7 +22,7 @@ int rfs_file_reader_parse_words(const struct rfs_option *table, void *settings, 
     return rfs_options_parse_words(table, settings, words, count, error);
 }
 
-int rfs_file_reader_check(int result, struct rfs_error *error)
+int rfs_copy_reader_check(int result, struct rfs_error *error)
 {
     if (result < 0)
         rfs_fail(error, result == -EINVAL ? RFS_REQUEST : RFS_IO, -result, "%s",
@@ -30,7 +30,7 @@ int rfs_file_reader_check(int result, struct rfs_error *error)
     return result;
 }
 
-static int locate(struct rfs_file_reader *reader, const char *name,
+static int locate(struct rfs_copy_reader *reader, const char *name,
                   const struct rfs_option_list *options, struct rfs_error *error)
 {
     char list[2 * PATH_MAX] = "";
@@ -41,17 +41,17 @@ static int locate(struct rfs_file_reader *reader, const char *name,
         if (!rfs_text_format(list + used, sizeof(list) - used, "%s,", options->values[i]))
             return rfs_fail(error, RFS_REQUEST, EINVAL, "the options are too long");
     }
-    return rfs_file_reader_check(rdmafs_locate(name, list, &reader->location), error);
+    return rfs_copy_reader_check(rdmafs_locate(name, list, &reader->location), error);
 }
 
-int rfs_file_reader_connect(struct rfs_file_reader *reader, const char *name,
+int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
                             const struct rfs_option_list *options, uint64_t ring_size,
                             struct rfs_error *error)
 {
     struct rfs_memory *ring = &reader->ring;
 
     if (locate(reader, name, options, error) ||
-        rfs_file_reader_check(
+        rfs_copy_reader_check(
             rdmafs_connect(reader->location->source, reader->location->options, &reader->client),
             error) ||
         rfs_memory_create(ring, ring_size, error))
@@ -64,7 +64,7 @@ int rfs_file_reader_connect(struct rfs_file_reader *reader, const char *name,
     return 0;
 }
 
-void rfs_file_reader_disconnect(struct rfs_file_reader *reader)
+void rfs_copy_reader_disconnect(struct rfs_copy_reader *reader)
 {
     rdmafs_disconnect(reader->client);
     rdmafs_location_free(reader->location);
@@ -72,14 +72,14 @@ void rfs_file_reader_disconnect(struct rfs_file_reader *reader)
     free(reader->results);
 }
 
-int rfs_file_reader_start(struct rfs_file_reader *reader, struct rdmafs_file *file, uint64_t offset,
+int rfs_copy_reader_start(struct rfs_copy_reader *reader, struct rdmafs_file *file, uint64_t offset,
                           bool repeats, struct rfs_error *error)
 {
     struct rdmafs_attributes attributes;
 
     rdmafs_queue_destroy(reader->queue);
     reader->queue = NULL;
-    if (rfs_file_reader_check(rdmafs_fstat(file, &attributes, sizeof(attributes)), error))
+    if (rfs_copy_reader_check(rdmafs_fstat(file, &attributes, sizeof(attributes)), error))
         return -error->code;
     reader->file = file;
     reader->size = attributes.size;
@@ -87,10 +87,10 @@ int rfs_file_reader_start(struct rfs_file_reader *reader, struct rdmafs_file *fi
     reader->repeats = repeats;
     reader->submitted = 0;
     reader->taken = 0;
-    return rfs_file_reader_check(rdmafs_queue_create(reader->client, 0, &reader->queue), error);
+    return rfs_copy_reader_check(rdmafs_queue_create(reader->client, 0, &reader->queue), error);
 }
 
-static int fill_ring(struct rfs_file_reader *reader)
+static int fill_ring(struct rfs_copy_reader *reader)
 {
     int result = 0;
 
@@ -112,7 +112,7 @@ static int fill_ring(struct rfs_file_reader *reader)
     return result;
 }
 
-static int reap(struct rfs_file_reader *reader)
+static int reap(struct rfs_copy_reader *reader)
 {
     struct rdmafs_completion completions[32];
     int count = rdmafs_reap(reader->queue, completions, RFS_COUNT_OF(completions),
@@ -126,7 +126,7 @@ static int reap(struct rfs_file_reader *reader)
     return count < 0 ? count : 0;
 }
 
-int rfs_file_reader_next(struct rfs_file_reader *reader, struct iovec *bytes,
+int rfs_copy_reader_next(struct rfs_copy_reader *reader, struct iovec *bytes,
                          struct rfs_error *error)
 {
     size_t slot = reader->taken % reader->ring.slot_count;
@@ -134,11 +134,11 @@ int rfs_file_reader_next(struct rfs_file_reader *reader, struct iovec *bytes,
 
     *bytes = (struct iovec){ rfs_memory_slot(&reader->ring, slot), 0 };
     if (result || reader->taken == reader->submitted)
-        return rfs_file_reader_check(result, error);
+        return rfs_copy_reader_check(result, error);
     while (result == 0 && reader->results[slot] == PENDING)
         result = reap(reader);
     if (result == 0)
         bytes->iov_len = (size_t)reader->results[slot];
     reader->taken++;
-    return rfs_file_reader_check(result, error);
+    return rfs_copy_reader_check(result, error);
 }

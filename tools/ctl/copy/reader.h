@@ -2,8 +2,8 @@
  *
  * A ring of registered memory is kept full of ranges, which are handed out in the file's order.
  */
-#ifndef RFS_TOOLS_CTL_COPY_FILE_READER_H
-#define RFS_TOOLS_CTL_COPY_FILE_READER_H
+#ifndef RFS_TOOLS_CTL_COPY_READER_H
+#define RFS_TOOLS_CTL_COPY_READER_H
 
 #include "common/admin/options.h"
 #include "lib/include/rdmafs.h"
@@ -11,9 +11,9 @@
 
 #include <sys/uio.h>
 
-#define RFS_FILE_READER_RING_SIZE (64 * RFS_MIB)
+#define RFS_COPY_READER_RING_SIZE (64 * RFS_MIB)
 
-struct rfs_file_reader {
+struct rfs_copy_reader {
     struct rdmafs_location *location;
     struct rdmafs_client *client;
 
@@ -29,24 +29,24 @@ struct rfs_file_reader {
 };
 
 /* As rfs_options_parse_words, with -o standing for --options. */
-int rfs_file_reader_parse_words(const struct rfs_option *table, void *settings, char **words,
+int rfs_copy_reader_parse_words(const struct rfs_option *table, void *settings, char **words,
                                 int count, struct rfs_error *error);
 /* Fills `error` from a call of the library that gave `result`. Returns `result`. */
-int rfs_file_reader_check(int result, struct rfs_error *error);
+int rfs_copy_reader_check(int result, struct rfs_error *error);
 
 /* `reader` starts zeroed. Disconnect after a failure too. */
-int rfs_file_reader_connect(struct rfs_file_reader *reader, const char *name,
+int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
                             const struct rfs_option_list *options, uint64_t ring_size,
                             struct rfs_error *error);
-void rfs_file_reader_disconnect(struct rfs_file_reader *reader);
+void rfs_copy_reader_disconnect(struct rfs_copy_reader *reader);
 
 /* Cancels the ranges in flight, and reads from `offset` on. With `repeats` it wraps around at
  * the end of the file. */
-int rfs_file_reader_start(struct rfs_file_reader *reader, struct rdmafs_file *file, uint64_t offset,
+int rfs_copy_reader_start(struct rfs_copy_reader *reader, struct rdmafs_file *file, uint64_t offset,
                           bool repeats, struct rfs_error *error);
 /* Returns the next bytes, which stay valid until the next call. A length of 0 means the end of
  * the file. */
-int rfs_file_reader_next(struct rfs_file_reader *reader, struct iovec *bytes,
+int rfs_copy_reader_next(struct rfs_copy_reader *reader, struct iovec *bytes,
                          struct rfs_error *error);
 
 #endif
