@@ -1,4 +1,4 @@
-#include "tests/simulation/world.h"
+#include "tests/simulation/pool/world.h"
 
 #include <check.h>
 #include <inttypes.h>

@@ -3,7 +3,7 @@
  * RDMAFS_SIMULATION_SEED=N replays one schedule; RDMAFS_SIMULATION_SEEDS=N runs that many.
  */
 #include "common/units.h"
-#include "tests/simulation/world.h"
+#include "tests/simulation/pool/world.h"
 #include "tests/unit/suites.h"
 
 #include <stdlib.h>

@@ -3,8 +3,8 @@
  * The links and readers keep their own account of what happened, and check each of the pool's
  * actions against it. One seed decides everything.
  */
-#ifndef RFS_TESTS_SIMULATION_WORLD_H
-#define RFS_TESTS_SIMULATION_WORLD_H
+#ifndef RFS_TESTS_SIMULATION_POOL_WORLD_H
+#define RFS_TESTS_SIMULATION_POOL_WORLD_H
 
 #include "transport/multipath/pool.h"
 

@@ -1,6 +1,6 @@
 /* Links that behave as transport/provider/link.h allows, and go wrong in every way that it allows.
  */
-#include "tests/simulation/world.h"
+#include "tests/simulation/pool/world.h"
 
 #include <errno.h>
 #include <limits.h>

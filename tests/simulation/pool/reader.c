@@ -1,5 +1,5 @@
 /* Readers, which know what became of each of their blocks. */
-#include "tests/simulation/world.h"
+#include "tests/simulation/pool/world.h"
 
 #define LONG_LEASE_US (60 * RFS_SECOND)
 
