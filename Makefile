@@ -33,9 +33,9 @@ SOURCES := $(filter-out $(MAINS) $(UCX_UNUSED),$(wildcard lib/*.c) \
 ARCHIVE := $(BUILD)/obj/parts.a
 PROGRAMS := $(addprefix $(BUILD)/bin/,rdmafs rdmafs-server rdmafsctl)
 
-# Each of these folders under tests/ becomes one Check program.
-TEST_FOLDERS := $(notdir $(wildcard tests/unit tests/contract tests/simulation tests/fuzz))
-TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(TEST_FOLDERS))
+# Each of these folders becomes one Check program: tests/simulation/pool is tests/simulation-pool.
+TEST_FOLDERS := $(wildcard tests/unit tests/contract tests/simulation/* tests/fuzz)
+TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(subst /,-,$(TEST_FOLDERS:tests/%=%)))
 
 .PHONY: all test-programs bench-programs test test-loaders demo demo-rdma bench clean \
 	print-cflags have-packages
@@ -67,7 +67,8 @@ $(PROGRAMS):
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
-$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call objects,$$(call sources_under,tests/$$*)) \
+$(TEST_PROGRAMS): $(BUILD)/tests/%: \
+		$$(call objects,$$(call sources_under,tests/$$(subst -,/,$$*))) \
 		$(call objects,tests/unit/main.c) $(ARCHIVE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
