@@ -16,6 +16,7 @@ struct check {
 
 struct rfs_failover {
     struct rfs_source *candidate;
+    uint64_t started_us;
     uint64_t next_extent;
     bool failed;
     struct rfs_timer advance;
@@ -179,6 +180,13 @@ static void advance(struct rfs_timer *timer)
     end(failover);
 }
 
+bool rfs_failover_stalled(const struct rfs_file *file)
+{
+    return file->failover &&
+           rfs_now_us() - rfs_max(file->failover->started_us, file->progress_us) >=
+               RFS_SOURCE_DISK_TIMEOUT_US;
+}
+
 void rfs_failover_start(struct rfs_source *candidate)
 {
     struct rfs_file *file = candidate->file;
@@ -190,6 +198,7 @@ void rfs_failover_start(struct rfs_source *candidate)
     candidate->rest_until_us = 0;
     candidate->invalidated = candidate_invalidated;
     failover->candidate = candidate;
+    failover->started_us = rfs_now_us();
     failover->advance.fire = advance;
     file->failover = failover;
     file->failover_round++;

@@ -23,5 +23,8 @@ struct rfs_source *rfs_failover_candidate(const struct rfs_file *file, bool orig
 /* Sets file->failover until the failover has succeeded or failed, and then has the file reviewed.
  */
 void rfs_failover_start(struct rfs_source *candidate);
+/* Whether a failover has waited for its candidate's disk for RFS_SOURCE_DISK_TIMEOUT_US. It goes on
+ * waiting, since the disk may recover. */
+bool rfs_failover_stalled(const struct rfs_file *file);
 
 #endif

@@ -87,7 +87,9 @@ static int result_without_a_source(const struct survey *survey)
 
 static void review_openings(struct rfs_file *file, const struct survey *survey)
 {
-    bool may_get_one = survey->asking || file->failover || rfs_failover_candidate(file, true);
+    bool may_fail_over =
+        file->failover ? !rfs_failover_stalled(file) : rfs_failover_candidate(file, true) != NULL;
+    bool may_get_one = survey->asking || may_fail_over;
 
     if (survey->proven_open)
         answer_openings(file, 0);
