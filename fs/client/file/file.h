@@ -26,7 +26,8 @@ struct rfs_extent {
     /* These belong to fs/client/io. */
     struct rfs_buffer *buffer;
     uint32_t bad_tries;     /* fetches that failed since the last good block */
-    uint64_t refused_lease; /* `asked_us` of the last lease that counted among those */
+    uint64_t failed_disks;  /* a bit for each replica whose disk failed in that time, by number */
+    uint64_t refused_lease; /* `asked_us` of the last lease that was refused */
     uint64_t failed_us;     /* when a read of the extent last timed out */
 
     /* This belongs to fs/client/fill. */

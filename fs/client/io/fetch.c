@@ -77,6 +77,7 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
     rfs_buffer_note_fetched(fetch->buffer, blocks, fetch->prefetched);
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
+    fetch->extent->failed_disks = 0;
     fetch->waiting_since_us = 0;
     fetch->was_posted = false;
 }
@@ -165,19 +166,32 @@ static bool start_transfer(struct fetch *fetch)
     return true;
 }
 
+/* Errors of some disks must not fail a read while another disk may still have the extent. */
+static unsigned count_disk_error(struct rfs_extent *extent, const struct rfs_replica *replica)
+{
+    extent->failed_disks |= (uint64_t)1 << replica->number;
+    RFS_LIST_EACH (&extent->file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && source->replica->peer.has_path &&
+            !(extent->failed_disks >> source->replica->number & 1))
+            return 0;
+    }
+    return DISK_ERROR_TRIES;
+}
+
 static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
 {
     struct fetch *fetch = container_of(user, struct fetch, user);
     /* One refusal counts once, however many fetches share the lease. */
     bool disk_error = error && !error->recoverable && error->code != ESTALE &&
                       fetch->extent->refused_lease != user->lease->asked_us;
+    unsigned bad_tries = disk_error ? count_disk_error(fetch->extent, replica_of(fetch)) : 0;
 
     rfs_charge_lease(fetch->buffer, fetch->blocks, user->lease);
     if (!error && start_transfer(fetch))
         return;
     fetch->extent->refused_lease = user->lease->asked_us;
     rfs_lease_put(user, false);
-    try_again(fetch, disk_error ? DISK_ERROR_TRIES : 0);
+    try_again(fetch, bad_tries);
 }
 
 static void probe_paths(struct rfs_timer *timer)
