@@ -141,7 +141,7 @@ static void open_file(struct server *server, uint64_t id, struct rfs_decoder *re
     flags = rfs_get_u32(request);
     handle->copy = copy_at_path(server, request);
     RFS_LIST_EACH (&server->handles, other, struct handle, in_server) {
-        if (other->copy == server_copy_with(&wanted) && !other->copy->refusal)
+        if (!other->copy->refusal && other->copy == server_copy_with(&wanted))
             handle->copy = other->copy;
     }
     close_handle(find_handle(server, handle->id));
