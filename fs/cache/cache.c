@@ -2,12 +2,12 @@
 
 #include "common/admin/options.h"
 #include "common/text.h"
-#include "fs/cache/audit.h"
-#include "fs/cache/cache_io.h"
-#include "fs/cache/catalog.h"
-#include "fs/cache/content.h"
-#include "fs/cache/room.h"
-#include "fs/cache/verify.h"
+#include "fs/cache/index/audit.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/catalog.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/room.h"
+#include "fs/cache/io/verify.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* What callers do with an entry, other than reading and writing. */
-#include "fs/cache/cache_io.h"
-#include "fs/cache/catalog.h"
-#include "fs/cache/content.h"
-#include "fs/cache/room.h"
-#include "fs/cache/verify.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/catalog.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/room.h"
+#include "fs/cache/io/verify.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* What an administrator does to contents, chosen by the path that they were last opened under. */
 #include "common/text.h"
-#include "fs/cache/content.h"
-#include "fs/cache/room.h"
-#include "fs/cache/verify.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/room.h"
+#include "fs/cache/io/verify.h"
 
 #include <string.h>
 

@@ -9,8 +9,8 @@
 #include "common/event/ring.h"
 #include "common/table.h"
 #include "fs/cache/cache.h"
-#include "fs/cache/directory.h"
-#include "fs/cache/files.h"
+#include "fs/cache/disk/directory.h"
+#include "fs/cache/disk/files.h"
 
 enum {
     RFS_CATALOG_RECORD_SIZE = 512,

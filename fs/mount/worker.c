@@ -3,7 +3,7 @@
 #include "common/log.h"
 #include "common/notify.h"
 #include "common/text.h"
-#include "fs/cache/directory.h"
+#include "fs/cache/disk/directory.h"
 #include "fs/mount/setup/background.h"
 #include "fs/mount/setup/mountpoint.h"
 

@@ -1,7 +1,7 @@
 /* Storing, finding again, merging and lending. */
-#include "fs/cache/cache_io.h"
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
 #include "tests/unit/fs/cache/cache_fixture.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "fs/cache/content.h"
+#include "fs/cache/index/content.h"
 
-#include "fs/cache/catalog.h"
-#include "fs/cache/meta_op.h"
+#include "fs/cache/index/catalog.h"
+#include "fs/cache/index/map.h"
 
 #include <errno.h>
 #include <stdlib.h>

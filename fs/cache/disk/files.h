@@ -4,8 +4,8 @@
  *          change a content's files must not run at the same time.
  * Errors:  0 or -errno.
  */
-#ifndef RFS_FS_CACHE_FILES_H
-#define RFS_FS_CACHE_FILES_H
+#ifndef RFS_FS_CACHE_DISK_FILES_H
+#define RFS_FS_CACHE_DISK_FILES_H
 
 #include "common/checksum.h"
 

@@ -1,9 +1,9 @@
-#include "fs/cache/directory.h"
+#include "fs/cache/disk/directory.h"
 
 #include "common/clock.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "fs/cache/files.h"
+#include "fs/cache/disk/files.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,10 +2,10 @@
  *
  * Nothing is synced. If a crash keeps the record and loses the data, the checksums notice.
  */
-#include "fs/cache/cache_io.h"
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
-#include "fs/cache/room.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
+#include "fs/cache/index/room.h"
 
 #include <stdlib.h>
 

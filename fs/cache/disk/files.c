@@ -1,4 +1,4 @@
-#include "fs/cache/files.h"
+#include "fs/cache/disk/files.h"
 
 #include "common/codec.h"
 #include "common/text.h"

@@ -2,8 +2,8 @@
  *
  * Threads: every call blocks.
  */
-#ifndef RFS_FS_CACHE_DIRECTORY_H
-#define RFS_FS_CACHE_DIRECTORY_H
+#ifndef RFS_FS_CACHE_DISK_DIRECTORY_H
+#define RFS_FS_CACHE_DISK_DIRECTORY_H
 
 #include "common/error.h"
 

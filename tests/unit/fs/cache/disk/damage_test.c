@@ -1,6 +1,6 @@
 /* What crashes, bad disks and strangers leave behind gives right bytes or a miss. */
 #include "common/text.h"
-#include "fs/cache/files.h"
+#include "fs/cache/disk/files.h"
 #include "tests/unit/fs/cache/cache_fixture.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "fs/cache/audit.h"
+#include "fs/cache/index/audit.h"
 
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef RFS_FS_CACHE_CATALOG_H
 #define RFS_FS_CACHE_CATALOG_H
 
-#include "fs/cache/meta_op.h"
+#include "fs/cache/index/map.h"
 
 struct rfs_saving {
     struct rfs_meta_op op; /* the caller sets only `done` */

@@ -1,8 +1,8 @@
-#include "fs/cache/room.h"
+#include "fs/cache/index/room.h"
 
-#include "fs/cache/catalog.h"
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
+#include "fs/cache/index/catalog.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
 
 #include <time.h>
 

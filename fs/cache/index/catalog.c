@@ -1,9 +1,9 @@
-#include "fs/cache/catalog.h"
+#include "fs/cache/index/catalog.h"
 
 #include "common/codec.h"
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
-#include "fs/cache/room.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
+#include "fs/cache/index/room.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "fs/cache/verify.h"
+#include "fs/cache/io/verify.h"
 
-#include "fs/cache/cache_io.h"
-#include "fs/cache/content.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/content.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "fs/cache/cache_io.h"
+#include "fs/cache/io/transfer.h"
 
 void rfs_lane_init(struct rfs_lane *lane, unsigned max,
                    void (*start)(struct rfs_cache_io *transfer))

@@ -1,8 +1,8 @@
 /* Reads blocks back and verifies them. A read never waits for a write or a metadata operation. */
-#include "fs/cache/cache_io.h"
-#include "fs/cache/content.h"
-#include "fs/cache/meta_op.h"
-#include "fs/cache/room.h"
+#include "fs/cache/io/transfer.h"
+#include "fs/cache/index/content.h"
+#include "fs/cache/index/map.h"
+#include "fs/cache/index/room.h"
 
 #include <errno.h>
 #include <inttypes.h>
