@@ -1,65 +1,69 @@
 #include "fs/cache/cache.h"
 
-#include "common/admin/options.h"
 #include "common/text.h"
 #include "fs/cache/index/audit.h"
-#include "fs/cache/io/transfer.h"
-#include "fs/cache/index/catalog.h"
-#include "fs/cache/index/content.h"
-#include "fs/cache/index/room.h"
-#include "fs/cache/io/verify.h"
+#include "fs/cache/private.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
-#define LIMIT_OF_UNKNOWN_DISK RFS_GIB
+struct settling {
+    struct rfs_meta_op op;
+    struct rfs_cache_wait *wait;
+};
 
-void rfs_cache_note_failure(struct rfs_cache *cache, int result, const char *action)
+static struct rfs_cache *cache_of(const struct rfs_content *content)
 {
-    bool full = result == -ENOSPC || result == -EDQUOT;
-
-    cache->counters.disk_errors++;
-    rfs_fail_errno(&cache->failure, full ? RFS_CAPACITY : RFS_IO, -result,
-                   "cannot %s in cache_dir %s", action, cache->path);
-    rfs_error_report(&cache->failure);
+    return container_of(content->index, struct rfs_cache, index);
 }
 
-const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache)
+static void content_changed(struct rfs_content *content)
 {
-    return rfs_now_us() < cache->paused_until_us ? &cache->failure : NULL;
+    rfs_catalog_save(cache_of(content)->catalog, content);
 }
 
-bool rfs_cache_is_direct(const struct rfs_cache *cache)
+static void content_unshared(struct rfs_content *content)
 {
-    return cache->directory.direct;
+    rfs_catalog_save_next(cache_of(content)->catalog, content);
 }
 
-static int start_threads(struct rfs_cache *cache, struct rfs_error *error)
+static void content_discarded(struct rfs_content *content)
 {
-    unsigned readers = (unsigned)rfs_clamp(2 * (uint64_t)rfs_processor_count(), 4, 16);
-    int result = getrandom(&cache->id_seed, sizeof(cache->id_seed), 0) < 0 ? -errno : 0;
+    rfs_catalog_erase(cache_of(content)->catalog, content);
+}
+
+static void content_examined(struct rfs_content *content)
+{
+    rfs_verifier_consider(cache_of(content)->verifier, content);
+}
+
+static const struct rfs_index_events index_events = {
+    .changed = content_changed,
+    .unshared = content_unshared,
+    .discarded = content_discarded,
+    .examined = content_examined,
+};
+
+static void disk_measured(struct rfs_cache_disk *disk, const struct rfs_disk_space *space)
+{
+    rfs_room_measured(&container_of(disk, struct rfs_cache, disk)->room, space);
+}
+
+static int start_parts(struct rfs_cache *cache)
+{
+    int result = rfs_cache_index_init(&cache->index, &cache->disk, &index_events);
 
     if (result == 0)
-        result = rfs_ring_create(cache->loop, &cache->ring);
+        result = rfs_cache_writer_init(&cache->writer, cache->disk.loop, &cache->room);
     if (result == 0)
-        result = rfs_workqueue_create(cache->loop, "cache-reader", readers, &cache->readers);
-    if (result == 0)
-        result = rfs_workqueue_create(cache->loop, "cache-keeper", 1, &cache->meta_thread);
-    if (result == 0 && !rfs_verifier_create(cache))
-        result = -ENOMEM;
-    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache") : 0;
-}
-
-static void set_limit(struct rfs_cache *cache, uint64_t limit)
-{
-    struct rfs_disk_space space = rfs_cache_directory_space(&cache->directory);
-
-    if (limit == RFS_OPTION_UNSET)
-        limit = space.total ? (space.available + cache->allocated) / 2 : LIMIT_OF_UNKNOWN_DISK;
-    cache->limit = rfs_min(limit, INT64_MAX);
-    rfs_room_measured(cache, &space);
+        result = rfs_cache_reader_init(&cache->reader, &cache->index);
+    if (result)
+        return result;
+    cache->verifier = rfs_verifier_create(&cache->reader);
+    cache->catalog = rfs_catalog_create(&cache->index);
+    return cache->verifier && cache->catalog ? 0 : -ENOMEM;
 }
 
 int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limit,
@@ -67,22 +71,24 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
 {
     size_t path_size = strlen(directory) + 1;
     struct rfs_cache *cache = calloc(1, sizeof(*cache) + path_size);
+    int result;
 
     if (!cache)
         return rfs_fail_memory(error);
-    cache->loop = loop;
     memcpy(cache->path, directory, path_size);
-    rfs_list_init(&cache->evictable);
-    rfs_list_init(&cache->kept);
-    rfs_list_init(&cache->ghosts);
-    rfs_list_init(&cache->mapped);
-    rfs_cache_reads_init(cache);
-    rfs_cache_writes_init(cache);
-    if (rfs_cache_directory_open(&cache->directory, directory, error) ||
-        start_threads(cache, error) || rfs_catalog_create(cache, error))
+    cache->disk =
+        (struct rfs_cache_disk){ .loop = loop, .path = cache->path, .measured = disk_measured };
+    if (rfs_cache_disk_open(&cache->disk, error))
         goto destroy;
-    set_limit(cache, limit);
-    if (!rfs_audit_start(cache)) {
+    result = start_parts(cache);
+    if (result) {
+        rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache");
+        goto destroy;
+    }
+    if (rfs_catalog_load(cache->catalog, error))
+        goto destroy;
+    rfs_room_init(&cache->room, &cache->index, cache->catalog, limit);
+    if (!rfs_audit_start(&cache->index)) {
         rfs_fail_memory(error);
         goto destroy;
     }
@@ -94,70 +100,119 @@ destroy:
     return -error->code;
 }
 
-static void finish_work(struct rfs_cache *cache)
-{
-    cache->closing = true;
-    while (cache->reads.count || cache->writes.count || cache->meta_ops)
-        rfs_loop_turn(cache->loop);
-    if (cache->catalog)
-        rfs_catalog_flush(cache->catalog);
-    while (cache->meta_ops)
-        rfs_loop_turn(cache->loop);
-}
-
 void rfs_cache_destroy(struct rfs_cache *cache)
 {
-    finish_work(cache);
-    if (cache->readers)
-        rfs_workqueue_destroy(cache->readers);
+    struct rfs_cache_disk *disk = &cache->disk;
+
+    assert(rfs_loop_is_current(disk->loop));
+    disk->closing = true;
+    while (cache->reader.queue.count || cache->writer.queue.count || disk->meta_ops)
+        rfs_loop_turn(disk->loop);
+    if (cache->catalog)
+        rfs_catalog_flush(cache->catalog);
+    while (disk->meta_ops)
+        rfs_loop_turn(disk->loop);
+    assert(cache->room.reserved == 0);
+
+    /* A create that failed has not started every part. */
+    if (cache->reader.index)
+        rfs_cache_reader_destroy(&cache->reader);
     if (cache->verifier)
         rfs_verifier_destroy(cache->verifier);
-    if (cache->meta_thread)
-        rfs_workqueue_destroy(cache->meta_thread);
-    if (cache->ring)
-        rfs_ring_destroy(cache->ring);
-    rfs_timer_stop(&cache->stall);
-    rfs_content_destroy_all(cache);
+    if (cache->writer.room)
+        rfs_cache_writer_destroy(&cache->writer);
+    /* Stopping the reader's threads turns the loop, and so may have begun more operations. */
+    while (disk->meta_ops)
+        rfs_loop_turn(disk->loop);
+    rfs_cache_index_destroy(&cache->index);
     if (cache->catalog)
         rfs_catalog_destroy(cache->catalog);
-    rfs_cache_directory_close(&cache->directory);
+    rfs_cache_disk_close(disk);
     free(cache);
+}
+
+static void settled(struct rfs_meta_op *op)
+{
+    struct settling *settling = container_of(op, struct settling, op);
+    struct rfs_cache_wait *wait = settling->wait;
+
+    free(settling);
+    wait->done(wait);
+}
+
+bool rfs_cache_settle(struct rfs_cache *cache, struct rfs_cache_wait *wait)
+{
+    struct settling *settling = malloc(sizeof(*settling));
+
+    rfs_catalog_flush(cache->catalog);
+    if (!settling)
+        return false;
+    *settling = (struct settling){ .op.done = settled, .wait = wait };
+    rfs_meta_op_submit(&cache->disk, &settling->op, NULL);
+    return true;
+}
+
+uint64_t rfs_cache_capacity(const struct rfs_cache *cache)
+{
+    return rfs_room_capacity(&cache->room);
+}
+
+uint64_t rfs_cache_promised(const struct rfs_cache *cache)
+{
+    return rfs_room_promised(&cache->room);
+}
+
+const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache)
+{
+    return rfs_cache_writer_paused(&cache->writer) ? &cache->disk.failure : NULL;
+}
+
+bool rfs_cache_is_direct(const struct rfs_cache *cache)
+{
+    return cache->disk.directory.direct;
 }
 
 struct rfs_cache_counters rfs_cache_counters(const struct rfs_cache *cache)
 {
-    return cache->counters;
+    return (struct rfs_cache_counters){
+        .checksum_errors = cache->reader.checksum_errors,
+        .disk_errors = cache->disk.errors,
+        .written_bytes = cache->writer.written_bytes,
+        .refused_bytes = cache->writer.refused_bytes,
+        .evicted_bytes = cache->room.evicted_bytes,
+    };
 }
 
 static const char *state_name(const struct rfs_cache *cache)
 {
-    if (rfs_cache_reads_stalled(cache))
+    if (rfs_cache_reader_stalled(&cache->reader))
         return "stalled";
     return rfs_cache_failure(cache) ? "failing" : "ok";
 }
 
 json_t *rfs_cache_stats(const struct rfs_cache *cache)
 {
-    const struct rfs_cache_counters *counters = &cache->counters;
+    const struct rfs_cache_counters counters = rfs_cache_counters(cache);
     const struct {
         const char *name;
         uint64_t value;
     } counts[] = {
-        { "limit", cache->limit },
+        { "limit", cache->room.limit },
         { "capacity", rfs_cache_capacity(cache) },
-        { "used", rfs_room_used(cache) },
-        { "stored", cache->stored },
-        { "entries", cache->by_id.count - cache->ghost_count },
-        { "written_bytes", counters->written_bytes },
-        { "refused_bytes", counters->refused_bytes },
-        { "evicted_bytes", counters->evicted_bytes },
-        { "checksum_errors", counters->checksum_errors },
-        { "disk_errors", counters->disk_errors },
+        { "used", rfs_room_used(&cache->room) },
+        { "stored", cache->index.stored },
+        { "entries", cache->index.by_id.count - cache->index.ghost_count },
+        { "written_bytes", counters.written_bytes },
+        { "refused_bytes", counters.refused_bytes },
+        { "evicted_bytes", counters.evicted_bytes },
+        { "checksum_errors", counters.checksum_errors },
+        { "disk_errors", counters.disk_errors },
     };
-    json_t *stats = json_pack("{s:o, s:s, s:o, s:o, s:b}", "directory", rfs_text_json(cache->path),
-                              "state", state_name(cache), "last_error",
-                              counters->disk_errors ? rfs_error_json(&cache->failure) : json_null(),
-                              "io", rfs_ring_stats(cache->ring), "direct", cache->directory.direct);
+    json_t *stats =
+        json_pack("{s:o, s:s, s:o, s:o, s:b}", "directory", rfs_text_json(cache->path), "state",
+                  state_name(cache), "last_error",
+                  counters.disk_errors ? rfs_error_json(&cache->disk.failure) : json_null(), "io",
+                  rfs_ring_stats(cache->writer.ring), "direct", cache->disk.directory.direct);
 
     for (size_t i = 0; i < RFS_COUNT_OF(counts); i++)
         json_object_set_new(stats, counts[i].name, rfs_count_json(counts[i].value));

@@ -8,30 +8,15 @@
 #ifndef RFS_FS_CACHE_CACHE_H
 #define RFS_FS_CACHE_CACHE_H
 
-#include "common/checksum.h"
 #include "common/error.h"
 #include "common/event/loop.h"
+#include "fs/cache/index/key.h"
+#include "fs/cache/io/request.h"
+
+#include <jansson.h>
 
 struct rfs_cache;
 struct rfs_cache_entry;
-
-struct rfs_cache_key {
-    struct rfs_hash identity; /* one version of a file on one server */
-    struct rfs_hash digest;   /* of its content; zero while that is not known */
-    uint64_t size;
-    const char *path; /* for listings only; copied */
-};
-
-struct rfs_cache_request {
-    uint64_t extent;
-    uint32_t blocks; /* asked for; in `done`, those that were verified or stored */
-    /* Where block 0 belongs: page-aligned and RFS_EXTENT_SIZE long. Nothing outside the blocks
-     * asked for is touched, and a write changes nothing. */
-    void *buffer;
-    struct rfs_extent_sums
-        sums; /* given for the blocks to write; filled by a read that finds any */
-    void (*done)(struct rfs_cache_request *request);
-};
 
 struct rfs_cache_counters {
     uint64_t checksum_errors; /* in blocks */
@@ -45,17 +30,8 @@ struct rfs_cache_wait {
     void (*done)(struct rfs_cache_wait *wait);
 };
 
-/* A verification of one or more entries. It starts zeroed, but for `done`. */
-struct rfs_cache_check {
-    void (*done)(struct rfs_cache_check *check);
-    uint64_t entries;
-    uint64_t damaged_entries; /* those that lost blocks */
-    uint64_t good_bytes;
-    uint64_t unfinished;
-};
-
 struct rfs_cache_backing {
-    void (*done)(struct rfs_cache_backing *backing_fd);
+    void (*done)(struct rfs_cache_backing *backing);
     int fd; /* the caller's to close; -1 if the file has changed, or the disk fails or is slow */
     struct rfs_hash digest; /* of the bytes behind `fd` */
 };
@@ -77,8 +53,8 @@ void rfs_cache_destroy(struct rfs_cache *cache);
 struct rfs_cache_entry *rfs_cache_open(struct rfs_cache *cache, const struct rfs_cache_key *key);
 void rfs_cache_close(struct rfs_cache_entry *entry);
 
-/* A reader has opened the file. That is a use even if the kernel has every page, and it parts one
- * pass over the file from the next, which eviction goes by. */
+/* A reader has opened the file. That is a use even if the kernel has every page, and it separates
+ * one pass over the file from the next, which eviction goes by. */
 void rfs_cache_note_open(struct rfs_cache_entry *entry);
 
 /* Tells an open entry its digest. Equal content that is already stored then serves it too. */
@@ -108,20 +84,20 @@ void rfs_cache_pin(struct rfs_cache_entry *entry);
 
 /* The limit, or less on a disk that is filling up. */
 uint64_t rfs_cache_capacity(const struct rfs_cache *cache);
-/* How much of that is spoken for, with every held and pinned entry complete. */
+/* How much of that cannot be evicted, with every held and pinned entry complete. */
 uint64_t rfs_cache_promised(const struct rfs_cache *cache);
 
 /* Whether the entry is complete, and all of it has been read back since the cache was created. */
 bool rfs_cache_verified(struct rfs_cache_entry *entry);
-/* Has that done once the entry is complete and the cache is idle. */
+/* Verifies the entry once the entry is complete and the cache is idle. */
 void rfs_cache_verify_when_idle(struct rfs_cache_entry *entry);
-/* Does it now, for what is stored. Returns false, and adds nothing to the check, if nothing is. */
+/* Verifies what is stored now. Returns false, and adds nothing to the check, if nothing is. */
 bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_check *check);
 
 /* Holds the entry and opens its data file, which has the content's bytes and size. Eviction may
  * later unlink that file, but never cuts it. Returns false, and never calls `done`, if it cannot
- * be lent now, as when the entry is not verified. */
-bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing_fd);
+ * be opened now, as when the entry is not verified. */
+bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing);
 
 /* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */
 

@@ -1,8 +1,6 @@
 /* What an administrator does to contents, chosen by the path that they were last opened under. */
 #include "common/text.h"
-#include "fs/cache/index/content.h"
-#include "fs/cache/index/room.h"
-#include "fs/cache/io/verify.h"
+#include "fs/cache/private.h"
 
 #include <string.h>
 
@@ -47,8 +45,8 @@ json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_
     json_t *entries = json_array();
     uint64_t index = 0;
 
-    for (const struct rfs_content *content = rfs_content_walk(cache, NULL); content && entries;
-         content = rfs_content_walk(cache, content)) {
+    for (const struct rfs_content *content = rfs_content_walk(&cache->index, NULL);
+         content && entries; content = rfs_content_walk(&cache->index, content)) {
         if (index++ < *position || !is_chosen(content, under))
             continue;
         if (json_array_size(entries) == max) {
@@ -68,14 +66,14 @@ struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache, const char *unde
 {
     struct rfs_cache_tally tally = { 0 };
 
-    RFS_LIST_EACH (&cache->kept, content, struct rfs_content, in_order)
+    RFS_LIST_EACH (&cache->index.kept, content, struct rfs_content, in_order)
         tally.kept += is_chosen(content, under);
-    RFS_LIST_EACH (&cache->evictable, content, struct rfs_content, in_order) {
+    RFS_LIST_EACH (&cache->index.evictable, content, struct rfs_content, in_order) {
         if (!is_chosen(content, under))
             continue;
         tally.entries++;
         tally.bytes += content->allocated;
-        /* It did not lose its place to anything, so it comes back as a newcomer. */
+        /* Forget its visits, so that it may evict as a new content does when it is read again. */
         content->previous_visit_us = 0;
         content->visit_bytes = 0;
         rfs_content_empty(content);
@@ -87,7 +85,7 @@ struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *unde
 {
     struct rfs_cache_tally tally = { 0 };
 
-    RFS_LIST_EACH (&cache->kept, content, struct rfs_content, in_order) {
+    RFS_LIST_EACH (&cache->index.kept, content, struct rfs_content, in_order) {
         if (!content->pinned || !is_chosen(content, under))
             continue;
         tally.entries++;
@@ -101,9 +99,10 @@ struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *unde
 
 bool rfs_cache_verify(struct rfs_cache *cache, const char *under, struct rfs_cache_check *check)
 {
-    for (struct rfs_content *content = rfs_content_walk(cache, NULL); content;
-         content = rfs_content_walk(cache, content)) {
-        if (content->stored && is_chosen(content, under) && !rfs_verifier_add(content, check))
+    for (struct rfs_content *content = rfs_content_walk(&cache->index, NULL); content;
+         content = rfs_content_walk(&cache->index, content)) {
+        if (content->stored && is_chosen(content, under) &&
+            !rfs_verifier_add(cache->verifier, content, check))
             break;
     }
     return check->unfinished > 0;

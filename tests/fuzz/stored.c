@@ -3,7 +3,8 @@
  * Damage fails the seals at once, so the input may also have its records sealed for it.
  */
 #include "common/process.h"
-#include "fs/cache/state.h"
+#include "fs/cache/cache.h"
+#include "fs/cache/index/catalog.h"
 #include "server/backend/digest_store.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/world.h"

@@ -160,6 +160,29 @@ void rfs_cache_files_drop_pages(const struct rfs_cache_files *files, uint64_t ex
     posix_fadvise(files->data, start, RFS_EXTENT_SIZE, POSIX_FADV_DONTNEED);
 }
 
+int rfs_cache_files_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t run,
+                         void *buffer)
+{
+    size_t start = rfs_blocks_start(run);
+    size_t needed = start + rfs_blocks_bytes(run, rfs_extent_length(files->size, extent));
+    size_t end = files->direct ? rfs_disk_round(needed) : needed;
+
+    while (start < needed) {
+        ssize_t got = pread(files->data, (char *)buffer + start, end - start,
+                            (off_t)(extent * RFS_EXTENT_SIZE + start));
+
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return -errno;
+        start += (size_t)got;
+        /* A direct read stops inside a disk block only at the end of the file. */
+        if (got == 0 || (files->direct && start % RFS_DISK_BLOCK))
+            break;
+    }
+    return start < needed ? -ENODATA : 0;
+}
+
 static off_t record_offset(uint64_t extent)
 {
     return (off_t)(extent * RFS_EXTENT_RECORD_SIZE);

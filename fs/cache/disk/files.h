@@ -41,7 +41,7 @@ static inline uint64_t rfs_disk_round(uint64_t bytes)
     return rfs_divide_up(bytes, RFS_DISK_BLOCK) * RFS_DISK_BLOCK;
 }
 
-/* Whether an error is the process's, and says nothing about the files. */
+/* Whether an error means that the process is short of something, and not that the files are bad. */
 static inline bool rfs_cache_files_error_passes(int result)
 {
     return result == -EMFILE || result == -ENFILE || result == -ENOMEM;
@@ -68,6 +68,11 @@ int rfs_cache_files_fit(const struct rfs_cache_files *files);
 
 /* Keeps an extent out of the page cache where O_DIRECT does not. */
 void rfs_cache_files_drop_pages(const struct rfs_cache_files *files, uint64_t extent);
+
+/* Reads consecutive blocks of an extent to their place in `buffer`, where block 0 belongs. Returns
+ * -ENODATA if the file ends before they do. */
+int rfs_cache_files_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t run,
+                         void *buffer);
 
 /* A record that is missing, torn or somebody else's reads as one with no block present. */
 int rfs_cache_files_get(const struct rfs_cache_files *files, uint64_t extent,

@@ -1,8 +1,5 @@
 #include "fs/cache/index/audit.h"
 
-#include "fs/cache/index/content.h"
-#include "fs/cache/index/map.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,6 +16,7 @@ struct finding {
 
 struct audit {
     struct rfs_meta_op op;
+    struct rfs_cache_index *index;
     DIR *listing;
     unsigned count;
     struct finding findings[BATCH_FILES];
@@ -42,7 +40,7 @@ static int open_listing(struct audit *audit, int directory)
 static int list_batch(struct rfs_meta_op *op)
 {
     struct audit *audit = container_of(op, struct audit, op);
-    struct rfs_cache_files files = { .directory = op->cache->directory.contents };
+    struct rfs_cache_files files = { .directory = op->disk->directory.contents };
     int result = audit->listing ? 0 : open_listing(audit, files.directory);
 
     audit->count = 0;
@@ -63,12 +61,12 @@ static int list_batch(struct rfs_meta_op *op)
     return result;
 }
 
-static void handle_finding(struct rfs_cache *cache, const struct finding *finding)
+static void handle_finding(struct rfs_cache_index *index, const struct finding *finding)
 {
-    struct rfs_content *content = rfs_content_by_id(cache, finding->id);
+    struct rfs_content *content = rfs_content_by_id(index, finding->id);
 
     if (!content) {
-        rfs_meta_op_remove(cache, finding->id, 0);
+        rfs_cache_index_remove_files(index, finding->id, 0);
         return;
     }
     if (!finding->is_data)
@@ -88,36 +86,36 @@ static void empty_the_missing(struct rfs_list *order)
     }
 }
 
-static void batch_listed(struct rfs_meta_op *op, struct rfs_content *none)
+static void batch_listed(struct rfs_meta_op *op)
 {
     struct audit *audit = container_of(op, struct audit, op);
-    struct rfs_cache *cache = op->cache;
+    struct rfs_cache_index *index = audit->index;
 
-    (void)none;
     for (unsigned i = 0; i < audit->count; i++)
-        handle_finding(cache, &audit->findings[i]);
-    if (audit->count == BATCH_FILES && !cache->closing) {
-        rfs_meta_op_submit(cache, op, NULL);
+        handle_finding(index, &audit->findings[i]);
+    if (audit->count == BATCH_FILES && !index->disk->closing) {
+        rfs_meta_op_submit(index->disk, op, NULL);
         return;
     }
     if (audit->count < BATCH_FILES && op->result == 0) {
-        empty_the_missing(&cache->evictable);
-        empty_the_missing(&cache->kept);
+        empty_the_missing(&index->evictable);
+        empty_the_missing(&index->kept);
     }
     if (audit->listing)
         closedir(audit->listing);
     free(audit);
 }
 
-bool rfs_audit_start(struct rfs_cache *cache)
+bool rfs_audit_start(struct rfs_cache_index *index)
 {
     struct audit *audit = calloc(1, sizeof(*audit));
 
     if (!audit)
         return false;
+    audit->index = index;
     audit->op = (struct rfs_meta_op){ .action = "list the entries",
                                       .run = list_batch,
                                       .done = batch_listed };
-    rfs_meta_op_submit(cache, &audit->op, NULL);
+    rfs_meta_op_submit(index->disk, &audit->op, NULL);
     return true;
 }

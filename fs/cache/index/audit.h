@@ -1,14 +1,14 @@
-/* Compares the catalog with the directory, in the background, once after the cache opens.
+/* Compares the index with the directory, in the background, once after the cache opens.
  *
- * A crash or a stranger may have left files without a record, records without files, and wrong
+ * A crash or another program may have left files without a record, records without files, and wrong
  * sizes. None of that can give wrong bytes, but it would break the limit.
  */
-#ifndef RFS_FS_CACHE_AUDIT_H
-#define RFS_FS_CACHE_AUDIT_H
+#ifndef RFS_FS_CACHE_INDEX_AUDIT_H
+#define RFS_FS_CACHE_INDEX_AUDIT_H
 
-#include "fs/cache/state.h"
+#include "fs/cache/index/content.h"
 
-/* Ends by itself, early if the cache closes. False without memory. */
-bool rfs_audit_start(struct rfs_cache *cache);
+/* The audit ends by itself, early if the disk is closing. False without memory. */
+bool rfs_audit_start(struct rfs_cache_index *index);
 
 #endif

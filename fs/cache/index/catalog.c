@@ -1,10 +1,8 @@
 #include "fs/cache/index/catalog.h"
 
 #include "common/codec.h"
-#include "fs/cache/index/content.h"
-#include "fs/cache/index/map.h"
-#include "fs/cache/index/room.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -20,7 +18,7 @@ enum {
 };
 
 struct rfs_catalog {
-    struct rfs_cache *cache;
+    struct rfs_cache_index *index;
     struct rfs_list unsaved;
     struct rfs_timer timer;
     uint32_t slot_count;
@@ -59,7 +57,7 @@ static void encode(const struct rfs_content *content, uint8_t *record)
     rfs_put_hash(&encoder, &content->digest);
     rfs_put_bytes(&encoder, identities, sizeof(identities));
     rfs_put_u16(&encoder, (content->pinned ? FLAG_PINNED : 0) |
-                              (rfs_room_visited(content) ? FLAG_VISITED : 0) |
+                              (rfs_content_visited(content) ? FLAG_VISITED : 0) |
                               (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
     rfs_put_text(&encoder, content->path);
     memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
@@ -70,7 +68,7 @@ static void decode_names(struct rfs_content *content, struct rfs_decoder *decode
     struct rfs_hash digest = rfs_get_hash(decoder);
 
     /* A crash in a merge can leave two records with one digest. They merge again when used. */
-    if (rfs_hash_known(&digest) && !rfs_content_by_digest(content->cache, &digest, content->size))
+    if (rfs_hash_known(&digest) && !rfs_content_by_digest(content->index, &digest, content->size))
         rfs_content_set_digest(content, &digest);
     for (unsigned i = 0; i < RFS_CONTENT_IDENTITIES; i++) {
         struct rfs_hash identity = rfs_get_hash(decoder);
@@ -79,7 +77,7 @@ static void decode_names(struct rfs_content *content, struct rfs_decoder *decode
     }
 }
 
-static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record)
+static struct rfs_content *decode(struct rfs_cache_index *index, const uint8_t *record)
 {
     struct rfs_decoder decoder = { .data = record, .left = SEALED_SIZE };
     struct rfs_hash seal = rfs_hash_of(record, SEALED_SIZE);
@@ -90,9 +88,9 @@ static struct rfs_content *decode(struct rfs_cache *cache, const uint8_t *record
     uint16_t flags;
 
     if (memcmp(seal.bytes, record + SEALED_SIZE, sizeof(seal)) != 0 || size == 0 ||
-        size > RFS_LARGEST_CONTENT || rfs_content_by_id(cache, id))
+        size > RFS_LARGEST_CONTENT || rfs_content_by_id(index, id))
         return NULL;
-    content = rfs_content_create(cache, id, size);
+    content = rfs_content_create(index, id, size);
     if (!content)
         return NULL;
     rfs_content_set_allocated(content, rfs_get_u64(&decoder));
@@ -114,10 +112,10 @@ static off_t slot_offset(uint64_t slot)
     return (off_t)(slot * RFS_CATALOG_RECORD_SIZE);
 }
 
-static int write_record(const struct rfs_cache *cache, uint32_t slot, const uint8_t *record)
+static int write_record(const struct rfs_cache_disk *disk, uint32_t slot, const uint8_t *record)
 {
     ssize_t written =
-        pwrite(cache->directory.catalog, record, RFS_CATALOG_RECORD_SIZE, slot_offset(slot));
+        pwrite(disk->directory.catalog, record, RFS_CATALOG_RECORD_SIZE, slot_offset(slot));
 
     return written < 0 ? -errno : 0;
 }
@@ -128,32 +126,31 @@ static int write_batch(struct rfs_meta_op *op)
     int result = 0;
 
     for (unsigned i = 0; i < catalog->batch_count && result == 0; i++)
-        result = write_record(catalog->cache, catalog->slots[i], catalog->records[i]);
+        result = write_record(op->disk, catalog->slots[i], catalog->records[i]);
     return result;
 }
 
-static void batch_written(struct rfs_meta_op *op, struct rfs_content *none)
+static void batch_written(struct rfs_meta_op *op)
 {
     struct rfs_catalog *catalog = container_of(op, struct rfs_catalog, op);
-    struct rfs_cache *cache = catalog->cache;
+    struct rfs_cache_index *index = catalog->index;
 
-    (void)none;
     catalog->writing = false;
     if (op->result == 0) {
         /* A short batch took all there was: what has changed since then can wait. */
-        if (catalog->batch_count == BATCH_RECORDS || cache->closing)
+        if (catalog->batch_count == BATCH_RECORDS || index->disk->closing)
             rfs_catalog_flush(catalog);
         if (!rfs_list_empty(&catalog->unsaved))
-            rfs_timer_advance(cache->loop, &catalog->timer, rfs_now_us() + RFS_SECOND);
+            rfs_timer_advance(index->disk->loop, &catalog->timer, rfs_now_us() + RFS_SECOND);
         return;
     }
-    for (unsigned i = 0; i < catalog->batch_count && !cache->closing; i++) {
-        struct rfs_content *content = rfs_content_by_id(cache, catalog->ids[i]);
+    for (unsigned i = 0; i < catalog->batch_count && !index->disk->closing; i++) {
+        struct rfs_content *content = rfs_content_by_id(index, catalog->ids[i]);
 
         if (content)
-            rfs_catalog_save(content);
+            rfs_catalog_save(catalog, content);
     }
-    rfs_timer_start(cache->loop, &catalog->timer, rfs_now_us() + 10 * RFS_SECOND);
+    rfs_timer_start(index->disk->loop, &catalog->timer, rfs_now_us() + 10 * RFS_SECOND);
 }
 
 static uint32_t obtain_slot(struct rfs_catalog *catalog, struct rfs_content *content)
@@ -161,6 +158,7 @@ static uint32_t obtain_slot(struct rfs_catalog *catalog, struct rfs_content *con
     if (content->slot == RFS_NO_SLOT)
         content->slot = catalog->free_count ? catalog->free_slots[--catalog->free_count]
                                             : catalog->slot_count++;
+    assert(content->slot < RFS_MAX_CONTENTS);
     return content->slot;
 }
 
@@ -182,7 +180,7 @@ void rfs_catalog_flush(struct rfs_catalog *catalog)
     catalog->op = (struct rfs_meta_op){ .action = "write the catalog",
                                         .run = write_batch,
                                         .done = batch_written };
-    rfs_meta_op_submit(catalog->cache, &catalog->op, NULL);
+    rfs_meta_op_submit(catalog->index->disk, &catalog->op, NULL);
 }
 
 static void flush_now(struct rfs_timer *timer)
@@ -190,71 +188,69 @@ static void flush_now(struct rfs_timer *timer)
     rfs_catalog_flush(container_of(timer, struct rfs_catalog, timer));
 }
 
-void rfs_catalog_save(struct rfs_content *content)
+void rfs_catalog_save(struct rfs_catalog *catalog, struct rfs_content *content)
 {
-    struct rfs_catalog *catalog = content->cache->catalog;
     uint64_t delay = content->slot == RFS_NO_SLOT ? 0 : RFS_SECOND;
 
     if (rfs_list_linked(&content->in_unsaved))
         return;
     rfs_list_append(&catalog->unsaved, &content->in_unsaved);
-    rfs_timer_advance(content->cache->loop, &catalog->timer, rfs_now_us() + delay);
+    rfs_timer_advance(content->index->disk->loop, &catalog->timer, rfs_now_us() + delay);
 }
 
 static int write_one(struct rfs_meta_op *op)
 {
     const struct rfs_saving *saving = container_of(op, struct rfs_saving, op);
 
-    return write_record(op->cache, saving->slot, saving->record);
+    return write_record(op->disk, saving->slot, saving->record);
 }
 
-void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving)
+void rfs_catalog_save_now(struct rfs_catalog *catalog, struct rfs_content *content,
+                          struct rfs_saving *saving)
 {
     saving->op.action = "write the catalog";
     saving->op.run = write_one;
-    saving->slot = obtain_slot(content->cache->catalog, content);
+    saving->slot = obtain_slot(catalog, content);
     encode(content, saving->record);
-    rfs_meta_op_submit(content->cache, &saving->op, content);
+    rfs_content_submit(content, &saving->op);
 }
 
-static void free_saving(struct rfs_meta_op *op, struct rfs_content *content)
+static void free_saving(struct rfs_meta_op *op)
 {
-    (void)content;
     free(container_of(op, struct rfs_saving, op));
 }
 
-void rfs_catalog_save_next(struct rfs_content *content)
+void rfs_catalog_save_next(struct rfs_catalog *catalog, struct rfs_content *content)
 {
     struct rfs_saving *saving = calloc(1, sizeof(*saving));
 
     if (!saving) {
-        rfs_catalog_save(content);
+        rfs_catalog_save(catalog, content);
         return;
     }
     saving->op.done = free_saving;
-    rfs_catalog_save_now(content, saving);
+    rfs_catalog_save_now(catalog, content, saving);
 }
 
 static int write_blank(struct rfs_meta_op *op)
 {
     static const uint8_t blank[RFS_CATALOG_RECORD_SIZE];
 
-    return write_record(op->cache, container_of(op, struct erasure, op)->slot, blank);
+    return write_record(op->disk, container_of(op, struct erasure, op)->slot, blank);
 }
 
-static void blank_written(struct rfs_meta_op *op, struct rfs_content *none)
+static void blank_written(struct rfs_meta_op *op)
 {
-    (void)none;
     free(container_of(op, struct erasure, op));
 }
 
-void rfs_catalog_erase(struct rfs_content *content)
+void rfs_catalog_erase(struct rfs_catalog *catalog, struct rfs_content *content)
 {
-    struct rfs_catalog *catalog = content->cache->catalog;
     struct erasure *erasure;
 
     if (content->slot == RFS_NO_SLOT)
         return;
+    assert(catalog->free_count < catalog->slot_count);
     catalog->free_slots[catalog->free_count++] = content->slot;
     /* Without memory the record stays, and comes back as a ghost. */
     erasure = malloc(sizeof(*erasure));
@@ -264,29 +260,29 @@ void rfs_catalog_erase(struct rfs_content *content)
         .op = { .action = "write the catalog", .run = write_blank, .done = blank_written },
         .slot = content->slot,
     };
-    rfs_meta_op_submit(content->cache, &erasure->op, NULL);
+    rfs_meta_op_submit(content->index->disk, &erasure->op, NULL);
 }
 
 uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog)
 {
-    return rfs_disk_round(rfs_max(catalog->slot_count, catalog->cache->by_id.count) *
+    return rfs_disk_round(rfs_max(catalog->slot_count, catalog->index->by_id.count) *
                           RFS_CATALOG_RECORD_SIZE);
 }
 
 /* Fills `contents`, by slot. A short read is not yet the end: it may have stopped at an error. */
 static int read_records(struct rfs_catalog *catalog, struct rfs_content **contents)
 {
-    struct rfs_cache *cache = catalog->cache;
+    struct rfs_cache_index *index = catalog->index;
     ssize_t got = sizeof(catalog->records);
 
     while (got >= RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS) {
-        got = pread(cache->directory.catalog, catalog->records, sizeof(catalog->records),
+        got = pread(index->disk->directory.catalog, catalog->records, sizeof(catalog->records),
                     slot_offset(catalog->slot_count));
         if (got < 0)
             return -errno;
         for (ssize_t i = 0;
              i < got / RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS; i++)
-            contents[catalog->slot_count++] = decode(cache, catalog->records[i]);
+            contents[catalog->slot_count++] = decode(index, catalog->records[i]);
     }
     return 0;
 }
@@ -294,10 +290,10 @@ static int read_records(struct rfs_catalog *catalog, struct rfs_content **conten
 /* Moves the last records into the gaps, so that the file shrinks when the cache has. */
 static void compact(struct rfs_catalog *catalog, struct rfs_content **contents)
 {
-    struct rfs_cache *cache = catalog->cache;
+    struct rfs_cache_index *index = catalog->index;
     int result = 0;
 
-    for (uint32_t slot = 0; slot < cache->by_id.count; slot++) {
+    for (uint32_t slot = 0; slot < index->by_id.count; slot++) {
         bool gap = !contents[slot];
 
         while (!contents[slot])
@@ -305,14 +301,14 @@ static void compact(struct rfs_catalog *catalog, struct rfs_content **contents)
         contents[slot]->slot = slot;
         if (gap && result == 0) {
             encode(contents[slot], catalog->records[0]);
-            result = write_record(cache, slot, catalog->records[0]);
+            result = write_record(index->disk, slot, catalog->records[0]);
         }
     }
-    catalog->slot_count = (uint32_t)cache->by_id.count;
-    if (result == 0 && ftruncate(cache->directory.catalog, slot_offset(catalog->slot_count)))
+    catalog->slot_count = (uint32_t)index->by_id.count;
+    if (result == 0 && ftruncate(index->disk->directory.catalog, slot_offset(catalog->slot_count)))
         result = -errno;
     if (result)
-        rfs_cache_note_failure(cache, result, "compact the catalog");
+        rfs_cache_disk_fail(index->disk, result, "compact the catalog");
 }
 
 static int by_last_use(const void *a, const void *b)
@@ -323,21 +319,26 @@ static int by_last_use(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
+struct rfs_catalog *rfs_catalog_create(struct rfs_cache_index *index)
 {
     struct rfs_catalog *catalog = calloc(1, sizeof(*catalog));
+
+    if (!catalog)
+        return NULL;
+    catalog->index = index;
+    catalog->timer.fire = flush_now;
+    rfs_list_init(&catalog->unsaved);
+    return catalog;
+}
+
+int rfs_catalog_load(struct rfs_catalog *catalog, struct rfs_error *error)
+{
+    struct rfs_cache_index *index = catalog->index;
     struct rfs_content **contents = calloc(RFS_MAX_CONTENTS, sizeof(struct rfs_content *));
     int result;
 
-    if (!catalog || !contents) {
-        free(catalog);
-        free(contents);
+    if (!contents)
         return rfs_fail_memory(error);
-    }
-    catalog->cache = cache;
-    catalog->timer.fire = flush_now;
-    rfs_list_init(&catalog->unsaved);
-    cache->catalog = catalog;
     result = read_records(catalog, contents);
     if (result) {
         /* Saving what was read would overwrite the records that were not. */
@@ -345,14 +346,14 @@ int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
             rfs_list_remove(&content->in_unsaved);
         free(contents);
         return rfs_fail_errno(error, RFS_IO, -result, "cannot read the catalog in cache_dir %s",
-                              cache->path);
+                              index->disk->path);
     }
     compact(catalog, contents);
     qsort(contents, catalog->slot_count, sizeof(struct rfs_content *), by_last_use);
     for (uint32_t i = 0; i < catalog->slot_count; i++) {
         rfs_content_changed(contents[i]);
         rfs_list_remove(&contents[i]->in_unsaved);
-        cache->calendar_us = contents[i]->used_us;
+        index->calendar_us = contents[i]->used_us;
     }
     free(contents);
     return 0;
@@ -360,7 +361,8 @@ int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error)
 
 void rfs_catalog_destroy(struct rfs_catalog *catalog)
 {
+    assert(!catalog->writing);
     rfs_timer_stop(&catalog->timer);
-    fdatasync(catalog->cache->directory.catalog);
+    fdatasync(catalog->index->disk->directory.catalog);
     free(catalog);
 }

@@ -1,8 +1,17 @@
-/* The catalog: one file with a record for each content, so that opening reads nothing else. */
-#ifndef RFS_FS_CACHE_CATALOG_H
-#define RFS_FS_CACHE_CATALOG_H
+/* The catalog: one file with a record for each content, so that opening the cache reads nothing
+ * else.
+ *
+ * Threads:  the loop's thread only. Only load and destroy block.
+ * Lifetime: the catalog borrows the index. It owns each content's `slot` and `in_unsaved`.
+ */
+#ifndef RFS_FS_CACHE_INDEX_CATALOG_H
+#define RFS_FS_CACHE_INDEX_CATALOG_H
 
-#include "fs/cache/index/map.h"
+#include "fs/cache/index/content.h"
+
+enum { RFS_CATALOG_RECORD_SIZE = 512 };
+
+struct rfs_catalog;
 
 struct rfs_saving {
     struct rfs_meta_op op; /* the caller sets only `done` */
@@ -10,23 +19,25 @@ struct rfs_saving {
     uint8_t record[RFS_CATALOG_RECORD_SIZE];
 };
 
-/* Sets cache->catalog and creates the contents. Blocks. Records that are damaged are left out;
- * a read that fails is an error, and changes nothing on the disk. */
-int rfs_catalog_create(struct rfs_cache *cache, struct rfs_error *error);
-/* Blocks until what was written is on the disk. */
+/* NULL without memory. */
+struct rfs_catalog *rfs_catalog_create(struct rfs_cache_index *index);
+/* Fills the empty index from the file. Damaged records are left out. A read that fails is an error,
+ * and changes nothing on the disk. */
+int rfs_catalog_load(struct rfs_catalog *catalog, struct rfs_error *error);
+/* Waits until what was written is on the disk. */
 void rfs_catalog_destroy(struct rfs_catalog *catalog);
 
 /* Writes the content's record within a second, and that of a new content at once. */
-void rfs_catalog_save(struct rfs_content *content);
-void rfs_catalog_erase(struct rfs_content *content);
-/* Writes the record as the next metadata operation. It then outlasts the process, though not the
- * machine. */
-void rfs_catalog_save_now(struct rfs_content *content, struct rfs_saving *saving);
+void rfs_catalog_save(struct rfs_catalog *catalog, struct rfs_content *content);
+void rfs_catalog_erase(struct rfs_catalog *catalog, struct rfs_content *content);
+/* Writes the record as the next metadata operation. It then survives a crash of the process, though
+ * not of the machine. */
+void rfs_catalog_save_now(struct rfs_catalog *catalog, struct rfs_content *content,
+                          struct rfs_saving *saving);
 /* The same, for a caller that does not wait. */
-void rfs_catalog_save_next(struct rfs_content *content);
+void rfs_catalog_save_next(struct rfs_catalog *catalog, struct rfs_content *content);
 
-/* Starts a metadata operation that writes unsaved records, unless there are none or one is under
- * way. */
+/* Starts writing the unsaved records, unless there are none or a batch is under way. */
 void rfs_catalog_flush(struct rfs_catalog *catalog);
 
 /* What the file takes, once every content is in it. */

@@ -1,16 +1,19 @@
 #include "fs/cache/index/content.h"
 
-#include "fs/cache/index/catalog.h"
-#include "fs/cache/index/map.h"
-
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #define MAP_BUDGET (16 * RFS_MIB)
 
-/* Ghosts' records may take one part in this many of the limit. */
-enum { GHOST_SHARE = 32 };
+struct removal {
+    struct rfs_meta_op op;
+    struct rfs_cache_index *index;
+    uint64_t id;
+    uint64_t allocated;
+};
 
 static uint64_t map_size(const struct rfs_content *content)
 {
@@ -20,7 +23,7 @@ static uint64_t map_size(const struct rfs_content *content)
 static void drop_map(struct rfs_content *content)
 {
     if (content->map)
-        content->cache->map_bytes -= map_size(content);
+        content->index->map_bytes -= map_size(content);
     free(content->map);
     content->map = NULL;
     rfs_list_remove(&content->in_mapped);
@@ -28,29 +31,28 @@ static void drop_map(struct rfs_content *content)
 
 void rfs_content_set_map(struct rfs_content *content, uint32_t *map)
 {
-    struct rfs_cache *cache = content->cache;
+    struct rfs_cache_index *index = content->index;
 
     drop_map(content);
-    while (cache->map_bytes + map_size(content) > MAP_BUDGET)
-        drop_map(RFS_LIST_POP(&cache->mapped, struct rfs_content, in_mapped));
+    while (index->map_bytes + map_size(content) > MAP_BUDGET)
+        drop_map(RFS_LIST_POP(&index->mapped, struct rfs_content, in_mapped));
     content->map = map;
-    cache->map_bytes += map_size(content);
-    rfs_list_append(&cache->mapped, &content->in_mapped);
+    index->map_bytes += map_size(content);
+    rfs_list_append(&index->mapped, &content->in_mapped);
 }
 
-void rfs_content_want_map(struct rfs_content *content)
+bool rfs_content_touch_map(struct rfs_content *content)
 {
     if (content->map) {
         rfs_list_remove(&content->in_mapped);
-        rfs_list_append(&content->cache->mapped, &content->in_mapped);
+        rfs_list_append(&content->index->mapped, &content->in_mapped);
     } else if (content->fresh) {
         uint32_t *map = calloc(1, map_size(content));
 
         if (map)
             rfs_content_set_map(content, map);
-    } else if (!content->surveying) {
-        rfs_meta_op_load_map(content, 0);
     }
+    return content->map || content->fresh;
 }
 
 void rfs_content_note_loss(struct rfs_content *content)
@@ -63,6 +65,7 @@ void rfs_content_set_present(struct rfs_content *content, uint64_t extent, uint3
 {
     uint32_t length = rfs_extent_length(content->size, extent);
 
+    assert(extent < rfs_extent_count(content->size));
     if (!content->map || (content->map[extent] & ~present))
         rfs_content_note_loss(content);
     if (!content->map)
@@ -75,19 +78,19 @@ void rfs_content_set_present(struct rfs_content *content, uint64_t extent, uint3
 
 void rfs_content_set_allocated(struct rfs_content *content, uint64_t allocated)
 {
-    content->cache->allocated += allocated - content->allocated;
+    content->index->allocated += allocated - content->allocated;
     content->allocated = allocated;
 }
 
 void rfs_content_set_stored(struct rfs_content *content, uint64_t stored)
 {
-    content->cache->stored += stored - content->stored;
+    content->index->stored += stored - content->stored;
     content->stored = stored;
 }
 
 struct rfs_cache_files rfs_content_files(const struct rfs_content *content)
 {
-    return (struct rfs_cache_files){ .directory = content->cache->directory.contents,
+    return (struct rfs_cache_files){ .directory = content->index->disk->directory.contents,
                                      .id = content->id,
                                      .size = content->size,
                                      .data = -1,
@@ -96,10 +99,10 @@ struct rfs_cache_files rfs_content_files(const struct rfs_content *content)
 
 static void move_to(struct rfs_content *content, struct rfs_list *order)
 {
-    struct rfs_cache *cache = content->cache;
+    struct rfs_cache_index *index = content->index;
 
-    cache->ghost_count -= content->order == &cache->ghosts;
-    cache->ghost_count += order == &cache->ghosts;
+    index->ghost_count -= content->order == &index->ghosts;
+    index->ghost_count += order == &index->ghosts;
     content->order = order;
     rfs_list_remove(&content->in_order);
     if (order)
@@ -108,45 +111,46 @@ static void move_to(struct rfs_content *content, struct rfs_list *order)
 
 void rfs_content_changed(struct rfs_content *content)
 {
-    struct rfs_cache *cache = content->cache;
-    struct rfs_list *order = &cache->ghosts;
+    struct rfs_cache_index *index = content->index;
+    struct rfs_list *order = &index->ghosts;
 
     if (content->pinned || !rfs_list_empty(&content->holders))
-        order = &cache->kept;
+        order = &index->kept;
     else if (content->allocated || content->stored || content->writes)
-        order = &cache->evictable;
+        order = &index->evictable;
     if (order != content->order)
         move_to(content, order);
-    rfs_catalog_save(content);
+    content->index->events->changed(content);
 }
 
-struct rfs_content *rfs_content_by_id(const struct rfs_cache *cache, uint64_t id)
+struct rfs_content *rfs_content_by_id(const struct rfs_cache_index *index, uint64_t id)
 {
-    return RFS_TABLE_FIND(&cache->by_id, id, struct rfs_content, by_id);
+    return RFS_TABLE_FIND(&index->by_id, id, struct rfs_content, by_id);
 }
 
-struct rfs_content *rfs_content_by_digest(const struct rfs_cache *cache,
+struct rfs_content *rfs_content_by_digest(const struct rfs_cache_index *index,
                                           const struct rfs_hash *digest, uint64_t size)
 {
     struct rfs_content *content =
-        RFS_TABLE_FIND(&cache->by_digest, rfs_hash_key(digest), struct rfs_content, by_digest);
+        RFS_TABLE_FIND(&index->by_digest, rfs_hash_key(digest), struct rfs_content, by_digest);
 
     while (content && !(rfs_hash_equal(&content->digest, digest) && content->size == size))
         content = RFS_TABLE_FIND_NEXT(content, struct rfs_content, by_digest);
     return content;
 }
 
-struct rfs_content *rfs_content_walk(const struct rfs_cache *cache,
+struct rfs_content *rfs_content_walk(const struct rfs_cache_index *index,
                                      const struct rfs_content *content)
 {
-    return rfs_table_owner(rfs_table_walk(&cache->by_id, content ? &content->by_id : NULL),
+    return rfs_table_owner(rfs_table_walk(&index->by_id, content ? &content->by_id : NULL),
                            offsetof(struct rfs_content, by_id));
 }
 
-static struct rfs_alias *find_alias(const struct rfs_cache *cache, const struct rfs_hash *identity)
+static struct rfs_alias *find_alias(const struct rfs_cache_index *index,
+                                    const struct rfs_hash *identity)
 {
     struct rfs_alias *alias =
-        RFS_TABLE_FIND(&cache->by_identity, rfs_hash_key(identity), struct rfs_alias, by_identity);
+        RFS_TABLE_FIND(&index->by_identity, rfs_hash_key(identity), struct rfs_alias, by_identity);
 
     while (alias && !rfs_hash_equal(&alias->identity, identity))
         alias = RFS_TABLE_FIND_NEXT(alias, struct rfs_alias, by_identity);
@@ -155,7 +159,7 @@ static struct rfs_alias *find_alias(const struct rfs_cache *cache, const struct 
 
 static void drop_alias(struct rfs_alias *alias)
 {
-    rfs_table_remove(&alias->content->cache->by_identity, &alias->by_identity);
+    rfs_table_remove(&alias->content->index->by_identity, &alias->by_identity);
     rfs_list_remove(&alias->in_content);
     free(alias);
 }
@@ -176,15 +180,15 @@ void rfs_content_add_identity(struct rfs_content *content, const struct rfs_hash
 {
     struct rfs_alias *alias;
 
-    if (!rfs_hash_known(identity) || find_alias(content->cache, identity))
+    if (!rfs_hash_known(identity) || find_alias(content->index, identity))
         return;
     alias = calloc(1, sizeof(*alias));
     if (!alias)
         return;
     alias->identity = *identity;
-    rfs_table_insert(&content->cache->by_identity, &alias->by_identity, rfs_hash_key(identity));
+    rfs_table_insert(&content->index->by_identity, &alias->by_identity, rfs_hash_key(identity));
     attach_alias(content, alias);
-    rfs_catalog_save(content);
+    content->index->events->changed(content);
 }
 
 void rfs_content_set_path(struct rfs_content *content, const char *path)
@@ -197,7 +201,7 @@ void rfs_content_set_path(struct rfs_content *content, const char *path)
     content->path = copy;
 }
 
-struct rfs_content *rfs_content_create(struct rfs_cache *cache, uint64_t id, uint64_t size)
+struct rfs_content *rfs_content_create(struct rfs_cache_index *index, uint64_t id, uint64_t size)
 {
     struct rfs_content *content = malloc(sizeof(*content));
     char *path = strdup("");
@@ -208,18 +212,18 @@ struct rfs_content *rfs_content_create(struct rfs_cache *cache, uint64_t id, uin
         return NULL;
     }
     *content = (struct rfs_content){
-        .cache = cache, .id = id, .size = size, .path = path, .slot = RFS_NO_SLOT
+        .index = index, .id = id, .size = size, .path = path, .slot = RFS_NO_SLOT
     };
     rfs_list_init(&content->aliases);
     rfs_list_init(&content->holders);
-    rfs_table_insert(&cache->by_id, &content->by_id, id);
+    rfs_table_insert(&index->by_id, &content->by_id, id);
     return content;
 }
 
 static void drop_digest(struct rfs_content *content)
 {
     if (rfs_hash_known(&content->digest))
-        rfs_table_remove(&content->cache->by_digest, &content->by_digest);
+        rfs_table_remove(&content->index->by_digest, &content->by_digest);
     content->digest = (struct rfs_hash){ 0 };
 }
 
@@ -237,44 +241,89 @@ static void release(struct rfs_table_entry *by_id)
     free(content);
 }
 
-void rfs_content_destroy_all(struct rfs_cache *cache)
+int rfs_cache_index_init(struct rfs_cache_index *index, struct rfs_cache_disk *disk,
+                         const struct rfs_index_events *events)
 {
-    rfs_table_clear(&cache->by_id, release);
-    rfs_table_clear(&cache->by_digest, NULL);
-    rfs_table_clear(&cache->by_identity, NULL);
+    index->disk = disk;
+    index->events = events;
+    rfs_list_init(&index->evictable);
+    rfs_list_init(&index->kept);
+    rfs_list_init(&index->ghosts);
+    rfs_list_init(&index->mapped);
+    return getrandom(&index->id_seed, sizeof(index->id_seed), 0) < 0 ? -errno : 0;
 }
 
-static uint64_t new_id(struct rfs_cache *cache)
+void rfs_cache_index_destroy(struct rfs_cache_index *index)
+{
+    rfs_table_clear(&index->by_id, release);
+    rfs_table_clear(&index->by_digest, NULL);
+    rfs_table_clear(&index->by_identity, NULL);
+    assert(index->ghost_count == 0 && index->map_bytes == 0);
+}
+
+static uint64_t new_id(struct rfs_cache_index *index)
 {
     uint64_t id;
 
     do {
-        id = rfs_random(&cache->id_seed);
-    } while (id == 0 || rfs_content_by_id(cache, id));
+        id = rfs_random(&index->id_seed);
+    } while (id == 0 || rfs_content_by_id(index, id));
     return id;
 }
 
-/* Takes its files off the books; the metadata operation that removes them counts them until they
- * are gone. */
+static int remove_files(struct rfs_meta_op *op)
+{
+    op->files.directory = op->disk->directory.contents;
+    op->files.id = container_of(op, struct removal, op)->id;
+    return rfs_cache_files_remove(&op->files);
+}
+
+static void files_removed(struct rfs_meta_op *op)
+{
+    struct removal *removal = container_of(op, struct removal, op);
+
+    removal->index->leaving -= removal->allocated;
+    if (op->result == 0)
+        removal->index->allocated -= removal->allocated;
+    free(removal);
+}
+
+void rfs_cache_index_remove_files(struct rfs_cache_index *index, uint64_t id, uint64_t allocated)
+{
+    struct removal *removal = malloc(sizeof(*removal));
+
+    if (!removal)
+        return;
+    *removal = (struct removal){
+        .op = { .action = "remove an entry", .run = remove_files, .done = files_removed },
+        .index = index,
+        .id = id,
+        .allocated = allocated,
+    };
+    index->allocated += allocated;
+    index->leaving += allocated;
+    rfs_meta_op_submit(index->disk, &removal->op, NULL);
+}
+
+/* Detaches the content from its files and its id, and queues the removal of the files. */
 static void give_up_files(struct rfs_content *content)
 {
-    struct rfs_cache *cache = content->cache;
+    struct rfs_cache_index *index = content->index;
 
-    /* Without memory the files stay until the next audit. */
     if (!content->fresh)
-        rfs_meta_op_remove(cache, content->id, content->allocated);
-    cache->leaving -= content->shedding;
+        rfs_cache_index_remove_files(index, content->id, content->allocated);
+    index->leaving -= content->shedding;
     content->shedding = 0;
     rfs_content_set_allocated(content, 0);
     rfs_content_set_stored(content, 0);
-    rfs_table_remove(&cache->by_id, &content->by_id);
+    rfs_table_remove(&index->by_id, &content->by_id);
 }
 
 void rfs_content_empty(struct rfs_content *content)
 {
     give_up_files(content);
-    content->id = new_id(content->cache);
-    rfs_table_insert(&content->cache->by_id, &content->by_id, content->id);
+    content->id = new_id(content->index);
+    rfs_table_insert(&content->index->by_id, &content->by_id, content->id);
     drop_map(content);
     rfs_content_note_loss(content);
     content->writes = 0;
@@ -299,20 +348,21 @@ void rfs_content_distrust(struct rfs_content *content)
 
 static void discard(struct rfs_content *content)
 {
+    assert(rfs_list_empty(&content->holders));
     give_up_files(content);
-    rfs_catalog_erase(content);
+    content->index->events->discarded(content);
     release(&content->by_id);
 }
 
 static void merge(struct rfs_content *survivor, struct rfs_content *other)
 {
-    struct rfs_cache_entry *holder;
+    struct rfs_content_hold *holder;
     struct rfs_alias *alias;
 
     while ((alias = RFS_LIST_POP(&other->aliases, struct rfs_alias, in_content)))
         attach_alias(survivor, alias);
-    while ((holder = RFS_LIST_POP(&other->holders, struct rfs_cache_entry, in_holders))) {
-        holder->held = survivor;
+    while ((holder = RFS_LIST_POP(&other->holders, struct rfs_content_hold, in_holders))) {
+        holder->content = survivor;
         rfs_list_append(&survivor->holders, &holder->in_holders);
     }
     survivor->pinned |= other->pinned;
@@ -329,8 +379,9 @@ static void merge(struct rfs_content *survivor, struct rfs_content *other)
 struct rfs_content *rfs_content_set_digest(struct rfs_content *content,
                                            const struct rfs_hash *digest)
 {
-    struct rfs_content *twin = rfs_content_by_digest(content->cache, digest, content->size);
+    struct rfs_content *twin = rfs_content_by_digest(content->index, digest, content->size);
 
+    assert(!rfs_hash_known(&content->digest) && rfs_hash_known(digest));
     if (twin && twin->stored >= content->stored && !content->stamp) {
         merge(twin, content);
         return twin;
@@ -338,8 +389,8 @@ struct rfs_content *rfs_content_set_digest(struct rfs_content *content,
     if (twin)
         merge(content, twin);
     content->digest = *digest;
-    rfs_table_insert(&content->cache->by_digest, &content->by_digest, rfs_hash_key(digest));
-    rfs_catalog_save(content);
+    rfs_table_insert(&content->index->by_digest, &content->by_digest, rfs_hash_key(digest));
+    content->index->events->changed(content);
     return content;
 }
 
@@ -350,15 +401,16 @@ static bool contradicts(const struct rfs_content *content, const struct rfs_cach
             !rfs_hash_equal(&key->digest, &content->digest));
 }
 
-/* Blocks that came without a digest may be older than the one that a server gives later. They stay
- * with their version until the content is complete, unless a twin makes them needless. */
+/* Blocks that were stored without a digest may be older than the digest that a server gives later.
+ * So they are not filed under it until the content is complete. If a content with that digest
+ * already has at least as much, it replaces them. */
 static struct rfs_content *offer_digest(struct rfs_content *content, const struct rfs_hash *digest)
 {
     struct rfs_content *twin;
 
     if (content->fresh)
         return rfs_content_set_digest(content, digest);
-    twin = rfs_content_by_digest(content->cache, digest, content->size);
+    twin = rfs_content_by_digest(content->index, digest, content->size);
     if (!twin || twin->stored < content->stored)
         return content;
     merge(twin, content);
@@ -380,17 +432,17 @@ void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache
     }
     /* Ahead of the blocks, so that a crash does not leave them under the old names. */
     if (shared)
-        rfs_catalog_save_next(content);
+        content->index->events->unshared(content);
 }
 
-struct rfs_content *rfs_content_find(struct rfs_cache_entry *entry)
+struct rfs_content *rfs_content_find(struct rfs_cache_index *index, const struct rfs_cache_key *key)
 {
-    const struct rfs_cache_key *key = &entry->key;
-    struct rfs_alias *alias = find_alias(entry->cache, &key->identity);
+    struct rfs_alias *alias = find_alias(index, &key->identity);
     struct rfs_content *content = alias ? alias->content : NULL;
 
+    assert(rfs_loop_is_current(index->disk->loop));
     if (content && contradicts(content, key)) {
-        rfs_catalog_save(content);
+        content->index->events->changed(content);
         drop_alias(alias);
         content = NULL;
     }
@@ -398,37 +450,36 @@ struct rfs_content *rfs_content_find(struct rfs_cache_entry *entry)
         return content;
     if (content)
         return rfs_hash_known(&content->digest) ? content : offer_digest(content, &key->digest);
-    content = rfs_content_by_digest(entry->cache, &key->digest, key->size);
+    content = rfs_content_by_digest(index, &key->digest, key->size);
     if (content)
         rfs_content_add_identity(content, &key->identity);
     return content;
 }
 
 /* Keeps the number of contents, and with it memory and the catalog, within bounds. */
-static bool make_place(struct rfs_cache *cache)
+static bool make_place(struct rfs_cache_index *index)
 {
-    uint64_t max_ghosts = cache->limit / GHOST_SHARE / RFS_CATALOG_RECORD_SIZE;
     struct rfs_list *order;
 
-    while (cache->ghost_count > max_ghosts)
-        discard(RFS_LIST_POP(&cache->ghosts, struct rfs_content, in_order));
-    if (cache->by_id.count < RFS_MAX_CONTENTS)
+    while (index->ghost_count > index->max_ghosts)
+        discard(RFS_LIST_POP(&index->ghosts, struct rfs_content, in_order));
+    if (index->by_id.count < RFS_MAX_CONTENTS)
         return true;
-    order = cache->ghost_count ? &cache->ghosts : &cache->evictable;
+    order = index->ghost_count ? &index->ghosts : &index->evictable;
     if (rfs_list_empty(order))
         return false;
     discard(RFS_LIST_POP(order, struct rfs_content, in_order));
     return true;
 }
 
-struct rfs_content *rfs_content_obtain(struct rfs_cache_entry *entry)
+struct rfs_content *rfs_content_obtain(struct rfs_cache_index *index,
+                                       const struct rfs_cache_key *key)
 {
-    struct rfs_content *content = rfs_content_find(entry);
-    const struct rfs_cache_key *key = &entry->key;
+    struct rfs_content *content = rfs_content_find(index, key);
 
-    if (content || !make_place(entry->cache))
+    if (content || !make_place(index))
         return content;
-    content = rfs_content_create(entry->cache, new_id(entry->cache), key->size);
+    content = rfs_content_create(index, new_id(index), key->size);
     if (!content)
         return NULL;
     content->fresh = true;
@@ -437,4 +488,24 @@ struct rfs_content *rfs_content_obtain(struct rfs_cache_entry *entry)
     rfs_content_add_identity(content, &key->identity);
     rfs_content_changed(content);
     return rfs_hash_known(&key->digest) ? rfs_content_set_digest(content, &key->digest) : content;
+}
+
+void rfs_content_submit(const struct rfs_content *content, struct rfs_meta_op *op)
+{
+    struct rfs_cache_files files = rfs_content_files(content);
+
+    rfs_meta_op_submit(content->index->disk, op, &files);
+}
+
+struct rfs_content *rfs_content_after_op(const struct rfs_cache_index *index,
+                                         const struct rfs_meta_op *op)
+{
+    struct rfs_content *content = rfs_content_by_id(index, op->files.id);
+
+    assert(op->files.size);
+    if (content) {
+        rfs_content_set_allocated(content, op->allocated);
+        rfs_content_changed(content);
+    }
+    return content;
 }

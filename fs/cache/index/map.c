@@ -1,201 +1,120 @@
 #include "fs/cache/index/map.h"
 
-#include "fs/cache/index/catalog.h"
-#include "fs/cache/index/content.h"
-#include "fs/cache/index/room.h"
-#include "fs/cache/io/verify.h"
-
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
-/* Each kind of metadata operation here uses the few fields that it needs. */
-struct call {
+/* Each kind of operation here uses the few fields that it needs. */
+struct map_op {
     struct rfs_meta_op op;
-    uint64_t id;
-    uint64_t bytes;
+    struct rfs_cache_index *index;
+    uint64_t bytes; /* to free from the content's end */
     uint64_t stored;
     uint64_t extent;
     uint32_t blocks;
     uint32_t *map;
     struct rfs_hash digest;
-    struct rfs_cache_wait *wait;
 };
 
-static void run(struct rfs_work *work)
+static struct map_op *map_op_of(struct rfs_meta_op *op)
 {
-    struct rfs_meta_op *op = container_of(work, struct rfs_meta_op, work);
-
-    op->result = op->run ? op->run(op) : 0;
-    rfs_cache_files_close(&op->files);
-    if (op->files.size)
-        op->allocated = rfs_cache_files_measure(&op->files);
-    op->space = rfs_cache_directory_space(&op->cache->directory);
+    return container_of(op, struct map_op, op);
 }
 
-static void finish(struct rfs_work *work)
+static bool submit(const struct rfs_content *content, struct map_op initial)
 {
-    struct rfs_meta_op *op = container_of(work, struct rfs_meta_op, work);
-    struct rfs_cache *cache = op->cache;
-    struct rfs_disk_space space = op->space;
-    struct rfs_content *content = op->files.size ? rfs_content_by_id(cache, op->files.id) : NULL;
+    struct map_op *task = malloc(sizeof(*task));
 
-    if (op->result)
-        rfs_cache_note_failure(cache, op->result, op->action);
-    if (content) {
-        rfs_content_set_allocated(content, op->allocated);
-        rfs_content_changed(content);
-    }
-    op->done(op, content);
-    rfs_room_measured(cache, &space);
-    cache->meta_ops--;
-}
-
-void rfs_meta_op_submit_for_files(struct rfs_cache *cache, struct rfs_meta_op *op)
-{
-    op->cache = cache;
-    op->work = (struct rfs_work){ .run = run, .done = finish };
-    cache->meta_ops++;
-    rfs_workqueue_submit(cache->meta_thread, &op->work);
-}
-
-void rfs_meta_op_submit(struct rfs_cache *cache, struct rfs_meta_op *op,
-                        const struct rfs_content *content)
-{
-    op->files =
-        content ? rfs_content_files(content) : (struct rfs_cache_files){ .data = -1, .sums = -1 };
-    rfs_meta_op_submit_for_files(cache, op);
-}
-
-static struct call *sync_call_of(struct rfs_meta_op *op)
-{
-    return container_of(op, struct call, op);
-}
-
-static bool send_sync_call(struct rfs_cache *cache, const struct rfs_content *content,
-                           struct call model)
-{
-    struct call *call = malloc(sizeof(*call));
-
-    if (!call)
+    if (!task)
         return false;
-    *call = model;
-    rfs_meta_op_submit(cache, &call->op, content);
+    *task = initial;
+    task->index = content->index;
+    rfs_content_submit(content, &task->op);
     return true;
 }
 
-static int remove_files(struct rfs_meta_op *op)
+static uint32_t bytes_present(const struct map_op *task, uint64_t extent)
 {
-    op->files.directory = op->cache->directory.contents;
-    op->files.id = sync_call_of(op)->id;
-    return rfs_cache_files_remove(&op->files);
+    return rfs_blocks_bytes(task->map[extent], rfs_extent_length(task->op.files.size, extent));
 }
 
-static void removed(struct rfs_meta_op *op, struct rfs_content *none)
+static int shed(struct map_op *task)
 {
-    struct call *call = sync_call_of(op);
+    uint64_t extent = rfs_extent_count(task->op.files.size);
 
-    (void)none;
-    op->cache->leaving -= call->bytes;
-    if (op->result == 0)
-        op->cache->allocated -= call->bytes;
-    free(call);
-}
-
-bool rfs_meta_op_remove(struct rfs_cache *cache, uint64_t id, uint64_t allocated)
-{
-    struct call call = {
-        .op = { .action = "remove an entry", .run = remove_files, .done = removed },
-        .id = id,
-        .bytes = allocated,
-    };
-
-    if (!send_sync_call(cache, NULL, call))
-        return false;
-    cache->allocated += allocated;
-    cache->leaving += allocated;
-    return true;
-}
-
-static uint32_t bytes_present(const struct call *call, uint64_t extent)
-{
-    return rfs_blocks_bytes(call->map[extent], rfs_extent_length(call->op.files.size, extent));
-}
-
-static int shed(struct call *call)
-{
-    uint64_t extent = rfs_extent_count(call->op.files.size);
-
-    for (uint64_t freed = 0; extent > 0 && freed < call->bytes; call->map[extent] = 0)
-        freed += bytes_present(call, --extent);
-    return rfs_cache_files_cut(&call->op.files, extent);
+    for (uint64_t freed = 0; extent > 0 && freed < task->bytes; task->map[extent] = 0)
+        freed += bytes_present(task, --extent);
+    return rfs_cache_files_cut(&task->op.files, extent);
 }
 
 static int survey(struct rfs_meta_op *op)
 {
-    struct call *call = sync_call_of(op);
+    struct map_op *task = map_op_of(op);
     uint64_t count = rfs_extent_count(op->files.size);
     int result;
 
-    call->map = calloc(count, sizeof(*call->map));
-    if (!call->map)
+    task->map = calloc(count, sizeof(*task->map));
+    if (!task->map)
         return -ENOMEM;
     result = rfs_cache_files_open(&op->files, RFS_CACHE_FILES_CHANGE);
     if (result)
         return result == -ENOENT ? 0 : result;
-    result = rfs_cache_files_scan(&op->files, call->map, NULL);
+    result = rfs_cache_files_scan(&op->files, task->map, NULL);
     if (result == 0)
-        result = call->bytes ? shed(call) : rfs_cache_files_fit(&op->files);
+        result = task->bytes ? shed(task) : rfs_cache_files_fit(&op->files);
     for (uint64_t extent = 0; extent < count; extent++)
-        call->stored += bytes_present(call, extent);
+        task->stored += bytes_present(task, extent);
     return result;
 }
 
-static void map_loaded(struct call *call, struct rfs_content *content)
+static void map_loaded(struct map_op *task, struct rfs_content *content)
 {
     bool was_incomplete = content->stored < content->size;
 
     content->surveying = false;
-    content->shedding -= call->bytes;
-    content->cache->leaving -= call->bytes;
-    if (rfs_cache_files_error_passes(call->op.result) && call->bytes == 0)
+    assert(content->shedding >= task->bytes);
+    content->shedding -= task->bytes;
+    content->index->leaving -= task->bytes;
+    if (rfs_cache_files_error_passes(task->op.result) && task->bytes == 0)
         return;
-    if (call->op.result || (call->stored == 0 && content->writes == 0)) {
+    if (task->op.result || (task->stored == 0 && content->writes == 0)) {
         rfs_content_empty(content);
         return;
     }
-    if (call->stored < content->stored)
+    if (task->stored < content->stored)
         rfs_content_note_loss(content);
-    rfs_content_set_map(content, call->map);
-    call->map = NULL;
-    rfs_content_set_stored(content, call->stored);
+    rfs_content_set_map(content, task->map);
+    task->map = NULL;
+    rfs_content_set_stored(content, task->stored);
     if (content->stored == content->size && (was_incomplete || !rfs_hash_known(&content->digest)))
-        rfs_meta_op_digest(content);
+        rfs_content_compute_digest(content);
     else
-        rfs_verifier_consider(content);
+        content->index->events->examined(content);
 }
 
-static void surveyed(struct rfs_meta_op *op, struct rfs_content *content)
+static void surveyed(struct rfs_meta_op *op)
 {
-    struct call *call = sync_call_of(op);
+    struct map_op *task = map_op_of(op);
+    struct rfs_content *content = rfs_content_after_op(task->index, op);
 
     if (content)
-        map_loaded(call, content);
-    free(call->map);
-    free(call);
+        map_loaded(task, content);
+    free(task->map);
+    free(task);
 }
 
-bool rfs_meta_op_load_map(struct rfs_content *content, uint64_t bytes)
+bool rfs_content_load_map(struct rfs_content *content, uint64_t bytes)
 {
-    struct call call = {
+    struct map_op task = {
         .op = { .action = "examine an entry", .run = survey, .done = surveyed },
         .bytes = bytes,
     };
 
-    if (!send_sync_call(content->cache, content, call))
+    if (!submit(content, task))
         return false;
     content->surveying = true;
     content->shedding += bytes;
-    content->cache->leaving += bytes;
+    content->index->leaving += bytes;
     if (bytes)
         rfs_content_note_loss(content);
     return true;
@@ -203,46 +122,47 @@ bool rfs_meta_op_load_map(struct rfs_content *content, uint64_t bytes)
 
 static int forget(struct rfs_meta_op *op)
 {
-    const struct call *call = sync_call_of(op);
+    const struct map_op *task = map_op_of(op);
     struct rfs_extent_record record;
     int result = rfs_cache_files_open(&op->files, RFS_CACHE_FILES_CHANGE);
 
     if (result == 0)
-        result = rfs_cache_files_get(&op->files, call->extent, &record);
-    if (result || !(record.present & call->blocks))
+        result = rfs_cache_files_get(&op->files, task->extent, &record);
+    if (result || !(record.present & task->blocks))
         return result;
-    record.present &= ~call->blocks;
-    return rfs_cache_files_put(&op->files, call->extent, &record);
+    record.present &= ~task->blocks;
+    return rfs_cache_files_put(&op->files, task->extent, &record);
 }
 
-static void strike(struct rfs_content *content, uint64_t extent, uint32_t blocks)
+static void clear_blocks(struct rfs_content *content, uint64_t extent, uint32_t blocks)
 {
     rfs_content_set_present(content, extent, content->map ? content->map[extent] & ~blocks : 0);
 }
 
-static void forgotten(struct rfs_meta_op *op, struct rfs_content *content)
+static void forgotten(struct rfs_meta_op *op)
 {
-    struct call *call = sync_call_of(op);
+    struct map_op *task = map_op_of(op);
+    struct rfs_content *content = rfs_content_after_op(task->index, op);
 
     /* An earlier metadata operation may have put them back into the map. */
     if (content)
-        strike(content, call->extent, call->blocks);
-    free(call);
+        clear_blocks(content, task->extent, task->blocks);
+    free(task);
 }
 
-bool rfs_meta_op_forget(struct rfs_content *content, uint64_t extent, uint32_t blocks)
+bool rfs_content_forget(struct rfs_content *content, uint64_t extent, uint32_t blocks)
 {
-    struct call call = {
+    struct map_op task = {
         .op = { .action = "strike out a bad block", .run = forget, .done = forgotten },
         .extent = extent,
         .blocks = blocks,
     };
 
-    strike(content, extent, blocks);
-    return send_sync_call(content->cache, content, call);
+    clear_blocks(content, extent, blocks);
+    return submit(content, task);
 }
 
-static int work_out_digest(struct rfs_meta_op *op)
+static int compute_digest(struct rfs_meta_op *op)
 {
     uint64_t count = rfs_extent_count(op->files.size);
     struct rfs_hash *hashes = calloc(count, sizeof(*hashes));
@@ -254,46 +174,38 @@ static int work_out_digest(struct rfs_meta_op *op)
     while (result == 0 && known < count && rfs_hash_known(&hashes[known]))
         known++;
     if (known == count)
-        sync_call_of(op)->digest = rfs_content_digest(hashes, op->files.size);
+        map_op_of(op)->digest = rfs_content_digest(hashes, op->files.size);
     free(hashes);
     return result;
 }
 
-static void digested(struct rfs_meta_op *op, struct rfs_content *content)
+static void digested(struct rfs_meta_op *op)
 {
-    struct call *call = sync_call_of(op);
+    struct map_op *task = map_op_of(op);
+    struct rfs_content *content = rfs_content_after_op(task->index, op);
 
-    if (content && rfs_hash_known(&call->digest)) {
+    if (content && rfs_hash_known(&task->digest)) {
         if (!rfs_hash_known(&content->digest))
-            content = rfs_content_set_digest(content, &call->digest);
-        if (rfs_hash_equal(&content->digest, &call->digest))
-            rfs_verifier_consider(content);
+            content = rfs_content_set_digest(content, &task->digest);
+        if (rfs_hash_equal(&content->digest, &task->digest))
+            content->index->events->examined(content);
         else
             rfs_content_distrust(content);
     }
-    free(call);
+    free(task);
 }
 
-bool rfs_meta_op_digest(struct rfs_content *content)
+bool rfs_content_compute_digest(struct rfs_content *content)
 {
-    struct call call = {
-        .op = { .action = "read an entry's sums", .run = work_out_digest, .done = digested },
+    struct map_op task = {
+        .op = { .action = "read an entry's sums", .run = compute_digest, .done = digested },
     };
 
-    return send_sync_call(content->cache, content, call);
+    return submit(content, task);
 }
 
-static void settled(struct rfs_meta_op *op, struct rfs_content *none)
+void rfs_content_want_map(struct rfs_content *content)
 {
-    struct rfs_cache_wait *wait = sync_call_of(op)->wait;
-
-    (void)none;
-    free(sync_call_of(op));
-    wait->done(wait);
-}
-
-bool rfs_cache_settle(struct rfs_cache *cache, struct rfs_cache_wait *wait)
-{
-    rfs_catalog_flush(cache->catalog);
-    return send_sync_call(cache, NULL, (struct call){ .op.done = settled, .wait = wait });
+    if (!rfs_content_touch_map(content) && !content->surveying)
+        rfs_content_load_map(content, 0);
 }

@@ -1,29 +1,47 @@
-/* The limit, and who gives way when it is reached.
+/* The cache's size limit, and which contents are evicted when it is reached.
  *
- * A pass over a content is a visit. A content may take room only from those that have lain unused
- * since its previous visit began. So a set that is too large, and is read round and round, keeps
- * the part that it has; and whatever is no longer read gives way to whatever is.
+ * A visit is one pass of a reader over a content. A content may evict only contents that nobody has
+ * used since its own previous visit began. So a model larger than the cache does not evict its own
+ * first half, while whatever is no longer read makes way for whatever is.
+ *
+ * Threads: the loop's thread only. Only init blocks.
  */
-#ifndef RFS_FS_CACHE_ROOM_H
-#define RFS_FS_CACHE_ROOM_H
+#ifndef RFS_FS_CACHE_INDEX_ROOM_H
+#define RFS_FS_CACHE_INDEX_ROOM_H
 
-#include "fs/cache/state.h"
+#include "fs/cache/index/catalog.h"
 
-/* Whether enough of it has been asked for since `visit_us` to count as a visit. */
-bool rfs_room_visited(const struct rfs_content *content);
+struct rfs_room {
+    struct rfs_cache_index *index;
+    const struct rfs_catalog *catalog;
+    uint64_t limit;
+    uint64_t disk_room; /* the most that the disk lets the cache take */
+    uint64_t folders;
+    uint64_t reserved; /* for writes under way */
+    uint64_t evicted_bytes;
+};
+
+/* Call it once the catalog is loaded. A `limit` of RFS_OPTION_UNSET takes half the free space. */
+void rfs_room_init(struct rfs_room *room, struct rfs_cache_index *index,
+                   const struct rfs_catalog *catalog, uint64_t limit);
 
 /* Notes that `bytes` of the content were asked for, whether it has them or not. */
 void rfs_room_note_use(struct rfs_content *content, uint64_t bytes);
 void rfs_room_note_open(struct rfs_content *content);
 
-/* Makes room for a write and adds it to cache->reserved, or returns false. The room is free by
- * the time that the next metadata operation runs. */
-bool rfs_room_reserve(struct rfs_content *content, uint64_t bytes);
+/* Reserves room for a write, evicting if need be, or returns false. The room is free once the
+ * metadata operations that are now queued have run. */
+bool rfs_room_reserve(struct rfs_room *room, struct rfs_content *content, uint64_t bytes);
+void rfs_room_release(struct rfs_room *room, uint64_t bytes);
 
-/* Takes in the state of the disk, and evicts if the cache is now too large. */
-void rfs_room_measured(struct rfs_cache *cache, const struct rfs_disk_space *space);
+/* Records the state of the filesystem, and evicts if the cache is now too large. */
+void rfs_room_measured(struct rfs_room *room, const struct rfs_disk_space *space);
 
 /* What the cache takes on the disk. */
-uint64_t rfs_room_used(const struct rfs_cache *cache);
+uint64_t rfs_room_used(const struct rfs_room *room);
+/* The limit, or less on a disk that is filling up. */
+uint64_t rfs_room_capacity(const struct rfs_room *room);
+/* What cannot be evicted, once every held and pinned content is complete. */
+uint64_t rfs_room_promised(const struct rfs_room *room);
 
 #endif

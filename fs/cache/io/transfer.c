@@ -1,85 +1,120 @@
 #include "fs/cache/io/transfer.h"
 
-void rfs_lane_init(struct rfs_lane *lane, unsigned max,
-                   void (*start)(struct rfs_cache_io *transfer))
+#include <assert.h>
+
+void rfs_cache_queue_init(struct rfs_cache_queue *queue, unsigned max,
+                          void (*start)(struct rfs_cache_io *transfer))
 {
-    *lane = (struct rfs_lane){ .start = start, .max = max };
-    rfs_list_init(&lane->running);
-    rfs_list_init(&lane->waiting);
+    assert(max <= RFS_CACHE_MAX_TRANSFERS);
+    *queue = (struct rfs_cache_queue){ .start = start, .max = max };
+    rfs_list_init(&queue->running);
+    rfs_list_init(&queue->waiting);
+    pthread_mutex_init(&queue->lock, NULL);
 }
 
-static void start_next(struct rfs_lane *lane)
+void rfs_cache_queue_destroy(struct rfs_cache_queue *queue)
+{
+    assert(queue->count == 0 && rfs_list_empty(&queue->waiting));
+    pthread_mutex_destroy(&queue->lock);
+}
+
+/* Finds the slot that has the transfer's files, or takes a free one. */
+static void share_files(struct rfs_cache_queue *queue, struct rfs_cache_io *transfer)
+{
+    struct rfs_shared_files *shared = NULL;
+
+    pthread_mutex_lock(&queue->lock);
+    for (struct rfs_shared_files *slot = queue->shared; slot < queue->shared + queue->max; slot++) {
+        if (slot->users == 0) {
+            shared = slot;
+        } else if (slot->files.id == transfer->files.id) {
+            shared = slot;
+            break;
+        }
+    }
+    /* There are as many slots as transfers may run. */
+    assert(shared);
+    if (shared->users++ == 0)
+        shared->files = transfer->files;
+    transfer->files = shared->files;
+    transfer->shared = shared;
+    pthread_mutex_unlock(&queue->lock);
+}
+
+static void start_next(struct rfs_cache_queue *queue)
 {
     struct rfs_cache_io *transfer;
 
-    if (lane->count == lane->max || rfs_list_empty(&lane->waiting))
+    if (queue->count == queue->max || rfs_list_empty(&queue->waiting))
         return;
-    transfer = RFS_LIST_POP(&lane->waiting, struct rfs_cache_io, in_lane);
+    transfer = RFS_LIST_POP(&queue->waiting, struct rfs_cache_io, in_queue);
     transfer->started_us = rfs_now_us();
-    rfs_list_append(&lane->running, &transfer->in_lane);
-    lane->count++;
-    lane->start(transfer);
+    rfs_list_append(&queue->running, &transfer->in_queue);
+    queue->count++;
+    share_files(queue, transfer);
+    queue->start(transfer);
 }
 
-void rfs_lane_enter(struct rfs_lane *lane, struct rfs_cache_io *transfer)
+void rfs_cache_queue_enter(struct rfs_cache_queue *queue, struct rfs_cache_io *transfer)
 {
-    rfs_list_append(&lane->waiting, &transfer->in_lane);
-    start_next(lane);
+    assert(transfer->blocks && transfer->files.data < 0);
+    transfer->queue = queue;
+    rfs_list_append(&queue->waiting, &transfer->in_queue);
+    start_next(queue);
 }
 
-void rfs_lane_leave(struct rfs_lane *lane, struct rfs_cache_io *transfer)
+void rfs_cache_queue_leave(struct rfs_cache_io *transfer)
 {
-    rfs_list_remove(&transfer->in_lane);
-    lane->count--;
-    start_next(lane);
+    assert(transfer->queue->count > 0 && !transfer->shared);
+    rfs_list_remove(&transfer->in_queue);
+    transfer->queue->count--;
+    start_next(transfer->queue);
 }
 
-uint32_t rfs_cache_io_length(const struct rfs_cache_io *transfer)
+int rfs_cache_io_open(struct rfs_cache_io *transfer, enum rfs_cache_files_access access)
 {
-    return rfs_extent_length(transfer->files.size, transfer->request->extent);
+    pthread_mutex_t *lock = &transfer->queue->lock;
+    struct rfs_cache_files opened;
+    bool first;
+    int result;
+
+    pthread_mutex_lock(lock);
+    transfer->files = transfer->shared->files;
+    pthread_mutex_unlock(lock);
+    if (transfer->files.data >= 0)
+        return 0;
+
+    opened = transfer->files;
+    result = rfs_cache_files_open(&opened, access);
+    if (result == 0 && access == RFS_CACHE_FILES_CREATE)
+        result = rfs_cache_files_fit(&opened);
+
+    /* Another thread may have opened them meanwhile, and its descriptors are then the ones used. */
+    pthread_mutex_lock(lock);
+    first = result == 0 && transfer->shared->files.data < 0;
+    if (first)
+        transfer->shared->files = opened;
+    transfer->files = transfer->shared->files;
+    pthread_mutex_unlock(lock);
+    if (!first)
+        rfs_cache_files_close(&opened);
+    return result;
 }
 
-static void move_next_run(struct rfs_cache_io *transfer)
+bool rfs_cache_io_close(struct rfs_cache_io *transfer)
 {
-    uint32_t run = rfs_blocks_first_run(transfer->unmoved);
-    struct rfs_io *io = &transfer->io;
+    struct rfs_cache_files files;
+    bool last;
 
-    if (run == 0 || transfer->result) {
-        transfer->blocks &= ~transfer->unmoved;
-        transfer->moved(transfer);
-        return;
-    }
-    io->buffer = (char *)transfer->request->buffer + rfs_blocks_start(run);
-    io->offset = transfer->request->extent * RFS_EXTENT_SIZE + rfs_blocks_start(run);
-    io->length = rfs_blocks_bytes(run, rfs_cache_io_length(transfer));
-    if (io->direct)
-        io->length = rfs_disk_round(io->length);
-    rfs_ring_submit(transfer->cache->ring, io);
-}
-
-static void run_moved(struct rfs_io *io, ssize_t result)
-{
-    struct rfs_cache_io *transfer = container_of(io, struct rfs_cache_io, io);
-    uint32_t run = rfs_blocks_first_run(transfer->unmoved);
-
-    if (result < 0) {
-        transfer->result = (int)result;
-    } else {
-        transfer->unmoved &= ~run;
-        if (result < rfs_blocks_bytes(run, rfs_cache_io_length(transfer)))
-            transfer->blocks &= ~run;
-    }
-    move_next_run(transfer);
-}
-
-void rfs_cache_io_move(struct rfs_cache_io *transfer, bool write,
-                       void (*moved)(struct rfs_cache_io *transfer))
-{
-    transfer->moved = moved;
-    transfer->unmoved = transfer->blocks;
-    transfer->io = (struct rfs_io){ .fd = transfer->files.data,
-                                    .write = write,
-                                    .direct = transfer->files.direct,
-                                    .done = run_moved };
-    move_next_run(transfer);
+    pthread_mutex_lock(&transfer->queue->lock);
+    assert(transfer->shared->users > 0);
+    last = --transfer->shared->users == 0;
+    files = transfer->shared->files;
+    pthread_mutex_unlock(&transfer->queue->lock);
+    transfer->shared = NULL;
+    transfer->files.data = -1;
+    transfer->files.sums = -1;
+    if (last)
+        rfs_cache_files_close(&files);
+    return last;
 }

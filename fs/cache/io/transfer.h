@@ -1,49 +1,70 @@
-/* What reads and writes share. Each opens its files on a thread, moves its blocks through the
- * ring, and ends on a thread again; so no descriptor stays open between them.
+/* What reads and writes share: a queue that bounds how many run, and the descriptors that they use.
+ *
+ * Transfers of one content that overlap in time share one pair of descriptors. The last of them
+ * closes the pair, so an idle cache holds no file open and notices files that were replaced.
+ *
+ * Threads: open and close block, so they belong on a worker thread. The rest is the loop's.
  */
-#ifndef RFS_FS_CACHE_CACHE_IO_H
-#define RFS_FS_CACHE_CACHE_IO_H
+#ifndef RFS_FS_CACHE_IO_TRANSFER_H
+#define RFS_FS_CACHE_IO_TRANSFER_H
 
-#include "fs/cache/state.h"
+#include "common/event/workqueue.h"
+#include "fs/cache/disk/files.h"
+#include "fs/cache/io/request.h"
+
+#include <pthread.h>
+
+enum { RFS_CACHE_MAX_TRANSFERS = 32 };
+
+struct rfs_shared_files {
+    struct rfs_cache_files files;
+    unsigned users; /* 0 while the slot is free */
+};
 
 struct rfs_cache_io {
-    struct rfs_cache *cache;
     struct rfs_cache_request *request;
     struct rfs_cache_files files;
     uint32_t blocks;
     int result;
-    uint64_t started_us;
     struct rfs_work work;
 
-    /* For transfer.c alone. */
-    void (*moved)(struct rfs_cache_io *transfer);
-    uint32_t unmoved;
-    struct rfs_io io;
-    struct rfs_list in_lane;
+    /* The queue sets the rest. */
+    struct rfs_cache_queue *queue;
+    struct rfs_shared_files *shared;
+    uint64_t started_us;
+    struct rfs_list in_queue;
 };
 
-void rfs_lane_init(struct rfs_lane *lane, unsigned max,
-                   void (*start)(struct rfs_cache_io *transfer));
+struct rfs_cache_queue {
+    /* The transfer's `files` are already open if a running transfer has opened them. Either way it
+     * must call rfs_cache_io_close, and then rfs_cache_queue_leave. */
+    void (*start)(struct rfs_cache_io *transfer);
+    unsigned max;
+    unsigned count;          /* running */
+    struct rfs_list running; /* the oldest first */
+    struct rfs_list waiting;
+    pthread_mutex_t lock; /* guards `shared`, and is never held across a system call */
+    struct rfs_shared_files shared[RFS_CACHE_MAX_TRANSFERS];
+};
+
+void rfs_cache_queue_init(struct rfs_cache_queue *queue, unsigned max,
+                          void (*start)(struct rfs_cache_io *transfer));
+/* The queue must be empty. */
+void rfs_cache_queue_destroy(struct rfs_cache_queue *queue);
 /* Starts the transfer, now or when its turn comes. */
-void rfs_lane_enter(struct rfs_lane *lane, struct rfs_cache_io *transfer);
-/* For one that was started. */
-void rfs_lane_leave(struct rfs_lane *lane, struct rfs_cache_io *transfer);
+void rfs_cache_queue_enter(struct rfs_cache_queue *queue, struct rfs_cache_io *transfer);
+void rfs_cache_queue_leave(struct rfs_cache_io *transfer);
 
-uint32_t rfs_cache_io_length(const struct rfs_cache_io *transfer);
+/* Opens `files` unless they are open. A data file that is opened to be created gets its full size.
+ * All of a queue's transfers must ask for the same access. Returns 0 or -errno. */
+int rfs_cache_io_open(struct rfs_cache_io *transfer, enum rfs_cache_files_access access);
+/* Returns whether this was the last transfer to use the files. */
+bool rfs_cache_io_close(struct rfs_cache_io *transfer);
 
-/* Moves `blocks` unless `result` is set, then calls `moved`, perhaps at once. Afterwards `blocks`
- * holds those that were moved. */
-void rfs_cache_io_move(struct rfs_cache_io *transfer, bool write,
-                       void (*moved)(struct rfs_cache_io *transfer));
-
-void rfs_cache_reads_init(struct rfs_cache *cache);
-void rfs_cache_writes_init(struct rfs_cache *cache);
-
-/* As rfs_cache_read, but no use of the content. With `stamp`, it checks the extent's hash too, and
- * leaves the data file's stamp there. */
-bool rfs_read_content(struct rfs_content *content, struct rfs_cache_request *request,
-                      uint64_t *stamp);
-/* Whether a read has been waiting for the disk so long that no more are started. */
-bool rfs_cache_reads_stalled(const struct rfs_cache *cache);
+/* The length of the request's extent. */
+static inline uint32_t rfs_cache_io_length(const struct rfs_cache_io *transfer)
+{
+    return rfs_extent_length(transfer->files.size, transfer->request->extent);
+}
 
 #endif

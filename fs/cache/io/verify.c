@@ -1,8 +1,6 @@
 #include "fs/cache/io/verify.h"
 
-#include "fs/cache/io/transfer.h"
-#include "fs/cache/index/content.h"
-
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -19,10 +17,11 @@ struct pass {
     uint64_t good_bytes;
     uint64_t losses; /* the content's, when this began */
     uint64_t stamp;
-    bool disturbed;
+    bool disturbed; /* the data file changed between two reads */
     unsigned running;
 };
 
+/* One read at a time, with its buffer. */
 struct probe {
     struct rfs_cache_request request;
     struct rfs_verifier *verifier;
@@ -32,19 +31,22 @@ struct probe {
 };
 
 struct rfs_verifier {
-    struct rfs_cache *cache;
+    struct rfs_cache_reader *reader;
+    struct rfs_cache_index *index;
+    uint64_t active_us; /* when a caller last read or wrote */
     struct rfs_list urgent;
     struct rfs_list background;
     struct rfs_timer timer;
     struct probe probes[PROBES];
 };
 
-static void end_pass(struct rfs_cache *cache, struct pass *pass)
+static void end_pass(struct rfs_cache_index *index, struct pass *pass)
 {
-    struct rfs_content *content = rfs_content_by_id(cache, pass->id);
+    struct rfs_content *content = rfs_content_by_id(index, pass->id);
     struct rfs_cache_check *check = pass->check;
     bool whole = content && content->losses == pass->losses;
 
+    assert(pass->running == 0 && (!check || check->unfinished > 0));
     if (content && !check)
         content->verify_queued = false;
     /* A cut that is still queued was counted in `losses` before this pass began. */
@@ -71,16 +73,16 @@ static void probed(struct rfs_cache_request *request)
     pass->stamp = probe->stamp;
     pass->good_bytes += rfs_blocks_bytes(request->blocks, probe->length);
     if (--pass->running == 0 && !rfs_list_linked(&pass->in_queue))
-        end_pass(verifier->cache, pass);
-    rfs_timer_soon(verifier->cache->loop, &verifier->timer);
+        end_pass(verifier->index, pass);
+    rfs_timer_soon(verifier->index->disk->loop, &verifier->timer);
 }
 
 /* Reads the next extent that has blocks in the queue's first pass, or takes that off the queue. */
 static void advance(struct probe *probe, struct rfs_list *queue)
 {
     struct pass *pass = RFS_LIST_FIRST(queue, struct pass, in_queue);
-    struct rfs_cache *cache = probe->verifier->cache;
-    struct rfs_content *content = rfs_content_by_id(cache, pass->id);
+    struct rfs_cache_index *index = probe->verifier->index;
+    struct rfs_content *content = rfs_content_by_id(index, pass->id);
 
     if (content && pass->next_extent == 0)
         pass->losses = content->losses;
@@ -89,7 +91,8 @@ static void advance(struct probe *probe, struct rfs_list *queue)
         probe->request.extent = pass->next_extent++;
         probe->length = rfs_extent_length(content->size, probe->request.extent);
         probe->request.blocks = rfs_blocks_between(0, probe->length);
-        if (rfs_read_content(content, &probe->request, &probe->stamp)) {
+        if (rfs_cache_reader_submit(probe->verifier->reader, content, &probe->request,
+                                    &probe->stamp)) {
             probe->pass = pass;
             pass->running++;
             return;
@@ -97,21 +100,21 @@ static void advance(struct probe *probe, struct rfs_list *queue)
     }
     pass = RFS_LIST_POP(queue, struct pass, in_queue);
     if (pass->running == 0)
-        end_pass(cache, pass);
+        end_pass(index, pass);
 }
 
 static struct rfs_list *next_queue(struct rfs_verifier *verifier)
 {
-    struct rfs_cache *cache = verifier->cache;
+    struct rfs_cache_index *index = verifier->index;
     uint64_t now = rfs_now_us();
     struct rfs_list *queue =
         rfs_list_empty(&verifier->urgent) ? &verifier->background : &verifier->urgent;
-    bool busy = queue == &verifier->background && now - cache->asked_us < IDLE_TIME;
+    bool busy = queue == &verifier->background && now - verifier->active_us < IDLE_TIME;
 
-    if (rfs_list_empty(queue) || cache->closing)
+    if (rfs_list_empty(queue) || index->disk->closing)
         return NULL;
-    if (busy || rfs_cache_reads_stalled(cache)) {
-        rfs_timer_start(cache->loop, &verifier->timer, now + IDLE_TIME);
+    if (busy || rfs_cache_reader_stalled(verifier->reader)) {
+        rfs_timer_start(index->disk->loop, &verifier->timer, now + IDLE_TIME);
         return NULL;
     }
     return queue;
@@ -131,9 +134,9 @@ static void run(struct rfs_timer *timer)
     }
 }
 
-bool rfs_verifier_add(struct rfs_content *content, struct rfs_cache_check *check)
+bool rfs_verifier_add(struct rfs_verifier *verifier, struct rfs_content *content,
+                      struct rfs_cache_check *check)
 {
-    struct rfs_verifier *verifier = content->cache->verifier;
     struct pass *pass = calloc(1, sizeof(*pass));
 
     if (!pass)
@@ -143,24 +146,25 @@ bool rfs_verifier_add(struct rfs_content *content, struct rfs_cache_check *check
     if (check)
         check->unfinished++;
     rfs_list_append(check ? &verifier->urgent : &verifier->background, &pass->in_queue);
-    rfs_timer_soon(content->cache->loop, &verifier->timer);
+    rfs_timer_soon(content->index->disk->loop, &verifier->timer);
     return true;
 }
 
-void rfs_verifier_consider(struct rfs_content *content)
+void rfs_verifier_consider(struct rfs_verifier *verifier, struct rfs_content *content)
 {
     if (content->verify_wanted && !content->verify_queued && !content->stamp &&
         content->stored == content->size)
-        content->verify_queued = rfs_verifier_add(content, NULL);
+        content->verify_queued = rfs_verifier_add(verifier, content, NULL);
 }
 
-bool rfs_verifier_create(struct rfs_cache *cache)
+struct rfs_verifier *rfs_verifier_create(struct rfs_cache_reader *reader)
 {
     struct rfs_verifier *verifier = calloc(1, sizeof(*verifier));
 
     if (!verifier)
-        return false;
-    verifier->cache = cache;
+        return NULL;
+    verifier->reader = reader;
+    verifier->index = reader->index;
     verifier->timer.fire = run;
     rfs_list_init(&verifier->urgent);
     rfs_list_init(&verifier->background);
@@ -170,11 +174,10 @@ bool rfs_verifier_create(struct rfs_cache *cache)
         probe->request.buffer = aligned_alloc(RFS_BLOCK_SIZE, RFS_EXTENT_SIZE);
         if (!probe->request.buffer) {
             rfs_verifier_destroy(verifier);
-            return false;
+            return NULL;
         }
     }
-    cache->verifier = verifier;
-    return true;
+    return verifier;
 }
 
 void rfs_verifier_destroy(struct rfs_verifier *verifier)
@@ -182,11 +185,16 @@ void rfs_verifier_destroy(struct rfs_verifier *verifier)
     struct pass *pass;
 
     while ((pass = RFS_LIST_POP(&verifier->urgent, struct pass, in_queue)))
-        end_pass(verifier->cache, pass);
+        end_pass(verifier->index, pass);
     while ((pass = RFS_LIST_POP(&verifier->background, struct pass, in_queue)))
-        end_pass(verifier->cache, pass);
+        end_pass(verifier->index, pass);
     rfs_timer_stop(&verifier->timer);
     for (unsigned i = 0; i < PROBES; i++)
         free(verifier->probes[i].request.buffer);
     free(verifier);
+}
+
+void rfs_verifier_note_activity(struct rfs_verifier *verifier)
+{
+    verifier->active_us = rfs_now_us();
 }

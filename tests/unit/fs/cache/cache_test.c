@@ -1,7 +1,6 @@
-/* Storing, finding again, merging and lending. */
-#include "fs/cache/io/transfer.h"
-#include "fs/cache/index/content.h"
+/* Storing, finding again, merging, and opening files for passthrough. */
 #include "fs/cache/index/map.h"
+#include "fs/cache/private.h"
 #include "tests/unit/fs/cache/cache_fixture.h"
 
 #include <fcntl.h>
@@ -323,7 +322,7 @@ START_TEST(the_catalog_knows_of_a_loan_before_the_borrower)
 END_TEST
 
 static sem_t gate;
-static struct rfs_work blockers[16];
+static struct rfs_work blockers[RFS_CACHE_MAX_TRANSFERS];
 
 static void wait_at_gate(struct rfs_work *work)
 {
@@ -351,7 +350,7 @@ START_TEST(a_loan_does_not_wait_for_a_hung_disk)
 {
     struct rfs_cache_entry *entry = open_verified();
 
-    block(_i ? cache->readers : cache->meta_thread);
+    block(_i ? cache->reader.threads : cache->disk.meta_thread);
     ck_assert_int_eq(borrow(entry), -1);
     sem_post(&gate);
     cache_settle();
@@ -367,8 +366,8 @@ START_TEST(a_file_about_to_be_cut_is_not_verified)
 
     sample_load(&model);
     cache_settle();
-    block(cache->meta_thread);
-    ck_assert(rfs_meta_op_load_map(rfs_content_find(entry), 1));
+    block(cache->disk.meta_thread);
+    ck_assert(rfs_content_load_map(rfs_content_find(&entry->cache->index, &entry->key), 1));
     answered = false;
     ck_assert(rfs_cache_verify_entry(entry, &check));
     cache_wait_for(&answered);
@@ -384,12 +383,12 @@ START_TEST(nothing_is_lent_from_a_stalled_disk)
     struct rfs_cache_backing backing_fd = { .done = passed };
     struct rfs_cache_entry *entry = open_verified();
 
-    block(cache->readers);
+    block(cache->reader.threads);
     answered = false;
     ck_assert(rfs_cache_verify_entry(entry, &check));
-    while (cache->reads.count == 0)
+    while (cache->reader.queue.count == 0)
         rfs_loop_turn(cache_loop);
-    while (!rfs_cache_reads_stalled(cache))
+    while (!rfs_cache_reader_stalled(&cache->reader))
         usleep(10 * RFS_MILLISECOND);
     ck_assert(!rfs_cache_open_backing(entry, &backing_fd));
     sem_post(&gate);

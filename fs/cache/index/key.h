@@ -1,0 +1,14 @@
+/* What a file is looked up by in the disk cache. */
+#ifndef RFS_FS_CACHE_INDEX_KEY_H
+#define RFS_FS_CACHE_INDEX_KEY_H
+
+#include "common/checksum.h"
+
+struct rfs_cache_key {
+    struct rfs_hash identity; /* one version of a file on one server */
+    struct rfs_hash digest;   /* of its content; zero while that is not known */
+    uint64_t size;
+    const char *path; /* for listings only; copied */
+};
+
+#endif

@@ -1,0 +1,32 @@
+/* The parts that make up a cache, for the files that implement cache.h. No part sees this header.
+ *
+ * Calls go down: io/ moves blocks, index/ knows what is stored, and disk/ has the files. What the
+ * index and the disk report comes back up through callbacks, which cache.c connects.
+ */
+#ifndef RFS_FS_CACHE_PRIVATE_H
+#define RFS_FS_CACHE_PRIVATE_H
+
+#include "fs/cache/cache.h"
+#include "fs/cache/io/verify.h"
+#include "fs/cache/io/write.h"
+
+struct rfs_cache {
+    struct rfs_cache_disk disk;
+    struct rfs_cache_index index;
+    struct rfs_catalog *catalog;
+    struct rfs_room room;
+    struct rfs_cache_reader reader;
+    struct rfs_cache_writer writer;
+    struct rfs_verifier *verifier;
+    char path[];
+};
+
+/* An entry is only a key. Contents merge and are freed, so each call looks its content up anew. */
+struct rfs_cache_entry {
+    struct rfs_cache *cache;
+    struct rfs_cache_key key;
+    struct rfs_content_hold hold;
+    char path[];
+};
+
+#endif
