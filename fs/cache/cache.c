@@ -100,6 +100,12 @@ destroy:
     return -error->code;
 }
 
+static void finish_meta_ops(struct rfs_cache_disk *disk)
+{
+    while (disk->meta_ops)
+        rfs_loop_turn(disk->loop);
+}
+
 void rfs_cache_destroy(struct rfs_cache *cache)
 {
     struct rfs_cache_disk *disk = &cache->disk;
@@ -110,20 +116,19 @@ void rfs_cache_destroy(struct rfs_cache *cache)
         rfs_loop_turn(disk->loop);
     if (cache->catalog)
         rfs_catalog_flush(cache->catalog);
-    while (disk->meta_ops)
-        rfs_loop_turn(disk->loop);
+    finish_meta_ops(disk);
     assert(cache->room.reserved == 0);
 
     /* A create that failed has not started every part. */
     if (cache->reader.index)
         rfs_cache_reader_destroy(&cache->reader);
+    /* Stopping a part runs callbacks, which may begin more operations. */
+    finish_meta_ops(disk);
     if (cache->verifier)
         rfs_verifier_destroy(cache->verifier);
     if (cache->writer.room)
         rfs_cache_writer_destroy(&cache->writer);
-    /* Stopping the reader's threads turns the loop, and so may have begun more operations. */
-    while (disk->meta_ops)
-        rfs_loop_turn(disk->loop);
+    finish_meta_ops(disk);
     rfs_cache_index_destroy(&cache->index);
     if (cache->catalog)
         rfs_catalog_destroy(cache->catalog);

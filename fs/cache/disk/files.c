@@ -51,8 +51,9 @@ static int open_one(const struct rfs_cache_files *files, const char *suffix, int
     return fd < 0 ? -errno : fd;
 }
 
-/* An overlay takes O_DIRECT whatever lies beneath it, and fails only the next call that gets
- * there. The advice is such a call, and stands in for O_DIRECT where that is refused. */
+/* An overlay accepts O_DIRECT whatever lies beneath it, and fails only the next call that reaches
+ * the filesystem below. posix_fadvise is such a call. Where O_DIRECT is refused, it at least turns
+ * read-ahead off. */
 bool rfs_cache_files_bypass_page_cache(int fd)
 {
     if (fcntl(fd, F_SETFL, O_DIRECT | O_NOATIME) == 0 &&
@@ -188,7 +189,7 @@ static off_t record_offset(uint64_t extent)
     return (off_t)(extent * RFS_EXTENT_RECORD_SIZE);
 }
 
-/* Binds a record to its place, so that it is worthless anywhere else. */
+/* The checksum covers the record's place too, so a record that is found elsewhere is rejected. */
 static struct rfs_hash seal_of(const struct rfs_cache_files *files, uint64_t extent,
                                const uint8_t *body)
 {

@@ -430,7 +430,7 @@ void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache
         drop_alias(alias);
         shared = true;
     }
-    /* Ahead of the blocks, so that a crash does not leave them under the old names. */
+    /* The record is saved before the blocks, so a crash cannot leave them under the old names. */
     if (shared)
         content->index->events->unshared(content);
 }

@@ -29,8 +29,8 @@ struct rfs_alias {
 };
 
 /* Whether the data file was ever handed out for passthrough. A mapping of it can outlast the
- * descriptor and this process, and nothing tells when it ends.
- * Such a file is removed whole or not at all: the mapping would read a cut as zeros. */
+ * descriptor and this process, and nothing tells when it ends. So such a file is removed whole or
+ * not at all: the mapping would read a truncated part as zeros. */
 enum rfs_passed { RFS_NEVER_PASSED, RFS_PASSED_UNSAVED, RFS_PASSED };
 
 /* One cached content. One that takes no room is a ghost: it remembers when it was last wanted. */
@@ -159,7 +159,7 @@ void rfs_content_empty(struct rfs_content *content);
 /* The same, for a content whose blocks turn out to come from different versions. Logs that. */
 void rfs_content_distrust(struct rfs_content *content);
 
-/* Puts it on the list that its state calls for. Call it after any change, which it also saves. */
+/* Call this after any change: it moves the content to the right list, and reports `changed`. */
 void rfs_content_changed(struct rfs_content *content);
 
 struct rfs_cache_files rfs_content_files(const struct rfs_content *content);

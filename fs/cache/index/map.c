@@ -144,7 +144,7 @@ static void forgotten(struct rfs_meta_op *op)
     struct map_op *task = map_op_of(op);
     struct rfs_content *content = rfs_content_after_op(task->index, op);
 
-    /* An earlier metadata operation may have put them back into the map. */
+    /* An earlier metadata operation may have put the blocks back into the map. */
     if (content)
         clear_blocks(content, task->extent, task->blocks);
     free(task);

@@ -18,7 +18,7 @@ enum {
     SLACK_SHARE = 256  /* of the capacity is for the filesystem's own blocks and writes under way */
 };
 
-/* The time of day, since it must outlast a reboot; but it never repeats or goes back. */
+/* Times of use must outlast a reboot, so they are times of day. These never repeat or go back. */
 static uint64_t calendar_now(struct rfs_cache_index *index)
 {
     struct timespec now;
@@ -29,7 +29,7 @@ static uint64_t calendar_now(struct rfs_cache_index *index)
     return index->calendar_us;
 }
 
-/* Loaders open a file for its header and again for the rest: a peek is not a visit. */
+/* Loaders open a file for its header and again for the rest, so a short read ends no visit. */
 static void end_visit(struct rfs_content *content)
 {
     if (!rfs_content_visited(content))

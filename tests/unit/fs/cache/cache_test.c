@@ -207,7 +207,7 @@ static void passed(struct rfs_cache_backing *backing_fd)
     answered = true;
 }
 
-static int borrow(struct rfs_cache_entry *entry)
+static int open_backing(struct rfs_cache_entry *entry)
 {
     struct rfs_cache_backing backing_fd = { .done = passed };
 
@@ -224,16 +224,16 @@ static struct rfs_cache_entry *open_verified(void)
 
     rfs_cache_verify_when_idle(entry);
     sample_load(&model);
-    ck_assert_int_eq(borrow(entry), -1);
+    ck_assert_int_eq(open_backing(entry), -1);
     while (!rfs_cache_verified(entry))
         rfs_loop_turn(cache_loop);
     return entry;
 }
 
-START_TEST(a_verified_file_is_lent_and_kept)
+START_TEST(a_verified_file_is_passed_through_and_kept)
 {
     struct rfs_cache_entry *entry = open_verified();
-    int fd = borrow(entry);
+    int fd = open_backing(entry);
 
     ck_assert_int_eq(lseek(fd, 0, SEEK_END), (off_t)model.size);
     ck_assert_uint_eq(rfs_cache_evict(cache, "").entries, 0);
@@ -243,12 +243,12 @@ START_TEST(a_verified_file_is_lent_and_kept)
 }
 END_TEST
 
-START_TEST(a_file_changed_since_verifying_is_not_lent)
+START_TEST(a_file_changed_since_verifying_is_not_passed_through)
 {
     struct rfs_cache_entry *entry = open_verified();
 
     cache_flip_byte(cache_files("contents/*.data")->gl_pathv[0], RFS_MIB);
-    ck_assert_int_eq(borrow(entry), -1);
+    ck_assert_int_eq(open_backing(entry), -1);
     while (cache_stat("checksum_errors") == 0)
         rfs_loop_turn(cache_loop);
     ck_assert(!rfs_cache_verified(entry));
@@ -281,7 +281,7 @@ START_TEST(verifying_finds_damage)
 }
 END_TEST
 
-START_TEST(a_file_that_was_lent_is_never_cut)
+START_TEST(a_file_that_was_passed_through_is_never_cut)
 {
     struct sample other = { .version = 2, .content = 2, .size = 4 * RFS_MIB };
     off_t last_word = (off_t)(model.size - sizeof(uint64_t));
@@ -292,7 +292,7 @@ START_TEST(a_file_that_was_lent_is_never_cut)
 
     cache_start(8 * RFS_MIB);
     entry = open_verified();
-    fd = borrow(entry);
+    fd = open_backing(entry);
     ck_assert_int_eq(pread(fd, &before, sizeof(before), last_word), sizeof(before));
     rfs_cache_close(entry);
     if (_i)
@@ -306,14 +306,14 @@ START_TEST(a_file_that_was_lent_is_never_cut)
 }
 END_TEST
 
-START_TEST(the_catalog_knows_of_a_loan_before_the_borrower)
+START_TEST(the_catalog_records_passthrough_before_the_caller_has_the_file)
 {
     enum { FLAGS_OFFSET = 192, FLAG_PASSED = 4 };
     struct rfs_cache_entry *entry = open_verified();
     int catalog = open(cache_files("catalog-1")->gl_pathv[0], O_RDONLY);
     uint8_t flags;
 
-    ck_assert_int_eq(close(borrow(entry)), 0);
+    ck_assert_int_eq(close(open_backing(entry)), 0);
     ck_assert_int_eq(pread(catalog, &flags, 1, FLAGS_OFFSET), 1);
     ck_assert(flags & FLAG_PASSED);
     close(catalog);
@@ -346,15 +346,15 @@ static void block(struct rfs_workqueue *workqueue)
     }
 }
 
-START_TEST(a_loan_does_not_wait_for_a_hung_disk)
+START_TEST(passthrough_does_not_wait_for_a_hung_disk)
 {
     struct rfs_cache_entry *entry = open_verified();
 
     block(_i ? cache->reader.threads : cache->disk.meta_thread);
-    ck_assert_int_eq(borrow(entry), -1);
+    ck_assert_int_eq(open_backing(entry), -1);
     sem_post(&gate);
     cache_settle();
-    ck_assert_int_eq(close(borrow(entry)), 0);
+    ck_assert_int_eq(close(open_backing(entry)), 0);
     rfs_cache_close(entry);
 }
 END_TEST
@@ -377,7 +377,7 @@ START_TEST(a_file_about_to_be_cut_is_not_verified)
 }
 END_TEST
 
-START_TEST(nothing_is_lent_from_a_stalled_disk)
+START_TEST(nothing_is_passed_through_from_a_stalled_disk)
 {
     struct rfs_cache_check check = { .done = checked };
     struct rfs_cache_backing backing_fd = { .done = passed };
@@ -436,16 +436,16 @@ RFS_TESTS(cache)
     tcase_add_test(tests, two_versions_in_one_extent_drop_the_entry);
     tcase_add_test(tests, blocks_that_do_not_give_the_digest_are_dropped);
     tcase_add_test(tests, huge_sizes_cost_little);
-    tcase_add_test(tests, a_verified_file_is_lent_and_kept);
-    tcase_add_test(tests, a_file_changed_since_verifying_is_not_lent);
+    tcase_add_test(tests, a_verified_file_is_passed_through_and_kept);
+    tcase_add_test(tests, a_file_changed_since_verifying_is_not_passed_through);
     tcase_add_test(tests, verifying_finds_damage);
-    tcase_add_loop_test(tests, a_file_that_was_lent_is_never_cut, 0, 2);
-    tcase_add_test(tests, the_catalog_knows_of_a_loan_before_the_borrower);
-    tcase_add_loop_test(tests, a_loan_does_not_wait_for_a_hung_disk, 0, 2);
+    tcase_add_loop_test(tests, a_file_that_was_passed_through_is_never_cut, 0, 2);
+    tcase_add_test(tests, the_catalog_records_passthrough_before_the_caller_has_the_file);
+    tcase_add_loop_test(tests, passthrough_does_not_wait_for_a_hung_disk, 0, 2);
     tcase_add_test(tests, a_late_digest_shares_no_earlier_blocks);
     tcase_add_test(tests, a_partial_entry_stays_with_its_version_until_complete);
     tcase_add_test(tests, a_refill_without_a_digest_is_not_shared);
     tcase_add_test(tests, a_file_about_to_be_cut_is_not_verified);
-    tcase_add_test(tests, nothing_is_lent_from_a_stalled_disk);
+    tcase_add_test(tests, nothing_is_passed_through_from_a_stalled_disk);
     tcase_add_test(tests, paths_choose_whole_names);
 }

@@ -1,4 +1,4 @@
-/* What crashes, bad disks and strangers leave behind gives right bytes or a miss. */
+/* What crashes, bad disks and other programs leave behind gives right bytes or a miss. */
 #include "common/text.h"
 #include "fs/cache/disk/files.h"
 #include "tests/unit/fs/cache/cache_fixture.h"
@@ -135,7 +135,7 @@ START_TEST(a_damaged_catalog_record_loses_one_entry)
 }
 END_TEST
 
-START_TEST(the_audit_corrects_the_books)
+START_TEST(the_audit_corrects_the_index)
 {
     sample_load(&first);
     sample_load(&second);
@@ -238,7 +238,7 @@ RFS_TESTS(cache_damage)
     tcase_add_loop_test(tests, damage_while_running_is_counted_and_repaired, 0,
                         RFS_COUNT_OF(damages));
     tcase_add_test(tests, a_damaged_catalog_record_loses_one_entry);
-    tcase_add_test(tests, the_audit_corrects_the_books);
+    tcase_add_test(tests, the_audit_corrects_the_index);
     tcase_add_test(tests, a_vanished_directory_gives_misses);
     tcase_add_loop_test(tests, other_files_are_left_alone, 0, 3);
     tcase_add_test(tests, a_second_user_is_refused);
