@@ -4,8 +4,11 @@
 #include "common/notify.h"
 #include "common/text.h"
 #include "fs/cache/disk/directory.h"
+#include "fs/mount/admin/admin.h"
+#include "fs/mount/admin/warm.h"
 #include "fs/mount/setup/background.h"
 #include "fs/mount/setup/mountpoint.h"
+#include "fs/mount/supervisor_conn.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,6 +22,44 @@
 /* Its successor waits, and dying loses nothing that leaving keeps. */
 #define LEAVING_SECONDS 2
 
+struct worker {
+    struct rfs_mount mount;
+    struct rfs_supervisor_conn supervisor;
+    uint32_t supervisor_pid;
+};
+
+static struct rfs_supervisor_conn *supervisor_of(struct rfs_mount *mount)
+{
+    return &container_of(mount, struct worker, mount)->supervisor;
+}
+
+static void tmpfs_created(struct rfs_mount *mount)
+{
+    rfs_mount_state_send_tmpfs(&mount->state, supervisor_of(mount)->watch.fd);
+}
+
+static void upgrade(struct rfs_mount *mount, struct rfs_control_call *call)
+{
+    rfs_supervisor_conn_upgrade(supervisor_of(mount), call);
+}
+
+static bool is_supervised(struct rfs_mount *mount)
+{
+    return supervisor_of(mount)->watch.active;
+}
+
+static const struct rfs_mount_ops mount_ops = { .tmpfs_created = tmpfs_created,
+                                                .upgrade = upgrade,
+                                                .is_supervised = is_supervised };
+
+static void accepted(struct rfs_acceptor *acceptor, int fd)
+{
+    struct rfs_mount *mount =
+        container_of(acceptor, struct rfs_mount, state.handover_socket.acceptor);
+
+    rfs_supervisor_conn_accept(supervisor_of(mount), fd);
+}
+
 int rfs_worker_inherited_socket(void)
 {
     const char *number = getenv(RFS_SUPERVISOR_VARIABLE);
@@ -28,7 +69,7 @@ int rfs_worker_inherited_socket(void)
 }
 
 /* The mount point need not exist where the worker runs. */
-static int locate_handover_socket(struct rfs_worker *worker, struct rfs_error *error)
+static int locate_handover_socket(struct worker *worker, struct rfs_error *error)
 {
     const struct rfs_mount_settings *settings = worker->mount.settings;
     char path[PATH_MAX];
@@ -39,7 +80,7 @@ static int locate_handover_socket(struct rfs_worker *worker, struct rfs_error *e
 }
 
 /* Containers start in any order, so the supervisor is waited for. */
-static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
+static int find_supervisor(struct worker *worker, struct rfs_error *error)
 {
     const struct rfs_handover_socket *handover_socket = &worker->mount.state.handover_socket;
     uint64_t deadline_us = rfs_now_us() + rfs_clamp(worker->mount.settings->client.timeout_us,
@@ -49,7 +90,7 @@ static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
     while ((fd = rfs_handover_socket_connect(handover_socket)) < 0 && fd != -EACCES &&
            rfs_now_us() < deadline_us && !worker->mount.stopping) {
         usleep(LOOK_AGAIN_US);
-        worker->signals.watch.ready(&worker->signals.watch, EPOLLIN);
+        worker->supervisor.signals.watch.ready(&worker->supervisor.signals.watch, EPOLLIN);
     }
     if (fd >= 0)
         return rfs_handover_socket_check_holder(handover_socket, fd, error);
@@ -59,7 +100,7 @@ static int find_supervisor(struct rfs_worker *worker, struct rfs_error *error)
                     handover_socket->path, strerror(-fd));
 }
 
-static int introduce(struct rfs_worker *worker, struct rfs_error *error)
+static int introduce(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_handover_msg hello = { .kind = RFS_MSG_HELLO };
     int fd = rfs_worker_inherited_socket();
@@ -75,7 +116,7 @@ static int introduce(struct rfs_worker *worker, struct rfs_error *error)
                     worker->mount.settings->client.export_path);
     hello.fds[0] = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     hello.fd_count = hello.fds[0] >= 0;
-    result = rfs_supervisor_conn_start(worker, fd);
+    result = rfs_supervisor_conn_start(&worker->supervisor, fd);
     if (result == 0)
         result = rfs_handover_msg_send(fd, &hello);
     rfs_handover_msg_discard(&hello);
@@ -119,7 +160,7 @@ static int prepare(struct rfs_mount *mount, struct rfs_error *error)
     return 0;
 }
 
-static int open_admin_sockets(struct rfs_worker *worker, struct rfs_error *error)
+static int open_admin_sockets(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
     char name[40];
@@ -131,7 +172,7 @@ static int open_admin_sockets(struct rfs_worker *worker, struct rfs_error *error
     return rfs_mount_start_metrics(mount, error);
 }
 
-static int pass_trial(struct rfs_worker *worker, enum rfs_trial trial, struct rfs_error *error)
+static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
 
@@ -145,15 +186,15 @@ static int pass_trial(struct rfs_worker *worker, enum rfs_trial trial, struct rf
     return open_admin_sockets(worker, error);
 }
 
-static int receive_mount_state(struct rfs_worker *worker, enum rfs_start_reason *start_reason,
+static int receive_mount_state(struct worker *worker, enum rfs_start_reason *start_reason,
                                struct rfs_error *error)
 {
     struct rfs_mount_state *state = &worker->mount.state;
     struct rfs_handover_msg msg;
     int result;
 
-    rfs_handover_msg_send_text(worker->supervisor.fd, RFS_MSG_READY, "");
-    result = rfs_supervisor_conn_await(worker, RFS_MSG_SERVE, &msg, error);
+    rfs_handover_msg_send_text(worker->supervisor.watch.fd, RFS_MSG_READY, "");
+    result = rfs_supervisor_conn_await(&worker->supervisor, RFS_MSG_SERVE, &msg, error);
     if (result == 0)
         result = rfs_mount_state_receive(state, &msg, error);
     if (result)
@@ -164,7 +205,7 @@ static int receive_mount_state(struct rfs_worker *worker, enum rfs_start_reason 
 }
 
 /* Readers come before a control socket. */
-static int carry_on(struct rfs_worker *worker, struct rfs_error *error)
+static int carry_on(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
 
@@ -178,7 +219,7 @@ static int carry_on(struct rfs_worker *worker, struct rfs_error *error)
     return 0;
 }
 
-static void announce(struct rfs_worker *worker, enum rfs_start_reason start_reason, int ready_fd)
+static void announce(struct worker *worker, enum rfs_start_reason start_reason, int ready_fd)
 {
     struct rfs_shared_memory *shared = worker->mount.state.inflight.shared;
     struct rfs_error error;
@@ -186,19 +227,19 @@ static void announce(struct rfs_worker *worker, enum rfs_start_reason start_reas
 
     shared->restarts += start_reason == RFS_START_RESTART;
     shared->upgrades += start_reason == RFS_START_UPGRADE;
-    if (worker->is_child && !worker->mount.settings->foreground)
+    if (worker->supervisor.is_child && !worker->mount.settings->foreground)
         rfs_background_detach();
-    rfs_handover_msg_send_text(worker->supervisor.fd, RFS_MSG_SERVING, RFS_VERSION);
+    rfs_handover_msg_send_text(worker->supervisor.watch.fd, RFS_MSG_SERVING, RFS_VERSION);
     /* The supervisor raises the read-ahead, which the first reader is to have already. */
     if (start_reason == RFS_START_MOUNT &&
-        rfs_supervisor_conn_await(worker, RFS_MSG_ACK, &msg, &error))
+        rfs_supervisor_conn_await(&worker->supervisor, RFS_MSG_ACK, &msg, &error))
         return;
     rfs_notify("READY=1");
     if (ready_fd >= 0)
         rfs_background_ready(ready_fd);
 }
 
-static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
+static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
     enum rfs_start_reason start_reason = RFS_START_MOUNT;
@@ -206,14 +247,14 @@ static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *erro
     int result = introduce(worker, error);
 
     if (result == 0)
-        result = rfs_supervisor_conn_await(worker, RFS_MSG_TRY, &trial, error);
+        result = rfs_supervisor_conn_await(&worker->supervisor, RFS_MSG_TRY, &trial, error);
     if (result)
         return result;
     worker->supervisor_pid = trial.pid;
     rfs_text_format(mount->mountpoint, sizeof(mount->mountpoint), "%s", trial.text);
     rfs_text_format(mount->state.mountpoint, sizeof(mount->state.mountpoint), "%s", trial.text);
     /* Only a worker that loses its supervisor needs the socket, so it can do without. */
-    if (worker->is_child)
+    if (worker->supervisor.is_child)
         rfs_handover_socket_locate(&mount->state.handover_socket, mount->settings,
                                    mount->mountpoint, error);
     result = pass_trial(worker, trial.number, error);
@@ -230,7 +271,7 @@ static int start(struct rfs_worker *worker, int ready_fd, struct rfs_error *erro
 }
 
 /* The control socket goes last, so that whoever watches it knows when all is done. */
-static void stop(struct rfs_worker *worker)
+static void stop(struct worker *worker)
 {
     struct rfs_mount *mount = &worker->mount;
 
@@ -240,21 +281,22 @@ static void stop(struct rfs_worker *worker)
     }
     rfs_exporter_destroy(mount->exporter);
     mount->exporter = NULL;
+    rfs_warmings_end(mount);
     rfs_mount_stop(mount);
     rfs_mount_state_release(&mount->state);
     if (mount->client)
         rfs_client_destroy(mount->client);
     if (mount->control)
         rfs_control_destroy(mount->control);
-    rfs_supervisor_conn_stop(worker);
+    rfs_supervisor_conn_stop(&worker->supervisor);
     alarm(0);
 }
 
-static int run(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
+static int run(struct worker *worker, int ready_fd, struct rfs_error *error)
 {
     static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, 0 };
     struct rfs_mount *mount = &worker->mount;
-    int result = rfs_signals_start(&worker->signals, mount->loop, numbers);
+    int result = rfs_signals_start(&worker->supervisor.signals, mount->loop, numbers);
 
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch signals");
@@ -264,25 +306,27 @@ static int run(struct rfs_worker *worker, int ready_fd, struct rfs_error *error)
     while (result == 0 && !mount->stopping)
         rfs_loop_turn(mount->loop);
     stop(worker);
-    rfs_signals_stop(&worker->signals, mount->loop);
+    rfs_signals_stop(&worker->supervisor.signals, mount->loop);
     return result;
 }
 
 int rfs_worker_run(const struct rfs_mount_settings *settings, struct rfs_error *error)
 {
-    static struct rfs_worker worker;
+    static struct worker worker;
+    bool is_child = rfs_worker_inherited_socket() >= 0;
     int ready_fd = -1;
     int result;
 
     worker.mount.settings = settings;
-    worker.supervisor.fd = -1;
-    worker.signals.caught = rfs_supervisor_conn_handle_signal;
-    worker.is_child = rfs_worker_inherited_socket() >= 0;
+    worker.mount.ops = &mount_ops;
+    worker.mount.state.handover_socket.acceptor.accepted = accepted;
+    rfs_list_init(&worker.mount.warmings);
+    rfs_supervisor_conn_init(&worker.supervisor, &worker.mount, is_child);
     /* Started from a descriptor, it would be named after that. */
     prctl(PR_SET_NAME, "rdmafs");
-    if (worker.is_child && !settings->foreground && rfs_background_is_detached())
+    if (is_child && !settings->foreground && rfs_background_is_detached())
         rfs_log_use_syslog();
-    if (!worker.is_child && !settings->foreground && (ready_fd = rfs_background_fork(error)) < 0)
+    if (!is_child && !settings->foreground && (ready_fd = rfs_background_fork(error)) < 0)
         return ready_fd;
     result = rfs_loop_create(&worker.mount.loop);
     if (result)

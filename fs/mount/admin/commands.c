@@ -1,10 +1,9 @@
-#include "fs/mount/fuse/mount.h"
+#include "fs/mount/admin/admin.h"
 
 #include "common/admin/stats.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "fs/mount/admin/cache_commands.h"
-#include "fs/mount/worker.h"
 #include "transport/provider/fault.h"
 
 #include <errno.h>
@@ -12,13 +11,18 @@
 
 json_t *rfs_mount_stats(struct rfs_mount *mount)
 {
+    const struct rfs_shared_memory *shared = mount->state.inflight.shared;
     json_t *stats =
         json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", RFS_VERSION);
     json_t *settings = rfs_options_json(rfs_client_options, &mount->settings->client);
 
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
-    rfs_supervisor_conn_add_stats(mount, stats);
+    rfs_json_set_count(stats, "read_ahead", shared ? shared->read_ahead : 0);
+    rfs_json_set_count(stats, "restarts", shared ? shared->restarts : 0);
+    rfs_json_set_count(stats, "upgrades", shared ? shared->upgrades : 0);
+    rfs_json_set_count(stats, "ledger_bytes", mount->state_log.journal.used);
+    json_object_set_new(stats, "supervised", json_boolean(mount->ops->is_supervised(mount)));
     rfs_client_add_stats(mount->client, stats);
     json_object_set_new(stats, "resident",
                         mount->resident ? rfs_resident_stats(mount->resident) : json_null());
@@ -66,11 +70,19 @@ static void run_fault(void *context, struct rfs_control_call *call, json_t *requ
         rfs_control_reply(call, json_object());
 }
 
+static void run_upgrade(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_mount *mount = context;
+
+    (void)request;
+    mount->ops->upgrade(mount, call);
+}
+
 const struct rfs_control_command rfs_mount_commands[] = {
     { "stats", run_stats },
     { "activity", run_activity },
     { "fault", run_fault },
-    { "upgrade", rfs_command_upgrade },
+    { "upgrade", run_upgrade },
     { "warm_add", rfs_command_warm_add },
     { "warm", rfs_command_warm },
     { "cache_claim", rfs_command_cache_claim },

@@ -1,5 +1,5 @@
 /* Which of a mount's stats Prometheus gets. No label comes from a file, a reader or a peer. */
-#include "fs/mount/fuse/mount.h"
+#include "fs/mount/admin/admin.h"
 
 #define COUNTER RFS_METRIC_COUNTER
 #define GAUGE RFS_METRIC_GAUGE

@@ -50,7 +50,7 @@ static void chosen(struct rfs_open_choice *choice, int result)
     if (result)
         fuse_reply_err(request->base.fuse, -result);
     else
-        rfs_state_log_note_handle(request->base.mount, choice->handle);
+        rfs_handle_record(request->base.mount, choice->handle);
     if (result || fuse_reply_buf(request->base.fuse, (char *)&choice->reply, sizeof(choice->reply)))
         rfs_handle_destroy(request->base.mount, choice->handle);
     rfs_request_destroy(&request->base);

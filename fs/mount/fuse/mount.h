@@ -6,8 +6,6 @@
 #ifndef RFS_FS_MOUNT_FUSE_MOUNT_H
 #define RFS_FS_MOUNT_FUSE_MOUNT_H
 
-#define FUSE_USE_VERSION 312
-
 #include "common/admin/control.h"
 #include "common/admin/exporter.h"
 #include "common/event/workqueue.h"
@@ -15,15 +13,27 @@
 #include "fs/mount/fuse/activity.h"
 #include "fs/mount/handover/mount_state.h"
 #include "fs/mount/recovery/state_log.h"
+#include "fs/mount/setup/libfuse.h"
 #include "fs/mount/setup/settings.h"
 #include "fs/resident/lookahead.h"
-
-#include <fuse_lowlevel.h>
 
 /* The most that the kernel sends in one READ. */
 #define RFS_KERNEL_READ_SIZE (1 * RFS_MIB)
 
+struct rfs_mount;
+
+/* What a mount needs from the worker process that runs it. */
+struct rfs_mount_ops {
+    /* The mount state has a new tmpfs. Resident files outlive this worker only if the supervisor
+     * holds that too. */
+    void (*tmpfs_created)(struct rfs_mount *mount);
+    /* Takes the call of an `upgrade` command. */
+    void (*upgrade)(struct rfs_mount *mount, struct rfs_control_call *call);
+    bool (*is_supervised)(struct rfs_mount *mount);
+};
+
 struct rfs_mount {
+    const struct rfs_mount_ops *ops;
     const struct rfs_mount_settings *settings;
     struct rfs_loop *loop;
     struct rfs_client *client;
@@ -33,7 +43,7 @@ struct rfs_mount {
     struct rfs_activity activity;
     struct rfs_resident *resident; /* NULL before it is restored, and after it has stopped */
     struct rfs_lookahead lookahead;
-    struct rfs_list warmings; /* warm.c */
+    struct rfs_list warmings; /* admin/warm.c */
     uint64_t last_warming;
 
     struct fuse_session *session;
@@ -70,12 +80,5 @@ void rfs_mount_add_file_operations(struct fuse_lowlevel_ops *operations);
 
 /* location.c. Writes the value of RFS_ATTRIBUTE_LOCATION; leaves `value` empty if there is none. */
 void rfs_mount_locate(const struct rfs_mount *mount, uint64_t id, char *value, size_t size);
-
-/* commands.c; the context is the mount. */
-extern const struct rfs_control_command rfs_mount_commands[];
-json_t *rfs_mount_stats(struct rfs_mount *mount);
-
-/* metrics.c. Starts the exporter, if the settings ask for one. */
-int rfs_mount_start_metrics(struct rfs_mount *mount, struct rfs_error *error);
 
 #endif

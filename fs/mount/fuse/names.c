@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/client/names/path.h"
 #include "fs/client/names/query.h"
+#include "fs/mount/fuse/handle.h"
 #include "fs/mount/setup/attributes.h"
 
 #include <errno.h>
@@ -109,13 +110,13 @@ static void looked_up(struct rfs_query *query, int result)
     }
     if (result == 0) {
         entry = entry_of(request->mount, query->node);
-        rfs_state_log_look_up(request->mount, query->node);
+        rfs_state_log_look_up(&request->mount->state_log, query->node);
     }
     /* The kernel reads a symlink only once, but looks it up again whenever it is stale. */
     if (result == 0 && query->node->target)
         rfs_path_note_link(query->node);
     if (fuse_reply_entry(request->fuse, &entry) && result == 0)
-        rfs_state_log_forget(request->mount, query->node, 1);
+        rfs_state_log_forget(&request->mount->state_log, query->node, 1);
     rfs_request_destroy(request);
 }
 
@@ -134,7 +135,7 @@ static void forget(fuse_req_t fuse, fuse_ino_t id, uint64_t count)
     struct rfs_node *node = rfs_node_with_id(mount->client, id);
 
     if (node)
-        rfs_state_log_forget(mount, node, count);
+        rfs_state_log_forget(&mount->state_log, node, count);
     fuse_reply_none(fuse);
 }
 
@@ -146,7 +147,7 @@ static void forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *
         struct rfs_node *node = rfs_node_with_id(mount->client, forgotten[i].ino);
 
         if (node)
-            rfs_state_log_forget(mount, node, forgotten[i].nlookup);
+            rfs_state_log_forget(&mount->state_log, node, forgotten[i].nlookup);
     }
     fuse_reply_none(fuse);
 }
@@ -206,7 +207,7 @@ static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info
         return;
     }
     information->fh = handle->entry.key;
-    rfs_state_log_note_handle(mount, handle);
+    rfs_handle_record(mount, handle);
     if (fuse_reply_open(fuse, information))
         rfs_handle_destroy(mount, handle);
 }
@@ -248,7 +249,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
         node = rfs_node_adopt(directory, &seen);
         if (node) {
             entry = entry_of(request->base.mount, node);
-            rfs_state_log_look_up(request->base.mount, node);
+            rfs_state_log_look_up(&request->base.mount->state_log, node);
         }
     }
     return fuse_add_direntry_plus(fuse, buffer, room, seen.name, &entry, next);
@@ -286,7 +287,7 @@ static void listed(struct rfs_query *query, int result)
     if (request->handle->listing)
         rfs_listing_put(request->handle->listing);
     request->handle->listing = query->listing;
-    rfs_state_log_note_handle(request->base.mount, request->handle);
+    rfs_handle_record(request->base.mount, request->handle);
     reply_entries(request, query->subject);
 }
 

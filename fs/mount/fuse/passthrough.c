@@ -3,7 +3,6 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "fs/client/fill/caching.h"
-#include "fs/mount/worker.h"
 #include "fs/resident/tmpfs.h"
 
 #include <errno.h>
@@ -129,7 +128,8 @@ static void start_resident(struct rfs_mount *mount, const char *reason)
         state->tmpfs = rfs_tmpfs_create(limit, &error);
         state->has_tmpfs = state->tmpfs >= 0;
         reason = state->has_tmpfs ? NULL : error.message;
-        rfs_supervisor_conn_share_tmpfs(mount);
+        if (state->has_tmpfs)
+            mount->ops->tmpfs_created(mount);
     }
     rfs_resident_start(mount->resident, state->has_tmpfs ? state->tmpfs : -1, reason);
 }

@@ -10,6 +10,7 @@
 #ifndef RFS_FS_MOUNT_FUSE_PASSTHROUGH_H
 #define RFS_FS_MOUNT_FUSE_PASSTHROUGH_H
 
+#include "fs/mount/fuse/handle.h"
 #include "fs/mount/fuse/request.h"
 
 /* An open whose kind is being decided. It starts zeroed but for the first three fields. */

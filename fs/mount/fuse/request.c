@@ -1,9 +1,5 @@
 #include "fs/mount/fuse/request.h"
 
-#include "fs/client/file/open.h"
-#include "fs/client/names/listing.h"
-#include "fs/mount/fuse/passthrough.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
@@ -100,64 +96,6 @@ struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id)
     if (!node)
         fuse_reply_err(fuse, ESTALE);
     return node;
-}
-
-struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number)
-{
-    struct rfs_handle *handle = calloc(1, sizeof(*handle));
-
-    if (handle)
-        rfs_table_insert(&mount->handles, &handle->entry, number);
-    return handle;
-}
-
-struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_info *information)
-{
-    struct rfs_mount *mount = fuse_req_userdata(fuse);
-    struct rfs_handle *handle =
-        RFS_TABLE_FIND(&mount->handles, information->fh, struct rfs_handle, entry);
-
-    if (!handle)
-        fuse_reply_err(fuse, EBADF);
-    return handle;
-}
-
-static void free_handle(struct rfs_table_entry *entry)
-{
-    struct rfs_handle *handle = container_of(entry, struct rfs_handle, entry);
-
-    rfs_passthrough_leave(handle);
-    if (handle->file)
-        rfs_file_close(handle->file);
-    if (handle->listing)
-        rfs_listing_put(handle->listing);
-    free(handle);
-}
-
-void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
-{
-    /* In this order, a crash leaves no backing id that the state log has forgotten. */
-    rfs_passthrough_release(handle);
-    rfs_state_log_drop_handle(mount, handle);
-    rfs_table_remove(&mount->handles, &handle->entry);
-    free_handle(&handle->entry);
-}
-
-void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
-{
-    struct rfs_handle *handle = rfs_request_handle(fuse, information);
-
-    (void)id;
-    if (!handle)
-        return;
-    rfs_handle_destroy(fuse_req_userdata(fuse), handle);
-    fuse_reply_err(fuse, 0);
-}
-
-void rfs_handles_destroy(struct rfs_mount *mount)
-{
-    rfs_table_clear(&mount->handles, free_handle);
-    rfs_table_clear(&mount->backings, NULL);
 }
 
 void rfs_requests_init(struct rfs_mount *mount)

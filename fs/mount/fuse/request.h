@@ -1,4 +1,4 @@
-/* Requests that wait for the client, and the handles of what the kernel has open.
+/* The kernel's requests, while they wait for the client.
  *
  * An INTERRUPT is never a reason to fail a request: a handled signal sends one too, and a killed
  * O_DIRECT reader may send none. Instead, the caller of a request that has stalled is watched, and
@@ -41,29 +41,11 @@ void rfs_request_fail(struct rfs_request *request, int code);
 /* The node that a request is about. If there is none it answers the kernel, and gives NULL. */
 struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id);
 
-struct rfs_handle {
-    struct rfs_table_entry entry; /* its key is the kernel's `fh` */
-    struct rfs_file *file;        /* closed with the handle */
-    struct rfs_listing *listing;  /* put with the handle */
-    struct rfs_backing *backing;  /* left with the handle */
-    bool recorded;                /* in the state log */
-};
-
-/* `number` is that of the request that opens it, which no other has. NULL without memory. */
-struct rfs_handle *rfs_handle_create(struct rfs_mount *mount, uint64_t number);
-/* If there is none it answers the kernel, and gives NULL. */
-struct rfs_handle *rfs_request_handle(fuse_req_t fuse, const struct fuse_file_info *information);
-void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle);
-/* The operation for RELEASE and RELEASEDIR. */
-void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information);
-
 void rfs_requests_init(struct rfs_mount *mount);
 /* The kernel has sent an INTERRUPT for the request with that number. */
 void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number);
 /* Fails every request that still waits if the mount has ended; else leaves them in the inflight
  * table. */
 void rfs_requests_stop(struct rfs_mount *mount);
-/* The kernel does not release what is open at an unmount. */
-void rfs_handles_destroy(struct rfs_mount *mount);
 
 #endif

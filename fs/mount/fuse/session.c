@@ -1,7 +1,6 @@
 /* Feeds the kernel's requests to libfuse: first those that the last worker left, then new ones. */
 #include "fs/mount/fuse/request.h"
 
-#include "fs/mount/admin/warm.h"
 #include "fs/mount/fuse/passthrough.h"
 #include "fs/mount/setup/mountpoint.h"
 
@@ -174,6 +173,39 @@ static int check_init(const struct rfs_mount *mount, struct rfs_error *error)
     return rfs_fail(error, RFS_RESOURCE, EPROTO, "libfuse refused the kernel's INIT");
 }
 
+static struct rfs_mount *mount_of(struct rfs_state_log *log)
+{
+    return container_of(log, struct rfs_mount, state_log);
+}
+
+static void log_rewriting(struct rfs_state_log *log)
+{
+    rfs_handles_record_again(mount_of(log));
+    rfs_resident_record_all(mount_of(log)->resident);
+}
+
+static int log_reopen(struct rfs_state_log *log, const struct rfs_handle_record *record)
+{
+    return rfs_handle_restore(mount_of(log), record);
+}
+
+static void log_restored(struct rfs_state_log *log)
+{
+    rfs_passthrough_close_unrecorded(mount_of(log));
+    rfs_resident_adopt(mount_of(log)->resident);
+}
+
+static int open_state_log(struct rfs_mount *mount)
+{
+    static const struct rfs_state_log_ops ops = { .rewriting = log_rewriting,
+                                                  .reopen = log_reopen,
+                                                  .restored = log_restored };
+
+    mount->state_log =
+        (struct rfs_state_log){ .ops = &ops, .loop = mount->loop, .client = mount->client };
+    return rfs_state_log_open(&mount->state_log, &mount->state);
+}
+
 int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
     struct rfs_mount_state *state = &mount->state;
@@ -185,23 +217,21 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     rfs_requests_init(mount);
-    rfs_list_init(&mount->warmings);
     mount->resident = rfs_resident_create(mount->client, &mount->settings->resident,
-                                          rfs_state_log_note_node, mount);
+                                          rfs_state_log_note_node, &mount->state_log);
     rfs_lookahead_init(&mount->lookahead, mount->resident, mount->settings->resident.idle_us);
     result = mount->resident ? create_session(mount) : -ENOMEM;
     if (result == 0)
-        result = rfs_journal_open(&mount->state_log.journal, &state->fds[RFS_FD_JOURNALS],
-                                  &shared->journal_head);
+        result = open_state_log(mount);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot take up the mount");
     rfs_inflight_recover(&state->inflight);
     /* libfuse must see INIT again. The kernel ignores a second answer. */
     if (shared->init.arrived_us)
         dispatch(mount, &shared->init.header, NULL);
-    if (check_init(mount, error) || rfs_state_log_restore(mount, error))
+    if (check_init(mount, error) || rfs_state_log_restore(&mount->state_log, error))
         return -error->code;
-    rfs_state_log_start(mount);
+    rfs_state_log_start(&mount->state_log);
     return 0;
 }
 
@@ -227,16 +257,14 @@ void rfs_mount_stop(struct rfs_mount *mount)
     rfs_watch_stop(mount->loop, &mount->device);
     rfs_timer_stop(&mount->device_rest);
     rfs_requests_stop(mount);
-    rfs_warmings_end(mount);
     rfs_lookahead_finish(&mount->lookahead);
     rfs_workqueue_destroy(mount->repliers);
     /* A landing may yet complete, and must then be recorded. */
     if (mount->resident)
         rfs_resident_destroy(mount->resident, mount->ended);
     mount->resident = NULL;
-    rfs_state_log_stop(mount);
+    rfs_state_log_close(&mount->state_log);
     rfs_handles_destroy(mount);
-    rfs_journal_close(&mount->state_log.journal);
     if (mount->session)
         fuse_session_destroy(mount->session);
 }

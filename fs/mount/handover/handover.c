@@ -1,8 +1,8 @@
 #include "fs/mount/handover/handover.h"
 
 #include "common/admin/control.h"
+#include "common/codec.h"
 #include "common/text.h"
-#include "fs/mount/recovery/state_log.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -16,6 +16,15 @@
 #define RFS_HANDOVER_VERSION 1
 #define RFS_OLDEST_HANDOVER_VERSION 1
 
+/* The format of the records in recovery/state_log.h. A reader skips unknown records, and fields
+ * after those that it knows. Any other change is a new format, and a release reads every format
+ * from the oldest to its own.
+ *
+ * Format 2 has the records of format 1. It marks a mount that was first mounted with passthrough,
+ * whose handles a release that knows only format 1 may be unable to restore. */
+#define RFS_STATE_LOG_FORMAT 2
+#define RFS_OLDEST_STATE_LOG_FORMAT 1
+
 /* In a worker that a supervisor has started: the number of its end of their socket. */
 #define RFS_SUPERVISOR_VARIABLE "RDMAFS_SUPERVISOR_FD"
 /* There too: what relative paths start from, and the descriptor of a key from a pipe, if any. */

@@ -1,11 +1,11 @@
 /* Reads the state log that an earlier worker left. */
-#include "fs/mount/fuse/request.h"
+#include "fs/mount/recovery/state_log.h"
 
 #include "common/log.h"
-#include "fs/client/file/open.h"
+#include "fs/client/names/listing.h"
 #include "fs/client/state.h"
-#include "fs/mount/fuse/passthrough.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ struct held {
 };
 
 struct restorer {
-    struct rfs_mount *mount;
+    struct rfs_state_log *log;
     struct rfs_table nodes;
     struct rfs_table listings;
     struct rfs_table handles;
@@ -47,14 +47,14 @@ static struct held *obtain(struct rfs_table *table, uint64_t key)
 
 static struct rfs_node *get_node(struct restorer *restorer, struct rfs_decoder *record)
 {
-    return rfs_node_with_id(restorer->mount->client, rfs_get_u64(record));
+    return rfs_node_with_id(restorer->log->client, rfs_get_u64(record));
 }
 
 static int restore_node(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_node *node;
     struct held *held;
-    int result = rfs_node_import(restorer->mount->client, record, &node);
+    int result = rfs_node_import(restorer->log->client, record, &node);
 
     if (result)
         return result;
@@ -130,9 +130,9 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
     case RFS_RECORD_STANDING:
         return restore_standing(restorer, record);
     case RFS_RECORD_FILE:
-        return rfs_file_import(restorer->mount->client, record);
+        return rfs_file_import(restorer->log->client, record);
     case RFS_RECORD_EXTENT:
-        return rfs_extent_import(restorer->mount->client, record);
+        return rfs_extent_import(restorer->log->client, record);
     case RFS_RECORD_LISTING:
         return restore_listing(restorer, record);
     case RFS_RECORD_HANDLE:
@@ -140,7 +140,7 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
     case RFS_RECORD_RELEASE:
         return restore_release(restorer, record);
     case RFS_RECORD_SESSION:
-        return rfs_session_import(restorer->mount->client, record);
+        return rfs_session_import(restorer->log->client, record);
     default:
         return 0; /* a later release's record, which this one may skip */
     }
@@ -161,21 +161,15 @@ static int restore_record(struct restorer *restorer, struct rfs_decoder *journal
     return result == 0 && record.failed ? -EPROTO : result;
 }
 
-static int reopen(struct rfs_mount *mount, const struct held *held)
+static int reopen(struct rfs_state_log *log, const struct held *held)
 {
-    struct rfs_handle *handle = rfs_handle_create(mount, held->entry.key);
+    const struct rfs_handle_record handle = { .number = held->entry.key,
+                                              .node = held->node,
+                                              .listing = held->listing,
+                                              .backing_id = held->backing_id,
+                                              .is_resident = held->is_resident };
 
-    if (!handle)
-        return -ENOMEM;
-    handle->recorded = true;
-    if (held->listing)
-        handle->listing = rfs_listing_get(held->listing);
-    if (!held->node)
-        return 0;
-    handle->file = rfs_file_open_at_once(held->node);
-    return handle->file
-               ? rfs_passthrough_restore(mount, handle, held->backing_id, held->is_resident)
-               : -ENOMEM;
+    return log->ops->reopen(log, &handle);
 }
 
 static void free_held(struct rfs_table_entry *entry)
@@ -194,26 +188,25 @@ static void put_held(struct rfs_table_entry *entry)
     free(held);
 }
 
-int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error)
+int rfs_state_log_restore(struct rfs_state_log *log, struct rfs_error *error)
 {
-    struct rfs_decoder journal = rfs_journal_read(&mount->state_log.journal);
-    const struct rfs_shared_memory *shared = mount->state.inflight.shared;
-    struct restorer restorer = { .mount = mount };
+    struct rfs_decoder journal = rfs_journal_read(&log->journal);
+    const struct rfs_shared_memory *shared = log->shared;
+    struct restorer restorer = { .log = log };
     struct rfs_table_entry *entry = NULL;
     int result = 0;
 
-    if (mount->state_log.journal.lost)
+    assert(!log->active && shared->generation > 0);
+    if (log->journal.lost)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
-    rfs_client_renumber(mount->client, shared->last_node_id,
+    rfs_client_renumber(log->client, shared->last_node_id,
                         (shared->generation - 1) << GENERATION_SHIFT);
     while (result == 0 && journal.left)
         result = restore_record(&restorer, &journal);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
-        result = reopen(mount, container_of(entry, struct held, entry));
-    if (result == 0) {
-        rfs_passthrough_close_unrecorded(mount);
-        rfs_resident_adopt(mount->resident);
-    }
+        result = reopen(log, container_of(entry, struct held, entry));
+    if (result == 0)
+        log->ops->restored(log);
     rfs_table_clear(&restorer.handles, free_held);
     rfs_table_clear(&restorer.listings, put_held);
     rfs_table_clear(&restorer.nodes, put_held);

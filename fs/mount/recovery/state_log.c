@@ -1,8 +1,9 @@
-#include "fs/mount/fuse/request.h"
+#include "fs/mount/recovery/state_log.h"
 
 #include "common/log.h"
 #include "fs/client/state.h"
-#include "fs/mount/fuse/passthrough.h"
+
+#include <assert.h>
 
 #define HEADER_SIZE 5
 /* Enough for any record but a listing's. */
@@ -10,272 +11,271 @@
 #define SLACK RFS_MIB
 #define RETRY_US RFS_SECOND
 
-static struct rfs_encoder begin(struct rfs_mount *mount, enum rfs_record_kind kind, size_t extra)
+static struct rfs_encoder begin(struct rfs_state_log *log, enum rfs_record_kind kind, size_t extra)
 {
-    struct rfs_encoder record = rfs_journal_reserve(&mount->state_log.journal, USUAL_ROOM + extra);
+    struct rfs_encoder record = rfs_journal_reserve(&log->journal, USUAL_ROOM + extra);
 
+    assert(log->active && rfs_loop_is_current(log->loop));
     rfs_put_u8(&record, (uint8_t)kind);
     rfs_put_u32(&record, 0);
     return record;
 }
 
-static void end(struct rfs_mount *mount, struct rfs_encoder *record)
+static void end(struct rfs_state_log *log, struct rfs_encoder *record)
 {
-    struct rfs_state_log *state_log = &mount->state_log;
-
     if (!record->failed) {
         struct rfs_encoder length = { .data = record->data + 1, .size = sizeof(uint32_t) };
 
         rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
     }
-    rfs_journal_commit(&state_log->journal, record);
-    if (state_log->journal.lost)
-        rfs_timer_advance(mount->loop, &state_log->rewrite, rfs_now_us() + RETRY_US);
-    else if (state_log->journal.used > state_log->rewrite_at)
-        rfs_timer_soon(mount->loop, &state_log->rewrite);
+    rfs_journal_commit(&log->journal, record);
+    if (log->journal.lost)
+        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + RETRY_US);
+    else if (log->journal.used > log->rewrite_at)
+        rfs_timer_soon(log->loop, &log->rewrite);
 }
 
-static bool is_recorded(const struct rfs_mount *mount, uint64_t mark)
+static bool is_recorded(const struct rfs_state_log *log, uint64_t mark)
 {
-    return mark > mount->state_log.stale_mark;
+    return mark > log->stale_mark;
 }
 
-static void write_standing(struct rfs_mount *mount, const struct rfs_node *node)
+static void write_standing(struct rfs_state_log *log, const struct rfs_node *node)
 {
-    struct rfs_encoder record = begin(mount, RFS_RECORD_STANDING, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_STANDING, 0);
 
     rfs_put_u64(&record, node->id);
     rfs_put_u64(&record, node->lookups);
     rfs_put_u8(&record, node->current);
-    end(mount, &record);
+    end(log, &record);
 }
 
-static void write_file(struct rfs_mount *mount, const struct rfs_file *file)
+static void write_file(struct rfs_state_log *log, const struct rfs_file *file)
 {
-    struct rfs_encoder record = begin(mount, RFS_RECORD_FILE, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_FILE, 0);
 
     rfs_file_export(file, &record);
-    end(mount, &record);
+    end(log, &record);
 }
 
-static void write_extent(struct rfs_mount *mount, const struct rfs_extent *extent)
+static void write_extent(struct rfs_state_log *log, const struct rfs_extent *extent)
 {
-    struct rfs_encoder record = begin(mount, RFS_RECORD_EXTENT, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_EXTENT, 0);
 
     rfs_extent_export(extent, &record);
-    end(mount, &record);
+    end(log, &record);
 }
 
-static void write_contents(struct rfs_mount *mount, const struct rfs_file *file)
+static void write_contents(struct rfs_state_log *log, const struct rfs_file *file)
 {
-    write_file(mount, file);
+    write_file(log, file);
     for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&file->extents, entry));) {
         const struct rfs_extent *extent = container_of(entry, struct rfs_extent, entry);
 
         if (rfs_hash_known(&extent->hash))
-            write_extent(mount, extent);
+            write_extent(log, extent);
     }
 }
 
-static void write_node(struct rfs_mount *mount, struct rfs_node *node)
+static void write_node(struct rfs_state_log *log, struct rfs_node *node)
 {
-    struct rfs_shared_memory *shared = mount->state.inflight.shared;
-    struct rfs_encoder record = begin(mount, RFS_RECORD_NODE, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_NODE, 0);
 
-    node->mark = ++mount->state_log.last_mark;
-    shared->last_node_id = rfs_max(shared->last_node_id, node->id);
+    node->mark = ++log->last_mark;
+    log->shared->last_node_id = rfs_max(log->shared->last_node_id, node->id);
     rfs_node_export(node, &record);
-    end(mount, &record);
+    end(log, &record);
     if (node->file)
-        write_contents(mount, node->file);
-    write_standing(mount, node);
+        write_contents(log, node->file);
+    write_standing(log, node);
 }
 
 /* With its ancestors, from the top down. */
-static void include_node(struct rfs_mount *mount, struct rfs_node *node)
+static void include_node(struct rfs_state_log *log, struct rfs_node *node)
 {
-    while (!is_recorded(mount, node->mark)) {
+    while (!is_recorded(log, node->mark)) {
         struct rfs_node *top = node;
 
-        while (top->parent && !is_recorded(mount, top->parent->mark))
+        while (top->parent && !is_recorded(log, top->parent->mark))
             top = top->parent;
-        write_node(mount, top);
+        write_node(log, top);
     }
 }
 
-static void include_listing(struct rfs_mount *mount, struct rfs_listing *listing)
+static void include_listing(struct rfs_state_log *log, struct rfs_listing *listing)
 {
     struct rfs_encoder record;
 
-    if (is_recorded(mount, listing->mark))
+    if (is_recorded(log, listing->mark))
         return;
-    listing->mark = ++mount->state_log.last_mark;
-    record = begin(mount, RFS_RECORD_LISTING, listing->byte_count);
+    listing->mark = ++log->last_mark;
+    record = begin(log, RFS_RECORD_LISTING, listing->byte_count);
     rfs_put_u64(&record, listing->mark);
     rfs_put_bytes(&record, listing->bytes, listing->byte_count);
     rfs_put_text(&record, "");
     rfs_put_u8(&record, 0);
     rfs_put_u64(&record, 0);
-    end(mount, &record);
+    end(log, &record);
 }
 
-static void write_session(struct rfs_mount *mount, const struct rfs_session *session)
+static void write_session(struct rfs_state_log *log, const struct rfs_session *session)
 {
-    struct rfs_encoder record = begin(mount, RFS_RECORD_SESSION, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_SESSION, 0);
 
     rfs_session_export(session, &record);
-    end(mount, &record);
+    end(log, &record);
 }
 
 void rfs_state_log_note_node(void *context, struct rfs_node *node)
 {
-    struct rfs_mount *mount = context;
+    struct rfs_state_log *log = context;
 
-    if (mount->state_log.active)
-        include_node(mount, node);
+    if (log->active)
+        include_node(log, node);
 }
 
-void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handle)
+bool rfs_state_log_note_handle(struct rfs_state_log *log, const struct rfs_handle_record *handle)
 {
-    int backing_id = rfs_passthrough_id(handle);
     struct rfs_encoder record;
 
-    if (!mount->state_log.active)
-        return;
-    handle->recorded = true;
-    if (handle->file)
-        include_node(mount, handle->file->node);
-    if (handle->file && backing_id)
-        write_file(mount, handle->file);
+    assert(!handle->node || handle->node->file);
+    if (!log->active)
+        return false;
+    if (handle->node)
+        include_node(log, handle->node);
+    if (handle->node && handle->backing_id)
+        write_file(log, handle->node->file);
     if (handle->listing)
-        include_listing(mount, handle->listing);
-    record = begin(mount, RFS_RECORD_HANDLE, 0);
-    rfs_put_u64(&record, handle->entry.key);
-    rfs_put_u64(&record, handle->file ? handle->file->node->id : 0);
+        include_listing(log, handle->listing);
+    record = begin(log, RFS_RECORD_HANDLE, 0);
+    rfs_put_u64(&record, handle->number);
+    rfs_put_u64(&record, handle->node ? handle->node->id : 0);
     rfs_put_u64(&record, handle->listing ? handle->listing->mark : 0);
-    rfs_put_u32(&record, (uint32_t)backing_id);
-    rfs_put_u8(&record, rfs_passthrough_is_resident(handle));
-    end(mount, &record);
+    rfs_put_u32(&record, (uint32_t)handle->backing_id);
+    rfs_put_u8(&record, handle->is_resident);
+    end(log, &record);
+    return true;
 }
 
-void rfs_state_log_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle)
+void rfs_state_log_drop_handle(struct rfs_state_log *log, uint64_t number)
 {
     struct rfs_encoder record;
 
-    if (!mount->state_log.active || !handle->recorded)
+    if (!log->active)
         return;
-    record = begin(mount, RFS_RECORD_RELEASE, 0);
-    rfs_put_u64(&record, handle->entry.key);
-    end(mount, &record);
+    record = begin(log, RFS_RECORD_RELEASE, 0);
+    rfs_put_u64(&record, number);
+    end(log, &record);
 }
 
-static void note_standing(struct rfs_mount *mount, struct rfs_node *node)
+static void note_standing(struct rfs_state_log *log, struct rfs_node *node)
 {
-    if (!mount->state_log.active)
+    if (!log->active)
         return;
-    if (is_recorded(mount, node->mark))
-        write_standing(mount, node);
+    if (is_recorded(log, node->mark))
+        write_standing(log, node);
     else
-        include_node(mount, node);
+        include_node(log, node);
 }
 
-void rfs_state_log_look_up(struct rfs_mount *mount, struct rfs_node *node)
+void rfs_state_log_look_up(struct rfs_state_log *log, struct rfs_node *node)
 {
     node->lookups++;
-    note_standing(mount, node);
+    note_standing(log, node);
 }
 
-void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count)
+void rfs_state_log_forget(struct rfs_state_log *log, struct rfs_node *node, uint64_t count)
 {
     count = rfs_min(count, node->lookups);
     node->lookups -= count;
-    note_standing(mount, node);
+    note_standing(log, node);
     rfs_node_put(node, count);
 }
 
-static struct rfs_mount *mount_of(struct rfs_observer *observer)
+static struct rfs_state_log *log_of(struct rfs_observer *observer)
 {
-    return container_of(observer, struct rfs_mount, state_log.observer);
+    return container_of(observer, struct rfs_state_log, observer);
 }
 
 static void node_disowned(struct rfs_observer *observer, const struct rfs_node *node)
 {
-    if (is_recorded(mount_of(observer), node->mark))
-        write_standing(mount_of(observer), node);
+    if (is_recorded(log_of(observer), node->mark))
+        write_standing(log_of(observer), node);
 }
 
 static void file_changed(struct rfs_observer *observer, const struct rfs_file *file)
 {
-    if (is_recorded(mount_of(observer), file->node->mark))
-        write_file(mount_of(observer), file);
+    if (is_recorded(log_of(observer), file->node->mark))
+        write_file(log_of(observer), file);
 }
 
 static void extent_fixed(struct rfs_observer *observer, const struct rfs_extent *extent)
 {
-    if (is_recorded(mount_of(observer), extent->file->node->mark))
-        write_extent(mount_of(observer), extent);
+    if (is_recorded(log_of(observer), extent->file->node->mark))
+        write_extent(log_of(observer), extent);
 }
 
 static void session_joined(struct rfs_observer *observer, const struct rfs_session *session)
 {
-    write_session(mount_of(observer), session);
+    write_session(log_of(observer), session);
 }
 
-static void write_everything(struct rfs_mount *mount)
+static void write_everything(struct rfs_state_log *log)
 {
-    struct rfs_client *client = mount->client;
-    struct rfs_table_entry *entry = NULL;
+    struct rfs_client *client = log->client;
 
-    include_node(mount, rfs_client_root(client));
+    include_node(log, rfs_client_root(client));
     for (struct rfs_node *node = NULL; (node = rfs_client_next_node(client, node));) {
         if (node->lookups)
-            include_node(mount, node);
+            include_node(log, node);
     }
-    while ((entry = rfs_table_walk(&mount->handles, entry))) {
-        struct rfs_handle *handle = container_of(entry, struct rfs_handle, entry);
-
-        if (handle->recorded)
-            rfs_state_log_note_handle(mount, handle);
-    }
-    rfs_resident_record_all(mount->resident);
+    log->ops->rewriting(log);
     for (size_t i = 0; rfs_client_session_at(client, i); i++)
-        write_session(mount, rfs_client_session_at(client, i));
+        write_session(log, rfs_client_session_at(client, i));
 }
 
 static void rewrite(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = container_of(timer, struct rfs_mount, state_log.rewrite);
-    struct rfs_state_log *state_log = &mount->state_log;
+    struct rfs_state_log *log = container_of(timer, struct rfs_state_log, rewrite);
 
-    state_log->stale_mark = state_log->last_mark;
-    state_log->rewrite_at = SIZE_MAX;
-    rfs_journal_begin_rewrite(&state_log->journal);
-    write_everything(mount);
-    if (!mount->state.inflight.shared->state_log_format)
-        mount->state.inflight.shared->state_log_format = RFS_OLDEST_STATE_LOG_FORMAT;
-    rfs_journal_end_rewrite(&state_log->journal);
-    state_log->rewrite_at = 2 * state_log->journal.used + SLACK;
-    if (state_log->journal.lost)
+    log->stale_mark = log->last_mark;
+    log->rewrite_at = SIZE_MAX;
+    rfs_journal_begin_rewrite(&log->journal);
+    write_everything(log);
+    if (!log->shared->state_log_format)
+        log->shared->state_log_format = RFS_OLDEST_STATE_LOG_FORMAT;
+    rfs_journal_end_rewrite(&log->journal);
+    log->rewrite_at = 2 * log->journal.used + SLACK;
+    if (log->journal.lost)
         rfs_log("there is no memory for the ledger, so open files would not outlast a restart");
 }
 
-void rfs_state_log_start(struct rfs_mount *mount)
+int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state)
+{
+    assert(rfs_mount_state_is_held(state) && !log->shared);
+    log->shared = state->inflight.shared;
+    return rfs_journal_open(&log->journal, &state->fds[RFS_FD_JOURNALS],
+                            &log->shared->journal_head);
+}
+
+void rfs_state_log_start(struct rfs_state_log *log)
 {
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
                                                  .node_disowned = node_disowned,
                                                  .file_changed = file_changed,
                                                  .extent_fixed = extent_fixed };
-    struct rfs_state_log *state_log = &mount->state_log;
 
-    state_log->rewrite.fire = rewrite;
-    state_log->active = true;
-    rfs_observer_attach(&state_log->observer, mount->client, &ops);
-    rewrite(&state_log->rewrite);
+    assert(log->shared && !log->active);
+    log->rewrite.fire = rewrite;
+    log->active = true;
+    rfs_observer_attach(&log->observer, log->client, &ops);
+    rewrite(&log->rewrite);
 }
 
-void rfs_state_log_stop(struct rfs_mount *mount)
+void rfs_state_log_close(struct rfs_state_log *log)
 {
-    mount->state_log.active = false;
-    rfs_observer_detach(&mount->state_log.observer);
-    rfs_timer_stop(&mount->state_log.rewrite);
+    log->active = false;
+    rfs_observer_detach(&log->observer);
+    rfs_timer_stop(&log->rewrite);
+    rfs_journal_close(&log->journal);
 }

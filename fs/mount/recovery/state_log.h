@@ -1,27 +1,25 @@
 /* What the next worker must know: the nodes and handles that the kernel has, the nodes of resident
- * files, the bytes that each file is bound to, and the sessions. It is kept as records in a
- * journal.
+ * files, the bytes that each file is bound to, and the sessions. state_log.c writes these as
+ * records in a journal, and restore.c reads them. Messages and stats call the state log "the
+ * ledger".
  *
- * A fact is recorded before the kernel is told anything that rests on it, and withdrawn only after
- * the kernel has let go. So a crash can leave too much in the state log, but never too little. Once
- * the journal has doubled it is written afresh from what is alive. Threads: the loop's only.
+ * A fact is recorded before the kernel is told anything that depends on it, and withdrawn only
+ * after the kernel has released it. So a crash can leave too much in the state log, but never too
+ * little. Once the journal has doubled, it is rewritten from the objects that still exist.
+ *
+ * Threads:  the loop's only.
+ * Lifetime: open, restore, start, close. Nothing is recorded before the start or after the close.
  */
 #ifndef RFS_FS_MOUNT_RECOVERY_STATE_LOG_H
 #define RFS_FS_MOUNT_RECOVERY_STATE_LOG_H
 
 #include "fs/client/client.h"
 #include "fs/client/core/observer.h"
+#include "fs/mount/handover/mount_state.h"
 #include "fs/mount/recovery/journal.h"
 
-/* A reader skips unknown records, and fields after those that it knows. Any other change is a new
- * format, and a release reads all from the oldest to its own.
- *
- * Format 2 has the records of format 1. It marks a mount that was first mounted with passthrough,
- * whose handles a release that knows only format 1 may be unable to restore. */
-#define RFS_STATE_LOG_FORMAT 2
-#define RFS_OLDEST_STATE_LOG_FORMAT 1
-
-/* A record is a u8 kind, a u32 length and these fields. A node's id comes after its parent's. */
+/* A record is a u8 kind, a u32 length and these fields. A node comes after its parent.
+ * handover/handover.h has the format's version, and the rules for changing it. */
 enum rfs_record_kind {
     /* see rfs_node_export */
     RFS_RECORD_NODE = 1,
@@ -42,10 +40,34 @@ enum rfs_record_kind {
     RFS_RECORD_SESSION = 8,
 };
 
-struct rfs_mount;
-struct rfs_handle;
+struct rfs_state_log;
+
+/* What is recorded about a file or directory that the kernel has open. */
+struct rfs_handle_record {
+    uint64_t number;
+    struct rfs_node *node;       /* an open file's; NULL for a directory */
+    struct rfs_listing *listing; /* a directory stream's, once it has been read; or NULL */
+    int backing_id;              /* 0 without passthrough */
+    bool is_resident;
+};
+
+/* The log finds nodes and sessions in the client. Handles and resident files are its owner's. */
+struct rfs_state_log_ops {
+    /* The journal is being rewritten. Note every recorded handle and resident file's node again. */
+    void (*rewriting)(struct rfs_state_log *log);
+    /* The last worker had this handle open. The record is borrowed. Returns 0 or -errno. */
+    int (*reopen)(struct rfs_state_log *log, const struct rfs_handle_record *handle);
+    /* Every handle is reopened. After this call, the nodes that nobody holds are freed. */
+    void (*restored)(struct rfs_state_log *log);
+};
 
 struct rfs_state_log {
+    /* The owner sets these before it opens the log. */
+    const struct rfs_state_log_ops *ops;
+    struct rfs_loop *loop;
+    struct rfs_client *client;
+
+    struct rfs_shared_memory *shared;
     struct rfs_journal journal;
     struct rfs_observer observer;
     bool active;
@@ -55,23 +77,26 @@ struct rfs_state_log {
     struct rfs_timer rewrite;
 };
 
-/* restore.c. Gives a new client the nodes, open files and sessions that the journal has. */
-int rfs_state_log_restore(struct rfs_mount *mount, struct rfs_error *error);
-
-/* Nothing is recorded before the start or after the stop. */
-void rfs_state_log_start(struct rfs_mount *mount);
-void rfs_state_log_stop(struct rfs_mount *mount);
+/* Maps the journal of a mount state, which must outlive the log. Returns 0 or -errno. */
+int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state);
+/* Gives a new client the nodes, files and sessions that the journal has, and reopens the handles.
+ */
+int rfs_state_log_restore(struct rfs_state_log *log, struct rfs_error *error);
+/* Rewrites the journal, and records every change from then on. */
+void rfs_state_log_start(struct rfs_state_log *log);
+/* Leaves the records for the next worker. Does nothing to a log that was never opened. */
+void rfs_state_log_close(struct rfs_state_log *log);
 
 /* The caller's reference to the node becomes one of the kernel's look-ups. */
-void rfs_state_log_look_up(struct rfs_mount *mount, struct rfs_node *node);
+void rfs_state_log_look_up(struct rfs_state_log *log, struct rfs_node *node);
 /* Takes look-ups back, and puts their references. */
-void rfs_state_log_forget(struct rfs_mount *mount, struct rfs_node *node, uint64_t count);
+void rfs_state_log_forget(struct rfs_state_log *log, struct rfs_node *node, uint64_t count);
 
-/* For a node that the kernel may not have; the context is the mount. An rfs_resident_recorder. */
+/* Records a node that the kernel may not have. An rfs_resident_recorder; the context is the log. */
 void rfs_state_log_note_node(void *context, struct rfs_node *node);
 
-/* Before the answer to an open, and whenever a directory stream takes another listing. */
-void rfs_state_log_note_handle(struct rfs_mount *mount, struct rfs_handle *handle);
-void rfs_state_log_drop_handle(struct rfs_mount *mount, const struct rfs_handle *handle);
+/* Replaces any earlier record with the same number. Returns whether the log is recording. */
+bool rfs_state_log_note_handle(struct rfs_state_log *log, const struct rfs_handle_record *handle);
+void rfs_state_log_drop_handle(struct rfs_state_log *log, uint64_t number);
 
 #endif

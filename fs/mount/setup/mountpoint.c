@@ -4,8 +4,8 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/mount/fuse/mount.h"
 #include "fs/mount/setup/attributes.h"
+#include "fs/mount/setup/libfuse.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,10 +1,10 @@
-/* How one worker follows another: after a crash, for an upgrade, or because it has connected. */
-#include "fs/mount/supervisor/supervisor.h"
+#include "fs/mount/supervisor/respawn.h"
 
 #include "common/log.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "fs/mount/setup/mountpoint.h"
+#include "fs/mount/supervisor/ownership.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,7 +54,7 @@ static void fail_upgrade(struct rfs_supervisor *supervisor, const char *why)
     rfs_fail(&error, RFS_REQUEST, ENOEXEC,
              "the new worker did not start, so the old rdmafs stays: %s", why);
     rfs_log("%s", error.message);
-    if (supervisor->upgrade_caller >= 0 && supervisor->upgrade_caller_is_heard) {
+    if (supervisor->upgrade_caller >= 0 && supervisor->worker_has_upgrade_caller) {
         rfs_handover_msg_send_text(supervisor->worker->watch.fd, RFS_MSG_FAILED, error.message);
         replace_fd(&supervisor->upgrade_caller, -1);
     }
@@ -98,7 +98,7 @@ static void restart(struct rfs_timer *timer)
     if (supervisor->established)
         plan_restart(supervisor, error.message, LONGEST_DELAY_US);
     else
-        rfs_supervisor_end(supervisor, &error);
+        rfs_ownership_end(supervisor, &error);
 }
 
 static const char *why_no_upgrade(const struct rfs_supervisor *supervisor)
@@ -127,7 +127,7 @@ void rfs_respawn_upgrade(struct rfs_supervisor *supervisor, int caller)
     }
     rfs_log("upgrading to %s", supervisor->command->program);
     replace_fd(&supervisor->upgrade_caller, caller);
-    supervisor->upgrade_caller_is_heard = caller >= 0;
+    supervisor->worker_has_upgrade_caller = caller >= 0;
     if (spawn(supervisor, -1, RFS_START_UPGRADE, &error))
         fail_upgrade(supervisor, error.message);
 }
@@ -158,7 +158,7 @@ static void ask_to_quit(struct rfs_supervisor *supervisor)
     if (worker->state == RFS_LEAVING)
         return;
     worker->state = RFS_LEAVING;
-    supervisor->upgrade_caller_is_heard = false;
+    supervisor->worker_has_upgrade_caller = false;
     rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_QUIT, "");
     rfs_child_set_deadline(worker, QUITTING_TIME_US);
 }
@@ -182,18 +182,9 @@ void rfs_respawn_reconcile(struct rfs_supervisor *supervisor)
         rfs_timer_soon(supervisor->loop, &supervisor->restart);
 }
 
-void rfs_respawn_adopt(struct rfs_supervisor *supervisor, int fd)
-{
-    supervisor->worker = rfs_child_adopt(&supervisor->children, fd);
-    /* It may still have the mount, so another must not be started beside it. */
-    if (!supervisor->worker)
-        abort();
-    supervisor->worker->state = RFS_SERVING;
-}
-
 static enum rfs_trial choose_trial(const struct rfs_supervisor *supervisor)
 {
-    if (supervisor->worker || supervisor->new_owner)
+    if (supervisor->worker || supervisor->taking_over)
         return RFS_TRIAL_PROBE;
     return supervisor->established ? RFS_TRIAL_PREPARE : RFS_TRIAL_CONNECT;
 }
@@ -232,8 +223,8 @@ static void handle_ready(struct rfs_supervisor *supervisor, struct rfs_child *ca
     struct rfs_error error;
 
     candidate->state = RFS_READY;
-    if (!supervisor->ending && rfs_supervisor_obtain_mount_state(supervisor, &error))
-        rfs_supervisor_end(supervisor, &error);
+    if (!supervisor->ending && rfs_ownership_obtain(supervisor, &error))
+        rfs_ownership_end(supervisor, &error);
     rfs_respawn_reconcile(supervisor);
 }
 
@@ -262,7 +253,7 @@ static void handle_serving(struct rfs_supervisor *supervisor, struct rfs_child *
                        json_pack("{s:b, s:I, s:o}", "ok", true, "pid", (json_int_t)msg->pid,
                                  "version", rfs_text_json(msg->text)));
     }
-    rfs_supervisor_announce(supervisor);
+    rfs_ownership_announce(supervisor);
 }
 
 void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child *child,
@@ -281,7 +272,7 @@ void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child 
     else if (msg->kind == RFS_MSG_UPGRADE)
         rfs_respawn_upgrade(supervisor, msg->fd_count ? msg->fds[--msg->fd_count] : -1);
     else if (msg->kind == RFS_MSG_STOP && child->pid)
-        rfs_supervisor_end(supervisor, NULL);
+        rfs_ownership_end(supervisor, NULL);
     else if (msg->kind == RFS_MSG_STOP && !supervisor->ending)
         ask_to_quit(supervisor);
 }
@@ -328,7 +319,7 @@ static void handle_failure(struct rfs_supervisor *supervisor, const struct rfs_c
 
     if (!supervisor->established && child->pid) {
         rfs_fail(&error, RFS_INTERNAL, ECHILD, "%s", child->failure);
-        rfs_supervisor_end(supervisor, &error);
+        rfs_ownership_end(supervisor, &error);
     } else if (child->start_reason == RFS_START_UPGRADE && child->state != RFS_SERVING) {
         fail_upgrade(supervisor, child->failure);
     } else if (starts_workers(supervisor)) {
@@ -355,12 +346,12 @@ void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child
         return;
     if (had_mount) {
         supervisor->worker = NULL;
-        supervisor->upgrade_caller_is_heard = false;
+        supervisor->worker_has_upgrade_caller = false;
     } else {
         supervisor->candidate = NULL;
     }
     if (rfs_mount_state_ended(&supervisor->state))
-        rfs_supervisor_end(supervisor, NULL);
+        rfs_ownership_end(supervisor, NULL);
     if (supervisor->ending && child->state == RFS_SERVING)
         handle_last_status(supervisor, child);
     else if (!supervisor->ending && child->state != RFS_LEAVING)
