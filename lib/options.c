@@ -4,11 +4,10 @@
 #include "common/text.h"
 
 #include <errno.h>
-#include <string.h>
 
-/* A cache belongs to one process, and callers name their ranges, so nothing is guessed. */
+/* A disk cache belongs to one process. Callers name their ranges, so there is no prefetch. */
 #define ONLY_FOR_MOUNTS "cache_dir,cache_size,prefetch"
-/* Its own buffers take only edges, and ranges in memory that is not registered. */
+/* The client's buffers hold only the edges of ranges, and ranges whose memory is not registered. */
 #define DEFAULT_MEMORY "32M"
 
 bool rfs_library_inherits(const char *option)
@@ -17,12 +16,9 @@ bool rfs_library_inherits(const char *option)
            !rfs_text_lists(ONLY_FOR_MOUNTS ",memory", option);
 }
 
-static int parse_option(struct rfs_client_settings *settings, char *option, struct rfs_error *error)
+static int set_option(struct rfs_client_settings *settings, const char *option, const char *value,
+                      struct rfs_error *error)
 {
-    char *value = strchr(option, '=');
-
-    if (value)
-        *value++ = '\0';
     if (rfs_text_lists(ONLY_FOR_MOUNTS, option))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "option %s is only for a mount", option);
     if (!rfs_options_find(rfs_client_options, option))
@@ -34,12 +30,13 @@ static int parse_option(struct rfs_client_settings *settings, char *option, stru
 int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
                               struct rfs_error *error)
 {
-    char *option;
+    const char *option;
+    char *value;
 
     rfs_options_preset(rfs_client_options, settings);
     rfs_options_set(rfs_client_options, settings, "memory", DEFAULT_MEMORY, error);
-    while ((option = strsep(&list, ","))) {
-        if (*option && parse_option(settings, option, error))
+    while ((option = rfs_options_next(&list, &value))) {
+        if (set_option(settings, option, value, error))
             return -error->code;
     }
     return 0;

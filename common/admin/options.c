@@ -172,6 +172,14 @@ static int parse_option_word(const struct rfs_option *table, void *settings, con
     return 1 + takes_next;
 }
 
+char *rfs_options_next(char **list, char **value)
+{
+    do {
+        *value = strsep(list, ",");
+    } while (*value && !**value);
+    return strsep(value, "=");
+}
+
 int rfs_options_parse_words(const struct rfs_option *table, void *settings, char **words, int count,
                             struct rfs_error *error)
 {

@@ -54,6 +54,10 @@ int rfs_options_set(const struct rfs_option *table, void *settings, const char *
 int rfs_options_parse_words(const struct rfs_option *table, void *settings, char **words, int count,
                             struct rfs_error *error);
 
+/* Takes the next option from a list such as "name=value,flag", which it cuts up in place. Skips
+ * empty items. Returns the name, or NULL at the end; *value is NULL for an option without '='. */
+char *rfs_options_next(char **list, char **value);
+
 /* Lists the options as "--name VALUE" if `dashes`, else as "name=VALUE". */
 void rfs_options_print(const struct rfs_option *table, bool dashes, FILE *out);
 

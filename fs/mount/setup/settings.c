@@ -61,12 +61,9 @@ bool rfs_mount_knows_option(const char *name)
            rfs_options_find(rfs_client_options, name);
 }
 
-static int parse_option(struct rfs_mount_settings *settings, char *option, struct rfs_error *error)
+static int set_option(struct rfs_mount_settings *settings, const char *option, const char *value,
+                      struct rfs_error *error)
 {
-    char *value = strchr(option, '=');
-
-    if (value)
-        *value++ = '\0';
     if (!*option || is_generic(option))
         return 0;
     if (rfs_options_find(rfs_mount_options, option))
@@ -76,12 +73,13 @@ static int parse_option(struct rfs_mount_settings *settings, char *option, struc
 
 static int parse_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
 {
-    char *option;
+    const char *option;
+    char *value;
 
     if (!list)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "-o needs a list of options");
-    while ((option = strsep(&list, ","))) {
-        if (parse_option(settings, option, error))
+    while ((option = rfs_options_next(&list, &value))) {
+        if (set_option(settings, option, value, error))
             return -error->code;
     }
     return 0;

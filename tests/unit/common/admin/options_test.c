@@ -114,6 +114,23 @@ START_TEST(help_shows_forms_and_defaults)
     free(text);
 }
 
+START_TEST(a_list_splits_at_commas_and_at_the_first_equals_sign)
+{
+    char text[] = ",flag,,text=a=b,size=,=4,";
+    char *list = text;
+    char *value;
+
+    ck_assert_str_eq(rfs_options_next(&list, &value), "flag");
+    ck_assert_ptr_null(value);
+    ck_assert_str_eq(rfs_options_next(&list, &value), "text");
+    ck_assert_str_eq(value, "a=b");
+    ck_assert_str_eq(rfs_options_next(&list, &value), "size");
+    ck_assert_str_eq(value, "");
+    ck_assert_str_eq(rfs_options_next(&list, &value), "");
+    ck_assert_str_eq(value, "4");
+    ck_assert_ptr_null(rfs_options_next(&list, &value));
+}
+
 RFS_TESTS(options)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
@@ -121,5 +138,6 @@ RFS_TESTS(options)
     tcase_add_test(tests, words_set_every_type_and_leave_the_others);
     tcase_add_test(tests, a_refusal_names_the_value);
     tcase_add_test(tests, a_list_is_bounded);
+    tcase_add_test(tests, a_list_splits_at_commas_and_at_the_first_equals_sign);
     tcase_add_test(tests, help_shows_forms_and_defaults);
 }
