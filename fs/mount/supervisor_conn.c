@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "common/text.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -125,6 +126,7 @@ static void ready(struct rfs_watch *watch, uint32_t events)
 
 int rfs_supervisor_conn_start(struct rfs_supervisor_conn *conn, int fd)
 {
+    assert(!conn->watch.active);
     conn->watch = (struct rfs_watch){ .fd = fd, .ready = ready };
     return rfs_watch_start(conn->mount->loop, &conn->watch, EPOLLIN);
 }

@@ -6,6 +6,7 @@
 #include "fs/client/names/path.h"
 #include "fs/mount/fuse/request.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -152,6 +153,7 @@ static void join_load(const struct rfs_request *request)
 
 void rfs_activity_begin_read(struct rfs_request *request, struct rfs_read *read)
 {
+    assert(!request->is_read && !request->is_landing);
     join_load(request);
     request->mount->activity.reads_waiting++;
     request->is_read = true;
@@ -160,6 +162,7 @@ void rfs_activity_begin_read(struct rfs_request *request, struct rfs_read *read)
 
 void rfs_activity_begin_landing(struct rfs_request *request)
 {
+    assert(!request->is_read && !request->is_landing);
     join_load(request);
     request->mount->activity.reads_waiting++;
     request->is_landing = true;
@@ -187,6 +190,8 @@ void rfs_activity_end_request(struct rfs_request *request)
     struct rfs_mount *mount = request->mount;
     uint64_t now = rfs_now_us();
 
+    assert(mount->activity.reads_waiting || !(request->is_read || request->is_landing));
+    assert(mount->activity.lookups_waiting || !request->is_slow_lookup);
     /* Its own wait was suspended while the landing's stood for it. */
     if (request->is_landing)
         rfs_wait_begin(rfs_client_account(mount->client), &request->wait, now);

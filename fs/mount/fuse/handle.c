@@ -43,6 +43,7 @@ static void free_handle(struct rfs_table_entry *entry)
 
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
+    assert(rfs_loop_is_current(mount->loop));
     /* In this order, a crash leaves no backing id that the state log has forgotten. */
     rfs_passthrough_release(handle);
     if (handle->recorded)

@@ -5,6 +5,7 @@
 #include "fs/client/fill/caching.h"
 #include "fs/resident/tmpfs.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -206,6 +207,7 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
 {
     struct rfs_backing *backing = container_of(backing_fd, struct rfs_backing, backing_fd);
 
+    assert(backing->stage == BORROWING);
     if (!rfs_list_empty(&backing->choices) && backing_fd->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
         int id = open_id(backing->mount, backing_fd->fd);
@@ -236,6 +238,7 @@ static void try_the_cache(struct rfs_backing *backing)
 {
     struct rfs_cache_entry *known = backing->file->cache_entry;
 
+    assert(backing->id == 0 && !backing->entry);
     backing->stage = BORROWING;
     backing->origin_epoch = backing->file->origin_epoch;
     backing->backing_fd.done = backing_fd_done;
@@ -291,6 +294,7 @@ static void resident_done(struct rfs_resident_request *request, const struct rfs
     struct rfs_backing *backing = container_of(request, struct rfs_backing, request);
     struct rfs_error refusal;
 
+    assert(backing->stage == LANDING);
     if (!error && pass_resident_file(backing, &refusal))
         error = &refusal;
     /* From here on the backing id keeps the file in use. */
@@ -372,6 +376,7 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice)
     bool may_be_resident = rfs_resident_accepts(mount->resident, node);
     struct rfs_backing *backing;
 
+    assert(rfs_loop_is_current(mount->loop) && !choice->handle->backing);
     if (!may_be_resident && !passes_cached_files(mount) && !find_backing(mount, node->file)) {
         answer(choice, NULL);
         return;
@@ -476,6 +481,7 @@ void rfs_passthrough_leave(struct rfs_handle *handle)
 {
     struct rfs_backing *backing = handle->backing;
 
+    assert(!backing || backing->handles > 0);
     if (!backing || --backing->handles)
         return;
     rfs_table_remove(&backing->mount->backings, &backing->by_node);

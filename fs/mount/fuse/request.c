@@ -1,5 +1,6 @@
 #include "fs/mount/fuse/request.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -53,6 +54,8 @@ void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs
     struct rfs_mount *mount = fuse_req_userdata(fuse);
     struct rfs_request *request = calloc(1, size);
 
+    assert(rfs_loop_is_current(mount->loop));
+    assert(size >= sizeof(*request));
     if (!request) {
         fuse_reply_err(fuse, ENOMEM);
         return NULL;
@@ -75,6 +78,7 @@ void rfs_request_commit(struct rfs_request *request)
 
 void rfs_request_destroy(struct rfs_request *request)
 {
+    assert(rfs_loop_is_current(request->mount->loop));
     rfs_request_commit(request);
     rfs_activity_end_request(request);
     if (request->entry)
@@ -84,6 +88,7 @@ void rfs_request_destroy(struct rfs_request *request)
 
 void rfs_request_fail(struct rfs_request *request, int code)
 {
+    assert(code > 0);
     fuse_reply_err(request->fuse, code);
     rfs_request_destroy(request);
 }
@@ -126,6 +131,7 @@ void rfs_requests_stop(struct rfs_mount *mount)
 {
     struct rfs_request *request;
 
+    assert(mount->stopping);
     rfs_timer_stop(&mount->watchdog);
     rfs_activity_stop(&mount->activity);
     while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount))) {

@@ -4,6 +4,7 @@
 #include "fs/mount/fuse/passthrough.h"
 #include "fs/mount/setup/mountpoint.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -62,6 +63,7 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
 {
     const struct fuse_buf buffer = { .size = header->len, .mem = header };
 
+    assert(rfs_loop_is_current(mount->loop) && !mount->dispatched);
     /* request.h says why libfuse is not given these. */
     if (header->opcode == FUSE_INTERRUPT) {
         rfs_requests_interrupt(mount, ((struct fuse_interrupt_in *)(header + 1))->unique);
@@ -214,6 +216,7 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
                                       (unsigned)rfs_min(rfs_processor_count(), MAX_REPLIERS),
                                       &mount->repliers);
 
+    assert(mount->client && rfs_mount_state_is_held(state) && !mount->session);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     rfs_requests_init(mount);
@@ -239,6 +242,7 @@ int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
 {
     int result = rfs_watch_start(mount->loop, &mount->device, EPOLLIN);
 
+    assert(mount->session && mount->state_log.active);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch /dev/fuse");
     for (struct rfs_inflight_entry *entry = NULL;

@@ -4,6 +4,7 @@
 #include "common/codec.h"
 #include "common/text.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -33,6 +34,7 @@ int rfs_handover_msg_send(int fd, const struct rfs_handover_msg *msg)
     struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
     size_t fd_bytes = msg->fd_count * sizeof(int);
 
+    assert(msg->fd_count <= RFS_MAX_MSG_FDS);
     rfs_put_u16(&encoder, (uint16_t)msg->kind);
     rfs_put_u16(&encoder, RFS_OLDEST_HANDOVER_VERSION);
     rfs_put_u16(&encoder, RFS_HANDOVER_VERSION);

@@ -4,6 +4,7 @@
 #include "common/process.h"
 #include "common/text.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -181,6 +182,8 @@ struct rfs_inflight_entry *rfs_inflight_next(struct rfs_inflight *inflight,
 
 void rfs_inflight_free(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry)
 {
+    assert(entry >= inflight->shared->entries &&
+           entry < inflight->shared->entries + RFS_INFLIGHT_ENTRIES);
     atomic_store_explicit(&entry->arrived_us, 0, memory_order_release);
     inflight->first_free =
         rfs_min(inflight->first_free, (size_t)(entry - inflight->shared->entries));
@@ -200,6 +203,7 @@ static int write_answer(const struct rfs_inflight *inflight, uint64_t unique, in
 void rfs_inflight_answer(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry, int code,
                          void *body, size_t size)
 {
+    assert(code == 0 || (code > 0 && size == 0));
     write_answer(inflight, entry->header.unique, code, body, size);
     rfs_inflight_free(inflight, entry);
 }

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/mount/setup/mountpoint.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -42,6 +43,7 @@ int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount
 {
     int result;
 
+    assert(!rfs_mount_state_is_held(state));
     for (size_t i = 0; i < RFS_MOUNT_STATE_FDS; i++)
         state->fds[i] = -1;
     result = create_memory(state);
@@ -61,11 +63,12 @@ int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount
 int rfs_mount_state_receive(struct rfs_mount_state *state, const struct rfs_handover_msg *msg,
                             struct rfs_error *error)
 {
-    int result = msg->fd_count < RFS_MOUNT_STATE_FDS
-                     ? -EPROTO
-                     : rfs_inflight_open(&state->inflight, msg->fds[RFS_FD_INFLIGHT],
-                                         msg->fds[RFS_FD_DEVICE]);
+    int result = -EPROTO;
 
+    assert(!rfs_mount_state_is_held(state));
+    if (msg->fd_count >= RFS_MOUNT_STATE_FDS)
+        result =
+            rfs_inflight_open(&state->inflight, msg->fds[RFS_FD_INFLIGHT], msg->fds[RFS_FD_DEVICE]);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot map the mount's memory");
     memcpy(state->fds, msg->fds, sizeof(state->fds));

@@ -1,5 +1,6 @@
 #include "fs/mount/recovery/journal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -97,6 +98,8 @@ static void publish(struct rfs_journal *journal)
 
 void rfs_journal_commit(struct rfs_journal *journal, const struct rfs_encoder *encoder)
 {
+    assert(encoder->failed || journal->lost ||
+           journal->used + encoder->used <= journal->files[journal->current].size);
     journal->lost |= encoder->failed;
     if (!journal->lost)
         journal->used += encoder->used;
@@ -106,6 +109,7 @@ void rfs_journal_commit(struct rfs_journal *journal, const struct rfs_encoder *e
 
 void rfs_journal_begin_rewrite(struct rfs_journal *journal)
 {
+    assert(!journal->rewriting);
     journal->current = !journal->current;
     journal->used = 0;
     journal->lost = false;
@@ -115,6 +119,7 @@ void rfs_journal_begin_rewrite(struct rfs_journal *journal)
 
 void rfs_journal_end_rewrite(struct rfs_journal *journal)
 {
+    assert(journal->rewriting);
     journal->rewriting = false;
     publish(journal);
     empty(&journal->files[!journal->current]);

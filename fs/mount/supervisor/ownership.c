@@ -5,6 +5,7 @@
 #include "fs/mount/setup/background.h"
 #include "fs/mount/setup/mountpoint.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -141,6 +142,7 @@ static int inherit(struct rfs_supervisor *supervisor, struct rfs_error *error)
     struct rfs_mount_state *state = &supervisor->state;
     int worker = -1;
 
+    assert(supervisor->taking_over && !supervisor->worker);
     supervisor->taking_over = false;
     if (ask_for_mount_state(supervisor, &worker, error))
         return -error->code;

@@ -6,6 +6,7 @@
 #include "fs/mount/setup/mountpoint.h"
 #include "fs/mount/supervisor/ownership.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -65,6 +66,7 @@ static void fail_upgrade(struct rfs_supervisor *supervisor, const char *why)
 static int spawn(struct rfs_supervisor *supervisor, int program, enum rfs_start_reason start_reason,
                  struct rfs_error *error)
 {
+    assert(!supervisor->candidate);
     supervisor->candidate =
         rfs_child_spawn(&supervisor->children, supervisor->command, program, error);
     if (!supervisor->candidate)
@@ -137,6 +139,8 @@ static void promote(struct rfs_supervisor *supervisor)
     struct rfs_child *worker = supervisor->candidate;
     struct rfs_handover_msg msg = { .kind = RFS_MSG_SERVE };
 
+    assert(!supervisor->worker && worker->state == RFS_READY);
+    assert(rfs_mount_state_is_held(&supervisor->state));
     if (!supervisor->established)
         worker->start_reason = RFS_START_MOUNT;
     rfs_standby_stop(&supervisor->standby);

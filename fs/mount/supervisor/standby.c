@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "common/units.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 
@@ -91,6 +92,7 @@ static void make_round(struct rfs_timer *timer)
 {
     struct rfs_standby *standby = container_of(timer, struct rfs_standby, round);
 
+    assert(standby->since_us && standby->inflight->shared);
     if (!standby->recovered)
         rfs_inflight_recover(standby->inflight);
     standby->recovered = true;
