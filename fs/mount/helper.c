@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LONGEST_LIST = 4 * PATH_MAX };
+enum { MAX_LIST_SIZE = 4 * PATH_MAX };
 
 struct call {
     bool fake;
@@ -22,8 +22,8 @@ struct call {
     const char *namespace;
     char *source;
     char *mountpoint;
-    char given[LONGEST_LIST];
-    char options[LONGEST_LIST]; /* those that are passed on */
+    char given[MAX_LIST_SIZE];
+    char options[MAX_LIST_SIZE]; /* those that are passed on */
 };
 
 bool rfs_helper_is_called(void)
@@ -46,10 +46,10 @@ static int append(char *list, const char *more, struct rfs_error *error)
 {
     size_t used = strlen(list);
 
-    if (rfs_text_format(list + used, LONGEST_LIST - used, "%s%s", used ? "," : "", more))
+    if (rfs_text_format(list + used, MAX_LIST_SIZE - used, "%s%s", used ? "," : "", more))
         return 0;
     return rfs_fail(error, RFS_REQUEST, EINVAL, "the options are longer than %d bytes",
-                    LONGEST_LIST);
+                    MAX_LIST_SIZE);
 }
 
 static int parse_flag(struct call *call, int flag, struct rfs_error *error)
@@ -124,7 +124,7 @@ static int enter_namespace(const char *path, struct rfs_error *error)
 }
 
 /* Returns an exit status. */
-static int carry_out(struct call *call, struct rfs_error *error)
+static int run_rdmafs(struct call *call, struct rfs_error *error)
 {
     static struct rfs_mount_settings settings;
     static char program[PATH_MAX];
@@ -157,7 +157,7 @@ int rfs_helper_run(int count, char **arguments)
     if (rfs_process_explain(count, arguments, "mount.rdmafs", print_help))
         return 0;
     if (parse_arguments(&call, count, arguments, &error) == 0 && pass_options(&call, &error) == 0)
-        status = carry_out(&call, &error);
+        status = run_rdmafs(&call, &error);
     if (status)
         rfs_log("%s", error.message);
     return status;

@@ -9,16 +9,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LISTEN_AGAIN_US (200 * RFS_MILLISECOND)
+#define LISTEN_RETRY_US (200 * RFS_MILLISECOND)
 /* Readers wait meanwhile. */
 #define CALLER_TIMEOUT_US (200 * RFS_MILLISECOND)
 
-static void leave(struct rfs_supervisor_conn *conn)
+static void stop_worker(struct rfs_supervisor_conn *conn)
 {
     conn->mount->stopping = true;
 }
 
-static void end(struct rfs_supervisor_conn *conn)
+static void end_mount(struct rfs_supervisor_conn *conn)
 {
     conn->mount->stopping = true;
     conn->mount->ended = true;
@@ -35,8 +35,8 @@ static void refuse_upgrade(struct rfs_supervisor_conn *conn, const char *why)
     conn->upgrade = NULL;
 }
 
-static void pass_on(struct rfs_supervisor_conn *conn, int new_owner,
-                    const struct rfs_handover_msg *request)
+static void hand_over(struct rfs_supervisor_conn *conn, int new_owner,
+                      const struct rfs_handover_msg *request)
 {
     struct rfs_mount_state *state = &conn->mount->state;
     int ends[2];
@@ -61,7 +61,7 @@ void rfs_supervisor_conn_accept(struct rfs_supervisor_conn *conn, int fd)
     struct rfs_handover_msg msg;
 
     if (rfs_handover_msg_receive(fd, &msg, CALLER_TIMEOUT_US) == 0 && msg.kind == RFS_MSG_TAKE_OVER)
-        pass_on(conn, fd, &msg);
+        hand_over(conn, fd, &msg);
     else
         rfs_handover_msg_send_text(fd, RFS_MSG_FAILED,
                                    "the mount has no supervisor: start one with -o takeover");
@@ -77,7 +77,7 @@ static void listen_for_supervisor(struct rfs_timer *timer)
 
     if (handover_socket->path[0] &&
         rfs_handover_socket_open(handover_socket, conn->mount->loop, false, &error))
-        rfs_timer_start(conn->mount->loop, timer, rfs_now_us() + LISTEN_AGAIN_US);
+        rfs_timer_start(conn->mount->loop, timer, rfs_now_us() + LISTEN_RETRY_US);
 }
 
 static void lose_supervisor(struct rfs_supervisor_conn *conn)
@@ -89,7 +89,7 @@ static void lose_supervisor(struct rfs_supervisor_conn *conn)
     conn->watch.fd = -1;
     refuse_upgrade(conn, "the supervisor has died");
     if (!rfs_mount_state_is_held(&conn->mount->state))
-        leave(conn);
+        stop_worker(conn);
     if (conn->mount->stopping)
         return;
     rfs_fail(&error, RFS_INTERNAL, ESRCH,
@@ -103,9 +103,9 @@ static void lose_supervisor(struct rfs_supervisor_conn *conn)
 static void handle_msg(struct rfs_supervisor_conn *conn, const struct rfs_handover_msg *msg)
 {
     if (msg->kind == RFS_MSG_QUIT)
-        leave(conn);
+        stop_worker(conn);
     else if (msg->kind == RFS_MSG_END)
-        end(conn);
+        end_mount(conn);
     else if (msg->kind == RFS_MSG_FAILED)
         refuse_upgrade(conn, msg->text);
 }
@@ -182,9 +182,9 @@ static void handle_signal(struct rfs_signals *signals, int number)
     rfs_handover_msg_send_text(conn->watch.fd, RFS_MSG_STOP, "");
     if (holds_mount && !conn->watch.active) {
         rfs_mount_state_unmount(&conn->mount->state);
-        end(conn);
+        end_mount(conn);
     } else if (!holds_mount || !conn->is_child) {
-        leave(conn);
+        stop_worker(conn);
     }
 }
 

@@ -17,10 +17,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#define LONGEST_WAIT_US (14 * RFS_SECOND)
-#define LOOK_AGAIN_US (20 * RFS_MILLISECOND)
+#define MAX_SUPERVISOR_WAIT_US (14 * RFS_SECOND)
+#define RETRY_US (20 * RFS_MILLISECOND)
 /* Its successor waits, and dying loses nothing that leaving keeps. */
-#define LEAVING_SECONDS 2
+#define EXIT_TIMEOUT_SECONDS 2
 
 struct worker {
     struct rfs_mount mount;
@@ -84,12 +84,12 @@ static int find_supervisor(struct worker *worker, struct rfs_error *error)
 {
     const struct rfs_handover_socket *handover_socket = &worker->mount.state.handover_socket;
     uint64_t deadline_us = rfs_now_us() + rfs_clamp(worker->mount.settings->client.timeout_us,
-                                                    RFS_SECOND, LONGEST_WAIT_US);
+                                                    RFS_SECOND, MAX_SUPERVISOR_WAIT_US);
     int fd;
 
     while ((fd = rfs_handover_socket_connect(handover_socket)) < 0 && fd != -EACCES &&
            rfs_now_us() < deadline_us && !worker->mount.stopping) {
-        usleep(LOOK_AGAIN_US);
+        usleep(RETRY_US);
         worker->supervisor.signals.watch.ready(&worker->supervisor.signals.watch, EPOLLIN);
     }
     if (fd >= 0)
@@ -100,7 +100,7 @@ static int find_supervisor(struct worker *worker, struct rfs_error *error)
                     handover_socket->path, strerror(-fd));
 }
 
-static int introduce(struct worker *worker, struct rfs_error *error)
+static int send_hello(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_handover_msg hello = { .kind = RFS_MSG_HELLO };
     int fd = rfs_worker_inherited_socket();
@@ -205,7 +205,7 @@ static int receive_mount_state(struct worker *worker, enum rfs_start_reason *sta
 }
 
 /* Readers come before a control socket. */
-static int carry_on(struct worker *worker, struct rfs_error *error)
+static int resume_mount(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
 
@@ -244,7 +244,7 @@ static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
     struct rfs_mount *mount = &worker->mount;
     enum rfs_start_reason start_reason = RFS_START_MOUNT;
     struct rfs_handover_msg trial;
-    int result = introduce(worker, error);
+    int result = send_hello(worker, error);
 
     if (result == 0)
         result = rfs_supervisor_conn_await(&worker->supervisor, RFS_MSG_TRY, &trial, error);
@@ -262,7 +262,7 @@ static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
         result = receive_mount_state(worker, &start_reason, error);
     if (result == 0)
         result = trial.number == RFS_TRIAL_CONNECT ? rfs_mount_restore(mount, error)
-                                                   : carry_on(worker, error);
+                                                   : resume_mount(worker, error);
     if (result == 0)
         result = rfs_mount_start(mount, error);
     if (result == 0 && !mount->stopping)
@@ -277,7 +277,7 @@ static void stop(struct worker *worker)
 
     if (mount->client && rfs_mount_state_is_held(&mount->state) && !mount->ended) {
         rfs_client_hand_over_sessions(mount->client);
-        alarm(LEAVING_SECONDS);
+        alarm(EXIT_TIMEOUT_SECONDS);
     }
     rfs_exporter_destroy(mount->exporter);
     mount->exporter = NULL;

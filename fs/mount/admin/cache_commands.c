@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ENTRIES_A_PAGE = 1000 };
+enum { ENTRIES_PER_PAGE = 1000 };
 
 struct change {
     struct rfs_cache_wait settle;
@@ -202,7 +202,7 @@ void rfs_command_cache_list(void *context, struct rfs_control_call *call, json_t
     uint64_t position = rfs_json_get_count(request, "position");
     char under[PATH_MAX];
     const struct rfs_cache *cache = choose(context, call, request, under);
-    json_t *entries = cache ? rfs_cache_list(cache, under, &position, ENTRIES_A_PAGE) : NULL;
+    json_t *entries = cache ? rfs_cache_list(cache, under, &position, ENTRIES_PER_PAGE) : NULL;
 
     if (cache)
         rfs_control_reply(call, json_pack("{s:o, s:o}", "entries", entries, "position",

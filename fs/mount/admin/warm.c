@@ -83,7 +83,7 @@ static void end(struct rfs_warming *warming)
         free(warming);
 }
 
-static void time_is_up(struct rfs_timer *timer)
+static void timer_expired(struct rfs_timer *timer)
 {
     struct rfs_warming *warming = container_of(timer, struct rfs_warming, timer);
     bool over = !warming->watcher || warming->stage == FINISHED;
@@ -118,7 +118,7 @@ static struct item *item_after(const struct rfs_warming *warming, const struct i
                            offsetof(struct item, by_node));
 }
 
-static void go_on(struct rfs_warming *warming)
+static void advance(struct rfs_warming *warming)
 {
     while (warming->running_count < FILES_AT_ONCE && !rfs_list_empty(&warming->waiting)) {
         struct item *item = RFS_LIST_POP(&warming->waiting, struct item, in_stage);
@@ -158,7 +158,7 @@ static void file_warmed(struct rfs_warm_file *file, const struct rfs_error *erro
     rfs_list_remove(&item->in_stage);
     warming->running_count--;
     warming->finished_bytes += file->node->attributes.size;
-    go_on(warming);
+    advance(warming);
 }
 
 static void file_landed(struct rfs_resident_request *request, const struct rfs_error *error)
@@ -227,7 +227,7 @@ int rfs_warming_watch(struct rfs_warming *warming, bool pin, rfs_warm_watcher *w
     if (warming->stage == ADDING) {
         warming->stage = RUNNING;
         warming->pin = pin;
-        go_on(warming);
+        advance(warming);
     }
     return 0;
 }
@@ -280,7 +280,7 @@ int rfs_warming_create(struct rfs_mount *mount, bool resident, struct rfs_warmin
     /* From the clock, so that an id from before a restart names nothing. */
     warming->id = mount->last_warming = rfs_max(mount->last_warming + 1, rfs_now_us());
     warming->settle.done = settled;
-    warming->timer.fire = time_is_up;
+    warming->timer.fire = timer_expired;
     rfs_list_init(&warming->waiting);
     rfs_list_init(&warming->running);
     rfs_list_append(&mount->warmings, &warming->in_mount);

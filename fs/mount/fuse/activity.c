@@ -12,12 +12,12 @@
 
 #define LOAD_ENDS_AFTER_US (5 * RFS_SECOND)
 /* A load that is both smaller and quicker than this pushes no other out of the history. */
-#define TRIFLE_BYTES RFS_MIB
-#define TRIFLE_US RFS_SECOND
+#define MIN_KEPT_BYTES RFS_MIB
+#define MIN_KEPT_US RFS_SECOND
 
 /* New threads are looked up in /proc a few at a time, and never while their read waits for it. */
 #define NAME_AFTER_US (5 * RFS_MILLISECOND)
-#define NAMES_A_TURN 8
+#define NAMES_PER_TURN 8
 
 static void name_thread(pid_t thread, struct rfs_party *party)
 {
@@ -43,7 +43,7 @@ static void name_threads(struct rfs_timer *timer)
     struct rfs_activity *activity = &mount->activity;
     unsigned named = 0;
 
-    for (size_t i = 0; i < RFS_TALLY_SIZE && named < NAMES_A_TURN; i++) {
+    for (size_t i = 0; i < RFS_TALLY_SIZE && named < NAMES_PER_TURN; i++) {
         struct rfs_tally_entry *thread = &activity->threads.entries[i];
 
         if (!thread->party.serial || thread->named)
@@ -54,7 +54,7 @@ static void name_threads(struct rfs_timer *timer)
         if (activity->load.thread.party.serial == thread->party.serial)
             activity->load.thread.party = thread->party;
     }
-    if (named == NAMES_A_TURN)
+    if (named == NAMES_PER_TURN)
         rfs_timer_start(mount->loop, timer, rfs_now_us() + NAME_AFTER_US);
 }
 
@@ -125,7 +125,7 @@ static void begin_load(struct rfs_mount *mount, uint64_t now_us)
 
     find_slowest_server(mount);
     rfs_load_add_time(load, &activity->earlier_total);
-    if (load->bytes >= TRIFLE_BYTES || load->ended_us - load->started_us >= TRIFLE_US ||
+    if (load->bytes >= MIN_KEPT_BYTES || load->ended_us - load->started_us >= MIN_KEPT_US ||
         load->failed_reads)
         activity->earlier[activity->earlier_count++ % RFS_COUNT_OF(activity->earlier)] = *load;
     *load = (struct rfs_load){ .serial = load->serial + 1,

@@ -8,7 +8,7 @@
 #include <errno.h>
 
 /* A reply this short is copied sooner than another thread could be woken to do it. */
-#define LONGEST_INLINE_REPLY (128 * RFS_KIB)
+#define MAX_INLINE_REPLY (128 * RFS_KIB)
 
 /* A reader of small pieces waits for each, and then asks for the next at once. */
 #define SMALL_READ (16 * RFS_KIB)
@@ -39,7 +39,7 @@ static void cancel_choice(struct rfs_request *base)
     rfs_handle_destroy(base->mount, request->choice.handle);
 }
 
-static void hurry_choice(struct rfs_request *base)
+static void stop_waiting_for_choice(struct rfs_request *base)
 {
     rfs_passthrough_stop_waiting(&container_of(base, struct open_request, base)->choice);
 }
@@ -71,7 +71,7 @@ static void opened(struct rfs_opening *opening, int result)
     }
     handle->file = opening->file;
     request->base.cancel = cancel_choice;
-    request->base.hurry = hurry_choice;
+    request->base.stop_waiting = stop_waiting_for_choice;
     request->choice =
         (struct rfs_open_choice){ .request = &request->base, .handle = handle, .done = chosen };
     rfs_passthrough_choose(&request->choice);
@@ -125,7 +125,7 @@ static void read_done(struct rfs_read *read, int result)
     }
     rfs_request_commit(&request->base);
     request->reply = (struct rfs_work){ .run = send_data, .done = data_sent };
-    if (read->length > LONGEST_INLINE_REPLY) {
+    if (read->length > MAX_INLINE_REPLY) {
         rfs_workqueue_submit(request->base.mount->repliers, &request->reply);
         return;
     }

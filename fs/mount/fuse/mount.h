@@ -51,7 +51,7 @@ struct rfs_mount {
     struct rfs_state_log state_log;
     struct rfs_inflight_entry *dispatched; /* of the request that libfuse is being given */
     struct rfs_watch device;
-    struct rfs_timer device_rest;
+    struct rfs_timer device_retry;
     bool initialized;
     bool answering_init;
     bool stopping;

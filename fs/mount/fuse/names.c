@@ -62,7 +62,7 @@ static struct stat status_of(const struct rfs_mount *mount, const struct rfs_nod
     };
 }
 
-static double attributes_last(const struct rfs_node *node)
+static double attr_timeout(const struct rfs_node *node)
 {
     return S_ISDIR(node->attributes.mode) ? seconds(rfs_node_fresh_for_us(node)) : FOREVER_SECONDS;
 }
@@ -71,7 +71,7 @@ static struct fuse_entry_param entry_of(const struct rfs_mount *mount, const str
 {
     return (struct fuse_entry_param){ .ino = node->id,
                                       .attr = status_of(mount, node),
-                                      .attr_timeout = attributes_last(node),
+                                      .attr_timeout = attr_timeout(node),
                                       .entry_timeout = seconds(rfs_node_fresh_for_us(node)) };
 }
 
@@ -156,7 +156,7 @@ static void reply_attributes(fuse_req_t fuse, const struct rfs_node *node)
 {
     struct stat status = status_of(fuse_req_userdata(fuse), node);
 
-    fuse_reply_attr(fuse, &status, attributes_last(node));
+    fuse_reply_attr(fuse, &status, attr_timeout(node));
 }
 
 /* A directory that could not be refreshed keeps the attributes that it had. */
@@ -323,7 +323,7 @@ static void read_directory_plus(fuse_req_t fuse, fuse_ino_t id, size_t size, off
     read_entries(fuse, id, size, offset, information, true);
 }
 
-static void measured(struct rfs_query *query, int result)
+static void space_done(struct rfs_query *query, int result)
 {
     const struct rfs_space *space = &query->space;
     /* df leaves out a filesystem without blocks. */
@@ -343,10 +343,10 @@ static void measured(struct rfs_query *query, int result)
     rfs_request_destroy(&request_of(query)->base);
 }
 
-static void measure(fuse_req_t fuse, fuse_ino_t id)
+static void get_space(fuse_req_t fuse, fuse_ino_t id)
 {
     struct rfs_node *node = rfs_request_node(fuse, id);
-    struct name_request *request = node ? create_request(fuse, measured) : NULL;
+    struct name_request *request = node ? create_request(fuse, space_done) : NULL;
 
     if (request)
         rfs_query_space(&request->query, node);
@@ -385,6 +385,6 @@ void rfs_mount_add_name_operations(struct fuse_lowlevel_ops *operations)
     operations->readdir = read_directory;
     operations->readdirplus = read_directory_plus;
     operations->releasedir = rfs_handle_release;
-    operations->statfs = measure;
+    operations->statfs = get_space;
     operations->getxattr = get_extended_attribute;
 }

@@ -42,7 +42,7 @@ struct rfs_backing {
     unsigned handles;
     int id; /* the kernel's name for the backing file; 0 for ordinary opens */
     bool is_resident;
-    enum { DECIDED, LANDING, BORROWING, ANSWERING } stage;
+    enum { DECIDED, LANDING, OPENING_CACHED, ANSWERING } stage;
     uint64_t fell_back_us;   /* when it was last counted as not resident */
     struct rfs_list choices; /* those that wait for the decision */
 
@@ -65,7 +65,7 @@ static bool close_id(const struct rfs_mount *mount, int id)
     return ioctl(mount->device.fd, IOCTL_BACKING_CLOSE, &(uint32_t){ (uint32_t)id }) == 0;
 }
 
-static bool kernel_offers_it(const struct rfs_mount *mount)
+static bool kernel_offers_passthrough(const struct rfs_mount *mount)
 {
     struct fuse_init_in offer;
 
@@ -81,7 +81,7 @@ void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_o
     const uint32_t max_stack_depth = 1;
 
     if (settings->passthrough_off || (!settings->client.cache_dir && !settings->resident.limit) ||
-        !kernel_offers_it(mount) || !rfs_process_capable(CAP_SYS_ADMIN))
+        !kernel_offers_passthrough(mount) || !rfs_process_capable(CAP_SYS_ADMIN))
         return;
     reply->flags |= FUSE_INIT_EXT;
     reply->flags2 |= INIT_FLAG2_PASSTHROUGH;
@@ -92,7 +92,7 @@ static const char *why_no_passthrough(const struct rfs_mount *mount)
 {
     if (mount->settings->passthrough_off)
         return "the mount has passthrough=off";
-    if (!kernel_offers_it(mount))
+    if (!kernel_offers_passthrough(mount))
         return "the kernel does not offer FUSE passthrough: that takes Linux 6.9 with "
                "CONFIG_FUSE_PASSTHROUGH";
     if (!rfs_process_capable(CAP_SYS_ADMIN))
@@ -207,7 +207,7 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
 {
     struct rfs_backing *backing = container_of(backing_fd, struct rfs_backing, backing_fd);
 
-    assert(backing->stage == BORROWING);
+    assert(backing->stage == OPENING_CACHED);
     if (!rfs_list_empty(&backing->choices) && backing_fd->fd >= 0 &&
         backing->origin_epoch == backing->file->origin_epoch) {
         int id = open_id(backing->mount, backing_fd->fd);
@@ -234,12 +234,12 @@ static bool passes_cached_files(const struct rfs_mount *mount)
 }
 
 /* The opens are ordinary ones unless the disk cache has all of the file. May free the backing. */
-static void try_the_cache(struct rfs_backing *backing)
+static void try_disk_cache(struct rfs_backing *backing)
 {
     struct rfs_cache_entry *known = backing->file->cache_entry;
 
     assert(backing->id == 0 && !backing->entry);
-    backing->stage = BORROWING;
+    backing->stage = OPENING_CACHED;
     backing->origin_epoch = backing->file->origin_epoch;
     backing->backing_fd.done = backing_fd_done;
     if (passes_cached_files(backing->mount) && known && rfs_cache_verified(known))
@@ -279,7 +279,7 @@ static struct rfs_changing_file *changing_slot(const struct rfs_backing *backing
 
 /* No reader has seen a byte of this version. After ESTALE the kernel looks the name up and opens
  * it again, but only once, so that open must not wait for another landing. May free the backing. */
-static void have_it_opened_again(struct rfs_backing *backing)
+static void force_reopen(struct rfs_backing *backing)
 {
     struct rfs_node *node = backing->file->node;
 
@@ -302,10 +302,10 @@ static void resident_done(struct rfs_resident_request *request, const struct rfs
     if (!error) {
         answer_all(backing, 0);
     } else if (error->code == ESTALE) {
-        have_it_opened_again(backing);
+        force_reopen(backing);
     } else {
         count_fallback(backing, error);
-        try_the_cache(backing);
+        try_disk_cache(backing);
     }
 }
 
@@ -394,7 +394,7 @@ void rfs_passthrough_choose(struct rfs_open_choice *choice)
     if (backing->handles == 1 && may_be_resident)
         request_resident_file(backing);
     if (backing->stage == DECIDED)
-        try_the_cache(backing);
+        try_disk_cache(backing);
     else if (backing->stage == LANDING && !rfs_resident_look_up(mount->resident, node).was_opened)
         rfs_activity_begin_landing(choice->request);
 }
@@ -411,7 +411,7 @@ void rfs_passthrough_stop_waiting(struct rfs_open_choice *choice)
              "a signal came for a reader that the mount cannot see, and it may have been killed: "
              "give the mount the host's pid namespace");
     count_fallback(backing, &error);
-    try_the_cache(backing);
+    try_disk_cache(backing);
 }
 
 void rfs_passthrough_cancel(struct rfs_open_choice *choice)

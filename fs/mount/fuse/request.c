@@ -13,19 +13,19 @@ static void abort_request(struct rfs_request *request, int code)
     rfs_request_fail(request, code);
 }
 
-static void hurry_interrupted(struct rfs_mount *mount)
+static void stop_interrupted_wait(struct rfs_mount *mount)
 {
     RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
-        if (request->interrupted && request->hurry) {
+        if (request->interrupted && request->stop_waiting) {
             request->interrupted = false;
             /* It may end other requests, so any next one is left to the next round. */
-            request->hurry(request);
+            request->stop_waiting(request);
             return;
         }
     }
 }
 
-static void watch(struct rfs_timer *timer)
+static void check_stalled(struct rfs_timer *timer)
 {
     struct rfs_mount *mount = container_of(timer, struct rfs_mount, watchdog);
     uint64_t now = rfs_now_us();
@@ -44,7 +44,7 @@ static void watch(struct rfs_timer *timer)
         if (killed)
             abort_request(request, EINTR);
     }
-    hurry_interrupted(mount);
+    stop_interrupted_wait(mount);
     if (!rfs_list_empty(&mount->pending))
         rfs_timer_start(mount->loop, timer, now + WATCH_EVERY_US);
 }
@@ -106,7 +106,7 @@ struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id)
 void rfs_requests_init(struct rfs_mount *mount)
 {
     rfs_list_init(&mount->pending);
-    mount->watchdog.fire = watch;
+    mount->watchdog.fire = check_stalled;
     rfs_activity_start(&mount->activity);
 }
 
@@ -119,7 +119,7 @@ void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number)
     }
 }
 
-static void leave_to_successor(struct rfs_request *request)
+static void leave_to_next_worker(struct rfs_request *request)
 {
     request->cancel(request);
     fuse_reply_none(request->fuse);
@@ -138,6 +138,6 @@ void rfs_requests_stop(struct rfs_mount *mount)
         if (mount->ended)
             abort_request(request, ENOTCONN);
         else
-            leave_to_successor(request);
+            leave_to_next_worker(request);
     }
 }

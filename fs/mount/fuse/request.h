@@ -18,7 +18,7 @@ struct rfs_request {
     /* Ends the work, so that no callback follows. */
     void (*cancel)(struct rfs_request *request);
     /* NULL, or has it succeed soon in some other way. It may answer this request and others. */
-    void (*hurry)(struct rfs_request *request);
+    void (*stop_waiting)(struct rfs_request *request);
     bool interrupted; /* and its caller is out of sight */
     struct rfs_list in_mount;
     uint64_t started_us;

@@ -9,10 +9,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { REQUESTS_A_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
+enum { REQUESTS_PER_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
 /* While the inflight table is full. */
-#define REST_US RFS_MILLISECOND
+#define DEVICE_RETRY_US RFS_MILLISECOND
 
 _Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_RX_BUFFER_SIZE,
                "the kernel would refuse to hand over requests");
@@ -80,17 +80,17 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
 
 static void watch_device(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = container_of(timer, struct rfs_mount, device_rest);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, device_retry);
 
     if (rfs_watch_start(mount->loop, &mount->device, EPOLLIN))
-        rfs_timer_start(mount->loop, timer, rfs_now_us() + REST_US);
+        rfs_timer_start(mount->loop, timer, rfs_now_us() + DEVICE_RETRY_US);
 }
 
 static void stop_reading(struct rfs_mount *mount, int reason)
 {
     rfs_watch_stop(mount->loop, &mount->device);
     if (reason == -ENOBUFS) {
-        rfs_timer_start(mount->loop, &mount->device_rest, rfs_now_us() + REST_US);
+        rfs_timer_start(mount->loop, &mount->device_retry, rfs_now_us() + DEVICE_RETRY_US);
         return;
     }
     mount->stopping = true;
@@ -103,7 +103,7 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
     struct rfs_inflight *inflight = &mount->state.inflight;
 
     (void)events;
-    for (int i = 0; i < REQUESTS_A_TURN; i++) {
+    for (int i = 0; i < REQUESTS_PER_TURN; i++) {
         struct rfs_inflight_entry *entry;
         int result = rfs_inflight_receive(inflight, &entry);
 
@@ -160,7 +160,7 @@ static int create_session(struct rfs_mount *mount)
     if (fd < 0)
         return -errno;
     mount->device = (struct rfs_watch){ .fd = fd, .ready = device_ready };
-    mount->device_rest.fire = watch_device;
+    mount->device_retry.fire = watch_device;
     result = fuse_session_custom_io(mount->session, &device_io, fd);
     if (result)
         close(fd);
@@ -259,7 +259,7 @@ void rfs_mount_stop(struct rfs_mount *mount)
         return;
     mount->stopping = true;
     rfs_watch_stop(mount->loop, &mount->device);
-    rfs_timer_stop(&mount->device_rest);
+    rfs_timer_stop(&mount->device_retry);
     rfs_requests_stop(mount);
     rfs_lookahead_finish(&mount->lookahead);
     rfs_workqueue_destroy(mount->repliers);

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #define MAX_MSG_SIZE (2 * (size_t)PATH_MAX)
-#define USUAL_PREFIX "handover-"
+#define DEFAULT_PREFIX "handover-"
 /* A younger socket may be bound and not yet listening. */
 #define STALE_AFTER_SECONDS 10
 
@@ -168,7 +168,7 @@ int rfs_handover_socket_locate(struct rfs_handover_socket *handover_socket,
         return -error->code;
     else
         rfs_text_format(handover_socket->path, sizeof(handover_socket->path),
-                        "%s/" USUAL_PREFIX "%016" PRIx64, directory, rfs_hash_key(&hash));
+                        "%s/" DEFAULT_PREFIX "%016" PRIx64, directory, rfs_hash_key(&hash));
     if (strlen(handover_socket->path) <= longest)
         return 0;
     rfs_fail(error, RFS_IPC, ENAMETOOLONG,
@@ -277,7 +277,7 @@ void rfs_handover_sockets_sweep(void)
         rfs_control_directory(path, sizeof(path), false, &error) ? NULL : opendir(path);
 
     while (directory && (entry = readdir(directory))) {
-        if (strncmp(entry->d_name, USUAL_PREFIX, strlen(USUAL_PREFIX)) == 0 &&
+        if (strncmp(entry->d_name, DEFAULT_PREFIX, strlen(DEFAULT_PREFIX)) == 0 &&
             rfs_text_format(other.path, sizeof(address_of(&other).sun_path), "%s/%s", path,
                             entry->d_name))
             remove_if_stale(&other);

@@ -163,8 +163,9 @@ static int accept_state(struct rfs_mount_state *state, int fd, struct rfs_error 
     return rfs_fail(error, RFS_IPC, ETIMEDOUT, "it gave up waiting for this process");
 }
 
-static int ask(struct rfs_mount_state *state, int fd, const struct rfs_mount_settings *settings,
-               struct rfs_handover_msg *answer, struct rfs_error *error)
+static int request_state(struct rfs_mount_state *state, int fd,
+                         const struct rfs_mount_settings *settings, struct rfs_handover_msg *answer,
+                         struct rfs_error *error)
 {
     struct rfs_handover_msg request = { .kind = RFS_MSG_TAKE_OVER,
                                         .number = RFS_NEW_OWNER_TAKES_TMPFS };
@@ -205,7 +206,7 @@ int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop
         return 0;
     if (rfs_handover_socket_check_holder(&state->handover_socket, fd, error) < 0)
         return -error->code;
-    result = ask(state, fd, settings, &answer, error);
+    result = request_state(state, fd, settings, &answer, error);
     close(fd);
     if (!rfs_mount_state_is_held(state)) {
         rfs_handover_msg_discard(&answer);

@@ -67,7 +67,7 @@ static int restore_node(struct restorer *restorer, struct rfs_decoder *record)
     return 0;
 }
 
-static int restore_standing(struct restorer *restorer, struct rfs_decoder *record)
+static int restore_lookups(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct rfs_node *node = get_node(restorer, record);
     uint64_t lookups = rfs_get_u64(record);
@@ -127,8 +127,8 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
     switch (kind) {
     case RFS_RECORD_NODE:
         return restore_node(restorer, record);
-    case RFS_RECORD_STANDING:
-        return restore_standing(restorer, record);
+    case RFS_RECORD_LOOKUPS:
+        return restore_lookups(restorer, record);
     case RFS_RECORD_FILE:
         return rfs_file_import(restorer->log->client, record);
     case RFS_RECORD_EXTENT:

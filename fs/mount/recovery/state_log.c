@@ -7,13 +7,13 @@
 
 #define HEADER_SIZE 5
 /* Enough for any record but a listing's. */
-#define USUAL_ROOM (2 * (size_t)PATH_MAX)
+#define RECORD_ROOM (2 * (size_t)PATH_MAX)
 #define SLACK RFS_MIB
 #define RETRY_US RFS_SECOND
 
 static struct rfs_encoder begin(struct rfs_state_log *log, enum rfs_record_kind kind, size_t extra)
 {
-    struct rfs_encoder record = rfs_journal_reserve(&log->journal, USUAL_ROOM + extra);
+    struct rfs_encoder record = rfs_journal_reserve(&log->journal, RECORD_ROOM + extra);
 
     assert(log->active && rfs_loop_is_current(log->loop));
     rfs_put_u8(&record, (uint8_t)kind);
@@ -40,9 +40,9 @@ static bool is_recorded(const struct rfs_state_log *log, uint64_t mark)
     return mark > log->stale_mark;
 }
 
-static void write_standing(struct rfs_state_log *log, const struct rfs_node *node)
+static void write_lookups(struct rfs_state_log *log, const struct rfs_node *node)
 {
-    struct rfs_encoder record = begin(log, RFS_RECORD_STANDING, 0);
+    struct rfs_encoder record = begin(log, RFS_RECORD_LOOKUPS, 0);
 
     rfs_put_u64(&record, node->id);
     rfs_put_u64(&record, node->lookups);
@@ -87,7 +87,7 @@ static void write_node(struct rfs_state_log *log, struct rfs_node *node)
     end(log, &record);
     if (node->file)
         write_contents(log, node->file);
-    write_standing(log, node);
+    write_lookups(log, node);
 }
 
 /* With its ancestors, from the top down. */
@@ -168,12 +168,12 @@ void rfs_state_log_drop_handle(struct rfs_state_log *log, uint64_t number)
     end(log, &record);
 }
 
-static void note_standing(struct rfs_state_log *log, struct rfs_node *node)
+static void note_lookups(struct rfs_state_log *log, struct rfs_node *node)
 {
     if (!log->active)
         return;
     if (is_recorded(log, node->mark))
-        write_standing(log, node);
+        write_lookups(log, node);
     else
         include_node(log, node);
 }
@@ -181,14 +181,14 @@ static void note_standing(struct rfs_state_log *log, struct rfs_node *node)
 void rfs_state_log_look_up(struct rfs_state_log *log, struct rfs_node *node)
 {
     node->lookups++;
-    note_standing(log, node);
+    note_lookups(log, node);
 }
 
 void rfs_state_log_forget(struct rfs_state_log *log, struct rfs_node *node, uint64_t count)
 {
     count = rfs_min(count, node->lookups);
     node->lookups -= count;
-    note_standing(log, node);
+    note_lookups(log, node);
     rfs_node_put(node, count);
 }
 
@@ -200,7 +200,7 @@ static struct rfs_state_log *log_of(struct rfs_observer *observer)
 static void node_disowned(struct rfs_observer *observer, const struct rfs_node *node)
 {
     if (is_recorded(log_of(observer), node->mark))
-        write_standing(log_of(observer), node);
+        write_lookups(log_of(observer), node);
 }
 
 static void file_changed(struct rfs_observer *observer, const struct rfs_file *file)

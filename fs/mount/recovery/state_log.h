@@ -24,7 +24,7 @@ enum rfs_record_kind {
     /* see rfs_node_export */
     RFS_RECORD_NODE = 1,
     /* u64 id, u64 the kernel's look-ups, u8 whether the name still leads here */
-    RFS_RECORD_STANDING = 2,
+    RFS_RECORD_LOOKUPS = 2,
     /* see rfs_file_export */
     RFS_RECORD_FILE = 3,
     /* see rfs_extent_export */

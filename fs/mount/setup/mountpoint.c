@@ -24,19 +24,19 @@
 #include <unistd.h>
 
 /* While mounting, what libfuse says becomes part of our one line. */
-static char *libfuse_complaint;
-enum { COMPLAINT_SIZE = 200 };
+static char *libfuse_message;
+enum { MESSAGE_SIZE = 200 };
 
 RFS_PRINTF(2, 0)
 static void handle_libfuse_log(enum fuse_log_level level, const char *format, va_list arguments)
 {
-    char message[COMPLAINT_SIZE];
+    char message[MESSAGE_SIZE];
 
     (void)level;
     (void)vsnprintf(message, sizeof(message), format, arguments);
     message[strcspn(message, "\n")] = '\0';
-    if (libfuse_complaint)
-        memcpy(libfuse_complaint, message, sizeof(message));
+    if (libfuse_message)
+        memcpy(libfuse_message, message, sizeof(message));
     else
         rfs_log("%s", message);
 }
@@ -178,18 +178,18 @@ static struct fuse_session *create_session(const struct rfs_mount_settings *sett
 int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *settings,
                          struct rfs_error *error)
 {
-    static char complaint[COMPLAINT_SIZE] = "fusermount3 refused";
+    static char reason[MESSAGE_SIZE] = "fusermount3 refused";
     /* It only mounts, and is kept because libfuse frees all of one only by unmounting. */
     static struct fuse_session *volatile session;
     bool mounted;
 
-    libfuse_complaint = complaint;
+    libfuse_message = reason;
     rfs_mountpoint_capture_libfuse_log();
     session = create_session(settings);
     mounted = session && fuse_session_mount(session, path) == 0;
-    libfuse_complaint = NULL;
+    libfuse_message = NULL;
     if (!mounted)
-        return rfs_fail(error, RFS_RESOURCE, EPERM, "cannot mount on %s: %s", path, complaint);
+        return rfs_fail(error, RFS_RESOURCE, EPERM, "cannot mount on %s: %s", path, reason);
     fcntl(fuse_session_fd(session), F_SETFD, FD_CLOEXEC);
     fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
     return fuse_session_fd(session);

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void set_fate(struct rfs_child *child, const char *why)
+static void set_failure(struct rfs_child *child, const char *why)
 {
     if (!child->failure[0])
         rfs_text_format(child->failure, sizeof(child->failure), "%s", why);
@@ -20,7 +20,7 @@ static void set_fate(struct rfs_child *child, const char *why)
 
 static void finish(struct rfs_child *child, const char *why)
 {
-    set_fate(child, why);
+    set_failure(child, why);
     child->children->gone(child);
     rfs_child_destroy(child);
 }
@@ -34,7 +34,7 @@ static void ready(struct rfs_watch *watch, uint32_t events)
 
     (void)events;
     if (result == 0 && msg.kind == RFS_MSG_FAILED)
-        set_fate(child, msg.text);
+        set_failure(child, msg.text);
     else if (result == 0)
         child->children->received(child, &msg);
     else if (result == -EPIPE && child->pid)
@@ -136,7 +136,7 @@ void rfs_child_set_deadline(struct rfs_child *child, uint64_t duration_us)
 
 void rfs_child_terminate(struct rfs_child *child, const char *why)
 {
-    set_fate(child, why);
+    set_failure(child, why);
     rfs_handover_msg_send_text(child->watch.fd, RFS_MSG_FAILED, why);
     if (child->pid)
         kill(child->pid, SIGKILL);
@@ -155,14 +155,14 @@ void rfs_child_destroy(struct rfs_child *child)
     free(child);
 }
 
-static void bury(struct rfs_child *child, int status)
+static void handle_exit(struct rfs_child *child, int status)
 {
     struct rfs_handover_msg msg;
     char why[100];
 
     while (child->watch.active && rfs_handover_msg_receive(child->watch.fd, &msg, 0) == 0) {
         if (msg.kind == RFS_MSG_FAILED)
-            set_fate(child, msg.text);
+            set_failure(child, msg.text);
         rfs_handover_msg_discard(&msg);
     }
     if (WIFSIGNALED(status))
@@ -195,6 +195,6 @@ void rfs_children_reap(struct rfs_children *children)
         struct rfs_child *child = find_child(children, pid);
 
         if (child)
-            bury(child, status);
+            handle_exit(child, status);
     }
 }

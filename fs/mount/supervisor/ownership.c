@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 /* For the disk cache to be written out. Servers are not waited for. */
-#define ENDING_TIME_US (10 * RFS_SECOND)
-#define ORPHANS_TIME_US (2 * RFS_SECOND)
-#define LOOK_AGAIN_US (20 * RFS_MILLISECOND)
+#define END_TIMEOUT_US (10 * RFS_SECOND)
+#define ORPHAN_TIMEOUT_US (2 * RFS_SECOND)
+#define RETRY_US (20 * RFS_MILLISECOND)
 
 void rfs_ownership_announce(struct rfs_supervisor *supervisor)
 {
@@ -26,13 +26,13 @@ void rfs_ownership_announce(struct rfs_supervisor *supervisor)
         rfs_background_ready(supervisor->ready_fd);
 }
 
-static void wind_down(struct rfs_supervisor *supervisor)
+static void begin_ending(struct rfs_supervisor *supervisor)
 {
     supervisor->ending = true;
     rfs_standby_stop(&supervisor->standby);
     rfs_timer_stop(&supervisor->restart);
     if (supervisor->worker)
-        rfs_child_set_deadline(supervisor->worker, ENDING_TIME_US);
+        rfs_child_set_deadline(supervisor->worker, END_TIMEOUT_US);
     if (supervisor->candidate)
         rfs_child_terminate(supervisor->candidate, "the supervisor is ending");
 }
@@ -48,7 +48,7 @@ void rfs_ownership_end(struct rfs_supervisor *supervisor, const struct rfs_error
     rfs_mount_state_unmount(&supervisor->state);
     if (supervisor->worker)
         rfs_handover_msg_send_text(supervisor->worker->watch.fd, RFS_MSG_END, "");
-    wind_down(supervisor);
+    begin_ending(supervisor);
 }
 
 /* It stays until its own worker has made way, because in a container its end would kill that. */
@@ -65,7 +65,7 @@ static void retire(struct rfs_supervisor *supervisor)
         supervisor->worker = NULL;
     }
     rfs_acceptor_stop(&supervisor->state.handover_socket.acceptor);
-    wind_down(supervisor);
+    begin_ending(supervisor);
 }
 
 void rfs_ownership_hand_over(struct rfs_supervisor *supervisor, struct rfs_child *new_owner,
@@ -115,10 +115,10 @@ static bool await_orphan(const struct rfs_mount_state *state)
 {
     if (!rfs_mountpoint_is_alive(state->mountpoint))
         return false;
-    for (uint64_t until_us = rfs_now_us() + ORPHANS_TIME_US; rfs_now_us() < until_us;) {
+    for (uint64_t until_us = rfs_now_us() + ORPHAN_TIMEOUT_US; rfs_now_us() < until_us;) {
         if (rfs_handover_socket_answers(&state->handover_socket))
             return true;
-        usleep(LOOK_AGAIN_US);
+        usleep(RETRY_US);
     }
     return false;
 }

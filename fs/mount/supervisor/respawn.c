@@ -13,16 +13,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define STARTING_TIME_US (30 * RFS_SECOND)
+#define START_TIMEOUT_US (30 * RFS_SECOND)
 /* Killing a worker that takes longer loses nothing, and readers are waiting. */
-#define QUITTING_TIME_US (2 * RFS_SECOND)
+#define QUIT_TIMEOUT_US (2 * RFS_SECOND)
 /* A worker that has served for this long was not failing in a loop. */
 #define STEADY_US (10 * RFS_SECOND)
-#define FREE_RESTARTS 2
+#define IMMEDIATE_RESTARTS 2
 #define FIRST_DELAY_US (25 * RFS_MILLISECOND)
-#define LONGEST_DELAY_US (5 * RFS_SECOND)
+#define MAX_DELAY_US (5 * RFS_SECOND)
 /* One that was killed from outside was serving until then, and so will the next. */
-#define LONGEST_DELAY_AFTER_KILL_US (100 * RFS_MILLISECOND)
+#define MAX_DELAY_AFTER_KILL_US (100 * RFS_MILLISECOND)
 
 static void replace_fd(int *place, int fd)
 {
@@ -72,14 +72,14 @@ static int spawn(struct rfs_supervisor *supervisor, int program, enum rfs_start_
     if (!supervisor->candidate)
         return -error->code;
     supervisor->candidate->start_reason = start_reason;
-    rfs_child_set_deadline(supervisor->candidate, STARTING_TIME_US);
+    rfs_child_set_deadline(supervisor->candidate, START_TIMEOUT_US);
     return 0;
 }
 
 static void plan_restart(struct rfs_supervisor *supervisor, const char *why, uint64_t longest_us)
 {
-    unsigned doublings = ++supervisor->failures - FREE_RESTARTS - 1;
-    uint64_t delay_us = supervisor->failures <= FREE_RESTARTS
+    unsigned doublings = ++supervisor->failures - IMMEDIATE_RESTARTS - 1;
+    uint64_t delay_us = supervisor->failures <= IMMEDIATE_RESTARTS
                             ? 0
                             : rfs_min(FIRST_DELAY_US << rfs_min(doublings, 16), longest_us);
 
@@ -98,7 +98,7 @@ static void restart(struct rfs_timer *timer)
         spawn(supervisor, supervisor->program, RFS_START_RESTART, &error) == 0)
         return;
     if (supervisor->established)
-        plan_restart(supervisor, error.message, LONGEST_DELAY_US);
+        plan_restart(supervisor, error.message, MAX_DELAY_US);
     else
         rfs_ownership_end(supervisor, &error);
 }
@@ -150,7 +150,7 @@ static void promote(struct rfs_supervisor *supervisor)
     msg.number = worker->start_reason;
     rfs_mount_state_send_tmpfs(&supervisor->state, worker->watch.fd);
     rfs_mount_state_attach(&supervisor->state, &msg);
-    rfs_child_set_deadline(worker, STARTING_TIME_US);
+    rfs_child_set_deadline(worker, START_TIMEOUT_US);
     if (rfs_handover_msg_send(worker->watch.fd, &msg))
         rfs_child_terminate(worker, "it could not be given the mount");
 }
@@ -164,7 +164,7 @@ static void ask_to_quit(struct rfs_supervisor *supervisor)
     worker->state = RFS_LEAVING;
     supervisor->worker_has_upgrade_caller = false;
     rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_QUIT, "");
-    rfs_child_set_deadline(worker, QUITTING_TIME_US);
+    rfs_child_set_deadline(worker, QUIT_TIMEOUT_US);
 }
 
 void rfs_respawn_reconcile(struct rfs_supervisor *supervisor)
@@ -193,8 +193,8 @@ static enum rfs_trial choose_trial(const struct rfs_supervisor *supervisor)
     return supervisor->established ? RFS_TRIAL_PREPARE : RFS_TRIAL_CONNECT;
 }
 
-static void greet(struct rfs_supervisor *supervisor, struct rfs_child *child,
-                  struct rfs_handover_msg *hello)
+static void handle_hello(struct rfs_supervisor *supervisor, struct rfs_child *child,
+                         struct rfs_handover_msg *hello)
 {
     struct rfs_handover_msg msg = { .kind = RFS_MSG_TRY, .number = choose_trial(supervisor) };
     struct rfs_error error;
@@ -219,7 +219,7 @@ static void greet(struct rfs_supervisor *supervisor, struct rfs_child *child,
     child->state = RFS_TRYING;
     rfs_text_format(msg.text, sizeof(msg.text), "%s", supervisor->state.mountpoint);
     rfs_handover_msg_send(child->watch.fd, &msg);
-    rfs_child_set_deadline(child, STARTING_TIME_US);
+    rfs_child_set_deadline(child, START_TIMEOUT_US);
 }
 
 static void handle_ready(struct rfs_supervisor *supervisor, struct rfs_child *candidate)
@@ -264,7 +264,7 @@ void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child 
                             struct rfs_handover_msg *msg)
 {
     if (msg->kind == RFS_MSG_HELLO && child->state == RFS_NEW)
-        greet(supervisor, child, msg);
+        handle_hello(supervisor, child, msg);
     else if (msg->kind == RFS_MSG_READY && child->state == RFS_TRYING)
         handle_ready(supervisor, child);
     if (child != supervisor->worker)
@@ -314,7 +314,7 @@ static void handle_crash(struct rfs_supervisor *supervisor, const struct rfs_chi
         supervisor->former_program = -1;
     }
     plan_restart(supervisor, worker->failure,
-                 served && was_killed(worker) ? LONGEST_DELAY_AFTER_KILL_US : LONGEST_DELAY_US);
+                 served && was_killed(worker) ? MAX_DELAY_AFTER_KILL_US : MAX_DELAY_US);
 }
 
 static void handle_failure(struct rfs_supervisor *supervisor, const struct rfs_child *child)

@@ -7,11 +7,11 @@
 #include <errno.h>
 #include <limits.h>
 
-#define ROUND_EVERY_US (50 * RFS_MILLISECOND)
+#define POLL_INTERVAL_US (50 * RFS_MILLISECOND)
 /* A restart gets this long, however short the timeout. */
 #define MIN_TIMEOUT_US (5 * RFS_SECOND)
 
-static int handle_requests(struct rfs_inflight *inflight)
+static int receive_requests(struct rfs_inflight *inflight)
 {
     struct rfs_inflight_entry *entry;
     int result = 0;
@@ -50,22 +50,22 @@ static bool has_timed_out(const struct rfs_standby *standby, const struct rfs_in
 
 static void time_out(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
-    if (!standby->complained)
+    if (!standby->logged_timeout)
         rfs_log("requests fail: no worker has served them for %s (the 'timeout' option)",
                 rfs_time_text(rfs_max(standby->timeout_us, MIN_TIMEOUT_US)).text);
-    standby->complained = true;
+    standby->logged_timeout = true;
     rfs_inflight_answer(standby->inflight, entry, EIO, NULL, 0);
 }
 
 /* Unanswered releases count against the kernel's limit on background requests, at which it would
  * hold reads back where they cannot time out. */
-static void put_off(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
+static void defer(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
     if (!rfs_is_forget(&entry->header) && has_timed_out(standby, entry))
         rfs_inflight_acknowledge(standby->inflight, entry);
 }
 
-static void review(struct rfs_standby *standby)
+static void answer_what_cannot_wait(struct rfs_standby *standby)
 {
     struct rfs_inflight *inflight = standby->inflight;
     uint32_t last_caller = 0;
@@ -73,7 +73,7 @@ static void review(struct rfs_standby *standby)
 
     for (struct rfs_inflight_entry *entry = NULL; (entry = rfs_inflight_next(inflight, entry));) {
         if (can_wait(&entry->header)) {
-            put_off(standby, entry);
+            defer(standby, entry);
             continue;
         }
         if (entry->header.pid != last_caller)
@@ -88,20 +88,20 @@ static void review(struct rfs_standby *standby)
     }
 }
 
-static void make_round(struct rfs_timer *timer)
+static void poll_requests(struct rfs_timer *timer)
 {
-    struct rfs_standby *standby = container_of(timer, struct rfs_standby, round);
+    struct rfs_standby *standby = container_of(timer, struct rfs_standby, poll);
 
     assert(standby->since_us && standby->inflight->shared);
     if (!standby->recovered)
         rfs_inflight_recover(standby->inflight);
     standby->recovered = true;
-    if (handle_requests(standby->inflight) == -ENODEV) {
+    if (receive_requests(standby->inflight) == -ENODEV) {
         standby->unmounted(standby);
         return;
     }
-    review(standby);
-    rfs_timer_start(standby->loop, timer, rfs_now_us() + ROUND_EVERY_US);
+    answer_what_cannot_wait(standby);
+    rfs_timer_start(standby->loop, timer, rfs_now_us() + POLL_INTERVAL_US);
 }
 
 void rfs_standby_start(struct rfs_standby *standby)
@@ -110,13 +110,13 @@ void rfs_standby_start(struct rfs_standby *standby)
         return;
     standby->since_us = rfs_now_us();
     standby->recovered = false;
-    standby->complained = false;
-    standby->round.fire = make_round;
-    rfs_timer_start(standby->loop, &standby->round, standby->since_us + ROUND_EVERY_US);
+    standby->logged_timeout = false;
+    standby->poll.fire = poll_requests;
+    rfs_timer_start(standby->loop, &standby->poll, standby->since_us + POLL_INTERVAL_US);
 }
 
 void rfs_standby_stop(struct rfs_standby *standby)
 {
     standby->since_us = 0;
-    rfs_timer_stop(&standby->round);
+    rfs_timer_stop(&standby->poll);
 }

@@ -16,10 +16,10 @@ struct rfs_standby {
     uint64_t timeout_us;
     void (*unmounted)(struct rfs_standby *standby);
 
-    struct rfs_timer round;
+    struct rfs_timer poll;
     uint64_t since_us; /* 0 while it is stopped */
     bool recovered;
-    bool complained;
+    bool logged_timeout;
 };
 
 /* Each does nothing if it is so already. */
