@@ -15,7 +15,8 @@
 static struct rfs_mount_settings settings;
 static struct rfs_command_line command;
 
-/* The daemon leaves its working directory. `absolute` has PATH_MAX bytes. */
+/* Makes a path absolute, because the daemon leaves its working directory. `absolute` has PATH_MAX
+ * bytes. */
 static void anchor_path(const char **path, char *absolute)
 {
     if (*path && (*path)[0] != '/' && command.directory[0] &&
@@ -23,7 +24,7 @@ static void anchor_path(const char **path, char *absolute)
         *path = absolute;
 }
 
-/* The path that was run, with its symlinks: an upgrade may have turned one of them. */
+/* Keeps the path that was run without resolving symlinks, because an upgrade may repoint one. */
 static void find_program(void)
 {
     const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
@@ -48,7 +49,7 @@ static void remember_command(char **arguments)
 /* Parsing cuts its arguments up, and workers need them whole. NULL without memory. */
 static char **copy_arguments(int count, char **arguments)
 {
-    /* The settings borrow from it for good. */
+    /* The settings borrow from the copy until the process ends. */
     static char **volatile copy;
 
     copy = calloc((size_t)count + 1, sizeof(*copy));
@@ -100,7 +101,7 @@ int main(int count, char **arguments)
     if (rfs_process_explain(count, arguments, "rdmafs", rfs_mount_print_help))
         return 0;
     status = run(count, arguments, &error);
-    /* A supervisor's own worker leaves the telling to it. */
+    /* A supervisor's own worker sends its error to the supervisor, which logs it. */
     if (status &&
         rfs_handover_msg_send_text(rfs_worker_inherited_socket(), RFS_MSG_FAILED, error.message))
         rfs_log("%s", error.message);

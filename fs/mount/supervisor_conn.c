@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define LISTEN_RETRY_US (200 * RFS_MILLISECOND)
-/* Readers wait meanwhile. */
+/* The loop blocks for a new connection's first message, and readers wait meanwhile. */
 #define CALLER_TIMEOUT_US (200 * RFS_MILLISECOND)
 
 static void stop_worker(struct rfs_supervisor_conn *conn)
@@ -131,7 +131,8 @@ int rfs_supervisor_conn_start(struct rfs_supervisor_conn *conn, int fd)
     return rfs_watch_start(conn->mount->loop, &conn->watch, EPOLLIN);
 }
 
-/* The loop does not turn, so that a client that is waiting to inherit sessions dials nobody. */
+/* The loop does not turn here. If it did, a client that is to inherit sessions would connect and
+ * start new ones. */
 int rfs_supervisor_conn_await(struct rfs_supervisor_conn *conn, enum rfs_handover_msg_kind kind,
                               struct rfs_handover_msg *msg, struct rfs_error *error)
 {
@@ -169,7 +170,8 @@ static void ask_for_upgrade(struct rfs_supervisor_conn *conn, int caller)
         refuse_upgrade(conn, "the mount has no supervisor: run the new rdmafs with -o takeover");
 }
 
-/* Whether a stop ends the mount is for the supervisor to say: the mount may be another's by now. */
+/* The supervisor decides whether a stop signal ends the mount, because another process may have
+ * taken the mount over. */
 static void handle_signal(struct rfs_signals *signals, int number)
 {
     struct rfs_supervisor_conn *conn = container_of(signals, struct rfs_supervisor_conn, signals);
@@ -196,7 +198,8 @@ void rfs_supervisor_conn_init(struct rfs_supervisor_conn *conn, struct rfs_mount
     };
 }
 
-/* The supervisor's socket stays open until the process ends: its closing says that all is free. */
+/* The socket stays open until the process ends, because its closing tells the supervisor that the
+ * worker's locks and ports are free. */
 void rfs_supervisor_conn_stop(struct rfs_supervisor_conn *conn)
 {
     refuse_upgrade(conn, "the worker has ended");

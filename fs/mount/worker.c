@@ -19,7 +19,8 @@
 
 #define MAX_SUPERVISOR_WAIT_US (14 * RFS_SECOND)
 #define RETRY_US (20 * RFS_MILLISECOND)
-/* Its successor waits, and dying loses nothing that leaving keeps. */
+/* Give up on a clean exit after this long: the next worker is waiting, and it recovers the same
+ * state from a crash. */
 #define EXIT_TIMEOUT_SECONDS 2
 
 struct worker {
@@ -123,7 +124,8 @@ static int send_hello(struct worker *worker, struct rfs_error *error)
     return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot reach the supervisor") : 0;
 }
 
-/* The cache's lock is the other worker's, and so is the session. */
+/* Checks that this worker could serve, while another still does. That one holds the cache's lock
+ * and the sessions, so the check uses a temporary client without a cache. */
 static int probe(struct rfs_mount *mount, struct rfs_error *error)
 {
     static struct rfs_client_settings settings;
@@ -142,7 +144,8 @@ static int probe(struct rfs_mount *mount, struct rfs_error *error)
     return result;
 }
 
-/* With readers waiting, a cache directory that has gone wrong is no reason not to start. */
+/* Creates the client without connecting it. Readers are waiting, so if the cache directory fails,
+ * the worker starts without it. */
 static int prepare(struct rfs_mount *mount, struct rfs_error *error)
 {
     static struct rfs_client_settings settings;
@@ -204,7 +207,8 @@ static int receive_mount_state(struct worker *worker, enum rfs_start_reason *sta
     return 0;
 }
 
-/* Readers come before a control socket. */
+/* Takes up a mount that has had a worker. Readers are waiting, so a control socket that cannot be
+ * opened is only reported. */
 static int resume_mount(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
@@ -230,7 +234,8 @@ static void announce(struct worker *worker, enum rfs_start_reason start_reason, 
     if (worker->supervisor.is_child && !worker->mount.settings->foreground)
         rfs_background_detach();
     rfs_handover_msg_send_text(worker->supervisor.watch.fd, RFS_MSG_SERVING, RFS_VERSION);
-    /* The supervisor raises the read-ahead, which the first reader is to have already. */
+    /* The supervisor raises the read-ahead before it sends ACK. Wait for that, so that the first
+     * reader has it. */
     if (start_reason == RFS_START_MOUNT &&
         rfs_supervisor_conn_await(&worker->supervisor, RFS_MSG_ACK, &msg, &error))
         return;
@@ -253,7 +258,7 @@ static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
     worker->supervisor_pid = trial.pid;
     rfs_text_format(mount->mountpoint, sizeof(mount->mountpoint), "%s", trial.text);
     rfs_text_format(mount->state.mountpoint, sizeof(mount->state.mountpoint), "%s", trial.text);
-    /* Only a worker that loses its supervisor needs the socket, so it can do without. */
+    /* Only a worker that loses its supervisor needs the socket, so a failure is ignored. */
     if (worker->supervisor.is_child)
         rfs_handover_socket_locate(&mount->state.handover_socket, mount->settings,
                                    mount->mountpoint, error);
@@ -270,7 +275,8 @@ static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
     return result;
 }
 
-/* The control socket goes last, so that whoever watches it knows when all is done. */
+/* The control socket is closed last, so that whoever watches it knows when the worker has finished.
+ */
 static void stop(struct worker *worker)
 {
     struct rfs_mount *mount = &worker->mount;
@@ -322,7 +328,7 @@ int rfs_worker_run(const struct rfs_mount_settings *settings, struct rfs_error *
     worker.mount.state.handover_socket.acceptor.accepted = accepted;
     rfs_list_init(&worker.mount.warmings);
     rfs_supervisor_conn_init(&worker.supervisor, &worker.mount, is_child);
-    /* Started from a descriptor, it would be named after that. */
+    /* A process started by fexecve would otherwise be named after the descriptor's number. */
     prctl(PR_SET_NAME, "rdmafs");
     if (is_child && !settings->foreground && rfs_background_is_detached())
         rfs_log_use_syslog();

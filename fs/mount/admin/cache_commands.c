@@ -50,7 +50,8 @@ static int need_cache(const struct rfs_mount *mount, struct rfs_error *error)
                     "this mount has no disk cache: mount it with cache_dir=DIR, on a working disk");
 }
 
-/* Every mount numbers its nodes alike, so a caller may say whose it means. */
+/* Node ids are not unique across mounts, so a request may name the control socket of the mount that
+ * it means. */
 static struct rfs_node *find_node(const struct rfs_mount *mount, const json_t *request,
                                   struct rfs_error *error)
 {

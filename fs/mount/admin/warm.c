@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #define PROGRESS_EVERY_US (200 * RFS_MILLISECOND)
-/* Finding the next file may take its caller a while; coming back for news does not. */
+/* A caller may take a while to find the next file to add, but polls for progress promptly. */
 #define ADDING_TIMEOUT_US (600 * RFS_SECOND)
 #define RUNNING_TIMEOUT_US (5 * RFS_SECOND)
 

@@ -1,7 +1,7 @@
 /* Warming: brings a set of files into the disk cache, or into resident memory. A set that is
  * too large is refused at the start.
  *
- * Its caller comes back for news again and again, and names it by its id. One that is left alone
+ * The caller polls a warming for progress, and names it by its id. One that is not polled
  * for too long is ended, so a caller that was killed holds nothing for long.
  */
 #ifndef RFS_FS_MOUNT_ADMIN_WARM_H

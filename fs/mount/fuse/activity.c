@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define LOAD_ENDS_AFTER_US (5 * RFS_SECOND)
-/* A load that is both smaller and quicker than this pushes no other out of the history. */
+/* A load that is both smaller and quicker than this is not kept in the history. */
 #define MIN_KEPT_BYTES RFS_MIB
 #define MIN_KEPT_US RFS_SECOND
 

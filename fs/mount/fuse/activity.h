@@ -62,15 +62,15 @@ void rfs_activity_stop(struct rfs_activity *activity);
 /* For every request, once each. */
 void rfs_activity_begin_request(struct rfs_request *request);
 void rfs_activity_end_request(struct rfs_request *request);
-/* Again and again for a request that has stalled. */
+/* Called repeatedly for a request that has stalled. */
 void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us);
-/* For a read besides: before it starts, and with its result before it is answered. */
+/* For a read, also call these: before it starts, and with its result before it is answered. */
 void rfs_activity_begin_read(struct rfs_request *request, struct rfs_read *read);
 void rfs_activity_count_read(struct rfs_request *request, const struct rfs_read *read, int result);
 /* For an open that waits for a resident file, whose landing charges the time from here on. */
 void rfs_activity_begin_landing(struct rfs_request *request);
-/* It is passed through. `bytes` is the file's size for its first open, and else 0. Does nothing for
- * a request that has not begun a landing. */
+/* The open is passed through. `bytes` is the file's size for its first open, and else 0. Does
+ * nothing for a request that has not begun a landing. */
 void rfs_activity_count_landing(struct rfs_request *request, const struct rfs_node *node,
                                 uint64_t bytes);
 

@@ -44,7 +44,8 @@ static void free_handle(struct rfs_table_entry *entry)
 void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
     assert(rfs_loop_is_current(mount->loop));
-    /* In this order, a crash leaves no backing id that the state log has forgotten. */
+    /* The backing id is closed before its record is withdrawn, so that a crash in between leaks no
+     * id. */
     rfs_passthrough_release(handle);
     if (handle->recorded)
         rfs_state_log_drop_handle(&mount->state_log, handle->entry.key);

@@ -1,4 +1,7 @@
-/* The FUSE adapter: what its files share.
+/* The FUSE adapter: one mount, as a worker serves it.
+ *
+ * session.c reads the kernel's requests, and libfuse passes them to names.c and files.c. Those keep
+ * a request (request.h) while the client works, and a handle (handle.h) for whatever is open.
  *
  * Threads: requests are read and answered on the loop's thread. Only the copying of large
  * replies is handed to other threads.
@@ -68,8 +71,9 @@ struct rfs_mount {
     } changing[16]; /* by path hash; passthrough.c */
 };
 
-/* session.c. Restore needs the mount state and a client, and brings back what the last worker had.
- * Start turns the loop until the kernel has said INIT. After a failure of either, stop too. */
+/* session.c. rfs_mount_restore needs the mount state and a client, and brings back what the last
+ * worker had. rfs_mount_start turns the loop until the kernel has sent INIT. Call rfs_mount_stop
+ * even if either has failed. */
 int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error);
 int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error);
 void rfs_mount_stop(struct rfs_mount *mount);

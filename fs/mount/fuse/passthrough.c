@@ -49,7 +49,7 @@ struct rfs_backing {
     struct rfs_resident_request request;
     struct rfs_cache_entry *entry;
     struct rfs_cache_backing backing_fd;
-    uint32_t origin_epoch; /* the file's, when the loan was asked for */
+    uint32_t origin_epoch; /* the file's, when `backing_fd` was asked for */
 };
 
 /* Returns the id, or -errno. The kernel keeps the file open until the id is closed. */
@@ -114,7 +114,8 @@ static void set_cache_reason(struct rfs_mount *mount, const char *reason)
         rfs_log("cached files are read without FUSE passthrough: %s", reason);
 }
 
-/* A tmpfs that an earlier worker left is taken up even with a reason, to empty it. */
+/* `reason` says why there is no passthrough, or is NULL. Even then, a tmpfs that an earlier worker
+ * left is passed on, so that it is emptied. */
 static void start_resident(struct rfs_mount *mount, const char *reason)
 {
     uint64_t limit = mount->settings->resident.limit;
@@ -170,7 +171,8 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
         rfs_activity_count_landing(choice->request, file->node, is_first ? file->size : 0);
         rfs_resident_count_open(mount->resident, file->node);
     } else if (reply->backing_id) {
-        /* After damage is found the kernel still insists on the file; this keeps read() off it. */
+        /* Once damage is found, the kernel still requires the same backing file. FOPEN_DIRECT_IO
+         * sends read() to the worker instead. */
         if (!backing->entry || !rfs_cache_verified(backing->entry))
             reply->flags |= FOPEN_DIRECT_IO;
         if (rfs_caching_cache(mount->client))
@@ -179,7 +181,7 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
     choice->done(choice, 0);
 }
 
-/* Fails them unless `result` is 0. May free the backing. */
+/* Answers the opens that wait, with a failure unless `result` is 0. May free the backing. */
 static void answer_all(struct rfs_backing *backing, int result)
 {
     struct rfs_open_choice *choice;

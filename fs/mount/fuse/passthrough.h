@@ -31,12 +31,13 @@ struct rfs_open_choice {
 
 /* Adds the request for passthrough to libfuse's answer to INIT, if the mount has a use for it. */
 void rfs_passthrough_negotiate(const struct rfs_mount *mount, struct fuse_init_out *reply);
-/* Once INIT is answered: finds out whether passthrough works, and tells those who would use it. */
+/* Once INIT is answered: finds out whether passthrough works, and enables it for cached and
+ * resident files, or gives them the reason why not. */
 void rfs_passthrough_start(struct rfs_mount *mount);
 
 void rfs_passthrough_choose(struct rfs_open_choice *choice);
-/* If it waits for a landing, it and the others that do are decided without a resident file. Their
- * `done` may run inside this call. */
+/* If the open waits for a landing, it and the others that do are decided without a resident file.
+ * Their `done` may run inside this call. */
 void rfs_passthrough_stop_waiting(struct rfs_open_choice *choice);
 /* Its `done` never runs. */
 void rfs_passthrough_cancel(struct rfs_open_choice *choice);
@@ -47,7 +48,8 @@ bool rfs_passthrough_is_resident(const struct rfs_handle *handle);
 /* For a handle that an earlier worker opened, with that id. Returns 0 or -ENOMEM. */
 int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, int id,
                             bool resident);
-/* After all of those: closes the ids that a worker opened just before it died. */
+/* Call once every handle is restored. Closes the ids that the last worker opened but did not live
+ * to record. */
 void rfs_passthrough_close_unrecorded(struct rfs_mount *mount);
 
 /* The kernel has released the handle, or never had it. Closes the id if no other handle has it. */

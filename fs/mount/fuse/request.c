@@ -18,7 +18,7 @@ static void stop_interrupted_wait(struct rfs_mount *mount)
     RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
         if (request->interrupted && request->stop_waiting) {
             request->interrupted = false;
-            /* It may end other requests, so any next one is left to the next round. */
+            /* This may free other requests in the list, so the rest wait for the next check. */
             request->stop_waiting(request);
             return;
         }

@@ -2,8 +2,10 @@
  *
  * An INTERRUPT is never a reason to fail a request: a handled signal sends one too, and a killed
  * O_DIRECT reader may send none. Instead, the caller of a request that has stalled is watched, and
- * the request is ended once that caller has been killed. A caller in a pid namespace that is out of
- * sight cannot be watched, so after an INTERRUPT its request is hurried, where that is possible.
+ * the request is ended once that caller has been killed. A caller in another pid namespace cannot
+ * be watched, so after an INTERRUPT its request stops waiting, if it can succeed in another way.
+ *
+ * Threads: the loop's only.
  */
 #ifndef RFS_FS_MOUNT_FUSE_REQUEST_H
 #define RFS_FS_MOUNT_FUSE_REQUEST_H
@@ -13,13 +15,13 @@
 struct rfs_request {
     struct rfs_mount *mount;
     fuse_req_t fuse;
-    struct rfs_inflight_entry
-        *entry; /* in the inflight table, with the kernel's number for it; freed with it */
+    struct rfs_inflight_entry *entry; /* freed with the request */
     /* Ends the work, so that no callback follows. */
     void (*cancel)(struct rfs_request *request);
-    /* NULL, or has it succeed soon in some other way. It may answer this request and others. */
+    /* Makes the request succeed soon in another way; may be NULL. It may answer this request and
+     * others. */
     void (*stop_waiting)(struct rfs_request *request);
-    bool interrupted; /* and its caller is out of sight */
+    bool interrupted; /* and its caller cannot be watched */
     struct rfs_list in_mount;
     uint64_t started_us;
     struct rfs_wait wait; /* these four are activity.c's */
@@ -28,17 +30,17 @@ struct rfs_request {
     bool is_slow_lookup;
 };
 
-/* Makes a zeroed structure of `size` that starts with a struct rfs_request. Without memory it
- * answers the kernel itself, and gives NULL. */
+/* Makes a zeroed structure of `size` that starts with a struct rfs_request. Without memory, answers
+ * the kernel and returns NULL. */
 void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs_request *request));
-/* It can no longer be cancelled. */
+/* From here on the request is neither watched nor cancelled. */
 void rfs_request_commit(struct rfs_request *request);
-/* After it has been answered. */
+/* Call once the request has been answered. */
 void rfs_request_destroy(struct rfs_request *request);
 /* Answers with `code`, a positive errno, and destroys it. */
 void rfs_request_fail(struct rfs_request *request, int code);
 
-/* The node that a request is about. If there is none it answers the kernel, and gives NULL. */
+/* The node that a request names. If there is none, answers the kernel and returns NULL. */
 struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id);
 
 void rfs_requests_init(struct rfs_mount *mount);

@@ -11,7 +11,7 @@
 
 enum { REQUESTS_PER_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
-/* While the inflight table is full. */
+/* How long reading /dev/fuse pauses when the inflight table is full. */
 #define DEVICE_RETRY_US RFS_MILLISECOND
 
 _Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_RX_BUFFER_SIZE,
@@ -50,14 +50,15 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     return writev(fd, parts, count);
 }
 
-/* libfuse insists on having one. */
+/* libfuse requires a read callback, although requests reach it through dispatch(). */
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 {
     (void)context;
     return read(fd, buffer, size);
 }
 
-/* A request that has to wait takes its entry along; any other has been answered by the end. */
+/* A request that has to wait takes over its inflight entry (see rfs_request_create). Any other is
+ * answered before this returns, so its entry is freed here. */
 static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
                      struct rfs_inflight_entry *entry)
 {
@@ -111,7 +112,7 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
             stop_reading(mount, result);
         if (result)
             return;
-        /* Here the number would be another process's. */
+        /* The kernel's pid is from another pid namespace, so do not use it. */
         if (!inflight->sees_callers)
             inflight->shared->rx_buffer.pid = 0;
         dispatch(mount, &inflight->shared->rx_buffer, entry);

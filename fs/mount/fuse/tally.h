@@ -1,4 +1,4 @@
-/* Bytes read, by file or by thread, in fixed memory: a newcomer displaces one that has been idle.
+/* Bytes read, by file or by thread, in fixed memory: a new key replaces one that has been idle.
  *
  * A zeroed tally is empty. Threads: the loop's thread only.
  */

@@ -10,9 +10,9 @@
 #include "fs/mount/handover/inflight.h"
 #include "fs/mount/setup/settings.h"
 
-/* It covers the messages and the layout of the inflight table. A supervisor keeps its version for
- * as long as it runs, so a release must still speak those of the releases that it is to take over
- * from. */
+/* The version covers the messages and the layout of the inflight table. A supervisor keeps its
+ * version for as long as it runs, so a release must still speak those of the releases that it is to
+ * take over from. */
 #define RFS_HANDOVER_VERSION 1
 #define RFS_OLDEST_HANDOVER_VERSION 1
 
@@ -46,7 +46,7 @@ enum rfs_handover_msg_kind {
     RFS_MSG_TRY = 16,   /* number: enum rfs_trial; text: the mount point */
     RFS_MSG_SERVE = 17, /* number: enum rfs_start_reason; descriptors: the mount state */
     RFS_MSG_ACK = 18,   /* answers SERVING */
-    RFS_MSG_QUIT = 19,  /* leave all as it is, for a successor */
+    RFS_MSG_QUIT = 19,  /* exit, and leave the mount to the next worker */
     RFS_MSG_END = 20,   /* the mount is over */
     /* Between supervisors. */
     RFS_MSG_TAKE_OVER = 32, /* text: the export; number: enum rfs_new_owner_flags */
@@ -60,8 +60,8 @@ enum rfs_handover_msg_kind {
 /* What a worker does before it says READY. */
 enum rfs_trial {
     RFS_TRIAL_CONNECT, /* nothing is mounted yet: it starts, and reaches a server */
-    RFS_TRIAL_PREPARE, /* there is no other worker: it starts, but dials nobody */
-    RFS_TRIAL_PROBE,   /* there is: it starts without the cache, reaches a server, and stops */
+    RFS_TRIAL_PREPARE, /* there is no other worker: it starts, but does not connect */
+    RFS_TRIAL_PROBE,   /* a worker serves: it only checks that it can reach a server */
 };
 
 /* Without this flag, a new owner takes any message before the STATE for a refusal. */
@@ -133,7 +133,7 @@ bool rfs_handover_socket_answers(const struct rfs_handover_socket *handover_sock
 /* Listens with mode 0600. It replaces a dead socket, and with `evict` a live one too. */
 int rfs_handover_socket_open(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,
                              bool evict, struct rfs_error *error);
-/* Removes the sockets that killed mounts have left in the usual directory. */
+/* Removes the sockets that killed mounts have left in the default directory. */
 void rfs_handover_sockets_sweep(void);
 /* Takes a socket that is bound already. */
 int rfs_handover_socket_adopt(struct rfs_handover_socket *handover_socket, struct rfs_loop *loop,

@@ -17,7 +17,8 @@
 #define INTERRUPT_BIT 1
 /* Set in an entry's number, it says that the kernel has had its answer, and ignores another. */
 #define ACKNOWLEDGED_BIT ((uint64_t)1 << 62)
-/* What nobody waits for may fill only these, and is otherwise dropped. */
+/* FORGETs and releases that are kept for the next worker may fill only this many entries. Further
+ * ones are dropped. */
 #define ENTRIES_FOR_LATER (RFS_INFLIGHT_ENTRIES / 2)
 
 _Static_assert(sizeof(struct rfs_inflight_entry) == 384 &&
@@ -79,7 +80,7 @@ static struct rfs_inflight_entry *find_free(struct rfs_inflight *inflight)
     return &shared->entries[inflight->first_free];
 }
 
-/* One store, after all the others, makes the entry count. */
+/* This store comes last and marks the entry as taken, so a crash leaves no half-written entry. */
 static void publish(struct rfs_inflight_entry *entry)
 {
     atomic_store_explicit(&entry->arrived_us, rfs_now_us() | 1, memory_order_release);
@@ -93,8 +94,8 @@ static void copy_rx_buffer(const struct rfs_shared_memory *shared, struct rfs_in
     publish(entry);
 }
 
-/* A FORGET is never kept by the one who acts on it: lost, it costs some memory, but done twice it
- * would free a node that the kernel still uses. */
+/* Copies the received request to where it outlives this process. A FORGET is not copied: losing one
+ * costs some memory, but repeating one would free a node that the kernel still uses. */
 static struct rfs_inflight_entry *admit(struct rfs_shared_memory *shared,
                                         struct rfs_inflight_entry *entry)
 {

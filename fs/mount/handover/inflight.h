@@ -31,7 +31,7 @@ struct rfs_shared_memory {
     uint64_t device_number;
     uint64_t pid_namespace; /* the one that callers' pids are given in */
     uint64_t read_ahead;    /* bytes, as the kernel has it */
-    /* The workers'. */
+    /* Written by the workers. */
     uint64_t generation; /* how many have been given the mount */
     uint64_t restarts;
     uint64_t upgrades;
@@ -60,8 +60,8 @@ int rfs_inflight_create(void);
 int rfs_inflight_open(struct rfs_inflight *inflight, int memory, int device);
 void rfs_inflight_close(struct rfs_inflight *inflight);
 
-/* Begins a turn as the reader. Afterwards the entries hold just what the kernel still waits for,
- * and what was kept for a later reader. */
+/* Call when this process becomes the reader of /dev/fuse. Afterwards the entries hold only what the
+ * kernel still waits for, and what was kept for a later reader. */
 void rfs_inflight_recover(struct rfs_inflight *inflight);
 
 /* Reads one request into `rx_buffer`, and sets *entry to its lasting copy, or to NULL if it takes

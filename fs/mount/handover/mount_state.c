@@ -133,7 +133,8 @@ void rfs_mount_state_unmount(const struct rfs_mount_state *state)
         rfs_mountpoint_unmount(state->mountpoint);
 }
 
-/* The usual socket is named after a path, which in another mount namespace is another place. */
+/* The socket's holder has a different mount. With the default socket that is no error: it is named
+ * after a path, which in another mount namespace is another mount point. */
 static int decline_state(struct rfs_mount_state *state, const struct rfs_mount_settings *settings,
                          struct rfs_error *error)
 {

@@ -30,14 +30,14 @@ void rfs_mount_state_attach(const struct rfs_mount_state *state, struct rfs_hand
 void rfs_mount_state_receive_tmpfs(struct rfs_mount_state *state, struct rfs_handover_msg *msg);
 /* Sends a TMPFS message on that connection, if there is a tmpfs. */
 void rfs_mount_state_send_tmpfs(const struct rfs_mount_state *state, int fd);
-/* Lets go of it, if it is held, and leaves it mounted. */
+/* Closes this process's descriptors, if it holds the mount state, and does not unmount. */
 void rfs_mount_state_release(struct rfs_mount_state *state);
 
-/* Whether the kernel has ended it, as after an unmount. */
+/* Whether the kernel has ended the mount, as after an unmount. */
 bool rfs_mount_state_ended(const struct rfs_mount_state *state);
-/* Whether it is held, and is what its mount point shows. */
+/* Whether the mount state is held, and its mount is the one on the mount point. */
 bool rfs_mount_state_is_mounted(const struct rfs_mount_state *state);
-/* Does nothing unless it is in place. */
+/* Does nothing unless rfs_mount_state_is_mounted. */
 void rfs_mount_state_unmount(const struct rfs_mount_state *state);
 
 /* Asks whoever answers at the handover socket's path for its mount, and blocks for a few seconds at
@@ -47,7 +47,7 @@ int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop
                             const struct rfs_mount_settings *settings, int *worker,
                             struct rfs_error *error);
 /* Answers a TAKE_OVER, and blocks likewise. Returns whether the new owner now has the mount, with
- * the handover socket's socket and the connection `worker`, which may be -1. */
+ * the listening socket and the connection `worker`, which may be -1. */
 bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
                                const struct rfs_mount_settings *settings, int new_owner,
                                const struct rfs_handover_msg *request, int worker);

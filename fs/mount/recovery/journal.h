@@ -29,12 +29,12 @@ int rfs_journal_open(struct rfs_journal *journal, const int *fds, _Atomic uint64
 /* Does nothing to a zeroed journal. */
 void rfs_journal_close(struct rfs_journal *journal);
 
-/* It lasts until the next change. */
+/* The bytes are valid until the next change. */
 struct rfs_decoder rfs_journal_read(const struct rfs_journal *journal);
 
-/* Room for at most `size` more bytes; without memory, a writer that has failed. */
+/* Room for at most `size` more bytes; without memory, an encoder that has failed. */
 struct rfs_encoder rfs_journal_reserve(struct rfs_journal *journal, size_t size);
-/* Appends what was written. A writer that has failed makes the journal `lost`. */
+/* Appends what was encoded. An encoder that has failed makes the journal `lost`. */
 void rfs_journal_commit(struct rfs_journal *journal, const struct rfs_encoder *encoder);
 
 /* What is appended between these two replaces all that was there. */

@@ -82,7 +82,8 @@ static int restore_lookups(struct restorer *restorer, struct rfs_decoder *record
     return 0;
 }
 
-/* It is good for the names of a stream that has begun; nodes come from a server again. */
+/* A restored listing only supplies names to a stream that has begun. It is marked expired, so that
+ * nodes come from a server again. */
 static int restore_listing(struct restorer *restorer, struct rfs_decoder *record)
 {
     struct held *held = obtain(&restorer->listings, rfs_get_u64(record));

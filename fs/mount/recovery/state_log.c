@@ -90,7 +90,7 @@ static void write_node(struct rfs_state_log *log, struct rfs_node *node)
     write_lookups(log, node);
 }
 
-/* With its ancestors, from the top down. */
+/* Records a node that is not yet in the journal, after any such ancestors. */
 static void include_node(struct rfs_state_log *log, struct rfs_node *node)
 {
     while (!is_recorded(log, node->mark)) {

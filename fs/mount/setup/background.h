@@ -10,7 +10,7 @@ int rfs_background_fork(struct rfs_error *error);
 
 /* Lets go of the terminal and the working directory, and logs to syslog from then on. */
 void rfs_background_detach(void);
-/* Whether this process, or the one that started it, has. */
+/* Whether this process, or the one that started it, has detached. */
 bool rfs_background_is_detached(void);
 /* Detaches, and releases the parent. */
 void rfs_background_ready(int fd);

@@ -23,7 +23,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* While mounting, what libfuse says becomes part of our one line. */
+/* While mounting, libfuse's message is stored here, and becomes part of our error. */
 static char *libfuse_message;
 enum { MESSAGE_SIZE = 200 };
 
@@ -72,7 +72,7 @@ static int make_absolute(const char *given, char *path)
     return result;
 }
 
-/* Only root may unmount by itself. */
+/* Only root may call umount2, so other users go through fusermount3. */
 static bool detach(const char *path)
 {
     char target[PATH_MAX];
@@ -179,7 +179,8 @@ int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *sett
                          struct rfs_error *error)
 {
     static char reason[MESSAGE_SIZE] = "fusermount3 refused";
-    /* It only mounts, and is kept because libfuse frees all of one only by unmounting. */
+    /* This session is used only to mount. It is never destroyed, because libfuse frees a session
+     * completely only by unmounting. */
     static struct fuse_session *volatile session;
     bool mounted;
 

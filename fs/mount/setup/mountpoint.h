@@ -4,7 +4,7 @@
 
 #include "fs/mount/setup/settings.h"
 
-/* The kernel's. More would speed nothing up, and would make every peek fetch that much. */
+/* The kernel's read-ahead. More is no faster, and would make every small read fetch that much. */
 #define RFS_READ_AHEAD (1 * RFS_MIB)
 
 /* Stores the absolute path of `given` in PATH_MAX bytes. */

@@ -70,7 +70,8 @@ struct rfs_child *rfs_child_adopt(struct rfs_children *children, int fd)
     return NULL;
 }
 
-/* To enter the mount, the worker would need an answer from itself. */
+/* The worker does not enter a directory inside the mount, because that would wait for an answer
+ * from itself. */
 static bool enter_directory(const char *directory, const char *mountpoint)
 {
     size_t length = strlen(mountpoint);

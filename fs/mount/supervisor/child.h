@@ -1,4 +1,5 @@
-/* A supervisor's hold on another process: a worker that it has started, or one that connected.
+/* A process that the supervisor talks to: a worker that it has started, or a worker or new
+ * supervisor that has connected to the handover socket.
  *
  * Threads: the supervisor's only one.
  */
@@ -19,9 +20,10 @@ struct rfs_child;
 struct rfs_children {
     struct rfs_loop *loop;
     const char *mountpoint; /* absolute */
-    /* Descriptors that it leaves in the message are closed. */
+    /* Descriptors that the callback leaves in the message are closed. */
     void (*received)(struct rfs_child *child, struct rfs_handover_msg *msg);
-    /* It has closed its socket, and a child has ended too. It is freed after this. */
+    /* The process has closed its socket and, if it is our own, has been reaped. `child` is freed
+     * after this call. */
     void (*gone)(struct rfs_child *child);
     void (*overdue)(struct rfs_child *child);
     struct rfs_list all;
@@ -33,10 +35,10 @@ struct rfs_child {
     struct rfs_watch watch;
     struct rfs_timer deadline;
     pid_t pid;         /* 0 unless it is our own */
-    int status;        /* a child's, from waitpid */
+    int status;        /* from waitpid, if it is our own */
     char failure[500]; /* why it failed; set by the time that it is gone */
 
-    /* The owner's; `program` is closed with it. */
+    /* The supervisor sets these. `program` is closed with the child. */
     enum { RFS_NEW, RFS_TRYING, RFS_READY, RFS_STARTING, RFS_SERVING, RFS_LEAVING } state;
     enum rfs_start_reason start_reason;
     uint64_t serving_since_us;
@@ -52,9 +54,9 @@ struct rfs_child *rfs_child_spawn(struct rfs_children *children,
 
 /* 0 takes the deadline away. */
 void rfs_child_set_deadline(struct rfs_child *child, uint64_t duration_us);
-/* Kills a child, or else hangs up. `gone` follows later. */
+/* Kills our own process, or disconnects any other. `gone` follows later. */
 void rfs_child_terminate(struct rfs_child *child, const char *why);
-/* Forgets it with no callback, and leaves the process alone. */
+/* Frees the child with no callback, and leaves the process alone. */
 void rfs_child_destroy(struct rfs_child *child);
 
 /* On SIGCHLD. */

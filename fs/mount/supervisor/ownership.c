@@ -11,7 +11,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* For the disk cache to be written out. Servers are not waited for. */
+/* How long a worker has to write out the disk cache when the mount ends. It does not wait for
+ * servers. */
 #define END_TIMEOUT_US (10 * RFS_SECOND)
 #define ORPHAN_TIMEOUT_US (2 * RFS_SECOND)
 #define RETRY_US (20 * RFS_MILLISECOND)
@@ -51,7 +52,8 @@ void rfs_ownership_end(struct rfs_supervisor *supervisor, const struct rfs_error
     begin_ending(supervisor);
 }
 
-/* It stays until its own worker has made way, because in a container its end would kill that. */
+/* After a takeover, the supervisor stays until its own worker has quit, because in a container its
+ * exit would kill that worker. */
 static void retire(struct rfs_supervisor *supervisor)
 {
     struct rfs_child *worker = supervisor->worker;
@@ -84,7 +86,7 @@ void rfs_ownership_hand_over(struct rfs_supervisor *supervisor, struct rfs_child
     }
 }
 
-/* A mount whose options do not ask for the socket can do without. */
+/* Failing to get the handover socket is an error only if the options ask for that socket. */
 static int unless_optional(const struct rfs_mount_settings *settings, const struct rfs_error *error)
 {
     if (settings->handover || settings->role == RFS_ROLE_SUPERVISOR)
@@ -93,7 +95,8 @@ static int unless_optional(const struct rfs_mount_settings *settings, const stru
     return 0;
 }
 
-/* Whoever still answers at a free mount point's own socket has been unmounted lazily. */
+/* If a process still answers at the default socket of a free mount point, its mount was lazily
+ * unmounted, so the socket is replaced. */
 static int claim_mountpoint(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
     const struct rfs_mount_settings *settings = supervisor->settings;

@@ -14,14 +14,15 @@
 #include <unistd.h>
 
 #define START_TIMEOUT_US (30 * RFS_SECOND)
-/* Killing a worker that takes longer loses nothing, and readers are waiting. */
+/* A worker that takes longer to quit is killed: that loses no state, and readers are waiting. */
 #define QUIT_TIMEOUT_US (2 * RFS_SECOND)
 /* A worker that has served for this long was not failing in a loop. */
 #define STEADY_US (10 * RFS_SECOND)
 #define IMMEDIATE_RESTARTS 2
 #define FIRST_DELAY_US (25 * RFS_MILLISECOND)
 #define MAX_DELAY_US (5 * RFS_SECOND)
-/* One that was killed from outside was serving until then, and so will the next. */
+/* A worker that was killed from outside has no fault that would repeat, so its backoff stays short.
+ */
 #define MAX_DELAY_AFTER_KILL_US (100 * RFS_MILLISECOND)
 
 static void replace_fd(int *place, int fd)
@@ -88,7 +89,7 @@ static void plan_restart(struct rfs_supervisor *supervisor, const char *why, uin
     rfs_timer_start(supervisor->loop, &supervisor->restart, rfs_now_us() + delay_us);
 }
 
-/* It runs the program that last worked, whatever has been installed since. */
+/* A restart runs the program that last served, whatever has been installed since. */
 static void restart(struct rfs_timer *timer)
 {
     struct rfs_supervisor *supervisor = container_of(timer, struct rfs_supervisor, restart);
@@ -281,7 +282,8 @@ void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child 
         ask_to_quit(supervisor);
 }
 
-/* A worker that is not our child cannot be made to let go, so nobody else may have the mount. */
+/* A worker that is not our own process cannot be killed. While it may still have the mount, no
+ * other worker gets it. */
 void rfs_respawn_overdue(struct rfs_supervisor *supervisor, struct rfs_child *child)
 {
     if (child != supervisor->worker) {
@@ -333,7 +335,8 @@ static void handle_failure(struct rfs_supervisor *supervisor, const struct rfs_c
     }
 }
 
-/* Such as a sanitizer's verdict at exit. */
+/* A worker that fails while the mount ends, as on a sanitizer's report at exit, fails the
+ * supervisor too. */
 static void handle_last_status(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
 {
     if (supervisor->failed || supervisor->retired || was_killed(worker) || worker->status == 0)

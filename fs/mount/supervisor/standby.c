@@ -31,7 +31,7 @@ static bool can_wait(const struct fuse_in_header *header)
            header->opcode == FUSE_RELEASEDIR;
 }
 
-/* As in any outage, df does not hang. */
+/* STATFS is answered at once, so that df does not hang, as in any outage. */
 static void answer_statfs(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry)
 {
     struct fuse_statfs_out body = {

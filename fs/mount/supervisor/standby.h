@@ -1,7 +1,7 @@
-/* Looks after a mount's readers while it has no worker.
+/* Reads the kernel's requests while a mount has no worker.
  *
- * It takes their requests into the inflight table, for the next worker. It ends those whose caller
- * has been killed, and after `timeout` fails the rest. Threads: the supervisor's only one.
+ * It stores them in the inflight table for the next worker. It fails those whose caller has been
+ * killed, and after `timeout_us` fails the rest. Threads: the supervisor's only one.
  */
 #ifndef RFS_FS_MOUNT_SUPERVISOR_STANDBY_H
 #define RFS_FS_MOUNT_SUPERVISOR_STANDBY_H
@@ -22,7 +22,7 @@ struct rfs_standby {
     bool logged_timeout;
 };
 
-/* Each does nothing if it is so already. */
+/* Starting a running standby, or stopping a stopped one, does nothing. */
 void rfs_standby_start(struct rfs_standby *standby);
 void rfs_standby_stop(struct rfs_standby *standby);
 

@@ -64,7 +64,7 @@ static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
     static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGCHLD, 0 };
     int result = rfs_signals_start(&supervisor->signals, supervisor->loop, numbers);
 
-    /* Inherited as ignored, it would never come. */
+    /* SIGCHLD would never be delivered if it was inherited as ignored. */
     (void)signal(SIGCHLD, SIG_DFL);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch signals");
