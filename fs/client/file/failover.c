@@ -183,8 +183,7 @@ static void advance(struct rfs_timer *timer)
 bool rfs_failover_stalled(const struct rfs_file *file)
 {
     return file->failover &&
-           rfs_now_us() - rfs_max(file->failover->started_us, file->progress_us) >=
-               RFS_SOURCE_DISK_TIMEOUT_US;
+           rfs_file_stalled_for_us(file, file->failover->started_us) >= RFS_SOURCE_DISK_TIMEOUT_US;
 }
 
 void rfs_failover_start(struct rfs_source *candidate)

@@ -48,6 +48,11 @@ void rfs_file_review(struct rfs_file *file)
         rfs_timer_soon(file->client->loop, &file->review);
 }
 
+uint64_t rfs_file_stalled_for_us(const struct rfs_file *file, uint64_t since_us)
+{
+    return rfs_now_us() - rfs_max(since_us, file->progress_us);
+}
+
 struct rfs_extent *rfs_file_extent(struct rfs_file *file, uint64_t number)
 {
     struct rfs_extent *extent = RFS_TABLE_FIND(&file->extents, number, struct rfs_extent, entry);

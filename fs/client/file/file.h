@@ -94,6 +94,10 @@ void rfs_file_destroy(struct rfs_file *file);
  * before the loop next waits. */
 void rfs_file_review(struct rfs_file *file);
 
+/* For how long no server has given bytes of the file, counting from `since_us` at the earliest.
+ * This is what the `timeout` option limits while a file has no source. */
+uint64_t rfs_file_stalled_for_us(const struct rfs_file *file, uint64_t since_us);
+
 /* Finds or makes the record of an extent; NULL without memory. */
 struct rfs_extent *rfs_file_extent(struct rfs_file *file, uint64_t number);
 uint32_t rfs_extent_size(const struct rfs_extent *extent);

@@ -226,14 +226,13 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
 static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
 {
     uint64_t timeout_us = ranges->client->settings->timeout_us;
-    uint64_t now = rfs_now_us();
     bool every_file = !rfs_replicas_have_path(ranges->client->replicas);
 
-    if (now - file->progress_us < timeout_us || rfs_file_choose_source(file, 0))
+    if (rfs_file_stalled_for_us(file, 0) < timeout_us || rfs_file_choose_source(file, 0))
         return;
     RFS_LIST_EACH (&ranges->unended, range, struct rfs_range, in_ranges) {
         if ((every_file || range->file == file) && rfs_list_empty(&range->pieces) &&
-            now - rfs_max(range->started_us, range->file->progress_us) >= timeout_us)
+            rfs_file_stalled_for_us(range->file, range->started_us) >= timeout_us)
             abandon(range, -EIO);
     }
 }

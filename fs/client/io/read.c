@@ -337,7 +337,7 @@ static bool has_timed_out(const struct rfs_read *read, uint64_t now)
         read->started_us - file->credited_us < REPEAT_WITHIN_US)
         timeout_us -= rfs_min(file->credit_us, timeout_us);
     if (read->parked)
-        return now - rfs_max(read->stuck_since_us, read->file->progress_us) >= timeout_us;
+        return rfs_file_stalled_for_us(file, read->stuck_since_us) >= timeout_us;
     if (!read->parts[0].buffer)
         return false;
     for (int i = 0; i < read->part_count; i++) {
