@@ -3,9 +3,10 @@
 #define RFS_COMMON_PROCESS_H
 
 #include "common/error.h"
-#include "common/event/loop.h"
 
-#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 enum { RFS_EXIT_FAILED = 1, RFS_EXIT_USAGE = 2 };
 
@@ -32,15 +33,5 @@ int rfs_make_directories(const char *path);
 
 /* Handles --help and --version among the arguments. Returns whether there was one. */
 bool rfs_process_explain(int count, char **arguments, const char *name, void (*print_help)(void));
-
-/* Delivers signals on a loop. Start it before any thread that does not block them. */
-struct rfs_signals {
-    void (*caught)(struct rfs_signals *signals, int number);
-    struct rfs_watch watch;
-};
-
-/* `numbers` ends with 0. Also ignores SIGPIPE. */
-int rfs_signals_start(struct rfs_signals *signals, struct rfs_loop *loop, const int *numbers);
-void rfs_signals_stop(struct rfs_signals *signals, struct rfs_loop *loop);
 
 #endif

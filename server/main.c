@@ -1,3 +1,4 @@
+#include "common/event/signals.h"
 #include "common/log.h"
 #include "common/notify.h"
 #include "common/process.h"

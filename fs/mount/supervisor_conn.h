@@ -7,6 +7,7 @@
 #ifndef RFS_FS_MOUNT_SUPERVISOR_CONN_H
 #define RFS_FS_MOUNT_SUPERVISOR_CONN_H
 
+#include "common/event/signals.h"
 #include "common/process.h"
 #include "fs/mount/fuse/mount.h"
 

@@ -28,6 +28,7 @@
 #ifndef RFS_FS_MOUNT_SUPERVISOR_SUPERVISOR_H
 #define RFS_FS_MOUNT_SUPERVISOR_SUPERVISOR_H
 
+#include "common/event/signals.h"
 #include "common/process.h"
 #include "fs/mount/handover/mount_state.h"
 #include "fs/mount/supervisor/child.h"
