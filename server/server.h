@@ -5,6 +5,7 @@
 
 #include "common/admin/control.h"
 #include "common/admin/exporter.h"
+#include "common/event/conn_limit.h"
 #include "server/backend/digester.h"
 #include "server/lease/lease.h"
 #include "server/setup.h"
@@ -49,12 +50,8 @@ struct rfs_server {
     char state_dir[PATH_MAX];
 
     struct rfs_table sessions;
-    struct rfs_list session_list;  /* oldest first, with the dismissed ones */
-    struct rfs_list pending_conns; /* connections without a session, oldest first */
-    size_t pending_conn_count;
-    size_t max_pending_conns;
-    uint64_t pending_conn_time_us;
-    struct rfs_timer pending_conns_due;
+    struct rfs_list session_list;        /* oldest first, with the dismissed ones */
+    struct rfs_conn_limit pending_conns; /* control connections without a session */
     size_t link_count;
     struct rfs_timer sweep;
 };

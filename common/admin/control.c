@@ -1,6 +1,7 @@
 #include "common/admin/control.h"
 
 #include "common/event/acceptor.h"
+#include "common/event/conn_limit.h"
 #include "common/event/stream.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -20,8 +21,7 @@ struct rfs_control {
     struct rfs_acceptor acceptor;
     const struct rfs_control_command *commands;
     void *context;
-    struct rfs_list connections;
-    size_t connection_count;
+    struct rfs_conn_limit connections;
     struct sockaddr_un address;
     ino_t inode;
 };
@@ -29,7 +29,7 @@ struct rfs_control {
 /* A connection, which is also the handle of the command that runs on it. */
 struct rfs_control_call {
     struct rfs_control *control; /* NULL once the connection has ended */
-    struct rfs_list in_control;
+    struct rfs_limited_conn limited;
     struct rfs_stream stream;
     json_t *request;
     unsigned json_failures; /* when the request came */
@@ -51,8 +51,7 @@ static void *allocate_for_json(size_t size)
 static void drop(struct rfs_control_call *call)
 {
     rfs_stream_close(&call->stream);
-    rfs_list_remove(&call->in_control);
-    call->control->connection_count--;
+    rfs_conn_limit_remove(&call->control->connections, &call->limited);
     call->control = NULL;
     if (!call->running)
         free(call);
@@ -170,22 +169,20 @@ static void ended(struct rfs_stream *stream, int code)
     drop(container_of(stream, struct rfs_control_call, stream));
 }
 
-/* At the limit the oldest idle connection goes, so that forgotten ones lock nobody out. */
-static bool make_room(struct rfs_control *control)
+/* A connection whose command is running is spared: its caller waits for the answer. */
+static void evict(struct rfs_conn_limit *limit, struct rfs_limited_conn *conn)
 {
-    RFS_LIST_EACH (&control->connections, call, struct rfs_control_call, in_control) {
-        if (control->connection_count < MAX_CONNECTIONS)
-            break;
-        if (!call->running)
-            drop(call);
-    }
-    return control->connection_count < MAX_CONNECTIONS;
+    struct rfs_control_call *call = container_of(conn, struct rfs_control_call, limited);
+
+    (void)limit;
+    if (!call->running)
+        drop(call);
 }
 
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
     struct rfs_control *control = container_of(acceptor, struct rfs_control, acceptor);
-    struct rfs_control_call *call = make_room(control) ? calloc(1, sizeof(*call)) : NULL;
+    struct rfs_control_call *call = calloc(1, sizeof(*call));
 
     if (!call) {
         close(fd);
@@ -200,8 +197,7 @@ static void accepted(struct rfs_acceptor *acceptor, int fd)
         free(call);
         return;
     }
-    rfs_list_append(&control->connections, &call->in_control);
-    control->connection_count++;
+    rfs_conn_limit_add(&control->connections, &call->limited);
 }
 
 static int make_address(const char *path, struct sockaddr_un *address, struct rfs_error *error)
@@ -285,7 +281,7 @@ int rfs_control_create(struct rfs_loop *loop, const char *path,
     control->acceptor.accepted = accepted;
     control->commands = commands;
     control->context = context;
-    rfs_list_init(&control->connections);
+    rfs_conn_limit_init(&control->connections, loop, MAX_CONNECTIONS, RFS_NEVER, evict);
     if (make_address(path, &control->address, error) || remove_dead_socket(path, error) ||
         start_listening(control, loop, error)) {
         free(control);
@@ -325,7 +321,7 @@ void rfs_control_destroy(struct rfs_control *control)
     if (lstat(control->address.sun_path, &status) == 0 && status.st_ino == control->inode)
         unlink(control->address.sun_path);
     rfs_acceptor_stop(&control->acceptor);
-    RFS_LIST_EACH (&control->connections, call, struct rfs_control_call, in_control) {
+    RFS_LIST_EACH (&control->connections.conns, call, struct rfs_control_call, limited.in_limit) {
         rfs_stream_flush(&call->stream);
         drop(call);
     }

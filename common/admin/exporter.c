@@ -2,6 +2,7 @@
 
 #include "common/address.h"
 #include "common/event/acceptor.h"
+#include "common/event/conn_limit.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -11,19 +12,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_VISITS 16
-#define LONGEST_VISIT_US (10 * RFS_SECOND)
-#define MEMORY_A_VISIT (16 * RFS_KIB)
+#define MAX_CONNECTIONS 16
+#define CONNECTION_TIMEOUT_US (10 * RFS_SECOND)
+#define MEMORY_PER_CONNECTION (16 * RFS_KIB)
 /* However often it is asked for, the page is made no more often than this. */
 #define PAGE_LASTS_US (100 * RFS_MILLISECOND)
 #define BIND_EVERY_US (250 * RFS_MILLISECOND)
 #define PAGE_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 /* One connection, which gets one answer. */
-struct visit {
-    struct rfs_list in_exporter;
+struct http_conn {
+    struct rfs_limited_conn limited;
     int fd;
-    uint64_t ends_us;
 };
 
 struct rfs_exporter {
@@ -36,8 +36,7 @@ struct rfs_exporter {
     struct MHD_Daemon *http;
     struct rfs_watch http_watch;
     struct rfs_timer http_timer;
-    struct rfs_list visits; /* oldest first, without those that were cut off */
-    size_t visit_count;
+    struct rfs_conn_limit connections;
 
     struct MHD_Response *page;
     uint64_t page_made_us;
@@ -115,52 +114,34 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     return send_page(context, connection);
 }
 
-static void unlist(struct rfs_exporter *exporter, struct visit *visit)
+/* libmicrohttpd's own timeout starts again with every byte, and at its own limit new connections
+ * would wait behind idle ones. So we shut the oldest down, and it then finds them closed. */
+static void evict(struct rfs_conn_limit *limit, struct rfs_limited_conn *conn)
 {
-    exporter->visit_count -= rfs_list_linked(&visit->in_exporter);
-    rfs_list_remove(&visit->in_exporter);
+    shutdown(container_of(conn, struct http_conn, limited)->fd, SHUT_RDWR);
+    rfs_conn_limit_remove(limit, conn);
 }
 
-static struct visit *begin_visit(struct rfs_exporter *exporter, int fd)
+static void track_connection(void *context, struct MHD_Connection *connection, void **state,
+                             enum MHD_ConnectionNotificationCode event)
 {
-    struct visit *visit = malloc(sizeof(*visit));
+    struct rfs_exporter *exporter = context;
+    struct http_conn *conn = *state;
 
-    if (!visit) {
-        shutdown(fd, SHUT_RDWR);
-        return NULL;
-    }
-    *visit = (struct visit){ .fd = fd, .ends_us = rfs_now_us() + LONGEST_VISIT_US };
-    rfs_list_append(&exporter->visits, &visit->in_exporter);
-    exporter->visit_count++;
-    return visit;
-}
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 
-static void track_visit(void *context, struct MHD_Connection *connection, void **visit,
-                        enum MHD_ConnectionNotificationCode news)
-{
-    if (news == MHD_CONNECTION_NOTIFY_STARTED) {
-        *visit = begin_visit(
-            context,
-            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
-    } else if (*visit) {
-        unlist(context, *visit);
-        free(*visit);
-    }
-}
-
-/* The library's own timeout starts again with every byte, and at its limit newcomers would wait
- * behind idlers. So the oldest are cut off here, and it then finds them closed. */
-static void cut_off_visits(struct rfs_exporter *exporter)
-{
-    uint64_t now = rfs_now_us();
-
-    RFS_LIST_EACH (&exporter->visits, visit, struct visit, in_exporter) {
-        if (exporter->visit_count <= MAX_VISITS && now < visit->ends_us) {
-            rfs_timer_advance(exporter->loop, &exporter->http_timer, visit->ends_us);
+        conn = calloc(1, sizeof(*conn));
+        *state = conn;
+        if (!conn) {
+            shutdown(fd, SHUT_RDWR);
             return;
         }
-        shutdown(visit->fd, SHUT_RDWR);
-        unlist(exporter, visit);
+        conn->fd = fd;
+        rfs_conn_limit_add(&exporter->connections, &conn->limited);
+    } else if (conn) {
+        rfs_conn_limit_remove(&exporter->connections, &conn->limited);
+        free(conn);
     }
 }
 
@@ -169,7 +150,6 @@ static void run_http(struct rfs_exporter *exporter)
     MHD_UNSIGNED_LONG_LONG wait_ms;
 
     MHD_run(exporter->http);
-    cut_off_visits(exporter);
     if (MHD_get_timeout(exporter->http, &wait_ms) == MHD_YES)
         rfs_timer_advance(exporter->loop, &exporter->http_timer,
                           rfs_now_us() + rfs_max(wait_ms, 1) * RFS_MILLISECOND);
@@ -201,10 +181,10 @@ static int start_http(struct rfs_exporter *exporter, struct rfs_error *error)
     int result;
 
     exporter->http = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
-                                      answer, exporter, MHD_OPTION_NOTIFY_CONNECTION, track_visit,
-                                      exporter, MHD_OPTION_CONNECTION_LIMIT, 2U * MAX_VISITS,
-                                      MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)MEMORY_A_VISIT,
-                                      MHD_OPTION_END);
+                                      answer, exporter, MHD_OPTION_NOTIFY_CONNECTION,
+                                      track_connection, exporter, MHD_OPTION_CONNECTION_LIMIT,
+                                      2U * MAX_CONNECTIONS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+                                      (size_t)MEMORY_PER_CONNECTION, MHD_OPTION_END);
     if (!exporter->http)
         return rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot start the metrics service");
     exporter->http_watch.fd =
@@ -306,7 +286,8 @@ int rfs_exporter_create(struct rfs_loop *loop, const struct rfs_exporter_setting
                                        .rebind.fire = rebind,
                                        .http_watch.ready = http_ready,
                                        .http_timer.fire = http_due };
-    rfs_list_init(&exporter->visits);
+    rfs_conn_limit_init(&exporter->connections, loop, MAX_CONNECTIONS, CONNECTION_TIMEOUT_US,
+                        evict);
     if (resolve(exporter, error) || start_http(exporter, error) ||
         start_listening(exporter, error)) {
         rfs_exporter_destroy(exporter);

@@ -14,8 +14,7 @@ struct rfs_connection {
     struct rfs_server *server;
     struct rfs_channel channel;
     struct rfs_client_session *session; /* NULL for a pending connection */
-    struct rfs_list in_pending_conns;
-    uint64_t deadline_us; /* for a pending connection */
+    struct rfs_limited_conn pending;
     union rfs_address local;
     union rfs_address peer;
 };
@@ -52,8 +51,7 @@ static void detach(struct rfs_connection *connection)
 {
     struct rfs_client_session *session = connection->session;
 
-    connection->server->pending_conn_count -= rfs_list_linked(&connection->in_pending_conns);
-    rfs_list_remove(&connection->in_pending_conns);
+    rfs_conn_limit_remove(&connection->server->pending_conns, &connection->pending);
     connection->session = NULL;
     if (!session)
         return;
@@ -155,19 +153,10 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
     free(connection);
 }
 
-static void drop_pending_conns(struct rfs_timer *timer)
+static void evict(struct rfs_conn_limit *limit, struct rfs_limited_conn *conn)
 {
-    struct rfs_server *server = container_of(timer, struct rfs_server, pending_conns_due);
-    uint64_t now = rfs_now_us();
-
-    RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
-        if (connection->deadline_us > now &&
-            server->pending_conn_count <= server->max_pending_conns) {
-            rfs_timer_advance(server->loop, timer, connection->deadline_us);
-            return;
-        }
-        rfs_connection_disconnect(connection);
-    }
+    (void)limit;
+    rfs_connection_disconnect(container_of(conn, struct rfs_connection, pending));
 }
 
 void rfs_sessions_accept(struct rfs_gate *gate, int fd)
@@ -185,16 +174,13 @@ void rfs_sessions_accept(struct rfs_gate *gate, int fd)
                                                 .ended = ended,
                                                 .abilities = RFS_FOLLOWS_SYMLINKS };
     connection->channel.stream.drained = drained;
-    connection->deadline_us = rfs_now_us() + server->pending_conn_time_us;
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);
     if (rfs_channel_accept(&connection->channel, server->loop, fd, &server->keyring)) {
         free(connection);
         return;
     }
-    rfs_list_append(&server->pending_conns, &connection->in_pending_conns);
-    server->pending_conn_count++;
-    drop_pending_conns(&server->pending_conns_due);
+    rfs_conn_limit_add(&server->pending_conns, &connection->pending);
 }
 
 void rfs_sessions_send_offers(struct rfs_gate *gate)
@@ -220,16 +206,14 @@ bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection)
 
 void rfs_pending_conns_review(struct rfs_server *server)
 {
-    RFS_LIST_EACH (&server->pending_conns, connection, struct rfs_connection, in_pending_conns) {
+    RFS_LIST_EACH (&server->pending_conns.conns, connection, struct rfs_connection,
+                   pending.in_limit) {
         if (rfs_connection_has_lost_its_key(connection))
             rfs_connection_disconnect(connection);
     }
 }
 
-void rfs_pending_conns_init(struct rfs_server *server)
+void rfs_connections_init(struct rfs_server *server)
 {
-    server->max_pending_conns = rfs_max_pending_conns();
-    server->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
-    server->pending_conns_due.fire = drop_pending_conns;
-    rfs_list_init(&server->pending_conns);
+    rfs_pending_conns_init(&server->pending_conns, server->loop, evict);
 }

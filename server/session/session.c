@@ -243,5 +243,5 @@ void rfs_sessions_init(struct rfs_server *server)
                                       admit, link_ended };
     server->sweep.fire = sweep;
     rfs_list_init(&server->session_list);
-    rfs_pending_conns_init(server);
+    rfs_connections_init(server);
 }

@@ -59,7 +59,7 @@ void rfs_client_session_end(struct rfs_client_session *session);
 void rfs_client_session_free_if_done(struct rfs_client_session *session);
 
 /* connection.c: control connections. One that has not joined a session is a pending connection. */
-void rfs_pending_conns_init(struct rfs_server *server);
+void rfs_connections_init(struct rfs_server *server);
 /* Hangs up on those whose key has gone. */
 void rfs_pending_conns_review(struct rfs_server *server);
 void rfs_sessions_accept(struct rfs_gate *gate, int fd);

@@ -2,127 +2,113 @@
 
 #include "common/process.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MAX_PENDING_CONNS = 1024, DESCRIPTORS_FOR_A_PENDING_CONN = 16 };
+#define PENDING_CONN_TIMEOUT_US (10 * RFS_SECOND)
+
+enum { MAX_PENDING_CONNS = 1024, DESCRIPTORS_PER_PENDING_CONN = 16 };
 
 struct pending_conn {
     struct rfs_classifier *classifier;
-    struct rfs_list in_classifier;
+    struct rfs_limited_conn limited;
     struct rfs_watch watch;
-    uint64_t deadline_us;
     uint8_t bytes[RFS_GREETING_SIZE + RFS_TICKET_SIZE];
     size_t received;
 };
 
-size_t rfs_max_pending_conns(void)
+void rfs_pending_conns_init(struct rfs_conn_limit *limit, struct rfs_loop *loop,
+                            rfs_conn_evict *evict)
 {
-    return rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_FOR_A_PENDING_CONN, 1,
-                     MAX_PENDING_CONNS);
+    size_t max_count =
+        rfs_clamp(rfs_process_descriptors() / DESCRIPTORS_PER_PENDING_CONN, 1, MAX_PENDING_CONNS);
+
+    rfs_conn_limit_init(limit, loop, max_count, PENDING_CONN_TIMEOUT_US, evict);
 }
 
-/* Returns its socket. */
-static int forget(struct pending_conn *pending_conn)
+/* Frees the connection, and returns its socket, which is still open. */
+static int forget(struct pending_conn *conn)
 {
-    int fd = pending_conn->watch.fd;
+    int fd = conn->watch.fd;
 
-    rfs_watch_stop(pending_conn->classifier->loop, &pending_conn->watch);
-    rfs_list_remove(&pending_conn->in_classifier);
-    pending_conn->classifier->pending_conn_count--;
-    free(pending_conn);
+    rfs_watch_stop(conn->classifier->loop, &conn->watch);
+    rfs_conn_limit_remove(&conn->classifier->pending_conns, &conn->limited);
+    free(conn);
     return fd;
 }
 
-static bool said(const struct pending_conn *pending_conn, const char *greeting)
+static bool greeted_with(const struct pending_conn *conn, const char *greeting)
 {
-    return pending_conn->received >= RFS_GREETING_SIZE &&
-           memcmp(pending_conn->bytes, greeting, RFS_GREETING_SIZE) == 0;
+    return conn->received >= RFS_GREETING_SIZE &&
+           memcmp(conn->bytes, greeting, RFS_GREETING_SIZE) == 0;
 }
 
-static size_t bytes_wanted(const struct pending_conn *pending_conn)
+static size_t bytes_wanted(const struct pending_conn *conn)
 {
     bool has_ticket =
-        said(pending_conn, RFS_GREETING_LINK) ||
-        (said(pending_conn, RFS_GREETING_UCX) && pending_conn->classifier->classified_for_ucx);
+        greeted_with(conn, RFS_GREETING_LINK) ||
+        (greeted_with(conn, RFS_GREETING_UCX) && conn->classifier->classified_for_ucx);
 
-    return (has_ticket ? sizeof(pending_conn->bytes) : RFS_GREETING_SIZE) - pending_conn->received;
+    return (has_ticket ? sizeof(conn->bytes) : RFS_GREETING_SIZE) - conn->received;
 }
 
 static void readable(struct rfs_watch *watch, uint32_t events)
 {
-    struct pending_conn *pending_conn = container_of(watch, struct pending_conn, watch);
-    struct rfs_classifier *classifier = pending_conn->classifier;
-    ssize_t length = recv(watch->fd, pending_conn->bytes + pending_conn->received,
-                          bytes_wanted(pending_conn), 0);
+    struct pending_conn *conn = container_of(watch, struct pending_conn, watch);
+    struct rfs_classifier *classifier = conn->classifier;
+    ssize_t length = recv(watch->fd, conn->bytes + conn->received, bytes_wanted(conn), 0);
     struct rfs_ticket ticket;
 
     (void)events;
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    pending_conn->received += length > 0 ? (size_t)length : 0;
-    if (length > 0 && bytes_wanted(pending_conn))
+    conn->received += length > 0 ? (size_t)length : 0;
+    if (length > 0 && bytes_wanted(conn))
         return;
-    memcpy(ticket.bytes, pending_conn->bytes + RFS_GREETING_SIZE, sizeof(ticket.bytes));
-    if (pending_conn->received == sizeof(pending_conn->bytes) &&
-        said(pending_conn, RFS_GREETING_UCX))
-        classifier->classified_for_ucx(classifier, forget(pending_conn), &ticket);
-    else if (pending_conn->received == sizeof(pending_conn->bytes))
-        classifier->classified(classifier, forget(pending_conn), &ticket);
-    else if (said(pending_conn, RFS_GREETING_CONTROL))
-        classifier->classified(classifier, forget(pending_conn), NULL);
+    memcpy(ticket.bytes, conn->bytes + RFS_GREETING_SIZE, sizeof(ticket.bytes));
+    if (conn->received == sizeof(conn->bytes) && greeted_with(conn, RFS_GREETING_UCX))
+        classifier->classified_for_ucx(classifier, forget(conn), &ticket);
+    else if (conn->received == sizeof(conn->bytes))
+        classifier->classified(classifier, forget(conn), &ticket);
+    else if (greeted_with(conn, RFS_GREETING_CONTROL))
+        classifier->classified(classifier, forget(conn), NULL);
     else
-        close(forget(pending_conn));
+        close(forget(conn));
 }
 
-static void sweep(struct rfs_timer *timer)
+static void evict(struct rfs_conn_limit *limit, struct rfs_limited_conn *conn)
 {
-    struct rfs_classifier *classifier = container_of(timer, struct rfs_classifier, sweep);
-    uint64_t now = rfs_now_us();
-
-    RFS_LIST_EACH (&classifier->pending_conns, pending_conn, struct pending_conn, in_classifier) {
-        if (pending_conn->deadline_us > now &&
-            classifier->pending_conn_count <= classifier->max_pending_conns) {
-            rfs_timer_advance(classifier->loop, timer, pending_conn->deadline_us);
-            return;
-        }
-        close(forget(pending_conn));
-    }
+    (void)limit;
+    close(forget(container_of(conn, struct pending_conn, limited)));
 }
 
 static void accepted(struct rfs_acceptor *acceptor, int fd)
 {
     struct rfs_classifier *classifier =
         container_of(acceptor, struct rfs_classifier_socket, acceptor)->classifier;
-    struct pending_conn *pending_conn = calloc(1, sizeof(*pending_conn));
+    struct pending_conn *conn = calloc(1, sizeof(*conn));
 
-    if (pending_conn)
-        pending_conn->watch = (struct rfs_watch){ .fd = fd, .ready = readable };
-    if (!pending_conn || rfs_watch_start(classifier->loop, &pending_conn->watch, EPOLLIN)) {
-        free(pending_conn);
+    if (conn)
+        conn->watch = (struct rfs_watch){ .fd = fd, .ready = readable };
+    if (!conn || rfs_watch_start(classifier->loop, &conn->watch, EPOLLIN)) {
+        free(conn);
         close(fd);
         return;
     }
     rfs_socket_tune(fd, classifier->tos);
-    pending_conn->classifier = classifier;
-    pending_conn->deadline_us = rfs_now_us() + classifier->pending_conn_time_us;
-    rfs_list_append(&classifier->pending_conns, &pending_conn->in_classifier);
-    classifier->pending_conn_count++;
-    sweep(&classifier->sweep);
+    conn->classifier = classifier;
+    rfs_conn_limit_add(&classifier->pending_conns, &conn->limited);
 }
 
 void rfs_classifier_init(struct rfs_classifier *classifier, struct rfs_loop *loop, uint8_t tos,
                          rfs_classified *classified)
 {
-    *classifier = (struct rfs_classifier){
-        .loop = loop, .tos = tos, .classified = classified, .sweep.fire = sweep
-    };
-    classifier->max_pending_conns = rfs_max_pending_conns();
-    classifier->pending_conn_time_us = RFS_PENDING_CONN_TIME_US;
-    rfs_list_init(&classifier->pending_conns);
+    *classifier = (struct rfs_classifier){ .loop = loop, .tos = tos, .classified = classified };
+    rfs_pending_conns_init(&classifier->pending_conns, loop, evict);
 }
 
 static int bind_socket(const union rfs_address *address, uint8_t tos)
@@ -147,9 +133,11 @@ static int bind_socket(const union rfs_address *address, uint8_t tos)
 int rfs_classifier_listen(struct rfs_classifier *classifier, const union rfs_address *address,
                           struct rfs_error *error)
 {
-    struct rfs_classifier_socket *socket = &classifier->sockets[classifier->socket_count++];
+    struct rfs_classifier_socket *socket = &classifier->sockets[classifier->socket_count];
     int result = bind_socket(address, classifier->tos);
 
+    assert(classifier->socket_count < RFS_COUNT_OF(classifier->sockets));
+    classifier->socket_count++;
     socket->classifier = classifier;
     socket->acceptor.accepted = accepted;
     if (result >= 0)
@@ -161,9 +149,8 @@ int rfs_classifier_listen(struct rfs_classifier *classifier, const union rfs_add
 
 void rfs_classifier_stop(struct rfs_classifier *classifier)
 {
-    rfs_timer_stop(&classifier->sweep);
     for (size_t i = 0; i < classifier->socket_count; i++)
         rfs_acceptor_stop(&classifier->sockets[i].acceptor);
-    RFS_LIST_EACH (&classifier->pending_conns, pending_conn, struct pending_conn, in_classifier)
-        close(forget(pending_conn));
+    RFS_LIST_EACH (&classifier->pending_conns.conns, conn, struct pending_conn, limited.in_limit)
+        close(forget(conn));
 }

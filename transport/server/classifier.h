@@ -6,13 +6,14 @@
 #define RFS_TRANSPORT_SERVER_CLASSIFIER_H
 
 #include "common/event/acceptor.h"
+#include "common/event/conn_limit.h"
 #include "transport/proto/auth.h"
 #include "transport/proto/wire.h"
 
-/* Connections that have not yet proved anything; past the limit the oldest goes. The limit holds
- * before the greeting, and again in the handshake. */
-size_t rfs_max_pending_conns(void);
-#define RFS_PENDING_CONN_TIME_US (10 * RFS_SECOND)
+/* Sets up the limit on pending connections: those whose peer has not yet proved anything. One such
+ * limit holds before the greeting, and the server has another for the handshake. */
+void rfs_pending_conns_init(struct rfs_conn_limit *limit, struct rfs_loop *loop,
+                            rfs_conn_evict *evict);
 
 struct rfs_classifier;
 
@@ -30,11 +31,7 @@ struct rfs_classifier {
         struct rfs_classifier *classifier;
     } sockets[RFS_MAX_ADDRESSES];
     size_t socket_count;
-    struct rfs_list pending_conns; /* oldest first */
-    size_t pending_conn_count;
-    size_t max_pending_conns;
-    uint64_t pending_conn_time_us;
-    struct rfs_timer sweep;
+    struct rfs_conn_limit pending_conns;
 };
 
 void rfs_classifier_init(struct rfs_classifier *classifier, struct rfs_loop *loop, uint8_t tos,

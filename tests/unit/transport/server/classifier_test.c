@@ -58,7 +58,7 @@ static void assert_closed_after_saying(const char *words)
     ck_assert_int_eq(rfs_watch_start(test_loop, &watch, EPOLLRDHUP), 0);
     TURN_UNTIL(closed);
     ck_assert_uint_ge(rfs_now_us() - started_us, SHORT_TIME_US);
-    ck_assert_uint_eq(classifier.pending_conn_count + server.pending_conn_count, 0);
+    ck_assert_uint_eq(classifier.pending_conns.count + server.pending_conns.count, 0);
     close(watch.fd);
 }
 
@@ -66,15 +66,15 @@ static const char *const unfinished_greetings[] = { "", "RDMAFS", RFS_GREETING_L
 
 START_TEST(an_unfinished_greeting_is_closed_in_time)
 {
-    ck_assert_uint_eq(classifier.pending_conn_time_us, 10 * RFS_SECOND);
-    classifier.pending_conn_time_us = SHORT_TIME_US;
+    ck_assert_uint_eq(classifier.pending_conns.timeout_us, 10 * RFS_SECOND);
+    classifier.pending_conns.timeout_us = SHORT_TIME_US;
     assert_closed_after_saying(unfinished_greetings[_i]);
 }
 
 START_TEST(an_unfinished_handshake_is_closed_in_time)
 {
-    ck_assert_uint_eq(server.pending_conn_time_us, 10 * RFS_SECOND);
-    server.pending_conn_time_us = SHORT_TIME_US;
+    ck_assert_uint_eq(server.pending_conns.timeout_us, 10 * RFS_SECOND);
+    server.pending_conns.timeout_us = SHORT_TIME_US;
     assert_closed_after_saying(RFS_GREETING_CONTROL "part");
 }
 
