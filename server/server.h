@@ -8,7 +8,7 @@
 #include "common/event/conn_limit.h"
 #include "server/backend/digester.h"
 #include "server/lease/lease.h"
-#include "server/setup.h"
+#include "server/config/setup.h"
 
 /* Under way at once, each on a thread that a disk may hold up. */
 #define RFS_MAX_RELOADS 16

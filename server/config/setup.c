@@ -1,4 +1,4 @@
-#include "server/setup.h"
+#include "server/config/setup.h"
 
 #include "common/log.h"
 

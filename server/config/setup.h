@@ -1,9 +1,9 @@
 /* What a server reads from its disks at the start, and again for each reload. */
-#ifndef RFS_SERVER_SETUP_H
-#define RFS_SERVER_SETUP_H
+#ifndef RFS_SERVER_CONFIG_SETUP_H
+#define RFS_SERVER_CONFIG_SETUP_H
 
 #include "server/backend/exports.h"
-#include "server/settings.h"
+#include "server/config/settings.h"
 #include "transport/proto/channel.h"
 
 struct rfs_setup {

@@ -1,4 +1,4 @@
-#include "server/setup.h"
+#include "server/config/setup.h"
 #include "tests/unit/assertions.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suites.h"

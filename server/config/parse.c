@@ -1,4 +1,4 @@
-#include "server/config.h"
+#include "server/config/parse.h"
 
 #include "common/process.h"
 #include "common/text.h"

@@ -1,10 +1,10 @@
-#include "server/settings.h"
+#include "server/config/settings.h"
 
 #include "common/clock.h"
 #include "common/process.h"
 #include "common/system_memory.h"
 #include "common/text.h"
-#include "server/config.h"
+#include "server/config/parse.h"
 #include "transport/provider/memory.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* The server's command line, laid over its config file. */
-#ifndef RFS_SERVER_SETTINGS_H
-#define RFS_SERVER_SETTINGS_H
+#ifndef RFS_SERVER_CONFIG_SETTINGS_H
+#define RFS_SERVER_CONFIG_SETTINGS_H
 
 #include "common/admin/options.h"
 
