@@ -10,7 +10,8 @@ static struct rfs_server server;
 static bool stopping;
 static bool reload_wanted;
 
-/* On a thread, so that a signal ends a server whose disk hangs from the start. */
+/* The configuration is loaded on a thread, so that a signal can end a server whose disk hangs from
+ * the start. */
 static struct loading {
     struct rfs_work work;
     bool over;
@@ -32,7 +33,7 @@ static void caught(struct rfs_signals *signals, int number)
 static void load(struct rfs_work *work)
 {
     (void)work;
-    loading.result = rfs_server_load(&server, &loading.error);
+    loading.result = rfs_server_config_load(&server.config, &loading.error);
 }
 
 static void loaded(struct rfs_work *work)
@@ -50,11 +51,11 @@ static int start(struct rfs_signals *signals, struct rfs_error *error)
         result = rfs_signals_start(signals, server.loop, numbers);
     if (result == 0)
         result =
-            rfs_workqueue_create(server.loop, "setup", RFS_MAX_RELOADS, &server.reloads.workqueue);
+            rfs_workqueue_create(server.loop, "setup", RFS_MAX_RELOADS, &server.setup_workqueue);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
     loading.work = (struct rfs_work){ .run = load, .done = loaded };
-    rfs_workqueue_submit(server.reloads.workqueue, &loading.work);
+    rfs_workqueue_submit(server.setup_workqueue, &loading.work);
     while (!loading.over && !stopping)
         rfs_loop_turn(server.loop);
     if (stopping)
@@ -67,13 +68,13 @@ static void serve(void)
 {
     while (!stopping) {
         if (reload_wanted)
-            rfs_server_reload(&server, NULL, NULL);
+            rfs_reload_start(&server.admin.reloader, NULL);
         reload_wanted = false;
         rfs_loop_turn(server.loop);
     }
 }
 
-/* Nothing is torn down at the end: a disk that hangs must not keep the process from going. */
+/* Nothing is torn down at the end: a disk that hangs must not keep the process from exiting. */
 int main(int count, char **arguments)
 {
     struct rfs_signals signals = { .caught = caught };
@@ -82,8 +83,8 @@ int main(int count, char **arguments)
 
     if (rfs_process_explain(count, arguments, "rdmafs-server", rfs_server_print_help))
         return 0;
-    server.argument_count = count;
-    server.arguments = arguments;
+    server.config.argument_count = count;
+    server.config.arguments = arguments;
     result = start(&signals, &error);
     if (result)
         rfs_log("%s", error.message);
@@ -91,8 +92,8 @@ int main(int count, char **arguments)
         rfs_notify("READY=1");
     if (result == 0)
         serve();
-    if (server.control)
-        rfs_control_destroy(server.control);
+    if (server.admin.control)
+        rfs_control_destroy(server.admin.control);
     if (result == -EINVAL)
         return RFS_EXIT_USAGE;
     return result ? RFS_EXIT_FAILED : 0;

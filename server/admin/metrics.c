@@ -1,10 +1,10 @@
 /* Which of a server's stats Prometheus gets. No label comes from a file or a client. */
-#include "server/server.h"
+#include "server/admin/admin.h"
 
 #define COUNTER RFS_METRIC_COUNTER
 #define GAUGE RFS_METRIC_GAUGE
 
-static const struct rfs_metric metrics[] = {
+const struct rfs_metric rfs_server_metrics[] = {
     { "info", RFS_METRIC_INFO, "", .help = "The version, and how it reads files.",
       .labels = "version=version,io_engine=io.engine" },
     { "uptime_seconds", GAUGE, "uptime_us", .help = "How long it has run." },
@@ -35,19 +35,3 @@ static const struct rfs_metric metrics[] = {
     { "errors_total", COUNTER, "errors", .help = "Errors that were logged.", .by = "category" },
     { 0 },
 };
-
-static json_t *stats_of(void *server)
-{
-    return rfs_server_stats(server);
-}
-
-int rfs_server_start_metrics(struct rfs_server *server, struct rfs_error *error)
-{
-    struct rfs_exporter_settings settings = { .address = server->settings.metrics,
-                                              .prefix = "rdmafs_server_",
-                                              .table = metrics,
-                                              .stats = stats_of,
-                                              .context = server };
-
-    return rfs_exporter_create(server->loop, &settings, &server->exporter, error);
-}

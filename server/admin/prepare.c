@@ -1,5 +1,5 @@
 /* The "prepare" command: computes one file's digest now, and answers when it is stored. */
-#include "server/server.h"
+#include "server/admin/admin.h"
 
 #include "common/text.h"
 
@@ -8,7 +8,7 @@
 #include <string.h>
 
 struct preparation {
-    struct rfs_server *server;
+    struct rfs_admin *admin;
     struct rfs_control_call *call;
     struct rfs_work work;
     struct rfs_digest_waiter waiter;
@@ -34,7 +34,7 @@ static void open_file(struct rfs_work *work)
     const struct rfs_root root = { .export = preparation->export, .below = top };
     const char *below = rfs_path_below(root.export->directory, preparation->resolved);
 
-    rfs_version_open(&preparation->server->versions, &root, below + (*below == '/'),
+    rfs_version_open(preparation->admin->context->versions, &root, below + (*below == '/'),
                      &preparation->version, &preparation->error);
 }
 
@@ -63,7 +63,7 @@ static void opened(struct rfs_work *work)
 
     if (preparation->version) {
         preparation->version = rfs_version_share(preparation->version);
-        if (rfs_digester_want(preparation->server->digester, preparation->version,
+        if (rfs_digester_want(preparation->admin->context->digester, preparation->version,
                               &preparation->waiter) == 0)
             return;
         rfs_fail_memory(&preparation->error);
@@ -74,8 +74,8 @@ static void opened(struct rfs_work *work)
 static void resolved(struct rfs_work *work)
 {
     struct preparation *preparation = container_of(work, struct preparation, work);
-    struct rfs_server *server = preparation->server;
-    struct rfs_export *export = rfs_exports_holding(&server->exports, preparation->resolved);
+    struct rfs_admin *admin = preparation->admin;
+    struct rfs_export *export = rfs_exports_holding(&admin->config->exports, preparation->resolved);
 
     if (!preparation->error.code && !export)
         rfs_fail(&preparation->error, RFS_REQUEST, EINVAL, "%s is in none of this server's exports",
@@ -86,10 +86,10 @@ static void resolved(struct rfs_work *work)
     }
     preparation->export = rfs_export_get(export);
     *work = (struct rfs_work){ .run = open_file, .done = opened };
-    rfs_workqueue_submit(server->admin_workqueue, work);
+    rfs_workqueue_submit(admin->workqueue, work);
 }
 
-void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *request)
+void rfs_admin_prepare(void *admin, struct rfs_control_call *call, json_t *request)
 {
     struct preparation *preparation = calloc(1, sizeof(*preparation));
     struct rfs_error error;
@@ -99,12 +99,12 @@ void rfs_server_prepare(void *server, struct rfs_control_call *call, json_t *req
         rfs_control_refuse(call, &error);
         return;
     }
-    preparation->server = server;
+    preparation->admin = admin;
     preparation->call = call;
     preparation->work = (struct rfs_work){ .run = resolve, .done = resolved };
     preparation->waiter.done = finish;
     if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
-        rfs_workqueue_submit(preparation->server->admin_workqueue, &preparation->work);
+        rfs_workqueue_submit(preparation->admin->workqueue, &preparation->work);
         return;
     }
     rfs_fail(&error, RFS_REQUEST, EINVAL,

@@ -1,16 +1,17 @@
-#include "server/server.h"
+/* The answers to the "stats" and "activity" commands. */
+#include "server/admin/admin.h"
 
 #include "common/text.h"
 
 #include <unistd.h>
 
-static json_t *digest_stats(const struct rfs_server *server)
+static json_t *digest_stats(const struct rfs_session_context *context)
 {
     json_t *stats = json_object();
 
-    rfs_json_set_count(stats, "computed", rfs_digester_computed(server->digester));
-    rfs_json_set_count(stats, "loaded", server->versions.digests_loaded);
-    rfs_json_set_count(stats, "pending", rfs_digester_pending(server->digester));
+    rfs_json_set_count(stats, "computed", rfs_digester_computed(context->digester));
+    rfs_json_set_count(stats, "loaded", context->versions->digests_loaded);
+    rfs_json_set_count(stats, "pending", rfs_digester_pending(context->digester));
     return stats;
 }
 
@@ -35,48 +36,74 @@ static json_t *export_stats(const struct rfs_exports *exports)
     return stats;
 }
 
-json_t *rfs_server_stats(const struct rfs_server *server)
+static void add_usage(const struct rfs_admin *admin, json_t *stats)
 {
+    const struct rfs_usage *usage = &admin->context->lease_manager->arena.usage;
+    json_t *latency = json_object();
+
+    rfs_json_set_count(json_object_get(stats, "bytes"), "read", usage->traffic.read_bytes);
+    rfs_json_set_count(json_object_get(stats, "bytes"), "leased", usage->traffic.leased_bytes);
+    rfs_json_set_count(stats, "uptime_us", rfs_now_us() - admin->started_us);
+    rfs_json_set_count(stats, "disk_busy_us", rfs_usage_disk_busy_us(usage));
+    json_object_set_new(latency, "fill", rfs_histogram_json(&usage->fill_times));
+    json_object_set_new(latency, "lease", rfs_histogram_json(&usage->lease_times));
+    json_object_set_new(stats, "latency", latency);
+}
+
+json_t *rfs_admin_stats(const struct rfs_admin *admin)
+{
+    const struct rfs_session_context *context = admin->context;
     json_t *stats =
         json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "server", "version", RFS_VERSION);
 
     json_object_set_new(stats, "ready", json_true());
-    json_object_set_new(stats, "exports", export_stats(&server->exports));
-    json_object_set_new(stats, "addresses", rfs_listener_stats(server->listener));
-    rfs_json_set_count(stats, "sessions", server->sessions.count);
-    rfs_json_set_count(stats, "links", server->link_count);
-    rfs_json_set_count(stats, "leases", server->lease_manager.granted_count);
-    rfs_json_set_count(stats, "open_files", server->versions.open.count);
-    rfs_json_set_count(stats, "fills", server->lease_manager.arena.fills);
+    json_object_set_new(stats, "exports", export_stats(&admin->config->exports));
+    json_object_set_new(stats, "addresses", rfs_listener_stats(context->listener));
+    rfs_json_set_count(stats, "sessions", admin->sessions->by_id.count);
+    rfs_json_set_count(stats, "links", admin->sessions->link_count);
+    rfs_json_set_count(stats, "leases", context->lease_manager->granted_count);
+    rfs_json_set_count(stats, "open_files", context->versions->open.count);
+    rfs_json_set_count(stats, "fills", context->lease_manager->arena.fills);
     json_object_set_new(stats, "bytes",
-                        json_pack("{s:o}", "disk", rfs_count_json(server->versions.disk_bytes)));
-    json_object_set_new(stats, "digests", digest_stats(server));
-    json_object_set_new(stats, "arena", arena_stats(&server->lease_manager.arena));
-    json_object_set_new(stats, "io", rfs_ring_stats(server->exports.each[0]->ring));
-    json_object_set_new(stats, "settings", rfs_server_settings_json(&server->settings));
-    json_object_set_new(stats, "reloads", rfs_server_reload_stats(server));
-    json_object_set_new(stats, "metrics", rfs_exporter_stats(server->exporter));
-    rfs_usage_add_stats(server, stats);
+                        json_pack("{s:o}", "disk", rfs_count_json(context->versions->disk_bytes)));
+    json_object_set_new(stats, "digests", digest_stats(context));
+    json_object_set_new(stats, "arena", arena_stats(&context->lease_manager->arena));
+    json_object_set_new(stats, "io", rfs_ring_stats(admin->config->exports.each[0]->ring));
+    json_object_set_new(stats, "settings", rfs_server_settings_json(&admin->config->settings));
+    json_object_set_new(stats, "reloads", rfs_reloader_stats(&admin->reloader));
+    json_object_set_new(stats, "metrics", rfs_exporter_stats(admin->exporter));
+    add_usage(admin, stats);
     rfs_error_add_stats(stats);
     return stats;
 }
 
-static void run_stats(void *context, struct rfs_control_call *call, json_t *request)
+static json_t *client_json(const struct rfs_client_session *session)
 {
-    (void)request;
-    rfs_control_reply(call, rfs_server_stats(context));
+    json_t *client = json_object();
+    uint64_t links = 0;
+
+    for (size_t i = 0; i < RFS_MAX_LINKS; i++)
+        links += session->link_slots[i].link != NULL;
+    /* Every JSON reader keeps 53 bits exactly. */
+    rfs_json_set_count(client, "id", rfs_mix(session->entry.key) >> 11);
+    rfs_json_set_text(client, "address", rfs_address_text(&session->address).text);
+    rfs_json_set_text(client, "state", session->connection ? "ok" : "away");
+    rfs_json_set_text(client, "export", session->root.export->name);
+    rfs_json_set_count(client, "links", links);
+    rfs_json_set_count(client, "open_files", session->opens.count);
+    rfs_json_set_count(client, "arena", session->holder.slots_held * RFS_EXTENT_SIZE);
+    rfs_json_set_count(client, "bytes", session->holder.traffic.read_bytes);
+    rfs_json_set_count(client, "leased", session->holder.traffic.leased_bytes);
+    return client;
 }
 
-static void run_activity(void *context, struct rfs_control_call *call, json_t *request)
+json_t *rfs_admin_activity(const struct rfs_admin *admin)
 {
-    (void)request;
-    rfs_control_reply(call, rfs_usage_activity(context));
-}
+    const struct rfs_list *all = &admin->sessions->all;
+    json_t *clients = json_array();
 
-const struct rfs_control_command rfs_server_commands[] = {
-    { "stats", run_stats },
-    { "activity", run_activity },
-    { "prepare", rfs_server_prepare },
-    { "reload", rfs_server_reload },
-    { 0 },
-};
+    for (const struct rfs_list *at = all->next; at != all; at = at->next)
+        json_array_append_new(
+            clients, client_json(container_of(at, struct rfs_client_session, in_sessions)));
+    return json_pack("{s:o}", "clients", clients);
+}

@@ -1,14 +1,17 @@
 #include "server/config/parse.h"
 
 #include "common/process.h"
+#include "common/system_memory.h"
 #include "common/text.h"
 #include "transport/proto/wire.h"
+#include "transport/provider/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define LONGEST_FILE RFS_MIB
+#define LARGEST_DEFAULT_ARENA (64 * RFS_GIB)
 
 enum { FORMAT_VERSION = 1, NUMBER_SIZE = 64 };
 
@@ -174,7 +177,10 @@ static int parse_document(struct rfs_server_settings *settings, struct rfs_error
     return 0;
 }
 
-int rfs_config_read(const char *path, struct rfs_server_settings *settings, struct rfs_error *error)
+/* Sets what the file gives, and adds its exports. The settings keep the document that their texts
+ * are in, after a failure too. */
+static int read_config_file(const char *path, struct rfs_server_settings *settings,
+                            struct rfs_error *error)
 {
     char *text = malloc(LONGEST_FILE + 2);
     int result = text ? rfs_read_small_file(path, text, LONGEST_FILE + 2) : -ENOMEM;
@@ -186,4 +192,67 @@ int rfs_config_read(const char *path, struct rfs_server_settings *settings, stru
         result = rfs_error_prefix(error, "config file %s", path);
     free(text);
     return result < 0 ? result : 0;
+}
+
+static int parse_flags(struct rfs_server_settings *settings, int count, char *const *arguments,
+                       bool exports_too, struct rfs_error *error)
+{
+    char **words = calloc((size_t)count + 1, sizeof(*words));
+    int left;
+
+    if (!words)
+        return rfs_fail_memory(error);
+    memcpy(words, arguments, (size_t)count * sizeof(*words));
+    left = rfs_options_parse_words(rfs_server_options, settings, words + 1, count - 1, error);
+    for (int i = 1; exports_too && i <= left; i++) {
+        if (rfs_server_settings_add_export(settings, NULL, words[i], error))
+            left = -error->code;
+    }
+    free(words);
+    return left < 0 ? left : 0;
+}
+
+static struct rfs_option_list *list_of(struct rfs_server_settings *settings,
+                                       const struct rfs_option *option)
+{
+    return (void *)((char *)settings + option->at);
+}
+
+/* The flags are parsed a second time, so that they override the file. A repeated flag replaces the
+ * file's list. */
+static int lay_over_file(struct rfs_server_settings *settings, int count, char *const *arguments,
+                         struct rfs_error *error)
+{
+    struct rfs_server_settings flags = *settings;
+
+    if (read_config_file(settings->config, settings, error))
+        return -error->code;
+    for (const struct rfs_option *option = rfs_server_options; option->name; option++) {
+        if (option->type == RFS_OPTION_LIST && list_of(&flags, option)->count)
+            list_of(settings, option)->count = 0;
+    }
+    return parse_flags(settings, count, arguments, false, error);
+}
+
+int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
+                              char *const *arguments, struct rfs_error *error)
+{
+    rfs_options_preset(rfs_server_options, settings);
+    if (parse_flags(settings, count, arguments, true, error))
+        return -error->code;
+    settings->typed_export_count = settings->export_count;
+    if (settings->config && lay_over_file(settings, count, arguments, error))
+        return -error->code;
+    if (settings->export_count == 0 && settings->config)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "config file %s: nothing to export; add \"exports\": {\"NAME\": \"DIR\"}",
+                        settings->config);
+    if (settings->export_count == 0)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "name a directory to export; --help shows how");
+    if (settings->listen.count == 0)
+        settings->listen.values[settings->listen.count++] = "127.0.0.1";
+    if (settings->memory == RFS_OPTION_UNSET)
+        settings->memory =
+            rfs_clamp(rfs_system_memory_total() / 4, RFS_MIN_MEMORY, LARGEST_DEFAULT_ARENA);
+    return 0;
 }

@@ -1,12 +1,14 @@
-/* The server's --config file: a JSON object with the flags' names, "exports" and "version". */
+/* Parses the server's command line and its --config file. The file is a JSON object with the flags'
+ * names, "exports" and "version". A flag overrides the file.
+ */
 #ifndef RFS_SERVER_CONFIG_PARSE_H
 #define RFS_SERVER_CONFIG_PARSE_H
 
 #include "server/config/settings.h"
 
-/* Sets what the file gives, and adds its exports. The settings keep the document that their texts
- * are in, after a failure too. Blocks, and suits any thread. */
-int rfs_config_read(const char *path, struct rfs_server_settings *settings,
-                    struct rfs_error *error);
+/* Borrows the arguments' texts, and reads the config file, so it blocks. The settings start zeroed,
+ * and are to be freed after a failure too. */
+int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
+                              char *const *arguments, struct rfs_error *error);
 
 #endif

@@ -1,18 +1,12 @@
 #include "server/config/settings.h"
 
 #include "common/clock.h"
-#include "common/process.h"
-#include "common/system_memory.h"
 #include "common/text.h"
-#include "server/config/parse.h"
 #include "transport/provider/memory.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define AT(field) offsetof(struct rfs_server_settings, field)
-#define LARGEST_DEFAULT_ARENA (64 * RFS_GIB)
 
 const struct rfs_option rfs_server_options[] = {
     { "listen", RFS_OPTION_LIST, AT(listen), "ADDR[:PORT]",
@@ -57,68 +51,6 @@ int rfs_server_settings_add_export(struct rfs_server_settings *settings, const c
                  directory) < 0)
         return rfs_fail_memory(error);
     settings->export_count++;
-    return 0;
-}
-
-static int parse_flags(struct rfs_server_settings *settings, int count, char *const *arguments,
-                       bool exports_too, struct rfs_error *error)
-{
-    char **words = calloc((size_t)count + 1, sizeof(*words));
-    int left;
-
-    if (!words)
-        return rfs_fail_memory(error);
-    memcpy(words, arguments, (size_t)count * sizeof(*words));
-    left = rfs_options_parse_words(rfs_server_options, settings, words + 1, count - 1, error);
-    for (int i = 1; exports_too && i <= left; i++) {
-        if (rfs_server_settings_add_export(settings, NULL, words[i], error))
-            left = -error->code;
-    }
-    free(words);
-    return left < 0 ? left : 0;
-}
-
-static struct rfs_option_list *list_of(struct rfs_server_settings *settings,
-                                       const struct rfs_option *option)
-{
-    return (void *)((char *)settings + option->at);
-}
-
-/* The flags are taken a second time, to beat the file. A repeated one replaces the file's list. */
-static int lay_over_file(struct rfs_server_settings *settings, int count, char *const *arguments,
-                         struct rfs_error *error)
-{
-    struct rfs_server_settings flags = *settings;
-
-    if (rfs_config_read(settings->config, settings, error))
-        return -error->code;
-    for (const struct rfs_option *option = rfs_server_options; option->name; option++) {
-        if (option->type == RFS_OPTION_LIST && list_of(&flags, option)->count)
-            list_of(settings, option)->count = 0;
-    }
-    return parse_flags(settings, count, arguments, false, error);
-}
-
-int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
-                              char *const *arguments, struct rfs_error *error)
-{
-    rfs_options_preset(rfs_server_options, settings);
-    if (parse_flags(settings, count, arguments, true, error))
-        return -error->code;
-    settings->typed_export_count = settings->export_count;
-    if (settings->config && lay_over_file(settings, count, arguments, error))
-        return -error->code;
-    if (settings->export_count == 0 && settings->config)
-        return rfs_fail(error, RFS_REQUEST, EINVAL,
-                        "config file %s: nothing to export; add \"exports\": {\"NAME\": \"DIR\"}",
-                        settings->config);
-    if (settings->export_count == 0)
-        return rfs_fail(error, RFS_REQUEST, EINVAL, "name a directory to export; --help shows how");
-    if (settings->listen.count == 0)
-        settings->listen.values[settings->listen.count++] = "127.0.0.1";
-    if (settings->memory == RFS_OPTION_UNSET)
-        settings->memory =
-            rfs_clamp(rfs_system_memory_total() / 4, RFS_MIN_MEMORY, LARGEST_DEFAULT_ARENA);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* The server's command line, laid over its config file. */
+/* The server's settings, and the table of options that fills them. */
 #ifndef RFS_SERVER_CONFIG_SETTINGS_H
 #define RFS_SERVER_CONFIG_SETTINGS_H
 
@@ -29,10 +29,6 @@ struct rfs_server_settings {
 
 extern const struct rfs_option rfs_server_options[];
 
-/* Borrows the arguments' texts, and reads the config file, so it blocks. The settings start zeroed,
- * and are to be freed after a failure too. */
-int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
-                              char *const *arguments, struct rfs_error *error);
 void rfs_server_settings_free(struct rfs_server_settings *settings);
 /* Without a `name`, `directory` is [NAME=]DIR. Copies both. */
 int rfs_server_settings_add_export(struct rfs_server_settings *settings, const char *name,

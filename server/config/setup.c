@@ -1,6 +1,7 @@
 #include "server/config/setup.h"
 
 #include "common/log.h"
+#include "server/config/parse.h"
 
 #include <errno.h>
 #include <sodium.h>

@@ -8,9 +8,6 @@
 #include "common/admin/histogram.h"
 #include "transport/proto/wire.h"
 
-struct rfs_client_session;
-struct rfs_server;
-
 /* On verbs a server never sees a READ, so it has only its clients' word for `read_bytes`. */
 struct rfs_traffic {
     uint64_t leased_bytes;
@@ -37,11 +34,6 @@ struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs
                                              uint64_t length, uint64_t received_us,
                                              uint64_t disk_busy_us);
 /* The client says that it has READ this many more bytes. */
-void rfs_usage_handle_report(struct rfs_client_session *session, uint64_t bytes);
-
-/* Adds "uptime_us", "disk_busy_us" and "latency", and "read" and "leased" to "bytes". */
-void rfs_usage_add_stats(const struct rfs_server *server, json_t *stats);
-/* The answer to the `activity` command. */
-json_t *rfs_usage_activity(const struct rfs_server *server);
+void rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client, uint64_t bytes);
 
 #endif

@@ -1,42 +1,11 @@
-/* Control connections: from the handshake, as pending connections, until they have joined a session
- * and end.
- */
-#include "server/session/session.h"
+#include "server/session/connection.h"
 
 #include "common/log.h"
-#include "transport/server/classifier.h"
+#include "server/session/request.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-struct rfs_connection {
-    struct rfs_server *server;
-    struct rfs_channel channel;
-    struct rfs_client_session *session; /* NULL for a pending connection */
-    struct rfs_limited_conn pending;
-    union rfs_address local;
-    union rfs_address peer;
-};
-
-void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                             const struct rfs_encoder *body)
-{
-    if (session->connection)
-        rfs_channel_send(&session->connection->channel, type, id, body);
-}
-
-void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
-                               const struct rfs_error *error)
-{
-    if (session->connection)
-        rfs_channel_send_failure(&session->connection->channel, id, error);
-}
-
-bool rfs_client_session_backed_up(const struct rfs_client_session *session)
-{
-    return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
-}
 
 static void drained(struct rfs_stream *stream)
 {
@@ -46,48 +15,24 @@ static void drained(struct rfs_stream *stream)
         rfs_requests_start(connection->session);
 }
 
-/* Parts the connection from its session, or from the pending connections. */
-static void detach(struct rfs_connection *connection)
-{
-    struct rfs_client_session *session = connection->session;
-
-    rfs_conn_limit_remove(&connection->server->pending_conns, &connection->pending);
-    connection->session = NULL;
-    if (!session)
-        return;
-    session->connection = NULL;
-    rfs_lease_holder_drop(&session->holder, false);
-    rfs_requests_drop(session);
-}
-
-void rfs_connection_disconnect(struct rfs_connection *connection)
-{
-    detach(connection);
-    rfs_stream_fail(&connection->channel.stream, ECONNABORTED);
-}
-
 static void put_offer(const struct rfs_connection *connection, struct rfs_encoder *body)
 {
     struct rfs_offer offer;
 
-    rfs_listener_offer(connection->server->listener, &connection->local, &offer);
+    rfs_listener_offer(connection->sessions->context->listener, &connection->local, &offer);
     rfs_put_offer(body, &offer);
 }
 
-static void welcome(struct rfs_connection *connection, struct rfs_client_session *session,
-                    uint64_t id)
+static void accept_join(struct rfs_connection *connection, struct rfs_client_session *session,
+                        uint64_t id)
 {
     uint8_t bytes[2 * sizeof(struct rfs_offer)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    detach(connection);
-    connection->session = session;
-    session->connection = connection;
-    session->address = connection->peer;
-    session->heard_us = rfs_now_us();
+    rfs_client_session_attach(session, connection);
     rfs_put_u64(&body, session->entry.key);
-    rfs_put_hash(&body, &connection->server->identity);
-    rfs_put_u64(&body, connection->server->settings.session_timeout_us);
+    rfs_put_hash(&body, &session->context->identity);
+    rfs_put_u64(&body, session->context->config->settings.session_timeout_us);
     put_offer(connection, &body);
     rfs_channel_send(&connection->channel, RFS_REPLY, id, &body);
 }
@@ -106,15 +51,15 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
     if (type != RFS_JOIN || body->failed)
         return rfs_fail_malformed(error, "request to join");
     session =
-        rfs_client_session_resume(connection->server, &connection->channel, earlier_id, &proof);
+        rfs_client_session_resume(connection->sessions, &connection->channel, earlier_id, &proof);
     if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_NEW_OWNER))
         rfs_client_session_pass_to_new_owner(session, &connection->channel);
     if (!session)
-        session =
-            rfs_client_session_create(connection->server, &connection->channel, export_path, error);
+        session = rfs_client_session_create(connection->sessions, &connection->channel, export_path,
+                                            error);
     if (!session)
         return -error->code;
-    welcome(connection, session, id);
+    accept_join(connection, session, id);
     return 0;
 }
 
@@ -149,26 +94,20 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
         rfs_error_prefix(&error, "client %s", rfs_address_text(&connection->peer).text);
         rfs_error_report(&error);
     }
-    detach(connection);
+    rfs_sessions_detach(connection);
     free(connection);
 }
 
-static void evict(struct rfs_conn_limit *limit, struct rfs_limited_conn *conn)
+void rfs_connection_accept(struct rfs_gate *gate, int fd)
 {
-    (void)limit;
-    rfs_connection_disconnect(container_of(conn, struct rfs_connection, pending));
-}
-
-void rfs_sessions_accept(struct rfs_gate *gate, int fd)
-{
-    struct rfs_server *server = container_of(gate, struct rfs_server, gate);
+    struct rfs_sessions *sessions = container_of(gate, struct rfs_sessions, gate);
     struct rfs_connection *connection = calloc(1, sizeof(*connection));
 
     if (!connection) {
         close(fd);
         return;
     }
-    connection->server = server;
+    connection->sessions = sessions;
     connection->channel = (struct rfs_channel){ .established = established,
                                                 .received = received,
                                                 .ended = ended,
@@ -176,18 +115,19 @@ void rfs_sessions_accept(struct rfs_gate *gate, int fd)
     connection->channel.stream.drained = drained;
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);
-    if (rfs_channel_accept(&connection->channel, server->loop, fd, &server->keyring)) {
+    if (rfs_channel_accept(&connection->channel, sessions->context->loop, fd,
+                           &sessions->context->config->keyring)) {
         free(connection);
         return;
     }
-    rfs_conn_limit_add(&server->pending_conns, &connection->pending);
+    rfs_conn_limit_add(&sessions->pending_conns, &connection->pending);
 }
 
-void rfs_sessions_send_offers(struct rfs_gate *gate)
+void rfs_connections_send_offers(struct rfs_gate *gate)
 {
-    struct rfs_server *server = container_of(gate, struct rfs_server, gate);
+    struct rfs_sessions *sessions = container_of(gate, struct rfs_sessions, gate);
 
-    RFS_LIST_EACH (&server->session_list, session, struct rfs_client_session, in_server) {
+    RFS_LIST_EACH (&sessions->all, session, struct rfs_client_session, in_sessions) {
         uint8_t bytes[2 * sizeof(struct rfs_offer)];
         struct rfs_encoder body = RFS_ENCODER(bytes);
 
@@ -196,24 +136,4 @@ void rfs_sessions_send_offers(struct rfs_gate *gate)
         put_offer(session->connection, &body);
         rfs_client_session_send(session, RFS_NOTICE_OFFER, 0, &body);
     }
-}
-
-bool rfs_connection_has_lost_its_key(const struct rfs_connection *connection)
-{
-    return !connection->channel.expected &&
-           !rfs_keyring_holds(&connection->server->keyring, &connection->channel.key);
-}
-
-void rfs_pending_conns_review(struct rfs_server *server)
-{
-    RFS_LIST_EACH (&server->pending_conns.conns, connection, struct rfs_connection,
-                   pending.in_limit) {
-        if (rfs_connection_has_lost_its_key(connection))
-            rfs_connection_disconnect(connection);
-    }
-}
-
-void rfs_connections_init(struct rfs_server *server)
-{
-    rfs_pending_conns_init(&server->pending_conns, server->loop, evict);
 }

@@ -1,5 +1,6 @@
+#include "server/session/opens.h"
+
 #include "server/backend/names.h"
-#include "server/session/session.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -45,7 +46,7 @@ struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t han
     return open;
 }
 
-static void let_go(struct rfs_open *open)
+static void put_version(struct rfs_open *open)
 {
     rfs_list_remove(&open->in_version);
     if (open->version)
@@ -68,7 +69,7 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
     uint8_t bytes[256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    let_go(open);
+    put_version(open);
     open->version = version;
     if (open->session->resumed_us)
         close_inherited(open->session, version);
@@ -77,12 +78,12 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
     rfs_put_hash(&body, &version->record.digest);
     rfs_client_session_send(open->session, RFS_REPLY, open->request_id, &body);
     if (open->wants_digest && !rfs_hash_known(&version->record.digest))
-        rfs_digester_want(open->session->server->digester, version, NULL);
+        rfs_digester_want(open->session->context->digester, version, NULL);
 }
 
 void rfs_open_close(struct rfs_open *open)
 {
-    let_go(open);
+    put_version(open);
     rfs_table_remove(&open->session->opens, &open->entry);
     free(open);
 }

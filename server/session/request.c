@@ -1,5 +1,7 @@
+#include "server/session/request.h"
+
 #include "server/backend/names.h"
-#include "server/session/session.h"
+#include "server/session/opens.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -46,7 +48,7 @@ static void run(struct rfs_work *work)
     struct disk_request *request = container_of(work, struct disk_request, work);
 
     if (request->type == RFS_OPEN)
-        request->result = rfs_version_open(&request->session->server->versions, &request->root,
+        request->result = rfs_version_open(request->session->context->versions, &request->root,
                                            request->path, &request->opened, &request->error);
     else
         request->result = answer_about_names(request);
@@ -57,7 +59,7 @@ static void run(struct rfs_work *work)
 static int check_room_for_file(const struct rfs_client_session *session, size_t count,
                                struct rfs_error *error)
 {
-    size_t max = session->server->max_open_files;
+    size_t max = session->context->max_open_files;
 
     if (count <= max && session->opens.count / GREEDY_FACTOR <= max - count)
         return 0;
@@ -78,7 +80,7 @@ static void finish_open(struct disk_request *request)
 
     if (wanted && version && version == request->opened)
         request->result =
-            check_room_for_file(session, session->server->versions.open.count, &request->error);
+            check_room_for_file(session, session->context->versions->open.count, &request->error);
     if (wanted && request->result == 0) {
         rfs_open_complete(open, version);
         return;
@@ -176,7 +178,6 @@ static int handle_name_request(struct rfs_client_session *session, enum rfs_mess
 static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
                        struct rfs_error *error)
 {
-    struct rfs_server *server = session->server;
     uint64_t handle = rfs_get_u64(body);
     struct rfs_hash wanted = rfs_get_hash(body);
     uint32_t flags = rfs_get_u32(body);
@@ -192,7 +193,7 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
         return -error->code;
     open->wants_digest = flags & RFS_OPEN_WANT_DIGEST;
     /* A version that is open already is found even if its name has gone. */
-    version = rfs_version_find(&server->versions, &wanted);
+    version = rfs_version_find(session->context->versions, &wanted);
     if (version) {
         rfs_open_complete(open, version);
         return 0;
@@ -237,7 +238,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     case RFS_LEASE:
         return handle_lease(session, id, body, error);
     case RFS_REPORT:
-        rfs_usage_handle_report(session, id);
+        rfs_usage_count_read(&session->context->lease_manager->arena.usage,
+                             &session->holder.traffic, id);
         return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);

@@ -2,7 +2,7 @@
  * fields of control requests. All of it is only parsed. */
 #include "common/text.h"
 #include "fs/mount/setup/settings.h"
-#include "server/config/settings.h"
+#include "server/config/parse.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/provider/fault.h"
 

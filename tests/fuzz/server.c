@@ -1,4 +1,4 @@
-/* A whole server, with the input as a script for two clients, their links and strangers.
+/* A whole server, with the input as a script for two clients, their links and raw connections.
  *
  * No reply may describe a file outside the export, and after each script nothing may stay held.
  */
@@ -15,7 +15,7 @@
 #define OUTSIDE_SIZE 0x1f2e3d4c
 
 enum { MAX_STEPS = 64 };
-enum step { SEND, SEND_AND_WAIT, JOIN, DISCONNECT, GARBLE, STRANGER, LINK, WAIT, STEP_COUNT };
+enum step { SEND, SEND_AND_WAIT, JOIN, DISCONNECT, GARBLE, RAW_CONNECTION, LINK, WAIT, STEP_COUNT };
 
 struct client {
     struct rfs_channel channel;
@@ -51,10 +51,11 @@ static void start_server(void)
     REQUIRE(symlink("d", "top/export/l") == 0 && symlink("..", "top/export/u") == 0);
     REQUIRE(symlink("s", "top/export/s") == 0 && mkfifo("top/export/p", 0600) == 0);
     server.loop = world_loop;
-    server.arguments = arguments;
-    server.argument_count = RFS_COUNT_OF(arguments) - 1;
-    REQUIRE(rfs_workqueue_create(world_loop, "setup", 1, &server.reloads.workqueue) == 0);
-    REQUIRE(rfs_server_load(&server, &error) == 0 && rfs_server_start(&server, &error) == 0);
+    server.config.arguments = arguments;
+    server.config.argument_count = RFS_COUNT_OF(arguments) - 1;
+    REQUIRE(rfs_workqueue_create(world_loop, "setup", 1, &server.setup_workqueue) == 0);
+    REQUIRE(rfs_server_config_load(&server.config, &error) == 0 &&
+            rfs_server_start(&server, &error) == 0);
 }
 
 static void established(struct rfs_channel *channel)
@@ -62,7 +63,7 @@ static void established(struct rfs_channel *channel)
     container_of(channel, struct client, channel)->established = true;
 }
 
-static void take_session(struct client *client, uint64_t session)
+static void set_session(struct client *client, uint64_t session)
 {
     if (session != client->session)
         client->session_key = client->channel.shared;
@@ -81,7 +82,7 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
         return;
     REQUIRE(!memmem(body->data, body->left, &outside_size, sizeof(outside_size)));
     if (client->joining) {
-        take_session(client, rfs_get_u64(body));
+        set_session(client, rfs_get_u64(body));
         return;
     }
     rfs_get_grant(body, &grant);
@@ -175,11 +176,11 @@ static void use_link(const struct client *client, struct rfs_decoder *input)
     converse(bytes, encoder.used);
 }
 
-static void take_step(struct client *client, enum step step, struct rfs_decoder *input)
+static void run_step(struct client *client, enum step step, struct rfs_decoder *input)
 {
     struct rfs_decoder piece = { 0 };
 
-    if (step == GARBLE || step == STRANGER)
+    if (step == GARBLE || step == RAW_CONNECTION)
         piece = fuzz_take_piece(input);
     if (step == SEND || step == SEND_AND_WAIT)
         send_message(client, input);
@@ -189,7 +190,7 @@ static void take_step(struct client *client, enum step step, struct rfs_decoder 
         disconnect(client);
     if (step == GARBLE)
         rfs_stream_send(&client->channel.stream, piece.data, piece.left);
-    if (step == STRANGER)
+    if (step == RAW_CONNECTION)
         converse(piece.data, piece.left);
     if (step == LINK)
         use_link(client, input);
@@ -201,10 +202,10 @@ static void take_step(struct client *client, enum step step, struct rfs_decoder 
 
 static void require_nothing_held(void)
 {
-    for (int i = 0; i < 100 && (server.sessions.count || server.versions.open.count); i++)
+    for (int i = 0; i < 100 && (server.sessions.by_id.count || server.versions.open.count); i++)
         world_pass_time(600 * RFS_MILLISECOND);
-    REQUIRE(server.sessions.count == 0 && server.versions.open.count == 0);
-    REQUIRE(server.link_count == 0 && server.lease_manager.arena.slots_pinned == 0);
+    REQUIRE(server.sessions.by_id.count == 0 && server.versions.open.count == 0);
+    REQUIRE(server.sessions.link_count == 0 && server.lease_manager.arena.slots_pinned == 0);
 }
 
 int fuzz_server(const uint8_t *data, size_t size)
@@ -218,7 +219,7 @@ int fuzz_server(const uint8_t *data, size_t size)
     for (int i = 0; i < MAX_STEPS && input.left; i++) {
         unsigned step = rfs_get_u8(&input);
 
-        take_step(&clients[step / STEP_COUNT % 2], step % STEP_COUNT, &input);
+        run_step(&clients[step / STEP_COUNT % 2], step % STEP_COUNT, &input);
     }
     disconnect(&clients[0]);
     disconnect(&clients[1]);

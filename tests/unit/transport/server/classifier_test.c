@@ -1,4 +1,4 @@
-#include "server/session/session.h"
+#include "server/session/connection.h"
 #include "tests/unit/addresses.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suites.h"
@@ -9,7 +9,9 @@
 
 #define SHORT_TIME_US (30 * RFS_MILLISECOND)
 
-static struct rfs_server server;
+static struct rfs_server_config config;
+static struct rfs_session_context context;
+static struct rfs_sessions sessions;
 static struct rfs_classifier classifier;
 static bool closed;
 
@@ -17,7 +19,7 @@ static void classified(struct rfs_classifier *unused, int fd, const struct rfs_t
 {
     (void)unused;
     ck_assert_ptr_null(ticket);
-    rfs_sessions_accept(&server.gate, fd);
+    rfs_connection_accept(&sessions.gate, fd);
 }
 
 static void disconnected(struct rfs_watch *watch, uint32_t events)
@@ -33,8 +35,8 @@ static void set_up(void)
     struct rfs_error error;
 
     scratch_set_up();
-    server = (struct rfs_server){ .loop = test_loop };
-    rfs_sessions_init(&server);
+    context = (struct rfs_session_context){ .loop = test_loop, .config = &config };
+    rfs_sessions_init(&sessions, &context, NULL);
     rfs_classifier_init(&classifier, test_loop, 0, classified);
     rfs_address_set_port(&address, 0);
     ck_assert_int_eq(rfs_classifier_listen(&classifier, &address, &error), 0);
@@ -58,7 +60,7 @@ static void assert_closed_after_saying(const char *words)
     ck_assert_int_eq(rfs_watch_start(test_loop, &watch, EPOLLRDHUP), 0);
     TURN_UNTIL(closed);
     ck_assert_uint_ge(rfs_now_us() - started_us, SHORT_TIME_US);
-    ck_assert_uint_eq(classifier.pending_conns.count + server.pending_conns.count, 0);
+    ck_assert_uint_eq(classifier.pending_conns.count + sessions.pending_conns.count, 0);
     close(watch.fd);
 }
 
@@ -73,8 +75,8 @@ START_TEST(an_unfinished_greeting_is_closed_in_time)
 
 START_TEST(an_unfinished_handshake_is_closed_in_time)
 {
-    ck_assert_uint_eq(server.pending_conns.timeout_us, 10 * RFS_SECOND);
-    server.pending_conns.timeout_us = SHORT_TIME_US;
+    ck_assert_uint_eq(sessions.pending_conns.timeout_us, 10 * RFS_SECOND);
+    sessions.pending_conns.timeout_us = SHORT_TIME_US;
     assert_closed_after_saying(RFS_GREETING_CONTROL "part");
 }
 

@@ -1,0 +1,33 @@
+#include "server/session/session.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
+                             const struct rfs_encoder *body)
+{
+    if (session->connection)
+        rfs_channel_send(&session->connection->channel, type, id, body);
+}
+
+void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
+                               const struct rfs_error *error)
+{
+    if (session->connection)
+        rfs_channel_send_failure(&session->connection->channel, id, error);
+}
+
+bool rfs_client_session_backed_up(const struct rfs_client_session *session)
+{
+    return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
+}
+
+void rfs_client_session_free_if_done(struct rfs_client_session *session)
+{
+    if (!session->ended || session->disk_requests)
+        return;
+    assert(!session->connection && session->opens.count == 0 && session->holder.slots_held == 0);
+    rfs_export_put(session->root.export);
+    free(session->root.below);
+    free(session);
+}
