@@ -1,5 +1,6 @@
 #include "common/table.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static size_t index_of(const struct rfs_table *table, uint64_t key)
@@ -57,8 +58,10 @@ void rfs_table_remove(struct rfs_table *table, struct rfs_table_entry *entry)
 {
     struct rfs_table_entry **place = bucket_of(table, entry->key);
 
-    while (*place != entry)
+    while (*place != entry) {
+        assert(*place);
         place = &(*place)->next;
+    }
     *place = entry->next;
     table->count--;
 }

@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -37,6 +38,7 @@ int rfs_acceptor_start(struct rfs_acceptor *acceptor, struct rfs_loop *loop, int
 {
     int result;
 
+    assert(acceptor->accepted);
     acceptor->watch = (struct rfs_watch){ .fd = fd, .ready = ready };
     acceptor->rest.fire = resume;
     result = listen(fd, SOMAXCONN) ? -errno : rfs_watch_start(loop, &acceptor->watch, EPOLLIN);

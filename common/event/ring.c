@@ -3,6 +3,7 @@
 #include "common/error.h"
 #include "common/log.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <liburing.h>
 #include <stdlib.h>
@@ -104,6 +105,7 @@ static void reap(struct rfs_watch *watch, uint32_t events)
         int result = completion->res;
 
         io_uring_cqe_seen(&ring->uring, completion);
+        assert(ring->in_kernel > 0);
         ring->in_kernel--;
         if (advance(io, result))
             rfs_list_append(&ring->backlog, &io->in_backlog);
@@ -175,6 +177,7 @@ void rfs_ring_destroy(struct rfs_ring *ring)
 
 void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io)
 {
+    assert(rfs_loop_is_current(ring->loop) && io->done);
     io->moved = 0;
     io->error = 0;
     if (ring->workqueue) {

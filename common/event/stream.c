@@ -1,5 +1,6 @@
 #include "common/event/stream.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,7 @@ static bool make_room(struct rfs_stream_buffer *buffer, size_t length)
 
 static void consume(struct rfs_stream_buffer *buffer, size_t length)
 {
+    assert(length <= held(buffer));
     buffer->start += length;
     if (held(buffer))
         return;
@@ -173,6 +175,7 @@ int rfs_stream_open(struct rfs_stream *stream, struct rfs_loop *loop, int fd)
 
 int rfs_stream_detach(struct rfs_stream *stream)
 {
+    assert(stream->loop);
     rfs_watch_stop(stream->loop, &stream->watch);
     rfs_timer_stop(&stream->pump);
     release(&stream->input);

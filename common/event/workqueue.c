@@ -2,6 +2,7 @@
 
 #include "common/event/thread.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -98,12 +99,14 @@ static void finish(struct rfs_task *task)
 {
     struct rfs_work *work = container_of(task, struct rfs_work, finish);
 
+    assert(work->workqueue->unfinished > 0);
     work->workqueue->unfinished--;
     work->done(work);
 }
 
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
 {
+    assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
     work->workqueue = workqueue;
     work->finish.run = finish;
     /* If no thread can be added, the ones that are there get to the work item. */

@@ -1,5 +1,6 @@
 #include "server/backend/digester.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -39,6 +40,7 @@ static void finish(struct task *task)
 {
     struct rfs_digest_waiter *waiter;
 
+    assert(task->reads == 0);
     rfs_table_remove(&task->digester->tasks, &task->entry);
     rfs_list_remove(&task->in_queue);
     while ((waiter = RFS_LIST_POP(&task->waiters, struct rfs_digest_waiter, in_task)))
@@ -89,6 +91,7 @@ static void read_done(struct rfs_extent_read *read, const struct rfs_error *erro
     struct task *task = reader->task;
 
     reader->task = NULL;
+    assert(task->reads > 0);
     task->reads--;
     if (error)
         task->error = *error;
@@ -230,6 +233,7 @@ int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version
 {
     struct task *task = RFS_TABLE_FIND(&digester->tasks, (uintptr_t)version, struct task, entry);
 
+    assert(rfs_loop_is_current(digester->loop));
     if (!task && !waiter && digester->tasks.count >= MAX_WAITING)
         return -EAGAIN;
     if (!task)

@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "common/text.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -55,12 +56,14 @@ static struct rfs_export *create(void)
 
 struct rfs_export *rfs_export_get(struct rfs_export *export)
 {
+    assert(export->references > 0);
     export->references++;
     return export;
 }
 
 void rfs_export_put(struct rfs_export *export)
 {
+    assert(export->references > 0);
     if (--export->references)
         return;
     /* The caller may be a callback of its ring or workqueue. By the timer's turn both are idle. */

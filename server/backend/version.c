@@ -1,5 +1,6 @@
 #include "server/backend/version.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -107,6 +108,7 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
 
 struct rfs_version *rfs_version_get(struct rfs_version *version)
 {
+    assert(version->references > 0);
     version->references++;
     return version;
 }
@@ -127,6 +129,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     struct rfs_versions *versions = opened->versions;
     struct rfs_version *known = rfs_version_find(versions, &opened->record.version);
 
+    assert(rfs_loop_is_current(opened->export->loop) && opened->references == 1);
     rfs_export_get(opened->export);
     if (known) {
         rfs_workqueue_submit(opened->export->workqueue, &opened->closing);
@@ -141,8 +144,10 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
 
 void rfs_version_put(struct rfs_version *version)
 {
+    assert(rfs_loop_is_current(version->export->loop) && version->references > 0);
     if (--version->references)
         return;
+    assert(version->reads_running == 0 && version->fills == 0 && rfs_list_empty(&version->opens));
     rfs_table_remove(&version->versions->open, &version->entry);
     /* The last close of an unlinked file frees its blocks, which takes a while. */
     rfs_workqueue_submit(version->export->workqueue, &version->closing);
@@ -266,6 +271,7 @@ static void checked(struct rfs_work *work)
     struct rfs_error error;
 
     read->done(read, judge(read, &error) ? &error : NULL);
+    assert(version->reads_running > 0);
     version->reads_running--;
     start_waiting_reads(version);
     rfs_version_put(version);
@@ -284,6 +290,8 @@ void rfs_version_read(struct rfs_extent_read *read)
 {
     struct rfs_version *version = rfs_version_get(read->version);
 
+    assert(rfs_loop_is_current(version->export->loop));
+    assert(read->extent < rfs_extent_count(version->record.size));
     rfs_change_detector_renew(&version->detector, version->fd);
     read->io = (struct rfs_io){
         .fd = version->fd,

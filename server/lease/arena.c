@@ -1,5 +1,6 @@
 #include "server/lease/arena.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* A tiny file takes a whole slot, so thousands of them must not take the whole arena. */
@@ -29,6 +30,7 @@ void rfs_arena_slot_unpin(struct rfs_arena_slot *slot)
 {
     struct rfs_arena *arena = slot->arena;
 
+    assert(slot->pins > 0 && arena->slots_pinned > 0);
     if (--slot->pins)
         return;
     arena->slots_pinned--;
@@ -82,6 +84,7 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
 {
     struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
 
+    assert(read->version->fills > 0 && read->version->export->fills > 0);
     read->version->fills--;
     read->version->export->fills--;
     rfs_usage_end_fill(&slot->arena->usage, read->started_us);
@@ -110,6 +113,7 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
 
     if (!slot)
         return NULL;
+    assert(slot->pins == 0 && rfs_list_empty(&slot->waiters));
     version->fills++;
     version->export->fills++;
     rfs_usage_begin_fill(&arena->usage);

@@ -1,5 +1,6 @@
 #include "server/lease/lease.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -30,11 +31,13 @@ static void end_lease(struct lease *lease)
         manager->granted_count--;
     if (lease->slot) {
         rfs_arena_slot_unpin(lease->slot);
+        assert(holder->slots_held > 0);
         holder->slots_held--;
     }
     if (holder->leases.count == 0) {
         rfs_list_remove(&holder->in_active);
         rfs_list_remove(&holder->in_waiting);
+        assert(manager->active_count > 0 && holder->slots_held == 0);
         manager->active_count--;
     }
     if (!rfs_list_empty(&manager->waiting))
@@ -59,6 +62,7 @@ static void grant(struct lease *lease)
     uint8_t bytes[2 * sizeof(terms)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
+    assert(slot->ready && slot->pins > 0 && lease->version);
     rfs_listener_keys(manager->listener, slot->data, &terms.keys);
     if (slot->read.trusted)
         rfs_version_learn(lease->version, lease->extent, &terms.sums.hash);
@@ -104,6 +108,7 @@ static bool place(struct lease *lease, bool may_fill)
     struct rfs_arena *arena = &lease->holder->manager->arena;
     struct rfs_error error;
 
+    assert(!lease->slot);
     if (lease->version->verdict != RFS_UNCHANGED) {
         rfs_version_fail_stale(lease->version, &error);
         refuse(lease, &error);
@@ -249,6 +254,7 @@ void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
     struct lease *lease = add_lease(holder, id, version, extent);
     struct rfs_error error;
 
+    assert(rfs_loop_is_current(manager->loop));
     if (!lease) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
                  RFS_MAX_LEASES_EACH);

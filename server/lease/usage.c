@@ -2,6 +2,8 @@
 
 #include "common/clock.h"
 
+#include <assert.h>
+
 /* More than any link carries between two reports; it keeps a liar from wrapping the counters. */
 #define LARGEST_REPORT (64 * RFS_GIB)
 
@@ -15,6 +17,7 @@ void rfs_usage_end_fill(struct rfs_usage *usage, uint64_t started_us)
 {
     uint64_t now = rfs_now_us();
 
+    assert(usage->fills > 0);
     rfs_histogram_add(&usage->fill_times, now - started_us);
     if (--usage->fills == 0)
         usage->busy_before_us += now - usage->busy_since_us;

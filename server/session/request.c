@@ -3,6 +3,7 @@
 #include "server/backend/names.h"
 #include "server/session/opens.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,6 +94,7 @@ static void finish_open(struct disk_request *request)
 
 static void free_request(struct disk_request *request)
 {
+    assert(request->session->disk_requests > 0);
     request->session->disk_requests--;
     free(request->reply.data);
     free(request);
@@ -124,6 +126,7 @@ static void done(struct rfs_work *work)
     else if (request->type != RFS_OPEN)
         rfs_client_session_send(session, RFS_REPLY, request->id, &request->reply);
     free_request(request);
+    assert(session->disk_requests_running > 0);
     session->disk_requests_running--;
     rfs_requests_start(session);
     rfs_client_session_free_if_done(session);
@@ -263,6 +266,7 @@ void rfs_request_handle(struct rfs_client_session *session, enum rfs_message typ
 {
     struct rfs_error error;
 
+    assert(rfs_loop_is_current(session->context->loop) && !session->dismissed);
     if (dispatch(session, type, id, body, &error))
         rfs_client_session_refuse(session, id, &error);
 }
