@@ -9,7 +9,7 @@ struct rfs_hash {
     uint8_t bytes[16];
 };
 
-/* What vouches for one extent's bytes. */
+/* The checksums and the hash of one extent's bytes. */
 struct rfs_extent_sums {
     struct rfs_hash hash;
     uint32_t blocks[RFS_EXTENT_BLOCKS];

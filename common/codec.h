@@ -1,6 +1,6 @@
 /* Little-endian fields in byte buffers, for the wire and for stored formats.
  *
- * Running off the end sets `failed` and touches nothing outside; a failed reader gives zeros.
+ * Running off the end sets `failed` and touches nothing outside; a failed decoder gives zeros.
  * So callers check once, after the last field.
  */
 #ifndef RFS_COMMON_CODEC_H
@@ -36,7 +36,7 @@ void rfs_put_text(struct rfs_encoder *encoder, const char *text);
  * what end needs. */
 size_t rfs_begin_record(struct rfs_encoder *encoder);
 void rfs_end_record(struct rfs_encoder *encoder, size_t start);
-/* A reader of just the record. The caller passes its `failed` on. */
+/* A decoder of just the record. The caller passes its `failed` on. */
 struct rfs_decoder rfs_get_record(struct rfs_decoder *decoder);
 
 void rfs_get_bytes(struct rfs_decoder *decoder, void *bytes, size_t length);

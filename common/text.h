@@ -1,4 +1,4 @@
-/* Makes names and peers' words safe to show. */
+/* Makes file names and text from peers safe to show. */
 #ifndef RFS_COMMON_TEXT_H
 #define RFS_COMMON_TEXT_H
 

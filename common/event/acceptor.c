@@ -7,14 +7,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define REST_US (200 * RFS_MILLISECOND)
+#define BACKOFF_US (200 * RFS_MILLISECOND)
 
 static void resume(struct rfs_timer *timer)
 {
-    struct rfs_acceptor *acceptor = container_of(timer, struct rfs_acceptor, rest);
+    struct rfs_acceptor *acceptor = container_of(timer, struct rfs_acceptor, backoff);
 
     if (rfs_watch_start(acceptor->loop, &acceptor->watch, EPOLLIN))
-        rfs_timer_start(acceptor->loop, timer, rfs_now_us() + REST_US);
+        rfs_timer_start(acceptor->loop, timer, rfs_now_us() + BACKOFF_US);
 }
 
 static void ready(struct rfs_watch *watch, uint32_t events)
@@ -30,7 +30,7 @@ static void ready(struct rfs_watch *watch, uint32_t events)
         rfs_fail_errno(&error, RFS_RESOURCE, errno, "cannot accept a connection");
         rfs_error_report(&error);
         rfs_watch_stop(acceptor->loop, watch);
-        rfs_timer_start(acceptor->loop, &acceptor->rest, rfs_now_us() + REST_US);
+        rfs_timer_start(acceptor->loop, &acceptor->backoff, rfs_now_us() + BACKOFF_US);
     }
 }
 
@@ -40,7 +40,7 @@ int rfs_acceptor_start(struct rfs_acceptor *acceptor, struct rfs_loop *loop, int
 
     assert(acceptor->accepted);
     acceptor->watch = (struct rfs_watch){ .fd = fd, .ready = ready };
-    acceptor->rest.fire = resume;
+    acceptor->backoff.fire = resume;
     result = listen(fd, SOMAXCONN) ? -errno : rfs_watch_start(loop, &acceptor->watch, EPOLLIN);
     if (result)
         close(fd);
@@ -53,7 +53,7 @@ void rfs_acceptor_stop(struct rfs_acceptor *acceptor)
 {
     if (!acceptor->loop)
         return;
-    rfs_timer_stop(&acceptor->rest);
+    rfs_timer_stop(&acceptor->backoff);
     rfs_watch_stop(acceptor->loop, &acceptor->watch);
     close(acceptor->watch.fd);
     acceptor->loop = NULL;

@@ -1,4 +1,8 @@
-/* Accepts the connections of a listening socket on a loop, resting while descriptors run out. */
+/* Accepts the connections of a listening socket on a loop. While descriptors or memory are
+ * short it backs off, because the socket stays readable and the loop would spin.
+ *
+ * Threads: the loop's thread only.
+ */
 #ifndef RFS_COMMON_EVENT_ACCEPTOR_H
 #define RFS_COMMON_EVENT_ACCEPTOR_H
 
@@ -9,7 +13,7 @@ struct rfs_acceptor {
     void (*accepted)(struct rfs_acceptor *acceptor, int fd);
     struct rfs_loop *loop; /* NULL while stopped */
     struct rfs_watch watch;
-    struct rfs_timer rest;
+    struct rfs_timer backoff;
 };
 
 /* Listens on a bound, non-blocking socket and takes it. Closes it on failure. */

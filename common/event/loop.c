@@ -10,31 +10,32 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-enum { EVENTS_A_TURN = 64, TIMERS_A_TURN = 256 };
+enum { EVENTS_PER_TURN = 64, TIMERS_PER_TURN = 256 };
 
 struct rfs_loop {
     pthread_t thread;
     int epoll_fd;
-    struct rfs_watch doorbell;
+    struct rfs_watch wakeup;
     struct rfs_watch alarm;
     uint64_t alarm_us;
     uint64_t awake_until_us;
     struct rfs_list timers; /* earliest first */
     struct rfs_list soon;   /* apart, so that no chain of these can hold the others up */
-    struct epoll_event events[EVENTS_A_TURN];
+    struct epoll_event events[EVENTS_PER_TURN];
     int event_count;
     _Atomic(struct rfs_task *) posted; /* newest first */
     atomic_bool waiting;
 };
 
-/* Both are edge-triggered and never read: a new write or expiry is a new edge. */
-static void doorbell_rang(struct rfs_watch *watch, uint32_t events)
+/* The eventfd and the timerfd are edge-triggered and never read: a new write or expiry is a new
+ * edge. */
+static void wakeup_ready(struct rfs_watch *watch, uint32_t events)
 {
     (void)watch;
     (void)events;
 }
 
-static void alarm_rang(struct rfs_watch *watch, uint32_t events)
+static void alarm_ready(struct rfs_watch *watch, uint32_t events)
 {
     (void)events;
     container_of(watch, struct rfs_loop, alarm)->alarm_us = RFS_NEVER;
@@ -51,11 +52,11 @@ int rfs_loop_create(struct rfs_loop **out)
     rfs_list_init(&loop->soon);
     loop->alarm_us = RFS_NEVER;
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    loop->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    loop->doorbell.ready = doorbell_rang;
+    loop->wakeup.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->wakeup.ready = wakeup_ready;
     loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    loop->alarm.ready = alarm_rang;
-    if (rfs_watch_start(loop, &loop->doorbell, EPOLLIN | EPOLLET) ||
+    loop->alarm.ready = alarm_ready;
+    if (rfs_watch_start(loop, &loop->wakeup, EPOLLIN | EPOLLET) ||
         rfs_watch_start(loop, &loop->alarm, EPOLLIN | EPOLLET)) {
         rfs_loop_destroy(loop);
         return -EMFILE;
@@ -67,7 +68,7 @@ int rfs_loop_create(struct rfs_loop **out)
 void rfs_loop_destroy(struct rfs_loop *loop)
 {
     close(loop->alarm.fd);
-    close(loop->doorbell.fd);
+    close(loop->wakeup.fd);
     close(loop->epoll_fd);
     free(loop);
 }
@@ -157,10 +158,10 @@ void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
         task->next = newest;
     } while (!atomic_compare_exchange_weak(&loop->posted, &newest, task));
     if (atomic_exchange(&loop->waiting, false))
-        eventfd_write(loop->doorbell.fd, 1);
+        eventfd_write(loop->wakeup.fd, 1);
 }
 
-/* Returns whether a timer is due now; otherwise makes sure that the alarm rings in time. */
+/* Returns whether a timer is due now; otherwise makes sure that the timerfd expires in time. */
 static bool set_alarm(struct rfs_loop *loop)
 {
     const struct rfs_timer *timer = first_timer(loop);
@@ -195,7 +196,7 @@ static void wait_for_events(struct rfs_loop *loop)
 
     atomic_store(&loop->waiting, !busy);
     busy = busy || atomic_load(&loop->posted);
-    loop->event_count = epoll_wait(loop->epoll_fd, loop->events, EVENTS_A_TURN, busy ? 0 : -1);
+    loop->event_count = epoll_wait(loop->epoll_fd, loop->events, EVENTS_PER_TURN, busy ? 0 : -1);
     atomic_store(&loop->waiting, false);
 }
 
@@ -232,7 +233,7 @@ static void run_tasks(struct rfs_loop *loop)
 
 static void run_timers(struct rfs_loop *loop, uint64_t due_by_us)
 {
-    for (int i = 0; i < TIMERS_A_TURN; i++) {
+    for (int i = 0; i < TIMERS_PER_TURN; i++) {
         struct rfs_timer *timer = first_timer(loop);
 
         if (!timer || timer->due_us > due_by_us)
@@ -244,7 +245,7 @@ static void run_timers(struct rfs_loop *loop, uint64_t due_by_us)
 
 static void run_soon_timers(struct rfs_loop *loop)
 {
-    for (int i = 0; i < TIMERS_A_TURN && !rfs_list_empty(&loop->soon); i++) {
+    for (int i = 0; i < TIMERS_PER_TURN && !rfs_list_empty(&loop->soon); i++) {
         struct rfs_timer *timer = RFS_LIST_POP(&loop->soon, struct rfs_timer, in_loop);
 
         timer->fire(timer);

@@ -109,7 +109,7 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
     work->workqueue = workqueue;
     work->finish.run = finish;
-    /* If no thread can be added, the ones that are there get to the work item. */
+    /* If no thread can be added, the existing threads run the work item later. */
     if (++workqueue->unfinished > workqueue->thread_count &&
         workqueue->thread_count < workqueue->max_threads)
         add_thread(workqueue);

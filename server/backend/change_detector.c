@@ -45,7 +45,7 @@ int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot)
 {
     char path[PATH_MAX];
     ssize_t length;
-    struct rfs_hash place;
+    struct rfs_hash hash;
     struct statx refreshed;
 
     /* A network filesystem would otherwise answer from attributes that are up to a minute old. */
@@ -53,13 +53,13 @@ int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot)
         fstat(fd, &snapshot->status))
         return -errno;
     length = readlink(rfs_descriptor_link(fd).path, path, sizeof(path));
-    place = rfs_hash_of(path, length > 0 ? (size_t)length : 0);
-    snapshot->place = rfs_hash_key(&place);
+    hash = rfs_hash_of(path, length > 0 ? (size_t)length : 0);
+    snapshot->path_hash = rfs_hash_key(&hash);
     snapshot->leased = fcntl(fd, F_GETLEASE) == F_RDLCK;
     return 0;
 }
 
-/* Elsewhere a lease may be granted, and yet know nothing of other machines' writers. */
+/* On other filesystems a lease may be granted, and yet know nothing of other machines' writers. */
 static bool is_on_local_filesystem(int fd)
 {
     static const unsigned long local[] = { EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
@@ -105,16 +105,16 @@ int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
     return 0;
 }
 
-static bool same_content_marks(const struct stat *a, const struct stat *b)
+static bool same_size_and_mtime(const struct stat *a, const struct stat *b)
 {
     return a->st_size == b->st_size && compare_times(&a->st_mtim, &b->st_mtim) == 0;
 }
 
-/* A file that has lost its name cannot be opened again to compare it, so it is believed. */
+/* A file that has lost its name cannot be opened again to compare it, so it counts as unchanged. */
 static bool has_lost_its_name(const struct rfs_stat_snapshot *before,
                               const struct rfs_stat_snapshot *now)
 {
-    return now->status.st_nlink < before->status.st_nlink || now->place != before->place;
+    return now->status.st_nlink < before->status.st_nlink || now->path_hash != before->path_hash;
 }
 
 enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
@@ -123,15 +123,15 @@ enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
     struct rfs_stat_snapshot *baseline = &detector->baseline;
     int order = compare_times(&snapshot->status.st_ctim, &baseline->status.st_ctim);
 
-    if (!same_content_marks(&baseline->status, &snapshot->status))
+    if (!same_size_and_mtime(&baseline->status, &snapshot->status))
         return RFS_CHANGED;
-    /* Glances are judged out of order, so one may be older than the baseline. */
+    /* Snapshots are checked out of order, so one may be older than the baseline. */
     if (order < 0)
         return RFS_UNCHANGED;
     if (order > 0 && !snapshot->leased && !has_lost_its_name(baseline, snapshot))
         return detector->leasable && !baseline->leased ? RFS_CHANGED : RFS_UNSURE;
     baseline->status = snapshot->status;
-    baseline->place = snapshot->place;
+    baseline->path_hash = snapshot->path_hash;
     return RFS_UNCHANGED;
 }
 
@@ -144,16 +144,16 @@ bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint
 void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd)
 {
     struct rfs_stat_snapshot last = { 0 };
-    bool snapshot_done;
+    bool have_snapshot;
 
     if (!detector->baseline.leased || fcntl(fd, F_GETLEASE) == F_RDLCK)
         return;
-    snapshot_done = rfs_stat_snapshot_take(fd, &last) == 0;
-    /* Unlocking fails if the kernel ran out of patience and let the writer in already. */
+    have_snapshot = rfs_stat_snapshot_take(fd, &last) == 0;
+    /* Unlocking fails if the kernel has timed the lease out and let the writer in already. */
     last.leased = fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
     detector->baseline.leased = false;
     detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
-    if (snapshot_done)
+    if (have_snapshot)
         rfs_change_detector_check(detector, &last);
 }
 
@@ -163,7 +163,8 @@ void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd)
 
     if (!detector->leasable || detector->baseline.leased || rfs_now_us() < detector->renew_at_us)
         return;
-    /* A refusal earns no pause: what was read under the writer is served until this succeeds. */
+    /* After a refusal we try again at the next call, without a delay, because what was read while
+     * the writer had the file is served until this succeeds. */
     if (set_file_lease(fd))
         return;
     detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;

@@ -14,7 +14,7 @@
 /* How a file looked at one moment. */
 struct rfs_stat_snapshot {
     struct stat status;
-    uint64_t place; /* a hash of its path */
+    uint64_t path_hash;
     bool leased;
 };
 
@@ -38,8 +38,8 @@ int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot);
 /* Whether bytes that were read before the snapshot belong to the version. */
 enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
                                            const struct rfs_stat_snapshot *snapshot);
-/* Whether their hashes may count towards a digest: not with a writer about, nor, where there can
- * be no lease, while the file has only just changed. */
+/* Whether their hashes may count towards a digest: not while a writer has the file open, nor,
+ * where there can be no lease, just after the file has changed. */
 bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint64_t read_at_us);
 
 /* Gives the lease up if a writer is waiting for it. Call on SIGIO. */

@@ -156,7 +156,8 @@ static void check_for_writers(struct task *task)
                  version->name);
 }
 
-/* The file would keep its filesystem from being unmounted. */
+/* Gives up on an unused file of a retired export. Kept open, it would keep its filesystem from
+ * being unmounted. */
 static void check_still_wanted(struct task *task)
 {
     const struct rfs_version *version = task->version;
@@ -253,7 +254,7 @@ int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version
 void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *version)
 {
     digester->computed++;
-    /* Unless somebody wants it, a digest that one fill gives again is not worth a file. */
+    /* One fill recomputes the digest of a single extent, so that is stored only on request. */
     if (rfs_extent_count(version->record.size) > 1)
         rfs_digester_want(digester, version, NULL);
     rfs_timer_soon(digester->loop, &digester->run);

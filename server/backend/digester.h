@@ -23,7 +23,7 @@ int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version
                       struct rfs_digest_waiter *waiter);
 /* The version's digest has become known, through this digester or through fills. */
 void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *version);
-/* After a reload: lets go of the files of retired exports that nobody uses. */
+/* After a reload: closes the files of retired exports that nobody uses. */
 void rfs_digester_review(struct rfs_digester *digester);
 
 uint64_t rfs_digester_computed(const struct rfs_digester *digester);

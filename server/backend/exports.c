@@ -181,8 +181,8 @@ static struct rfs_export *open_export(const char *specification, struct rfs_erro
     return NULL;
 }
 
-static struct rfs_export *namesake(const struct rfs_exports *exports,
-                                   const struct rfs_export *export)
+static struct rfs_export *find_same_name(const struct rfs_exports *exports,
+                                         const struct rfs_export *export)
 {
     return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
 }
@@ -203,9 +203,9 @@ static int add_export(struct rfs_exports *exports, const struct rfs_exports *hid
         export = open_export(specification, error);
     if (!export)
         return -error->code;
-    if (!namesake(exports, export))
+    if (!find_same_name(exports, export))
         exports->each[exports->count++] = rfs_export_get(export);
-    else if (!namesake(hiding, export))
+    else if (!find_same_name(hiding, export))
         result =
             rfs_fail(error, RFS_REQUEST, EEXIST,
                      "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
@@ -249,7 +249,7 @@ int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *run
                       struct rfs_loop *loop, struct rfs_error *error)
 {
     for (size_t i = 0; i < exports->count; i++) {
-        struct rfs_export *known = namesake(running, exports->each[i]);
+        struct rfs_export *known = find_same_name(running, exports->each[i]);
 
         if (known && are_same(known, exports->each[i])) {
             rfs_export_get(known);
@@ -268,12 +268,12 @@ void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next)
 
     for (size_t i = 0; i < before.count; i++) {
         before.each[i]->retired = true;
-        if (!namesake(next, before.each[i]))
+        if (!find_same_name(next, before.each[i]))
             rfs_log("no longer exporting /%s", before.each[i]->name);
     }
     for (size_t i = 0; i < next->count; i++) {
         next->each[i]->retired = false;
-        if (namesake(&before, next->each[i]) != next->each[i])
+        if (find_same_name(&before, next->each[i]) != next->each[i])
             rfs_log("exporting %s as /%s", next->each[i]->directory, next->each[i]->name);
     }
     *running = *next;

@@ -14,7 +14,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-/* health check.c's. */
+/* The state that health_check.c keeps for each export. */
 struct rfs_health_check {
     struct rfs_work work;
     uint64_t due_us;        /* 0 unless one is under way */
@@ -36,7 +36,7 @@ struct rfs_export {
     /* Each has its own, so that a disk that hangs holds up no other export. */
     struct rfs_ring *ring;
     struct rfs_workqueue *workqueue;
-    size_t fills; /* under way; the arena's */
+    size_t fills; /* under way; the arena counts them */
     struct rfs_health_check health_check;
 };
 
@@ -45,13 +45,14 @@ struct rfs_exports {
     size_t count;
 };
 
-/* Each specification is [NAME=]DIR. Two of one name are a mistake, but each of the first
- * `preferred` hides any after those. One that specifies an export of `kept`, which may be NULL,
- * gets that export, without a look at its disk. Blocks, and suits any thread. Free them after a
- * failure too. */
+/* Each specification is [NAME=]DIR. Two exports of one name are an error, except that each of the
+ * first `preferred` hides any later one. A specification that matches an export of `kept`, which
+ * may be NULL, gets that export without touching its disk. Blocks, and suits any thread. Free the
+ * exports after a failure too. */
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
                      size_t preferred, const struct rfs_exports *kept, struct rfs_error *error);
-/* Gives each its threads, or puts in its place the same export of `running`, which may be NULL. */
+/* Starts each export's threads. One that `running` already has, unchanged, is replaced by the
+ * running one instead. `running` may be NULL. */
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
                       struct rfs_loop *loop, struct rfs_error *error);
 /* Swaps the two, and logs what is new and what has gone. */

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static void examine(struct rfs_work *work)
+static void run_check(struct rfs_work *work)
 {
     struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
 
@@ -13,7 +13,7 @@ static void examine(struct rfs_work *work)
     rfs_export_try_again(export, &export->health_check.error);
 }
 
-static void examined(struct rfs_work *work)
+static void check_done(struct rfs_work *work)
 {
     struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
 
@@ -30,7 +30,7 @@ void rfs_health_checks_start(const struct rfs_exports *running)
             continue;
         rfs_export_get(export);
         export->health_check.due_us = rfs_now_us() + RFS_HEALTH_CHECK_TIMEOUT_US;
-        export->health_check.work = (struct rfs_work){ .run = examine, .done = examined };
+        export->health_check.work = (struct rfs_work){ .run = run_check, .done = check_done };
         rfs_workqueue_submit(export->workqueue, &export->health_check.work);
     }
 }
@@ -44,8 +44,9 @@ bool rfs_health_checks_are_over(const struct rfs_exports *running)
     return true;
 }
 
-/* NULL if it has none. A directory that has gone, or is forbidden, is a mistake and no ailment. */
-static const char *ailment(const struct rfs_health_check *health_check)
+/* NULL if the disk is healthy. A directory that has gone, or is forbidden, is a mistake in the
+ * configuration and not a fault of the disk. */
+static const char *why_unhealthy(const struct rfs_health_check *health_check)
 {
     int code;
 
@@ -66,7 +67,7 @@ int rfs_health_checks_get_unhealthy(const struct rfs_exports *running,
         return rfs_fail_memory(error);
     for (size_t i = 0; i < running->count; i++) {
         struct rfs_export *export = running->each[i];
-        const char *why = ailment(&export->health_check);
+        const char *why = why_unhealthy(&export->health_check);
 
         if (!why)
             continue;

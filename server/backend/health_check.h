@@ -12,7 +12,7 @@
 #define RFS_HEALTH_CHECK_TIMEOUT_US (2 * RFS_SECOND)
 
 void rfs_health_checks_start(const struct rfs_exports *running);
-/* Whether each has been answered, or has run out of patience. */
+/* Whether each has been answered, or has timed out. */
 bool rfs_health_checks_are_over(const struct rfs_exports *running);
 /* Once they are over: gets the exports that are unhealthy, and logs why. Free them after a failure
  * too. */

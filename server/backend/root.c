@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* As many as the kernel follows. */
+/* As many symlinks as the kernel follows. */
 enum { MAX_LINKS = 40 };
 
 /* A path that is being resolved one component at a time. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A file that hangs takes only part of its export's ring. */
+/* Bounds the reads of one file, so that a file that hangs takes only part of its export's ring. */
 enum { MAX_READS_EACH = 32 };
 
 static void release_descriptor(struct rfs_work *work)
@@ -137,7 +137,7 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     }
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
     versions->digests_loaded += opened->hashes_known > 0;
-    /* Its signal may have come before it was in the table. */
+    /* A writer's SIGIO may have come before the version was in the table. */
     rfs_change_detector_yield(&opened->detector, opened->fd);
     return opened;
 }
@@ -199,6 +199,8 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
     version->versions->digested(version);
 }
 
+/* Runs on a disk thread, because the snapshot may wait for the filesystem. The snapshot must follow
+ * the read, or it could miss a write that changed the bytes. */
 static void sum_and_snapshot(struct rfs_work *work)
 {
     struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
@@ -209,7 +211,7 @@ static void sum_and_snapshot(struct rfs_work *work)
 }
 
 /* A hash that is already known settles the matter, whatever the timestamps say. */
-static enum rfs_verdict examine(struct rfs_extent_read *read)
+static enum rfs_verdict check_unchanged(struct rfs_extent_read *read)
 {
     struct rfs_version *version = read->version;
     const struct rfs_hash *known = &version->record.extent_hashes[read->extent];
@@ -222,7 +224,7 @@ static enum rfs_verdict examine(struct rfs_extent_read *read)
     return version->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
 }
 
-bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier)
+bool rfs_version_read_is_valid(struct rfs_version *version, const struct rfs_extent_read *earlier)
 {
     const struct rfs_hash *known = &version->record.extent_hashes[earlier->extent];
 
@@ -232,7 +234,7 @@ bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_
     return earlier->trusted || !rfs_change_detector_trusts(&version->detector, rfs_now_us());
 }
 
-static int judge(struct rfs_extent_read *read, struct rfs_error *error)
+static int finish_read(struct rfs_extent_read *read, struct rfs_error *error)
 {
     struct rfs_version *version = read->version;
     int failure = read->length < 0 ? (int)read->length : read->snapshot_result;
@@ -243,7 +245,7 @@ static int judge(struct rfs_extent_read *read, struct rfs_error *error)
         return failure;
     }
     version->versions->disk_bytes += (uint64_t)read->length;
-    handle_verdict(version, examine(read));
+    handle_verdict(version, check_unchanged(read));
     if (version->verdict != RFS_UNCHANGED)
         return rfs_version_fail_stale(version, error);
     read->trusted = rfs_change_detector_trusts(&version->detector, read->started_us);
@@ -264,13 +266,13 @@ static void start_waiting_reads(struct rfs_version *version)
     }
 }
 
-static void checked(struct rfs_work *work)
+static void summed(struct rfs_work *work)
 {
     struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
     struct rfs_version *version = read->version;
     struct rfs_error error;
 
-    read->done(read, judge(read, &error) ? &error : NULL);
+    read->done(read, finish_read(read, &error) ? &error : NULL);
     assert(version->reads_running > 0);
     version->reads_running--;
     start_waiting_reads(version);
@@ -282,7 +284,7 @@ static void read_done(struct rfs_io *io, ssize_t result)
     struct rfs_extent_read *read = container_of(io, struct rfs_extent_read, io);
 
     read->length = result;
-    read->work = (struct rfs_work){ .run = sum_and_snapshot, .done = checked };
+    read->work = (struct rfs_work){ .run = sum_and_snapshot, .done = summed };
     rfs_workqueue_submit(read->version->export->workqueue, &read->work);
 }
 

@@ -15,8 +15,7 @@
 struct rfs_version;
 
 struct rfs_versions {
-
-    const char *state_dir;
+    const char *state_dir; /* NULL if digests are not stored */
     /* Every extent's hash is now known, and so the digest. */
     void (*digested)(struct rfs_version *version);
     /* The file was, or may have been, changed in place. */
@@ -31,7 +30,7 @@ struct rfs_version {
     struct rfs_table_entry entry;
     unsigned references;
     struct rfs_export *export;
-    size_t fills; /* under way; the arena's */
+    size_t fills; /* under way; the arena counts them */
     unsigned reads_running;
     struct rfs_list reads_waiting;
     int fd;
@@ -42,7 +41,7 @@ struct rfs_version {
     bool digest_disproved;
     struct rfs_digest_record record;
     uint64_t hashes_known;
-    struct rfs_list opens; /* the sessions' */
+    struct rfs_list opens; /* struct rfs_open, of every session */
     struct rfs_work closing;
 };
 
@@ -78,11 +77,11 @@ void rfs_version_put(struct rfs_version *version);
 
 /* Holds the version until `done`, which never runs inside this call. */
 void rfs_version_read(struct rfs_extent_read *read);
-/* Takes note of a trusted hash. */
+/* Records an extent's trusted hash. The last one to be missing completes the digest. */
 void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struct rfs_hash *hash);
 
 /* Whether bytes that were read earlier, perhaps while it was open before, may still be served. */
-bool rfs_version_stands_by(struct rfs_version *version, const struct rfs_extent_read *earlier);
+bool rfs_version_read_is_valid(struct rfs_version *version, const struct rfs_extent_read *earlier);
 
 /* ESTALE for a file that was changed in place; EREMCHG where that is not sure, which tells a
  * client to open it again and compare. */

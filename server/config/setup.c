@@ -22,7 +22,7 @@ static int read_keys(struct rfs_setup *setup, struct rfs_error *error)
     return 0;
 }
 
-/* Whoever holds the old key could read the new one there. */
+/* In a key rotation, whoever holds the old key could read the new one from the export. */
 static void warn_of_exported_key(const struct rfs_exports *exports, const char *path)
 {
     char resolved[PATH_MAX];

@@ -10,7 +10,7 @@ void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
                     void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error))
 {
     *arena = (struct rfs_arena){ .memory = memory, .filled = filled };
-    rfs_list_init(&arena->cheap);
+    rfs_list_init(&arena->reuse_first);
     rfs_list_init(&arena->idle);
 }
 
@@ -34,10 +34,11 @@ void rfs_arena_slot_unpin(struct rfs_arena_slot *slot)
     if (--slot->pins)
         return;
     arena->slots_pinned--;
-    rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->cheap, &slot->in_arena);
+    rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->reuse_first,
+                    &slot->in_arena);
 }
 
-static void hide(struct rfs_arena_slot *slot)
+static void unindex(struct rfs_arena_slot *slot)
 {
     if (slot->findable)
         rfs_table_remove(&slot->arena->slots, &slot->entry);
@@ -60,8 +61,8 @@ struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_versio
 {
     struct rfs_arena_slot *slot = look_up(arena, &version->record.version, extent);
 
-    if (slot && slot->ready && !rfs_version_stands_by(version, &slot->read)) {
-        hide(slot);
+    if (slot && slot->ready && !rfs_version_read_is_valid(version, &slot->read)) {
+        unindex(slot);
         return NULL;
     }
     return slot ? pin(slot) : NULL;
@@ -90,14 +91,15 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
     rfs_usage_end_fill(&slot->arena->usage, read->started_us);
     slot->ready = !error;
     if (error)
-        hide(slot);
+        unindex(slot);
     slot->arena->filled(slot, error);
     rfs_arena_slot_unpin(slot);
 }
 
 static struct rfs_arena_slot *find_room(struct rfs_arena *arena)
 {
-    struct rfs_arena_slot *slot = RFS_LIST_FIRST(&arena->cheap, struct rfs_arena_slot, in_arena);
+    struct rfs_arena_slot *slot =
+        RFS_LIST_FIRST(&arena->reuse_first, struct rfs_arena_slot, in_arena);
 
     if (!slot)
         slot = make_slot(arena);
@@ -117,7 +119,7 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
     version->fills++;
     version->export->fills++;
     rfs_usage_begin_fill(&arena->usage);
-    hide(slot);
+    unindex(slot);
     slot->ready = false;
     slot->version = version->record.version;
     slot->small = version->record.size < SMALL_EXTENT;
@@ -140,6 +142,6 @@ void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version
 
         entry = rfs_table_walk(&arena->slots, entry);
         if (rfs_hash_equal(&slot->version, &version->record.version))
-            hide(slot);
+            unindex(slot);
     }
 }

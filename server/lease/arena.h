@@ -21,8 +21,8 @@ struct rfs_arena_slot {
     struct rfs_arena *arena;
     struct rfs_hash version;
     struct rfs_table_entry entry;
-    bool findable;
-    bool small;
+    bool findable; /* it is in the arena's table */
+    bool small;    /* it holds a tiny file, and so is among the first to be reused */
     unsigned pins;
     struct rfs_list in_arena;
 };
@@ -33,8 +33,8 @@ struct rfs_arena {
     void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error);
 
     struct rfs_table slots;
-    struct rfs_list cheap; /* unpinned, and used again before any new memory is touched */
-    struct rfs_list idle;  /* unpinned, least recently used first */
+    struct rfs_list reuse_first; /* unpinned; reused before any new memory is touched */
+    struct rfs_list idle;        /* unpinned, least recently used first */
     size_t slots_made;
     size_t slots_pinned;
     uint64_t fills;

@@ -12,7 +12,7 @@ struct lease {
     struct rfs_version *version; /* NULL once granted */
     uint64_t extent;
     struct rfs_arena_slot *slot; /* NULL while it waits for one */
-    struct rfs_list in_turn;     /* its holder's queue, then its slot's waiters, then the granted */
+    struct rfs_list in_queue;    /* its holder's queue, then its slot's waiters, then the granted */
     uint64_t received_us;
     uint64_t disk_busy_us; /* the arena's, at that time */
     uint64_t expires_us;
@@ -24,7 +24,7 @@ static void end_lease(struct lease *lease)
     struct rfs_lease_manager *manager = holder->manager;
 
     rfs_table_remove(&holder->leases, &lease->entry);
-    rfs_list_remove(&lease->in_turn);
+    rfs_list_remove(&lease->in_queue);
     if (lease->version)
         rfs_version_put(lease->version);
     else
@@ -69,7 +69,7 @@ static void grant(struct lease *lease)
     rfs_version_put(lease->version);
     lease->version = NULL;
     lease->expires_us = rfs_now_us() + manager->lease_time_us;
-    rfs_list_append(&manager->granted, &lease->in_turn);
+    rfs_list_append(&manager->granted, &lease->in_queue);
     manager->granted_count++;
     rfs_timer_advance(manager->loop, &manager->expire, lease->expires_us);
     terms.lasts_us = lease->expires_us - lease->received_us;
@@ -83,7 +83,7 @@ static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
     struct rfs_lease_manager *manager = container_of(slot->arena, struct rfs_lease_manager, arena);
     struct lease *lease;
 
-    while ((lease = RFS_LIST_POP(&slot->waiters, struct lease, in_turn))) {
+    while ((lease = RFS_LIST_POP(&slot->waiters, struct lease, in_queue))) {
         if (error)
             refuse(lease, error);
         else
@@ -93,7 +93,7 @@ static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
         rfs_timer_soon(manager->loop, &manager->serve);
 }
 
-/* One share is kept back, so that a newcomer need not wait for a frozen client's leases. */
+/* One share is kept back, so that a new client need not wait for a frozen client's leases. */
 static bool has_its_share(const struct rfs_lease_holder *holder)
 {
     const struct rfs_lease_manager *manager = holder->manager;
@@ -122,11 +122,11 @@ static bool place(struct lease *lease, bool may_fill)
     if (!lease->slot)
         return false;
     lease->holder->slots_held++;
-    rfs_list_remove(&lease->in_turn);
+    rfs_list_remove(&lease->in_queue);
     if (lease->slot->ready)
         grant(lease);
     else
-        rfs_list_append(&lease->slot->waiters, &lease->in_turn);
+        rfs_list_append(&lease->slot->waiters, &lease->in_queue);
     return true;
 }
 
@@ -137,10 +137,11 @@ static struct lease *next_request(struct rfs_lease_holder *holder)
     if (rfs_list_empty(queue))
         queue = &holder->queues[RFS_NEED_PREFETCH];
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lease leaves its queue before it is freed. */
-    return RFS_LIST_FIRST(queue, struct lease, in_turn);
+    return RFS_LIST_FIRST(queue, struct lease, in_queue);
 }
 
-/* Offers each hungry holder one slot; whoever gets one goes to the back. */
+/* Offers each waiting holder one slot, and moves those that get one to the back of the queue.
+ * Returns whether any request was placed. */
 static bool serve_one_round(struct rfs_lease_manager *manager)
 {
     struct rfs_lease_holder *holder;
@@ -163,9 +164,10 @@ static bool serve_one_round(struct rfs_lease_manager *manager)
     return any;
 }
 
+/* Asks holders to release their idle leases: all of them if the arena is crowded, and otherwise
+ * those that wait for a slot themselves. */
 static void recall(struct rfs_lease_manager *manager)
 {
-
     uint64_t now = rfs_now_us();
 
     RFS_LIST_EACH (&manager->active, holder, struct rfs_lease_holder, in_active) {
@@ -197,7 +199,7 @@ static void expire(struct rfs_timer *timer)
     struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, expire);
     uint64_t now = rfs_now_us();
 
-    RFS_LIST_EACH (&manager->granted, lease, struct lease, in_turn) {
+    RFS_LIST_EACH (&manager->granted, lease, struct lease, in_queue) {
         if (lease->expires_us > now) {
             rfs_timer_start(manager->loop, timer, lease->expires_us);
             return;
@@ -265,7 +267,7 @@ void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "the arena has no room for look-ahead");
         refuse(lease, &error);
     } else {
-        rfs_list_append(&holder->queues[need], &lease->in_turn);
+        rfs_list_append(&holder->queues[need], &lease->in_queue);
         if (!rfs_list_linked(&holder->in_waiting))
             rfs_list_append(&manager->waiting, &holder->in_waiting);
         rfs_timer_soon(manager->loop, &manager->serve);
@@ -286,8 +288,8 @@ void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
 
     if (!lease || lease->slot)
         return;
-    rfs_list_remove(&lease->in_turn);
-    rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_turn);
+    rfs_list_remove(&lease->in_queue);
+    rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_queue);
 }
 
 void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)

@@ -15,7 +15,7 @@ struct rfs_lease_manager;
 
 /* One session's leases. */
 struct rfs_lease_holder {
-    /* Sends a message to the client; must not call back in. */
+    /* These two send a message to the client, and must not call back into the holder. */
     void (*send)(struct rfs_lease_holder *holder, enum rfs_message type, uint64_t id,
                  const struct rfs_encoder *body);
     void (*refuse)(struct rfs_lease_holder *holder, uint64_t id, const struct rfs_error *error);

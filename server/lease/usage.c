@@ -4,7 +4,8 @@
 
 #include <assert.h>
 
-/* More than any link carries between two reports; it keeps a liar from wrapping the counters. */
+/* More than any link carries between two reports; it keeps a false report from wrapping the
+ * counters. */
 #define LARGEST_REPORT (64 * RFS_GIB)
 
 void rfs_usage_begin_fill(struct rfs_usage *usage)

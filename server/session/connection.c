@@ -23,6 +23,7 @@ static void put_offer(const struct rfs_connection *connection, struct rfs_encode
     rfs_put_offer(body, &offer);
 }
 
+/* Gives the session this connection, and answers the request to join. */
 static void accept_join(struct rfs_connection *connection, struct rfs_client_session *session,
                         uint64_t id)
 {

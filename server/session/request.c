@@ -140,8 +140,9 @@ void rfs_requests_drop(struct rfs_client_session *session)
         free_request(request);
 }
 
-static int ask_disk(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                    const char *path, uint64_t argument, struct rfs_error *error)
+static int queue_disk_request(struct rfs_client_session *session, enum rfs_message type,
+                              uint64_t id, const char *path, uint64_t argument,
+                              struct rfs_error *error)
 {
     struct disk_request *request;
 
@@ -175,7 +176,7 @@ static int handle_name_request(struct rfs_client_session *session, enum rfs_mess
     cookie = type == RFS_LIST ? rfs_get_u64(body) : 0;
     if (body->failed)
         return rfs_fail_malformed(error, "path");
-    return ask_disk(session, type, id, path, cookie, error);
+    return queue_disk_request(session, type, id, path, cookie, error);
 }
 
 static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
@@ -201,7 +202,7 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
         rfs_open_complete(open, version);
         return 0;
     }
-    if (ask_disk(session, RFS_OPEN, id, path, handle, error) == 0)
+    if (queue_disk_request(session, RFS_OPEN, id, path, handle, error) == 0)
         return 0;
     rfs_open_close(open);
     return -error->code;

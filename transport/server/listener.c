@@ -94,8 +94,8 @@ static const struct verbs_listen_addr *find_listen_addr(const struct rfs_listene
     return NULL;
 }
 
-/* Returns whether it opened one. */
-static bool open_listen_addr(struct rfs_listener *listener, const union rfs_address *address,
+/* Returns whether it opened a new verbs listener on the address. */
+static bool listen_for_verbs(struct rfs_listener *listener, const union rfs_address *address,
                              const char *device)
 {
     const struct verbs_listen_addr *known = find_listen_addr(listener, address);
@@ -134,8 +134,9 @@ static int start_verbs(struct rfs_listener *listener, size_t device_count)
                             &listener->why_no_verbs);
 }
 
-/* Returns whether it opened any. */
-static bool open_admin_sockets(struct rfs_listener *listener)
+/* Listens on each RDMA port that an address covers, and sets the timer to look again. Returns
+ * whether it opened any new listener. */
+static bool open_verbs_listeners(struct rfs_listener *listener)
 {
     const struct rfs_listener_settings *settings = &listener->settings;
     struct rfs_ports ports;
@@ -150,7 +151,7 @@ static bool open_admin_sockets(struct rfs_listener *listener)
             union rfs_address full;
 
             if (covers(&settings->addresses[i], &ports.each[j], &full))
-                opened |= open_listen_addr(listener, &full, ports.each[j].device);
+                opened |= listen_for_verbs(listener, &full, ports.each[j].device);
         }
     }
     return opened;
@@ -160,7 +161,7 @@ static void survey(struct rfs_timer *timer)
 {
     struct rfs_listener *listener = container_of(timer, struct rfs_listener, survey);
 
-    if (open_admin_sockets(listener))
+    if (open_verbs_listeners(listener))
         listener->settings.offer_changed(listener->settings.gate);
 }
 
@@ -216,7 +217,7 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
         }
     }
     start_ucx(listener);
-    if (!open_admin_sockets(listener))
+    if (!open_verbs_listeners(listener))
         rfs_log("serving %s: %s", listener->ucx ? "without verbs" : "over TCP only",
                 listener->why_no_verbs.message);
     *out = listener;

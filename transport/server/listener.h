@@ -1,7 +1,9 @@
-/* A server's doors: TCP and verbs on each of its addresses.
+/* Listens for TCP and verbs connections on each of a server's addresses.
  *
- * Control connections are handed over; links go through the gate. RDMA devices that come and go
- * are followed. Threads: the loop's thread only.
+ * It hands control connections to the server, and asks the gate to admit each link. It follows RDMA
+ * devices that come and go.
+ *
+ * Threads: the loop's thread only.
  */
 #ifndef RFS_TRANSPORT_SERVER_LISTENER_H
 #define RFS_TRANSPORT_SERVER_LISTENER_H
