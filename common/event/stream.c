@@ -173,21 +173,16 @@ int rfs_stream_open(struct rfs_stream *stream, struct rfs_loop *loop, int fd)
     return result;
 }
 
-int rfs_stream_detach(struct rfs_stream *stream)
+void rfs_stream_close(struct rfs_stream *stream)
 {
-    assert(stream->loop);
+    if (!stream->loop)
+        return;
     rfs_watch_stop(stream->loop, &stream->watch);
     rfs_timer_stop(&stream->pump);
     release(&stream->input);
     release(&stream->output);
     stream->loop = NULL;
-    return stream->watch.fd;
-}
-
-void rfs_stream_close(struct rfs_stream *stream)
-{
-    if (stream->loop)
-        close(rfs_stream_detach(stream));
+    close(stream->watch.fd);
 }
 
 void rfs_stream_send(struct rfs_stream *stream, const void *data, size_t length)

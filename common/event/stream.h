@@ -44,8 +44,6 @@ struct rfs_stream {
 int rfs_stream_open(struct rfs_stream *stream, struct rfs_loop *loop, int fd);
 /* No callback follows. Does nothing to a closed stream. */
 void rfs_stream_close(struct rfs_stream *stream);
-/* Closes the stream but not its socket, which it returns. */
-int rfs_stream_detach(struct rfs_stream *stream);
 
 /* Queues bytes; all that is queued in one turn of the loop leaves together. */
 void rfs_stream_send(struct rfs_stream *stream, const void *data, size_t length);
