@@ -110,5 +110,10 @@ class Server(Daemon):
         self.endpoint = endpoint
         self.root = root
 
+    def wait_until_it_answers(self) -> None:
+        super().wait_until_it_answers()
+        # The control socket takes connections before the server listens, but replies only after.
+        self.stats()
+
     def path(self, name: str) -> str:
         return os.path.join(self.root, name)
