@@ -21,14 +21,17 @@ enum { SILENT_EDITION = 255 };
 /* The client's `timeout` option. */
 #define TIMEOUT_US (8 * RFS_SECOND)
 
-#define EVENTS(X)                                                                                  \
-    X(READ_DELIVERED)                                                                              \
-    X(READ_ACROSS_EXTENTS) X(READ_INTO_BORROWED) X(READ_STARVED) X(READ_ABANDONED_PARKED)          \
-        X(READ_ABANDONED) X(READ_STALE) X(READ_TIMED_OUT) X(READ_FAILED_EARLY) X(OPEN_CANCELLED)   \
-            X(OPEN_STALE) X(LOOK_UP_CANCELLED) X(LOOK_UP_FAILED) X(PREFETCH_USED) X(FAILOVER)      \
-                X(REPLICA_DIFFERED) X(LEASE_EXPIRED) X(LEASE_HURRIED) X(LEASE_LOOKED_AHEAD)        \
-                    X(LEASE_REFUSED) X(LEASES_RECALLED) X(DIGEST_CAME_LATE) X(SESSION_RESUMED)     \
-                        X(SESSION_REPLACED)
+/* clang-format off */
+#define EVENTS(X) \
+    X(READ_DELIVERED) X(READ_ACROSS_EXTENTS) X(READ_INTO_BORROWED) \
+    X(READ_STARVED) X(READ_ABANDONED_PARKED) X(READ_ABANDONED) \
+    X(READ_STALE) X(READ_TIMED_OUT) X(READ_FAILED_EARLY) \
+    X(OPEN_CANCELLED) X(OPEN_STALE) X(LOOK_UP_CANCELLED) \
+    X(LOOK_UP_FAILED) X(PREFETCH_USED) X(FAILOVER) \
+    X(REPLICA_DIFFERED) X(LEASE_EXPIRED) X(LEASE_HURRIED) \
+    X(LEASE_LOOKED_AHEAD) X(LEASE_REFUSED) X(LEASES_RECALLED) \
+    X(DIGEST_CAME_LATE) X(SESSION_RESUMED) X(SESSION_REPLACED)
+/* clang-format on */
 #define AS_CONSTANT(name) name,
 
 /* What the schedules must reach between them. */
