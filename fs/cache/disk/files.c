@@ -141,6 +141,13 @@ uint64_t rfs_cache_files_stamp(const struct rfs_cache_files *files)
     return rfs_mix(rfs_mix(changed) + status.st_ino) | 1;
 }
 
+bool rfs_cache_files_are_removed(const struct rfs_cache_files *files)
+{
+    struct stat status;
+
+    return fstat(files->data, &status) == 0 && status.st_nlink == 0;
+}
+
 int rfs_cache_files_fit(const struct rfs_cache_files *files)
 {
     /* Truncating waits for all I/O on the file, even when it changes nothing. */

@@ -63,6 +63,9 @@ uint64_t rfs_cache_files_measure(const struct rfs_cache_files *files);
 /* A number that changes whenever the data file does; 0 if that is not of the right size. */
 uint64_t rfs_cache_files_stamp(const struct rfs_cache_files *files);
 
+/* Whether the open data file has lost its name. */
+bool rfs_cache_files_are_removed(const struct rfs_cache_files *files);
+
 /* Gives the data file the content's size. */
 int rfs_cache_files_fit(const struct rfs_cache_files *files);
 

@@ -21,6 +21,7 @@ struct writing {
     bool space_due;
     uint64_t reserved;
     uint32_t present;
+    bool removed;      /* the data file has lost its name */
     bool contradicted; /* the extent's record is of other bytes */
 };
 
@@ -38,6 +39,10 @@ static int update_record(struct writing *writing)
 
     if (result || writing->transfer.blocks == 0)
         return result;
+    /* Overlapping writes keep the files open, so no failed open would show that they are gone. */
+    writing->removed = rfs_cache_files_are_removed(files);
+    if (writing->removed)
+        return 0;
     rfs_cache_files_drop_pages(files, request->extent);
     /* A direct write of the last block runs on to a multiple of the disk's block. */
     if (request->extent == rfs_extent_count(files->size) - 1)
@@ -99,6 +104,11 @@ static void committed(struct rfs_meta_op *op)
     assert(writer->commits > 0);
     writer->commits--;
     rfs_room_release(writer->room, writing->reserved);
+    /* Files may go with their content. If the content remains, someone else has removed them. */
+    if (writing->removed && content) {
+        op->result = -ENOENT;
+        rfs_cache_disk_fail(op->disk, op->result, op->action);
+    }
     if (op->result)
         writer->paused_until_us = rfs_now_us() + PAUSE_TIME;
     request->blocks = content && update_index(writing, content) ? transfer->blocks : 0;

@@ -81,6 +81,12 @@ START_TEST(overlapping_transfers_keep_contents_apart_and_close_their_files)
 }
 END_TEST
 
+static void refused(struct rfs_cache_request *request)
+{
+    ck_assert_uint_eq(request->blocks, 0);
+    unfinished--;
+}
+
 static sem_t gate;
 
 static int wait_at_gate(struct rfs_meta_op *op)
@@ -133,9 +139,28 @@ START_TEST(a_write_to_open_files_does_not_overtake_a_metadata_operation)
 }
 END_TEST
 
+START_TEST(a_write_to_open_files_that_were_removed_stores_nothing)
+{
+    struct rfs_meta_op op = { .action = "wait", .run = wait_at_gate, .done = passed_gate };
+
+    ck_assert_int_eq(sem_init(&gate, 0, 0), 0);
+    unfinished = 1;
+    requests[0].done = refused;
+    ck_assert(rfs_cache_write(entries[0], &requests[0]));
+    rfs_meta_op_submit(&cache->disk, &op, NULL);
+    while (cache->writer.commits == 0)
+        rfs_loop_turn(cache_loop);
+    ck_assert_int_eq(unlink(cache_files("contents/*.data")->gl_pathv[0]), 0);
+    sem_post(&gate);
+    while (unfinished)
+        rfs_loop_turn(cache_loop);
+}
+END_TEST
+
 RFS_TESTS(cache_transfer)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, overlapping_transfers_keep_contents_apart_and_close_their_files);
     tcase_add_test(tests, a_write_to_open_files_does_not_overtake_a_metadata_operation);
+    tcase_add_test(tests, a_write_to_open_files_that_were_removed_stores_nothing);
 }
