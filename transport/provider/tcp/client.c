@@ -82,7 +82,6 @@ static void *receive_all(void *argument)
     struct tcp_link *link = argument;
     int result = await_admission(link);
 
-    assert(!rfs_loop_is_current(link->base.provider->loop));
     for (size_t count = 0; result == 0; count++)
         result = receive_read(link, count % RFS_LINK_DEPTH);
     link->thread_result = result;
