@@ -101,13 +101,16 @@ static bool is_much_slower(const struct rfs_replica *home, const struct rfs_repl
     return home->fetch_latency_us > SLOW_FACTOR * next->fetch_latency_us + SLOW_MARGIN_US;
 }
 
-static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, bool even_suspect)
+/* `avoided` has a bit for each replica to leave out, by number. */
+static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, uint64_t avoided,
+                                 bool even_suspect)
 {
     struct rfs_source *home = NULL;
     struct rfs_source *next = NULL;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
+            avoided >> source->replica->number & 1 ||
             (!even_suspect && rfs_peer_is_suspect(&source->replica->peer)))
             continue;
         if (!home || affinity(source, extent) > affinity(home, extent)) {
@@ -122,11 +125,19 @@ static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, b
 
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
 {
-    struct rfs_source *source = choose(file, extent, true);
+    const struct rfs_extent *known =
+        RFS_TABLE_FIND(&file->extents, extent, struct rfs_extent, entry);
+    uint64_t avoided = known ? known->failed_disks : 0;
+    struct rfs_source *source = choose(file, extent, avoided, true);
     struct rfs_source *sound = NULL;
 
+    /* A disk that has failed on the extent is asked again only if there is no other. */
+    if (!source && avoided) {
+        avoided = 0;
+        source = choose(file, extent, avoided, true);
+    }
     if (source && rfs_source_has_alternate(source) && rfs_peer_is_suspect(&source->replica->peer))
-        sound = choose(file, extent, false);
+        sound = choose(file, extent, avoided, false);
     return sound ? sound : source;
 }
 

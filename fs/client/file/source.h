@@ -72,7 +72,8 @@ void rfs_source_mark_different(struct rfs_source *source);
 struct rfs_source *rfs_lease_source(const struct rfs_lease *lease);
 
 /* The source to read an extent from now, or NULL. Each extent has a home among the proven sources,
- * which is chosen unless it is down, suspect or much slower than the next. */
+ * which is chosen unless it is down, suspect, much slower than the next, or has failed to read
+ * the extent. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
 /* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
 void rfs_file_resume_sources(struct rfs_file *file);

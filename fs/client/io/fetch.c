@@ -85,12 +85,14 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
 static void try_again(struct fetch *fetch, unsigned bad_tries)
 {
     struct rfs_extent *extent = fetch->extent;
+    bool has_failed = fetch->was_posted || extent->failed_disks;
 
     extent->bad_tries += bad_tries;
     if (extent->bad_tries >= MAX_BAD_TRIES) {
         extent->bad_tries = 0;
+        extent->failed_disks = 0;
         end(fetch, -EIO);
-    } else if (fetch->cancelled || (fetch->was_posted && rfs_list_empty(&fetch->buffer->waiters))) {
+    } else if (fetch->cancelled || (has_failed && rfs_list_empty(&fetch->buffer->waiters))) {
         end(fetch, -EAGAIN);
     } else {
         route(fetch);

@@ -211,9 +211,13 @@ static void disk_read_done(struct rfs_timer *timer)
 
 static void read_disk(struct lease *lease)
 {
+    /* A dying disk often takes long to return its error. */
+    const struct server *server = lease->server;
+    bool is_slow = server->disk == DISK_SLOW || (server->disk == DISK_FAILS && world_below(3));
+
     world_start_timer(&lease->disk_read, disk_read_done,
-                      lease->server->disk == DISK_SLOW ? world_below(3 * RFS_SECOND)
-                                                       : world_duration_us(20 * RFS_MILLISECOND));
+                      is_slow ? world_below(3 * RFS_SECOND)
+                              : world_duration_us(20 * RFS_MILLISECOND));
 }
 
 static void request_lease(struct server *server, uint64_t id, struct rfs_decoder *request)
