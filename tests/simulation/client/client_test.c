@@ -109,7 +109,7 @@ static void heal(struct server *server)
 
 static void harm(struct server *server)
 {
-    switch (world_below(8)) {
+    switch (world_below(9)) {
     case 0:
         server->corrupts = true;
         break;
@@ -122,6 +122,12 @@ static void harm(struct server *server)
     case 3:
     case 4:
         peer_disconnect(server);
+        break;
+    case 5: /* storage that several servers share */
+        for (size_t i = 0; i < world.server_count; i++) {
+            if (!world.servers[i].spared)
+                server_set_disk(&world.servers[i], DISK_FAILS);
+        }
         break;
     default:
         server_set_disk(server, (enum disk)(DISK_SLOW + world_below(3)));

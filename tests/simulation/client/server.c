@@ -211,13 +211,15 @@ static void disk_read_done(struct rfs_timer *timer)
 
 static void read_disk(struct lease *lease)
 {
-    /* A dying disk often takes long to return its error. */
-    const struct server *server = lease->server;
-    bool is_slow = server->disk == DISK_SLOW || (server->disk == DISK_FAILS && world_below(3));
+    enum disk disk = lease->server->disk;
+    uint64_t takes_us = world_duration_us(20 * RFS_MILLISECOND);
 
-    world_start_timer(&lease->disk_read, disk_read_done,
-                      is_slow ? world_below(3 * RFS_SECOND)
-                              : world_duration_us(20 * RFS_MILLISECOND));
+    if (disk == DISK_SLOW)
+        takes_us = world_below(3 * RFS_SECOND);
+    /* In half the schedules, a dying disk takes long to return its error. */
+    if (disk == DISK_FAILS && world.seed % 2)
+        takes_us += 500 * RFS_MILLISECOND;
+    world_start_timer(&lease->disk_read, disk_read_done, takes_us);
 }
 
 static void request_lease(struct server *server, uint64_t id, struct rfs_decoder *request)
