@@ -261,7 +261,7 @@ static int report(struct rfs_list *taken, char *completions, size_t size)
     return count;
 }
 
-int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completions, size_t max,
+int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completions, size_t most,
                 size_t completion_size, int timeout_ms)
 {
     RFS_NOT_CANCELLABLE;
@@ -275,7 +275,7 @@ int rdmafs_reap(struct rdmafs_queue *queue, struct rdmafs_completion *completion
     if (rfs_library_check_process(queue->client))
         return -ECHILD;
     rfs_list_init(&taken);
-    while (max && !pop_completed(queue, rfs_min(max, INT_MAX), &taken) &&
+    while (most && !pop_completed(queue, rfs_min(most, INT_MAX), &taken) &&
            await_completed(queue, deadline_us))
         continue;
     return report(&taken, (char *)completions, completion_size);

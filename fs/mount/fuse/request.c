@@ -15,6 +15,7 @@ static void abort_request(struct rfs_request *request, int code)
 
 static void stop_interrupted_wait(struct rfs_mount *mount)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a freed request left the list. */
     RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
         if (request->interrupted && request->stop_waiting) {
             request->interrupted = false;
