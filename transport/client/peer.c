@@ -10,9 +10,9 @@
 
 static void announce_transport(struct rfs_peer *peer)
 {
-    if (peer->announced == (peer->on_verbs ? RFS_SAID_VERBS : RFS_SAID_TCP))
+    if (peer->announced == (peer->on_verbs ? RFS_LOGGED_VERBS : RFS_LOGGED_TCP))
         return;
-    peer->announced = peer->on_verbs ? RFS_SAID_VERBS : RFS_SAID_TCP;
+    peer->announced = peer->on_verbs ? RFS_LOGGED_VERBS : RFS_LOGGED_TCP;
     if (peer->on_verbs)
         rfs_log("%s: reading by RDMA, over verbs", peer->name);
     else if (peer->network->transport == RFS_TRANSPORT_AUTO)

@@ -47,7 +47,7 @@ struct rfs_peer {
     struct rfs_network *network;
     const struct rfs_peer_events *events;
     struct rfs_timer run;
-    enum { RFS_SAID_NOTHING, RFS_SAID_VERBS, RFS_SAID_TCP } announced;
+    enum { RFS_LOGGED_NOTHING, RFS_LOGGED_VERBS, RFS_LOGGED_TCP } announced;
     int reported_code;
 };
 

@@ -149,7 +149,7 @@ struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provid
     link->peer = peer;
     link->id = network->next_link_id++;
     link->slot = (uint16_t)peer->pool.link_count;
-    link->pooled.standby = provider == &network->tcp;
+    link->pooled.fallback = provider == &network->tcp;
     rfs_faulty_init(&link->faulty, provider, &events, link);
     rfs_pool_add(&peer->pool, &link->pooled, network->link_attempts,
                  rfs_random(&peer->session.random));

@@ -5,7 +5,7 @@
 
 enum { MIN_STRIPE_BLOCKS = 2, MAX_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
-enum { STRIKE = 32, STRIKES_ALLOWED = 2 * STRIKE };
+enum { PENALTY_PER_ERROR = 32, MAX_PENALTY = 2 * PENALTY_PER_ERROR };
 
 enum { IDLE_PROBE_SIZE = 4096 };
 
@@ -59,8 +59,8 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->lost = 0;
     transfer->stripes_posted = 0;
     transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
-    pool->landmark.address = transfer->grant->address;
-    pool->landmark.keys = transfer->grant->keys;
+    pool->probe_grant.address = transfer->grant->address;
+    pool->probe_grant.keys = transfer->grant->keys;
     place_transfer(pool, transfer);
 }
 
@@ -168,14 +168,14 @@ void rfs_pool_probe(struct rfs_pool *pool)
 
 static void probe_idle_links(struct rfs_pool *pool, uint64_t now_us)
 {
-    struct rfs_transfer landmark = { .grant = &pool->landmark, .length = IDLE_PROBE_SIZE };
+    struct rfs_transfer probe = { .grant = &pool->probe_grant, .length = IDLE_PROBE_SIZE };
 
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
 
         if (link->health.phase == RFS_UP && link->in_flight == 0 && has_room(link, now_us) &&
-            now_us - link->progress_us >= RFS_SUSPICIOUS_US && has_key(link, &landmark))
-            post(pool, link, &landmark, 1, true, now_us);
+            now_us - link->progress_us >= RFS_SUSPICIOUS_US && has_key(link, &probe))
+            post(pool, link, &probe, 1, true, now_us);
     }
 }
 
@@ -334,9 +334,9 @@ static void handle_corruption(struct rfs_pool *pool, struct rfs_pool_link *link,
     struct rfs_error cause;
 
     link->counters.checksum_errors += (unsigned)__builtin_popcount(bad_blocks);
-    link->strikes += STRIKE;
+    link->checksum_penalty += PENALTY_PER_ERROR;
     rfs_fail(&cause, RFS_HARDWARE, EBADMSG, "data arrived with a wrong checksum");
-    if (link->strikes > STRIKES_ALLOWED && link->health.phase == RFS_UP)
+    if (link->checksum_penalty > MAX_PENALTY && link->health.phase == RFS_UP)
         rfs_pool_broken(pool, link, &cause, now_us);
     else
         pool->actions->notify(link, RFS_LINK_CORRUPTED_DATA, &cause);
@@ -359,7 +359,7 @@ static void handle_data(struct rfs_pool *pool, struct rfs_pool_link *link,
     link->counters.bytes += rfs_blocks_bytes(stripe->good, transfer->length);
     if (stripe->good == stripe->blocks) {
         link->health.good_reads++;
-        link->strikes -= link->strikes > 0;
+        link->checksum_penalty -= link->checksum_penalty > 0;
         return;
     }
     give_up(transfer, RFS_TRANSFER_CORRUPT);

@@ -63,10 +63,10 @@ struct rfs_stripe {
 };
 
 struct rfs_pool_link {
-    /* Set by the driver. Links on one rail are likely to fail together. A standby link is used
+    /* Set by the driver. Links on one rail are likely to fail together. A fallback link is used
      * only while no other link is. */
     unsigned rail;
-    bool standby;
+    bool fallback;
 
     struct rfs_link_counters {
         uint64_t bytes;
@@ -87,8 +87,8 @@ struct rfs_pool_link {
      * one of them completes. */
     bool on_probation;
     bool had_fatal_error;
-    unsigned strikes;  /* recent checksum errors */
-    unsigned refusals; /* of posts, in a row */
+    unsigned checksum_penalty; /* recent checksum errors */
+    unsigned refusals;         /* of posts, in a row */
     uint64_t progress_us;
     uint64_t rest_until_us;
     struct rfs_list posted; /* oldest first */
@@ -126,9 +126,9 @@ struct rfs_pool {
     unsigned timeout; /* how often the deadline was doubled, for a slow server */
     /* The address and keys of the last lease in this session, for probes outside any transfer.
      * Nobody reads a probe's data, so it does not matter that the lease has ended. */
-    struct rfs_grant landmark;
+    struct rfs_grant probe_grant;
     bool probes_wanted;
-    bool standby_wanted;
+    bool fallback_wanted;
     bool suspended;
     bool stopping;
 };
@@ -174,7 +174,7 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
 /* Makes the next run probe each link that has been idle for a while. The probe starts the link's
  * deadline, so a dead link is detected. */
 void rfs_pool_probe(struct rfs_pool *pool);
-/* Whether the link is in use or is being tried. A standby link that is not needed is neither. */
+/* Whether the link is in use or is being tried. A fallback link that is not needed is neither. */
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link);
 /* Sets every link's weight: they sum to one, or all are zero. */
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us);

@@ -32,7 +32,7 @@ static bool is_up(const struct rfs_pool_link *link)
 /* Lower is better. */
 static unsigned rank(const struct rfs_pool_link *link)
 {
-    return 2U * link->on_probation + link->standby;
+    return 2U * link->on_probation + link->fallback;
 }
 
 size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers)
@@ -81,7 +81,8 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
         const struct rfs_pool_link *link = carriers[i];
         /* A link that cannot be probed needs a transfer to end its probation, so it must not
          * count as suspect. */
-        bool awaits_probe = link->on_probation && rfs_keys_find(&pool->landmark.keys, link->domain);
+        bool awaits_probe =
+            link->on_probation && rfs_keys_find(&pool->probe_grant.keys, link->domain);
 
         if (!awaits_probe && !is_silent(link, now_us))
             return false;
@@ -104,7 +105,7 @@ void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
 
 static bool is_wanted(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
-    return !pool->stopping && (!link->standby || pool->standby_wanted);
+    return !pool->stopping && (!link->fallback || pool->fallback_wanted);
 }
 
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -124,7 +125,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     link->was_up = true;
     link->had_fatal_error = false;
     link->refusals = 0;
-    link->strikes = 0;
+    link->checksum_penalty = 0;
     link->counters.recoveries += recovered;
     pool->actions->notify(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
 }
@@ -219,9 +220,9 @@ static void update_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint6
     }
 }
 
-/* Standby links are wanted when no preferred link is up. While a preferred link is expected to
+/* Fallback links are wanted when no preferred link is up. While a preferred link is expected to
  * come up soon, the previous decision stands. */
-static void decide_on_standby(struct rfs_pool *pool)
+static void decide_on_fallback(struct rfs_pool *pool)
 {
     bool working = false;
     bool expected_up = false;
@@ -235,17 +236,17 @@ static void decide_on_standby(struct rfs_pool *pool)
         }
     }
     if (working || !expected_up)
-        pool->standby_wanted = !working;
+        pool->fallback_wanted = !working;
 }
 
 uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us)
 {
     uint64_t due_us = RFS_NEVER;
 
-    decide_on_standby(pool);
+    decide_on_fallback(pool);
     for (size_t i = 0; i < pool->link_count; i++)
         update_link(pool, pool->links[i], now_us);
-    decide_on_standby(pool);
+    decide_on_fallback(pool);
     for (size_t i = 0; i < pool->link_count; i++)
         due_us = rfs_min(due_us, next_due_us(pool, pool->links[i]));
     return due_us;
@@ -269,9 +270,9 @@ void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us)
 void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
 {
     pool->suspended = pool->stopping;
-    pool->standby_wanted = pool->standby_wanted && same_session;
+    pool->fallback_wanted = pool->fallback_wanted && same_session;
     if (!same_session)
-        pool->landmark.keys.count = 0;
+        pool->probe_grant.keys.count = 0;
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
 

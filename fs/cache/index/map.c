@@ -153,7 +153,7 @@ static void forgotten(struct rfs_meta_op *op)
 bool rfs_content_forget(struct rfs_content *content, uint64_t extent, uint32_t blocks)
 {
     struct map_op task = {
-        .op = { .action = "strike out a bad block", .run = forget, .done = forgotten },
+        .op = { .action = "forget a bad block", .run = forget, .done = forgotten },
         .extent = extent,
         .blocks = blocks,
     };

@@ -37,7 +37,7 @@ struct rfs_shared_memory {
     uint64_t upgrades;
     uint64_t last_node_id;
     uint64_t state_log_format; /* 0 until there is a state log */
-    _Atomic uint64_t journal_head;
+    _Atomic uint64_t log_head;
     _Atomic uint64_t entries_touched;
     uint64_t spare[22];
 

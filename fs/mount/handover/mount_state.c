@@ -21,7 +21,7 @@ static int create_memory(struct rfs_mount_state *state)
     fds[RFS_FD_INFLIGHT] = rfs_inflight_create();
     if (fds[RFS_FD_INFLIGHT] < 0)
         return fds[RFS_FD_INFLIGHT];
-    for (int i = RFS_FD_JOURNALS; i < RFS_MOUNT_STATE_FDS; i++) {
+    for (int i = RFS_FD_LOG_BUFFERS; i < RFS_MOUNT_STATE_FDS; i++) {
         fds[i] = memfd_create("rdmafs-ledger", MFD_CLOEXEC);
         if (fds[i] < 0)
             return -errno;

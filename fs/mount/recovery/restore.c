@@ -147,17 +147,17 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
     }
 }
 
-static int restore_record(struct restorer *restorer, struct rfs_decoder *journal)
+static int restore_record(struct restorer *restorer, struct rfs_decoder *buffer)
 {
-    uint8_t kind = rfs_get_u8(journal);
-    uint32_t length = rfs_get_u32(journal);
-    struct rfs_decoder record = { .data = journal->data, .left = length };
+    uint8_t kind = rfs_get_u8(buffer);
+    uint32_t length = rfs_get_u32(buffer);
+    struct rfs_decoder record = { .data = buffer->data, .left = length };
     int result;
 
-    if (journal->failed || length > journal->left)
+    if (buffer->failed || length > buffer->left)
         return -EPROTO;
-    journal->data += length;
-    journal->left -= length;
+    buffer->data += length;
+    buffer->left -= length;
     result = restore_kind(restorer, kind, &record);
     return result == 0 && record.failed ? -EPROTO : result;
 }
@@ -191,19 +191,19 @@ static void put_held(struct rfs_table_entry *entry)
 
 int rfs_state_log_restore(struct rfs_state_log *log, struct rfs_error *error)
 {
-    struct rfs_decoder journal = rfs_journal_read(&log->journal);
+    struct rfs_decoder buffer = rfs_log_buffer_read(&log->buffer);
     const struct rfs_shared_memory *shared = log->shared;
     struct restorer restorer = { .log = log };
     struct rfs_table_entry *entry = NULL;
     int result = 0;
 
     assert(!log->active && shared->generation > 0);
-    if (log->journal.lost)
+    if (log->buffer.lost)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
     rfs_client_renumber(log->client, shared->last_node_id,
                         (shared->generation - 1) << GENERATION_SHIFT);
-    while (result == 0 && journal.left)
-        result = restore_record(&restorer, &journal);
+    while (result == 0 && buffer.left)
+        result = restore_record(&restorer, &buffer);
     while (result == 0 && (entry = rfs_table_walk(&restorer.handles, entry)))
         result = reopen(log, container_of(entry, struct held, entry));
     if (result == 0)

@@ -13,7 +13,7 @@
 
 static struct rfs_encoder begin(struct rfs_state_log *log, enum rfs_record_kind kind, size_t extra)
 {
-    struct rfs_encoder record = rfs_journal_reserve(&log->journal, RECORD_ROOM + extra);
+    struct rfs_encoder record = rfs_log_buffer_reserve(&log->buffer, RECORD_ROOM + extra);
 
     assert(log->active && rfs_loop_is_current(log->loop));
     rfs_put_u8(&record, (uint8_t)kind);
@@ -28,10 +28,10 @@ static void end(struct rfs_state_log *log, struct rfs_encoder *record)
 
         rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
     }
-    rfs_journal_commit(&log->journal, record);
-    if (log->journal.lost)
+    rfs_log_buffer_commit(&log->buffer, record);
+    if (log->buffer.lost)
         rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + RETRY_US);
-    else if (log->journal.used > log->rewrite_at)
+    else if (log->buffer.used > log->rewrite_at)
         rfs_timer_soon(log->loop, &log->rewrite);
 }
 
@@ -90,7 +90,7 @@ static void write_node(struct rfs_state_log *log, struct rfs_node *node)
     write_lookups(log, node);
 }
 
-/* Records a node that is not yet in the journal, after any such ancestors. */
+/* Records a node that is not yet in the buffer, after any such ancestors. */
 static void include_node(struct rfs_state_log *log, struct rfs_node *node)
 {
     while (!is_recorded(log, node->mark)) {
@@ -240,13 +240,13 @@ static void rewrite(struct rfs_timer *timer)
 
     log->stale_mark = log->last_mark;
     log->rewrite_at = SIZE_MAX;
-    rfs_journal_begin_rewrite(&log->journal);
+    rfs_log_buffer_begin_rewrite(&log->buffer);
     write_everything(log);
     if (!log->shared->state_log_format)
         log->shared->state_log_format = RFS_OLDEST_STATE_LOG_FORMAT;
-    rfs_journal_end_rewrite(&log->journal);
-    log->rewrite_at = 2 * log->journal.used + SLACK;
-    if (log->journal.lost)
+    rfs_log_buffer_end_rewrite(&log->buffer);
+    log->rewrite_at = 2 * log->buffer.used + SLACK;
+    if (log->buffer.lost)
         rfs_log("there is no memory for the ledger, so open files would not outlast a restart");
 }
 
@@ -254,8 +254,8 @@ int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state)
 {
     assert(rfs_mount_state_is_held(state) && !log->shared);
     log->shared = state->inflight.shared;
-    return rfs_journal_open(&log->journal, &state->fds[RFS_FD_JOURNALS],
-                            &log->shared->journal_head);
+    return rfs_log_buffer_open(&log->buffer, &state->fds[RFS_FD_LOG_BUFFERS],
+                               &log->shared->log_head);
 }
 
 void rfs_state_log_start(struct rfs_state_log *log)
@@ -277,5 +277,5 @@ void rfs_state_log_close(struct rfs_state_log *log)
     log->active = false;
     rfs_observer_detach(&log->observer);
     rfs_timer_stop(&log->rewrite);
-    rfs_journal_close(&log->journal);
+    rfs_log_buffer_close(&log->buffer);
 }

@@ -1,11 +1,11 @@
 /* What the next worker must know: the nodes and handles that the kernel has, the nodes of resident
  * files, the bytes that each file is bound to, and the sessions. state_log.c writes these as
- * records in a journal, and restore.c reads them. Messages and stats call the state log "the
+ * records in a buffer, and restore.c reads them. Messages and stats call the state log "the
  * ledger".
  *
  * A fact is recorded before the kernel is told anything that depends on it, and withdrawn only
  * after the kernel has released it. So a crash can leave too much in the state log, but never too
- * little. Once the journal has doubled, it is rewritten from the objects that still exist.
+ * little. Once the buffer has doubled, it is rewritten from the objects that still exist.
  *
  * Threads:  the loop's only.
  * Lifetime: open, restore, start, close. Nothing is recorded before the start or after the close.
@@ -16,7 +16,7 @@
 #include "fs/client/client.h"
 #include "fs/client/core/observer.h"
 #include "fs/mount/handover/mount_state.h"
-#include "fs/mount/recovery/journal.h"
+#include "fs/mount/recovery/log_buffer.h"
 
 /* A record is a u8 kind, a u32 length and these fields. A node comes after its parent.
  * handover/handover.h has the format's version, and the rules for changing it. */
@@ -53,7 +53,7 @@ struct rfs_handle_record {
 
 /* The log finds nodes and sessions in the client. Handles and resident files are its owner's. */
 struct rfs_state_log_ops {
-    /* The journal is being rewritten. Note every recorded handle and resident file's node again. */
+    /* The buffer is being rewritten. Note every recorded handle and resident file's node again. */
     void (*rewriting)(struct rfs_state_log *log);
     /* The last worker had this handle open. The record is borrowed. Returns 0 or -errno. */
     int (*reopen)(struct rfs_state_log *log, const struct rfs_handle_record *handle);
@@ -68,21 +68,21 @@ struct rfs_state_log {
     struct rfs_client *client;
 
     struct rfs_shared_memory *shared;
-    struct rfs_journal journal;
+    struct rfs_log_buffer buffer;
     struct rfs_observer observer;
     bool active;
     uint64_t last_mark;
-    uint64_t stale_mark; /* a node or listing whose mark is higher is in the journal */
+    uint64_t stale_mark; /* a node or listing whose mark is higher is in the buffer */
     size_t rewrite_at;
     struct rfs_timer rewrite;
 };
 
-/* Maps the journal of a mount state, which must outlive the log. Returns 0 or -errno. */
+/* Maps the buffer of a mount state, which must outlive the log. Returns 0 or -errno. */
 int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state);
-/* Gives a new client the nodes, files and sessions that the journal has, and reopens the handles.
+/* Gives a new client the nodes, files and sessions that the buffer has, and reopens the handles.
  */
 int rfs_state_log_restore(struct rfs_state_log *log, struct rfs_error *error);
-/* Rewrites the journal, and records every change from then on. */
+/* Rewrites the buffer, and records every change from then on. */
 void rfs_state_log_start(struct rfs_state_log *log);
 /* Leaves the records for the next worker. Does nothing to a log that was never opened. */
 void rfs_state_log_close(struct rfs_state_log *log);

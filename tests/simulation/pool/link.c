@@ -46,7 +46,7 @@ static bool preferred_link_is_up(const struct world *world)
     for (size_t i = 0; i < world->link_count; i++) {
         const struct link *link = &world->links[i];
 
-        if (link->connection.state == UP && !link->pooled.standby && !link->pooled.on_probation)
+        if (link->connection.state == UP && !link->pooled.fallback && !link->pooled.on_probation)
             return true;
     }
     return false;
@@ -73,7 +73,7 @@ static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
 
     REQUIRE(world, connection->state == UP && !world->suspended && !world->stopping);
     REQUIRE(world, connection->flight_count < RFS_LINK_DEPTH);
-    REQUIRE(world, !flight.reader || !(pooled->standby || pooled->on_probation) ||
+    REQUIRE(world, !flight.reader || !(pooled->fallback || pooled->on_probation) ||
                        !preferred_link_is_up(world));
     for (size_t i = 0; i < connection->flight_count; i++)
         REQUIRE(world, link->flights[i].wr != wr);
@@ -87,7 +87,7 @@ static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
     flight.due_us = arrival_us(link);
     link->flights[connection->flight_count++] = flight;
     world->coverage->probes += !flight.reader;
-    world->coverage->standby_reads += pooled->standby;
+    world->coverage->fallback_reads += pooled->fallback;
     world->coverage->full_queues += connection->flight_count == RFS_LINK_DEPTH;
     return 0;
 }
@@ -96,7 +96,7 @@ static void disconnect(struct rfs_pool_link *pooled)
 {
     struct link *link = from_pooled(pooled);
     struct world *world = link->world;
-    bool spare = pooled->standby && link->connection.flight_count == 0;
+    bool spare = pooled->fallback && link->connection.flight_count == 0;
 
     REQUIRE(world, link->connection.state == CONNECTING || link->connection.state == UP);
     REQUIRE(world, link->connection.suspect || spare || world->stopping || world->renewing_session);
@@ -137,7 +137,7 @@ void link_add(struct world *world)
     link->domain = (uint32_t)world_below(world, DOMAINS);
     link->latency_us = 20 * world_duration_us(world, RFS_MILLISECOND);
     link->pooled.rail = (unsigned)world_below(world, 2);
-    link->pooled.standby = world_one_in(world, 3);
+    link->pooled.fallback = world_one_in(world, 3);
     rfs_pool_add(&world->pool, &link->pooled, 1 + (unsigned)world_below(world, 10),
                  rfs_random(&world->random));
 }

@@ -194,7 +194,7 @@ static bool all_read(const struct world *world)
 static bool all_links_serve(const struct world *world)
 {
     for (size_t i = 0; i < world->link_count; i++) {
-        if (!world->links[i].pooled.standby && world->links[i].connection.state != UP)
+        if (!world->links[i].pooled.fallback && world->links[i].connection.state != UP)
             return false;
     }
     return world_has_path(world);
@@ -290,7 +290,7 @@ START_TEST(random_fault_schedules)
     assert_all_reached(coverage.outcomes, RFS_COUNT_OF(coverage.outcomes), "outcome");
     assert_all_reached(coverage.event, RFS_COUNT_OF(coverage.event), "news");
     assert_all_reached(coverage.statuses, RFS_COUNT_OF(coverage.statuses), "status");
-    ck_assert(coverage.probes && coverage.standby_reads && coverage.full_queues);
+    ck_assert(coverage.probes && coverage.fallback_reads && coverage.full_queues);
 }
 
 RFS_TESTS(pool)

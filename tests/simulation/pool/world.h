@@ -96,7 +96,7 @@ struct coverage {
     uint64_t event[RFS_LINK_CORRUPTED_DATA + 1];
     uint64_t statuses[RFS_STATUS_COUNT];
     uint64_t probes;
-    uint64_t standby_reads;
+    uint64_t fallback_reads;
     uint64_t full_queues;
 };
 

@@ -1,4 +1,4 @@
-#include "fs/mount/recovery/journal.h"
+#include "fs/mount/recovery/log_buffer.h"
 #include "tests/unit/suites.h"
 
 #include <fcntl.h>
@@ -8,26 +8,26 @@
 
 static int fds[2];
 static _Atomic uint64_t head;
-static struct rfs_journal journal;
+static struct rfs_log_buffer buffer;
 
 static void set_up(void)
 {
     head = 0;
     for (size_t i = 0; i < RFS_COUNT_OF(fds); i++)
-        fds[i] = memfd_create("journal", MFD_ALLOW_SEALING);
-    ck_assert_int_eq(rfs_journal_open(&journal, fds, &head), 0);
+        fds[i] = memfd_create("buffer", MFD_ALLOW_SEALING);
+    ck_assert_int_eq(rfs_log_buffer_open(&buffer, fds, &head), 0);
 }
 
 static void tear_down(void)
 {
-    rfs_journal_close(&journal);
+    rfs_log_buffer_close(&buffer);
     close(fds[0]);
     close(fds[1]);
 }
 
 static struct rfs_encoder start_appending(const char *text, size_t room)
 {
-    struct rfs_encoder encoder = rfs_journal_reserve(&journal, room);
+    struct rfs_encoder encoder = rfs_log_buffer_reserve(&buffer, room);
 
     rfs_put_bytes(&encoder, text, strlen(text));
     return encoder;
@@ -37,22 +37,22 @@ static void append(const char *text, size_t room)
 {
     struct rfs_encoder encoder = start_appending(text, room);
 
-    rfs_journal_commit(&journal, &encoder);
+    rfs_log_buffer_commit(&buffer, &encoder);
 }
 
 /* What a successor would find if the writer were killed now. NULL stands for `lost`. */
 static void expect(const char *text)
 {
-    struct rfs_journal successor;
+    struct rfs_log_buffer successor;
     struct rfs_decoder found;
 
-    ck_assert_int_eq(rfs_journal_open(&successor, fds, &head), 0);
-    found = rfs_journal_read(&successor);
+    ck_assert_int_eq(rfs_log_buffer_open(&successor, fds, &head), 0);
+    found = rfs_log_buffer_read(&successor);
     ck_assert(successor.lost == !text);
     ck_assert_uint_eq(found.left, text ? strlen(text) : 0);
     if (text && found.left)
         ck_assert_mem_eq(found.data, text, found.left);
-    rfs_journal_close(&successor);
+    rfs_log_buffer_close(&successor);
 }
 
 START_TEST(append_counts_once_it_is_committed)
@@ -62,7 +62,7 @@ START_TEST(append_counts_once_it_is_committed)
     append("one", 8);
     encoder = start_appending("two", RFS_MIB);
     expect("one");
-    rfs_journal_commit(&journal, &encoder);
+    rfs_log_buffer_commit(&buffer, &encoder);
     expect("onetwo");
 }
 END_TEST
@@ -70,10 +70,10 @@ END_TEST
 START_TEST(rewrite_counts_once_it_has_ended)
 {
     append("old", 8);
-    rfs_journal_begin_rewrite(&journal);
+    rfs_log_buffer_begin_rewrite(&buffer);
     append("new", 8);
     expect("old");
-    rfs_journal_end_rewrite(&journal);
+    rfs_log_buffer_end_rewrite(&buffer);
     expect("new");
     ck_assert_int_eq(lseek(fds[0], 0, SEEK_END), 0);
 }
@@ -86,14 +86,14 @@ START_TEST(journal_that_cannot_grow_is_lost_until_it_is_rewritten)
     append("too much", RFS_MIB);
     append("little", 8);
     expect(NULL);
-    rfs_journal_begin_rewrite(&journal);
+    rfs_log_buffer_begin_rewrite(&buffer);
     append("new", 8);
-    rfs_journal_end_rewrite(&journal);
+    rfs_log_buffer_end_rewrite(&buffer);
     expect("new");
 }
 END_TEST
 
-RFS_TESTS(journal)
+RFS_TESTS(log_buffer)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, append_counts_once_it_is_committed);
