@@ -438,14 +438,19 @@ void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache
 struct rfs_content *rfs_content_find(struct rfs_cache_index *index, const struct rfs_cache_key *key)
 {
     struct rfs_alias *alias = find_alias(index, &key->identity);
-    struct rfs_content *content = alias ? alias->content : NULL;
+    struct rfs_content *content;
 
     assert(rfs_loop_is_current(index->disk->loop));
+    if (!alias)
+        alias = find_alias(index, &key->former_identity);
+    content = alias ? alias->content : NULL;
     if (content && contradicts(content, key)) {
         content->index->events->changed(content);
         drop_alias(alias);
         content = NULL;
     }
+    if (content)
+        rfs_content_add_identity(content, &key->identity);
     if (!rfs_hash_known(&key->digest))
         return content;
     if (content)
