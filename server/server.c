@@ -2,27 +2,10 @@
 
 #include "common/log.h"
 #include "common/process.h"
-#include "common/text.h"
 #include "server/session/connection.h"
 #include "server/session/opens.h"
 
 #include <assert.h>
-#include <string.h>
-#include <unistd.h>
-
-/* Clients recognise a server by this, so it must be the same after a restart. */
-static struct rfs_hash make_identity(const union rfs_address *first_address)
-{
-    char machine[64] = "";
-    char host[RFS_HOST_SIZE] = "";
-    char text[sizeof(machine) + sizeof(host) + sizeof(struct rfs_address_text)];
-
-    rfs_read_small_file("/etc/machine-id", machine, sizeof(machine));
-    gethostname(host, sizeof(host) - 1);
-    rfs_text_format(text, sizeof(text), "%s %s %s", machine, host,
-                    rfs_address_text(first_address).text);
-    return rfs_hash_of(text, strlen(text));
-}
 
 static struct rfs_server *server_of(const struct rfs_version *version)
 {
@@ -87,7 +70,7 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
         .versions = &server->versions,
         .digester = server->digester,
         .lease_manager = &server->lease_manager,
-        .identity = make_identity(&config->listen.addresses[0]),
+        .identity = rfs_server_identify(&config->listen.addresses[0]),
         /* The other half of the descriptors is for connections. */
         .max_open_files = rfs_process_descriptors() / 2,
     };

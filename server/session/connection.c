@@ -32,9 +32,10 @@ static void accept_join(struct rfs_connection *connection, struct rfs_client_ses
 
     rfs_client_session_attach(session, connection);
     rfs_put_u64(&body, session->entry.key);
-    rfs_put_hash(&body, &session->context->identity);
+    rfs_put_hash(&body, &session->context->identity.shared);
     rfs_put_u64(&body, session->context->config->settings.session_timeout_us);
     put_offer(connection, &body);
+    rfs_put_hash(&body, &session->context->identity.own);
     rfs_channel_send(&connection->channel, RFS_REPLY, id, &body);
 }
 

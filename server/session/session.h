@@ -14,6 +14,7 @@
 #include "server/backend/digester.h"
 #include "server/config/config.h"
 #include "server/lease/lease.h"
+#include "server/session/identity.h"
 
 struct rfs_sessions;
 
@@ -25,8 +26,8 @@ struct rfs_session_context {
     struct rfs_digester *digester;
     struct rfs_lease_manager *lease_manager;
     struct rfs_listener *listener;
-    struct rfs_hash identity; /* the server's; the same after a restart */
-    size_t max_open_files;    /* for all sessions together */
+    struct rfs_server_identity identity;
+    size_t max_open_files; /* for all sessions together */
 };
 
 /* A control connection. It is pending until it has joined a session. */

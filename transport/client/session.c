@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "transport/client/identity.h"
 #include "transport/multipath/health.h"
 
 #include <assert.h>
@@ -204,7 +205,8 @@ static bool decode_offer(struct rfs_session *session, struct rfs_decoder *body)
 static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
 {
     struct rfs_session *session = container_of(call, struct rfs_session, own_call);
-    struct rfs_hash identity;
+    struct rfs_hash shared;
+    struct rfs_hash own = { 0 };
     uint64_t id;
     bool resumed;
 
@@ -214,16 +216,18 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
         return;
     }
     id = rfs_get_u64(reply);
-    identity = rfs_get_hash(reply);
+    shared = rfs_get_hash(reply);
     session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, MAX_IDLE_PING_US);
     if (!decode_offer(session, reply))
         return;
+    if (reply->left >= sizeof(own))
+        own = rfs_get_hash(reply);
     resumed = id == session->id && !session->inherited;
     session->inherited = false;
     if (id != session->id)
         session->key = session->channel.shared;
     session->id = id;
-    session->server_identity = identity;
+    rfs_session_identify(session, &shared, &own);
     session->up = true;
     session->up_since_us = session->heard_us;
     session->round_trip_us = 0;

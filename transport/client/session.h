@@ -47,8 +47,11 @@ struct rfs_session {
     /* For the owner to read. */
     bool up;
     union rfs_address first_address;
+    /* What the client knows the server by: one of the next two (identity.h). */
     struct rfs_hash server_identity;
-    struct rfs_offer offer; /* `this_connection` has the address that we connected to */
+    struct rfs_hash shared_identity; /* the server's clones have it too; zero before a join */
+    struct rfs_hash own_identity;    /* zero until a server has sent one, as old ones do not */
+    struct rfs_offer offer;          /* `this_connection` has the address that we connected to */
     struct rfs_error last_error;
     unsigned attempts; /* failures since it last worked */
     uint64_t round_trip_us;

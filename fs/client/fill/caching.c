@@ -4,6 +4,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/fill/backfill.h"
 #include "fs/client/io/buffer.h"
+#include "fs/client/replica/replica.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -24,14 +25,25 @@ struct fill {
     struct rfs_cache_request request;
 };
 
+static struct rfs_hash identify_version(const struct rfs_hash *server, const struct rfs_node *node)
+{
+    const struct rfs_hash both[] = { *server, node->attributes.version };
+
+    return rfs_hash_of(both, sizeof(both));
+}
+
 struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node)
 {
-    const struct rfs_hash identity[] = { node->server, node->attributes.version };
+    const struct rfs_replica *origin =
+        rfs_replica_with_identity(node->client->replicas, &node->server);
     char path[1 + PATH_MAX] = "/";
-    struct rfs_cache_key key = { .identity = rfs_hash_of(identity, sizeof(identity)),
+    struct rfs_cache_key key = { .identity = identify_version(&node->server, node),
                                  .size = node->attributes.size,
                                  .path = path };
 
+    /* Entries were stored under the shared identity while the mount or the server had no other. */
+    if (origin && rfs_hash_known(&origin->peer.session.shared_identity))
+        key.former_identity = identify_version(&origin->peer.session.shared_identity, node);
     if (node->file)
         key.digest = node->file->digest;
     rfs_node_path(node, NULL, path + 1);

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "transport/client/identity.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +12,15 @@
 static void session_up(struct rfs_peer *peer, bool resumed)
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
+    const struct rfs_replicas *replicas = replica->client->replicas;
 
     if (resumed) {
         rfs_leases_resume(&replica->leases);
         return;
+    }
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i] != replica)
+            rfs_session_settle_identity(&peer->session, &replicas->each[i]->peer.session);
     }
     rfs_leases_void(&replica->leases);
     RFS_RAISE(replica->client, session_joined, &peer->session);
