@@ -13,7 +13,7 @@
 
 /* Files are evicted by rank, lowest first. There are two ranks for each claim: the first for files
  * that can go at once, and the second for those that are still to be written to the disk cache. */
-enum { NOT_EVICTABLE = -1, RANKS_PER_CLAIM = 2 };
+enum { RANKS_PER_CLAIM = 2 };
 
 uint64_t rfs_resident_used(const struct rfs_resident *resident)
 {
@@ -54,7 +54,7 @@ static uint64_t rank_victims(struct rfs_resident *resident, enum rfs_claim stron
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
         enum rfs_claim claim = rfs_resident_file_claim(file);
 
-        file->eviction_rank = NOT_EVICTABLE;
+        file->eviction_rank = RFS_NOT_EVICTABLE;
         if (file->state == RFS_RESIDENT_WAITING || claim > strongest ||
             (cache_stalls && file == resident->written) ||
             (file->state == RFS_RESIDENT_COMPLETE && rfs_resident_file_is_in_use(file)))
@@ -74,8 +74,7 @@ static struct rfs_resident_file *next_victim(const struct rfs_resident *resident
     RFS_LIST_EACH (&resident->lru, file, struct rfs_resident_file, in_lru) {
         int rank = file->eviction_rank;
 
-        /* Evicting one shard can request the next, which has no rank yet and holds no memory. */
-        if (rank != NOT_EVICTABLE && file->state != RFS_RESIDENT_WAITING &&
+        if (rank != RFS_NOT_EVICTABLE &&
             (!victim || rank < victim->eviction_rank ||
              (rank == victim->eviction_rank && rank / RANKS_PER_CLAIM == RFS_CLAIM_AHEAD)))
             victim = file;
@@ -104,7 +103,7 @@ static uint64_t evict_ranked(struct rfs_resident *resident, uint64_t bytes, bool
         bool stays = spare_uncached && victim->eviction_rank % RANKS_PER_CLAIM;
 
         bytes -= rfs_min(bytes, victim->cost);
-        victim->eviction_rank = NOT_EVICTABLE;
+        victim->eviction_rank = RFS_NOT_EVICTABLE;
         if (!stays)
             evict(victim);
     }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void review_soon(struct rfs_resident *resident)
+void rfs_resident_review_soon(struct rfs_resident *resident)
 {
     rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
 }
@@ -29,7 +29,7 @@ void rfs_resident_request_end(struct rfs_resident_request *request)
     rfs_list_remove(&request->in_file);
     if (request->claim >= RFS_CLAIM_WARM)
         file->used_us = rfs_now_us();
-    review_soon(file->resident);
+    rfs_resident_review_soon(file->resident);
 }
 
 struct rfs_resident_file *rfs_resident_file_create(struct rfs_resident *resident,
@@ -43,6 +43,8 @@ struct rfs_resident_file *rfs_resident_file_create(struct rfs_resident *resident
     file->node = rfs_node_get(node);
     file->cost = rfs_resident_cost(node->attributes.size);
     file->fd = -1;
+    /* Evicting one shard can request the next, after the victims have been ranked. */
+    file->eviction_rank = RFS_NOT_EVICTABLE;
     rfs_list_init(&file->requests);
     rfs_table_insert(&resident->files, &file->by_node, node->id);
     rfs_list_append(&resident->lru, &file->in_lru);
@@ -79,7 +81,7 @@ static void close_done(struct rfs_work *work)
 
     resident->reserved_bytes -= file->cost;
     rfs_list_remove(&file->in_lru);
-    review_soon(resident);
+    rfs_resident_review_soon(resident);
     destroy(file);
 }
 
@@ -195,7 +197,7 @@ static void mark_complete(struct rfs_resident_file *file)
     file->state = RFS_RESIDENT_COMPLETE;
     file->used_us = rfs_now_us();
     file->is_uncached = rfs_caching_cache(file->resident->client) != NULL;
-    review_soon(file->resident);
+    rfs_resident_review_soon(file->resident);
 }
 
 static void landing_done(struct rfs_landing *landing, const struct rfs_error *error)
@@ -328,7 +330,7 @@ static void writeback_done(struct rfs_writeback *writeback)
         release_pages(file);
     else
         end_writeback(file);
-    review_soon(resident);
+    rfs_resident_review_soon(resident);
 }
 
 void rfs_resident_write_next(struct rfs_resident *resident)

@@ -175,7 +175,7 @@ int rfs_resident_request_start(struct rfs_resident_request *request, struct rfs_
         rfs_list_append(&resident->pending, &file->in_pending);
     resident->counters.waits +=
         request->claim == RFS_CLAIM_OPEN && file->state != RFS_RESIDENT_COMPLETE;
-    rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
+    rfs_resident_review_soon(resident);
     return 0;
 }
 
@@ -221,7 +221,7 @@ void rfs_resident_count_fallback(struct rfs_resident *resident, const struct rfs
 void rfs_resident_note_release(struct rfs_resident *resident)
 {
     if (!rfs_list_empty(&resident->pending))
-        rfs_timer_soon(rfs_client_loop(resident->client), &resident->review);
+        rfs_resident_review_soon(resident);
 }
 
 const char *rfs_resident_why_off(const struct rfs_resident *resident)

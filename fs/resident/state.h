@@ -6,6 +6,8 @@
 #include "fs/resident/resident.h"
 #include "fs/resident/writeback.h"
 
+enum { RFS_NOT_EVICTABLE = -1 };
+
 struct rfs_resident_file {
     struct rfs_resident *resident;
     struct rfs_node *node; /* a reference; NULL for a file that was not adopted */
@@ -33,7 +35,7 @@ struct rfs_resident_file {
     bool was_opened;
     bool may_be_in_use; /* only then is the tmpfs asked */
     bool is_uncached;   /* it is still to be written to the disk cache */
-    int eviction_rank;  /* budget.c's */
+    int eviction_rank;  /* budget.c's, or RFS_NOT_EVICTABLE */
     struct rfs_work release;
 };
 
@@ -73,6 +75,7 @@ struct rfs_resident {
 
 /* file.c */
 
+void rfs_resident_review_soon(struct rfs_resident *resident);
 struct rfs_resident_file *rfs_resident_file_create(struct rfs_resident *resident,
                                                    struct rfs_node *node);
 /* Takes up a complete file that an earlier process left, or else removes it. */

@@ -133,3 +133,17 @@ def test_a_guess_gives_its_room_to_an_open(cluster):
     wait_for(mount, files=2)
     assert mount.read_all(other) == other.size
     assert (resident(mount)["opens"], resident(mount)["evictions"]) == (2, 1)
+
+
+def test_a_shard_that_is_asked_for_during_an_eviction_is_not_its_victim(cluster):
+    sizes = [4 * MIB, 8 * MIB, 100 * MIB, 4 * MIB]
+    shards = [cluster.publish(File(shard_name(n, 4), size, n)) for n, size in enumerate(sizes)]
+    other = cluster.publish(File("other", 102 * MIB))
+    mount = mount_resident(cluster, cluster.serve(), resident="112M", max_rate="16M")
+    mount.open(shards[0])
+    wait_for(mount, files=2, landing=1)
+    # Giving up the third shard asks for the fourth, which fits once the second has gone too.
+    opener = cluster.spawn(mount.machine, "head", "-c1", mount.path(other.name))
+    wait_for(mount, evictions=1, landing=2)
+    opener.kill()
+    wait_for(mount, landed_ahead=2)
