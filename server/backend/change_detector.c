@@ -20,7 +20,7 @@
 #define FINE_TICK_US (12 * RFS_MILLISECOND)
 #define COARSE_TICK_US (RFS_SECOND + FINE_TICK_US)
 
-static int compare_times(const struct timespec *a, const struct timespec *b)
+int rfs_compare_times(const struct timespec *a, const struct timespec *b)
 {
     if (a->tv_sec != b->tv_sec)
         return a->tv_sec < b->tv_sec ? -1 : 1;
@@ -59,21 +59,32 @@ int rfs_stat_snapshot_take(int fd, struct rfs_stat_snapshot *snapshot)
     return 0;
 }
 
-/* On other filesystems a lease may be granted, and yet know nothing of other machines' writers. */
-static bool is_on_local_filesystem(int fd)
+bool rfs_filesystem_is_local(uint32_t type)
 {
-    static const unsigned long local[] = { EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                           F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
-                                           OVERLAYFS_SUPER_MAGIC };
-    struct statfs filesystem;
+    static const uint32_t local[] = { EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                      F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
+                                      OVERLAYFS_SUPER_MAGIC };
 
-    if (fstatfs(fd, &filesystem))
-        return false;
     for (size_t i = 0; i < RFS_COUNT_OF(local); i++) {
-        if ((unsigned long)filesystem.f_type == local[i])
+        if (type == local[i])
             return true;
     }
     return false;
+}
+
+/* On other filesystems a lease may be granted, and yet know nothing of other machines' writers. */
+static bool is_on_local_filesystem(int fd)
+{
+    struct statfs filesystem;
+
+    return fstatfs(fd, &filesystem) == 0 && rfs_filesystem_is_local((uint32_t)filesystem.f_type);
+}
+
+static bool still_has_ctime(int fd, const struct stat *before)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && rfs_compare_times(&status.st_ctim, &before->st_ctim) == 0;
 }
 
 static int set_file_lease(int fd)
@@ -93,6 +104,7 @@ int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
     /* The lease comes first, so that it holds back a writer that arrives during the wait. */
     result = is_on_local_filesystem(fd) ? set_file_lease(fd) : -ENOLCK;
     detector->baseline.leased = result == 0;
+    detector->leased_throughout = result == 0 && still_has_ctime(fd, status);
     detector->leasable = result == 0 || result == -EAGAIN;
     usleep((useconds_t)wait_since_change_us(status, status->st_ctim.tv_nsec ? FINE_TICK_US
                                                                             : COARSE_TICK_US));
@@ -107,7 +119,7 @@ int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
 
 static bool same_size_and_mtime(const struct stat *a, const struct stat *b)
 {
-    return a->st_size == b->st_size && compare_times(&a->st_mtim, &b->st_mtim) == 0;
+    return a->st_size == b->st_size && rfs_compare_times(&a->st_mtim, &b->st_mtim) == 0;
 }
 
 /* A file that has lost its name cannot be opened again to compare it, so it counts as unchanged. */
@@ -121,7 +133,7 @@ enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
                                            const struct rfs_stat_snapshot *snapshot)
 {
     struct rfs_stat_snapshot *baseline = &detector->baseline;
-    int order = compare_times(&snapshot->status.st_ctim, &baseline->status.st_ctim);
+    int order = rfs_compare_times(&snapshot->status.st_ctim, &baseline->status.st_ctim);
 
     if (!same_size_and_mtime(&baseline->status, &snapshot->status))
         return RFS_CHANGED;
@@ -141,6 +153,11 @@ bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint
            read_at_us >= detector->trusted_from_us;
 }
 
+bool rfs_change_detector_rules_out_writers(const struct rfs_change_detector *detector, int fd)
+{
+    return detector->leased_throughout && fcntl(fd, F_GETLEASE) == F_RDLCK;
+}
+
 void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd)
 {
     struct rfs_stat_snapshot last = { 0 };
@@ -152,6 +169,7 @@ void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd)
     /* Unlocking fails if the kernel has timed the lease out and let the writer in already. */
     last.leased = fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
     detector->baseline.leased = false;
+    detector->leased_throughout = false;
     detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
     if (have_snapshot)
         rfs_change_detector_check(detector, &last);
@@ -159,8 +177,6 @@ void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd)
 
 void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd)
 {
-    struct stat status;
-
     if (!detector->leasable || detector->baseline.leased || rfs_now_us() < detector->renew_at_us)
         return;
     /* After a refusal we try again at the next call, without a delay, because what was read while
@@ -168,9 +184,7 @@ void rfs_change_detector_renew(struct rfs_change_detector *detector, int fd)
     if (set_file_lease(fd))
         return;
     detector->renew_at_us = rfs_now_us() + RENEW_AFTER_US;
-    detector->baseline.leased =
-        fstat(fd, &status) == 0 &&
-        compare_times(&status.st_ctim, &detector->baseline.status.st_ctim) == 0;
+    detector->baseline.leased = still_has_ctime(fd, &detector->baseline.status);
     detector->trusted_from_us = rfs_now_us();
     if (!detector->baseline.leased)
         fcntl(fd, F_SETLEASE, F_UNLCK);

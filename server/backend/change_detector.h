@@ -27,9 +27,15 @@ enum rfs_verdict {
 struct rfs_change_detector {
     struct rfs_stat_snapshot baseline;
     bool leasable; /* if so, the lack of a lease means that there has been a writer */
+    bool leased_throughout;
     uint64_t renew_at_us;
     uint64_t trusted_from_us;
 };
+
+/* Below, at or above zero, as for strcmp. */
+int rfs_compare_times(const struct timespec *a, const struct timespec *b);
+/* Whether every change to a filesystem of this statfs type goes through this kernel. */
+bool rfs_filesystem_is_local(uint32_t type);
 
 /* Both block, and suit any thread. They return 0 or -errno. SIGIO must be blocked or handled. */
 int rfs_change_detector_start(struct rfs_change_detector *detector, int fd);
@@ -41,6 +47,8 @@ enum rfs_verdict rfs_change_detector_check(struct rfs_change_detector *detector,
 /* Whether their hashes may count towards a digest: not while a writer has the file open, nor,
  * where there can be no lease, just after the file has changed. */
 bool rfs_change_detector_trusts(const struct rfs_change_detector *detector, uint64_t read_at_us);
+/* Whether it is certain that nobody has opened the file for writing since the start. */
+bool rfs_change_detector_rules_out_writers(const struct rfs_change_detector *detector, int fd);
 
 /* Gives the lease up if a writer is waiting for it. Call on SIGIO. */
 void rfs_change_detector_yield(struct rfs_change_detector *detector, int fd);

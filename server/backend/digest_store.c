@@ -16,33 +16,34 @@
 
 #define MAGIC "RDMAFSDG"
 
-enum { FORMAT = 1, HEADER_SIZE = 52, MAX_IN_A_FOLDER = 1024 };
+enum { FORMAT = 1, HEADER_SIZE = 52, MAX_IN_A_FOLDER = 2048 };
 
-static void folder_path(const char *state_dir, const struct rfs_hash *version, char *path)
+static void folder_path(const char *state_dir, const struct rfs_hash *key, char *path)
 {
-    rfs_text_format(path, PATH_MAX, "%s/digests/%02x", state_dir, version->bytes[0]);
+    rfs_text_format(path, PATH_MAX, "%s/digests/%02x", state_dir, key->bytes[0]);
 }
 
-static void record_path(const char *state_dir, const struct rfs_hash *version, char *path)
+static void record_path(const char *state_dir, const struct rfs_hash *key, char *path)
 {
     char folder[PATH_MAX];
 
-    folder_path(state_dir, version, folder);
-    rfs_text_format(path, PATH_MAX, "%s/%s", folder, rfs_hash_text(version).text);
+    folder_path(state_dir, key, folder);
+    rfs_text_format(path, PATH_MAX, "%s/%s", folder, rfs_hash_text(key).text);
 }
 
-static void make_header(const struct rfs_digest_record *record, uint8_t (*header)[HEADER_SIZE])
+static void make_header(const struct rfs_hash *key, const struct rfs_digest_record *record,
+                        uint8_t (*header)[HEADER_SIZE])
 {
     struct rfs_encoder encoder = RFS_ENCODER(*header);
 
     rfs_put_bytes(&encoder, MAGIC, strlen(MAGIC));
     rfs_put_u32(&encoder, FORMAT);
-    rfs_put_hash(&encoder, &record->version);
+    rfs_put_hash(&encoder, key);
     rfs_put_u64(&encoder, record->size);
     rfs_put_hash(&encoder, &record->digest);
 }
 
-static bool read_record(FILE *file, struct rfs_digest_record *record)
+static bool read_record(FILE *file, const struct rfs_hash *key, struct rfs_digest_record *record)
 {
     size_t count = rfs_extent_count(record->size);
     uint8_t found[HEADER_SIZE];
@@ -52,23 +53,24 @@ static bool read_record(FILE *file, struct rfs_digest_record *record)
         fread(record->extent_hashes, sizeof(struct rfs_hash), count, file) != count)
         return false;
     record->digest = rfs_content_digest(record->extent_hashes, record->size);
-    make_header(record, &wanted);
+    make_header(key, record, &wanted);
     return memcmp(found, wanted, sizeof(found)) == 0;
 }
 
-bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record)
+static bool load_under(const char *state_dir, const struct rfs_hash *key,
+                       struct rfs_digest_record *record)
 {
     char path[PATH_MAX];
     FILE *file;
     bool found;
 
-    if (!state_dir)
+    if (!rfs_hash_known(key))
         return false;
-    record_path(state_dir, &record->version, path);
+    record_path(state_dir, key, path);
     file = fopen(path, "rbe");
     if (!file)
         return false;
-    found = read_record(file, record);
+    found = read_record(file, key, record);
     /* The records that were used longest ago are the first to go. */
     if (found)
         futimens(fileno(file), NULL);
@@ -127,7 +129,8 @@ static int prepare_folder(const char *path)
 }
 
 /* There is no fsync: a record that a power cut tears fails its check, and is computed again. */
-static int write_record(const char *path, const struct rfs_digest_record *record)
+static int write_record(const char *path, const struct rfs_hash *key,
+                        const struct rfs_digest_record *record)
 {
     size_t count = rfs_extent_count(record->size);
     uint8_t header[HEADER_SIZE];
@@ -136,37 +139,64 @@ static int write_record(const char *path, const struct rfs_digest_record *record
 
     if (!file)
         return -errno;
-    make_header(record, &header);
+    make_header(key, record, &header);
     written = fwrite(header, sizeof(header), 1, file) == 1 &&
               fwrite(record->extent_hashes, sizeof(struct rfs_hash), count, file) == count;
     return fclose(file) == 0 && written ? 0 : -errno;
 }
 
+static int save_under(const char *state_dir, const struct rfs_hash *key,
+                      const struct rfs_digest_record *record)
+{
+    char path[PATH_MAX];
+    int result;
+
+    if (!rfs_hash_known(key))
+        return 0;
+    folder_path(state_dir, key, path);
+    result = prepare_folder(path);
+    record_path(state_dir, key, path);
+    return result ? result : write_record(path, key, record);
+}
+
+bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record)
+{
+    if (!state_dir)
+        return false;
+    if (load_under(state_dir, &record->lasting_key, record))
+        return true;
+    if (!load_under(state_dir, &record->version, record))
+        return false;
+    /* An earlier release stored it, or the file had another path. A failure only costs the digest
+     * at the next reboot. */
+    save_under(state_dir, &record->lasting_key, record);
+    return true;
+}
+
 int rfs_digest_save(const char *state_dir, const struct rfs_digest_record *record,
                     struct rfs_error *error)
 {
-    char path[PATH_MAX];
     int result;
 
     if (!state_dir)
         return rfs_fail(
             error, RFS_REQUEST, EROFS,
             "digests cannot be kept: start the server with a --state-dir outside its exports");
-    folder_path(state_dir, &record->version, path);
-    result = prepare_folder(path);
-    record_path(state_dir, &record->version, path);
+    result = save_under(state_dir, &record->version, record);
     if (result == 0)
-        result = write_record(path, record);
+        result = save_under(state_dir, &record->lasting_key, record);
     return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot keep a digest in %s", state_dir)
                   : 0;
 }
 
-void rfs_digest_forget(const char *state_dir, const struct rfs_hash *version)
+void rfs_digest_forget(const char *state_dir, const struct rfs_digest_record *record)
 {
     char path[PATH_MAX];
 
     if (!state_dir)
         return;
-    record_path(state_dir, version, path);
+    record_path(state_dir, &record->version, path);
+    unlink(path);
+    record_path(state_dir, &record->lasting_key, path);
     unlink(path);
 }

@@ -11,16 +11,17 @@
 
 struct rfs_digest_record {
     struct rfs_hash version;
+    struct rfs_hash lasting_key; /* from digest_key.h, or zero; it is stored under both */
     uint64_t size;
     struct rfs_hash digest;
     struct rfs_hash *extent_hashes; /* one for each extent */
 };
 
-/* Fills in the digest and the extent hashes for the record's version and size. After a failure
- * both are zero. */
+/* Fills in the digest and the extent hashes for the record's keys and size. After a failure both
+ * are zero. A record that only its version finds is stored under its lasting key too. */
 bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record);
 int rfs_digest_save(const char *state_dir, const struct rfs_digest_record *record,
                     struct rfs_error *error);
-void rfs_digest_forget(const char *state_dir, const struct rfs_hash *version);
+void rfs_digest_forget(const char *state_dir, const struct rfs_digest_record *record);
 
 #endif

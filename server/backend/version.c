@@ -1,5 +1,7 @@
 #include "server/backend/version.h"
 
+#include "server/backend/digest_key.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +17,7 @@ static void release_descriptor(struct rfs_work *work)
     struct rfs_version *version = container_of(work, struct rfs_version, closing);
 
     if (version->digest_disproved)
-        rfs_digest_forget(version->versions->state_dir, &version->record.version);
+        rfs_digest_forget(version->versions->state_dir, &version->record);
     close(version->fd);
 }
 
@@ -37,12 +39,15 @@ static void closed(struct rfs_work *work)
 static int load(struct rfs_version *version)
 {
     struct rfs_digest_record *record = &version->record;
+    struct rfs_file_place place;
     int result = rfs_change_detector_start(&version->detector, version->fd);
 
     if (result)
         return result;
     version->status = version->detector.baseline.status;
     record->version = rfs_version_of(&version->status);
+    if (rfs_file_place_find(version->fd, &version->detector.baseline, &place) == 0)
+        record->lasting_key = rfs_digest_key(&version->status, &place);
     record->size = (uint64_t)version->status.st_size;
     if (record->size > RFS_LARGEST_FILE)
         return -EFBIG;
@@ -124,6 +129,37 @@ struct rfs_version *rfs_version_find(struct rfs_versions *versions, const struct
     return version ? rfs_version_get(version) : NULL;
 }
 
+static uint64_t inode_key(const struct rfs_version *version)
+{
+    return rfs_mix(version->status.st_dev) ^ version->status.st_ino;
+}
+
+static bool has_same_bytes(const struct rfs_version *earlier, const struct rfs_version *opened)
+{
+    return earlier->status.st_dev == opened->status.st_dev &&
+           earlier->status.st_ino == opened->status.st_ino &&
+           earlier->record.size == opened->record.size && earlier->verdict == RFS_UNCHANGED &&
+           rfs_change_detector_rules_out_writers(&earlier->detector, earlier->fd);
+}
+
+/* A chmod, a link or a rename makes a new version, and so does a write that restores mtime. Only a
+ * file lease that was held all along tells them apart. */
+static void inherit_hashes(struct rfs_version *opened)
+{
+    struct rfs_version *earlier = RFS_TABLE_FIND(&opened->versions->by_inode, inode_key(opened),
+                                                 struct rfs_version, by_inode);
+
+    for (; earlier && !rfs_hash_known(&opened->record.digest);
+         earlier = RFS_TABLE_FIND_NEXT(earlier, struct rfs_version, by_inode)) {
+        if (!has_same_bytes(earlier, opened))
+            continue;
+        for (uint64_t extent = 0; extent < rfs_extent_count(opened->record.size); extent++) {
+            if (rfs_hash_known(&earlier->record.extent_hashes[extent]))
+                rfs_version_learn(opened, extent, &earlier->record.extent_hashes[extent]);
+        }
+    }
+}
+
 struct rfs_version *rfs_version_share(struct rfs_version *opened)
 {
     struct rfs_versions *versions = opened->versions;
@@ -137,6 +173,8 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
     }
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
     versions->digests_loaded += opened->hashes_known > 0;
+    inherit_hashes(opened);
+    rfs_table_insert(&versions->by_inode, &opened->by_inode, inode_key(opened));
     /* A writer's SIGIO may have come before the version was in the table. */
     rfs_change_detector_yield(&opened->detector, opened->fd);
     return opened;
@@ -149,6 +187,7 @@ void rfs_version_put(struct rfs_version *version)
         return;
     assert(version->reads_running == 0 && version->fills == 0 && rfs_list_empty(&version->opens));
     rfs_table_remove(&version->versions->open, &version->entry);
+    rfs_table_remove(&version->versions->by_inode, &version->by_inode);
     /* The last close of an unlinked file frees its blocks, which takes a while. */
     rfs_workqueue_submit(version->export->workqueue, &version->closing);
 }

@@ -21,6 +21,7 @@ struct rfs_versions {
     /* The file was, or may have been, changed in place. */
     void (*invalidated)(struct rfs_version *version);
     struct rfs_table open;
+    struct rfs_table by_inode; /* the same versions */
     uint64_t disk_bytes;
     uint64_t digests_loaded;
 };
@@ -28,6 +29,7 @@ struct rfs_versions {
 struct rfs_version {
     struct rfs_versions *versions;
     struct rfs_table_entry entry;
+    struct rfs_table_entry by_inode;
     unsigned references;
     struct rfs_export *export;
     size_t fills; /* under way; the arena counts them */

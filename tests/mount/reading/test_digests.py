@@ -6,6 +6,7 @@ import os
 import pytest
 
 from rig.remote.content import MIB, File
+from rig.speaker import Message, Speaker, open_request
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -26,6 +27,45 @@ def test_digest_is_kept_across_a_restart(cluster):
     cluster.prepare(server, file)
     assert digests(server) == {"computed": 0, "loaded": 1, "pending": 0}
     assert server.machine.call(os.listdir, server.root) == [file.name]
+
+
+def digest_of(server, file):
+    return server.request({"cmd": "prepare", "path": server.path(file.name)})["digest"]
+
+
+def test_digest_is_kept_when_the_store_comes_back_as_another_device(cluster):
+    machine, file = cluster.site.server, cluster.publish(File("small", MIB), "platter")
+    machine.call(os.utime, os.path.join(cluster.root("platter"), file.name), (9, 9))
+    platter, state_dir = cluster.serve("platter"), cluster.path(machine, "state")
+    devices, seen = set(), []
+    for _ in range(2):
+        # The first mount stays, so that the second cannot get its device number.
+        disk = cluster.mount(platter, machine=machine)
+        machine.run("mount", "--bind", disk.point, cluster.root("disk"))
+        server = cluster.serve("disk", state_dir=state_dir)
+        devices.add(machine.call(os.stat, server.path(file.name)).st_dev)
+        seen.append((digest_of(server, file), server.stats()["bytes"]["disk"]))
+        assert not server.process.terminate()
+        machine.run("umount", cluster.root("disk"))
+    assert len(devices) == 2
+    assert seen == [(seen[0][0], file.size), (seen[0][0], 0)]
+
+
+def test_open_file_keeps_its_digest_through_a_chmod_but_not_through_a_hidden_write(cluster):
+    machine, file = cluster.site.server, cluster.publish(File("small", MIB))
+    server = cluster.serve()
+    path = server.path(file.name)
+    machine.call(os.utime, path, (9, 9))
+    Speaker(cluster.site.client, server.endpoint).join().ask(Message.OPEN, open_request(file.name))
+    first = digest_of(server, file)
+    machine.call(os.chmod, path, 0o640)
+    machine.call(os.link, path, server.path("link"))
+    assert digest_of(server, file) == first
+    assert server.stats()["bytes"]["disk"] == file.size
+
+    machine.run("dd", "if=/dev/zero", f"of={path}", "count=1", "conv=notrunc", "status=none")
+    machine.call(os.utime, path, (9, 9))
+    assert digest_of(server, file) != first
 
 
 def test_new_version_gets_a_new_digest(cluster):

@@ -66,7 +66,7 @@ START_TEST(format_1_is_written_and_loaded)
     ck_assert_mem_eq(written, wanted, RECORD_SIZE);
     ck_assert(loads(wanted, RECORD_SIZE));
     ck_assert_mem_eq(loaded_hashes, stored_hashes, sizeof(stored_hashes));
-    rfs_digest_forget("state", &version);
+    rfs_digest_forget("state", &record);
     ck_assert_int_eq(access(RECORD, F_OK), -1);
 }
 
@@ -82,9 +82,26 @@ START_TEST(a_damaged_or_torn_record_is_not_found)
     }
 }
 
+START_TEST(a_record_of_an_earlier_release_gets_its_lasting_key)
+{
+    struct rfs_digest_record record = record_of(loaded_hashes);
+    uint8_t bytes[RECORD_SIZE];
+
+    spell_format_1(bytes);
+    ck_assert(loads(bytes, RECORD_SIZE));
+    record.lasting_key.bytes[0] = 7;
+    ck_assert(rfs_digest_load("state", &record));
+    record.version.bytes[0] = 8;
+    ck_assert(rfs_digest_load("state", &record));
+    ck_assert_mem_eq(loaded_hashes, stored_hashes, sizeof(stored_hashes));
+    rfs_digest_forget("state", &record);
+    ck_assert(!rfs_digest_load("state", &record));
+}
+
 RFS_TESTS(digest_store)
 {
     tcase_add_checked_fixture(tests, scratch_set_up, scratch_tear_down);
     tcase_add_test(tests, format_1_is_written_and_loaded);
     tcase_add_test(tests, a_damaged_or_torn_record_is_not_found);
+    tcase_add_test(tests, a_record_of_an_earlier_release_gets_its_lasting_key);
 }
