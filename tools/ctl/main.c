@@ -35,6 +35,12 @@ static const struct command {
       "copy a file or a tree without a mount; run it again to resume. -o is as for a mount" },
     { "bench", rfs_ctl_bench, "[-o OPTION,...] [--time TIME] [--buffer SIZE] SERVER:/EXPORT/FILE",
       "measure what the network gives without FUSE, for 5s; --time 0 reads the file once" },
+    { "publish", rfs_ctl_publish, "[--keep N] DIR DEST",
+      "on a store: make DIR a new revision of DEST, prepare it, and turn the link DEST to it;\n"
+      "      --keep then removes all but the N revisions that were current last" },
+    { "rollback", rfs_ctl_rollback, "DEST [ID]",
+      "on a store: turn DEST back one revision, or to the one whose ID begins with ID" },
+    { "revisions", rfs_ctl_revisions, "DEST", "list the revisions of DEST, the newest first" },
     { "prepare", rfs_ctl_prepare, "PATH...",
       "on a server: compute and keep the digests of newly published files" },
     { "reload", rfs_ctl_reload, "", "on a server: read the config file, keys and exports again" },

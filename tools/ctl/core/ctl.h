@@ -64,6 +64,11 @@ rfs_ctl_command rfs_ctl_keygen;
 rfs_ctl_command rfs_ctl_bench;
 rfs_ctl_command rfs_ctl_get;
 
+/* publish/ */
+rfs_ctl_command rfs_ctl_publish;
+rfs_ctl_command rfs_ctl_rollback;
+rfs_ctl_command rfs_ctl_revisions;
+
 /* reload.c */
 rfs_ctl_command rfs_ctl_reload;
 
