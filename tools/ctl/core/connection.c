@@ -163,7 +163,8 @@ static int find_socket(const struct rfs_ctl *ctl, enum rfs_daemon_kind daemon_ki
                     found->count ? "more than one" : "no", wanted[daemon_kind]);
 }
 
-void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
+void rfs_ctl_find_all(enum rfs_daemon_kind daemon_kind,
+                      void (*visit)(void *context, const char *path, const char *trouble),
                       void *context)
 {
     struct candidates found = { .seen = json_object(), .troubles = json_array() };
@@ -171,8 +172,10 @@ void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char 
     json_t *value;
     size_t index;
 
-    find_mounts(&found);
-    find_servers(&found);
+    if (daemon_kind != RFS_FOR_SERVER)
+        find_mounts(&found);
+    if (daemon_kind != RFS_FOR_MOUNT)
+        find_servers(&found);
     json_object_foreach (found.seen, path, value)
         visit(context, path, NULL);
     json_array_foreach (found.troubles, index, value)

@@ -30,9 +30,10 @@ json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *erro
 json_t *rfs_ctl_query(struct rfs_ctl *ctl, const char *command, struct rfs_error *error);
 /* The same for `stats`, with the answer to `activity` under "activity". */
 json_t *rfs_ctl_snapshot(struct rfs_ctl *ctl, struct rfs_error *error);
-/* Visits the control socket of each mount and server that can be found. For a mount that is dead
+/* Visits the control socket of each daemon of that kind that can be found. For a mount that is dead
  * or hangs, `path` is NULL and `trouble` says so. */
-void rfs_ctl_find_all(void (*visit)(void *context, const char *path, const char *trouble),
+void rfs_ctl_find_all(enum rfs_daemon_kind daemon_kind,
+                      void (*visit)(void *context, const char *path, const char *trouble),
                       void *context);
 /* One line with --json, else indented. */
 void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value);

@@ -83,7 +83,7 @@ static json_t *snapshot_daemons(const struct rfs_ctl *ctl, int target_count)
     if (ctl->socket_path || ctl->mountpoint)
         add_snapshot(snapshots, *ctl);
     else if (target_count == 0)
-        rfs_ctl_find_all(add_look_at_socket, snapshots);
+        rfs_ctl_find_all(RFS_FOR_EITHER, add_look_at_socket, snapshots);
     return snapshots;
 }
 

@@ -47,7 +47,7 @@ static void ask_found(void *search, const char *path, const char *trouble)
 {
     struct rfs_error error;
 
-    if (!trouble && ask(search, path, &error) && error.code != ENOTSUP)
+    if (!trouble && ask(search, path, &error))
         rfs_log("passing over %s: %s", path, error.message);
 }
 
@@ -63,7 +63,7 @@ int rfs_local_servers_find(struct rfs_local_servers *servers, const struct rfs_c
             "revisions are made on a store, so -m does not apply: name a server with -s");
     if (ctl->socket_path)
         return ask(&search, ctl->socket_path, error);
-    rfs_ctl_find_all(ask_found, &search);
+    rfs_ctl_find_all(RFS_FOR_SERVER, ask_found, &search);
     return 0;
 }
 
