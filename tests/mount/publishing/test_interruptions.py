@@ -13,7 +13,8 @@ from rig.waiting import wait_until
 def command(*words, **settings):
     preload = f"LD_PRELOAD={build_directory()}/preload/disk_steps.so"
     variables = [f"DISK_STEP_{name.upper()}={step}" for name, step in settings.items()]
-    sanitizer = "ASAN_OPTIONS=verify_asan_link_order=0"
+    # A leak check takes longer than the command, so only the runs that fail get one.
+    sanitizer = f"ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks={int('full' in settings)}"
     return ["env", preload, sanitizer, *variables, program("rdmafsctl"), *map(str, words)]
 
 

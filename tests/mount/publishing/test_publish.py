@@ -1,6 +1,7 @@
 """What publish makes of a directory, and what it refuses."""
 
 import os
+import shutil
 
 import pytest
 
@@ -8,6 +9,7 @@ from rig.cluster import program
 from rig.prerequisites import require
 from rig.publishing import Store, model, read, write
 from rig.remote import processes
+from rig.remote.content import MIB, File
 
 
 def test_the_path_comes_from_the_content_alone(store):
@@ -248,3 +250,16 @@ def test_a_revision_that_the_server_cannot_read_is_not_published(cluster, served
     (served.source(2) / "model.safetensors").chmod(0o644)
     served.publish(2)
     assert read(served.link) == model(2)
+
+
+@pytest.mark.tcp_only
+def test_readers_of_a_shared_file_go_on_while_its_names_change(cluster, served):
+    server = cluster.serve()
+    served.socket = server.control
+    file = cluster.publish(File("llama/weights.bin", 20 * MIB))
+    shutil.copy(server.path(file.name), served.source(1))
+    shutil.copy(server.path(file.name), served.source(2))
+    with cluster.mount(server).load(file) as load:
+        assert served.ask("publish", "v1", served.link)["copied_bytes"] < MIB
+        load.advance()
+        served.publish(2, "--keep", "1")

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct publish {
     uint64_t keep;
@@ -77,6 +78,13 @@ static int begin(struct publish *publish, const struct rfs_ctl *ctl, const char 
     return scan_source(publish, root.text, error);
 }
 
+/* Each step reads the whole model, which can take minutes. */
+static void announce(const struct publish *publish, const char *step)
+{
+    if (isatty(STDERR_FILENO))
+        (void)fprintf(stderr, "%s %s\n", step, rfs_size_text(publish->source.bytes).text);
+}
+
 static int make_current(struct publish *publish, struct rfs_error *error)
 {
     struct rfs_destination *destination = &publish->destination;
@@ -84,14 +92,23 @@ static int make_current(struct publish *publish, struct rfs_error *error)
     const char *id = source->id.text;
 
     publish->replaced = destination->current;
-    if (rfs_tree_identify(source, NULL, error) ||
-        rfs_revision_store(destination, source, &publish->copied_bytes, error) ||
-        rfs_local_servers_prepare(&publish->servers, destination, source, error) ||
+    announce(publish, "reading");
+    if (rfs_tree_identify(source, NULL, error))
+        goto fail;
+    announce(publish, "storing");
+    if (rfs_revision_store(destination, source, &publish->copied_bytes, error))
+        goto fail;
+    if (json_array_size(publish->servers.sockets))
+        announce(publish, "preparing");
+    if (rfs_local_servers_prepare(&publish->servers, destination, source, error) ||
         rfs_history_add(destination, RFS_HISTORY_PUBLISH, id, error))
-        return rfs_error_prefix(error, "nothing was published");
+        goto fail;
     if (strcmp(id, destination->current.text) == 0)
         return 0;
     return rfs_destination_turn(destination, id, error);
+
+fail:
+    return rfs_error_prefix(error, "nothing was published");
 }
 
 static int remove_old(struct publish *publish, struct rfs_error *error)
