@@ -6,7 +6,7 @@
  *   lease/    the registered memory that clients READ, and their leases on it
  *   backend/  the exported directories, and the files in them
  *
- * Threads:  it runs on one loop. Whatever may wait for a disk goes to a workqueue or a ring.
+ * Threads:  it runs on one loop. Whatever may wait for a disk goes to a workqueue.
  * Lifetime: as long as the process.
  */
 #ifndef RFS_SERVER_SERVER_H

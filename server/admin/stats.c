@@ -68,7 +68,9 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
                         json_pack("{s:o}", "disk", rfs_count_json(context->versions->disk_bytes)));
     json_object_set_new(stats, "digests", digest_stats(context));
     json_object_set_new(stats, "arena", arena_stats(&context->lease_manager->arena));
-    json_object_set_new(stats, "io", rfs_ring_stats(admin->config->exports.each[0]->ring));
+    json_object_set_new(stats, "io",
+                        json_pack("{s:s, s:s}", "engine", "threads", "reason",
+                                  "the thread that checksums an extent also reads it"));
     json_object_set_new(stats, "settings", rfs_server_settings_json(&admin->config->settings));
     json_object_set_new(stats, "reloads", rfs_reloader_stats(&admin->reloader));
     json_object_set_new(stats, "metrics", rfs_exporter_stats(admin->exporter));

@@ -34,8 +34,8 @@ static void destroy(struct rfs_timer *end)
 {
     struct rfs_export *export = container_of(end, struct rfs_export, end);
 
-    if (export->ring)
-        rfs_ring_destroy(export->ring);
+    if (export->fill_threads)
+        rfs_workqueue_destroy(export->fill_threads);
     if (export->workqueue)
         rfs_workqueue_destroy(export->workqueue);
     if (export->fd >= 0)
@@ -66,7 +66,7 @@ void rfs_export_put(struct rfs_export *export)
     assert(export->references > 0);
     if (--export->references)
         return;
-    /* The caller may be a callback of its ring or workqueue. By the timer's turn both are idle. */
+    /* The caller may be a callback of one of its workqueues. By the timer's turn both are idle. */
     if (export->loop)
         rfs_timer_soon(export->loop, &export->end);
     else
@@ -230,7 +230,7 @@ int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, s
 
 static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struct rfs_error *error)
 {
-    int result = rfs_ring_create(loop, &export->ring);
+    int result = rfs_workqueue_create(loop, "fill", RFS_EXPORT_FILL_THREADS, &export->fill_threads);
 
     export->loop = loop;
     if (result == 0)

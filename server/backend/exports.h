@@ -8,11 +8,13 @@
 #ifndef RFS_SERVER_BACKEND_EXPORTS_H
 #define RFS_SERVER_BACKEND_EXPORTS_H
 
-#include "common/event/ring.h"
+#include "common/event/workqueue.h"
 #include "transport/proto/wire.h"
 
 #include <stdatomic.h>
 #include <sys/stat.h>
+
+enum { RFS_EXPORT_FILL_THREADS = 128 };
 
 /* The state that health_check.c keeps for each export. */
 struct rfs_health_check {
@@ -33,8 +35,9 @@ struct rfs_export {
     bool retired;          /* a reload has removed or replaced it */
     struct rfs_loop *loop; /* NULL until it is started */
     struct rfs_timer end;
-    /* Each has its own, so that a disk that hangs holds up no other export. */
-    struct rfs_ring *ring;
+    /* Each has its own, so that a disk that hangs holds up no other export. Reads of extents have
+     * threads apart, so that those that hang hold up no look-up. */
+    struct rfs_workqueue *fill_threads;
     struct rfs_workqueue *workqueue;
     size_t fills; /* under way; the arena counts them */
     struct rfs_health_check health_check;

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Bounds the reads of one file, so that a file that hangs takes only part of its export's ring. */
-enum { MAX_READS_EACH = 32 };
+/* Bounds the reads of one file, so that a file that hangs holds up no other. */
+enum { MAX_READS_EACH = RFS_EXPORT_FILL_THREADS / 4 };
 
 static void release_descriptor(struct rfs_work *work)
 {
@@ -238,15 +238,41 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
     version->versions->digested(version);
 }
 
-/* Runs on a disk thread, because the snapshot may wait for the filesystem. The snapshot must follow
- * the read, or it could miss a write that changed the bytes. */
-static void sum_and_snapshot(struct rfs_work *work)
+/* The bytes read, which are fewer only at the end of the file; or -errno. */
+static ssize_t read_fully(int fd, char *buffer, size_t length, uint64_t offset)
+{
+    size_t done = 0;
+
+    while (done < length) {
+        ssize_t got = pread(fd, buffer + done, length - done, (off_t)(offset + done));
+
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            return -errno;
+    }
+    return (ssize_t)done;
+}
+
+/* Runs on a fill thread. The snapshot must follow the read, or it could miss a write that changed
+ * the bytes. */
+static void read_extent(struct rfs_work *work)
 {
     struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
+    const struct rfs_version *version = read->version;
+    int result;
 
-    if (read->length >= 0)
-        rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
-    read->snapshot_result = rfs_stat_snapshot_take(read->io.fd, &read->snapshot);
+    read->length =
+        read_fully(version->fd, read->buffer, rfs_extent_length(version->record.size, read->extent),
+                   read->extent * RFS_EXTENT_SIZE);
+    if (read->length < 0)
+        return;
+    rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
+    result = rfs_stat_snapshot_take(version->fd, &read->snapshot);
+    if (result)
+        read->length = result;
 }
 
 /* A hash that is already known settles the matter, whatever the timestamps say. */
@@ -256,7 +282,7 @@ static enum rfs_verdict check_unchanged(struct rfs_extent_read *read)
     const struct rfs_hash *known = &version->record.extent_hashes[read->extent];
 
     if (!rfs_hash_known(known))
-        return (size_t)read->length == read->io.length
+        return read->length == rfs_extent_length(version->record.size, read->extent)
                    ? rfs_change_detector_check(&version->detector, &read->snapshot)
                    : RFS_CHANGED;
     version->digest_disproved |= !rfs_hash_equal(known, &read->sums.hash);
@@ -276,12 +302,11 @@ bool rfs_version_read_is_valid(struct rfs_version *version, const struct rfs_ext
 static int finish_read(struct rfs_extent_read *read, struct rfs_error *error)
 {
     struct rfs_version *version = read->version;
-    int failure = read->length < 0 ? (int)read->length : read->snapshot_result;
 
-    if (failure) {
-        rfs_fail_errno(error, RFS_IO, -failure, "cannot read %s", version->name);
+    if (read->length < 0) {
+        rfs_fail_errno(error, RFS_IO, (int)-read->length, "cannot read %s", version->name);
         rfs_error_report(error);
-        return failure;
+        return (int)read->length;
     }
     version->versions->disk_bytes += (uint64_t)read->length;
     handle_verdict(version, check_unchanged(read));
@@ -301,11 +326,11 @@ static void start_waiting_reads(struct rfs_version *version)
 
         version->reads_running++;
         read->started_us = rfs_now_us();
-        rfs_ring_submit(version->export->ring, &read->io);
+        rfs_workqueue_submit(version->export->fill_threads, &read->work);
     }
 }
 
-static void summed(struct rfs_work *work)
+static void read_done(struct rfs_work *work)
 {
     struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
     struct rfs_version *version = read->version;
@@ -318,15 +343,6 @@ static void summed(struct rfs_work *work)
     rfs_version_put(version);
 }
 
-static void read_done(struct rfs_io *io, ssize_t result)
-{
-    struct rfs_extent_read *read = container_of(io, struct rfs_extent_read, io);
-
-    read->length = result;
-    read->work = (struct rfs_work){ .run = sum_and_snapshot, .done = summed };
-    rfs_workqueue_submit(read->version->export->workqueue, &read->work);
-}
-
 void rfs_version_read(struct rfs_extent_read *read)
 {
     struct rfs_version *version = rfs_version_get(read->version);
@@ -334,13 +350,7 @@ void rfs_version_read(struct rfs_extent_read *read)
     assert(rfs_loop_is_current(version->export->loop));
     assert(read->extent < rfs_extent_count(version->record.size));
     rfs_change_detector_renew(&version->detector, version->fd);
-    read->io = (struct rfs_io){
-        .fd = version->fd,
-        .buffer = read->buffer,
-        .length = rfs_extent_length(version->record.size, read->extent),
-        .offset = read->extent * RFS_EXTENT_SIZE,
-        .done = read_done,
-    };
+    read->work = (struct rfs_work){ .run = read_extent, .done = read_done };
     rfs_list_append(&version->reads_waiting, &read->in_version);
     start_waiting_reads(version);
 }

@@ -6,7 +6,7 @@
 #ifndef RFS_SERVER_BACKEND_VERSION_H
 #define RFS_SERVER_BACKEND_VERSION_H
 
-#include "common/event/ring.h"
+#include "common/event/workqueue.h"
 #include "common/table.h"
 #include "server/backend/change_detector.h"
 #include "server/backend/digest_store.h"
@@ -58,11 +58,9 @@ struct rfs_extent_read {
     bool trusted; /* its hash may count towards a digest */
 
     struct rfs_list in_version;
-    struct rfs_io io;
     struct rfs_work work;
     uint64_t started_us;
-    ssize_t length;
-    int snapshot_result;
+    ssize_t length; /* or -errno */
     struct rfs_stat_snapshot snapshot;
 };
 

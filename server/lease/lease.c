@@ -57,8 +57,8 @@ static void grant(struct lease *lease)
     const struct rfs_arena_slot *slot = lease->slot;
     struct rfs_grant terms = { .address = (uintptr_t)slot->data, .sums = slot->read.sums };
     struct rfs_grant_times times =
-        rfs_usage_count_grant(&manager->arena.usage, &lease->holder->traffic, slot->read.io.length,
-                              lease->received_us, lease->disk_busy_us);
+        rfs_usage_count_grant(&manager->arena.usage, &lease->holder->traffic,
+                              (size_t)slot->read.length, lease->received_us, lease->disk_busy_us);
     uint8_t bytes[2 * sizeof(terms)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 

@@ -46,10 +46,10 @@ def test_from_a_package_to_a_monitored_mount(host):
     host.sh(f"cmp {MODEL} {STORED}; curl -fsS http://127.0.0.1:9471/metrics")
 
 
-def test_sandbox_allows_verbs_io_uring_leases_and_locked_memory(host):
+def test_sandbox_allows_verbs_leases_and_locked_memory(host):
     carrying = {link["transport"] for link in stats(host)["links"] if link["bytes"]}
     assert carrying == {"verbs"}
-    assert stats(host, SERVER)["io"]["engine"] == "io_uring"
+    assert stats(host, SERVER)["io"]["engine"] == "threads"
     pid = server_pid(host)
     host.sh(f"exec 3<{MODEL}; grep -E 'LEASE +ACTIVE +READ +{pid} ' /proc/locks")
     default_limit_kib = 8192

@@ -69,9 +69,8 @@ spec:
                 - IPC_LOCK # to register the arena
                 - LEASE # to hear of writers
                 - DAC_READ_SEARCH # to read weights that have mode 0600
-            # RuntimeDefault works too, but may refuse io_uring; the server then uses threads.
             seccompProfile:
-              type: Unconfined
+              type: RuntimeDefault
           volumeMounts:
             - name: models
               mountPath: /srv/models

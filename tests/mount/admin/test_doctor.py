@@ -170,7 +170,8 @@ def test_passthrough_needs_the_right_to_it(cluster, server):
 def test_a_daemon_is_judged_by_its_own_limits(cluster):
     cluster.publish(File("small", KIB))
     server = cluster.serve(prefix=WITHOUT_IO_URING)
-    admin.examine(cluster, server).expect("warning", "io_uring", "threads")
+    assert server.stats()["io"]["engine"] == "threads"
+    assert "io_uring" not in admin.examine(cluster, server).at("warning")
     mount = Cache(cluster).mount(server, prefix=WITHOUT_IO_URING, passthrough="off")
     report = admin.examine(cluster, mount)
     report.expect("warning", "io_uring", "threads")

@@ -11,7 +11,7 @@ from rig.machine import finish
 from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, meddling
 from rig.remote.content import KIB, MIB, File
-from rig.speaker import Message, Speaker, text
+from rig.speaker import Message, Speaker, lease_request, open_request, text
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -98,6 +98,32 @@ def test_hung_export_holds_up_no_other(cluster, disk):
     assert not any(read.done() for read in reads)
     disk.mend()
     assert {finish(read) for read in reads} == {b"\0"}
+
+
+def test_hung_files_hold_up_only_a_part_of_their_export(cluster, disk):
+    threads, machine = 128, cluster.site.server
+    hollow = [cluster.publish(File(f"hollow{index}", 0), "platter") for index in range(4)]
+    healthy = cluster.publish(File("healthy", EXTENT))
+    machine.run("mount", "--bind", disk.mount.point, cluster.root("models/hung"))
+    server = disk.serve("models", memory="2G")
+    stuck, other = (Speaker(cluster.site.client, server.endpoint).join() for _ in range(2))
+    for handle, file in enumerate(hollow):
+        machine.call(os.truncate, disk.platter.path(file.name), threads * EXTENT)
+        stuck.ask(Message.OPEN, open_request(f"hung/{file.name}", handle))
+    disk.hang()
+
+    stuck.send(Message.LEASE, [lease_request(extent, 0) for extent in range(threads)])
+    stuck.ask(Message.PING)
+    other.ask(Message.OPEN, open_request(healthy.name))
+    assert other.ask(Message.LEASE, lease_request())
+
+    for handle in 1, 2, 3:
+        stuck.send(Message.LEASE, [lease_request(extent, handle) for extent in range(threads // 4)])
+    stuck.ask(Message.PING)
+    assert server.stats()["fills"] == 1 + threads + 3 * threads // 4
+    assert other.ask(Message.LOOKUP, text(healthy.name))
+    server.process.kill()
+    machine.run("umount", "--lazy", "--no-canonicalize", cluster.path(machine, "models/hung"))
 
 
 def test_hung_export_leaves_room_in_the_arena(cluster, disk):

@@ -302,7 +302,6 @@ static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
 
     rfs_doctor_begin(doctor, "Server on %s", address);
     check_memlock(doctor, snapshot, "arena.limit");
-    rfs_doctor_check_io(doctor, json_object_get(snapshot, "io"));
     check_metrics(doctor, snapshot);
     if (copy_settings(doctor, snapshot, find_key_file(snapshot, "key-file", key_file), &settings) &&
         rfs_address_split(address, name.host, &name.port, &ignored) == 0)
