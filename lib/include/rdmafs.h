@@ -117,6 +117,10 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
 /* The version changes if another replica takes the file over, after proving that it has the bytes
  * that this client has read so far. */
 int rdmafs_fstat(struct rdmafs_file *file, struct rdmafs_attributes *out, size_t out_size);
+/* Asks the server to compute the file's digest in the background, and does not wait for that:
+ * rdmafs_fstat shows the digest once it is known. A server computes none while the file is open for
+ * writing, or while many others wait, so ask again now and then. */
+int rdmafs_request_digest(struct rdmafs_file *file);
 /* Ranges that were submitted carry on. */
 void rdmafs_close(struct rdmafs_file *file);
 

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "tools/ctl/copy/staging.h"
 #include "tools/ctl/core/ctl.h"
 #include "tools/ctl/core/screen.h"
 
@@ -12,11 +13,8 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 struct destination {
     char directory[PATH_MAX];
@@ -26,22 +24,15 @@ struct destination {
 
 static const struct rfs_option options[] = {
     { "options", RFS_OPTION_LIST, offsetof(struct rfs_get, options), .value_name = "OPTION,..." },
-    { "progress", RFS_OPTION_FLAG, .at = offsetof(struct rfs_get, logs_progress) },
+    { "progress", RFS_OPTION_FLAG, .at = offsetof(struct rfs_get, progress.logs) },
     { 0 },
 };
-
-static const char *last_component(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
 
 /* A tree becomes `path`. A file does too, unless that is a directory: then it goes inside. */
 static int choose_destination(struct rfs_get_item *root, const char *source, const char *path,
                               struct destination *destination, struct rfs_error *error)
 {
-    const char *name = last_component(path);
+    const char *name = rfs_last_component(path);
     struct stat found;
     bool is_directory = !*name || (stat(path, &found) == 0 && S_ISDIR(found.st_mode));
 
@@ -54,7 +45,7 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
     if (!is_directory)
         rfs_text_format(destination->directory, PATH_MAX, "%.*s.", (int)(name - path), path);
     rfs_text_format(destination->name, PATH_MAX, "%s",
-                    is_directory ? last_component(source) : name);
+                    is_directory ? rfs_last_component(source) : name);
     root->local = destination->name;
     if (!root->local[0] || strlen(root->local) > NAME_MAX)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "'%s' cannot be a file's name", root->local);
@@ -64,42 +55,21 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
 static int open_staging(struct rfs_get *get, const struct rfs_get_item *root,
                         struct destination *destination, struct rfs_error *error)
 {
-    const char *staging = destination->staging;
-    struct stat found;
-    bool is_new;
-
-    rfs_text_format(destination->staging, sizeof(destination->staging), RFS_STAGING_PREFIX "%.16s",
-                    rfs_get_staged_name(root).text);
-    get->directory = open(destination->directory, DIRECTORY_FLAGS);
-    is_new = get->directory >= 0 && mkdirat(get->directory, staging, 0700) == 0;
-    if (is_new || errno == EEXIST)
-        get->staging = openat(get->directory, staging, DIRECTORY_FLAGS | O_NOFOLLOW);
-    if (get->staging < 0 || fstat(get->staging, &found))
+    rfs_text_format(destination->staging, sizeof(destination->staging),
+                    RFS_GET_STAGING_PREFIX "%.16s", rfs_download_name(root->local).text);
+    get->directory = open(destination->directory, RFS_DIRECTORY_FLAGS);
+    if (get->directory < 0)
         return rfs_fail_errno(error, RFS_IO, errno, "cannot write into %s", destination->directory);
-    if (!is_new && found.st_uid != geteuid())
-        return rfs_fail(error, RFS_IO, EPERM, "%s/%s is another user's; remove it",
-                        destination->directory, staging);
-    /* A get that finishes removes the staging directory, which this one may just have opened. */
-    if ((flock(get->staging, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
-        (fstat(get->staging, &found) == 0 && found.st_nlink == 0))
-        return rfs_fail(error, RFS_IO, EBUSY, "another get is writing to the same destination");
-    return 0;
+    get->staging = rfs_staging_open(get->directory, destination->directory, destination->staging,
+                                    "get", error);
+    return get->staging < 0 ? get->staging : 0;
 }
 
-/* Opens the directory that holds `local`. No name from a server may lead through a symlink. */
-static int open_parent(const struct rfs_get *get, const char *local)
+static int fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error)
 {
-    int fd = openat(get->directory, ".", DIRECTORY_FLAGS);
-
-    for (const char *slash; fd >= 0 && (slash = strchr(local, '/')); local = slash + 1) {
-        char name[NAME_MAX + 1];
-        int outer = fd;
-
-        rfs_text_format(name, sizeof(name), "%.*s", (int)(slash - local), local);
-        fd = openat(outer, name, DIRECTORY_FLAGS | O_NOFOLLOW);
-        close(outer);
-    }
-    return fd;
+    return rfs_download(&(struct rfs_download_job){ &get->reader, &get->progress, get->staging,
+                                                    item->remote, item->local, &item->attributes },
+                        error);
 }
 
 static bool make_directory(int parent, const char *name)
@@ -120,7 +90,7 @@ static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item
     const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
                                       { attributes->modified_seconds,
                                         attributes->modified_nanoseconds } };
-    struct rfs_hash_text staged = rfs_get_staged_name(item);
+    struct rfs_hash_text staged = rfs_download_name(item->local);
     mode_t mask = umask(0);
 
     umask(mask);
@@ -129,15 +99,15 @@ static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item
         errno != ENOTSUP && errno != ENOSYS)
         return false;
     utimensat(get->staging, staged.text, times, 0);
-    return renameat(get->staging, staged.text, parent, last_component(item->local)) == 0;
+    return renameat(get->staging, staged.text, parent, rfs_last_component(item->local)) == 0;
 }
 
 static int place(const struct rfs_get *get, const struct rfs_get_item *item,
                  struct rfs_error *error)
 {
-    int parent = open_parent(get, item->local);
+    int parent = rfs_open_parent_below(get->directory, item->local);
     bool placed = parent >= 0 && (S_ISDIR(item->attributes.mode)
-                                      ? make_directory(parent, last_component(item->local))
+                                      ? make_directory(parent, rfs_last_component(item->local))
                                       : move_file(get, item, parent));
     int code = errno;
 
@@ -148,7 +118,7 @@ static int place(const struct rfs_get *get, const struct rfs_get_item *item,
 
 static void remove_staging(const struct rfs_get *get, const char *name)
 {
-    DIR *entries = fdopendir(openat(get->staging, ".", DIRECTORY_FLAGS));
+    DIR *entries = fdopendir(openat(get->staging, ".", RFS_DIRECTORY_FLAGS));
 
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
         unlinkat(get->staging, entry->d_name, 0);
@@ -176,12 +146,12 @@ static int sync_names(const struct rfs_get *get, struct rfs_error *error)
 
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
         if ((!previous || item->parent != previous->parent) &&
-            !sync_directory(open_parent(get, item->local)))
+            !sync_directory(rfs_open_parent_below(get->directory, item->local)))
             return rfs_fail_errno(error, RFS_IO, errno, "cannot sync the directory of %s",
                                   item->local);
         /* The destination's own name, in a directory that we may not be allowed to read. */
         if (!previous && S_ISDIR(item->attributes.mode))
-            sync_directory(openat(get->directory, "..", DIRECTORY_FLAGS));
+            sync_directory(openat(get->directory, "..", RFS_DIRECTORY_FLAGS));
         previous = item;
     }
     return 0;
@@ -201,7 +171,7 @@ static int copy(struct rfs_get *get, const char *source, const char *path, struc
             return -error->code;
     }
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
-        if (S_ISREG(item->attributes.mode) && rfs_get_fetch(get, item, error))
+        if (S_ISREG(item->attributes.mode) && fetch(get, item, error))
             return -error->code;
     }
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
@@ -214,21 +184,22 @@ static int copy(struct rfs_get *get, const char *source, const char *path, struc
 
 static void print_summary(const struct rfs_ctl *ctl, const struct rfs_get *get)
 {
-    uint64_t elapsed_us = rfs_now_us() - get->started_us;
+    uint64_t elapsed_us = rfs_now_us() - get->progress.started_us;
     json_t *summary =
         json_pack("{s:b, s:f}", "ok", get->skipped == 0, "seconds", (double)elapsed_us / 1e6);
 
     rfs_json_set_count(summary, "files", get->files);
-    rfs_json_set_count(summary, "bytes", get->bytes);
-    rfs_json_set_count(summary, "resumed_bytes", get->resumed_bytes);
+    rfs_json_set_count(summary, "bytes", get->progress.bytes);
+    rfs_json_set_count(summary, "resumed_bytes", get->progress.resumed_bytes);
     rfs_json_set_count(summary, "skipped", get->skipped);
     if (ctl->json)
         rfs_ctl_print(ctl, summary);
     else
         printf("copied %" PRIu64 " file%s, %s, at %s%s%s\n", get->files, rfs_plural(get->files),
-               rfs_size_text(get->bytes).text, rfs_rate_text(get->fetched_bytes, elapsed_us).text,
-               get->resumed_bytes ? "; resumed after " : "",
-               get->resumed_bytes ? rfs_size_text(get->resumed_bytes).text : "");
+               rfs_size_text(get->progress.bytes).text,
+               rfs_rate_text(get->progress.fetched_bytes, elapsed_us).text,
+               get->progress.resumed_bytes ? "; resumed after " : "",
+               get->progress.resumed_bytes ? rfs_size_text(get->progress.resumed_bytes).text : "");
     json_decref(summary);
 }
 
@@ -241,10 +212,9 @@ static int run(const struct rfs_ctl *ctl, struct rfs_get *get, const char *sourc
                                 error) ||
         rfs_get_plan(get, error))
         return -error->code;
-    get->started_us = rfs_now_us();
+    get->progress.started_us = rfs_now_us();
     result = copy(get, source, path, error);
-    if (get->draws_progress)
-        (void)fputs("\033[K", stderr);
+    rfs_copy_progress_clear(&get->progress);
     if (result)
         return result;
     print_summary(ctl, get);
@@ -256,7 +226,7 @@ static int run(const struct rfs_ctl *ctl, struct rfs_get *get, const char *sourc
 
 int rfs_ctl_get(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
-    struct rfs_get get = { .draws_progress = !ctl->json && isatty(STDERR_FILENO),
+    struct rfs_get get = { .progress.draws = !ctl->json && isatty(STDERR_FILENO),
                            .directory = -1,
                            .staging = -1 };
     int result;

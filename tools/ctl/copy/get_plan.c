@@ -3,6 +3,7 @@
 
 #include "common/log.h"
 #include "common/text.h"
+#include "tools/ctl/copy/staging.h"
 #include "transport/proto/wire.h"
 
 #include <errno.h>
@@ -29,7 +30,7 @@ static int add_item(struct rfs_get *get, const struct rfs_get_item *parent, cons
     get->item_count++;
     if (S_ISREG(attributes->mode)) {
         get->files++;
-        get->bytes += attributes->size;
+        get->progress.bytes += attributes->size;
     }
     return 0;
 }
@@ -54,9 +55,12 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
     char remote[PATH_MAX];
     int result = 0;
 
+    if (strcmp(name, RFS_SYNC_STAGING) == 0)
+        return 0;
     if (!rfs_text_format(remote, sizeof(remote), "%s/%s", parent->remote, name))
         return skip(get, name, "its path is too long");
-    if (!rfs_name_valid(name) || strncmp(name, RFS_STAGING_PREFIX, strlen(RFS_STAGING_PREFIX)) == 0)
+    if (!rfs_name_valid(name) ||
+        strncmp(name, RFS_GET_STAGING_PREFIX, strlen(RFS_GET_STAGING_PREFIX)) == 0)
         return skip(get, remote, "its name is not safe to use");
     if (S_ISLNK(attributes->mode))
         result = rdmafs_stat(get->reader.client, remote, 0, attributes, sizeof(*attributes));

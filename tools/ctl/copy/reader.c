@@ -30,8 +30,8 @@ int rfs_copy_reader_check(int result, struct rfs_error *error)
     return result;
 }
 
-static int locate(struct rfs_copy_reader *reader, const char *name,
-                  const struct rfs_option_list *options, struct rfs_error *error)
+static int locate(const char *name, const struct rfs_option_list *options,
+                  struct rdmafs_location **location, struct rfs_error *error)
 {
     char list[2 * PATH_MAX] = "";
 
@@ -41,20 +41,31 @@ static int locate(struct rfs_copy_reader *reader, const char *name,
         if (!rfs_text_format(list + used, sizeof(list) - used, "%s,", options->values[i]))
             return rfs_fail(error, RFS_REQUEST, EINVAL, "the options are too long");
     }
-    return rfs_copy_reader_check(rdmafs_locate(name, list, &reader->location), error);
+    return rfs_copy_reader_check(rdmafs_locate(name, list, location), error);
 }
 
-int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
-                            const struct rfs_option_list *options, uint64_t ring_size,
-                            struct rfs_error *error)
+int rfs_copy_connect_uncached(const char *name, const struct rfs_option_list *options,
+                              struct rdmafs_location **location, struct rdmafs_client **client,
+                              struct rfs_error *error)
+{
+    char *list;
+    int result;
+
+    if (locate(name, options, location, error))
+        return -error->code;
+    if (asprintf(&list, "timeout=30s,%s,attr_timeout=0", (*location)->options) < 0)
+        return rfs_fail_memory(error);
+    result = rdmafs_connect((*location)->source, list, client);
+    free(list);
+    return rfs_copy_reader_check(result, error);
+}
+
+int rfs_copy_reader_add_ring(struct rfs_copy_reader *reader, uint64_t ring_size,
+                             struct rfs_error *error)
 {
     struct rfs_memory *ring = &reader->ring;
 
-    if (locate(reader, name, options, error) ||
-        rfs_copy_reader_check(
-            rdmafs_connect(reader->location->source, reader->location->options, &reader->client),
-            error) ||
-        rfs_memory_create(ring, ring_size, error))
+    if (rfs_memory_create(ring, ring_size, error))
         return -error->code;
     reader->results = calloc(ring->slot_count, sizeof(*reader->results));
     if (!reader->results)
@@ -62,6 +73,18 @@ int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
     if (rdmafs_register(reader->client, ring->base, ring->slot_count * RFS_EXTENT_SIZE, 0))
         rfs_log("every byte is copied once more: %s", rdmafs_last_error());
     return 0;
+}
+
+int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
+                            const struct rfs_option_list *options, uint64_t ring_size,
+                            struct rfs_error *error)
+{
+    if (locate(name, options, &reader->location, error) ||
+        rfs_copy_reader_check(
+            rdmafs_connect(reader->location->source, reader->location->options, &reader->client),
+            error))
+        return -error->code;
+    return rfs_copy_reader_add_ring(reader, ring_size, error);
 }
 
 void rfs_copy_reader_disconnect(struct rfs_copy_reader *reader)

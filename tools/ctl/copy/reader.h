@@ -34,6 +34,16 @@ int rfs_copy_reader_parse_words(const struct rfs_option *table, void *settings, 
 /* Fills `error` from a call of the library that gave `result`. Returns `result`. */
 int rfs_copy_reader_check(int result, struct rfs_error *error);
 
+/* Connects to look at a store as it is now: no name is answered from an earlier look, and unless
+ * the options say otherwise a request gives up after 30 s. Sets *location as soon as it is known,
+ * for the caller to free. */
+int rfs_copy_connect_uncached(const char *name, const struct rfs_option_list *options,
+                              struct rdmafs_location **location, struct rdmafs_client **client,
+                              struct rfs_error *error);
+/* For a reader whose `location` and `client` that call has set. */
+int rfs_copy_reader_add_ring(struct rfs_copy_reader *reader, uint64_t ring_size,
+                             struct rfs_error *error);
+
 /* `reader` starts zeroed. Disconnect after a failure too. */
 int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
                             const struct rfs_option_list *options, uint64_t ring_size,

@@ -70,6 +70,10 @@ rfs_ctl_command rfs_ctl_publish;
 rfs_ctl_command rfs_ctl_rollback;
 rfs_ctl_command rfs_ctl_revisions;
 
+/* sync/command.c and compare/diff.c, which need no mount either. */
+rfs_ctl_command rfs_ctl_sync;
+rfs_ctl_command rfs_ctl_diff;
+
 /* reload.c */
 rfs_ctl_command rfs_ctl_reload;
 

@@ -1,10 +1,8 @@
-/* Fetches one file into the staging directory, and resumes it only as the same version.
- *
- * Beside the data, NAME.mark says how many of its bytes are safe on the disk, and of which version.
+/* Beside the data, NAME.mark says how many of its bytes are safe on the disk, and of which version.
  * The mark never says more than is true: data is synced before it advances, and it is gone for good
  * before data is overwritten.
  */
-#include "tools/ctl/copy/get.h"
+#include "tools/ctl/copy/download.h"
 
 #include "common/clock.h"
 #include "common/codec.h"
@@ -28,8 +26,7 @@ struct identity {
 };
 
 struct download {
-    struct rfs_get *get;
-    struct rfs_get_item *item;
+    struct rfs_download_job job;
     struct rdmafs_file *file;
     char mark_name[sizeof(struct rfs_hash_text) + 8];
     int fd;
@@ -41,21 +38,21 @@ struct download {
     uint64_t marked_us;
 };
 
-struct rfs_hash_text rfs_get_staged_name(const struct rfs_get_item *item)
+struct rfs_hash_text rfs_download_name(const char *local)
 {
-    struct rfs_hash hash = rfs_hash_of(item->local, strlen(item->local));
+    struct rfs_hash hash = rfs_hash_of(local, strlen(local));
 
     return rfs_hash_text(&hash);
 }
 
 static int fail_to_write(const struct download *download, int code, struct rfs_error *error)
 {
-    return rfs_fail_errno(error, RFS_IO, code, "cannot write %s", download->item->local);
+    return rfs_fail_errno(error, RFS_IO, code, "cannot write %s", download->job.local);
 }
 
 static int identify(struct download *download, struct identity *identity, struct rfs_error *error)
 {
-    struct rdmafs_attributes *attributes = &download->item->attributes;
+    struct rdmafs_attributes *attributes = download->job.attributes;
 
     if (rfs_copy_reader_check(rdmafs_fstat(download->file, attributes, sizeof(*attributes)), error))
         return -error->code;
@@ -73,7 +70,7 @@ static bool is_same(const struct identity *a, const struct identity *b)
 
 static int write_mark(struct download *download, const struct identity *identity)
 {
-    int fd = openat(download->get->staging, download->mark_name,
+    int fd = openat(download->job.staging, download->mark_name,
                     O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     uint8_t bytes[MARK_SIZE];
     struct rfs_encoder encoder = RFS_ENCODER(bytes);
@@ -96,7 +93,7 @@ static int write_mark(struct download *download, const struct identity *identity
 /* Returns how many bytes the mark says are safe: 0 if it is missing, torn or of another format. */
 static uint64_t read_mark(const struct download *download, struct identity *identity)
 {
-    int fd = openat(download->get->staging, download->mark_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(download->job.staging, download->mark_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     uint8_t bytes[MARK_SIZE] = { 0 };
     struct rfs_decoder decoder = { .data = bytes + strlen(MARK_MAGIC),
                                    .left = sizeof(bytes) - strlen(MARK_MAGIC) };
@@ -131,34 +128,35 @@ static int make_room(int fd, off_t size)
 
 static int start_afresh(struct download *download, struct rfs_error *error)
 {
-    struct rfs_get *get = download->get;
-    uint64_t size = download->item->attributes.size;
+    struct rfs_copy_progress *progress = download->job.progress;
+    uint64_t size = download->job.attributes->size;
     int result;
 
-    get->done_bytes -= download->offset;
-    get->resumed_bytes -= download->inherited_bytes;
+    progress->done_bytes -= download->offset;
+    progress->resumed_bytes -= download->inherited_bytes;
     download->offset = 0;
     download->inherited_bytes = 0;
-    if (unlinkat(get->staging, download->mark_name, 0) ? errno != ENOENT : fsync(get->staging))
+    if (unlinkat(download->job.staging, download->mark_name, 0) ? errno != ENOENT
+                                                                : fsync(download->job.staging))
         return fail_to_write(download, errno, error);
     result = make_room(download->fd, (off_t)size);
     if (result)
         return rfs_fail_errno(error, RFS_IO, -result, "cannot make room for %s (%s)",
-                              download->item->local, rfs_size_text(size).text);
-    return rfs_copy_reader_start(&get->reader, download->file, 0, false, error);
+                              download->job.local, rfs_size_text(size).text);
+    return rfs_copy_reader_start(download->job.reader, download->file, 0, false, error);
 }
 
 static int start_again(struct download *download, struct rfs_error *error)
 {
     rfs_log("%s: what was fetched before may be of another version, so it starts again",
-            download->item->local);
+            download->job.local);
     return start_afresh(download, error);
 }
 
 static int start(struct download *download, struct rfs_error *error)
 {
-    struct rfs_get *get = download->get;
-    const struct rdmafs_attributes *attributes = &download->item->attributes;
+    struct rfs_copy_progress *progress = download->job.progress;
+    const struct rdmafs_attributes *attributes = download->job.attributes;
     uint64_t planned_size = attributes->size;
     struct identity marked;
     uint64_t count = read_mark(download, &marked);
@@ -166,7 +164,7 @@ static int start(struct download *download, struct rfs_error *error)
 
     if (identify(download, &download->inherited, error))
         return -error->code;
-    get->bytes += attributes->size - planned_size;
+    progress->bytes += attributes->size - planned_size;
     if (count && !is_same(&marked, &download->inherited))
         return start_again(download, error);
     if (count == 0 || count > attributes->size || fstat(download->fd, &local) ||
@@ -176,9 +174,9 @@ static int start(struct download *download, struct rfs_error *error)
         download->inherited.digest = marked.digest;
     download->offset = count;
     download->inherited_bytes = count;
-    get->done_bytes += count;
-    get->resumed_bytes += count;
-    return rfs_copy_reader_start(&get->reader, download->file, count, false, error);
+    progress->done_bytes += count;
+    progress->resumed_bytes += count;
+    return rfs_copy_reader_start(download->job.reader, download->file, count, false, error);
 }
 
 static int mark(struct download *download, struct rfs_error *error)
@@ -211,15 +209,15 @@ static int store(struct download *download, struct iovec bytes, struct rfs_error
      * to wait for. */
     sync_file_range(download->fd, start, (off_t)bytes.iov_len, SYNC_FILE_RANGE_WRITE);
     download->offset += bytes.iov_len;
-    download->get->done_bytes += bytes.iov_len;
-    download->get->fetched_bytes += bytes.iov_len;
-    rfs_get_show_progress(download->get);
+    download->job.progress->done_bytes += bytes.iov_len;
+    download->job.progress->fetched_bytes += bytes.iov_len;
+    rfs_copy_progress_show(download->job.progress);
     return 0;
 }
 
 static bool is_whole(const struct download *download)
 {
-    return download->offset == download->item->attributes.size;
+    return download->offset == download->job.attributes->size;
 }
 
 /* Writing a mark, even the last one, may restart the file from its beginning. */
@@ -229,7 +227,7 @@ static int copy(struct download *download, struct rfs_error *error)
     struct iovec bytes;
 
     while (!is_whole(download)) {
-        if (rfs_copy_reader_next(&download->get->reader, &bytes, error)) {
+        if (rfs_copy_reader_next(download->job.reader, &bytes, error)) {
             mark(download, &ignored);
             return -error->code;
         }
@@ -242,28 +240,28 @@ static int copy(struct download *download, struct rfs_error *error)
     return 0;
 }
 
-static int open_staged(const struct rfs_get *get, const char *name)
+static int open_staged(int staging, const char *name)
 {
     const int flags = O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
-    int fd = openat(get->staging, name, flags, 0600);
+    int fd = openat(staging, name, flags, 0600);
 
     /* A run that failed at the very end has already given the file its final mode, which may be
      * read-only. */
-    if (fd < 0 && errno == EACCES && fchmodat(get->staging, name, 0600, 0) == 0)
-        fd = openat(get->staging, name, flags, 0600);
+    if (fd < 0 && errno == EACCES && fchmodat(staging, name, 0600, 0) == 0)
+        fd = openat(staging, name, flags, 0600);
     return fd;
 }
 
-int rfs_get_fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error)
+int rfs_download(const struct rfs_download_job *job, struct rfs_error *error)
 {
-    struct rfs_hash_text name = rfs_get_staged_name(item);
-    struct download download = { .get = get, .item = item, .marked_us = rfs_now_us() };
-    int result = rdmafs_open(get->reader.client, item->remote, 0, &download.file);
+    struct rfs_hash_text name = rfs_download_name(job->local);
+    struct download download = { .job = *job, .marked_us = rfs_now_us() };
+    int result = rdmafs_open(job->reader->client, job->remote, 0, &download.file);
 
     if (rfs_copy_reader_check(result, error))
         return result;
     rfs_text_format(download.mark_name, sizeof(download.mark_name), "%s.mark", name.text);
-    download.fd = open_staged(get, name.text);
+    download.fd = open_staged(job->staging, name.text);
     if (download.fd < 0)
         result = fail_to_write(&download, errno, error);
     else if (start(&download, error) || copy(&download, error))
