@@ -29,6 +29,11 @@ static void content_unshared(struct rfs_content *content)
     rfs_catalog_save_next(cache_of(content)->catalog, content);
 }
 
+static void content_relinked(struct rfs_content *content)
+{
+    rfs_manifest_store_save(&cache_of(content)->store);
+}
+
 static void content_discarded(struct rfs_content *content)
 {
     rfs_catalog_erase(cache_of(content)->catalog, content);
@@ -42,6 +47,7 @@ static void content_examined(struct rfs_content *content)
 static const struct rfs_index_events index_events = {
     .changed = content_changed,
     .unshared = content_unshared,
+    .relinked = content_relinked,
     .discarded = content_discarded,
     .examined = content_examined,
 };
@@ -78,6 +84,7 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
     memcpy(cache->path, directory, path_size);
     cache->disk =
         (struct rfs_cache_disk){ .loop = loop, .path = cache->path, .measured = disk_measured };
+    rfs_manifests_init(&cache->manifests, &cache->index);
     if (rfs_cache_disk_open(&cache->disk, error))
         goto destroy;
     result = start_parts(cache);
@@ -88,6 +95,8 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
     if (rfs_catalog_load(cache->catalog, error))
         goto destroy;
     rfs_room_init(&cache->room, &cache->index, cache->catalog, limit);
+    if (rfs_manifest_store_load(&cache->store, &cache->manifests, &cache->room, error))
+        goto destroy;
     if (!rfs_audit_start(&cache->index)) {
         rfs_fail_memory(error);
         goto destroy;
@@ -114,6 +123,7 @@ void rfs_cache_destroy(struct rfs_cache *cache)
     disk->closing = true;
     while (cache->reader.queue.count || cache->writer.queue.count || disk->meta_ops)
         rfs_loop_turn(disk->loop);
+    rfs_manifest_store_flush(&cache->store);
     if (cache->catalog)
         rfs_catalog_flush(cache->catalog);
     finish_meta_ops(disk);
@@ -129,7 +139,9 @@ void rfs_cache_destroy(struct rfs_cache *cache)
     if (cache->writer.room)
         rfs_cache_writer_destroy(&cache->writer);
     finish_meta_ops(disk);
+    rfs_manifest_store_stop(&cache->store);
     rfs_cache_index_destroy(&cache->index);
+    rfs_manifests_destroy(&cache->manifests);
     if (cache->catalog)
         rfs_catalog_destroy(cache->catalog);
     rfs_cache_disk_close(disk);

@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "common/event/loop.h"
+#include "common/list.h"
 #include "fs/cache/index/key.h"
 #include "fs/cache/io/request.h"
 
@@ -40,6 +41,34 @@ struct rfs_cache_tally {
     uint64_t entries;
     uint64_t bytes;
     uint64_t kept; /* entries left alone because they are pinned or held */
+    uint64_t matched_entries;
+    uint64_t matched_models;
+    uint64_t files;        /* of models, that lost their pin */
+    uint64_t still_pinned; /* entries that models other than the chosen ones pin */
+    const char *pinned_by; /* a model that pins a matched entry, or NULL; until the next call */
+};
+
+/* A path that was named to be warmed, and the files that were reached from it. */
+struct rfs_cache_model {
+    const char *path;   /* on the mount, as it was named */
+    const char *target; /* the same, without symlinks */
+    struct rfs_list names;
+};
+
+struct rfs_cache_name {
+    const char *path;              /* the model's, or one below it */
+    struct rfs_cache_entry *entry; /* held; NULL for an empty file */
+    struct rfs_list in_model;
+};
+
+/* Chooses the files of models that were reached at or below `name`. If there are none, it goes by
+ * the models' targets, and by `path` if that is a directory. It chooses the entries of those files,
+ * those whose latest path is at or below `name` or `path`, and those with the `selection`. */
+struct rfs_cache_choice {
+    const char *name;
+    const char *path; /* where `name` leads, or NULL */
+    bool is_directory;
+    uint64_t selection; /* see rfs_cache_select; 0 for none */
 };
 
 /* `limit` is in bytes; RFS_OPTION_UNSET takes a share of the free space. */
@@ -79,8 +108,20 @@ bool rfs_cache_settle(struct rfs_cache *cache, struct rfs_cache_wait *wait);
 /* Until it is closed, nothing of the entry is evicted, and its writes take room from whatever is
  * neither held nor pinned. False if there are too many entries. */
 bool rfs_cache_hold(struct rfs_cache_entry *entry);
-/* Makes that last for a held entry, across mounts too, until it is unpinned. */
+/* Makes that last for a held entry, across mounts too, until it is unpinned. The pin belongs to the
+ * entry, and to no model. */
 void rfs_cache_pin(struct rfs_cache_entry *entry);
+
+/* Copies the model into a manifest (fs/cache/manifest/manifest.h), which with `pin` pins its files.
+ */
+int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *model, bool pin,
+                     struct rfs_error *error);
+/* At most what a model or one of its files adds to the cache's size, with that much of paths. */
+uint64_t rfs_cache_record_size(size_t text_size);
+/* As rfs_cache_settle, but first writes the manifests so that they outlast a power loss. Once it is
+ * done, the second says whether that has failed. */
+bool rfs_cache_commit(struct rfs_cache *cache, struct rfs_cache_wait *wait);
+int rfs_cache_check_commit(const struct rfs_cache *cache, struct rfs_error *error);
 
 /* The limit, or less on a disk that is filling up. */
 uint64_t rfs_cache_capacity(const struct rfs_cache *cache);
@@ -99,15 +140,21 @@ bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_chec
  * be opened now, as when the entry is not verified. */
 bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing);
 
-/* The next four act on the entries whose latest path is `under` or lies below it; "" is all. */
+/* Marks the entry with a number for a later choice, in place of any earlier one. */
+void rfs_cache_select(struct rfs_cache_entry *entry, uint64_t selection);
 
-/* Describes at most `max` of them. *position is 0 at the start, and again at the end. */
-json_t *rfs_cache_list(const struct rfs_cache *cache, const char *under, uint64_t *position,
-                       size_t max);
-struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache, const char *under);
-struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache, const char *under);
+/* An object with at most `max` of the chosen "models" and "entries". *position is 0 at the start,
+ * and again at the end. */
+json_t *rfs_cache_list(struct rfs_cache *cache, const struct rfs_cache_choice *choice,
+                       uint64_t *position, size_t max);
+struct rfs_cache_tally rfs_cache_evict(struct rfs_cache *cache,
+                                       const struct rfs_cache_choice *choice);
+/* Takes the pins off the chosen files of models, and the chosen entries' own pins. */
+struct rfs_cache_tally rfs_cache_unpin(struct rfs_cache *cache,
+                                       const struct rfs_cache_choice *choice);
 /* Returns false, and never calls `done`, if there is nothing to verify. */
-bool rfs_cache_verify(struct rfs_cache *cache, const char *under, struct rfs_cache_check *check);
+bool rfs_cache_verify(struct rfs_cache *cache, const struct rfs_cache_choice *choice,
+                      struct rfs_cache_check *check);
 
 /* Whether its filesystem takes O_DIRECT. */
 bool rfs_cache_is_direct(const struct rfs_cache *cache);

@@ -98,6 +98,14 @@ void rfs_cache_pin(struct rfs_cache_entry *entry)
     rfs_content_changed(entry->hold.content);
 }
 
+void rfs_cache_select(struct rfs_cache_entry *entry, uint64_t selection)
+{
+    struct rfs_content *content = rfs_content_find(&entry->cache->index, &entry->key);
+
+    if (content)
+        content->selection = selection;
+}
+
 bool rfs_cache_verified(struct rfs_cache_entry *entry)
 {
     const struct rfs_content *content = rfs_content_find(&entry->cache->index, &entry->key);

@@ -1,7 +1,8 @@
 /* The parts that make up a cache, for the files that implement cache.h. No part sees this header.
  *
- * Calls go down: io/ moves blocks, index/ knows what is stored, and disk/ has the files. What the
- * index and the disk report comes back up through callbacks, which cache.c connects.
+ * Calls go down: io/ moves blocks, manifest/ knows what was warmed, index/ knows what is stored,
+ * and disk/ has the files. What the index and the disk report comes back up through callbacks,
+ * which cache.c connects.
  */
 #ifndef RFS_FS_CACHE_PRIVATE_H
 #define RFS_FS_CACHE_PRIVATE_H
@@ -9,12 +10,15 @@
 #include "fs/cache/cache.h"
 #include "fs/cache/io/verify.h"
 #include "fs/cache/io/write.h"
+#include "fs/cache/manifest/store.h"
 
 struct rfs_cache {
     struct rfs_cache_disk disk;
     struct rfs_cache_index index;
     struct rfs_catalog *catalog;
     struct rfs_room room;
+    struct rfs_manifests manifests;
+    struct rfs_manifest_store store;
     struct rfs_cache_reader reader;
     struct rfs_cache_writer writer;
     struct rfs_verifier *verifier;

@@ -1,4 +1,5 @@
-/* What is kept on disks: the cache's catalog and sums, under a running cache, and digest records.
+/* What is kept on disks: the cache's catalog, manifests and sums, under a running cache, and digest
+ * records.
  *
  * Damage fails the seals at once, so the input may also have its records sealed for it.
  */
@@ -114,6 +115,18 @@ static void make_cache(struct rfs_decoder *input, struct content *contents, size
     fuzz_write_file(TOP "/catalog-1", catalog, count * sizeof(catalog[0]));
 }
 
+/* The steps' own bytes serve as the records, so that the input keeps its layout. */
+static void make_manifests(const struct rfs_decoder *input)
+{
+    uint8_t file[1024 + sizeof(struct rfs_hash)];
+    size_t size = rfs_min(input->left, 1024);
+
+    if (size)
+        memcpy(file, input->data, size);
+    memcpy(file + size, rfs_hash_of(file, size).bytes, sizeof(struct rfs_hash));
+    fuzz_write_file(TOP "/manifests-1", file, size + sizeof(struct rfs_hash));
+}
+
 static void request_done(struct rfs_cache_request *request)
 {
     (void)request;
@@ -159,21 +172,22 @@ static void take_step(struct rfs_cache *cache, const struct content *content, un
 {
     enum { LIST = 8, VERIFY, EVICT, UNPIN, WAIT, STEPS };
     struct rfs_cache_check check = { .done = check_done };
+    const struct rfs_cache_choice all = { .name = "" };
     uint64_t position = 0;
 
     switch (step % STEPS) {
     case LIST:
-        json_decref(rfs_cache_list(cache, "", &position, MAX_RECORDS));
+        json_decref(rfs_cache_list(cache, &all, &position, MAX_RECORDS));
         json_decref(rfs_cache_stats(cache));
         break;
     case VERIFY:
-        await(rfs_cache_verify(cache, "", &check));
+        await(rfs_cache_verify(cache, &all, &check));
         break;
     case EVICT:
-        rfs_cache_evict(cache, "d");
+        rfs_cache_evict(cache, &(struct rfs_cache_choice){ .name = "d" });
         break;
     case UNPIN:
-        rfs_cache_unpin(cache, "");
+        rfs_cache_unpin(cache, &all);
         break;
     case WAIT:
         world_pass_time(2 * RFS_SECOND);
@@ -191,6 +205,7 @@ static void run_cache(struct rfs_decoder *input, size_t count)
     struct rfs_error error;
 
     make_cache(input, contents, count);
+    make_manifests(input);
     REQUIRE(rfs_cache_create(world_loop, "cache", limit, &cache, &error) == 0);
     for (unsigned i = 0; i < MAX_STEPS && input->left; i++) {
         unsigned step = rfs_get_u8(input);

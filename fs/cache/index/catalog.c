@@ -14,7 +14,8 @@ enum {
     BATCH_RECORDS = 256,
     FLAG_PINNED = 1,
     FLAG_VISITED = 2,
-    FLAG_PASSED = 4
+    FLAG_PASSED = 4,
+    FLAG_ONLY_LINKS_PIN = 8
 };
 
 struct rfs_catalog {
@@ -43,6 +44,7 @@ static void encode(const struct rfs_content *content, uint8_t *record)
 {
     struct rfs_encoder encoder = { .data = record, .size = SEALED_SIZE };
     struct rfs_hash identities[RFS_CONTENT_IDENTITIES] = { 0 };
+    bool has_own_pin = content->pinned && !content->pin_is_presumed;
     unsigned count = 0;
 
     RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content)
@@ -56,9 +58,11 @@ static void encode(const struct rfs_content *content, uint8_t *record)
     rfs_put_u64(&encoder, content->visit_us);
     rfs_put_hash(&encoder, &content->digest);
     rfs_put_bytes(&encoder, identities, sizeof(identities));
-    rfs_put_u16(&encoder, (content->pinned ? FLAG_PINNED : 0) |
-                              (rfs_content_visited(content) ? FLAG_VISITED : 0) |
-                              (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
+    rfs_put_u16(&encoder,
+                (rfs_content_is_pinned(content) ? FLAG_PINNED : 0) |
+                    (has_own_pin || !rfs_content_is_pinned(content) ? 0 : FLAG_ONLY_LINKS_PIN) |
+                    (rfs_content_visited(content) ? FLAG_VISITED : 0) |
+                    (content->passed == RFS_NEVER_PASSED ? 0 : FLAG_PASSED));
     rfs_put_text(&encoder, content->path);
     memcpy(record + SEALED_SIZE, rfs_hash_of(record, SEALED_SIZE).bytes, sizeof(struct rfs_hash));
 }
@@ -100,6 +104,7 @@ static struct rfs_content *decode(struct rfs_cache_index *index, const uint8_t *
     decode_names(content, &decoder);
     flags = rfs_get_u16(&decoder);
     content->pinned = flags & FLAG_PINNED;
+    content->pin_is_presumed = content->pinned && (flags & FLAG_ONLY_LINKS_PIN);
     content->passed = flags & FLAG_PASSED ? RFS_PASSED : RFS_NEVER_PASSED;
     content->visit_bytes = flags & FLAG_VISITED ? size : 0;
     rfs_get_text(&decoder, path, sizeof(path));

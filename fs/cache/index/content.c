@@ -114,13 +114,51 @@ void rfs_content_changed(struct rfs_content *content)
     struct rfs_cache_index *index = content->index;
     struct rfs_list *order = &index->ghosts;
 
-    if (content->pinned || !rfs_list_empty(&content->holders))
+    if (rfs_content_is_pinned(content) || !rfs_list_empty(&content->holders))
         order = &index->kept;
     else if (content->allocated || content->stored || content->writes)
         order = &index->evictable;
     if (order != content->order)
         move_to(content, order);
     content->index->events->changed(content);
+}
+
+void rfs_content_link(struct rfs_content_link *link, struct rfs_content *content)
+{
+    bool was_pinned = rfs_content_is_pinned(content);
+
+    assert(!link->content);
+    link->content = content;
+    rfs_list_append(&content->links, &link->in_links);
+    content->pinned_links += link->pinned;
+    if (link->pinned && !was_pinned)
+        rfs_content_changed(content);
+}
+
+void rfs_content_unpin_link(struct rfs_content_link *link)
+{
+    if (link->pinned && link->content && --link->content->pinned_links == 0)
+        rfs_content_changed(link->content);
+    link->pinned = false;
+}
+
+void rfs_content_unlink(struct rfs_content_link *link)
+{
+    rfs_content_unpin_link(link);
+    rfs_list_remove(&link->in_links);
+    link->content = NULL;
+}
+
+void rfs_cache_index_settle_pins(struct rfs_cache_index *index, bool links_loaded)
+{
+    RFS_LIST_EACH (&index->kept, content, struct rfs_content, in_order) {
+        if (!content->pin_is_presumed)
+            continue;
+        content->pin_is_presumed = false;
+        content->pinned = !links_loaded && !content->pinned_links;
+        if (!content->pinned_links)
+            rfs_content_changed(content);
+    }
 }
 
 struct rfs_content *rfs_content_by_id(const struct rfs_cache_index *index, uint64_t id)
@@ -216,6 +254,7 @@ struct rfs_content *rfs_content_create(struct rfs_cache_index *index, uint64_t i
     };
     rfs_list_init(&content->aliases);
     rfs_list_init(&content->holders);
+    rfs_list_init(&content->links);
     rfs_table_insert(&index->by_id, &content->by_id, id);
     return content;
 }
@@ -230,7 +269,10 @@ static void drop_digest(struct rfs_content *content)
 static void release(struct rfs_table_entry *by_id)
 {
     struct rfs_content *content = container_of(by_id, struct rfs_content, by_id);
+    struct rfs_content_link *link;
 
+    while ((link = RFS_LIST_POP(&content->links, struct rfs_content_link, in_links)))
+        link->content = NULL;
     RFS_LIST_EACH (&content->aliases, alias, struct rfs_alias, in_content)
         drop_alias(alias);
     drop_digest(content);
@@ -348,10 +390,25 @@ void rfs_content_distrust(struct rfs_content *content)
 
 static void discard(struct rfs_content *content)
 {
-    assert(rfs_list_empty(&content->holders));
+    assert(rfs_list_empty(&content->holders) && content->pinned_links == 0);
     give_up_files(content);
     content->index->events->discarded(content);
     release(&content->by_id);
+}
+
+static void move_links(struct rfs_content *survivor, struct rfs_content *other)
+{
+    struct rfs_content_link *link;
+
+    if (rfs_list_empty(&other->links))
+        return;
+    while ((link = RFS_LIST_POP(&other->links, struct rfs_content_link, in_links))) {
+        link->content = survivor;
+        rfs_list_append(&survivor->links, &link->in_links);
+    }
+    survivor->pinned_links += other->pinned_links;
+    other->pinned_links = 0;
+    survivor->index->events->relinked(survivor);
 }
 
 static void merge(struct rfs_content *survivor, struct rfs_content *other)
@@ -365,7 +422,9 @@ static void merge(struct rfs_content *survivor, struct rfs_content *other)
         holder->content = survivor;
         rfs_list_append(&survivor->holders, &holder->in_holders);
     }
+    move_links(survivor, other);
     survivor->pinned |= other->pinned;
+    survivor->selection = rfs_max(survivor->selection, other->selection);
     survivor->verify_wanted |= other->verify_wanted;
     if (other->used_us > survivor->used_us) {
         survivor->used_us = other->used_us;
@@ -433,6 +492,16 @@ void rfs_content_take_writer(struct rfs_content *content, const struct rfs_cache
     /* The record is saved before the blocks, so a crash cannot leave them under the old names. */
     if (shared)
         content->index->events->unshared(content);
+}
+
+struct rfs_content *rfs_content_peek(const struct rfs_cache_index *index,
+                                     const struct rfs_cache_key *key)
+{
+    const struct rfs_alias *alias = find_alias(index, &key->identity);
+
+    if (alias && !contradicts(alias->content, key))
+        return alias->content;
+    return rfs_content_by_digest(index, &key->digest, key->size);
 }
 
 struct rfs_content *rfs_content_find(struct rfs_cache_index *index, const struct rfs_cache_key *key)

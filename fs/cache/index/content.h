@@ -45,7 +45,7 @@ struct rfs_content {
     uint64_t stored;    /* bytes of the blocks that are present */
     uint64_t used_us;   /* by the calendar, as are the other times */
     uint64_t visit_us;  /* when the latest pass over it began */
-    bool pinned;
+    bool pinned;        /* by a pin of its own; links have others */
     enum rfs_passed passed;
     struct rfs_list aliases; /* the oldest first */
     char *path;
@@ -63,7 +63,12 @@ struct rfs_content {
     bool audited;      /* the audit need not look for its files */
     bool verify_wanted;
     bool verify_queued;
+    bool pin_is_presumed; /* `pinned` stands in for the pins of links that are yet to be loaded */
+    bool chosen;          /* these two are manage.c's */
+    uint64_t selection;
 
+    unsigned pinned_links;
+    struct rfs_list links;
     struct rfs_list holders;
     struct rfs_list *order; /* which of the index's three lists `in_order` is on */
     struct rfs_list in_order;
@@ -79,12 +84,21 @@ struct rfs_content_hold {
     struct rfs_list in_holders;
 };
 
+/* Refers to a content, and follows it through merges. Only a pinned link keeps it from eviction. */
+struct rfs_content_link {
+    struct rfs_content *content; /* NULL before it is linked, and once the content is freed */
+    struct rfs_list in_links;
+    bool pinned; /* set it only while there is no content */
+};
+
 /* What the index tells its owner. No callback may add or free a content. */
 struct rfs_index_events {
     /* The content's catalog record is out of date. */
     void (*changed)(struct rfs_content *content);
     /* It lost names. Its record must be saved before any block that is written from now on. */
     void (*unshared)(struct rfs_content *content);
+    /* It has taken over the links of another. */
+    void (*relinked)(struct rfs_content *content);
     /* It is about to be freed. */
     void (*discarded)(struct rfs_content *content);
     /* Its map or its digest has been read from the disk, so it may now be known to be complete. */
@@ -127,6 +141,18 @@ static inline bool rfs_content_visited(const struct rfs_content *content)
     return content->visit_bytes > content->size / 2;
 }
 
+static inline bool rfs_content_is_pinned(const struct rfs_content *content)
+{
+    return content->pinned || content->pinned_links;
+}
+
+void rfs_content_link(struct rfs_content_link *link, struct rfs_content *content);
+/* These two are safe on a link without a content. */
+void rfs_content_unlink(struct rfs_content_link *link);
+void rfs_content_unpin_link(struct rfs_content_link *link);
+/* Ends the presumed pins if all links have been loaded, and else makes them the contents' own. */
+void rfs_cache_index_settle_pins(struct rfs_cache_index *index, bool links_loaded);
+
 /* Adds a content with no names. NULL without memory. */
 struct rfs_content *rfs_content_create(struct rfs_cache_index *index, uint64_t id, uint64_t size);
 
@@ -137,6 +163,9 @@ struct rfs_content *rfs_content_by_digest(const struct rfs_cache_index *index,
 struct rfs_content *rfs_content_walk(const struct rfs_cache_index *index,
                                      const struct rfs_content *content);
 
+/* The key's content, or NULL. Changes nothing. */
+struct rfs_content *rfs_content_peek(const struct rfs_cache_index *index,
+                                     const struct rfs_cache_key *key);
 /* The key's content, which learns the key's names; NULL if there is none. The second makes
  * one if it can. Both may free other contents. */
 struct rfs_content *rfs_content_find(struct rfs_cache_index *index,

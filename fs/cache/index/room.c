@@ -62,7 +62,7 @@ void rfs_room_note_use(struct rfs_content *content, uint64_t bytes)
 
 static uint64_t overhead(const struct rfs_room *room)
 {
-    return room->folders + rfs_catalog_bytes(room->catalog);
+    return room->folders + room->manifest_bytes + rfs_catalog_bytes(room->catalog);
 }
 
 uint64_t rfs_room_used(const struct rfs_room *room)
@@ -89,7 +89,8 @@ static void evict_from(struct rfs_room *room, struct rfs_content *victim, uint64
     uint64_t left = victim->allocated - victim->shedding;
     uint64_t step = rfs_max(needed, rfs_min(rfs_room_capacity(room) / STEP_SHARE, LARGEST_STEP));
 
-    assert(!victim->pinned && rfs_list_empty(&victim->holders) && victim->writes == 0);
+    assert(!rfs_content_is_pinned(victim) && rfs_list_empty(&victim->holders) &&
+           victim->writes == 0);
     if (victim->passed == RFS_NEVER_PASSED && left > step + RFS_EXTENT_SIZE &&
         rfs_content_load_map(victim, step)) {
         room->evicted_bytes += step;
@@ -130,6 +131,19 @@ void rfs_room_release(struct rfs_room *room, uint64_t bytes)
     room->reserved -= bytes;
 }
 
+static void shrink(struct rfs_room *room)
+{
+    /* Writes under way may be on the disk already, and would then count twice. */
+    if (room->reserved == 0)
+        evict(room, 0, RFS_NEVER);
+}
+
+void rfs_room_set_manifest_bytes(struct rfs_room *room, uint64_t bytes)
+{
+    room->manifest_bytes = bytes;
+    shrink(room);
+}
+
 void rfs_room_measured(struct rfs_room *room, const struct rfs_disk_space *space)
 {
     uint64_t spared = rfs_min(space->total / SPARED_SHARE, MAX_SPARED);
@@ -138,9 +152,7 @@ void rfs_room_measured(struct rfs_room *room, const struct rfs_disk_space *space
     room->folders = space->folders;
     reachable = rfs_room_used(room) + space->available;
     room->disk_room = space->total ? reachable - rfs_min(spared, reachable) : UINT64_MAX;
-    /* Writes under way may be on the disk already, and would then count twice. */
-    if (room->reserved == 0)
-        evict(room, 0, RFS_NEVER);
+    shrink(room);
 }
 
 static uint64_t size_when_complete(const struct rfs_content *content)

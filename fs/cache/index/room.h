@@ -17,6 +17,7 @@ struct rfs_room {
     uint64_t limit;
     uint64_t disk_room; /* the most that the disk lets the cache take */
     uint64_t folders;
+    uint64_t manifest_bytes;
     uint64_t reserved; /* for writes under way */
     uint64_t evicted_bytes;
 };
@@ -34,7 +35,8 @@ void rfs_room_note_open(struct rfs_content *content);
 bool rfs_room_reserve(struct rfs_room *room, struct rfs_content *content, uint64_t bytes);
 void rfs_room_release(struct rfs_room *room, uint64_t bytes);
 
-/* Records the state of the filesystem, and evicts if the cache is now too large. */
+/* These two record what they are told, and evict if the cache is now too large. */
+void rfs_room_set_manifest_bytes(struct rfs_room *room, uint64_t bytes);
 void rfs_room_measured(struct rfs_room *room, const struct rfs_disk_space *space);
 
 /* What the cache takes on the disk. */

@@ -8,12 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ENTRIES_PER_PAGE = 1000 };
+enum { ROWS_PER_PAGE = 1000 };
 
 struct change {
     struct rfs_cache_wait settle;
     struct rfs_control_call *call;
-    struct rfs_cache_tally tally;
+    struct rfs_cache *cache; /* NULL unless the pins of models have changed */
+    json_t *reply;
+};
+
+struct choice {
+    struct rfs_cache_choice choice;
+    char name[PATH_MAX];
+    char path[PATH_MAX];
 };
 
 struct verification {
@@ -92,6 +99,8 @@ static struct rfs_warming *add_file(struct rfs_mount *mount, const json_t *reque
                                     struct rfs_error *error)
 {
     struct rfs_node *node = need_mount(mount, error) ? NULL : find_node(mount, request, error);
+    bool has_route = json_object_get(request, "model");
+    struct rfs_warm_route route;
     struct rfs_warming *warming;
 
     if (!node)
@@ -100,8 +109,17 @@ static struct rfs_warming *add_file(struct rfs_mount *mount, const json_t *reque
         rfs_fail(error, RFS_REQUEST, EINVAL, "only a regular file can be warmed");
         return NULL;
     }
+    if (has_route && !(rfs_json_get_path(request, "model", route.model) &&
+                       rfs_json_get_path(request, "target", route.target) &&
+                       rfs_json_get_path(request, "name", route.name))) {
+        rfs_fail(error, RFS_REQUEST, EINVAL,
+                 "\"model\", \"target\" and \"name\" must all be paths");
+        return NULL;
+    }
     warming = find_warming(mount, request, error);
-    return warming && rfs_warming_add(warming, node, error) == 0 ? warming : NULL;
+    if (!warming || rfs_warming_add(warming, node, has_route ? &route : NULL, error))
+        return NULL;
+    return warming;
 }
 
 void rfs_command_warm_add(void *context, struct rfs_control_call *call, json_t *request)
@@ -122,63 +140,94 @@ static void reply_with_progress(void *call, const struct rfs_warm_progress *prog
     if (progress->error)
         rfs_control_refuse(call, progress->error);
     else
-        rfs_control_reply(
-            call, json_pack("{s:o, s:o, s:o, s:o, s:b}", "files", rfs_count_json(progress->files),
-                            "bytes", rfs_count_json(progress->bytes), "cached_bytes",
-                            rfs_count_json(progress->cached_bytes), "small_files",
-                            rfs_count_json(progress->small_files), "finished", progress->finished));
+        rfs_control_reply(call, json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}", "files",
+                                          rfs_count_json(progress->files), "bytes",
+                                          rfs_count_json(progress->bytes), "cached_files",
+                                          rfs_count_json(progress->cached_files), "cached_bytes",
+                                          rfs_count_json(progress->cached_bytes), "small_files",
+                                          rfs_count_json(progress->small_files), "finished",
+                                          progress->finished));
 }
 
-void rfs_command_warm(void *context, struct rfs_control_call *call, json_t *request)
+static void watch(struct rfs_mount *mount, struct rfs_control_call *call, const json_t *request,
+                  enum rfs_warm_mode mode)
 {
-    bool pin = json_is_true(json_object_get(request, "pin"));
     struct rfs_warming *warming = NULL;
     struct rfs_error error;
 
     if (json_object_get(request, "job"))
-        warming = find_warming(context, request, &error);
+        warming = find_warming(mount, request, &error);
     else
         rfs_fail(&error, RFS_REQUEST, EINVAL, "warm needs a \"job\" from warm_add");
-    if (!warming || rfs_warming_watch(warming, pin, reply_with_progress, call, &error))
+    if (!warming || rfs_warming_watch(warming, mode, reply_with_progress, call, &error))
         rfs_control_refuse(call, &error);
 }
 
-/* An entry has one path, and equal files may have others: opening it gives it this one. */
-static void claim_entry(const struct rfs_node *node)
+void rfs_command_warm(void *context, struct rfs_control_call *call, json_t *request)
 {
-    struct rfs_cache_entry *entry =
-        S_ISREG(node->attributes.mode) ? rfs_caching_open_entry(node) : NULL;
-
-    if (entry)
-        rfs_cache_close(entry);
+    watch(context, call, request,
+          json_is_true(json_object_get(request, "pin")) ? RFS_WARM_PIN : RFS_WARM_FETCH);
 }
 
-static int read_choice(const struct rfs_mount *mount, const json_t *request, char *under,
+void rfs_command_warm_check(void *context, struct rfs_control_call *call, json_t *request)
+{
+    watch(context, call, request, RFS_WARM_CHECK);
+}
+
+/* Fills `path` with that of the request's node. An entry has one path, and equal files may have
+ * others: opening it gives it this one. */
+static const struct rfs_node *claim_node(const struct rfs_mount *mount, const json_t *request,
+                                         char *path, struct rfs_error *error)
+{
+    const struct rfs_node *node = find_node(mount, request, error);
+    uint64_t selection = rfs_json_get_count(request, "selection");
+    struct rfs_cache_entry *entry;
+    char below_root[PATH_MAX];
+
+    if (!node)
+        return NULL;
+    if (rfs_node_path(node, NULL, below_root) ||
+        !rfs_text_format(path, PATH_MAX, "/%s", below_root)) {
+        rfs_fail(error, RFS_REQUEST, ENAMETOOLONG, "the path is too long");
+        return NULL;
+    }
+    entry = S_ISREG(node->attributes.mode) ? rfs_caching_open_entry(node) : NULL;
+    if (entry && selection)
+        rfs_cache_select(entry, selection);
+    if (entry)
+        rfs_cache_close(entry);
+    return node;
+}
+
+static int read_choice(const struct rfs_mount *mount, const json_t *request, struct choice *out,
                        struct rfs_error *error)
 {
-    const struct rfs_node *node;
+    const struct rfs_node *node = NULL;
 
-    if (!json_object_get(request, "node"))
-        return rfs_json_get_path(request, "path", under)
-                   ? 0
-                   : rfs_fail(error, RFS_REQUEST, EINVAL,
-                              "give a \"node\" or a \"path\"; the path / is everything");
-    node = find_node(mount, request, error);
-    if (!node)
-        return -error->code;
-    if (rfs_node_path(node, NULL, under))
-        return rfs_fail(error, RFS_REQUEST, ENAMETOOLONG, "the path is too long");
-    claim_entry(node);
+    if (json_object_get(request, "node")) {
+        node = claim_node(mount, request, out->path, error);
+        if (!node)
+            return -error->code;
+    } else if (!rfs_json_get_path(request, "path", out->path)) {
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "give a \"node\" or a \"path\"; the path / is everything");
+    }
+    out->choice = (struct rfs_cache_choice){
+        .name = rfs_json_get_path(request, "name", out->name) ? out->name : out->path,
+        .path = out->path,
+        .is_directory = node && S_ISDIR(node->attributes.mode),
+        .selection = rfs_json_get_count(request, "selection"),
+    };
     return 0;
 }
 
-/* Fills `under` with the path that the request chooses. Else refuses the call, and gives NULL. */
+/* Reads what the request chooses. Else refuses the call, and gives NULL. */
 static struct rfs_cache *choose(const struct rfs_mount *mount, struct rfs_control_call *call,
-                                const json_t *request, char *under)
+                                const json_t *request, struct choice *out)
 {
     struct rfs_error error;
 
-    if (need_cache(mount, &error) == 0 && read_choice(mount, request, under, &error) == 0)
+    if (need_cache(mount, &error) == 0 && read_choice(mount, request, out, &error) == 0)
         return rfs_caching_cache(mount->client);
     rfs_control_refuse(call, &error);
     return NULL;
@@ -187,64 +236,81 @@ static struct rfs_cache *choose(const struct rfs_mount *mount, struct rfs_contro
 void rfs_command_cache_claim(void *context, struct rfs_control_call *call, json_t *request)
 {
     struct rfs_error error;
-    const struct rfs_node *node =
-        need_cache(context, &error) ? NULL : find_node(context, request, &error);
+    char path[PATH_MAX];
 
-    if (!node) {
+    if (need_cache(context, &error) || !claim_node(context, request, path, &error))
         rfs_control_refuse(call, &error);
-        return;
-    }
-    claim_entry(node);
-    rfs_control_reply(call, json_object());
+    else
+        rfs_control_reply(call, json_pack("{s:o}", "path", rfs_path_json(path)));
 }
 
 void rfs_command_cache_list(void *context, struct rfs_control_call *call, json_t *request)
 {
     uint64_t position = rfs_json_get_count(request, "position");
-    char under[PATH_MAX];
-    const struct rfs_cache *cache = choose(context, call, request, under);
-    json_t *entries = cache ? rfs_cache_list(cache, under, &position, ENTRIES_PER_PAGE) : NULL;
+    struct choice chosen;
+    struct rfs_cache *cache = choose(context, call, request, &chosen);
+    json_t *reply;
 
-    if (cache)
-        rfs_control_reply(call, json_pack("{s:o, s:o}", "entries", entries, "position",
-                                          rfs_count_json(position)));
+    if (!cache)
+        return;
+    reply = rfs_cache_list(cache, &chosen.choice, &position, ROWS_PER_PAGE);
+    rfs_json_set_count(reply, "position", position);
+    rfs_control_reply(call, reply);
 }
 
-static void reply_with_tally(struct rfs_control_call *call, struct rfs_cache_tally tally)
+static json_t *tally_json(const struct rfs_cache_tally *tally)
 {
-    rfs_control_reply(call,
-                      json_pack("{s:o, s:o, s:o}", "count", rfs_count_json(tally.entries), "bytes",
-                                rfs_count_json(tally.bytes), "kept", rfs_count_json(tally.kept)));
+    json_t *reply = json_object();
+
+    rfs_json_set_count(reply, "count", tally->entries);
+    rfs_json_set_count(reply, "bytes", tally->bytes);
+    rfs_json_set_count(reply, "kept", tally->kept);
+    rfs_json_set_count(reply, "matched_entries", tally->matched_entries);
+    rfs_json_set_count(reply, "matched_models", tally->matched_models);
+    rfs_json_set_count(reply, "still_pinned", tally->still_pinned);
+    if (tally->pinned_by)
+        rfs_json_set_text(reply, "pinned_by", tally->pinned_by);
+    return reply;
 }
 
-static void change_settled(struct rfs_cache_wait *wait)
+static void change_committed(struct rfs_cache_wait *wait)
 {
     struct change *change = container_of(wait, struct change, settle);
+    struct rfs_error error;
 
-    reply_with_tally(change->call, change->tally);
+    if (change->cache && rfs_cache_check_commit(change->cache, &error))
+        rfs_control_refuse(change->call, &error);
+    else
+        rfs_control_reply(change->call, json_incref(change->reply));
+    json_decref(change->reply);
     free(change);
 }
 
 /* The answer waits for the disk, so that the caller finds the room free. */
 static void make_change(const struct rfs_mount *mount, struct rfs_control_call *call,
                         const json_t *request,
-                        struct rfs_cache_tally (*act)(struct rfs_cache *cache, const char *under))
+                        struct rfs_cache_tally (*act)(struct rfs_cache *cache,
+                                                      const struct rfs_cache_choice *choice))
 {
-    char under[PATH_MAX];
-    struct rfs_cache *cache = choose(mount, call, request, under);
+    struct choice chosen;
+    struct rfs_cache *cache = choose(mount, call, request, &chosen);
     struct rfs_cache_tally tally;
     struct change *change;
 
     if (!cache)
         return;
-    tally = act(cache, under);
     change = malloc(sizeof(*change));
-    if (change)
-        *change = (struct change){ .settle.done = change_settled, .call = call, .tally = tally };
-    if (change && rfs_cache_settle(cache, &change->settle))
+    if (!change) {
+        rfs_control_reply(call, NULL);
         return;
-    free(change);
-    reply_with_tally(call, tally);
+    }
+    tally = act(cache, &chosen.choice);
+    *change = (struct change){ .settle.done = change_committed,
+                               .call = call,
+                               .cache = tally.files ? cache : NULL,
+                               .reply = tally_json(&tally) };
+    if (!rfs_cache_commit(cache, &change->settle))
+        change_committed(&change->settle);
 }
 
 void rfs_command_cache_evict(void *context, struct rfs_control_call *call, json_t *request)
@@ -274,8 +340,8 @@ static void verified(struct rfs_cache_check *check)
 
 void rfs_command_cache_verify(void *context, struct rfs_control_call *call, json_t *request)
 {
-    char under[PATH_MAX];
-    struct rfs_cache *cache = choose(context, call, request, under);
+    struct choice chosen;
+    struct rfs_cache *cache = choose(context, call, request, &chosen);
     struct verification *verification;
 
     if (!cache)
@@ -286,6 +352,6 @@ void rfs_command_cache_verify(void *context, struct rfs_control_call *call, json
         return;
     }
     *verification = (struct verification){ .check.done = verified, .call = call, .mount = context };
-    if (!rfs_cache_verify(cache, under, &verification->check))
+    if (!rfs_cache_verify(cache, &chosen.choice, &verification->check))
         verified(&verification->check);
 }

@@ -9,6 +9,7 @@ typedef void rfs_mount_command(void *context, struct rfs_control_call *call, jso
 
 rfs_mount_command rfs_command_warm_add;
 rfs_mount_command rfs_command_warm;
+rfs_mount_command rfs_command_warm_check;
 rfs_mount_command rfs_command_cache_claim;
 rfs_mount_command rfs_command_cache_list;
 rfs_mount_command rfs_command_cache_evict;

@@ -85,6 +85,7 @@ const struct rfs_control_command rfs_mount_commands[] = {
     { "upgrade", run_upgrade },
     { "warm_add", rfs_command_warm_add },
     { "warm", rfs_command_warm },
+    { "warm_check", rfs_command_warm_check },
     { "cache_claim", rfs_command_cache_claim },
     { "cache_list", rfs_command_cache_list },
     { "cache_evict", rfs_command_cache_evict },

@@ -279,8 +279,13 @@ def test_warm_lands_a_directory_or_refuses_it(cluster, server):
     status, output = cluster.control(mount, "warm", "--resident", mount.point)
     assert (status, "the whole budget is 14 MiB" in output, fetched(mount)) == (1, True, 0)
 
+    check = ["warm", "--resident", "--check", mount.path("model")]
+    status, output = cluster.control(mount, *check)
+    assert (status, "resident: 0 of 2 files" in output, fetched(mount)) == (1, True, 0)
     status, output = cluster.control(mount, "warm", "--resident", mount.path("model"))
     assert (status, output) == (0, "landed 2 files, 12 MiB; left out 1 file below resident_min\n")
+    status, output = cluster.control(mount, *check)
+    assert (status, "resident: 2 of 2 files, 12 MiB of 12 MiB" in output) == (0, True)
     assert [mount.read_all(file) for file in files] == [SHARD_SIZE] * 2
     assert (resident(mount)["waits"], fetched(mount)) == (0, 2 * SHARD_SIZE)
 

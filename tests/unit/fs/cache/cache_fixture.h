@@ -7,6 +7,8 @@
 
 #include <glob.h>
 
+#define CHOOSE(under) (&(struct rfs_cache_choice){ .name = (under) })
+
 /* Its bytes follow from `content` and `size`; its path is /models/VERSION. */
 struct sample {
     uint64_t version;

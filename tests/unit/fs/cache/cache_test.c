@@ -98,7 +98,7 @@ START_TEST(a_late_digest_brings_the_stored_twin)
     ck_assert(rfs_cache_hold(entry));
     rfs_cache_set_digest(entry, &digest);
     ck_assert_uint_eq(sample_read(&copy, entry, 1, UINT32_MAX), UINT32_MAX);
-    ck_assert_uint_eq(rfs_cache_evict(cache, "").kept, 1);
+    ck_assert_uint_eq(rfs_cache_evict(cache, CHOOSE("")).kept, 1);
     rfs_cache_close(entry);
     cache_settle();
     ck_assert_uint_eq(cache_files("contents/*.data")->gl_pathc, 1);
@@ -147,7 +147,7 @@ START_TEST(a_refill_without_a_digest_is_not_shared)
     sample_load(&model);
     cache_settle();
     ck_assert_uint_eq(sample_cached(&copy), model.size);
-    rfs_cache_evict(cache, "");
+    rfs_cache_evict(cache, CHOOSE(""));
     entry = sample_open(&rewritten);
     ck_assert_uint_eq(sample_write(&rewritten, entry, 0, 1), 1);
     rfs_cache_close(entry);
@@ -236,10 +236,10 @@ START_TEST(a_verified_file_is_passed_through_and_kept)
     int fd = open_backing(entry);
 
     ck_assert_int_eq(lseek(fd, 0, SEEK_END), (off_t)model.size);
-    ck_assert_uint_eq(rfs_cache_evict(cache, "").entries, 0);
+    ck_assert_uint_eq(rfs_cache_evict(cache, CHOOSE("")).entries, 0);
     close(fd);
     rfs_cache_close(entry);
-    ck_assert_uint_eq(rfs_cache_evict(cache, "").entries, 1);
+    ck_assert_uint_eq(rfs_cache_evict(cache, CHOOSE("")).entries, 1);
 }
 END_TEST
 
@@ -271,9 +271,9 @@ START_TEST(verifying_finds_damage)
     cache_flip_byte(cache_files("contents/*.data")->gl_pathv[0], RFS_MIB);
     sample_load(&sound);
     cache_restart();
-    ck_assert(!rfs_cache_verify(cache, "/elsewhere", &check));
+    ck_assert(!rfs_cache_verify(cache, CHOOSE("/elsewhere"), &check));
     answered = false;
-    ck_assert(rfs_cache_verify(cache, "/models", &check));
+    ck_assert(rfs_cache_verify(cache, CHOOSE("/models"), &check));
     cache_wait_for(&answered);
     ck_assert_uint_eq(check.entries, 2);
     ck_assert_uint_eq(check.damaged_entries, 1);
@@ -403,10 +403,10 @@ static size_t count_listed(const char *under)
     size_t count = 0;
 
     do {
-        json_t *page = rfs_cache_list(cache, under, &position, 5);
+        json_t *page = rfs_cache_list(cache, CHOOSE(under), &position, 5);
 
-        ck_assert_uint_le(json_array_size(page), 5);
-        count += json_array_size(page);
+        ck_assert_uint_le(json_array_size(json_object_get(page, "entries")), 5);
+        count += json_array_size(json_object_get(page, "entries"));
         json_decref(page);
     } while (position);
     return count;
@@ -419,7 +419,7 @@ START_TEST(paths_choose_whole_names)
     ck_assert_uint_eq(count_listed(""), 12);
     ck_assert_uint_eq(count_listed("models/"), 12);
     ck_assert_uint_eq(count_listed("/model"), 0);
-    ck_assert_uint_eq(rfs_cache_evict(cache, "/models/1").entries, 1);
+    ck_assert_uint_eq(rfs_cache_evict(cache, CHOOSE("/models/1")).entries, 1);
     ck_assert_uint_eq(count_listed("/"), 11);
 }
 END_TEST

@@ -116,9 +116,9 @@ START_TEST(a_pin_lasts_until_it_is_taken_off)
     rfs_cache_close(entry);
     cache_restart();
     load_model(1, 4, 8 * RFS_MIB);
-    ck_assert_uint_eq(rfs_cache_evict(cache, "/models/1").kept, 1);
+    ck_assert_uint_eq(rfs_cache_evict(cache, CHOOSE("/models/1")).kept, 1);
     ck_assert_uint_eq(sample_cached(&pinned), pinned.size);
-    ck_assert_uint_eq(rfs_cache_unpin(cache, "/models/1").entries, 1);
+    ck_assert_uint_eq(rfs_cache_unpin(cache, CHOOSE("/models/1")).entries, 1);
     ck_assert_uint_lt(rfs_cache_promised(cache), RFS_MIB);
     load_model(2, 4, 8 * RFS_MIB);
     ck_assert_uint_eq(sample_cached(&pinned), 0);

@@ -1,0 +1,177 @@
+#include "fs/cache/manifest/manifest.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { RECORD_FIELDS_SIZE = 56 };
+
+uint64_t rfs_manifest_record_size(size_t text_length)
+{
+    return RECORD_FIELDS_SIZE + text_length;
+}
+
+struct rfs_manifest *rfs_manifest_create(const char *path, const char *target)
+{
+    size_t path_size = strlen(path) + 1;
+    size_t target_size = strlen(target) + 1;
+    struct rfs_manifest *manifest = calloc(1, sizeof(*manifest) + path_size + target_size);
+
+    if (!manifest)
+        return NULL;
+    memcpy(manifest->path, path, path_size);
+    manifest->target = memcpy(manifest->path + path_size, target, target_size);
+    manifest->bytes = rfs_manifest_record_size(path_size + target_size);
+    rfs_list_init(&manifest->files);
+    return manifest;
+}
+
+struct rfs_manifest_file *rfs_manifest_add_file(struct rfs_manifest *manifest, const char *name,
+                                                const struct rfs_cache_key *key)
+{
+    size_t name_size = strlen(name) + 1;
+    struct rfs_manifest_file *file = calloc(1, sizeof(*file) + name_size);
+
+    if (!file)
+        return NULL;
+    file->manifest = manifest;
+    file->key = (struct rfs_cache_key){
+        .identity = key->identity,
+        .digest = key->digest,
+        .size = key->size,
+    };
+    memcpy(file->name, name, name_size);
+    rfs_list_append(&manifest->files, &file->in_manifest);
+    manifest->bytes += rfs_manifest_record_size(name_size);
+    return file;
+}
+
+void rfs_manifest_destroy(struct rfs_manifest *manifest)
+{
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        rfs_content_unlink(&file->link);
+        free(file);
+    }
+    free(manifest);
+}
+
+static bool is_pinned(const struct rfs_manifest *manifest)
+{
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        if (file->link.pinned)
+            return true;
+    }
+    return false;
+}
+
+/* Also links files to contents that the index had forgotten, and has again. */
+static bool has_data(const struct rfs_manifests *set, const struct rfs_manifest *manifest)
+{
+    bool found = false;
+
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        struct rfs_content *content = file->link.content;
+
+        if (!content && (content = rfs_content_peek(set->index, &file->key)))
+            rfs_content_link(&file->link, content);
+        found |= content && content->stored;
+    }
+    return found;
+}
+
+static void drop(struct rfs_manifests *set, struct rfs_manifest *manifest)
+{
+    set->bytes -= manifest->bytes;
+    rfs_list_remove(&manifest->in_set);
+    rfs_table_remove(&set->by_path, &manifest->by_path);
+    rfs_manifest_destroy(manifest);
+}
+
+static uint64_t text_key(const char *text)
+{
+    struct rfs_hash hash = rfs_hash_of(text, strlen(text));
+
+    return rfs_hash_key(&hash);
+}
+
+/* A sum, because replicas may list a directory in different orders. */
+static uint64_t fingerprint(const struct rfs_manifest *manifest)
+{
+    uint64_t sum = 0;
+
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest)
+        sum += text_key(file->name) ^ (file->link.content ? file->link.content->id : 0);
+    return sum;
+}
+
+/* Drops the oldest manifests without a pin until `bytes` more fit. Returns whether they do. */
+static bool make_room(struct rfs_manifests *set, uint64_t bytes)
+{
+    RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set) {
+        if (set->bytes + bytes <= RFS_MANIFESTS_LIMIT)
+            break;
+        if (!is_pinned(manifest))
+            drop(set, manifest);
+    }
+    return set->bytes + bytes <= RFS_MANIFESTS_LIMIT;
+}
+
+/* Returns whether a pinned manifest already says all that the new one does. */
+static bool replace_earlier(struct rfs_manifests *set, const struct rfs_manifest *manifest)
+{
+    bool pinned = is_pinned(manifest);
+    bool redundant = false;
+    struct rfs_manifest *next =
+        RFS_TABLE_FIND(&set->by_path, text_key(manifest->path), struct rfs_manifest, by_path);
+
+    for (struct rfs_manifest *earlier; (earlier = next);) {
+        next = RFS_TABLE_FIND_NEXT(earlier, struct rfs_manifest, by_path);
+        if (strcmp(earlier->path, manifest->path) != 0)
+            continue;
+        if (pinned || !is_pinned(earlier)) {
+            drop(set, earlier);
+        } else {
+            earlier->replaced = fingerprint(earlier) != fingerprint(manifest);
+            redundant |= !earlier->replaced;
+        }
+    }
+    return redundant;
+}
+
+int rfs_manifests_add(struct rfs_manifests *set, struct rfs_manifest *manifest)
+{
+    bool fits = make_room(set, manifest->bytes);
+
+    if (!fits || replace_earlier(set, manifest)) {
+        rfs_manifest_destroy(manifest);
+        return fits ? 0 : -ENOSPC;
+    }
+    set->bytes += manifest->bytes;
+    rfs_list_append(&set->all, &manifest->in_set);
+    rfs_table_insert(&set->by_path, &manifest->by_path, text_key(manifest->path));
+    return 0;
+}
+
+bool rfs_manifests_prune(struct rfs_manifests *set)
+{
+    uint64_t bytes_before = set->bytes;
+
+    RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set) {
+        if ((!has_data(set, manifest) || manifest->replaced) && !is_pinned(manifest))
+            drop(set, manifest);
+    }
+    return set->bytes != bytes_before;
+}
+
+void rfs_manifests_init(struct rfs_manifests *set, struct rfs_cache_index *index)
+{
+    *set = (struct rfs_manifests){ .index = index };
+    rfs_list_init(&set->all);
+}
+
+void rfs_manifests_destroy(struct rfs_manifests *set)
+{
+    RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set)
+        drop(set, manifest);
+    rfs_table_clear(&set->by_path, NULL);
+}

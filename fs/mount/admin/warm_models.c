@@ -1,0 +1,98 @@
+#include "fs/mount/admin/warm_models.h"
+
+#include "common/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_NAMES = 1000000 };
+
+struct model {
+    struct rfs_cache_model model;
+    struct rfs_list in_models;
+    char paths[];
+};
+
+struct name {
+    struct rfs_cache_name name;
+    const struct rfs_warm_file *file;
+    char path[];
+};
+
+void rfs_warm_models_init(struct rfs_warm_models *models)
+{
+    *models = (struct rfs_warm_models){ 0 };
+    rfs_list_init(&models->all);
+}
+
+void rfs_warm_models_clear(struct rfs_warm_models *models)
+{
+    RFS_LIST_EACH (&models->all, model, struct model, in_models) {
+        RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model)
+            free(name);
+        free(model);
+    }
+    rfs_warm_models_init(models);
+}
+
+/* NULL without memory. */
+static struct model *obtain_model(struct rfs_warm_models *models,
+                                  const struct rfs_warm_route *route)
+{
+    struct model *model = RFS_LIST_FIRST(&models->all, struct model, in_models);
+    size_t path_size = strlen(route->model) + 1;
+    size_t target_size = strlen(route->target) + 1;
+
+    if (model && strcmp(model->model.path, route->model) == 0)
+        return model;
+    model = malloc(sizeof(*model) + path_size + target_size);
+    if (!model)
+        return NULL;
+    model->model.path = memcpy(model->paths, route->model, path_size);
+    model->model.target = memcpy(model->paths + path_size, route->target, target_size);
+    rfs_list_init(&model->model.names);
+    rfs_list_prepend(&models->all, &model->in_models);
+    models->record_bytes += rfs_cache_record_size(path_size + target_size);
+    return model;
+}
+
+int rfs_warm_models_add(struct rfs_warm_models *models, const struct rfs_warm_route *route,
+                        const struct rfs_warm_file *file, struct rfs_error *error)
+{
+    const char *below = rfs_path_below(route->model, route->name);
+    size_t path_size = strlen(route->name) + 1;
+    struct model *model;
+    struct name *name;
+
+    if (!below)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "\"name\" must be at or below \"model\"");
+    if (models->name_count == MAX_NAMES)
+        return rfs_fail(error, RFS_CAPACITY, ENOSPC, "at most %d names can be warmed at once",
+                        MAX_NAMES);
+    name = calloc(1, sizeof(*name) + path_size);
+    model = name ? obtain_model(models, route) : NULL;
+    if (!model) {
+        free(name);
+        return rfs_fail_memory(error);
+    }
+    name->file = file;
+    name->name.path = memcpy(name->path, route->name, path_size);
+    rfs_list_append(&model->model.names, &name->name.in_model);
+    models->name_count++;
+    models->record_bytes += rfs_cache_record_size(strlen(below) + 1);
+    return 0;
+}
+
+int rfs_warm_models_record(const struct rfs_warm_models *models, struct rfs_cache *cache, bool pin,
+                           struct rfs_error *error)
+{
+    RFS_LIST_EACH (&models->all, model, struct model, in_models) {
+        /* A file gets another entry when it fails over, so only the last one counts. */
+        RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model)
+            name->name.entry = name->file ? name->file->entry : NULL;
+        if (rfs_cache_record(cache, &model->model, pin, error))
+            return -error->code;
+    }
+    return 0;
+}
