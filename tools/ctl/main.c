@@ -24,11 +24,14 @@ static const struct command {
       "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"
       "      post_error (errno=NAME), completion (status=NAME, synthesize=true), corrupt,\n"
       "      unreachable, control_error or clear" },
-    { "warm", rfs_ctl_warm, "[--pin] [--resident] PATH...",
+    { "warm", rfs_ctl_warm, "[--pin] [--resident] [--check] PATH...",
       "bring files and directories into a mount's disk cache; --pin keeps them there, and\n"
-      "      --resident brings them into its resident memory instead" },
-    { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--all | PATH...]",
-      "act on the disk cache's entries. PATH is on the mount, or as list shows it" },
+      "      --resident brings them into its resident memory instead; --check fetches nothing, "
+      "says\n"
+      "      how much is there, and fails unless all is" },
+    { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--entries] [--all | PATH...]",
+      "act on the disk cache. list shows the warmed models, or with --entries each entry.\n"
+      "      PATH is on the mount, or as list shows it" },
     { "upgrade", rfs_ctl_upgrade, "",
       "move a mount to the rdmafs that is installed now, with its files open" },
     { "get", rfs_ctl_get, "[-o OPTION,...] [--progress] SERVER:/EXPORT/PATH DEST",
