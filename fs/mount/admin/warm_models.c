@@ -40,19 +40,22 @@ void rfs_warm_models_clear(struct rfs_warm_models *models)
 static struct model *obtain_model(struct rfs_warm_models *models,
                                   const struct rfs_warm_route *route)
 {
-    struct model *model = RFS_LIST_FIRST(&models->all, struct model, in_models);
     size_t path_size = strlen(route->model) + 1;
     size_t target_size = strlen(route->target) + 1;
+    struct model *model;
 
-    if (model && strcmp(model->model.path, route->model) == 0)
-        return model;
+    if (!rfs_list_empty(&models->all)) {
+        model = container_of(models->all.previous, struct model, in_models);
+        if (strcmp(model->model.path, route->model) == 0)
+            return model;
+    }
     model = malloc(sizeof(*model) + path_size + target_size);
     if (!model)
         return NULL;
     model->model.path = memcpy(model->paths, route->model, path_size);
     model->model.target = memcpy(model->paths + path_size, route->target, target_size);
     rfs_list_init(&model->model.names);
-    rfs_list_prepend(&models->all, &model->in_models);
+    rfs_list_append(&models->all, &model->in_models);
     models->record_bytes += rfs_cache_record_size(path_size + target_size);
     return model;
 }

@@ -14,7 +14,7 @@ struct rfs_warm_route {
 };
 
 struct rfs_warm_models {
-    struct rfs_list all; /* the latest first */
+    struct rfs_list all;
     uint64_t name_count;
     uint64_t record_bytes; /* at most what they add to the cache's size */
 };
