@@ -79,7 +79,7 @@ START_TEST(rewrite_counts_once_it_has_ended)
 }
 END_TEST
 
-START_TEST(journal_that_cannot_grow_is_lost_until_it_is_rewritten)
+START_TEST(buffer_that_cannot_grow_is_lost_until_it_is_rewritten)
 {
     append("old", 8);
     ck_assert_int_eq(fcntl(fds[0], F_ADD_SEALS, F_SEAL_GROW), 0);
@@ -98,5 +98,5 @@ RFS_TESTS(log_buffer)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, append_counts_once_it_is_committed);
     tcase_add_test(tests, rewrite_counts_once_it_has_ended);
-    tcase_add_test(tests, journal_that_cannot_grow_is_lost_until_it_is_rewritten);
+    tcase_add_test(tests, buffer_that_cannot_grow_is_lost_until_it_is_rewritten);
 }
