@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The first try may meet a name that was remembered from before the file was replaced. */
-enum { OPEN_TRIES = 3 };
-
 struct open_sync_call {
     struct rfs_path_call lookup;
     struct rfs_opening opening;
@@ -50,8 +47,9 @@ static void start_opening(struct rfs_path_call *lookup, struct rfs_node *node)
 int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
                 struct rdmafs_file **out)
 {
+    struct open_sync_call open = { .lookup = { .path = path, .found = start_opening } };
     struct rdmafs_file *file;
-    int result = -ESTALE;
+    int result;
 
     if (rfs_library_check_flags(flags, 0))
         return -EINVAL;
@@ -59,12 +57,8 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
     if (!file)
         return rfs_library_refuse(ENOMEM, "out of memory");
     file->client = client;
-    for (int i = 0; i < OPEN_TRIES && result == -ESTALE; i++) {
-        struct open_sync_call open = { .lookup = { .path = path, .found = start_opening },
-                                       .file = file };
-
-        result = rfs_path_call_run(&open.lookup, client);
-    }
+    open.file = file;
+    result = rfs_path_call_run(&open.lookup, client);
     if (result)
         free(file);
     else

@@ -92,6 +92,7 @@ struct rfs_path_call {
     const char *path;
     void (*found)(struct rfs_path_call *lookup, struct rfs_node *node);
     struct rfs_path_walk walk;
+    unsigned stale_tries;
 };
 
 int rfs_path_call_run(struct rfs_path_call *lookup, struct rdmafs_client *client);

@@ -9,6 +9,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* A try may meet a name that was remembered from before its file or directory was replaced. */
+enum { PATH_TRIES = 3 };
+
 struct rdmafs_directory {
     struct rdmafs_client *client;
     struct rfs_node *node;
@@ -29,10 +32,16 @@ struct listing_sync_call {
     struct rdmafs_directory *directory;
 };
 
+static void start_walk(struct rfs_sync_call *call);
+
 void rfs_path_call_fail(struct rfs_path_call *lookup, int code)
 {
     struct rfs_error *error = &lookup->call.error;
 
+    if (code == ESTALE && ++lookup->stale_tries < PATH_TRIES) {
+        start_walk(&lookup->call);
+        return;
+    }
     if (code == EXDEV)
         rfs_fail(error, RFS_IO, code, "%s: it leads out of /%s", lookup->path,
                  lookup->call.client->settings.export_path);
@@ -80,7 +89,7 @@ static struct rdmafs_attributes describe(const struct rfs_node *parent, const ch
     struct rfs_hash version = rfs_hash_of(both, sizeof(both));
     struct rdmafs_attributes out = {
         .size = attributes->size,
-        .inode = rfs_inode_number(parent, name, attributes),
+        .inode = rfs_inode_number(parent, name),
         .modified_seconds = attributes->modified.tv_sec,
         .modified_nanoseconds = (uint32_t)attributes->modified.tv_nsec,
         .mode = attributes->mode,
@@ -100,8 +109,14 @@ struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
 static void describe_node(struct rfs_path_call *lookup, struct rfs_node *node)
 {
     struct description *description = container_of(lookup, struct description, lookup);
+    struct rfs_attributes attributes = node->attributes;
+    bool leads_elsewhere = rfs_hash_known(&node->named.server);
 
-    description->attributes = rfs_library_describe(node);
+    /* The version is that of what the name leads to, which may not have the node's bytes. */
+    if (leads_elsewhere)
+        attributes.version = node->named.version;
+    description->attributes = describe(node->parent, node->name, &attributes,
+                                       leads_elsewhere ? &node->named.server : &node->server);
     if (node->target)
         rfs_text_format(description->target, sizeof(description->target), "%s", node->target);
     rfs_node_put(node, 1);
@@ -170,7 +185,7 @@ static void start_listing(struct rfs_path_call *lookup, struct rfs_node *node)
 {
     struct listing_sync_call *listing = container_of(lookup, struct listing_sync_call, lookup);
 
-    listing->query.done = listed;
+    listing->query = (struct rfs_query){ .done = listed };
     if (S_ISDIR(node->attributes.mode))
         rfs_query_list(&listing->query, node);
     else

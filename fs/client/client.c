@@ -1,10 +1,13 @@
 #include "fs/client/client.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/file/model_failover.h"
 #include "fs/client/file/source.h"
 #include "fs/client/fill/caching.h"
 #include "fs/client/io/fetch.h"
+#include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
+#include "fs/client/names/stuck.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/prefetch.h"
 #include "fs/client/replica/resolver.h"
@@ -18,9 +21,13 @@ struct engine {
     struct rfs_client client;
     struct rfs_replicas replicas;
     struct rfs_nodes nodes;
+    struct rfs_stuck_probes probes;
+    struct rfs_surveys surveys;
+    struct rfs_models models;
     struct rfs_queries queries;
     struct rfs_sources sources;
     struct rfs_open_files open_files;
+    struct rfs_model_failovers model_failovers;
     struct rfs_buffers buffers;
     struct rfs_fetches fetches;
     struct rfs_reads reads;
@@ -73,9 +80,13 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
         .settings = settings,
         .replicas = &engine->replicas,
         .nodes = &engine->nodes,
+        .probes = &engine->probes,
+        .surveys = &engine->surveys,
+        .models = &engine->models,
         .queries = &engine->queries,
         .sources = &engine->sources,
         .open_files = &engine->open_files,
+        .model_failovers = &engine->model_failovers,
         .buffers = &engine->buffers,
         .fetches = &engine->fetches,
         .reads = &engine->reads,
@@ -84,9 +95,14 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     };
     rfs_list_init(&client->observers);
     rfs_replicas_init(client->replicas, client);
+    rfs_stuck_init(client->probes);
+    rfs_surveys_init(client);
+    /* Models hear of a survey first, so that queries find the authority chosen. */
+    rfs_models_init(client);
     rfs_queries_init(client);
     rfs_sources_init(client);
     rfs_open_files_init(client);
+    rfs_model_failovers_init(client);
     rfs_buffers_init(client);
     rfs_fetches_init(client);
     rfs_reads_init(client);
@@ -110,6 +126,8 @@ void rfs_client_destroy(struct rfs_client *client)
     rfs_caching_stop_reading(client);
     rfs_documents_stop(client->documents);
     rfs_prefetch_stop(client);
+    rfs_surveys_stop(client);
+    rfs_model_failovers_stop(client);
     rfs_reads_finish(client);
 
     /* Without servers the fetches end, and then the fills that they started. */

@@ -6,7 +6,7 @@
  *
  *     core/      settings, events, and the account of where time goes
  *     replica/   the servers, and the leases held on each
- *     names/     nodes, listings, look-ups and paths
+ *     names/     nodes, listings, look-ups, paths, and who answers for a model's directory
  *     file/      open files, the sources that are proven to have them, and failover
  *     io/        buffers, fetches, reads and ranges
  *     fill/      writes to the disk cache

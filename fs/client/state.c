@@ -2,6 +2,7 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/file/source.h"
+#include "fs/client/names/model.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,15 +29,94 @@ int rfs_node_import(struct rfs_client *client, struct rfs_decoder *record, struc
     rfs_get_lookup_result(record, &seen);
     seen.server = rfs_get_hash(record);
     seen.asked_us = rfs_min(rfs_get_u64(record), rfs_now_us());
-    if (id == RFS_ROOT_ID && !record->failed) {
+    if (id == RFS_ROOT_ID && !record->failed && S_ISDIR(seen.attributes.mode)) {
         rfs_node_refresh(client->nodes->root, &seen);
         *out = rfs_node_get(client->nodes->root);
         return 0;
     }
-    if (record->failed || !parent || rfs_node_with_id(client, id))
+    if (record->failed || !parent || !parent->directory || rfs_node_with_id(client, id))
         return -EPROTO;
     *out = rfs_node_revive(parent, id, &seen);
+    /* Whether a loader is following the symlink is not recorded. */
+    if (*out && (*out)->target && client->replicas->count > 1)
+        rfs_node_retain(*out);
     return *out ? 0 : -ENOMEM;
+}
+
+size_t rfs_directory_export_size(const struct rfs_node *directory)
+{
+    const struct rfs_model *model = directory->directory->model;
+
+    return 64 + directory->directory->copy_count * 2 * sizeof(struct rfs_hash) +
+           (model && model->files ? model->files->byte_count : 0);
+}
+
+void rfs_directory_export(const struct rfs_node *directory, struct rfs_encoder *record)
+{
+    const struct rfs_directory *state = directory->directory;
+    uint8_t count = 0;
+
+    for (size_t i = 0; i < state->copy_count; i++)
+        count += rfs_directory_relies_on(state, &state->copies[i].server);
+    rfs_put_u64(record, directory->id);
+    rfs_put_u8(record, state->swapped);
+    rfs_put_u8(record, count);
+    for (size_t i = 0; i < state->copy_count; i++) {
+        if (!rfs_directory_relies_on(state, &state->copies[i].server))
+            continue;
+        rfs_put_hash(record, &state->copies[i].server);
+        rfs_put_hash(record, &state->copies[i].inode);
+    }
+    rfs_put_hash(record, &state->authority);
+    if (state->model && state->model->files)
+        rfs_listing_export(state->model->files, record);
+}
+
+static int import_model(struct rfs_node *directory, struct rfs_decoder *record)
+{
+    struct rfs_hash authority = rfs_get_hash(record);
+    struct rfs_listing *files;
+    struct rfs_error error;
+    uint64_t cookie = 0;
+    int result;
+
+    if (!rfs_hash_known(&authority)) {
+        rfs_model_end(directory);
+        return 0;
+    }
+    if (!record->left)
+        return rfs_model_restore(directory, &authority, NULL);
+    files = rfs_listing_create(&authority);
+    if (!files)
+        return -ENOMEM;
+    /* As old as can be, so that it replaces no node. */
+    files->asked_us = 1;
+    result = rfs_listing_add_page(files, record, &cookie, &error);
+    if (result >= 0)
+        result = rfs_model_restore(directory, &authority, files);
+    rfs_listing_put(files);
+    return result;
+}
+
+int rfs_directory_import(struct rfs_client *client, struct rfs_decoder *record)
+{
+    struct rfs_node *directory = rfs_node_with_id(client, rfs_get_u64(record));
+
+    if (!directory || !directory->directory)
+        return -EPROTO;
+    directory->directory->swapped = rfs_get_u8(record) && directory->parent;
+    directory->directory->copy_count = 0;
+    for (size_t count = rfs_get_u8(record); count; count--) {
+        struct rfs_hash server = rfs_get_hash(record);
+        struct rfs_hash inode = rfs_get_hash(record);
+        struct rfs_directory_copy *copy =
+            rfs_directory_note(directory->directory, &server, &inode, 0);
+
+        if (!copy)
+            return -ENOMEM;
+        copy->used = true;
+    }
+    return import_model(directory, record);
 }
 
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record)
@@ -64,6 +144,8 @@ static int decode_file(struct rfs_client *client, struct rfs_decoder *record,
 
     if (!node || !S_ISREG(node->attributes.mode))
         return -EPROTO;
+    if (node->parent->directory->model)
+        rfs_node_retain(node);
     *file = rfs_file_of(node);
     return *file ? 0 : -ENOMEM;
 }
@@ -72,12 +154,16 @@ int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record)
 {
     struct rfs_file *file;
     int result = decode_file(client, record, &file);
+    struct rfs_hash version;
     size_t count;
 
     if (result)
         return result;
     file->node->server = rfs_get_hash(record);
-    file->node->attributes.version = rfs_get_hash(record);
+    version = rfs_get_hash(record);
+    if (!rfs_hash_equal(&version, &file->node->attributes.version))
+        file->node->attributes.inode = (struct rfs_hash){ 0 };
+    file->node->attributes.version = version;
     file->digest = rfs_get_hash(record);
     file->passed_digest = rfs_get_hash(record);
     count = rfs_min(rfs_get_u8(record), RFS_MAX_REPLICAS);
@@ -112,6 +198,7 @@ int rfs_extent_import(struct rfs_client *client, struct rfs_decoder *record)
     extent = rfs_file_extent(file, rfs_get_u64(record));
     if (!extent)
         return -ENOMEM;
+    file->fixed_extents += !rfs_hash_known(&extent->hash);
     extent->hash = rfs_get_hash(record);
     return 0;
 }

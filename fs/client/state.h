@@ -18,6 +18,13 @@ void rfs_node_export(const struct rfs_node *node, struct rfs_encoder *record);
 /* The parent must have been imported. The caller gets a reference to the node in *out. */
 int rfs_node_import(struct rfs_client *client, struct rfs_decoder *record, struct rfs_node **out);
 
+/* u64 id, u8 whether it was swapped, u8 count, and for each copy that it relies on the hashes
+ * server and inode; hash of a model's authority, or zero; if there, the authority's entries as one
+ * reply to LIST. It takes at most rfs_directory_export_size bytes. */
+void rfs_directory_export(const struct rfs_node *directory, struct rfs_encoder *record);
+size_t rfs_directory_export_size(const struct rfs_node *directory);
+int rfs_directory_import(struct rfs_client *client, struct rfs_decoder *record);
+
 /* u64 node's id; hashes: server, version, digest, passed digest; u8 count, and for each copy on a
  * replica the hashes server and version; u8, if there, whether the origin was overwritten */
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record);

@@ -76,7 +76,7 @@ int rdmafs_stats(struct rdmafs_client *client, char **out);
 
 struct rdmafs_attributes {
     uint64_t size;
-    uint64_t inode; /* from the path and size: the same on every replica and mount */
+    uint64_t inode; /* from the path: the same on every replica and mount */
     int64_t modified_seconds;
     uint32_t modified_nanoseconds;
     uint32_t mode; /* as st_mode */

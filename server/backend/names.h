@@ -4,14 +4,17 @@
 
 #include "server/backend/root.h"
 
-int rfs_names_look_up(const struct rfs_root *root, const char *path, struct rfs_encoder *reply,
-                      struct rfs_error *error);
+/* Unless `parent` is zero, it is the inode that the path's directory must have. The look-up fails
+ * with ESTALE if something else is in its place, and with ENXIO if nothing is. */
+int rfs_names_look_up(const struct rfs_root *root, const char *path, const struct rfs_hash *parent,
+                      struct rfs_encoder *reply, struct rfs_error *error);
 /* As many entries as fit, from where `cookie` says; 0 is the start. */
 int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cookie,
                    struct rfs_encoder *reply, struct rfs_error *error);
 int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *reply,
                             struct rfs_error *error);
 
-void rfs_put_status(struct rfs_encoder *encoder, const struct stat *status, const char *target);
+/* Encodes a regular file's attributes. It does not block. */
+void rfs_put_file_status(struct rfs_encoder *encoder, const struct stat *status);
 
 #endif

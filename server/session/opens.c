@@ -74,8 +74,12 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
     if (open->session->resumed_us)
         close_inherited(open->session, version);
     rfs_list_append(&version->opens, &open->in_version);
-    rfs_put_status(&body, &version->status, "");
+    rfs_put_file_status(&body, &version->status);
     rfs_put_hash(&body, &version->record.digest);
+    rfs_change_detector_renew(&version->detector, version->fd);
+    rfs_put_u8(&body, rfs_change_detector_trusts(&version->detector, rfs_now_us())
+                          ? 0
+                          : RFS_OPENED_BEING_WRITTEN);
     rfs_client_session_send(open->session, RFS_REPLY, open->request_id, &body);
     if (open->wants_digest && !rfs_hash_known(&version->record.digest))
         rfs_digester_want(open->session->context->digester, version, NULL);

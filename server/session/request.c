@@ -20,7 +20,11 @@ struct disk_request {
     struct rfs_work work;
     enum rfs_message type;
     uint64_t id;
-    uint64_t argument; /* a listing's cookie, or the handle to open */
+    union argument {
+        uint64_t cookie;        /* a listing's */
+        uint64_t handle;        /* to open */
+        struct rfs_hash parent; /* a look-up's */
+    } argument;
     int result;
     struct rfs_error error;
     struct rfs_encoder reply;
@@ -37,10 +41,11 @@ static int answer_about_names(struct disk_request *request)
     if (!request->reply.data)
         return rfs_fail_memory(&request->error);
     if (request->type == RFS_LIST)
-        return rfs_names_list(root, request->path, request->argument, &request->reply,
+        return rfs_names_list(root, request->path, request->argument.cookie, &request->reply,
                               &request->error);
     if (request->type == RFS_LOOKUP)
-        return rfs_names_look_up(root, request->path, &request->reply, &request->error);
+        return rfs_names_look_up(root, request->path, &request->argument.parent, &request->reply,
+                                 &request->error);
     return rfs_names_measure_space(root, &request->reply, &request->error);
 }
 
@@ -75,7 +80,7 @@ static int check_room_for_file(const struct rfs_client_session *session, size_t 
 static void finish_open(struct disk_request *request)
 {
     struct rfs_client_session *session = request->session;
-    struct rfs_open *open = rfs_open_find(session, request->argument);
+    struct rfs_open *open = rfs_open_find(session, request->argument.handle);
     struct rfs_version *version = request->opened ? rfs_version_share(request->opened) : NULL;
     bool wanted = open && open->request_id == request->id;
 
@@ -112,6 +117,14 @@ void rfs_requests_start(struct rfs_client_session *session)
     }
 }
 
+/* These failures say what is, or is not, under a name. They are no fault of the server. */
+static bool is_ordinary_answer(const struct disk_request *request)
+{
+    return request->result == -ENOENT || request->result == -ENOTDIR ||
+           (request->type == RFS_LOOKUP &&
+            (request->result == -ESTALE || request->result == -ENXIO));
+}
+
 static void done(struct rfs_work *work)
 {
     struct disk_request *request = container_of(work, struct disk_request, work);
@@ -119,7 +132,7 @@ static void done(struct rfs_work *work)
 
     if (request->type == RFS_OPEN)
         finish_open(request);
-    if (request->result && request->result != -ENOENT && request->result != -ENOTDIR)
+    if (request->result && !is_ordinary_answer(request))
         rfs_error_report(&request->error);
     if (request->result)
         rfs_client_session_refuse(session, request->id, &request->error);
@@ -141,7 +154,7 @@ void rfs_requests_drop(struct rfs_client_session *session)
 }
 
 static int queue_disk_request(struct rfs_client_session *session, enum rfs_message type,
-                              uint64_t id, const char *path, uint64_t argument,
+                              uint64_t id, const char *path, union argument argument,
                               struct rfs_error *error)
 {
     struct disk_request *request;
@@ -170,13 +183,16 @@ static int handle_name_request(struct rfs_client_session *session, enum rfs_mess
                                uint64_t id, struct rfs_decoder *body, struct rfs_error *error)
 {
     char path[PATH_MAX];
-    uint64_t cookie;
+    union argument argument = { .parent = { { 0 } } };
 
     rfs_get_text(body, path, sizeof(path));
-    cookie = type == RFS_LIST ? rfs_get_u64(body) : 0;
+    if (type == RFS_LIST)
+        argument.cookie = rfs_get_u64(body);
+    if (type == RFS_LOOKUP && body->left >= sizeof(argument.parent))
+        argument.parent = rfs_get_hash(body);
     if (body->failed)
         return rfs_fail_malformed(error, "path");
-    return queue_disk_request(session, type, id, path, cookie, error);
+    return queue_disk_request(session, type, id, path, argument, error);
 }
 
 static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
@@ -202,7 +218,8 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
         rfs_open_complete(open, version);
         return 0;
     }
-    if (queue_disk_request(session, RFS_OPEN, id, path, handle, error) == 0)
+    if (queue_disk_request(session, RFS_OPEN, id, path, (union argument){ .handle = handle },
+                           error) == 0)
         return 0;
     rfs_open_close(open);
     return -error->code;

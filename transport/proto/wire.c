@@ -61,6 +61,7 @@ void rfs_put_attributes(struct rfs_encoder *encoder, const struct rfs_attributes
     put_time(encoder, &attributes->changed);
     rfs_put_hash(encoder, &attributes->version);
     rfs_put_text(encoder, target);
+    rfs_put_hash(encoder, &attributes->inode);
     rfs_end_record(encoder, start);
 }
 
@@ -78,6 +79,7 @@ void rfs_get_attributes(struct rfs_decoder *decoder, struct rfs_attributes *attr
     get_time(&record, &attributes->changed);
     attributes->version = rfs_get_hash(&record);
     rfs_get_text(&record, target, PATH_MAX);
+    attributes->inode = record.left ? rfs_get_hash(&record) : (struct rfs_hash){ 0 };
     decoder->failed |= record.failed || attributes->size > RFS_LARGEST_FILE;
 }
 

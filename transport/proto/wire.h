@@ -63,6 +63,8 @@ enum { RFS_FOLLOWS_SYMLINKS = 1 };
 
 enum { RFS_JOIN_AS_NEW_OWNER = 1 };
 enum { RFS_OPEN_WANT_DIGEST = 1 };
+/* In the answer to an open: someone has the file open for writing, or may have. */
+enum { RFS_OPENED_BEING_WRITTEN = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };
 
@@ -74,7 +76,9 @@ struct rfs_attributes {
     uint64_t size;
     struct timespec modified;
     struct timespec changed;
-    struct rfs_hash version; /* means something only on the server that gave it */
+    /* These two mean something only on the server that gave them. */
+    struct rfs_hash version;
+    struct rfs_hash inode; /* stays while the file or directory is changed; zero if not known */
 };
 
 struct rfs_space {

@@ -23,9 +23,13 @@ struct rfs_client {
     struct rfs_replicas *replicas;
     struct rfs_resolver *resolver;
     struct rfs_nodes *nodes;
+    struct rfs_stuck_probes *probes;
+    struct rfs_surveys *surveys;
+    struct rfs_models *models;
     struct rfs_queries *queries;
     struct rfs_sources *sources;
     struct rfs_open_files *open_files;
+    struct rfs_model_failovers *model_failovers;
     struct rfs_buffers *buffers;
     struct rfs_fetches *fetches;
     struct rfs_reads *reads;

@@ -21,6 +21,7 @@ struct rfs_node;
 struct rfs_read;
 struct rfs_replica;
 struct rfs_session;
+struct rfs_survey;
 
 struct rfs_observer {
     const struct rfs_observer_ops *ops;
@@ -43,6 +44,14 @@ struct rfs_observer_ops {
     void (*node_disowned)(struct rfs_observer *observer, const struct rfs_node *node);
     /* The node is about to be freed. */
     void (*node_destroyed)(struct rfs_observer *observer, struct rfs_node *node);
+    /* Another directory has taken this one's path. */
+    void (*directory_swapped)(struct rfs_observer *observer, struct rfs_node *directory);
+    /* The copies that the directory relies on, its authority or its model's files have changed. */
+    void (*directory_changed)(struct rfs_observer *observer, const struct rfs_node *directory);
+    /* The replicas have listed a directory. The survey lasts only for the call. */
+    void (*directory_surveyed)(struct rfs_observer *observer, struct rfs_survey *survey);
+    /* The model has a successor, which is to prove that it has the bytes that were delivered. */
+    void (*successor_chosen)(struct rfs_observer *observer, struct rfs_node *directory);
 
     /* The first open of a file that was closed, and the last close. */
     void (*file_opened)(struct rfs_observer *observer, struct rfs_file *file);

@@ -76,6 +76,7 @@ bool rfs_extent_accept(struct rfs_extent *extent, const struct rfs_hash *hash)
 {
     if (!rfs_hash_known(&extent->hash)) {
         extent->hash = *hash;
+        extent->file->fixed_extents++;
         RFS_RAISE(extent->file->client, extent_fixed, extent);
     }
     return rfs_hash_equal(&extent->hash, hash);

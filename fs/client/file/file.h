@@ -21,12 +21,13 @@ struct rfs_extent {
     struct rfs_table_entry entry; /* its key is the extent's number */
     struct rfs_hash hash;         /* zero until bytes are fetched */
     struct rfs_lease *lease;      /* a lease that new fetches may share */
-    uint32_t failover_round;      /* the last failover that has compared the extent */
+    uint32_t comparison_round;    /* the last comparison that has checked the extent */
+    uint64_t failed_disks; /* a bit for each replica whose disk has failed on it since the last good
+                              block, by number; fs/client/io keeps it */
 
     /* These belong to fs/client/io. */
     struct rfs_buffer *buffer;
     uint32_t bad_tries;     /* fetches that failed since the last good block */
-    uint64_t failed_disks;  /* a bit for each replica whose disk failed in that time, by number */
     uint64_t refused_lease; /* `asked_us` of the last lease that was refused */
     uint64_t failed_us;     /* when a read of the extent last timed out */
 
@@ -38,17 +39,12 @@ struct rfs_extent {
     uint32_t page_epoch;
 };
 
-/* The file's version on a server other than its origin. */
-struct rfs_file_copy {
-    struct rfs_hash server;
-    struct rfs_hash version;
-};
-
 struct rfs_file {
     struct rfs_client *client;
     struct rfs_node *node;
     uint64_t size;
     struct rfs_table extents;
+    uint64_t fixed_extents; /* how many have their hash */
     struct rfs_hash digest; /* zero while it is not known */
     /* The digest of the cached copy that the kernel has read by passthrough, or zero. Such reads
      * fix no extent's hash. */
@@ -66,11 +62,14 @@ struct rfs_file {
     struct rfs_list in_open_files;
     struct rfs_list sources;
     struct rfs_list openings;
+    unsigned opening_count;
+    uint64_t naming_since_us;     /* see named_copy.h */
     struct rfs_list parked_reads; /* reads that wait for a source; fs/client/io keeps the list */
     struct rfs_timer review;
     uint64_t sourceless_since_us;
-    struct rfs_failover *failover;
-    uint32_t failover_round;
+    struct rfs_comparison *comparison; /* while a source is being compared */
+    uint32_t comparison_round;
+    uint64_t compared_us; /* when a comparison last moved on */
 
     /* These belong to fs/client/io: see rfs_reads_credit_wait. */
     uint64_t credit_us;

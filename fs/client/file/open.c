@@ -1,7 +1,9 @@
 #include "fs/client/file/open.h"
 
 #include "fs/client/core/context.h"
-#include "fs/client/file/failover.h"
+#include "fs/client/file/comparison.h"
+#include "fs/client/file/named_copy.h"
+#include "fs/client/names/model.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,9 +11,11 @@
 #define REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 /* An origin that is back within this time keeps its file. */
 #define FAILOVER_AFTER_US (200 * RFS_MILLISECOND)
+/* An open that the kernel has sent may take this long to be reviewed. */
+#define OLD_NAME_MARGIN_US RFS_SECOND
 
 /* A summary of a file's sources. */
-struct survey {
+struct summary {
     bool asking;             /* some server has yet to answer the open, and has time left */
     bool origin_asking;      /* the origin is such a server */
     bool proven;             /* some source has the file, or had it when it was last heard from */
@@ -19,15 +23,40 @@ struct survey {
     bool readable;           /* such a source can be read from now */
     bool origin_lacks_it;    /* the origin has no file under the name, or another version */
     bool origin_may_have_it; /* the other version may have the same bytes */
+    bool spare_may_have_it;  /* so may a copy that another replica had open before that */
     bool other_version;      /* some server has something else under the name */
     int refusal;             /* the errno of a server that has the name, but would not open it */
 };
 
-static struct survey survey_sources(const struct rfs_file *file)
+/* Once the origin has lost a file, a spare may well have got its replacement. So only a copy from
+ * before counts, and only if there are bytes to compare it by. */
+static bool has_kept_a_copy(const struct rfs_source *source)
 {
-    struct survey survey = { 0 };
+    return source->contemporary && source->file->fixed_extents && rfs_source_may_match(source);
+}
+
+static struct rfs_model *model_of(const struct rfs_file *file)
+{
+    return file->node->parent->directory->model;
+}
+
+/* Whether another server's copy could ever take the file over without the file's digest. */
+static bool may_leave_origin(const struct rfs_file *file)
+{
+    const struct rfs_node *node = file->node;
+
+    return model_of(file) ? rfs_model_covers(node)
+                          : !node->superseded_us && !node->parent->directory->swapped;
+}
+
+static struct summary summarize(const struct rfs_file *file)
+{
+    struct summary summary = { 0 };
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->by_name)
+            continue;
+
         bool up = source->replica->peer.session.up;
         bool open = up && source->state == RFS_SOURCE_OPEN;
         bool proven = rfs_source_proven(source);
@@ -38,63 +67,138 @@ static struct survey survey_sources(const struct rfs_file *file)
                       (source->state == RFS_SOURCE_ASKING || source->state == RFS_SOURCE_UNASKED) &&
                       rfs_now_us() - source->heard_us < RFS_SOURCE_DISK_TIMEOUT_US;
 
-        survey.asking |= asking;
-        survey.origin_asking |=
+        summary.asking |= asking;
+        summary.origin_asking |=
             asking &&
             rfs_hash_equal(&source->replica->peer.session.server_identity, &file->node->server);
-        survey.proven |= proven;
-        survey.proven_open |= proven && open;
-        survey.readable |= proven && rfs_source_reachable(source);
-        survey.origin_lacks_it |=
+        summary.proven |= proven;
+        summary.proven_open |= proven && open;
+        summary.readable |= proven && rfs_source_reachable(source);
+        summary.origin_lacks_it |=
             rfs_source_on_origin(source) && !proven && (absent || source->state == RFS_SOURCE_OPEN);
-        survey.origin_may_have_it |= rfs_failover_possible(source, false);
-        survey.other_version |= open && !proven;
+        if (!proven && rfs_source_on_origin(source))
+            summary.origin_may_have_it |= rfs_source_may_match(source);
+        else if (!proven)
+            summary.spare_may_have_it |= open && has_kept_a_copy(source);
+        summary.other_version |= open && !proven;
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
-            survey.refusal = source->refusal;
+            summary.refusal = source->refusal;
     }
-    return survey;
+    return summary;
 }
 
 bool rfs_file_lost(const struct rfs_file *file)
 {
-    struct survey survey = survey_sources(file);
+    struct summary summary = summarize(file);
 
-    return survey.origin_lacks_it && !survey.proven && !survey.asking && !survey.origin_may_have_it;
+    if (!summary.origin_lacks_it || summary.proven || summary.asking || summary.origin_may_have_it)
+        return false;
+    return !summary.spare_may_have_it || !may_leave_origin(file) ||
+           (model_of(file) && model_of(file)->stranded);
 }
 
+static void remove_opening(struct rfs_opening *opening)
+{
+    if (opening->confirming)
+        rfs_query_cancel(&opening->confirmation);
+    opening->confirming = false;
+    rfs_list_remove(&opening->in_file);
+    if (--opening->file->opening_count == 0)
+        rfs_named_copy_abandon(opening->file);
+}
+
+/* An open succeeds only once its directory is confirmed, but may fail sooner. */
 static void answer_openings(struct rfs_file *file, int result)
 {
     struct rfs_opening *opening;
+    struct rfs_list unanswered;
 
     if (result == -ESTALE)
         rfs_node_disown(file->node);
-    while ((opening = RFS_LIST_POP(&file->openings, struct rfs_opening, in_file))) {
+    rfs_list_take_all(&unanswered, &file->openings);
+    while ((opening = RFS_LIST_POP(&unanswered, struct rfs_opening, in_file))) {
+        if (result == 0 && opening->confirming) {
+            rfs_list_append(&file->openings, &opening->in_file);
+            continue;
+        }
+        remove_opening(opening);
         opening->done(opening, result);
         if (result)
             rfs_file_close(file);
     }
 }
 
-/* An open succeeds unless a server objects, since the disk cache may serve all its reads. */
-static int result_without_a_source(const struct survey *survey)
+/* An open succeeds unless a server objects, since the disk cache may serve all its reads. What a
+ * model's other replicas have is no objection. */
+static int result_without_a_source(const struct rfs_file *file, const struct summary *summary)
 {
-    if (survey->origin_lacks_it || survey->other_version)
+    if (summary->origin_lacks_it || (summary->other_version && !model_of(file)))
         return -ESTALE;
-    if (survey->refusal == EACCES || survey->refusal == ENFILE)
-        return -survey->refusal;
-    return survey->refusal ? -EIO : 0;
+    if (summary->refusal == EACCES || summary->refusal == ENFILE)
+        return -summary->refusal;
+    return summary->refusal ? -EIO : 0;
 }
 
-static void review_openings(struct rfs_file *file, const struct survey *survey)
+/* The source that the file should fail over to by itself, or NULL. The origin's own server may
+ * always try, and a spare unless the origin has the file under a new ctime. */
+static struct rfs_source *failover_candidate(const struct rfs_file *file,
+                                             const struct summary *summary)
 {
-    bool may_fail_over =
-        file->failover ? !rfs_failover_stalled(file) : rfs_failover_candidate(file, true) != NULL;
-    bool may_get_one = survey->asking || may_fail_over;
+    struct rfs_source *candidate = NULL;
 
-    if (survey->proven_open)
-        answer_openings(file, 0);
-    else if (survey->origin_lacks_it || !may_get_one)
-        answer_openings(file, result_without_a_source(survey));
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        bool on_origin = rfs_source_on_origin(source);
+
+        if (source->by_name || source->being_written || rfs_source_proven(source) ||
+            !rfs_source_may_match(source) || !rfs_source_reachable(source))
+            continue;
+        if (!on_origin && (model_of(file) || !may_leave_origin(file) ||
+                           (summary->origin_lacks_it && !has_kept_a_copy(source))))
+            continue;
+        if (rfs_source_matches(source))
+            return source;
+        if (!candidate || on_origin || candidate->read_whole)
+            candidate = source;
+    }
+    return candidate;
+}
+
+/* The kernel may have the name of a superseded file for `attr_timeout`. A later open has come by a
+ * descriptor or a bind mount of the file itself. */
+static bool is_reached_by_an_old_name(const struct rfs_node *node)
+{
+    return node->superseded_us && rfs_now_us() - node->superseded_us <=
+                                      node->client->settings->attr_timeout_us + OLD_NAME_MARGIN_US;
+}
+
+/* Returns the result for the opens that wait, or -EAGAIN. */
+static int judge_openings(struct rfs_file *file, const struct summary *summary)
+{
+    bool may_fail_over = file->comparison ? !rfs_comparison_stalled(file)
+                                          : failover_candidate(file, summary) != NULL;
+
+    if (summary->proven_open)
+        return 0;
+    if (summary->origin_lacks_it)
+        return summary->origin_may_have_it && may_fail_over ? -EAGAIN : -ESTALE;
+    if (model_of(file) ? summary->origin_asking : summary->asking || may_fail_over)
+        return -EAGAIN;
+    return result_without_a_source(file, summary);
+}
+
+static void review_openings(struct rfs_file *file)
+{
+    int result = is_reached_by_an_old_name(file->node)
+                     ? -ESTALE
+                     : rfs_named_copy_check(file, summarize(file).proven_open);
+
+    if (result == 0) {
+        struct summary summary = summarize(file);
+
+        result = judge_openings(file, &summary);
+    }
+    if (result != -EAGAIN)
+        answer_openings(file, result);
 }
 
 static bool is_awaited(const struct rfs_file *file)
@@ -102,46 +206,58 @@ static bool is_awaited(const struct rfs_file *file)
     return !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads);
 }
 
-static void consider_failover(struct rfs_file *file, const struct survey *survey)
+static void consider_failover(struct rfs_file *file, const struct summary *summary)
 {
+    struct rfs_node *node = file->node;
     uint64_t now = rfs_now_us();
     struct rfs_source *candidate;
 
-    if (survey->readable || !is_awaited(file)) {
+    if (summary->readable || !is_awaited(file)) {
         file->sourceless_since_us = 0;
         return;
     }
     if (!file->sourceless_since_us)
         file->sourceless_since_us = now;
-    if (file->failover ||
-        (!survey->origin_lacks_it && now - file->sourceless_since_us < FAILOVER_AFTER_US))
-        return;
     /* An origin that is merely slow to open the file has not failed. */
-    if (survey->origin_asking)
+    if (summary->origin_asking ||
+        (!summary->origin_lacks_it && now - file->sourceless_since_us < FAILOVER_AFTER_US))
         return;
-    candidate = rfs_failover_candidate(file, !survey->origin_lacks_it);
-    if (candidate)
-        rfs_failover_start(candidate);
+    rfs_sources_ask_again(file);
+    candidate = failover_candidate(file, summary);
+    if (!candidate) {
+        if (model_of(file) && may_leave_origin(file) && !summary->origin_may_have_it)
+            rfs_model_need_successor(node->parent);
+    } else if (!rfs_source_on_origin(candidate) &&
+               rfs_model_needs_survey(node->parent, candidate->replica, node->name,
+                                      file->sourceless_since_us)) {
+        rfs_survey_start(node->parent, false);
+    } else if (rfs_source_matches(candidate)) {
+        rfs_file_change_origin(candidate);
+    } else {
+        rfs_comparison_start(candidate);
+    }
 }
 
 static void review(struct rfs_timer *timer)
 {
     struct rfs_file *file = container_of(timer, struct rfs_file, review);
-    struct survey survey;
+    struct summary summary;
 
     rfs_file_hold(file);
+    rfs_file_mark_internal(file);
     rfs_sources_ask(file);
-    survey = survey_sources(file);
     if (!rfs_list_empty(&file->openings))
-        review_openings(file, &survey);
-    consider_failover(file, &survey);
-    if (survey.origin_lacks_it)
+        review_openings(file);
+    summary = summarize(file);
+    consider_failover(file, &summary);
+    if (summary.origin_lacks_it && !summary.origin_may_have_it &&
+        !rfs_hash_known(&file->node->named.server))
         rfs_node_disown(file->node);
-    if (survey.readable || rfs_file_lost(file))
+    if (summary.readable || rfs_file_lost(file))
         RFS_RAISE(file->client, file_unblocked, file);
     if (is_awaited(file))
         rfs_timer_advance(file->client->loop, timer, rfs_now_us() + REVIEW_EVERY_US);
-    rfs_file_close(file);
+    rfs_file_close_internal(file);
 }
 
 void rfs_file_hold(struct rfs_file *file)
@@ -166,18 +282,42 @@ struct rfs_file *rfs_file_open_at_once(struct rfs_node *node)
     return file;
 }
 
+/* A swap has superseded the file, which the review finds. */
+static void confirmed(struct rfs_query *query, int result)
+{
+    struct rfs_opening *opening = container_of(query, struct rfs_opening, confirmation);
+
+    if (result)
+        rfs_node_supersede(opening->file->node);
+    opening->confirming = false;
+    rfs_file_review(opening->file);
+}
+
+/* The kernel does not look the directory up again for each open, and the servers may have the old
+ * file open already. Without the confirmation, a load that begins just after a swap could get its
+ * first shard from the old directory. */
 void rfs_file_open(struct rfs_opening *opening, struct rfs_node *node)
 {
-    opening->file = rfs_file_open_at_once(node);
-    if (opening->file)
-        rfs_list_append(&opening->file->openings, &opening->in_file);
-    else
+    struct rfs_file *file = rfs_file_open_at_once(node);
+
+    opening->file = file;
+    if (!file) {
         opening->done(opening, -ENOMEM);
+        return;
+    }
+    rfs_list_append(&file->openings, &opening->in_file);
+    file->opening_count++;
+    opening->confirming = !node->superseded_us;
+    opening->confirmation = (struct rfs_query){ .done = confirmed };
+    if (opening->confirming)
+        rfs_query_confirm(&opening->confirmation, node->parent, rfs_node_name_server(node));
+    if (model_of(file) && !node->superseded_us)
+        rfs_node_retain(node);
 }
 
 void rfs_opening_cancel(struct rfs_opening *opening)
 {
-    rfs_list_remove(&opening->in_file);
+    remove_opening(opening);
     rfs_file_close(opening->file);
 }
 
@@ -244,11 +384,24 @@ static void node_destroyed(struct rfs_observer *observer, struct rfs_node *node)
     node->file = NULL;
 }
 
+/* A read that lasts is a use of its model, though no name is looked up meanwhile. */
+static void extent_fixed(struct rfs_observer *observer, const struct rfs_extent *extent)
+{
+    struct rfs_node *node = extent->file->node;
+
+    (void)observer;
+    if (!model_of(extent->file) || !node->current)
+        return;
+    rfs_node_retain(node->parent);
+    rfs_node_retain(node);
+}
+
 void rfs_open_files_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .replica_changed = replica_changed,
                                                  .replica_removed = replica_removed,
-                                                 .node_destroyed = node_destroyed };
+                                                 .node_destroyed = node_destroyed,
+                                                 .extent_fixed = extent_fixed };
 
     rfs_list_init(&client->open_files->all);
     rfs_observer_attach(&client->open_files->observer, client, &ops);

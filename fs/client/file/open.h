@@ -1,8 +1,9 @@
 /* Opens and closes files, and keeps each open file readable.
  *
  * While a file is open, it is reviewed whenever one of its sources or replicas changes. A review
- * opens the file on replicas that have come up, answers the opens that wait, starts a failover if
- * no proven source is left, and lets parked reads go on.
+ * opens the file on replicas that have come up, answers the opens that wait, fails the file over if
+ * no proven source is left, and lets parked reads go on. A model's files do not fail over singly:
+ * see model_failover.h.
  *
  * Threads:  the loop's thread only.
  * Lifetime: opens are counted. An open file holds its node.
@@ -12,6 +13,7 @@
 
 #include "fs/client/core/observer.h"
 #include "fs/client/file/file.h"
+#include "fs/client/names/query.h"
 
 struct rfs_open_files {
     struct rfs_observer observer;
@@ -21,10 +23,14 @@ struct rfs_open_files {
 /* An open that is under way. */
 struct rfs_opening {
     /* Runs once, perhaps inside rfs_file_open. After 0 the caller must close the file. -ESTALE
-     * means that the name now leads to another version. */
+     * means that the name now leads to another version, or that its directory was swapped. */
     void (*done)(struct rfs_opening *opening, int result);
     struct rfs_file *file;
+
+    /* The rest is private. */
     struct rfs_list in_file;
+    struct rfs_query confirmation; /* of the file's directory */
+    bool confirming;
 };
 
 void rfs_open_files_init(struct rfs_client *client);

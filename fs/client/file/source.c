@@ -49,18 +49,7 @@ bool rfs_source_reachable(const struct rfs_source *source)
         source->connection != peer->session.up_since_us)
         return false;
     return !source->rest_until_us || (rfs_now_us() >= source->rest_until_us &&
-                                      (!source->file->failover || !rfs_source_on_origin(source)));
-}
-
-static bool is_copy_of(const struct rfs_file *file, const struct rfs_hash *server,
-                       const struct rfs_hash *version)
-{
-    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_hash_equal(&source->server, server) &&
-            rfs_hash_equal(&source->attributes.version, version) && rfs_source_proven(source))
-            return true;
-    }
-    return false;
+                                      (!source->file->comparison || !rfs_source_on_origin(source)));
 }
 
 static bool has_heard_from(const struct rfs_file *file, const struct rfs_hash *server)
@@ -199,7 +188,10 @@ static bool contradicts(const struct rfs_source *source)
 
 void rfs_sources_compare(struct rfs_file *file)
 {
+    bool origin_has_it = false;
+
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        origin_has_it |= is_origin(source) && rfs_source_proven(source);
         if (is_origin(source) && !source->differs && !rfs_hash_known(&file->digest) &&
             rfs_hash_known(&source->digest)) {
             file->digest = source->digest;
@@ -209,6 +201,7 @@ void rfs_sources_compare(struct rfs_file *file)
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->state == RFS_SOURCE_OPEN && contradicts(source))
             rfs_source_mark_different(source);
+        source->contemporary |= origin_has_it && source->state == RFS_SOURCE_OPEN;
     }
     RFS_RAISE(file->client, file_changed, file);
     rfs_file_review(file);
@@ -242,7 +235,7 @@ void rfs_file_resume_sources(struct rfs_file *file)
             return;
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (source->relieved && !file->failover)
+        if (source->relieved && !file->comparison)
             source->rest_until_us = 0;
         source->relieved = false;
     }
@@ -342,9 +335,13 @@ static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
         rfs_remote_file_drop_leases(&source->remote);
         source->differs = false;
         source->digest = digest;
+        source->contemporary = false;
+        source->matched_extents = 0;
+        source->read_whole = false;
     }
     if (rfs_hash_known(&digest))
         source->digest = digest;
+    source->being_written = reply->left && rfs_get_u8(reply) & RFS_OPENED_BEING_WRITTEN;
     source->server = *server;
     source->attributes = seen.attributes;
     source->differs |= source->file->overwritten && is_origin(source);
@@ -358,9 +355,14 @@ static const struct rfs_hash *version_wanted(const struct rfs_source *source)
 {
     const struct rfs_file *file = source->file;
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+    static const struct rfs_hash whatever_is_there;
 
+    if (source->by_name)
+        return &whatever_is_there;
     if (rfs_hash_equal(server, &file->node->server))
         return &file->node->attributes.version;
+    if (source->differs || (source->being_written && !rfs_source_proven(source)))
+        return &whatever_is_there;
     for (size_t i = 0; i < file->former_copy_count && !has_heard_from(file, server); i++) {
         if (rfs_hash_equal(server, &file->former_copies[i].server))
             return &file->former_copies[i].version;
@@ -389,20 +391,31 @@ static void ask(struct rfs_source *source)
     rfs_session_call(session, &source->call, RFS_OPEN, &body);
 }
 
-static struct rfs_source *get_source(struct rfs_file *file, struct rfs_replica *replica)
+struct rfs_source *rfs_file_source_on(const struct rfs_file *file,
+                                      const struct rfs_replica *replica, bool by_name)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->replica == replica && source->by_name == by_name)
+            return source;
+    }
+    return NULL;
+}
+
+static struct rfs_source *get_source(struct rfs_file *file, struct rfs_replica *replica,
+                                     bool by_name)
 {
     static const struct rfs_remote_file_ops ops = { lease_granted, lease_refused, check_stall };
     struct rfs_sources *sources = file->client->sources;
-    struct rfs_source *source;
+    struct rfs_source *source = rfs_file_source_on(file, replica, by_name);
 
-    RFS_LIST_EACH (&file->sources, known, struct rfs_source, in_file) {
-        if (known->replica == replica)
-            return known;
-    }
+    if (source)
+        return source;
     source = malloc(sizeof(*source));
     if (!source)
         return NULL;
-    *source = (struct rfs_source){ .file = file, .replica = replica, .call.done = open_answered };
+    *source = (struct rfs_source){
+        .file = file, .replica = replica, .call.done = open_answered, .by_name = by_name
+    };
     rfs_remote_file_init(&source->remote, &replica->leases, ++sources->last_handle, &ops);
     rfs_table_insert(&sources->by_handle, &source->by_handle, source->remote.handle);
     rfs_list_append(&file->sources, &source->in_file);
@@ -424,11 +437,35 @@ void rfs_sources_ask(struct rfs_file *file)
 
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_source *source =
-            replicas->each[i]->peer.session.up ? get_source(file, replicas->each[i]) : NULL;
+            replicas->each[i]->peer.session.up ? get_source(file, replicas->each[i], false) : NULL;
 
         if (source && needs_asking(source))
             ask(source);
     }
+}
+
+static bool is_worth_asking_again(const struct rfs_source *source)
+{
+    return source->state == RFS_SOURCE_OPEN && source->replica->peer.session.up &&
+           (source->differs || source->being_written) && !rfs_source_proven(source) &&
+           rfs_now_us() - source->heard_us >= ASK_AGAIN_US;
+}
+
+void rfs_sources_ask_again(struct rfs_file *file)
+{
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (is_worth_asking_again(source))
+            ask(source);
+    }
+}
+
+struct rfs_source *rfs_source_open_by_name(struct rfs_file *file, struct rfs_replica *replica)
+{
+    struct rfs_source *source = get_source(file, replica, true);
+
+    if (source && needs_asking(source))
+        ask(source);
+    return source;
 }
 
 void rfs_source_destroy(struct rfs_source *source)
@@ -452,7 +489,6 @@ void rfs_sources_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .digest_received = digest_received };
 
-    client->nodes->is_copy_of = is_copy_of;
     rfs_observer_attach(&client->sources->observer, client, &ops);
 }
 

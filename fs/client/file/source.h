@@ -2,7 +2,7 @@
  *
  * Bytes are read only from a proven source. That is the origin, while it has the file's version, or
  * another replica whose digest equals the file's. A source that fails or stalls rests for a while,
- * and the other proven sources serve its extents. If there are none, see failover.h.
+ * and the other proven sources serve its extents. If there are none, see comparison.h.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a source lasts while its file is open and its replica is in use.
@@ -42,7 +42,14 @@ struct rfs_source {
     struct rfs_hash server;
     struct rfs_attributes attributes;
     struct rfs_hash digest;
-    bool differs; /* it is known to have other bytes than the file */
+    bool being_written;
+    bool differs;      /* it is known to have other bytes than the file */
+    bool contemporary; /* it had this version open while the origin still had the file */
+    bool by_name;      /* it is a second source on its replica: see rfs_source_open_by_name */
+
+    /* These belong to comparison.h. */
+    uint64_t matched_extents; /* the file's `fixed_extents` when it was last found to have them */
+    bool read_whole;          /* its server has read all of it, and so should know its digest */
 
     /* May be set. Runs before the source is destroyed, or is found to have a new version. */
     void (*invalidated)(struct rfs_source *source);
@@ -53,6 +60,15 @@ void rfs_sources_finish(struct rfs_client *client);
 
 /* Opens the file on each replica that is up and has not been asked on this connection. */
 void rfs_sources_ask(struct rfs_file *file);
+/* Has the sources that cannot serve the file, or are being written, look at its name again. They
+ * may have got another copy since. */
+void rfs_sources_ask_again(struct rfs_file *file);
+/* The replica's ordinary source, or with `by_name` its second one; NULL if it has none. */
+struct rfs_source *rfs_file_source_on(const struct rfs_file *file,
+                                      const struct rfs_replica *replica, bool by_name);
+/* Opens what the file's name leads to now on a replica that is up, and leaves the version that its
+ * ordinary source holds open. NULL without memory. */
+struct rfs_source *rfs_source_open_by_name(struct rfs_file *file, struct rfs_replica *replica);
 /* Learns the file's digest from its origin, and compares the other sources with it. */
 void rfs_sources_compare(struct rfs_file *file);
 /* Closes the file on the source's server. Whoever waits for a lease from it gets an error. */

@@ -1,6 +1,7 @@
 #include "fs/client/names/node.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/replica/replica.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -17,13 +18,10 @@ static uint64_t hash_path(const struct rfs_node *parent, const char *name)
     return rfs_mix((parent ? parent->path_hash : 0) + 1) ^ rfs_hash_key(&hash);
 }
 
-uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name,
-                          const struct rfs_attributes *attributes)
+uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name)
 {
     /* Positive even as a signed number, and never 0. */
-    return rfs_mix(hash_path(parent, name) + (S_ISREG(attributes->mode) ? attributes->size : 0)) >>
-               1 |
-           1;
+    return rfs_mix(hash_path(parent, name)) >> 1 | 1;
 }
 
 static struct rfs_node *create(struct rfs_client *client, struct rfs_node *parent, uint64_t id,
@@ -42,12 +40,14 @@ static struct rfs_node *create(struct rfs_client *client, struct rfs_node *paren
     node->parent = parent ? rfs_node_get(parent) : NULL;
     node->path_hash = hash_path(parent, name);
     node->current = true;
+    if (parent)
+        rfs_list_append(&parent->directory->children, &node->in_parent);
     rfs_table_insert(&nodes->by_id, &node->by_id, node->id);
     rfs_table_insert(&nodes->by_name, &node->by_name, node->path_hash);
     return node;
 }
 
-static void forget_listing(struct rfs_node *directory)
+void rfs_node_forget_listing(struct rfs_node *directory)
 {
     struct rfs_listing *listing = directory->listing;
 
@@ -63,11 +63,11 @@ void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listi
 {
     struct rfs_nodes *nodes = directory->client->nodes;
 
-    forget_listing(directory);
+    rfs_node_forget_listing(directory);
     RFS_LIST_EACH (&nodes->listings, oldest, struct rfs_listing, in_kept) {
         if (nodes->listing_bytes + listing->byte_count <= MAX_LISTING_BYTES)
             break;
-        forget_listing(oldest->directory);
+        rfs_node_forget_listing(oldest->directory);
     }
     directory->listing = rfs_listing_get(listing);
     listing->directory = directory;
@@ -75,11 +75,16 @@ void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listi
     rfs_list_append(&nodes->listings, &listing->in_kept);
 }
 
+bool rfs_node_trusts_listing(const struct rfs_node *directory, const struct rfs_listing *listing)
+{
+    return !listing->expired && listing->asked_us >= directory->directory->rebound_us;
+}
+
 bool rfs_node_has_fresh_listing(const struct rfs_node *directory)
 {
     const struct rfs_listing *listing = directory->listing;
 
-    return listing && !listing->expired &&
+    return listing && rfs_node_trusts_listing(directory, listing) &&
            rfs_now_us() - listing->asked_us < directory->client->settings->attr_timeout_us;
 }
 
@@ -88,24 +93,66 @@ static void destroy(struct rfs_table_entry *by_id)
     struct rfs_node *node = container_of(by_id, struct rfs_node, by_id);
 
     RFS_RAISE(node->client, node_destroyed, node);
-    forget_listing(node);
+    rfs_node_forget_listing(node);
+    rfs_directory_destroy(node->directory);
     free(node->target);
     free(node);
 }
 
+static void release_unused(struct rfs_timer *timer)
+{
+    struct rfs_nodes *nodes = container_of(timer, struct rfs_nodes, retention);
+    uint64_t now = rfs_now_us();
+    struct rfs_node *node;
+
+    while ((node = RFS_LIST_FIRST(&nodes->retained, struct rfs_node, in_retained)) &&
+           now - node->used_us >= RFS_RETENTION_US) {
+        if (node->file && node->current && rfs_node_is_retained(node->parent)) {
+            rfs_node_retain(node);
+            continue;
+        }
+        rfs_list_remove(&node->in_retained);
+        rfs_node_put(node, 1);
+    }
+    if (node)
+        rfs_timer_start(node->client->loop, timer, node->used_us + RFS_RETENTION_US);
+}
+
+void rfs_node_retain(struct rfs_node *node)
+{
+    struct rfs_nodes *nodes = node->client->nodes;
+
+    if (!rfs_list_linked(&node->in_retained))
+        rfs_node_get(node);
+    rfs_list_remove(&node->in_retained);
+    rfs_list_append(&nodes->retained, &node->in_retained);
+    node->used_us = rfs_now_us();
+    rfs_timer_advance(node->client->loop, &nodes->retention, node->used_us + RFS_RETENTION_US);
+}
+
+bool rfs_node_is_retained(const struct rfs_node *node)
+{
+    return rfs_list_linked(&node->in_retained) && rfs_now_us() - node->used_us < RFS_RETENTION_US;
+}
+
 int rfs_nodes_init(struct rfs_client *client, struct rfs_error *error)
 {
+    struct rfs_nodes *nodes = client->nodes;
 
-    rfs_list_init(&client->nodes->listings);
-    client->nodes->root = create(client, NULL, RFS_ROOT_ID, "");
-    if (!client->nodes->root)
+    rfs_list_init(&nodes->listings);
+    rfs_list_init(&nodes->retained);
+    nodes->retention.fire = release_unused;
+    nodes->root = create(client, NULL, RFS_ROOT_ID, "");
+    if (!nodes->root)
         return rfs_fail_memory(error);
-    client->nodes->root->attributes.mode = S_IFDIR;
-    return 0;
+    nodes->root->attributes.mode = S_IFDIR;
+    nodes->root->directory = rfs_directory_create();
+    return nodes->root->directory ? 0 : rfs_fail_memory(error);
 }
 
 void rfs_nodes_finish(struct rfs_client *client)
 {
+    rfs_timer_stop(&client->nodes->retention);
     rfs_table_clear(&client->nodes->by_name, NULL);
     rfs_table_clear(&client->nodes->by_id, destroy);
 }
@@ -136,6 +183,36 @@ void rfs_node_disown(struct rfs_node *node)
     RFS_RAISE(node->client, node_disowned, node);
 }
 
+void rfs_node_supersede(struct rfs_node *node)
+{
+    assert(!node->directory);
+    if (!node->superseded_us)
+        node->superseded_us = rfs_now_us();
+    rfs_node_disown(node);
+}
+
+void rfs_node_swap(struct rfs_node *directory)
+{
+    struct rfs_directory *state = directory->directory;
+
+    RFS_LIST_EACH (&state->children, child, struct rfs_node, in_parent) {
+        if (child->directory)
+            rfs_node_disown(child);
+        else
+            rfs_node_supersede(child);
+    }
+    rfs_node_forget_listing(directory);
+    state->copy_count = 0;
+    state->surveyed_us = 0;
+    state->surveyed_replicas = 0;
+    state->rebound_us = rfs_now_us();
+    state->swapped = directory->parent != NULL;
+    if (state->swapped)
+        rfs_node_disown(directory);
+    RFS_RAISE(directory->client, directory_swapped, directory);
+    RFS_RAISE(directory->client, directory_changed, directory);
+}
+
 void rfs_node_put(struct rfs_node *node, uint64_t count)
 {
     while (node->parent) {
@@ -146,6 +223,7 @@ void rfs_node_put(struct rfs_node *node, uint64_t count)
         if (node->references)
             return;
         rfs_node_disown(node);
+        rfs_list_remove(&node->in_parent);
         rfs_table_remove(&node->client->nodes->by_id, &node->by_id);
         destroy(&node->by_id);
         node = parent;
@@ -168,7 +246,14 @@ struct rfs_node *rfs_node_child(struct rfs_node *parent, const char *name)
     return node;
 }
 
-static bool is_same_version(const struct rfs_node *node, const struct rfs_lookup_result *seen)
+static bool is_same_inode(const struct rfs_attributes *a, const struct rfs_attributes *b)
+{
+    return !rfs_hash_known(&a->inode) || !rfs_hash_known(&b->inode) ||
+           rfs_hash_equal(&a->inode, &b->inode);
+}
+
+/* A file may have the same bytes on another server, or after a change of its ctime alone. */
+static bool may_be_same(const struct rfs_node *node, const struct rfs_lookup_result *seen)
 {
     const struct rfs_attributes *attributes = &seen->attributes;
 
@@ -177,50 +262,136 @@ static bool is_same_version(const struct rfs_node *node, const struct rfs_lookup
     if (S_ISLNK(attributes->mode))
         return strcmp(node->target, seen->target) == 0;
     if (S_ISDIR(attributes->mode))
-        return true;
-    if (rfs_hash_equal(&node->server, &seen->server))
-        return rfs_hash_equal(&node->attributes.version, &attributes->version);
-    return node->file &&
-           node->client->nodes->is_copy_of(node->file, &seen->server, &attributes->version);
+        return !rfs_directory_is_contradicted(node->directory, &seen->server, &attributes->inode,
+                                              seen->asked_us);
+    if (node->attributes.size != attributes->size)
+        return false;
+    return !rfs_hash_equal(&node->server, &seen->server) ||
+           rfs_hash_equal(&node->attributes.version, &attributes->version) ||
+           rfs_node_was_only_touched(node, attributes);
 }
 
-void rfs_node_refresh(struct rfs_node *node, const struct rfs_lookup_result *seen)
+bool rfs_node_was_only_touched(const struct rfs_node *node, const struct rfs_attributes *now)
+{
+    return node->origin_modified.tv_sec == now->modified.tv_sec &&
+           node->origin_modified.tv_nsec == now->modified.tv_nsec &&
+           is_same_inode(&node->attributes, now);
+}
+
+const struct rfs_hash *rfs_node_name_server(const struct rfs_node *node)
+{
+    const struct rfs_directory *directory =
+        node->directory ? node->directory : node->parent->directory;
+
+    if (directory->model)
+        return &directory->authority;
+    return rfs_hash_known(&node->named.server) ? &node->named.server : &node->server;
+}
+
+bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_result *seen)
+{
+    const struct rfs_hash *server = rfs_node_name_server(known);
+
+    return !S_ISREG(known->attributes.mode) && rfs_node_is_retained(known) &&
+           !rfs_hash_equal(server, &seen->server) && !may_be_same(known, seen) &&
+           rfs_replicas_may_include(known->client->replicas, server);
+}
+
+/* `inode` is the directory's on the server, or zero. */
+static void use_copy(struct rfs_node *directory, const struct rfs_hash *server,
+                     const struct rfs_hash *inode, uint64_t seen_us)
+{
+    struct rfs_directory_copy *copy =
+        rfs_directory_note(directory->directory, server, inode, seen_us);
+
+    if (!copy || copy->used)
+        return;
+    copy->used = true;
+    RFS_RAISE(directory->client, directory_changed, directory);
+}
+
+static void take_attributes(struct rfs_node *node, const struct rfs_lookup_result *seen)
 {
     node->checked_us = seen->asked_us;
-    if (S_ISREG(node->attributes.mode))
-        return;
     node->attributes = seen->attributes;
+    node->origin_modified = seen->attributes.modified;
     node->server = seen->server;
+    if (node->directory)
+        use_copy(node, &seen->server, &seen->attributes.inode, seen->asked_us);
+}
+
+/* A file that has been opened keeps its version until another is proven equal. It keeps its times
+ * too, unless its own server has changed them. Who may read it is always as the server says. */
+static void refresh_opened_file(struct rfs_node *node, const struct rfs_lookup_result *seen)
+{
+    const struct rfs_attributes *attributes = &seen->attributes;
+    bool on_origin = rfs_hash_equal(&node->server, &seen->server);
+    bool is_origin = on_origin && rfs_hash_equal(&node->attributes.version, &attributes->version);
+
+    node->checked_us = seen->asked_us;
+    node->attributes.mode = attributes->mode;
+    node->attributes.uid = attributes->uid;
+    node->attributes.gid = attributes->gid;
+    if (is_origin) {
+        node->named = (struct rfs_file_copy){ 0 };
+        node->attributes.inode = attributes->inode;
+        node->origin_modified = attributes->modified;
+        return;
+    }
+    node->named = (struct rfs_file_copy){ seen->server, attributes->version };
+    if (on_origin) {
+        node->attributes.links = attributes->links;
+        node->attributes.changed = attributes->changed;
+    }
+}
+
+void rfs_node_refresh(struct rfs_node *directory, const struct rfs_lookup_result *seen)
+{
+    assert(directory->directory && S_ISDIR(seen->attributes.mode));
+    if (!may_be_same(directory, seen))
+        rfs_node_swap(directory);
+    if (!directory->directory->swapped)
+        take_attributes(directory, seen);
 }
 
 struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
                                  const struct rfs_lookup_result *seen)
 {
     struct rfs_node *node = create(parent->client, parent, id, seen->name);
+    uint32_t mode = seen->attributes.mode;
 
     if (!node)
         return NULL;
-    rfs_node_refresh(node, seen);
-    if (!S_ISLNK(seen->attributes.mode))
-        return node;
-    node->target = strdup(seen->target);
-    if (node->target)
-        return node;
-    rfs_node_put(node, 1);
-    return NULL;
+    if (S_ISLNK(mode))
+        node->target = strdup(seen->target);
+    if (S_ISDIR(mode))
+        node->directory = rfs_directory_create();
+    if (!S_ISREG(mode) && !node->target && !node->directory) {
+        rfs_node_put(node, 1);
+        return NULL;
+    }
+    take_attributes(node, seen);
+    return node;
 }
 
 struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup_result *seen)
 {
     struct rfs_node *known = rfs_node_child(parent, seen->name);
 
-    if (known && known->checked_us >= seen->asked_us)
+    if (known && (known->checked_us >= seen->asked_us || rfs_node_overrules(known, seen)))
         return rfs_node_get(known);
-    if (known && is_same_version(known, seen)) {
-        rfs_node_refresh(known, seen);
+    if (!S_ISDIR(seen->attributes.mode))
+        use_copy(parent, &seen->server, &(struct rfs_hash){ 0 }, 0);
+    if (known && may_be_same(known, seen)) {
+        if (known->file)
+            refresh_opened_file(known, seen);
+        else
+            take_attributes(known, seen);
         return rfs_node_get(known);
     }
-    if (known)
+    if (known && known->directory && S_ISDIR(seen->attributes.mode))
+        rfs_node_swap(known);
+    else if (known)
         rfs_node_disown(known);
     return rfs_node_revive(parent, parent->client->nodes->last_id + 1, seen);
 }

@@ -3,41 +3,37 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "fs/client/core/context.h"
-#include "fs/client/replica/replica.h"
+#include "fs/client/names/merge.h"
+#include "fs/client/names/model.h"
+#include "fs/client/names/stuck.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
-/* After this long without an answer, the next replica is asked. */
-#define SERVER_TIMEOUT_US (2 * RFS_SECOND)
+/* How long a new client waits for its first attempt at a server, before it calls that one down. */
+#define FIRST_ATTEMPT_US (2 * RFS_SECOND)
+#define ALL_REPLICAS UINT64_MAX
 
 struct rfs_query_kind {
     enum rfs_message message;
-    /* Returns 0 when the query is answered, 1 to ask the same server for more, or -errno. */
+    /* Takes the next step: asks a server, waits or finishes. */
+    void (*advance)(struct rfs_query *query);
+    /* Returns 0 when the query is answered, 1 if it is to advance, or -errno. */
     int (*decode_reply)(struct rfs_query *query, struct rfs_decoder *reply,
                         struct rfs_error *error);
     /* Answers from memory, if it can, when the servers have not. */
     bool (*fall_back)(struct rfs_query *query);
+    bool optional; /* it falls back as soon as a server fails or is slow */
 };
 
-static void ask(struct rfs_query *query);
-
-static void drop_listing(struct rfs_query *query)
-{
-    if (query->listing)
-        rfs_listing_put(query->listing);
-    query->listing = NULL;
-    query->cookie = 0;
-}
+static void advance(struct rfs_query *query);
 
 void rfs_query_cancel(struct rfs_query *query)
 {
     rfs_call_cancel(&query->call);
     rfs_list_remove(&query->in_waiting);
     rfs_timer_stop(&query->timeout);
-    drop_listing(query);
     rfs_node_put(query->subject, 1);
 }
 
@@ -45,24 +41,333 @@ static void finish(struct rfs_query *query, int result)
 {
     struct rfs_node *subject = query->subject;
 
+    assert(!query->call.session);
     rfs_list_remove(&query->in_waiting);
     query->done(query, result);
     rfs_node_put(subject, 1);
 }
 
-static bool means_absent(int code)
+/* Only an errno that a local filesystem could give reaches the reader. */
+static int readers_errno(const struct rfs_error *error)
 {
-    return code == ENOENT || code == ENOTDIR;
+    bool passes = rfs_means_absent(error->code) || error->code == EACCES ||
+                  error->code == ENAMETOOLONG || error->code == ELOOP;
+
+    return passes ? -error->code : -EIO;
+}
+
+static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
+{
+    const struct rfs_directory *directory = query->subject->directory;
+    uint64_t timeout_us = query->subject->client->settings->timeout_us;
+
+    if (!query->waiting_since_us)
+        query->waiting_since_us = waiting_since_us;
+    /* However short the timeout, a server that has been asked gets the time to answer. */
+    if (directory->survey)
+        timeout_us = rfs_max(timeout_us, RFS_PASS_OVER_AFTER_US + 2 * RETRY_EVERY_US);
+    return rfs_now_us() - query->waiting_since_us < timeout_us ||
+           rfs_now_us() - directory->progress_us < timeout_us;
+}
+
+static void time_out(struct rfs_query *query)
+{
+    if (query->kind->fall_back(query)) {
+        finish(query, 0);
+        return;
+    }
+    rfs_fail(&query->error, RFS_NETWORK, EIO, "no server has answered about '%s' for %s",
+             query->name[0] ? query->name : query->subject->name,
+             rfs_time_text(query->subject->client->settings->timeout_us).text);
+    rfs_error_report(&query->error);
+    finish(query, -EIO);
+}
+
+static void wait_and_retry(struct rfs_query *query)
+{
+    struct rfs_client *client = query->subject->client;
+    uint64_t now = rfs_now_us();
+
+    if (!has_time_left(query, now)) {
+        time_out(query);
+        return;
+    }
+    rfs_list_append(&client->queries->waiting, &query->in_waiting);
+    rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
+}
+
+static void fall_back_or_wait(struct rfs_query *query)
+{
+    if (query->kind->fall_back(query))
+        finish(query, 0);
+    else
+        wait_and_retry(query);
+}
+
+static uint64_t bit_of(const struct rfs_query *query, const struct rfs_hash *server)
+{
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(query->subject->client->replicas, server);
+
+    return replica ? rfs_replica_bit(replica) : 0;
 }
 
 /* Whether what `server` said earlier may still be used: only if it has not answered this query. */
 static bool may_remember(const struct rfs_query *query, const struct rfs_hash *server)
 {
-    const struct rfs_replica *replica =
-        rfs_replica_with_identity(query->subject->client->replicas, server);
-
-    return !query->answered_by || (replica && !(query->answered_by >> replica->number & 1));
+    return !query->answered_by ||
+           (rfs_replicas_may_include(query->subject->client->replicas, server) &&
+            !(query->answered_by & bit_of(query, server)));
 }
+
+/* ---- Asking one replica after another ---- */
+
+/* Whether it is a look-up that only a model's authority may answer. */
+static bool is_for_the_authority(const struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    const struct rfs_node *known;
+    struct rfs_lookup_result entry;
+
+    if (!query->name[0] || !directory->directory->model)
+        return false;
+    known = rfs_node_child(directory, query->name);
+    if (known)
+        return !known->directory;
+    return !directory->listing || !rfs_listing_find(directory->listing, query->name, &entry) ||
+           !S_ISDIR(entry.attributes.mode);
+}
+
+static uint64_t eligible_replicas(const struct rfs_query *query)
+{
+    return is_for_the_authority(query) ? bit_of(query, &query->subject->directory->authority)
+                                       : ALL_REPLICAS;
+}
+
+static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
+{
+    const struct rfs_replicas *replicas = query->subject->client->replicas;
+
+    left_out |= query->answered_by | ~eligible_replicas(query);
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i]->peer.session.up && !(left_out & rfs_replica_bit(replicas->each[i])))
+            return replicas->each[i];
+    }
+    return NULL;
+}
+
+/* A slow replica is asked last, and a stuck one only while no other has answered. */
+static struct rfs_replica *next_replica(const struct rfs_query *query)
+{
+    uint64_t stuck = rfs_stuck_replicas(query->subject);
+    struct rfs_replica *replica = first_replica(query, query->passed_over | stuck);
+
+    if (!replica)
+        replica = first_replica(query, stuck);
+    if (!replica && !(query->answered_by & eligible_replicas(query)))
+        replica = first_replica(query, 0);
+    return replica;
+}
+
+/* The server still answers pings, or the call would have failed, so its disk must be slow. */
+static void still_unanswered(struct rfs_timer *timer)
+{
+    struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
+    uint64_t now = rfs_now_us();
+
+    if (now - query->asked_us < RFS_PASS_OVER_AFTER_US) {
+        rfs_stuck_probe(query->subject, query->asking);
+    } else {
+        query->passed_over |= rfs_replica_bit(query->asking);
+        if (is_for_the_authority(query))
+            rfs_model_need_successor(query->subject);
+        if (!has_time_left(query, query->asked_us) || query->kind->optional) {
+            rfs_call_cancel(&query->call);
+            time_out(query);
+            return;
+        }
+        if (next_replica(query) != query->asking) {
+            rfs_call_cancel(&query->call);
+            advance(query);
+            return;
+        }
+    }
+    rfs_timer_start(query->subject->client->loop, timer, now + RFS_STUCK_PROBE_AFTER_US);
+}
+
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error);
+
+static void send_request(struct rfs_query *query, struct rfs_replica *replica)
+{
+    struct rfs_session *session = &replica->peer.session;
+    const struct rfs_directory_copy *copy =
+        rfs_directory_copy_on(query->subject->directory, &session->server_identity);
+    uint8_t bytes[sizeof(query->inode)];
+    struct rfs_encoder inode = RFS_ENCODER(bytes);
+
+    query->asking = replica;
+    query->server = session->server_identity;
+    query->inode = copy && query->name[0] ? copy->inode : (struct rfs_hash){ 0 };
+    query->asked_us = rfs_now_us();
+    query->call.done = answered;
+    rfs_put_hash(&inode, &query->inode);
+    if (rfs_call_with_path(session, &query->call, query->kind->message, query->subject,
+                           query->name[0] ? query->name : NULL,
+                           rfs_hash_known(&query->inode) ? &inode : NULL)) {
+        finish(query, rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the path is too long"));
+        return;
+    }
+    query->timeout.fire = still_unanswered;
+    rfs_timer_start(query->subject->client->loop, &query->timeout,
+                    query->asked_us + RFS_STUCK_PROBE_AFTER_US);
+}
+
+static void ask_in_turn(struct rfs_query *query)
+{
+    struct rfs_replica *replica = next_replica(query);
+
+    if (replica) {
+        send_request(query, replica);
+    } else if (query->kind->fall_back(query)) {
+        finish(query, 0);
+    } else if (query->overruled) {
+        /* What the client knew has gone, so the answer that it overruled counts after all. */
+        query->overruled = false;
+        query->answered_by = 0;
+        wait_and_retry(query);
+    } else if (query->answered_by & eligible_replicas(query)) {
+        finish(query, readers_errno(&query->error));
+    } else {
+        wait_and_retry(query);
+    }
+}
+
+/* The server has another directory at the subject's path than the look-up expected, or none.
+ * Returns whether the query is to go on as if that server had not been asked. */
+static bool handle_lost_directory(struct rfs_query *query, int code)
+{
+    struct rfs_directory *directory = query->subject->directory;
+    const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, &query->server);
+
+    if (!copy || !rfs_hash_equal(&copy->inode, &query->inode))
+        return true;
+    if (code == ENXIO) {
+        if (is_for_the_authority(query) && rfs_directory_relies_on(directory, &query->server))
+            rfs_model_note_missing(query->subject);
+        return is_for_the_authority(query);
+    }
+    if (rfs_directory_relies_on(directory, &query->server))
+        rfs_node_swap(query->subject);
+    else
+        rfs_directory_forget(directory, &query->server);
+    return true;
+}
+
+static void handle_failure(struct rfs_query *query, const struct rfs_error *cause)
+{
+    struct rfs_error error = *cause;
+
+    if (query->kind->optional) {
+        time_out(query);
+        return;
+    }
+    if (rfs_hash_known(&query->inode) && (error.code == ESTALE || error.code == ENXIO)) {
+        if (handle_lost_directory(query, error.code)) {
+            advance(query);
+            return;
+        }
+        error.code = ENOENT;
+    }
+    if (error.recoverable && error.category != RFS_SESSION) {
+        query->passed_over |= rfs_replica_bit(query->asking);
+        if (!first_replica(query, query->passed_over)) {
+            wait_and_retry(query);
+            return;
+        }
+    }
+    if (!error.recoverable) {
+        /* An error outweighs ENOENT from another server: the name may exist on the first. */
+        if (!query->answered_by || !rfs_means_absent(error.code))
+            query->error = error;
+        query->answered_by |= rfs_replica_bit(query->asking);
+    }
+    advance(query);
+}
+
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
+{
+    struct rfs_query *query = container_of(call, struct rfs_query, call);
+    struct rfs_error own_error;
+    int result = error ? -error->code : query->kind->decode_reply(query, reply, &own_error);
+
+    rfs_timer_stop(&query->timeout);
+    if (result < 0 && !error && !rfs_means_absent(-result)) {
+        struct rfs_error report = own_error;
+
+        rfs_error_prefix(&report, "server %s, asked about '%s'", query->asking->peer.name,
+                         query->name[0] ? query->name : query->subject->name);
+        rfs_error_report(&report);
+    }
+    if (result < 0)
+        handle_failure(query, error ? error : &own_error);
+    else if (result > 0)
+        advance(query);
+    else
+        finish(query, 0);
+}
+
+static void advance(struct rfs_query *query)
+{
+    if (query->subject->directory->swapped)
+        finish(query, rfs_fail(&query->error, RFS_IO, ESTALE,
+                               "the directory '%s' has been replaced on its server",
+                               query->subject->name));
+    else
+        query->kind->advance(query);
+}
+
+static void start(struct rfs_query *query, const struct rfs_query_kind *kind,
+                  struct rfs_node *subject, bool fresh)
+{
+    assert(subject->directory);
+    query->kind = kind;
+    query->subject = rfs_node_get(subject);
+    query->started_us = rfs_now_us();
+    if (fresh && kind->fall_back(query))
+        finish(query, 0);
+    else
+        advance(query);
+}
+
+/* A worker that has just taken a mount over must not take a distant server for one that is down. */
+static bool is_still_connecting(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
+
+        if (!session->up_since_us && !session->last_error.code)
+            return rfs_now_us() - client->queries->created_us < FIRST_ATTEMPT_US;
+    }
+    return false;
+}
+
+/* Counts as a use of the directory, if that is a model's. */
+static enum rfs_model_state state_of(struct rfs_node *directory)
+{
+    if (is_still_connecting(directory->client))
+        return RFS_MODEL_UNDECIDED;
+    return directory->directory->model ? rfs_model_use(directory) : RFS_MODEL_READY;
+}
+
+static void fail_as_gone(struct rfs_query *query)
+{
+    finish(query, rfs_fail(&query->error, RFS_IO, ENOENT, "no server has the directory '%s'",
+                           query->subject->name));
+}
+
+/* ---- Look-ups ---- */
 
 static int decode_lookup_result(struct rfs_query *query, struct rfs_decoder *reply,
                                 struct rfs_lookup_result *seen, struct rfs_error *error)
@@ -76,28 +381,107 @@ static int decode_lookup_result(struct rfs_query *query, struct rfs_decoder *rep
 
 static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
+    struct rfs_node *directory = query->subject;
+    const struct rfs_node *known = rfs_node_child(directory, query->name);
     struct rfs_lookup_result seen;
+    bool is_file;
 
     if (decode_lookup_result(query, reply, &seen, error))
         return -error->code;
-    query->node = rfs_node_adopt(query->subject, &seen);
-    return query->node ? 0 : rfs_fail_memory(error);
+    is_file = !S_ISDIR(seen.attributes.mode);
+    if (directory->directory->swapped || query->asked_us < directory->directory->rebound_us)
+        return 1;
+    if (is_file &&
+        rfs_model_needs_survey(directory, query->asking, query->name, query->started_us)) {
+        query->awaits_survey = true;
+        rfs_survey_start(directory, false);
+        return 1;
+    }
+    if (is_file && directory->directory->model &&
+        !rfs_directory_relies_on(directory->directory, &seen.server))
+        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
+    if (known && rfs_node_overrules(known, &seen)) {
+        query->overruled = true;
+        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
+    }
+    query->node = rfs_node_adopt(directory, &seen);
+    if (!query->node)
+        return rfs_fail_memory(error);
+    if (query->node->target && !query->overruled && !directory->directory->model &&
+        directory->client->replicas->count > 1)
+        rfs_node_retain(query->node);
+    return 0;
 }
 
 static bool remember_child(struct rfs_query *query)
 {
-    struct rfs_node *known = rfs_node_child(query->subject, query->name);
-    const struct rfs_listing *listing = query->subject->listing;
+    struct rfs_node *directory = query->subject;
+    struct rfs_node *known = rfs_node_child(directory, query->name);
+    struct rfs_listing *listing =
+        is_for_the_authority(query) ? directory->directory->model->files : directory->listing;
     struct rfs_lookup_result seen;
 
-    if (known && may_remember(query, &known->server))
+    if (known && may_remember(query, rfs_node_name_server(known)))
         query->node = rfs_node_get(known);
     else if (known)
         rfs_node_disown(known);
-    else if (listing && may_remember(query, &listing->server) &&
-             rfs_listing_find(listing, query->name, &seen))
-        query->node = rfs_node_adopt(query->subject, &seen);
+    else if (listing && rfs_listing_find(listing, query->name, &seen) &&
+             may_remember(query, &seen.server))
+        query->node = rfs_node_adopt(directory, &seen);
     return query->node != NULL;
+}
+
+static void advance_look_up(struct rfs_query *query)
+{
+    enum rfs_model_state state = RFS_MODEL_READY;
+
+    if (is_for_the_authority(query))
+        state = state_of(query->subject);
+    else if (is_still_connecting(query->subject->client))
+        state = RFS_MODEL_UNDECIDED;
+    if (query->awaits_survey && query->subject->directory->survey)
+        state = RFS_MODEL_UNDECIDED;
+    else
+        query->awaits_survey = false;
+
+    if (state == RFS_MODEL_GONE)
+        fail_as_gone(query);
+    else if (state == RFS_MODEL_UNDECIDED)
+        wait_and_retry(query);
+    else if (state == RFS_MODEL_AWAY && remember_child(query))
+        finish(query, 0);
+    else
+        ask_in_turn(query);
+}
+
+void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name)
+{
+    static const struct rfs_query_kind kind = { .message = RFS_LOOKUP,
+                                                .advance = advance_look_up,
+                                                .decode_reply = decode_child,
+                                                .fall_back = remember_child };
+    const struct rfs_node *known = rfs_node_child(parent, name);
+
+    if (!rfs_text_format(query->name, sizeof(query->name), "%s", name))
+        query->done(query,
+                    rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the name is too long"));
+    else if (!rfs_name_valid(name))
+        query->done(query,
+                    rfs_fail(&query->error, RFS_REQUEST, ENOENT, "'%s' is not a name", name));
+    else
+        start(query, &kind, parent, known && rfs_node_fresh_for_us(known));
+}
+
+/* ---- A directory's own attributes ---- */
+
+static int decode_directory(struct rfs_query *query, struct rfs_decoder *reply,
+                            struct rfs_lookup_result *seen, struct rfs_error *error)
+{
+    if (decode_lookup_result(query, reply, seen, error))
+        return -error->code;
+    return S_ISDIR(seen->attributes.mode)
+               ? 0
+               : rfs_fail(error, RFS_IO, ENOTDIR, "it is not a directory");
 }
 
 static int decode_own_attributes(struct rfs_query *query, struct rfs_decoder *reply,
@@ -105,12 +489,10 @@ static int decode_own_attributes(struct rfs_query *query, struct rfs_decoder *re
 {
     struct rfs_lookup_result seen;
 
-    if (decode_lookup_result(query, reply, &seen, error))
+    if (decode_directory(query, reply, &seen, error))
         return -error->code;
-    if (!S_ISDIR(seen.attributes.mode))
-        return rfs_fail(error, RFS_IO, ENOTDIR, "it is not a directory");
     rfs_node_refresh(query->subject, &seen);
-    return 0;
+    return query->subject->directory->swapped;
 }
 
 static bool remember_own_attributes(struct rfs_query *query)
@@ -118,29 +500,161 @@ static bool remember_own_attributes(struct rfs_query *query)
     return query->subject->checked_us != 0;
 }
 
-static int decode_page(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory)
 {
-    int result;
+    static const struct rfs_query_kind kind = { .message = RFS_LOOKUP,
+                                                .advance = ask_in_turn,
+                                                .decode_reply = decode_own_attributes,
+                                                .fall_back = remember_own_attributes };
 
-    if (!query->listing)
-        query->listing = rfs_listing_create(&query->server);
-    if (!query->listing)
-        return rfs_fail_memory(error);
-    query->listing->asked_us = rfs_min(query->listing->asked_us, query->asked_us);
-    result = rfs_listing_add_page(query->listing, reply, &query->cookie, error);
-    if (result == 0)
-        rfs_node_keep_listing(query->subject, query->listing);
-    return result;
+    start(query, &kind, directory, rfs_node_fresh_for_us(directory));
 }
+
+/* The attributes are left alone, or they would alternate between two replicas' times. A symlink in
+ * the directory's place, as after its first publishing, is a swap too. */
+static int decode_confirmation(struct rfs_query *query, struct rfs_decoder *reply,
+                               struct rfs_error *error)
+{
+    struct rfs_directory *directory = query->subject->directory;
+    struct rfs_lookup_result seen;
+
+    if (decode_lookup_result(query, reply, &seen, error))
+        return -error->code;
+    if (rfs_directory_is_contradicted(directory, &seen.server, &seen.attributes.inode,
+                                      seen.asked_us))
+        rfs_node_swap(query->subject);
+    if (!directory->swapped)
+        rfs_directory_note(directory, &seen.server, &seen.attributes.inode, seen.asked_us);
+    return directory->swapped;
+}
+
+static bool assume_confirmed(struct rfs_query *query)
+{
+    (void)query;
+    return true;
+}
+
+static void advance_confirmation(struct rfs_query *query)
+{
+    const struct rfs_directory *directory = query->subject->directory;
+    const struct rfs_hash *server = directory->model ? &directory->authority : &query->server;
+    const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, server);
+    struct rfs_replica *replica =
+        rfs_replica_with_identity(query->subject->client->replicas, server);
+    bool cannot_say = copy && copy->seen_us && !rfs_hash_known(&copy->inode);
+
+    if (state_of(query->subject) == RFS_MODEL_UNDECIDED)
+        wait_and_retry(query);
+    else if (replica && replica->peer.session.up && !cannot_say &&
+             !(rfs_stuck_replicas(query->subject) & rfs_replica_bit(replica)))
+        send_request(query, replica);
+    else
+        finish(query, 0);
+}
+
+void rfs_query_confirm(struct rfs_query *query, struct rfs_node *directory,
+                       const struct rfs_hash *server)
+{
+    static const struct rfs_query_kind kind = { RFS_LOOKUP, advance_confirmation,
+                                                decode_confirmation, assume_confirmed, true };
+
+    query->server = *server;
+    start(query, &kind, directory, false);
+}
+
+/* ---- Listings ---- */
 
 static bool remember_listing(struct rfs_query *query)
 {
-    struct rfs_listing *listing = query->subject->listing;
+    const struct rfs_node *directory = query->subject;
+    struct rfs_listing *listing = directory->listing;
 
-    if (listing && may_remember(query, &listing->server))
-        query->listing = rfs_listing_get(listing);
-    return query->listing != NULL;
+    if (directory->directory->model &&
+        (!listing || listing->asked_us < directory->directory->rebound_us))
+        listing = directory->directory->model->files;
+    query->listing = listing ? rfs_listing_get(listing) : NULL;
+    return listing != NULL;
 }
+
+/* `surveyed` finishes the query. */
+static void advance_listing(struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    enum rfs_model_state state = state_of(directory);
+
+    if (state == RFS_MODEL_GONE) {
+        fail_as_gone(query);
+    } else if (state == RFS_MODEL_UNDECIDED) {
+        wait_and_retry(query);
+    } else if (rfs_node_has_fresh_listing(directory) ||
+               !rfs_replicas_up(directory->client->replicas)) {
+        fall_back_or_wait(query);
+    } else {
+        rfs_survey_start(directory, true);
+        wait_and_retry(query);
+    }
+}
+
+void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
+{
+    static const struct rfs_query_kind kind = { .message = RFS_LIST,
+                                                .advance = advance_listing,
+                                                .fall_back = remember_listing };
+
+    start(query, &kind, directory, false);
+}
+
+/* `result`, `listing` and `error` are those of the merge. */
+static void resume_listing(struct rfs_query *query, const struct rfs_survey *survey, int result,
+                           struct rfs_listing *listing, const struct rfs_error *error)
+{
+    struct rfs_node *directory = query->subject;
+    bool is_recent =
+        survey->started_us + directory->client->settings->attr_timeout_us >= query->started_us;
+
+    if (directory->directory->swapped || survey->partial || !is_recent ||
+        survey->started_us < directory->directory->rebound_us) {
+        advance(query);
+    } else if (result == -EAGAIN || state_of(directory) == RFS_MODEL_UNDECIDED) {
+        wait_and_retry(query);
+    } else if (result) {
+        query->error = *error;
+        finish(query, readers_errno(error));
+    } else {
+        query->listing = rfs_listing_get(listing);
+        finish(query, 0);
+    }
+}
+
+static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
+{
+    struct rfs_queries *queries = container_of(observer, struct rfs_queries, observer);
+    struct rfs_listing *listing = NULL;
+    struct rfs_query *query;
+    struct rfs_error error;
+    struct rfs_list waiting;
+    int result = survey->partial || survey->directory->directory->swapped
+                     ? -EAGAIN
+                     : rfs_merge_listings(survey, &listing, &error);
+
+    rfs_list_init(&waiting);
+    RFS_LIST_EACH (&queries->waiting, other, struct rfs_query, in_waiting) {
+        if (other->subject != survey->directory)
+            continue;
+        rfs_list_remove(&other->in_waiting);
+        rfs_list_append(&waiting, &other->in_waiting);
+    }
+    while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting))) {
+        if (query->kind->message == RFS_LIST)
+            resume_listing(query, survey, result, listing, &error);
+        else
+            advance(query);
+    }
+    if (listing)
+        rfs_listing_put(listing);
+}
+
+/* ---- Space ---- */
 
 static int decode_space(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
@@ -157,218 +671,12 @@ static bool remember_space(struct rfs_query *query)
     return true;
 }
 
-static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
-{
-    if (!query->waiting_since_us)
-        query->waiting_since_us = waiting_since_us;
-    return rfs_now_us() - query->waiting_since_us < query->subject->client->settings->timeout_us;
-}
-
-static void time_out(struct rfs_query *query)
-{
-    if (query->kind->fall_back(query)) {
-        finish(query, 0);
-        return;
-    }
-    rfs_fail(&query->error, RFS_NETWORK, EIO, "no server has answered about '%s' for %s",
-             query->name[0] ? query->name : query->subject->name,
-             rfs_time_text(query->subject->client->settings->timeout_us).text);
-    rfs_error_report(&query->error);
-    finish(query, -EIO);
-}
-
-static void wait_for_a_server(struct rfs_query *query)
-{
-    struct rfs_client *client = query->subject->client;
-    uint64_t now = rfs_now_us();
-
-    if (!has_time_left(query, now)) {
-        time_out(query);
-        return;
-    }
-    rfs_list_append(&client->queries->waiting, &query->in_waiting);
-    rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
-}
-
-static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
-{
-    const struct rfs_replicas *replicas = query->subject->client->replicas;
-
-    for (size_t i = 0; i < replicas->count; i++) {
-        if (replicas->each[i]->peer.session.up &&
-            !((query->answered_by | left_out) >> replicas->each[i]->number & 1))
-            return replicas->each[i];
-    }
-    return NULL;
-}
-
-/* Returns whether there is another replica to turn to. */
-static bool pass_over(struct rfs_query *query)
-{
-    query->passed_over |= (uint64_t)1 << query->asking;
-    return first_replica(query, query->passed_over) != NULL;
-}
-
-/* The server still answers pings, or the call would have failed, so its disk must be stuck. */
-static void timed_out(struct rfs_timer *timer)
-{
-    struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
-    bool time_left = has_time_left(query, query->asked_us);
-    bool elsewhere = pass_over(query);
-
-    if (time_left && !elsewhere) {
-        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + SERVER_TIMEOUT_US);
-        return;
-    }
-    rfs_call_cancel(&query->call);
-    drop_listing(query);
-    if (elsewhere)
-        ask(query);
-    else
-        time_out(query);
-}
-
-static void send_request(struct rfs_query *query, struct rfs_session *session)
-{
-    uint8_t bytes[PATH_MAX + 16];
-    struct rfs_encoder body = RFS_ENCODER(bytes);
-    char path[PATH_MAX];
-
-    if (rfs_node_path(query->subject, query->name[0] ? query->name : NULL, path)) {
-        finish(query, rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the path is too long"));
-        return;
-    }
-    rfs_put_text(&body, path);
-    if (query->kind->message == RFS_LIST)
-        rfs_put_u64(&body, query->cookie);
-    query->server = session->server_identity;
-    query->asked_us = rfs_now_us();
-    rfs_session_call(session, &query->call, query->kind->message, &body);
-    query->timeout.fire = timed_out;
-    rfs_timer_start(query->subject->client->loop, &query->timeout,
-                    query->asked_us + SERVER_TIMEOUT_US);
-}
-
-static void handle_failure(struct rfs_query *query, const struct rfs_error *error)
-{
-    drop_listing(query);
-    if (error->recoverable && error->category != RFS_SESSION && !pass_over(query)) {
-        wait_for_a_server(query);
-        return;
-    }
-    if (!error->recoverable) {
-        /* An error outweighs ENOENT from another server: the name may exist on the first. */
-        if (!query->answered_by || !means_absent(error->code))
-            query->error = *error;
-        query->answered_by |= (uint64_t)1 << query->asking;
-    }
-    ask(query);
-}
-
-static void report_bad_answer(const struct rfs_query *query, const struct rfs_error *cause)
-{
-    struct rfs_error error = *cause;
-
-    rfs_error_prefix(&error, "server %s, asked about '%s'",
-                     container_of(query->session, struct rfs_peer, session)->name,
-                     query->name[0] ? query->name : query->subject->name);
-    rfs_error_report(&error);
-}
-
-static void answered(struct rfs_call *call, struct rfs_decoder *reply,
-                     const struct rfs_error *error)
-{
-    struct rfs_query *query = container_of(call, struct rfs_query, call);
-    struct rfs_error own_error;
-    int result = error ? -error->code : query->kind->decode_reply(query, reply, &own_error);
-
-    rfs_timer_stop(&query->timeout);
-    if (result < 0 && !error && !means_absent(-result))
-        report_bad_answer(query, &own_error);
-    if (result > 0)
-        query->waiting_since_us = 0;
-    if (result < 0)
-        handle_failure(query, error ? error : &own_error);
-    else if (result > 0)
-        send_request(query, query->session);
-    else
-        finish(query, 0);
-}
-
-/* Only an errno that a local filesystem could give reaches the reader. */
-static int readers_errno(const struct rfs_error *error)
-{
-    bool passes = means_absent(error->code) || error->code == EACCES ||
-                  error->code == ENAMETOOLONG || error->code == ELOOP;
-
-    return passes ? -error->code : -EIO;
-}
-
-static void ask(struct rfs_query *query)
-{
-    struct rfs_replica *replica = first_replica(query, query->passed_over);
-
-    if (!replica)
-        replica = first_replica(query, 0);
-
-    if (replica) {
-        query->asking = replica->number;
-        query->session = &replica->peer.session;
-        query->call.done = answered;
-        send_request(query, query->session);
-    } else if (query->kind->fall_back(query)) {
-        finish(query, 0);
-    } else if (query->answered_by) {
-        finish(query, readers_errno(&query->error));
-    } else {
-        wait_for_a_server(query);
-    }
-}
-
-static void start(struct rfs_query *query, const struct rfs_query_kind *kind,
-                  struct rfs_node *subject, bool fresh)
-{
-    query->kind = kind;
-    query->subject = rfs_node_get(subject);
-    if (fresh && kind->fall_back(query))
-        finish(query, 0);
-    else
-        ask(query);
-}
-
-void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name)
-{
-    static const struct rfs_query_kind kind = { RFS_LOOKUP, decode_child, remember_child };
-    const struct rfs_node *known = rfs_node_child(parent, name);
-
-    if (!rfs_text_format(query->name, sizeof(query->name), "%s", name))
-        query->done(query,
-                    rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the name is too long"));
-    else if (!rfs_name_valid(name))
-        query->done(query,
-                    rfs_fail(&query->error, RFS_REQUEST, ENOENT, "'%s' is not a name", name));
-    else
-        start(query, &kind, parent, known && rfs_node_fresh_for_us(known));
-}
-
-void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory)
-{
-    static const struct rfs_query_kind kind = { RFS_LOOKUP, decode_own_attributes,
-                                                remember_own_attributes };
-
-    start(query, &kind, directory, rfs_node_fresh_for_us(directory));
-}
-
-void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
-{
-    static const struct rfs_query_kind kind = { RFS_LIST, decode_page, remember_listing };
-
-    start(query, &kind, directory, rfs_node_has_fresh_listing(directory));
-}
-
 void rfs_query_space(struct rfs_query *query, struct rfs_node *any)
 {
-    static const struct rfs_query_kind kind = { RFS_STATFS, decode_space, remember_space };
+    static const struct rfs_query_kind kind = { .message = RFS_STATFS,
+                                                .advance = ask_in_turn,
+                                                .decode_reply = decode_space,
+                                                .fall_back = remember_space };
 
     start(query, &kind, any->client->nodes->root, false);
 }
@@ -381,7 +689,7 @@ static void retry_waiting(struct rfs_timer *timer)
 
     rfs_list_take_all(&waiting, &queries->waiting);
     while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting)))
-        ask(query);
+        advance(query);
 }
 
 static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
@@ -392,11 +700,13 @@ static void replica_changed(struct rfs_observer *observer, const struct rfs_repl
 
 void rfs_queries_init(struct rfs_client *client)
 {
-    static const struct rfs_observer_ops ops = { .replica_changed = replica_changed };
+    static const struct rfs_observer_ops ops = { .replica_changed = replica_changed,
+                                                 .directory_surveyed = surveyed };
     struct rfs_queries *queries = client->queries;
 
     rfs_list_init(&queries->waiting);
     queries->retry.fire = retry_waiting;
+    queries->created_us = rfs_now_us();
     rfs_observer_attach(&queries->observer, client, &ops);
 }
 

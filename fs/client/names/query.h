@@ -1,8 +1,12 @@
-/* Look-ups, listings and statfs, which are sent to the replicas in their order.
+/* Look-ups, listings and statfs.
  *
- * The first replica that is up and not stuck answers. A name is absent only if all replicas that
- * are up say so. If none is up, the query is answered from what the client remembers. Failing that
- * it waits, and ends with -EIO after the `timeout` option's time.
+ * A look-up goes to the replicas in their order, and the first that has the name answers. A name is
+ * absent only if all replicas that are up, and are not stuck, say so. In a model's directory only
+ * the authority is asked about files (model.h). A listing is merged from all replicas (merge.h).
+ *
+ * If no server can be asked, the query is answered from what the client remembers. Failing that it
+ * waits, and ends with -EIO after the `timeout` option's time. A query about a directory that has
+ * been swapped ends with -ESTALE, and the caller should resolve its path again.
  *
  * Threads: the loop's thread only.
  */
@@ -11,11 +15,12 @@
 
 #include "fs/client/core/observer.h"
 #include "fs/client/names/node.h"
-#include "transport/client/session.h"
+#include "fs/client/replica/replica.h"
 
 struct rfs_queries {
     struct rfs_observer observer;
-    struct rfs_list waiting; /* for a server to come up */
+    struct rfs_list waiting; /* for a server to come up, a survey or a model's failover */
+    uint64_t created_us;
     struct rfs_timer retry;
     struct rfs_space last_space;
 };
@@ -33,16 +38,18 @@ struct rfs_query {
     /* The rest is private. */
     const struct rfs_query_kind *kind;
     struct rfs_node *subject;
-    char name[NAME_MAX + 1]; /* a child of the subject, or empty for the subject itself */
-    struct rfs_session *session;
+    char name[NAME_MAX + 1];    /* a child of the subject, or empty for the subject itself */
+    struct rfs_replica *asking; /* valid while the call is outstanding, and in its `done` */
     struct rfs_call call;
     struct rfs_hash server;
-    uint64_t answered_by; /* a bit for each replica's number */
-    uint64_t passed_over; /* the same, for those that were slow or busy */
-    unsigned asking;
+    struct rfs_hash inode; /* the subject's on that server, as a look-up expects it */
+    uint64_t answered_by;  /* a bit for each replica's number */
+    uint64_t passed_over;  /* the same, for those that were slow or busy */
+    bool overruled;        /* an answer was set aside for what the client knew */
+    bool awaits_survey;
     struct rfs_timer timeout;
+    uint64_t started_us;
     uint64_t asked_us;
-    uint64_t cookie;
     uint64_t waiting_since_us;
     struct rfs_list in_waiting;
 };
@@ -50,6 +57,10 @@ struct rfs_query {
 void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name);
 /* Brings a directory's attributes up to date, if they are stale and it is still there. */
 void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory);
+/* Asks `server`, or a model's authority, whether the directory is still the one at its path. It
+ * fails only with -ESTALE, and succeeds if that server cannot say. */
+void rfs_query_confirm(struct rfs_query *query, struct rfs_node *directory,
+                       const struct rfs_hash *server);
 void rfs_query_list(struct rfs_query *query, struct rfs_node *directory);
 void rfs_query_space(struct rfs_query *query, struct rfs_node *any);
 

@@ -122,6 +122,21 @@ struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replica
     return found;
 }
 
+bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
+{
+    return rfs_replica_with_identity(replicas, identity) ||
+           rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 });
+}
+
+uint64_t rfs_replicas_up(const struct rfs_replicas *replicas)
+{
+    uint64_t up = 0;
+
+    for (size_t i = 0; i < replicas->count; i++)
+        up |= replicas->each[i]->peer.session.up ? rfs_replica_bit(replicas->each[i]) : 0;
+    return up;
+}
+
 struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease)
 {
     return container_of(lease->leases, struct rfs_replica, leases);

@@ -40,6 +40,11 @@ struct rfs_replicas {
     bool quiet; /* failures to connect are not logged, because the first mount reports them */
 };
 
+static inline uint64_t rfs_replica_bit(const struct rfs_replica *replica)
+{
+    return (uint64_t)1 << replica->number;
+}
+
 /* It starts quiet, with no replica. */
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);
 /* Turns the loop until every link is closed. Every replica must have been removed. */
@@ -55,6 +60,10 @@ void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index);
 /* The replica that has, or last had, a session with the server of this identity; or NULL. */
 struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replicas,
                                               const struct rfs_hash *identity);
+/* Whether that server is one of the replicas, or could be one that has never been reached. */
+bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
+/* A bit for each replica whose session is up, by number. */
+uint64_t rfs_replicas_up(const struct rfs_replicas *replicas);
 /* The replica whose server granted the lease, or was asked for it. */
 struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease);
 /* Whether any replica has a path for data. */

@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define MISS_CACHED_US RFS_SECOND
-/* A file's node is one version, so its attributes never change. */
+/* A file's size never changes, and its other attributes only with the answer to a look-up. */
 #define FOREVER_SECONDS 1e9
 /* Small, because llama.cpp aligns direct I/O to it. */
 #define BLOCK_SIZE 4096
@@ -46,7 +46,7 @@ static struct stat status_of(const struct rfs_mount *mount, const struct rfs_nod
     uint64_t mode = S_ISDIR(attributes->mode) ? settings->dir_mode : settings->file_mode;
 
     return (struct stat){
-        .st_ino = rfs_inode_number(node->parent, node->name, attributes),
+        .st_ino = rfs_inode_number(node->parent, node->name),
         .st_mode = (attributes->mode & S_IFMT) |
                    overridden(S_ISLNK(attributes->mode) ? RFS_OPTION_UNSET : mode,
                               attributes->mode & ALLPERMS),
@@ -196,20 +196,32 @@ static void read_link(fuse_req_t fuse, fuse_ino_t id)
     }
 }
 
-static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
+static void confirmed(struct rfs_query *query, int result)
 {
-    struct rfs_mount *mount = fuse_req_userdata(fuse);
-    struct rfs_handle *handle = rfs_handle_create(mount, mount->dispatched->header.unique);
+    struct rfs_request *request = &request_of(query)->base;
+    struct rfs_handle *handle =
+        result ? NULL : rfs_handle_create(request->mount, request->entry->header.unique);
 
-    (void)id;
     if (!handle) {
-        fuse_reply_err(fuse, ENOMEM);
+        rfs_request_fail(request, result ? -result : ENOMEM);
         return;
     }
-    information->fh = handle->entry.key;
-    rfs_handle_record(mount, handle);
-    if (fuse_reply_open(fuse, information))
-        rfs_handle_destroy(mount, handle);
+    rfs_handle_record(request->mount, handle);
+    if (fuse_reply_open(request->fuse, &(struct fuse_file_info){ .fh = handle->entry.key }))
+        rfs_handle_destroy(request->mount, handle);
+    rfs_request_destroy(request);
+}
+
+/* After ESTALE from an open the kernel resolves the path again, which it does not for a read of the
+ * directory. So a swap must be found here. */
+static void open_directory(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *information)
+{
+    struct rfs_node *node = rfs_request_node(fuse, id);
+    struct name_request *request = node ? create_request(fuse, confirmed) : NULL;
+
+    (void)information;
+    if (request)
+        rfs_query_confirm(&request->query, node, &node->server);
 }
 
 static void describe_dot(struct rfs_node *directory, size_t position,
@@ -220,7 +232,7 @@ static void describe_dot(struct rfs_node *directory, size_t position,
 
     rfs_text_format(seen->name, sizeof(seen->name), "%s", position ? ".." : ".");
     status->st_mode = S_IFDIR;
-    status->st_ino = rfs_inode_number(node->parent, node->name, &node->attributes);
+    status->st_ino = rfs_inode_number(node->parent, node->name);
 }
 
 /* Returns the entry's size, and adds it only if that fits. */
@@ -238,13 +250,14 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     } else {
         rfs_listing_entry(request->handle->listing, request->position - DOT_ENTRIES, &seen);
         entry.attr.st_mode = seen.attributes.mode;
-        entry.attr.st_ino = rfs_inode_number(directory, seen.name, &seen.attributes);
+        entry.attr.st_ino = rfs_inode_number(directory, seen.name);
     }
     if (!request->plus)
         return fuse_add_direntry(fuse, buffer, room, seen.name, &entry.attr, next);
     /* An entry without a node is only a name, which is all that a listing is good for once one of
      * its files is known to have changed. */
-    if (request->position >= DOT_ENTRIES && !request->handle->listing->expired &&
+    if (request->position >= DOT_ENTRIES &&
+        rfs_node_trusts_listing(directory, request->handle->listing) &&
         fuse_add_direntry_plus(fuse, NULL, 0, seen.name, NULL, 0) <= room) {
         node = rfs_node_adopt(directory, &seen);
         if (node) {

@@ -6,7 +6,7 @@
 #include <assert.h>
 
 #define HEADER_SIZE 5
-/* Enough for any record but a listing's. */
+/* Enough for any record but a listing's or a directory's. */
 #define RECORD_ROOM (2 * (size_t)PATH_MAX)
 #define SLACK RFS_MIB
 #define RETRY_US RFS_SECOND
@@ -77,6 +77,15 @@ static void write_contents(struct rfs_state_log *log, const struct rfs_file *fil
     }
 }
 
+static void write_directory(struct rfs_state_log *log, const struct rfs_node *directory)
+{
+    struct rfs_encoder record =
+        begin(log, RFS_RECORD_DIRECTORY, rfs_directory_export_size(directory));
+
+    rfs_directory_export(directory, &record);
+    end(log, &record);
+}
+
 static void write_node(struct rfs_state_log *log, struct rfs_node *node)
 {
     struct rfs_encoder record = begin(log, RFS_RECORD_NODE, 0);
@@ -87,6 +96,8 @@ static void write_node(struct rfs_state_log *log, struct rfs_node *node)
     end(log, &record);
     if (node->file)
         write_contents(log, node->file);
+    if (node->directory)
+        write_directory(log, node);
     write_lookups(log, node);
 }
 
@@ -111,10 +122,7 @@ static void include_listing(struct rfs_state_log *log, struct rfs_listing *listi
     listing->mark = ++log->last_mark;
     record = begin(log, RFS_RECORD_LISTING, listing->byte_count);
     rfs_put_u64(&record, listing->mark);
-    rfs_put_bytes(&record, listing->bytes, listing->byte_count);
-    rfs_put_text(&record, "");
-    rfs_put_u8(&record, 0);
-    rfs_put_u64(&record, 0);
+    rfs_listing_export(listing, &record);
     end(log, &record);
 }
 
@@ -203,6 +211,12 @@ static void node_disowned(struct rfs_observer *observer, const struct rfs_node *
         write_lookups(log_of(observer), node);
 }
 
+static void directory_changed(struct rfs_observer *observer, const struct rfs_node *directory)
+{
+    if (is_recorded(log_of(observer), directory->mark))
+        write_directory(log_of(observer), directory);
+}
+
 static void file_changed(struct rfs_observer *observer, const struct rfs_file *file)
 {
     if (is_recorded(log_of(observer), file->node->mark))
@@ -226,7 +240,7 @@ static void write_everything(struct rfs_state_log *log)
 
     include_node(log, rfs_client_root(client));
     for (struct rfs_node *node = NULL; (node = rfs_client_next_node(client, node));) {
-        if (node->lookups)
+        if (node->lookups || rfs_node_is_retained(node))
             include_node(log, node);
     }
     log->ops->rewriting(log);
@@ -262,6 +276,7 @@ void rfs_state_log_start(struct rfs_state_log *log)
 {
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
                                                  .node_disowned = node_disowned,
+                                                 .directory_changed = directory_changed,
                                                  .file_changed = file_changed,
                                                  .extent_fixed = extent_fixed };
 

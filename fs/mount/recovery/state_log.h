@@ -1,7 +1,7 @@
 /* What the next worker must know: the nodes and handles that the kernel has, the nodes of resident
- * files, the bytes that each file is bound to, and the sessions. state_log.c writes these as
- * records in a buffer, and restore.c reads them. Messages and stats call the state log "the
- * ledger".
+ * files, the bytes that each file is bound to, each model's authority and opened files, and the
+ * sessions. state_log.c writes these as records in a buffer, and restore.c reads them. Messages and
+ * stats call the state log "the ledger".
  *
  * A fact is recorded before the kernel is told anything that depends on it, and withdrawn only
  * after the kernel has released it. So a crash can leave too much in the state log, but never too
@@ -38,6 +38,8 @@ enum rfs_record_kind {
     RFS_RECORD_RELEASE = 7,
     /* see rfs_session_export */
     RFS_RECORD_SESSION = 8,
+    /* see rfs_directory_export */
+    RFS_RECORD_DIRECTORY = 9,
 };
 
 struct rfs_state_log;

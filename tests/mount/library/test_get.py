@@ -157,7 +157,7 @@ def test_takeover_after_a_resume_does_not_keep_the_earlier_bytes(cluster, out):
     cluster.publish(twin, "twin")
     origin, replica = cluster.serve("origin"), cluster.serve("twin")
     # A file that is open for writing gets no digest, which would tell the two apart.
-    with open(origin.path(FILE.name), "ab"), open(replica.path(FILE.name), "ab"):
+    with open(origin.path(FILE.name), "ab"):
         safe = interrupt(cluster, remote_name([origin], FILE.name), out)
         process = start_get(cluster, *SLOWLY, remote_name([origin, replica], FILE.name), out)
         wait_until("it has resumed", lambda: marked_bytes(out) > safe)

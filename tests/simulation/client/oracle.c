@@ -28,8 +28,9 @@ static bool belongs_to(const struct copy *copy, uint64_t extent, uint8_t edition
 
 void oracle_note_node(const struct rfs_node *node)
 {
-    if (!history_of(node)->origin)
+    if (!history_of(node)->origin || !node->file)
         history_of(node)->origin = server_copy_with(&node->attributes.version);
+    history_of(node)->found_elsewhere |= rfs_hash_known(&node->named.server);
 }
 
 static void origin_changed(struct rfs_observer *observer, struct rfs_file *file)
@@ -109,6 +110,9 @@ void oracle_check_error(const struct reader *reader, int result)
     const struct copy *origin = history_of(reader->node)->origin;
 
     REQUIRE(result == -EIO || result == -ESTALE);
+    /* The name has led to another replica's copy, which could not be proven equal. */
+    if (result == -ESTALE && reader->state == OPENING && history_of(reader->node)->found_elsewhere)
+        return;
     REQUIRE(!stayed_healthy(origin));
     REQUIRE(!stayed_healthy(reader->spared_copy));
     /* An open is also stale if the origin is away and a replica has another version. */

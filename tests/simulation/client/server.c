@@ -26,6 +26,14 @@ struct lease {
     uint64_t stamp;
 };
 
+/* A look-up or a listing that waits for the disk. */
+struct name_request {
+    struct rfs_list in_server;
+    enum rfs_message type;
+    uint64_t id;
+    int file; /* -1 for the root */
+};
+
 static struct rfs_hash version_of(const struct copy *copy)
 {
     return (struct rfs_hash){ { (uint8_t)(copy - world.copies + 1) } };
@@ -76,20 +84,69 @@ static struct copy *copy_at_path(const struct server *server, struct rfs_decoder
     return server->named[path[0] - '0'];
 }
 
-/* Answers a look-up, which ignores the digest, or an open. */
-static void describe(struct server *server, uint64_t id, const struct copy *copy)
+static void put_attributes(struct rfs_encoder *body, const struct copy *copy)
 {
     const struct rfs_attributes attributes = { .mode = S_IFREG | 0444,
                                                .size = world.sizes[copy->file],
                                                .modified.tv_sec = copy->modified,
                                                .version = version_of(copy) };
+
+    rfs_put_attributes(body, &attributes, "");
+}
+
+/* Answers a look-up, which ignores the digest, or an open. */
+static void describe(struct server *server, uint64_t id, const struct copy *copy)
+{
     const struct rfs_hash digest = digest_of(copy);
     uint8_t bytes[256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    rfs_put_attributes(&body, &attributes, "");
+    put_attributes(&body, copy);
     rfs_put_hash(&body, &digest);
     peer_send(server, RFS_REPLY, id, &body);
+}
+
+static void describe_root(struct server *server, uint64_t id, enum rfs_message type)
+{
+    uint8_t bytes[512];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    if (type == RFS_LOOKUP)
+        rfs_put_attributes(&body, &(struct rfs_attributes){ .mode = S_IFDIR | 0555 }, "");
+    for (unsigned file = 0; type == RFS_LIST && file < FILES; file++) {
+        rfs_put_text(&body, (char[]){ (char)('0' + file), '\0' });
+        put_attributes(&body, server->named[file]);
+    }
+    rfs_put_text(&body, "");
+    rfs_put_u8(&body, 0);
+    rfs_put_u64(&body, 0);
+    peer_send(server, RFS_REPLY, id, &body);
+}
+
+static void answer_name_requests(struct server *server)
+{
+    struct name_request *request;
+
+    while (server->disk != DISK_HANGS &&
+           (request = RFS_LIST_POP(&server->name_requests, struct name_request, in_server))) {
+        if (request->file < 0)
+            describe_root(server, request->id, request->type);
+        else
+            describe(server, request->id, server->named[request->file]);
+        free(request);
+    }
+}
+
+static void request_name(struct server *server, enum rfs_message type, uint64_t id,
+                         struct rfs_decoder *body)
+{
+    struct name_request *request = world_allocate(sizeof(*request));
+
+    *request = (struct name_request){
+        .type = type, .id = id, .file = body->data[0] ? (int)copy_at_path(server, body)->file : -1
+    };
+    rfs_list_append(&server->name_requests, &request->in_server);
+    answer_name_requests(server);
 }
 
 static struct handle *find_handle(const struct server *server, uint64_t id)
@@ -246,8 +303,8 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
 {
     switch (type) {
     case RFS_LOOKUP:
-        if (server->disk != DISK_HANGS)
-            describe(server, id, copy_at_path(server, body));
+    case RFS_LIST:
+        request_name(server, type, id, body);
         break;
     case RFS_OPEN:
         open_file(server, id, body);
@@ -270,6 +327,7 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
 void server_set_disk(struct server *server, enum disk disk)
 {
     server->disk = disk;
+    answer_name_requests(server);
     RFS_LIST_EACH (&server->leases, lease, struct lease, in_server) {
         if (lease->expires_us == RFS_NEVER)
             read_disk(lease);
@@ -290,6 +348,9 @@ void server_end_session(struct server *server)
         close_handle(handle);
     RFS_LIST_EACH (&server->leases, lease, struct lease, in_server)
         end_lease(lease);
+    RFS_LIST_EACH (&server->name_requests, request, struct name_request, in_server)
+        free(request);
+    rfs_list_init(&server->name_requests);
     rfs_timer_stop(&server->digest_timer);
 }
 
@@ -314,6 +375,7 @@ void server_init(struct server *server)
     rfs_list_init(&server->messages);
     rfs_list_init(&server->transfers);
     rfs_list_init(&server->handles);
+    rfs_list_init(&server->name_requests);
     rfs_list_init(&server->leases);
     server->lease_us = world_one_in(3) ? 40 * RFS_MILLISECOND : 30 * RFS_SECOND;
 }

@@ -58,6 +58,7 @@ struct server {
     uint64_t last_arrival_us;
 
     struct copy *named[FILES];
+    struct rfs_list name_requests;
     struct rfs_list handles;
     struct rfs_list leases;
     struct rfs_timer digest_timer;
@@ -72,6 +73,7 @@ struct server {
 /* What the readers have been given of one node. */
 struct history {
     const struct copy *origin;
+    bool found_elsewhere;          /* a look-up has found another copy under its name */
     uint8_t editions[MAX_EXTENTS]; /* 0 for an extent that nobody has read */
 };
 

@@ -1,0 +1,235 @@
+#include "fs/client/file/model_failover.h"
+
+#include "fs/client/core/context.h"
+#include "fs/client/file/comparison.h"
+#include "fs/client/file/open.h"
+#include "fs/client/names/model.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define ADVANCE_EVERY_US (10 * RFS_MILLISECOND)
+/* A successor that makes no progress for this long gives way to the next. */
+#define STALL_US (2 * RFS_SOURCE_DISK_TIMEOUT_US)
+
+enum { FILES_COMPARED_AT_ONCE = 4 };
+
+/* From the best to the worst. A model is as its worst file. */
+enum verdict { MATCHES, PENDING, FAILS, DIFFERS };
+
+/* A file that the failover holds open. */
+struct member {
+    struct rfs_table_entry by_node;
+    struct rfs_file *file;
+};
+
+struct model_failover {
+    struct rfs_node *directory;
+    struct rfs_listing *successor;
+    struct rfs_table members;
+    uint64_t progress_us;
+    unsigned comparisons; /* under way, as counted in this pass */
+    struct rfs_timer advance;
+    struct rfs_list in_all;
+};
+
+static void close_member(struct rfs_table_entry *entry)
+{
+    struct member *member = container_of(entry, struct member, by_node);
+
+    rfs_file_close_internal(member->file);
+    free(member);
+}
+
+static void destroy(struct model_failover *failover)
+{
+    rfs_timer_stop(&failover->advance);
+    rfs_list_remove(&failover->in_all);
+    rfs_table_clear(&failover->members, close_member);
+    rfs_listing_put(failover->successor);
+    rfs_node_put(failover->directory, 1);
+    free(failover);
+}
+
+/* Returns false without memory. */
+static bool hold_open(struct model_failover *failover, struct rfs_node *node)
+{
+    struct member *member;
+
+    if (rfs_table_find(&failover->members, node->id))
+        return true;
+    member = malloc(sizeof(*member));
+    if (member)
+        member->file = rfs_file_open_at_once(node);
+    if (!member || !member->file) {
+        free(member);
+        return false;
+    }
+    rfs_file_mark_internal(member->file);
+    rfs_table_insert(&failover->members, &member->by_node, node->id);
+    return true;
+}
+
+/* A file that is shorter on a half-copied authority is left out. It gets a new node afterwards. */
+static bool open_listed_files(struct model_failover *failover)
+{
+    const struct rfs_listing *files = failover->directory->directory->model->files;
+    struct rfs_lookup_result entry;
+    struct rfs_lookup_result theirs;
+    bool opened = true;
+
+    for (size_t i = 0; files && opened && i < files->count; i++) {
+        struct rfs_node *node;
+
+        rfs_listing_entry(files, i, &entry);
+        if (!S_ISREG(entry.attributes.mode) ||
+            !rfs_listing_find(failover->successor, entry.name, &theirs) ||
+            theirs.attributes.size != entry.attributes.size)
+            continue;
+        node = rfs_node_adopt(failover->directory, &entry);
+        opened = node && (!S_ISREG(node->attributes.mode) || hold_open(failover, node));
+        if (node)
+            rfs_node_put(node, 1);
+    }
+    return opened;
+}
+
+/* Whether the successor must have this file's bytes. One that both replicas have lost is no part of
+ * the model any more. */
+static bool must_match(const struct model_failover *failover, const struct rfs_node *node)
+{
+    return node->file && rfs_model_covers(node) &&
+           (node->current || rfs_listing_find(failover->successor, node->name, NULL));
+}
+
+static enum verdict judge(struct model_failover *failover, struct rfs_file *file,
+                          const struct rfs_replica *replica)
+{
+    struct rfs_source *source = rfs_file_source_on(file, replica, false);
+
+    rfs_sources_ask_again(file);
+    if (!source || source->state == RFS_SOURCE_UNASKED || source->state == RFS_SOURCE_ASKING)
+        return PENDING;
+    if (source->state == RFS_SOURCE_REFUSED)
+        return FAILS;
+    if (rfs_source_matches(source))
+        return MATCHES;
+    if (source->being_written)
+        return FAILS;
+    /* A source that has been open for long may hold a version that its server has replaced. */
+    if (!rfs_source_may_match(source)) {
+        struct rfs_lookup_result entry;
+
+        return rfs_listing_find(failover->successor, file->node->name, &entry) &&
+                       rfs_hash_equal(&entry.attributes.version, &source->attributes.version)
+                   ? DIFFERS
+                   : FAILS;
+    }
+    if (!file->comparison && failover->comparisons < FILES_COMPARED_AT_ONCE)
+        rfs_comparison_start(source);
+    failover->comparisons += file->comparison != NULL;
+    failover->progress_us = rfs_max(failover->progress_us, file->compared_us);
+    return PENDING;
+}
+
+static enum verdict judge_all(struct model_failover *failover, const struct rfs_replica *replica)
+{
+    struct rfs_directory *directory = failover->directory->directory;
+    enum verdict worst = MATCHES;
+
+    failover->comparisons = 0;
+    RFS_LIST_EACH (&directory->children, child, struct rfs_node, in_parent) {
+        enum verdict verdict;
+
+        if (!must_match(failover, child))
+            continue;
+        verdict = hold_open(failover, child) ? judge(failover, child->file, replica) : FAILS;
+        worst = verdict > worst ? verdict : worst;
+    }
+    return worst;
+}
+
+/* Those who wait for any file or name of the model do not time out while the comparison moves. */
+static void share_progress(const struct model_failover *failover)
+{
+    struct rfs_directory *directory = failover->directory->directory;
+
+    RFS_LIST_EACH (&directory->children, child, struct rfs_node, in_parent) {
+        if (!must_match(failover, child))
+            continue;
+        directory->progress_us = rfs_max(directory->progress_us, child->file->compared_us);
+        child->file->progress_us = rfs_max(child->file->progress_us, directory->progress_us);
+    }
+}
+
+static void move_files(struct model_failover *failover, const struct rfs_replica *replica)
+{
+    RFS_LIST_EACH (&failover->directory->directory->children, child, struct rfs_node, in_parent) {
+        if (must_match(failover, child))
+            rfs_file_change_origin(rfs_file_source_on(child->file, replica, false));
+    }
+    rfs_model_accept_successor(failover->directory);
+}
+
+static void advance(struct rfs_timer *timer)
+{
+    struct model_failover *failover = container_of(timer, struct model_failover, advance);
+    struct rfs_node *directory = failover->directory;
+    const struct rfs_model *model = directory->directory->model;
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(directory->client->replicas, &failover->successor->server);
+    enum verdict verdict = FAILS;
+
+    /* The directory has been swapped meanwhile. */
+    if (!model || model->successor != failover->successor) {
+        destroy(failover);
+        return;
+    }
+    if (replica && replica->peer.session.up && rfs_model_wants_successor(directory))
+        verdict = judge_all(failover, replica);
+    if (verdict == PENDING && rfs_now_us() - failover->progress_us < STALL_US) {
+        share_progress(failover);
+        rfs_timer_start(directory->client->loop, timer, rfs_now_us() + ADVANCE_EVERY_US);
+        return;
+    }
+    if (verdict == MATCHES)
+        move_files(failover, replica);
+    else
+        rfs_model_reject_successor(directory, verdict == DIFFERS);
+    destroy(failover);
+}
+
+static void successor_chosen(struct rfs_observer *observer, struct rfs_node *directory)
+{
+    struct rfs_model_failovers *failovers =
+        container_of(observer, struct rfs_model_failovers, observer);
+    struct model_failover *failover = calloc(1, sizeof(*failover));
+
+    if (failover) {
+        failover->directory = rfs_node_get(directory);
+        failover->successor = rfs_listing_get(directory->directory->model->successor);
+        failover->progress_us = rfs_now_us();
+        failover->advance.fire = advance;
+        rfs_list_append(&failovers->all, &failover->in_all);
+        rfs_timer_soon(directory->client->loop, &failover->advance);
+    }
+    if (failover && open_listed_files(failover))
+        return;
+    rfs_model_reject_successor(directory, false);
+    if (failover)
+        destroy(failover);
+}
+
+void rfs_model_failovers_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .successor_chosen = successor_chosen };
+
+    rfs_list_init(&client->model_failovers->all);
+    rfs_observer_attach(&client->model_failovers->observer, client, &ops);
+}
+
+void rfs_model_failovers_stop(struct rfs_client *client)
+{
+    RFS_LIST_EACH (&client->model_failovers->all, failover, struct model_failover, in_all)
+        destroy(failover);
+}

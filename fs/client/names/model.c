@@ -1,0 +1,469 @@
+#include "fs/client/names/model.h"
+
+#include "common/log.h"
+#include "fs/client/core/context.h"
+#include "fs/client/names/stuck.h"
+#include "fs/model/shards.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define SEEK_EVERY_US RFS_SECOND
+/* While the authority works, a replica that has failed to take over waits longer for its next try,
+ * because readers wait during each. */
+#define TRY_AGAIN_US (500 * RFS_MILLISECOND)
+#define TRY_AGAIN_UNNEEDED_US (30 * RFS_SECOND)
+/* Those who wait for a successor say so more often than this. */
+#define NEED_LASTS_US (2 * RFS_SECOND)
+
+bool rfs_model_is_marked_by(const char *name)
+{
+    char next[NAME_MAX + 1];
+
+    return name[0] != '.' &&
+           (strcmp(name, "config.json") == 0 || fnmatch("*[._]index.json", name, 0) == 0 ||
+            rfs_shard_after_name(name, false, next) != -ENOTSUP);
+}
+
+static bool is_marked(const struct rfs_listing *listing)
+{
+    struct rfs_lookup_result entry;
+
+    for (size_t i = 0; listing && i < listing->count; i++) {
+        rfs_listing_entry(listing, i, &entry);
+        if (!S_ISDIR(entry.attributes.mode) && rfs_model_is_marked_by(entry.name))
+            return true;
+    }
+    return false;
+}
+
+bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
+                            const char *name, uint64_t since_us)
+{
+    const struct rfs_directory *state = directory->directory;
+
+    if (state->model || state->too_large || directory->client->replicas->count == 1)
+        return false;
+    return !(state->surveyed_replicas & rfs_replica_bit(replica)) ||
+           (state->surveyed_us < since_us && rfs_model_is_marked_by(name));
+}
+
+/* Hidden files are left out of comparisons, since the tools that copy a model make their own. */
+static bool is_compared(const struct rfs_lookup_result *entry)
+{
+    return !S_ISDIR(entry->attributes.mode) && entry->name[0] != '.';
+}
+
+enum relation { UNRELATED, EQUAL, SUBSET };
+
+/* A strict subset has fewer files, and one that is still being copied may be shorter. */
+static enum relation relate(const struct rfs_listing *part, struct rfs_listing *whole)
+{
+    struct rfs_lookup_result mine;
+    struct rfs_lookup_result theirs;
+    size_t extra = 0;
+    bool shorter = false;
+
+    for (size_t i = 0; i < whole->count; i++) {
+        rfs_listing_entry(whole, i, &theirs);
+        extra += is_compared(&theirs);
+    }
+    for (size_t i = 0; i < part->count; i++) {
+        rfs_listing_entry(part, i, &mine);
+        if (!is_compared(&mine))
+            continue;
+        if (extra-- == 0 || !rfs_listing_find(whole, mine.name, &theirs) ||
+            (mine.attributes.mode ^ theirs.attributes.mode) & S_IFMT ||
+            strcmp(mine.target, theirs.target) != 0 ||
+            mine.attributes.size > theirs.attributes.size)
+            return UNRELATED;
+        shorter |= mine.attributes.size < theirs.attributes.size;
+    }
+    if (extra)
+        return SUBSET;
+    return shorter ? UNRELATED : EQUAL;
+}
+
+static bool is_half_copied(const struct rfs_survey *survey, const struct rfs_listing *listing)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        struct rfs_listing *other = survey->answers[i].listing;
+
+        if (other && other != listing && relate(listing, other) == SUBSET)
+            return true;
+    }
+    return false;
+}
+
+/* The listing of the replica that would be the authority if nothing had been delivered. NULL if the
+ * directory is not a model's. */
+static struct rfs_listing *first_choice(const struct rfs_survey *survey)
+{
+    for (size_t i = 0; i < survey->count && !survey->directory->directory->too_large; i++) {
+        struct rfs_listing *listing = survey->answers[i].listing;
+
+        if (is_marked(listing) && !is_half_copied(survey, listing))
+            return listing;
+    }
+    return NULL;
+}
+
+static void replace_listing(struct rfs_listing **place, struct rfs_listing *listing)
+{
+    struct rfs_listing *old = *place;
+
+    *place = listing ? rfs_listing_get(listing) : NULL;
+    if (old)
+        rfs_listing_put(old);
+}
+
+static void free_model(struct rfs_observer *observer, struct rfs_node *node)
+{
+    struct rfs_model *model = node->directory ? node->directory->model : NULL;
+
+    (void)observer;
+    if (!model)
+        return;
+    replace_listing(&model->files, NULL);
+    replace_listing(&model->successor, NULL);
+    free(model);
+    node->directory->model = NULL;
+    node->directory->authority = (struct rfs_hash){ 0 };
+}
+
+void rfs_model_end(struct rfs_node *directory)
+{
+    if (!directory->directory->model)
+        return;
+    free_model(NULL, directory);
+    RFS_RAISE(directory->client, directory_changed, directory);
+}
+
+int rfs_model_restore(struct rfs_node *directory, const struct rfs_hash *authority,
+                      struct rfs_listing *files)
+{
+    struct rfs_directory *state = directory->directory;
+
+    if (!state->model)
+        state->model = calloc(1, sizeof(*state->model));
+    if (!state->model)
+        return -ENOMEM;
+    state->authority = *authority;
+    replace_listing(&state->model->files, files);
+    rfs_node_retain(directory);
+    RFS_RAISE(directory->client, directory_changed, directory);
+    return 0;
+}
+
+static const char *name_of(const struct rfs_client *client, const struct rfs_hash *server)
+{
+    const struct rfs_replica *replica = rfs_replica_with_identity(client->replicas, server);
+
+    return replica ? replica->peer.name : "a former server";
+}
+
+/* Without proof, no file that the kernel has may be opened again as part of the model. */
+static void change_authority(struct rfs_node *directory, struct rfs_listing *files, bool proven)
+{
+    struct rfs_directory *state = directory->directory;
+    struct rfs_model *model = state->model;
+    char path[PATH_MAX];
+
+    RFS_LIST_EACH (&state->children, child, struct rfs_node, in_parent) {
+        if (!child->directory &&
+            !(proven && (child->target || rfs_hash_equal(&child->server, &files->server))))
+            rfs_node_supersede(child);
+    }
+    rfs_node_path(directory, NULL, path);
+    rfs_log("%s takes over the model /%s from %s: %s", name_of(directory->client, &files->server),
+            path, name_of(directory->client, &state->authority),
+            proven ? "it has the same files, and the same bytes as were read so far"
+                   : "it has another revision, which loads get from now on");
+    state->authority = files->server;
+    state->rebound_us = rfs_now_us();
+    replace_listing(&model->files, files);
+    replace_listing(&model->successor, NULL);
+    *model = (struct rfs_model){ .files = model->files };
+    RFS_RAISE(directory->client, directory_changed, directory);
+}
+
+void rfs_model_accept_successor(struct rfs_node *directory)
+{
+    change_authority(directory, directory->directory->model->successor, true);
+}
+
+/* The listings hold each file's version, so this changes whenever a file does. */
+static struct rfs_hash hash_listings(const struct rfs_listing *files,
+                                     const struct rfs_listing *other)
+{
+    struct rfs_hash hashes[2] = { rfs_hash_of(other->bytes, other->byte_count) };
+
+    if (files)
+        hashes[1] = rfs_hash_of(files->bytes, files->byte_count);
+    return rfs_hash_of(hashes, sizeof(hashes));
+}
+
+void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
+{
+    struct rfs_model *model = directory->directory->model;
+    struct rfs_directory_copy *copy =
+        rfs_directory_copy_on(directory->directory, &model->successor->server);
+
+    if (model->expired) {
+        change_authority(directory, model->successor, false);
+        return;
+    }
+    if (copy)
+        copy->tried_us = rfs_now_us();
+    if (copy && differs)
+        copy->rejected = hash_listings(model->files, model->successor);
+    model->outgrown = false;
+    model->sought_us = differs ? 0 : model->sought_us;
+    replace_listing(&model->successor, NULL);
+}
+
+static bool is_needed(const struct rfs_model *model)
+{
+    return model->needed_us && rfs_now_us() - model->needed_us < NEED_LASTS_US;
+}
+
+static bool authority_works(const struct rfs_node *directory)
+{
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(directory->client->replicas, &directory->directory->authority);
+
+    return replica && replica->peer.session.up &&
+           !(rfs_stuck_replicas(directory) & rfs_replica_bit(replica));
+}
+
+bool rfs_model_wants_successor(const struct rfs_node *directory)
+{
+    const struct rfs_model *model = directory->directory->model;
+
+    return model->outgrown || model->expired || model->missing || is_needed(model) ||
+           !authority_works(directory);
+}
+
+static void propose(struct rfs_node *directory, struct rfs_listing *successor)
+{
+    replace_listing(&directory->directory->model->successor, successor);
+    RFS_RAISE(directory->client, successor_chosen, directory);
+}
+
+static void report_stranded(const struct rfs_node *directory)
+{
+    char path[PATH_MAX];
+    struct rfs_error error;
+
+    rfs_node_path(directory, NULL, path);
+    rfs_fail(&error, RFS_IO, EIO,
+             "no other server has the same revision of the model /%s as %s, so its readers wait; "
+             "bring that server back, or copy its revision to another",
+             path, name_of(directory->client, &directory->directory->authority));
+    rfs_error_report(&error);
+}
+
+/* The replicas take turns, so that one that keeps failing holds up no other. One with more files
+ * qualifies only if the authority has just shown that it lacks them. */
+static void seek_successor(const struct rfs_survey *survey, bool authority_listed)
+{
+    struct rfs_directory *state = survey->directory->directory;
+    struct rfs_model *model = state->model;
+    bool needed = is_needed(model) || model->missing;
+    const struct rfs_directory_copy *best = NULL;
+    struct rfs_listing *successor = NULL;
+    bool has_other_revision = false;
+    bool has_hope = false;
+
+    for (size_t i = 0; i < survey->count; i++) {
+        struct rfs_listing *listing = survey->answers[i].listing;
+        const struct rfs_directory_copy *copy =
+            listing ? rfs_directory_copy_on(state, &listing->server) : NULL;
+        enum relation relation;
+        struct rfs_hash listings;
+
+        if (!copy || rfs_hash_equal(&listing->server, &state->authority))
+            continue;
+        relation = model->files ? relate(model->files, listing) : EQUAL;
+        listings = hash_listings(model->files, listing);
+        has_other_revision = true;
+        if (relation == UNRELATED || (relation == SUBSET && !authority_listed) ||
+            rfs_hash_equal(&listings, &copy->rejected))
+            continue;
+        has_hope = true;
+        if ((relation == EQUAL && !needed) || (best && best->tried_us <= copy->tried_us) ||
+            (copy->tried_us &&
+             rfs_now_us() - copy->tried_us < (needed ? TRY_AGAIN_US : TRY_AGAIN_UNNEEDED_US)))
+            continue;
+        best = copy;
+        successor = listing;
+        model->outgrown = relation == SUBSET;
+    }
+    if (needed && !has_hope && has_other_revision && !model->stranded)
+        report_stranded(survey->directory);
+    model->stranded = needed && !has_hope;
+    if (successor)
+        propose(survey->directory, successor);
+}
+
+/* A file may have been opened before the directory was known to be a model's: with only one server,
+ * or by an earlier release. Its server then stays the authority. */
+static void begin_model(const struct rfs_survey *survey, struct rfs_listing *choice)
+{
+    struct rfs_node *directory = survey->directory;
+    const struct rfs_hash *authority = &choice->server;
+    const struct rfs_survey_answer *answer;
+
+    RFS_LIST_EACH (&directory->directory->children, child, struct rfs_node, in_parent) {
+        if (child->file && child->current &&
+            rfs_replicas_may_include(directory->client->replicas, &child->server)) {
+            authority = &child->server;
+            rfs_node_retain(child);
+        }
+    }
+    answer = rfs_survey_answer_of(survey, authority);
+    if (rfs_model_restore(directory, authority, answer ? answer->listing : NULL))
+        return;
+    directory->directory->rebound_us = survey->started_us;
+    RFS_LIST_EACH (&directory->directory->children, child, struct rfs_node, in_parent) {
+        if (!child->directory && !rfs_hash_equal(&child->server, authority))
+            rfs_node_supersede(child);
+    }
+}
+
+static void take_files(struct rfs_node *directory, struct rfs_listing *files)
+{
+    struct rfs_model *model = directory->directory->model;
+    bool changed = !model->files || model->files->byte_count != files->byte_count ||
+                   memcmp(model->files->bytes, files->bytes, files->byte_count) != 0;
+
+    replace_listing(&model->files, files);
+    if (changed)
+        RFS_RAISE(directory->client, directory_changed, directory);
+}
+
+/* An expired model keeps its files, and so the kernel's pages, if the new choice can prove them. */
+static void choose_afresh(struct rfs_node *directory, struct rfs_listing *choice)
+{
+    struct rfs_model *model = directory->directory->model;
+
+    if (rfs_hash_equal(&choice->server, &directory->directory->authority))
+        model->expired = false;
+    else if (model->files && relate(model->files, choice) != EQUAL)
+        change_authority(directory, choice, false);
+    else
+        propose(directory, choice);
+}
+
+static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
+{
+    struct rfs_node *directory = survey->directory;
+    struct rfs_directory *state = directory->directory;
+    struct rfs_listing *choice = state->swapped ? NULL : first_choice(survey);
+    const struct rfs_survey_answer *answer;
+    struct rfs_model *model;
+
+    (void)observer;
+    if (!state->model && choice)
+        begin_model(survey, choice);
+    model = state->model;
+    /* A survey from before a change of the authority says nothing about the new one. */
+    if (!model || model->successor || survey->started_us < state->rebound_us)
+        return;
+    answer = rfs_survey_answer_of(survey, &state->authority);
+    if (!choice && ((answer && answer->listing) ||
+                    !rfs_replicas_may_include(directory->client->replicas, &state->authority))) {
+        rfs_model_end(directory);
+        return;
+    }
+    if (answer)
+        model->missing = answer->absent;
+    if (answer && answer->listing)
+        take_files(directory, answer->listing);
+    if (model->sought_us)
+        model->sought_us = rfs_now_us();
+    model->nowhere = model->missing && !choice;
+    model->expired &= choice != NULL;
+    if (model->expired)
+        choose_afresh(directory, choice);
+    else
+        seek_successor(survey, answer && answer->listing);
+}
+
+void rfs_model_need_successor(struct rfs_node *directory)
+{
+    struct rfs_directory *state = directory->directory;
+    struct rfs_model *model = state->model;
+
+    model->needed_us = rfs_now_us();
+    rfs_node_retain(directory);
+    if (model->successor || state->survey ||
+        (model->sought_us && model->needed_us - model->sought_us < SEEK_EVERY_US))
+        return;
+    model->sought_us = model->needed_us;
+    rfs_survey_start(directory, false);
+}
+
+void rfs_model_note_missing(struct rfs_node *directory)
+{
+    struct rfs_model *model = directory->directory->model;
+
+    if (!model->missing)
+        model->sought_us = 0;
+    model->missing = true;
+}
+
+enum rfs_model_state rfs_model_use(struct rfs_node *directory)
+{
+    const struct rfs_client *client = directory->client;
+    struct rfs_directory *state = directory->directory;
+    struct rfs_model *model = state->model;
+    uint64_t up = rfs_replicas_up(client->replicas);
+    bool has_spares = client->replicas->count > 1;
+    bool works = authority_works(directory);
+    bool has_unseen = has_spares && up & ~rfs_stuck_replicas(directory) & ~state->surveyed_replicas;
+
+    model->expired |= (has_spares && !rfs_node_is_retained(directory)) ||
+                      !rfs_replicas_may_include(client->replicas, &state->authority);
+    rfs_node_retain(directory);
+    /* What is served from memory now must not be followed by another revision. */
+    if (!up) {
+        model->expired = false;
+        return RFS_MODEL_AWAY;
+    }
+    if (model->missing || !works)
+        rfs_model_need_successor(directory);
+    if (!model->successor &&
+        (model->expired || has_unseen ||
+         (has_spares && rfs_now_us() - state->surveyed_us >=
+                            rfs_max(client->settings->attr_timeout_us, SEEK_EVERY_US))))
+        rfs_survey_start(directory, false);
+    if (model->missing && model->nowhere && !state->survey)
+        return RFS_MODEL_GONE;
+    if (model->missing || model->expired || model->outgrown ||
+        (has_unseen && works && !model->successor))
+        return RFS_MODEL_UNDECIDED;
+    return works ? RFS_MODEL_READY : RFS_MODEL_AWAY;
+}
+
+bool rfs_model_covers(const struct rfs_node *file)
+{
+    struct rfs_listing *files = file->parent->directory->model->files;
+    struct rfs_lookup_result entry;
+
+    if (file->superseded_us)
+        return false;
+    return file->current || !files || !rfs_listing_find(files, file->name, &entry) ||
+           rfs_hash_equal(&entry.attributes.version, &file->attributes.version);
+}
+
+void rfs_models_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .directory_surveyed = surveyed,
+                                                 .directory_swapped = free_model,
+                                                 .node_destroyed = free_model };
+
+    rfs_observer_attach(&client->models->observer, client, &ops);
+}

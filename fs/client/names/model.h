@@ -1,0 +1,82 @@
+/* A model's directory has one authority: the replica that answers for all its files and symlinks,
+ * and for the names that are absent. So a model never comes from two revisions.
+ *
+ * A survey makes a directory a model's if a replica has a config.json, an index or a numbered shard
+ * in it. The authority is the first such replica, unless its files are a strict subset of
+ * another's. When the authority fails, or turns out to be half copied, this module chooses a
+ * successor with the same names and sizes. fs/client/file/model_failover.h then compares the bytes.
+ *
+ * A model is expired once nobody has used it for RFS_RETENTION_US, or its authority has left the
+ * client's servers. It then chooses afresh, and needs no proof: without one, its files are
+ * superseded.
+ *
+ * Threads:  the loop's thread only.
+ * Lifetime: a model lasts until its directory is destroyed, swapped or no longer a model's.
+ */
+#ifndef RFS_FS_CLIENT_NAMES_MODEL_H
+#define RFS_FS_CLIENT_NAMES_MODEL_H
+
+#include "fs/client/names/survey.h"
+
+struct rfs_model {
+    struct rfs_listing *files;     /* the authority's last listing; NULL if it was never seen */
+    struct rfs_listing *successor; /* a replica's, while its bytes are compared */
+    bool stranded; /* a successor was needed, and the last survey found none that could be tried */
+
+    /* The rest is private. */
+    bool expired;
+    bool missing;       /* the authority no longer has the directory */
+    bool nowhere;       /* nor has any other replica that is up */
+    bool outgrown;      /* the successor is to take over even if the authority works */
+    uint64_t needed_us; /* when someone last waited because the authority did not serve them */
+    uint64_t sought_us; /* when a survey for a successor last began or ended */
+};
+
+struct rfs_models {
+    struct rfs_observer observer;
+};
+
+enum rfs_model_state {
+    RFS_MODEL_READY,     /* ask the authority */
+    RFS_MODEL_AWAY,      /* it is down or stuck; what the client remembers of it still holds */
+    RFS_MODEL_UNDECIDED, /* wait: the directory may be about to get other files */
+    RFS_MODEL_GONE,      /* no replica that is up has the directory */
+};
+
+void rfs_models_init(struct rfs_client *client);
+
+/* Whether a file of this name makes its directory a model's. */
+bool rfs_model_is_marked_by(const char *name);
+/* Whether the directory must be surveyed before a file that was found on the replica is believed,
+ * because it might be a model's. Only surveys that began after `since_us` know of the file. */
+bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
+                            const char *name, uint64_t since_us);
+
+/* Makes the directory a model's, as it was for an earlier client. `files` may be NULL. Returns 0 or
+ * -ENOMEM. */
+int rfs_model_restore(struct rfs_node *directory, const struct rfs_hash *authority,
+                      struct rfs_listing *files);
+/* Does nothing to a directory that is not a model's. */
+void rfs_model_end(struct rfs_node *directory);
+
+/* The next four need a model's directory. */
+
+/* Counts as a use, and starts the survey that the model needs, if any. */
+enum rfs_model_state rfs_model_use(struct rfs_node *directory);
+/* The authority does not serve someone who waits. Call again for as long as they do. */
+void rfs_model_need_successor(struct rfs_node *directory);
+/* The authority has said that it has no directory at the path. */
+void rfs_model_note_missing(struct rfs_node *directory);
+/* Whether there is still a reason to compare the successor. */
+bool rfs_model_wants_successor(const struct rfs_node *directory);
+
+/* These two end the comparison. The first makes the successor the authority. `differs` says that it
+ * has other bytes, so that it is not tried again until one of the two listings changes. */
+void rfs_model_accept_successor(struct rfs_node *directory);
+void rfs_model_reject_successor(struct rfs_node *directory, bool differs);
+
+/* Whether a successor must prove this file of a model. A file that the authority has lost counts,
+ * since a loader may have read it, but not one that the authority has replaced. */
+bool rfs_model_covers(const struct rfs_node *file);
+
+#endif

@@ -1,0 +1,267 @@
+#include "fs/client/names/survey.h"
+
+#include "fs/client/core/context.h"
+#include "fs/client/names/stuck.h"
+
+#include <stdlib.h>
+
+#define TICK_US (50 * RFS_MILLISECOND)
+/* How long a page may take from a replica whose disk answers its probe. */
+#define SLOW_PAGE_US (10 * RFS_SECOND)
+
+static void drop_listing(struct rfs_survey_answer *answer)
+{
+    if (answer->listing)
+        rfs_listing_put(answer->listing);
+    answer->listing = NULL;
+    answer->cookie = 0;
+}
+
+static void destroy(struct rfs_survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        rfs_call_cancel(&survey->answers[i].call);
+        drop_listing(&survey->answers[i]);
+    }
+    rfs_timer_stop(&survey->tick);
+    rfs_list_remove(&survey->in_all);
+    rfs_node_put(survey->directory, 1);
+    free(survey);
+}
+
+/* Swaps come first, because one of the root makes it forget its copies. */
+static void note_inodes(struct rfs_survey *survey)
+{
+    struct rfs_directory *directory = survey->directory->directory;
+
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_listing *listing = survey->answers[i].listing;
+
+        if (listing && rfs_directory_is_contradicted(directory, &listing->server, &listing->inode,
+                                                     listing->asked_us))
+            rfs_node_swap(survey->directory);
+    }
+    for (size_t i = 0; i < survey->count && !directory->swapped; i++) {
+        const struct rfs_listing *listing = survey->answers[i].listing;
+
+        if (listing)
+            rfs_directory_note(directory, &listing->server, &listing->inode, listing->asked_us);
+    }
+}
+
+static void finish_if_complete(struct rfs_survey *survey)
+{
+    struct rfs_directory *directory = survey->directory->directory;
+    bool too_large = false;
+
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if (answer->replica)
+            return;
+        too_large |= answer->listing && answer->listing->count > RFS_LARGEST_MODEL;
+    }
+    note_inodes(survey);
+    directory->survey = NULL;
+    directory->surveyed_us = survey->started_us;
+    directory->surveyed_replicas = survey->replicas;
+    directory->too_large = too_large;
+    RFS_RAISE(survey->directory->client, directory_surveyed, survey);
+    destroy(survey);
+}
+
+static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error)
+{
+    struct rfs_survey *survey = answer->survey;
+
+    drop_listing(answer);
+    answer->replica = NULL;
+    answer->absent = rfs_means_absent(error->code);
+    if (!survey->error.code || !answer->absent)
+        survey->error = *error;
+}
+
+/* The replica is gone, so its silence says nothing about the directory. */
+static void withdraw(struct rfs_survey_answer *answer)
+{
+    answer->survey->replicas &= ~rfs_replica_bit(answer->replica);
+    drop_listing(answer);
+    answer->replica = NULL;
+}
+
+static void ask(struct rfs_survey_answer *answer)
+{
+    uint8_t bytes[sizeof(answer->cookie)];
+    struct rfs_encoder cookie = RFS_ENCODER(bytes);
+    struct rfs_session *session = &answer->replica->peer.session;
+    struct rfs_error error;
+
+    if (!session->up || !rfs_hash_equal(&session->server_identity, &answer->server)) {
+        withdraw(answer);
+        return;
+    }
+    rfs_put_u64(&cookie, answer->cookie);
+    if (rfs_call_with_path(session, &answer->call, RFS_LIST, answer->survey->directory, NULL,
+                           &cookie)) {
+        rfs_fail(&error, RFS_REQUEST, ENAMETOOLONG, "the path is too long");
+        fail(answer, &error);
+    }
+}
+
+static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page)
+{
+    struct rfs_survey *survey = answer->survey;
+    struct rfs_error error;
+    int result;
+
+    if (!answer->listing && (answer->listing = rfs_listing_create(&answer->server)))
+        answer->listing->asked_us = answer->asked_us;
+    result = answer->listing ? rfs_listing_add_page(answer->listing, page, &answer->cookie, &error)
+                             : rfs_fail_memory(&error);
+    if (result == -ESTALE) {
+        /* The next tick asks from the start. */
+        drop_listing(answer);
+    } else if (result < 0) {
+        rfs_error_prefix(&error, "server %s, asked about '%s'", answer->replica->peer.name,
+                         survey->directory->name);
+        rfs_error_report(&error);
+        fail(answer, &error);
+    } else if (result > 0 && (survey->whole || answer->listing->count <= RFS_LARGEST_MODEL)) {
+        answer->asked_us = rfs_now_us();
+        answer->probed = false;
+        survey->directory->directory->progress_us = answer->asked_us;
+        ask(answer);
+    } else {
+        survey->partial |= result > 0;
+        answer->replica = NULL;
+    }
+}
+
+/* A server that is merely busy is asked again at the next tick. */
+static void answered(struct rfs_call *call, struct rfs_decoder *reply,
+                     const struct rfs_error *error)
+{
+    struct rfs_survey_answer *answer = container_of(call, struct rfs_survey_answer, call);
+
+    if (!error)
+        take_page(answer, reply);
+    else if (!error->recoverable)
+        fail(answer, error);
+    else if (error->code == ECONNRESET)
+        withdraw(answer);
+    finish_if_complete(answer->survey);
+}
+
+static uint64_t patience_us(const struct rfs_survey *survey, const struct rfs_replica *replica)
+{
+    bool stuck = rfs_stuck_replicas(survey->directory) & rfs_replica_bit(replica);
+
+    for (size_t i = 0; i < survey->count; i++) {
+        if (!survey->answers[i].replica && survey->answers[i].listing)
+            return stuck ? RFS_PASS_OVER_AFTER_US : SLOW_PAGE_US;
+    }
+    return survey->whole ? rfs_max(replica->client->settings->timeout_us, SLOW_PAGE_US)
+                         : SLOW_PAGE_US;
+}
+
+static void tick(struct rfs_timer *timer)
+{
+    struct rfs_survey *survey = container_of(timer, struct rfs_survey, tick);
+    uint64_t now = rfs_now_us();
+
+    for (size_t i = 0; i < survey->count; i++) {
+        struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if (!answer->replica)
+            continue;
+        if (now - answer->asked_us >= patience_us(survey, answer->replica)) {
+            rfs_call_cancel(&answer->call);
+            drop_listing(answer);
+            answer->replica = NULL;
+        } else if (!answer->call.session) {
+            ask(answer);
+        } else if (!answer->probed && now - answer->asked_us >= RFS_STUCK_PROBE_AFTER_US) {
+            answer->probed = true;
+            rfs_stuck_probe(survey->directory, answer->replica);
+        }
+    }
+    rfs_timer_start(survey->directory->client->loop, timer, now + TICK_US);
+    finish_if_complete(survey);
+}
+
+void rfs_survey_start(struct rfs_node *directory, bool whole)
+{
+    struct rfs_client *client = directory->client;
+    const struct rfs_replicas *replicas = client->replicas;
+    uint64_t up = rfs_replicas_up(replicas);
+    uint64_t unstuck = up & ~rfs_stuck_replicas(directory);
+    struct rfs_survey *survey;
+
+    if (directory->directory->survey || !up || client->stopping)
+        return;
+    survey = calloc(1, sizeof(*survey) + replicas->count * sizeof(survey->answers[0]));
+    if (!survey)
+        return;
+    survey->directory = rfs_node_get(directory);
+    survey->started_us = rfs_now_us();
+    survey->whole = whole;
+    survey->replicas = unstuck ? unstuck : up;
+    survey->tick.fire = tick;
+    rfs_timer_start(client->loop, &survey->tick, survey->started_us + TICK_US);
+    rfs_list_append(&client->surveys->all, &survey->in_all);
+    directory->directory->survey = survey;
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_survey_answer *answer = &survey->answers[survey->count];
+
+        if (!(survey->replicas & rfs_replica_bit(replicas->each[i])))
+            continue;
+        *answer =
+            (struct rfs_survey_answer){ .server = replicas->each[i]->peer.session.server_identity,
+                                        .survey = survey,
+                                        .replica = replicas->each[i],
+                                        .call.done = answered,
+                                        .asked_us = survey->started_us };
+        survey->count++;
+        ask(answer);
+    }
+}
+
+const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,
+                                                     const struct rfs_hash *server)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if ((answer->listing || answer->absent) && rfs_hash_equal(&answer->server, server))
+            return answer;
+    }
+    return NULL;
+}
+
+/* A replica that was busy has no call that could fail. */
+static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)
+{
+    RFS_LIST_EACH (&container_of(observer, struct rfs_surveys, observer)->all, survey,
+                   struct rfs_survey, in_all) {
+        for (size_t i = 0; i < survey->count; i++) {
+            if (survey->answers[i].replica == replica)
+                withdraw(&survey->answers[i]);
+        }
+    }
+}
+
+void rfs_surveys_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .replica_removed = replica_removed };
+
+    rfs_list_init(&client->surveys->all);
+    rfs_observer_attach(&client->surveys->observer, client, &ops);
+}
+
+void rfs_surveys_stop(struct rfs_client *client)
+{
+    RFS_LIST_EACH (&client->surveys->all, survey, struct rfs_survey, in_all) {
+        survey->directory->directory->survey = NULL;
+        destroy(survey);
+    }
+}

@@ -1,0 +1,77 @@
+/* A survey lists one directory on all the replicas that are up, at the same time.
+ *
+ * It ends by raising `directory_surveyed`. model.c then decides whether the directory is a model's
+ * and who answers for it, and query.c merges the listings. A replica whose disk hangs is not waited
+ * for if another has the directory.
+ *
+ * Threads:  the loop's thread only.
+ * Lifetime: a survey holds its directory, and ends by itself.
+ */
+#ifndef RFS_FS_CLIENT_NAMES_SURVEY_H
+#define RFS_FS_CLIENT_NAMES_SURVEY_H
+
+#include "fs/client/core/observer.h"
+#include "fs/client/names/node.h"
+#include "fs/client/replica/replica.h"
+
+#include <errno.h>
+
+/* A directory with more entries than this, on any replica, is not a model's. */
+#define RFS_LARGEST_MODEL 4096
+
+/* What one replica has under the directory's path. */
+struct rfs_survey_answer {
+    struct rfs_hash server;
+    struct rfs_listing *listing; /* NULL unless the replica has listed the directory */
+    bool absent;                 /* it has no directory there */
+
+    /* The rest is private. */
+    struct rfs_survey *survey;
+    struct rfs_replica *replica; /* NULL once its answer is final */
+    struct rfs_call call;
+    uint64_t cookie;
+    uint64_t asked_us; /* for the page that is awaited */
+    bool probed;
+};
+
+struct rfs_survey {
+    struct rfs_node *directory;
+    uint64_t started_us;
+    bool partial; /* some listing ends early, soon after RFS_LARGEST_MODEL entries */
+    /* Why a replica gave no listing. It is zero if none has said, and absence counts least. */
+    struct rfs_error error;
+
+    /* These four are private. */
+    bool whole;
+    uint64_t replicas;
+    struct rfs_timer tick;
+    struct rfs_list in_all;
+
+    size_t count;
+    struct rfs_survey_answer answers[]; /* in the replicas' order */
+};
+
+struct rfs_surveys {
+    struct rfs_observer observer;
+    struct rfs_list all;
+};
+
+void rfs_surveys_init(struct rfs_client *client);
+/* Ends them all, and raises no event. */
+void rfs_surveys_stop(struct rfs_client *client);
+
+/* Starts a survey unless one is under way, no replica is up or there is no memory. Unless it is to
+ * be `whole`, it reads only enough to tell whether the directory is a model's. It never ends inside
+ * this call. */
+void rfs_survey_start(struct rfs_node *directory, bool whole);
+
+/* That server's answer, if it listed the directory or has none; otherwise NULL. */
+const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,
+                                                     const struct rfs_hash *server);
+
+static inline bool rfs_means_absent(int code)
+{
+    return code == ENOENT || code == ENOTDIR;
+}
+
+#endif
