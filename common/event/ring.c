@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEPTH = 128, MAX_THREADS = 64, DIRECT_ALIGNMENT = 4096 };
+enum { DEPTH = 128, MAX_THREADS = 64 };
 
 /* All the rings of a thread share the kernel's workers, and one ring must not take them all. */
 enum { MAX_KERNEL_WORKERS = 16 * DEPTH };
@@ -35,10 +35,8 @@ static bool advance(struct rfs_io *io, ssize_t result)
         return false;
     }
     io->moved += (size_t)result;
-    if (result == 0 && io->write && io->moved < io->length)
+    if (result == 0 && io->moved < io->length)
         io->error = -EIO;
-    if (io->direct && !io->write && io->moved % DIRECT_ALIGNMENT)
-        return false;
     return result > 0 && io->moved < io->length;
 }
 
@@ -53,11 +51,11 @@ static void work_in_thread(struct rfs_work *work)
     ssize_t result;
 
     do {
-        char *next = (char *)io->buffer + io->moved;
+        const char *next = (const char *)io->buffer + io->moved;
         size_t left = io->length - io->moved;
         off_t offset = (off_t)(io->offset + io->moved);
 
-        result = io->write ? pwrite(io->fd, next, left, offset) : pread(io->fd, next, left, offset);
+        result = pwrite(io->fd, next, left, offset);
     } while (advance(io, result < 0 ? -errno : result));
 }
 
@@ -68,14 +66,11 @@ static void thread_done(struct rfs_work *work)
 
 static void prepare(struct io_uring_sqe *entry, struct rfs_io *io)
 {
-    char *next = (char *)io->buffer + io->moved;
+    const char *next = (const char *)io->buffer + io->moved;
     unsigned left = (unsigned)(io->length - io->moved);
 
-    if (io->write)
-        io_uring_prep_write(entry, io->fd, next, left, io->offset + io->moved);
-    else
-        io_uring_prep_read(entry, io->fd, next, left, io->offset + io->moved);
-    /* Otherwise the loop's own thread copies cached data, and waits for a slow filesystem. */
+    io_uring_prep_write(entry, io->fd, next, left, io->offset + io->moved);
+    /* Otherwise the loop's own thread copies the data, and waits for a slow filesystem. */
     io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
     io_uring_sqe_set_data(entry, io);
 }

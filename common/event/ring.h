@@ -1,4 +1,4 @@
-/* File reads and writes through io_uring, or through threads where io_uring is refused.
+/* File writes through io_uring, or through threads where io_uring is refused.
  *
  * Threads:  call in only from the loop's thread; `done` runs there, never inside submit.
  * Lifetime: the request, its buffer and its descriptor must last until `done`.
@@ -15,12 +15,10 @@ struct rfs_ring;
 
 struct rfs_io {
     int fd;
-    bool write;
-    bool direct; /* the descriptor has O_DIRECT */
-    void *buffer;
+    const void *buffer;
     size_t length;
     uint64_t offset;
-    /* `result` is -errno or the bytes moved: fewer than `length` only at the end of the file. */
+    /* `result` is -errno or `length`. */
     void (*done)(struct rfs_io *io, ssize_t result);
 
     /* The ring's own. */

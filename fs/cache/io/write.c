@@ -138,11 +138,10 @@ static void write_next_run(struct writing *writing)
         return;
     }
     io->fd = transfer->files.data;
-    io->direct = transfer->files.direct;
     io->buffer = (char *)transfer->request->buffer + rfs_blocks_start(run);
     io->offset = transfer->request->extent * RFS_EXTENT_SIZE + rfs_blocks_start(run);
     io->length = rfs_blocks_bytes(run, rfs_cache_io_length(transfer));
-    if (io->direct)
+    if (transfer->files.direct)
         io->length = rfs_disk_round(io->length);
     rfs_ring_submit(writing->writer->ring, io);
 }
@@ -237,7 +236,7 @@ bool rfs_cache_writer_submit(struct rfs_cache_writer *writer, struct rfs_content
     *writing = (struct writing){
         .transfer = { .request = request, .blocks = blocks },
         .writer = writer,
-        .io = { .write = true, .done = run_written },
+        .io = { .done = run_written },
         .commit = { .action = "write an entry", .run = commit, .done = committed },
         .reserved = rfs_disk_round(bytes) + RFS_DISK_BLOCK, /* the record may need a block too */
     };

@@ -48,10 +48,10 @@ static void create_ring(int engine)
     finished = 0;
 }
 
-static void submit(size_t index, int fd, bool write, void *buffer, uint64_t offset)
+static void submit(size_t index, int fd, const void *buffer, uint64_t offset)
 {
     requests[index].io = (struct rfs_io){
-        .fd = fd, .write = write, .buffer = buffer, .length = PIECE, .offset = offset, .done = done
+        .fd = fd, .buffer = buffer, .length = PIECE, .offset = offset, .done = done
     };
     rfs_ring_submit(ring, &requests[index].io);
 }
@@ -66,33 +66,26 @@ START_TEST(what_is_written_reads_back)
     for (size_t i = 0; i < sizeof(written); i++)
         written[i] = (uint8_t)rfs_mix(i);
     for (size_t i = 0; i < REQUESTS; i++)
-        submit(i, fd, true, written + i * PIECE, i * PIECE);
+        submit(i, fd, written + i * PIECE, i * PIECE);
     ck_assert_uint_eq(finished, 0);
-    TURN_UNTIL(finished == REQUESTS);
-    for (size_t i = 0; i < REQUESTS; i++)
-        submit(i, fd, false, read_back + i * PIECE, i * PIECE);
     rfs_ring_destroy(ring);
-    ck_assert_uint_eq(finished, 2 * REQUESTS);
+    ck_assert_uint_eq(finished, REQUESTS);
+    ck_assert_int_eq(requests[REQUESTS - 1].result, PIECE);
+    ck_assert_int_eq(read(fd, read_back, sizeof(read_back)), sizeof(read_back));
     ck_assert_mem_eq(read_back, written, sizeof(written));
     close(fd);
 }
 
-START_TEST(ends_and_errors_are_reported)
+START_TEST(an_error_is_reported)
 {
-    char buffers[3][PIECE] = { 0 };
-    int fd;
+    static const char buffer[PIECE];
+    int fd = open("file", O_RDONLY | O_CREAT, 0600);
 
-    scratch_write("file", "0123456789", 10);
-    fd = open("file", O_RDONLY);
     create_ring(_i);
-    submit(0, fd, false, buffers[0], 7);
-    submit(1, fd, false, buffers[1], 10);
-    submit(2, fd, true, buffers[2], 0);
+    submit(0, fd, buffer, 0);
+    TURN_UNTIL(finished == 1);
     rfs_ring_destroy(ring);
-    ck_assert_int_eq(requests[0].result, 3);
-    ck_assert_str_eq(buffers[0], "789");
-    ck_assert_int_eq(requests[1].result, 0);
-    ck_assert_int_eq(requests[2].result, -EBADF);
+    ck_assert_int_eq(requests[0].result, -EBADF);
     close(fd);
 }
 
@@ -100,5 +93,5 @@ RFS_TESTS(ring)
 {
     tcase_add_checked_fixture(tests, scratch_set_up, scratch_tear_down);
     tcase_add_loop_test(tests, what_is_written_reads_back, 0, ENGINES);
-    tcase_add_loop_test(tests, ends_and_errors_are_reported, 0, ENGINES);
+    tcase_add_loop_test(tests, an_error_is_reported, 0, ENGINES);
 }
