@@ -1,6 +1,7 @@
 #include "server/backend/digest_key.h"
 
 #include "common/codec.h"
+#include "server/backend/root.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -64,10 +65,6 @@ struct rfs_hash rfs_digest_key(const struct stat *status, const struct rfs_file_
     rfs_put_u64(&encoder, status->st_ino);
     rfs_put_u64(&encoder, place->generation);
     rfs_put_u64(&encoder, place->path_hash);
-    rfs_put_u64(&encoder, (uint64_t)status->st_size);
-    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_sec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_nsec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_sec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_nsec);
+    rfs_put_size_and_times(&encoder, status);
     return rfs_hash_of(bytes, sizeof(bytes));
 }

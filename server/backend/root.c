@@ -208,6 +208,15 @@ int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *st
     return rfs_fail_errno(error, RFS_IO, -result, "%s/%s", root->export->name, shown);
 }
 
+void rfs_put_size_and_times(struct rfs_encoder *encoder, const struct stat *status)
+{
+    rfs_put_u64(encoder, (uint64_t)status->st_size);
+    rfs_put_u64(encoder, (uint64_t)status->st_mtim.tv_sec);
+    rfs_put_u64(encoder, (uint64_t)status->st_mtim.tv_nsec);
+    rfs_put_u64(encoder, (uint64_t)status->st_ctim.tv_sec);
+    rfs_put_u64(encoder, (uint64_t)status->st_ctim.tv_nsec);
+}
+
 struct rfs_hash rfs_version_of(const struct stat *status)
 {
     uint8_t bytes[7 * sizeof(uint64_t)];
@@ -215,10 +224,6 @@ struct rfs_hash rfs_version_of(const struct stat *status)
 
     rfs_put_u64(&encoder, status->st_dev);
     rfs_put_u64(&encoder, status->st_ino);
-    rfs_put_u64(&encoder, (uint64_t)status->st_size);
-    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_sec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_mtim.tv_nsec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_sec);
-    rfs_put_u64(&encoder, (uint64_t)status->st_ctim.tv_nsec);
+    rfs_put_size_and_times(&encoder, status);
     return rfs_hash_of(bytes, sizeof(bytes));
 }

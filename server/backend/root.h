@@ -29,5 +29,7 @@ int rfs_reopen(int path_fd);
 bool rfs_kind_is_served(mode_t mode);
 /* A hash of device, inode, size, mtime and ctime. */
 struct rfs_hash rfs_version_of(const struct stat *status);
+/* The five u64 of a version that do not depend on where the file is. */
+void rfs_put_size_and_times(struct rfs_encoder *encoder, const struct stat *status);
 
 #endif
