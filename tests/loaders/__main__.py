@@ -1,6 +1,7 @@
 """Checks and times real loaders on a mount. `make test-loaders` installs them and runs this.
 
-The status is 1 if tensors differ or a pipeline stage fetches too much. Times decide nothing.
+The status is 1 if tensors differ, a load mixes revisions, or a pipeline stage fetches too much.
+Times decide nothing.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from rig.mounts import Mount
 from rig.programs import Server
 from rig.remote.content import MIB
 
-from . import load_file, loading, writing
+from . import load_file, loading, revisions, writing
 
 LOADS = {
     "safetensors": loading.load_model,
@@ -141,12 +142,7 @@ def measure(trial: Trial, runs: int) -> None:
         trial.time_cold_disk(load)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="runs behind each median")
-    runs = max(parser.parse_args().runs, 1)
-    if missing := sites.missing_for_namespaces():
-        sys.exit(missing)
+def check_large_models(runs: int) -> dict[str, bool]:
     with clusters.on_loopback() as cluster:
         trial = Trial(cluster, publish_models(cluster))
         verdicts = {
@@ -159,6 +155,24 @@ def main() -> int:
     trial.print_table()
     worst = max(trial.fetched["rdmafs"] + trial.fetched["rdmafs, 1 ms delay"])
     verdicts[f"a stage fetches at most {MOST_FETCHED} times its layers"] = worst <= MOST_FETCHED
+    return verdicts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["revisions", "large"], help="run one of the two parts")
+    parser.add_argument("--runs", type=int, default=3, help="runs behind each median")
+    parser.add_argument("--seeds", type=int, default=100, help="loads that meet an event")
+    parser.add_argument("--first-seed", type=int, default=0, help="the seed of the first of them")
+    options = parser.parse_args()
+    if missing := sites.missing_for_namespaces():
+        sys.exit(missing)
+    verdicts: dict[str, bool] = {}
+    if options.only != "large":
+        first = options.first_seed
+        verdicts |= revisions.check(range(first, first + max(options.seeds, 1)))
+    if options.only != "revisions":
+        verdicts |= check_large_models(max(options.runs, 1))
     print()
     for claim, holds in verdicts.items():
         print("ok    " if holds else "FAILED", claim)
