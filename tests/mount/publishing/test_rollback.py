@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from rig.publishing import Store, model, read, write
 
 
@@ -105,3 +107,19 @@ def test_rsync_carries_the_order_to_a_replica(store):
     assert replica.revisions() == ids[::-1]
     assert [replica.roll_back(), replica.roll_back()] == [ids[1], ids[0]]
     assert read(replica.link) == model(3)
+
+
+@pytest.mark.tcp_only
+def test_sync_carries_the_order_to_a_replica(cluster, served):
+    ids = [served.publish(seed) for seed in (3, 1, 2)]
+    replica = Store(cluster.site.client, served.work / "replica")
+    source = f"{cluster.serve().endpoint}:/models"
+    replica.ask("sync", source, replica.link.parent)
+    assert replica.revisions() == ids[::-1]
+    assert replica.roll_back() == ids[1]
+    assert read(replica.link) == model(1)
+    newest = served.publish(4, "--keep", "2")
+    replica.ask("sync", "--delete", source, replica.link.parent)
+    assert replica.revisions() == [newest, ids[2]]
+    assert read(replica.link) == model(4)
+    assert replica.roll_back() == ids[2]
