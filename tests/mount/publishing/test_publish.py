@@ -49,7 +49,9 @@ def test_every_difference_gives_another_path(store):
 def test_unchanged_files_are_shared_between_revisions_and_never_with_the_source(store):
     first = store.folder / store.publish(1)
     source = write(store.work / "next", model(2) | {"renamed": model(1)["model.safetensors"]})
-    assert store.ask("publish", source, store.link)["copied_bytes"] == 3000
+    (first / "config.json").chmod(0o444)
+    (source / "tokenizer/vocab.txt").chmod(0o600)
+    assert store.ask("publish", source, store.link)["copied_bytes"] == 3000 + len(b"words")
     assert (store.link / "config.json").samefile(first / "config.json")
     assert (store.link / "renamed").samefile(first / "model.safetensors")
     for edited in (source, store.source(1)):

@@ -59,9 +59,13 @@ static mode_t mode_for(const struct rfs_tree_entry *entry)
     return (entry->status.st_mode & ACCESSPERMS) | (S_ISDIR(entry->status.st_mode) ? S_IRWXU : 0);
 }
 
+/* Nobody writes to a revision, so write permission counts only where others would gain it. */
 static bool has_same_access(const struct stat *status, const struct rfs_tree_entry *entry)
 {
-    return (status->st_mode & ACCESSPERMS) == mode_for(entry) &&
+    mode_t differences = (status->st_mode & ACCESSPERMS) ^ mode_for(entry);
+    mode_t harmless = S_IWUSR | (mode_for(entry) & (S_IWGRP | S_IWOTH));
+
+    return (differences & ~harmless) == 0 &&
            ((status->st_mode & S_IROTH) ||
             (status->st_uid == entry->status.st_uid && status->st_gid == entry->status.st_gid));
 }
