@@ -11,6 +11,7 @@
 #define REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 /* An origin that is back within this time keeps its file. */
 #define FAILOVER_AFTER_US (200 * RFS_MILLISECOND)
+#define CANDIDATE_TIMEOUT_US (2 * RFS_SOURCE_DISK_TIMEOUT_US)
 /* An open that the kernel has sent may take this long to be reviewed. */
 #define OLD_NAME_MARGIN_US RFS_SECOND
 
@@ -174,8 +175,12 @@ static bool is_reached_by_an_old_name(const struct rfs_node *node)
 /* Returns the result for the opens that wait, or -EAGAIN. */
 static int judge_openings(struct rfs_file *file, const struct summary *summary)
 {
+    /* A candidate may wait for its digest, or for a survey, with no comparison under way. */
+    bool is_overdue =
+        file->sourceless_since_us &&
+        rfs_file_stalled_for_us(file, file->sourceless_since_us) >= CANDIDATE_TIMEOUT_US;
     bool may_fail_over = file->comparison ? !rfs_comparison_stalled(file)
-                                          : failover_candidate(file, summary) != NULL;
+                                          : !is_overdue && failover_candidate(file, summary);
 
     if (summary->proven_open)
         return 0;
