@@ -1,10 +1,9 @@
-#include "fs/client/names/query.h"
+#include "fs/client/names/query_kind.h"
 
 #include "common/text.h"
 #include "common/units.h"
 #include "fs/client/core/context.h"
 #include "fs/client/names/merge.h"
-#include "fs/client/names/model.h"
 #include "fs/client/names/stuck.h"
 
 #include <string.h>
@@ -15,20 +14,6 @@
 #define FIRST_ATTEMPT_US (2 * RFS_SECOND)
 #define ALL_REPLICAS UINT64_MAX
 
-struct rfs_query_kind {
-    enum rfs_message message;
-    /* Takes the next step: asks a server, waits or finishes. */
-    void (*advance)(struct rfs_query *query);
-    /* Returns 0 when the query is answered, 1 if it is to advance, or -errno. */
-    int (*decode_reply)(struct rfs_query *query, struct rfs_decoder *reply,
-                        struct rfs_error *error);
-    /* Answers from memory, if it can, when the servers have not. */
-    bool (*fall_back)(struct rfs_query *query);
-    bool optional; /* it falls back as soon as a server fails or is slow */
-};
-
-static void advance(struct rfs_query *query);
-
 void rfs_query_cancel(struct rfs_query *query)
 {
     rfs_call_cancel(&query->call);
@@ -37,7 +22,7 @@ void rfs_query_cancel(struct rfs_query *query)
     rfs_node_put(query->subject, 1);
 }
 
-static void finish(struct rfs_query *query, int result)
+void rfs_query_finish(struct rfs_query *query, int result)
 {
     struct rfs_node *subject = query->subject;
 
@@ -47,13 +32,12 @@ static void finish(struct rfs_query *query, int result)
     rfs_node_put(subject, 1);
 }
 
-/* Only an errno that a local filesystem could give reaches the reader. */
-static int readers_errno(const struct rfs_error *error)
+void rfs_query_fail(struct rfs_query *query)
 {
-    bool passes = rfs_means_absent(error->code) || error->code == EACCES ||
-                  error->code == ENAMETOOLONG || error->code == ELOOP;
+    int code = query->error.code;
+    bool passes = rfs_means_absent(code) || code == EACCES || code == ENAMETOOLONG || code == ELOOP;
 
-    return passes ? -error->code : -EIO;
+    rfs_query_finish(query, passes ? -code : -EIO);
 }
 
 static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
@@ -73,17 +57,17 @@ static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
 static void time_out(struct rfs_query *query)
 {
     if (query->kind->fall_back(query)) {
-        finish(query, 0);
+        rfs_query_finish(query, 0);
         return;
     }
     rfs_fail(&query->error, RFS_NETWORK, EIO, "no server has answered about '%s' for %s",
              query->name[0] ? query->name : query->subject->name,
              rfs_time_text(query->subject->client->settings->timeout_us).text);
     rfs_error_report(&query->error);
-    finish(query, -EIO);
+    rfs_query_finish(query, -EIO);
 }
 
-static void wait_and_retry(struct rfs_query *query)
+void rfs_query_wait(struct rfs_query *query)
 {
     struct rfs_client *client = query->subject->client;
     uint64_t now = rfs_now_us();
@@ -96,14 +80,6 @@ static void wait_and_retry(struct rfs_query *query)
     rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
 }
 
-static void fall_back_or_wait(struct rfs_query *query)
-{
-    if (query->kind->fall_back(query))
-        finish(query, 0);
-    else
-        wait_and_retry(query);
-}
-
 static uint64_t bit_of(const struct rfs_query *query, const struct rfs_hash *server)
 {
     const struct rfs_replica *replica =
@@ -112,18 +88,14 @@ static uint64_t bit_of(const struct rfs_query *query, const struct rfs_hash *ser
     return replica ? rfs_replica_bit(replica) : 0;
 }
 
-/* Whether what `server` said earlier may still be used: only if it has not answered this query. */
-static bool may_remember(const struct rfs_query *query, const struct rfs_hash *server)
+bool rfs_query_may_remember(const struct rfs_query *query, const struct rfs_hash *server)
 {
     return !query->answered_by ||
            (rfs_replicas_may_include(query->subject->client->replicas, server) &&
             !(query->answered_by & bit_of(query, server)));
 }
 
-/* ---- Asking one replica after another ---- */
-
-/* Whether it is a look-up that only a model's authority may answer. */
-static bool is_for_the_authority(const struct rfs_query *query)
+bool rfs_query_is_for_the_authority(const struct rfs_query *query)
 {
     struct rfs_node *directory = query->subject;
     const struct rfs_node *known;
@@ -140,8 +112,9 @@ static bool is_for_the_authority(const struct rfs_query *query)
 
 static uint64_t eligible_replicas(const struct rfs_query *query)
 {
-    return is_for_the_authority(query) ? bit_of(query, &query->subject->directory->authority)
-                                       : ALL_REPLICAS;
+    return rfs_query_is_for_the_authority(query)
+               ? bit_of(query, &query->subject->directory->authority)
+               : ALL_REPLICAS;
 }
 
 static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
@@ -179,7 +152,7 @@ static void still_unanswered(struct rfs_timer *timer)
         rfs_stuck_probe(query->subject, query->asking);
     } else {
         query->passed_over |= rfs_replica_bit(query->asking);
-        if (is_for_the_authority(query))
+        if (rfs_query_is_for_the_authority(query))
             rfs_model_need_successor(query->subject);
         if (!has_time_left(query, query->asked_us) || query->kind->optional) {
             rfs_call_cancel(&query->call);
@@ -188,7 +161,7 @@ static void still_unanswered(struct rfs_timer *timer)
         }
         if (next_replica(query) != query->asking) {
             rfs_call_cancel(&query->call);
-            advance(query);
+            rfs_query_advance(query);
             return;
         }
     }
@@ -198,7 +171,7 @@ static void still_unanswered(struct rfs_timer *timer)
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
                      const struct rfs_error *error);
 
-static void send_request(struct rfs_query *query, struct rfs_replica *replica)
+void rfs_query_send(struct rfs_query *query, struct rfs_replica *replica)
 {
     struct rfs_session *session = &replica->peer.session;
     const struct rfs_directory_copy *copy =
@@ -215,7 +188,8 @@ static void send_request(struct rfs_query *query, struct rfs_replica *replica)
     if (rfs_call_with_path(session, &query->call, query->kind->message, query->subject,
                            query->name[0] ? query->name : NULL,
                            rfs_hash_known(&query->inode) ? &inode : NULL)) {
-        finish(query, rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the path is too long"));
+        rfs_query_finish(
+            query, rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the path is too long"));
         return;
     }
     query->timeout.fire = still_unanswered;
@@ -223,23 +197,23 @@ static void send_request(struct rfs_query *query, struct rfs_replica *replica)
                     query->asked_us + RFS_STUCK_PROBE_AFTER_US);
 }
 
-static void ask_in_turn(struct rfs_query *query)
+void rfs_query_ask_in_turn(struct rfs_query *query)
 {
     struct rfs_replica *replica = next_replica(query);
 
     if (replica) {
-        send_request(query, replica);
+        rfs_query_send(query, replica);
     } else if (query->kind->fall_back(query)) {
-        finish(query, 0);
+        rfs_query_finish(query, 0);
     } else if (query->overruled) {
         /* What the client knew has gone, so the answer that it overruled counts after all. */
         query->overruled = false;
         query->answered_by = 0;
-        wait_and_retry(query);
+        rfs_query_wait(query);
     } else if (query->answered_by & eligible_replicas(query)) {
-        finish(query, readers_errno(&query->error));
+        rfs_query_fail(query);
     } else {
-        wait_and_retry(query);
+        rfs_query_wait(query);
     }
 }
 
@@ -253,9 +227,10 @@ static bool handle_lost_directory(struct rfs_query *query, int code)
     if (!copy || !rfs_hash_equal(&copy->inode, &query->inode))
         return true;
     if (code == ENXIO) {
-        if (is_for_the_authority(query) && rfs_directory_relies_on(directory, &query->server))
+        if (rfs_query_is_for_the_authority(query) &&
+            rfs_directory_relies_on(directory, &query->server))
             rfs_model_note_missing(query->subject);
-        return is_for_the_authority(query);
+        return rfs_query_is_for_the_authority(query);
     }
     if (rfs_directory_relies_on(directory, &query->server))
         rfs_node_swap(query->subject);
@@ -274,7 +249,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
     }
     if (rfs_hash_known(&query->inode) && (error.code == ESTALE || error.code == ENXIO)) {
         if (handle_lost_directory(query, error.code)) {
-            advance(query);
+            rfs_query_advance(query);
             return;
         }
         error.code = ENOENT;
@@ -282,7 +257,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
     if (error.recoverable && error.category != RFS_SESSION) {
         query->passed_over |= rfs_replica_bit(query->asking);
         if (!first_replica(query, query->passed_over)) {
-            wait_and_retry(query);
+            rfs_query_wait(query);
             return;
         }
     }
@@ -292,7 +267,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
             query->error = error;
         query->answered_by |= rfs_replica_bit(query->asking);
     }
-    advance(query);
+    rfs_query_advance(query);
 }
 
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
@@ -313,32 +288,32 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     if (result < 0)
         handle_failure(query, error ? error : &own_error);
     else if (result > 0)
-        advance(query);
+        rfs_query_advance(query);
     else
-        finish(query, 0);
+        rfs_query_finish(query, 0);
 }
 
-static void advance(struct rfs_query *query)
+void rfs_query_advance(struct rfs_query *query)
 {
     if (query->subject->directory->swapped)
-        finish(query, rfs_fail(&query->error, RFS_IO, ESTALE,
-                               "the directory '%s' has been replaced on its server",
-                               query->subject->name));
+        rfs_query_finish(query, rfs_fail(&query->error, RFS_IO, ESTALE,
+                                         "the directory '%s' has been replaced on its server",
+                                         query->subject->name));
     else
         query->kind->advance(query);
 }
 
-static void start(struct rfs_query *query, const struct rfs_query_kind *kind,
-                  struct rfs_node *subject, bool fresh)
+void rfs_query_start(struct rfs_query *query, const struct rfs_query_kind *kind,
+                     struct rfs_node *subject, bool fresh)
 {
     assert(subject->directory);
     query->kind = kind;
     query->subject = rfs_node_get(subject);
     query->started_us = rfs_now_us();
     if (fresh && kind->fall_back(query))
-        finish(query, 0);
+        rfs_query_finish(query, 0);
     else
-        advance(query);
+        rfs_query_advance(query);
 }
 
 /* A worker that has just taken a mount over must not take a distant server for one that is down. */
@@ -353,24 +328,20 @@ static bool is_still_connecting(const struct rfs_client *client)
     return false;
 }
 
-/* Counts as a use of the directory, if that is a model's. */
-static enum rfs_model_state state_of(struct rfs_node *directory)
+enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
 {
+    struct rfs_node *directory = query->subject;
+
     if (is_still_connecting(directory->client))
         return RFS_MODEL_UNDECIDED;
-    return directory->directory->model ? rfs_model_use(directory) : RFS_MODEL_READY;
+    if (query->name[0] ? rfs_query_is_for_the_authority(query)
+                       : directory->directory->model != NULL)
+        return rfs_model_use(directory);
+    return RFS_MODEL_READY;
 }
 
-static void fail_as_gone(struct rfs_query *query)
-{
-    finish(query, rfs_fail(&query->error, RFS_IO, ENOENT, "no server has the directory '%s'",
-                           query->subject->name));
-}
-
-/* ---- Look-ups ---- */
-
-static int decode_lookup_result(struct rfs_query *query, struct rfs_decoder *reply,
-                                struct rfs_lookup_result *seen, struct rfs_error *error)
+int rfs_query_decode(struct rfs_query *query, struct rfs_decoder *reply,
+                     struct rfs_lookup_result *seen, struct rfs_error *error)
 {
     rfs_get_lookup_result(reply, seen);
     memcpy(seen->name, query->name, sizeof(seen->name));
@@ -379,251 +350,10 @@ static int decode_lookup_result(struct rfs_query *query, struct rfs_decoder *rep
     return reply->failed ? rfs_fail_malformed(error, "answer to a look-up") : 0;
 }
 
-static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+void rfs_query_fail_as_gone(struct rfs_query *query)
 {
-    struct rfs_node *directory = query->subject;
-    const struct rfs_node *known = rfs_node_child(directory, query->name);
-    struct rfs_lookup_result seen;
-    bool is_file;
-
-    if (decode_lookup_result(query, reply, &seen, error))
-        return -error->code;
-    is_file = !S_ISDIR(seen.attributes.mode);
-    if (directory->directory->swapped || query->asked_us < directory->directory->rebound_us)
-        return 1;
-    if (is_file &&
-        rfs_model_needs_survey(directory, query->asking, query->name, query->started_us)) {
-        query->awaits_survey = true;
-        rfs_survey_start(directory, false);
-        return 1;
-    }
-    if (is_file && directory->directory->model &&
-        !rfs_directory_relies_on(directory->directory, &seen.server))
-        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
-    if (known && rfs_node_overrules(known, &seen)) {
-        query->overruled = true;
-        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
-    }
-    query->node = rfs_node_adopt(directory, &seen);
-    if (!query->node)
-        return rfs_fail_memory(error);
-    if (query->node->target && !query->overruled && !directory->directory->model &&
-        directory->client->replicas->count > 1)
-        rfs_node_retain(query->node);
-    return 0;
-}
-
-static bool remember_child(struct rfs_query *query)
-{
-    struct rfs_node *directory = query->subject;
-    struct rfs_node *known = rfs_node_child(directory, query->name);
-    struct rfs_listing *listing =
-        is_for_the_authority(query) ? directory->directory->model->files : directory->listing;
-    struct rfs_lookup_result seen;
-
-    if (known && may_remember(query, rfs_node_name_server(known)))
-        query->node = rfs_node_get(known);
-    else if (known)
-        rfs_node_disown(known);
-    else if (listing && rfs_listing_find(listing, query->name, &seen) &&
-             may_remember(query, &seen.server))
-        query->node = rfs_node_adopt(directory, &seen);
-    return query->node != NULL;
-}
-
-static void advance_look_up(struct rfs_query *query)
-{
-    enum rfs_model_state state = RFS_MODEL_READY;
-
-    if (is_for_the_authority(query))
-        state = state_of(query->subject);
-    else if (is_still_connecting(query->subject->client))
-        state = RFS_MODEL_UNDECIDED;
-    if (query->awaits_survey && query->subject->directory->survey)
-        state = RFS_MODEL_UNDECIDED;
-    else
-        query->awaits_survey = false;
-
-    if (state == RFS_MODEL_GONE)
-        fail_as_gone(query);
-    else if (state == RFS_MODEL_UNDECIDED)
-        wait_and_retry(query);
-    else if (state == RFS_MODEL_AWAY && remember_child(query))
-        finish(query, 0);
-    else
-        ask_in_turn(query);
-}
-
-void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name)
-{
-    static const struct rfs_query_kind kind = { .message = RFS_LOOKUP,
-                                                .advance = advance_look_up,
-                                                .decode_reply = decode_child,
-                                                .fall_back = remember_child };
-    const struct rfs_node *known = rfs_node_child(parent, name);
-
-    if (!rfs_text_format(query->name, sizeof(query->name), "%s", name))
-        query->done(query,
-                    rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the name is too long"));
-    else if (!rfs_name_valid(name))
-        query->done(query,
-                    rfs_fail(&query->error, RFS_REQUEST, ENOENT, "'%s' is not a name", name));
-    else
-        start(query, &kind, parent, known && rfs_node_fresh_for_us(known));
-}
-
-/* ---- A directory's own attributes ---- */
-
-static int decode_directory(struct rfs_query *query, struct rfs_decoder *reply,
-                            struct rfs_lookup_result *seen, struct rfs_error *error)
-{
-    if (decode_lookup_result(query, reply, seen, error))
-        return -error->code;
-    return S_ISDIR(seen->attributes.mode)
-               ? 0
-               : rfs_fail(error, RFS_IO, ENOTDIR, "it is not a directory");
-}
-
-static int decode_own_attributes(struct rfs_query *query, struct rfs_decoder *reply,
-                                 struct rfs_error *error)
-{
-    struct rfs_lookup_result seen;
-
-    if (decode_directory(query, reply, &seen, error))
-        return -error->code;
-    rfs_node_refresh(query->subject, &seen);
-    return query->subject->directory->swapped;
-}
-
-static bool remember_own_attributes(struct rfs_query *query)
-{
-    return query->subject->checked_us != 0;
-}
-
-void rfs_query_refresh(struct rfs_query *query, struct rfs_node *directory)
-{
-    static const struct rfs_query_kind kind = { .message = RFS_LOOKUP,
-                                                .advance = ask_in_turn,
-                                                .decode_reply = decode_own_attributes,
-                                                .fall_back = remember_own_attributes };
-
-    start(query, &kind, directory, rfs_node_fresh_for_us(directory));
-}
-
-/* The attributes are left alone, or they would alternate between two replicas' times. A symlink in
- * the directory's place, as after its first publishing, is a swap too. */
-static int decode_confirmation(struct rfs_query *query, struct rfs_decoder *reply,
-                               struct rfs_error *error)
-{
-    struct rfs_directory *directory = query->subject->directory;
-    struct rfs_lookup_result seen;
-
-    if (decode_lookup_result(query, reply, &seen, error))
-        return -error->code;
-    if (rfs_directory_is_contradicted(directory, &seen.server, &seen.attributes.inode,
-                                      seen.asked_us))
-        rfs_node_swap(query->subject);
-    if (!directory->swapped)
-        rfs_directory_note(directory, &seen.server, &seen.attributes.inode, seen.asked_us);
-    return directory->swapped;
-}
-
-static bool assume_confirmed(struct rfs_query *query)
-{
-    (void)query;
-    return true;
-}
-
-static void advance_confirmation(struct rfs_query *query)
-{
-    const struct rfs_directory *directory = query->subject->directory;
-    const struct rfs_hash *server = directory->model ? &directory->authority : &query->server;
-    const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, server);
-    struct rfs_replica *replica =
-        rfs_replica_with_identity(query->subject->client->replicas, server);
-    bool cannot_say = copy && copy->seen_us && !rfs_hash_known(&copy->inode);
-
-    if (state_of(query->subject) == RFS_MODEL_UNDECIDED)
-        wait_and_retry(query);
-    else if (replica && replica->peer.session.up && !cannot_say &&
-             !(rfs_stuck_replicas(query->subject) & rfs_replica_bit(replica)))
-        send_request(query, replica);
-    else
-        finish(query, 0);
-}
-
-void rfs_query_confirm(struct rfs_query *query, struct rfs_node *directory,
-                       const struct rfs_hash *server)
-{
-    static const struct rfs_query_kind kind = { RFS_LOOKUP, advance_confirmation,
-                                                decode_confirmation, assume_confirmed, true };
-
-    query->server = *server;
-    start(query, &kind, directory, false);
-}
-
-/* ---- Listings ---- */
-
-static bool remember_listing(struct rfs_query *query)
-{
-    const struct rfs_node *directory = query->subject;
-    struct rfs_listing *listing = directory->listing;
-
-    if (directory->directory->model &&
-        (!listing || listing->asked_us < directory->directory->rebound_us))
-        listing = directory->directory->model->files;
-    query->listing = listing ? rfs_listing_get(listing) : NULL;
-    return listing != NULL;
-}
-
-/* `surveyed` finishes the query. */
-static void advance_listing(struct rfs_query *query)
-{
-    struct rfs_node *directory = query->subject;
-    enum rfs_model_state state = state_of(directory);
-
-    if (state == RFS_MODEL_GONE) {
-        fail_as_gone(query);
-    } else if (state == RFS_MODEL_UNDECIDED) {
-        wait_and_retry(query);
-    } else if (rfs_node_has_fresh_listing(directory) ||
-               !rfs_replicas_up(directory->client->replicas)) {
-        fall_back_or_wait(query);
-    } else {
-        rfs_survey_start(directory, true);
-        wait_and_retry(query);
-    }
-}
-
-void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
-{
-    static const struct rfs_query_kind kind = { .message = RFS_LIST,
-                                                .advance = advance_listing,
-                                                .fall_back = remember_listing };
-
-    start(query, &kind, directory, false);
-}
-
-/* `result`, `listing` and `error` are those of the merge. */
-static void resume_listing(struct rfs_query *query, const struct rfs_survey *survey, int result,
-                           struct rfs_listing *listing, const struct rfs_error *error)
-{
-    struct rfs_node *directory = query->subject;
-    bool is_recent =
-        survey->started_us + directory->client->settings->attr_timeout_us >= query->started_us;
-
-    if (directory->directory->swapped || survey->partial || !is_recent ||
-        survey->started_us < directory->directory->rebound_us) {
-        advance(query);
-    } else if (result == -EAGAIN || state_of(directory) == RFS_MODEL_UNDECIDED) {
-        wait_and_retry(query);
-    } else if (result) {
-        query->error = *error;
-        finish(query, readers_errno(error));
-    } else {
-        query->listing = rfs_listing_get(listing);
-        finish(query, 0);
-    }
+    rfs_query_finish(query, rfs_fail(&query->error, RFS_IO, ENOENT,
+                                     "no server has the directory '%s'", query->subject->name));
 }
 
 static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
@@ -645,40 +375,13 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
         rfs_list_append(&waiting, &other->in_waiting);
     }
     while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting))) {
-        if (query->kind->message == RFS_LIST)
-            resume_listing(query, survey, result, listing, &error);
+        if (query->kind->surveyed)
+            query->kind->surveyed(query, survey, result, listing, &error);
         else
-            advance(query);
+            rfs_query_advance(query);
     }
     if (listing)
         rfs_listing_put(listing);
-}
-
-/* ---- Space ---- */
-
-static int decode_space(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
-{
-    rfs_get_space(reply, &query->space);
-    if (reply->failed)
-        return rfs_fail_malformed(error, "answer about space");
-    query->subject->client->queries->last_space = query->space;
-    return 0;
-}
-
-static bool remember_space(struct rfs_query *query)
-{
-    query->space = query->subject->client->queries->last_space;
-    return true;
-}
-
-void rfs_query_space(struct rfs_query *query, struct rfs_node *any)
-{
-    static const struct rfs_query_kind kind = { .message = RFS_STATFS,
-                                                .advance = ask_in_turn,
-                                                .decode_reply = decode_space,
-                                                .fall_back = remember_space };
-
-    start(query, &kind, any->client->nodes->root, false);
 }
 
 static void retry_waiting(struct rfs_timer *timer)
@@ -689,7 +392,7 @@ static void retry_waiting(struct rfs_timer *timer)
 
     rfs_list_take_all(&waiting, &queries->waiting);
     while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting)))
-        advance(query);
+        rfs_query_advance(query);
 }
 
 static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)

@@ -1,0 +1,69 @@
+/* Lists a directory. */
+#include "fs/client/names/query_kind.h"
+
+#include "fs/client/core/context.h"
+
+static bool remember_listing(struct rfs_query *query)
+{
+    const struct rfs_node *directory = query->subject;
+    struct rfs_listing *listing = directory->listing;
+
+    if (directory->directory->model &&
+        (!listing || listing->asked_us < directory->directory->rebound_us))
+        listing = directory->directory->model->files;
+    query->listing = listing ? rfs_listing_get(listing) : NULL;
+    return listing != NULL;
+}
+
+/* Unless the client remembers the listing, resume_listing finishes the query. */
+static void advance_listing(struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    enum rfs_model_state state = rfs_query_directory_state(query);
+
+    if (state == RFS_MODEL_GONE) {
+        rfs_query_fail_as_gone(query);
+    } else if (state == RFS_MODEL_UNDECIDED) {
+        rfs_query_wait(query);
+    } else if (rfs_node_has_fresh_listing(directory) ||
+               !rfs_replicas_up(directory->client->replicas)) {
+        if (remember_listing(query))
+            rfs_query_finish(query, 0);
+        else
+            rfs_query_wait(query);
+    } else {
+        rfs_survey_start(directory, true);
+        rfs_query_wait(query);
+    }
+}
+
+static void resume_listing(struct rfs_query *query, const struct rfs_survey *survey, int result,
+                           struct rfs_listing *listing, const struct rfs_error *error)
+{
+    struct rfs_node *directory = query->subject;
+    bool is_recent =
+        survey->started_us + directory->client->settings->attr_timeout_us >= query->started_us;
+
+    if (directory->directory->swapped || survey->partial || !is_recent ||
+        survey->started_us < directory->directory->rebound_us) {
+        rfs_query_advance(query);
+    } else if (result == -EAGAIN || rfs_query_directory_state(query) == RFS_MODEL_UNDECIDED) {
+        rfs_query_wait(query);
+    } else if (result) {
+        query->error = *error;
+        rfs_query_fail(query);
+    } else {
+        query->listing = rfs_listing_get(listing);
+        rfs_query_finish(query, 0);
+    }
+}
+
+void rfs_query_list(struct rfs_query *query, struct rfs_node *directory)
+{
+    static const struct rfs_query_kind kind = { .message = RFS_LIST,
+                                                .advance = advance_listing,
+                                                .fall_back = remember_listing,
+                                                .surveyed = resume_listing };
+
+    rfs_query_start(query, &kind, directory, false);
+}

@@ -1,0 +1,97 @@
+/* Looks a name up. */
+#include "fs/client/names/query_kind.h"
+
+#include "common/text.h"
+#include "fs/client/core/context.h"
+
+#include <sys/stat.h>
+
+static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
+{
+    struct rfs_node *directory = query->subject;
+    const struct rfs_node *known = rfs_node_child(directory, query->name);
+    struct rfs_lookup_result seen;
+    bool is_file;
+
+    if (rfs_query_decode(query, reply, &seen, error))
+        return -error->code;
+    is_file = !S_ISDIR(seen.attributes.mode);
+    if (directory->directory->swapped || query->asked_us < directory->directory->rebound_us)
+        return 1;
+    if (is_file &&
+        rfs_model_needs_survey(directory, query->asking, query->name, query->started_us)) {
+        query->awaits_survey = true;
+        rfs_survey_start(directory, false);
+        return 1;
+    }
+    if (is_file && directory->directory->model &&
+        !rfs_directory_relies_on(directory->directory, &seen.server))
+        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
+    if (known && rfs_node_overrules(known, &seen)) {
+        query->overruled = true;
+        return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
+    }
+    query->node = rfs_node_adopt(directory, &seen);
+    if (!query->node)
+        return rfs_fail_memory(error);
+    if (query->node->target && !query->overruled && !directory->directory->model &&
+        directory->client->replicas->count > 1)
+        rfs_node_retain(query->node);
+    return 0;
+}
+
+static bool remember_child(struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    struct rfs_node *known = rfs_node_child(directory, query->name);
+    struct rfs_listing *listing = rfs_query_is_for_the_authority(query)
+                                      ? directory->directory->model->files
+                                      : directory->listing;
+    struct rfs_lookup_result seen;
+
+    if (known && rfs_query_may_remember(query, rfs_node_name_server(known)))
+        query->node = rfs_node_get(known);
+    else if (known)
+        rfs_node_disown(known);
+    else if (listing && rfs_listing_find(listing, query->name, &seen) &&
+             rfs_query_may_remember(query, &seen.server))
+        query->node = rfs_node_adopt(directory, &seen);
+    return query->node != NULL;
+}
+
+static void advance_look_up(struct rfs_query *query)
+{
+    enum rfs_model_state state = rfs_query_directory_state(query);
+
+    if (query->awaits_survey && query->subject->directory->survey)
+        state = RFS_MODEL_UNDECIDED;
+    else
+        query->awaits_survey = false;
+
+    if (state == RFS_MODEL_GONE)
+        rfs_query_fail_as_gone(query);
+    else if (state == RFS_MODEL_UNDECIDED)
+        rfs_query_wait(query);
+    else if (state == RFS_MODEL_AWAY && remember_child(query))
+        rfs_query_finish(query, 0);
+    else
+        rfs_query_ask_in_turn(query);
+}
+
+void rfs_query_look_up(struct rfs_query *query, struct rfs_node *parent, const char *name)
+{
+    static const struct rfs_query_kind kind = { .message = RFS_LOOKUP,
+                                                .advance = advance_look_up,
+                                                .decode_reply = decode_child,
+                                                .fall_back = remember_child };
+    const struct rfs_node *known = rfs_node_child(parent, name);
+
+    if (!rfs_text_format(query->name, sizeof(query->name), "%s", name))
+        query->done(query,
+                    rfs_fail(&query->error, RFS_REQUEST, ENAMETOOLONG, "the name is too long"));
+    else if (!rfs_name_valid(name))
+        query->done(query,
+                    rfs_fail(&query->error, RFS_REQUEST, ENOENT, "'%s' is not a name", name));
+    else
+        rfs_query_start(query, &kind, parent, known && rfs_node_fresh_for_us(known));
+}
