@@ -56,10 +56,7 @@ static bool is_compared(const struct rfs_lookup_result *entry)
     return !S_ISDIR(entry->attributes.mode) && entry->name[0] != '.';
 }
 
-enum relation { UNRELATED, EQUAL, SUBSET };
-
-/* A strict subset has fewer files, and one that is still being copied may be shorter. */
-static enum relation relate(const struct rfs_listing *part, struct rfs_listing *whole)
+enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole)
 {
     struct rfs_lookup_result mine;
     struct rfs_lookup_result theirs;
@@ -78,12 +75,12 @@ static enum relation relate(const struct rfs_listing *part, struct rfs_listing *
             (mine.attributes.mode ^ theirs.attributes.mode) & S_IFMT ||
             strcmp(mine.target, theirs.target) != 0 ||
             mine.attributes.size > theirs.attributes.size)
-            return UNRELATED;
+            return RFS_UNRELATED;
         shorter |= mine.attributes.size < theirs.attributes.size;
     }
     if (extra)
-        return SUBSET;
-    return shorter ? UNRELATED : EQUAL;
+        return RFS_SUBSET;
+    return shorter ? RFS_UNRELATED : RFS_EQUAL;
 }
 
 static bool is_half_copied(const struct rfs_survey *survey, const struct rfs_listing *listing)
@@ -91,15 +88,13 @@ static bool is_half_copied(const struct rfs_survey *survey, const struct rfs_lis
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_listing *other = survey->answers[i].listing;
 
-        if (other && other != listing && relate(listing, other) == SUBSET)
+        if (other && other != listing && rfs_model_relate(listing, other) == RFS_SUBSET)
             return true;
     }
     return false;
 }
 
-/* The listing of the replica that would be the authority if nothing had been delivered. NULL if the
- * directory is not a model's. */
-static struct rfs_listing *first_choice(const struct rfs_survey *survey)
+struct rfs_listing *rfs_model_first_choice(const struct rfs_survey *survey)
 {
     for (size_t i = 0; i < survey->count && !survey->directory->directory->too_large; i++) {
         struct rfs_listing *listing = survey->answers[i].listing;
@@ -205,6 +200,18 @@ static struct rfs_hash hash_listings(const struct rfs_listing *files,
     return rfs_hash_of(hashes, sizeof(hashes));
 }
 
+bool rfs_model_has_rejected(const struct rfs_node *directory, const struct rfs_listing *listing)
+{
+    const struct rfs_directory_copy *copy =
+        rfs_directory_copy_on(directory->directory, &listing->server);
+    struct rfs_hash listings;
+
+    if (!copy || !rfs_hash_known(&copy->rejected))
+        return false;
+    listings = hash_listings(directory->directory->model->files, listing);
+    return rfs_hash_equal(&listings, &copy->rejected);
+}
+
 void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
 {
     struct rfs_model *model = directory->directory->model;
@@ -281,25 +288,23 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
         struct rfs_listing *listing = survey->answers[i].listing;
         const struct rfs_directory_copy *copy =
             listing ? rfs_directory_copy_on(state, &listing->server) : NULL;
-        enum relation relation;
-        struct rfs_hash listings;
+        enum rfs_relation relation;
 
         if (!copy || rfs_hash_equal(&listing->server, &state->authority))
             continue;
-        relation = model->files ? relate(model->files, listing) : EQUAL;
-        listings = hash_listings(model->files, listing);
+        relation = model->files ? rfs_model_relate(model->files, listing) : RFS_EQUAL;
         has_other_revision = true;
-        if (relation == UNRELATED || (relation == SUBSET && !authority_listed) ||
-            rfs_hash_equal(&listings, &copy->rejected))
+        if (relation == RFS_UNRELATED || (relation == RFS_SUBSET && !authority_listed) ||
+            rfs_model_has_rejected(survey->directory, listing))
             continue;
         has_hope = true;
-        if ((relation == EQUAL && !needed) || (best && best->tried_us <= copy->tried_us) ||
+        if ((relation == RFS_EQUAL && !needed) || (best && best->tried_us <= copy->tried_us) ||
             (copy->tried_us &&
              rfs_now_us() - copy->tried_us < (needed ? TRY_AGAIN_US : TRY_AGAIN_UNNEEDED_US)))
             continue;
         best = copy;
         successor = listing;
-        model->outgrown = relation == SUBSET;
+        model->outgrown = relation == RFS_SUBSET;
     }
     if (needed && !has_hope && has_other_revision && !model->stranded)
         report_stranded(survey->directory);
@@ -351,7 +356,7 @@ static void choose_afresh(struct rfs_node *directory, struct rfs_listing *choice
 
     if (rfs_hash_equal(&choice->server, &directory->directory->authority))
         model->expired = false;
-    else if (model->files && relate(model->files, choice) != EQUAL)
+    else if (model->files && rfs_model_relate(model->files, choice) != RFS_EQUAL)
         change_authority(directory, choice, false);
     else
         propose(directory, choice);
@@ -361,7 +366,7 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
 {
     struct rfs_node *directory = survey->directory;
     struct rfs_directory *state = directory->directory;
-    struct rfs_listing *choice = state->swapped ? NULL : first_choice(survey);
+    struct rfs_listing *choice = state->swapped ? NULL : rfs_model_first_choice(survey);
     const struct rfs_survey_answer *answer;
     struct rfs_model *model;
 

@@ -52,6 +52,15 @@ bool rfs_model_is_marked_by(const char *name);
 bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
                             const char *name, uint64_t since_us);
 
+enum rfs_relation { RFS_UNRELATED, RFS_EQUAL, RFS_SUBSET };
+
+/* Compares two replicas' files by their names, sizes and link targets. A strict subset has fewer
+ * files, and one that is still being copied may be shorter. */
+enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole);
+/* The listing of the replica that would be the authority if nothing had been delivered. NULL if the
+ * directory is not a model's. */
+struct rfs_listing *rfs_model_first_choice(const struct rfs_survey *survey);
+
 /* Makes the directory a model's, as it was for an earlier client. `files` may be NULL. Returns 0 or
  * -ENOMEM. */
 int rfs_model_restore(struct rfs_node *directory, const struct rfs_hash *authority,
@@ -74,6 +83,8 @@ bool rfs_model_wants_successor(const struct rfs_node *directory);
  * has other bytes, so that it is not tried again until one of the two listings changes. */
 void rfs_model_accept_successor(struct rfs_node *directory);
 void rfs_model_reject_successor(struct rfs_node *directory, bool differs);
+/* Whether a comparison has found other bytes in the files that a replica lists for the model. */
+bool rfs_model_has_rejected(const struct rfs_node *directory, const struct rfs_listing *listing);
 
 /* Whether a successor must prove this file of a model. A file that the authority has lost counts,
  * since a loader may have read it, but not one that the authority has replaced. */
