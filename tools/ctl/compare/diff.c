@@ -1,5 +1,6 @@
 /* rdmafsctl diff: names what differs between replicas. Each replica has a client of its own, so
  * that none answers for another. */
+#include "common/admin/stats.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "fs/client/core/settings.h"
@@ -75,19 +76,25 @@ static int split_servers(struct diff *diff, const char *source, struct rfs_error
     return 0;
 }
 
-/* A client of several servers shows their union, which would hide what one of them lacks. */
+/* A client of several servers shows their union, which would hide what one of them lacks. One
+ * address of each family is taken for one machine. */
 static int check_is_one_server(const struct replica *replica, struct rfs_error *error)
 {
     char *text = NULL;
     json_t *stats = rdmafs_stats(replica->client, &text) ? NULL : json_loads(text, 0, NULL);
-    size_t count = json_array_size(json_object_get(stats, "servers"));
+    size_t by_family[2] = { 0 };
+    const json_t *server;
+    size_t index;
 
+    json_array_foreach (json_object_get(stats, "servers"), index, server)
+        by_family[rfs_stats_text(server, "address")[0] == '[']++;
     json_decref(stats);
     free(text);
-    if (count <= 1)
+    if (by_family[0] <= 1 && by_family[1] <= 1)
         return 0;
     return rfs_fail(error, RFS_IO, ENOTUNIQ,
-                    "the name stands for %zu servers; give their addresses instead", count);
+                    "the name stands for %zu servers; give their addresses instead",
+                    by_family[0] + by_family[1]);
 }
 
 static int list(const struct diff *diff, struct replica *replica, struct rfs_error *error)

@@ -71,11 +71,16 @@ static int download(struct rfs_sync_attempt *attempt, struct rfs_sync_file *file
     const struct rfs_entry *entry = file->entry;
     struct rfs_joined_path remote = rfs_join_path(attempt->reader->location->path, entry->path);
     struct rdmafs_attributes fetched = { .size = entry->size };
-    int result = rfs_download(&(struct rfs_download_job){ attempt->reader, attempt->progress,
-                                                          file->volume->staging, remote.text,
-                                                          entry->path, &fetched },
-                              error);
+    struct rfs_hash digest;
+    int result;
 
+    if (!attempt->reader->results &&
+        rfs_copy_reader_add_ring(attempt->reader, RFS_COPY_READER_RING_SIZE, error))
+        return -error->code;
+    result = rfs_download(&(struct rfs_download_job){ attempt->reader, attempt->progress,
+                                                      file->volume->staging, remote.text,
+                                                      entry->path, &fetched },
+                          error);
     if (result == 0 && memcmp(fetched.version, entry->version.bytes, sizeof(fetched.version)) != 0)
         result = -ESTALE;
     if (rfs_listed_file_changed(result))
@@ -83,12 +88,8 @@ static int download(struct rfs_sync_attempt *attempt, struct rfs_sync_file *file
     if (result)
         return result;
     attempt->counts.fetched_files++;
-    if (rfs_hash_known(&file->digest))
-        return 0;
-    /* If the server has no digest yet, the next sync asks for it and reads our copy. */
-    memcpy(file->digest.bytes, fetched.digest, sizeof(file->digest.bytes));
-    if (rfs_hash_known(&file->digest))
-        rfs_known_add(attempt->known, &entry->version, &file->digest);
+    memcpy(digest.bytes, fetched.digest, sizeof(digest.bytes));
+    rfs_sync_note_digest(attempt, file, digest);
     return 0;
 }
 
@@ -130,22 +131,23 @@ static int copy_origin(const struct rfs_sync_attempt *attempt, const struct rfs_
 int rfs_sync_fetch(struct rfs_sync_attempt *attempt, struct rfs_error *error)
 {
     struct rfs_copy_progress *progress = attempt->progress;
-    int result = 0;
+    int result;
 
     progress->bytes = progress->done_bytes = progress->resumed_bytes = 0;
     RFS_LIST_EACH (&attempt->volumes, volume, struct rfs_sync_volume, in_attempt) {
         if (volume->staging >= 0 && make_room(attempt, volume, error))
             return -error->code;
     }
-    if (progress->bytes && !attempt->reader->results &&
-        rfs_copy_reader_add_ring(attempt->reader, RFS_COPY_READER_RING_SIZE, error))
-        return -error->code;
     if (!progress->started_us)
         progress->started_us = rfs_now_us();
+    result = rfs_sync_fetch_small_files(attempt, error);
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
-        if (result == 0 && !file->keeps_origin)
-            result =
-                file->origin ? copy_origin(attempt, file, error) : download(attempt, file, error);
+        if (result || file->keeps_origin)
+            continue;
+        if (file->origin)
+            result = copy_origin(attempt, file, error);
+        else if (file->entry->size > RFS_SYNC_SMALL_FILE)
+            result = download(attempt, file, error);
     }
     rfs_copy_progress_clear(progress);
     return result;

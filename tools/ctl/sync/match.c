@@ -65,6 +65,15 @@ static bool sample_differs(const struct batch *batch, const struct rfs_sync_file
     return differs;
 }
 
+void rfs_sync_note_digest(const struct rfs_sync_attempt *attempt, struct rfs_sync_file *file,
+                          struct rfs_hash digest)
+{
+    if (rfs_hash_known(&file->digest) || !rfs_hash_known(&digest))
+        return;
+    file->digest = digest;
+    rfs_known_add(attempt->known, &file->entry->version, &digest);
+}
+
 /* A file whose digest stays unknown is fetched. */
 static int learn_source_digest(void *context, size_t index, struct rfs_error *error)
 {
@@ -72,15 +81,15 @@ static int learn_source_digest(void *context, size_t index, struct rfs_error *er
     const struct rfs_copy_reader *reader = batch->attempt->reader;
     struct rfs_sync_file *file = batch->files[index];
     struct rdmafs_file *remote;
+    struct rfs_hash digest;
 
     if (rfs_open_listed(reader->client, reader->location->path, file->entry, &remote, error))
         return -error->code;
-    file->digest = rfs_digest_if_known(remote);
-    if (!rfs_hash_known(&file->digest) && !sample_differs(batch, file, remote))
-        file->digest = rfs_digest_await(remote, file->entry->size);
+    digest = rfs_digest_if_known(remote);
+    if (!rfs_hash_known(&digest) && !sample_differs(batch, file, remote))
+        digest = rfs_digest_await(remote, file->entry->size);
     rdmafs_close(remote);
-    if (rfs_hash_known(&file->digest))
-        rfs_known_add(batch->attempt->known, &file->entry->version, &file->digest);
+    rfs_sync_note_digest(batch->attempt, file, digest);
     return 0;
 }
 

@@ -19,24 +19,28 @@ static bool needs_preparing(const struct rfs_entry *entry)
     return S_ISREG(entry->mode) && entry->size > RFS_EXTENT_SIZE;
 }
 
+static int prepare_file(struct rfs_ctl *server, const char *root, const char *path,
+                        struct rfs_error *error)
+{
+    json_t *request = json_pack("{s:s, s:o}", "cmd", "prepare", "path",
+                                rfs_path_json(rfs_join_path(root, path).text));
+    json_t *reply = rfs_ctl_ask(server, request, error);
+
+    json_decref(reply);
+    return reply ? 0 : -error->code;
+}
+
 static int prepare_below(struct rfs_ctl *server, const char *root, const struct rfs_entry *entry,
                          const json_t *busy, struct rfs_error *error)
 {
-    json_t *reply;
-
+    if (entry->count == 0)
+        return needs_preparing(entry) ? prepare_file(server, root, entry->path, error) : 0;
     for (size_t i = 0; i < entry->count; i++) {
         if (!json_object_get(busy, entry->children[i]->name) &&
             prepare_below(server, root, entry->children[i], NULL, error))
             return -error->code;
     }
-    if (entry->count || !needs_preparing(entry))
-        return 0;
-    reply = rfs_ctl_ask(server,
-                        json_pack("{s:s, s:o}", "cmd", "prepare", "path",
-                                  rfs_path_json(rfs_join_path(root, entry->path).text)),
-                        error);
-    json_decref(reply);
-    return reply ? 0 : -error->code;
+    return 0;
 }
 
 static int prepare_on_all(const struct rfs_sync_pass *pass, const json_t *sockets, const char *root,

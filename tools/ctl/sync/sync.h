@@ -135,6 +135,16 @@ int rfs_sync_fetch(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_build(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_commit(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 
+/* small_files.c. Stages the files of up to this size that have no origin. */
+#define RFS_SYNC_SMALL_FILE RFS_MIB
+int rfs_sync_fetch_small_files(struct rfs_sync_attempt *attempt, struct rfs_error *error);
+
+/* match.c. Keeps what a server has given as a source file's digest, which may be zero. A server
+ * gives none for a file that is open for writing, whose bytes may change under one version; the
+ * next sync then asks again. Any thread may call this. */
+void rfs_sync_note_digest(const struct rfs_sync_attempt *attempt, struct rfs_sync_file *file,
+                          struct rfs_hash digest);
+
 /* plan.c. Whether the directory's files, and those below it, are only of use together. */
 bool rfs_sync_is_model(const struct rfs_entry *directory);
 
