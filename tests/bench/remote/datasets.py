@@ -1,7 +1,9 @@
 """Very large files and very large directories."""
 
 import os
+import subprocess
 import time
+from collections.abc import Sequence
 
 
 def write_sparse(path: str, size: int) -> None:
@@ -13,6 +15,22 @@ def write_small_files(directory: str, count: int) -> None:
     for number in range(count):
         with open(f"{directory}/sample-{number}", "wb", buffering=0) as stream:
             stream.write(str(number).encode())
+
+
+def write_small_tree(root: str, count: int) -> None:
+    """A hundred files in each directory, two levels down."""
+    for number, first in enumerate(range(0, count, 100)):
+        directory = f"{root}/group-{number // 32}/part-{number}"
+        os.makedirs(directory)
+        write_small_files(directory, min(100, count - first))
+
+
+def time_command(command: Sequence[str]) -> tuple[float, str]:
+    """The seconds that a command takes, which must succeed, and its standard output."""
+    start = time.monotonic()
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return time.monotonic() - start, result.stdout
 
 
 def time_walk(directory: str, count: int) -> float:
