@@ -134,22 +134,6 @@ void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t du
     rfs_list_prepend(place, &timer->in_loop);
 }
 
-void rfs_timer_advance(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t due_us)
-{
-    if (!rfs_list_linked(&timer->in_loop) || due_us < timer->due_us)
-        rfs_timer_start(loop, timer, due_us);
-}
-
-void rfs_timer_soon(struct rfs_loop *loop, struct rfs_timer *timer)
-{
-    rfs_timer_advance(loop, timer, 0);
-}
-
-void rfs_timer_stop(struct rfs_timer *timer)
-{
-    rfs_list_remove(&timer->in_loop);
-}
-
 void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
 {
     struct rfs_task *newest = atomic_load(&loop->posted);
