@@ -21,6 +21,7 @@ enum verdict { MATCHES, PENDING, FAILS, DIFFERS };
 struct member {
     struct rfs_table_entry by_node;
     struct rfs_file *file;
+    bool reopened; /* on the successor, because its source was from before the failover */
 };
 
 struct model_failover {
@@ -51,23 +52,23 @@ static void destroy(struct model_failover *failover)
     free(failover);
 }
 
-/* Returns false without memory. */
-static bool hold_open(struct model_failover *failover, struct rfs_node *node)
+/* NULL without memory. */
+static struct member *hold_open(struct model_failover *failover, struct rfs_node *node)
 {
-    struct member *member;
+    struct member *member = RFS_TABLE_FIND(&failover->members, node->id, struct member, by_node);
 
-    if (rfs_table_find(&failover->members, node->id))
-        return true;
-    member = malloc(sizeof(*member));
+    if (member)
+        return member;
+    member = calloc(1, sizeof(*member));
     if (member)
         member->file = rfs_file_open_at_once(node);
     if (!member || !member->file) {
         free(member);
-        return false;
+        return NULL;
     }
     rfs_file_mark_internal(member->file);
     rfs_table_insert(&failover->members, &member->by_node, node->id);
-    return true;
+    return member;
 }
 
 /* A file that is shorter on a half-copied authority is left out. It gets a new node afterwards. */
@@ -102,29 +103,47 @@ static bool must_match(const struct model_failover *failover, const struct rfs_n
            (node->current || rfs_listing_find(failover->successor, node->name, NULL));
 }
 
-static enum verdict judge(struct model_failover *failover, struct rfs_file *file,
+/* A source that has been open for long may hold a version that its server has replaced since. It
+ * then says nothing about the successor, unless it is proven and the file was merely touched. */
+static bool is_outdated(const struct rfs_source *source, const struct rfs_attributes *listed)
+{
+    const struct rfs_attributes *held = &source->attributes;
+
+    if (rfs_hash_equal(&held->version, &listed->version))
+        return false;
+    return !rfs_source_proven(source) || !rfs_hash_known(&held->inode) ||
+           !rfs_hash_equal(&held->inode, &listed->inode) ||
+           held->modified.tv_sec != listed->modified.tv_sec ||
+           held->modified.tv_nsec != listed->modified.tv_nsec;
+}
+
+static enum verdict judge(struct model_failover *failover, struct member *member,
                           const struct rfs_replica *replica)
 {
+    struct rfs_file *file = member->file;
     struct rfs_source *source = rfs_file_source_on(file, replica, false);
+    struct rfs_lookup_result listed;
 
-    rfs_sources_ask_again(file);
+    if (!rfs_listing_find(failover->successor, file->node->name, &listed))
+        return DIFFERS;
     if (!source || source->state == RFS_SOURCE_UNASKED || source->state == RFS_SOURCE_ASKING)
         return PENDING;
-    if (source->state == RFS_SOURCE_REFUSED)
+    if (!member->reopened && !rfs_source_proven(source) &&
+        (source->state == RFS_SOURCE_REFUSED || source->being_written ||
+         is_outdated(source, &listed.attributes))) {
+        member->reopened = true;
+        rfs_source_destroy(source);
+        rfs_file_review(file);
+        return PENDING;
+    }
+    if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes))
         return FAILS;
     if (rfs_source_matches(source))
         return MATCHES;
     if (source->being_written)
         return FAILS;
-    /* A source that has been open for long may hold a version that its server has replaced. */
-    if (!rfs_source_may_match(source)) {
-        struct rfs_lookup_result entry;
-
-        return rfs_listing_find(failover->successor, file->node->name, &entry) &&
-                       rfs_hash_equal(&entry.attributes.version, &source->attributes.version)
-                   ? DIFFERS
-                   : FAILS;
-    }
+    if (!rfs_source_may_match(source))
+        return DIFFERS;
     if (!file->comparison && failover->comparisons < FILES_COMPARED_AT_ONCE)
         rfs_comparison_start(source);
     failover->comparisons += file->comparison != NULL;
@@ -139,11 +158,13 @@ static enum verdict judge_all(struct model_failover *failover, const struct rfs_
 
     failover->comparisons = 0;
     RFS_LIST_EACH (&directory->children, child, struct rfs_node, in_parent) {
+        struct member *member;
         enum verdict verdict;
 
         if (!must_match(failover, child))
             continue;
-        verdict = hold_open(failover, child) ? judge(failover, child->file, replica) : FAILS;
+        member = hold_open(failover, child);
+        verdict = member ? judge(failover, member, replica) : FAILS;
         worst = verdict > worst ? verdict : worst;
     }
     return worst;

@@ -1,0 +1,233 @@
+"""A model comes from one revision, whatever the replicas have and whichever of them fails."""
+
+import dataclasses
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from rig import library
+from rig.machine import finish
+from rig.remote import content
+from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
+from rig.revisions import Revision
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+OLD, NEW = Revision(1), Revision(2)
+
+
+def serve_both(cluster, **options):
+    """No digest gets known in the background, so that proof needs the bytes."""
+    servers = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
+    return *servers, cluster.mount(*servers, **{"attr_timeout": 0, "prefetch": "off"} | options)
+
+
+def kill(server, mount):
+    server.process.kill()
+    wait_until("it is missed", lambda: mount.stats()["servers"][0]["state"] != "ok")
+
+
+def listed(mount, name=""):
+    return sorted(mount.machine.call(os.listdir, mount.path(name)))
+
+
+def assert_unreadable(mount, file):
+    with pytest.raises(OSError, match="Input/output error"):
+        mount.read_all(file, direct=True)
+
+
+def test_equal_copy_takes_over_without_digests_and_keeps_the_pages(cluster):
+    for root in "first", "second":
+        NEW.write(cluster, root)
+    first, _, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    kill(first, mount)
+    NEW.load(mount)
+    assert mount.stats()["bytes"]["remote"] == sum(file.size for file in NEW.files)
+    assert "takes over the model /llama" in mount.process.log()
+
+
+@pytest.mark.parametrize("crash", [False, True], ids=["same-worker", "new-worker"])
+def test_other_fine_tune_does_not_take_over(cluster, crash):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    first, _, mount = serve_both(cluster, timeout="1s")
+    mount.read_all(NEW.shards[0])
+    kill(first, mount)
+    if crash:
+        kill_worker(mount)
+    assert_unreadable(mount, NEW.shards[1])
+    assert "no other server has the same revision of the model /llama" in mount.process.log()
+    cluster.restart(first)
+    mount.wait_until_healthy()
+    NEW.load(mount)
+
+
+def test_file_that_begins_the_same_does_not_move_alone(cluster):
+    new, old = (Revision(seed, common=2 * MIB) for seed in (2, 1))
+    new.write(cluster, "first")
+    old.write(cluster, "second")
+    first, _, mount = serve_both(cluster, timeout="1s")
+    mount.read_all(new.shards[0])
+    begun = mount.open(new.shards[1], direct=True)
+    begun.read(0, MIB)
+    kill(first, mount)
+    with pytest.raises(OSError, match="Input/output error"):
+        begun.read(2 * MIB, 4096)
+
+
+def test_waiting_reader_goes_on_when_the_spare_catches_up(cluster):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    first, second, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    opened = mount.open(NEW.shards[1], direct=True)
+    kill(first, mount)
+    reading = opened.start_reading(opened.whole())
+    wait_until("it is refused", lambda: "no other server has" in mount.process.log())
+    NEW.at("next").write(cluster, "second")
+    second.machine.call(os.rename, second.path("llama"), second.path("previous"))
+    second.machine.call(os.rename, second.path("next"), second.path("llama"))
+    assert finish(reading) == NEW.shards[1].size
+
+
+def test_copy_that_is_being_written_takes_over_only_once_it_is_closed(cluster):
+    NEW.write(cluster, "first")
+    NEW.write(cluster, "second", count=-1)
+    last = NEW.shards[-1]
+    first, second, mount = serve_both(cluster, timeout="1s")
+    with open(second.path(last.name), "wb", buffering=0) as copying:
+        copying.truncate(last.size)
+        mount.read_all(NEW.shards[0])
+        kill(first, mount)
+        assert_unreadable(mount, last)
+        copying.write(last.bytes_at(0, last.size))
+    opened = wait_until("it opens", lambda: mount.open(last, direct=True))
+    wait_until("it reads", lambda: not opened.start_reading(opened.whole()).exception())
+
+
+def test_authority_that_loses_the_model_lets_no_other_fine_tune_in(cluster):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    first, _, mount = serve_both(cluster, timeout="1s")
+    mount.read_all(NEW.shards[0])
+    first.machine.run("rm", "-r", first.path("llama"))
+    with pytest.raises(OSError, match=r"Input/output error|Stale file handle"):
+        mount.read_all(NEW.shards[1], direct=True)
+
+
+def test_authority_that_is_taken_out_frees_the_model(cluster):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    first, second, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    kill(first, mount)
+    OLD.load(cluster.mount(second, point=mount.point, takeover=True, attr_timeout=0))
+
+
+def test_lagging_replica_lends_a_model_no_file_but_its_subdirectories(cluster):
+    NEW.write(cluster, "first")
+    for file in NEW.config, File("llama/model.safetensors", MIB), File("llama/original/a", 9):
+        cluster.publish(file, "second")
+    _, _, mount = serve_both(cluster)
+    assert not mount.machine.call(os.path.exists, mount.path("llama/model.safetensors"))
+    assert listed(mount, "llama") == sorted([*NEW.names, "original"])
+    assert mount.read_all(File("llama/original/a", 9)) == 9
+
+
+@pytest.mark.parametrize("count", [0, 2], ids=["empty", "half-copied"])
+def test_first_replica_that_is_incomplete_is_passed_over(cluster, count):
+    cluster.directory(cluster.site.server, "first/llama")
+    OLD.write(cluster, "first", count=count)
+    NEW.write(cluster, "second")
+    NEW.load(serve_both(cluster)[2])
+
+
+def test_half_copied_authority_gives_way_when_a_whole_copy_appears(cluster):
+    NEW.write(cluster, "first", count=2)
+    _, _, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    NEW.write(cluster, "second")
+    NEW.load(mount)
+
+
+def test_listing_is_the_union_and_keeps_what_a_dead_replica_had(cluster):
+    # More than one page, and more than a model may have.
+    many = [f"{index:0200}" for index in range(4200)]
+    for root, names in ("first", many[::2]), ("second", ["both", *many[1::2]]), ("first", ["both"]):
+        for name in names:
+            Path(cluster.root(root), name).write_text(root)
+    first, _, mount = serve_both(cluster)
+    assert listed(mount) == [*many, "both"]
+    assert mount.machine.call(Path(mount.path("both")).read_text) == "first"
+    assert mount.machine.call(Path(mount.path(many[1])).read_text) == "second"
+    kill(first, mount)
+    assert listed(mount) == [*many, "both"]
+
+
+def test_lagging_replica_does_not_turn_a_link_back(cluster):
+    for root, target in ("first", "two"), ("second", "one"):
+        for revision in OLD.at("one"), NEW.at("two"):
+            revision.write(cluster, root)
+        os.symlink(target, Path(cluster.root(root), "llama"))
+    first, _, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    kill(first, mount)
+    NEW.load(mount)
+
+
+def test_known_digest_is_not_given_up(cluster):
+    """The spare has the same beginning, and has yet to learn its own digest."""
+    file = File("lone.gguf", 6 * MIB, header=bytes(2 * MIB))
+    cluster.publish(file, "first")
+    cluster.publish(dataclasses.replace(file, seed=1), "second")
+    first, _, mount = serve_both(cluster, timeout="1s")
+    cluster.prepare(first, file)
+    opened = mount.open(file, direct=True)
+    opened.read(0, MIB)
+    kill(first, mount)
+    with pytest.raises(OSError, match="Input/output error"):
+        opened.read(4 * MIB, MIB)
+
+
+def test_spare_serves_an_open_file_that_the_origin_has_lost(cluster):
+    file = File("lone.gguf", 6 * MIB)
+    for root in "first", "second":
+        cluster.publish(file, root)
+    first, second, mount = serve_both(cluster)
+    opened = mount.open(file, direct=True)
+    opened.read(0, MIB)
+    wait_until("the spare has it open", lambda: second.stats()["open_files"])
+    mount.process.freeze()
+    first.process.kill()
+    first.machine.call(os.unlink, first.path(file.name))
+    cluster.restart(first)
+    mount.process.thaw()
+    wait_until("the mount is back", lambda: first.stats()["sessions"])
+    assert opened.read_all() == file.size
+
+
+def test_library_keeps_a_model_to_one_revision_between_calls(cluster):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    servers = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
+    script = cluster.path(cluster.site.client, "load.py")
+    text = f"""
+import os, rdmafs, signal
+client = rdmafs.Client("{library.remote_name(servers)}", "timeout=1s,attr_timeout=0")
+with client.open("{NEW.shards[0].name}") as shard:
+    shard.read(0, shard.size)
+os.kill({servers[0].process.pid}, signal.SIGSTOP)
+try:
+    with client.open("{NEW.shards[1].name}") as shard:
+        shard.read(0, shard.size)
+except OSError as error:
+    print(error.errno)
+"""
+    cluster.site.client.call(content.write_text, script, text)
+    status, output = cluster.run(cluster.site.client, *library.python_command(), script)
+    assert (status, output.strip()) == (0, str(errno.EIO))
