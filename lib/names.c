@@ -2,6 +2,7 @@
 #include "lib/library.h"
 
 #include "common/text.h"
+#include "fs/client/state.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -12,8 +13,18 @@
 /* A try may meet a name that was remembered from before its file or directory was replaced. */
 enum { PATH_TRIES = 3 };
 
+/* The identities of the client's servers, copied so that any thread may use them. */
+struct servers {
+    struct {
+        struct rfs_hash known_as;
+        struct rfs_hash shared;
+    } each[RFS_MAX_REPLICAS];
+    size_t count;
+};
+
 struct rdmafs_directory {
     struct rdmafs_client *client;
+    struct servers servers;
     struct rfs_node *node;
     struct rfs_listing *listing; /* unchanging, so any thread may read it */
     atomic_size_t next;
@@ -80,12 +91,36 @@ int rfs_path_call_run(struct rfs_path_call *lookup, struct rdmafs_client *client
     return rfs_sync_call_run(&lookup->call);
 }
 
-static struct rdmafs_attributes describe(const struct rfs_node *parent, const char *name,
+static void copy_servers(const struct rfs_client *client, struct servers *servers)
+{
+    const struct rfs_session *session;
+
+    for (servers->count = 0; (session = rfs_client_session_at(client, servers->count));
+         servers->count++) {
+        servers->each[servers->count].known_as = session->server_identity;
+        servers->each[servers->count].shared = session->shared_identity;
+    }
+}
+
+/* Programs store versions, as `get` does in its resume mark. So a version is made from the identity
+ * that every release gives a server, which no reboot changes. */
+static struct rfs_hash lasting_identity(const struct servers *servers,
+                                        const struct rfs_hash *server)
+{
+    for (size_t i = 0; i < servers->count; i++) {
+        if (rfs_hash_equal(&servers->each[i].known_as, server))
+            return servers->each[i].shared;
+    }
+    return *server;
+}
+
+static struct rdmafs_attributes describe(const struct servers *servers,
+                                         const struct rfs_node *parent, const char *name,
                                          const struct rfs_attributes *attributes,
                                          const struct rfs_hash *server)
 {
     /* A server's version means something only on that server. */
-    const struct rfs_hash both[] = { *server, attributes->version };
+    const struct rfs_hash both[] = { lasting_identity(servers, server), attributes->version };
     struct rfs_hash version = rfs_hash_of(both, sizeof(both));
     struct rdmafs_attributes out = {
         .size = attributes->size,
@@ -103,7 +138,10 @@ static struct rdmafs_attributes describe(const struct rfs_node *parent, const ch
 
 struct rdmafs_attributes rfs_library_describe(const struct rfs_node *node)
 {
-    return describe(node->parent, node->name, &node->attributes, &node->server);
+    struct servers servers;
+
+    copy_servers(node->client, &servers);
+    return describe(&servers, node->parent, node->name, &node->attributes, &node->server);
 }
 
 static void describe_node(struct rfs_path_call *lookup, struct rfs_node *node)
@@ -111,11 +149,13 @@ static void describe_node(struct rfs_path_call *lookup, struct rfs_node *node)
     struct description *description = container_of(lookup, struct description, lookup);
     struct rfs_attributes attributes = node->attributes;
     bool leads_elsewhere = rfs_hash_known(&node->named.server);
+    struct servers servers;
 
+    copy_servers(node->client, &servers);
     /* The version is that of what the name leads to, which may not have the node's bytes. */
     if (leads_elsewhere)
         attributes.version = node->named.version;
-    description->attributes = describe(node->parent, node->name, &attributes,
+    description->attributes = describe(&servers, node->parent, node->name, &attributes,
                                        leads_elsewhere ? &node->named.server : &node->server);
     if (node->target)
         rfs_text_format(description->target, sizeof(description->target), "%s", node->target);
@@ -177,6 +217,7 @@ static void listed(struct rfs_query *query, int result)
     }
     directory->node = rfs_node_get(query->subject);
     directory->listing = query->listing;
+    copy_servers(query->subject->client, &directory->servers);
     rfs_list_append(&directory->client->directories, &directory->in_client);
     rfs_sync_call_finish(&listing->lookup.call, 0);
 }
@@ -229,7 +270,8 @@ int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
     if (index >= directory->listing->count)
         return 0;
     rfs_listing_entry(directory->listing, index, &entry);
-    described = describe(directory->node, entry.name, &entry.attributes, &entry.server);
+    described = describe(&directory->servers, directory->node, entry.name, &entry.attributes,
+                         &entry.server);
     if (attributes)
         rfs_library_copy_out(attributes, attributes_size, &described, sizeof(described));
     *name = memcpy(last_name, entry.name, strlen(entry.name) + 1);

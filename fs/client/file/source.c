@@ -76,11 +76,14 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
     return count;
 }
 
-/* Rendezvous hashing: every client ranks the servers of an extent the same way. */
+/* Rendezvous hashing: every client ranks the servers of an extent the same way, whichever of a
+ * server's identities it knows the server by. */
 static uint64_t affinity(const struct rfs_source *source, uint64_t extent)
 {
+    const struct rfs_hash *own = &source->replica->peer.session.own_identity;
+
     return rfs_mix(rfs_mix(rfs_hash_key(&source->file->digest) + extent) ^
-                   rfs_hash_key(&source->server));
+                   rfs_hash_key(rfs_hash_known(own) ? own : &source->server));
 }
 
 static bool is_much_slower(const struct rfs_replica *home, const struct rfs_replica *next)
