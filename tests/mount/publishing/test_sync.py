@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -85,6 +86,10 @@ class Stores:
         process = self.start(*words, **arguments)
         assert process.wait() == 1, process.log()
         return process.log()
+
+
+def control(cluster, *words):
+    return cluster.run(cluster.site.client, program("rdmafsctl"), *map(str, words))
 
 
 def summaries(process):
@@ -208,6 +213,15 @@ def test_store_is_valid_after_every_rename(stores):
     assert (stores.copy / "plain/LICENSE").stat().st_ino == unchanged
     assert (stores.copy / "plain/.rdmafs-note").read_text() == "mine"
     assert os.listdir(stores.copy / ".rdmafs-sync") == ["digests"]
+
+
+def test_each_stage_is_on_the_disk_before_the_next(stores):
+    advance(stores)
+    telling = ["env", f"LD_PRELOAD={build_directory()}/preload/tell_syncs.so"]
+    process = stores.start(path="hub", prefix=telling, into=stores.copy / "hub")
+    assert process.wait() == 0, process.log()
+    steps = re.findall(r"^(?:synced .*/)?(renamed|blobs|snapshots|refs)$", process.log(), re.M)
+    assert steps == ["renamed", "blobs", "renamed", "snapshots", "renamed", "renamed", "refs"]
 
 
 def test_crash_between_renames_harms_no_file_that_is_in_place(stores):
@@ -388,6 +402,14 @@ def test_mount_point_is_filled_but_never_overfilled_or_deleted(stores):
     machine.run("umount", str(small))
 
 
+def test_get_leaves_the_files_of_a_sync_out(stores):
+    put(stores.source / "file", "v1")
+    stores.sync()
+    got = stores.copy.parent / "got"
+    assert control(stores.cluster, "get", remote_name([stores.cluster.serve("copy")]), got)[0] == 0
+    assert os.listdir(got) == ["file"]
+
+
 def test_every_outlasts_an_outage_and_prepares_the_copy(stores):
     replica = stores.cluster.serve("copy")
     put(stores.source / "first", "v1")
@@ -403,10 +425,6 @@ def test_every_outlasts_an_outage_and_prepares_the_copy(stores):
     wait_until("it is prepared", lambda: summaries(process)[-1]["prepared"])
     assert replica.stats()["bytes"]["disk"] == 3 * MIB
     assert process.terminate() == ""
-
-
-def control(cluster, *words):
-    return cluster.run(cluster.site.client, program("rdmafsctl"), *map(str, words))
 
 
 def diff(cluster, servers, *words, path=""):
@@ -433,9 +451,13 @@ def test_diff_names_each_kind_of_difference_and_moves_no_data(stores):
     put(source / "type", "")
     (copy / "type").mkdir()
     kinds = {each["path"]: each["kind"] for each in diff(cluster, servers)["differences"]}
-    assert kinds == dict(
-        large="content", only="missing", size="content", target="target", type="type"
-    )
+    assert kinds == {
+        "large": "content",
+        "only": "missing",
+        "size": "content",
+        "target": "target",
+        "type": "type",
+    }
     assert diff(cluster, servers, path="same")["equal"]
     assert diff(cluster, servers, path="large")["differences"][0]["kind"] == "content"
     status, output = control(cluster, "diff", remote_name(servers, "only"))

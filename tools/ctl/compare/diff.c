@@ -10,6 +10,7 @@
 #include "tools/ctl/core/ctl.h"
 #include "tools/ctl/core/screen.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -20,7 +21,7 @@
 enum { LISTING_TRIES = 3 };
 
 struct replica {
-    char *server;
+    char server[RFS_HOST_SIZE + 16];
     struct rdmafs_location *location;
     struct rdmafs_client *client;
     struct rfs_entry *tree; /* NULL if it lacks the path */
@@ -67,10 +68,9 @@ static int split_servers(struct diff *diff, const char *source, struct rfs_error
     diff->path = strstr(source, ":/");
     while (diff->count < settings.server_count) {
         size_t length = rfs_min(strcspn(source, ","), (size_t)(diff->path - source));
+        struct replica *replica = &diff->replicas[diff->count++];
 
-        diff->replicas[diff->count].server = strndup(source, length);
-        if (!diff->replicas[diff->count++].server)
-            return rfs_fail_memory(error);
+        rfs_text_format(replica->server, sizeof(replica->server), "%.*s", (int)length, source);
         source += length + 1;
     }
     return 0;
@@ -219,6 +219,7 @@ static bool add_rows_below(struct diff *diff, const struct rfs_entry *const *dir
 static int learn_digest(struct diff *diff, struct rdmafs_file *file, struct cell *cell,
                         struct rfs_error *error)
 {
+    assert(cell->entry);
     cell->digest = rfs_digest_await(file, cell->entry->size);
     if (rfs_hash_known(&cell->digest))
         return 0;
@@ -427,7 +428,6 @@ int rfs_ctl_diff(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_er
         rfs_entry_free(diff.replicas[i].tree);
         rdmafs_disconnect(diff.replicas[i].client);
         rdmafs_location_free(diff.replicas[i].location);
-        free(diff.replicas[i].server);
     }
     return result;
 }

@@ -3,10 +3,9 @@
 #include "tools/ctl/sync/sync.h"
 
 #include "common/log.h"
-#include "fs/model/shards.h"
+#include "fs/client/names/model.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -25,11 +24,8 @@ struct tally {
 
 static bool marks_a_model(const struct rfs_entry *entry)
 {
-    char next[NAME_MAX + 1];
-
-    return !S_ISDIR(entry->mode) && (fnmatch("*config.json", entry->name, 0) == 0 ||
-                                     fnmatch("*[._]index.json", entry->name, 0) == 0 ||
-                                     rfs_shard_after_name(entry->name, true, next) != -ENOTSUP);
+    return !S_ISDIR(entry->mode) &&
+           (rfs_model_is_marked_by(entry->name) || strcmp(entry->name, "adapter_config.json") == 0);
 }
 
 static bool holds_revisions(const struct rfs_entry *directory)
