@@ -5,6 +5,7 @@
 #include "fs/client/file/source.h"
 #include "fs/client/fill/caching.h"
 #include "fs/client/io/fetch.h"
+#include "fs/client/lag/lag.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
 #include "fs/client/names/stuck.h"
@@ -28,6 +29,7 @@ struct engine {
     struct rfs_sources sources;
     struct rfs_open_files open_files;
     struct rfs_model_failovers model_failovers;
+    struct rfs_lag lag;
     struct rfs_buffers buffers;
     struct rfs_fetches fetches;
     struct rfs_reads reads;
@@ -87,6 +89,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
         .sources = &engine->sources,
         .open_files = &engine->open_files,
         .model_failovers = &engine->model_failovers,
+        .lag_records = &engine->lag.records,
         .buffers = &engine->buffers,
         .fetches = &engine->fetches,
         .reads = &engine->reads,
@@ -103,6 +106,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     rfs_sources_init(client);
     rfs_open_files_init(client);
     rfs_model_failovers_init(client);
+    rfs_lag_init(&engine->lag, client);
     rfs_buffers_init(client);
     rfs_fetches_init(client);
     rfs_reads_init(client);
@@ -119,6 +123,8 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
 
 void rfs_client_destroy(struct rfs_client *client)
 {
+    struct engine *engine = container_of(client, struct engine, client);
+
     assert(rfs_loop_is_current(client->loop));
     client->stopping = true;
 
@@ -126,6 +132,7 @@ void rfs_client_destroy(struct rfs_client *client)
     rfs_caching_stop_reading(client);
     rfs_documents_stop(client->documents);
     rfs_prefetch_stop(client);
+    rfs_lag_stop(&engine->lag, client);
     rfs_surveys_stop(client);
     rfs_model_failovers_stop(client);
     rfs_reads_finish(client);
@@ -145,7 +152,7 @@ void rfs_client_destroy(struct rfs_client *client)
     rfs_sources_finish(client);
     rfs_queries_finish(client);
     rfs_network_stop(&client->network);
-    free(container_of(client, struct engine, client));
+    free(engine);
 }
 
 void rfs_client_hand_over_sessions(struct rfs_client *client)

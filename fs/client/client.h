@@ -8,6 +8,7 @@
  *     replica/   the servers, and the leases held on each
  *     names/     nodes, listings, look-ups, paths, and who answers for a model's directory
  *     file/      open files, the sources that are proven to have them, and failover
+ *     lag/       the replicas that lack a model or have another revision, for the stats
  *     io/        buffers, fetches, reads and ranges
  *     fill/      writes to the disk cache
  *     prefetch/  fetching ahead of readers, and finding a model's next shard

@@ -5,6 +5,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
 #include "fs/client/io/fetch.h"
+#include "fs/client/lag/findings.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/prefetch.h"
 #include "fs/client/replica/replica.h"
@@ -41,6 +42,7 @@ static json_t *server_stats(const struct rfs_replica *replica)
     rfs_json_set_count(stats, "leases", replica->leases.count);
     rfs_json_set_count(stats, "differing_files", replica->differing_files);
     rfs_json_set_text(stats, "last_differing", replica->last_differing);
+    rfs_lag_add_replica_stats(replica, stats);
     return stats;
 }
 
@@ -117,6 +119,7 @@ void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
     rfs_json_set_count(stats, "reposted_stripes", totals.reposted);
     rfs_json_set_count(stats, "lease_expiries", client->counters.lease_expiries);
     rfs_json_set_count(stats, "takeovers", client->counters.origin_changes);
+    rfs_lag_add_stats(client, stats);
     add_memory(client, stats);
     json_object_set_new(stats, "cache", rfs_caching_stats(client));
     rfs_error_add_stats(stats);

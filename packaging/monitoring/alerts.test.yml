@@ -141,6 +141,52 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.1:7471",kind="incomplete"}', values: 1x10 0x40}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.1:7471",kind="different"}', values: 0x10 1x30 0x10}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.2:7471",kind="incomplete"}', values: 1x20 0x30}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.3:7471",kind="missing"}', values: 5x50}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: RdmafsReplicaLags}
+      - eval_time: 31m
+        alertname: RdmafsReplicaLags
+        exp_alerts:
+          - exp_labels: {severity: "warning", server: "s:7471", address: "10.0.0.1:7471"}
+            exp_annotations:
+              summary: "10.0.0.1:7471 is empty, or has half of a model or another revision. rdmafsctl status names the model."
+      - {eval_time: 45m, alertname: RdmafsReplicaLags}
+
+  - interval: 1m
+    input_series:
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.1:7471",kind="missing"}', values: 2x40 0x10}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="b",server="s:7471",address="10.0.0.1:7471",kind="missing"}', values: 1x40 0x10}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.2:7471",kind="missing"}', values: 1x20 0x30}
+      - {series: 'rdmafs_mount_server_lagging_models{job="j",instance="a",server="s:7471",address="10.0.0.3:7471",kind="different"}', values: 1x50}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: RdmafsReplicaLacksModels}
+      - eval_time: 31m
+        alertname: RdmafsReplicaLacksModels
+        exp_alerts:
+          - exp_labels: {severity: "warning", server: "s:7471", address: "10.0.0.1:7471"}
+            exp_annotations:
+              summary: "10.0.0.1:7471 lacks 2 models that other servers have. rdmafsctl status names them."
+      - {eval_time: 45m, alertname: RdmafsReplicaLacksModels}
+
+  - interval: 1m
+    input_series:
+      - {series: 'rdmafs_mount_stranded_models{job="j",instance="bad"}', values: 0 1x8 0x40}
+      - {series: 'rdmafs_mount_stranded_models{job="j",instance="good"}', values: 0 1 0x48}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RdmafsModelStranded}
+      - eval_time: 2m
+        alertname: RdmafsModelStranded
+        exp_alerts:
+          - exp_labels: {severity: "critical", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "Readers at bad wait for a revision that no working replica has. Run rdmafsctl status there."
+      - {eval_time: 45m, alertname: RdmafsModelStranded}
+
+  - interval: 1m
+    input_series:
       - {series: 'rdmafs_mount_cache_ok{job="j",instance="bad"}', values: 0x9}
       - {series: 'rdmafs_mount_cache_ok{job="j",instance="good"}', values: 0 1x8}
     alert_rule_test:

@@ -70,6 +70,29 @@ groups:
         annotations:
           summary: "{{ $labels.address }} has other bytes than its replicas. rdmafsctl doctor names the file."
 
+      # The half hour is for a sync to finish.
+      - alert: RdmafsReplicaLags
+        expr: count by (server, address) (sum without (kind) (rdmafs_mount_server_lagging_models{kind!="missing"}) > 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.address }} is empty, or has half of a model or another revision. rdmafsctl status names the model."
+
+      # Remove this rule if your models are spread over the servers on purpose.
+      - alert: RdmafsReplicaLacksModels
+        expr: max by (server, address) (rdmafs_mount_server_lagging_models{kind="missing"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.address }} lacks {{ $value }} models that other servers have. rdmafsctl status names them."
+
+      - alert: RdmafsModelStranded
+        expr: rdmafs_mount_stranded_models > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Readers at {{ $labels.instance }} wait for a revision that no working replica has. Run rdmafsctl status there."
+
       - alert: RdmafsCacheFailing
         expr: min_over_time(rdmafs_mount_cache_ok[2m]) == 0 or increase(rdmafs_mount_cache_disk_errors_total[10m]) > 0
         for: 5m

@@ -30,6 +30,7 @@ struct rfs_client {
     struct rfs_sources *sources;
     struct rfs_open_files *open_files;
     struct rfs_model_failovers *model_failovers;
+    struct rfs_lag_records *lag_records;
     struct rfs_buffers *buffers;
     struct rfs_fetches *fetches;
     struct rfs_reads *reads;

@@ -51,6 +51,8 @@ static const struct rfs_metric metrics[] = {
       .help = "Transfers that outlasted their lease." },
     { "takeovers_total", COUNTER, "takeovers",
       .help = "Files that moved to a replica before their digests were known." },
+    { "stranded_models", GAUGE, "stranded.count",
+      .help = "Models whose readers wait, since no replica that works has their revision." },
 
     { "memory_limit_bytes", GAUGE, "memory.limit", .help = "The buffers' limit." },
     { "memory_used_bytes", GAUGE, "memory.used", .help = "How much of it was ever used." },
@@ -93,6 +95,8 @@ static const struct rfs_metric metrics[] = {
     { "server_rtt_seconds", GAUGE, "rtt_us", "The session's round trip.", EACH_SERVER },
     { "server_differing_files_total", COUNTER, "differing_files",
       "Files whose bytes on this replica are not those on another.", EACH_SERVER },
+    { "server_lagging_models", GAUGE, "lag", "Models in which this replica is known to lag.",
+      EACH_SERVER, .by = "kind" },
     { "link_up", GAUGE, "state", "Whether the link takes READs.", EACH_LINK, .is = "ok" },
     { "link_bytes_total", COUNTER, "bytes", "Verified bytes over the link.", EACH_LINK },
     { "link_latency_seconds", GAUGE, "rtt_us", "How long its recent READs took.", EACH_LINK },

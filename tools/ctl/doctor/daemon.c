@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "fs/mount/setup/mountpoint.h"
 #include "tools/ctl/core/screen.h"
+#include "tools/ctl/status/lag.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -141,6 +142,19 @@ static void check_data(struct rfs_doctor *doctor, const json_t *snapshot)
     }
 }
 
+static void check_stranded(struct rfs_doctor *doctor, const json_t *snapshot)
+{
+    const json_t *model;
+    size_t index;
+
+    json_array_foreach (rfs_stats_at(snapshot, "stranded.models"), index, model) {
+        struct rfs_lag_text text = rfs_stranded_text(model);
+
+        rfs_doctor_find(doctor, RFS_PROBLEM, "stranded", "%s", text.trouble);
+        rfs_doctor_fix(doctor, "%s", text.fix);
+    }
+}
+
 /* The setting may have changed since the mount began, so it is read again where we can see it. */
 static void check_read_ahead(struct rfs_doctor *doctor, const json_t *snapshot)
 {
@@ -258,22 +272,25 @@ static bool copy_settings(struct rfs_doctor *doctor, const json_t *snapshot, con
 static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     struct rfs_client_settings client = { .server_count = 0 };
+    struct rfs_client_settings replicas = { .server_count = 0 };
     struct rfs_probe_settings settings;
     struct rfs_error ignored;
     char key_file[PATH_MAX];
     char source[PATH_MAX];
+    bool can_visit =
+        copy_settings(doctor, snapshot, find_key_file(snapshot, "key_file", key_file), &settings);
 
-    if (!copy_settings(doctor, snapshot, find_key_file(snapshot, "key_file", key_file),
-                       &settings) ||
-        !rfs_json_get_path(snapshot, "source", source) ||
+    if (!rfs_json_get_path(snapshot, "source", source) ||
         rfs_client_parse_source(&client, source, &ignored) ||
         rfs_options_set(rfs_client_options, &client, "transport",
                         rfs_stats_text(snapshot, "transport.requested"), &ignored))
         return;
     settings.export_path = client.export_path;
     settings.transport = (enum rfs_transport)client.transport;
-    for (size_t i = 0; i < client.server_count; i++)
-        rfs_doctor_check_server(doctor, &client.servers[i], &settings);
+    if (can_visit && rfs_doctor_check_servers(doctor, &client, &settings, &replicas) > 1)
+        rfs_doctor_check_replicas(doctor, &replicas, &settings, snapshot);
+    else
+        rfs_doctor_relay_lag(doctor, snapshot, client.export_path);
 }
 
 static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
@@ -283,6 +300,7 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
     check_links(doctor, snapshot);
     check_worker(doctor, snapshot);
     check_data(doctor, snapshot);
+    check_stranded(doctor, snapshot);
     check_memlock(doctor, snapshot, "memory.limit");
     check_read_ahead(doctor, snapshot);
     check_resident(doctor, snapshot);

@@ -35,18 +35,39 @@ static int parse_target(const char *text, struct rfs_client_settings *target,
     return 0;
 }
 
-static void check_target(struct rfs_doctor *doctor, const char *text)
+/* Checks the servers of all targets with this export, as replicas. Those targets become NULL. */
+static void check_export(struct rfs_doctor *doctor, const char *export_path, int count,
+                         char **targets)
 {
-    struct rfs_client_settings target = { .server_count = 0 };
-    struct rfs_probe_settings settings = { .export_path = target.export_path,
+    struct rfs_client_settings replicas = { .server_count = 0 };
+    struct rfs_client_settings target;
+    struct rfs_probe_settings settings = { .export_path = export_path,
                                            .key_file = doctor->key_file,
                                            .devices = doctor->devices,
                                            .timeout_us = doctor->timeout_us };
     struct rfs_error checked_before;
+    size_t joined = 0;
 
-    parse_target(text, &target, &checked_before);
-    for (size_t i = 0; i < target.server_count; i++)
-        rfs_doctor_check_server(doctor, &target.servers[i], &settings);
+    for (int i = 0; i < count; i++) {
+        if (!targets[i] || parse_target(targets[i], &target, &checked_before) ||
+            strcmp(target.export_path, export_path) != 0)
+            continue;
+        targets[i] = NULL;
+        joined += rfs_doctor_check_servers(doctor, &target, &settings, &replicas);
+    }
+    if (joined > 1)
+        rfs_doctor_check_replicas(doctor, &replicas, &settings, NULL);
+}
+
+static void check_targets(struct rfs_doctor *doctor, int count, char **targets)
+{
+    struct rfs_client_settings target;
+    struct rfs_error checked_before;
+
+    for (int i = 0; i < count; i++) {
+        if (targets[i] && parse_target(targets[i], &target, &checked_before) == 0)
+            check_export(doctor, target.export_path, count, targets);
+    }
 }
 
 static json_t *failed_look(const char *message)
@@ -126,8 +147,8 @@ static void examine(struct rfs_doctor *doctor, const json_t *snapshots, int coun
     check_machine(doctor, snapshots, count);
     if (doctor->key_file && (count || json_array_size(snapshots) == 0))
         can_visit = rfs_doctor_check_key_file(doctor, doctor->key_file, RFS_PROBLEM);
-    for (int i = 0; i < count && can_visit; i++)
-        check_target(doctor, targets[i]);
+    if (can_visit)
+        check_targets(doctor, count, targets);
     json_array_foreach (snapshots, index, snapshot)
         check_daemon(doctor, snapshot);
     /* Last, so that they are what stays on the screen. */

@@ -57,13 +57,28 @@ void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
 /* Returns whether the key can be used; if not, that is a finding at `level`. */
 bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level);
 
-/* servers.c. Tries every address of the name, and every rail of each. */
-void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
-                             const struct rfs_probe_settings *settings);
+/* servers.c. Tries every address of the name, and every rail of each. Returns how many
+ * addresses gave a session. */
+size_t rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
+                               const struct rfs_probe_settings *settings);
+/* The same for all of `servers`. Adds those that gave a session to `reached`. */
+size_t rfs_doctor_check_servers(struct rfs_doctor *doctor,
+                                const struct rfs_client_settings *servers,
+                                const struct rfs_probe_settings *settings,
+                                struct rfs_client_settings *reached);
 /* Finds the rails for verbs. If there is none, it says why in a finding at `level`. */
 void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
                             const struct rfs_network *network, enum rfs_level level,
                             struct rfs_rails *rails);
+
+/* replicas.c. Compares the models of servers. `snapshot` is that of their mount, whose own findings
+ * are added, or NULL. */
+void rfs_doctor_check_replicas(struct rfs_doctor *doctor,
+                               const struct rfs_client_settings *replicas,
+                               const struct rfs_probe_settings *settings, const json_t *snapshot);
+/* Reports only what the mount has found, for when the doctor cannot reach two of its servers. */
+void rfs_doctor_relay_lag(struct rfs_doctor *doctor, const json_t *snapshot,
+                          const char *export_path);
 
 /* daemon.c. A running mount or server, from rfs_ctl_snapshot, and its servers or itself. */
 void rfs_doctor_check_daemon(struct rfs_doctor *doctor, const json_t *snapshot);

@@ -203,20 +203,23 @@ static void check_transports(struct visit *visit)
     }
 }
 
-static void check_address(struct rfs_doctor *doctor, const union rfs_address *address,
+/* Returns whether the server gave a session. */
+static bool check_address(struct rfs_doctor *doctor, const union rfs_address *address,
                           const struct rfs_probe_settings *settings)
 {
     struct visit *visit = calloc(1, sizeof(*visit));
     struct rfs_error error;
+    bool joined;
 
     if (!visit) {
         rfs_doctor_find(doctor, RFS_PROBLEM, "session", "the doctor is out of memory");
         rfs_doctor_fix(doctor, "free some, and run it again");
-        return;
+        return false;
     }
     visit->doctor = doctor;
     visit->settings = settings;
-    if (rfs_probe_start(&visit->probe, settings, address, &error)) {
+    joined = rfs_probe_start(&visit->probe, settings, address, &error) == 0;
+    if (!joined) {
         explain_refusal(doctor, address, &error);
     } else {
         rfs_doctor_find(doctor, RFS_OK, "session", "joined");
@@ -226,14 +229,16 @@ static void check_address(struct rfs_doctor *doctor, const union rfs_address *ad
     }
     rfs_probe_stop(&visit->probe);
     free(visit);
+    return joined;
 }
 
-void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
-                             const struct rfs_probe_settings *settings)
+size_t rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
+                               const struct rfs_probe_settings *settings)
 {
     union rfs_address addresses[RFS_MAX_REPLICAS];
     struct rfs_error error;
     int count = rfs_address_resolve(name->host, name->port, addresses, RFS_MAX_REPLICAS, &error);
+    size_t joined = 0;
 
     if (count < 0) {
         rfs_doctor_begin(doctor, "Path to %s", name->host);
@@ -246,6 +251,24 @@ void rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_
         else
             rfs_doctor_begin(doctor, "Path to %s (%s)", name->host,
                              rfs_address_text(&addresses[i]).text);
-        check_address(doctor, &addresses[i], settings);
+        joined += check_address(doctor, &addresses[i], settings);
     }
+    return joined;
+}
+
+size_t rfs_doctor_check_servers(struct rfs_doctor *doctor,
+                                const struct rfs_client_settings *servers,
+                                const struct rfs_probe_settings *settings,
+                                struct rfs_client_settings *reached)
+{
+    size_t total = 0;
+
+    for (size_t i = 0; i < servers->server_count; i++) {
+        size_t joined = rfs_doctor_check_server(doctor, &servers->servers[i], settings);
+
+        if (joined && reached->server_count < RFS_MAX_REPLICAS)
+            reached->servers[reached->server_count++] = servers->servers[i];
+        total += joined;
+    }
+    return total;
 }

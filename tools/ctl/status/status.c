@@ -5,6 +5,7 @@
 #include "common/admin/stats.h"
 #include "common/text.h"
 #include "tools/ctl/core/screen.h"
+#include "tools/ctl/status/lag.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -55,6 +56,26 @@ static void add_trouble(char *troubles, size_t size, const json_t *stats, const 
                         json_array_size(json_object_get(stats, parts)), parts);
 }
 
+/* Models that a replica merely lacks are no trouble, since a store may be spread over servers. */
+static void add_lag(char *troubles, size_t size, const json_t *stats)
+{
+    uint64_t stranded = rfs_stats_count(stats, "stranded.count");
+    size_t used = strlen(troubles);
+    size_t lagging = 0;
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (json_object_get(stats, "servers"), index, server)
+        lagging += rfs_lag_count(server) > rfs_stats_count(server, "lag.missing");
+    if (lagging)
+        rfs_text_format(troubles + used, size - used, ", %zu of %zu servers out of step", lagging,
+                        index);
+    used = strlen(troubles);
+    if (stranded)
+        rfs_text_format(troubles + used, size - used, ", %" PRIu64 " model%s stranded", stranded,
+                        rfs_plural(stranded));
+}
+
 static void print_state(const json_t *stats)
 {
     const char *cache = rfs_stats_text(stats, "cache.state");
@@ -65,6 +86,7 @@ static void print_state(const json_t *stats)
         rfs_text_format(troubles, sizeof(troubles), ", the cache is %s", cache);
     add_trouble(troubles, sizeof(troubles), stats, "servers");
     add_trouble(troubles, sizeof(troubles), stats, "links");
+    add_lag(troubles, sizeof(troubles), stats);
     rfs_say_label("State");
     if (check_ready(stats, &error))
         rfs_say(RFS_BAD, "%s", error.message);
@@ -247,6 +269,7 @@ static void print_mount(const json_t *stats)
     print_cache(json_object_get(stats, "cache"));
     print_servers(json_object_get(stats, "servers"));
     print_links(json_object_get(stats, "links"));
+    rfs_lag_print(stats);
 }
 
 static void print_clients(json_t *clients)
