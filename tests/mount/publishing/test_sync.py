@@ -135,6 +135,7 @@ def test_keeps_attributes_and_links_and_moves_only_changed_bytes(stores):
     os.utime(source / "a/\x1b[2J \udcff")
     assert stores.mirror() == 0
     (source / "a").rename(source / "b")
+    (source / "b/\x1b[2J \udcff").rename(source / "moved")
     assert stores.mirror("--delete") == 0
     assert (copy / "b/weights").stat().st_ino == inode
     put(source / "twin", noise(3 * MIB))
@@ -226,14 +227,15 @@ def test_each_stage_is_on_the_disk_before_the_next(stores):
 
 def test_crash_between_renames_harms_no_file_that_is_in_place(stores):
     advance(stores)
+    put(stores.source / "hub/blobs/v2", noise(2 * MIB))
     process = stores.start("--delete", prefix=STOPPING)
     next(_ for _ in each_rename(process) if (stores.copy / "hub/blobs/v2").exists())
     assert "another sync is writing" in stores.refusal()
     process.kill()
     os.link(stores.copy / "hub/blobs/v2", held := stores.copy.parent / "held")
-    put(stores.source / "hub/blobs/v2", "v3")
-    assert stores.mirror("--delete") == 2
-    assert held.read_text() == "v2"
+    put(stores.source / "hub/blobs/v2", noise(3 * MIB, seed=1))
+    assert stores.mirror("--delete") == 3 * MIB
+    assert held.read_bytes() == noise(2 * MIB)
 
 
 @pytest.mark.parametrize("why", ["it is the destination", "the filesystem cannot"])

@@ -26,8 +26,8 @@ static bool link_local(int root, const struct rfs_entry *entry, int directory, c
 /* A staged file keeps its own name until the end, so that an interruption loses no download. */
 static bool link_file(int root, const struct rfs_sync_file *file, int directory, const char *as)
 {
-    if (file->keeps_origin)
-        return link_local(root, file->origin->entry, directory, as);
+    if (file->keeps_match)
+        return link_local(root, file->match->entry, directory, as);
     return linkat(file->volume->staging, rfs_download_name(file->entry->path).text, directory, as,
                   0) == 0 &&
            rfs_sync_set_attributes(directory, as, file->entry);

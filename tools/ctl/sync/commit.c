@@ -123,7 +123,7 @@ static int adjust(int root, const struct rfs_entry *local, const struct rfs_entr
 static bool is_as_we_left_it(const struct rfs_sync_file *file, const struct rfs_entry *now)
 {
     return now->size == file->entry->size && rfs_sync_has_attributes(now, file->entry) &&
-           (!file->keeps_origin || now->inode == file->origin->entry->inode);
+           (!file->keeps_match || now->inode == file->match->entry->inode);
 }
 
 /* `now` is the name's entry in a listing from after the renames. */
@@ -153,7 +153,7 @@ int rfs_sync_commit(struct rfs_sync_attempt *attempt, struct rfs_error *error)
     int result;
 
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
-        if (file->keeps_origin && adjust(attempt->root, file->origin->entry, file->entry, error))
+        if (file->keeps_match && adjust(attempt->root, file->match->entry, file->entry, error))
             return -error->code;
     }
     if (run_stages(attempt, error))

@@ -47,7 +47,7 @@ static int make_room(const struct rfs_sync_attempt *attempt, const struct rfs_sy
     uint64_t available;
 
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
-        if (file->volume != volume || file->origin)
+        if (file->volume != volume || file->match)
             continue;
         needed += file->entry->size;
         json_object_set_new_nocheck(wanted, rfs_download_name(file->entry->path).text, json_true());
@@ -109,10 +109,10 @@ static int copy_bytes(int from, int to, uint64_t size)
     return 0;
 }
 
-static int copy_origin(const struct rfs_sync_attempt *attempt, const struct rfs_sync_file *file,
-                       struct rfs_error *error)
+static int copy_match(const struct rfs_sync_attempt *attempt, const struct rfs_sync_file *file,
+                      struct rfs_error *error)
 {
-    int from = rfs_sync_open_local(attempt->root, file->origin->entry, error);
+    int from = rfs_sync_open_local(attempt->root, file->match->entry, error);
     int result;
     int to;
 
@@ -142,10 +142,10 @@ int rfs_sync_fetch(struct rfs_sync_attempt *attempt, struct rfs_error *error)
         progress->started_us = rfs_now_us();
     result = rfs_sync_fetch_small_files(attempt, error);
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
-        if (result || file->keeps_origin)
+        if (result || file->keeps_match)
             continue;
-        if (file->origin)
-            result = copy_origin(attempt, file, error);
+        if (file->match)
+            result = copy_match(attempt, file, error);
         else if (file->entry->size > RFS_SYNC_SMALL_FILE)
             result = download(attempt, file, error);
     }

@@ -237,26 +237,26 @@ static bool may_keep(const struct rfs_sync_file *file, const struct rfs_sync_fil
     return own_names == local->entry->links;
 }
 
-static void consider_origin(struct rfs_sync_file *file, struct rfs_sync_file *local,
-                            bool may_be_kept)
+static void consider_match(struct rfs_sync_file *file, struct rfs_sync_file *local,
+                           bool may_be_kept)
 {
-    if (file->keeps_origin || !local || !rfs_hash_known(&file->digest) ||
+    if (file->keeps_match || !local || !rfs_hash_known(&file->digest) ||
         !rfs_hash_equal(&file->digest, &local->digest))
         return;
-    file->origin = local;
-    file->keeps_origin = may_be_kept && may_keep(file, local);
-    local->is_origin = true;
-    local->is_kept |= file->keeps_origin;
+    file->match = local;
+    file->keeps_match = may_be_kept && may_keep(file, local);
+    local->is_matched = true;
+    local->is_kept |= file->keeps_match;
 }
 
 /* Files under their own names choose first, so that no other takes their inodes. */
-static void choose_origins(struct rfs_sync_attempt *attempt)
+static void choose_matches(struct rfs_sync_attempt *attempt)
 {
     struct rfs_table spare = { 0 }; /* local files that nothing keeps, by digest */
 
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
         RFS_LIST_EACH (&file->names, name, struct rfs_sync_name, in_file)
-            consider_origin(file, name->local_file, true);
+            consider_match(file, name->local_file, true);
     }
     RFS_LIST_EACH (&attempt->local_files, local, struct rfs_sync_file, in_attempt) {
         if (!local->is_kept && rfs_hash_known(&local->digest))
@@ -268,7 +268,7 @@ static void choose_origins(struct rfs_sync_attempt *attempt)
 
         if (!local)
             continue;
-        consider_origin(file, local, local->is_displaced);
+        consider_match(file, local, local->is_displaced);
         if (local->is_kept)
             rfs_table_remove(&spare, &local->by_content);
     }
@@ -279,6 +279,6 @@ int rfs_sync_match(struct rfs_sync_attempt *attempt, struct rfs_error *error)
 {
     if (learn_digests(attempt, error))
         return -error->code;
-    choose_origins(attempt);
+    choose_matches(attempt);
     return 0;
 }

@@ -48,7 +48,7 @@ static bool is_source_unchanged(const struct rfs_sync_name *top, const struct rf
 static bool is_local_unchanged(const struct rfs_sync_name *name, const struct rfs_entry *now,
                                struct rfs_error *error)
 {
-    if (rfs_list_linked(&name->in_changes) || (name->local_file && name->local_file->is_origin)) {
+    if (rfs_list_linked(&name->in_changes) || (name->local_file && name->local_file->is_matched)) {
         if (rfs_tree_equal(name->local, now))
             return true;
         rfs_fail(error, RFS_IO, EAGAIN, "%s changed in the destination", name->entry->path);

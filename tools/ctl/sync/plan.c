@@ -223,7 +223,7 @@ static const struct rfs_entry *find_lost_file(const struct rfs_sync_name *direct
 {
     RFS_LIST_EACH (&directory->children, name, struct rfs_sync_name, in_parent) {
         const struct rfs_entry *lost =
-            name->local_file && !name->local_file->is_origin ? name->local : find_lost_file(name);
+            name->local_file && !name->local_file->is_matched ? name->local : find_lost_file(name);
 
         if (lost)
             return lost;
@@ -268,7 +268,7 @@ static int plan_name(struct rfs_sync_attempt *attempt, struct rfs_sync_name *nam
         return plan_deletion(attempt, name, setting, error);
     if (!name->local)
         return plan_addition(attempt, name, setting, error);
-    stays = file ? file->keeps_origin && file->origin == name->local_file : are_equal_links(name);
+    stays = file ? file->keeps_match && file->match == name->local_file : are_equal_links(name);
     if (!stays && !are_directories(name))
         return plan_replacement(attempt, name, setting, error);
     attempt->counts.adjusted += !rfs_sync_has_attributes(name->local, name->source);

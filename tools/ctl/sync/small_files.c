@@ -113,7 +113,7 @@ int rfs_sync_fetch_small_files(struct rfs_sync_attempt *attempt, struct rfs_erro
     if (!batch.files)
         return rfs_fail_memory(error);
     RFS_LIST_EACH (&attempt->source_files, file, struct rfs_sync_file, in_attempt) {
-        if (!file->origin && file->entry->size <= RFS_SYNC_SMALL_FILE)
+        if (!file->match && file->entry->size <= RFS_SYNC_SMALL_FILE)
             batch.files[count++] = file;
     }
     result = rfs_parallel_run(count, fetch, &batch, error);

@@ -5,7 +5,7 @@
  *     pair.c    pairs the two sides' names, and groups hard links
  *     match.c   finds the source's files whose bytes are here already
  *     plan.c    decides which names change, and at which stage
- *     fetch.c   brings the other files into a staging directory
+ *     fetch.c   brings the other files into a staging directory, with small_files.c
  *     build.c   makes each new file, link and directory there, complete
  *     commit.c  renames them into place, stage by stage
  *
@@ -60,13 +60,13 @@ struct rfs_sync_file {
 
     /* For a file of the source: */
     struct rfs_list names;
-    struct rfs_sync_file *origin; /* a local file with the same bytes, or NULL */
-    bool keeps_origin;            /* it is that very inode, and is not staged */
+    struct rfs_sync_file *match; /* a local file with the same bytes, or NULL */
+    bool keeps_match;            /* it is that very inode, and is not staged */
 
     /* For a local file: */
     bool is_displaced; /* under one of its names the source has no such file */
     bool needs_digest;
-    bool is_origin;
+    bool is_matched;
     bool is_kept;
 };
 
@@ -135,7 +135,7 @@ int rfs_sync_fetch(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_build(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_commit(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 
-/* small_files.c. Stages the files of up to this size that have no origin. */
+/* small_files.c. Stages the files of up to this size that have no match. */
 #define RFS_SYNC_SMALL_FILE RFS_MIB
 int rfs_sync_fetch_small_files(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 
