@@ -227,6 +227,7 @@ static bool has_content(const struct rfs_listing *listing)
     return false;
 }
 
+/* A replica without the mount's subdirectory is not empty: it lacks the models there. */
 static void judge_root(const struct rfs_survey *survey)
 {
     const struct rfs_survey_answer *full = NULL;
@@ -236,7 +237,7 @@ static void judge_root(const struct rfs_survey *survey)
     for (size_t i = 0; i < survey->count && full; i++) {
         const struct rfs_replica *replica = replica_of(survey, &survey->answers[i]);
 
-        if (replica && !has_content(survey->answers[i].listing))
+        if (replica && survey->answers[i].listing && !has_content(survey->answers[i].listing))
             rfs_lag_note(survey->directory, "", replica, RFS_LAG_EMPTY, &full->server);
     }
 }
@@ -335,6 +336,20 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
     rfs_lag_record_settle(record);
 }
 
+/* A server that is added or started again may have an empty disk. The root's listing is kept for
+ * readers too, so it is taken only when every replica can add to it. */
+static void session_joined(struct rfs_observer *observer, const struct rfs_session *session)
+{
+    const struct rfs_client *client =
+        container_of(session, struct rfs_replica, peer.session)->client;
+    const struct rfs_replicas *replicas = client->replicas;
+
+    (void)observer;
+    if (!replicas->quiet && replicas->count > 1 &&
+        (size_t)__builtin_popcountll(rfs_replicas_up(replicas)) == replicas->count)
+        rfs_survey_start(client->nodes->root, false);
+}
+
 static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)
 {
     (void)observer;
@@ -343,7 +358,8 @@ static void replica_removed(struct rfs_observer *observer, const struct rfs_repl
 
 void rfs_lag_init(struct rfs_lag *lag, struct rfs_client *client)
 {
-    static const struct rfs_observer_ops ops = { .replica_removed = replica_removed,
+    static const struct rfs_observer_ops ops = { .session_joined = session_joined,
+                                                 .replica_removed = replica_removed,
                                                  .directory_surveyed = surveyed,
                                                  .file_changed = file_changed };
 

@@ -2,9 +2,10 @@
  * revision. It only reports, through findings.h, and decides nothing about reads.
  *
  * It judges the surveys that the client makes anyway, and the files that were found to have other
- * bytes. A replica is compared with the model's authority, unless that is itself half copied or
- * lacks the model. Which of two revisions is the newer is not known. A replica that has not
- * answered is not judged.
+ * bytes. It adds surveys of the directory with a model's link, and of the root when a replica joins
+ * or lacks a model. A replica is compared with the model's authority, unless that is itself half
+ * copied or lacks the model. Which of two revisions is the newer is not known. A replica that has
+ * not answered is not judged.
  *
  * Threads: the loop's thread only.
  */

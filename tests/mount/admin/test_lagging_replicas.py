@@ -152,7 +152,11 @@ def test_the_doctor_names_each_kind_and_has_no_digest_computed(cluster, stores):
     report.expect("warning", "models", "another revision of the model /published")
     assert report.at("warning").count("models") == len(expected) + 1
     assert not report.at("problem")
-    assert all(server.stats()["digests"]["pending"] == 0 for server in stores.servers)
+    for server in stores.servers:
+        digests = server.stats()["digests"]
+        assert digests["pending"] + digests["computed"] <= 1, "only the file of the trial READ"
+    report = admin.doctor(cluster, f"{stores.source}/org/absent")
+    report.expect("warning", "models", "lacks the model /models/org/absent")
 
 
 def test_findings_and_the_doctors_walk_are_bounded(cluster, stores):
@@ -238,3 +242,12 @@ def test_a_replica_that_is_down_has_no_findings(cluster, stores):
     assert "models" not in [each["check"] for each in admin.examine(cluster, mount).findings]
     cluster.restart(stores.servers[1])
     wait_for(mount, (stores.lagging, "old", "missing"))
+
+
+def test_a_replica_that_returns_empty_is_named_by_an_idle_mount(cluster, stores):
+    stores.write_to_both("org/llama", MODEL)
+    mount = cluster.mount(*stores.servers)
+    stores.servers[1].process.kill()
+    shutil.rmtree(stores.behind / "org")
+    cluster.restart(stores.servers[1])
+    wait_for(mount, (stores.lagging, "", "empty"))

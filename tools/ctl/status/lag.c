@@ -16,6 +16,14 @@ static const char *server_at(const json_t *object, const char *field)
     return *address ? address : "a former server";
 }
 
+/* A model that is mounted by itself has no path of its own. */
+static const char *model_of(const json_t *finding, const char *export_path)
+{
+    const char *path = rfs_stats_text(finding, "path");
+
+    return *path ? path : export_path;
+}
+
 /* The mount cannot tell which of two revisions is wanted, so that fix names no direction. */
 static void describe_revision(struct rfs_lag_text *text, const char *address, const json_t *finding,
                               const char *export_path)
@@ -25,8 +33,9 @@ static void describe_revision(struct rfs_lag_text *text, const char *address, co
     const char *file = rfs_stats_text(finding, "file");
 
     rfs_text_format(text->trouble, sizeof(text->trouble),
-                    "%s has another revision of the model /%s than %s%s%s", address, path,
-                    reference, *file ? ", with other bytes in " : "", file);
+                    "%s has another revision of the model /%s than %s%s%s", address,
+                    model_of(finding, export_path), reference,
+                    *file ? ", with other bytes in " : "", file);
     rfs_text_format(text->fix, sizeof(text->fix),
                     "see what differs with 'rdmafsctl diff %s,%s:/%s%s%s'; then run 'rdmafsctl "
                     "sync SERVER:/%s DIR' on the store that is behind, with the other as SERVER",
@@ -38,7 +47,6 @@ struct rfs_lag_text rfs_lag_text(const json_t *server, const json_t *finding,
 {
     const char *address = rfs_stats_text(server, "address");
     const char *reference = server_at(finding, "reference");
-    const char *path = rfs_stats_text(finding, "path");
     bool is_missing = rfs_stats_is(finding, "kind", "missing");
     struct rfs_lag_text text;
 
@@ -51,7 +59,8 @@ struct rfs_lag_text rfs_lag_text(const json_t *server, const json_t *finding,
                         "%s is empty, so it cannot stand in for %s", address, reference);
     else
         rfs_text_format(text.trouble, sizeof(text.trouble), "%s %s the model /%s, which %s has",
-                        address, is_missing ? "lacks" : "has only part of", path, reference);
+                        address, is_missing ? "lacks" : "has only part of",
+                        model_of(finding, export_path), reference);
     rfs_text_format(text.fix, sizeof(text.fix), "%srun 'rdmafsctl sync %s:/%s DIR' on %s",
                     is_missing ? "unless the models are spread over the servers on purpose, " : "",
                     reference, export_path, address);
