@@ -336,17 +336,19 @@ def fetches(stores, size):
 
 
 def test_source_that_changes_meanwhile_gives_no_mixture(stores):
-    put(stores.source / "model/config.json", "v1")
-    put(stores.source / "model/weights", noise(3 * MIB))
-    process = stores.start("-o", "max_rate=8M")
-    wait_until("the config is fetched", lambda: fetches(stores, 3 * MIB))
-    process.freeze()
-    assert not (stores.copy / "model").exists()
-    put(stores.source / "model/config.json", "v2")
-    process.thaw()
-    assert process.wait() == 0, process.log()
+    for name in "config.json", "weights":
+        put(stores.source / "model" / name, "v1")
+    stores.mirror()
+    put(stores.source / "model/weights", "v2")
+    put(stores.source / "large", noise(2 * MIB))
+    # The first rename, which tries an exchange, comes after the listing and before any download.
+    process = stores.start(prefix=STOPPING)
+    for number, _ in enumerate(each_rename(process)):
+        if number == 0:
+            put(stores.source / "model/config.json", "v2")
+        assert len(set(versions_in(stores.copy / "model"))) == 1
     assert describe(stores.copy) == describe(stores.source)
-    assert summaries(process)[-1]["fetched_bytes"] == 3 * MIB + 4
+    assert summaries(process)[-1]["fetched_bytes"] == 2 * MIB + 4
 
 
 def test_part_that_keeps_changing_holds_up_only_itself(stores):
