@@ -108,6 +108,15 @@ static void ask(struct rfs_survey_answer *answer)
     }
 }
 
+/* A model without its authority is surveyed again and again, which must not put off the timeout. */
+static void note_progress(const struct rfs_survey_answer *answer)
+{
+    struct rfs_directory *directory = answer->survey->directory->directory;
+
+    if (!directory->model || rfs_directory_relies_on(directory, &answer->server))
+        directory->progress_us = rfs_now_us();
+}
+
 static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page)
 {
     struct rfs_survey *survey = answer->survey;
@@ -129,7 +138,7 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
     } else if (result > 0 && (survey->whole || answer->listing->count <= RFS_LARGEST_MODEL)) {
         answer->asked_us = rfs_now_us();
         answer->probed = false;
-        survey->directory->directory->progress_us = answer->asked_us;
+        note_progress(answer);
         ask(answer);
     } else {
         survey->partial |= result > 0;
