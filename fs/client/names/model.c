@@ -212,13 +212,21 @@ bool rfs_model_has_rejected(const struct rfs_node *directory, const struct rfs_l
     return rfs_hash_equal(&listings, &copy->rejected);
 }
 
+static bool is_up(const struct rfs_client *client, const struct rfs_hash *server)
+{
+    const struct rfs_replica *replica = rfs_replica_with_identity(client->replicas, server);
+
+    return replica && replica->peer.session.up;
+}
+
 void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
 {
     struct rfs_model *model = directory->directory->model;
     struct rfs_directory_copy *copy =
         rfs_directory_copy_on(directory->directory, &model->successor->server);
 
-    if (model->expired) {
+    /* A successor that has died since the survey is no choice, and the next use makes another. */
+    if (model->expired && is_up(directory->client, &model->successor->server)) {
         change_authority(directory, model->successor, false);
         return;
     }
