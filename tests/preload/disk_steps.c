@@ -1,13 +1,16 @@
 /* Prints "step CALL PATH" on standard error before each call that changes or flushes a directory
  * or writes a copy. Before the Nth, DISK_STEP_KILL=N kills the process, DISK_STEP_STOP=N stops it,
- * and DISK_STEP_FULL=N makes the call fail with ENOSPC. */
+ * and DISK_STEP_FULL=N makes the call fail with ENOSPC. With DISK_STEP_UNREADABLE=NAME, lstat of
+ * that name fails with EIO. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,6 +48,16 @@ static bool fails_on(const char *call, int fd)
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved. */
+int lstat(const char *path, struct stat *status)
+{
+    const char *unreadable = getenv("DISK_STEP_UNREADABLE");
+
+    if (!unreadable || strcmp(basename(path), unreadable) != 0)
+        return fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+    errno = EIO;
+    return -1;
+}
+
 int mkdir(const char *path, mode_t mode)
 {
     return fails("mkdir", path) ? -1 : NEXT(mkdir)(path, mode);

@@ -128,6 +128,22 @@ def test_a_source_that_changes_is_not_published(shared_site, store, change):
     assert os.listdir(store.folder) == [".rdmafs-lock"]
 
 
+def test_a_file_that_arrives_in_an_empty_destination_is_not_lost(shared_site, store):
+    store.link.mkdir()
+    process = held_up(store, Cluster(shared_site))
+    write(store.link, {"download": b"precious"})
+    process.thaw()
+    assert process.wait() == 1
+    assert read(store.link) == {"download": b"precious"}
+
+
+def test_a_revision_that_the_disk_fails_to_show_is_no_leftover(store):
+    first = store.publish(1)
+    result = store.execute(*command("publish", store.source(2), store.link, unreadable=first))
+    assert read(store.folder / first) == model(1), result.stderr
+    assert (store.folder / f"{first}.json").exists()
+
+
 def test_two_publishes_take_turns(shared_site, store):
     cluster = Cluster(shared_site)
     first = held_up(store, cluster)

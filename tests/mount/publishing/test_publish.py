@@ -82,6 +82,18 @@ def test_publishing_again_changes_only_the_modes(store):
     assert [path.lstat().st_ctime_ns for path in untouched] == before
 
 
+def test_new_modes_for_one_revision_leave_the_others_alone(store):
+    first, second = store.folder / store.publish(1), store.folder / store.publish(2)
+    before = first.stat()
+    (store.source(1) / "config.json").chmod(0o600)
+    assert store.ask("publish", "v1", store.link)["copied_bytes"] == len(b"{}")
+    modes = [(each / "config.json").stat().st_mode & 0o777 for each in (first, second)]
+    assert modes == [0o600, 0o644]
+    assert os.path.samestat(first.stat(), before)
+    assert read(first) == model(1)
+    assert not store.leftovers()
+
+
 def test_a_strict_umask_hides_nothing_from_the_server(store):
     command = [program("rdmafsctl"), "publish", store.source(1), store.link]
     assert store.execute("sh", "-c", 'umask 077 && "$@"', "sh", *command).returncode == 0
@@ -144,6 +156,40 @@ def test_an_ordinary_directory_loses_its_ties_to_other_files(store):
     store.roll_back()
     assert read(store.link) == {"weights": b"weights", "config.json": b"{}"}
     assert not store.leftovers()
+
+
+def test_keep_spares_the_directory_that_has_just_become_a_revision(store):
+    write(store.link, model(1))
+    assert "--keep spares" in store.run("publish", store.source(2), store.link, "--keep=1").stderr
+    store.roll_back()
+    assert read(store.link) == model(1)
+    newest = store.publish(2, "--keep=1")
+    assert store.revisions() == [newest]
+
+
+def test_what_is_mounted_inside_is_neither_adopted_nor_removed(store):
+    shared = write(store.work / "shared", {"vocab.txt": b"words"})
+    write(store.link, model(1))
+    store.machine.run("mount", "--bind", str(shared), str(store.link / "tokenizer"))
+    assert "tokenizer is a mount point" in store.refusal("publish", store.source(2), store.link)
+    store.machine.run("umount", str(store.link / "tokenizer"))
+
+    point = store.folder / store.ask("publish", store.link, store.link)["id"] / "tokenizer"
+    store.machine.run("mount", "--bind", str(shared), str(point))
+    assert "tokenizer is a mount point" in store.refusal("publish", "v2", store.link, "--keep=1")
+    assert read(shared) == {"vocab.txt": b"words"}
+    store.machine.run("umount", *map(str, store.folder.glob(".rdmafs-publish-*/tokenizer")))
+    store.publish(2)
+    assert not store.leftovers()
+
+
+def test_a_revision_that_was_moved_elsewhere_is_no_leftover(store):
+    first = store.folder / store.publish(1)
+    second = store.publish(2)
+    first.symlink_to(first.rename(store.work / "archived"))
+    store.roll_back(second)
+    assert read(first) == model(1)
+    assert first.with_suffix(".json").exists()
 
 
 def test_an_empty_directory_is_no_revision(store):

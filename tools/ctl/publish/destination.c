@@ -117,15 +117,19 @@ bool rfs_destination_has(const struct rfs_destination *destination, const char *
            S_ISDIR(status.st_mode);
 }
 
-/* Work in progress, and a manifest or the link of rfs_destination_move_in without its revision. */
+/* Work in progress, and a manifest or the link of rfs_destination_move_in without its revision.
+ * A revision counts as absent only if the disk says so, and not when the disk fails. */
 static bool is_leftover(const struct rfs_destination *destination, const char *name)
 {
+    char target[PATH_MAX] = "";
     struct rfs_hash_text id;
 
     if (!is_id(name, "") && !is_id(name, ".json"))
         return strncmp(name, RFS_WORK_PREFIX, strlen(RFS_WORK_PREFIX)) == 0;
     rfs_text_format(id.text, sizeof(id.text), "%s", name);
-    return !rfs_destination_has(destination, id.text);
+    if (readlink(rfs_destination_path(destination, id.text).text, target, sizeof(target) - 1) < 0)
+        return errno == ENOENT;
+    return strcmp(target, link_target(destination, id.text).text) == 0;
 }
 
 static json_t *list_names(const struct rfs_destination *destination,

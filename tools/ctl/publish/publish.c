@@ -2,6 +2,7 @@
 #include "tools/ctl/core/ctl.h"
 
 #include "common/admin/options.h"
+#include "common/log.h"
 #include "common/text.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/publish/history.h"
@@ -121,6 +122,12 @@ static int remove_old(struct publish *publish, struct rfs_error *error)
     for (size_t i = history.count; result == 0 && i > publish->keep; i--) {
         const char *id = history.revisions[i - 1].id.text;
 
+        /* A DEST that names the wrong directory must not cost the user its only copy. */
+        if (strcmp(id, publish->adopted.text) == 0) {
+            rfs_log("--keep spares revision %s this time, since it was the directory %s", id,
+                    publish->destination.given);
+            continue;
+        }
         result = rfs_destination_remove(&publish->destination, id, error);
         if (result == 0)
             json_array_append_new(publish->removed, json_string(id));

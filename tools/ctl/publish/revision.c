@@ -252,6 +252,46 @@ static bool is_intact(const struct rfs_destination *destination, const char *id)
     return result == 0;
 }
 
+/* A file has one mode under all of its names. So one that is to get other access in this revision
+ * is replaced by a copy, if other revisions share it. */
+static int unshare_file(struct staging *staging, const char *root,
+                        const struct rfs_tree_entry *entry, struct rfs_error *error)
+{
+    const char *copy = staging->root.text;
+    struct rfs_path path;
+    struct stat status;
+    int result = path_in(root, entry->name, &path, error);
+
+    if (result || !S_ISREG(entry->status.st_mode) || lstat(path.text, &status) ||
+        status.st_nlink == 1 || has_same_access(&status, entry))
+        return result;
+    if (copy_file(staging, entry, copy, error) || rfs_flush_path(copy, error))
+        result = -error->code;
+    else if (rename(copy, path.text))
+        result = rfs_fail_errno(error, RFS_IO, errno, "cannot replace %s", path.text);
+    unlink(copy);
+    return result;
+}
+
+/* Modes are no part of the ID, and to publish again is how a user corrects them. */
+static int correct_access(const struct rfs_destination *destination, const struct rfs_tree *source,
+                          uint64_t *copied_bytes, struct rfs_error *error)
+{
+    struct rfs_path root = rfs_destination_path(destination, source->id.text);
+    struct staging staging = {
+        .source = source,
+        .root = rfs_destination_path(destination, RFS_WORK_PREFIX "file"),
+        .holders = json_object(),
+    };
+    int result = 0;
+
+    for (size_t i = 0; result == 0 && i < source->count; i++)
+        result = unshare_file(&staging, root.text, &source->entries[i], error);
+    json_decref(staging.holders);
+    *copied_bytes += staging.copied_bytes;
+    return result ? result : settle(root.text, source, true, error);
+}
+
 int rfs_revision_store(const struct rfs_destination *destination, const struct rfs_tree *source,
                        uint64_t *copied_bytes, struct rfs_error *error)
 {
@@ -259,9 +299,8 @@ int rfs_revision_store(const struct rfs_destination *destination, const struct r
 
     if (!rfs_destination_has(destination, id) || !is_intact(destination, id))
         return create(destination, source, copied_bytes, error);
-    /* Modes are no part of the ID, and to publish again is how a user corrects them. */
     if (rfs_tree_check_unchanged(source, error) ||
-        settle(rfs_destination_path(destination, id).text, source, true, error))
+        correct_access(destination, source, copied_bytes, error))
         return -error->code;
     return save_manifest(destination, source, error);
 }
@@ -276,6 +315,9 @@ static int adopt_tree(struct rfs_destination *destination, struct rfs_tree *tree
         if (strcmp(basename(tree->entries[i].name), RFS_REVISIONS) == 0)
             return rfs_fail(error, RFS_IO, EEXIST,
                             "it holds published models, and DEST must name one model");
+        if (tree->entries[i].is_mount_point)
+            return rfs_fail(error, RFS_IO, EBUSY, "%s/%s is a mount point: unmount it", tree->root,
+                            tree->entries[i].name);
     }
     if (rfs_tree_identify(tree, NULL, error))
         return -error->code;
@@ -294,14 +336,28 @@ static int adopt_tree(struct rfs_destination *destination, struct rfs_tree *tree
     return rfs_destination_turn(destination, id, error);
 }
 
+/* An empty directory is nothing to roll back to. It goes now, because to swap it for the link
+ * minutes later would remove whatever has been written to it by then. */
+static int remove_empty(struct rfs_destination *destination, struct rfs_error *error)
+{
+    if (rmdir(destination->link.text) == 0) {
+        destination->is_directory = false;
+        return 0;
+    }
+    if (errno == ENOTEMPTY)
+        return rfs_fail(error, RFS_IO, ENOTEMPTY,
+                        "it holds only unfinished work: finish that, or remove the directory");
+    return rfs_fail_errno(error, RFS_IO, errno, "it is empty, and cannot be removed");
+}
+
 int rfs_revision_adopt(struct rfs_destination *destination, struct rfs_error *error)
 {
     struct rfs_tree tree;
     int result = rfs_tree_scan(&tree, destination->link.text, error);
 
-    /* An empty directory is nothing to roll back to. The first link takes its place. */
-    if (result == 0 && tree.count > 1)
-        result = adopt_tree(destination, &tree, error);
+    if (result == 0)
+        result = tree.count > 1 ? adopt_tree(destination, &tree, error)
+                                : remove_empty(destination, error);
     rfs_tree_free(&tree);
     if (result)
         return rfs_error_prefix(error, "cannot make the directory %s a revision",

@@ -9,7 +9,8 @@
 int rfs_revision_store(const struct rfs_destination *destination, const struct rfs_tree *source,
                        uint64_t *copied_bytes, struct rfs_error *error);
 
-/* Makes the ordinary directory at the destination a revision, and the current one. */
+/* Makes the ordinary directory at the destination a revision, and the current one. An empty one is
+ * removed instead. */
 int rfs_revision_adopt(struct rfs_destination *destination, struct rfs_error *error);
 
 /* Scans a revision into `tree`, which the caller frees whatever the result. Fails unless it has the

@@ -35,6 +35,15 @@ static bool stays_inside(const char *target, long depth)
     return true;
 }
 
+/* The device number does not tell, since a bind mount may be of the same filesystem. */
+static bool is_mount_point(const char *path)
+{
+    struct statx status;
+
+    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static int add_entry(struct rfs_tree *tree, const FTSENT *found, const char *target,
                      struct rfs_error *error)
 {
@@ -52,6 +61,7 @@ static int add_entry(struct rfs_tree *tree, const FTSENT *found, const char *tar
     *entry = (struct rfs_tree_entry){ .name = strdup(name),
                                       .target = target ? strdup(target) : NULL,
                                       .status = *found->fts_statp };
+    entry->is_mount_point = !found->fts_number && is_mount_point(found->fts_path);
     if (S_ISREG(entry->status.st_mode)) {
         tree->files++;
         tree->bytes += (uint64_t)entry->status.st_size;
@@ -331,6 +341,9 @@ int rfs_remove_tree(const char *path, struct rfs_error *error)
         if (found->fts_info != FTS_D) {
             if (remove(found->fts_path) && errno != ENOENT)
                 result = rfs_fail_errno(error, RFS_IO, errno, "cannot remove %s", found->fts_path);
+        } else if (is_mount_point(found->fts_path)) {
+            result =
+                rfs_fail(error, RFS_IO, EBUSY, "%s is a mount point: unmount it", found->fts_path);
         } else if ((found->fts_statp->st_mode & S_IRWXU) != S_IRWXU) {
             (void)chmod(found->fts_path, found->fts_statp->st_mode | S_IRWXU);
         }

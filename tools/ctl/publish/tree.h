@@ -18,6 +18,7 @@ struct rfs_tree_entry {
     char *name;   /* the path below the root; "." for the root itself */
     char *target; /* of a symlink */
     struct stat status;
+    bool is_mount_point;         /* false if a symlink was followed on the way to it */
     struct rfs_hash_text digest; /* of a file, after rfs_tree_identify */
 };
 
@@ -52,7 +53,7 @@ int rfs_tree_fail_changed(const struct rfs_tree *tree, const char *name, struct 
 int rfs_digest_file(int directory, const char *name, uint64_t size, int copy_fd,
                     struct rfs_hash_text *digest);
 
-/* Removes whatever is at `path`, with all that is under it on the same filesystem. */
+/* Removes whatever is at `path`, with all that is under it. Fails at a mount point. */
 int rfs_remove_tree(const char *path, struct rfs_error *error);
 
 #endif
