@@ -134,12 +134,16 @@ static uint64_t inode_key(const struct rfs_version *version)
     return rfs_mix(version->status.st_dev) ^ version->status.st_ino;
 }
 
+/* Both file leases count, since either version may have been opened first. So does mtime, which
+ * shows a change that breaks no lease: one to an overlay's layer, or a rollback of ZFS. */
 static bool has_same_bytes(const struct rfs_version *earlier, const struct rfs_version *opened)
 {
     return earlier->status.st_dev == opened->status.st_dev &&
            earlier->status.st_ino == opened->status.st_ino &&
            earlier->record.size == opened->record.size && earlier->verdict == RFS_UNCHANGED &&
-           rfs_change_detector_rules_out_writers(&earlier->detector, earlier->fd);
+           rfs_compare_times(&earlier->status.st_mtim, &opened->status.st_mtim) == 0 &&
+           rfs_change_detector_rules_out_writers(&earlier->detector, earlier->fd) &&
+           rfs_change_detector_rules_out_writers(&opened->detector, opened->fd);
 }
 
 /* A chmod, a link or a rename makes a new version, and so does a write that restores mtime. Only a

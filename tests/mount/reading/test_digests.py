@@ -68,6 +68,22 @@ def test_open_file_keeps_its_digest_through_a_chmod_but_not_through_a_hidden_wri
     assert digest_of(server, file) != first
 
 
+def test_open_file_loses_its_digest_when_it_changes_behind_its_file_lease(cluster):
+    """A write to an overlay's layer breaks no lease, and neither does a rollback of ZFS."""
+    machine, file = cluster.site.server, cluster.publish(File("small", MIB), "layer")
+    layers = f"lowerdir={cluster.root('layer')}:{cluster.root('empty')}"
+    machine.run("mount", "-t", "overlay", "-o", layers, "none", cluster.root("overlay"))
+    server = cluster.serve("overlay")
+    Speaker(cluster.site.client, server.endpoint).join().ask(Message.OPEN, open_request(file.name))
+    first = digest_of(server, file)
+    path = os.path.join(cluster.root("layer"), file.name)
+    machine.run("dd", "if=/dev/zero", f"of={path}", "count=1", "conv=notrunc", "status=none")
+    second = digest_of(server, file)
+    assert not server.process.terminate()
+    machine.run("umount", cluster.root("overlay"))
+    assert second != first
+
+
 def test_new_version_gets_a_new_digest(cluster):
     file = cluster.publish(File("small", MIB))
     server = cluster.serve()

@@ -1,0 +1,75 @@
+#include "server/backend/version.h"
+#include "tests/unit/scratch.h"
+#include "tests/unit/suites.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+static struct rfs_exports exports;
+static struct rfs_versions versions;
+
+static void ignore(struct rfs_version *version)
+{
+    (void)version;
+}
+
+static void set_up(void)
+{
+    char specification[] = "models=.";
+    struct rfs_error error;
+
+    scratch_set_up();
+    versions = (struct rfs_versions){ .digested = ignore, .invalidated = ignore };
+    ck_assert_int_eq(rfs_exports_open(&exports, (char *[]){ specification }, 1, 0, NULL, &error),
+                     0);
+    ck_assert_int_eq(rfs_exports_start(&exports, NULL, test_loop, &error), 0);
+}
+
+static void tear_down(void)
+{
+    TURN_UNTIL(exports.each[0]->references == 1);
+    rfs_exports_free(&exports);
+    scratch_settle();
+    rfs_table_clear(&versions.open, NULL);
+    rfs_table_clear(&versions.by_inode, NULL);
+    scratch_tear_down();
+}
+
+static struct rfs_version *open_weights(void)
+{
+    char top[] = ".";
+    const struct rfs_root root = { .export = exports.each[0], .below = top };
+    struct rfs_version *version;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_version_open(&versions, &root, "weights", &version, &error), 0);
+    return version;
+}
+
+/* Opens run on disk threads, so they reach the loop in any order. */
+START_TEST(a_slow_open_gets_no_digest_of_bytes_that_were_written_after_it)
+{
+    const struct timespec times[] = { { .tv_sec = 9 }, { .tv_sec = 9 } };
+    const struct rfs_hash hash = rfs_hash_of("new", 3);
+    int writer = open("weights", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct rfs_version *before;
+    struct rfs_version *after;
+
+    ck_assert(pwrite(writer, "old", 3, 0) == 3 && futimens(writer, times) == 0);
+    before = open_weights();
+    ck_assert(pwrite(writer, "new", 3, 0) == 3 && futimens(writer, times) == 0);
+    close(writer);
+    after = rfs_version_share(open_weights());
+    rfs_version_learn(after, 0, &hash);
+    before = rfs_version_share(before);
+    ck_assert(rfs_hash_known(&after->record.digest));
+    ck_assert(!rfs_hash_known(&before->record.digest));
+    rfs_version_put(before);
+    rfs_version_put(after);
+}
+
+RFS_TESTS(server_version)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_slow_open_gets_no_digest_of_bytes_that_were_written_after_it);
+}
