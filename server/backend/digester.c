@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 /* Each waiting version holds a descriptor. A long file lets others have a turn now and then. */
-enum { READERS = 4, MAX_WAITING = 512, EXTENTS_A_TURN = 4096 };
+enum { MAX_WAITING = 512, EXTENTS_A_TURN = 4096 };
+/* A file that hangs must leave readers to its export, and an export that hangs to the others. */
+enum { READERS_A_FILE = 4, READERS_AN_EXPORT = 8, READERS = 32 };
 
 struct task {
     struct rfs_digester *digester;
@@ -110,6 +112,18 @@ static bool find_missing_extent(struct task *task)
            task->version->verdict == RFS_UNCHANGED;
 }
 
+static bool may_take_reader(const struct task *task)
+{
+    unsigned of_export = 0;
+
+    for (size_t i = 0; i < READERS; i++) {
+        const struct task *holder = task->digester->readers[i].task;
+
+        of_export += holder && holder->version->export == task->version->export;
+    }
+    return task->reads < READERS_A_FILE && of_export < READERS_AN_EXPORT;
+}
+
 static struct reader *free_reader(struct rfs_digester *digester)
 {
     for (size_t i = 0; i < READERS; i++) {
@@ -179,7 +193,7 @@ static void advance(struct task *task, uint64_t now)
             rfs_timer_advance(digester->loop, &digester->run, may_read_at_us(task));
             return;
         }
-        reader = free_reader(digester);
+        reader = may_take_reader(task) ? free_reader(digester) : NULL;
         if (!reader)
             return;
         start_read(task, reader, now);

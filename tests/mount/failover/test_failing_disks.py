@@ -126,6 +126,25 @@ def test_hung_files_hold_up_only_a_part_of_their_export(cluster, disk):
     machine.run("umount", "--lazy", "--no-canonicalize", cluster.path(machine, "models/hung"))
 
 
+def test_hung_export_holds_up_no_digest_of_another(cluster, disk):
+    hollow = [cluster.publish(File(f"hollow{index}", 0), "platter") for index in range(5)]
+    healthy = cluster.publish(File("healthy", 2 * EXTENT))
+    second_export = ["sh", "-c", f'exec "$@" hung={disk.mount.point}', "sh"]
+    server = disk.serve("models", prefix=second_export)
+    prepare = [program("rdmafsctl"), "-s", server.control, "prepare"]
+    for file in hollow:
+        disk.platter.machine.call(os.truncate, disk.platter.path(file.name), 32768 * EXTENT)
+    stuck = [cluster.spawn(server.machine, *prepare, disk.mount.path(file.name)) for file in hollow]
+    wait_until("all are wanted", lambda: server.stats()["digests"]["pending"] == len(hollow))
+    wait_until("they are read", lambda: server.stats()["bytes"]["disk"] > 8 * EXTENT)
+    disk.hang()
+    preparing = cluster.spawn(server.machine, *prepare, server.path(healthy.name))
+    wait_until("the other export is read", lambda: server.stats()["digests"]["computed"])
+    assert preparing.wait() == 0
+    for process in stuck:
+        process.kill()
+
+
 def test_hung_export_leaves_room_in_the_arena(cluster, disk):
     healthy = cluster.publish(File("healthy", 2 * EXTENT))
     second_export = ["sh", "-c", f'exec "$@" hung={disk.mount.point}', "sh"]
