@@ -53,6 +53,18 @@ struct rfs_cache_model {
     const char *path;   /* on the mount, as it was named */
     const char *target; /* the same, without symlinks */
     struct rfs_list names;
+    const uint8_t *saved_names; /* for rfs_cache_next_names; the cache does not read them */
+    size_t saved_size;
+};
+
+/* The names that were saved with a model. They last until the loop next turns. */
+struct rfs_cache_names {
+    const char *path;
+    const uint8_t *data;
+    size_t size;
+    bool pinned;                         /* some file is */
+    bool cached;                         /* it is pinned, or all its files are stored */
+    const struct rfs_manifest *manifest; /* private */
 };
 
 struct rfs_cache_name {
@@ -118,6 +130,13 @@ int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *mode
                      struct rfs_error *error);
 /* At most what a model or one of its files adds to the cache's size, with that much of paths. */
 uint64_t rfs_cache_record_size(size_t text_size);
+/* Steps from zeroed `names` through the models, the oldest first. False at the end. */
+bool rfs_cache_next_names(const struct rfs_cache *cache, struct rfs_cache_names *names);
+/* Changes whenever a model comes or goes. */
+uint64_t rfs_cache_names_generation(const struct rfs_cache *cache);
+/* The digest of a model's file that was warmed under this identity; zero if it is not known. */
+struct rfs_hash rfs_cache_warmed_digest(const struct rfs_cache *cache,
+                                        const struct rfs_hash *identity);
 /* As rfs_cache_settle, but first writes the manifests so that they outlast a power loss. Once it is
  * done, the second says whether that has failed. */
 bool rfs_cache_commit(struct rfs_cache *cache, struct rfs_cache_wait *wait);

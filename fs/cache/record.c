@@ -34,6 +34,10 @@ int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *mode
 
     if (!manifest)
         return rfs_fail_memory(error);
+    if (!rfs_manifest_add_names(manifest, model->saved_names, model->saved_size)) {
+        rfs_manifest_destroy(manifest);
+        return rfs_fail_memory(error);
+    }
     RFS_LIST_EACH (&model->names, name, struct rfs_cache_name, in_model) {
         if (!add_file(manifest, name, pin)) {
             rfs_manifest_destroy(manifest);
@@ -46,6 +50,47 @@ int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *mode
                         "cannot pin %s: too many files are pinned, so unpin something",
                         model->path);
     return 0;
+}
+
+bool rfs_cache_next_names(const struct rfs_cache *cache, struct rfs_cache_names *names)
+{
+    const struct rfs_list *all = &cache->manifests.all;
+    const struct rfs_list *next = names->manifest ? names->manifest->in_set.next : all->next;
+    const struct rfs_manifest *manifest;
+    bool stored = true;
+
+    if (next == all)
+        return false;
+    manifest = container_of(next, struct rfs_manifest, in_set);
+    *names = (struct rfs_cache_names){ .path = manifest->path,
+                                       .data = manifest->names,
+                                       .size = manifest->names_size,
+                                       .manifest = manifest };
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        names->pinned |= file->link.pinned;
+        stored &= (file->link.content ? file->link.content->stored : 0) == file->key.size;
+    }
+    names->cached = names->pinned || stored;
+    return true;
+}
+
+uint64_t rfs_cache_names_generation(const struct rfs_cache *cache)
+{
+    return cache->manifests.generation;
+}
+
+struct rfs_hash rfs_cache_warmed_digest(const struct rfs_cache *cache,
+                                        const struct rfs_hash *identity)
+{
+    const struct rfs_manifest_file *file =
+        RFS_TABLE_FIND(&cache->manifests.by_identity, rfs_hash_key(identity),
+                       struct rfs_manifest_file, by_identity);
+
+    if (!file || !rfs_hash_equal(&file->key.identity, identity))
+        return (struct rfs_hash){ 0 };
+    return file->link.content && rfs_hash_known(&file->link.content->digest)
+               ? file->link.content->digest
+               : file->key.digest;
 }
 
 bool rfs_cache_commit(struct rfs_cache *cache, struct rfs_cache_wait *wait)

@@ -4,10 +4,12 @@
 #include "fs/client/file/model_failover.h"
 #include "fs/client/file/source.h"
 #include "fs/client/fill/caching.h"
+#include "fs/client/fill/offline.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/lag/lag.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
+#include "fs/client/names/saved.h"
 #include "fs/client/names/stuck.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/prefetch.h"
@@ -25,6 +27,7 @@ struct engine {
     struct rfs_stuck_probes probes;
     struct rfs_surveys surveys;
     struct rfs_models models;
+    struct rfs_saved_names saved;
     struct rfs_queries queries;
     struct rfs_sources sources;
     struct rfs_open_files open_files;
@@ -33,6 +36,7 @@ struct engine {
     struct rfs_buffers buffers;
     struct rfs_fetches fetches;
     struct rfs_reads reads;
+    struct rfs_offline offline;
     struct rfs_documents documents;
     struct rfs_prefetch prefetch;
 };
@@ -85,6 +89,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
         .probes = &engine->probes,
         .surveys = &engine->surveys,
         .models = &engine->models,
+        .saved = &engine->saved,
         .queries = &engine->queries,
         .sources = &engine->sources,
         .open_files = &engine->open_files,
@@ -93,6 +98,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
         .buffers = &engine->buffers,
         .fetches = &engine->fetches,
         .reads = &engine->reads,
+        .offline = &engine->offline,
         .documents = &engine->documents,
         .prefetch = &engine->prefetch,
     };
@@ -102,6 +108,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     rfs_surveys_init(client);
     /* Models hear of a survey first, so that queries find the authority chosen. */
     rfs_models_init(client);
+    rfs_saved_init(client);
     rfs_queries_init(client);
     rfs_sources_init(client);
     rfs_open_files_init(client);
@@ -148,6 +155,7 @@ void rfs_client_destroy(struct rfs_client *client)
 
     /* Now nothing is pinned, and the loop does not turn again. */
     rfs_nodes_finish(client);
+    rfs_saved_finish(client);
     rfs_buffers_finish(client);
     rfs_sources_finish(client);
     rfs_queries_finish(client);

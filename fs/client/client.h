@@ -10,7 +10,7 @@
  *     file/      open files, the sources that are proven to have them, and failover
  *     lag/       the replicas that lack a model or have another revision, for the stats
  *     io/        buffers, fetches, reads and ranges
- *     fill/      writes to the disk cache
+ *     fill/      writes to the disk cache, and the names that it keeps
  *     prefetch/  fetching ahead of readers, and finding a model's next shard
  *
  * Threads: everything under fs/client belongs to the loop's thread. Links have threads of their
@@ -30,7 +30,8 @@ struct rfs_fault;
 /* `settings` must outlive the client. Resolves host names, so it may block. */
 int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *settings,
                       struct rfs_client **out, struct rfs_error *error);
-/* Turns the loop until the root can be read, or it is clear that it cannot, or *stop is set. */
+/* Turns the loop until the root can be read, or it is clear that it cannot, or *stop is set. With
+ * pinned models in the disk cache it also succeeds if no server answers. */
 int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error);
 /* For a client that carries on from another, and may have work that needs no server: turns the
  * loop until every server is ready or in trouble, but only briefly. */

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/fill/offline.h"
 #include "fs/client/names/query.h"
 #include "fs/client/replica/replica.h"
 #include "fs/client/replica/resolver.h"
@@ -13,6 +14,8 @@
 #define SHORTEST_CONNECT_US RFS_SECOND
 /* How long a client that has one server waits for the others. */
 #define OTHER_SERVERS_TIMEOUT_US RFS_SECOND
+/* How long a client that can work offline waits for silent servers. */
+#define OFFLINE_AFTER_US (2 * RFS_SECOND)
 #define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
@@ -35,7 +38,8 @@ static const struct rfs_error *trouble_of(const struct rfs_replica *replica)
 struct tally {
     size_t ready;
     size_t troubled;
-    size_t hopeless; /* in trouble that waiting will not mend */
+    size_t hopeless;  /* in trouble that waiting will not mend */
+    size_t answering; /* with a session, or with a refusal */
 };
 
 static struct tally count_replicas(const struct rfs_client *client)
@@ -48,6 +52,7 @@ static struct tally count_replicas(const struct rfs_client *client)
 
         tally.ready += replica->peer.has_path;
         tally.troubled += trouble != NULL;
+        tally.answering += replica->peer.session.up || (trouble && !trouble->recoverable);
         tally.hopeless +=
             trouble && (!trouble->recoverable || trouble == &replica->peer.why_no_verbs);
     }
@@ -61,6 +66,8 @@ bool rfs_client_is_cut_off(const struct rfs_client *client)
 
 static int explain_failure(const struct rfs_client *client, struct rfs_error *error)
 {
+    if (client->replicas->count == 0)
+        return rfs_resolver_explain(client->resolver, error);
     rfs_fail(error, RFS_NETWORK, ETIMEDOUT, "%s", "");
     for (size_t i = 0; i < client->replicas->count; i++) {
         const struct rfs_replica *replica = client->replicas->each[i];
@@ -90,10 +97,13 @@ static void turn_briefly(struct rfs_loop *loop)
     rfs_timer_stop(&limit);
 }
 
+/* Returns 0, -errno, or 1 if the client is to begin offline for the reason in `error`. */
 static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
                          struct rfs_error *error)
 {
     uint64_t wait_ends_us = rfs_now_us() + OTHER_SERVERS_TIMEOUT_US;
+    uint64_t offline_us = rfs_min(rfs_now_us() + OFFLINE_AFTER_US, deadline_us);
+    bool may_be_offline = rfs_offline_is_possible(client);
 
     for (;; turn_briefly(client->loop)) {
         struct tally tally = count_replicas(client);
@@ -102,6 +112,11 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
         if (tally.ready &&
             (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
             return 0;
+        if (may_be_offline && !tally.answering &&
+            (tally.troubled == client->replicas->count || now >= offline_us)) {
+            explain_failure(client, error);
+            return 1;
+        }
         if (tally.hopeless == client->replicas->count || now >= deadline_us || *stop)
             return explain_failure(client, error);
     }
@@ -145,10 +160,14 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
 {
     uint64_t deadline_us = rfs_now_us() + rfs_clamp(client->settings->timeout_us,
                                                     SHORTEST_CONNECT_US, LONGEST_CONNECT_US);
+    int result = await_servers(client, stop, deadline_us, error);
 
-    if (await_servers(client, stop, deadline_us, error) ||
-        await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error))
-        return -error->code;
+    if (result == 0)
+        result = await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error);
+    if (result < 0)
+        return result;
+    if (result > 0)
+        rfs_offline_begin(client, error);
     rfs_replicas_start_logging(client->replicas);
     rfs_resolver_hurry(client->resolver);
     return 0;

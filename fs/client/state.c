@@ -3,6 +3,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/file/source.h"
 #include "fs/client/names/model.h"
+#include "fs/client/names/saved.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -230,6 +231,28 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
             rfs_session_inherit(session, id, &key, &server);
     }
     return 0;
+}
+
+void rfs_correction_export(uint64_t key, uint8_t flags, struct rfs_encoder *record)
+{
+    rfs_put_u64(record, key);
+    rfs_put_u8(record, flags);
+}
+
+int rfs_correction_import(struct rfs_client *client, struct rfs_decoder *record)
+{
+    uint64_t key = rfs_get_u64(record);
+
+    rfs_saved_correct(client, key, rfs_get_u8(record));
+    return 0;
+}
+
+void rfs_client_repeat_corrections(struct rfs_client *client, struct rfs_observer *observer)
+{
+    for (struct rfs_table_entry *entry = NULL;
+         (entry = rfs_table_walk(&client->saved->corrections, entry));)
+        observer->ops->saved_name_corrected(
+            observer, entry->key, container_of(entry, struct rfs_saved_correction, entry)->flags);
 }
 
 struct rfs_node *rfs_client_next_node(struct rfs_client *client, struct rfs_node *previous)

@@ -11,6 +11,7 @@
 
 #include "fs/client/file/file.h"
 
+struct rfs_observer;
 struct rfs_session;
 
 /* u64 id, u64 parent's id or 0, text name, attributes, hash server, u64 when it was checked */
@@ -47,5 +48,11 @@ const struct rfs_session *rfs_client_session_at(const struct rfs_client *client,
 /* Keeps a new client's numbers apart from those that earlier clients used: node ids continue after
  * `last_node_id`, and `offset` is added to the ids of requests and handles on the servers. */
 void rfs_client_renumber(struct rfs_client *client, uint64_t last_node_id, uint64_t offset);
+
+/* u64 key, u8 flags: a correction of a saved name (fs/client/names/saved.h) */
+void rfs_correction_export(uint64_t key, uint8_t flags, struct rfs_encoder *record);
+int rfs_correction_import(struct rfs_client *client, struct rfs_decoder *record);
+/* Tells the observer of each correction that there is. */
+void rfs_client_repeat_corrections(struct rfs_client *client, struct rfs_observer *observer);
 
 #endif

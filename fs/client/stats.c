@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
+#include "fs/client/fill/offline.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/lag/findings.h"
 #include "fs/client/prefetch/document.h"
@@ -122,5 +123,6 @@ void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
     rfs_lag_add_stats(client, stats);
     add_memory(client, stats);
     json_object_set_new(stats, "cache", rfs_caching_stats(client));
+    rfs_offline_add_stats(client, stats);
     rfs_error_add_stats(stats);
 }

@@ -46,12 +46,31 @@ struct rfs_manifest_file *rfs_manifest_add_file(struct rfs_manifest *manifest, c
     return file;
 }
 
+static uint64_t names_bytes(size_t size)
+{
+    return size + rfs_divide_up(size, RFS_MANIFEST_NAMES_PART) * RECORD_FIELDS_SIZE;
+}
+
+bool rfs_manifest_add_names(struct rfs_manifest *manifest, const uint8_t *names, size_t size)
+{
+    uint8_t *grown = size ? realloc(manifest->names, manifest->names_size + size) : NULL;
+
+    if (!grown)
+        return size == 0;
+    memcpy(grown + manifest->names_size, names, size);
+    manifest->names = grown;
+    manifest->bytes += names_bytes(manifest->names_size + size) - names_bytes(manifest->names_size);
+    manifest->names_size += size;
+    return true;
+}
+
 void rfs_manifest_destroy(struct rfs_manifest *manifest)
 {
     RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
         rfs_content_unlink(&file->link);
         free(file);
     }
+    free(manifest->names);
     free(manifest);
 }
 
@@ -79,11 +98,21 @@ static bool has_data(const struct rfs_manifests *set, const struct rfs_manifest 
     return found;
 }
 
-static void drop(struct rfs_manifests *set, struct rfs_manifest *manifest)
+static void leave(struct rfs_manifests *set, struct rfs_manifest *manifest)
 {
     set->bytes -= manifest->bytes;
+    set->generation++;
     rfs_list_remove(&manifest->in_set);
     rfs_table_remove(&set->by_path, &manifest->by_path);
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        if (file->key.size)
+            rfs_table_remove(&set->by_identity, &file->by_identity);
+    }
+}
+
+static void drop(struct rfs_manifests *set, struct rfs_manifest *manifest)
+{
+    leave(set, manifest);
     rfs_manifest_destroy(manifest);
 }
 
@@ -116,11 +145,12 @@ static bool make_room(struct rfs_manifests *set, uint64_t bytes)
     return set->bytes + bytes <= RFS_MANIFESTS_LIMIT;
 }
 
-/* Returns whether a pinned manifest already says all that the new one does. */
-static bool replace_earlier(struct rfs_manifests *set, const struct rfs_manifest *manifest)
+/* Returns the pinned manifest that has the same files as the new one, or NULL. */
+static struct rfs_manifest *replace_earlier(struct rfs_manifests *set,
+                                            const struct rfs_manifest *manifest)
 {
     bool pinned = is_pinned(manifest);
-    bool redundant = false;
+    struct rfs_manifest *equal = NULL;
     struct rfs_manifest *next =
         RFS_TABLE_FIND(&set->by_path, text_key(manifest->path), struct rfs_manifest, by_path);
 
@@ -132,20 +162,51 @@ static bool replace_earlier(struct rfs_manifests *set, const struct rfs_manifest
             drop(set, earlier);
         } else {
             earlier->replaced = fingerprint(earlier) != fingerprint(manifest);
-            redundant |= !earlier->replaced;
+            equal = earlier->replaced ? equal : earlier;
         }
     }
-    return redundant;
+    return equal;
+}
+
+/* The names refer to the files by their identities, so those move too. */
+static void take_names(struct rfs_manifest *manifest, struct rfs_manifest *from)
+{
+    manifest->bytes += names_bytes(from->names_size) - names_bytes(manifest->names_size);
+    free(manifest->names);
+    manifest->names = from->names;
+    manifest->names_size = from->names_size;
+    from->names = NULL;
+    RFS_LIST_EACH (&from->files, file, struct rfs_manifest_file, in_manifest) {
+        if (!file->link.content)
+            continue;
+        RFS_LIST_EACH (&file->link.content->links, other, struct rfs_manifest_file, link.in_links) {
+            if (other->manifest == manifest && strcmp(other->name, file->name) == 0)
+                other->key.identity = file->key.identity;
+        }
+    }
 }
 
 int rfs_manifests_add(struct rfs_manifests *set, struct rfs_manifest *manifest)
 {
-    bool fits = make_room(set, manifest->bytes);
+    struct rfs_manifest *equal;
 
-    if (!fits || replace_earlier(set, manifest)) {
+    if (!make_room(set, manifest->bytes)) {
         rfs_manifest_destroy(manifest);
-        return fits ? 0 : -ENOSPC;
+        return -ENOSPC;
     }
+    equal = replace_earlier(set, manifest);
+    if (equal) {
+        leave(set, equal);
+        take_names(equal, manifest);
+        rfs_manifest_destroy(manifest);
+        manifest = equal;
+    }
+    RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
+        if (file->key.size)
+            rfs_table_insert(&set->by_identity, &file->by_identity,
+                             rfs_hash_key(&file->key.identity));
+    }
+    set->generation++;
     set->bytes += manifest->bytes;
     rfs_list_append(&set->all, &manifest->in_set);
     rfs_table_insert(&set->by_path, &manifest->by_path, text_key(manifest->path));
@@ -174,4 +235,5 @@ void rfs_manifests_destroy(struct rfs_manifests *set)
     RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set)
         drop(set, manifest);
     rfs_table_clear(&set->by_path, NULL);
+    rfs_table_clear(&set->by_identity, NULL);
 }

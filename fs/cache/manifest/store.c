@@ -17,7 +17,7 @@
 #define SEAL_SIZE sizeof(struct rfs_hash)
 #define RETRY_US (10 * RFS_SECOND)
 
-enum { KIND_MANIFEST = 1, KIND_FILE = 2 };
+enum { KIND_MANIFEST = 1, KIND_FILE = 2, KIND_NAMES = 3 };
 enum { FLAG_PINNED = 1 };
 
 struct saving {
@@ -54,6 +54,13 @@ static void encode_manifest(struct rfs_encoder *encoder, const struct rfs_manife
     rfs_end_record(encoder, record);
     RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest)
         encode_file(encoder, file);
+    for (size_t done = 0; done < manifest->names_size; done += RFS_MANIFEST_NAMES_PART) {
+        record = rfs_begin_record(encoder);
+        rfs_put_u8(encoder, KIND_NAMES);
+        rfs_put_bytes(encoder, manifest->names + done,
+                      rfs_min(manifest->names_size - done, RFS_MANIFEST_NAMES_PART));
+        rfs_end_record(encoder, record);
+    }
 }
 
 static int write_all(int fd, const uint8_t *data, size_t size)
@@ -226,6 +233,8 @@ static int decode(struct rfs_manifests *set, const uint8_t *data, size_t size)
             result = -EBADMSG;
         } else if (kind == KIND_FILE) {
             result = decode_file(set->index, manifest, &record);
+        } else if (kind == KIND_NAMES && manifest) {
+            result = rfs_manifest_add_names(manifest, record.data, record.left) ? 0 : -ENOMEM;
         } else if (kind == KIND_MANIFEST) {
             if (manifest)
                 rfs_manifests_add(set, manifest);

@@ -26,6 +26,7 @@ struct rfs_client {
     struct rfs_stuck_probes *probes;
     struct rfs_surveys *surveys;
     struct rfs_models *models;
+    struct rfs_saved_names *saved;
     struct rfs_queries *queries;
     struct rfs_sources *sources;
     struct rfs_open_files *open_files;
@@ -34,6 +35,7 @@ struct rfs_client {
     struct rfs_buffers *buffers;
     struct rfs_fetches *fetches;
     struct rfs_reads *reads;
+    struct rfs_offline *offline;
     struct rfs_caching *caching; /* NULL without a disk cache */
     struct rfs_documents *documents;
     struct rfs_prefetch *prefetch;

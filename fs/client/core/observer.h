@@ -52,6 +52,8 @@ struct rfs_observer_ops {
     void (*directory_surveyed)(struct rfs_observer *observer, struct rfs_survey *survey);
     /* The model has a successor, which is to prove that it has the bytes that were delivered. */
     void (*successor_chosen)(struct rfs_observer *observer, struct rfs_node *directory);
+    /* A server has contradicted a saved name, or has confirmed it again. */
+    void (*saved_name_corrected)(struct rfs_observer *observer, uint64_t key, uint8_t flags);
 
     /* The first open of a file that was closed, and the last close. */
     void (*file_opened)(struct rfs_observer *observer, struct rfs_file *file);

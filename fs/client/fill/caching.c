@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/fill/backfill.h"
+#include "fs/client/fill/offline.h"
 #include "fs/client/io/buffer.h"
 #include "fs/client/replica/replica.h"
 
@@ -25,11 +26,16 @@ struct fill {
     struct rfs_cache_request request;
 };
 
-static struct rfs_hash identify_version(const struct rfs_hash *server, const struct rfs_node *node)
+struct rfs_hash rfs_caching_identify(const struct rfs_file_copy *copy)
 {
-    const struct rfs_hash both[] = { *server, node->attributes.version };
+    const struct rfs_hash both[] = { copy->server, copy->version };
 
     return rfs_hash_of(both, sizeof(both));
+}
+
+static struct rfs_hash identify_version(const struct rfs_hash *server, const struct rfs_node *node)
+{
+    return rfs_caching_identify(&(struct rfs_file_copy){ *server, node->attributes.version });
 }
 
 struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node)
@@ -163,6 +169,7 @@ int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
     rfs_list_init(&caching->files);
     rfs_copier_init(&caching->copier, client, caching->cache);
     rfs_backfill_init(&caching->backfill, &caching->copier);
+    rfs_offline_start(client, caching->cache);
     rfs_observer_attach(&caching->observer, client, &ops);
     client->caching = caching;
     return 0;
@@ -182,6 +189,7 @@ void rfs_caching_stop(struct rfs_client *client)
 
     if (!caching)
         return;
+    rfs_offline_stop(client);
     rfs_observer_detach(&caching->observer);
     RFS_LIST_EACH (&caching->files, file, struct rfs_file, in_caching)
         forget_file(&caching->observer, file);

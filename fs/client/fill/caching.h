@@ -28,6 +28,9 @@ void rfs_caching_stop(struct rfs_client *client);
 struct rfs_cache *rfs_caching_cache(const struct rfs_client *client);
 struct rfs_cache_passthrough *rfs_caching_passthrough(const struct rfs_client *client);
 
+/* The identity under which the cache keeps a copy. */
+struct rfs_hash rfs_caching_identify(const struct rfs_file_copy *copy);
+
 /* These two need a cache. The entry is the caller's own, as from rfs_cache_open. */
 struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node);
 struct rfs_copier *rfs_caching_copier(const struct rfs_client *client);

@@ -198,7 +198,7 @@ void rfs_listing_export(const struct rfs_listing *listing, struct rfs_encoder *p
     rfs_put_bytes(page, listing->bytes, listing->byte_count);
     rfs_put_text(page, "");
     rfs_put_u8(page, 0);
-    rfs_put_u64(page, 0);
+    rfs_put_u64(page, listing->partial);
 }
 
 static struct rfs_decoder decoder_at(const struct rfs_listing *listing, size_t index)

@@ -25,6 +25,7 @@ struct rfs_listing {
     struct rfs_hash inode;  /* the directory's on that server; zero if not known */
     uint64_t asked_us;
     bool expired;
+    bool partial; /* the directory may have more entries, and no server can say (saved.h) */
     size_t count;
 
     uint8_t *bytes; /* the entries in their wire form */
@@ -53,7 +54,8 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, 
 /* Adds one entry, which keeps its own server and time. No page may follow. */
 int rfs_listing_add(struct rfs_listing *listing, const struct rfs_lookup_result *entry,
                     struct rfs_error *error);
-/* Encodes the entries as one reply to LIST, in at most `byte_count` + 32 bytes. */
+/* Encodes the entries as one reply to LIST, in at most `byte_count` + 32 bytes. Its cookie is
+ * `partial`. */
 void rfs_listing_export(const struct rfs_listing *listing, struct rfs_encoder *page);
 
 /* `index` is below the count. Any thread may call this on a complete listing. */

@@ -11,11 +11,16 @@
 /* The most that directories keep of their listings, all together. */
 #define MAX_LISTING_BYTES (16 * RFS_MIB)
 
-static uint64_t hash_path(const struct rfs_node *parent, const char *name)
+uint64_t rfs_path_hash(uint64_t parent_hash, const char *name)
 {
     struct rfs_hash hash = rfs_hash_of(name, strlen(name));
 
-    return rfs_mix((parent ? parent->path_hash : 0) + 1) ^ rfs_hash_key(&hash);
+    return rfs_mix(parent_hash + 1) ^ rfs_hash_key(&hash);
+}
+
+static uint64_t hash_path(const struct rfs_node *parent, const char *name)
+{
+    return rfs_path_hash(parent ? parent->path_hash : 0, name);
 }
 
 uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name)

@@ -140,6 +140,8 @@ uint64_t rfs_node_fresh_for_us(const struct rfs_node *node);
  * Returns 0 or -ENAMETOOLONG. */
 int rfs_node_path(const struct rfs_node *node, const char *name, char *path);
 
+/* The `path_hash` of a name in a directory. The root's is that of "" in 0. */
+uint64_t rfs_path_hash(uint64_t parent_hash, const char *name);
 /* An inode number from the path, so the same on every replica and mount. */
 uint64_t rfs_inode_number(const struct rfs_node *parent, const char *name);
 

@@ -70,6 +70,8 @@ static void arrive(struct rfs_path_walk *walk, struct rfs_node *node)
 {
     int result = 0;
 
+    if (walk->passed)
+        walk->passed(walk, node);
     if (node->target && (walk->rest[0] || !walk->keeps_last_link)) {
         result = follow_link(walk, node);
         rfs_node_put(node, 1);

@@ -8,11 +8,12 @@
 
 #include "fs/client/names/query.h"
 
-/* It starts zeroed but for the first three fields, and may be used again from `done` on. */
+/* It starts zeroed but for the first four fields, and may be used again from `done` on. */
 struct rfs_path_walk {
     /* Runs once, never inside rfs_path_walk_start. `done` must put the file, which is NULL
      * if the name leads to anything else, or out of the mount. */
     void (*done)(struct rfs_path_walk *walk, struct rfs_node *file);
+    void (*passed)(struct rfs_path_walk *walk, struct rfs_node *node); /* each step; may be NULL */
     bool any_kind;        /* a directory or a symlink will do too */
     bool keeps_last_link; /* a symlink at the end of the name is not followed */
 

@@ -4,6 +4,7 @@
 #include "common/units.h"
 #include "fs/client/core/context.h"
 #include "fs/client/names/merge.h"
+#include "fs/client/names/saved.h"
 #include "fs/client/names/stuck.h"
 
 #include <string.h>
@@ -129,7 +130,8 @@ static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t
     return NULL;
 }
 
-/* A slow replica is asked last, and a stuck one only while no other has answered. */
+/* A slow replica is asked last, and a stuck one only while no other has answered and
+ * the saved names cannot. */
 static struct rfs_replica *next_replica(const struct rfs_query *query)
 {
     uint64_t stuck = rfs_stuck_replicas(query->subject);
@@ -137,7 +139,8 @@ static struct rfs_replica *next_replica(const struct rfs_query *query)
 
     if (!replica)
         replica = first_replica(query, stuck);
-    if (!replica && !(query->answered_by & eligible_replicas(query)))
+    if (!replica && !(query->answered_by & eligible_replicas(query)) &&
+        !rfs_saved_covers(query->subject, query->name))
         replica = first_replica(query, 0);
     return replica;
 }

@@ -4,9 +4,10 @@
  * absent only if all replicas that are up, and are not stuck, say so. In a model's directory only
  * the authority is asked about files (model.h). A listing is merged from all replicas (merge.h).
  *
- * If no server can be asked, the query is answered from what the client remembers. Failing that it
- * waits, and ends with -EIO after the `timeout` option's time. A query about a directory that has
- * been swapped ends with -ESTALE, and the caller should resolve its path again.
+ * If no server can be asked, the query is answered from what the client remembers, or has saved
+ * (saved.h). Failing that it waits, and ends with -EIO after the `timeout` option's time. A query
+ * about a directory that has been swapped ends with -ESTALE, and the caller should resolve its path
+ * again.
  *
  * Threads: the loop's thread only.
  */

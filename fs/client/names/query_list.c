@@ -2,17 +2,43 @@
 #include "fs/client/names/query_kind.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/names/saved.h"
+#include "fs/client/names/stuck.h"
 
 static bool remember_listing(struct rfs_query *query)
 {
-    const struct rfs_node *directory = query->subject;
+    struct rfs_node *directory = query->subject;
     struct rfs_listing *listing = directory->listing;
 
     if (directory->directory->model &&
         (!listing || listing->asked_us < directory->directory->rebound_us))
         listing = directory->directory->model->files;
-    query->listing = listing ? rfs_listing_get(listing) : NULL;
-    return listing != NULL;
+    query->listing =
+        rfs_node_has_fresh_listing(directory) ? NULL : rfs_saved_list(directory, listing);
+    if (!query->listing && listing)
+        query->listing = rfs_listing_get(listing);
+    return query->listing != NULL;
+}
+
+static bool has_reached_a_server(const struct rfs_replicas *replicas)
+{
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i]->peer.session.up_since_us)
+            return true;
+    }
+    return false;
+}
+
+/* A partial listing ends with an error, so a short outage is waited out instead. */
+static bool remember_at_once(struct rfs_query *query)
+{
+    if (!remember_listing(query))
+        return false;
+    if (!query->listing->partial || !has_reached_a_server(query->subject->client->replicas))
+        return true;
+    rfs_listing_put(query->listing);
+    query->listing = NULL;
+    return false;
 }
 
 /* Unless the client remembers the listing, resume_listing finishes the query. */
@@ -27,10 +53,13 @@ static void advance_listing(struct rfs_query *query)
         rfs_query_wait(query);
     } else if (rfs_node_has_fresh_listing(directory) ||
                !rfs_replicas_up(directory->client->replicas)) {
-        if (remember_listing(query))
+        if (remember_at_once(query))
             rfs_query_finish(query, 0);
         else
             rfs_query_wait(query);
+    } else if (!(rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory)) &&
+               rfs_saved_covers(directory, "") && remember_at_once(query)) {
+        rfs_query_finish(query, 0);
     } else {
         rfs_survey_start(directory, true);
         rfs_query_wait(query);

@@ -3,6 +3,8 @@
 
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/names/saved.h"
+#include "fs/client/names/stuck.h"
 
 #include <sys/stat.h>
 
@@ -31,6 +33,7 @@ static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, stru
         query->overruled = true;
         return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
     }
+    rfs_saved_note(directory, &seen);
     query->node = rfs_node_adopt(directory, &seen);
     if (!query->node)
         return rfs_fail_memory(error);
@@ -38,6 +41,28 @@ static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, stru
         directory->client->replicas->count > 1)
         rfs_node_retain(query->node);
     return 0;
+}
+
+static bool is_outdated(const struct rfs_node *node)
+{
+    struct rfs_lookup_result seen = { .attributes = node->attributes,
+                                      .server = node->server,
+                                      .asked_us = node->checked_us };
+
+    rfs_text_format(seen.name, sizeof(seen.name), "%s", node->name);
+    rfs_text_format(seen.target, sizeof(seen.target), "%s", node->target ? node->target : "");
+    return rfs_saved_is_outdated(node->parent, &seen);
+}
+
+static void recall_saved(struct rfs_query *query)
+{
+    struct rfs_lookup_result seen;
+
+    if (rfs_saved_find(query->subject, query->name, &seen) &&
+        rfs_query_may_remember(query, &seen.server))
+        query->node = rfs_saved_adopt(query->subject, &seen);
+    else if (query->answered_by && !query->overruled && rfs_means_absent(query->error.code))
+        rfs_saved_note_absent(query->subject, query->name);
 }
 
 static bool remember_child(struct rfs_query *query)
@@ -49,14 +74,29 @@ static bool remember_child(struct rfs_query *query)
                                       : directory->listing;
     struct rfs_lookup_result seen;
 
-    if (known && rfs_query_may_remember(query, rfs_node_name_server(known)))
+    if (known && rfs_query_may_remember(query, rfs_node_name_server(known)) && !is_outdated(known))
         query->node = rfs_node_get(known);
     else if (known)
         rfs_node_disown(known);
     else if (listing && rfs_listing_find(listing, query->name, &seen) &&
-             rfs_query_may_remember(query, &seen.server))
+             rfs_query_may_remember(query, &seen.server) &&
+             !rfs_saved_is_outdated(directory, &seen))
         query->node = rfs_node_adopt(directory, &seen);
+    if (!query->node)
+        recall_saved(query);
     return query->node != NULL;
+}
+
+/* Whether no server can answer, and the directory did not have the name when it was warmed. */
+static bool is_absent_offline(const struct rfs_query *query, enum rfs_model_state state)
+{
+    struct rfs_node *directory = query->subject;
+    uint64_t working =
+        rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory);
+
+    if (working && !(state == RFS_MODEL_AWAY && directory->directory->model->stranded))
+        return false;
+    return !rfs_node_child(directory, query->name) && rfs_saved_lacks(directory, query->name);
 }
 
 static void advance_look_up(struct rfs_query *query)
@@ -74,6 +114,10 @@ static void advance_look_up(struct rfs_query *query)
         rfs_query_wait(query);
     else if (state == RFS_MODEL_AWAY && remember_child(query))
         rfs_query_finish(query, 0);
+    else if (is_absent_offline(query, state))
+        rfs_query_finish(query,
+                         rfs_fail(&query->error, RFS_IO, ENOENT,
+                                  "'%s' was not there when its directory was warmed", query->name));
     else
         rfs_query_ask_in_turn(query);
 }

@@ -122,10 +122,41 @@ struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replica
     return found;
 }
 
+static const struct rfs_former_server *find_former(const struct rfs_replicas *replicas,
+                                                   const struct rfs_hash *identity)
+{
+    for (size_t i = 0; i < rfs_min(replicas->former_count, RFS_COUNT_OF(replicas->former)); i++) {
+        if (rfs_hash_equal(&replicas->former[i].identity, identity))
+            return &replicas->former[i];
+    }
+    return NULL;
+}
+
+void rfs_replicas_note_former(struct rfs_replicas *replicas, const struct rfs_former_server *server)
+{
+    if (!find_former(replicas, &server->identity))
+        replicas->former[replicas->former_count++ % RFS_COUNT_OF(replicas->former)] = *server;
+}
+
+static bool has_been_replaced(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
+{
+    const struct rfs_former_server *former = find_former(replicas, identity);
+
+    for (size_t i = 0; former && i < replicas->count; i++) {
+        const struct rfs_session *session = &replicas->each[i]->peer.session;
+
+        if (strcmp(rfs_address_text(&session->first_address).text, former->address.text) == 0)
+            return rfs_hash_known(&session->server_identity);
+    }
+    return false;
+}
+
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
 {
-    return rfs_replica_with_identity(replicas, identity) ||
-           rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 });
+    if (rfs_replica_with_identity(replicas, identity))
+        return true;
+    return (replicas->unresolved || rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 })) &&
+           !has_been_replaced(replicas, identity);
 }
 
 uint64_t rfs_replicas_up(const struct rfs_replicas *replicas)

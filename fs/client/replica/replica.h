@@ -29,6 +29,12 @@ struct rfs_replica {
     char *last_differing;
 };
 
+/* Where an earlier mount found a server. */
+struct rfs_former_server {
+    struct rfs_hash identity;
+    struct rfs_address_text address;
+};
+
 struct rfs_replicas {
     struct rfs_client *client;
     struct rfs_replica *each[RFS_MAX_REPLICAS]; /* in the order that the user gave */
@@ -37,7 +43,10 @@ struct rfs_replicas {
     struct rfs_list removed;
     struct rfs_link_counters removed_counters;
     struct rfs_timer reap_timer;
-    bool quiet; /* failures to connect are not logged, because the first mount reports them */
+    struct rfs_former_server former[2 * RFS_MAX_REPLICAS]; /* a ring */
+    size_t former_count;
+    bool unresolved; /* some host name has never given an address */
+    bool quiet;      /* failures to connect are not logged, because the first mount reports them */
 };
 
 static inline uint64_t rfs_replica_bit(const struct rfs_replica *replica)
@@ -60,6 +69,9 @@ void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index);
 /* The replica that has, or last had, a session with the server of this identity; or NULL. */
 struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replicas,
                                               const struct rfs_hash *identity);
+/* A server that answers at that address with another identity has taken this one's place. */
+void rfs_replicas_note_former(struct rfs_replicas *replicas,
+                              const struct rfs_former_server *server);
 /* Whether that server is one of the replicas, or could be one that has never been reached. */
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
 /* A bit for each replica whose session is up, by number. */

@@ -20,6 +20,7 @@ struct rfs_resolver {
     struct resolved_name {
         int count; /* or -errno */
         bool reported;
+        bool has_resolved;
         struct rfs_error error;
         union rfs_address addresses[RFS_MAX_REPLICAS];
     } names[];
@@ -54,6 +55,8 @@ static void apply_name(struct rfs_replicas *replicas, size_t name_index, struct 
     if (name->count < 0 && !name->reported && !replicas->quiet)
         rfs_error_report(&name->error);
     name->reported = name->count < 0 && !replicas->quiet;
+    name->has_resolved |= name->count >= 0;
+    replicas->unresolved |= !name->has_resolved;
     if (name->count < 0)
         return;
     for (size_t i = 0; i < replicas->count; i++)
@@ -77,6 +80,7 @@ static void pass_done(struct rfs_work *pass)
     resolver->under_way = false;
     if (client->stopping)
         return;
+    replicas->unresolved = false;
     for (size_t i = 0; i < client->settings->server_count; i++)
         apply_name(replicas, i, &resolver->names[i]);
     for (size_t i = replicas->count; i-- > 0;) {
@@ -92,6 +96,8 @@ static void pass_done(struct rfs_work *pass)
     if (resolver->thread)
         rfs_timer_advance(client->loop, &resolver->timer,
                           rfs_now_us() + client->settings->resolve_interval_us);
+    if (replicas->count == 0)
+        rfs_resolver_hurry(resolver);
 }
 
 static void start_pass(struct rfs_timer *timer)
@@ -138,8 +144,14 @@ int rfs_resolver_create(struct rfs_client *client, struct rfs_resolver **out,
         return rfs_fail(error, RFS_RESOURCE, EAGAIN, "cannot start the resolver's thread");
     resolve_names(&resolver->pass);
     pass_done(&resolver->pass);
-    if (client->replicas->count)
-        return 0;
+    return 0;
+}
+
+int rfs_resolver_explain(const struct rfs_resolver *resolver, struct rfs_error *error)
+{
+    /* During a pass the names belong to its thread. */
+    if (resolver->under_way)
+        return rfs_fail(error, RFS_NETWORK, EHOSTUNREACH, "no server's host name resolves");
     *error = resolver->names[0].error;
     return error->code ? -error->code : rfs_fail_memory(error);
 }

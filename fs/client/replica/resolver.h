@@ -13,13 +13,16 @@
 struct rfs_client;
 struct rfs_resolver;
 
-/* Blocks while it resolves every name once, and adds the replicas. Fails only if there is none. It
- * may set *out even then, for the caller to destroy. */
+/* Blocks while it resolves every name once, and adds the replicas. There may be none. It may set
+ * *out even if it fails, for the caller to destroy. */
 int rfs_resolver_create(struct rfs_client *client, struct rfs_resolver **out,
                         struct rfs_error *error);
 /* Resolves the names again within a few seconds. */
 void rfs_resolver_hurry(struct rfs_resolver *resolver);
 /* For a client that is stopping. Turns the loop until a pass that is under way has ended. */
 void rfs_resolver_destroy(struct rfs_resolver *resolver);
+
+/* Fails with the reason why the client has no replica. */
+int rfs_resolver_explain(const struct rfs_resolver *resolver, struct rfs_error *error);
 
 #endif

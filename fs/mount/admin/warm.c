@@ -198,6 +198,18 @@ static void advance(struct rfs_warming *warming)
         commit(warming);
 }
 
+static void names_walked(struct rfs_warm_models *models, const struct rfs_error *error)
+{
+    struct rfs_warming *warming = container_of(models, struct rfs_warming, models);
+
+    if (!error) {
+        advance(warming);
+        return;
+    }
+    warming->error = *error;
+    finish(warming);
+}
+
 static void file_warmed(struct rfs_warm_file *file, const struct rfs_error *error)
 {
     struct item *item = container_of(file, struct item, file);
@@ -297,7 +309,8 @@ int rfs_warming_watch(struct rfs_warming *warming, enum rfs_warm_mode mode,
     warming->stage = RUNNING;
     if (warming->resident && mode == RFS_WARM_CHECK)
         finish_check(warming);
-    else
+    else if (warming->resident || mode == RFS_WARM_CHECK ||
+             !rfs_warm_models_walk(&warming->models, warming->mount->client))
         advance(warming);
     return 0;
 }
@@ -370,6 +383,7 @@ int rfs_warming_create(struct rfs_mount *mount, bool resident, struct rfs_warmin
     warming->settle.done = settled;
     warming->timer.fire = timer_expired;
     rfs_warm_models_init(&warming->models);
+    warming->models.walked = names_walked;
     rfs_list_init(&warming->waiting);
     rfs_list_init(&warming->running);
     rfs_list_append(&mount->warmings, &warming->in_mount);

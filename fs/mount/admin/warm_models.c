@@ -1,6 +1,7 @@
 #include "fs/mount/admin/warm_models.h"
 
 #include "common/text.h"
+#include "fs/client/fill/offline.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,7 +11,10 @@ enum { MAX_NAMES = 1000000 };
 
 struct model {
     struct rfs_cache_model model;
+    struct rfs_warm_models *models;
     struct rfs_list in_models;
+    struct rfs_name_walk walk; /* zero until it begins */
+    bool walks_target;
     char paths[];
 };
 
@@ -31,6 +35,7 @@ void rfs_warm_models_clear(struct rfs_warm_models *models)
     RFS_LIST_EACH (&models->all, model, struct model, in_models) {
         RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model)
             free(name);
+        rfs_name_walk_finish(&model->walk);
         free(model);
     }
     rfs_warm_models_init(models);
@@ -49,11 +54,12 @@ static struct model *obtain_model(struct rfs_warm_models *models,
         if (strcmp(model->model.path, route->model) == 0)
             return model;
     }
-    model = malloc(sizeof(*model) + path_size + target_size);
+    model = calloc(1, sizeof(*model) + path_size + target_size);
     if (!model)
         return NULL;
     model->model.path = memcpy(model->paths, route->model, path_size);
     model->model.target = memcpy(model->paths + path_size, route->target, target_size);
+    model->models = models;
     rfs_list_init(&model->model.names);
     rfs_list_append(&models->all, &model->in_models);
     models->record_bytes += rfs_cache_record_size(path_size + target_size);
@@ -83,18 +89,78 @@ int rfs_warm_models_add(struct rfs_warm_models *models, const struct rfs_warm_ro
     name->name.path = memcpy(name->path, route->name, path_size);
     rfs_list_append(&model->model.names, &name->name.in_model);
     models->name_count++;
-    models->record_bytes += rfs_cache_record_size(strlen(below) + 1);
+    models->record_bytes +=
+        rfs_cache_record_size(2 * (strlen(below) + 1) + RFS_OFFLINE_FIELDS_SIZE);
     return 0;
+}
+
+static void walked(struct rfs_name_walk *walk, const struct rfs_error *error);
+
+/* Returns false if `place` is the end of the models. */
+static bool start_walk(struct rfs_warm_models *models, struct rfs_list *place,
+                       struct rfs_client *client)
+{
+    struct model *model;
+
+    if (place == &models->all)
+        return false;
+    model = container_of(place, struct model, in_models);
+    model->walk.done = walked;
+    rfs_name_walk_init(&model->walk, client);
+    rfs_name_walk_start(&model->walk, model->model.path);
+    return true;
+}
+
+static void walked(struct rfs_name_walk *walk, const struct rfs_error *error)
+{
+    struct model *model = container_of(walk, struct model, walk);
+    struct rfs_warm_models *models = model->models;
+    struct rfs_error named;
+
+    if (error) {
+        named = *error;
+        rfs_error_prefix(&named, "cannot warm %s", model->model.path);
+        models->walked(models, &named);
+    } else if (!model->walks_target) {
+        /* The path may lead through an absolute symlink, or elsewhere by now. */
+        model->walks_target = true;
+        rfs_name_walk_start(walk, model->model.target);
+    } else if (!start_walk(models, model->in_models.next, walk->client)) {
+        models->walked(models, NULL);
+    }
+}
+
+bool rfs_warm_models_walk(struct rfs_warm_models *models, struct rfs_client *client)
+{
+    return start_walk(models, models->all.next, client);
+}
+
+static int record(struct model *model, struct rfs_cache *cache, bool pin, struct rfs_error *error)
+{
+    uint8_t *names;
+    int result;
+
+    /* A file gets another entry when it fails over, so only the last one counts. */
+    RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model) {
+        name->name.entry = name->file ? name->file->entry : NULL;
+        if (name->file && name->file->node->current &&
+            rfs_name_walk_include(&model->walk, name->file->node, error))
+            return -error->code;
+    }
+    names = rfs_offline_encode(&model->walk, &model->model.saved_size);
+    if (!names)
+        return rfs_fail_memory(error);
+    model->model.saved_names = names;
+    result = rfs_cache_record(cache, &model->model, pin, error);
+    free(names);
+    return result;
 }
 
 int rfs_warm_models_record(const struct rfs_warm_models *models, struct rfs_cache *cache, bool pin,
                            struct rfs_error *error)
 {
     RFS_LIST_EACH (&models->all, model, struct model, in_models) {
-        /* A file gets another entry when it fails over, so only the last one counts. */
-        RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model)
-            name->name.entry = name->file ? name->file->entry : NULL;
-        if (rfs_cache_record(cache, &model->model, pin, error))
+        if (record(model, cache, pin, error))
             return -error->code;
     }
     return 0;

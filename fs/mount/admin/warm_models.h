@@ -14,6 +14,7 @@ struct rfs_warm_route {
 };
 
 struct rfs_warm_models {
+    void (*walked)(struct rfs_warm_models *models, const struct rfs_error *error);
     struct rfs_list all;
     uint64_t name_count;
     uint64_t record_bytes; /* at most what they add to the cache's size */
@@ -25,7 +26,10 @@ void rfs_warm_models_clear(struct rfs_warm_models *models);
 /* The files of one model are added in a row. Borrows `file`, which is NULL for an empty one. */
 int rfs_warm_models_add(struct rfs_warm_models *models, const struct rfs_warm_route *route,
                         const struct rfs_warm_file *file, struct rfs_error *error);
-/* Every file must be held. */
+/* Finds each model's names, which are saved with it. Returns false if there is no model. Otherwise
+ * `walked` runs once and never inside this call, unless the models are cleared first. */
+bool rfs_warm_models_walk(struct rfs_warm_models *models, struct rfs_client *client);
+/* Every file must be held, and the models walked. */
 int rfs_warm_models_record(const struct rfs_warm_models *models, struct rfs_cache *cache, bool pin,
                            struct rfs_error *error);
 

@@ -284,7 +284,11 @@ static void reply_entries(struct name_request *request, struct rfs_node *directo
             break;
         used += size;
     }
-    fuse_reply_buf(request->base.fuse, buffer, used);
+    /* A partial listing must not look like the whole directory. */
+    if (used == 0 && request->handle->listing->partial)
+        fuse_reply_err(request->base.fuse, EIO);
+    else
+        fuse_reply_buf(request->base.fuse, buffer, used);
     free(buffer);
     rfs_request_destroy(&request->base);
 }

@@ -88,14 +88,17 @@ static int restore_listing(struct restorer *restorer, struct rfs_decoder *record
 {
     struct held *held = obtain(&restorer->listings, rfs_get_u64(record));
     struct rfs_error error;
-    uint64_t cookie;
+    uint64_t cookie = 0;
 
     if (held && !held->listing)
         held->listing = rfs_listing_create(&(struct rfs_hash){ 0 });
     if (!held || !held->listing)
         return -ENOMEM;
     held->listing->expired = true;
-    return rfs_listing_add_page(held->listing, record, &cookie, &error) < 0 ? -error.code : 0;
+    if (rfs_listing_add_page(held->listing, record, &cookie, &error) < 0)
+        return -error.code;
+    held->listing->partial = cookie;
+    return 0;
 }
 
 static int restore_handle(struct restorer *restorer, struct rfs_decoder *record)
@@ -144,6 +147,8 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
         return rfs_session_import(restorer->log->client, record);
     case RFS_RECORD_DIRECTORY:
         return rfs_directory_import(restorer->log->client, record);
+    case RFS_RECORD_CORRECTION:
+        return rfs_correction_import(restorer->log->client, record);
     default:
         return 0; /* a later release's record, which this one may skip */
     }

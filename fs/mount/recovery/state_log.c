@@ -234,6 +234,14 @@ static void session_joined(struct rfs_observer *observer, const struct rfs_sessi
     write_session(log_of(observer), session);
 }
 
+static void saved_name_corrected(struct rfs_observer *observer, uint64_t key, uint8_t flags)
+{
+    struct rfs_encoder record = begin(log_of(observer), RFS_RECORD_CORRECTION, 0);
+
+    rfs_correction_export(key, flags, &record);
+    end(log_of(observer), &record);
+}
+
 static void write_everything(struct rfs_state_log *log)
 {
     struct rfs_client *client = log->client;
@@ -244,6 +252,7 @@ static void write_everything(struct rfs_state_log *log)
             include_node(log, node);
     }
     log->ops->rewriting(log);
+    rfs_client_repeat_corrections(client, &log->observer);
     for (size_t i = 0; rfs_client_session_at(client, i); i++)
         write_session(log, rfs_client_session_at(client, i));
 }
@@ -277,6 +286,7 @@ void rfs_state_log_start(struct rfs_state_log *log)
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
                                                  .node_disowned = node_disowned,
                                                  .directory_changed = directory_changed,
+                                                 .saved_name_corrected = saved_name_corrected,
                                                  .file_changed = file_changed,
                                                  .extent_fixed = extent_fixed };
 

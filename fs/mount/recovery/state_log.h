@@ -40,6 +40,8 @@ enum rfs_record_kind {
     RFS_RECORD_SESSION = 8,
     /* see rfs_directory_export */
     RFS_RECORD_DIRECTORY = 9,
+    /* see rfs_correction_export */
+    RFS_RECORD_CORRECTION = 10,
 };
 
 struct rfs_state_log;

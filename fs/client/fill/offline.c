@@ -1,0 +1,310 @@
+#include "fs/client/fill/offline.h"
+
+#include "common/log.h"
+#include "common/text.h"
+#include "fs/client/core/context.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/names/saved.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { FORMAT = 1, FLAG_COMPLETE = 1 };
+enum { MAX_MODELS_SHOWN = 100 };
+
+static struct rfs_hash identify_source(const struct rfs_client *client)
+{
+    const char *path = client->settings->export_path;
+    const uint8_t follows = client->settings->follow_symlinks;
+    const struct rfs_hash both[] = { rfs_hash_of(path, strlen(path)), rfs_hash_of(&follows, 1) };
+
+    return rfs_hash_of(both, sizeof(both));
+}
+
+static size_t encoded_size(const struct rfs_name_walk *walk)
+{
+    size_t size =
+        RFS_OFFLINE_FIELDS_SIZE +
+        walk->client->replicas->count * (RFS_OFFLINE_FIELDS_SIZE + sizeof(struct rfs_address_text));
+
+    RFS_LIST_EACH (&walk->all, name, struct rfs_walked_name, in_all) {
+        const struct rfs_node *node = name->node;
+
+        size += RFS_OFFLINE_FIELDS_SIZE + strlen(node->name) +
+                (node->target ? strlen(node->target) : 0);
+    }
+    return size;
+}
+
+static void encode_name(struct rfs_encoder *encoder, const struct rfs_walked_name *name)
+{
+    const struct rfs_node *node = name->node;
+    size_t record = rfs_begin_record(encoder);
+
+    rfs_put_u32(encoder, name->parent ? name->parent->number : 0);
+    rfs_put_u8(encoder, name->complete ? FLAG_COMPLETE : 0);
+    rfs_put_text(encoder, node->name);
+    rfs_put_attributes(encoder, &node->attributes, node->target ? node->target : "");
+    rfs_put_hash(encoder, &node->server);
+    rfs_put_hash(encoder, node->directory ? &node->directory->authority : &(struct rfs_hash){ 0 });
+    rfs_end_record(encoder, record);
+}
+
+uint8_t *rfs_offline_encode(const struct rfs_name_walk *walk, size_t *size)
+{
+    const struct rfs_replicas *replicas = walk->client->replicas;
+    const struct rfs_hash source = identify_source(walk->client);
+    struct rfs_encoder encoder = { .size = encoded_size(walk) };
+
+    encoder.data = malloc(encoder.size);
+    if (!encoder.data)
+        return NULL;
+    rfs_put_u8(&encoder, FORMAT);
+    rfs_put_hash(&encoder, &source);
+    rfs_put_u8(&encoder, (uint8_t)replicas->count);
+    for (size_t i = 0; i < replicas->count; i++) {
+        const struct rfs_session *session = &replicas->each[i]->peer.session;
+
+        rfs_put_hash(&encoder, &session->server_identity);
+        rfs_put_text(&encoder, rfs_address_text(&session->first_address).text);
+    }
+    RFS_LIST_EACH (&walk->all, name, struct rfs_walked_name, in_all)
+        encode_name(&encoder, name);
+    assert(!encoder.failed);
+    *size = encoder.used;
+    return encoder.data;
+}
+
+/* Decodes the start of a manifest's names, and returns whether they are for this client. */
+static bool decode_header(const struct rfs_client *client, const struct rfs_cache_names *names,
+                          struct rfs_decoder *decoder)
+{
+    const struct rfs_hash own = identify_source(client);
+    struct rfs_hash source;
+
+    *decoder = (struct rfs_decoder){ .data = names->data, .left = names->size };
+    if (rfs_get_u8(decoder) != FORMAT)
+        return false;
+    source = rfs_get_hash(decoder);
+    return rfs_hash_equal(&source, &own);
+}
+
+/* One record of a manifest's names. */
+struct decoded {
+    struct rfs_saved_name *saved; /* NULL if it was left out */
+    struct rfs_listing *listing;  /* of a complete directory */
+};
+
+/* Returns false if the record is malformed, or without memory. */
+static bool decode_name(struct rfs_client *client, struct rfs_decoder *record, struct decoded *all,
+                        size_t number)
+{
+    uint32_t parent_number = rfs_get_u32(record);
+    bool complete = rfs_get_u8(record) & FLAG_COMPLETE;
+    const struct decoded *parent = number && parent_number < number ? &all[parent_number] : NULL;
+    struct rfs_lookup_result seen = { .asked_us = RFS_SAVED_US };
+    struct rfs_saved_name *saved;
+    struct rfs_hash authority;
+    struct rfs_error error;
+
+    rfs_get_text(record, seen.name, sizeof(seen.name));
+    rfs_get_lookup_result(record, &seen);
+    seen.server = rfs_get_hash(record);
+    authority = rfs_get_hash(record);
+    if (record->failed || (number ? !parent || !rfs_name_valid(seen.name)
+                                  : seen.name[0] || !S_ISDIR(seen.attributes.mode)))
+        return false;
+    if (parent && (!parent->saved || !S_ISDIR(parent->saved->attributes.mode)))
+        return false;
+    if (parent && parent->listing && rfs_listing_add(parent->listing, &seen, &error))
+        return false;
+    /* A file that was warmed singly may be of another revision than the rest of its model. */
+    if (parent && !parent->listing && parent->saved->complete &&
+        rfs_hash_known(&parent->saved->authority) && !S_ISDIR(seen.attributes.mode))
+        return true;
+    saved = rfs_saved_add(client, parent ? parent->saved : NULL, &seen, complete);
+    if (!saved)
+        return false;
+    if (complete || !saved->complete)
+        saved->authority = authority;
+    all[number] = (struct decoded){ saved, complete ? rfs_listing_create(&seen.server) : NULL };
+    return !complete || all[number].listing;
+}
+
+static void decode_servers(struct rfs_client *client, struct rfs_decoder *decoder)
+{
+    for (size_t count = rfs_get_u8(decoder); count; count--) {
+        struct rfs_former_server server = { .identity = rfs_get_hash(decoder) };
+
+        rfs_get_text(decoder, server.address.text, sizeof(server.address.text));
+        if (rfs_hash_known(&server.identity))
+            rfs_replicas_note_former(client->replicas, &server);
+    }
+}
+
+static void load(struct rfs_client *client, const struct rfs_cache_names *names)
+{
+    struct rfs_decoder decoder;
+    struct decoded *all;
+    size_t count = 0;
+    bool whole = true;
+
+    if (!decode_header(client, names, &decoder))
+        return;
+    decode_servers(client, &decoder);
+    for (struct rfs_decoder rest = decoder; rest.left && !rest.failed; count++)
+        rfs_get_record(&rest);
+    all = calloc(count + 1, sizeof(*all));
+    for (size_t i = 0; all && whole && i < count; i++) {
+        struct rfs_decoder record = rfs_get_record(&decoder);
+
+        whole = decode_name(client, &record, all, i);
+    }
+    for (size_t i = 0; all && i < count; i++) {
+        if (!all[i].listing)
+            continue;
+        if (whole)
+            rfs_saved_complete(all[i].saved, all[i].listing);
+        rfs_listing_put(all[i].listing);
+    }
+    if (!all || !whole)
+        rfs_log("cannot read the saved names of %s: warm it again", names->path);
+    free(all);
+}
+
+/* Later names replace earlier ones, but those whose files have been evicted replace none. */
+static void update(struct rfs_client *client)
+{
+    struct rfs_offline *offline = client->offline;
+    uint64_t generation = rfs_cache_names_generation(offline->cache);
+
+    if (offline->generation == generation)
+        return;
+    offline->generation = generation;
+    rfs_saved_clear(client);
+    for (int cached = 0; cached <= 1; cached++) {
+        for (struct rfs_cache_names names = { 0 }; rfs_cache_next_names(offline->cache, &names);) {
+            if (names.cached == cached)
+                load(client, &names);
+        }
+    }
+}
+
+static struct rfs_hash warmed_digest(const struct rfs_client *client,
+                                     const struct rfs_saved_name *saved)
+{
+    const struct rfs_hash identity = rfs_caching_identify(&saved->warmed);
+
+    return rfs_cache_warmed_digest(client->offline->cache, &identity);
+}
+
+/* A file that no server can be asked about becomes the copy that was warmed, with its digest. The
+ * cache then finds it although its store has had another identity since, and only the same bytes
+ * can take it over. */
+static void file_opened(struct rfs_observer *observer, struct rfs_file *file)
+{
+    struct rfs_node *node = file->node;
+    const struct rfs_saved_name *saved;
+
+    (void)observer;
+    if (file->fixed_extents || rfs_hash_known(&file->digest) ||
+        rfs_hash_known(&file->passed_digest) ||
+        (node->checked_us != RFS_SAVED_US && rfs_replicas_up(file->client->replicas)) ||
+        !rfs_saved_describes(node))
+        return;
+    saved = rfs_saved_at(node);
+    file->digest = warmed_digest(file->client, saved);
+    if (!rfs_hash_known(&file->digest)) {
+        node->server = saved->warmed.server;
+        node->attributes.version = saved->warmed.version;
+    }
+    RFS_RAISE(file->client, file_changed, file);
+}
+
+static void compare_digests(struct rfs_observer *observer, struct rfs_file *file)
+{
+    const struct rfs_saved_name *saved = file->node->current ? rfs_saved_at(file->node) : NULL;
+    struct rfs_hash digest;
+
+    (void)observer;
+    if (!saved || !rfs_hash_known(&file->digest))
+        return;
+    digest = warmed_digest(file->client, saved);
+    if (rfs_hash_known(&digest))
+        rfs_saved_note_content(file->node, rfs_hash_equal(&digest, &file->digest));
+}
+
+/* Steps to the next manifest that has names of the client's source. */
+static bool next_model(const struct rfs_client *client, struct rfs_cache_names *names)
+{
+    struct rfs_decoder decoder;
+
+    while (client->offline->cache && rfs_cache_next_names(client->offline->cache, names)) {
+        if (decode_header(client, names, &decoder))
+            return true;
+    }
+    return false;
+}
+
+bool rfs_offline_is_possible(struct rfs_client *client)
+{
+    for (struct rfs_cache_names names = { 0 }; next_model(client, &names);) {
+        if (names.pinned)
+            return rfs_saved_covers(client->nodes->root, "");
+    }
+    return false;
+}
+
+void rfs_offline_begin(struct rfs_client *client, const struct rfs_error *cause)
+{
+    rfs_saved_recall_root(client);
+    client->offline->announced = true;
+    rfs_log("offline: serving only the warmed models in cache_dir until a server answers (%s)",
+            cause->message);
+}
+
+static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
+{
+    struct rfs_offline *offline = container_of(observer, struct rfs_offline, observer);
+
+    if (!offline->announced || !replica->peer.session.up)
+        return;
+    offline->announced = false;
+    rfs_log("no longer offline: %s answers", replica->peer.name);
+}
+
+void rfs_offline_add_stats(struct rfs_client *client, json_t *stats)
+{
+    json_t *models = json_array();
+
+    for (struct rfs_cache_names names = { 0 };
+         json_array_size(models) < MAX_MODELS_SHOWN && next_model(client, &names);) {
+        if (names.cached)
+            json_array_append_new(models, json_pack("{s:o, s:b}", "path", rfs_text_json(names.path),
+                                                    "pinned", names.pinned));
+    }
+    json_object_set_new(
+        stats, "offline",
+        json_boolean(json_array_size(models) && !rfs_replicas_up(client->replicas)));
+    json_object_set_new(stats, "offline_models", models);
+}
+
+void rfs_offline_start(struct rfs_client *client, struct rfs_cache *cache)
+{
+    static const struct rfs_observer_ops ops = { .replica_changed = replica_changed,
+                                                 .file_opened = file_opened,
+                                                 .digest_learned = compare_digests,
+                                                 .origin_changed = compare_digests };
+
+    client->offline->cache = cache;
+    client->saved->update = update;
+    rfs_observer_attach(&client->offline->observer, client, &ops);
+}
+
+void rfs_offline_stop(struct rfs_client *client)
+{
+    rfs_observer_detach(&client->offline->observer);
+    client->offline->cache = NULL;
+    client->saved->update = NULL;
+}

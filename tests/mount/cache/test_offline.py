@@ -1,0 +1,222 @@
+"""Warmed models load while no server answers, and nothing else looks absent meanwhile."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+from rig.caches import Cache
+from rig.remote.content import KIB, File
+from rig.restarts import kill_worker
+from rig.revisions import Revision
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+OLD, NEW = Revision(1), Revision(2)
+PROBED = ["adapter_config.json", "model.safetensors", "added_tokens.json", "chat_template.jinja"]
+
+
+class Node:
+    """A machine with a cache, and its current mount."""
+
+    def __init__(self, cluster, *roots):
+        self.cluster, self.cache = cluster, Cache(cluster)
+        self.servers = [cluster.serve(root) for root in roots or ["models"]]
+        self.server = self.servers[0]
+        self.options = {"attr_timeout": 0, "timeout": "200ms", "passthrough": "off"}
+        self.mount = self.cache.mount(*self.servers, **self.options)
+
+    def warm(self, *names, pin=True):
+        self.cache.control(self.mount, "warm", *["--pin"] * pin, *map(self.mount.path, names))
+
+    def link(self, name, target):
+        self.server.machine.call(os.symlink, target, self.server.path("new"))
+        self.server.machine.call(os.rename, self.server.path("new"), self.server.path(name))
+
+    def lose_servers(self):
+        for server in self.servers:
+            server.process.kill()
+        wait_until("they are missed", lambda: not self.servers_up())
+
+    def servers_up(self):
+        return sum(server["state"] == "ok" for server in self.mount.stats()["servers"])
+
+    def regain(self, server):
+        before = self.servers_up()
+        self.cluster.restart(server)
+        wait_until("it is back", lambda: self.servers_up() > before)
+
+    def start_mount(self, *servers, **options):
+        options = self.cache.options() | self.options | options
+        return self.cluster.start_mount(*(servers or self.servers), **options)
+
+    def remount(self, *servers, **options):
+        self.mount.unmount()
+        self.mount = self.start_mount(*servers, **options)
+        self.mount.wait_until_mounted()
+        self.mount.wait_until_it_answers()
+
+    def reboot_in_an_outage(self):
+        self.lose_servers()
+        self.remount()
+
+    def error_of(self, name, function=os.stat):
+        try:
+            self.mount.machine.call(function, self.mount.path(name))
+        except OSError as error:
+            return error.errno
+        return 0
+
+    def load(self, revision):
+        for name in PROBED:
+            assert self.error_of(f"{revision.directory}/{name}") == errno.ENOENT
+        revision.load(self.mount)
+
+
+@pytest.fixture
+def node(cluster):
+    OLD.write(cluster, "models")
+    cluster.publish(File("other", KIB))
+    node = Node(cluster)
+    node.warm("llama")
+    return node
+
+
+def test_a_warmed_model_loads_in_an_outage(node):
+    assert node.mount.stats()["offline"] is False
+    node.lose_servers()
+    node.load(OLD)
+    assert node.error_of("unknown") == errno.EIO
+    assert node.mount.stats()["offline"] is True
+
+
+def test_a_pinned_model_is_served_after_a_reboot(cluster, node):
+    node.reboot_in_an_outage()
+    node.load(OLD)
+    assert "offline: serving only the warmed models" in node.mount.process.log()
+    assert node.mount.stats()["offline_models"] == [{"path": "/llama", "pinned": True}]
+    assert "offline" in cluster.control(node.mount, "status")[1]
+    assert cluster.control(node.mount, "status", "--check")[0] == 1
+    assert cluster.control(node.mount, "status", "--check", "--allow-offline")[0] == 0
+    assert (node.error_of("other"), node.error_of("unknown")) == (errno.EIO, errno.EIO)
+    status, output = cluster.run(node.mount.machine, "ls", node.mount.point)
+    assert (status, "llama" in output, "Input/output error" in output) == (2, True, True)
+
+    kill_worker(node.mount)
+    node.warm("llama")
+    node.load(OLD)
+
+    NEW.write(cluster, "models")
+    node.regain(node.server)
+    node.load(NEW)
+    assert node.error_of("other") == 0
+    assert node.mount.stats()["offline"] is False
+
+
+def test_published_hub_and_single_file_layouts(cluster):
+    OLD.at(".revisions/llama/one").write(cluster, "models")
+    blob = cluster.publish(File("hub/blobs/aa", 9 * KIB))
+    single = cluster.publish(File("gguf/q4.gguf", 7 * KIB, 2))
+    cluster.publish(File("hub/snapshots/one/sub/empty", 0))
+    node = Node(cluster)
+    node.link("llama", ".revisions/llama/one")
+    node.link("hub/snapshots/one/model.bin", "../../blobs/aa")
+    node.warm("llama", "hub/snapshots/one", single.name)
+    node.reboot_in_an_outage()
+    node.load(OLD)
+    for file in File("hub/snapshots/one/model.bin", blob.size), single:
+        assert node.mount.read_all(file) == file.size
+    assert node.error_of("hub/snapshots/one/sub/empty") == 0
+    assert node.error_of("hub/snapshots/one/sub/none") == errno.ENOENT
+    assert (node.error_of("hub/blobs/bb"), node.error_of("gguf/q8.gguf")) == (errno.EIO, errno.EIO)
+
+
+def test_what_a_server_has_changed_is_not_brought_back(cluster, node):
+    OLD.at("gone").write(cluster, "models")
+    OLD.at("grown").write(cluster, "models")
+    node.warm("gone", "grown")
+    node.remount()
+    NEW.write(cluster, "models")
+    node.server.machine.call(shutil.rmtree, node.server.path("gone"))
+    cluster.publish(File("grown/README.md", KIB))
+    assert node.error_of(NEW.shards[0].name) == node.error_of("grown/README.md") == 0
+    assert node.error_of("gone") == errno.ENOENT
+    node.lose_servers()
+    kill_worker(node.mount)
+    assert node.error_of(OLD.shards[1].name) == node.error_of("gone") == errno.EIO
+    assert node.error_of("grown/README.md") != errno.ENOENT
+    assert node.error_of("grown/config.json") == 0
+
+
+def test_a_load_does_not_continue_on_a_lagging_replica(cluster):
+    NEW.write(cluster, "first")
+    OLD.write(cluster, "second")
+    node = Node(cluster, "first", "second")
+    node.warm("llama")
+    node.reboot_in_an_outage()
+    node.mount.read_all(NEW.shards[0])
+    node.regain(node.servers[1])
+    for shard in NEW.shards:
+        assert node.mount.read_all(shard) == shard.size
+    wait_until("no spare is left", lambda: node.error_of("llama/none") == errno.ENOENT)
+
+
+def test_a_store_with_a_new_identity(cluster, node):
+    node.lose_servers()
+    flag = next(word for word in node.server.process.command if word.startswith("--state-dir"))
+    node.server.machine.call(shutil.rmtree, flag.partition("=")[2])
+    node.remount()
+    node.regain(node.server)
+    for file in OLD.files:
+        assert node.error_of(file.name) == 0
+    node.lose_servers()
+    node.load(OLD)
+
+
+def test_names_that_do_not_resolve_and_silent_servers(node):
+    node.remount("no..such..host:7000")
+    kill_worker(node.mount)
+    node.load(OLD)
+    node.server.process.freeze()
+    node.remount()
+    node.load(OLD)
+    node.server.process.thaw()
+
+
+def test_a_server_that_refuses_fails_the_mount(cluster, node):
+    node.mount.unmount()
+    key = cluster.path(node.mount.machine, "key")
+    node.mount.machine.run("sh", "-c", f"umask 077; head -c 32 /dev/urandom | base64 >{key}")
+    mount = node.start_mount(key_file=key)
+    assert mount.process.wait() == 1
+    assert f"server {node.server.endpoint}" in mount.process.log()
+
+
+def test_an_outage_fails_a_mount_that_has_no_pinned_names(cluster, node):
+    def assert_fails(**options):
+        mount = node.start_mount("no..such..host:7000", **options)
+        assert mount.process.wait() == 1
+        assert "cannot resolve" in mount.process.log()
+        return mount.process.log()
+
+    node.mount.unmount()
+    assert_fails(export="models/llama")
+    assert_fails(follow_symlinks=True)
+    manifests = f"{node.cache.directory}/rdmafs-cache/manifests-1"
+    node.mount.machine.call(os.truncate, manifests, 200)
+    assert "damaged" in assert_fails()
+
+    node.mount = node.cache.mount(node.server)
+    node.warm("llama", pin=False)
+    node.mount.unmount()
+    assert_fails()
+
+
+def test_names_go_with_their_manifest(node):
+    node.reboot_in_an_outage()
+    node.cache.control(node.mount, "cache", "unpin", "--all")
+    assert node.error_of("llama/none") == errno.ENOENT
+    node.cache.control(node.mount, "cache", "evict", "--all")
+    assert node.error_of("llama/none") == errno.EIO
