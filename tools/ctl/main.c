@@ -12,8 +12,9 @@ static const struct command {
     const char *arguments;
     const char *help;
 } commands[] = {
-    { "status", rfs_ctl_status, "[--check]",
-      "show a mount or a server on one screen; --check only tells whether it is ready" },
+    { "status", rfs_ctl_status, "[--check [--allow-offline]]",
+      "show a mount or a server on one screen; --check only tells whether it is ready, and\n"
+      "      --allow-offline lets a mount pass that serves warmed models without a server" },
     { "top", rfs_ctl_top, "[--interval TIME] [--count N]",
       "show live throughput by link, file and process, or on a server by client" },
     { "doctor", rfs_ctl_doctor,

@@ -264,14 +264,30 @@ void rfs_offline_begin(struct rfs_client *client, const struct rfs_error *cause)
             cause->message);
 }
 
+static bool is_offline(const struct rfs_client *client)
+{
+    if (rfs_replicas_up(client->replicas))
+        return false;
+    for (struct rfs_cache_names names = { 0 }; next_model(client, &names);) {
+        if (names.cached)
+            return true;
+    }
+    return false;
+}
+
 static void replica_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
 {
     struct rfs_offline *offline = container_of(observer, struct rfs_offline, observer);
+    const struct rfs_session *session = &replica->peer.session;
+    struct rfs_client *client = replica->client;
 
-    if (!offline->announced || !replica->peer.session.up)
-        return;
-    offline->announced = false;
-    rfs_log("no longer offline: %s answers", replica->peer.name);
+    if (offline->announced && session->up) {
+        offline->announced = false;
+        rfs_log("no longer offline: %s answers", replica->peer.name);
+    } else if (!offline->announced && !client->stopping && !client->replicas->quiet &&
+               session->up_since_us && is_offline(client)) {
+        rfs_offline_begin(client, &session->last_error);
+    }
 }
 
 void rfs_offline_add_stats(struct rfs_client *client, json_t *stats)
@@ -284,9 +300,7 @@ void rfs_offline_add_stats(struct rfs_client *client, json_t *stats)
             json_array_append_new(models, json_pack("{s:o, s:b}", "path", rfs_text_json(names.path),
                                                     "pinned", names.pinned));
     }
-    json_object_set_new(
-        stats, "offline",
-        json_boolean(json_array_size(models) && !rfs_replicas_up(client->replicas)));
+    json_object_set_new(stats, "offline", json_boolean(is_offline(client)));
     json_object_set_new(stats, "offline_models", models);
 }
 

@@ -18,6 +18,8 @@ static const struct rfs_metric metrics[] = {
     { "upgrades_total", COUNTER, "upgrades", .help = "Workers that replaced one that served." },
     { "supervised", GAUGE, "supervised", .help = "Whether the mount would outlive this worker." },
     { "ready", GAUGE, "ready", .help = "Whether it is mounted and a server can be read." },
+    { "offline", GAUGE, "offline",
+      .help = "Whether no server answers, and only warmed models are served." },
     { "fallback", GAUGE, "transport.fallback",
       .help = "Whether transport=auto has fallen back to TCP for some server." },
     { "read_ahead_bytes", GAUGE, "read_ahead", .help = "The kernel's read-ahead at mount time." },

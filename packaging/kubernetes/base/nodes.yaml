@@ -54,7 +54,7 @@ spec:
           # without waiting. There is no liveness probe, as a restart would break open files.
           startupProbe:
             exec:
-              command: [rdmafsctl, -s, /run/rdmafs/control, status, --check]
+              command: [rdmafsctl, -s, /run/rdmafs/control, status, --check, --allow-offline]
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 1000000

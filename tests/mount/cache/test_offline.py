@@ -90,6 +90,7 @@ def test_a_warmed_model_loads_in_an_outage(node):
     node.load(OLD)
     assert node.error_of("unknown") == errno.EIO
     assert node.mount.stats()["offline"] is True
+    assert "offline: serving" in node.mount.process.log()
 
 
 def test_a_pinned_model_is_served_after_a_reboot(cluster, node):
@@ -192,6 +193,12 @@ def test_a_server_that_refuses_fails_the_mount(cluster, node):
     mount = node.start_mount(key_file=key)
     assert mount.process.wait() == 1
     assert f"server {node.server.endpoint}" in mount.process.log()
+
+    node.server.process.kill()
+    node.server.process.command[-1] = f"renamed={node.server.root}"
+    cluster.restart(node.server)
+    mount = node.start_mount()
+    assert (mount.process.wait(), "export" in mount.process.log()) == (1, True)
 
 
 def test_an_outage_fails_a_mount_that_has_no_pinned_names(cluster, node):

@@ -1,4 +1,4 @@
-/* rdmafsctl status [--check] */
+/* rdmafsctl status [--check [--allow-offline]] */
 #include "tools/ctl/core/ctl.h"
 
 #include "common/admin/options.h"
@@ -11,10 +11,18 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { ERRORS_SHOWN = 5, CLIENTS_SHOWN = 10 };
+enum { ERRORS_SHOWN = 5, CLIENTS_SHOWN = 10, MODELS_SHOWN = 3 };
+
+struct flags {
+    bool check;
+    bool allow_offline;
+};
 
 static const struct rfs_option options[] = {
-    { .name = "check", .type = RFS_OPTION_FLAG, .at = 0 },
+    { .name = "check", .type = RFS_OPTION_FLAG, .at = offsetof(struct flags, check) },
+    { .name = "allow-offline",
+      .type = RFS_OPTION_FLAG,
+      .at = offsetof(struct flags, allow_offline) },
     { 0 },
 };
 
@@ -41,6 +49,8 @@ static int check_ready(const json_t *stats, struct rfs_error *error)
         return 0;
     if (json_is_string(rfs_stats_at(stats, "transport.active")))
         return rfs_fail(error, RFS_IPC, EAGAIN, "not ready: it is not mounted yet");
+    if (!server)
+        return rfs_fail(error, RFS_NETWORK, ENOTCONN, "not ready: no server's host name resolves");
     return rfs_fail(error, RFS_NETWORK, ENOTCONN, "not ready: no server can be read (%s: %s)",
                     rfs_stats_text(server, "server"), *cause ? cause : "no answer yet");
 }
@@ -94,6 +104,22 @@ static void print_state(const json_t *stats)
         rfs_say(RFS_CAUTION, "degraded:%s", troubles + 1);
     else
         rfs_say(RFS_GOOD, "ready");
+    putchar('\n');
+}
+
+static void print_offline(const json_t *stats)
+{
+    const json_t *models = json_object_get(stats, "offline_models");
+    size_t count = json_array_size(models);
+
+    if (!rfs_stats_flag(stats, "offline"))
+        return;
+    rfs_say_label("Serving");
+    rfs_say(RFS_CAUTION, "offline, from the cache:");
+    for (size_t i = 0; i < rfs_min(count, MODELS_SHOWN); i++)
+        rfs_say(RFS_PLAIN, " %s", rfs_stats_text(json_array_get(models, i), "path"));
+    if (count > MODELS_SHOWN)
+        rfs_say(RFS_PLAIN, " and more; see 'rdmafsctl cache list'");
     putchar('\n');
 }
 
@@ -251,6 +277,7 @@ static void print_mount(const json_t *stats)
     rfs_say_field("Mount", "%s on %s", rfs_stats_text(stats, "source"),
                   rfs_stats_text(stats, "mountpoint"));
     print_state(stats);
+    print_offline(stats);
     print_process(stats);
     print_transport(stats);
     rfs_say_field("Data", "%s to readers; %s from servers, %s from the cache",
@@ -368,9 +395,11 @@ static void print_status(struct rfs_ctl *ctl, const json_t *stats)
     print_errors(stats);
 }
 
-static int print_readiness(const struct rfs_ctl *ctl, const json_t *stats, struct rfs_error *error)
+static int print_readiness(const struct rfs_ctl *ctl, const json_t *stats, bool allow_offline,
+                           struct rfs_error *error)
 {
     int result = check_ready(stats, error);
+    bool passes_offline = allow_offline && rfs_stats_flag(stats, "offline");
     json_t *verdict = json_pack("{s:b, s:b}", "ok", true, "ready", result == 0);
 
     rfs_json_set_text(verdict, "reason", result ? error->message : NULL);
@@ -378,17 +407,19 @@ static int print_readiness(const struct rfs_ctl *ctl, const json_t *stats, struc
         rfs_ctl_print(ctl, verdict);
     else if (result == 0)
         puts("ready");
+    else if (passes_offline)
+        puts("offline");
     json_decref(verdict);
-    return result;
+    return passes_offline ? 0 : result;
 }
 
 int rfs_ctl_status(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_error *error)
 {
-    bool check = false;
+    struct flags flags = { 0 };
     json_t *stats;
     int result = 0;
 
-    count = rfs_options_parse_words(options, &check, arguments, count, error);
+    count = rfs_options_parse_words(options, &flags, arguments, count, error);
     if (count < 0)
         return count;
     if (count)
@@ -398,8 +429,8 @@ int rfs_ctl_status(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_
     stats = rfs_ctl_query(ctl, "stats", error);
     if (!stats)
         return -error->code;
-    if (check)
-        result = print_readiness(ctl, stats, error);
+    if (flags.check)
+        result = print_readiness(ctl, stats, flags.allow_offline, error);
     else if (ctl->json)
         rfs_ctl_print(ctl, stats);
     else
