@@ -92,4 +92,4 @@ class Store:
 
     def leftovers(self) -> set[str]:
         expected = {name + suffix for name in self.revisions() for suffix in ("", ".json")}
-        return set(os.listdir(self.folder)) - expected - {"history.json", ".rdmafs-lock"}
+        return set(os.listdir(self.folder)) - expected - {"history.json"}

@@ -125,7 +125,7 @@ def test_a_source_that_changes_is_not_published(shared_site, store, change):
     assert process.wait() == 1
     assert f"{name} changed while it was read" in process.log()
     assert not store.link.is_symlink()
-    assert os.listdir(store.folder) == [".rdmafs-lock"]
+    assert not os.listdir(store.folder)
 
 
 def test_a_file_that_arrives_in_an_empty_destination_is_not_lost(shared_site, store):
@@ -142,6 +142,21 @@ def test_a_revision_that_the_disk_fails_to_show_is_no_leftover(store):
     result = store.execute(*command("publish", store.source(2), store.link, unreadable=first))
     assert read(store.folder / first) == model(1), result.stderr
     assert (store.folder / f"{first}.json").exists()
+
+
+def test_a_publish_that_waited_for_the_lock_keeps_the_next_one_out(shared_site, store):
+    cluster = Cluster(shared_site)
+    first = held_up(store, cluster)
+    # Its fifth step is the first under the lock.
+    second = cluster.spawn(store.machine, *command("publish", store.source(3), store.link, stop=5))
+    wait_until("the second waits", lambda: "waiting for another publish" in second.log())
+    first.thaw()
+    wait_until("the second has the lock", second.is_frozen)
+    third = cluster.spawn(store.machine, *command("publish", store.source(4), store.link))
+    wait_until("the third waits", lambda: "waiting for another publish" in third.log())
+    second.thaw()
+    assert (first.wait(), second.wait(), third.wait()) == (0, 0, 0)
+    assert read(store.link) == model(4)
 
 
 def test_two_publishes_take_turns(shared_site, store):

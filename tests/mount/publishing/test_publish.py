@@ -97,7 +97,7 @@ def test_new_modes_for_one_revision_leave_the_others_alone(store):
 def test_a_strict_umask_hides_nothing_from_the_server(store):
     command = [program("rdmafsctl"), "publish", store.source(1), store.link]
     assert store.execute("sh", "-c", 'umask 077 && "$@"', "sh", *command).returncode == 0
-    for path in (store.folder.parent, store.folder, store.link, store.folder / "history.json"):
+    for path in (store.folder.parent, store.folder, *store.folder.iterdir()):
         assert path.stat().st_mode & 0o004, path
 
 

@@ -102,10 +102,14 @@ int rfs_destination_open(struct rfs_destination *destination, const char *path,
     return read_link(destination, error);
 }
 
+/* Only publishers may read the lock's file, since any reader could hold it. If it stayed, it would
+ * fail each copy of the export from a server that runs as another user. */
 void rfs_destination_close(struct rfs_destination *destination)
 {
-    if (destination->lock_fd >= 0)
-        close(destination->lock_fd);
+    if (destination->lock_fd < 0)
+        return;
+    unlink(rfs_destination_path(destination, LOCK_NAME).text);
+    close(destination->lock_fd);
     destination->lock_fd = -1;
 }
 
@@ -203,23 +207,43 @@ static int make_directory(const char *path, const char *parent, struct rfs_error
     return rfs_flush_path(parent, error);
 }
 
+/* Succeeds without the lock if its last holder has removed the file meanwhile. */
+static int try_lock(struct rfs_destination *destination, struct rfs_error *error)
+{
+    struct rfs_path lock = rfs_destination_path(destination, LOCK_NAME);
+    int fd = open(lock.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0660);
+    struct stat held;
+    struct stat named;
+    int result = 0;
+
+    if (fd < 0)
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot open %s", lock.text);
+    if (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
+        rfs_log("waiting for another publish or rollback of %s", destination->given);
+    if (flock(fd, LOCK_EX) || fstat(fd, &held) || lstat(lock.text, &named)) {
+        if (errno != ENOENT && errno != ESTALE)
+            result = rfs_fail_errno(error, RFS_IO, errno, "cannot lock %s", lock.text);
+    } else if (held.st_ino == named.st_ino) {
+        destination->lock_fd = fd;
+        return 0;
+    }
+    close(fd);
+    return result;
+}
+
 int rfs_destination_lock(struct rfs_destination *destination, struct rfs_error *error)
 {
     struct rfs_path all = join(destination->parent.text, RFS_REVISIONS, "");
-    struct rfs_path lock = rfs_destination_path(destination, LOCK_NAME);
 
     /* The server is often another user, and must get through what we create on the way. */
     umask(umask(0) & (S_IWGRP | S_IWOTH));
     if (make_directory(all.text, destination->parent.text, error) ||
         make_directory(destination->folder.text, all.text, error))
         return -error->code;
-    destination->lock_fd = open(lock.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0660);
-    if (destination->lock_fd < 0)
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot open %s", lock.text);
-    if (flock(destination->lock_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
-        rfs_log("waiting for another publish or rollback of %s", destination->given);
-    if (flock(destination->lock_fd, LOCK_EX))
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot lock %s", lock.text);
+    while (destination->lock_fd < 0) {
+        if (try_lock(destination, error))
+            return -error->code;
+    }
     return read_link(destination, error) ? -error->code : remove_leftovers(destination, error);
 }
 
