@@ -140,7 +140,7 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         return FAILS;
     if (rfs_source_matches(source))
         return MATCHES;
-    if (source->being_written)
+    if (source->being_written || (source->disk_failed && !rfs_source_reachable(source)))
         return FAILS;
     if (!rfs_source_may_match(source))
         return DIFFERS;

@@ -270,6 +270,25 @@ static void lease_granted(struct rfs_remote_file *remote)
 
     source->heard_us = rfs_now_us();
     source->stalls = 0;
+    source->disk_failed = false;
+}
+
+/* Several failing disks would take turns, so that the file never lacked a source, and its reads
+ * would fail before a sound replica had been compared. */
+static void rest_failing_disks(struct rfs_file *file)
+{
+    unsigned failing = 0;
+    bool has_untried = false;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        failing += source->disk_failed;
+        has_untried |= !source->disk_failed && !source->differs && !rfs_source_proven(source) &&
+                       rfs_source_reachable(source);
+    }
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->disk_failed && failing > 1 && has_untried)
+            source->rest_until_us = rfs_now_us() + RFS_SOURCE_DISK_TIMEOUT_US;
+    }
 }
 
 static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error *error)
@@ -289,6 +308,8 @@ static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error
         return;
     if (error->code == ESTALE)
         set_differs(source);
+    source->disk_failed = error->code != ESTALE;
+    rest_failing_disks(source->file);
     rfs_error_prefix(&report, "server %s", source->replica->peer.name);
     rfs_error_report(&report);
 }

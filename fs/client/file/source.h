@@ -36,7 +36,8 @@ struct rfs_source {
     uint64_t heard_us;   /* when the server was last asked to open, or last granted a lease */
     unsigned stalls;     /* since it last granted a lease */
     uint64_t rest_until_us;
-    bool relieved; /* it rests after a stall, because a proven source took its place */
+    bool disk_failed; /* since it last granted a lease */
+    bool relieved;    /* it rests after a stall, because a proven source took its place */
 
     /* What the server said that it has. */
     struct rfs_hash server;

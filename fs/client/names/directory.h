@@ -20,8 +20,8 @@ struct rfs_directory_copy {
     uint64_t seen_us;
     bool used; /* the directory itself, or a file in it, was found on this server */
 
-    /* These belong to model.h: when the copy last failed to take a model over, and a hash of the
-     * two listings if its bytes differed. */
+    /* These belong to model.h: when the copy last lost a model or failed to take it over, and a
+     * hash of the two listings if its bytes differed. */
     uint64_t tried_us;
     struct rfs_hash rejected;
 };

@@ -186,6 +186,13 @@ static void change_authority(struct rfs_node *directory, struct rfs_listing *fil
 
 void rfs_model_accept_successor(struct rfs_node *directory)
 {
+    struct rfs_directory_copy *former =
+        rfs_directory_copy_on(directory->directory, &directory->directory->authority);
+
+    /* The former authority has had its turn. Otherwise two servers whose disks fail would pass the
+     * model back and forth, and a third would never get it. */
+    if (former)
+        former->tried_us = rfs_now_us();
     change_authority(directory, directory->directory->model->successor, true);
 }
 
