@@ -36,6 +36,7 @@ struct rfs_directory {
     struct rfs_survey *survey;  /* while one is under way */
     uint64_t surveyed_us;       /* when the last one began; 0 for never */
     uint64_t surveyed_replicas; /* a bit for each that took part in it, by number */
+    uint64_t linked_replicas;   /* those of them that have a symlink or a file in its place */
     uint64_t progress_us;       /* when a survey or a failover of the directory last moved on */
     bool too_large;             /* to be a model's */
 

@@ -47,7 +47,18 @@ bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_r
     if (state->model || state->too_large || directory->client->replicas->count == 1)
         return false;
     return !(state->surveyed_replicas & rfs_replica_bit(replica)) ||
-           (state->surveyed_us < since_us && rfs_model_is_marked_by(name));
+           (state->surveyed_us < since_us &&
+            (rfs_model_is_marked_by(name) || state->linked_replicas & rfs_replica_bit(replica)));
+}
+
+bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_replica *replica)
+{
+    const struct rfs_directory *state = directory->directory;
+
+    if (state->model)
+        return !rfs_directory_relies_on(state, &replica->peer.session.server_identity);
+    return !state->too_large && directory->client->replicas->count > 1 &&
+           state->linked_replicas & rfs_replica_bit(replica);
 }
 
 /* Hidden files are left out of comparisons, since the tools that copy a model make their own. */

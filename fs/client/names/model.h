@@ -51,6 +51,9 @@ bool rfs_model_is_marked_by(const char *name);
  * because it might be a model's. Only surveys that began after `since_us` know of the file. */
 bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
                             const char *name, uint64_t since_us);
+/* Whether a file that was found on the replica is no part of the directory: another is the
+ * authority, or the replica has reached the file through a symlink in the directory's place. */
+bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_replica *replica);
 
 enum rfs_relation { RFS_UNRELATED, RFS_EQUAL, RFS_SUBSET };
 

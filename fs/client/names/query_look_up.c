@@ -26,8 +26,7 @@ static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, stru
         rfs_survey_start(directory, false);
         return 1;
     }
-    if (is_file && directory->directory->model &&
-        !rfs_directory_relies_on(directory->directory, &seen.server))
+    if (is_file && rfs_model_excludes(directory, query->asking))
         return rfs_fail(error, RFS_IO, ENOENT, "'%s' is of another revision", query->name);
     if (known && rfs_node_overrules(known, &seen)) {
         query->overruled = true;

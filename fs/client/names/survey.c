@@ -29,16 +29,27 @@ static void destroy(struct rfs_survey *survey)
     free(survey);
 }
 
+/* A symlink in the place of a copy that was seen, as after its first publishing, is a swap too. */
+static bool shows_swap(const struct rfs_survey_answer *answer)
+{
+    const struct rfs_directory *directory = answer->survey->directory->directory;
+    const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, &answer->server);
+    const struct rfs_listing *listing = answer->listing;
+
+    if (listing)
+        return rfs_directory_is_contradicted(directory, &listing->server, &listing->inode,
+                                             listing->asked_us);
+    return answer->is_linked && copy && copy->seen_us && copy->seen_us <= answer->asked_us &&
+           rfs_directory_relies_on(directory, &answer->server);
+}
+
 /* Swaps come first, because one of the root makes it forget its copies. */
 static void note_inodes(struct rfs_survey *survey)
 {
     struct rfs_directory *directory = survey->directory->directory;
 
     for (size_t i = 0; i < survey->count; i++) {
-        const struct rfs_listing *listing = survey->answers[i].listing;
-
-        if (listing && rfs_directory_is_contradicted(directory, &listing->server, &listing->inode,
-                                                     listing->asked_us))
+        if (shows_swap(&survey->answers[i]))
             rfs_node_swap(survey->directory);
     }
     for (size_t i = 0; i < survey->count && !directory->swapped; i++) {
@@ -65,6 +76,7 @@ static void finish_if_complete(struct rfs_survey *survey)
     directory->survey = NULL;
     directory->surveyed_us = survey->started_us;
     directory->surveyed_replicas = survey->replicas;
+    directory->linked_replicas = survey->linked_replicas;
     directory->too_large = too_large;
     RFS_RAISE(survey->directory->client, directory_surveyed, survey);
     destroy(survey);
@@ -75,6 +87,8 @@ static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error
     struct rfs_survey *survey = answer->survey;
 
     drop_listing(answer);
+    answer->is_linked = error->code == ENOTDIR;
+    survey->linked_replicas |= answer->is_linked ? rfs_replica_bit(answer->replica) : 0;
     answer->replica = NULL;
     answer->absent = rfs_means_absent(error->code);
     if (!survey->error.code || !answer->absent)

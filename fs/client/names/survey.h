@@ -32,6 +32,7 @@ struct rfs_survey_answer {
     uint64_t cookie;
     uint64_t asked_us; /* for the page that is awaited */
     bool probed;
+    bool is_linked; /* something else is in the directory's place */
 };
 
 struct rfs_survey {
@@ -41,9 +42,10 @@ struct rfs_survey {
     /* Why a replica gave no listing. It is zero if none has said, and absence counts least. */
     struct rfs_error error;
 
-    /* These four are private. */
+    /* These five are private. */
     bool whole;
     uint64_t replicas;
+    uint64_t linked_replicas;
     struct rfs_timer tick;
     struct rfs_list in_all;
 
