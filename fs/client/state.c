@@ -38,9 +38,6 @@ int rfs_node_import(struct rfs_client *client, struct rfs_decoder *record, struc
     if (record->failed || !parent || !parent->directory || rfs_node_with_id(client, id))
         return -EPROTO;
     *out = rfs_node_revive(parent, id, &seen);
-    /* Whether a loader is following the symlink is not recorded. */
-    if (*out && (*out)->target && client->replicas->count > 1)
-        rfs_node_retain(*out);
     return *out ? 0 : -ENOMEM;
 }
 
@@ -224,6 +221,8 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     server = rfs_get_hash(record);
     id = rfs_get_u64(record);
     rfs_get_bytes(record, key.bytes, sizeof(key.bytes));
+    if (rfs_hash_known(&server))
+        rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_session *session = &replicas->each[i]->peer.session;
 

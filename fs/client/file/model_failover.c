@@ -22,6 +22,7 @@ struct member {
     struct rfs_table_entry by_node;
     struct rfs_file *file;
     bool reopened; /* on the successor, because its source was from before the failover */
+    bool left_out; /* the successor may not read it, and nobody has */
 };
 
 struct model_failover {
@@ -83,7 +84,7 @@ static bool open_listed_files(struct model_failover *failover)
         struct rfs_node *node;
 
         rfs_listing_entry(files, i, &entry);
-        if (!S_ISREG(entry.attributes.mode) ||
+        if (!S_ISREG(entry.attributes.mode) || rfs_model_ignores(entry.name) ||
             !rfs_listing_find(failover->successor, entry.name, &theirs) ||
             theirs.attributes.size != entry.attributes.size)
             continue;
@@ -96,11 +97,16 @@ static bool open_listed_files(struct model_failover *failover)
 }
 
 /* Whether the successor must have this file's bytes. One that both replicas have lost is no part of
- * the model any more. */
+ * the model any more, and neither is a hidden one that the successor lacks. */
 static bool must_match(const struct model_failover *failover, const struct rfs_node *node)
 {
-    return node->file && rfs_model_covers(node) &&
-           (node->current || rfs_listing_find(failover->successor, node->name, NULL));
+    const struct member *member =
+        RFS_TABLE_FIND(&failover->members, node->id, struct member, by_node);
+
+    if (!node->file || !rfs_model_covers(node) || (member && member->left_out))
+        return false;
+    return (node->current && !rfs_model_ignores(node->name)) ||
+           rfs_listing_find(failover->successor, node->name, NULL);
 }
 
 /* A source that has been open for long may hold a version that its server has replaced since. It
@@ -135,6 +141,11 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         rfs_source_destroy(source);
         rfs_file_review(file);
         return PENDING;
+    }
+    if (source->state == RFS_SOURCE_REFUSED && source->refusal == EACCES && !file->fixed_extents &&
+        !rfs_hash_known(&file->passed_digest) && rfs_file_reader_count(file) == 0) {
+        member->left_out = true;
+        return MATCHES;
     }
     if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes))
         return FAILS;

@@ -22,7 +22,7 @@ bool rfs_model_is_marked_by(const char *name)
 {
     char next[NAME_MAX + 1];
 
-    return name[0] != '.' &&
+    return !rfs_model_ignores(name) &&
            (strcmp(name, "config.json") == 0 || fnmatch("*[._]index.json", name, 0) == 0 ||
             rfs_shard_after_name(name, false, next) != -ENOTSUP);
 }
@@ -44,8 +44,10 @@ bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_r
 {
     const struct rfs_directory *state = directory->directory;
 
-    if (state->model || state->too_large || directory->client->replicas->count == 1)
+    if (state->model || state->too_large)
         return false;
+    if (directory->client->replicas->count == 1)
+        return state->surveyed_us < since_us && rfs_model_is_marked_by(name);
     return !(state->surveyed_replicas & rfs_replica_bit(replica)) ||
            (state->surveyed_us < since_us &&
             (rfs_model_is_marked_by(name) || state->linked_replicas & rfs_replica_bit(replica)));
@@ -61,10 +63,14 @@ bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_repli
            state->linked_replicas & rfs_replica_bit(replica);
 }
 
-/* Hidden files are left out of comparisons, since the tools that copy a model make their own. */
+bool rfs_model_ignores(const char *name)
+{
+    return name[0] == '.';
+}
+
 static bool is_compared(const struct rfs_lookup_result *entry)
 {
-    return !S_ISDIR(entry->attributes.mode) && entry->name[0] != '.';
+    return !S_ISDIR(entry->attributes.mode) && !rfs_model_ignores(entry->name);
 }
 
 enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole)
@@ -271,6 +277,15 @@ static bool authority_works(const struct rfs_node *directory)
            !(rfs_stuck_replicas(directory) & rfs_replica_bit(replica));
 }
 
+static bool authority_has_left(const struct rfs_node *directory)
+{
+    const struct rfs_replicas *replicas = directory->client->replicas;
+    const struct rfs_hash *authority = &directory->directory->authority;
+
+    return !rfs_replicas_may_include(replicas, authority) &&
+           !rfs_replica_in_place_of(replicas, authority);
+}
+
 bool rfs_model_wants_successor(const struct rfs_node *directory)
 {
     const struct rfs_model *model = directory->directory->model;
@@ -364,6 +379,26 @@ static void begin_model(const struct rfs_survey *survey, struct rfs_listing *cho
     }
 }
 
+/* The client answers from its nodes in an outage, so none may be older than the listing. */
+static void update_children(struct rfs_node *directory, struct rfs_listing *files)
+{
+    struct rfs_lookup_result entry;
+
+    RFS_LIST_EACH (&directory->directory->children, child, struct rfs_node, in_parent) {
+        struct rfs_node *present;
+
+        if (child->directory || !child->current || child->checked_us >= files->asked_us)
+            continue;
+        if (!rfs_listing_find(files, child->name, &entry)) {
+            rfs_node_disown(child);
+        } else if (!rfs_hash_equal(&entry.attributes.version, &child->attributes.version)) {
+            present = rfs_node_adopt(directory, &entry);
+            if (present)
+                rfs_node_put(present, 1);
+        }
+    }
+}
+
 static void take_files(struct rfs_node *directory, struct rfs_listing *files)
 {
     struct rfs_model *model = directory->directory->model;
@@ -371,6 +406,7 @@ static void take_files(struct rfs_node *directory, struct rfs_listing *files)
                    memcmp(model->files->bytes, files->bytes, files->byte_count) != 0;
 
     replace_listing(&model->files, files);
+    update_children(directory, files);
     if (changed)
         RFS_RAISE(directory->client, directory_changed, directory);
 }
@@ -388,6 +424,25 @@ static void choose_afresh(struct rfs_node *directory, struct rfs_listing *choice
         propose(directory, choice);
 }
 
+/* Returns whether the authority's server has come back under another identity, with a model. */
+static bool follow_new_identity(const struct rfs_survey *survey)
+{
+    struct rfs_directory *state = survey->directory->directory;
+    const struct rfs_replica *replica =
+        rfs_replica_in_place_of(survey->directory->client->replicas, &state->authority);
+    const struct rfs_survey_answer *answer =
+        replica ? rfs_survey_answer_of(survey, &replica->peer.session.server_identity) : NULL;
+
+    if (!answer || state->model->expired)
+        return false;
+    state->model->missing = answer->absent;
+    if (!is_marked(answer->listing) || is_half_copied(survey, answer->listing))
+        return false;
+    state->model->expired = true;
+    choose_afresh(survey->directory, answer->listing);
+    return true;
+}
+
 static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
 {
     struct rfs_node *directory = survey->directory;
@@ -403,9 +458,10 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
     /* A survey from before a change of the authority says nothing about the new one. */
     if (!model || model->successor || survey->started_us < state->rebound_us)
         return;
+    if (follow_new_identity(survey))
+        return;
     answer = rfs_survey_answer_of(survey, &state->authority);
-    if (!choice && ((answer && answer->listing) ||
-                    !rfs_replicas_may_include(directory->client->replicas, &state->authority))) {
+    if (!choice && ((answer && answer->listing) || authority_has_left(directory))) {
         rfs_model_end(directory);
         return;
     }
@@ -454,10 +510,14 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
     uint64_t up = rfs_replicas_up(client->replicas);
     bool has_spares = client->replicas->count > 1;
     bool works = authority_works(directory);
+    const struct rfs_replica *in_place =
+        rfs_replica_in_place_of(client->replicas, &state->authority);
+    bool has_returned = in_place && in_place->peer.session.up &&
+                        state->surveyed_us < in_place->peer.session.up_since_us;
     bool has_unseen = has_spares && up & ~rfs_stuck_replicas(directory) & ~state->surveyed_replicas;
 
-    model->expired |= (has_spares && !rfs_node_is_retained(directory)) ||
-                      !rfs_replicas_may_include(client->replicas, &state->authority);
+    model->expired |= ((has_spares || !works) && !rfs_node_is_retained(directory)) ||
+                      authority_has_left(directory);
     rfs_node_retain(directory);
     /* What is served from memory now must not be followed by another revision. */
     if (!up) {
@@ -467,14 +527,14 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
     if (model->missing || !works)
         rfs_model_need_successor(directory);
     if (!model->successor &&
-        (model->expired || has_unseen ||
+        (model->expired || has_unseen || has_returned ||
          (has_spares && rfs_now_us() - state->surveyed_us >=
                             rfs_max(client->settings->attr_timeout_us, SEEK_EVERY_US))))
         rfs_survey_start(directory, false);
     if (model->missing && model->nowhere && !state->survey)
         return RFS_MODEL_GONE;
     if (model->missing || model->expired || model->outgrown ||
-        (has_unseen && works && !model->successor))
+        (((has_unseen && works) || has_returned) && !model->successor))
         return RFS_MODEL_UNDECIDED;
     return works ? RFS_MODEL_READY : RFS_MODEL_AWAY;
 }

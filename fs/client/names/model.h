@@ -8,7 +8,8 @@
  *
  * A model is expired once nobody has used it for RFS_RETENTION_US, or its authority has left the
  * client's servers. It then chooses afresh, and needs no proof: without one, its files are
- * superseded.
+ * superseded. A server that answers at the authority's address with another identity is chosen in
+ * the same way, but never a spare.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a model lasts until its directory is destroyed, swapped or no longer a model's.
@@ -22,11 +23,11 @@ struct rfs_model {
     struct rfs_listing *files;     /* the authority's last listing; NULL if it was never seen */
     struct rfs_listing *successor; /* a replica's, while its bytes are compared */
     bool stranded; /* a successor was needed, and the last survey found none that could be tried */
+    bool missing;  /* the authority no longer has the directory */
 
     /* The rest is private. */
     bool expired;
-    bool missing;       /* the authority no longer has the directory */
-    bool nowhere;       /* nor has any other replica that is up */
+    bool nowhere;       /* it is missing, and no other replica that is up has it */
     bool outgrown;      /* the successor is to take over even if the authority works */
     uint64_t needed_us; /* when someone last waited because the authority did not serve them */
     uint64_t sought_us; /* when a survey for a successor last began or ended */
@@ -45,6 +46,8 @@ enum rfs_model_state {
 
 void rfs_models_init(struct rfs_client *client);
 
+/* Hidden files are left out of comparisons, since the tools that copy a model make their own. */
+bool rfs_model_ignores(const char *name);
 /* Whether a file of this name makes its directory a model's. */
 bool rfs_model_is_marked_by(const char *name);
 /* Whether the directory must be surveyed before a file that was found on the replica is believed,

@@ -287,19 +287,29 @@ const struct rfs_hash *rfs_node_name_server(const struct rfs_node *node)
 {
     const struct rfs_directory *directory =
         node->directory ? node->directory : node->parent->directory;
+    const struct rfs_hash *server =
+        rfs_hash_known(&node->named.server) ? &node->named.server : &node->server;
+    const struct rfs_replica *in_place;
 
     if (directory->model)
-        return &directory->authority;
-    return rfs_hash_known(&node->named.server) ? &node->named.server : &node->server;
+        server = &directory->authority;
+    in_place = rfs_replica_in_place_of(node->client->replicas, server);
+    return in_place ? &in_place->peer.session.server_identity : server;
 }
 
 bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_result *seen)
 {
     const struct rfs_hash *server = rfs_node_name_server(known);
 
-    return !S_ISREG(known->attributes.mode) && rfs_node_is_retained(known) &&
-           !rfs_hash_equal(server, &seen->server) && !may_be_same(known, seen) &&
-           rfs_replicas_may_include(known->client->replicas, server);
+    return (known->target || (known->directory && known->directory->model)) &&
+           rfs_node_is_retained(known) && !rfs_hash_equal(server, &seen->server) &&
+           !may_be_same(known, seen) && rfs_replicas_may_include(known->client->replicas, server);
+}
+
+void rfs_node_follow(struct rfs_node *link)
+{
+    if (!link->parent->directory->model && link->client->replicas->count > 1)
+        rfs_node_retain(link);
 }
 
 /* `inode` is the directory's on the server, or zero. */
@@ -392,6 +402,9 @@ struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup
             refresh_opened_file(known, seen);
         else
             take_attributes(known, seen);
+        /* The kernel reads a symlink only once, and may then have it confirmed by listings. */
+        if (known->target && known->used_us)
+            rfs_node_follow(known);
         return rfs_node_get(known);
     }
     if (known && known->directory && S_ISDIR(seen->attributes.mode))

@@ -120,6 +120,8 @@ bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_re
  * long as its directory. */
 void rfs_node_retain(struct rfs_node *node);
 bool rfs_node_is_retained(const struct rfs_node *node);
+/* Someone may be following the symlink. Retains it if another replica could replace it. */
+void rfs_node_follow(struct rfs_node *link);
 
 struct rfs_node *rfs_node_get(struct rfs_node *node);
 void rfs_node_get_many(struct rfs_node *node, uint64_t count);

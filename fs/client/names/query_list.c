@@ -10,6 +10,8 @@ static bool remember_listing(struct rfs_query *query)
     struct rfs_node *directory = query->subject;
     struct rfs_listing *listing = directory->listing;
 
+    if (directory->directory->model && directory->directory->model->missing)
+        return false;
     if (directory->directory->model &&
         (!listing || listing->asked_us < directory->directory->rebound_us))
         listing = directory->directory->model->files;

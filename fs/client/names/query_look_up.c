@@ -8,6 +8,23 @@
 
 #include <sys/stat.h>
 
+/* A model's file that is not as the authority last listed it may not be the only one that has
+ * changed. The listing must say which, or an outage could bring the others' old versions back. */
+static bool needs_survey(const struct rfs_query *query, const struct rfs_lookup_result *seen)
+{
+    const struct rfs_directory *directory = query->subject->directory;
+    struct rfs_lookup_result listed;
+
+    if (!directory->model)
+        return rfs_model_needs_survey(query->subject, query->asking, query->name,
+                                      query->started_us);
+    return directory->surveyed_us < query->started_us &&
+           rfs_directory_relies_on(directory, &seen->server) &&
+           !(directory->model->files &&
+             rfs_listing_find(directory->model->files, seen->name, &listed) &&
+             rfs_hash_equal(&listed.attributes.version, &seen->attributes.version));
+}
+
 static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, struct rfs_error *error)
 {
     struct rfs_node *directory = query->subject;
@@ -20,8 +37,7 @@ static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, stru
     is_file = !S_ISDIR(seen.attributes.mode);
     if (directory->directory->swapped || query->asked_us < directory->directory->rebound_us)
         return 1;
-    if (is_file &&
-        rfs_model_needs_survey(directory, query->asking, query->name, query->started_us)) {
+    if (is_file && needs_survey(query, &seen)) {
         query->awaits_survey = true;
         rfs_survey_start(directory, false);
         return 1;
@@ -36,9 +52,11 @@ static int decode_child(struct rfs_query *query, struct rfs_decoder *reply, stru
     query->node = rfs_node_adopt(directory, &seen);
     if (!query->node)
         return rfs_fail_memory(error);
-    if (query->node->target && !query->overruled && !directory->directory->model &&
-        directory->client->replicas->count > 1)
-        rfs_node_retain(query->node);
+    if (query->node->target && !query->overruled)
+        rfs_node_follow(query->node);
+    /* The library holds no node between calls, and would survey the directory again for each. */
+    if (is_file && !directory->directory->model && directory->directory->surveyed_us)
+        rfs_node_retain(directory);
     return 0;
 }
 
@@ -73,6 +91,8 @@ static bool remember_child(struct rfs_query *query)
                                       : directory->listing;
     struct rfs_lookup_result seen;
 
+    if (rfs_query_is_for_the_authority(query) && directory->directory->model->missing)
+        return false;
     if (known && rfs_query_may_remember(query, rfs_node_name_server(known)) && !is_outdated(known))
         query->node = rfs_node_get(known);
     else if (known)
@@ -98,10 +118,27 @@ static bool is_absent_offline(const struct rfs_query *query, enum rfs_model_stat
     return !rfs_node_child(directory, query->name) && rfs_saved_lacks(directory, query->name);
 }
 
+/* The authority lacks the name, but only a recent listing shows a subdirectory on a spare. */
+static bool may_be_on_a_spare(const struct rfs_query *query)
+{
+    const struct rfs_node *directory = query->subject;
+    uint64_t surveyed_us = directory->directory->surveyed_us;
+
+    if (!query->answered_by || !rfs_query_is_for_the_authority(query) ||
+        directory->client->replicas->count == 1 || surveyed_us >= query->started_us)
+        return false;
+    return !directory->listing ||
+           query->started_us - surveyed_us >= directory->client->settings->attr_timeout_us;
+}
+
 static void advance_look_up(struct rfs_query *query)
 {
     enum rfs_model_state state = rfs_query_directory_state(query);
 
+    if (state == RFS_MODEL_READY && may_be_on_a_spare(query)) {
+        query->awaits_survey = true;
+        rfs_survey_start(query->subject, false);
+    }
     if (query->awaits_survey && query->subject->directory->survey)
         state = RFS_MODEL_UNDECIDED;
     else

@@ -67,7 +67,9 @@ static void advance_confirmation(struct rfs_query *query)
         rfs_replica_with_identity(query->subject->client->replicas, server);
     bool cannot_say = copy && copy->seen_us && !rfs_hash_known(&copy->inode);
 
-    if (rfs_query_directory_state(query) == RFS_MODEL_UNDECIDED)
+    /* Without the directory on its authority, the next request waits, and one wait is enough. */
+    if (rfs_query_directory_state(query) == RFS_MODEL_UNDECIDED &&
+        !(directory->model && directory->model->missing))
         rfs_query_wait(query);
     else if (replica && replica->peer.session.up && !cannot_say &&
              !(rfs_stuck_replicas(query->subject) & rfs_replica_bit(replica)))

@@ -12,7 +12,7 @@
 static void session_up(struct rfs_peer *peer, bool resumed)
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
-    const struct rfs_replicas *replicas = replica->client->replicas;
+    struct rfs_replicas *replicas = replica->client->replicas;
 
     if (resumed) {
         rfs_leases_resume(&replica->leases);
@@ -22,6 +22,9 @@ static void session_up(struct rfs_peer *peer, bool resumed)
         if (replicas->each[i] != replica)
             rfs_session_settle_identity(&peer->session, &replicas->each[i]->peer.session);
     }
+    rfs_replicas_note_former(
+        replicas, &(struct rfs_former_server){ peer->session.server_identity,
+                                               rfs_address_text(&peer->session.first_address) });
     rfs_leases_void(&replica->leases);
     RFS_RAISE(replica->client, session_joined, &peer->session);
 }
@@ -138,17 +141,20 @@ void rfs_replicas_note_former(struct rfs_replicas *replicas, const struct rfs_fo
         replicas->former[replicas->former_count++ % RFS_COUNT_OF(replicas->former)] = *server;
 }
 
-static bool has_been_replaced(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
+struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
+                                            const struct rfs_hash *identity)
 {
-    const struct rfs_former_server *former = find_former(replicas, identity);
+    const struct rfs_former_server *former =
+        rfs_replica_with_identity(replicas, identity) ? NULL : find_former(replicas, identity);
 
     for (size_t i = 0; former && i < replicas->count; i++) {
         const struct rfs_session *session = &replicas->each[i]->peer.session;
 
-        if (strcmp(rfs_address_text(&session->first_address).text, former->address.text) == 0)
-            return rfs_hash_known(&session->server_identity);
+        if (rfs_hash_known(&session->server_identity) &&
+            strcmp(rfs_address_text(&session->first_address).text, former->address.text) == 0)
+            return replicas->each[i];
     }
-    return false;
+    return NULL;
 }
 
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
@@ -156,7 +162,7 @@ bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct 
     if (rfs_replica_with_identity(replicas, identity))
         return true;
     return (replicas->unresolved || rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 })) &&
-           !has_been_replaced(replicas, identity);
+           !rfs_replica_in_place_of(replicas, identity);
 }
 
 uint64_t rfs_replicas_up(const struct rfs_replicas *replicas)

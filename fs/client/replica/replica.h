@@ -29,7 +29,7 @@ struct rfs_replica {
     char *last_differing;
 };
 
-/* Where an earlier mount found a server. */
+/* Where this client, or an earlier one, has found a server. */
 struct rfs_former_server {
     struct rfs_hash identity;
     struct rfs_address_text address;
@@ -72,6 +72,10 @@ struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replica
 /* A server that answers at that address with another identity has taken this one's place. */
 void rfs_replicas_note_former(struct rfs_replicas *replicas,
                               const struct rfs_former_server *server);
+/* The replica that has taken that server's place, as after a reboot that changed its identity; or
+ * NULL. */
+struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
+                                            const struct rfs_hash *identity);
 /* Whether that server is one of the replicas, or could be one that has never been reached. */
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
 /* A bit for each replica whose session is up, by number. */

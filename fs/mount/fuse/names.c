@@ -186,9 +186,10 @@ static void get_attributes(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info
 
 static void read_link(fuse_req_t fuse, fuse_ino_t id)
 {
-    const struct rfs_node *node = rfs_request_node(fuse, id);
+    struct rfs_node *node = rfs_request_node(fuse, id);
 
     if (node && node->target) {
+        rfs_node_follow(node);
         rfs_path_note_link(node);
         fuse_reply_readlink(fuse, node->target);
     } else if (node) {

@@ -189,6 +189,9 @@ static void put_held(struct rfs_table_entry *entry)
 {
     struct held *held = container_of(entry, struct held, entry);
 
+    /* Whether a loader is following a symlink is not recorded. */
+    if (held->node && held->node->target && held->node->lookups && held->node->current)
+        rfs_node_follow(held->node);
     if (held->node)
         rfs_node_put(held->node, 1);
     if (held->listing)

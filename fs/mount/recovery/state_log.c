@@ -211,6 +211,12 @@ static void node_disowned(struct rfs_observer *observer, const struct rfs_node *
         write_lookups(log_of(observer), node);
 }
 
+/* Otherwise a replay would bring the node back beside the next one of its name. */
+static void node_destroyed(struct rfs_observer *observer, struct rfs_node *node)
+{
+    node_disowned(observer, node);
+}
+
 static void directory_changed(struct rfs_observer *observer, const struct rfs_node *directory)
 {
     if (is_recorded(log_of(observer), directory->mark))
@@ -285,6 +291,7 @@ void rfs_state_log_start(struct rfs_state_log *log)
 {
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
                                                  .node_disowned = node_disowned,
+                                                 .node_destroyed = node_destroyed,
                                                  .directory_changed = directory_changed,
                                                  .saved_name_corrected = saved_name_corrected,
                                                  .file_changed = file_changed,

@@ -1,6 +1,7 @@
 """Warmed models load while no server answers, and nothing else looks absent meanwhile."""
 
 import errno
+import functools
 import os
 import shutil
 
@@ -146,7 +147,8 @@ def test_what_a_server_has_changed_is_not_brought_back(cluster, node):
     assert node.error_of("gone") == errno.ENOENT
     node.lose_servers()
     kill_worker(node.mount)
-    assert node.error_of(OLD.shards[1].name) == node.error_of("gone") == errno.EIO
+    read = functools.partial(shutil.copyfile, dst=os.devnull)
+    assert node.error_of(OLD.shards[1].name, read) == node.error_of("gone") == errno.EIO
     assert node.error_of("grown/README.md") != errno.ENOENT
     assert node.error_of("grown/config.json") == 0
 

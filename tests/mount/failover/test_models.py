@@ -118,6 +118,8 @@ def test_authority_that_loses_the_model_lets_no_other_fine_tune_in(cluster):
     first.machine.run("rm", "-r", first.path("llama"))
     with pytest.raises(OSError, match=r"Input/output error|Stale file handle"):
         mount.read_all(NEW.shards[1], direct=True)
+    with pytest.raises(OSError, match="Input/output error"):
+        listed(mount, "llama")
 
 
 def test_authority_that_is_taken_out_frees_the_model(cluster):
@@ -169,15 +171,95 @@ def test_listing_is_the_union_and_keeps_what_a_dead_replica_had(cluster):
     assert listed(mount) == [*many, "both"]
 
 
-def test_lagging_replica_does_not_turn_a_link_back(cluster):
-    for root, target in ("first", "two"), ("second", "one"):
+def link_revisions(cluster, **targets):
+    for root, target in targets.items():
         for revision in OLD.at("one"), NEW.at("two"):
             revision.write(cluster, root)
         os.symlink(target, Path(cluster.root(root), "llama"))
-    first, _, mount = serve_both(cluster)
+
+
+def wait_until_names_expire(server, mount):
+    """A file that is deleted now is gone from the mount only once the kernel asks again."""
+    Path(server.path("sign")).touch()
+    mount.machine.call(os.stat, mount.path("sign"))
+    Path(server.path("sign")).unlink()
+    wait_until("it is gone", lambda: not mount.machine.call(os.path.exists, mount.path("sign")))
+
+
+@pytest.mark.parametrize("learned_by", ["look-up", "listing"])
+def test_lagging_replica_does_not_turn_a_link_back(cluster, learned_by):
+    link_revisions(cluster, first="two", second="one")
+    first, second, mount = serve_both(cluster, attr_timeout="500ms")
+    if learned_by == "listing":
+        listed(mount)
     mount.read_all(NEW.shards[0])
     kill(first, mount)
+    wait_until_names_expire(second, mount)
     NEW.load(mount)
+
+
+def test_new_worker_revives_no_link_that_the_kernel_forgot(cluster):
+    """It would stand beside the link's present node, and could be found first."""
+    for index in range(100):
+        os.symlink("target", Path(cluster.root("first"), str(index)))
+    _, _, mount = serve_both(cluster)
+    listed(mount)
+    with_links = mount.stats()["ledger_bytes"]
+    mount.machine.run("mount", "--internal-only", "-o", "remount,ro", mount.point)
+    wait_until("they are forgotten", lambda: mount.stats()["ledger_bytes"] >= with_links + 2000)
+    kill_worker(mount)
+    assert mount.stats()["ledger_bytes"] < with_links / 4
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["one-server", "two-servers"])
+def test_outage_after_an_update_in_place_brings_no_old_shard_back(cluster, count):
+    roots = ["first", "second"][:count]
+    for root in roots:
+        OLD.write(cluster, root)
+    servers = [cluster.serve(root, digest_rate="1K") for root in roots]
+    mount = cluster.mount(*servers, attr_timeout=0, prefetch="off", timeout="1s")
+    for shard in OLD.shards:
+        mount.read_all(shard)
+    for shard, name in zip(NEW.at("next").write(cluster, "first").shards, NEW.shards, strict=True):
+        os.rename(servers[0].path(shard.name), servers[0].path(name.name))
+    mount.read_all(NEW.shards[0])
+    kill(servers[0], mount)
+    with pytest.raises(OSError, match="Input/output error"):
+        mount.machine.call(Path(mount.path(NEW.shards[1].name)).read_bytes)
+
+
+def test_authority_that_returns_under_another_identity_keeps_its_model(cluster):
+    """The first replica lacks the model at first, and then gets the old revision."""
+    NEW.write(cluster, "second")
+    _, second, mount = serve_both(cluster)
+    mount.read_all(NEW.shards[0])
+    OLD.write(cluster, "first")
+    second.process.kill()
+    renamed = ["unshare", "--uts", "sh", "-c", 'hostname other; exec "$@"', "sh"]
+    second = cluster.serve("second", port=int(second.endpoint.split(":")[1]), prefix=renamed)
+    wait_until("the mount is back", lambda: second.stats()["sessions"])
+    NEW.load(mount)
+
+
+def test_hidden_or_unreadable_file_holds_up_no_failover(cluster):
+    for root in "first", "second":
+        NEW.write(cluster, root)
+        Path(cluster.root(root), "llama/token").touch(mode=0)
+    hidden = cluster.publish(File("llama/.done", 9), "first")
+    confined = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    servers = [cluster.serve(root, prefix=confined) for root in ("first", "second")]
+    mount = cluster.mount(*servers, attr_timeout=0, prefetch="off", timeout="5s")
+    mount.read_all(hidden)
+    kill(servers[0], mount)
+    assert mount.read_all(NEW.shards[1]) == NEW.shards[1].size
+
+
+def test_subdirectory_that_appears_on_a_spare_is_found(cluster):
+    for root in "first", "second":
+        NEW.write(cluster, root)
+    _, _, mount = serve_both(cluster)
+    mount.read_all(NEW.config)
+    assert mount.read_all(cluster.publish(File("llama/original/a", 9), "second")) == 9
 
 
 def test_known_digest_is_not_given_up(cluster):
@@ -231,3 +313,21 @@ except OSError as error:
     cluster.site.client.call(content.write_text, script, text)
     status, output = cluster.run(cluster.site.client, *library.python_command(), script)
     assert (status, output.strip()) == (0, str(errno.EIO))
+
+
+def test_library_lists_a_plain_directory_once_for_many_look_ups(cluster):
+    for root in "first", "second":
+        cluster.publish(File("data/a", 9), root)
+    servers = [cluster.serve(root) for root in ("first", "second")]
+    script = cluster.path(cluster.site.client, "probe.py")
+    text = f"""
+import os, rdmafs, signal
+client = rdmafs.Client("{library.remote_name(servers)}")
+client.stat("data/a")
+os.kill({servers[1].process.pid}, signal.SIGSTOP)
+client.stat("data/a")
+print(client.stats()["servers"][1]["state"])
+"""
+    cluster.site.client.call(content.write_text, script, text)
+    # A second listing would have waited until the frozen server was given up.
+    assert cluster.run(cluster.site.client, *library.python_command(), script) == (0, "ok\n")
