@@ -1,5 +1,6 @@
 #include "fs/client/lag/lag.h"
 
+#include "common/reserved.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/file/source.h"
@@ -30,6 +31,13 @@ static struct rfs_node *directory_of_link(const struct rfs_node *revision)
     const struct rfs_node *folder = revision->parent ? revision->parent->parent : NULL;
 
     return folder && strcmp(folder->name, REVISIONS) == 0 ? folder->parent : NULL;
+}
+
+static bool is_work_in_progress(const struct rfs_node *node)
+{
+    while (node->parent && !rfs_name_is_work_in_progress(node->name))
+        node = node->parent;
+    return node->parent != NULL;
 }
 
 /* NULL unless the answer is a listing or says that there is none. */
@@ -309,7 +317,7 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
     struct rfs_listing *reference;
 
     (void)observer;
-    if (!record && directory->client->replicas->count == 1)
+    if (!record && (directory->client->replicas->count == 1 || is_work_in_progress(directory)))
         return;
     if (record) {
         RFS_LIST_EACH (&record->findings, finding, struct rfs_lag_finding, in_record)

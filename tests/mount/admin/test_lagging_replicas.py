@@ -87,6 +87,16 @@ def write_each_kind(stores):
     return {(stores.lagging, f"org/{name}", kind) for name, kind in kinds.items()}
 
 
+def test_model_that_a_tool_is_building_is_no_finding(cluster, stores):
+    stores.write_to_both("org/equal", MODEL)
+    building = [".rdmafs-sync/work/1", ".revisions/llama/.rdmafs-publish-new"]
+    for name in building:
+        write(stores.ahead / name, MODEL)
+    mount = cluster.mount(*stores.servers)
+    use(mount, *building)
+    assert findings(mount) == set()
+
+
 def test_each_kind_is_named_and_clears_on_an_idle_mount(cluster, stores):
     expected = write_each_kind(stores)
     mount = cluster.mount(*stores.servers, metrics=METRICS)

@@ -55,7 +55,7 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
     char remote[PATH_MAX];
     int result = 0;
 
-    if (strcmp(name, RFS_SYNC_STAGING) == 0)
+    if (rfs_name_is_work_in_progress(name))
         return 0;
     if (!rfs_text_format(remote, sizeof(remote), "%s/%s", parent->remote, name))
         return skip(get, name, "its path is too long");

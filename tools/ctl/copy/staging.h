@@ -3,15 +3,11 @@
 #define RFS_TOOLS_CTL_COPY_STAGING_H
 
 #include "common/error.h"
+#include "common/reserved.h"
 
 #include <fcntl.h>
 
 #define RFS_DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
-
-/* Names that begin with this belong to our tools, and are no store's content. */
-#define RFS_RESERVED_PREFIX ".rdmafs"
-#define RFS_GET_STAGING_PREFIX RFS_RESERVED_PREFIX "-get-"
-#define RFS_SYNC_STAGING RFS_RESERVED_PREFIX "-sync"
 
 /* Makes or opens the private directory `name` in `directory`, and locks it for as long as it is
  * open. `shown` is the path of `directory`, and `command` names the lock's other users. Returns

@@ -1,6 +1,7 @@
 #include "tools/ctl/core/ctl.h"
 
 #include "common/log.h"
+#include "common/reserved.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -32,13 +33,17 @@ static int visit_entry(const FTSENT *entry, rfs_file_visitor *visit, void *conte
 static int walk_one(char *path, rfs_file_visitor *visit, void *context, struct rfs_error *error)
 {
     FTS *tree = fts_open((char *[]){ path, NULL }, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-    const FTSENT *entry;
+    FTSENT *entry;
     int result = 0;
 
     if (!tree)
         return rfs_fail_errno(error, RFS_IO, errno, "%s", path);
-    while (result == 0 && (entry = fts_read(tree)))
-        result = visit_entry(entry, visit, context, error);
+    while (result == 0 && (entry = fts_read(tree))) {
+        if (entry->fts_level > FTS_ROOTLEVEL && rfs_name_is_work_in_progress(entry->fts_name))
+            fts_set(tree, entry, FTS_SKIP);
+        else
+            result = visit_entry(entry, visit, context, error);
+    }
     fts_close(tree);
     return result;
 }

@@ -1,6 +1,7 @@
 /* Finds the probe something to READ. */
 #include "tools/ctl/doctor/probe.h"
 
+#include "common/reserved.h"
 #include "common/text.h"
 #include "fs/client/names/listing.h"
 
@@ -84,7 +85,8 @@ static int explore(struct search *search, const char *directory, unsigned depth,
         char path[PATH_MAX];
 
         rfs_listing_entry(listing, i, &entry);
-        if (!rfs_text_format(path, sizeof(path), "%s%s%s", directory, depth ? "/" : "", entry.name))
+        if (rfs_name_is_work_in_progress(entry.name) ||
+            !rfs_text_format(path, sizeof(path), "%s%s%s", directory, depth ? "/" : "", entry.name))
             continue;
         if (S_ISDIR(entry.attributes.mode) && depth < MAX_DEPTH) {
             result = explore(search, path, depth + 1, error);
