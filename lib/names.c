@@ -253,10 +253,12 @@ int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs
     return result;
 }
 
-int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
-                   struct rdmafs_attributes *attributes, size_t attributes_size)
+int rdmafs_readdir_target(struct rdmafs_directory *directory, const char **name,
+                          const char **target, struct rdmafs_attributes *attributes,
+                          size_t attributes_size)
 {
     static _Thread_local char last_name[NAME_MAX + 1];
+    static _Thread_local char last_target[PATH_MAX];
     struct rdmafs_attributes described;
     struct rfs_lookup_result entry;
     size_t index;
@@ -275,7 +277,15 @@ int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
     if (attributes)
         rfs_library_copy_out(attributes, attributes_size, &described, sizeof(described));
     *name = memcpy(last_name, entry.name, strlen(entry.name) + 1);
+    if (target)
+        *target = memcpy(last_target, entry.target, strlen(entry.target) + 1);
     return 1;
+}
+
+int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
+                   struct rdmafs_attributes *attributes, size_t attributes_size)
+{
+    return rdmafs_readdir_target(directory, name, NULL, attributes, attributes_size);
 }
 
 static void destroy_directory(struct rdmafs_directory *directory)

@@ -104,6 +104,11 @@ int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs
  * *name lasts until this thread's next rdmafs_readdir. `attributes` may be NULL. */
 int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
                    struct rdmafs_attributes *attributes, size_t attributes_size);
+/* As rdmafs_readdir, and a call of either ends the life of *name and *target. *target is a
+ * symlink's target as it was listed, and is empty for any other entry. It costs no round trip. */
+int rdmafs_readdir_target(struct rdmafs_directory *directory, const char **name,
+                          const char **target, struct rdmafs_attributes *attributes,
+                          size_t attributes_size);
 void rdmafs_closedir(struct rdmafs_directory *directory);
 
 /* ---- Files ----
@@ -119,7 +124,8 @@ int rdmafs_open(struct rdmafs_client *client, const char *path, unsigned flags,
 int rdmafs_fstat(struct rdmafs_file *file, struct rdmafs_attributes *out, size_t out_size);
 /* Asks the server to compute the file's digest in the background, and does not wait for that:
  * rdmafs_fstat shows the digest once it is known. A server computes none while the file is open for
- * writing, or while many others wait, so ask again now and then. */
+ * writing, or while many others wait, so ask again now and then. -ENOTCONN if no server has the
+ * file open at the moment; a read waits for one. */
 int rdmafs_request_digest(struct rdmafs_file *file);
 /* Ranges that were submitted carry on. */
 void rdmafs_close(struct rdmafs_file *file);

@@ -131,7 +131,18 @@ static void check_listing(void)
     struct rdmafs_attributes listed;
     struct rdmafs_attributes direct;
     struct rdmafs_directory *directory;
+    const char *target;
     const char *name;
+
+    CHECK(rdmafs_opendir(client, "snapshot", &directory) == 0);
+    do
+        CHECK(rdmafs_readdir_target(directory, &name, &target, NULL, 0) == 1);
+    while (strcmp(name, "model") != 0);
+    CHECK(strcmp(target, "../blobs/data") == 0);
+    rdmafs_closedir(directory);
+    CHECK(rdmafs_opendir(client, "blobs", &directory) == 0);
+    CHECK(rdmafs_readdir_target(directory, &name, &target, NULL, 0) == 1 && !target[0]);
+    rdmafs_closedir(directory);
 
     CHECK(rdmafs_opendir(client, "blobs/data", &directory) == -ENOTDIR);
     CHECK(rdmafs_opendir(client, "blobs", &directory) == 0);

@@ -33,8 +33,7 @@ struct rfs_joined_path rfs_join_path(const char *root, const char *path)
 /* lost+found belongs to the filesystem, and only root can list it. */
 static bool is_reserved(const char *name)
 {
-    return strncmp(name, RFS_RESERVED_PREFIX, strlen(RFS_RESERVED_PREFIX)) == 0 ||
-           strcmp(name, "lost+found") == 0;
+    return rfs_name_is_reserved(name) || strcmp(name, "lost+found") == 0;
 }
 
 static struct rfs_entry *create(const char *directory, const char *name, const char *target)
@@ -116,31 +115,9 @@ static void describe_remote(struct rfs_entry *entry, const struct rdmafs_attribu
 
 static int fail_remote(int result, const char *path, struct rfs_error *error)
 {
-    if (result == -ENOENT || result == -ENOTDIR || result == -ESTALE || result == -EINVAL)
+    if (result == -ENOENT || result == -ENOTDIR || result == -ESTALE)
         return rfs_fail(error, RFS_IO, EAGAIN, "/%s changed while it was listed", path);
     return rfs_copy_reader_check(result, error);
-}
-
-static int add_remote_child(const struct listing *listing, struct rfs_entry *parent,
-                            const char *parent_path, const char *name,
-                            const struct rdmafs_attributes *attributes, struct rfs_error *error)
-{
-    struct rfs_entry *child;
-    char target[PATH_MAX];
-
-    target[0] = '\0';
-    if (S_ISLNK(attributes->mode)) {
-        struct rfs_joined_path path = rfs_join_path(parent_path, name);
-        int result = rdmafs_readlink(listing->client, path.text, target, sizeof(target));
-
-        if (result < 0)
-            return fail_remote(result, path.text, error);
-    }
-    child = add_child(parent, name, target, error);
-    if (!child)
-        return -error->code;
-    describe_remote(child, attributes);
-    return 0;
 }
 
 static int list_remote(void *context, size_t index, struct rfs_error *error)
@@ -150,14 +127,23 @@ static int list_remote(void *context, size_t index, struct rfs_error *error)
     struct rfs_joined_path path = rfs_join_path(listing->root_path, parent->path);
     struct rdmafs_attributes attributes;
     struct rdmafs_directory *directory;
+    const char *target;
     const char *name;
     int result = rdmafs_opendir(listing->client, path.text, &directory);
 
     if (result)
         return fail_remote(result, path.text, error);
-    while (result == 0 && rdmafs_readdir(directory, &name, &attributes, sizeof(attributes)) > 0) {
-        if (!is_reserved(name))
-            result = add_remote_child(listing, parent, path.text, name, &attributes, error);
+    while (result == 0 &&
+           rdmafs_readdir_target(directory, &name, &target, &attributes, sizeof(attributes)) > 0) {
+        struct rfs_entry *child;
+
+        if (is_reserved(name))
+            continue;
+        child = add_child(parent, name, target, error);
+        if (child)
+            describe_remote(child, &attributes);
+        else
+            result = -error->code;
     }
     rdmafs_closedir(directory);
     return result ? result : sort_children(parent, error);
