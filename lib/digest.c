@@ -3,6 +3,8 @@
 
 #include "fs/client/file/source.h"
 
+#include <errno.h>
+
 struct digest_sync_call {
     struct rfs_sync_call call;
     struct rfs_call open;
@@ -26,11 +28,15 @@ static void start_request(struct rfs_sync_call *call)
     struct rfs_encoder body = RFS_ENCODER(bytes);
     char path[PATH_MAX];
 
+    if (rfs_hash_known(&file->digest)) {
+        rfs_sync_call_finish(call, 0);
+        return;
+    }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         struct rfs_session *session = &source->replica->peer.session;
 
-        if (rfs_hash_known(&file->digest) || source->state != RFS_SOURCE_OPEN || !session->up ||
-            !rfs_source_proven(source) || rfs_node_path(file->node, NULL, path))
+        if (source->state != RFS_SOURCE_OPEN || !session->up || !rfs_source_proven(source) ||
+            rfs_node_path(file->node, NULL, path))
             continue;
         rfs_put_u64(&body, source->remote.handle);
         rfs_put_hash(&body, &source->attributes.version);
@@ -39,7 +45,8 @@ static void start_request(struct rfs_sync_call *call)
         rfs_session_call(session, open, RFS_OPEN, &body);
         return;
     }
-    rfs_sync_call_finish(call, 0);
+    rfs_sync_call_finish(call, rfs_fail(&call->error, RFS_NETWORK, ENOTCONN,
+                                        "no server has %s open", file->node->name));
 }
 
 int rdmafs_request_digest(struct rdmafs_file *file)

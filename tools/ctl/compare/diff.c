@@ -219,13 +219,15 @@ static bool add_rows_below(struct diff *diff, const struct rfs_entry *const *dir
 static int learn_digest(struct diff *diff, struct rdmafs_file *file, struct cell *cell,
                         struct rfs_error *error)
 {
+    int result;
+
     assert(cell->entry);
-    cell->digest = rfs_digest_await(file, cell->entry->size);
-    if (rfs_hash_known(&cell->digest))
-        return 0;
-    diff->read_bytes += cell->entry->size;
-    return rfs_check_listed(rfs_digest_read_remote(file, cell->entry->size, &cell->digest),
-                            cell->entry, error);
+    result = rfs_digest_await(file, cell->entry->size, &cell->digest);
+    if (result == 0 && !rfs_hash_known(&cell->digest)) {
+        diff->read_bytes += cell->entry->size;
+        result = rfs_digest_read_remote(file, cell->entry->size, &cell->digest);
+    }
+    return rfs_check_listed(result, cell->entry, error);
 }
 
 /* Every server is asked before any is waited for, so that they compute at the same time. */

@@ -60,20 +60,25 @@ struct rfs_hash rfs_digest_if_known(struct rdmafs_file *file)
     return digest;
 }
 
-struct rfs_hash rfs_digest_await(struct rdmafs_file *file, uint64_t size)
+int rfs_digest_await(struct rdmafs_file *file, uint64_t size, struct rfs_hash *digest)
 {
     uint64_t limit_us = WAIT_AT_LEAST_US + size / SLOWEST_BYTES_A_SECOND * RFS_SECOND;
     uint64_t started_us = rfs_now_us();
     uint64_t ask_at_us = 0;
 
     for (;;) {
-        struct rfs_hash digest = rfs_digest_if_known(file);
         uint64_t waited_us = rfs_now_us() - started_us;
 
-        if (rfs_hash_known(&digest) || waited_us >= limit_us)
-            return digest;
+        *digest = rfs_digest_if_known(file);
+        if (rfs_hash_known(digest) || waited_us >= limit_us)
+            return 0;
         if (waited_us >= ask_at_us) {
-            rdmafs_request_digest(file);
+            /* A read waits for the server to come back, for `timeout`, and opens the file again. */
+            int64_t result =
+                rdmafs_request_digest(file) ? rdmafs_pread(file, &(char){ 0 }, 1, 0) : 0;
+
+            if (result < 0)
+                return (int)result;
             ask_at_us = waited_us + ASK_AGAIN_US;
         }
         usleep((useconds_t)rfs_clamp(waited_us / 4, SHORTEST_PAUSE_US, LONGEST_PAUSE_US));

@@ -20,9 +20,9 @@ int rfs_check_listed(int result, const struct rfs_entry *entry, struct rfs_error
 
 /* The digest if the server has given it, and else zero. */
 struct rfs_hash rfs_digest_if_known(struct rdmafs_file *file);
-/* Has the server compute the digest, and waits for as long as a slow disk would take. Zero if the
- * server has given none by then. */
-struct rfs_hash rfs_digest_await(struct rdmafs_file *file, uint64_t size);
+/* Has the server compute the digest, and waits for as long as a slow disk would take. It is zero if
+ * the server has given none by then. Returns 0, or what a read returns if the server is lost. */
+int rfs_digest_await(struct rdmafs_file *file, uint64_t size, struct rfs_hash *digest);
 
 /* These read the whole file, and return 0 or -errno: -ESTALE if it is shorter than `size`. */
 int rfs_digest_read_remote(struct rdmafs_file *file, uint64_t size, struct rfs_hash *digest);

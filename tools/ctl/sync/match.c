@@ -82,15 +82,17 @@ static int learn_source_digest(void *context, size_t index, struct rfs_error *er
     struct rfs_sync_file *file = batch->files[index];
     struct rdmafs_file *remote;
     struct rfs_hash digest;
+    int result = 0;
 
     if (rfs_open_listed(reader->client, reader->location->path, file->entry, &remote, error))
         return -error->code;
     digest = rfs_digest_if_known(remote);
     if (!rfs_hash_known(&digest) && !sample_differs(batch, file, remote))
-        digest = rfs_digest_await(remote, file->entry->size);
+        result = rfs_check_listed(rfs_digest_await(remote, file->entry->size, &digest), file->entry,
+                                  error);
     rdmafs_close(remote);
     rfs_sync_note_digest(batch->attempt, file, digest);
-    return 0;
+    return result;
 }
 
 /* A local file that cannot be read is replaced. One that changes meanwhile gets a new version, so
