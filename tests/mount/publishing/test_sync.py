@@ -252,6 +252,30 @@ def test_model_that_cannot_be_exchanged_is_never_a_mixture(stores, why):
     assert describe(stores.copy / "plain") == describe(stores.source / "plain")
 
 
+@pytest.mark.parametrize(
+    ("model", "other"), [("refs/llama", "LICENSE"), ("run", "snapshots/LICENSE")]
+)
+def test_model_is_whole_although_a_name_is_a_hub_caches(stores, model, other):
+    put(stores.source / model / other, "free")
+    for version in "v1", "v2":
+        for name in "config.json", "weights":
+            put(stores.source / model / name, version)
+        for _ in each_rename(stores.start(prefix=STOPPING)):
+            assert len(set(versions_in(stores.copy))) <= 1
+    assert versions_in(stores.copy) == ["v2"] * 2
+
+
+def test_hub_cache_stays_valid_while_its_blobs_are_repaired(stores):
+    for name in "a", "b":
+        put(stores.source / "hub/blobs" / name, name)
+        put(stores.copy / "hub/blobs" / name, "damaged")
+    write_store(stores.copy, "v1")
+    write_store(stores.source, "v2")
+    for _ in each_rename(stores.start("--delete", prefix=STOPPING)):
+        assert_valid(stores.copy)
+    assert describe(stores.copy) == describe(stores.source)
+
+
 def test_signal_waits_for_the_renames(stores):
     advance(stores)
     process = stores.start("--delete", path="plain", prefix=STOPPING, into=stores.copy / "plain")
@@ -354,8 +378,12 @@ def test_source_that_changes_meanwhile_gives_no_mixture(stores):
 def test_part_that_keeps_changing_holds_up_only_itself(stores):
     put(stores.source / "upload/part", "")
     link(stores.source / "alias", "upload/part")
-    put(stores.source / "other/weights", "v1")
     put(stores.copy / "old", "kept")
+    put(stores.copy / "retyped/inner", "kept too")
+    put(stores.source / "retyped", "now a file")
+    for root, weights in (stores.copy, "model.safetensors"), (stores.source, "shard"):
+        put(root / "other/config.json", weights)
+        put(root / "other" / weights, weights)
     # Each attempt begins with a rename, to find out whether the filesystem can exchange.
     process = stores.start("--delete", prefix=STOPPING)
 
@@ -367,7 +395,9 @@ def test_part_that_keeps_changing_holds_up_only_itself(stores):
 
     wait_until("it ends", has_ended)
     assert (process.wait(), sorted(summaries(process)[-1]["busy"])) == (1, ["alias", "upload"])
-    assert sorted(os.listdir(stores.copy)) == [".rdmafs-sync", "old", "other"]
+    assert sorted(os.listdir(stores.copy)) == [".rdmafs-sync", "old", "other", "retyped"]
+    assert versions_in(stores.copy / "retyped") == ["kept too"]
+    assert versions_in(stores.copy / "other") == ["shard"] * 2
 
 
 def test_resumes_and_shows_progress(stores):
@@ -406,12 +436,52 @@ def test_mount_point_is_filled_but_never_overfilled_or_deleted(stores):
     machine.run("umount", str(small))
 
 
-def test_get_leaves_the_files_of_a_sync_out(stores):
+def test_other_commands_leave_work_in_progress_out(stores):
+    cluster, replica = stores.cluster, stores.cluster.serve("copy")
     put(stores.source / "file", "v1")
     stores.sync()
+    for name in ".rdmafs-sync/staged", ".rdmafs-publish-new/weights":
+        put(stores.copy / name, "half")
     got = stores.copy.parent / "got"
-    assert control(stores.cluster, "get", remote_name([stores.cluster.serve("copy")]), got)[0] == 0
+    assert control(cluster, "get", remote_name([replica]), got)[0] == 0
     assert os.listdir(got) == ["file"]
+    status, output = cluster.control(replica, "prepare", str(stores.copy))
+    assert (status, "file" in output, ".rdmafs" in output) == (0, True, False), output
+    mount = cluster.mount(replica, cache_dir=cluster.directory(cluster.site.client, "cache"))
+    status, output = cluster.control(mount, "warm", mount.path(""))
+    assert status == 0, output
+    assert replica.stats()["bytes"]["leased"] == 2 * len("v1")
+
+
+def test_destination_inside_the_source_is_refused(stores):
+    put(stores.source / "file", "v1")
+    assert "is inside the source" in stores.refusal(into=stores.source / "backup")
+    assert os.listdir(stores.source / "backup") == [".rdmafs-sync"]
+
+
+def test_source_inside_the_destination_is_not_deleted(stores):
+    put(stores.source / "llama/weights", "v1")
+    put(stores.source / "qwen/weights", "v1")
+    before = describe(stores.source).keys()
+    assert "holds the source" in stores.refusal("--delete", path="llama", into=stores.source)
+    assert describe(stores.source).keys() == before
+
+
+@pytest.mark.parametrize("command", ["sync", "diff"])
+def test_wait_for_a_digest_ends_when_the_server_dies(cluster, command):
+    servers = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
+    for server in servers:
+        put(large := Path(server.root) / "large", "")
+        os.truncate(large, 64 << 30)
+        os.utime(large, ns=(MOMENT_NS, MOMENT_NS))
+    names = (
+        [remote_name(servers[:1]), servers[1].root] if command == "sync" else [remote_name(servers)]
+    )
+    words = [program("rdmafsctl"), command, "-o", "timeout=200ms", *names]
+    process = cluster.spawn(cluster.site.client, *words)
+    wait_until("the server reads the file", lambda: servers[0].stats()["bytes"]["disk"])
+    servers[0].process.kill()
+    assert (process.wait(), "large" in process.log()) == (1, True), process.log()
 
 
 def test_every_outlasts_an_outage_and_prepares_the_copy(stores):

@@ -104,7 +104,7 @@ static int run_pass(const struct rfs_ctl *ctl, struct sync *sync, bool is_quiet,
     if (result == 0 && busy)
         result = rfs_fail(error, RFS_IO, EAGAIN,
                           "%s%s kept changing in the source, and was left as it is; the rest is "
-                          "synced, and nothing is deleted",
+                          "synced, but for deletions",
                           json_object_iter_key(json_object_iter(pass.busy)),
                           busy > 1 ? " (and more)" : "");
     if (ctl->json)

@@ -93,8 +93,7 @@ static int make_attempt(struct rfs_sync_pass *pass, unsigned number, struct rfs_
         .destination = pass->destination,
         .root = pass->root,
         .root_staging = pass->staging,
-        /* A part that is left out may still link to what the source has deleted. */
-        .deletes = pass->deletes && json_object_size(pass->busy) == 0,
+        .deletes = pass->deletes,
         .busy = pass->busy,
     };
     int result = rfs_parallel_run(2, list_side, &before, error);
@@ -103,6 +102,8 @@ static int make_attempt(struct rfs_sync_pass *pass, unsigned number, struct rfs_
     attempt.local = before.local;
     if (result == 0 && !S_ISDIR(before.source->mode))
         result = rfs_fail(error, RFS_IO, EAGAIN, "the source is no longer a directory");
+    if (result == 0)
+        result = rfs_sync_check_overlap(&attempt, error);
     if (result == 0)
         result = synchronize(&attempt, &after, error);
     if (result == -EAGAIN && after.source && number >= ATTEMPTS_AT_EVERYTHING)

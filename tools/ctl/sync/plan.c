@@ -11,6 +11,7 @@
 
 /* What the directories above a name mean for it. */
 struct setting {
+    bool in_repository; /* directly in a hub cache's */
     bool in_refs;
     bool withdraws; /* all old files go before any new one comes */
 };
@@ -28,17 +29,22 @@ static bool marks_a_model(const struct rfs_entry *entry)
            (rfs_model_is_marked_by(entry->name) || strcmp(entry->name, "adapter_config.json") == 0);
 }
 
+static bool is_hub_repository(const struct rfs_entry *directory)
+{
+    return rfs_tree_child(directory, "snapshots") &&
+           (rfs_tree_child(directory, "blobs") || rfs_tree_child(directory, "refs"));
+}
+
 static bool holds_revisions(const struct rfs_entry *directory)
 {
     for (size_t i = 0; i < directory->count; i++) {
         const struct rfs_entry *child = directory->children[i];
 
         if (S_ISDIR(child->mode) &&
-            (strcmp(child->name, ".revisions") == 0 || strcmp(child->name, "snapshots") == 0 ||
-             holds_revisions(child)))
+            (strcmp(child->name, ".revisions") == 0 || holds_revisions(child)))
             return true;
     }
-    return false;
+    return is_hub_repository(directory);
 }
 
 /* A stray config.json does not make a model of a store or a hub cache. */
@@ -152,6 +158,7 @@ static int plan_name(struct rfs_sync_attempt *attempt, struct rfs_sync_name *nam
 static int plan_children(struct rfs_sync_attempt *attempt, struct rfs_sync_name *directory,
                          struct setting setting, struct rfs_error *error)
 {
+    setting.in_repository = is_hub_repository(directory->entry);
     RFS_LIST_EACH (&directory->children, name, struct rfs_sync_name, in_parent) {
         if (plan_name(attempt, name, setting, error))
             return -error->code;
@@ -162,9 +169,12 @@ static int plan_children(struct rfs_sync_attempt *attempt, struct rfs_sync_name 
 static int plan_directory(struct rfs_sync_attempt *attempt, struct rfs_sync_name *name,
                           struct setting setting, struct rfs_error *error)
 {
+    /* An exchange of blobs would bring new ones after their snapshots, and take old ones before. */
+    bool are_blobs = setting.in_repository && strcmp(name->entry->name, "blobs") == 0;
     struct tally tally = { 0 };
 
-    if (setting.withdraws || setting.in_refs || !changes_as_a_whole(attempt, name, &tally))
+    if (setting.withdraws || setting.in_refs || are_blobs ||
+        !changes_as_a_whole(attempt, name, &tally))
         return plan_children(attempt, name, setting, error);
     if (!attempt->deletes)
         warn_of_old_files(name);
@@ -197,12 +207,19 @@ static int plan_addition(struct rfs_sync_attempt *attempt, struct rfs_sync_name 
     return schedule(attempt, name, RFS_STAGE_NEVER, stage, error);
 }
 
+/* A part that is left out may still link to what the source has deleted. Only a directory that
+ * changes as a whole loses its old files then, since they would make it a mixture. */
+static bool may_delete(const struct rfs_sync_attempt *attempt, struct setting setting)
+{
+    return attempt->deletes && (setting.withdraws || json_object_size(attempt->busy) == 0);
+}
+
 static int plan_deletion(struct rfs_sync_attempt *attempt, struct rfs_sync_name *name,
                          struct setting setting, struct rfs_error *error)
 {
     enum rfs_sync_stage stage = RFS_STAGE_DELETE_DATA;
 
-    if (!attempt->deletes || name->is_mount_point)
+    if (!may_delete(attempt, setting) || name->is_mount_point)
         return 0;
     if (name->holds_reserved)
         return plan_children(attempt, name, setting, error);
@@ -234,7 +251,7 @@ static const struct rfs_entry *find_lost_file(const struct rfs_sync_name *direct
 static int plan_replacement(struct rfs_sync_attempt *attempt, struct rfs_sync_name *name,
                             struct setting setting, struct rfs_error *error)
 {
-    const struct rfs_entry *lost = attempt->deletes ? NULL : find_lost_file(name);
+    const struct rfs_entry *lost = may_delete(attempt, setting) ? NULL : find_lost_file(name);
     enum rfs_sync_stage stage = RFS_STAGE_REPLACE;
 
     if (name->holds_reserved)
@@ -242,6 +259,8 @@ static int plan_replacement(struct rfs_sync_attempt *attempt, struct rfs_sync_na
                         "cannot replace %s, which is or holds a mount point or a name that begins "
                         "with .rdmafs; move that away",
                         name->local->path);
+    if (lost && attempt->deletes)
+        return 0;
     if (lost)
         return rfs_fail(error, RFS_IO, ENOTEMPTY,
                         "%s is not a directory in the source, and replacing it would delete %s; "
@@ -263,7 +282,7 @@ static int plan_name(struct rfs_sync_attempt *attempt, struct rfs_sync_name *nam
     const struct rfs_sync_file *file = name->source_file;
     bool stays;
 
-    setting.in_refs |= strcmp(name->entry->name, "refs") == 0;
+    setting.in_refs |= setting.in_repository && strcmp(name->entry->name, "refs") == 0;
     if (!name->source)
         return plan_deletion(attempt, name, setting, error);
     if (!name->local)

@@ -135,6 +135,9 @@ int rfs_sync_fetch(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_build(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 int rfs_sync_commit(struct rfs_sync_attempt *attempt, struct rfs_error *error);
 
+/* overlap.c. Fails if the source is seen to hold the destination, or to lie in it. */
+int rfs_sync_check_overlap(const struct rfs_sync_attempt *attempt, struct rfs_error *error);
+
 /* small_files.c. Stages the files of up to this size that have no match. */
 #define RFS_SYNC_SMALL_FILE RFS_MIB
 int rfs_sync_fetch_small_files(struct rfs_sync_attempt *attempt, struct rfs_error *error);
