@@ -11,6 +11,8 @@
 #define ADVANCE_EVERY_US (10 * RFS_MILLISECOND)
 /* A successor that makes no progress for this long gives way to the next. */
 #define STALL_US (2 * RFS_SOURCE_DISK_TIMEOUT_US)
+/* The same for one that has no path for data. Its links may only just be connecting. */
+#define NO_PATH_US (2 * RFS_SECOND)
 
 enum { FILES_COMPARED_AT_ONCE = 4 };
 
@@ -151,7 +153,7 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         return FAILS;
     if (rfs_source_matches(source))
         return MATCHES;
-    if (source->being_written || (source->disk_failed && !rfs_source_reachable(source)))
+    if (source->being_written || (source->disk_errors && !rfs_source_reachable(source)))
         return FAILS;
     if (!rfs_source_may_match(source))
         return DIFFERS;
@@ -219,7 +221,8 @@ static void advance(struct rfs_timer *timer)
     }
     if (replica && replica->peer.session.up && rfs_model_wants_successor(directory))
         verdict = judge_all(failover, replica);
-    if (verdict == PENDING && rfs_now_us() - failover->progress_us < STALL_US) {
+    if (verdict == PENDING &&
+        rfs_now_us() - failover->progress_us < (replica->peer.has_path ? STALL_US : NO_PATH_US)) {
         share_progress(failover);
         rfs_timer_start(directory->client->loop, timer, rfs_now_us() + ADVANCE_EVERY_US);
         return;

@@ -270,23 +270,23 @@ static void lease_granted(struct rfs_remote_file *remote)
 
     source->heard_us = rfs_now_us();
     source->stalls = 0;
-    source->disk_failed = false;
+    source->disk_errors = 0;
 }
 
-/* Several failing disks would take turns, so that the file never lacked a source, and its reads
- * would fail before a sound replica had been compared. */
+/* A few disk errors fail a read. So after the second, failing disks rest for long enough that a
+ * sound replica can be compared, even if another has to be ruled out first. */
 static void rest_failing_disks(struct rfs_file *file)
 {
-    unsigned failing = 0;
+    unsigned errors = 0;
     bool has_untried = false;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        failing += source->disk_failed;
-        has_untried |= !source->disk_failed && !source->differs && !rfs_source_proven(source) &&
+        errors += source->disk_errors;
+        has_untried |= !source->disk_errors && !source->differs && !rfs_source_proven(source) &&
                        rfs_source_reachable(source);
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (source->disk_failed && failing > 1 && has_untried)
+        if (source->disk_errors && errors > 1 && has_untried)
             source->rest_until_us = rfs_now_us() + RFS_SOURCE_DISK_TIMEOUT_US;
     }
 }
@@ -294,6 +294,7 @@ static void rest_failing_disks(struct rfs_file *file)
 static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error *error)
 {
     struct rfs_source *source = container_of(remote, struct rfs_source, remote);
+    bool was_resting = source->disk_errors && rfs_now_us() < source->rest_until_us;
     struct rfs_error report = *error;
 
     if (error->code == ECONNRESET)
@@ -308,7 +309,8 @@ static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error
         return;
     if (error->code == ESTALE)
         set_differs(source);
-    source->disk_failed = error->code != ESTALE;
+    else if (!was_resting)
+        source->disk_errors++;
     rest_failing_disks(source->file);
     rfs_error_prefix(&report, "server %s", source->replica->peer.name);
     rfs_error_report(&report);

@@ -31,13 +31,13 @@ struct rfs_source {
     struct rfs_table_entry by_handle;
     struct rfs_call call;
     enum { RFS_SOURCE_UNASKED, RFS_SOURCE_ASKING, RFS_SOURCE_OPEN, RFS_SOURCE_REFUSED } state;
-    uint64_t connection; /* the session's `up_since_us` when the server was asked to open */
-    int refusal;         /* an errno */
-    uint64_t heard_us;   /* when the server was last asked to open, or last granted a lease */
-    unsigned stalls;     /* since it last granted a lease */
+    uint64_t connection;  /* the session's `up_since_us` when the server was asked to open */
+    int refusal;          /* an errno */
+    uint64_t heard_us;    /* when the server was last asked to open, or last granted a lease */
+    unsigned stalls;      /* since it last granted a lease */
+    unsigned disk_errors; /* likewise; those during its rest do not count */
     uint64_t rest_until_us;
-    bool disk_failed; /* since it last granted a lease */
-    bool relieved;    /* it rests after a stall, because a proven source took its place */
+    bool relieved; /* it rests after a stall, because a proven source took its place */
 
     /* What the server said that it has. */
     struct rfs_hash server;
