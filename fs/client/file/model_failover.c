@@ -23,6 +23,7 @@ enum verdict { MATCHES, PENDING, FAILS, DIFFERS };
 struct member {
     struct rfs_table_entry by_node;
     struct rfs_file *file;
+    uint64_t earlier_progress_us; /* the file's, from before the failover */
     bool reopened; /* on the successor, because its source was from before the failover */
     bool left_out; /* the successor may not read it, and nobody has */
 };
@@ -32,7 +33,8 @@ struct model_failover {
     struct rfs_listing *successor;
     struct rfs_table members;
     uint64_t progress_us;
-    unsigned comparisons; /* under way, as counted in this pass */
+    uint64_t earlier_progress_us; /* the directory's, likewise */
+    unsigned comparisons;         /* under way, as counted in this pass */
     struct rfs_timer advance;
     struct rfs_list in_all;
 };
@@ -70,6 +72,7 @@ static struct member *hold_open(struct model_failover *failover, struct rfs_node
         return NULL;
     }
     rfs_file_mark_internal(member->file);
+    member->earlier_progress_us = member->file->progress_us;
     rfs_table_insert(&failover->members, &member->by_node, node->id);
     return member;
 }
@@ -196,6 +199,25 @@ static void share_progress(const struct model_failover *failover)
     }
 }
 
+/* A successor that keeps failing on one file compares the others on each try. Only its first try
+ * puts off the timeout for good, or readers would wait for ever. */
+static void take_back_progress(const struct model_failover *failover)
+{
+    struct rfs_directory *directory = failover->directory->directory;
+    const struct rfs_directory_copy *copy =
+        rfs_directory_copy_on(directory, &failover->successor->server);
+
+    if (!copy || !copy->tried_us)
+        return;
+    directory->progress_us = failover->earlier_progress_us;
+    for (struct rfs_table_entry *entry = NULL;
+         (entry = rfs_table_walk(&failover->members, entry));) {
+        const struct member *member = container_of(entry, struct member, by_node);
+
+        member->file->progress_us = member->earlier_progress_us;
+    }
+}
+
 static void move_files(struct model_failover *failover, const struct rfs_replica *replica)
 {
     RFS_LIST_EACH (&failover->directory->directory->children, child, struct rfs_node, in_parent) {
@@ -227,10 +249,12 @@ static void advance(struct rfs_timer *timer)
         rfs_timer_start(directory->client->loop, timer, rfs_now_us() + ADVANCE_EVERY_US);
         return;
     }
-    if (verdict == MATCHES)
+    if (verdict == MATCHES) {
         move_files(failover, replica);
-    else
+    } else {
+        take_back_progress(failover);
         rfs_model_reject_successor(directory, verdict == DIFFERS);
+    }
     destroy(failover);
 }
 
@@ -244,6 +268,7 @@ static void successor_chosen(struct rfs_observer *observer, struct rfs_node *dir
         failover->directory = rfs_node_get(directory);
         failover->successor = rfs_listing_get(directory->directory->model->successor);
         failover->progress_us = rfs_now_us();
+        failover->earlier_progress_us = directory->directory->progress_us;
         failover->advance.fire = advance;
         rfs_list_append(&failovers->all, &failover->in_all);
         rfs_timer_soon(directory->client->loop, &failover->advance);
