@@ -243,12 +243,24 @@ static bool is_up(const struct rfs_client *client, const struct rfs_hash *server
     return replica && replica->peer.session.up;
 }
 
+static bool authority_works(const struct rfs_node *directory)
+{
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(directory->client->replicas, &directory->directory->authority);
+
+    return replica && replica->peer.session.up &&
+           !(rfs_stuck_replicas(directory) & rfs_replica_bit(replica));
+}
+
 void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
 {
     struct rfs_model *model = directory->directory->model;
     struct rfs_directory_copy *copy =
         rfs_directory_copy_on(directory->directory, &model->successor->server);
 
+    /* One that could not be compared, as with a failing disk, is no reason to give the pages up. */
+    if (!differs && !model->missing && authority_works(directory))
+        model->expired = false;
     /* A successor that has died since the survey is no choice, and the next use makes another. */
     if (model->expired && is_up(directory->client, &model->successor->server)) {
         change_authority(directory, model->successor, false);
@@ -266,15 +278,6 @@ void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
 static bool is_needed(const struct rfs_model *model)
 {
     return model->needed_us && rfs_now_us() - model->needed_us < NEED_LASTS_US;
-}
-
-static bool authority_works(const struct rfs_node *directory)
-{
-    const struct rfs_replica *replica =
-        rfs_replica_with_identity(directory->client->replicas, &directory->directory->authority);
-
-    return replica && replica->peer.session.up &&
-           !(rfs_stuck_replicas(directory) & rfs_replica_bit(replica));
 }
 
 static bool authority_has_left(const struct rfs_node *directory)
