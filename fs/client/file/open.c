@@ -24,9 +24,10 @@ struct summary {
     bool readable;           /* such a source can be read from now */
     bool origin_lacks_it;    /* the origin has no file under the name, or another version */
     bool origin_may_have_it; /* the other version may have the same bytes */
-    bool spare_may_have_it;  /* so may a copy that another replica had open before that */
-    bool other_version;      /* some server has something else under the name */
-    int refusal;             /* the errno of a server that has the name, but would not open it */
+    bool origin_has_path;
+    bool spare_may_have_it; /* so may a copy that another replica had open before that */
+    bool other_version;     /* some server has something else under the name */
+    int refusal;            /* the errno of a server that has the name, but would not open it */
 };
 
 /* Once the origin has lost a file, a spare may well have got its replacement. So only a copy from
@@ -81,6 +82,7 @@ static struct summary summarize(const struct rfs_file *file)
             summary.origin_may_have_it |= rfs_source_may_match(source);
         else if (!proven)
             summary.spare_may_have_it |= open && has_kept_a_copy(source);
+        summary.origin_has_path |= rfs_source_on_origin(source) && source->replica->peer.has_path;
         summary.other_version |= open && !proven;
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
             summary.refusal = source->refusal;
@@ -151,7 +153,11 @@ static struct rfs_source *failover_candidate(const struct rfs_file *file,
         bool on_origin = rfs_source_on_origin(source);
 
         if (source->by_name || source->being_written || rfs_source_proven(source) ||
-            !rfs_source_may_match(source) || !rfs_source_reachable(source))
+            !rfs_source_may_match(source))
+            continue;
+        /* A new ctime that needs no comparing is taken without a path too, so that a spare can
+         * follow. */
+        if (!rfs_source_reachable(source) && !(on_origin && rfs_source_matches(source)))
             continue;
         if (!on_origin && (model_of(file) || !may_leave_origin(file) ||
                            (summary->origin_lacks_it && !has_kept_a_copy(source))))
@@ -230,7 +236,8 @@ static void consider_failover(struct rfs_file *file, const struct summary *summa
     rfs_sources_ask_again(file);
     candidate = failover_candidate(file, summary);
     if (!candidate) {
-        if (model_of(file) && may_leave_origin(file) && !summary->origin_may_have_it)
+        if (model_of(file) && may_leave_origin(file) &&
+            !(summary->origin_may_have_it && summary->origin_has_path))
             rfs_model_need_successor(node->parent);
     } else if (!rfs_source_on_origin(candidate) &&
                rfs_model_needs_survey(node->parent, candidate->replica, node->name,
