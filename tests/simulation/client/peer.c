@@ -10,6 +10,9 @@
 #define MAX_LATENCY_US (2 * RFS_MILLISECOND)
 #define MAX_TRANSFER_US (60 * RFS_MILLISECOND)
 
+/* More than this means that the client asks again as soon as it is answered. */
+enum { MAX_MESSAGES_A_SECOND = 4000 };
+
 struct message {
     struct server *server;
     struct rfs_list in_server;
@@ -79,6 +82,9 @@ void peer_send(struct server *server, enum rfs_message type, uint64_t id,
 
     if (!server->peer->session.up)
         return;
+    world.messages = world.second == world.now_us / RFS_SECOND ? world.messages + 1 : 1;
+    world.second = world.now_us / RFS_SECOND;
+    REQUIRE(world.messages <= MAX_MESSAGES_A_SECOND);
     message = world_allocate(sizeof(*message) + length);
     *message = (struct message){ .server = server, .type = type, .id = id, .length = length };
     if (body)

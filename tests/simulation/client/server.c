@@ -1,4 +1,5 @@
 /* A server that follows docs/protocol.md, with a disk that the schedule can slow, hang or fail. */
+#include "common/text.h"
 #include "tests/simulation/client/world.h"
 
 #include <errno.h>
@@ -9,7 +10,8 @@
 struct handle {
     struct rfs_list in_server;
     uint64_t id;
-    struct copy *copy;
+    uint64_t request_id; /* of its last open */
+    struct copy *copy;   /* NULL unless an open has succeeded */
     bool wants_digest;
     bool inherited; /* from an earlier connection, so the session's timeout would close it */
 };
@@ -18,7 +20,7 @@ struct lease {
     struct server *server;
     struct rfs_list in_server;
     uint64_t id;
-    const struct copy *copy;
+    struct copy *copy;
     uint64_t extent;
     uint64_t asked_us;
     struct rfs_timer disk_read;
@@ -26,40 +28,32 @@ struct lease {
     uint64_t stamp;
 };
 
-/* A look-up or a listing that waits for the disk. */
+/* A look-up, a listing or an open that waits for the disk. */
 struct name_request {
     struct rfs_list in_server;
     enum rfs_message type;
     uint64_t id;
-    int file; /* -1 for the root */
+    struct path path;
+    struct rfs_hash parent; /* the inode that a look-up expects */
+    uint64_t number;        /* a listing's cookie, or an open's handle */
 };
-
-static struct rfs_hash version_of(const struct copy *copy)
-{
-    return (struct rfs_hash){ { (uint8_t)(copy - world.copies + 1) } };
-}
-
-struct copy *server_copy_with(const struct rfs_hash *version)
-{
-    return version->bytes[0] ? &world.copies[version->bytes[0] - 1] : NULL;
-}
 
 static struct rfs_hash digest_of(const struct copy *copy)
 {
-    return copy->digest_known
-               ? rfs_hash_of(copy->editions, rfs_extent_count(world.sizes[copy->file]))
-               : (struct rfs_hash){ 0 };
+    const uint64_t size_and_name = copy->size << 8 | copy->name;
+    struct rfs_hash parts[] = { rfs_hash_of(copy->editions, rfs_extent_count(copy->size)),
+                                rfs_hash_of(&size_and_name, sizeof(size_and_name)) };
+
+    return copy->digest_known ? rfs_hash_of(parts, sizeof(parts)) : (struct rfs_hash){ 0 };
 }
 
-struct copy *server_publish(struct server *server, const struct copy *model)
+static struct rfs_hash inode_of(const struct copy *copy)
 {
-    struct copy *copy = &world.copies[world.copy_count];
+    struct rfs_hash inode = { 0 };
 
-    REQUIRE(++world.copy_count <= MAX_COPIES);
-    *copy = *model;
-    copy->server = server;
-    server->named[copy->file] = copy;
-    return copy;
+    if (!copy->server->released)
+        memcpy(inode.bytes, &copy->inode, sizeof(copy->inode));
+    return inode;
 }
 
 static void refuse(struct server *server, uint64_t id, enum rfs_category category, int code)
@@ -71,82 +65,85 @@ static void refuse(struct server *server, uint64_t id, enum rfs_category categor
     rfs_fail(&error, category, code, "refused");
     rfs_put_error(&body, &error);
     peer_send(server, RFS_FAILURE, id, &body);
-    world.counts[LEASE_REFUSED]++;
-}
-
-/* The files are named "0", "1" and so on. */
-static struct copy *copy_at_path(const struct server *server, struct rfs_decoder *request)
-{
-    char path[2];
-
-    rfs_get_text(request, path, sizeof(path));
-    REQUIRE(!request->failed && path[0] >= '0' && path[0] < '0' + FILES);
-    return server->named[path[0] - '0'];
 }
 
 static void put_attributes(struct rfs_encoder *body, const struct copy *copy)
 {
-    const struct rfs_attributes attributes = { .mode = S_IFREG | 0444,
-                                               .size = world.sizes[copy->file],
+    const struct rfs_attributes attributes = { .mode = copy->mode,
+                                               .size = copy->size,
                                                .modified.tv_sec = copy->modified,
-                                               .version = version_of(copy) };
+                                               .version = store_version_of(copy),
+                                               .inode = inode_of(copy) };
+    char target[32] = "";
 
-    rfs_put_attributes(body, &attributes, "");
+    if (S_ISLNK(copy->mode))
+        rfs_text_format(target, sizeof(target), "%s/%s", store_text_of(NAME_REVISIONS),
+                        store_text_of(copy->revision));
+    rfs_put_attributes(body, &attributes, target);
 }
 
-/* Answers a look-up, which ignores the digest, or an open. */
-static void describe(struct server *server, uint64_t id, const struct copy *copy)
+/* The errno for a look-up whose parent is not the one that it expects, or 0. */
+static int check_parent(const struct server *server, const struct name_request *request)
 {
-    const struct rfs_hash digest = digest_of(copy);
+    struct path path = request->path;
+    const struct copy *parent;
+    struct rfs_hash inode;
+
+    if (server->released || !rfs_hash_known(&request->parent))
+        return 0;
+    REQUIRE(path.depth-- > 0);
+    parent = store_find(server, &path, false);
+    if (!parent)
+        return ENXIO;
+    inode = inode_of(parent);
+    return rfs_hash_equal(&inode, &request->parent) ? 0 : ESTALE;
+}
+
+static void look_up(struct server *server, const struct name_request *request)
+{
+    const struct copy *copy = store_find(server, &request->path, false);
+    int code = check_parent(server, request);
     uint8_t bytes[256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
+    world.counts[PARENT_REPLACED] += code == ESTALE;
+    world.counts[PARENT_MISSING] += code == ENXIO;
+    if (code || !copy) {
+        refuse(server, request->id, RFS_IO, code ? code : ENOENT);
+        return;
+    }
     put_attributes(&body, copy);
-    rfs_put_hash(&body, &digest);
-    peer_send(server, RFS_REPLY, id, &body);
+    peer_send(server, RFS_REPLY, request->id, &body);
 }
 
-static void describe_root(struct server *server, uint64_t id, enum rfs_message type)
+/* The cookie is the next name. */
+static void list(struct server *server, const struct name_request *request)
 {
-    uint8_t bytes[512];
+    const struct copy *directory = store_find(server, &request->path, false);
+    uint8_t bytes[NAMES * 256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
+    uint64_t name = request->number;
+    struct rfs_hash inode;
 
-    if (type == RFS_LOOKUP)
-        rfs_put_attributes(&body, &(struct rfs_attributes){ .mode = S_IFDIR | 0555 }, "");
-    for (unsigned file = 0; type == RFS_LIST && file < FILES; file++) {
-        rfs_put_text(&body, (char[]){ (char)('0' + file), '\0' });
-        put_attributes(&body, server->named[file]);
+    if (!directory || !S_ISDIR(directory->mode)) {
+        refuse(server, request->id, RFS_IO, directory ? ENOTDIR : ENOENT);
+        return;
+    }
+    world.counts[LISTING_CONTINUED] += name > 0;
+    for (unsigned count = 0; name < NAMES && count < server->page_entries; name++) {
+        if (!directory->entries[name])
+            continue;
+        rfs_put_text(&body, store_text_of((enum name)name));
+        put_attributes(&body, directory->entries[name]);
+        count++;
     }
     rfs_put_text(&body, "");
-    rfs_put_u8(&body, 0);
-    rfs_put_u64(&body, 0);
-    peer_send(server, RFS_REPLY, id, &body);
-}
-
-static void answer_name_requests(struct server *server)
-{
-    struct name_request *request;
-
-    while (server->disk != DISK_HANGS &&
-           (request = RFS_LIST_POP(&server->name_requests, struct name_request, in_server))) {
-        if (request->file < 0)
-            describe_root(server, request->id, request->type);
-        else
-            describe(server, request->id, server->named[request->file]);
-        free(request);
-    }
-}
-
-static void request_name(struct server *server, enum rfs_message type, uint64_t id,
-                         struct rfs_decoder *body)
-{
-    struct name_request *request = world_allocate(sizeof(*request));
-
-    *request = (struct name_request){
-        .type = type, .id = id, .file = body->data[0] ? (int)copy_at_path(server, body)->file : -1
-    };
-    rfs_list_append(&server->name_requests, &request->in_server);
-    answer_name_requests(server);
+    rfs_put_u8(&body, name < NAMES);
+    rfs_put_u64(&body, name);
+    inode = inode_of(directory);
+    if (!server->released)
+        rfs_put_hash(&body, &inode);
+    peer_send(server, RFS_REPLY, request->id, &body);
 }
 
 static struct handle *find_handle(const struct server *server, uint64_t id)
@@ -165,49 +162,119 @@ static void close_handle(struct handle *handle)
     free(handle);
 }
 
-static void announce_digests(struct rfs_timer *timer)
+static void learn_digest(struct copy *copy)
+{
+    const struct rfs_hash version = store_version_of(copy);
+    uint8_t bytes[2 * sizeof(struct rfs_hash)];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+    struct rfs_hash digest;
+
+    if (copy->digest_known || copy->refusal || copy->has_writer)
+        return;
+    copy->digest_known = true;
+    digest = digest_of(copy);
+    rfs_put_hash(&body, &version);
+    rfs_put_hash(&body, &digest);
+    RFS_LIST_EACH (&copy->server->handles, handle, struct handle, in_server) {
+        if (handle->copy == copy)
+            peer_send(copy->server, RFS_NOTICE_DIGEST, handle->id, &body);
+    }
+    world.counts[DIGEST_CAME_LATE]++;
+}
+
+static void learn_wanted_digests(struct rfs_timer *timer)
 {
     struct server *server = container_of(timer, struct server, digest_timer);
 
     RFS_LIST_EACH (&server->handles, handle, struct handle, in_server) {
-        uint8_t bytes[2 * sizeof(struct rfs_hash)];
-        struct rfs_encoder body = RFS_ENCODER(bytes);
-        struct rfs_hash version = version_of(handle->copy);
-        struct rfs_hash digest;
-
-        if (!handle->wants_digest || handle->copy->refusal)
-            continue;
-        handle->wants_digest = false;
-        handle->copy->digest_known = true;
-        digest = digest_of(handle->copy);
-        rfs_put_hash(&body, &version);
-        rfs_put_hash(&body, &digest);
-        peer_send(server, RFS_NOTICE_DIGEST, handle->id, &body);
-        world.counts[DIGEST_CAME_LATE]++;
+        if (handle->wants_digest && handle->copy)
+            learn_digest(handle->copy);
     }
 }
 
+/* `copy` is what the path leads to. */
+static void complete_open(struct server *server, struct handle *handle, struct copy *copy)
+{
+    uint8_t bytes[256];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+    struct rfs_hash digest;
+
+    handle->copy = copy && S_ISREG(copy->mode) ? copy : NULL;
+    if (!handle->copy) {
+        refuse(server, handle->request_id, RFS_IO, ENOENT);
+        return;
+    }
+    digest = digest_of(copy);
+    put_attributes(&body, copy);
+    rfs_put_hash(&body, &digest);
+    if (!server->released)
+        rfs_put_u8(&body, copy->has_writer ? RFS_OPENED_BEING_WRITTEN : 0);
+    peer_send(server, RFS_REPLY, handle->request_id, &body);
+    world.counts[WRITER_SHOWN] += copy->has_writer && !server->released;
+    if (handle->wants_digest && !copy->digest_known &&
+        !rfs_list_linked(&server->digest_timer.in_loop))
+        world_start_timer(&server->digest_timer, learn_wanted_digests,
+                          world_one_in(2) ? 60 * RFS_SECOND : world_duration_us(RFS_SECOND));
+}
+
+static void answer_name_requests(struct server *server)
+{
+    struct name_request *request;
+
+    while (server->disk != DISK_HANGS &&
+           (request = RFS_LIST_POP(&server->name_requests, struct name_request, in_server))) {
+        struct handle *handle = find_handle(server, request->number);
+
+        if (request->type == RFS_LOOKUP)
+            look_up(server, request);
+        else if (request->type == RFS_LIST)
+            list(server, request);
+        else if (handle && handle->request_id == request->id)
+            complete_open(server, handle, store_find(server, &request->path, false));
+        free(request);
+    }
+}
+
+/* `body` goes on with the path. `handle` is an open's. */
+static void request_name(struct server *server, enum rfs_message type, uint64_t id,
+                         struct rfs_decoder *body, uint64_t handle)
+{
+    struct name_request *request = world_allocate(sizeof(*request));
+    char path[PATH_MAX];
+
+    rfs_get_text(body, path, sizeof(path));
+    *request = (struct name_request){ .type = type, .id = id, .path = store_parse(path) };
+    request->number = type == RFS_LIST ? rfs_get_u64(body) : handle;
+    if (type == RFS_LOOKUP && body->left)
+        request->parent = rfs_get_hash(body);
+    REQUIRE(!body->failed);
+    rfs_list_append(&server->name_requests, &request->in_server);
+    answer_name_requests(server);
+}
+
+/* A version that is open already needs no disk, and is found even if its name has gone. */
 static void open_file(struct server *server, uint64_t id, struct rfs_decoder *request)
 {
-    struct handle *handle = world_allocate(sizeof(*handle));
-    struct rfs_hash wanted;
-    uint32_t flags;
+    uint64_t handle_id = rfs_get_u64(request);
+    struct rfs_hash version = rfs_get_hash(request);
+    struct copy *wanted = store_copy_with(&version);
+    struct handle *handle = find_handle(server, handle_id);
 
-    handle->id = rfs_get_u64(request);
-    wanted = rfs_get_hash(request);
-    flags = rfs_get_u32(request);
-    handle->copy = copy_at_path(server, request);
-    RFS_LIST_EACH (&server->handles, other, struct handle, in_server) {
-        if (!other->copy->refusal && other->copy == server_copy_with(&wanted))
-            handle->copy = other->copy;
+    if (!handle) {
+        handle = world_allocate(sizeof(*handle));
+        handle->id = handle_id;
+        rfs_list_append(&server->handles, &handle->in_server);
     }
-    close_handle(find_handle(server, handle->id));
-    rfs_list_append(&server->handles, &handle->in_server);
-    describe(server, id, handle->copy);
-    handle->wants_digest = flags & RFS_OPEN_WANT_DIGEST && !handle->copy->digest_known;
-    if (handle->wants_digest && !rfs_list_linked(&server->digest_timer.in_loop))
-        world_start_timer(&server->digest_timer, announce_digests,
-                          world_one_in(2) ? 60 * RFS_SECOND : world_duration_us(RFS_SECOND));
+    handle->request_id = id;
+    handle->inherited = false;
+    handle->wants_digest = rfs_get_u32(request) & RFS_OPEN_WANT_DIGEST;
+    RFS_LIST_EACH (&server->handles, other, struct handle, in_server) {
+        if (wanted && other->copy == wanted && !wanted->refusal) {
+            complete_open(server, handle, wanted);
+            return;
+        }
+    }
+    request_name(server, RFS_OPEN, id, request, handle_id);
 }
 
 static struct lease *find_lease(const struct server *server, uint64_t id)
@@ -230,19 +297,24 @@ static void end_lease(struct lease *lease)
 
 static void grant(struct lease *lease)
 {
-    const struct copy *copy = lease->copy;
+    struct copy *copy = lease->copy;
     bool silent = copy->silent_extents >> lease->extent & 1;
     struct rfs_grant grant = { .address = lease->id };
     uint8_t bytes[256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    lease->stamp = oracle_stamp(copy->file, lease->extent,
+    lease->stamp = oracle_stamp(copy->name, lease->extent,
                                 silent ? SILENT_EDITION : copy->editions[lease->extent]);
     lease->expires_us = world.now_us + lease->server->lease_us;
     grant.lasts_us = lease->expires_us - lease->asked_us;
     grant.sums.hash = rfs_hash_of(&lease->stamp, sizeof(lease->stamp));
     rfs_put_grant(&body, &grant);
     peer_send(lease->server, RFS_REPLY, lease->id, &body);
+    copy->leased_extents |= 1U << lease->extent;
+    if (copy->leased_extents + 1 == 1U << rfs_extent_count(copy->size)) {
+        world.counts[DIGEST_LEARNED_BY_LEASES] += !copy->digest_known;
+        learn_digest(copy);
+    }
 }
 
 static void disk_read_done(struct rfs_timer *timer)
@@ -263,6 +335,7 @@ static void disk_read_done(struct rfs_timer *timer)
         grant(lease);
         return;
     }
+    world.counts[LEASE_REFUSED]++;
     end_lease(lease);
 }
 
@@ -285,7 +358,12 @@ static void request_lease(struct server *server, uint64_t id, struct rfs_decoder
     uint64_t extent = rfs_get_u64(request);
     struct lease *lease;
 
-    REQUIRE(handle && extent < rfs_extent_count(world.sizes[handle->copy->file]));
+    REQUIRE(handle);
+    if (!handle->copy) {
+        refuse(server, id, RFS_SESSION, EBADF);
+        return;
+    }
+    REQUIRE(extent < rfs_extent_count(handle->copy->size));
     world.counts[LEASE_LOOKED_AHEAD] += rfs_get_u8(request) == RFS_NEED_LOOK_AHEAD;
     lease = world_allocate(sizeof(*lease));
     *lease = (struct lease){ .server = server,
@@ -304,7 +382,7 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
     switch (type) {
     case RFS_LOOKUP:
     case RFS_LIST:
-        request_name(server, type, id, body);
+        request_name(server, type, id, body, 0);
         break;
     case RFS_OPEN:
         open_file(server, id, body);
@@ -377,5 +455,9 @@ void server_init(struct server *server)
     rfs_list_init(&server->handles);
     rfs_list_init(&server->name_requests);
     rfs_list_init(&server->leases);
+    server->root = store_make_directory(server, NULL, NAMES);
+    server->released = world_one_in(5);
+    server->page_entries = world_one_in(3) ? 1 + (unsigned)world_below(3) : NAMES;
+    server->troubled_us = RFS_NEVER;
     server->lease_us = world_one_in(3) ? 40 * RFS_MILLISECOND : 30 * RFS_SECOND;
 }

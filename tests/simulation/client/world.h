@@ -3,26 +3,60 @@
  * world.c takes the place of the clock and the loop, and peer.c that of transport/client. The
  * linker prefers their functions to those in the product's archive, so no socket or thread is ever
  * made.
+ *
+ * There are two kinds of schedule. In one, readers (reader.c) use two files hard. In the other,
+ * loaders (loader.c) load models from trees that differ and change (tree.c). oracle.c judges the
+ * bytes of each node in both, and reference.c judges names and whole loads.
  */
 #ifndef RFS_TESTS_SIMULATION_CLIENT_WORLD_H
 #define RFS_TESTS_SIMULATION_CLIENT_WORLD_H
 
+#include "common/log.h"
 #include "fs/client/client.h"
 #include "fs/client/io/read.h"
 #include "fs/client/names/query.h"
 #include "transport/client/peer.h"
 
 enum { MAX_SERVERS = 3, FILES = 2, MAX_EXTENTS = 8, MAX_READERS = 6, MAX_SLOTS = 12 };
-enum { MAX_COPIES = 128, MAX_NODES = 2048 };
+enum { MAX_COPIES = 1024, MAX_NODES = 2048, MAX_LOADERS = 3, REVISIONS = 3, MAX_DEPTH = 4 };
+
+/* Every name that a directory can have. store.c has their texts. */
+enum name {
+    NAME_0,
+    NAME_1,
+    NAME_CONFIG,
+    NAME_SHARD_1,
+    NAME_SHARD_2,
+    NAME_SHARD_3,
+    NAME_UNSHARDED,
+    NAME_ADAPTER, /* loaders probe for it, and no server has it */
+    FILE_NAMES,
+    NAME_SUB = FILE_NAMES,
+    NAME_PLAIN,
+    NAME_MODEL,
+    NAME_LINK,
+    NAME_REVISIONS,
+    NAME_FIRST_REVISION,
+    NAMES = NAME_FIRST_REVISION + REVISIONS
+};
+
+struct path {
+    enum name names[MAX_DEPTH];
+    size_t depth;
+};
 
 /* The edition of an extent that was overwritten with no sign in its file's version or digest. */
 enum { SILENT_EDITION = 255 };
+/* That of the zeros in a preallocated file. */
+enum { UNWRITTEN_EDITION = 254 };
 
 /* The client's `timeout` option. */
 #define TIMEOUT_US (8 * RFS_SECOND)
+/* The same where no load may fail: time enough to give up on two servers in turn. */
+#define LONG_TIMEOUT_US (40 * RFS_SECOND)
 
 /* clang-format off */
-#define EVENTS(X) \
+#define FILE_EVENTS(X) \
     X(READ_DELIVERED) X(READ_ACROSS_EXTENTS) X(READ_INTO_BORROWED) \
     X(READ_STARVED) X(READ_ABANDONED_PARKED) X(READ_ABANDONED) \
     X(READ_STALE) X(READ_TIMED_OUT) X(READ_FAILED_EARLY) \
@@ -31,22 +65,39 @@ enum { SILENT_EDITION = 255 };
     X(REPLICA_DIFFERED) X(LEASE_EXPIRED) X(LEASE_HURRIED) \
     X(LEASE_LOOKED_AHEAD) X(LEASE_REFUSED) X(LEASES_RECALLED) \
     X(DIGEST_CAME_LATE) X(SESSION_RESUMED) X(SESSION_REPLACED)
+#define TREE_EVENTS(X) \
+    X(LOAD_COMPLETED) X(LOAD_FAILED) X(LOAD_AFTER_SWAP) X(LOAD_MIXED_BY_A_CHANGE) \
+    X(LOAD_PINNED) X(LOAD_ACROSS_FAILOVER) X(PATH_RESOLVED_AGAIN) X(PAGES_KEPT) \
+    X(NODE_KEPT_ACROSS_COPIES) X(DIGEST_KEPT) X(DIGEST_LEARNED_BY_LEASES) \
+    X(WRITER_SHOWN) X(PARENT_REPLACED) X(PARENT_MISSING) X(LISTING_CONTINUED) \
+    X(UNION_CHECKED) X(ABSENCE_CHECKED) X(SERVER_LEFT) X(LOAD_AFTER_IDLING)
 /* clang-format on */
 #define AS_CONSTANT(name) name,
 
 /* What the schedules must reach between them. */
-enum event { EVENTS(AS_CONSTANT) EVENT_COUNT };
+enum event { FILE_EVENTS(AS_CONSTANT) TREE_EVENTS(AS_CONSTANT) EVENT_COUNT };
+#define FIRST_TREE_EVENT LOAD_COMPLETED
 
-/* One version of a file on one server. Its version hash holds its index among the world's. */
+/* One version of a file, or a directory or a link, on one server. Its version hash holds its index
+ * among the world's. */
 struct copy {
     struct server *server;
-    unsigned file;
+    enum name name;
+    uint32_t mode;
+    unsigned inode;
+    uint64_t named_us; /* since when its directory has had something of its kind under its name */
+    struct copy *entries[NAMES]; /* a directory's */
+    enum name revision;          /* a link leads to the directory of this name in /revisions */
+
+    uint64_t size;
     uint8_t editions[MAX_EXTENTS]; /* two extents have the same bytes if these are equal; never 0 */
     unsigned silent_extents;       /* a bit for each that has SILENT_EDITION instead */
     time_t modified;
     bool digest_known;
-    bool changed; /* it was replaced, overwritten or touched */
-    int refusal;  /* the errno that its leases get since, or 0 */
+    bool has_writer;
+    unsigned leased_extents; /* a bit for each */
+    bool changed;            /* it was replaced, overwritten or touched */
+    int refusal;             /* the errno that its leases get since, or 0 */
 };
 
 enum disk { DISK_WORKS, DISK_SLOW, DISK_HANGS, DISK_FAILS };
@@ -57,7 +108,9 @@ struct server {
     struct rfs_list transfers;
     uint64_t last_arrival_us;
 
-    struct copy *named[FILES];
+    struct copy *root;
+    bool released; /* it sends no inodes and no flags, and ignores an expected parent */
+    unsigned page_entries;
     struct rfs_list name_requests;
     struct rfs_list handles;
     struct rfs_list leases;
@@ -68,12 +121,19 @@ struct server {
     bool corrupts;
     bool suspect;
     bool spared; /* it keeps its connection, its links and its disk throughout this round */
+    bool left;   /* the client no longer has it among its servers */
+    uint64_t troubled_us; /* when it was last healed; RFS_NEVER while it is harmed */
 };
 
 /* What the readers have been given of one node. */
 struct history {
     const struct copy *origin;
-    bool found_elsewhere;          /* a look-up has found another copy under its name */
+    const struct copy *digested; /* the origin when the client learned a digest */
+    uint64_t seen_us;            /* when the kernel last got the node */
+    bool opened;
+    bool unprovable;      /* an open was stale after a chmod, on a released or a troubled server */
+    unsigned pages;       /* a bit for each extent that the kernel has cached */
+    bool found_elsewhere; /* a look-up has found another copy under its name */
     uint8_t editions[MAX_EXTENTS]; /* 0 for an extent that nobody has read */
 };
 
@@ -96,8 +156,31 @@ struct reader {
     char *memory;
 };
 
+/* The files of a model's directory at one moment. The size of an absent one is 0. */
+struct contents {
+    uint64_t sizes[FILE_NAMES];
+    uint8_t editions[FILE_NAMES][MAX_EXTENTS];
+};
+
+/* The paths from which a model is loaded. */
+enum place { PLACE_MODEL, PLACE_LINK, PLACE_FIRST_REVISION, PLACES = 2 + REVISIONS };
+
+/* What one load has been given. */
+struct load {
+    bool running;
+    enum place place;
+    uint64_t started_us;
+    uint64_t failovers;  /* the world's count at its start */
+    bool met_change;     /* a directory that it may have been reading has changed */
+    bool mixed;          /* no one revision fits it */
+    unsigned seen_names; /* a bit for each */
+    struct contents got; /* with the largest size that each name had, and 0 for unread extents */
+    uint64_t least_sizes[FILE_NAMES];
+};
+
 struct world {
     uint64_t seed;
+    bool is_replay;
     uint64_t random;
     uint64_t now_us;
     uint64_t *counts;                /* by enum event */
@@ -108,8 +191,10 @@ struct world {
     struct rfs_client *client;
     struct rfs_observer observer;
 
-    uint64_t sizes[FILES];
-    bool silently_overwritten[FILES];
+    uint64_t second; /* the one that `messages` were sent in */
+    unsigned messages;
+
+    bool silently_overwritten[FILE_NAMES];
     struct copy copies[MAX_COPIES];
     size_t copy_count;
     struct server servers[MAX_SERVERS];
@@ -118,6 +203,11 @@ struct world {
     struct history histories[MAX_NODES]; /* by node id */
     struct reader readers[MAX_READERS];
     size_t reader_count;
+    /* The servers have the same tree or parts of it, only modes change, and one is spared. */
+    bool alike;
+    bool may_have_expired; /* a model, since a server has left or the loaders have idled */
+    bool lagging;          /* some server began with only a part */
+    struct load loads[MAX_LOADERS];
     bool draining; /* readers finish what they do, close their files and put their nodes */
 };
 
@@ -125,6 +215,8 @@ extern struct world world;
 
 /* world.c */
 #define REQUIRE(condition) ((condition) ? (void)0 : world_fail(__FILE__, __LINE__, #condition))
+/* Adds a line to the client's log, in a replay. */
+#define TRACE(...) (world.is_replay ? rfs_log(__VA_ARGS__) : (void)0)
 _Noreturn void world_fail(const char *file, int line, const char *what);
 uint64_t world_below(uint64_t limit);
 bool world_one_in(uint64_t odds);
@@ -144,6 +236,39 @@ void peer_connect(struct server *server, bool resume);
 void peer_disconnect(struct server *server);
 void peer_set_path(struct server *server, bool has_path);
 
+/* schedule.c */
+void schedule_create_client(uint64_t timeout_us);
+void schedule_heal(struct server *server);
+void schedule_kill(struct server *server);
+void schedule_harm(struct server *server);
+/* Waits for the time between two disturbances. */
+void schedule_pause(void);
+
+/* files.c and tree.c: each runs one schedule, up to the client's destruction. */
+void files_run(void);
+void tree_run(void);
+
+/* store.c */
+const char *store_text_of(enum name name);
+enum name store_name_of(const char *text);
+struct path store_parse(const char *text);
+/* Puts a copy of `model` in the directory, which is NULL for the root. It is a new inode unless the
+ * model has one. */
+struct copy *store_put(struct server *server, struct copy *directory, const struct copy *model);
+struct copy *store_make_directory(struct server *server, struct copy *directory, enum name name);
+/* Gives the file a successor under its name, as `next` describes it. `refusal` is for the leases of
+ * the old version, and 0 if the successor is another inode. */
+struct copy *store_change(struct copy *directory, const struct copy *next, int refusal);
+/* What the path leads to, or NULL. A link at its end is followed only with `follow`. */
+struct copy *store_find(const struct server *server, const struct path *path, bool follow);
+/* Counting from 1, as its port does. */
+int store_number_of(const struct server *server);
+/* Shows the server's tree in a replay. */
+void store_trace(const struct server *server);
+struct rfs_hash store_version_of(const struct copy *copy);
+/* The copy with that version, or NULL. */
+struct copy *store_copy_with(const struct rfs_hash *version);
+
 /* server.c */
 void server_init(struct server *server);
 void server_receive(struct server *server, enum rfs_message type, uint64_t id,
@@ -151,10 +276,6 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
 void server_join(struct server *server, bool resumed);
 void server_end_session(struct server *server);
 void server_set_disk(struct server *server, enum disk disk);
-/* Puts a copy of `model` under its file's name. */
-struct copy *server_publish(struct server *server, const struct copy *model);
-/* The copy with that version, or NULL. */
-struct copy *server_copy_with(const struct rfs_hash *version);
 /* Gives the stamp that a READ of block 0 brings under this lease, which the server must hold. */
 uint64_t server_leased_stamp(const struct server *server, uint64_t lease_id);
 void server_require_nothing_held(const struct server *server);
@@ -162,10 +283,43 @@ void server_require_nothing_held(const struct server *server);
 /* reader.c */
 void reader_start(struct reader *reader);
 
+/* loader.c */
+void loaders_start(void);
+bool loaders_are_idle(void);
+
+/* kernel.c: the names that the kernel has cached. Each holds its node. */
+/* With `fresh`, only a name that need not be looked up again. */
+struct rfs_node *kernel_find(const struct rfs_node *parent, enum name name, bool fresh);
+/* Takes the answer to a look-up, which is NULL if it failed. */
+void kernel_enter(const struct rfs_node *parent, enum name name, struct rfs_node *node);
+void kernel_forget(unsigned one_in);
+
+/* reference.c */
+void reference_start(void);
+struct path reference_path_of(enum place place);
+/* Call it after each change to the server's tree. */
+void reference_note_change(const struct server *server);
+void reference_note_departure(void);
+void reference_begin_load(struct load *load, enum place place);
+void reference_end_load(struct load *load, int result);
+/* A size of 0 says that the name is absent. */
+void reference_note_size(struct load *load, enum name name, uint64_t size);
+void reference_note_bytes(struct load *load, enum name name, uint64_t extent, uint8_t edition);
+/* These judge an answer to a request that was made at `asked_us`. `names` has a bit for each. */
+void reference_check_absence(const struct rfs_node *directory, enum name name, uint64_t asked_us);
+void reference_check_listing(const struct rfs_node *directory, unsigned names, uint64_t asked_us);
+/* Whether only servers that have been in trouble since that time have the directory. */
+bool reference_is_out_of_reach(const struct rfs_node *directory, uint64_t since_us);
+/* How many servers have been harmed since that time, or have left. */
+unsigned reference_count_troubled(uint64_t since_us);
+/* Whether all servers have worked, and none has changed, since well before that time. */
+bool reference_is_quiet_since(uint64_t since_us);
+
 /* oracle.c */
 /* Each block starts with 8 bytes that say what it is: this stamp plus the block's number. */
 uint64_t oracle_stamp(unsigned file, uint64_t extent, uint8_t edition);
 void oracle_start(void);
+struct history *oracle_history_of(const struct rfs_node *node);
 void oracle_note_node(const struct rfs_node *node);
 void oracle_note_read(struct reader *reader);
 void oracle_check_bytes(const struct rfs_read *read);
@@ -173,6 +327,8 @@ void oracle_check_look_up_error(int result);
 void oracle_check_error(const struct reader *reader, int result);
 /* The buffer that the transfer writes to, which must be pinned and must expect its blocks. */
 const struct rfs_buffer *oracle_target_of(const struct rfs_transfer *transfer);
+/* Nodes do not count, since the client retains some. */
 void oracle_require_nothing_held(void);
+void oracle_require_no_nodes(void);
 
 #endif
