@@ -139,8 +139,13 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
 
     if (!answer->listing && (answer->listing = rfs_listing_create(&answer->server)))
         answer->listing->asked_us = answer->asked_us;
-    result = answer->listing ? rfs_listing_add_page(answer->listing, page, &answer->cookie, &error)
-                             : rfs_fail_memory(&error);
+    if (!answer->listing) {
+        rfs_fail_memory(&error);
+        rfs_error_report(&error);
+        fail(answer, &error);
+        return;
+    }
+    result = rfs_listing_add_page(answer->listing, page, &answer->cookie, &error);
     if (result == -ESTALE) {
         /* The next tick asks from the start. */
         drop_listing(answer);
