@@ -52,13 +52,14 @@ static void make_revisions(void)
         if (name != NAME_UNSHARDED || world_one_in(4))
             make_file(&revisions[0], name, 1);
     }
-    for (uint8_t i = 1; i < REVISIONS; i++) {
+    for (size_t i = 1; i < REVISIONS; i++) {
+        uint8_t edition = (uint8_t)(i + 1);
         enum name other = NAME_SHARD_2 + (enum name)world_below(3);
 
         revisions[i] = revisions[0];
-        make_fine_tune(&revisions[i], i + 1);
+        make_fine_tune(&revisions[i], edition);
         if (world_one_in(4))
-            make_file(&revisions[i], other, i + 1);
+            make_file(&revisions[i], other, edition);
         if (world_one_in(6)) {
             revisions[i].sizes[other] = 0;
             memset(revisions[i].editions[other], 0, MAX_EXTENTS);
@@ -358,8 +359,8 @@ void tree_run(void)
         run_round();
     }
     kernel_forget(1);
-    /* Otherwise the client is destroyed in the midst of its faults. */
-    if (world_one_in(2))
+    /* Idling is slow to simulate, so most clients are destroyed in the midst of their faults. */
+    if (!world_one_in(6))
         return;
     idle();
     /* A model's file may be retained once more, just before its directory's time is over. */
