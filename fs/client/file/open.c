@@ -4,6 +4,8 @@
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/named_copy.h"
 #include "fs/client/names/model.h"
+#include "fs/client/names/saved.h"
+#include "fs/client/names/stuck.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -192,6 +194,9 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
         return 0;
     if (summary->origin_lacks_it)
         return summary->origin_may_have_it && may_fail_over ? -EAGAIN : -ESTALE;
+    /* The disk cache has a warmed file, so its open need not wait for disks that hang. */
+    if (!rfs_working_replicas(file->node->parent) && rfs_saved_describes(file->node))
+        return result_without_a_source(file, summary);
     if (model_of(file) ? summary->origin_asking : summary->asking || may_fail_over)
         return -EAGAIN;
     return result_without_a_source(file, summary);

@@ -59,8 +59,8 @@ static void advance_listing(struct rfs_query *query)
             rfs_query_finish(query, 0);
         else
             rfs_query_wait(query);
-    } else if (!(rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory)) &&
-               rfs_saved_covers(directory, "") && remember_at_once(query)) {
+    } else if (!rfs_working_replicas(directory) && rfs_saved_covers(directory, "") &&
+               remember_at_once(query)) {
         rfs_query_finish(query, 0);
     } else {
         rfs_survey_start(directory, true);

@@ -110,10 +110,9 @@ static bool remember_child(struct rfs_query *query)
 static bool is_absent_offline(const struct rfs_query *query, enum rfs_model_state state)
 {
     struct rfs_node *directory = query->subject;
-    uint64_t working =
-        rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory);
 
-    if (working && !(state == RFS_MODEL_AWAY && directory->directory->model->stranded))
+    if (rfs_working_replicas(directory) &&
+        !(state == RFS_MODEL_AWAY && directory->directory->model->stranded))
         return false;
     return !rfs_node_child(directory, query->name) && rfs_saved_lacks(directory, query->name);
 }

@@ -45,6 +45,11 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     free(probe);
 }
 
+uint64_t rfs_working_replicas(const struct rfs_node *directory)
+{
+    return rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory);
+}
+
 void rfs_stuck_probe(struct rfs_node *directory, struct rfs_replica *replica)
 {
     struct rfs_stuck_probes *probes = directory->client->probes;

@@ -28,6 +28,8 @@ void rfs_stuck_init(struct rfs_stuck_probes *probes);
 void rfs_stuck_probe(struct rfs_node *directory, struct rfs_replica *replica);
 /* A bit for each replica that is stuck at the directory, by number. */
 uint64_t rfs_stuck_replicas(const struct rfs_node *directory);
+/* The same, for each that is up and not stuck there. */
+uint64_t rfs_working_replicas(const struct rfs_node *directory);
 
 /* Sends a request whose body begins with the path of `name` in the directory, or of the directory
  * itself for NULL. `more` follows, unless it is NULL. Returns 0 or -ENAMETOOLONG. */

@@ -33,8 +33,8 @@ class Node:
         self.cache.control(self.mount, "warm", *["--pin"] * pin, *map(self.mount.path, names))
 
     def link(self, name, target):
-        self.server.machine.call(os.symlink, target, self.server.path("new"))
-        self.server.machine.call(os.rename, self.server.path("new"), self.server.path(name))
+        self.server.machine.call(os.symlink, target, self.server.path(".link"))
+        self.server.machine.call(os.rename, self.server.path(".link"), self.server.path(name))
 
     def lose_servers(self):
         for server in self.servers:
@@ -48,6 +48,11 @@ class Node:
         before = self.servers_up()
         self.cluster.restart(server)
         wait_until("it is back", lambda: self.servers_up() > before)
+
+    def forget_identity(self):
+        """A server's identity comes from its host's name, among other things."""
+        script = 'hostname reborn && exec "$@"'
+        self.server.process.command[:0] = ["unshare", "--uts", "sh", "-c", script, "sh"]
 
     def start_mount(self, *servers, **options):
         options = self.cache.options() | self.options | options
@@ -166,16 +171,49 @@ def test_a_load_does_not_continue_on_a_lagging_replica(cluster):
     wait_until("no spare is left", lambda: node.error_of("llama/none") == errno.ENOENT)
 
 
+def test_a_published_name_follows_its_own_store_alone(cluster):
+    NEW.at("new").write(cluster, "first")
+    for root in "first", "second":
+        OLD.at("old").write(cluster, root)
+        cluster.site.server.call(os.symlink, "old", f"{cluster.root(root)}/llama")
+    node = Node(cluster, "first", "second")
+    node.link("llama", "new")
+    node.warm("llama")
+    node.reboot_in_an_outage()
+    node.mount.read_all(NEW.shards[0])
+    node.regain(node.servers[1])
+    node.load(NEW)
+    node.link("llama", "old")
+    node.regain(node.server)
+    node.load(OLD)
+
+
+def test_a_replaced_store_is_believed_while_another_was_never_reached(cluster):
+    OLD.write(cluster, "first")
+    node = Node(cluster, "first", "second")
+    node.warm("llama")
+    node.reboot_in_an_outage()
+    node.load(OLD)
+    node.forget_identity()
+    NEW.write(cluster, "first")
+    node.regain(node.server)
+    node.load(NEW)
+
+
 def test_a_store_with_a_new_identity(cluster, node):
     node.lose_servers()
-    flag = next(word for word in node.server.process.command if word.startswith("--state-dir"))
-    node.server.machine.call(shutil.rmtree, flag.partition("=")[2])
+    node.forget_identity()
     node.remount()
     node.regain(node.server)
     for file in OLD.files:
         assert node.error_of(file.name) == 0
     node.lose_servers()
     node.load(OLD)
+    node.remount()
+    node.load(OLD)
+    node.regain(node.server)
+    node.load(OLD)
+    assert node.mount.stats()["bytes"]["remote"] == 0
 
 
 def test_names_that_do_not_resolve_and_silent_servers(node):

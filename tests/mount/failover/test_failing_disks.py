@@ -6,11 +6,13 @@ import time
 
 import pytest
 
+from rig.caches import Cache
 from rig.cluster import program
 from rig.machine import finish
 from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, meddling
 from rig.remote.content import KIB, MIB, File
+from rig.revisions import Revision
 from rig.speaker import Message, Speaker, lease_request, open_request, text
 from rig.waiting import wait_until
 
@@ -348,3 +350,18 @@ def test_lone_failing_disk_gives_errors_and_no_digest_until_it_is_mended(cluster
     wait_until("it reads again", lambda: not opened.start_reading(opened.whole()).exception())
     assert opened.read_all() == FILE.size
     assert not server.process.terminate()
+
+
+def test_a_warmed_model_loads_while_the_only_disk_hangs(cluster, disk):
+    revision = Revision(1).write(cluster, "platter")
+    cache = Cache(cluster)
+    server = disk.serve()
+    mount = cache.mount(server, attr_timeout=0)
+    cache.control(mount, "warm", mount.path(revision.directory))
+    server.process.kill()
+    cluster.restart(server)
+    mount.wait_until_healthy()
+    disk.hang()
+    with pytest.raises(FileNotFoundError):
+        mount.machine.call(os.stat, mount.path("llama/adapter_config.json"))
+    revision.load(mount)

@@ -204,6 +204,29 @@ START_TEST(manifests_count_towards_the_size)
 }
 END_TEST
 
+START_TEST(names_of_several_records_outlast_a_restart)
+{
+    static uint8_t saved[100000];
+    struct rfs_cache_model model = {
+        .path = "/a", .target = "/a", .saved_names = saved, .saved_size = sizeof(saved)
+    };
+    struct rfs_cache_name empty_file = { .path = "/a/empty" };
+    struct rfs_cache_names names = { 0 };
+    struct rfs_error error;
+
+    for (size_t i = 0; i < sizeof(saved); i++)
+        saved[i] = (uint8_t)(i % 251);
+    rfs_list_init(&model.names);
+    rfs_list_append(&model.names, &empty_file.in_model);
+    ck_assert_int_eq(rfs_cache_record(cache, &model, true, &error), 0);
+    cache_restart();
+    ck_assert(rfs_cache_next_names(cache, &names) && names.pinned);
+    ck_assert_uint_eq(names.size, sizeof(saved));
+    ck_assert_mem_eq(names.data, saved, sizeof(saved));
+    ck_assert(!rfs_cache_next_names(cache, &names));
+}
+END_TEST
+
 RFS_TESTS(cache_manifest)
 {
     tcase_add_checked_fixture(tests, cache_set_up, cache_tear_down);
@@ -211,6 +234,7 @@ RFS_TESTS(cache_manifest)
     tcase_add_test(tests, pins_follow_a_merge_of_more_files_than_an_entry_has_identities);
     tcase_add_loop_test(tests, the_manifests_overrule_the_catalog, 0, 2);
     tcase_add_loop_test(tests, entries_keep_their_pins_when_the_manifests_are_lost, 0, 3);
+    tcase_add_test(tests, names_of_several_records_outlast_a_restart);
     tcase_add_test(tests, records_of_other_kinds_are_skipped);
     tcase_add_test(tests, a_write_that_fails_is_reported_and_leaves_the_old_manifests);
     tcase_add_test(tests, manifests_count_towards_the_size);
