@@ -116,8 +116,7 @@ static void release_unused(struct rfs_timer *timer)
             rfs_node_retain(node);
             continue;
         }
-        rfs_list_remove(&node->in_retained);
-        rfs_node_put(node, 1);
+        rfs_node_put(RFS_LIST_POP(&nodes->retained, struct rfs_node, in_retained), 1);
     }
     if (node)
         rfs_timer_start(node->client->loop, timer, node->used_us + RFS_RETENTION_US);
