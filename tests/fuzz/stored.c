@@ -1,15 +1,19 @@
-/* What is kept on disks: the cache's catalog, manifests and sums, under a running cache, and digest
- * records.
+/* What is kept on disks: the cache's catalog, manifests and sums, under a running cache, the names
+ * in a manifest, under a client that no server answers, and digest records.
  *
  * Damage fails the seals at once, so the input may also have its records sealed for it.
  */
 #include "common/process.h"
 #include "fs/cache/cache.h"
 #include "fs/cache/index/catalog.h"
+#include "fs/client/client.h"
+#include "fs/client/fill/caching.h"
+#include "fs/client/fill/offline.h"
 #include "server/backend/digest_store.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/world.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +23,8 @@
 
 enum { MAX_RECORDS = 4, MAX_STEPS = 12, SEALED = 1, TRUE_SUMS = 2, FILLER = 0xa5 };
 
+enum { NAMES_MODE = 0xff, MAX_MODELS = 3, MAX_VISITS = 32 };
+
 struct content {
     uint64_t id;
     struct rfs_cache_key key;
@@ -26,6 +32,7 @@ struct content {
 
 static _Alignas(RFS_DISK_BLOCK) uint8_t buffer[RFS_EXTENT_SIZE];
 static bool finished;
+static int query_result;
 
 static void load_digest(struct rfs_decoder *input)
 {
@@ -216,13 +223,107 @@ static void run_cache(struct rfs_decoder *input, size_t count)
     rfs_cache_destroy(cache);
 }
 
+/* The input has all that follows the format and the source, which must be the client's. */
+static void record_names(struct rfs_client *client, const char *path, struct rfs_decoder input)
+{
+    enum { HEADER_SIZE = 1 + sizeof(struct rfs_hash) };
+    struct rfs_cache_model model = { .path = path, .target = path };
+    struct rfs_cache_name empty_file = { .path = path };
+    struct rfs_name_walk walk = { 0 };
+    struct rfs_error error;
+    uint8_t *names;
+
+    rfs_name_walk_init(&walk, client);
+    names = rfs_offline_encode(&walk, &model.saved_size);
+    rfs_name_walk_finish(&walk);
+    model.saved_size = HEADER_SIZE + input.left;
+    names = realloc(names, model.saved_size);
+    REQUIRE(names);
+    rfs_get_bytes(&input, names + HEADER_SIZE, input.left);
+    model.saved_names = names;
+    rfs_list_init(&model.names);
+    rfs_list_append(&model.names, &empty_file.in_model);
+    REQUIRE(rfs_cache_record(rfs_caching_cache(client), &model, true, &error) == 0);
+    free(names);
+}
+
+static void answered(struct rfs_query *query, int result)
+{
+    (void)query;
+    query_result = result;
+    finished = true;
+}
+
+/* Lists directories and looks their entries up, breadth first. Takes the reference to `root`. */
+static void visit_names(struct rfs_node *root)
+{
+    struct rfs_node *nodes[MAX_VISITS] = { root };
+    struct rfs_lookup_result entry;
+    size_t count = 1;
+
+    for (size_t i = 0; i < count; i++) {
+        struct rfs_query list = { .done = answered };
+
+        if (!nodes[i]->directory)
+            continue;
+        rfs_query_list(&list, nodes[i]);
+        await(true);
+        if (query_result)
+            continue;
+        for (size_t j = 0; j < list.listing->count && count < MAX_VISITS; j++) {
+            struct rfs_query look_up = { .done = answered };
+
+            rfs_listing_entry(list.listing, j, &entry);
+            REQUIRE(rfs_name_valid(entry.name));
+            rfs_query_look_up(&look_up, nodes[i], entry.name);
+            await(true);
+            REQUIRE(query_result != -ENOENT);
+            if (query_result == 0)
+                nodes[count++] = look_up.node;
+        }
+        rfs_listing_put(list.listing);
+    }
+    while (count)
+        rfs_node_put(nodes[--count], 1);
+}
+
+static void serve_names(struct rfs_decoder *input)
+{
+    static const char *const paths[MAX_MODELS] = { "/a", "/b", "/c" };
+    static const char *const options[][2] = {
+        { "transport", "tcp" },   { "memory", "4M" },     { "timeout", "1s" },
+        { "cache_dir", "cache" }, { "cache_size", "1M" },
+    };
+    static const bool never = false;
+    struct rfs_client_settings settings = { 0 };
+    struct rfs_client *client;
+    struct rfs_error error;
+
+    fuzz_remove_tree("cache");
+    REQUIRE(rfs_make_directories("cache") == 0);
+    rfs_options_preset(rfs_client_options, &settings);
+    for (size_t i = 0; i < RFS_COUNT_OF(options); i++)
+        REQUIRE(
+            !rfs_options_set(rfs_client_options, &settings, options[i][0], options[i][1], &error));
+    REQUIRE(rfs_client_parse_source(&settings, "127.0.0.1:1:/m", &error) == 0);
+    REQUIRE(rfs_client_create(world_loop, &settings, &client, &error) == 0);
+    for (size_t i = 0; i < MAX_MODELS && input->left; i++)
+        record_names(client, paths[i], fuzz_take(input, rfs_get_u16(input)));
+    if (rfs_client_connect(client, &never, &error) == 0)
+        visit_names(rfs_client_root(client));
+    rfs_client_destroy(client);
+}
+
 int fuzz_stored(const uint8_t *data, size_t size)
 {
     struct rfs_decoder input = { .data = data, .left = size };
-    size_t record_count = rfs_get_u8(&input) % (MAX_RECORDS + 1);
+    unsigned mode = rfs_get_u8(&input);
+    size_t record_count = mode % (MAX_RECORDS + 1);
 
     world_start();
-    if (record_count)
+    if (mode == NAMES_MODE)
+        serve_names(&input);
+    else if (record_count)
         run_cache(&input, record_count);
     else
         load_digest(&input);
