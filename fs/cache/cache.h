@@ -55,6 +55,7 @@ struct rfs_cache_model {
     struct rfs_list names;
     const uint8_t *saved_names; /* for rfs_cache_next_names; the cache does not read them */
     size_t saved_size;
+    const struct rfs_cache_model *next; /* to be recorded with it, or NULL */
 };
 
 /* The names that were saved with a model. They last until the loop next turns. */
@@ -124,9 +125,9 @@ bool rfs_cache_hold(struct rfs_cache_entry *entry);
  * entry, and to no model. */
 void rfs_cache_pin(struct rfs_cache_entry *entry);
 
-/* Copies the model into a manifest (fs/cache/manifest/manifest.h), which with `pin` pins its files.
- */
-int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *model, bool pin,
+/* Copies each model into a manifest (fs/cache/manifest/manifest.h), which with `pin` pins its
+ * files. If it fails, it has recorded none. */
+int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *first, bool pin,
                      struct rfs_error *error);
 /* At most what a model or one of its files adds to the cache's size, with that much of paths. */
 uint64_t rfs_cache_record_size(size_t text_size);

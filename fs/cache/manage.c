@@ -83,6 +83,7 @@ static struct rfs_cache_tally choose(struct rfs_cache *cache, const struct rfs_c
 {
     struct rfs_cache_tally tally = { 0 };
 
+    cache->cursor = (struct rfs_cache_cursor){ 0 };
     if (rfs_manifests_prune(&cache->manifests))
         rfs_manifest_store_save(&cache->store);
     tally.matched_models = choose_manifests(&cache->manifests, choice);
@@ -134,24 +135,53 @@ static json_t *describe_manifest(const struct rfs_manifest *manifest)
                      "replaced", manifest->replaced);
 }
 
+static uint64_t hash_choice(const struct rfs_cache_choice *choice)
+{
+    const char *path = choice->path ? choice->path : "";
+    const uint64_t numbers[] = { choice->selection, choice->is_directory };
+    const struct rfs_hash parts[] = { rfs_hash_of(choice->name, strlen(choice->name)),
+                                      rfs_hash_of(path, strlen(path)),
+                                      rfs_hash_of(numbers, sizeof(numbers)) };
+    const struct rfs_hash hash = rfs_hash_of(parts, sizeof(parts));
+
+    return rfs_hash_key(&hash);
+}
+
+/* The last entry of the page before, if the files of the manifests are still chosen for it. */
+static struct rfs_content *resume(const struct rfs_cache *cache, uint64_t choice, uint64_t position)
+{
+    const struct rfs_cache_cursor *cursor = &cache->cursor;
+
+    if (!position || cursor->position != position || cursor->choice != choice ||
+        cursor->generation != cache->manifests.generation)
+        return NULL;
+    return rfs_content_by_id(&cache->index, cursor->content_id);
+}
+
 json_t *rfs_cache_list(struct rfs_cache *cache, const struct rfs_cache_choice *choice,
                        uint64_t *position, size_t max)
 {
     json_t *models = json_array();
     json_t *entries = json_array();
+    uint64_t choice_hash = hash_choice(choice);
+    struct rfs_content *content = resume(cache, choice_hash, *position);
     uint64_t end = *position + max;
-    uint64_t index = 0;
+    uint64_t index = content ? *position : 0;
     int failed = 0;
 
-    choose(cache, choice);
-    RFS_LIST_EACH (&cache->manifests.all, manifest, struct rfs_manifest, in_set) {
-        if (manifest->chosen && ++index > *position && index <= end)
-            failed |= json_array_append_new(models, describe_manifest(manifest));
+    if (!content) {
+        choose(cache, choice);
+        RFS_LIST_EACH (&cache->manifests.all, manifest, struct rfs_manifest, in_set) {
+            if (manifest->chosen && ++index > *position && index <= end)
+                failed |= json_array_append_new(models, describe_manifest(manifest));
+        }
     }
-    for (struct rfs_content *content = NULL;
-         (content = rfs_content_walk(&cache->index, content));) {
-        if (content->chosen && ++index > *position && index <= end)
-            failed |= json_array_append_new(entries, describe_content(content));
+    while (index <= end && (content = rfs_content_walk(&cache->index, content))) {
+        if (!is_chosen(content, choice) || ++index <= *position || index > end)
+            continue;
+        failed |= json_array_append_new(entries, describe_content(content));
+        cache->cursor = (struct rfs_cache_cursor){ choice_hash, index, cache->manifests.generation,
+                                                   content->id };
     }
     *position = index > end ? end : 0;
     if (!failed)

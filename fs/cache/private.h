@@ -12,6 +12,14 @@
 #include "fs/cache/io/write.h"
 #include "fs/cache/manifest/store.h"
 
+/* Where the latest page of a listing ended among the entries. Zero once another choice is made. */
+struct rfs_cache_cursor {
+    uint64_t choice; /* a hash of it */
+    uint64_t position;
+    uint64_t generation; /* of the manifests */
+    uint64_t content_id; /* of the page's last entry */
+};
+
 struct rfs_cache {
     struct rfs_cache_disk disk;
     struct rfs_cache_index index;
@@ -22,6 +30,7 @@ struct rfs_cache {
     struct rfs_cache_reader reader;
     struct rfs_cache_writer writer;
     struct rfs_verifier *verifier;
+    struct rfs_cache_cursor cursor;
     char path[];
 };
 

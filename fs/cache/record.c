@@ -27,28 +27,40 @@ static bool add_file(struct rfs_manifest *manifest, const struct rfs_cache_name 
     return true;
 }
 
-int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *model, bool pin,
-                     struct rfs_error *error)
+/* False without memory. */
+static bool add_manifest(struct rfs_list *all, const struct rfs_cache_model *model, bool pin)
 {
     struct rfs_manifest *manifest = rfs_manifest_create(model->path, model->target);
 
     if (!manifest)
-        return rfs_fail_memory(error);
-    if (!rfs_manifest_add_names(manifest, model->saved_names, model->saved_size)) {
-        rfs_manifest_destroy(manifest);
-        return rfs_fail_memory(error);
-    }
+        return false;
+    rfs_list_append(all, &manifest->in_set);
     RFS_LIST_EACH (&model->names, name, struct rfs_cache_name, in_model) {
-        if (!add_file(manifest, name, pin)) {
-            rfs_manifest_destroy(manifest);
+        if (!add_file(manifest, name, pin))
+            return false;
+    }
+    return rfs_manifest_add_names(manifest, model->saved_names, model->saved_size);
+}
+
+int rfs_cache_record(struct rfs_cache *cache, const struct rfs_cache_model *first, bool pin,
+                     struct rfs_error *error)
+{
+    struct rfs_list all;
+
+    assert(first);
+    rfs_list_init(&all);
+    for (const struct rfs_cache_model *model = first; model; model = model->next) {
+        if (!add_manifest(&all, model, pin)) {
+            rfs_manifest_destroy_all(&all);
             return rfs_fail_memory(error);
         }
     }
-    rfs_manifest_store_save(&cache->store);
-    if (rfs_manifests_add(&cache->manifests, manifest) && pin)
+    if (rfs_manifests_add(&cache->manifests, &all) == 0)
+        rfs_manifest_store_save(&cache->store);
+    else if (pin)
         return rfs_fail(error, RFS_CAPACITY, ENOSPC,
                         "cannot pin %s: too many files are pinned, so unpin something",
-                        model->path);
+                        first->path);
     return 0;
 }
 

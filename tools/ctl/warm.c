@@ -9,6 +9,7 @@
 #include "tools/ctl/core/screen.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -60,19 +61,35 @@ static bool add_route(const struct warm *warm, json_t *request, const char *path
     return true;
 }
 
+static json_t *ask_to_add(const struct warm *warm, const char *path, bool can_open,
+                          struct rfs_error *error)
+{
+    json_t *request = request_for(warm, "warm_add");
+
+    json_object_set_new(request, "can_open", json_boolean(can_open));
+    if (!*warm->model || add_route(warm, request, path))
+        return rfs_ctl_ask_about(warm->ctl, request, path, error);
+    json_decref(request);
+    rfs_fail_errno(error, RFS_IO, ENAMETOOLONG, "%s", path);
+    return NULL;
+}
+
 static int add_file(void *context, const char *path, uint64_t size, struct rfs_error *error)
 {
     struct warm *warm = context;
-    json_t *request = request_for(warm, "warm_add");
-    json_t *reply;
+    json_t *reply = ask_to_add(warm, path, true, error);
     bool understood;
 
     (void)size;
-    if (*warm->model && !add_route(warm, request, path)) {
-        json_decref(request);
-        return rfs_fail_errno(error, RFS_IO, ENAMETOOLONG, "%s", path);
+    if (json_is_true(json_object_get(reply, "needs_open"))) {
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+        json_decref(reply);
+        if (fd < 0)
+            return rfs_fail_errno(error, RFS_IO, errno, "cannot open %s", path);
+        close(fd);
+        reply = ask_to_add(warm, path, false, error);
     }
-    reply = rfs_ctl_ask_about(warm->ctl, request, path, error);
     if (!reply)
         return -error->code;
     warm->job = rfs_json_get_count(reply, "job");

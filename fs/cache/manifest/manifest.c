@@ -64,7 +64,7 @@ bool rfs_manifest_add_names(struct rfs_manifest *manifest, const uint8_t *names,
     return true;
 }
 
-void rfs_manifest_destroy(struct rfs_manifest *manifest)
+static void destroy(struct rfs_manifest *manifest)
 {
     RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
         rfs_content_unlink(&file->link);
@@ -72,6 +72,13 @@ void rfs_manifest_destroy(struct rfs_manifest *manifest)
     }
     free(manifest->names);
     free(manifest);
+}
+
+void rfs_manifest_destroy_all(struct rfs_list *manifests)
+{
+    RFS_LIST_EACH (manifests, manifest, struct rfs_manifest, in_set)
+        destroy(manifest);
+    rfs_list_init(manifests);
 }
 
 static bool is_pinned(const struct rfs_manifest *manifest)
@@ -113,7 +120,7 @@ static void leave(struct rfs_manifests *set, struct rfs_manifest *manifest)
 static void drop(struct rfs_manifests *set, struct rfs_manifest *manifest)
 {
     leave(set, manifest);
-    rfs_manifest_destroy(manifest);
+    destroy(manifest);
 }
 
 static uint64_t text_key(const char *text)
@@ -133,16 +140,47 @@ static uint64_t fingerprint(const struct rfs_manifest *manifest)
     return sum;
 }
 
-/* Drops the oldest manifests without a pin until `bytes` more fit. Returns whether they do. */
-static bool make_room(struct rfs_manifests *set, uint64_t bytes)
+/* The next manifest in the set with this one's path, or the first for a NULL `earlier`. */
+static struct rfs_manifest *next_earlier(const struct rfs_manifests *set,
+                                         const struct rfs_manifest *manifest,
+                                         struct rfs_manifest *earlier)
+{
+    earlier = earlier ? RFS_TABLE_FIND_NEXT(earlier, struct rfs_manifest, by_path)
+                      : RFS_TABLE_FIND(&set->by_path, text_key(manifest->path), struct rfs_manifest,
+                                       by_path);
+    while (earlier && strcmp(earlier->path, manifest->path) != 0)
+        earlier = RFS_TABLE_FIND_NEXT(earlier, struct rfs_manifest, by_path);
+    return earlier;
+}
+
+/* Whether the new manifests fit beside the pinned ones that they leave. */
+static bool have_room(struct rfs_manifests *set, struct rfs_list *added)
+{
+    uint64_t bytes = 0;
+
+    RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set)
+        manifest->stays = is_pinned(manifest);
+    RFS_LIST_EACH (added, manifest, struct rfs_manifest, in_set) {
+        bytes += manifest->bytes;
+        if (!is_pinned(manifest))
+            continue;
+        for (struct rfs_manifest *earlier = NULL; (earlier = next_earlier(set, manifest, earlier));)
+            earlier->stays = false;
+    }
+    RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set)
+        bytes += manifest->stays ? manifest->bytes : 0;
+    return bytes <= RFS_MANIFESTS_LIMIT;
+}
+
+/* Drops the oldest manifests without a pin until the rest fit. */
+static void trim(struct rfs_manifests *set)
 {
     RFS_LIST_EACH (&set->all, manifest, struct rfs_manifest, in_set) {
-        if (set->bytes + bytes <= RFS_MANIFESTS_LIMIT)
+        if (set->bytes <= RFS_MANIFESTS_LIMIT)
             break;
         if (!is_pinned(manifest))
             drop(set, manifest);
     }
-    return set->bytes + bytes <= RFS_MANIFESTS_LIMIT;
 }
 
 /* Returns the pinned manifest that has the same files as the new one, or NULL. */
@@ -151,13 +189,10 @@ static struct rfs_manifest *replace_earlier(struct rfs_manifests *set,
 {
     bool pinned = is_pinned(manifest);
     struct rfs_manifest *equal = NULL;
-    struct rfs_manifest *next =
-        RFS_TABLE_FIND(&set->by_path, text_key(manifest->path), struct rfs_manifest, by_path);
+    struct rfs_manifest *next = next_earlier(set, manifest, NULL);
 
     for (struct rfs_manifest *earlier; (earlier = next);) {
-        next = RFS_TABLE_FIND_NEXT(earlier, struct rfs_manifest, by_path);
-        if (strcmp(earlier->path, manifest->path) != 0)
-            continue;
+        next = next_earlier(set, manifest, earlier);
         if (pinned || !is_pinned(earlier)) {
             drop(set, earlier);
         } else {
@@ -186,19 +221,14 @@ static void take_names(struct rfs_manifest *manifest, struct rfs_manifest *from)
     }
 }
 
-int rfs_manifests_add(struct rfs_manifests *set, struct rfs_manifest *manifest)
+static void join(struct rfs_manifests *set, struct rfs_manifest *manifest)
 {
-    struct rfs_manifest *equal;
+    struct rfs_manifest *equal = replace_earlier(set, manifest);
 
-    if (!make_room(set, manifest->bytes)) {
-        rfs_manifest_destroy(manifest);
-        return -ENOSPC;
-    }
-    equal = replace_earlier(set, manifest);
     if (equal) {
         leave(set, equal);
         take_names(equal, manifest);
-        rfs_manifest_destroy(manifest);
+        destroy(manifest);
         manifest = equal;
     }
     RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest) {
@@ -210,6 +240,18 @@ int rfs_manifests_add(struct rfs_manifests *set, struct rfs_manifest *manifest)
     set->bytes += manifest->bytes;
     rfs_list_append(&set->all, &manifest->in_set);
     rfs_table_insert(&set->by_path, &manifest->by_path, text_key(manifest->path));
+}
+
+int rfs_manifests_add(struct rfs_manifests *set, struct rfs_list *added)
+{
+    if (!have_room(set, added)) {
+        rfs_manifest_destroy_all(added);
+        return -ENOSPC;
+    }
+    for (struct rfs_manifest *manifest;
+         (manifest = RFS_LIST_POP(added, struct rfs_manifest, in_set));)
+        join(set, manifest);
+    trim(set);
     return 0;
 }
 

@@ -33,6 +33,7 @@ struct rfs_manifest {
     uint64_t bytes;     /* that its records take */
     bool replaced;      /* its path has been warmed again, so it lasts only while it is pinned */
     bool chosen;        /* manage.c's */
+    bool stays;         /* private */
     const char *target; /* where `path` led */
     char path[];
 };
@@ -56,17 +57,17 @@ struct rfs_manifest_file *rfs_manifest_add_file(struct rfs_manifest *manifest, c
                                                 const struct rfs_cache_key *key);
 /* Appends to its names, before it joins a set. False without memory. */
 bool rfs_manifest_add_names(struct rfs_manifest *manifest, const uint8_t *names, size_t size);
-/* For one that is in no set. */
-void rfs_manifest_destroy(struct rfs_manifest *manifest);
+/* For a list, by `in_set`, of manifests that are in no set. */
+void rfs_manifest_destroy_all(struct rfs_list *manifests);
 
 /* The most bytes that the record of a manifest or a file takes, with these paths or this name. */
 uint64_t rfs_manifest_record_size(size_t text_length);
 
-/* Takes the manifest, which replaces the earlier ones of its path. If it is pinned they lose their
- * pins. If it is not they keep them, and it is dropped when a pinned one has the same files, which
- * then gets its names.
- * Returns -ENOSPC, and drops it, if pinned manifests leave it no room. */
-int rfs_manifests_add(struct rfs_manifests *set, struct rfs_manifest *manifest);
+/* Takes the manifests off their list. Each replaces the earlier ones of its path. If it is pinned
+ * they lose their pins. If it is not they keep them, and it is dropped when a pinned one has the
+ * same files, which then gets its names.
+ * Returns -ENOSPC, drops them all and changes nothing, if pinned manifests leave them no room. */
+int rfs_manifests_add(struct rfs_manifests *set, struct rfs_list *added);
 /* Drops those without a pin that are replaced or have nothing cached. Returns whether it did. */
 bool rfs_manifests_prune(struct rfs_manifests *set);
 

@@ -18,7 +18,8 @@
 #define RETRY_US (10 * RFS_SECOND)
 
 enum { KIND_MANIFEST = 1, KIND_FILE = 2, KIND_NAMES = 3 };
-enum { FLAG_PINNED = 1 };
+enum { FLAG_PINNED = 1 };   /* of a file */
+enum { FLAG_REPLACED = 1 }; /* of a manifest */
 
 struct saving {
     struct rfs_meta_op op;
@@ -51,6 +52,7 @@ static void encode_manifest(struct rfs_encoder *encoder, const struct rfs_manife
     rfs_put_u8(encoder, KIND_MANIFEST);
     rfs_put_text(encoder, manifest->path);
     rfs_put_text(encoder, manifest->target);
+    rfs_put_u8(encoder, manifest->replaced ? FLAG_REPLACED : 0);
     rfs_end_record(encoder, record);
     RFS_LIST_EACH (&manifest->files, file, struct rfs_manifest_file, in_manifest)
         encode_file(encoder, file);
@@ -203,25 +205,32 @@ static int decode_file(struct rfs_cache_index *index, struct rfs_manifest *manif
     return 0;
 }
 
-static int decode_manifest(struct rfs_decoder *record, struct rfs_manifest **out)
+static int decode_manifest(struct rfs_decoder *record, struct rfs_list *all,
+                           struct rfs_manifest **out)
 {
     char path[PATH_MAX];
     char target[PATH_MAX];
 
     rfs_get_text(record, path, sizeof(path));
     rfs_get_text(record, target, sizeof(target));
-    *out = record->failed ? NULL : rfs_manifest_create(path, target);
     if (record->failed)
         return -EBADMSG;
-    return *out ? 0 : -ENOMEM;
+    *out = rfs_manifest_create(path, target);
+    if (!*out)
+        return -ENOMEM;
+    (*out)->replaced = record->left && rfs_get_u8(record) & FLAG_REPLACED;
+    rfs_list_append(all, &(*out)->in_set);
+    return 0;
 }
 
 static int decode(struct rfs_manifests *set, const uint8_t *data, size_t size)
 {
     struct rfs_decoder decoder = { .data = data, .left = size - rfs_min(size, SEAL_SIZE) };
     struct rfs_manifest *manifest = NULL;
+    struct rfs_list all;
     int result = 0;
 
+    rfs_list_init(&all);
     if (size < SEAL_SIZE ||
         memcmp(rfs_hash_of(data, decoder.left).bytes, data + decoder.left, SEAL_SIZE) != 0)
         return -EBADMSG;
@@ -236,14 +245,10 @@ static int decode(struct rfs_manifests *set, const uint8_t *data, size_t size)
         } else if (kind == KIND_NAMES && manifest) {
             result = rfs_manifest_add_names(manifest, record.data, record.left) ? 0 : -ENOMEM;
         } else if (kind == KIND_MANIFEST) {
-            if (manifest)
-                rfs_manifests_add(set, manifest);
-            result = decode_manifest(&record, &manifest);
+            result = decode_manifest(&record, &all, &manifest);
         }
     }
-    if (manifest)
-        rfs_manifests_add(set, manifest);
-    return result;
+    return rfs_manifests_add(set, &all) ? -EBADMSG : result;
 }
 
 static int read_file(struct rfs_manifest_store *store, int fd)
@@ -256,6 +261,8 @@ static int read_file(struct rfs_manifest_store *store, int fd)
 
     if (fstat(fd, &status))
         return -errno;
+    if ((uint64_t)status.st_size > RFS_MANIFESTS_LIMIT + SEAL_SIZE)
+        return -EBADMSG;
     store->file_bytes = rfs_disk_round((uint64_t)status.st_size);
     data = malloc((size_t)status.st_size + 1);
     if (!data)
@@ -272,7 +279,7 @@ int rfs_manifest_store_load(struct rfs_manifest_store *store, struct rfs_manifes
                             struct rfs_room *room, struct rfs_error *error)
 {
     const struct rfs_cache_disk *disk = set->index->disk;
-    int fd = openat(disk->directory.top, FILE_NAME, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(disk->directory.top, FILE_NAME, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     int result = fd < 0 ? -errno : 0;
 
     *store = (struct rfs_manifest_store){ .set = set, .room = room, .timer.fire = flush_now };

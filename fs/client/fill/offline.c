@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
+#include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
 
 #include <stdlib.h>
@@ -12,6 +13,8 @@
 
 enum { FORMAT = 1, FLAG_COMPLETE = 1 };
 enum { MAX_MODELS_SHOWN = 100 };
+/* The time to compare stamps grows with the cube of a model's files, if each was warmed singly. */
+enum { MAX_STAMPS = 512 };
 
 static struct rfs_hash identify_source(const struct rfs_client *client)
 {
@@ -22,6 +25,17 @@ static struct rfs_hash identify_source(const struct rfs_client *client)
     return rfs_hash_of(both, sizeof(both));
 }
 
+/* The listing of a model's directory of which only single files were warmed, or NULL. Its record
+ * has a stamp for each entry, which shows what else is of the same revision. */
+static const struct rfs_listing *stamped_files(const struct rfs_walked_name *name)
+{
+    const struct rfs_directory *directory = name->node->directory;
+    const struct rfs_listing *files =
+        directory && directory->model ? directory->model->files : NULL;
+
+    return files && !name->complete && files->count <= MAX_STAMPS ? files : NULL;
+}
+
 static size_t encoded_size(const struct rfs_name_walk *walk)
 {
     size_t size =
@@ -30,7 +44,9 @@ static size_t encoded_size(const struct rfs_name_walk *walk)
 
     RFS_LIST_EACH (&walk->all, name, struct rfs_walked_name, in_all) {
         const struct rfs_node *node = name->node;
+        const struct rfs_listing *files = stamped_files(name);
 
+        size += files ? files->count * sizeof(uint64_t) : 0;
         size += RFS_OFFLINE_FIELDS_SIZE + strlen(node->name) +
                 (node->target ? strlen(node->target) : 0);
     }
@@ -40,7 +56,9 @@ static size_t encoded_size(const struct rfs_name_walk *walk)
 static void encode_name(struct rfs_encoder *encoder, const struct rfs_walked_name *name)
 {
     const struct rfs_node *node = name->node;
+    const struct rfs_listing *files = stamped_files(name);
     size_t record = rfs_begin_record(encoder);
+    struct rfs_lookup_result seen;
 
     rfs_put_u32(encoder, name->parent ? name->parent->number : 0);
     rfs_put_u8(encoder, name->complete ? FLAG_COMPLETE : 0);
@@ -48,6 +66,10 @@ static void encode_name(struct rfs_encoder *encoder, const struct rfs_walked_nam
     rfs_put_attributes(encoder, &node->attributes, node->target ? node->target : "");
     rfs_put_hash(encoder, &node->server);
     rfs_put_hash(encoder, node->directory ? &node->directory->authority : &(struct rfs_hash){ 0 });
+    for (size_t i = 0; files && i < files->count; i++) {
+        rfs_listing_entry(files, i, &seen);
+        rfs_put_u64(encoder, rfs_saved_stamp(seen.name, &seen.attributes));
+    }
     rfs_end_record(encoder, record);
 }
 
@@ -94,7 +116,22 @@ static bool decode_header(const struct rfs_client *client, const struct rfs_cach
 struct decoded {
     struct rfs_saved_name *saved; /* NULL if it was left out */
     struct rfs_listing *listing;  /* of a complete directory */
+    bool other_revision;          /* its files do not belong with those that were saved before */
 };
+
+/* Files that were warmed at different times are served together only if the earlier ones were
+ * unchanged when the later were warmed. A model that was warmed whole stays, and of single files
+ * the earlier ones go. Returns whether the later ones are to be left out. */
+static bool compare_revisions(struct rfs_saved_name *directory, const struct rfs_decoder *stamps)
+{
+    if (!rfs_hash_known(&directory->authority))
+        return false;
+    if (directory->complete)
+        return !rfs_saved_is_within(directory, stamps);
+    if (stamps->left)
+        rfs_saved_keep_within(directory, stamps);
+    return false;
+}
 
 /* Returns false if the record is malformed, or without memory. */
 static bool decode_name(struct rfs_client *client, struct rfs_decoder *record, struct decoded *all,
@@ -119,16 +156,17 @@ static bool decode_name(struct rfs_client *client, struct rfs_decoder *record, s
         return false;
     if (parent && parent->listing && rfs_listing_add(parent->listing, &seen, &error))
         return false;
-    /* A file that was warmed singly may be of another revision than the rest of its model. */
-    if (parent && !parent->listing && parent->saved->complete &&
-        rfs_hash_known(&parent->saved->authority) && !S_ISDIR(seen.attributes.mode))
+    if (parent && parent->other_revision && !S_ISDIR(seen.attributes.mode))
         return true;
     saved = rfs_saved_add(client, parent ? parent->saved : NULL, &seen, complete);
     if (!saved)
         return false;
     if (complete || !saved->complete)
         saved->authority = authority;
-    all[number] = (struct decoded){ saved, complete ? rfs_listing_create(&seen.server) : NULL };
+    all[number] =
+        (struct decoded){ .saved = saved,
+                          .listing = complete ? rfs_listing_create(&seen.server) : NULL,
+                          .other_revision = !complete && compare_revisions(saved, record) };
     return !complete || all[number].listing;
 }
 

@@ -202,6 +202,53 @@ void rfs_saved_complete(struct rfs_saved_name *directory, struct rfs_listing *li
     directory->complete = true;
 }
 
+/* The times count and the version does not, as in is_same for a store with another identity. */
+uint64_t rfs_saved_stamp(const char *name, const struct rfs_attributes *attributes)
+{
+    uint8_t data[NAME_MAX + 2 + 5 * sizeof(uint64_t)];
+    struct rfs_encoder encoder = { .data = data, .size = sizeof(data) };
+    struct rfs_hash hash;
+
+    rfs_put_text(&encoder, name);
+    rfs_put_u64(&encoder, attributes->size);
+    rfs_put_u64(&encoder, (uint64_t)attributes->modified.tv_sec);
+    rfs_put_u64(&encoder, (uint64_t)attributes->modified.tv_nsec);
+    rfs_put_u64(&encoder, (uint64_t)attributes->changed.tv_sec);
+    rfs_put_u64(&encoder, (uint64_t)attributes->changed.tv_nsec);
+    hash = rfs_hash_of(data, encoder.used);
+    return rfs_get_u64(&(struct rfs_decoder){ .data = hash.bytes, .left = sizeof(hash.bytes) });
+}
+
+static bool is_within(const struct rfs_saved_name *entry, struct rfs_decoder stamps)
+{
+    uint64_t stamp = rfs_saved_stamp(entry->name, &entry->attributes);
+
+    if (S_ISDIR(entry->attributes.mode) || rfs_model_ignores(entry->name))
+        return true;
+    while (stamps.left >= sizeof(stamp)) {
+        if (rfs_get_u64(&stamps) == stamp)
+            return true;
+    }
+    return false;
+}
+
+bool rfs_saved_is_within(const struct rfs_saved_name *directory, const struct rfs_decoder *stamps)
+{
+    RFS_LIST_EACH (&directory->children, child, struct rfs_saved_name, in_parent) {
+        if (!is_within(child, *stamps))
+            return false;
+    }
+    return true;
+}
+
+void rfs_saved_keep_within(struct rfs_saved_name *directory, const struct rfs_decoder *stamps)
+{
+    RFS_LIST_EACH (&directory->children, child, struct rfs_saved_name, in_parent) {
+        if (!is_within(child, *stamps))
+            drop(child);
+    }
+}
+
 static void describe(const struct rfs_saved_name *entry, struct rfs_lookup_result *seen)
 {
     memcpy(seen->name, entry->name, strlen(entry->name) + 1);

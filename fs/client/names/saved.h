@@ -64,6 +64,11 @@ struct rfs_saved_name *rfs_saved_add(struct rfs_client *client, struct rfs_saved
                                      const struct rfs_lookup_result *seen, bool complete);
 /* Drops the directory's entries that the listing lacks, and makes it complete. */
 void rfs_saved_complete(struct rfs_saved_name *directory, struct rfs_listing *listing);
+/* Tells one state of a file from another. Stamps are kept on the disk. */
+uint64_t rfs_saved_stamp(const char *name, const struct rfs_attributes *attributes);
+/* Whether all of a model's files have one of the encoded stamps. The second drops the others. */
+bool rfs_saved_is_within(const struct rfs_saved_name *directory, const struct rfs_decoder *stamps);
+void rfs_saved_keep_within(struct rfs_saved_name *directory, const struct rfs_decoder *stamps);
 /* Sets a correction, as from the event `saved_name_corrected`. */
 void rfs_saved_correct(struct rfs_client *client, uint64_t key, uint8_t flags);
 

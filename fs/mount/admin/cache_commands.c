@@ -13,7 +13,7 @@ enum { ROWS_PER_PAGE = 1000 };
 struct change {
     struct rfs_cache_wait settle;
     struct rfs_control_call *call;
-    struct rfs_cache *cache; /* NULL unless the pins of models have changed */
+    struct rfs_cache *cache; /* NULL unless the manifests must reach the disk */
     json_t *reply;
 };
 
@@ -122,11 +122,27 @@ static struct rfs_warming *add_file(struct rfs_mount *mount, const json_t *reque
     return warming;
 }
 
-void rfs_command_warm_add(void *context, struct rfs_control_call *call, json_t *request)
+/* Whether the name has led to a copy that may have other bytes than the node. Only an open finds
+ * out, and only one through the kernel goes on to the new node. */
+static bool needs_open(const struct rfs_mount *mount, const json_t *request)
 {
     struct rfs_error error;
-    const struct rfs_warming *warming = add_file(context, request, &error);
+    const struct rfs_node *node =
+        need_mount(mount, &error) ? NULL : find_node(mount, request, &error);
 
+    return node && rfs_hash_known(&node->named.server);
+}
+
+void rfs_command_warm_add(void *context, struct rfs_control_call *call, json_t *request)
+{
+    const struct rfs_warming *warming;
+    struct rfs_error error;
+
+    if (json_is_true(json_object_get(request, "can_open")) && needs_open(context, request)) {
+        rfs_control_reply(call, json_pack("{s:b}", "needs_open", true));
+        return;
+    }
+    warming = add_file(context, request, &error);
     if (warming)
         rfs_control_reply(call,
                           json_pack("{s:o, s:b}", "job", rfs_count_json(rfs_warming_id(warming)),
@@ -286,7 +302,8 @@ static void change_committed(struct rfs_cache_wait *wait)
     free(change);
 }
 
-/* The answer waits for the disk, so that the caller finds the room free. */
+/* The answer waits for the disk, so that the caller finds the room free. An unpin that changes
+ * nothing may be the repetition of one that was not saved. */
 static void make_change(const struct rfs_mount *mount, struct rfs_control_call *call,
                         const json_t *request,
                         struct rfs_cache_tally (*act)(struct rfs_cache *cache,
@@ -307,7 +324,7 @@ static void make_change(const struct rfs_mount *mount, struct rfs_control_call *
     tally = act(cache, &chosen.choice);
     *change = (struct change){ .settle.done = change_committed,
                                .call = call,
-                               .cache = tally.files ? cache : NULL,
+                               .cache = act == rfs_cache_unpin ? cache : NULL,
                                .reply = tally_json(&tally) };
     if (!rfs_cache_commit(cache, &change->settle))
         change_committed(&change->settle);

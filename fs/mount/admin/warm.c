@@ -150,12 +150,15 @@ static void commit(struct rfs_warming *warming)
     struct rfs_cache *cache = rfs_caching_cache(warming->mount->client);
     bool pin = warming->mode == RFS_WARM_PIN;
 
+    if (warming->mode != RFS_WARM_CHECK &&
+        rfs_warm_models_record(&warming->models, cache, pin, &warming->error)) {
+        finish(warming);
+        return;
+    }
     for (struct item *item = NULL; pin && (item = item_after(warming, item));) {
         if (item->has_no_model)
             rfs_cache_pin(item->file.entry);
     }
-    if (warming->mode != RFS_WARM_CHECK)
-        rfs_warm_models_record(&warming->models, cache, pin, &warming->error);
     warming->stage = SETTLING;
     if (!rfs_cache_commit(cache, &warming->settle)) {
         rfs_fail_memory(&warming->error);

@@ -14,6 +14,7 @@ struct model {
     struct rfs_warm_models *models;
     struct rfs_list in_models;
     struct rfs_name_walk walk; /* zero until it begins */
+    uint8_t *saved_names;
     bool walks_target;
     char paths[];
 };
@@ -36,6 +37,7 @@ void rfs_warm_models_clear(struct rfs_warm_models *models)
         RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model)
             free(name);
         rfs_name_walk_finish(&model->walk);
+        free(model->saved_names);
         free(model);
     }
     rfs_warm_models_init(models);
@@ -135,11 +137,8 @@ bool rfs_warm_models_walk(struct rfs_warm_models *models, struct rfs_client *cli
     return start_walk(models, models->all.next, client);
 }
 
-static int record(struct model *model, struct rfs_cache *cache, bool pin, struct rfs_error *error)
+static int describe(struct model *model, struct rfs_error *error)
 {
-    uint8_t *names;
-    int result;
-
     /* A file gets another entry when it fails over, so only the last one counts. */
     RFS_LIST_EACH (&model->model.names, name, struct name, name.in_model) {
         name->name.entry = name->file ? name->file->entry : NULL;
@@ -147,21 +146,22 @@ static int record(struct model *model, struct rfs_cache *cache, bool pin, struct
             rfs_name_walk_include(&model->walk, name->file->node, error))
             return -error->code;
     }
-    names = rfs_offline_encode(&model->walk, &model->model.saved_size);
-    if (!names)
-        return rfs_fail_memory(error);
-    model->model.saved_names = names;
-    result = rfs_cache_record(cache, &model->model, pin, error);
-    free(names);
-    return result;
+    model->saved_names = rfs_offline_encode(&model->walk, &model->model.saved_size);
+    model->model.saved_names = model->saved_names;
+    return model->saved_names ? 0 : rfs_fail_memory(error);
 }
 
 int rfs_warm_models_record(const struct rfs_warm_models *models, struct rfs_cache *cache, bool pin,
                            struct rfs_error *error)
 {
+    const struct rfs_cache_model *first = NULL;
+    const struct rfs_cache_model **last = &first;
+
     RFS_LIST_EACH (&models->all, model, struct model, in_models) {
-        if (record(model, cache, pin, error))
+        if (describe(model, error))
             return -error->code;
+        *last = &model->model;
+        last = &model->model.next;
     }
-    return 0;
+    return first ? rfs_cache_record(cache, first, pin, error) : 0;
 }

@@ -29,7 +29,7 @@ int rfs_warm_models_add(struct rfs_warm_models *models, const struct rfs_warm_ro
 /* Finds each model's names, which are saved with it. Returns false if there is no model. Otherwise
  * `walked` runs once and never inside this call, unless the models are cleared first. */
 bool rfs_warm_models_walk(struct rfs_warm_models *models, struct rfs_client *client);
-/* Every file must be held, and the models walked. */
+/* Every file must be held, and the models walked. Call it once: it records all or none. */
 int rfs_warm_models_record(const struct rfs_warm_models *models, struct rfs_cache *cache, bool pin,
                            struct rfs_error *error);
 

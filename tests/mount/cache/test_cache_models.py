@@ -144,6 +144,17 @@ def test_models_outlast_a_worker_that_is_killed(hub):
     assert hub.pinned() == {"b", "shared"}
 
 
+def test_unpin_fails_until_it_is_saved(hub):
+    hub.do("warm --pin", "snapshots/a")
+    obstacle = f"{hub.cache.directory}/rdmafs-cache/manifests-1.new"
+    hub.mount.machine.call(os.mkdir, obstacle)
+    for _ in range(2):
+        status, output = hub.run("cache unpin", "snapshots/a")
+        assert (status, "may not outlast the mount" in output) == (1, True)
+    hub.mount.machine.call(os.rmdir, obstacle)
+    hub.do("cache unpin", "snapshots/a")
+
+
 def test_a_pin_without_a_model_is_its_entrys_own(hub):
     blob = hub.mount.open(hub.blobs["a"])
     node = hub.mount.machine.call(os.getxattr, hub.mount.path("blobs/a"), "system.rdmafs.node")

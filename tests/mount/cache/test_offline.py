@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from rig import admin
 from rig.caches import Cache
 from rig.remote.content import KIB, File
 from rig.restarts import kill_worker
@@ -16,6 +17,7 @@ from rig.waiting import wait_until
 pytestmark = pytest.mark.tcp_only
 
 OLD, NEW = Revision(1), Revision(2)
+METRICS = "127.0.0.1:9472"
 PROBED = ["adapter_config.json", "model.safetensors", "added_tokens.json", "chat_template.jinja"]
 
 
@@ -91,11 +93,14 @@ def node(cluster):
 
 
 def test_a_warmed_model_loads_in_an_outage(node):
+    node.remount(metrics=METRICS)
+    assert admin.scrape(node.mount.machine, METRICS)["rdmafs_mount_offline"] == 0
     assert node.mount.stats()["offline"] is False
     node.lose_servers()
     node.load(OLD)
     assert node.error_of("unknown") == errno.EIO
     assert node.mount.stats()["offline"] is True
+    assert admin.scrape(node.mount.machine, METRICS)["rdmafs_mount_offline"] == 1
     assert "offline: serving" in node.mount.process.log()
 
 
@@ -156,6 +161,38 @@ def test_what_a_server_has_changed_is_not_brought_back(cluster, node):
     assert node.error_of(OLD.shards[1].name, read) == node.error_of("gone") == errno.EIO
     assert node.error_of("grown/README.md") != errno.ENOENT
     assert node.error_of("grown/config.json") == 0
+
+
+def test_files_that_were_warmed_singly_do_not_mix_revisions(cluster):
+    OLD.write(cluster, "models")
+    node = Node(cluster)
+    node.warm(*(file.name for file in OLD.files))
+    cluster.publish(NEW.shards[0])
+    cluster.publish(NEW.shards[1])
+    node.warm(NEW.shards[0].name)
+    node.reboot_in_an_outage()
+    for file in NEW.shards[0], OLD.shards[2], OLD.config:
+        assert node.mount.read_all(file) == file.size
+    assert node.error_of(OLD.shards[1].name) == errno.EIO
+
+
+def test_a_file_joins_its_warmed_model_unless_that_has_changed(cluster, node):
+    added = cluster.publish(File("llama/generation_config.json", KIB))
+    node.warm(added.name)
+    NEW.write(cluster, "models")
+    node.warm(NEW.shards[0].name)
+    node.reboot_in_an_outage()
+    for file in added, *OLD.files:
+        assert node.mount.read_all(file) == file.size
+
+
+def test_a_rewrite_that_keeps_sizes_and_times_is_checked_and_warmed_anew(cluster, node):
+    NEW.write(cluster, "models")
+    status, output = cluster.control(node.mount, "warm", "--check", node.mount.path("llama"))
+    assert (status, "is missing" in output) == (1, True)
+    node.warm("llama")
+    node.reboot_in_an_outage()
+    node.load(NEW)
 
 
 def test_a_load_does_not_continue_on_a_lagging_replica(cluster):

@@ -1,10 +1,12 @@
 #include "common/text.h"
 #include "tests/unit/fs/cache/cache_fixture.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -227,6 +229,110 @@ START_TEST(names_of_several_records_outlast_a_restart)
 }
 END_TEST
 
+/* Pins a model of `mib` MiB at each path, all or none. They are not written to the disk. */
+static int pin_large(const char *first, const char *second, size_t mib)
+{
+    uint8_t *saved = calloc(mib, RFS_MIB);
+    struct rfs_cache_model models[2];
+    struct rfs_cache_name files[2];
+    struct rfs_error error;
+    int result;
+
+    for (size_t i = 0; i < 2; i++) {
+        const char *path = i ? second : first;
+
+        models[i] = (struct rfs_cache_model){
+            .path = path, .target = path, .saved_names = saved, .saved_size = mib * RFS_MIB
+        };
+        files[i] = (struct rfs_cache_name){ .path = path };
+        rfs_list_init(&models[i].names);
+        rfs_list_append(&models[i].names, &files[i].in_model);
+    }
+    models[0].next = second ? &models[1] : NULL;
+    result = rfs_cache_record(cache, models, true, &error);
+    free(saved);
+    return result;
+}
+
+START_TEST(a_model_that_is_pinned_again_counts_once)
+{
+    ck_assert_int_eq(pin_large("/a", NULL, 65), 0);
+    ck_assert_int_eq(pin_large("/a", NULL, 65), 0);
+    ck_assert_uint_eq(rfs_cache_unpin(cache, CHOOSE("/")).files, 1);
+}
+END_TEST
+
+START_TEST(models_that_do_not_fit_change_nothing)
+{
+    warm("/small", samples, 1, false);
+    ck_assert_int_eq(_i ? pin_large("/a", "/b", 65) : pin_large("/a", NULL, 129), -ENOSPC);
+    ck_assert_uint_eq(rfs_cache_unpin(cache, CHOOSE("/")).files, 0);
+    ck_assert_uint_eq(count_models(), 1);
+}
+END_TEST
+
+START_TEST(a_model_stays_replaced_without_its_successor)
+{
+    warm("/a", samples, 1, true);
+    warm("/a", samples + 1, 1, false);
+    ck_assert_uint_eq(count_pinned(), 1);
+    cache_restart();
+    ck_assert_uint_eq(rfs_cache_unpin(cache, CHOOSE("/a")).files, 1);
+    ck_assert_uint_eq(count_models(), 0);
+}
+END_TEST
+
+START_TEST(manifests_that_are_no_plausible_file_count_as_damaged)
+{
+    warm("/a", samples, 2, true);
+    cache_stop();
+    if (_i == 0) {
+        ck_assert_int_eq(truncate(path_of("manifests-1"), 1024 * RFS_GIB), 0);
+    } else {
+        ck_assert_int_eq(unlink(path_of("manifests-1")), 0);
+        ck_assert_int_eq(mkfifo(path_of("manifests-1"), 0600), 0);
+    }
+    cache_restart();
+    ck_assert_uint_eq(count_pinned(), 2);
+}
+END_TEST
+
+/* One row of the listing of `path`. Returns whether it is a model. */
+static bool list_row(const char *path, uint64_t *position, json_t *seen)
+{
+    json_t *page = rfs_cache_list(cache, CHOOSE(path), position, 1);
+    json_t *entry = json_array_get(json_object_get(page, "entries"), 0);
+
+    if (entry)
+        json_object_set_new(seen, json_string_value(json_object_get(entry, "id")), json_true());
+    json_decref(page);
+    return !entry;
+}
+
+START_TEST(a_listing_has_each_row_once_whatever_comes_between_its_pages)
+{
+    json_t *seen = json_object();
+    json_t *others = json_object();
+    uint64_t position = 0;
+    uint64_t other_position = 0;
+    unsigned models = 0;
+    unsigned rows = 0;
+
+    warm("/a", samples, 3, true);
+    warm("/b", samples, 1, true);
+    do {
+        models += list_row("/a", &position, seen);
+        if (++rows % 3 == (unsigned)_i)
+            list_row("/b", &other_position, others);
+    } while (position);
+    ck_assert_uint_eq(models, 1);
+    ck_assert_uint_eq(rows, 4);
+    ck_assert_uint_eq(json_object_size(seen), 3);
+    json_decref(seen);
+    json_decref(others);
+}
+END_TEST
+
 RFS_TESTS(cache_manifest)
 {
     tcase_add_checked_fixture(tests, cache_set_up, cache_tear_down);
@@ -238,4 +344,9 @@ RFS_TESTS(cache_manifest)
     tcase_add_test(tests, records_of_other_kinds_are_skipped);
     tcase_add_test(tests, a_write_that_fails_is_reported_and_leaves_the_old_manifests);
     tcase_add_test(tests, manifests_count_towards_the_size);
+    tcase_add_test(tests, a_model_that_is_pinned_again_counts_once);
+    tcase_add_loop_test(tests, models_that_do_not_fit_change_nothing, 0, 2);
+    tcase_add_test(tests, a_model_stays_replaced_without_its_successor);
+    tcase_add_loop_test(tests, manifests_that_are_no_plausible_file_count_as_damaged, 0, 2);
+    tcase_add_loop_test(tests, a_listing_has_each_row_once_whatever_comes_between_its_pages, 0, 4);
 }
