@@ -85,9 +85,9 @@ int renameat2(int from_directory, const char *from, int to_directory, const char
                                : NEXT(renameat2)(from_directory, from, to_directory, to, flags);
 }
 
-int remove(const char *path)
+int unlinkat(int directory, const char *name, int flags)
 {
-    return fails("remove", path) ? -1 : NEXT(remove)(path);
+    return fails("remove", name) ? -1 : NEXT(unlinkat)(directory, name, flags);
 }
 
 ssize_t write(int fd, const void *bytes, size_t length)

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "tools/ctl/copy/reader.h"
+#include "tools/ctl/core/files.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -86,7 +87,8 @@ int rfs_digest_await(struct rdmafs_file *file, uint64_t size, struct rfs_hash *d
 }
 
 /* Reads from `file`, or without one from `fd`. */
-static int read_digest(struct rdmafs_file *file, int fd, uint64_t size, struct rfs_hash *digest)
+static int read_digest(struct rdmafs_file *file, int fd, uint64_t size, int copy_fd,
+                       struct rfs_hash *digest)
 {
     struct rfs_hash *hashes = calloc(rfs_extent_count(size) + 1, sizeof(*hashes));
     void *buffer = malloc(rfs_clamp(size, 1, RFS_EXTENT_SIZE));
@@ -98,12 +100,14 @@ static int read_digest(struct rdmafs_file *file, int fd, uint64_t size, struct r
         int64_t got = file ? rdmafs_pread(file, buffer, length, offset)
                            : pread(fd, buffer, length, (off_t)offset);
 
-        if (got == length)
-            hashes[extent] = rfs_hash_of(buffer, length);
-        else if (got >= 0)
-            result = -ESTALE;
-        else
+        if (got < 0) {
             result = file ? (int)got : -errno;
+        } else if (got < length) {
+            result = -ESTALE;
+        } else {
+            hashes[extent] = rfs_hash_of(buffer, length);
+            result = copy_fd < 0 ? 0 : rfs_write_all(copy_fd, buffer, length);
+        }
     }
     if (result == 0)
         *digest = rfs_content_digest(hashes, size);
@@ -114,10 +118,10 @@ static int read_digest(struct rdmafs_file *file, int fd, uint64_t size, struct r
 
 int rfs_digest_read_remote(struct rdmafs_file *file, uint64_t size, struct rfs_hash *digest)
 {
-    return read_digest(file, -1, size, digest);
+    return read_digest(file, -1, size, -1, digest);
 }
 
-int rfs_digest_read_local(int fd, uint64_t size, struct rfs_hash *digest)
+int rfs_digest_read_local(int fd, uint64_t size, int copy_fd, struct rfs_hash *digest)
 {
-    return read_digest(NULL, fd, size, digest);
+    return read_digest(NULL, fd, size, copy_fd, digest);
 }

@@ -26,6 +26,7 @@ int rfs_digest_await(struct rdmafs_file *file, uint64_t size, struct rfs_hash *d
 
 /* These read the whole file, and return 0 or -errno: -ESTALE if it is shorter than `size`. */
 int rfs_digest_read_remote(struct rdmafs_file *file, uint64_t size, struct rfs_hash *digest);
-int rfs_digest_read_local(int fd, uint64_t size, struct rfs_hash *digest);
+/* Also writes the bytes to `copy_fd`, unless that is -1. */
+int rfs_digest_read_local(int fd, uint64_t size, int copy_fd, struct rfs_hash *digest);
 
 #endif

@@ -1,7 +1,9 @@
 #include "tools/ctl/publish/destination.h"
 
 #include "common/log.h"
+#include "common/reserved.h"
 #include "common/text.h"
+#include "tools/ctl/core/files.h"
 
 #include <assert.h>
 #include <dirent.h>
@@ -12,8 +14,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
-
-#define LOCK_NAME RFS_PRIVATE_PREFIX "-lock"
 
 enum { FORMAT = 1, ID_LENGTH = 2 * sizeof(struct rfs_hash) };
 
@@ -82,8 +82,7 @@ int rfs_destination_open(struct rfs_destination *destination, const char *path,
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strcmp(name, "/") == 0)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "DEST must end in the model's name, unlike '%s'", path);
-    if (strcmp(name, RFS_REVISIONS) == 0 ||
-        strncmp(name, RFS_PRIVATE_PREFIX, strlen(RFS_PRIVATE_PREFIX)) == 0)
+    if (strcmp(name, RFS_REVISIONS) == 0 || rfs_name_is_reserved(name))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "the name %s is reserved: choose another",
                         name);
     parent = dirname(copy);
@@ -108,7 +107,7 @@ void rfs_destination_close(struct rfs_destination *destination)
 {
     if (destination->lock_fd < 0)
         return;
-    unlink(rfs_destination_path(destination, LOCK_NAME).text);
+    unlink(rfs_destination_path(destination, RFS_PUBLISH_LOCK).text);
     close(destination->lock_fd);
     destination->lock_fd = -1;
 }
@@ -129,7 +128,7 @@ static bool is_leftover(const struct rfs_destination *destination, const char *n
     struct rfs_hash_text id;
 
     if (!is_id(name, "") && !is_id(name, ".json"))
-        return strncmp(name, RFS_WORK_PREFIX, strlen(RFS_WORK_PREFIX)) == 0;
+        return strncmp(name, RFS_PUBLISH_WORK_PREFIX, strlen(RFS_PUBLISH_WORK_PREFIX)) == 0;
     rfs_text_format(id.text, sizeof(id.text), "%s", name);
     if (readlink(rfs_destination_path(destination, id.text).text, target, sizeof(target) - 1) < 0)
         return errno == ENOENT;
@@ -179,7 +178,8 @@ static int remove_leftovers(const struct rfs_destination *destination, struct rf
         return -error->code;
     /* One that cannot be removed must not stand in the way of a rollback. */
     json_array_foreach (names, index, name) {
-        if (rfs_remove_tree(rfs_destination_path(destination, json_string_value(name)).text,
+        if (rfs_remove_tree(AT_FDCWD,
+                            rfs_destination_path(destination, json_string_value(name)).text,
                             &failure))
             rfs_log("%s", failure.message);
     }
@@ -210,7 +210,7 @@ static int make_directory(const char *path, const char *parent, struct rfs_error
 /* Succeeds without the lock if its last holder has removed the file meanwhile. */
 static int try_lock(struct rfs_destination *destination, struct rfs_error *error)
 {
-    struct rfs_path lock = rfs_destination_path(destination, LOCK_NAME);
+    struct rfs_path lock = rfs_destination_path(destination, RFS_PUBLISH_LOCK);
     int fd = open(lock.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0660);
     struct stat held;
     struct stat named;
@@ -276,7 +276,7 @@ int rfs_destination_save(const struct rfs_destination *destination, const char *
                          struct rfs_error *error)
 {
     struct rfs_path path = join(destination->folder.text, name, ".json");
-    struct rfs_path work = rfs_destination_path(destination, RFS_WORK_PREFIX "json");
+    struct rfs_path work = rfs_destination_path(destination, RFS_PUBLISH_WORK_PREFIX "json");
     FILE *file;
     int result = 0;
 
@@ -325,11 +325,11 @@ static int place_link(struct rfs_destination *destination, const char *id, const
 int rfs_destination_turn(struct rfs_destination *destination, const char *id,
                          struct rfs_error *error)
 {
-    struct rfs_path work = rfs_destination_path(destination, RFS_WORK_PREFIX "link");
+    struct rfs_path work = rfs_destination_path(destination, RFS_PUBLISH_WORK_PREFIX "link");
 
     if (place_link(destination, id, work.text, error))
         return -error->code;
-    return rfs_remove_tree(work.text, error);
+    return rfs_remove_tree(AT_FDCWD, work.text, error);
 }
 
 int rfs_destination_move_in(struct rfs_destination *destination, const char *id,
@@ -343,7 +343,7 @@ int rfs_destination_remove(const struct rfs_destination *destination, const char
                            struct rfs_error *error)
 {
     struct rfs_path path = rfs_destination_path(destination, id);
-    struct rfs_path work = join(destination->folder.text, RFS_WORK_PREFIX, id);
+    struct rfs_path work = join(destination->folder.text, RFS_PUBLISH_WORK_PREFIX, id);
 
     assert(destination->lock_fd >= 0 && strcmp(id, destination->current.text) != 0);
     if (rename(path.text, work.text))
@@ -351,5 +351,5 @@ int rfs_destination_remove(const struct rfs_destination *destination, const char
     if (rfs_flush_path(destination->folder.text, error))
         return -error->code;
     unlink(join(destination->folder.text, id, ".json").text);
-    return rfs_remove_tree(work.text, error);
+    return rfs_remove_tree(AT_FDCWD, work.text, error);
 }

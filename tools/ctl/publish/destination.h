@@ -9,8 +9,6 @@
 #include "tools/ctl/publish/tree.h"
 
 #define RFS_REVISIONS ".revisions"
-/* sync keeps its own work in the same directories, under other names that begin with .rdmafs. */
-#define RFS_WORK_PREFIX RFS_PRIVATE_PREFIX "-publish-"
 
 struct rfs_path {
     char text[PATH_MAX];

@@ -2,7 +2,9 @@
 
 #include "common/admin/stats.h"
 #include "common/log.h"
+#include "common/reserved.h"
 #include "common/text.h"
+#include "tools/ctl/core/files.h"
 #include "tools/ctl/publish/history.h"
 
 #include <errno.h>
@@ -207,7 +209,7 @@ static int create(const struct rfs_destination *destination, const struct rfs_tr
     unsigned flags = rfs_destination_has(destination, source->id.text) ? RENAME_EXCHANGE : 0;
     struct staging staging = {
         .source = source,
-        .root = rfs_destination_path(destination, RFS_WORK_PREFIX "new"),
+        .root = rfs_destination_path(destination, RFS_PUBLISH_WORK_PREFIX "new"),
         .holders = json_object(),
     };
     struct rfs_error failure;
@@ -220,7 +222,7 @@ static int create(const struct rfs_destination *destination, const struct rfs_tr
                                 path.text);
     if (result == 0)
         result = rfs_flush_path(destination->folder.text, error);
-    if (rfs_remove_tree(staging.root.text, &failure))
+    if (rfs_remove_tree(AT_FDCWD, staging.root.text, &failure))
         rfs_log("%s", failure.message);
     json_decref(staging.holders);
     *copied_bytes += staging.copied_bytes;
@@ -280,7 +282,7 @@ static int correct_access(const struct rfs_destination *destination, const struc
     struct rfs_path root = rfs_destination_path(destination, source->id.text);
     struct staging staging = {
         .source = source,
-        .root = rfs_destination_path(destination, RFS_WORK_PREFIX "file"),
+        .root = rfs_destination_path(destination, RFS_PUBLISH_WORK_PREFIX "file"),
         .holders = json_object(),
     };
     int result = 0;

@@ -3,6 +3,7 @@
 #include "common/admin/stats.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "tools/ctl/compare/tree.h"
 
 #include <errno.h>
 #include <string.h>
@@ -73,23 +74,29 @@ void rfs_local_servers_free(struct rfs_local_servers *servers)
     servers->sockets = NULL;
 }
 
-static int prepare_file(struct rfs_ctl *ctl, const char *root, const struct rfs_tree_entry *entry,
-                        struct rfs_error *error)
+int rfs_local_servers_prepare_file(const struct rfs_local_servers *servers, const char *path,
+                                   const char *digest, struct rfs_error *error)
 {
-    char path[PATH_MAX];
-    json_t *reply;
-    bool same;
+    for (size_t i = 0; i < json_array_size(servers->sockets); i++) {
+        struct rfs_ctl ctl = { .socket_path =
+                                   json_string_value(json_array_get(servers->sockets, i)) };
+        json_t *reply = NULL;
+        bool same;
 
-    rfs_text_format(path, sizeof(path), "%s/%s", root, entry->name);
-    reply = rfs_ctl_ask(ctl, json_pack("{s:s, s:o}", "cmd", "prepare", "path", rfs_path_json(path)),
-                        error);
-    if (!reply)
-        return rfs_error_prefix(error, "the server cannot prepare %s", entry->name);
-    same = rfs_stats_is(reply, "digest", entry->digest.text);
-    json_decref(reply);
-    return same ? 0
-                : rfs_fail(error, RFS_IO, EBADMSG,
-                           "the server reads other bytes from %s than were published", path);
+        if (rfs_ctl_connect(&ctl, RFS_FOR_SERVER, error) == 0)
+            reply = rfs_ctl_ask(
+                &ctl, json_pack("{s:s, s:o}", "cmd", "prepare", "path", rfs_path_json(path)),
+                error);
+        rfs_ctl_disconnect(&ctl);
+        if (!reply)
+            return rfs_error_prefix(error, "the server cannot prepare %s", strrchr(path, '/') + 1);
+        same = !digest || rfs_stats_is(reply, "digest", digest);
+        json_decref(reply);
+        if (!same)
+            return rfs_fail(error, RFS_IO, EBADMSG,
+                            "the server reads other bytes from %s than were published", path);
+    }
+    return 0;
 }
 
 int rfs_local_servers_prepare(const struct rfs_local_servers *servers,
@@ -97,20 +104,15 @@ int rfs_local_servers_prepare(const struct rfs_local_servers *servers,
                               const struct rfs_tree *tree, struct rfs_error *error)
 {
     struct rfs_path root = rfs_destination_path(destination, tree->id.text);
-    int result = 0;
 
-    for (size_t i = 0; result == 0 && i < json_array_size(servers->sockets); i++) {
-        struct rfs_ctl ctl = { .socket_path =
-                                   json_string_value(json_array_get(servers->sockets, i)) };
-
-        result = rfs_ctl_connect(&ctl, RFS_FOR_SERVER, error);
-        for (size_t each = 0; result == 0 && each < tree->count; each++) {
-            if (S_ISREG(tree->entries[each].status.st_mode))
-                result = prepare_file(&ctl, root.text, &tree->entries[each], error);
-        }
-        rfs_ctl_disconnect(&ctl);
+    for (const struct rfs_tree_entry *entry = tree->entries; entry < tree->entries + tree->count;
+         entry++) {
+        if (S_ISREG(entry->status.st_mode) &&
+            rfs_local_servers_prepare_file(servers, rfs_join_path(root.text, entry->name).text,
+                                           entry->digest.text, error))
+            return -error->code;
     }
-    return result;
+    return 0;
 }
 
 bool rfs_local_servers_explain(const struct rfs_local_servers *servers,

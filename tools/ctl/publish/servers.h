@@ -17,6 +17,10 @@ int rfs_local_servers_find(struct rfs_local_servers *servers, const struct rfs_c
                            const struct rfs_destination *destination, struct rfs_error *error);
 void rfs_local_servers_free(struct rfs_local_servers *servers);
 
+/* Has each server compute the digest of the file at an absolute path. Fails if that is not
+ * `digest`, unless that is NULL. */
+int rfs_local_servers_prepare_file(const struct rfs_local_servers *servers, const char *path,
+                                   const char *digest, struct rfs_error *error);
 /* Has each server compute the digests of the revision that has the content of `tree`. */
 int rfs_local_servers_prepare(const struct rfs_local_servers *servers,
                               const struct rfs_destination *destination,

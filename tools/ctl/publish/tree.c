@@ -1,7 +1,9 @@
 #include "tools/ctl/publish/tree.h"
 
 #include "common/admin/stats.h"
+#include "common/reserved.h"
 #include "common/text.h"
+#include "tools/ctl/compare/digest.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -93,8 +95,7 @@ static int visit(struct rfs_tree *tree, FTS *walk, FTSENT *found, struct rfs_err
 {
     if (found->fts_level && !found->fts_number)
         found->fts_number = found->fts_parent->fts_number;
-    if (found->fts_level &&
-        strncmp(found->fts_name, RFS_PRIVATE_PREFIX, strlen(RFS_PRIVATE_PREFIX)) == 0) {
+    if (found->fts_level && rfs_name_is_reserved(found->fts_name)) {
         fts_set(walk, found, FTS_SKIP);
         return 0;
     }
@@ -153,61 +154,21 @@ void rfs_tree_free(struct rfs_tree *tree)
     *tree = (struct rfs_tree){ .fd = -1 };
 }
 
-static int write_all(int fd, const char *bytes, size_t length)
-{
-    while (length) {
-        ssize_t written = write(fd, bytes, length);
-
-        if (written < 0)
-            return -errno;
-        bytes += written;
-        length -= (size_t)written;
-    }
-    return 0;
-}
-
-static int hash_extents(FILE *file, uint64_t size, int copy_fd, struct rfs_hash *hashes)
-{
-    static char extent[RFS_EXTENT_SIZE];
-
-    for (uint64_t offset = 0; offset < size; offset += RFS_EXTENT_SIZE) {
-        size_t length = rfs_min(size - offset, RFS_EXTENT_SIZE);
-        int result;
-
-        if (fread(extent, 1, length, file) != length)
-            return ferror(file) ? -errno : -ESTALE;
-        *hashes++ = rfs_hash_of(extent, length);
-        result = copy_fd < 0 ? 0 : write_all(copy_fd, extent, length);
-        if (result)
-            return result;
-    }
-    return fgetc(file) == EOF ? 0 : -ESTALE;
-}
-
 int rfs_digest_file(int directory, const char *name, uint64_t size, int copy_fd,
                     struct rfs_hash_text *digest)
 {
     int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
-    struct rfs_hash *hashes;
-    FILE *file;
+    struct rfs_hash whole;
     int result;
 
     if (fd < 0)
         return -errno;
-    file = fdopen(fd, "r");
-    if (!file) {
-        close(fd);
-        return -ENOMEM;
-    }
-    hashes = calloc(size / RFS_EXTENT_SIZE + 1, sizeof(*hashes));
-    result = hashes ? hash_extents(file, size, copy_fd, hashes) : -ENOMEM;
-    if (result == 0) {
-        struct rfs_hash whole = rfs_content_digest(hashes, size);
-
+    result = rfs_digest_read_local(fd, size, copy_fd, &whole);
+    if (result == 0 && pread(fd, &(char){ 0 }, 1, (off_t)size) > 0)
+        result = -ESTALE;
+    if (result == 0)
         *digest = rfs_hash_text(&whole);
-    }
-    free(hashes);
-    (void)fclose(file);
+    close(fd);
     return result;
 }
 
@@ -325,29 +286,5 @@ int rfs_tree_check_unchanged(const struct rfs_tree *tree, struct rfs_error *erro
             result = rfs_tree_fail_changed(tree, longer->entries[i].name, error);
     }
     rfs_tree_free(&now);
-    return result;
-}
-
-int rfs_remove_tree(const char *path, struct rfs_error *error)
-{
-    FTS *walk =
-        fts_open((char *[]){ (char *)path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
-    const FTSENT *found;
-    int result = 0;
-
-    if (!walk)
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot remove %s", path);
-    while (result == 0 && (found = fts_read(walk))) {
-        if (found->fts_info != FTS_D) {
-            if (remove(found->fts_path) && errno != ENOENT)
-                result = rfs_fail_errno(error, RFS_IO, errno, "cannot remove %s", found->fts_path);
-        } else if (is_mount_point(found->fts_path)) {
-            result =
-                rfs_fail(error, RFS_IO, EBUSY, "%s is a mount point: unmount it", found->fts_path);
-        } else if ((found->fts_statp->st_mode & S_IRWXU) != S_IRWXU) {
-            (void)chmod(found->fts_path, found->fts_statp->st_mode | S_IRWXU);
-        }
-    }
-    fts_close(walk);
     return result;
 }

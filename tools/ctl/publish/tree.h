@@ -12,8 +12,6 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#define RFS_PRIVATE_PREFIX ".rdmafs"
-
 struct rfs_tree_entry {
     char *name;   /* the path below the root; "." for the root itself */
     char *target; /* of a symlink */
@@ -52,8 +50,5 @@ int rfs_tree_fail_changed(const struct rfs_tree *tree, const char *name, struct 
  * `copy_fd` unless that is -1. Returns 0, -ESTALE if the file has another size, or -errno. */
 int rfs_digest_file(int directory, const char *name, uint64_t size, int copy_fd,
                     struct rfs_hash_text *digest);
-
-/* Removes whatever is at `path`, with all that is under it. Fails at a mount point. */
-int rfs_remove_tree(const char *path, struct rfs_error *error);
 
 #endif

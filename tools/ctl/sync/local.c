@@ -2,6 +2,7 @@
 #include "tools/ctl/sync/sync.h"
 
 #include "tools/ctl/copy/staging.h"
+#include "tools/ctl/core/files.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -65,9 +66,6 @@ bool rfs_sync_set_attributes(int directory, const char *name, const struct rfs_e
 
 void rfs_sync_allow_writing(int directory, const char *name)
 {
-    struct stat status;
-
-    if (!is_root() && fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISDIR(status.st_mode) && (status.st_mode & S_IRWXU) != S_IRWXU)
-        fchmodat(directory, name, (status.st_mode & 07777) | S_IRWXU, AT_SYMLINK_NOFOLLOW);
+    if (!is_root())
+        rfs_allow_writing(directory, name);
 }

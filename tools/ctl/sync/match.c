@@ -106,7 +106,7 @@ static int learn_local_digest(void *context, size_t index, struct rfs_error *err
     if (fd < 0)
         return fd == -EAGAIN ? fd : 0;
     /* Whoever wrote it may have left its bytes in the page cache, where a power cut loses them. */
-    if (rfs_digest_read_local(fd, file->entry->size, &file->digest) == 0 && fdatasync(fd) == 0)
+    if (rfs_digest_read_local(fd, file->entry->size, -1, &file->digest) == 0 && fdatasync(fd) == 0)
         rfs_known_add(batch->attempt->known, &file->entry->version, &file->digest);
     close(fd);
     return 0;

@@ -5,6 +5,7 @@
 
 #include "tools/ctl/compare/digest.h"
 #include "tools/ctl/compare/parallel.h"
+#include "tools/ctl/core/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -28,7 +29,7 @@ static bool is_staged(const struct rfs_sync_file *file, const char *name)
     struct stat status;
     bool is_whole = fd >= 0 && fstat(fd, &status) == 0 &&
                     (uint64_t)status.st_size == file->entry->size &&
-                    rfs_digest_read_local(fd, file->entry->size, &digest) == 0;
+                    rfs_digest_read_local(fd, file->entry->size, -1, &digest) == 0;
 
     if (fd >= 0)
         close(fd);
@@ -58,16 +59,8 @@ static int write_whole(const struct rfs_sync_file *file, const char *name, const
     int fd = unlinkat(staging, name, 0) && errno != ENOENT
                  ? -1
                  : openat(staging, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int code = fd < 0 ? errno : 0;
+    int code = fd < 0 ? errno : -rfs_write_all(fd, bytes, file->entry->size);
 
-    for (size_t done = 0; code == 0 && done < file->entry->size;) {
-        ssize_t written = write(fd, bytes + done, file->entry->size - done);
-
-        if (written > 0)
-            done += (size_t)written;
-        else
-            code = written ? errno : EIO;
-    }
     if (fd >= 0 && close(fd) && code == 0)
         code = errno;
     return code ? rfs_fail_errno(error, RFS_IO, code, "cannot write %s", file->entry->path) : 0;

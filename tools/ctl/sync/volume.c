@@ -2,6 +2,7 @@
 #include "tools/ctl/sync/sync.h"
 
 #include "tools/ctl/copy/staging.h"
+#include "tools/ctl/core/files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,68 +12,32 @@
 
 #define WORK_NAME "work"
 
-typedef bool name_filter(int directory, const char *name);
-
-static bool remove_tree(int directory, const char *name);
-
-/* Removes those names in the directory that `spares`, unless it is NULL, does not want kept. */
-static bool empty_directory(int parent, const char *name, name_filter *spares)
-{
-    int fd = openat(parent, name, RFS_DIRECTORY_FLAGS | O_NOFOLLOW);
-    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
-    bool removed = entries != NULL;
-    int code;
-
-    for (const struct dirent *entry; removed && (entry = readdir(entries));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            !(spares && spares(fd, entry->d_name)))
-            removed = remove_tree(fd, entry->d_name);
-    }
-    code = errno;
-    if (entries)
-        closedir(entries);
-    else if (fd >= 0)
-        close(fd);
-    errno = code;
-    return removed;
-}
-
-static bool remove_tree(int directory, const char *name)
-{
-    if (unlinkat(directory, name, 0) == 0 || errno == ENOENT)
-        return true;
-    if (errno != EISDIR)
-        return false;
-    /* A mount point gives EBUSY here, and so is not entered. */
-    if (unlinkat(directory, name, AT_REMOVEDIR) == 0)
-        return true;
-    if (errno != ENOTEMPTY && errno != EEXIST)
-        return false;
-    rfs_sync_allow_writing(directory, name);
-    return empty_directory(directory, name, NULL) && unlinkat(directory, name, AT_REMOVEDIR) == 0;
-}
-
-static bool is_known_digests(int directory, const char *name)
-{
-    (void)directory;
-    return strcmp(name, RFS_KNOWN_NAME) == 0;
-}
-
-static bool can_be_resumed(int directory, const char *name)
+static bool can_be_resumed(int staging, const char *name)
 {
     struct stat status;
 
-    return is_known_digests(directory, name) ||
-           (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            S_ISREG(status.st_mode) && status.st_nlink == 1);
+    return fstatat(staging, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
+           status.st_nlink == 1;
 }
 
+/* The work directory goes first, since its links make staged files look as if they were in use. */
 int rfs_sync_clear_staging(int staging, bool all, struct rfs_error *error)
 {
-    if (remove_tree(staging, WORK_NAME) &&
-        empty_directory(staging, ".", all ? is_known_digests : can_be_resumed))
-        return 0;
-    return rfs_fail_errno(error, RFS_IO, errno, "cannot clear %s", RFS_SYNC_STAGING);
+    DIR *entries = fdopendir(openat(staging, ".", RFS_DIRECTORY_FLAGS));
+    int result;
+
+    if (!entries)
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot list %s", RFS_SYNC_STAGING);
+    result = rfs_remove_tree(staging, WORK_NAME, error);
+    for (const struct dirent *entry; result == 0 && (entry = readdir(entries));) {
+        const char *name = entry->d_name;
+
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+            strcmp(name, RFS_KNOWN_NAME) != 0 && (all || !can_be_resumed(staging, name)))
+            result = rfs_remove_tree(staging, name, error);
+    }
+    closedir(entries);
+    return result ? rfs_error_prefix(error, "cannot clear %s", RFS_SYNC_STAGING) : 0;
 }
 
 static int open_staging(const struct rfs_sync_attempt *attempt,
