@@ -222,15 +222,30 @@ static void listed(struct rfs_query *query, int result)
     rfs_sync_call_finish(&listing->lookup.call, 0);
 }
 
+static void confirmed(struct rfs_query *query, int result)
+{
+    struct rfs_node *directory = query->subject;
+
+    if (result) {
+        listed(query, result);
+        return;
+    }
+    *query = (struct rfs_query){ .done = listed };
+    rfs_query_list(query, directory);
+}
+
+/* A listing from memory may be of a directory that has been swapped since. */
 static void start_listing(struct rfs_path_call *lookup, struct rfs_node *node)
 {
-    struct listing_sync_call *listing = container_of(lookup, struct listing_sync_call, lookup);
+    struct rfs_query *query = &container_of(lookup, struct listing_sync_call, lookup)->query;
 
-    listing->query = (struct rfs_query){ .done = listed };
-    if (S_ISDIR(node->attributes.mode))
-        rfs_query_list(&listing->query, node);
-    else
+    *query = (struct rfs_query){ .done = node->listing ? confirmed : listed };
+    if (!S_ISDIR(node->attributes.mode))
         rfs_path_call_fail(lookup, ENOTDIR);
+    else if (node->listing)
+        rfs_query_confirm(query, node, &node->server);
+    else
+        rfs_query_list(query, node);
     rfs_node_put(node, 1);
 }
 

@@ -1,5 +1,6 @@
 #include "server/backend/names.h"
 
+#include "common/reserved.h"
 #include "common/text.h"
 
 #include <dirent.h>
@@ -186,7 +187,7 @@ static int put_entry(const struct listing *listing, const char *name, struct rfs
     struct stat status;
     int result;
 
-    if (!rfs_name_valid(name))
+    if (!rfs_name_valid(name) || rfs_name_is_work_in_progress(name))
         return 0;
     result = fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
     /* Below a link that leads above the root, a plain directory may be on its own path too. */

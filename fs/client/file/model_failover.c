@@ -243,6 +243,9 @@ static void advance(struct rfs_timer *timer)
     }
     if (replica && replica->peer.session.up && rfs_model_wants_successor(directory))
         verdict = judge_all(failover, replica);
+    /* Without a path it would only hand the model back, however well its files match. */
+    if (verdict == MATCHES && !replica->peer.has_path)
+        verdict = PENDING;
     if (verdict == PENDING &&
         rfs_now_us() - failover->progress_us < (replica->peer.has_path ? STALL_US : NO_PATH_US)) {
         share_progress(failover);

@@ -467,6 +467,8 @@ void rfs_sources_ask(struct rfs_file *file)
 
         if (source && needs_asking(source))
             ask(source);
+        else if (source && source->state == RFS_SOURCE_UNASKED)
+            rfs_timer_advance(file->client->loop, &file->review, source->rest_until_us);
     }
 }
 

@@ -59,7 +59,8 @@ struct rfs_source {
 void rfs_sources_init(struct rfs_client *client);
 void rfs_sources_finish(struct rfs_client *client);
 
-/* Opens the file on each replica that is up and has not been asked on this connection. */
+/* Opens the file on each replica that is up and has not been asked on this connection. A
+ * source that is to be asked again after a rest has the file reviewed then. */
 void rfs_sources_ask(struct rfs_file *file);
 /* Has the sources that cannot serve the file, or are being written, look at its name again. They
  * may have got another copy since. */

@@ -80,6 +80,11 @@ static void resume_listing(struct rfs_query *query, const struct rfs_survey *sur
         rfs_query_advance(query);
     } else if (result == -EAGAIN || rfs_query_directory_state(query) == RFS_MODEL_UNDECIDED) {
         rfs_query_wait(query);
+    } else if (result == -ENOTDIR && directory->parent) {
+        /* A symlink has taken its place, which the caller finds by resolving the path again. */
+        rfs_node_disown(directory);
+        query->error = *error;
+        rfs_query_finish(query, -ESTALE);
     } else if (result) {
         query->error = *error;
         rfs_query_fail(query);

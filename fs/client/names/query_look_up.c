@@ -8,6 +8,8 @@
 
 #include <sys/stat.h>
 
+#define SURVEY_EVERY_US RFS_SECOND
+
 /* A model's file that is not as the authority last listed it may not be the only one that has
  * changed. The listing must say which, or an outage could bring the others' old versions back. */
 static bool needs_survey(const struct rfs_query *query, const struct rfs_lookup_result *seen)
@@ -130,6 +132,40 @@ static bool may_be_on_a_spare(const struct rfs_query *query)
            query->started_us - surveyed_us >= directory->client->settings->attr_timeout_us;
 }
 
+/* Whether every replica that works has said "absent", though none of them is known to have the
+ * directory, and the server that has it is away. */
+static bool is_absent_for_lack_of_the_directory(const struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    const struct rfs_directory *state = directory->directory;
+
+    if (state->model || !query->answered_by || !rfs_means_absent(query->error.code) ||
+        rfs_working_replicas(directory) & ~query->answered_by ||
+        !rfs_query_may_remember(query, rfs_node_name_server(directory)))
+        return false;
+    for (size_t i = 0; i < state->copy_count; i++) {
+        const struct rfs_replica *replica =
+            rfs_replica_with_identity(directory->client->replicas, &state->copies[i].server);
+
+        if (replica && query->answered_by & rfs_replica_bit(replica))
+            return false;
+    }
+    return true;
+}
+
+/* A survey shows whether one of them has the directory after all, or has got it since. */
+static void wait_for_the_directory(struct rfs_query *query)
+{
+    if (remember_child(query)) {
+        rfs_query_finish(query, 0);
+        return;
+    }
+    if (rfs_now_us() - query->subject->directory->surveyed_us >= SURVEY_EVERY_US)
+        rfs_survey_start(query->subject, false);
+    query->answered_by = 0;
+    rfs_query_wait(query);
+}
+
 static void advance_look_up(struct rfs_query *query)
 {
     enum rfs_model_state state = rfs_query_directory_state(query);
@@ -153,6 +189,8 @@ static void advance_look_up(struct rfs_query *query)
         rfs_query_finish(query,
                          rfs_fail(&query->error, RFS_IO, ENOENT,
                                   "'%s' was not there when its directory was warmed", query->name));
+    else if (is_absent_for_lack_of_the_directory(query))
+        wait_for_the_directory(query);
     else
         rfs_query_ask_in_turn(query);
 }

@@ -331,3 +331,17 @@ print(client.stats()["servers"][1]["state"])
     cluster.site.client.call(content.write_text, script, text)
     # A second listing would have waited until the frozen server was given up.
     assert cluster.run(cluster.site.client, *library.python_command(), script) == (0, "ok\n")
+
+
+def test_directory_whose_only_server_is_down_calls_no_name_absent(cluster):
+    NEW.write(cluster, "first")
+    for root in "first", "second":
+        cluster.directory(cluster.site.server, f"{root}/shared")
+    first, _, mount = serve_both(cluster, timeout="1s")
+    for name in "llama", "shared":
+        mount.machine.call(os.stat, mount.path(name))
+    kill(first, mount)
+    with pytest.raises(OSError, match="Input/output error"):
+        mount.machine.call(os.stat, mount.path(NEW.config.name))
+    with pytest.raises(FileNotFoundError):
+        mount.machine.call(os.stat, mount.path("shared/none"))

@@ -30,3 +30,14 @@ def test_published_model_is_synced_and_fails_over(cluster):
     mount.read_all(MODEL.shards[0])
     first.process.kill()
     MODEL.load(mount)
+
+
+@pytest.mark.tcp_only
+def test_mount_lists_no_work_in_progress(cluster):
+    """Only its owner may read it, so it would fail a user's find or cp -r."""
+    first, second = cluster.serve("first"), cluster.serve("second")
+    MODEL.write(cluster, "first")
+    assert cluster.control(second, "sync", remote_name([first]), second.root)[0] == 0
+    assert ".rdmafs-sync" in os.listdir(second.root)
+    mount = cluster.mount(second)
+    assert mount.machine.call(os.listdir, mount.point) == [MODEL.directory]

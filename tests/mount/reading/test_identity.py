@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from rig import library
+from rig.remote import content
 from rig.remote.content import MIB, File
 from rig.restarts import kill_worker
 from rig.revisions import Revision
@@ -49,6 +51,22 @@ def test_load_that_begins_after_a_swap_gets_the_new_directory(cluster, first_ste
     for shard in NEW.shards:
         assert mount.read_all(shard) == shard.size
     assert held.read_all() == OLD.shards[0].size
+
+
+def test_library_lists_the_new_directory_after_a_swap(cluster):
+    server = serve_two_revisions(cluster)
+    cluster.publish(File("next/added", 9))
+    script = cluster.path(cluster.site.client, "swap.py")
+    text = f"""
+import os, rdmafs
+client = rdmafs.Client("{library.remote_name([server])}", "attr_timeout=1h")
+client.listdir("llama")
+os.rename("{server.path("llama")}", "{server.path("previous")}")
+os.rename("{server.path("next")}", "{server.path("llama")}")
+print("added" in client.listdir("llama"))
+"""
+    cluster.site.client.call(content.write_text, script, text)
+    assert cluster.run(cluster.site.client, *library.python_command(), script) == (0, "True\n")
 
 
 @pytest.mark.parametrize("crash", [False, True], ids=["same-worker", "new-worker"])
