@@ -56,11 +56,11 @@ def in_namespaces() -> Iterator[Site]:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmafs-")))
         paths = [directory / "server", directory / "client"]
         listeners = [stack.enter_context(listen(path)) for path in paths]
-        first, second = (shlex.join(agent_command(str(path))) for path in paths)
+        agents = shlex.join([*agent_command(str(paths[1])), str(paths[0])])
         # Mounts that are killed leave their handover sockets, which should not be on the host.
         sockets = "mkdir -p -m 700 /run/rdmafs && mount -t tmpfs -o mode=700 none /run/rdmafs"
         # The shell stays as process 1, to reap daemons.
-        script = f"({sockets}) 2>/dev/null; unshare --net {first} & {second}; exit"
+        script = f"({sockets}) 2>/dev/null; {agents}; exit"
         environment = {**os.environ, "PATH": image.SYSTEM_PATH}
         holder = subprocess.Popen([*_unshare(), "sh", "-c", script], env=environment)
         stack.callback(holder.wait)
