@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-#define SURVEY_EVERY_US (3 * RFS_SECOND)
+#define SCAN_EVERY_US (3 * RFS_SECOND)
 
 /* Returns whether the port is new, or is on another device than before. */
 static bool remember_port(struct rfs_ports *known, const struct rfs_port *port)
@@ -29,7 +29,7 @@ static bool update_ports(struct rfs_network *network, const struct rfs_ports *fo
     struct rfs_error *why = &network->why_no_verbs;
     bool changed = false;
 
-    rfs_timer_start(network->session.loop, &network->survey, rfs_now_us() + SURVEY_EVERY_US);
+    rfs_timer_start(network->session.loop, &network->scan, rfs_now_us() + SCAN_EVERY_US);
     if (found->count == 0)
         return false;
     if (!network->verbs &&
@@ -42,12 +42,12 @@ static bool update_ports(struct rfs_network *network, const struct rfs_ports *fo
     return changed;
 }
 
-static void survey(struct rfs_timer *timer)
+static void scan(struct rfs_timer *timer)
 {
-    struct rfs_network *network = container_of(timer, struct rfs_network, survey);
+    struct rfs_network *network = container_of(timer, struct rfs_network, scan);
     struct rfs_ports found;
 
-    rfs_verbs_survey(network->devices, &found, &network->why_no_verbs);
+    rfs_verbs_scan(network->devices, &found, &network->why_no_verbs);
     if (update_ports(network, &found))
         network->ports_changed(network);
 }
@@ -66,7 +66,7 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
 {
     struct rfs_ports found = { .count = 0 };
 
-    network->survey.fire = survey;
+    network->scan.fire = scan;
     network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
                                           &network->memory, network->session.tos };
     if (network->transport == RFS_TRANSPORT_UCX)
@@ -75,7 +75,7 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
         rfs_fail(&network->why_no_verbs, RFS_REQUEST, EINVAL, "transport=tcp was asked for");
         return rfs_memory_create(&network->memory, memory_bytes, error);
     }
-    rfs_verbs_survey(network->devices, &found, &network->why_no_verbs);
+    rfs_verbs_scan(network->devices, &found, &network->why_no_verbs);
     if (rfs_memory_create(&network->memory,
                           rfs_memory_fit_lock_limit(memory_bytes, found.device_count), error))
         return -error->code;
@@ -88,7 +88,7 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
 
 void rfs_network_stop(struct rfs_network *network)
 {
-    rfs_timer_stop(&network->survey);
+    rfs_timer_stop(&network->scan);
     if (network->verbs)
         rfs_verbs_destroy(network->verbs);
     network->verbs = NULL;

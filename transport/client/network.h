@@ -32,7 +32,7 @@ struct rfs_network {
     struct rfs_verbs *verbs; /* NULL for the reason in `why_no_verbs` */
     struct rfs_error why_no_verbs;
     struct rfs_ports ports; /* every one ever seen, since a removed device may return */
-    struct rfs_timer survey;
+    struct rfs_timer scan;
     uint64_t next_link_id;
 };
 

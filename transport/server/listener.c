@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define SURVEY_EVERY_US (1 * RFS_SECOND)
+#define SCAN_EVERY_US (1 * RFS_SECOND)
 
 /* An address that has had an RDMA device behind it. */
 struct verbs_listen_addr {
@@ -29,7 +29,7 @@ struct rfs_listener {
     struct rfs_error why_no_verbs;
     struct rfs_ucx *ucx; /* NULL for the reason in `why_no_ucx` */
     struct rfs_error why_no_ucx;
-    struct rfs_timer survey;
+    struct rfs_timer scan;
 };
 
 /* Whether a listening address covers an RDMA port, and if so at which full address. */
@@ -55,14 +55,14 @@ static bool any_covers(const struct rfs_listener_settings *settings, const struc
 }
 
 /* Fails, saying why, unless at least one port is listened on. */
-static int survey_ports(const struct rfs_listener_settings *settings, struct rfs_ports *ports,
-                        struct rfs_error *error)
+static int scan_ports(const struct rfs_listener_settings *settings, struct rfs_ports *ports,
+                      struct rfs_error *error)
 {
     struct rfs_ports all;
 
     ports->count = 0;
     ports->device_count = 0;
-    if (rfs_verbs_survey(settings->devices, &all, error))
+    if (rfs_verbs_scan(settings->devices, &all, error))
         return -error->code;
     for (size_t i = 0; i < all.count; i++) {
         if (any_covers(settings, &all.each[i]))
@@ -80,7 +80,7 @@ size_t rfs_listener_device_count(const struct rfs_listener_settings *settings)
     struct rfs_ports ports;
     struct rfs_error error;
 
-    survey_ports(settings, &ports, &error);
+    scan_ports(settings, &ports, &error);
     return ports.device_count;
 }
 
@@ -142,8 +142,8 @@ static bool open_verbs_listeners(struct rfs_listener *listener)
     struct rfs_ports ports;
     bool opened = false;
 
-    rfs_timer_start(settings->gate->loop, &listener->survey, rfs_now_us() + SURVEY_EVERY_US);
-    if (survey_ports(settings, &ports, &listener->why_no_verbs) ||
+    rfs_timer_start(settings->gate->loop, &listener->scan, rfs_now_us() + SCAN_EVERY_US);
+    if (scan_ports(settings, &ports, &listener->why_no_verbs) ||
         start_verbs(listener, ports.device_count))
         return false;
     for (size_t i = 0; i < settings->address_count; i++) {
@@ -157,9 +157,9 @@ static bool open_verbs_listeners(struct rfs_listener *listener)
     return opened;
 }
 
-static void survey(struct rfs_timer *timer)
+static void scan(struct rfs_timer *timer)
 {
-    struct rfs_listener *listener = container_of(timer, struct rfs_listener, survey);
+    struct rfs_listener *listener = container_of(timer, struct rfs_listener, scan);
 
     if (open_verbs_listeners(listener))
         listener->settings.offer_changed(listener->settings.gate);
@@ -206,7 +206,7 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
     if (!listener)
         return rfs_fail_memory(error);
     listener->settings = *settings;
-    listener->survey.fire = survey;
+    listener->scan.fire = scan;
     rfs_tcp_server_init(&listener->tcp, settings->gate);
     rfs_classifier_init(&listener->classifier, settings->gate->loop, settings->gate->tos,
                         classified);
@@ -226,7 +226,7 @@ int rfs_listener_create(const struct rfs_listener_settings *settings, struct rfs
 
 void rfs_listener_destroy(struct rfs_listener *listener)
 {
-    rfs_timer_stop(&listener->survey);
+    rfs_timer_stop(&listener->scan);
     rfs_classifier_stop(&listener->classifier);
     for (size_t i = 0; i < listener->listen_addr_count; i++) {
         if (listener->listen_addrs[i].listener)

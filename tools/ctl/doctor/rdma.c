@@ -181,7 +181,7 @@ size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
         return 0;
     }
     can_connect = check_connection_manager(doctor, count);
-    rfs_verbs_survey(devices, &usable, &ignored);
+    rfs_verbs_scan(devices, &usable, &ignored);
     for (size_t i = 0; i < count; i++)
         rfs_doctor_judge_port(doctor, &ports[i], can_connect ? &usable : NULL,
                               usable.count && !devices ? RFS_WARNING : RFS_PROBLEM);

@@ -128,7 +128,7 @@ static void name_devices(const struct rfs_ucx *ucx, union rfs_address local, cha
     rfs_address_set_port(&local, 0);
     name_interface(&local, interface, sizeof(interface));
     rfs_text_format(devices, RFS_UCX_DEVICES_SIZE, "%s", chosen ? chosen : interface);
-    if (chosen || rfs_verbs_survey(ucx->devices, &ports, &ignored))
+    if (chosen || rfs_verbs_scan(ucx->devices, &ports, &ignored))
         return;
     for (size_t i = 0; i < ports.count; i++) {
         const char *device = ports.each[i].device;

@@ -29,7 +29,7 @@ void rfs_ports_add(struct rfs_ports *ports, const struct rfs_port *port);
 
 /* Looks at the machine afresh. `devices` lists the names that may be used; NULL allows all.
  * Fails, saying why, if it finds no port. */
-int rfs_verbs_survey(const char *devices, struct rfs_ports *ports, struct rfs_error *error);
+int rfs_verbs_scan(const char *devices, struct rfs_ports *ports, struct rfs_error *error);
 
 /* `memory` is registered for READs to land in, or, if `serving`, only to be READ from. */
 int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory, uint8_t tos,

@@ -60,7 +60,7 @@ static void find_ports(struct rdma_event_channel *channel, const char *devices,
     }
 }
 
-int rfs_verbs_survey(const char *devices, struct rfs_ports *ports, struct rfs_error *error)
+int rfs_verbs_scan(const char *devices, struct rfs_ports *ports, struct rfs_error *error)
 {
     struct rdma_event_channel *channel;
 
