@@ -11,6 +11,9 @@
 
 enum { REQUESTS_PER_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
+/* FUSE protocol 7.39 (Linux 6.6), which Debian 12's <linux/fuse.h> is too old to have. */
+#define OPCODE_STATX 52
+
 /* How long reading /dev/fuse pauses when the inflight table is full. */
 #define DEVICE_RETRY_US RFS_MILLISECOND
 
@@ -68,6 +71,12 @@ static void dispatch(struct rfs_mount *mount, struct fuse_in_header *header,
     /* request.h says why libfuse is not given these. */
     if (header->opcode == FUSE_INTERRUPT) {
         rfs_requests_interrupt(mount, ((struct fuse_interrupt_in *)(header + 1))->unique);
+        return;
+    }
+    /* A libfuse 3.18 that was built without statx never answers this. The kernel then uses GETATTR.
+     */
+    if (header->opcode == OPCODE_STATX) {
+        rfs_inflight_answer(&mount->state.inflight, entry, ENOSYS, NULL, 0);
         return;
     }
     mount->dispatched = entry;

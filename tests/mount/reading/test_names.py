@@ -88,3 +88,13 @@ def test_inode_number_survives_a_remount(cluster):
         mount.unmount()
     assert numbers[0] == numbers[1]
     assert len(set(numbers[0].values())) == 2
+
+
+@pytest.mark.tcp_only
+def test_asking_for_the_time_of_birth_is_answered(cluster):
+    file = cluster.publish(File("small", 9))
+    mount = cluster.mount(cluster.serve())
+    assert cluster.run(mount.machine, "stat", "--format=%W %s", mount.path(file.name)) == (
+        0,
+        "0 9\n",
+    )
