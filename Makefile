@@ -90,6 +90,12 @@ $(BUILD)/preload/%.so: tests/preload/%.c
 	@echo "  LD  $@"
 	@$(CC) $(SOURCE_FLAGS) $(WARNINGS) -O2 -g -fPIC -shared $< -o $@
 
+test-programs bench-programs: $(BUILD)/delayed-disk
+$(BUILD)/delayed-disk: tests/disk/main.c | have-packages
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(CC) $(SOURCE_FLAGS) $(WARNINGS) -O2 -g -pthread $< $(shell $(PKG_CONFIG) --libs fuse3) -o $@
+
 $(BUILD)/bench/load: $(call objects,tests/bench/load.c)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class Cluster:
         }
         self._processes: list[Process] = []
         self._mounts: list[Mount] = []
+        self._before_stopping: list[Callable[[], None]] = []
 
     def path(self, machine: Machine, name: str) -> str:
         return os.path.join(self._directories[machine], name)
@@ -172,8 +173,13 @@ class Cluster:
             if mount.is_mounted():
                 mount.unmount()
 
+    def before_stopping(self, action: Callable[[], None]) -> None:
+        self._before_stopping.append(action)
+
     def stop(self) -> None:
         """Ends everything as a user would. Raises for a crash, a hang or a sanitizer report."""
+        for action in self._before_stopping:
+            action()
         for process in self._processes:
             process.thaw()
         self.unmount_all()

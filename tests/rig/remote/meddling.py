@@ -40,3 +40,9 @@ def blocked_calls(descriptor: int) -> int:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             count += Path(path).read_text().split()[1:2] == [hex(descriptor)]
     return count
+
+
+def overwrite_start(path: str, data: bytes) -> None:
+    """Creates the file if need be, and never truncates it."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(data)
