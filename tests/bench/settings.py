@@ -9,7 +9,7 @@ from rig.remote.content import MIB
 class Settings:
     mib: int
     runs: int
-    soak_seconds: float
+    soak_faults: int
     seed: int
     source: str | None
     mount_options: str
