@@ -1,6 +1,7 @@
 """Checked reads through a long storm of random faults, on several sites at once."""
 
 import itertools
+import math
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -90,8 +91,8 @@ def run(settings: Settings) -> Result:
         ["seed", str(settings.seed)],
         ["MiB read and checked", sum(tally.bytes_read for tally in tallies) // MIB],
         [f"pairs of kinds that overlapped, of {kinds * (kinds - 1) // 2}", len(pairs)],
-        *([f"faults: {kind}", count] for kind, count in sorted(counts.items())),
     ]
+    totals += [[f"faults: {kind}", count] for kind, count in sorted(counts.items())]
     longest = max(tally.longest_seconds for tally in tallies)
     targets = [
         at_least("faults", counts.total(), settings.soak_faults),
@@ -198,19 +199,21 @@ def _complaints(tallies: list[Tally]) -> list[str]:
     return sorted(line for each in tallies for line in each.wrong + each.failed + each.stalled)
 
 
-def _growth(samples: list[Usage]) -> list[float]:
+def _peaks(samples: list[Usage]) -> Usage:
+    return Usage(*[max(figures) for figures in zip(*samples, strict=True)])
+
+
+def _growth(samples: list[Usage]) -> Usage:
     """The peak of the last third, less that of the first."""
-    third = -(-len(samples) // 3)
-    first, last = (
-        map(max, zip(*part, strict=True)) for part in (samples[:third], samples[-third:])
-    )
-    return [after - before for before, after in zip(first, last, strict=True)]
+    third = math.ceil(len(samples) / 3)
+    first, last = _peaks(samples[:third]), _peaks(samples[-third:])
+    return Usage(*[after - before for before, after in zip(first, last, strict=True)])
 
 
 def _growth_targets(records: list[Record]) -> list[Target]:
     """Only the first site keeps one worker from start to end."""
-    growths = [Usage(*_growth(record.samples)) for record in records]
-    worst = Usage(*map(max, zip(*growths, strict=True)))
+    growths = [_growth(record.samples) for record in records]
+    worst = _peaks(growths)
     figures = {
         "worker, MiB": growths[0].worker_mib,
         "worker, descriptors": growths[0].worker_descriptors,
