@@ -2,6 +2,7 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/file/comparison.h"
+#include "fs/client/file/open.h"
 
 #include <errno.h>
 
@@ -30,7 +31,7 @@ static struct rfs_source *source_for_name(struct rfs_file *file, struct rfs_repl
 static bool would_move_readers(const struct rfs_source *source, bool is_served)
 {
     const struct rfs_file *file = source->file;
-    bool has_readers = file->opens - file->internal_opens > file->opening_count;
+    bool has_readers = rfs_file_reader_count(file) > file->opening_count;
 
     if (!has_readers || !is_served || rfs_hash_known(&file->digest))
         return false;

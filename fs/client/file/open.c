@@ -27,6 +27,7 @@ struct summary {
     bool origin_lacks_it;    /* the origin has no file under the name, or another version */
     bool origin_may_have_it; /* the other version may have the same bytes */
     bool origin_has_path;
+    bool origin_is_busy;    /* it may have them, and rests because it had no room for a lease */
     bool spare_may_have_it; /* so may a copy that another replica had open before that */
     bool other_version;     /* some server has something else under the name */
     int refusal;            /* the errno of a server that has the name, but would not open it */
@@ -85,6 +86,8 @@ static struct summary summarize(const struct rfs_file *file)
         else if (!proven)
             summary.spare_may_have_it |= open && has_kept_a_copy(source);
         summary.origin_has_path |= rfs_source_on_origin(source) && source->replica->peer.has_path;
+        summary.origin_is_busy |= rfs_source_on_origin(source) && open && !source->disk_errors &&
+                                  !source->being_written && rfs_now_us() < source->rest_until_us;
         summary.other_version |= open && !proven;
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
             summary.refusal = source->refusal;
@@ -145,7 +148,8 @@ static int result_without_a_source(const struct rfs_file *file, const struct sum
 }
 
 /* The source that the file should fail over to by itself, or NULL. The origin's own server may
- * always try, and a spare unless the origin has the file under a new ctime. */
+ * always try. A spare may not in a model's directory, where all files move together, nor once the
+ * origin has lost the file, unless the spare has kept a copy from before. */
 static struct rfs_source *failover_candidate(const struct rfs_file *file,
                                              const struct summary *summary)
 {
@@ -188,7 +192,8 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
         file->sourceless_since_us &&
         rfs_file_stalled_for_us(file, file->sourceless_since_us) >= CANDIDATE_TIMEOUT_US;
     bool may_fail_over = file->comparison ? !rfs_comparison_stalled(file)
-                                          : !is_overdue && failover_candidate(file, summary);
+                                          : !is_overdue && (summary->origin_is_busy ||
+                                                            failover_candidate(file, summary));
 
     if (summary->proven_open)
         return 0;
@@ -202,17 +207,16 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
     return result_without_a_source(file, summary);
 }
 
-static void review_openings(struct rfs_file *file)
+static void review_openings(struct rfs_file *file, struct summary *summary)
 {
-    int result = is_reached_by_an_old_name(file->node)
-                     ? -ESTALE
-                     : rfs_named_copy_check(file, summarize(file).proven_open);
+    int result = is_reached_by_an_old_name(file->node) ? -ESTALE : 0;
 
-    if (result == 0) {
-        struct summary summary = summarize(file);
-
-        result = judge_openings(file, &summary);
+    if (result == 0 && rfs_hash_known(&file->node->named.server)) {
+        result = rfs_named_copy_check(file, summary->proven_open);
+        *summary = summarize(file);
     }
+    if (result == 0)
+        result = judge_openings(file, summary);
     if (result != -EAGAIN)
         answer_openings(file, result);
 }
@@ -263,9 +267,9 @@ static void review(struct rfs_timer *timer)
     rfs_file_hold(file);
     rfs_file_mark_internal(file);
     rfs_sources_ask(file);
-    if (!rfs_list_empty(&file->openings))
-        review_openings(file);
     summary = summarize(file);
+    if (!rfs_list_empty(&file->openings))
+        review_openings(file, &summary);
     consider_failover(file, &summary);
     if (summary.origin_lacks_it && !summary.origin_may_have_it &&
         !rfs_hash_known(&file->node->named.server))

@@ -2,8 +2,9 @@
 
 #include "fs/cache/cache.h"
 #include "fs/client/core/context.h"
-#include "fs/client/file/source.h"
+#include "fs/client/file/comparison.h"
 #include "fs/client/io/charge.h"
+#include "fs/client/names/model.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -168,12 +169,22 @@ static bool start_transfer(struct fetch *fetch)
     return true;
 }
 
+/* Whether the source is proven, or a failover may yet make it so. */
+static bool may_serve(const struct rfs_source *source)
+{
+    const struct rfs_model *model = source->file->node->parent->directory->model;
+
+    return rfs_source_proven(source) ||
+           (rfs_source_may_match(source) && !source->being_written && !source->disk_errors &&
+            !source->file->node->superseded_us && !(model && model->stranded));
+}
+
 /* Errors of some disks must not fail a read while another disk may still have the extent. */
 static unsigned count_disk_error(struct rfs_extent *extent, const struct rfs_replica *replica)
 {
     extent->failed_disks |= (uint64_t)1 << replica->number;
     RFS_LIST_EACH (&extent->file->sources, source, struct rfs_source, in_file) {
-        if (rfs_source_proven(source) && source->replica->peer.has_path &&
+        if (may_serve(source) && source->replica->peer.has_path &&
             !(extent->failed_disks >> source->replica->number & 1))
             return 0;
     }
