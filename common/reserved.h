@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#define RFS_REVISIONS ".revisions"
 #define RFS_RESERVED_PREFIX ".rdmafs"
 #define RFS_GET_STAGING_PREFIX RFS_RESERVED_PREFIX "-get-"
 #define RFS_SYNC_STAGING RFS_RESERVED_PREFIX "-sync"

@@ -117,6 +117,17 @@ int rfs_directory_import(struct rfs_client *client, struct rfs_decoder *record)
     return import_model(directory, record);
 }
 
+struct rfs_listing *rfs_client_create_listing(struct rfs_client *client)
+{
+    struct rfs_listing *listing = rfs_listing_create(&(struct rfs_hash){ 0 });
+
+    if (!listing)
+        return NULL;
+    listing->pool = &client->nodes->listing_pool;
+    listing->expired = true;
+    return listing;
+}
+
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record)
 {
     struct rfs_file_copy copies[RFS_MAX_REPLICAS];

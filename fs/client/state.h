@@ -26,6 +26,10 @@ void rfs_directory_export(const struct rfs_node *directory, struct rfs_encoder *
 size_t rfs_directory_export_size(const struct rfs_node *directory);
 int rfs_directory_import(struct rfs_client *client, struct rfs_decoder *record);
 
+/* An empty listing that shares the client's memory, to be given names for a stream that has begun.
+ * It is expired, so that nodes come from a server again. NULL without memory. */
+struct rfs_listing *rfs_client_create_listing(struct rfs_client *client);
+
 /* u64 node's id; hashes: server, version, digest, passed digest; u8 count, and for each copy on a
  * replica the hashes server and version; u8, if there, whether the origin was overwritten */
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record);

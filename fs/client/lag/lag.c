@@ -9,12 +9,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define REVISIONS ".revisions"
-
 bool rfs_is_published_link(const struct rfs_lookup_result *entry)
 {
     const char *folder =
-        S_ISLNK(entry->attributes.mode) ? rfs_path_below(REVISIONS, entry->target) : NULL;
+        S_ISLNK(entry->attributes.mode) ? rfs_path_below(RFS_REVISIONS, entry->target) : NULL;
     const char *id = folder && folder[0] ? rfs_path_below(entry->name, folder + 1) : NULL;
 
     return id && id[0];
@@ -30,7 +28,7 @@ static struct rfs_node *directory_of_link(const struct rfs_node *revision)
 {
     const struct rfs_node *folder = revision->parent ? revision->parent->parent : NULL;
 
-    return folder && strcmp(folder->name, REVISIONS) == 0 ? folder->parent : NULL;
+    return folder && strcmp(folder->name, RFS_REVISIONS) == 0 ? folder->parent : NULL;
 }
 
 static bool is_work_in_progress(const struct rfs_node *node)

@@ -11,8 +11,6 @@
 
 /* About five million entries. */
 #define LARGEST_LISTING (512 * RFS_MIB)
-#define ALL_LISTINGS (2 * LARGEST_LISTING)
-#define SHORTEST_ENTRY 64
 
 /* The entries from `first` up to the next run. */
 struct rfs_listing_run {
@@ -20,10 +18,6 @@ struct rfs_listing_run {
     struct rfs_hash server;
     uint64_t asked_us;
 };
-
-/* The memory of all listings in the process. It has a limit, since a broken server may make every
- * directory endless. */
-static _Atomic size_t room_of_all;
 
 void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen)
 {
@@ -51,24 +45,27 @@ struct rfs_listing *rfs_listing_get(struct rfs_listing *listing)
     return listing;
 }
 
-static void drop_index(struct rfs_listing *listing)
+void rfs_listing_drop_index(struct rfs_listing *listing)
 {
-    rfs_table_clear(&listing->by_name, NULL);
-    free(listing->indexed);
-    listing->indexed = NULL;
+    free(listing->by_name);
+    listing->by_name = NULL;
 }
 
 void rfs_listing_put(struct rfs_listing *listing)
 {
+    struct rfs_listing_pool *pool = listing->pool;
+
     assert(listing->references > 0);
     if (--listing->references)
         return;
-    room_of_all -= listing->room;
-    free(listing->bytes);
-    free(listing->starts);
+    for (size_t i = 0; i < listing->part_count; i++)
+        rfs_listing_block_put(listing->parts[i].block);
+    free(listing->parts);
     free(listing->runs);
-    drop_index(listing);
+    free(listing->by_name);
     free(listing);
+    if (pool)
+        rfs_listing_pool_trim(pool);
 }
 
 static int refuse_as_too_large(const char *what, uint64_t limit, struct rfs_error *error)
@@ -79,60 +76,84 @@ static int refuse_as_too_large(const char *what, uint64_t limit, struct rfs_erro
     return -EFBIG;
 }
 
-static int grow(struct rfs_listing *listing, size_t room, struct rfs_error *error)
+static int check_limits(const struct rfs_listing *listing, struct rfs_error *error)
 {
-    uint8_t *bytes = realloc(listing->bytes, room);
-    uint32_t *starts = realloc(listing->starts, (room / SHORTEST_ENTRY + 1) * sizeof(*starts));
-
-    if (bytes)
-        listing->bytes = bytes;
-    if (starts)
-        listing->starts = starts;
-    if (!bytes || !starts)
-        return rfs_fail_memory(error);
-    room_of_all += room - listing->room;
-    listing->room = room;
+    if (listing->byte_count + listing->unwanted_bytes > LARGEST_LISTING)
+        return refuse_as_too_large("a directory's listing is", LARGEST_LISTING, error);
+    if (listing->pool && listing->pool->bytes > listing->pool->limit)
+        return refuse_as_too_large("the listings in use are together", listing->pool->limit, error);
     return 0;
 }
 
-static int make_room(struct rfs_listing *listing, size_t page_size, struct rfs_error *error)
+static uint32_t hash_name(const char *name)
 {
-    size_t needed = listing->byte_count + page_size + 1;
-    size_t room = rfs_clamp(listing->room + listing->room / 2, needed, LARGEST_LISTING);
+    struct rfs_hash hash = rfs_hash_of(name, strlen(name));
 
-    if (listing->indexed)
-        drop_index(listing);
-    if (needed <= listing->room)
-        return 0;
-    if (needed > LARGEST_LISTING)
-        return refuse_as_too_large("a directory's listing is", LARGEST_LISTING, error);
-    if (room_of_all + room - listing->room > ALL_LISTINGS)
-        return refuse_as_too_large("the listings in use are together", ALL_LISTINGS, error);
-    return grow(listing, room, error);
+    return (uint32_t)rfs_hash_key(&hash);
 }
 
-static void append(struct rfs_listing *listing, const uint8_t *entry, size_t length)
+static bool needs_new_part(const struct rfs_listing *listing)
 {
-    memcpy(listing->bytes + listing->byte_count, entry, length);
-    listing->starts[listing->count++] = (uint32_t)listing->byte_count;
+    return listing->part_count == 0 || listing->parts[listing->part_count - 1].block->full;
+}
+
+/* Returns false without memory. */
+static bool reserve_part(struct rfs_listing *listing)
+{
+    size_t room = 2 * listing->part_room + 1;
+    struct rfs_listing_part *parts;
+
+    if (listing->part_count < listing->part_room)
+        return true;
+    parts = reallocarray(listing->parts, room, sizeof(*parts));
+    if (!parts)
+        return false;
+    listing->parts = parts;
+    listing->part_room = room;
+    return true;
+}
+
+static int append(struct rfs_listing *listing, const uint8_t *entry, size_t length,
+                  uint32_t name_hash, struct rfs_error *error)
+{
+    rfs_listing_drop_index(listing);
+    if (needs_new_part(listing)) {
+        struct rfs_listing_block *block =
+            reserve_part(listing) ? rfs_listing_block_create(listing->pool) : NULL;
+
+        if (!block)
+            return rfs_fail_memory(error);
+        listing->parts[listing->part_count++] = (struct rfs_listing_part){ block, listing->count };
+    }
+    if (rfs_listing_block_add(&listing->parts[listing->part_count - 1].block, entry, length,
+                              name_hash))
+        return rfs_fail_memory(error);
+    listing->count++;
     listing->byte_count += length;
+    return check_limits(listing, error);
 }
 
-/* Returns false at the end of the page's entries. */
-static bool decode_entry(struct rfs_listing *listing, struct rfs_decoder *page)
+/* Returns 1 for an entry, 0 at the end of the page's entries, or -errno. */
+static int decode_entry(struct rfs_listing *listing, struct rfs_decoder *page,
+                        struct rfs_error *error)
 {
     const uint8_t *start = page->data;
     struct rfs_lookup_result entry;
+    size_t length;
 
     rfs_get_text(page, entry.name, sizeof(entry.name));
     if (!entry.name[0])
-        return false;
+        return 0;
     rfs_get_lookup_result(page, &entry);
     page->failed |= !rfs_name_valid(entry.name);
     if (page->failed)
-        return false;
-    append(listing, start, (size_t)(page->data - start));
-    return true;
+        return 0;
+    length = (size_t)(page->data - start);
+    if (!listing->wanted || listing->wanted(listing->context, &entry))
+        return append(listing, start, length, hash_name(entry.name), error) ? -error->code : 1;
+    listing->abridged = true;
+    listing->unwanted_bytes += length;
+    return check_limits(listing, error) ? -error->code : 1;
 }
 
 int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, uint64_t *cookie,
@@ -141,16 +162,18 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, 
     size_t count_before = listing->count;
     uint64_t cookie_before = *cookie;
     struct rfs_hash inode = { 0 };
+    bool is_empty = true;
     bool more;
+    int result;
 
     assert(listing->run_count == 0);
-    if (make_room(listing, page->left, error))
-        return -error->code;
-    while (decode_entry(listing, page))
-        continue;
+    while ((result = decode_entry(listing, page, error)) > 0)
+        is_empty = false;
+    if (result)
+        return result;
     more = rfs_get_u8(page);
     *cookie = rfs_get_u64(page);
-    if (page->failed || (more && (listing->count == count_before || *cookie == cookie_before)))
+    if (page->failed || (more && (is_empty || *cookie == cookie_before)))
         return rfs_fail_malformed(error, "directory listing");
     if (page->left >= sizeof(inode))
         inode = rfs_get_hash(page);
@@ -187,25 +210,95 @@ int rfs_listing_add(struct rfs_listing *listing, const struct rfs_lookup_result 
     rfs_put_text(&encoded, entry->name);
     rfs_put_attributes(&encoded, &entry->attributes, entry->target);
     assert(!encoded.failed);
-    if (make_room(listing, encoded.used, error) || extend_runs(listing, entry, error))
+    if (extend_runs(listing, entry, error))
         return -error->code;
-    append(listing, bytes, encoded.used);
-    return 0;
+    return append(listing, bytes, encoded.used, hash_name(entry->name), error);
+}
+
+static const struct rfs_listing_part *part_with(const struct rfs_listing *listing, size_t index)
+{
+    size_t low = 0;
+    size_t high = listing->part_count;
+
+    assert(index < listing->count);
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+
+        if (listing->parts[middle].first <= index)
+            low = middle;
+        else
+            high = middle;
+    }
+    return &listing->parts[low];
+}
+
+static struct rfs_decoder decoder_at(const struct rfs_listing *listing, size_t index)
+{
+    const struct rfs_listing_part *part = part_with(listing, index);
+
+    return rfs_listing_block_entry(part->block, index - part->first);
+}
+
+static int append_block(struct rfs_listing *listing, struct rfs_listing_block *block,
+                        struct rfs_error *error)
+{
+    rfs_listing_drop_index(listing);
+    if (!reserve_part(listing))
+        return rfs_fail_memory(error);
+    block->references++;
+    listing->parts[listing->part_count++] = (struct rfs_listing_part){ block, listing->count };
+    listing->count += block->count;
+    listing->byte_count += block->byte_count;
+    return check_limits(listing, error);
+}
+
+int rfs_listing_add_range(struct rfs_listing *listing, const struct rfs_listing *from, size_t first,
+                          size_t count, struct rfs_error *error)
+{
+    size_t end = first + count;
+    int result = 0;
+
+    assert(listing != from && listing->run_count == 0 && end <= from->count);
+    while (result == 0 && first < end) {
+        const struct rfs_listing_part *part = part_with(from, first);
+        struct rfs_listing_block *block = part->block;
+        size_t index = first - part->first;
+        struct rfs_decoder entry = rfs_listing_block_entry(block, index);
+
+        if (index == 0 && block->full && block->count <= end - first && needs_new_part(listing)) {
+            result = append_block(listing, block, error);
+            first += block->count;
+        } else {
+            result = append(listing, entry.data, entry.left, block->slots[index].name_hash, error);
+            first++;
+        }
+    }
+    return result;
 }
 
 void rfs_listing_export(const struct rfs_listing *listing, struct rfs_encoder *page)
 {
-    rfs_put_bytes(page, listing->bytes, listing->byte_count);
+    for (size_t i = 0; i < listing->part_count; i++)
+        rfs_put_bytes(page, listing->parts[i].block->bytes, listing->parts[i].block->byte_count);
+    rfs_listing_export_end(listing, page);
+}
+
+void rfs_listing_export_end(const struct rfs_listing *listing, struct rfs_encoder *page)
+{
     rfs_put_text(page, "");
     rfs_put_u8(page, 0);
     rfs_put_u64(page, listing->partial);
 }
 
-static struct rfs_decoder decoder_at(const struct rfs_listing *listing, size_t index)
+struct rfs_hash rfs_listing_hash(const struct rfs_listing *listing)
 {
-    assert(index < listing->count);
-    return (struct rfs_decoder){ .data = listing->bytes + listing->starts[index],
-                                 .left = listing->byte_count - listing->starts[index] };
+    struct rfs_hash pair[2] = { 0 };
+
+    for (size_t i = 0; i < listing->part_count; i++) {
+        pair[1] = rfs_hash_of(listing->parts[i].block->bytes, listing->parts[i].block->byte_count);
+        pair[0] = rfs_hash_of(pair, sizeof(pair));
+    }
+    return pair[0];
 }
 
 void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
@@ -222,46 +315,54 @@ void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
     entry->asked_us = run ? listing->runs[run - 1].asked_us : listing->asked_us;
 }
 
-static const char *name_at(const struct rfs_listing *listing, size_t index, char *name)
+static bool has_name_at(const struct rfs_listing *listing, size_t index, const char *name)
 {
     struct rfs_decoder decoder = decoder_at(listing, index);
+    char other[NAME_MAX + 1];
 
-    rfs_get_text(&decoder, name, NAME_MAX + 1);
-    return name;
+    rfs_get_text(&decoder, other, sizeof(other));
+    return strcmp(other, name) == 0;
 }
 
-static uint64_t key_of(const char *name)
+/* The index is a hash table with chains. Its first `count` numbers are the first entry of each
+ * bucket, and the others are the next entry of each entry. A chain ends with `count`. */
+static void make_index(struct rfs_listing *listing)
 {
-    struct rfs_hash hash = rfs_hash_of(name, strlen(name));
+    size_t count = listing->count;
+    uint32_t *buckets = reallocarray(NULL, 2 * count, sizeof(*buckets));
 
-    return rfs_hash_key(&hash);
+    listing->by_name = buckets;
+    if (!buckets)
+        return;
+    for (size_t i = 0; i < count; i++)
+        buckets[i] = (uint32_t)count;
+    for (size_t i = 0; i < listing->part_count; i++) {
+        const struct rfs_listing_part *part = &listing->parts[i];
+
+        for (size_t j = 0; j < part->block->count; j++) {
+            uint32_t *bucket = &buckets[part->block->slots[j].name_hash % count];
+
+            buckets[count + part->first + j] = *bucket;
+            *bucket = (uint32_t)(part->first + j);
+        }
+    }
 }
 
 /* Gives the count if there is no such entry. */
 static size_t index_of(struct rfs_listing *listing, const char *name)
 {
-    char other[NAME_MAX + 1];
-    size_t index = 0;
+    size_t count = listing->count;
+    size_t index;
 
-    if (!listing->indexed &&
-        (listing->indexed = calloc(listing->count + 1, sizeof(*listing->indexed)))) {
-        for (size_t i = 0; i < listing->count; i++)
-            rfs_table_insert(&listing->by_name, &listing->indexed[i],
-                             key_of(name_at(listing, i, other)));
-    }
+    if (count == 0)
+        return 0;
+    if (!listing->by_name)
+        make_index(listing);
     /* Without memory for the index, the search must still be right. */
-    if (!listing->indexed) {
-        while (index < listing->count && strcmp(name_at(listing, index, other), name) != 0)
-            index++;
-        return index;
-    }
-    for (struct rfs_table_entry *found = rfs_table_find(&listing->by_name, key_of(name)); found;
-         found = rfs_table_find_next(found)) {
-        index = (size_t)(found - listing->indexed);
-        if (strcmp(name_at(listing, index, other), name) == 0)
-            return index;
-    }
-    return listing->count;
+    index = listing->by_name ? listing->by_name[hash_name(name) % count] : 0;
+    while (index < count && !has_name_at(listing, index, name))
+        index = listing->by_name ? listing->by_name[count + index] : index + 1;
+    return index;
 }
 
 bool rfs_listing_find(struct rfs_listing *listing, const char *name,

@@ -7,7 +7,7 @@
 #define RFS_FS_CLIENT_NAMES_LISTING_H
 
 #include "common/list.h"
-#include "common/table.h"
+#include "fs/client/names/listing_block.h"
 #include "transport/proto/wire.h"
 
 /* What a server said about one name, and when it was asked. */
@@ -25,20 +25,35 @@ struct rfs_listing {
     struct rfs_hash inode;  /* the directory's on that server; zero if not known */
     uint64_t asked_us;
     bool expired;
-    bool partial; /* the directory may have more entries, and no server can say (saved.h) */
+    bool partial;  /* the directory may have more entries, and no server can say (saved.h) */
+    bool abridged; /* `wanted` has left entries out */
     size_t count;
+    size_t byte_count; /* of the entries in their wire form */
+    struct rfs_listing_part {
+        struct rfs_listing_block *block;
+        size_t first; /* the index of its first entry */
+    } * parts;
+    size_t part_count;
 
-    uint8_t *bytes; /* the entries in their wire form */
-    size_t byte_count;
-    size_t room;
-    uint32_t *starts;
+    /* The creator may set these before the first entry. Without a pool nothing is shared. */
+    struct rfs_listing_pool *pool;
+    bool (*wanted)(void *context, const struct rfs_lookup_result *entry); /* of each in a page */
+    void *context;
+
+    /* These are private. */
+    size_t part_room;
+    size_t unwanted_bytes;
     struct rfs_listing_run *runs; /* where the entries that were added singly came from */
     size_t run_count;
-    struct rfs_table by_name; /* made by the first search */
-    struct rfs_table_entry *indexed;
+    uint32_t *by_name; /* made by the first search */
+
     struct rfs_node *directory; /* the node that keeps it, if one does */
     struct rfs_list in_kept;
-    uint64_t mark; /* for the client's user, who finds it zero */
+
+    /* For the client's user, who finds them zero. */
+    uint64_t mark;
+    size_t marked_bytes;
+    size_t marked_users;
 };
 
 /* NULL without memory. */
@@ -54,9 +69,17 @@ int rfs_listing_add_page(struct rfs_listing *listing, struct rfs_decoder *page, 
 /* Adds one entry, which keeps its own server and time. No page may follow. */
 int rfs_listing_add(struct rfs_listing *listing, const struct rfs_lookup_result *entry,
                     struct rfs_error *error);
+/* Adds entries of another listing, as if they had come in a page. The range must be within it. */
+int rfs_listing_add_range(struct rfs_listing *listing, const struct rfs_listing *from, size_t first,
+                          size_t count, struct rfs_error *error);
+
 /* Encodes the entries as one reply to LIST, in at most `byte_count` + 32 bytes. Its cookie is
  * `partial`. */
 void rfs_listing_export(const struct rfs_listing *listing, struct rfs_encoder *page);
+/* Encodes what follows the entries in that reply. */
+void rfs_listing_export_end(const struct rfs_listing *listing, struct rfs_encoder *page);
+/* It is the same for listings with the same entries in the same order. */
+struct rfs_hash rfs_listing_hash(const struct rfs_listing *listing);
 
 /* `index` is below the count. Any thread may call this on a complete listing. */
 void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
@@ -64,6 +87,8 @@ void rfs_listing_entry(const struct rfs_listing *listing, size_t index,
 /* `entry` may be NULL. */
 bool rfs_listing_find(struct rfs_listing *listing, const char *name,
                       struct rfs_lookup_result *entry);
+/* Frees what searches have allocated. */
+void rfs_listing_drop_index(struct rfs_listing *listing);
 
 /* Decodes attributes, and fails the decoder unless they are of a file, a directory or a symlink. */
 void rfs_get_lookup_result(struct rfs_decoder *decoder, struct rfs_lookup_result *seen);

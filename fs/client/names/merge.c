@@ -42,6 +42,9 @@ static int copy_first_part(struct merge *merge, struct rfs_error *error)
     if (!merge->merged)
         return rfs_fail_memory(error);
     merge->merged->asked_us = first->asked_us;
+    merge->merged->pool = first->pool;
+    if (first->run_count == 0)
+        return rfs_listing_add_range(merge->merged, first, 0, first->count, error);
     for (size_t i = 0; i < first->count; i++) {
         rfs_listing_entry(first, i, &entry);
         if (rfs_listing_add(merge->merged, &entry, error))

@@ -217,10 +217,10 @@ void rfs_model_accept_successor(struct rfs_node *directory)
 static struct rfs_hash hash_listings(const struct rfs_listing *files,
                                      const struct rfs_listing *other)
 {
-    struct rfs_hash hashes[2] = { rfs_hash_of(other->bytes, other->byte_count) };
+    struct rfs_hash hashes[2] = { rfs_listing_hash(other) };
 
     if (files)
-        hashes[1] = rfs_hash_of(files->bytes, files->byte_count);
+        hashes[1] = rfs_listing_hash(files);
     return rfs_hash_of(hashes, sizeof(hashes));
 }
 
@@ -405,8 +405,9 @@ static void update_children(struct rfs_node *directory, struct rfs_listing *file
 static void take_files(struct rfs_node *directory, struct rfs_listing *files)
 {
     struct rfs_model *model = directory->directory->model;
-    bool changed = !model->files || model->files->byte_count != files->byte_count ||
-                   memcmp(model->files->bytes, files->bytes, files->byte_count) != 0;
+    struct rfs_hash before = model->files ? rfs_listing_hash(model->files) : (struct rfs_hash){ 0 };
+    struct rfs_hash after = rfs_listing_hash(files);
+    bool changed = !model->files || !rfs_hash_equal(&before, &after);
 
     replace_listing(&model->files, files);
     update_children(directory, files);

@@ -10,6 +10,10 @@
 
 /* The most that directories keep of their listings, all together. */
 #define MAX_LISTING_BYTES (16 * RFS_MIB)
+#define MAX_LISTING_BYTES_IN_USE (1024 * RFS_MIB)
+/* An oversized listing is kept for `attr_timeout`, within these limits. */
+#define MIN_OVERSIZED_US RFS_SECOND
+#define MAX_OVERSIZED_US (60 * RFS_SECOND)
 
 uint64_t rfs_path_hash(uint64_t parent_hash, const char *name)
 {
@@ -54,28 +58,53 @@ static struct rfs_node *create(struct rfs_client *client, struct rfs_node *paren
 
 void rfs_node_forget_listing(struct rfs_node *directory)
 {
+    struct rfs_nodes *nodes = directory->client->nodes;
     struct rfs_listing *listing = directory->listing;
 
     if (!listing)
         return;
     directory->listing = NULL;
-    directory->client->nodes->listing_bytes -= listing->byte_count;
-    rfs_list_remove(&listing->in_kept);
+    if (listing == nodes->oversized) {
+        nodes->oversized = NULL;
+        rfs_timer_stop(&nodes->oversized_expiry);
+    } else {
+        nodes->listing_bytes -= listing->byte_count;
+        rfs_list_remove(&listing->in_kept);
+    }
+    rfs_listing_drop_index(listing);
     rfs_listing_put(listing);
+}
+
+static void forget_oversized(struct rfs_timer *timer)
+{
+    struct rfs_nodes *nodes = container_of(timer, struct rfs_nodes, oversized_expiry);
+
+    if (nodes->oversized)
+        rfs_node_forget_listing(nodes->oversized->directory);
 }
 
 void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listing)
 {
-    struct rfs_nodes *nodes = directory->client->nodes;
+    struct rfs_client *client = directory->client;
+    struct rfs_nodes *nodes = client->nodes;
 
+    rfs_listing_get(listing);
     rfs_node_forget_listing(directory);
+    directory->listing = listing;
+    listing->directory = directory;
+    if (listing->byte_count > MAX_LISTING_BYTES) {
+        forget_oversized(&nodes->oversized_expiry);
+        nodes->oversized = listing;
+        rfs_timer_start(client->loop, &nodes->oversized_expiry,
+                        rfs_now_us() + rfs_clamp(client->settings->attr_timeout_us,
+                                                 MIN_OVERSIZED_US, MAX_OVERSIZED_US));
+        return;
+    }
     RFS_LIST_EACH (&nodes->listings, oldest, struct rfs_listing, in_kept) {
         if (nodes->listing_bytes + listing->byte_count <= MAX_LISTING_BYTES)
             break;
         rfs_node_forget_listing(oldest->directory);
     }
-    directory->listing = rfs_listing_get(listing);
-    listing->directory = directory;
     nodes->listing_bytes += listing->byte_count;
     rfs_list_append(&nodes->listings, &listing->in_kept);
 }
@@ -146,6 +175,8 @@ int rfs_nodes_init(struct rfs_client *client, struct rfs_error *error)
     rfs_list_init(&nodes->listings);
     rfs_list_init(&nodes->retained);
     nodes->retention.fire = release_unused;
+    nodes->oversized_expiry.fire = forget_oversized;
+    nodes->listing_pool.limit = MAX_LISTING_BYTES_IN_USE;
     nodes->root = create(client, NULL, RFS_ROOT_ID, "");
     if (!nodes->root)
         return rfs_fail_memory(error);

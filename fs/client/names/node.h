@@ -70,6 +70,9 @@ struct rfs_nodes {
     uint64_t last_id;
     struct rfs_list listings; /* those that nodes keep, oldest first */
     size_t listing_bytes;
+    struct rfs_listing *oversized; /* one that is kept apart from those, for a short time */
+    struct rfs_timer oversized_expiry;
+    struct rfs_listing_pool listing_pool;
     struct rfs_list retained; /* least recently used first */
     struct rfs_timer retention;
 
@@ -128,7 +131,8 @@ void rfs_node_get_many(struct rfs_node *node, uint64_t count);
 /* Drops `count` references. The root is never freed. */
 void rfs_node_put(struct rfs_node *node, uint64_t count);
 
-/* A directory keeps its last listing, to answer from while that is fresh or no server is up. */
+/* A directory keeps its last listing, to answer from while that is fresh or no server is up. One
+ * that is larger than the room for all is kept only for about `attr_timeout`. */
 void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listing);
 void rfs_node_forget_listing(struct rfs_node *directory);
 bool rfs_node_has_fresh_listing(const struct rfs_node *directory);

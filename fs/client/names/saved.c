@@ -495,7 +495,7 @@ static void compare(const struct rfs_survey *survey, const struct rfs_survey_ans
         bool counts = rfs_hash_equal(&answer->server, &child->server) ||
                       (survey->count == 1 && speaks_for(client, &answer->server, child));
 
-        if (counts && (answer->absent || !rfs_listing_find(answer->listing, child->name, NULL)))
+        if (counts && rfs_survey_answer_lacks(answer, child->name))
             judge(client, child, DELETED, survey->started_us);
     }
     for (size_t i = 0; answer->listing && i < answer->listing->count; i++) {

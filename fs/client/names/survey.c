@@ -1,5 +1,7 @@
 #include "fs/client/names/survey.h"
 
+#include "common/reserved.h"
+#include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/names/stuck.h"
 
@@ -15,6 +17,7 @@ static void drop_listing(struct rfs_survey_answer *answer)
         rfs_listing_put(answer->listing);
     answer->listing = NULL;
     answer->cookie = 0;
+    answer->count_at_wait = 0;
 }
 
 static void destroy(struct rfs_survey *survey)
@@ -131,14 +134,68 @@ static void note_progress(const struct rfs_survey_answer *answer)
         directory->progress_us = rfs_now_us();
 }
 
+static bool is_listed_earlier(const struct rfs_survey_answer *answer, const char *name)
+{
+    for (const struct rfs_survey_answer *other = answer->survey->answers; other < answer; other++) {
+        if (!other->replica && other->listing && rfs_listing_find(other->listing, name, NULL))
+            return true;
+    }
+    return false;
+}
+
+/* Published links stay, because the replicas are compared by them. */
+static bool is_wanted(void *context, const struct rfs_lookup_result *entry)
+{
+    const struct rfs_survey_answer *answer = context;
+
+    return answer->listing->count <= RFS_LARGEST_MODEL ||
+           rfs_path_below(RFS_REVISIONS, entry->target) || !is_listed_earlier(answer, entry->name);
+}
+
+bool rfs_survey_answer_lacks(const struct rfs_survey_answer *answer, const char *name)
+{
+    return answer->absent || (!rfs_listing_find(answer->listing, name, NULL) &&
+                              !(answer->listing->abridged && is_listed_earlier(answer, name)));
+}
+
+/* Leaves the answer without a listing if there is no memory. */
+static void begin_listing(struct rfs_survey_answer *answer)
+{
+    answer->listing = rfs_listing_create(&answer->server);
+    if (!answer->listing)
+        return;
+    answer->listing->asked_us = answer->asked_us;
+    answer->listing->pool = &answer->survey->directory->client->nodes->listing_pool;
+    answer->listing->wanted = is_wanted;
+    answer->listing->context = answer;
+}
+
+/* If the answer has to wait, a tick calls this again once the awaited one is final. */
+static void ask_for_next_page(struct rfs_survey_answer *answer)
+{
+    const struct rfs_survey_answer *first = answer->survey->answers;
+
+    while (!first->replica)
+        first++;
+    if (first != answer && answer->listing->count - answer->count_at_wait > RFS_LARGEST_MODEL) {
+        answer->awaited = first;
+        answer->count_at_wait = answer->listing->count;
+        return;
+    }
+    answer->awaited = NULL;
+    answer->asked_us = rfs_now_us();
+    answer->probed = false;
+    ask(answer);
+}
+
 static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page)
 {
     struct rfs_survey *survey = answer->survey;
     struct rfs_error error;
     int result;
 
-    if (!answer->listing && (answer->listing = rfs_listing_create(&answer->server)))
-        answer->listing->asked_us = answer->asked_us;
+    if (!answer->listing)
+        begin_listing(answer);
     if (!answer->listing) {
         rfs_fail_memory(&error);
         rfs_error_report(&error);
@@ -155,10 +212,8 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
         rfs_error_report(&error);
         fail(answer, &error);
     } else if (result > 0 && (survey->whole || answer->listing->count <= RFS_LARGEST_MODEL)) {
-        answer->asked_us = rfs_now_us();
-        answer->probed = false;
         note_progress(answer);
-        ask(answer);
+        ask_for_next_page(answer);
     } else {
         survey->partial |= result > 0;
         answer->replica = NULL;
@@ -185,7 +240,8 @@ static uint64_t patience_us(const struct rfs_survey *survey, const struct rfs_re
     bool stuck = rfs_stuck_replicas(survey->directory) & rfs_replica_bit(replica);
 
     for (size_t i = 0; i < survey->count; i++) {
-        if (!survey->answers[i].replica && survey->answers[i].listing)
+        if ((!survey->answers[i].replica || survey->answers[i].awaited) &&
+            survey->answers[i].listing)
             return stuck ? RFS_PASS_OVER_AFTER_US : SLOW_PAGE_US;
     }
     return survey->whole ? rfs_max(replica->client->settings->timeout_us, SLOW_PAGE_US)
@@ -200,9 +256,11 @@ static void tick(struct rfs_timer *timer)
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_survey_answer *answer = &survey->answers[i];
 
-        if (!answer->replica)
+        if (!answer->replica || (answer->awaited && answer->awaited->replica))
             continue;
-        if (now - answer->asked_us >= patience_us(survey, answer->replica)) {
+        if (answer->awaited) {
+            ask_for_next_page(answer);
+        } else if (now - answer->asked_us >= patience_us(survey, answer->replica)) {
             rfs_call_cancel(&answer->call);
             drop_listing(answer);
             answer->replica = NULL;

@@ -4,6 +4,10 @@
  * and who answers for it, and query.c merges the listings. A replica whose disk hangs is not waited
  * for if another has the directory.
  *
+ * Equal replicas must not each take the memory of a large directory. So beyond its first
+ * RFS_LARGEST_MODEL entries, a replica's listing leaves out the names that an earlier replica has
+ * listed. A replica that keeps adding names waits for the earlier ones to finish.
+ *
  * Threads:  the loop's thread only.
  * Lifetime: a survey holds its directory, and ends by itself.
  */
@@ -30,7 +34,9 @@ struct rfs_survey_answer {
     struct rfs_replica *replica; /* NULL once its answer is final */
     struct rfs_call call;
     uint64_t cookie;
-    uint64_t asked_us; /* for the page that is awaited */
+    uint64_t asked_us;                       /* for the page that is awaited */
+    const struct rfs_survey_answer *awaited; /* an earlier one, which must finish first */
+    size_t count_at_wait;                    /* the listing's, when it last had to wait */
     bool probed;
     bool is_linked; /* something else is in the directory's place */
 };
@@ -70,6 +76,9 @@ void rfs_survey_start(struct rfs_node *directory, bool whole);
 /* That server's answer, if it listed the directory or has none; otherwise NULL. */
 const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,
                                                      const struct rfs_hash *server);
+
+/* Whether an answer that is a whole listing, or absence, shows that its server lacks the name. */
+bool rfs_survey_answer_lacks(const struct rfs_survey_answer *answer, const char *name);
 
 static inline bool rfs_means_absent(int code)
 {

@@ -47,6 +47,8 @@ void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
     /* The backing id is closed before its record is withdrawn, so that a crash in between leaks no
      * id. */
     rfs_passthrough_release(handle);
+    if (handle->recorded && handle->listing)
+        rfs_state_log_drop_listing(&mount->state_log, handle->listing);
     if (handle->recorded)
         rfs_state_log_drop_handle(&mount->state_log, handle->entry.key);
     rfs_table_remove(&mount->handles, &handle->entry);
@@ -80,6 +82,19 @@ void rfs_handle_record(struct rfs_mount *mount, struct rfs_handle *handle)
 
     if (rfs_state_log_note_handle(&mount->state_log, &record))
         handle->recorded = true;
+}
+
+void rfs_handle_take_listing(struct rfs_mount *mount, struct rfs_handle *handle,
+                             struct rfs_listing *listing)
+{
+    struct rfs_listing *former = handle->listing;
+
+    handle->listing = listing;
+    rfs_handle_record(mount, handle);
+    if (!former)
+        return;
+    rfs_state_log_drop_listing(&mount->state_log, former);
+    rfs_listing_put(former);
 }
 
 void rfs_handles_record_again(struct rfs_mount *mount)

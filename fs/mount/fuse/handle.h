@@ -28,8 +28,11 @@ void rfs_handle_release(fuse_req_t fuse, fuse_ino_t id, struct fuse_file_info *i
  * this too, because the kernel then releases nothing. */
 void rfs_handles_destroy(struct rfs_mount *mount);
 
-/* Call before the answer to an open, and whenever a directory stream takes another listing. */
+/* Call before the answer to an open. */
 void rfs_handle_record(struct rfs_mount *mount, struct rfs_handle *handle);
+/* Gives a directory stream the caller's reference to a listing, in place of any that it had. */
+void rfs_handle_take_listing(struct rfs_mount *mount, struct rfs_handle *handle,
+                             struct rfs_listing *listing);
 /* Call while the state log is being rewritten. */
 void rfs_handles_record_again(struct rfs_mount *mount);
 /* Opens a handle that the last worker recorded. Returns 0 or -ENOMEM. */

@@ -18,6 +18,9 @@
 /* Small, because llama.cpp aligns direct I/O to it. */
 #define BLOCK_SIZE 4096
 #define DOT_ENTRIES 2
+/* The entries of a stream beyond these are only names. An inode for each would take several times
+ * the memory of the listing, for as long as the kernel chooses to keep it. */
+#define ENTRIES_WITH_NODES 131072
 
 struct name_request {
     struct rfs_request base;
@@ -257,7 +260,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
         return fuse_add_direntry(fuse, buffer, room, seen.name, &entry.attr, next);
     /* An entry without a node is only a name, which is all that a listing is good for once one of
      * its files is known to have changed. */
-    if (request->position >= DOT_ENTRIES &&
+    if (request->position >= DOT_ENTRIES && request->position < ENTRIES_WITH_NODES &&
         rfs_node_trusts_listing(directory, request->handle->listing) &&
         fuse_add_direntry_plus(fuse, NULL, 0, seen.name, NULL, 0) <= room) {
         node = rfs_node_adopt(directory, &seen);
@@ -302,10 +305,7 @@ static void listed(struct rfs_query *query, int result)
         rfs_request_fail(&request->base, -result);
         return;
     }
-    if (request->handle->listing)
-        rfs_listing_put(request->handle->listing);
-    request->handle->listing = query->listing;
-    rfs_handle_record(request->base.mount, request->handle);
+    rfs_handle_take_listing(request->base.mount, request->handle, query->listing);
     reply_entries(request, query->subject);
 }
 

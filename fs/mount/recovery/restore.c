@@ -82,22 +82,49 @@ static int restore_lookups(struct restorer *restorer, struct rfs_decoder *record
     return 0;
 }
 
-/* A restored listing only supplies names to a stream that has begun. It is marked expired, so that
- * nodes come from a server again. */
+/* NULL without memory. */
+static struct rfs_listing *obtain_listing(struct restorer *restorer, uint64_t number)
+{
+    struct held *held = obtain(&restorer->listings, number);
+
+    if (held && !held->listing)
+        held->listing = rfs_client_create_listing(restorer->log->client);
+    return held ? held->listing : NULL;
+}
+
 static int restore_listing(struct restorer *restorer, struct rfs_decoder *record)
 {
-    struct held *held = obtain(&restorer->listings, rfs_get_u64(record));
+    struct rfs_listing *listing = obtain_listing(restorer, rfs_get_u64(record));
     struct rfs_error error;
     uint64_t cookie = 0;
 
-    if (held && !held->listing)
-        held->listing = rfs_listing_create(&(struct rfs_hash){ 0 });
-    if (!held || !held->listing)
+    if (!listing)
         return -ENOMEM;
-    held->listing->expired = true;
-    if (rfs_listing_add_page(held->listing, record, &cookie, &error) < 0)
+    if (rfs_listing_add_page(listing, record, &cookie, &error) < 0)
         return -error.code;
-    held->listing->partial = cookie;
+    listing->partial = cookie;
+    return 0;
+}
+
+static int restore_ranges(struct restorer *restorer, struct rfs_decoder *record)
+{
+    struct rfs_listing *listing = obtain_listing(restorer, rfs_get_u64(record));
+    struct rfs_error error;
+    uint64_t number;
+
+    if (!listing)
+        return -ENOMEM;
+    listing->partial = rfs_get_u8(record);
+    while ((number = rfs_get_u64(record))) {
+        const struct held *from = find(&restorer->listings, number);
+        size_t first = rfs_get_u32(record);
+        size_t count = rfs_get_u32(record);
+
+        if (!from || from->listing == listing || first + count > from->listing->count)
+            return -EPROTO;
+        if (rfs_listing_add_range(listing, from->listing, first, count, &error))
+            return -error.code;
+    }
     return 0;
 }
 
@@ -139,6 +166,8 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
         return rfs_extent_import(restorer->log->client, record);
     case RFS_RECORD_LISTING:
         return restore_listing(restorer, record);
+    case RFS_RECORD_RANGES:
+        return restore_ranges(restorer, record);
     case RFS_RECORD_HANDLE:
         return restore_handle(restorer, record);
     case RFS_RECORD_RELEASE:

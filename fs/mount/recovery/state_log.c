@@ -4,12 +4,55 @@
 #include "fs/client/state.h"
 
 #include <assert.h>
+#include <string.h>
 
 #define HEADER_SIZE 5
 /* Enough for any record but a listing's or a directory's. */
 #define RECORD_ROOM (2 * (size_t)PATH_MAX)
 #define SLACK RFS_MIB
 #define RETRY_US RFS_SECOND
+/* Streams and inodes tend to end together, and one rewrite is to serve them all. */
+#define SHRINK_AFTER_US RFS_SECOND
+/* A smaller listing is always recorded whole, which every release can read. */
+#define LARGE_LISTING RFS_MIB
+#define RANGE_SIZE 16
+/* About what the records of a node take beside its name, and those of an extent. */
+#define NODE_SIZE 150
+#define EXTENT_SIZE 37
+
+static bool is_half_dead(const struct rfs_state_log *log, size_t live_bytes)
+{
+    return !log->buffer.rewriting && log->buffer.used > 2 * live_bytes + SLACK;
+}
+
+static void plan_rewrite(struct rfs_state_log *log)
+{
+    if (log->buffer.lost)
+        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + RETRY_US);
+    else if (is_half_dead(log, log->peak_live_bytes))
+        rfs_timer_soon(log->loop, &log->rewrite);
+    else if (is_half_dead(log, log->live_bytes))
+        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + SHRINK_AFTER_US);
+}
+
+/* Call before the records are written, so that they start no rewrite. */
+static void count_as_live(struct rfs_state_log *log, size_t bytes)
+{
+    log->live_bytes += bytes;
+    log->peak_live_bytes = rfs_max(log->peak_live_bytes, log->live_bytes);
+}
+
+static void count_as_dead(struct rfs_state_log *log, size_t bytes)
+{
+    log->live_bytes -= rfs_min(bytes, log->live_bytes);
+    plan_rewrite(log);
+}
+
+static size_t size_of_node(const struct rfs_node *node)
+{
+    return NODE_SIZE + strlen(node->name) +
+           (node->file ? node->file->fixed_extents * EXTENT_SIZE : 0);
+}
 
 static struct rfs_encoder begin(struct rfs_state_log *log, enum rfs_record_kind kind, size_t extra)
 {
@@ -29,10 +72,7 @@ static void end(struct rfs_state_log *log, struct rfs_encoder *record)
         rfs_put_u32(&length, (uint32_t)(record->used - HEADER_SIZE));
     }
     rfs_log_buffer_commit(&log->buffer, record);
-    if (log->buffer.lost)
-        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + RETRY_US);
-    else if (log->buffer.used > log->rewrite_at)
-        rfs_timer_soon(log->loop, &log->rewrite);
+    plan_rewrite(log);
 }
 
 static bool is_recorded(const struct rfs_state_log *log, uint64_t mark)
@@ -91,6 +131,7 @@ static void write_node(struct rfs_state_log *log, struct rfs_node *node)
     struct rfs_encoder record = begin(log, RFS_RECORD_NODE, 0);
 
     node->mark = ++log->last_mark;
+    count_as_live(log, size_of_node(node));
     log->shared->last_node_id = rfs_max(log->shared->last_node_id, node->id);
     rfs_node_export(node, &record);
     end(log, &record);
@@ -113,17 +154,84 @@ static void include_node(struct rfs_state_log *log, struct rfs_node *node)
     }
 }
 
-static void include_listing(struct rfs_state_log *log, struct rfs_listing *listing)
+static bool needs_writing(const struct rfs_state_log *log, const struct rfs_listing *listing,
+                          const struct rfs_listing_block *block)
+{
+    return listing->byte_count < LARGE_LISTING || !is_recorded(log, block->mark);
+}
+
+/* Records the blocks that the buffer lacks as a listing. Returns how many entries they have. */
+static size_t write_new_blocks(struct rfs_state_log *log, struct rfs_listing *listing)
 {
     struct rfs_encoder record;
+    size_t size = 0;
+    size_t count = 0;
 
-    if (is_recorded(log, listing->mark))
-        return;
+    for (size_t i = 0; i < listing->part_count; i++) {
+        const struct rfs_listing_block *block = listing->parts[i].block;
+
+        size += needs_writing(log, listing, block) ? block->byte_count : 0;
+    }
     listing->mark = ++log->last_mark;
-    record = begin(log, RFS_RECORD_LISTING, listing->byte_count);
+    listing->marked_bytes = size;
+    count_as_live(log, size);
+    record = begin(log, RFS_RECORD_LISTING, size);
     rfs_put_u64(&record, listing->mark);
-    rfs_listing_export(listing, &record);
+    for (size_t i = 0; i < listing->part_count; i++) {
+        struct rfs_listing_block *block = listing->parts[i].block;
+
+        if (!needs_writing(log, listing, block))
+            continue;
+        block->mark = listing->mark;
+        block->marked_index = count;
+        count += block->count;
+        rfs_put_bytes(&record, block->bytes, block->byte_count);
+    }
+    rfs_listing_export_end(listing, &record);
     end(log, &record);
+    return count;
+}
+
+static void write_ranges(struct rfs_state_log *log, struct rfs_listing *listing)
+{
+    struct rfs_encoder record = begin(log, RFS_RECORD_RANGES, listing->part_count * RANGE_SIZE);
+
+    listing->mark = ++log->last_mark;
+    listing->marked_bytes += listing->part_count * RANGE_SIZE;
+    count_as_live(log, listing->part_count * RANGE_SIZE);
+    rfs_put_u64(&record, listing->mark);
+    rfs_put_u8(&record, listing->partial);
+    for (size_t i = 0; i < listing->part_count; i++) {
+        const struct rfs_listing_block *block = listing->parts[i].block;
+
+        rfs_put_u64(&record, block->mark);
+        rfs_put_u32(&record, (uint32_t)block->marked_index);
+        rfs_put_u32(&record, (uint32_t)block->count);
+    }
+    rfs_put_u64(&record, 0);
+    end(log, &record);
+}
+
+static void include_listing(struct rfs_state_log *log, struct rfs_listing *listing)
+{
+    if (is_recorded(log, listing->mark)) {
+        if (listing->marked_users++ == 0)
+            count_as_live(log, listing->marked_bytes);
+        return;
+    }
+    listing->marked_users = 1;
+    if (write_new_blocks(log, listing) < listing->count)
+        write_ranges(log, listing);
+}
+
+/* Other listings may still need its blocks. The rewrite then finds them to be live after all. */
+void rfs_state_log_drop_listing(struct rfs_state_log *log, struct rfs_listing *listing)
+{
+    if (!log->active || !is_recorded(log, listing->mark))
+        return;
+    assert(listing->marked_users > 0);
+    if (--listing->marked_users == 0)
+        count_as_dead(log, listing->marked_bytes);
 }
 
 static void write_session(struct rfs_state_log *log, const struct rfs_session *session)
@@ -215,6 +323,15 @@ static void node_disowned(struct rfs_observer *observer, const struct rfs_node *
 static void node_destroyed(struct rfs_observer *observer, struct rfs_node *node)
 {
     node_disowned(observer, node);
+    if (is_recorded(log_of(observer), node->mark))
+        count_as_dead(log_of(observer), size_of_node(node));
+}
+
+/* This event comes before the log hears of the node's end, when the node no longer has the file. */
+static void file_destroyed(struct rfs_observer *observer, struct rfs_file *file)
+{
+    if (is_recorded(log_of(observer), file->node->mark))
+        count_as_dead(log_of(observer), file->fixed_extents * EXTENT_SIZE);
 }
 
 static void directory_changed(struct rfs_observer *observer, const struct rfs_node *directory)
@@ -231,8 +348,10 @@ static void file_changed(struct rfs_observer *observer, const struct rfs_file *f
 
 static void extent_fixed(struct rfs_observer *observer, const struct rfs_extent *extent)
 {
-    if (is_recorded(log_of(observer), extent->file->node->mark))
-        write_extent(log_of(observer), extent);
+    if (!is_recorded(log_of(observer), extent->file->node->mark))
+        return;
+    count_as_live(log_of(observer), EXTENT_SIZE);
+    write_extent(log_of(observer), extent);
 }
 
 static void session_joined(struct rfs_observer *observer, const struct rfs_session *session)
@@ -268,13 +387,12 @@ static void rewrite(struct rfs_timer *timer)
     struct rfs_state_log *log = container_of(timer, struct rfs_state_log, rewrite);
 
     log->stale_mark = log->last_mark;
-    log->rewrite_at = SIZE_MAX;
     rfs_log_buffer_begin_rewrite(&log->buffer);
     write_everything(log);
     if (!log->shared->state_log_format)
         log->shared->state_log_format = RFS_OLDEST_STATE_LOG_FORMAT;
     rfs_log_buffer_end_rewrite(&log->buffer);
-    log->rewrite_at = 2 * log->buffer.used + SLACK;
+    log->live_bytes = log->peak_live_bytes = log->buffer.used;
     if (log->buffer.lost)
         rfs_log("there is no memory for the ledger, so open files would not outlast a restart");
 }
@@ -294,6 +412,7 @@ void rfs_state_log_start(struct rfs_state_log *log)
                                                  .node_destroyed = node_destroyed,
                                                  .directory_changed = directory_changed,
                                                  .saved_name_corrected = saved_name_corrected,
+                                                 .file_destroyed = file_destroyed,
                                                  .file_changed = file_changed,
                                                  .extent_fixed = extent_fixed };
 

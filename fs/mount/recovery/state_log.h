@@ -5,7 +5,7 @@
  *
  * A fact is recorded before the kernel is told anything that depends on it, and withdrawn only
  * after the kernel has released it. So a crash can leave too much in the state log, but never too
- * little. Once the buffer has doubled, it is rewritten from the objects that still exist.
+ * little. Once half of the buffer is dead, it is rewritten from the objects that still exist.
  *
  * Threads:  the loop's only.
  * Lifetime: open, restore, start, close. Nothing is recorded before the start or after the close.
@@ -42,6 +42,10 @@ enum rfs_record_kind {
     RFS_RECORD_DIRECTORY = 9,
     /* see rfs_correction_export */
     RFS_RECORD_CORRECTION = 10,
+    /* A listing that is made of ranges of earlier RFS_RECORD_LISTINGs: u64 number, u8 whether it is
+     * partial; for each range u64 listing's number, u32 first entry, u32 count; u64 0. A release
+     * that skips this record lists the directory again for the stream. */
+    RFS_RECORD_RANGES = 11,
 };
 
 struct rfs_state_log;
@@ -76,8 +80,9 @@ struct rfs_state_log {
     struct rfs_observer observer;
     bool active;
     uint64_t last_mark;
-    uint64_t stale_mark; /* a node or listing whose mark is higher is in the buffer */
-    size_t rewrite_at;
+    uint64_t stale_mark;    /* a node, listing or block whose mark is higher is in the buffer */
+    size_t live_bytes;      /* exact after a rewrite, and an estimate from then on */
+    size_t peak_live_bytes; /* since the last rewrite */
     struct rfs_timer rewrite;
 };
 
@@ -102,5 +107,7 @@ void rfs_state_log_note_node(void *context, struct rfs_node *node);
 /* Replaces any earlier record with the same number. Returns whether the log is recording. */
 bool rfs_state_log_note_handle(struct rfs_state_log *log, const struct rfs_handle_record *handle);
 void rfs_state_log_drop_handle(struct rfs_state_log *log, uint64_t number);
+/* A handle that was noted with this listing is about to put it. */
+void rfs_state_log_drop_listing(struct rfs_state_log *log, struct rfs_listing *listing);
 
 #endif

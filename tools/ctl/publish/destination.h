@@ -6,9 +6,8 @@
 #ifndef RFS_TOOLS_CTL_PUBLISH_DESTINATION_H
 #define RFS_TOOLS_CTL_PUBLISH_DESTINATION_H
 
+#include "common/reserved.h"
 #include "tools/ctl/publish/tree.h"
-
-#define RFS_REVISIONS ".revisions"
 
 struct rfs_path {
     char text[PATH_MAX];

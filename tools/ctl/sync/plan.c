@@ -3,6 +3,7 @@
 #include "tools/ctl/sync/sync.h"
 
 #include "common/log.h"
+#include "common/reserved.h"
 #include "fs/client/names/model.h"
 
 #include <errno.h>
@@ -41,7 +42,7 @@ static bool holds_revisions(const struct rfs_entry *directory)
         const struct rfs_entry *child = directory->children[i];
 
         if (S_ISDIR(child->mode) &&
-            (strcmp(child->name, ".revisions") == 0 || holds_revisions(child)))
+            (strcmp(child->name, RFS_REVISIONS) == 0 || holds_revisions(child)))
             return true;
     }
     return is_hub_repository(directory);

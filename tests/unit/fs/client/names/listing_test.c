@@ -2,6 +2,7 @@
 #include "tests/unit/assertions.h"
 #include "tests/unit/suites.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -82,26 +83,122 @@ START_TEST(a_page_cannot_lead_back_to_itself)
     assert_failed(add_page(true), &error, "malformed");
 }
 
-/* Room is made for a whole page, but only its entries are touched, so this costs no memory. */
-static int add_vast_page(struct rfs_listing *to)
-{
-    struct rfs_decoder decoder = { .data = page_bytes, .left = 400 * RFS_MIB };
+enum { MANY = 20000 };
 
-    memset(page_bytes, 0, sizeof(page_bytes));
-    return rfs_listing_add_page(to, &decoder, &cookie, &error);
+static void make_name(char *name, size_t number)
+{
+    snprintf(name, NAME_MAX, "sample-%zu", number);
+}
+
+/* Adds the numbers below `end`, one to a page. Returns the first failure. */
+static int add_numbers(size_t end, size_t left_out)
+{
+    char name[NAME_MAX + 1];
+    int result = 0;
+
+    for (size_t i = 0; i < end && result == 0; i++) {
+        make_name(name, i);
+        if (i != left_out)
+            put_entry(name, S_IFREG, "");
+        result = add_page(false);
+    }
+    return result;
+}
+
+/* Begins another listing in the pool, and returns the one before. */
+static struct rfs_listing *begin_another(struct rfs_listing_pool *pool)
+{
+    struct rfs_listing *before = listing;
+
+    listing = rfs_listing_create(&before->server);
+    listing->pool = pool;
+    return before;
+}
+
+static void assert_has_numbers(size_t first, size_t end)
+{
+    struct rfs_lookup_result entry;
+    char name[NAME_MAX + 1];
+    size_t right = 0;
+
+    ck_assert_uint_eq(listing->count, end - first);
+    for (size_t i = first; i < end; i++) {
+        make_name(name, i);
+        rfs_listing_entry(listing, i - first, &entry);
+        right += strcmp(entry.name, name) == 0 && rfs_listing_find(listing, name, NULL);
+    }
+    ck_assert_uint_eq(right, end - first);
+}
+
+START_TEST(a_directory_that_is_listed_again_takes_memory_only_for_its_changes)
+{
+    struct rfs_listing_pool pool = { .limit = SIZE_MAX };
+    struct rfs_listing *first;
+    size_t for_one;
+
+    listing->pool = &pool;
+    ck_assert_int_eq(add_numbers(MANY, 3), 0);
+    for_one = pool.bytes;
+    ck_assert_uint_gt(for_one, listing->byte_count);
+    first = begin_another(&pool);
+    ck_assert_int_eq(add_numbers(MANY, MANY), 0);
+    ck_assert_uint_lt(pool.bytes, for_one + for_one / 20);
+    ck_assert(!rfs_listing_find(first, "sample-3", NULL));
+    rfs_listing_put(first);
+    assert_has_numbers(0, MANY);
+    rfs_listing_put(begin_another(NULL));
+    ck_assert_uint_eq(pool.bytes, 0);
+}
+
+START_TEST(a_range_has_the_entries_of_its_listing)
+{
+    struct rfs_listing *whole;
+
+    ck_assert_int_eq(add_numbers(1000, 1000), 0);
+    whole = begin_another(NULL);
+    ck_assert_int_eq(rfs_listing_add_range(listing, whole, 7, 500, &error), 0);
+    ck_assert_int_eq(rfs_listing_add_range(listing, whole, 507, 490, &error), 0);
+    rfs_listing_put(whole);
+    assert_has_numbers(7, 997);
+}
+
+START_TEST(the_hash_tells_listings_apart)
+{
+    struct rfs_hash hashes[3];
+
+    for (size_t i = 0; i < 3; i++) {
+        ck_assert_int_eq(add_numbers(1000, i / 2), 0);
+        hashes[i] = rfs_listing_hash(listing);
+        rfs_listing_put(begin_another(NULL));
+    }
+    ck_assert(rfs_hash_equal(&hashes[0], &hashes[1]));
+    ck_assert(!rfs_hash_equal(&hashes[0], &hashes[2]));
+}
+
+static bool want_none(void *context, const struct rfs_lookup_result *entry)
+{
+    (void)context;
+    (void)entry;
+    return false;
+}
+
+START_TEST(a_page_of_unwanted_entries_is_not_empty)
+{
+    listing->wanted = want_none;
+    put_entry("file", S_IFREG, "");
+    ck_assert_int_eq(add_page(true), 1);
+    ck_assert(listing->count == 0 && listing->abridged);
 }
 
 START_TEST(all_listings_together_have_a_limit)
 {
-    struct rfs_listing *second = rfs_listing_create(&listing->server);
-    struct rfs_listing *third = rfs_listing_create(&listing->server);
+    struct rfs_listing_pool pool = { .limit = 256 * RFS_KIB };
 
-    ck_assert_int_eq(add_vast_page(listing), 0);
-    ck_assert_int_eq(add_vast_page(second), 0);
-    assert_failed(add_vast_page(third), &error, "together");
-    rfs_listing_put(second);
-    ck_assert_int_eq(add_vast_page(third), 0);
-    rfs_listing_put(third);
+    listing->pool = &pool;
+    assert_failed(add_numbers(MANY, MANY), &error, "together");
+    rfs_listing_put(begin_another(&pool));
+    ck_assert_int_eq(add_numbers(100, 100), 0);
+    rfs_listing_put(begin_another(NULL));
 }
 
 RFS_TESTS(listing)
@@ -112,5 +209,9 @@ RFS_TESTS(listing)
     tcase_add_test(tests, a_device_is_refused);
     tcase_add_test(tests, empty_pages_cannot_go_on_for_ever);
     tcase_add_test(tests, a_page_cannot_lead_back_to_itself);
+    tcase_add_test(tests, a_directory_that_is_listed_again_takes_memory_only_for_its_changes);
+    tcase_add_test(tests, a_range_has_the_entries_of_its_listing);
+    tcase_add_test(tests, the_hash_tells_listings_apart);
+    tcase_add_test(tests, a_page_of_unwanted_entries_is_not_empty);
     tcase_add_test(tests, all_listings_together_have_a_limit);
 }
