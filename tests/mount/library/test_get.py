@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import re
+import stat
 from pathlib import Path
 
 import pytest
@@ -100,13 +101,56 @@ def test_names_do_not_lead_through_a_symlink_at_the_destination(cluster, out):
     cluster.publish(File("top", 5))
     elsewhere = Path(cluster.directory(cluster.site.client, "elsewhere"))
     (out / "sub").symlink_to(elsewhere)
-    (out / "top").symlink_to(elsewhere / "top")
     name = remote_name([cluster.serve()])
     status, output = get(cluster, name, out)
     assert (status, "cannot create sub" in output) == (1, True), output
     (out / "sub").unlink()
-    assert get(cluster, name, out)[0] == 0
+    (out / "top").symlink_to(elsewhere / "top")
+    status, output = get(cluster, name, out)
+    assert (status, "cannot write through the symlink top" in output) == (1, True), output
     assert os.listdir(elsewhere) == []
+
+
+def shell(cluster, out, script):
+    """Runs the script in `out`, where `get` is a command."""
+    prelude = f'cd {out}; get() {{ {program("rdmafsctl")} get "$@"; }}'
+    return cluster.run(cluster.site.client, "bash", "-o", "pipefail", "-ec", f"{prelude}; {script}")
+
+
+def test_writes_to_what_it_must_not_replace(cluster, out):
+    file = cluster.publish(File("tree/file", 5 * MIB + 1))
+    server = cluster.serve()
+    tree, source = remote_name([server], "tree"), server.path(file.name)
+    for script in [
+        f"mkfifo file; cmp file {source} & get {tree}/file file; test -p file; wait $!",
+        f"cmp file {source} & get {tree} .; test -p file; wait $!",
+        f"ln -s /proc/self/fd/1 stdout; get {tree}/file stdout | cmp - {source}",
+        f"echo a >log; get {tree}/file stdout >>log; echo a | cat - {source} | cmp - log",
+        f"echo a >real; ln -s real link; get {tree}/file link; test -L link; cmp real {source}",
+        f"echo a >real; ln -sf real file; get {tree} .; test -L file; cmp real {source}",
+        f"echo a >real; >bound; mount --bind real bound; get {tree}/file bound; cmp real {source}",
+        f"ln -sf {source} file; get {tree} .; cmp real {source}",
+    ]:
+        status, output = shell(cluster, out, script)
+        assert status == 0, (script, output)
+    status, output = shell(cluster, out, f"get {tree}/file stdout | head -c 1 >first")
+    assert (status, "cannot write stdout: Broken pipe" in output) == (1, True), output
+    assert not list(out.glob(".rdmafs-get-*"))
+
+
+def test_what_is_in_the_way_is_named_before_the_download(cluster, out):
+    cluster.publish(File("sub/file", 5))
+    name = remote_name([cluster.serve()])
+    (out / "sub").mkdir()
+    os.mknod(out / "sub/file", stat.S_IFSOCK | 0o600)
+    for script, cause in [
+        ("true", "a socket is in the way"),
+        ("rm sub/file; mkdir sub/file", "a directory is in the way"),
+        ("mount -t tmpfs none sub", "on another mount"),
+        ("umount sub; mkdir ../other; mount --bind ../other sub", "on another mount"),
+    ]:
+        status, output = shell(cluster, out, f"{script}; get {name} .")
+        assert (status, cause in output, os.listdir(out)) == (1, True, ["sub"]), output
 
 
 def test_new_names_are_on_the_disk_before_it_ends(cluster, out):

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "tools/ctl/copy/staging.h"
+#include "tools/ctl/copy/target.h"
 #include "tools/ctl/core/ctl.h"
 #include "tools/ctl/core/screen.h"
 
@@ -12,6 +13,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,14 +55,40 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
     return 0;
 }
 
+/* If a single file's destination is a symlink to a regular file, that file becomes the destination,
+ * so that it is replaced whole. */
+static void follow_link(struct destination *destination)
+{
+    char path[2 * PATH_MAX];
+    char real[PATH_MAX];
+    struct stat found;
+    const char *name;
+
+    rfs_text_format(path, sizeof(path), "%s/%s", destination->directory, destination->name);
+    if (lstat(path, &found) || !S_ISLNK(found.st_mode) || stat(path, &found) ||
+        !S_ISREG(found.st_mode) || rfs_names_descriptor(AT_FDCWD, path) || !realpath(path, real))
+        return;
+    name = rfs_last_component(real);
+    rfs_text_format(destination->directory, PATH_MAX, "%.*s.", (int)(name - real), real);
+    rfs_text_format(destination->name, PATH_MAX, "%s", name);
+}
+
+static int open_directory(struct rfs_get *get, struct destination *destination,
+                          struct rfs_error *error)
+{
+    if (destination->name[0])
+        follow_link(destination);
+    get->directory = open(destination->directory, RFS_DIRECTORY_FLAGS);
+    if (get->directory < 0)
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot write into %s", destination->directory);
+    return 0;
+}
+
 static int open_staging(struct rfs_get *get, const struct rfs_get_item *root,
                         struct destination *destination, struct rfs_error *error)
 {
     rfs_text_format(destination->staging, sizeof(destination->staging),
                     RFS_GET_STAGING_PREFIX "%.16s", rfs_download_name(root->local).text);
-    get->directory = open(destination->directory, RFS_DIRECTORY_FLAGS);
-    if (get->directory < 0)
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot write into %s", destination->directory);
     get->staging = rfs_staging_open(get->directory, destination->directory, destination->staging,
                                     "get", error);
     return get->staging < 0 ? get->staging : 0;
@@ -67,9 +96,18 @@ static int open_staging(struct rfs_get *get, const struct rfs_get_item *root,
 
 static int fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error)
 {
-    return rfs_download(&(struct rfs_download_job){ &get->reader, &get->progress, get->staging,
-                                                    item->remote, item->local, &item->attributes },
-                        error);
+    const struct rfs_download_job job = { &get->reader, &get->progress, get->staging,
+                                          item->remote, item->local,    &item->attributes };
+    struct rfs_target target;
+    int result;
+
+    if (!item->streamed)
+        return rfs_download(&job, error);
+    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+        return -error->code;
+    result = rfs_target_stream(&target, &job, error);
+    rfs_target_close(&target);
+    return result;
 }
 
 static bool make_directory(int parent, const char *name)
@@ -102,18 +140,45 @@ static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item
     return renameat(get->staging, staged.text, parent, rfs_last_component(item->local)) == 0;
 }
 
-static int place(const struct rfs_get *get, const struct rfs_get_item *item,
-                 struct rfs_error *error)
+static int place_directory(const struct rfs_get *get, const struct rfs_get_item *item,
+                           struct rfs_error *error)
 {
     int parent = rfs_open_parent_below(get->directory, item->local);
-    bool placed = parent >= 0 && (S_ISDIR(item->attributes.mode)
-                                      ? make_directory(parent, rfs_last_component(item->local))
-                                      : move_file(get, item, parent));
+    bool placed = parent >= 0 && make_directory(parent, rfs_last_component(item->local));
     int code = errno;
 
     if (parent >= 0)
         close(parent);
     return placed ? 0 : rfs_fail_errno(error, RFS_IO, code, "cannot create %s", item->local);
+}
+
+static int check_file(struct rfs_get *get, struct rfs_get_item *item, struct rfs_error *error)
+{
+    struct rfs_target target;
+
+    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+        return -error->code;
+    item->streamed = target.kind == RFS_TARGET_STREAM;
+    get->uses_standard_output |= target.is_standard_output;
+    rfs_target_close(&target);
+    return 0;
+}
+
+/* Looks at the target again, since the download may have taken hours. */
+static int place_file(const struct rfs_get *get, const struct rfs_get_item *item,
+                      struct rfs_error *error)
+{
+    struct rfs_target target;
+    int result = 0;
+
+    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+        return -error->code;
+    if (target.kind != RFS_TARGET_RENAME)
+        result = rfs_target_overwrite(&target, get->staging, error);
+    else if (!move_file(get, item, target.parent))
+        result = rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", item->local);
+    rfs_target_close(&target);
+    return result;
 }
 
 static void remove_staging(const struct rfs_get *get, const char *name)
@@ -163,19 +228,25 @@ static int copy(struct rfs_get *get, const char *source, const char *path, struc
     static struct destination destination;
 
     if (choose_destination(root, source, path, &destination, error) ||
-        open_staging(get, root, &destination, error))
+        open_directory(get, &destination, error))
         return -error->code;
-    /* Directories go first, so that one that cannot be made costs no download. */
+    /* This goes first, so that a name that cannot be written costs no download. */
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
-        if (S_ISDIR(item->attributes.mode) && place(get, item, error))
+        if (S_ISDIR(item->attributes.mode) && place_directory(get, item, error))
+            return -error->code;
+        if (S_ISREG(item->attributes.mode) && check_file(get, item, error))
             return -error->code;
     }
+    if (root->streamed)
+        return fetch(get, root, error);
+    if (open_staging(get, root, &destination, error))
+        return -error->code;
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
         if (S_ISREG(item->attributes.mode) && fetch(get, item, error))
             return -error->code;
     }
     RFS_LIST_EACH (&get->items, item, struct rfs_get_item, in_get) {
-        if (S_ISREG(item->attributes.mode) && place(get, item, error))
+        if (S_ISREG(item->attributes.mode) && !item->streamed && place_file(get, item, error))
             return -error->code;
     }
     remove_staging(get, destination.staging);
@@ -217,6 +288,9 @@ static int run(const struct rfs_ctl *ctl, struct rfs_get *get, const char *sourc
     rfs_copy_progress_clear(&get->progress);
     if (result)
         return result;
+    /* The summary must not follow the file's bytes. */
+    if (get->uses_standard_output)
+        dup2(STDERR_FILENO, STDOUT_FILENO);
     print_summary(ctl, get);
     if (get->skipped)
         return rfs_fail(error, RFS_IO, ENOENT, "skipped %" PRIu64 " name%s; the rest is copied",
@@ -238,6 +312,8 @@ int rfs_ctl_get(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_err
     if (count != 2 || !arguments[1][0])
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "get needs a source and a destination: SERVER:/EXPORT/PATH DEST");
+    /* A pipe whose reader has gone is an error to report. */
+    (void)signal(SIGPIPE, SIG_IGN);
     result = run(ctl, &get, arguments[0], arguments[1], error);
     rfs_copy_reader_disconnect(&get.reader);
     rfs_get_forget_plan(&get);

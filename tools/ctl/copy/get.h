@@ -2,7 +2,7 @@
  *
  * Every file is first fetched into a hidden staging directory, under a name of our own, and only
  * when all are whole are they renamed into place. What a run that was cut short leaves there is
- * what the next one resumes from.
+ * what the next one resumes from. target.h has the destinations that cannot be renamed over.
  */
 #ifndef RFS_TOOLS_CTL_COPY_GET_H
 #define RFS_TOOLS_CTL_COPY_GET_H
@@ -15,6 +15,7 @@ struct rfs_get_item {
     struct rdmafs_attributes attributes; /* for a file that was fetched, of that version */
     const struct rfs_get_item *parent;   /* NULL for the one that the user named */
     const char *local;                   /* from the destination's directory */
+    bool streamed;                       /* it went straight to a device or a pipe */
     char remote[];                       /* from the source's root */
 };
 
@@ -26,6 +27,7 @@ struct rfs_get {
     struct rfs_list items; /* a directory comes before what it holds */
     int directory;
     int staging;
+    bool uses_standard_output;
 
     uint64_t item_count;
     uint64_t files;
