@@ -4,6 +4,7 @@
 #include "common/event/conn_limit.h"
 #include "common/event/stream.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -247,6 +248,16 @@ static int remove_dead_socket(const char *path, struct rfs_error *error)
     return 0;
 }
 
+/* A failure shows when the socket is bound. */
+static void make_directory_for(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    char directory[PATH_MAX];
+
+    if (slash && rfs_text_format(directory, sizeof(directory), "%.*s", (int)(slash - path), path))
+        rfs_make_directories(directory);
+}
+
 static int start_listening(struct rfs_control *control, struct rfs_loop *loop,
                            struct rfs_error *error)
 {
@@ -255,6 +266,7 @@ static int start_listening(struct rfs_control *control, struct rfs_loop *loop,
     struct stat status;
     int result;
 
+    make_directory_for(path);
     /* The socket's own mode becomes the file's, so there is no moment at which it is open. */
     if (fd < 0 || fchmod(fd, 0600) ||
         bind(fd, (struct sockaddr *)&control->address, sizeof(control->address)) ||

@@ -19,8 +19,8 @@ struct rfs_control_command {
     void (*run)(void *context, struct rfs_control_call *call, json_t *request);
 };
 
-/* Listens at `path` with mode 0600, replacing a socket that nobody answers on. `commands` ends
- * with a row without a name. */
+/* Listens at `path` with mode 0600, replacing a socket that nobody answers on. Makes its directory
+ * if that is missing. `commands` ends with a row without a name. */
 int rfs_control_create(struct rfs_loop *loop, const char *path,
                        const struct rfs_control_command *commands, void *context,
                        struct rfs_control **out, struct rfs_error *error);

@@ -1,6 +1,7 @@
 #include "tools/ctl/core/ctl.h"
 
 #include "common/admin/control.h"
+#include "common/admin/stats.h"
 #include "common/text.h"
 #include "fs/mount/setup/attributes.h"
 
@@ -16,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOUNT_TIMEOUT_SECONDS = 10 };
+enum { MOUNT_TIMEOUT_SECONDS = 10, ROLE_TIMEOUT_SECONDS = 2 };
 
 /* The sockets that were found, of which most commands want exactly one. */
 struct candidates {
@@ -110,6 +111,47 @@ static void find_mounts(struct candidates *candidates)
         endmntent(table);
 }
 
+/* A program that has closed the connection is an error to report, not a SIGPIPE. */
+static bool send_line(int fd, const char *text)
+{
+    return send(fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text) &&
+           send(fd, "\n", 1, MSG_NOSIGNAL) == 1;
+}
+
+static json_t *exchange(struct rfs_ctl *ctl, const json_t *request)
+{
+    char *text = json_dumps(request, JSON_COMPACT);
+    bool sent = text && send_line(fileno(ctl->replies), text);
+    char *line = NULL;
+    size_t size = 0;
+    json_t *reply =
+        sent && getline(&line, &size, ctl->replies) > 0 ? json_loads(line, 0, NULL) : NULL;
+
+    free(text);
+    free(line);
+    return reply;
+}
+
+/* A socket with a default name is not asked, so that a server that hangs is still found. */
+static bool is_server(const char *path, const char *name)
+{
+    struct rfs_ctl ctl = { .socket_path = path, .timeout_seconds = ROLE_TIMEOUT_SECONDS };
+    struct rfs_error ignored;
+    bool found = strncmp(name, "mount-", strlen("mount-")) != 0 &&
+                 rfs_ctl_connect(&ctl, RFS_FOR_SERVER, &ignored) == 0;
+
+    if (found && strncmp(name, "server-", strlen("server-")) != 0) {
+        json_t *request = json_pack("{s:s}", "cmd", "stats");
+        json_t *reply = exchange(&ctl, request);
+
+        found = strcmp(rfs_stats_text(reply, "role"), "server") == 0;
+        json_decref(request);
+        json_decref(reply);
+    }
+    rfs_ctl_disconnect(&ctl);
+    return found;
+}
+
 static void find_servers(struct candidates *candidates)
 {
     char folder[PATH_MAX];
@@ -120,16 +162,9 @@ static void find_servers(struct candidates *candidates)
     const struct dirent *entry;
 
     while (directory && (entry = readdir(directory))) {
-        int fd;
-
         rfs_text_format(path, sizeof(path), "%s/%s", folder, entry->d_name);
-        fd = strncmp(entry->d_name, "server-", strlen("server-")) == 0
-                 ? rfs_control_connect(path, &ignored)
-                 : -1;
-        if (fd < 0)
-            continue;
-        close(fd);
-        add_candidate(candidates, path);
+        if (is_server(path, entry->d_name))
+            add_candidate(candidates, path);
     }
     if (directory)
         closedir(directory);
@@ -216,27 +251,6 @@ void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value)
 {
     json_dumpf(value, stdout, JSON_REAL_PRECISION(9) | (ctl->json ? JSON_COMPACT : JSON_INDENT(2)));
     putchar('\n');
-}
-
-/* A program that has closed the connection is an error to report, not a SIGPIPE. */
-static bool send_line(int fd, const char *text)
-{
-    return send(fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text) &&
-           send(fd, "\n", 1, MSG_NOSIGNAL) == 1;
-}
-
-static json_t *exchange(struct rfs_ctl *ctl, const json_t *request)
-{
-    char *text = json_dumps(request, JSON_COMPACT);
-    bool sent = text && send_line(fileno(ctl->replies), text);
-    char *line = NULL;
-    size_t size = 0;
-    json_t *reply =
-        sent && getline(&line, &size, ctl->replies) > 0 ? json_loads(line, 0, NULL) : NULL;
-
-    free(text);
-    free(line);
-    return reply;
 }
 
 json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error)
