@@ -48,7 +48,13 @@ int rfs_address_split(const char *text, char *host, uint16_t *port, struct rfs_e
     size_t length = strcspn(start, bracketed ? "]" : ":");
     const char *rest = start + length + (bracketed && start[length]);
     uint64_t number = RFS_DEFAULT_PORT;
+    uint64_t lone;
 
+    /* The resolver would read 7002 as the address 0.0.27.90. */
+    if (rfs_parse_count(text + (text[0] == ':'), 10, &lone) == 0 && lone && lone <= UINT16_MAX)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "bad address '%s': a port needs a host before it, such as 127.0.0.1:%u",
+                        text, (unsigned)lone);
     if (!bracketed && *rest && strchr(rest + 1, ':'))
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "bad address '%s': an IPv6 address goes in brackets", text);

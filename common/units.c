@@ -72,6 +72,30 @@ int rfs_parse_size_or_share(const char *text, uint64_t whole, uint64_t *bytes)
     return number > 100 ? -EINVAL : scale_by(number / 100, whole, bytes);
 }
 
+int rfs_parse_rate(const char *text, uint64_t *bytes)
+{
+    static const char prefixes[] = "kmgtp";
+    static const char *const of_bits[] = { "bit", "bits",  "bit/s", "bits/s",
+                                           "Bit", "Bit/s", "bps",   "b/s" };
+    static const char *const of_bytes[] = { "/s", "B/s", "Bps", "iB/s", "iBps" };
+    double number;
+    const char *unit = read_number(text, &number);
+    const char *prefix = unit && *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    size_t power = prefix ? (size_t)(prefix - prefixes) + 1 : 0;
+    uint64_t thousands = 1;
+
+    if (!unit)
+        return -EINVAL;
+    unit += prefix != NULL;
+    if (rfs_text_find(of_bytes, RFS_COUNT_OF(of_bytes), unit) >= 0)
+        return scale_by(number, UINT64_C(1) << (10 * power), bytes);
+    if (rfs_text_find(of_bits, RFS_COUNT_OF(of_bits), unit) < 0)
+        return rfs_parse_size(text, bytes);
+    while (power--)
+        thousands *= 1000;
+    return scale_by(number / 8, thousands, bytes);
+}
+
 int rfs_parse_time(const char *text, uint64_t *microseconds)
 {
     static const char *const names[] = { "us", "ms", "", "s", "m", "min", "h" };

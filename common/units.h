@@ -8,6 +8,9 @@
 int rfs_parse_size(const char *text, uint64_t *bytes);
 /* A size, or a part of `whole`: 25%, 12.5%, at most 100%. */
 int rfs_parse_size_or_share(const char *text, uint64_t whole, uint64_t *bytes);
+/* Bytes a second: a size, a size with /s or ps (1GB/s), or bits in powers of 1000 (10Gbit, 10Gbps,
+ * 10Gb/s). 10Gb is a size, and so is bytes. */
+int rfs_parse_rate(const char *text, uint64_t *bytes);
 /* 250us, 500ms, 5s, 2m, 1h, or bare seconds. */
 int rfs_parse_time(const char *text, uint64_t *microseconds);
 /* Digits of the given base, and nothing else. */

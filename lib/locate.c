@@ -66,8 +66,9 @@ static int split_remote_name(const char *name, const char *options, struct rdmaf
                   strdup(path + strspn(path, "/")), out);
 }
 
-static void print_option(FILE *stream, const json_t *options, const char *name)
+static void print_option(FILE *stream, const json_t *options, const struct rfs_option *option)
 {
+    const char *name = option->name;
     const json_t *value = json_object_get(options, name);
     const char *comma = ftell(stream) ? "," : "";
     char text[PATH_MAX];
@@ -75,7 +76,8 @@ static void print_option(FILE *stream, const json_t *options, const char *name)
     if (json_is_true(value))
         (void)fprintf(stream, "%s%s", comma, name);
     else if (json_is_integer(value))
-        (void)fprintf(stream, "%s%s=%lld", comma, name, json_integer_value(value));
+        (void)fprintf(stream, "%s%s=%lld%s", comma, name, json_integer_value(value),
+                      option->type == RFS_OPTION_RATE ? "B" : "");
     else if (json_is_real(value))
         (void)fprintf(stream, "%s%s=%.0fus", comma, name, json_real_value(value) * 1e6);
     else if (rfs_json_get_path(options, name, text))
@@ -94,7 +96,7 @@ static char *options_of_mount(const json_t *options, const char *own)
         return NULL;
     for (const struct rfs_option *option = rfs_client_options; option->name; option++) {
         if (rfs_library_inherits(option->name))
-            print_option(stream, options, option->name);
+            print_option(stream, options, option);
     }
     joined = fclose(stream) ? NULL : join_options(inherited, own);
     free(inherited);

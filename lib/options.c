@@ -19,9 +19,11 @@ bool rfs_library_inherits(const char *option)
 static int set_option(struct rfs_client_settings *settings, const char *option, const char *value,
                       struct rfs_error *error)
 {
-    if (rfs_text_lists(ONLY_FOR_MOUNTS, option))
+    const struct rfs_option *known = rfs_options_find(rfs_client_options, option);
+
+    if (known && rfs_text_lists(ONLY_FOR_MOUNTS, known->name))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "option %s is only for a mount", option);
-    if (!rfs_options_find(rfs_client_options, option))
+    if (!known)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "unknown option '%s'; librdmafs(3) lists them",
                         option);
     return rfs_options_set(rfs_client_options, settings, option, value, error);

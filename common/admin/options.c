@@ -1,5 +1,7 @@
 #include "common/admin/options.h"
 
+#include "common/clock.h"
+#include "common/log.h"
 #include "common/system_memory.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -7,12 +9,32 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
+
+#define TILDE_ADVICE "~ is not expanded here; write the full path"
+
+static _Thread_local bool muted;
+
+void rfs_options_mute(bool mute)
+{
+    muted = mute;
+}
+
+static bool is_same_name(const char *a, const char *b)
+{
+    for (; *a && *b; a++, b++) {
+        if (*a != *b && !(strchr("-_", *a) && strchr("-_", *b)))
+            return false;
+    }
+    return *a == *b;
+}
 
 const struct rfs_option *rfs_options_find(const struct rfs_option *table, const char *name)
 {
     for (; table->name; table++) {
-        if (strcmp(table->name, name) == 0)
+        if (is_same_name(table->name, name))
             return table;
     }
     return NULL;
@@ -55,6 +77,9 @@ static const char *parse_number(const struct rfs_option *option, const char *val
         return rfs_parse_size_or_share(value, rfs_system_memory_total(), out)
                    ? "a size such as 64G, or a share of the memory such as 25%"
                    : NULL;
+    case RFS_OPTION_RATE:
+        return rfs_parse_rate(value, out) ? "bytes a second such as 500M, or bits such as 10Gbit"
+                                          : NULL;
     case RFS_OPTION_TIME:
         return rfs_parse_time(value, out) ? "a time such as 500ms, 5s or 2m" : NULL;
     case RFS_OPTION_OCTAL:
@@ -68,7 +93,7 @@ static struct rfs_unit_text limit_text(const struct rfs_option *option, uint64_t
 {
     struct rfs_unit_text out;
 
-    if (option->type == RFS_OPTION_SIZE)
+    if (option->type == RFS_OPTION_SIZE || option->type == RFS_OPTION_RATE)
         return rfs_size_text(limit);
     if (option->type == RFS_OPTION_TIME)
         return rfs_time_text(limit);
@@ -77,22 +102,86 @@ static struct rfs_unit_text limit_text(const struct rfs_option *option, uint64_t
     return out;
 }
 
+/* If `value` seems to have been meant in another unit than the one that gave `number`, says so in
+ * `advice`. */
+static bool doubt_unit(const struct rfs_option *option, const char *value, uint64_t number,
+                       char *advice, size_t size)
+{
+    int digits = (int)strspn(value, "0123456789.");
+    const char *unit = value + digits + (value[digits] == ' ');
+    bool is_bytes = option->type == RFS_OPTION_SIZE || option->type == RFS_OPTION_MEMORY ||
+                    option->type == RFS_OPTION_RATE;
+    /* Where 0 is refused, 1 is the way to say "any size". */
+    bool is_tiny = number > (option->min == 1) && number < rfs_max(option->min, RFS_MIB);
+    /* Seconds come in multiples of 60, and milliseconds in multiples of 500. */
+    bool is_long =
+        (number && number % (500 * RFS_SECOND) == 0) || (option->max && number > option->max);
+
+    if (is_bytes && !*unit && is_tiny)
+        rfs_text_format(advice, size, "a number without a unit is bytes; add one, as in %.*sM",
+                        digits, value);
+    else if (option->type == RFS_OPTION_TIME && !*unit && is_long)
+        rfs_text_format(advice, size, "a number without a unit is seconds; add one, as in %.*sms",
+                        digits, value);
+    else if (option->type == RFS_OPTION_RATE && *unit && strcmp(unit + 1, "b") == 0)
+        rfs_text_format(advice, size, "%s is bytes here; write %sit for bits, or %.*s%cB for bytes",
+                        unit, value, digits, value, unit[0]);
+    else if (option->type == RFS_OPTION_RATE && *unit && strcmp(unit + 1, "ib") == 0)
+        rfs_text_format(advice, size, "%s is bytes here; write %.*s%cbit for bits", unit, digits,
+                        value, unit[0]);
+    else
+        return false;
+    return true;
+}
+
 static int set_number(const struct rfs_option *option, uint64_t *field, const char *value,
                       struct rfs_error *error)
 {
     uint64_t number = 0;
     const char *wanted = parse_number(option, value, &number);
+    char advice[160] = "";
+    bool doubted;
 
     if (wanted)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: expected %s", value,
                         option->name, wanted);
-    if (number < option->min)
-        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the least is %s", value,
-                        option->name, limit_text(option, option->min).text);
-    if (option->max && number > option->max)
-        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the most is %s", value,
-                        option->name, limit_text(option, option->max).text);
+    doubted = doubt_unit(option, value, number, advice, sizeof(advice));
+    if (number < option->min || (option->max && number > option->max)) {
+        bool is_low = number < option->min;
+
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: the %s is %s%s%s",
+                        value, option->name, is_low ? "least" : "most",
+                        limit_text(option, is_low ? option->min : option->max).text,
+                        doubted ? ", and " : "", advice);
+    }
+    if (doubted && !muted)
+        rfs_log("warning: %s=%s means %s%s: %s", option->name, value,
+                option->type == RFS_OPTION_TIME ? rfs_time_text(number).text
+                                                : rfs_size_text(number).text,
+                option->type == RFS_OPTION_RATE ? " a second" : "", advice);
     *field = number;
+    return 0;
+}
+
+void rfs_options_warn_of_tilde(const char *name, const char *path)
+{
+    if (path[0] == '~' && !muted)
+        rfs_log("warning: %s=%s is below the working directory: " TILDE_ADVICE, name, path);
+}
+
+/* Earlier releases took a ~ literally. That worked where such a name exists, and for a DIR, which
+ * is made. */
+static int check_tilde(const struct rfs_option *option, const char *value, struct rfs_error *error)
+{
+    char first[PATH_MAX];
+
+    if (value[0] != '~' || muted || !rfs_text_lists("FILE,PATH,DIR", option->value_name))
+        return 0;
+    rfs_text_format(first, sizeof(first), "%.*s", (int)strcspn(value, "/"), value);
+    if (strcmp(option->value_name, "DIR") != 0 && strchr(value, '/') && access(first, F_OK))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "bad value '%s' for %s: " TILDE_ADVICE, value,
+                        option->name);
+    rfs_options_warn_of_tilde(option->name, value);
     return 0;
 }
 
@@ -125,6 +214,8 @@ int rfs_options_set(const struct rfs_option *table, void *settings, const char *
     if (!value || !*value)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "option %s needs a value: %s", name,
                         option->value_name);
+    if (check_tilde(option, value, error))
+        return -error->code;
     if (option->type == RFS_OPTION_LIST)
         return add_to_list(option, field, value, error);
     if (option->type != RFS_OPTION_TEXT)

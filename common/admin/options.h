@@ -1,6 +1,8 @@
 /* Option tables: one row drives parsing, the default, --help and the settings in stats.
  *
- * A table ends with a row without a name. Text values are borrowed, not copied.
+ * A table ends with a row without a name. Text values are borrowed, not copied. In a name,
+ * '-' and '_' are the same. A value that is valid but probably not what was meant keeps its
+ * meaning, and a warning is logged. An option whose `value_name` is FILE, PATH or DIR is a path.
  */
 #ifndef RFS_COMMON_ADMIN_OPTIONS_H
 #define RFS_COMMON_ADMIN_OPTIONS_H
@@ -18,6 +20,7 @@ enum rfs_option_type {
     RFS_OPTION_OCTAL,  /* uint64_t */
     RFS_OPTION_SIZE,   /* uint64_t bytes */
     RFS_OPTION_MEMORY, /* uint64_t bytes, given as a size or as a share of the machine's memory */
+    RFS_OPTION_RATE,   /* uint64_t bytes a second */
     RFS_OPTION_TIME,   /* uint64_t microseconds */
 };
 
@@ -48,6 +51,11 @@ void rfs_options_preset(const struct rfs_option *table, void *settings);
 /* `value` is NULL where none was given. */
 int rfs_options_set(const struct rfs_option *table, void *settings, const char *name,
                     const char *value, struct rfs_error *error);
+
+/* While muted, this thread questions no value: for options that have been parsed once before. */
+void rfs_options_mute(bool mute);
+/* Warns if `path` begins with a ~, which no shell has expanded. `name` is what it was given for. */
+void rfs_options_warn_of_tilde(const char *name, const char *path);
 
 /* Parses "--name value", "--name=value" and "--flag". Moves the other words to the start of
  * `words` and returns their number. */

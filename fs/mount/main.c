@@ -86,6 +86,8 @@ static int run(int count, char **arguments, struct rfs_error *error)
         return RFS_EXIT_FAILED;
     }
     remember_command(arguments);
+    /* The supervisor has warned of the same options, where the user sees it. */
+    rfs_options_mute(rfs_worker_inherited_socket() >= 0);
     if (rfs_mount_settings_parse(&settings, count, copy, error))
         return RFS_EXIT_USAGE;
     return launch(error) ? RFS_EXIT_FAILED : 0;

@@ -224,6 +224,7 @@ static int lay_over_file(struct rfs_server_settings *settings, int count, char *
                          struct rfs_error *error)
 {
     struct rfs_server_settings flags = *settings;
+    int result;
 
     if (read_config_file(settings->config, settings, error))
         return -error->code;
@@ -231,7 +232,10 @@ static int lay_over_file(struct rfs_server_settings *settings, int count, char *
         if (option->type == RFS_OPTION_LIST && list_of(&flags, option)->count)
             list_of(settings, option)->count = 0;
     }
-    return parse_flags(settings, count, arguments, false, error);
+    rfs_options_mute(true);
+    result = parse_flags(settings, count, arguments, false, error);
+    rfs_options_mute(false);
+    return result;
 }
 
 int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,

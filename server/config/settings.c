@@ -5,6 +5,7 @@
 #include "transport/provider/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define AT(field) offsetof(struct rfs_server_settings, field)
 
@@ -34,7 +35,7 @@ const struct rfs_option rfs_server_options[] = {
       600 * RFS_SECOND, "how long a mount may READ an extent" },
     { "session-timeout", RFS_OPTION_TIME, AT(session_timeout_us), "TIME", "30s", RFS_SECOND,
       86400 * RFS_SECOND, "how long a silent mount keeps its links and open files" },
-    { "digest-rate", RFS_OPTION_SIZE, AT(digest_rate), "SIZE", "256M", .min = RFS_KIB,
+    { "digest-rate", RFS_OPTION_RATE, AT(digest_rate), "SIZE", "256M", .min = RFS_KIB,
       .help = "bytes a second read for digests in the background" },
     { 0 },
 };
@@ -43,7 +44,10 @@ int rfs_server_settings_add_export(struct rfs_server_settings *settings, const c
                                    const char *directory, struct rfs_error *error)
 {
     char **exports = reallocarray(settings->exports, settings->export_count + 1, sizeof(*exports));
+    const char *equals = directory + strcspn(directory, "=/");
 
+    rfs_options_warn_of_tilde(name ? name : "export",
+                              !name && *equals == '=' ? equals + 1 : directory);
     if (!exports)
         return rfs_fail_memory(error);
     settings->exports = exports;

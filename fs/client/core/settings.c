@@ -23,7 +23,7 @@ const struct rfs_option rfs_client_options[] = {
       .help = "the RDMA devices that it may use (default all)" },
     { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .max = UINT8_MAX,
       .help = "the traffic class, on TCP too" },
-    { "max_rate", RFS_OPTION_SIZE, AT(max_rate), "SIZE", .min = RFS_KIB,
+    { "max_rate", RFS_OPTION_RATE, AT(max_rate), "SIZE", .min = RFS_KIB,
       .help = "bytes a second from all servers together" },
     { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", "256M", RFS_MIN_MEMORY, 1024 * RFS_GIB,
       "all data buffers and prefetch together" },

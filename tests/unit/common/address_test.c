@@ -22,8 +22,8 @@ START_TEST(text_goes_there_and_back)
 
 START_TEST(a_bad_address_is_named)
 {
-    static const char *const texts[] = { "",       ":7",  "host:", "host:0", "host:65536",
-                                         "host:x", "::1", "[::1",  "[]",     "[::1]7" };
+    static const char *const texts[] = { "",    ":7",   "host:", "host:0", "host:65536", "host:x",
+                                         "::1", "[::1", "[]",    "[::1]7", "7002" };
     struct rfs_error error;
     char host[RFS_HOST_SIZE];
     uint16_t port;

@@ -1,8 +1,12 @@
 #include "common/admin/options.h"
+#include "common/log.h"
+#include "common/text.h"
 #include "tests/unit/assertions.h"
 #include "tests/unit/suites.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 static struct settings {
     bool flag;
@@ -131,12 +135,72 @@ START_TEST(a_list_splits_at_commas_and_at_the_first_equals_sign)
     ck_assert_ptr_null(rfs_options_next(&list, &value));
 }
 
+static const struct rfs_option typed[] = {
+    { "max_rate", RFS_OPTION_RATE, AT(size), "SIZE", .min = RFS_KIB },
+    { "cache_size", RFS_OPTION_SIZE, AT(size), "SIZE", .min = 0 },
+    { "lease-time", RFS_OPTION_TIME, AT(size), "TIME", .max = 600000000 },
+    { "key-file", RFS_OPTION_LIST, AT(list), "FILE", .min = 0 },
+    { "cache_dir", RFS_OPTION_TEXT, AT(text), "DIR", .min = 0 },
+    { 0 },
+};
+
+static void keep_line(void *context, const char *line)
+{
+    rfs_text_format(context, 256, "%s", line);
+}
+
+START_TEST(what_people_type_is_understood_or_explained)
+{
+    static const struct {
+        const char *name;
+        const char *value;
+        int result;
+        uint64_t number;
+        const char *said; /* in the warning or the refusal */
+    } cases[] = {
+        { "max-rate", "10Gbit", 0, 1250000000, NULL },
+        { "max_rate", "10Gbps", 0, 1250000000, NULL },
+        { "max_rate", "2.5 Gb/s", 0, 312500000, NULL },
+        { "max_rate", "1GB/s", 0, RFS_GIB, NULL },
+        { "max_rate", "1GB", 0, RFS_GIB, NULL },
+        { "max_rate", "10Gb", 0, 10 * RFS_GIB, "write 10Gbit" },
+        { "max_rate", "10GBPS", -EINVAL, 0, "such as 10Gbit" },
+        { "max_rate", "100", -EINVAL, 0, "as in 100M" },
+        { "cache_size", "102400", 0, 102400, "cache_size=102400 means 100 KiB" },
+        { "cache_size", "102400B", 0, 102400, NULL },
+        { "cache_size", "0", 0, 0, NULL },
+        { "cache_size", "1Gb", 0, RFS_GIB, NULL },
+        { "lease_time", "30", 0, 30000000, NULL },
+        { "lease_time", "500", 0, 500000000, "as in 500ms" },
+        { "lease_time", "750", -EINVAL, 0, "as in 750ms" },
+        { "key_file", "~/key", -EINVAL, 0, "write the full path" },
+        { "key_file", "~ann/key", -EINVAL, 0, "write the full path" },
+        { "cache_dir", "~/cache", 0, 0, "write the full path" },
+        { "cache_dir", "/a/~", 0, 0, NULL },
+    };
+    static char logged[256];
+
+    rfs_log_redirect(keep_line, logged);
+    for (size_t i = 0; i < RFS_COUNT_OF(cases); i++) {
+        const char *said = cases[i].result ? error.message : logged;
+
+        logged[0] = '\0';
+        settings.size = 0;
+        ck_assert_int_eq(rfs_options_set(typed, &settings, cases[i].name, cases[i].value, &error),
+                         cases[i].result);
+        ck_assert_uint_eq(settings.size, cases[i].number);
+        ck_assert_msg(cases[i].said ? strstr(said, cases[i].said) != NULL : !said[0], "%s: '%s'",
+                      cases[i].value, said);
+    }
+}
+
 RFS_TESTS(options)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, presets_apply_and_the_rest_is_unset);
     tcase_add_test(tests, words_set_every_type_and_leave_the_others);
     tcase_add_test(tests, a_refusal_names_the_value);
+    tcase_add_test(tests, what_people_type_is_understood_or_explained);
     tcase_add_test(tests, a_list_is_bounded);
     tcase_add_test(tests, a_list_splits_at_commas_and_at_the_first_equals_sign);
     tcase_add_test(tests, help_shows_forms_and_defaults);
