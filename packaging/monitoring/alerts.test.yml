@@ -5,7 +5,7 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
-      - {series: 'up{job="j",instance="bad"}', values: 1 1 0x60}
+      - {series: 'up{job="j",instance="bad"}', values: 1 1 0x180 1x20}
       - {series: 'rdmafs_mount_info{job="j",instance="bad"}', values: 1 1 stale}
       - {series: 'up{job="j",instance="good"}', values: 1x60}
       - {series: 'rdmafs_mount_info{job="j",instance="good"}', values: 1x60}
@@ -18,6 +18,13 @@ tests:
           - exp_labels: {severity: "critical", job: "j", instance: "bad"}
             exp_annotations:
               summary: "The mount at bad does not answer. See its log."
+      - eval_time: 3h
+        alertname: RdmafsMountGone
+        exp_alerts:
+          - exp_labels: {severity: "critical", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "The mount at bad does not answer. See its log."
+      - {eval_time: 3h10m, alertname: RdmafsMountGone}
 
   - interval: 1m
     input_series:
@@ -200,7 +207,19 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'up{job="j",instance="bad"}', values: 1 1 0x60}
+      - {series: 'rdmafs_mount_cache_disk_errors_total{job="j",instance="bad"}', values: 0+1x9}
+      - {series: 'rdmafs_mount_cache_disk_errors_total{job="j",instance="once"}', values: 0 1x8}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: RdmafsCacheFailing
+        exp_alerts:
+          - exp_labels: {severity: "warning", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "The cache's disk at bad fails or hangs, so reads go to the servers."
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="j",instance="bad"}', values: 1 1 0x180 1x20}
       - {series: 'rdmafs_server_info{job="j",instance="bad"}', values: 1 1 stale}
       - {series: 'up{job="j",instance="good"}', values: 1x60}
       - {series: 'rdmafs_server_info{job="j",instance="good"}', values: 1x60}
@@ -213,6 +232,13 @@ tests:
           - exp_labels: {severity: "critical", job: "j", instance: "bad"}
             exp_annotations:
               summary: "The server at bad does not answer. See its log."
+      - eval_time: 3h
+        alertname: RdmafsServerGone
+        exp_alerts:
+          - exp_labels: {severity: "critical", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "The server at bad does not answer. See its log."
+      - {eval_time: 3h10m, alertname: RdmafsServerGone}
 
   - interval: 1m
     input_series:

@@ -2,8 +2,11 @@
 groups:
   - name: rdmafs-mounts
     rules:
+      # A dead target has no metrics to say what it was, so the alert's own series remembers that.
       - alert: RdmafsMountGone
-        expr: up == 0 and on (job, instance) max_over_time(rdmafs_mount_info[1h])
+        expr: |
+          up == 0 and on (job, instance)
+          (max_over_time(rdmafs_mount_info[1h]) or max_over_time(ALERTS{alertname="RdmafsMountGone"}[1h]))
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -93,8 +96,9 @@ groups:
         annotations:
           summary: "Readers at {{ $labels.instance }} wait for a revision that no working replica has. Run rdmafsctl status there."
 
+      # Both ranges are shorter than the wait, so that one error does not fire it.
       - alert: RdmafsCacheFailing
-        expr: min_over_time(rdmafs_mount_cache_ok[2m]) == 0 or increase(rdmafs_mount_cache_disk_errors_total[10m]) > 0
+        expr: min_over_time(rdmafs_mount_cache_ok[2m]) == 0 or increase(rdmafs_mount_cache_disk_errors_total[3m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -103,7 +107,9 @@ groups:
   - name: rdmafs-servers
     rules:
       - alert: RdmafsServerGone
-        expr: up == 0 and on (job, instance) max_over_time(rdmafs_server_info[1h])
+        expr: |
+          up == 0 and on (job, instance)
+          (max_over_time(rdmafs_server_info[1h]) or max_over_time(ALERTS{alertname="RdmafsServerGone"}[1h]))
         for: 2m
         labels: {severity: critical}
         annotations:
