@@ -132,7 +132,8 @@ static struct rdmafs_attributes describe(const struct servers *servers,
         .gid = attributes->gid,
     };
 
-    memcpy(out.version, version.bytes, sizeof(out.version));
+    if (!attributes->unexamined)
+        memcpy(out.version, version.bytes, sizeof(out.version));
     return out;
 }
 

@@ -101,7 +101,9 @@ int rdmafs_readlink(struct rdmafs_client *client, const char *path, char *target
 /* Takes a listing, which does not change afterwards. */
 int rdmafs_opendir(struct rdmafs_client *client, const char *path, struct rdmafs_directory **out);
 /* Returns 1 and the next entry, or 0 at the end. There is no "." or "..", and no name has a slash.
- * *name lasts until this thread's next rdmafs_readdir. `attributes` may be NULL. */
+ * *name lasts until this thread's next rdmafs_readdir. `attributes` may be NULL. A version of all
+ * zeros means that the server did not examine the entry, because it is a mount point or failed. Its
+ * attributes are then a guess, and rdmafs_stat gives the real ones or the error. */
 int rdmafs_readdir(struct rdmafs_directory *directory, const char **name,
                    struct rdmafs_attributes *attributes, size_t attributes_size);
 /* As rdmafs_readdir, and a call of either ends the life of *name and *target. *target is a

@@ -1,38 +1,39 @@
 #include "server/backend/names.h"
 
+#include "common/access.h"
 #include "common/reserved.h"
 #include "common/text.h"
+#include "server/backend/directory_reader.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 /* The longest entry, and the end of a page. */
 #define ROOM_FOR_AN_ENTRY (NAME_MAX + PATH_MAX + 512)
+/* So many entries fit in a page, unless their names or targets are long. */
+#define FEW_ENTRIES 1024
 
 /* FUSE and overlayfs may give a directory another inode number whenever the kernel has forgotten
  * it. The answer is remembered, because statfs is a round trip on a network filesystem. */
-static bool keeps_inode_numbers(int directory_fd, const char *name, dev_t device)
+static bool keeps_inode_numbers(int fd, dev_t device)
 {
     static _Thread_local dev_t known_device;
     static _Thread_local bool keeps;
     struct statfs filesystem;
-    int fd;
 
     if (device == known_device)
         return keeps;
-    fd = openat(directory_fd, name, O_PATH | O_CLOEXEC);
-    if (fd < 0)
-        return false;
     known_device = fstatfs(fd, &filesystem) ? 0 : device;
     keeps = known_device && filesystem.f_type != FUSE_SUPER_MAGIC &&
             filesystem.f_type != OVERLAYFS_SUPER_MAGIC;
-    close(fd);
     return keeps;
 }
 
@@ -49,18 +50,16 @@ static struct rfs_hash inode_of_file(const struct stat *status)
     return hash_inode(status->st_ino, &(struct statx_timestamp){ 0 });
 }
 
-/* `status` is that of `name`, which is "." for the descriptor itself. A directory's time of birth
- * counts, because one that is removed and made again often gets its old number. */
-static struct rfs_hash inode_of(int directory_fd, const char *name, const struct stat *status)
+/* A directory's time of birth counts, because one that is removed and made again often gets its old
+ * number. */
+static struct rfs_hash inode_of(int fd, const struct stat *status)
 {
-    bool itself = strcmp(name, ".") == 0;
     struct statx more = { 0 };
 
     if (!S_ISDIR(status->st_mode))
         return inode_of_file(status);
-    if (!keeps_inode_numbers(directory_fd, name, status->st_dev) ||
-        statx(directory_fd, itself ? "" : name, AT_EMPTY_PATH | AT_NO_AUTOMOUNT,
-              STATX_INO | STATX_BTIME, &more) ||
+    if (!keeps_inode_numbers(fd, status->st_dev) ||
+        statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &more) ||
         more.stx_ino != status->st_ino)
         return (struct rfs_hash){ 0 };
     return hash_inode(more.stx_ino, &more.stx_btime);
@@ -89,32 +88,35 @@ void rfs_put_file_status(struct rfs_encoder *encoder, const struct stat *status)
     put_status(encoder, status, "", inode_of_file(status));
 }
 
-static int read_target(int directory_fd, const char *name, const struct stat *status, char *target)
+/* `fd` is an O_PATH descriptor. */
+static int put_found(struct rfs_encoder *reply, int fd, const struct stat *status)
 {
-    ssize_t length =
-        S_ISLNK(status->st_mode) ? readlinkat(directory_fd, name, target, PATH_MAX - 1) : 0;
+    char target[PATH_MAX];
+    ssize_t length = S_ISLNK(status->st_mode) ? readlinkat(fd, "", target, PATH_MAX - 1) : 0;
 
     if (length < 0)
         return -errno;
     target[length] = '\0';
+    put_status(reply, status, target, inode_of(fd, status));
     return 0;
 }
 
 static int describe(const struct rfs_root *root, const char *path, struct rfs_encoder *reply,
                     struct rfs_error *error)
 {
-    char target[PATH_MAX];
     struct stat status;
     int fd = rfs_root_find(root, path, &status, error);
     int result;
 
     if (fd < 0)
         return fd;
-    result = read_target(fd, "", &status, target);
+    result = rfs_root_narrow(root, path, fd, &status);
     if (result == 0)
-        put_status(reply, &status, target, inode_of(fd, ".", &status));
+        result = put_found(reply, fd, &status);
     close(fd);
-    return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot read the symlink %s", path) : 0;
+    return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot examine %s/%s",
+                                   root->export->name, path)
+                  : 0;
 }
 
 static int check_parent(const struct rfs_root *root, const char *path,
@@ -133,7 +135,7 @@ static int check_parent(const struct rfs_root *root, const char *path,
                         parent);
     if (fd < 0)
         return fd;
-    inode = inode_of(fd, ".", &status);
+    inode = inode_of(fd, &status);
     close(fd);
     if (rfs_hash_known(&inode) && !rfs_hash_equal(&inode, expected))
         return rfs_fail(error, RFS_IO, ESTALE, "%s/%s has been replaced", root->export->name,
@@ -158,92 +160,149 @@ int rfs_names_look_up(const struct rfs_root *root, const char *path, const struc
 struct listing {
     const struct rfs_root *root;
     const char *path;
-    DIR *directory;
+    int fd; /* O_PATH */
+    struct rfs_encoder *reply;
 };
 
 /* A link that leads nowhere, in a circle or out of the export is as good as absent. */
-static int follow_entry(const struct listing *listing, const char *name, struct stat *status)
+static int put_followed(const struct listing *listing, const char *name)
 {
     char path[PATH_MAX];
     struct rfs_error error;
-    int fd;
+    int result;
 
     if (!rfs_text_format(path, sizeof(path), "%s%s%s", listing->path, listing->path[0] ? "/" : "",
                          name))
         return -ENOENT;
-    fd = rfs_root_find(listing->root, path, status, &error);
-    if (fd == -ENOTDIR || fd == -ELOOP || fd == -EACCES || fd == -ENAMETOOLONG)
+    result = describe(listing->root, path, listing->reply, &error);
+    if (result == -ENOTDIR || result == -ELOOP || result == -ENAMETOOLONG ||
+        (result && error.category == RFS_SECURITY))
         return -ENOENT;
-    if (fd < 0)
-        return fd;
-    close(fd);
-    return 0;
+    return result;
 }
 
-static int put_entry(const struct listing *listing, const char *name, struct rfs_encoder *reply)
+/* Gives -EXDEV for a directory that has a filesystem mounted on it. */
+static int put_examined(const struct listing *listing, const struct rfs_directory_entry *entry)
 {
-    int directory_fd = dirfd(listing->directory);
-    char target[PATH_MAX];
+    bool may_be_directory = entry->type == DT_DIR || entry->type == DT_UNKNOWN;
+    struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                            .resolve = may_be_directory ? RESOLVE_NO_XDEV : 0 };
+    int fd = (int)syscall(SYS_openat2, listing->fd, entry->name, &how, sizeof(how));
     struct stat status;
     int result;
 
-    if (!rfs_name_valid(name) || rfs_name_is_work_in_progress(name))
-        return 0;
-    result = fstatat(directory_fd, name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
+    if (fd < 0)
+        return -errno;
+    if (fstat(fd, &status))
+        result = -errno;
+    else if (!rfs_kind_is_served(status.st_mode))
+        result = -ENOENT;
     /* Below a link that leads above the root, a plain directory may be on its own path too. */
-    if (result == 0 && listing->root->follows_symlinks &&
-        (S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode)))
-        result = follow_entry(listing, name, &status);
-    if (result == 0)
-        result = read_target(directory_fd, name, &status, target);
-    /* These two mean that it was removed or replaced just now. */
-    if (result == -ENOENT || result == -EINVAL)
+    else if (listing->root->follows_symlinks && !S_ISREG(status.st_mode))
+        result = put_followed(listing, entry->name);
+    else if ((result = rfs_access_apply_acl(fd, &status)) == 0)
+        result = put_found(listing->reply, fd, &status);
+    close(fd);
+    return result;
+}
+
+/* An older client ignores the mark. It gets what the kernel remembers of a mounted directory, and
+ * otherwise something that it cannot read without asking: no permission, and no empty file. */
+static void put_unexamined(const struct listing *listing, const struct rfs_directory_entry *entry,
+                           bool is_mount_point)
+{
+    struct rfs_attributes attributes = { .mode = entry->type == DT_DIR ? S_IFDIR : S_IFREG,
+                                         .size = 1,
+                                         .unexamined = true };
+    struct statx cached;
+
+    if (is_mount_point &&
+        statx(listing->fd, entry->name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+              STATX_BASIC_STATS, &cached) == 0 &&
+        S_ISDIR(cached.stx_mode)) {
+        attributes.mode = cached.stx_mode;
+        attributes.links = cached.stx_nlink;
+        attributes.uid = cached.stx_uid;
+        attributes.gid = cached.stx_gid;
+        attributes.size = rfs_min(cached.stx_size, RFS_LARGEST_FILE);
+        attributes.modified =
+            (struct timespec){ cached.stx_mtime.tv_sec, cached.stx_mtime.tv_nsec };
+        attributes.changed = (struct timespec){ cached.stx_ctime.tv_sec, cached.stx_ctime.tv_nsec };
+    }
+    rfs_put_attributes(listing->reply, &attributes, "");
+}
+
+/* Returns -ENOSPC if the page is full. Only the server's own lack of resources is a failure. */
+static int put_entry(const struct listing *listing, const struct rfs_directory_entry *entry)
+{
+    struct rfs_encoder *reply = listing->reply;
+    size_t start = reply->used;
+    int result;
+
+    if (!rfs_name_valid(entry->name) || rfs_name_is_work_in_progress(entry->name))
         return 0;
-    if (result == 0 && rfs_kind_is_served(status.st_mode)) {
-        rfs_put_text(reply, name);
-        put_status(reply, &status, target, inode_of(directory_fd, name, &status));
+    if (reply->size - reply->used < ROOM_FOR_AN_ENTRY)
+        return -ENOSPC;
+    rfs_put_text(reply, entry->name);
+    result = put_examined(listing, entry);
+    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
+        return result;
+    if (result == -ENOENT)
+        reply->used = start;
+    else if (result)
+        put_unexamined(listing, entry, result == -EXDEV);
+    return 0;
+}
+
+static bool put_in_turn(void *listing, const struct rfs_directory_entry *entry)
+{
+    return put_entry(listing, entry) == 0;
+}
+
+/* Sets *cookie if more entries follow. Those that share a position go in one page. */
+static int put_entries(struct listing *listing, struct rfs_directory_reader *reader,
+                       uint64_t *cookie)
+{
+    const struct rfs_directory_entry *entry;
+    struct rfs_encoder *reply = listing->reply;
+    uint64_t position = 0;
+    size_t start = reply->used;
+    int result;
+
+    /* Some loaders take shards in the directory's order, so a small one keeps its own. */
+    if (rfs_directory_reader_visit_all(reader, FEW_ENTRIES, put_in_turn, listing))
+        return 0;
+    reply->used = start;
+    while ((result = rfs_directory_reader_next(reader, &entry)) > 0) {
+        if (entry->position != position)
+            start = reply->used;
+        position = entry->position;
+        result = put_entry(listing, entry);
+        if (result == -ENOSPC) {
+            reply->used = start;
+            *cookie = rfs_directory_reader_pause(reader, position);
+            return 0;
+        }
+        if (result)
+            break;
     }
     return result;
 }
 
-static int put_page(const struct listing *listing, struct rfs_encoder *reply)
+static int put_page(struct listing *listing, const struct stat *status, uint64_t cookie)
 {
-    bool more = true;
+    const struct rfs_hash inode = inode_of(listing->fd, status);
+    struct rfs_directory_reader reader;
+    uint64_t next_cookie = 0;
+    int result = rfs_directory_reader_start(&reader, listing->fd, status, cookie);
 
-    while (more && reply->size - reply->used >= ROOM_FOR_AN_ENTRY) {
-        const struct dirent *entry;
-        int result;
-
-        errno = 0;
-        entry = readdir(listing->directory);
-        result = entry ? put_entry(listing, entry->d_name, reply) : -errno;
-        if (result)
-            return result;
-        more = entry != NULL;
-    }
-    rfs_put_text(reply, "");
-    rfs_put_u8(reply, more);
-    rfs_put_u64(reply, (uint64_t)telldir(listing->directory));
-    return 0;
-}
-
-static int list_directory(const struct rfs_root *root, const char *path, int path_fd,
-                          uint64_t cookie, struct rfs_encoder *reply)
-{
-    int fd = openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
-    int result;
-
-    if (!directory) {
-        result = -errno;
-        if (fd >= 0)
-            close(fd);
-        return result;
-    }
-    if (cookie)
-        seekdir(directory, (long)cookie);
-    result = put_page(&(struct listing){ root, path, directory }, reply);
-    closedir(directory);
+    if (result == 0)
+        result = put_entries(listing, &reader, &next_cookie);
+    rfs_directory_reader_finish(&reader);
+    rfs_put_text(listing->reply, "");
+    rfs_put_u8(listing->reply, next_cookie != 0);
+    rfs_put_u64(listing->reply, next_cookie);
+    rfs_put_hash(listing->reply, &inode);
     return result;
 }
 
@@ -256,12 +315,7 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
 
     if (fd < 0)
         return fd;
-    result = list_directory(root, path, fd, cookie, reply);
-    if (result == 0) {
-        const struct rfs_hash inode = inode_of(fd, ".", &status);
-
-        rfs_put_hash(reply, &inode);
-    }
+    result = put_page(&(struct listing){ root, path, fd, reply }, &status, cookie);
     close(fd);
     return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot list %s/%s", root->export->name,
                                    path)

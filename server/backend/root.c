@@ -1,5 +1,6 @@
 #include "server/backend/root.h"
 
+#include "common/access.h"
 #include "common/process.h"
 #include "common/text.h"
 
@@ -206,6 +207,67 @@ int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *st
         return rfs_fail(error, RFS_SECURITY, EACCES, "%s/%s leads outside the export",
                         root->export->name, shown);
     return rfs_fail_errno(error, RFS_IO, -result, "%s/%s", root->export->name, shown);
+}
+
+static int confine(const struct rfs_export *export, const char *directory, struct stat *status)
+{
+    struct stat above;
+    int fd = reach(export, directory, O_NOFOLLOW, &above);
+    int result;
+
+    if (fd < 0)
+        return fd;
+    result = rfs_access_apply_acl(fd, &above);
+    close(fd);
+    if (result == 0)
+        rfs_access_confine(status, &above);
+    return result;
+}
+
+/* Walks to `directory`, and then confines `status` to each directory that is searched on the way
+ * from there to `rest`. Whoever is in `directory` has passed it and those above it already, unless
+ * it is NULL, which is the start of the export. */
+static int confine_to_path(const struct rfs_export *export, const char *directory, const char *rest,
+                           struct stat *status)
+{
+    struct walk walk = { .export = export, .done = "." };
+    char passed[PATH_MAX];
+    int result = 0;
+
+    rfs_text_format(walk.rest, sizeof(walk.rest), "%s", directory ? directory : "");
+    while (result == 0 && walk.rest[0])
+        result = step(&walk);
+    memcpy(passed, walk.done, sizeof(passed));
+    rfs_text_format(walk.rest, sizeof(walk.rest), "%s", rest);
+    while (result == 0 && walk.rest[strspn(walk.rest, "/")]) {
+        if (!directory || !rfs_path_below(walk.done, passed))
+            result = confine(export, walk.done, status);
+        if (result == 0)
+            result = step(&walk);
+    }
+    return result;
+}
+
+int rfs_root_narrow(const struct rfs_root *root, const char *path, int fd, struct stat *status)
+{
+    char whole[PATH_MAX];
+    struct stat own;
+    char *slash;
+    int result = rfs_access_apply_acl(fd, status);
+
+    if (result == 0 && !path[0] && strcmp(root->below, ".") != 0)
+        return confine_to_path(root->export, NULL, root->below, status);
+    if (result || !path[0] || !root->follows_symlinks)
+        return result;
+    rfs_text_format(whole, sizeof(whole), "%s/%s", root->below, path);
+    fd = reach(root->export, whole, O_NOFOLLOW, &own);
+    if (fd >= 0)
+        close(fd);
+    if (fd >= 0 && own.st_dev == status->st_dev && own.st_ino == status->st_ino)
+        return 0;
+    slash = strrchr(whole, '/');
+    *slash = '\0';
+    return confine_to_path(root->export, whole, slash + 1, status);
 }
 
 void rfs_put_size_and_times(struct rfs_encoder *encoder, const struct stat *status)

@@ -23,6 +23,11 @@ int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct r
 int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
                   struct rfs_error *error);
 
+/* Narrows the status that rfs_root_find gave with `fd` to what a client may show. It then admits
+ * nobody who is shut out by an ACL, or by a directory that the client's kernel does not pass: one
+ * above the root, or on the way to a symlink's target. Blocks. Returns 0 or -errno. */
+int rfs_root_narrow(const struct rfs_root *root, const char *path, int fd, struct stat *status);
+
 /* Opens for reading the very file that an O_PATH descriptor names. Returns it, or -errno. */
 int rfs_reopen(int path_fd);
 

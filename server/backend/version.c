@@ -1,5 +1,6 @@
 #include "server/backend/version.h"
 
+#include "common/access.h"
 #include "server/backend/digest_key.h"
 
 #include <assert.h>
@@ -45,6 +46,9 @@ static int load(struct rfs_version *version)
     if (result)
         return result;
     version->status = version->detector.baseline.status;
+    result = rfs_access_apply_acl(version->fd, &version->status);
+    if (result)
+        return result;
     record->version = rfs_version_of(&version->status);
     if (rfs_file_place_find(version->fd, &version->detector.baseline, &place) == 0)
         record->lasting_key = rfs_digest_key(&version->status, &place);

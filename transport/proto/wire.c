@@ -6,6 +6,7 @@
 enum {
     ADDRESS_VERBS = 1,
     ADDRESS_THIS_CONNECTION = 2,
+    ATTRIBUTES_UNEXAMINED = 1,
     NANOSECONDS = 1000000000,
     HIGHEST_ERRNO = 511
 };
@@ -62,6 +63,8 @@ void rfs_put_attributes(struct rfs_encoder *encoder, const struct rfs_attributes
     rfs_put_hash(encoder, &attributes->version);
     rfs_put_text(encoder, target);
     rfs_put_hash(encoder, &attributes->inode);
+    if (attributes->unexamined)
+        rfs_put_u8(encoder, ATTRIBUTES_UNEXAMINED);
     rfs_end_record(encoder, start);
 }
 
@@ -80,6 +83,7 @@ void rfs_get_attributes(struct rfs_decoder *decoder, struct rfs_attributes *attr
     attributes->version = rfs_get_hash(&record);
     rfs_get_text(&record, target, PATH_MAX);
     attributes->inode = record.left ? rfs_get_hash(&record) : (struct rfs_hash){ 0 };
+    attributes->unexamined = record.left && rfs_get_u8(&record) & ATTRIBUTES_UNEXAMINED;
     decoder->failed |= record.failed || attributes->size > RFS_LARGEST_FILE;
 }
 

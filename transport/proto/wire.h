@@ -79,6 +79,8 @@ struct rfs_attributes {
     /* These two mean something only on the server that gave them. */
     struct rfs_hash version;
     struct rfs_hash inode; /* stays while the file or directory is changed; zero if not known */
+    /* Only in a listing: the name exists, but the rest is a guess. A look-up says what it is. */
+    bool unexamined;
 };
 
 struct rfs_space {

@@ -89,8 +89,12 @@ void rfs_file_change_origin(struct rfs_source *source)
     assert(rfs_source_matches(source));
     if (file->comparison)
         end(file->comparison);
-    if (rfs_source_on_origin(source))
-        node->attributes = source->attributes;
+    /* Who may read it depends on the path too, so only a look-up can say. */
+    if (rfs_source_on_origin(source)) {
+        node->attributes.links = source->attributes.links;
+        node->attributes.modified = source->attributes.modified;
+        node->attributes.changed = source->attributes.changed;
+    }
     node->server = source->server;
     node->attributes.version = source->attributes.version;
     node->attributes.inode = source->attributes.inode;

@@ -89,7 +89,8 @@ static bool open_listed_files(struct model_failover *failover)
         struct rfs_node *node;
 
         rfs_listing_entry(files, i, &entry);
-        if (!S_ISREG(entry.attributes.mode) || rfs_model_ignores(entry.name) ||
+        if (!S_ISREG(entry.attributes.mode) || entry.attributes.unexamined ||
+            rfs_model_ignores(entry.name) ||
             !rfs_listing_find(failover->successor, entry.name, &theirs) ||
             theirs.attributes.size != entry.attributes.size)
             continue;

@@ -69,41 +69,75 @@ static void resolved(struct rfs_path_walk *path, struct rfs_node *node)
     rfs_timer_soon(walk->client->loop, &walk->step);
 }
 
-static void listed(struct rfs_query *query, int result)
+static void examined(struct rfs_query *query, int result)
 {
     struct rfs_name_walk *walk = container_of(query, struct rfs_name_walk, query);
-    struct rfs_walked_name *directory = walk->listing;
+
+    walk->is_asking = false;
+    rfs_timer_soon(walk->client->loop, &walk->step);
+    if (result == 0)
+        visit(walk, query->node);
+    else if (result != -ENOENT)
+        walk->error = query->error;
+}
+
+/* Stops after it has begun to look an unexamined entry up. */
+static void visit_entries(struct rfs_name_walk *walk)
+{
     struct rfs_lookup_result seen;
 
-    walk->listing = NULL;
-    rfs_timer_soon(walk->client->loop, &walk->step);
-    if (result) {
-        walk->error = query->error;
-        return;
-    }
-    directory->complete = !query->listing->partial;
-    for (size_t i = 0; i < query->listing->count && !walk->error.code; i++) {
+    while (walk->next_entry < walk->entries->count && !walk->error.code) {
         struct rfs_node *node;
 
-        rfs_listing_entry(query->listing, i, &seen);
-        node = rfs_node_adopt(directory->node, &seen);
+        rfs_listing_entry(walk->entries, walk->next_entry++, &seen);
+        if (seen.attributes.unexamined) {
+            walk->is_asking = true;
+            walk->query = (struct rfs_query){ .done = examined };
+            rfs_query_look_up(&walk->query, walk->directory->node, seen.name);
+            return;
+        }
+        node = rfs_node_adopt(walk->directory->node, &seen);
         if (node)
             visit(walk, node);
         else
             rfs_fail_memory(&walk->error);
     }
-    rfs_listing_put(query->listing);
+    rfs_listing_put(walk->entries);
+    walk->entries = NULL;
+    rfs_timer_soon(walk->client->loop, &walk->step);
+}
+
+static void listed(struct rfs_query *query, int result)
+{
+    struct rfs_name_walk *walk = container_of(query, struct rfs_name_walk, query);
+
+    walk->is_asking = false;
+    if (result) {
+        walk->error = query->error;
+        rfs_timer_soon(walk->client->loop, &walk->step);
+        return;
+    }
+    walk->directory->complete = !query->listing->partial;
+    walk->entries = query->listing;
+    walk->next_entry = 0;
+    visit_entries(walk);
 }
 
 static void step(struct rfs_timer *timer)
 {
     struct rfs_name_walk *walk = container_of(timer, struct rfs_name_walk, step);
-    struct rfs_walked_name *name = RFS_LIST_POP(&walk->queue, struct rfs_walked_name, in_queue);
+    struct rfs_walked_name *name;
 
+    if (walk->entries) {
+        visit_entries(walk);
+        return;
+    }
+    name = RFS_LIST_POP(&walk->queue, struct rfs_walked_name, in_queue);
     if (!name || walk->error.code) {
         walk->done(walk, walk->error.code ? &walk->error : NULL);
     } else if (name->node->directory) {
-        walk->listing = name;
+        walk->directory = name;
+        walk->is_asking = true;
         walk->query = (struct rfs_query){ .done = listed };
         rfs_query_list(&walk->query, name->node);
     } else {
@@ -136,8 +170,10 @@ static void release(struct rfs_table_entry *by_node)
 void rfs_name_walk_finish(struct rfs_name_walk *walk)
 {
     rfs_path_walk_cancel(&walk->path);
-    if (walk->listing)
+    if (walk->is_asking)
         rfs_query_cancel(&walk->query);
+    if (walk->entries)
+        rfs_listing_put(walk->entries);
     rfs_timer_stop(&walk->step);
     rfs_table_clear(&walk->by_node, release);
 }

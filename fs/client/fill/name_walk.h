@@ -30,8 +30,11 @@ struct rfs_name_walk {
     /* The rest is private. */
     struct rfs_client *client;
     struct rfs_table by_node;
-    struct rfs_list queue; /* directories to list, and symlinks to follow */
-    struct rfs_walked_name *listing;
+    struct rfs_list queue;             /* directories to list, and symlinks to follow */
+    bool is_asking;                    /* the query is under way */
+    struct rfs_walked_name *directory; /* the one that was listed last */
+    struct rfs_listing *entries;       /* its listing, while some are left to visit */
+    size_t next_entry;
     struct rfs_query query;
     struct rfs_path_walk path;
     struct rfs_timer step;

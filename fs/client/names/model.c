@@ -68,9 +68,11 @@ bool rfs_model_ignores(const char *name)
     return name[0] == '.';
 }
 
+/* A replica that cannot examine a file counts as lacking it, so that a whole one is preferred. */
 static bool is_compared(const struct rfs_lookup_result *entry)
 {
-    return !S_ISDIR(entry->attributes.mode) && !rfs_model_ignores(entry->name);
+    return !S_ISDIR(entry->attributes.mode) && !entry->attributes.unexamined &&
+           !rfs_model_ignores(entry->name);
 }
 
 enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole)
@@ -89,6 +91,7 @@ enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_li
         if (!is_compared(&mine))
             continue;
         if (extra-- == 0 || !rfs_listing_find(whole, mine.name, &theirs) ||
+            theirs.attributes.unexamined ||
             (mine.attributes.mode ^ theirs.attributes.mode) & S_IFMT ||
             strcmp(mine.target, theirs.target) != 0 ||
             mine.attributes.size > theirs.attributes.size)
@@ -394,7 +397,8 @@ static void update_children(struct rfs_node *directory, struct rfs_listing *file
             continue;
         if (!rfs_listing_find(files, child->name, &entry)) {
             rfs_node_disown(child);
-        } else if (!rfs_hash_equal(&entry.attributes.version, &child->attributes.version)) {
+        } else if (!entry.attributes.unexamined &&
+                   !rfs_hash_equal(&entry.attributes.version, &child->attributes.version)) {
             present = rfs_node_adopt(directory, &entry);
             if (present)
                 rfs_node_put(present, 1);

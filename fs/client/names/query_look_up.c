@@ -84,6 +84,16 @@ static void recall_saved(struct rfs_query *query)
         rfs_saved_note_absent(query->subject, query->name);
 }
 
+/* An unexamined directory is never fresh. An unexamined file has not even a size. */
+static struct rfs_node *adopt_listed(struct rfs_node *directory, struct rfs_lookup_result *seen)
+{
+    if (seen->attributes.unexamined && !S_ISDIR(seen->attributes.mode))
+        return NULL;
+    if (seen->attributes.unexamined)
+        seen->asked_us = 0;
+    return rfs_node_adopt(directory, seen);
+}
+
 static bool remember_child(struct rfs_query *query)
 {
     struct rfs_node *directory = query->subject;
@@ -102,7 +112,7 @@ static bool remember_child(struct rfs_query *query)
     else if (listing && rfs_listing_find(listing, query->name, &seen) &&
              rfs_query_may_remember(query, &seen.server) &&
              !rfs_saved_is_outdated(directory, &seen))
-        query->node = rfs_node_adopt(directory, &seen);
+        query->node = adopt_listed(directory, &seen);
     if (!query->node)
         recall_saved(query);
     return query->node != NULL;

@@ -435,7 +435,7 @@ void rfs_saved_note(struct rfs_node *directory, const struct rfs_lookup_result *
     if (!entry) {
         if (parent && parent->complete)
             note_added(client, parent, seen);
-    } else if (speaks_for(client, &seen->server, entry)) {
+    } else if (!seen->attributes.unexamined && speaks_for(client, &seen->server, entry)) {
         judge(client, entry,
               is_same(entry, &seen->server, &seen->attributes, seen->target) ? 0 : CHANGED,
               seen->asked_us);

@@ -253,7 +253,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
         describe_dot(directory, request->position, &seen, &entry.attr);
     } else {
         rfs_listing_entry(request->handle->listing, request->position - DOT_ENTRIES, &seen);
-        entry.attr.st_mode = seen.attributes.mode;
+        entry.attr.st_mode = seen.attributes.unexamined ? 0 : seen.attributes.mode;
         entry.attr.st_ino = rfs_inode_number(directory, seen.name);
     }
     if (!request->plus)
@@ -261,6 +261,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     /* An entry without a node is only a name, which is all that a listing is good for once one of
      * its files is known to have changed. */
     if (request->position >= DOT_ENTRIES && request->position < ENTRIES_WITH_NODES &&
+        !seen.attributes.unexamined &&
         rfs_node_trusts_listing(directory, request->handle->listing) &&
         fuse_add_direntry_plus(fuse, NULL, 0, seen.name, NULL, 0) <= room) {
         node = rfs_node_adopt(directory, &seen);
@@ -370,6 +371,29 @@ static void get_space(fuse_req_t fuse, fuse_ino_t id)
         rfs_query_space(&request->query, node);
 }
 
+/* As on a local disk, a name that no file could have is unsupported, and not merely absent. */
+static int error_for_missing_attribute(const char *name)
+{
+    static const char *const known[] = { "user.", "trusted.", "security.", "system.posix_acl_",
+                                         "system.rdmafs." };
+
+    for (size_t i = 0; i < RFS_COUNT_OF(known); i++) {
+        if (strncmp(name, known[i], strlen(known[i])) == 0)
+            return ENODATA;
+    }
+    return EOPNOTSUPP;
+}
+
+/* Our own attributes are left out, or copies would take them along. */
+static void list_extended_attributes(fuse_req_t fuse, fuse_ino_t id, size_t size)
+{
+    (void)id;
+    if (size)
+        fuse_reply_buf(fuse, NULL, 0);
+    else
+        fuse_reply_xattr(fuse, 0);
+}
+
 static void get_extended_attribute(fuse_req_t fuse, fuse_ino_t id, const char *name, size_t size)
 {
     const struct rfs_mount *mount = fuse_req_userdata(fuse);
@@ -383,7 +407,7 @@ static void get_extended_attribute(fuse_req_t fuse, fuse_ino_t id, const char *n
     if (strcmp(name, RFS_ATTRIBUTE_NODE) == 0)
         rfs_text_format(value, sizeof(value), "%" PRIu64, id);
     if (!value[0])
-        fuse_reply_err(fuse, ENODATA);
+        fuse_reply_err(fuse, error_for_missing_attribute(name));
     else if (size == 0)
         fuse_reply_xattr(fuse, strlen(value));
     else if (size < strlen(value))
@@ -405,4 +429,5 @@ void rfs_mount_add_name_operations(struct fuse_lowlevel_ops *operations)
     operations->releasedir = rfs_handle_release;
     operations->statfs = get_space;
     operations->getxattr = get_extended_attribute;
+    operations->listxattr = list_extended_attributes;
 }

@@ -120,6 +120,19 @@ static int fail_remote(int result, const char *path, struct rfs_error *error)
     return rfs_copy_reader_check(result, error);
 }
 
+/* The listing has no target for an unexamined symlink, so the next listing must say. */
+static int examine_remote(const struct listing *listing, const struct rfs_entry *entry,
+                          struct rdmafs_attributes *attributes, struct rfs_error *error)
+{
+    struct rfs_joined_path path = rfs_join_path(listing->root_path, entry->path);
+    int result =
+        rdmafs_stat(listing->client, path.text, RDMAFS_NO_FOLLOW, attributes, sizeof(*attributes));
+
+    if (result == 0 && S_ISLNK(attributes->mode))
+        result = -ESTALE;
+    return result ? fail_remote(result, path.text, error) : 0;
+}
+
 static int list_remote(void *context, size_t index, struct rfs_error *error)
 {
     const struct listing *listing = context;
@@ -140,10 +153,12 @@ static int list_remote(void *context, size_t index, struct rfs_error *error)
         if (is_reserved(name))
             continue;
         child = add_child(parent, name, target, error);
-        if (child)
-            describe_remote(child, &attributes);
-        else
+        if (!child)
             result = -error->code;
+        else if (!rfs_copy_is_examined(&attributes))
+            result = examine_remote(listing, child, &attributes, error);
+        if (result == 0)
+            describe_remote(child, &attributes);
     }
     rdmafs_closedir(directory);
     return result ? result : sort_children(parent, error);

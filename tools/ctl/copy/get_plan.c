@@ -62,7 +62,7 @@ static int add_entry(struct rfs_get *get, const struct rfs_get_item *parent, con
     if (!rfs_name_valid(name) ||
         strncmp(name, RFS_GET_STAGING_PREFIX, strlen(RFS_GET_STAGING_PREFIX)) == 0)
         return skip(get, remote, "its name is not safe to use");
-    if (S_ISLNK(attributes->mode))
+    if (S_ISLNK(attributes->mode) || !rfs_copy_is_examined(attributes))
         result = rdmafs_stat(get->reader.client, remote, 0, attributes, sizeof(*attributes));
     if (result == -ENOENT || result == -ENOTDIR || result == -EXDEV || result == -ELOOP)
         return skip(get, "", rdmafs_last_error());

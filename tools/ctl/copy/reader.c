@@ -30,6 +30,13 @@ int rfs_copy_reader_check(int result, struct rfs_error *error)
     return result;
 }
 
+bool rfs_copy_is_examined(const struct rdmafs_attributes *listed)
+{
+    static const uint8_t none[sizeof(listed->version)];
+
+    return memcmp(listed->version, none, sizeof(none)) != 0;
+}
+
 static int locate(const char *name, const struct rfs_option_list *options,
                   struct rdmafs_location **location, struct rfs_error *error)
 {

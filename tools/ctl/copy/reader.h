@@ -33,6 +33,8 @@ int rfs_copy_reader_parse_words(const struct rfs_option *table, void *settings, 
                                 int count, struct rfs_error *error);
 /* Fills `error` from a call of the library that gave `result`. Returns `result`. */
 int rfs_copy_reader_check(int result, struct rfs_error *error);
+/* Whether attributes from a listing are real. If not, they take an rdmafs_stat. */
+bool rfs_copy_is_examined(const struct rdmafs_attributes *listed);
 
 /* Connects to look at a store as it is now: no name is answered from an earlier look, and unless
  * the options say otherwise a request gives up after 30 s. Sets *location as soon as it is known,

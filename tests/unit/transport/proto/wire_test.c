@@ -96,7 +96,7 @@ static void assert_attributes_refused(struct rfs_attributes attributes)
 START_TEST(attributes_decode_whole_and_sane)
 {
     const struct rfs_attributes attributes = {
-        0120777, 1, 2, 3, 5 * RFS_GIB, { -4, 5 }, { 6, 7 }, rfs_hash_of("v", 1), { { 11 } },
+        0120777, 1, 2, 3, 5 * RFS_GIB, { -4, 5 }, { 6, 7 }, rfs_hash_of("v", 1), { { 11 } }, true
     };
 
     rfs_put_attributes(&sample, &attributes, "../blobs/1");
