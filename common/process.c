@@ -15,7 +15,12 @@
 
 int rfs_read_small_file(const char *path, char *text, size_t size)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return rfs_read_small_file_at(AT_FDCWD, path, text, size);
+}
+
+int rfs_read_small_file_at(int directory, const char *path, char *text, size_t size)
+{
+    int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
     size_t used = 0;
     ssize_t length = 1;
     int result;

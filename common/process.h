@@ -21,6 +21,7 @@ bool rfs_process_capable(int capability);
 
 /* Reads a small file as text. Returns its length, or -errno. */
 int rfs_read_small_file(const char *path, char *text, size_t size);
+int rfs_read_small_file_at(int directory, const char *path, char *text, size_t size);
 
 /* The link in /proc that leads to the very file that a descriptor has open. */
 struct rfs_descriptor_link {

@@ -47,7 +47,8 @@ static void hand_over(struct rfs_supervisor_conn *conn, int new_owner,
     }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
         return;
-    if (rfs_mount_state_hand_over(state, conn->mount->settings, new_owner, request, ends[1])) {
+    if (rfs_mount_state_hand_over(state, conn->mount->settings, new_owner, request, ends[1],
+                                  &conn->self)) {
         rfs_log("a new supervisor holds the mount");
         rfs_supervisor_conn_start(conn, ends[0]);
     } else {
@@ -100,6 +101,14 @@ static void lose_supervisor(struct rfs_supervisor_conn *conn)
     rfs_timer_soon(conn->mount->loop, &conn->listening);
 }
 
+void rfs_supervisor_conn_send_process(const struct rfs_supervisor_conn *conn)
+{
+    struct rfs_handover_msg msg = { .kind = RFS_MSG_PROCESS };
+
+    rfs_worker_process_attach(&conn->self, &msg);
+    rfs_handover_msg_send(conn->watch.fd, &msg);
+}
+
 static void handle_msg(struct rfs_supervisor_conn *conn, const struct rfs_handover_msg *msg)
 {
     if (msg->kind == RFS_MSG_QUIT)
@@ -108,6 +117,8 @@ static void handle_msg(struct rfs_supervisor_conn *conn, const struct rfs_handov
         end_mount(conn);
     else if (msg->kind == RFS_MSG_FAILED)
         refuse_upgrade(conn, msg->text);
+    else if (msg->kind == RFS_MSG_PING && msg->number)
+        rfs_supervisor_conn_send_process(conn);
 }
 
 static void ready(struct rfs_watch *watch, uint32_t events)
@@ -193,9 +204,11 @@ static void handle_signal(struct rfs_signals *signals, int number)
 void rfs_supervisor_conn_init(struct rfs_supervisor_conn *conn, struct rfs_mount *mount,
                               bool is_child)
 {
-    *conn = (struct rfs_supervisor_conn){
-        .mount = mount, .is_child = is_child, .watch.fd = -1, .signals.caught = handle_signal
-    };
+    *conn = (struct rfs_supervisor_conn){ .mount = mount,
+                                          .is_child = is_child,
+                                          .watch.fd = -1,
+                                          .self = rfs_worker_process_self(),
+                                          .signals.caught = handle_signal };
 }
 
 /* The socket stays open until the process ends, because its closing tells the supervisor that the

@@ -16,6 +16,7 @@ struct rfs_supervisor_conn {
     bool is_child;              /* the worker was started by a supervisor, not by a user */
     struct rfs_watch watch;     /* not active while there is no supervisor */
     struct rfs_signals signals; /* the worker starts and stops these */
+    struct rfs_worker_process self;
     struct rfs_control_call *upgrade;
     struct rfs_timer listening;
 };
@@ -25,6 +26,8 @@ void rfs_supervisor_conn_init(struct rfs_supervisor_conn *conn, struct rfs_mount
 /* Takes the socket, and handles the supervisor's messages from the loop. Returns 0 or -errno. */
 int rfs_supervisor_conn_start(struct rfs_supervisor_conn *conn, int fd);
 void rfs_supervisor_conn_stop(struct rfs_supervisor_conn *conn);
+/* Gives the supervisor the means to examine and kill this process. */
+void rfs_supervisor_conn_send_process(const struct rfs_supervisor_conn *conn);
 
 /* Blocks until a message of that kind comes. Returns -ECANCELED, with `error` not set, if the
  * worker is to stop. */

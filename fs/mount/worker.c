@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_SUPERVISOR_WAIT_US (14 * RFS_SECOND)
@@ -121,6 +122,7 @@ static int send_hello(struct worker *worker, struct rfs_error *error)
     if (result == 0)
         result = rfs_handover_msg_send(fd, &hello);
     rfs_handover_msg_discard(&hello);
+    rfs_supervisor_conn_send_process(&worker->supervisor);
     return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot reach the supervisor") : 0;
 }
 
@@ -163,12 +165,32 @@ static int prepare(struct rfs_mount *mount, struct rfs_error *error)
     return 0;
 }
 
+/* A worker that cannot finish dying still listens on its socket. */
+static void remove_control_socket(const char *path, const char *name)
+{
+    char directory[PATH_MAX];
+    char usual[PATH_MAX];
+    struct rfs_error error;
+    struct stat status;
+
+    if (!path && rfs_control_directory(directory, sizeof(directory), false, &error) == 0 &&
+        rfs_text_format(usual, sizeof(usual), "%s/%s.sock", directory, name))
+        path = usual;
+    if (path && lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
+        unlink(path);
+}
+
 static int open_admin_sockets(struct worker *worker, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
+    struct rfs_shared_memory *shared = mount->state.inflight.shared;
     char name[40];
 
     rfs_text_format(name, sizeof(name), "mount-%u", worker->supervisor_pid);
+    if (shared && shared->worker_lingers) {
+        remove_control_socket(mount->settings->control, name);
+        shared->worker_lingers = false;
+    }
     if (rfs_control_start(mount->loop, mount->settings->control, name, rfs_mount_commands, mount,
                           &mount->control, error))
         return -error->code;
@@ -327,13 +349,15 @@ int rfs_worker_run(const struct rfs_mount_settings *settings, struct rfs_error *
     worker.mount.ops = &mount_ops;
     worker.mount.state.handover_socket.acceptor.accepted = accepted;
     rfs_list_init(&worker.mount.warmings);
-    rfs_supervisor_conn_init(&worker.supervisor, &worker.mount, is_child);
     /* A process started by fexecve would otherwise be named after the descriptor's number. */
     prctl(PR_SET_NAME, "rdmafs");
+    /* With this, libfuse 3.18 would take requests through io_uring, past the inflight table. */
+    unsetenv("FUSE_URING_ENABLE");
     if (is_child && !settings->foreground && rfs_background_is_detached())
         rfs_log_use_syslog();
     if (!is_child && !settings->foreground && (ready_fd = rfs_background_fork(error)) < 0)
         return ready_fd;
+    rfs_supervisor_conn_init(&worker.supervisor, &worker.mount, is_child);
     result = rfs_loop_create(&worker.mount.loop);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");

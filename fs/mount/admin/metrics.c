@@ -15,6 +15,8 @@ static const struct rfs_metric metrics[] = {
           "version=version,source=source,mountpoint=mountpoint,transport=transport.requested" },
     { "uptime_seconds", GAUGE, "uptime_us", .help = "How long this worker has run." },
     { "restarts_total", COUNTER, "restarts", .help = "Workers that replaced one that had ended." },
+    { "stuck_workers_total", COUNTER, "stuck_workers",
+      .help = "Workers that were replaced because they were stopped or stuck." },
     { "upgrades_total", COUNTER, "upgrades", .help = "Workers that replaced one that served." },
     { "supervised", GAUGE, "supervised", .help = "Whether the mount would outlive this worker." },
     { "ready", GAUGE, "ready", .help = "Whether it is mounted and a server can be read." },

@@ -4,7 +4,6 @@
 #include "fs/client/io/read.h"
 #include "fs/mount/fuse/passthrough.h"
 
-#include <assert.h>
 #include <errno.h>
 
 /* A reply this short is copied sooner than another thread could be woken to do it. */
@@ -102,7 +101,6 @@ static void send_data(struct rfs_work *work)
 {
     struct read_request *request = container_of(work, struct read_request, reply);
 
-    assert(!rfs_list_linked(&request->base.in_mount));
     fuse_reply_iov(request->base.fuse, request->read.data, request->read.part_count);
 }
 

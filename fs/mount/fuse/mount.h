@@ -14,6 +14,7 @@
 #include "common/event/workqueue.h"
 #include "fs/client/client.h"
 #include "fs/mount/fuse/activity.h"
+#include "fs/mount/handover/callers.h"
 #include "fs/mount/handover/mount_state.h"
 #include "fs/mount/recovery/state_log.h"
 #include "fs/mount/setup/libfuse.h"
@@ -55,14 +56,17 @@ struct rfs_mount {
     struct rfs_inflight_entry *dispatched; /* of the request that libfuse is being given */
     struct rfs_watch device;
     struct rfs_timer device_retry;
+    bool device_failing; /* the last read of it gave an unusual error */
     bool initialized;
     bool answering_init;
     bool stopping;
     bool ended; /* the mount is over, so no worker follows this one */
     struct rfs_workqueue *repliers;
 
-    struct rfs_list pending; /* oldest first */
-    struct rfs_timer watchdog;
+    struct rfs_list pending;  /* oldest first */
+    struct rfs_list replying; /* committed requests, oldest first */
+    struct rfs_callers callers;
+    struct rfs_timer stall_check;
     struct rfs_table handles;
     struct rfs_table backings; /* by node; passthrough.c */
     struct rfs_changing_file {

@@ -28,21 +28,15 @@ static void stop_interrupted_wait(struct rfs_mount *mount)
 
 static void check_stalled(struct rfs_timer *timer)
 {
-    struct rfs_mount *mount = container_of(timer, struct rfs_mount, watchdog);
+    struct rfs_mount *mount = container_of(timer, struct rfs_mount, stall_check);
     uint64_t now = rfs_now_us();
-    pid_t last_caller = 0;
-    bool killed = false;
 
     RFS_LIST_EACH (&mount->pending, request, struct rfs_request, in_mount) {
-        pid_t caller = fuse_req_ctx(request->fuse)->pid;
-
         if (now - request->started_us < STALLED_AFTER_US)
             break;
         rfs_activity_note_stall(request, now);
-        if (caller != last_caller)
-            killed = rfs_inflight_caller_killed(&mount->state.inflight, caller);
-        last_caller = caller;
-        if (killed)
+        if (request->entry &&
+            rfs_callers_is_ending(&mount->callers, &mount->state.inflight, request->entry, now))
             abort_request(request, EINTR);
     }
     stop_interrupted_wait(mount);
@@ -68,19 +62,32 @@ void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs
     request->entry = mount->dispatched;
     mount->dispatched = NULL;
     rfs_list_append(&mount->pending, &request->in_mount);
-    rfs_timer_advance(mount->loop, &mount->watchdog, request->started_us + STALLED_AFTER_US);
+    rfs_timer_advance(mount->loop, &mount->stall_check, request->started_us + STALLED_AFTER_US);
     return request;
+}
+
+/* The supervisor's watchdog looks at the repliers if this stays the same. */
+static void publish_oldest_reply(struct rfs_mount *mount)
+{
+    const struct rfs_request *oldest =
+        RFS_LIST_FIRST(&mount->replying, struct rfs_request, in_mount);
+
+    atomic_store_explicit(&mount->state.inflight.shared->oldest_reply,
+                          oldest ? oldest->entry->header.unique : 0, memory_order_relaxed);
 }
 
 void rfs_request_commit(struct rfs_request *request)
 {
     rfs_list_remove(&request->in_mount);
+    rfs_list_append(&request->mount->replying, &request->in_mount);
+    publish_oldest_reply(request->mount);
 }
 
 void rfs_request_destroy(struct rfs_request *request)
 {
     assert(rfs_loop_is_current(request->mount->loop));
-    rfs_request_commit(request);
+    rfs_list_remove(&request->in_mount);
+    publish_oldest_reply(request->mount);
     rfs_activity_end_request(request);
     if (request->entry)
         rfs_inflight_free(&request->mount->state.inflight, request->entry);
@@ -107,7 +114,8 @@ struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id)
 void rfs_requests_init(struct rfs_mount *mount)
 {
     rfs_list_init(&mount->pending);
-    mount->watchdog.fire = check_stalled;
+    rfs_list_init(&mount->replying);
+    mount->stall_check.fire = check_stalled;
     rfs_activity_start(&mount->activity);
 }
 
@@ -133,7 +141,8 @@ void rfs_requests_stop(struct rfs_mount *mount)
     struct rfs_request *request;
 
     assert(mount->stopping);
-    rfs_timer_stop(&mount->watchdog);
+    rfs_timer_stop(&mount->stall_check);
+    rfs_callers_clear(&mount->callers);
     rfs_activity_stop(&mount->activity);
     while ((request = RFS_LIST_POP(&mount->pending, struct rfs_request, in_mount))) {
         if (mount->ended)

@@ -2,8 +2,9 @@
  *
  * An INTERRUPT is never a reason to fail a request: a handled signal sends one too, and a killed
  * O_DIRECT reader may send none. Instead, the caller of a request that has stalled is watched, and
- * the request is ended once that caller has been killed. A caller in another pid namespace cannot
- * be watched, so after an INTERRUPT its request stops waiting, if it can succeed in another way.
+ * the request is ended once that caller is killed or exits. A caller in another pid namespace
+ * cannot be watched, so after an INTERRUPT its request stops waiting, if it can succeed in another
+ * way.
  *
  * Threads: the loop's only.
  */
@@ -33,7 +34,7 @@ struct rfs_request {
 /* Makes a zeroed structure of `size` that starts with a struct rfs_request. Without memory, answers
  * the kernel and returns NULL. */
 void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs_request *request));
-/* From here on the request is neither watched nor cancelled. */
+/* The answer is about to be sent, so the request is no longer cancelled. */
 void rfs_request_commit(struct rfs_request *request);
 /* Call once the request has been answered. */
 void rfs_request_destroy(struct rfs_request *request);

@@ -16,6 +16,8 @@ enum { REQUESTS_PER_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
 /* How long reading /dev/fuse pauses when the inflight table is full. */
 #define DEVICE_RETRY_US RFS_MILLISECOND
+/* The same, after an unusual error. */
+#define DEVICE_ERROR_RETRY_US (20 * RFS_MILLISECOND)
 
 _Static_assert(RFS_KERNEL_READ_SIZE + 4 * RFS_KIB <= RFS_RX_BUFFER_SIZE,
                "the kernel would refuse to hand over requests");
@@ -98,13 +100,21 @@ static void watch_device(struct rfs_timer *timer)
 
 static void stop_reading(struct rfs_mount *mount, int reason)
 {
+    struct rfs_error error;
+
     rfs_watch_stop(mount->loop, &mount->device);
-    if (reason == -ENOBUFS) {
-        rfs_timer_start(mount->loop, &mount->device_retry, rfs_now_us() + DEVICE_RETRY_US);
+    if (reason == -ENODEV) {
+        mount->stopping = true;
+        mount->ended = true;
         return;
     }
-    mount->stopping = true;
-    mount->ended = true;
+    rfs_timer_start(mount->loop, &mount->device_retry,
+                    rfs_now_us() + (reason == -ENOBUFS ? DEVICE_RETRY_US : DEVICE_ERROR_RETRY_US));
+    if (reason == -ENOBUFS || mount->device_failing)
+        return;
+    mount->device_failing = true;
+    rfs_fail_errno(&error, RFS_RESOURCE, -reason, "cannot read /dev/fuse, and will keep trying");
+    rfs_error_report(&error);
 }
 
 static void device_ready(struct rfs_watch *watch, uint32_t events)
@@ -121,6 +131,7 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
             stop_reading(mount, result);
         if (result)
             return;
+        mount->device_failing = false;
         /* The kernel's pid is from another pid namespace, so do not use it. */
         if (!inflight->sees_callers)
             inflight->shared->rx_buffer.pid = 0;
@@ -222,7 +233,7 @@ int rfs_mount_restore(struct rfs_mount *mount, struct rfs_error *error)
 {
     struct rfs_mount_state *state = &mount->state;
     struct rfs_shared_memory *shared = state->inflight.shared;
-    int result = rfs_workqueue_create(mount->loop, "reply",
+    int result = rfs_workqueue_create(mount->loop, RFS_REPLIER_NAME,
                                       (unsigned)rfs_min(rfs_processor_count(), MAX_REPLIERS),
                                       &mount->repliers);
 

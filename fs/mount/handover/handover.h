@@ -42,16 +42,19 @@ enum rfs_handover_msg_kind {
     RFS_MSG_SERVING = 4,
     RFS_MSG_UPGRADE = 5, /* descriptor, if any: the control connection that asks */
     RFS_MSG_STOP = 6,    /* it was sent SIGTERM or SIGINT */
+    RFS_MSG_PROCESS = 8, /* descriptors: those of worker_process.h */
     /* To a worker. */
     RFS_MSG_TRY = 16,   /* number: enum rfs_trial; text: the mount point */
     RFS_MSG_SERVE = 17, /* number: enum rfs_start_reason; descriptors: the mount state */
     RFS_MSG_ACK = 18,   /* answers SERVING */
     RFS_MSG_QUIT = 19,  /* exit, and leave the mount to the next worker */
     RFS_MSG_END = 20,   /* the mount is over */
+    RFS_MSG_PING = 21,  /* only to be read; number: 1 asks for a PROCESS */
     /* Between supervisors. */
     RFS_MSG_TAKE_OVER = 32, /* text: the export; number: enum rfs_new_owner_flags */
     RFS_MSG_GONE = 33,      /* there is no mount to inherit */
-    /* Descriptors: the mount state, the listener, and the worker if any. */
+    /* Descriptors: the mount state, the listener, and if there is a worker, its connection and
+     * its process. */
     RFS_MSG_STATE = 34,
     RFS_MSG_ACCEPTED = 35,
     RFS_MSG_RETIRED = 36,
@@ -64,8 +67,10 @@ enum rfs_trial {
     RFS_TRIAL_PROBE,   /* a worker serves: it only checks that it can reach a server */
 };
 
-/* Without this flag, a new owner takes any message before the STATE for a refusal. */
-enum rfs_new_owner_flags { RFS_NEW_OWNER_TAKES_TMPFS = 1 };
+enum rfs_new_owner_flags {
+    RFS_NEW_OWNER_TAKES_TMPFS = 1,   /* else it takes any message before the STATE for a refusal */
+    RFS_NEW_OWNER_TAKES_PROCESS = 2, /* else it has no room for those descriptors */
+};
 
 enum rfs_start_reason { RFS_START_MOUNT, RFS_START_RESTART, RFS_START_UPGRADE };
 
@@ -77,7 +82,8 @@ enum {
     RFS_MOUNT_STATE_FDS = RFS_FD_LOG_BUFFERS + 2,
     RFS_FD_LISTENER = RFS_MOUNT_STATE_FDS,
     RFS_FD_WORKER,
-    RFS_MAX_MSG_FDS
+    RFS_FD_PROCESS,
+    RFS_MAX_MSG_FDS = RFS_FD_PROCESS + 2
 };
 
 struct rfs_version_range {

@@ -1,13 +1,10 @@
 #include "fs/mount/handover/inflight.h"
 
 #include "common/clock.h"
-#include "common/process.h"
-#include "common/text.h"
 
 #include <assert.h>
 #include <errno.h>
-#include <signal.h>
-#include <stdlib.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -52,6 +49,7 @@ int rfs_inflight_open(struct rfs_inflight *inflight, int memory, int device)
     if (shared == MAP_FAILED)
         return -errno;
     *inflight = (struct rfs_inflight){ .shared = shared, .device = device };
+    inflight->sees_callers = inflight->shared->pid_namespace == rfs_pid_namespace();
     return 0;
 }
 
@@ -110,6 +108,24 @@ static struct rfs_inflight_entry *admit(struct rfs_shared_memory *shared,
     return entry;
 }
 
+bool rfs_inflight_has_ended(const struct rfs_inflight *inflight)
+{
+    struct pollfd device = { .fd = inflight->device };
+
+    return poll(&device, 1, 0) == 1 && (device.revents & POLLERR);
+}
+
+/* An errno may come from a lack of memory or from a security module, so the device is asked whether
+ * the connection is over. */
+static int explain_failure(const struct rfs_inflight *inflight, int code)
+{
+    if (code == EAGAIN || code == EINTR || code == ENOENT)
+        return -EAGAIN;
+    if (rfs_inflight_has_ended(inflight))
+        return -ENODEV;
+    return code == ENODEV || code == ENOBUFS ? -EIO : -code;
+}
+
 int rfs_inflight_receive(struct rfs_inflight *inflight, struct rfs_inflight_entry **entry)
 {
     struct rfs_shared_memory *shared = inflight->shared;
@@ -121,10 +137,8 @@ int rfs_inflight_receive(struct rfs_inflight *inflight, struct rfs_inflight_entr
     length =
         read(inflight->device, (uint8_t *)shared + offsetof(struct rfs_shared_memory, rx_buffer),
              RFS_RX_BUFFER_SIZE);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT))
-        return -EAGAIN;
     if (length < (ssize_t)sizeof(shared->rx_buffer))
-        return -ENODEV;
+        return explain_failure(inflight, length < 0 ? errno : EIO);
     *entry = admit(shared, free_entry);
     return 0;
 }
@@ -210,6 +224,20 @@ void rfs_inflight_answer(struct rfs_inflight *inflight, struct rfs_inflight_entr
     rfs_inflight_free(inflight, entry);
 }
 
+bool rfs_inflight_peek(struct rfs_inflight_entry *entry, struct rfs_inflight_entry *copy)
+{
+    copy->arrived_us = entry->arrived_us;
+    copy->header = entry->header;
+    memcpy(copy->body, entry->body, sizeof(copy->body));
+    /* The addition keeps the copying ahead of this second look. */
+    return copy->arrived_us && copy->arrived_us == atomic_fetch_add(&entry->arrived_us, 0);
+}
+
+void rfs_inflight_refuse(const struct rfs_inflight *inflight, uint64_t unique, int code)
+{
+    write_answer(inflight, unique, code, NULL, 0);
+}
+
 static bool is_acknowledged(const struct rfs_inflight_entry *entry)
 {
     return entry->header.unique & ACKNOWLEDGED_BIT;
@@ -247,7 +275,6 @@ void rfs_inflight_recover(struct rfs_inflight *inflight)
     struct rfs_shared_memory *shared = inflight->shared;
 
     inflight->first_free = 0;
-    inflight->sees_callers = shared->pid_namespace == rfs_pid_namespace();
     if (shared->rx_buffer.len >= sizeof(shared->rx_buffer) && !rx_buffer_is_kept(inflight) &&
         find_free(inflight))
         admit(shared, find_free(inflight));
@@ -265,24 +292,4 @@ uint64_t rfs_pid_namespace(void)
     struct stat status;
 
     return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
-}
-
-static bool has_kill_pending(const char *status, const char *label)
-{
-    const char *line = strstr(status, label);
-
-    return line && (strtoull(line + strlen(label), NULL, 16) >> (SIGKILL - 1) & 1);
-}
-
-/* Every fatal signal shows as SIGKILL. A caller outside the mount's pid namespace has pid 0. */
-bool rfs_inflight_caller_killed(const struct rfs_inflight *inflight, pid_t thread)
-{
-    char path[40];
-    char status[8192];
-
-    rfs_text_format(path, sizeof(path), "/proc/%d/status", thread);
-    if (thread <= 0 || !inflight->sees_callers ||
-        rfs_read_small_file(path, status, sizeof(status)) < 0)
-        return false;
-    return has_kill_pending(status, "\nSigPnd:") || has_kill_pending(status, "\nShdPnd:");
 }

@@ -5,7 +5,8 @@
  * whenever its reader is killed the next one finds it, and the kernel need not send it again.
  *
  * Threads: one thread of one process at a time: the worker's loop, or with no worker the
- * supervisor. The layout is part of the handover protocol, and changes only with its version.
+ * supervisor. Only rfs_inflight_peek and rfs_inflight_refuse are safe beside that one. The layout
+ * is part of the handover protocol, and changes only with its version.
  */
 #ifndef RFS_FS_MOUNT_HANDOVER_INFLIGHT_H
 #define RFS_FS_MOUNT_HANDOVER_INFLIGHT_H
@@ -39,7 +40,11 @@ struct rfs_shared_memory {
     uint64_t state_log_format; /* 0 until there is a state log */
     _Atomic uint64_t log_head;
     _Atomic uint64_t entries_touched;
-    uint64_t spare[22];
+    /* A release that does not know these leaves them alone. */
+    _Atomic uint64_t oldest_reply;  /* the number of the first request that repliers have; or 0 */
+    _Atomic uint64_t stuck_workers; /* how many the watchdog has killed or given up on */
+    uint64_t worker_lingers;        /* one that was given up on may still hold the control socket */
+    uint64_t spare[19];
 
     struct rfs_inflight_entry init; /* INIT, which every worker must show to libfuse */
     struct rfs_inflight_entry entries[RFS_INFLIGHT_ENTRIES];
@@ -64,9 +69,11 @@ void rfs_inflight_close(struct rfs_inflight *inflight);
  * kernel still waits for, and what was kept for a later reader. */
 void rfs_inflight_recover(struct rfs_inflight *inflight);
 
+/* Whether the kernel has ended the connection, as after an unmount. */
+bool rfs_inflight_has_ended(const struct rfs_inflight *inflight);
 /* Reads one request into `rx_buffer`, and sets *entry to its lasting copy, or to NULL if it takes
  * no answer or is INIT. Returns -EAGAIN if there is none, -ENOBUFS while every entry is taken, and
- * -ENODEV once the mount is gone. */
+ * -ENODEV once the mount is gone. Any other error may pass, so try again later. */
 int rfs_inflight_receive(struct rfs_inflight *inflight, struct rfs_inflight_entry **entry);
 /* Keeps the FORGETs in `rx_buffer` for a later reader, while there is plenty of room. */
 void rfs_inflight_keep_forgets(struct rfs_inflight *inflight);
@@ -83,6 +90,11 @@ void rfs_inflight_answer(struct rfs_inflight *inflight, struct rfs_inflight_entr
 /* Answers a release with success, and keeps it for a later reader while there is plenty of room. */
 void rfs_inflight_acknowledge(struct rfs_inflight *inflight, struct rfs_inflight_entry *entry);
 
+/* Copies an entry that a worker may be changing. Returns whether the copy is a whole request. */
+bool rfs_inflight_peek(struct rfs_inflight_entry *entry, struct rfs_inflight_entry *copy);
+/* Fails a request and leaves the table alone. The kernel refuses the worker's own answer later. */
+void rfs_inflight_refuse(const struct rfs_inflight *inflight, uint64_t unique, int code);
+
 static inline bool rfs_is_forget(const struct fuse_in_header *header)
 {
     return header->opcode == FUSE_FORGET || header->opcode == FUSE_BATCH_FORGET;
@@ -90,7 +102,5 @@ static inline bool rfs_is_forget(const struct fuse_in_header *header)
 
 /* This process's pid namespace; 0 if that is not known. */
 uint64_t rfs_pid_namespace(void);
-/* Whether the thread behind a request is known to have been killed. */
-bool rfs_inflight_caller_killed(const struct rfs_inflight *inflight, pid_t thread);
 
 #endif

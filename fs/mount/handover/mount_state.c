@@ -6,7 +6,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -57,6 +56,7 @@ int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount
     state->inflight.device = result;
     state->inflight.shared->device_number = rfs_mountpoint_device(state->mountpoint);
     state->inflight.shared->pid_namespace = rfs_pid_namespace();
+    state->inflight.sees_callers = true;
     return 0;
 }
 
@@ -116,9 +116,7 @@ void rfs_mount_state_release(struct rfs_mount_state *state)
 
 bool rfs_mount_state_ended(const struct rfs_mount_state *state)
 {
-    struct pollfd device = { .fd = state->fds[RFS_FD_DEVICE] };
-
-    return rfs_mount_state_is_held(state) && poll(&device, 1, 0) == 1 && (device.revents & POLLERR);
+    return rfs_mount_state_is_held(state) && rfs_inflight_has_ended(&state->inflight);
 }
 
 bool rfs_mount_state_is_mounted(const struct rfs_mount_state *state)
@@ -168,8 +166,9 @@ static int request_state(struct rfs_mount_state *state, int fd,
                          const struct rfs_mount_settings *settings, struct rfs_handover_msg *answer,
                          struct rfs_error *error)
 {
-    struct rfs_handover_msg request = { .kind = RFS_MSG_TAKE_OVER,
-                                        .number = RFS_NEW_OWNER_TAKES_TMPFS };
+    struct rfs_handover_msg request = {
+        .kind = RFS_MSG_TAKE_OVER, .number = RFS_NEW_OWNER_TAKES_TMPFS | RFS_NEW_OWNER_TAKES_PROCESS
+    };
     int result;
 
     rfs_text_format(request.text, sizeof(request.text), "%s", settings->client.export_path);
@@ -196,7 +195,7 @@ static int request_state(struct rfs_mount_state *state, int fd,
 
 int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop,
                             const struct rfs_mount_settings *settings, int *worker,
-                            struct rfs_error *error)
+                            struct rfs_worker_process *process, struct rfs_error *error)
 {
     int fd = rfs_handover_socket_connect(&state->handover_socket);
     struct rfs_handover_msg answer;
@@ -216,6 +215,7 @@ int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop
     }
     if (answer.fd_count > RFS_FD_WORKER)
         *worker = answer.fds[RFS_FD_WORKER];
+    rfs_worker_process_receive(process, &answer, RFS_FD_PROCESS);
     if (rfs_handover_socket_adopt(&state->handover_socket, loop, answer.fds[RFS_FD_LISTENER]))
         rfs_log("cannot listen on %s, so nothing can take over from this process",
                 state->handover_socket.path);
@@ -225,7 +225,8 @@ int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop
 
 bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
                                const struct rfs_mount_settings *settings, int new_owner,
-                               const struct rfs_handover_msg *request, int worker)
+                               const struct rfs_handover_msg *request, int worker,
+                               const struct rfs_worker_process *process)
 {
     struct rfs_handover_msg msg = { .kind = RFS_MSG_STATE };
     struct rfs_error error;
@@ -241,6 +242,8 @@ bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
     msg.fds[msg.fd_count++] = state->handover_socket.acceptor.watch.fd;
     if (worker >= 0)
         msg.fds[msg.fd_count++] = worker;
+    if (worker >= 0 && (request->number & RFS_NEW_OWNER_TAKES_PROCESS))
+        rfs_worker_process_attach(process, &msg);
     rfs_handover_msg_send(new_owner, &msg);
     accepted = rfs_handover_msg_receive(new_owner, &msg, OLD_OWNER_TIMEOUT_US) == 0 &&
                msg.kind == RFS_MSG_ACCEPTED;

@@ -2,7 +2,7 @@
 #ifndef RFS_FS_MOUNT_HANDOVER_MOUNT_STATE_H
 #define RFS_FS_MOUNT_HANDOVER_MOUNT_STATE_H
 
-#include "fs/mount/handover/handover.h"
+#include "fs/mount/handover/worker_process.h"
 
 struct rfs_mount_state {
     char mountpoint[PATH_MAX];
@@ -42,14 +42,15 @@ void rfs_mount_state_unmount(const struct rfs_mount_state *state);
 
 /* Asks whoever answers at the handover socket's path for its mount, and blocks for a few seconds at
  * most. The mount state is not held afterwards if there was none on its mount point. *worker is a
- * connection, or -1. */
+ * connection, or -1, and *process is set if the old owner knew it. */
 int rfs_mount_state_inherit(struct rfs_mount_state *state, struct rfs_loop *loop,
                             const struct rfs_mount_settings *settings, int *worker,
-                            struct rfs_error *error);
+                            struct rfs_worker_process *process, struct rfs_error *error);
 /* Answers a TAKE_OVER, and blocks likewise. Returns whether the new owner now has the mount, with
- * the listening socket and the connection `worker`, which may be -1. */
+ * the listening socket and the connection `worker`, which may be -1, and its `process`. */
 bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
                                const struct rfs_mount_settings *settings, int new_owner,
-                               const struct rfs_handover_msg *request, int worker);
+                               const struct rfs_handover_msg *request, int worker,
+                               const struct rfs_worker_process *process);
 
 #endif

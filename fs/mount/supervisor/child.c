@@ -25,7 +25,7 @@ static void finish(struct rfs_child *child, const char *why)
     rfs_child_destroy(child);
 }
 
-/* A child is not gone until it is reaped: only then has it let go of its locks and ports. */
+/* A child has let go of its locks and ports only once it can be reaped. */
 static void ready(struct rfs_watch *watch, uint32_t events)
 {
     struct rfs_child *child = container_of(watch, struct rfs_child, watch);
@@ -35,6 +35,8 @@ static void ready(struct rfs_watch *watch, uint32_t events)
     (void)events;
     if (result == 0 && msg.kind == RFS_MSG_FAILED)
         set_failure(child, msg.text);
+    else if (result == 0 && msg.kind == RFS_MSG_PROCESS)
+        rfs_worker_process_receive(&child->process, &msg, 0);
     else if (result == 0)
         child->children->received(child, &msg);
     else if (result == -EPIPE && child->pid)
@@ -62,6 +64,7 @@ struct rfs_child *rfs_child_adopt(struct rfs_children *children, int fd)
     *child = (struct rfs_child){ .children = children,
                                  .watch = { .fd = fd, .ready = ready },
                                  .deadline.fire = deadline_passed,
+                                 .process = RFS_NO_WORKER_PROCESS,
                                  .program = -1 };
     rfs_list_append(&children->all, &child->in_all);
     if (rfs_watch_start(children->loop, &child->watch, EPOLLIN) == 0)
@@ -122,10 +125,12 @@ struct rfs_child *rfs_child_spawn(struct rfs_children *children,
     if (pid < 0)
         rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot start a worker");
     close(ends[1]);
-    if (pid > 0)
+    if (pid > 0) {
         child->pid = pid;
-    else if (child)
+        child->process = rfs_worker_process_of_child(pid);
+    } else if (child) {
         rfs_child_destroy(child);
+    }
     return pid > 0 ? child : NULL;
 }
 
@@ -135,12 +140,21 @@ void rfs_child_set_deadline(struct rfs_child *child, uint64_t duration_us)
                     duration_us ? rfs_now_us() + duration_us : RFS_NEVER);
 }
 
+bool rfs_child_kill(struct rfs_child *child, const char *why)
+{
+    child->killed =
+        child->pid ? kill(child->pid, SIGKILL) == 0 : rfs_worker_process_kill(&child->process);
+    if (child->killed)
+        set_failure(child, why);
+    return child->killed;
+}
+
 void rfs_child_terminate(struct rfs_child *child, const char *why)
 {
     set_failure(child, why);
     rfs_handover_msg_send_text(child->watch.fd, RFS_MSG_FAILED, why);
     if (child->pid)
-        kill(child->pid, SIGKILL);
+        rfs_child_kill(child, why);
     else
         shutdown(child->watch.fd, SHUT_RDWR);
 }
@@ -153,19 +167,33 @@ void rfs_child_destroy(struct rfs_child *child)
     close(child->watch.fd);
     if (child->program >= 0)
         close(child->program);
+    rfs_worker_process_close(&child->process);
     free(child);
 }
 
-static void handle_exit(struct rfs_child *child, int status)
+static void read_last_messages(struct rfs_child *child)
 {
     struct rfs_handover_msg msg;
-    char why[100];
 
     while (child->watch.active && rfs_handover_msg_receive(child->watch.fd, &msg, 0) == 0) {
         if (msg.kind == RFS_MSG_FAILED)
             set_failure(child, msg.text);
         rfs_handover_msg_discard(&msg);
     }
+}
+
+void rfs_child_abandon(struct rfs_child *child)
+{
+    read_last_messages(child);
+    child->status = W_EXITCODE(0, SIGKILL);
+    finish(child, "it began to exit");
+}
+
+static void handle_exit(struct rfs_child *child, int status)
+{
+    char why[100];
+
+    read_last_messages(child);
     if (WIFSIGNALED(status))
         rfs_text_format(why, sizeof(why), "process %d was ended by signal %d (%s)", child->pid,
                         WTERMSIG(status), strsignal(WTERMSIG(status)));

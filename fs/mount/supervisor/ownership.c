@@ -32,6 +32,7 @@ static void begin_ending(struct rfs_supervisor *supervisor)
     supervisor->ending = true;
     rfs_standby_stop(&supervisor->standby);
     rfs_timer_stop(&supervisor->restart);
+    rfs_watchdog_wake(supervisor);
     if (supervisor->worker)
         rfs_child_set_deadline(supervisor->worker, END_TIMEOUT_US);
     if (supervisor->candidate)
@@ -73,15 +74,18 @@ static void retire(struct rfs_supervisor *supervisor)
 void rfs_ownership_hand_over(struct rfs_supervisor *supervisor, struct rfs_child *new_owner,
                              const struct rfs_handover_msg *msg)
 {
-    int worker = supervisor->worker ? supervisor->worker->watch.fd : -1;
+    const struct rfs_child *worker = supervisor->worker;
     struct rfs_mount_state *state = &supervisor->state;
 
+    /* This also stops the kernel's signals, which are the new owner's to ask for. */
+    rfs_watchdog_wake(supervisor);
     if (supervisor->ending || !rfs_mount_state_is_mounted(state)) {
         if (!supervisor->ending && !rfs_mount_state_is_held(state))
             retire(supervisor);
         rfs_handover_msg_send_text(new_owner->watch.fd, RFS_MSG_GONE, "");
     } else if (rfs_mount_state_hand_over(state, supervisor->settings, new_owner->watch.fd, msg,
-                                         worker)) {
+                                         worker ? worker->watch.fd : -1,
+                                         worker ? &worker->process : NULL)) {
         retire(supervisor);
     }
 }
@@ -128,7 +132,7 @@ static bool await_orphan(const struct rfs_mount_state *state)
 
 /* A signal that came during a wait would be handled after the takeover, and so would unmount. */
 static int ask_for_mount_state(struct rfs_supervisor *supervisor, int *worker,
-                               struct rfs_error *error)
+                               struct rfs_worker_process *process, struct rfs_error *error)
 {
     struct rfs_mount_state *state = &supervisor->state;
     sigset_t pending;
@@ -137,21 +141,23 @@ static int ask_for_mount_state(struct rfs_supervisor *supervisor, int *worker,
     if (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT))
         return rfs_fail(error, RFS_REQUEST, EINTR, "told to stop before taking over %s",
                         state->mountpoint);
-    return rfs_mount_state_inherit(state, supervisor->loop, supervisor->settings, worker, error);
+    return rfs_mount_state_inherit(state, supervisor->loop, supervisor->settings, worker, process,
+                                   error);
 }
 
 static int inherit(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
     struct rfs_mount_state *state = &supervisor->state;
+    struct rfs_worker_process process = RFS_NO_WORKER_PROCESS;
     int worker = -1;
 
     assert(supervisor->taking_over && !supervisor->worker);
     supervisor->taking_over = false;
-    if (ask_for_mount_state(supervisor, &worker, error))
+    if (ask_for_mount_state(supervisor, &worker, &process, error))
         return -error->code;
     /* The supervisor may have died while it was being asked. */
     if (!rfs_mount_state_is_held(state) && await_orphan(state) &&
-        ask_for_mount_state(supervisor, &worker, error))
+        ask_for_mount_state(supervisor, &worker, &process, error))
         return -error->code;
     if (!rfs_mount_state_is_held(state))
         return claim_mountpoint(supervisor, error);
@@ -163,6 +169,7 @@ static int inherit(struct rfs_supervisor *supervisor, struct rfs_error *error)
     if (!supervisor->worker)
         abort();
     supervisor->worker->state = RFS_SERVING;
+    supervisor->worker->process = process;
     return 0;
 }
 

@@ -74,6 +74,7 @@ static int spawn(struct rfs_supervisor *supervisor, int program, enum rfs_start_
         return -error->code;
     supervisor->candidate->start_reason = start_reason;
     rfs_child_set_deadline(supervisor->candidate, START_TIMEOUT_US);
+    rfs_watchdog_wake(supervisor);
     return 0;
 }
 
@@ -151,7 +152,11 @@ static void promote(struct rfs_supervisor *supervisor)
     msg.number = worker->start_reason;
     rfs_mount_state_send_tmpfs(&supervisor->state, worker->watch.fd);
     rfs_mount_state_attach(&supervisor->state, &msg);
-    rfs_child_set_deadline(worker, START_TIMEOUT_US);
+    /* A restore may take any time, so from here on the watchdog judges the worker. */
+    rfs_child_set_deadline(worker, 0);
+    worker->stall = (struct rfs_stall){ 0 };
+    worker->silent_us = 0;
+    supervisor->state.inflight.shared->oldest_reply = 0;
     if (rfs_handover_msg_send(worker->watch.fd, &msg))
         rfs_child_terminate(worker, "it could not be given the mount");
 }
@@ -166,14 +171,17 @@ static void ask_to_quit(struct rfs_supervisor *supervisor)
     supervisor->worker_has_upgrade_caller = false;
     rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_QUIT, "");
     rfs_child_set_deadline(worker, QUIT_TIMEOUT_US);
+    rfs_watchdog_wake(supervisor);
 }
 
 void rfs_respawn_reconcile(struct rfs_supervisor *supervisor)
 {
-    bool ready = supervisor->candidate && supervisor->candidate->state == RFS_READY;
+    bool ready = supervisor->candidate && supervisor->candidate->state == RFS_READY &&
+                 !supervisor->candidate->killed;
 
     if (supervisor->ending)
         return;
+    rfs_watchdog_wake(supervisor);
     if (ready && supervisor->worker)
         ask_to_quit(supervisor);
     else if (ready)
@@ -221,6 +229,7 @@ static void handle_hello(struct rfs_supervisor *supervisor, struct rfs_child *ch
     rfs_text_format(msg.text, sizeof(msg.text), "%s", supervisor->state.mountpoint);
     rfs_handover_msg_send(child->watch.fd, &msg);
     rfs_child_set_deadline(child, START_TIMEOUT_US);
+    rfs_watchdog_wake(supervisor);
 }
 
 static void handle_ready(struct rfs_supervisor *supervisor, struct rfs_child *candidate)
@@ -246,7 +255,6 @@ static void handle_serving(struct rfs_supervisor *supervisor, struct rfs_child *
     supervisor->established = true;
     worker->state = RFS_SERVING;
     worker->serving_since_us = rfs_now_us();
-    rfs_child_set_deadline(worker, 0);
     if (worker->program >= 0) {
         replace_fd(&supervisor->former_program, supervisor->program);
         supervisor->program = worker->program;
@@ -282,8 +290,8 @@ void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child 
         ask_to_quit(supervisor);
 }
 
-/* A worker that is not our own process cannot be killed. While it may still have the mount, no
- * other worker gets it. */
+/* It may be impossible to kill a worker that is not our own process. While that one may still have
+ * the mount, no other worker gets it. */
 void rfs_respawn_overdue(struct rfs_supervisor *supervisor, struct rfs_child *child)
 {
     if (child != supervisor->worker) {
@@ -294,12 +302,19 @@ void rfs_respawn_overdue(struct rfs_supervisor *supervisor, struct rfs_child *ch
         supervisor->worker = NULL;
     } else if (child->pid || supervisor->ending) {
         rfs_child_terminate(child, "it did not answer in time");
+    } else {
+        rfs_child_kill(child, "it did not answer in time");
     }
+    /* The new supervisor's watchdog sees to the rest. */
+    if (supervisor->retired && child == supervisor->worker)
+        supervisor->worker = NULL;
 }
 
+/* Whether it was killed for no fault of its own. */
 static bool was_killed(const struct rfs_child *worker)
 {
-    return !worker->pid || (WIFSIGNALED(worker->status) && WTERMSIG(worker->status) == SIGKILL);
+    return !worker->stuck &&
+           (!worker->pid || (WIFSIGNALED(worker->status) && WTERMSIG(worker->status) == SIGKILL));
 }
 
 static void handle_crash(struct rfs_supervisor *supervisor, const struct rfs_child *worker)
@@ -345,6 +360,12 @@ static void handle_last_status(struct rfs_supervisor *supervisor, const struct r
     rfs_fail(&supervisor->error, RFS_INTERNAL, ECHILD, "%s", worker->failure);
 }
 
+static bool is_on_trial(const struct rfs_child *candidate)
+{
+    return candidate && candidate->pid && candidate->start_reason == RFS_START_UPGRADE &&
+           candidate->state != RFS_READY;
+}
+
 void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child)
 {
     bool had_mount = child == supervisor->worker;
@@ -363,6 +384,9 @@ void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child
         handle_last_status(supervisor, child);
     else if (!supervisor->ending && child->state != RFS_LEAVING)
         handle_failure(supervisor, child);
+    /* Readers are waiting now, and a trial may take long. */
+    if (had_mount && is_on_trial(supervisor->candidate))
+        rfs_child_terminate(supervisor->candidate, "the old worker ended during its trial");
     rfs_respawn_reconcile(supervisor);
 }
 

@@ -6,10 +6,16 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 
 #define POLL_INTERVAL_US (50 * RFS_MILLISECOND)
 /* A restart gets this long, however short the timeout. */
 #define MIN_TIMEOUT_US (5 * RFS_SECOND)
+
+static uint64_t timeout_of(const struct rfs_standby *standby)
+{
+    return rfs_max(standby->timeout_us, MIN_TIMEOUT_US);
+}
 
 static int receive_requests(struct rfs_inflight *inflight)
 {
@@ -44,16 +50,20 @@ static void answer_statfs(struct rfs_inflight *inflight, struct rfs_inflight_ent
 /* The wait counts from the worker's end at the latest, since the kernel repeats a failed read. */
 static bool has_timed_out(const struct rfs_standby *standby, const struct rfs_inflight_entry *entry)
 {
-    return rfs_now_us() - rfs_min(entry->arrived_us, standby->since_us) >=
-           rfs_max(standby->timeout_us, MIN_TIMEOUT_US);
+    return rfs_now_us() - rfs_min(entry->arrived_us, standby->since_us) >= timeout_of(standby);
+}
+
+static void log_timeout(struct rfs_standby *standby)
+{
+    if (!standby->logged_timeout)
+        rfs_log("requests fail: no worker has served them for %s (the 'timeout' option)",
+                rfs_time_text(timeout_of(standby)).text);
+    standby->logged_timeout = true;
 }
 
 static void time_out(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 {
-    if (!standby->logged_timeout)
-        rfs_log("requests fail: no worker has served them for %s (the 'timeout' option)",
-                rfs_time_text(rfs_max(standby->timeout_us, MIN_TIMEOUT_US)).text);
-    standby->logged_timeout = true;
+    log_timeout(standby);
     rfs_inflight_answer(standby->inflight, entry, EIO, NULL, 0);
 }
 
@@ -68,18 +78,14 @@ static void defer(struct rfs_standby *standby, struct rfs_inflight_entry *entry)
 static void answer_what_cannot_wait(struct rfs_standby *standby)
 {
     struct rfs_inflight *inflight = standby->inflight;
-    uint32_t last_caller = 0;
-    bool killed = false;
+    uint64_t now_us = rfs_now_us();
 
     for (struct rfs_inflight_entry *entry = NULL; (entry = rfs_inflight_next(inflight, entry));) {
         if (can_wait(&entry->header)) {
             defer(standby, entry);
             continue;
         }
-        if (entry->header.pid != last_caller)
-            killed = rfs_inflight_caller_killed(inflight, (pid_t)entry->header.pid);
-        last_caller = entry->header.pid;
-        if (killed)
+        if (rfs_callers_is_ending(&standby->callers, inflight, entry, now_us))
             rfs_inflight_answer(inflight, entry, EINTR, NULL, 0);
         else if (entry->header.opcode == FUSE_STATFS)
             answer_statfs(inflight, entry);
@@ -118,5 +124,49 @@ void rfs_standby_start(struct rfs_standby *standby)
 void rfs_standby_stop(struct rfs_standby *standby)
 {
     standby->since_us = 0;
+    standby->logged_timeout = false;
     rfs_timer_stop(&standby->poll);
+    rfs_callers_clear(&standby->callers);
+}
+
+/* The worker may yet wake, and could not be given a request that was taken from the kernel. So each
+ * is read into a table of our own, and answered at once. */
+static void fail_unread_requests(struct rfs_standby *standby)
+{
+    struct rfs_inflight own = { .shared = calloc(1, sizeof(*own.shared)),
+                                .device = standby->inflight->device };
+    struct rfs_inflight_entry *entry;
+
+    for (size_t i = 0;
+         own.shared && i < RFS_INFLIGHT_ENTRIES && rfs_inflight_receive(&own, &entry) == 0; i++) {
+        if (entry && entry->header.opcode == FUSE_STATFS)
+            answer_statfs(&own, entry);
+        else if (entry)
+            rfs_inflight_answer(&own, entry, EIO, NULL, 0);
+    }
+    free(own.shared);
+}
+
+void rfs_standby_assist(struct rfs_standby *standby, uint64_t silent_us)
+{
+    struct rfs_inflight *inflight = standby->inflight;
+    bool timed_out = silent_us >= timeout_of(standby);
+    uint64_t now_us = rfs_now_us();
+    struct rfs_inflight_entry copy;
+
+    for (struct rfs_inflight_entry *entry = NULL; (entry = rfs_inflight_next(inflight, entry));) {
+        if (!rfs_inflight_peek(entry, &copy) || can_wait(&copy.header) ||
+            copy.arrived_us + POLL_INTERVAL_US > now_us)
+            continue;
+        if (timed_out)
+            rfs_inflight_refuse(inflight, copy.header.unique, EIO);
+        else if (rfs_callers_is_ending(&standby->callers, inflight, &copy, now_us))
+            rfs_inflight_refuse(inflight, copy.header.unique, EINTR);
+    }
+    if (timed_out) {
+        log_timeout(standby);
+        fail_unread_requests(standby);
+    } else {
+        standby->logged_timeout = false;
+    }
 }

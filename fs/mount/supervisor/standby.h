@@ -7,7 +7,7 @@
 #define RFS_FS_MOUNT_SUPERVISOR_STANDBY_H
 
 #include "common/event/loop.h"
-#include "fs/mount/handover/inflight.h"
+#include "fs/mount/handover/callers.h"
 
 struct rfs_standby {
     /* The owner sets these. */
@@ -16,6 +16,7 @@ struct rfs_standby {
     uint64_t timeout_us;
     void (*unmounted)(struct rfs_standby *standby);
 
+    struct rfs_callers callers;
     struct rfs_timer poll;
     uint64_t since_us; /* 0 while it is stopped */
     bool recovered;
@@ -25,5 +26,10 @@ struct rfs_standby {
 /* Starting a running standby, or stopping a stopped one, does nothing. */
 void rfs_standby_start(struct rfs_standby *standby);
 void rfs_standby_stop(struct rfs_standby *standby);
+
+/* Call again and again while a worker has the mount state, but may be unable to end requests. It
+ * changes nothing in the inflight table. It fails the requests there whose caller is ending, and
+ * once the worker has been silent for the timeout, all requests. */
+void rfs_standby_assist(struct rfs_standby *standby, uint64_t silent_us);
 
 #endif

@@ -53,6 +53,8 @@ static void caught(struct rfs_signals *signals, int number)
 
     if (number == SIGCHLD)
         rfs_children_reap(&supervisor->children);
+    else if (number == SIGIO)
+        rfs_watchdog_wake(supervisor);
     else if (number == SIGHUP)
         rfs_respawn_upgrade(supervisor, -1);
     else
@@ -61,7 +63,7 @@ static void caught(struct rfs_signals *signals, int number)
 
 static int start(struct rfs_supervisor *supervisor, struct rfs_error *error)
 {
-    static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGCHLD, 0 };
+    static const int numbers[] = { SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGIO, 0 };
     int result = rfs_signals_start(&supervisor->signals, supervisor->loop, numbers);
 
     /* SIGCHLD would never be delivered if it was inherited as ignored. */
@@ -95,6 +97,8 @@ static void run(struct rfs_supervisor *supervisor)
         rfs_loop_turn(supervisor->loop);
     RFS_LIST_EACH (&supervisor->children.all, child, struct rfs_child, in_all)
         rfs_child_destroy(child);
+    rfs_watchdog_stop(supervisor);
+    rfs_standby_stop(&supervisor->standby);
     rfs_respawn_finish(supervisor);
     rfs_mount_state_release(&supervisor->state);
     rfs_signals_stop(&supervisor->signals, supervisor->loop);

@@ -1,5 +1,5 @@
 /* The supervisor: the process that holds a mount while workers come and go. It has one thread,
- * talks to no server, and is not woken by the kernel's requests.
+ * talks to no server, and is woken only by the first request after an idle spell.
  *
  * It holds the mount state (handover/mount_state.h): /dev/fuse, the inflight table with the
  * kernel's unanswered requests, and the state log with what the kernel has open. The last two are
@@ -9,6 +9,8 @@
  * How a worker is restarted, with paths from fs/mount:
  *
  *  1. supervisor/child.c reaps the dead worker, and supervisor/supervisor.c passes the event on.
+ *     supervisor/watchdog.c kills a worker that is stopped or stuck, and abandons one that cannot
+ *     be reaped.
  *  2. supervisor/respawn.c starts the restart timer, with a backoff after repeated failures. Until
  *     step 5, supervisor/standby.c reads new requests into the inflight table
  *     (handover/inflight.c), and fails those that wait longer than the `timeout` option.
@@ -33,6 +35,7 @@
 #include "fs/mount/handover/mount_state.h"
 #include "fs/mount/supervisor/child.h"
 #include "fs/mount/supervisor/standby.h"
+#include "fs/mount/supervisor/watchdog.h"
 
 struct rfs_supervisor {
     const struct rfs_mount_settings *settings;
@@ -41,6 +44,7 @@ struct rfs_supervisor {
     struct rfs_signals signals;
     struct rfs_mount_state state;
     struct rfs_standby standby;
+    struct rfs_watchdog watchdog;
     struct rfs_children children;
 
     /* respawn.c; ownership.c also adopts and ends workers. */

@@ -1,7 +1,6 @@
 """Only a client that holds the server's key gets in."""
 
 import os
-import signal
 
 import pytest
 
@@ -102,8 +101,7 @@ def test_key_file_that_hangs_holds_up_no_reconnection(cluster):
     keys = cluster.mount(cluster.serve("keys"))
     server = cluster.serve(key_file=path)
     mount = cluster.mount(server, key_file=keys.path("key"))
-    worker = keys.stats()["pid"]
-    keys.machine.call(os.kill, worker, signal.SIGSTOP)
+    keys.process.freeze()
     try:
         for _ in range(2):
             server.process.kill()
@@ -112,4 +110,4 @@ def test_key_file_that_hangs_holds_up_no_reconnection(cluster):
         assert mount.read_all(file) == file.size
         assert "keeping the key that was read before" in mount.process.log()
     finally:
-        keys.machine.call(os.kill, worker, signal.SIGCONT)
+        keys.process.thaw()
