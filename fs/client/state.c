@@ -218,12 +218,14 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_hash(record, &session->server_identity);
     rfs_put_u64(record, session->id);
     rfs_put_bytes(record, session->key.bytes, sizeof(session->key.bytes));
+    rfs_put_offer(record, &session->offer);
 }
 
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
 {
     const struct rfs_replicas *replicas = client->replicas;
     struct rfs_address_text address;
+    struct rfs_offer offer = { 0 };
     struct rfs_secret key;
     struct rfs_hash server;
     uint64_t id;
@@ -232,13 +234,15 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     server = rfs_get_hash(record);
     id = rfs_get_u64(record);
     rfs_get_bytes(record, key.bytes, sizeof(key.bytes));
+    if (record->left)
+        rfs_get_offer(record, &offer);
     if (rfs_hash_known(&server))
         rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_session *session = &replicas->each[i]->peer.session;
 
         if (strcmp(rfs_address_text(&session->first_address).text, address.text) == 0)
-            rfs_session_inherit(session, id, &key, &server);
+            rfs_session_inherit(session, id, &key, &server, &offer);
     }
     return 0;
 }

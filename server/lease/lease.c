@@ -282,6 +282,21 @@ void rfs_lease_holder_release(struct rfs_lease_holder *holder, uint64_t id)
         end_lease(lease);
 }
 
+int rfs_lease_holder_renew(struct rfs_lease_holder *holder, uint64_t id, struct rfs_error *error)
+{
+    struct rfs_lease_manager *manager = holder->manager;
+    struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);
+
+    if (!lease || lease->version)
+        return rfs_fail(error, RFS_SESSION, ENOENT, "the session holds no such lease");
+    if (manager->crowded && has_its_share(holder))
+        return rfs_fail(error, RFS_CAPACITY, EAGAIN, "other sessions wait for room in the arena");
+    lease->expires_us = rfs_now_us() + manager->lease_time_us;
+    rfs_list_remove(&lease->in_queue);
+    rfs_list_append(&manager->granted, &lease->in_queue);
+    return 0;
+}
+
 void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
 {
     struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);

@@ -55,6 +55,8 @@ void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
                               struct rfs_version *version, uint64_t extent, enum rfs_need need);
 /* Ends a lease, or withdraws the request for it. An unknown id has merely expired. */
 void rfs_lease_holder_release(struct rfs_lease_holder *holder, uint64_t id);
+/* Makes a granted lease last the lease time from now, unless others need its slot. */
+int rfs_lease_holder_renew(struct rfs_lease_holder *holder, uint64_t id, struct rfs_error *error);
 /* A reader now waits for the lease: if it has no slot yet, it counts as demand. */
 void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id);
 /* Withdraws every request, and with `granted_too` ends every lease. */

@@ -243,6 +243,22 @@ static int handle_lease(struct rfs_client_session *session, uint64_t id, struct 
     return 0;
 }
 
+static int handle_renew(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
+                        struct rfs_error *error)
+{
+    uint64_t lease_id = rfs_get_u64(body);
+    uint8_t bytes[sizeof(uint64_t)];
+    struct rfs_encoder reply = RFS_ENCODER(bytes);
+
+    if (body->failed)
+        return rfs_fail_malformed(error, "request to renew a lease");
+    if (rfs_lease_holder_renew(&session->holder, lease_id, error))
+        return -error->code;
+    rfs_put_u64(&reply, session->holder.manager->lease_time_us);
+    rfs_client_session_send(session, RFS_REPLY, id, &reply);
+    return 0;
+}
+
 static int dispatch(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
                     struct rfs_decoder *body, struct rfs_error *error)
 {
@@ -258,6 +274,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         return handle_open(session, id, body, error);
     case RFS_LEASE:
         return handle_lease(session, id, body, error);
+    case RFS_RENEW:
+        return handle_renew(session, id, body, error);
     case RFS_REPORT:
         rfs_usage_count_read(&session->context->lease_manager->arena.usage,
                              &session->holder.traffic, id);

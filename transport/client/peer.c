@@ -31,7 +31,10 @@ static void run(struct rfs_timer *timer)
             rfs_peer_link_is_verbs(container_of(carriers[0], struct rfs_peer_link, pooled));
         announce_transport(peer);
     }
+    rfs_pool_note_round_trip(&peer->pool, peer->session.round_trip_us);
     rfs_timer_advance(peer->network->session.loop, timer, rfs_pool_run(&peer->pool, rfs_now_us()));
+    if (peer->pool.heard_us > peer->session.traffic_us)
+        rfs_session_note_traffic(&peer->session, rfs_pool_queueing_us(&peer->pool, rfs_now_us()));
     if (peer->pool.in_flight_bytes)
         rfs_session_watch_closely(&peer->session);
     if (peer->has_path != had_path)
@@ -165,6 +168,31 @@ void rfs_peer_probe(struct rfs_peer *peer)
     rfs_session_watch_closely(&peer->session);
     rfs_pool_probe(&peer->pool);
     rfs_peer_run_soon(peer);
+}
+
+void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
+{
+    const struct rfs_peer *best = NULL;
+    uint64_t best_us = RFS_NEVER;
+    uint64_t second_us = RFS_NEVER;
+    uint64_t now = rfs_now_us();
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t latency_us = peers[i]->has_path && !rfs_peer_is_suspect(peers[i])
+                                  ? rfs_pool_latency_us(&peers[i]->pool)
+                                  : RFS_NEVER;
+
+        second_us = rfs_min(second_us, rfs_max(latency_us, best_us));
+        if (latency_us < best_us) {
+            best = peers[i];
+            best_us = latency_us;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        rfs_pool_compare(&peers[i]->pool, peers[i] == best ? second_us : best_us, now);
+        if (peers[i]->pool.lagging || peers[i]->pool.in_flight_bytes)
+            rfs_peer_run_soon(peers[i]);
+    }
 }
 
 size_t rfs_peer_inject(struct rfs_peer *peer, const struct rfs_fault *fault)

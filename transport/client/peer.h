@@ -68,6 +68,10 @@ bool rfs_peer_needs_probing(const struct rfs_peer *peer);
 /* Sends a ping and probes the idle links, so that dead connections are detected. */
 void rfs_peer_probe(struct rfs_peer *peer);
 
+/* Tells each of a client's peers how fast the best of the others is; see `rival_us` in pool.h. Call
+ * it often while data is wanted. */
+void rfs_peers_compare(struct rfs_peer *const *peers, size_t count);
+
 /* Spreads the links over the rails again, after the local ports changed. */
 void rfs_peer_arrange_links(struct rfs_peer *peer);
 

@@ -41,6 +41,14 @@ static int post(struct rfs_pool_link *pooled, struct rfs_wr *wr)
     return rfs_faulty_post(&from_pooled(pooled)->faulty, wr);
 }
 
+static uint64_t heard_us(struct rfs_pool_link *pooled)
+{
+    const struct rfs_faulty_link *faulty = &from_pooled(pooled)->faulty;
+    const struct rfs_provider_operations *operations = faulty->provider->operations;
+
+    return operations->heard_us ? operations->heard_us(faulty->link) : 0;
+}
+
 static void disconnect(struct rfs_pool_link *pooled)
 {
     rfs_faulty_disconnect(&from_pooled(pooled)->faulty);
@@ -87,7 +95,8 @@ static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
         rfs_error_report(&link->last_error);
 }
 
-const struct rfs_pool_actions rfs_peer_link_actions = { start_connect, post, disconnect, notify };
+const struct rfs_pool_actions rfs_peer_link_actions = { start_connect, post, disconnect, notify,
+                                                        heard_us };
 
 static void link_connected(void *owner, uint32_t domain)
 {
@@ -103,27 +112,10 @@ static void link_broken(void *owner, const struct rfs_error *cause)
     rfs_pool_broken(&link->peer->pool, &link->pooled, cause, rfs_now_us());
 }
 
-/* Congestion slows every link. One slow link says nothing about how soon a ping should return. */
-static uint64_t best_latency_us(const struct rfs_peer_link *link)
-{
-    const struct rfs_pool *pool = &link->peer->pool;
-    uint64_t best_us = link->pooled.share.latency_us;
-
-    for (size_t i = 0; i < pool->link_count; i++) {
-        if (pool->links[i]->health.phase == RFS_UP && pool->links[i]->share.latency_us)
-            best_us = rfs_min(best_us, pool->links[i]->share.latency_us);
-    }
-    return best_us;
-}
-
 static void link_completed(void *owner, struct rfs_wr *wr)
 {
     struct rfs_peer_link *link = owner;
 
-    /* Probes do not count as traffic: they are too small to delay a ping, and they must not
-     * extend the deadline of a dead control connection. */
-    if (wr->status == RFS_SUCCESS && wr->local != link->peer->pool.scratch)
-        rfs_session_note_traffic(&link->peer->session, best_latency_us(link));
     rfs_pool_completed(&link->peer->pool, &link->pooled, wr, rfs_now_us());
     rfs_peer_run_soon(link->peer);
 }
@@ -152,7 +144,7 @@ struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provid
     link->pooled.fallback = provider == &network->tcp;
     rfs_faulty_init(&link->faulty, provider, &events, link);
     rfs_pool_add(&peer->pool, &link->pooled, network->link_attempts,
-                 rfs_random(&peer->session.random));
+                 rfs_random(&peer->session.dialer.random));
     rfs_peer_run_soon(peer);
     return link;
 }

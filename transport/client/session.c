@@ -4,10 +4,11 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "transport/client/identity.h"
-#include "transport/multipath/health.h"
+#include "transport/provider/tcp/tcp.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
@@ -18,7 +19,14 @@
 /* A connection that ends sooner than this counts as a failed attempt, so the backoff keeps
  * growing. */
 #define STEADY_US (200 * RFS_MILLISECOND)
-#define QUICK_ATTEMPTS 60
+/* A server's first answer takes two round trips, which may last a second each. */
+#define FIRST_ANSWER_US (3 * RFS_SECOND)
+
+static struct rfs_session *session_of(struct rfs_channel *channel)
+{
+    return container_of(container_of(channel, struct rfs_dial, channel)->dialer, struct rfs_session,
+                        dialer);
+}
 
 uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
                           const struct rfs_encoder *body)
@@ -26,11 +34,11 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
     uint64_t id = ++session->last_id;
 
     assert(rfs_loop_is_current(session->settings->loop));
-    assert(!call->session);
+    assert(!call->session && session->connection);
     call->session = session;
     rfs_table_insert(&session->calls, &call->entry, id);
     rfs_list_append(&session->call_list, &call->in_session);
-    rfs_channel_send(&session->channel, type, id, body);
+    rfs_channel_send(&session->connection->channel, type, id, body);
     if (call != &session->own_call)
         rfs_session_watch_closely(session);
     return id;
@@ -49,7 +57,7 @@ void rfs_call_cancel(struct rfs_call *call)
 void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id)
 {
     if (session->up && !session->settings->handed_over)
-        rfs_channel_send(&session->channel, type, id, NULL);
+        rfs_channel_send(&session->connection->channel, type, id, NULL);
 }
 
 struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot)
@@ -74,20 +82,60 @@ static void fail_calls(struct rfs_session *session)
     }
 }
 
+static void add_address(struct rfs_dialer *dialer, const union rfs_address *address)
+{
+    for (size_t i = 0; i < dialer->address_count; i++) {
+        if (rfs_address_equal(&dialer->addresses[i], address))
+            return;
+    }
+    dialer->addresses[dialer->address_count++] = *address;
+}
+
+/* Dials the configured address and those that the server offered, beginning after the one that was
+ * in use, which so comes last. */
+static void start_dialing(struct rfs_session *session)
+{
+    struct rfs_dialer *dialer = &session->dialer;
+    union rfs_address known[RFS_COUNT_OF(dialer->addresses)];
+    size_t first = 0;
+
+    dialer->address_count = 0;
+    add_address(dialer, &session->first_address);
+    for (size_t i = 0; i < session->offer.count; i++)
+        add_address(dialer, &session->offer.addresses[i].address);
+    for (size_t i = 0; i < dialer->address_count; i++) {
+        known[i] = dialer->addresses[i];
+        if (rfs_address_equal(&known[i], &session->connected_to))
+            first = i + 1;
+    }
+    for (size_t i = 0; i < dialer->address_count; i++)
+        dialer->addresses[i] = known[(first + i) % dialer->address_count];
+    dialer->overdue_after_us = session->round_trip_us
+                                   ? rfs_max(4 * session->least_round_trip_us, MIN_DEADLINE_US)
+                                   : FIRST_ANSWER_US;
+    rfs_dialer_start(dialer);
+}
+
+static void close_connection(struct rfs_session *session)
+{
+    if (session->connection)
+        rfs_channel_close(&session->connection->channel);
+    free(session->connection);
+    session->connection = NULL;
+    session->up = false;
+    rfs_timer_stop(&session->timer);
+    rfs_call_cancel(&session->own_call);
+}
+
 static void lose_connection(struct rfs_session *session, const struct rfs_error *cause)
 {
-    uint64_t now = rfs_now_us();
     bool was_up = session->up;
+    bool was_steady = was_up && rfs_now_us() - session->up_since_us >= STEADY_US;
 
-    rfs_channel_close(&session->channel);
-    rfs_call_cancel(&session->own_call);
-    session->up = false;
     session->last_error = *cause;
-    session->attempts =
-        was_up && now - session->up_since_us >= STEADY_US ? 0 : session->attempts + 1;
-    session->address_turn++;
-    rfs_timer_start(session->settings->loop, &session->timer,
-                    now + rfs_backoff_us(session->attempts, QUICK_ATTEMPTS, &session->random));
+    close_connection(session);
+    session->dialer.rounds = was_steady ? 0 : session->dialer.rounds + 1;
+    start_dialing(session);
     session->events->down(session, was_up);
     fail_calls(session);
 }
@@ -117,8 +165,10 @@ static uint64_t next_check_us(const struct rfs_session *session)
 
     if (session->own_call.session)
         return silent_since_us(session) + deadline;
-    /* One slow answer must not stretch the deadline for long, so it is measured again soon. */
-    if (busy && DEADLINE_ROUND_TRIPS * session->round_trip_us > MIN_DEADLINE_US)
+    /* A slow answer is soon confirmed or disproved by another. */
+    if (busy &&
+        DEADLINE_ROUND_TRIPS * rfs_max(session->round_trip_us, session->last_round_trip_us) >
+            MIN_DEADLINE_US)
         return session->asked_us + rfs_min(BUSY_PING_US, session->idle_ping_us);
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
     return rfs_min(session->asked_us + session->idle_ping_us,
@@ -145,11 +195,16 @@ void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us)
     session->traffic_latency_us = latency_us;
 }
 
+/* It takes two slow answers in a row to raise the estimate. A single one comes from a server that
+ * has paused, and must not stretch the deadlines. */
 static void update_round_trip(struct rfs_session *session)
 {
-    uint64_t sample = rfs_now_us() - session->asked_us;
+    uint64_t sample = rfs_max(rfs_now_us() - session->asked_us, 1);
+    uint64_t confirmed = rfs_min(sample, session->last_round_trip_us);
 
-    session->round_trip_us = rfs_max(sample, (3 * session->round_trip_us + sample) / 4);
+    session->last_round_trip_us = sample;
+    session->least_round_trip_us = rfs_min(session->least_round_trip_us, confirmed);
+    session->round_trip_us = rfs_max(confirmed, (session->round_trip_us + confirmed) / 2);
 }
 
 static void ping_answered(struct rfs_call *call, struct rfs_decoder *reply,
@@ -168,6 +223,10 @@ static void keep_alive(struct rfs_session *session)
     uint64_t now = rfs_now_us();
     struct rfs_error cause;
 
+    /* On a thin link, the ping's answer may be behind a long reply that is still arriving. */
+    if (now >= next_check_us(session) && session->own_call.session)
+        session->heard_us = rfs_max(session->heard_us,
+                                    rfs_tcp_heard_us(session->connection->channel.stream.watch.fd));
     if (now >= next_check_us(session) && session->own_call.session) {
         rfs_fail(&cause, RFS_SESSION, ETIMEDOUT, "it has not answered for %s",
                  rfs_time_text(now - session->asked_us).text);
@@ -190,7 +249,7 @@ static bool decode_offer(struct rfs_session *session, struct rfs_decoder *body)
     rfs_get_offer(body, &offer);
     if (body->failed) {
         rfs_fail_malformed(&error, "list of addresses");
-        rfs_channel_end(&session->channel, &error);
+        rfs_channel_end(&session->connection->channel, &error);
         return false;
     }
     /* Behind address translation the server does not know the address that reaches it. */
@@ -212,7 +271,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
 
     assert(!session->up);
     if (error) {
-        rfs_channel_end(&session->channel, error);
+        rfs_channel_end(&session->connection->channel, error);
         return;
     }
     id = rfs_get_u64(reply);
@@ -225,12 +284,14 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     resumed = id == session->id && !session->inherited;
     session->inherited = false;
     if (id != session->id)
-        session->key = session->channel.shared;
+        session->key = session->connection->channel.shared;
     session->id = id;
     rfs_session_identify(session, &shared, &own);
     session->up = true;
     session->up_since_us = session->heard_us;
     session->round_trip_us = 0;
+    session->least_round_trip_us = UINT64_MAX;
+    session->traffic_latency_us = 0;
     update_round_trip(session);
     rfs_timer_start(session->settings->loop, &session->timer, next_check_us(session));
     session->events->up(session, resumed);
@@ -253,9 +314,8 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
 
 /* The key file is read only once a server answers, so that retries during a network outage never
  * wait for the disk. */
-static void read_key_again(struct rfs_channel *channel)
+static void read_key_again(struct rfs_session *session)
 {
-    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
     const char *path = session->settings->key_file;
     struct rfs_error error;
     bool failed = path[0] && rfs_key_reader_read(&session->key_reader, path,
@@ -268,7 +328,7 @@ static void read_key_again(struct rfs_channel *channel)
 
 static void established(struct rfs_channel *channel)
 {
-    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
+    struct rfs_session *session = session_of(channel);
     struct rfs_secret proof = rfs_secret_derive(&session->key, "resume", &channel->transcript);
     uint8_t bytes[RFS_LONGEST_REQUEST];
     struct rfs_encoder body = RFS_ENCODER(bytes);
@@ -277,6 +337,7 @@ static void established(struct rfs_channel *channel)
     rfs_put_u64(&body, session->id);
     rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
     rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_NEW_OWNER : 0);
+    session->last_round_trip_us = rfs_max(rfs_now_us() - session->asked_us, 1);
     session->asked_us = rfs_now_us();
     session->own_call.done = joined;
     rfs_session_call(session, &session->own_call, RFS_JOIN, &body);
@@ -302,7 +363,7 @@ static void handle_answer(struct rfs_session *session, enum rfs_message type, ui
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
                      struct rfs_decoder *body)
 {
-    struct rfs_session *session = container_of(channel, struct rfs_session, channel);
+    struct rfs_session *session = session_of(channel);
 
     if (session->events->receive_fails(session)) {
         rfs_stream_fail(&channel->stream, EIO);
@@ -317,46 +378,33 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
 
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
-    lose_connection(container_of(channel, struct rfs_session, channel), cause);
+    lose_connection(session_of(channel), cause);
 }
 
-/* Rotates through the configured address and those that the server offered. The one that just
- * failed is skipped while there is another. */
-static union rfs_address choose_address(const struct rfs_session *session)
+static void dial_answered(struct rfs_dial *dial)
 {
-    size_t count = session->offer.count + 1;
+    struct rfs_session *session = session_of(&dial->channel);
+    /* The rest of the handshake takes as many round trips as this answer did. */
+    uint64_t allowed_us =
+        rfs_clamp(4 * (rfs_now_us() - dial->started_us), MIN_DEADLINE_US, RFS_LONGEST_DIAL_US);
 
-    for (size_t i = 0; i < count; i++) {
-        size_t turn = (session->address_turn + i) % count;
-        const union rfs_address *address =
-            turn ? &session->offer.addresses[turn - 1].address : &session->first_address;
-
-        if (!rfs_address_equal(address, &session->connected_to))
-            return *address;
-    }
-    return session->first_address;
+    assert(!session->connection);
+    session->connection = dial;
+    session->connected_to = dial->address;
+    dial->channel.established = established;
+    dial->channel.received = received;
+    dial->channel.ended = ended;
+    read_key_again(session);
+    session->asked_us = rfs_now_us();
+    rfs_timer_start(session->settings->loop, &session->timer, session->asked_us + allowed_us);
 }
 
-static void start_connect(struct rfs_session *session)
+static void dial_failed(struct rfs_dialer *dialer, const struct rfs_error *cause)
 {
-    const struct rfs_session_settings *settings = session->settings;
-    struct rfs_error cause;
-    int result;
+    struct rfs_session *session = container_of(dialer, struct rfs_session, dialer);
 
-    assert(!session->up);
-    session->connected_to = choose_address(session);
-    result = rfs_socket_connect(&session->connected_to, settings->tos);
-    if (result >= 0)
-        result = rfs_channel_connect(&session->channel, settings->loop, result, &session->keyring);
-    if (result) {
-        bool ours = result == -EMFILE || result == -ENFILE || result == -ENOMEM;
-
-        rfs_fail_errno(&cause, ours ? RFS_RESOURCE : RFS_NETWORK, -result, "control connection");
-        lose_connection(session, &cause);
-        return;
-    }
-    rfs_timer_start(settings->loop, &session->timer,
-                    rfs_now_us() + rfs_connect_timeout_us(session->attempts));
+    session->last_error = *cause;
+    session->events->down(session, false);
 }
 
 static void timer_fired(struct rfs_timer *timer)
@@ -366,11 +414,11 @@ static void timer_fired(struct rfs_timer *timer)
 
     if (session->up) {
         keep_alive(session);
-    } else if (session->channel.stream.loop) {
+    } else if (session->connection) {
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "control connection: no answer");
         lose_connection(session, &cause);
     } else {
-        start_connect(session);
+        start_dialing(session);
     }
 }
 
@@ -381,22 +429,25 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
         .first_address = *address,
         .settings = settings,
         .events = events,
-        .channel = { .challenged = read_key_again,
-                     .established = established,
-                     .received = received,
-                     .ended = ended,
-                     .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0 },
+        .dialer = { .answered = dial_answered,
+                    .failed = dial_failed,
+                    .loop = settings->loop,
+                    .keyring = &session->keyring,
+                    .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0,
+                    .tos = settings->tos },
         .keyring = settings->keyring,
         .timer.fire = timer_fired,
-        .random = rfs_now_us() ^ (uintptr_t)session,
     };
     rfs_list_init(&session->call_list);
+    rfs_dialer_init(&session->dialer);
+    /* Dialing waits for the loop, since the session may yet inherit addresses. */
     rfs_timer_soon(settings->loop, &session->timer);
 }
 
 void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
-                         const struct rfs_hash *server_identity)
+                         const struct rfs_hash *server_identity, const struct rfs_offer *offer)
 {
+    session->offer = *offer;
     session->id = id;
     session->key = *key;
     session->server_identity = *server_identity;
@@ -406,10 +457,8 @@ void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct 
 void rfs_session_stop(struct rfs_session *session)
 {
     rfs_session_notify(session, RFS_LEAVE, 0);
-    session->up = false;
-    rfs_channel_close(&session->channel);
-    rfs_timer_stop(&session->timer);
-    rfs_call_cancel(&session->own_call);
+    close_connection(session);
+    rfs_dialer_stop(&session->dialer);
     fail_calls(session);
     rfs_table_clear(&session->calls, NULL);
     rfs_key_reader_stop(&session->key_reader);

@@ -7,7 +7,7 @@
 #define RFS_TRANSPORT_CLIENT_SESSION_H
 
 #include "common/table.h"
-#include "transport/proto/channel.h"
+#include "transport/client/dialer.h"
 #include "transport/proto/key_reader.h"
 
 struct rfs_session;
@@ -53,17 +53,17 @@ struct rfs_session {
     struct rfs_hash own_identity;    /* zero until a server has sent one, as old ones do not */
     struct rfs_offer offer;          /* `this_connection` has the address that we connected to */
     struct rfs_error last_error;
-    unsigned attempts; /* failures since it last worked */
-    uint64_t round_trip_us;
+    uint64_t round_trip_us;       /* smoothed, with the time in queues; 0 until it is measured */
+    uint64_t least_round_trip_us; /* on the latest connection */
 
     const struct rfs_session_settings *settings;
     const struct rfs_session_events *events;
-    struct rfs_channel channel;
+    struct rfs_dialer dialer;
+    struct rfs_dial *connection; /* NULL while the dialer looks for one */
     struct rfs_keyring keyring;
     struct rfs_key_reader key_reader;
     bool key_file_failed;
     union rfs_address connected_to;
-    size_t address_turn;
     uint64_t id;
     struct rfs_secret key;
     bool inherited; /* from another process, and not yet joined by this one */
@@ -72,7 +72,7 @@ struct rfs_session {
     struct rfs_list call_list;
     struct rfs_call own_call; /* JOIN, and then each PING */
     struct rfs_timer timer;
-    uint64_t random;
+    uint64_t last_round_trip_us;
     uint64_t idle_ping_us;
     uint64_t asked_us;
     uint64_t heard_us;
@@ -91,9 +91,9 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
                        const struct rfs_session_events *events, const union rfs_address *address);
 /* Resumes another process's session, with its open files but without its links and leases. Call
  * it before the first connection, and raise `last_id` above every id that the other process
- * used. */
+ * used. The addresses in `offer` are dialed beside the first. */
 void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
-                         const struct rfs_hash *server_identity);
+                         const struct rfs_hash *server_identity, const struct rfs_offer *offer);
 /* Notifies the server. Outstanding calls fail before this function returns. */
 void rfs_session_stop(struct rfs_session *session);
 
@@ -111,7 +111,7 @@ void rfs_session_watch_closely(struct rfs_session *session);
 /* Whether a ping is out, and nothing has come for `min_us`, nor for two round trips. */
 bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us);
 
-/* A READ has completed, on a link with this latency. A ping may be queueing behind such READs. */
+/* Data has arrived on a link, and a ping may spend `latency_us` in the queue behind more of it. */
 void rfs_session_note_traffic(struct rfs_session *session, uint64_t latency_us);
 
 struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot);

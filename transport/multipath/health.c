@@ -39,7 +39,7 @@ uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *ran
     return pause / 2 + rfs_random(random) % (pause / 2);
 }
 
-uint64_t rfs_connect_timeout_us(unsigned attempts)
+static uint64_t connect_timeout_us(unsigned attempts)
 {
     return attempts < QUICK_CONNECTS ? RFS_SECOND : 3 * RFS_SECOND;
 }
@@ -76,7 +76,7 @@ enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_healt
     if (event == RFS_HEALTH_RETIRE)
         rfs_health_skip_backoff(health);
     if (edge->next == RFS_CONNECTING)
-        health->due_us = now_us + rfs_connect_timeout_us(health->attempts);
+        health->due_us = now_us + connect_timeout_us(health->attempts);
     if (edge->next == RFS_UP) {
         health->up_since_us = now_us;
         health->good_reads = 0;
@@ -84,6 +84,7 @@ enum rfs_health_action rfs_health_step(struct rfs_health *health, enum rfs_healt
     }
     health->draining = health->phase == RFS_UP;
     health->phase = edge->next;
+    health->since_us = now_us;
     return edge->action;
 }
 

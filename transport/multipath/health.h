@@ -23,6 +23,7 @@ struct rfs_health {
 
     enum rfs_phase phase;
     uint64_t due_us;   /* resting: when to connect; connecting: when to give up */
+    uint64_t since_us; /* when the phase began */
     unsigned attempts; /* faults since the link last did real work */
     bool fresh_start;  /* no connect has failed since it was up or skipped its backoff */
     bool draining;     /* closing after being up */
@@ -44,8 +45,7 @@ bool rfs_health_failed(const struct rfs_health *health);
 /* connecting, ok, draining, recovering or failed. */
 const char *rfs_health_name(const struct rfs_health *health);
 
-/* The jittered pause after `attempts` failures in a row, and how long the next try may take. */
+/* The jittered pause after `attempts` failures in a row. */
 uint64_t rfs_backoff_us(unsigned attempts, unsigned attempt_limit, uint64_t *random);
-uint64_t rfs_connect_timeout_us(unsigned attempts);
 
 #endif

@@ -1,9 +1,11 @@
 #include "transport/multipath/pool_links.h"
+#include "transport/multipath/pool_timing.h"
 
 #include <assert.h>
 #include <errno.h>
 
 enum { MIN_STRIPE_BLOCKS = 2, MAX_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
+enum { STRIPES_A_WINDOW = 4 };
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { PENALTY_PER_ERROR = 32, MAX_PENALTY = 2 * PENALTY_PER_ERROR };
 
@@ -16,7 +18,11 @@ enum { IDLE_PROBE_SIZE = 4096 };
 void rfs_pool_init(struct rfs_pool *pool, const struct rfs_pool_actions *actions, char *scratch)
 {
     *pool = (struct rfs_pool){
-        .actions = actions, .scratch = scratch, .window = RFS_FIRST_WINDOW, .suspended = true
+        .actions = actions,
+        .scratch = scratch,
+        .window = RFS_FIRST_WINDOW,
+        .rival_us = RFS_NEVER,
+        .suspended = true,
     };
     rfs_list_init(&pool->urgent);
     rfs_list_init(&pool->background);
@@ -59,6 +65,7 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->lost = 0;
     transfer->stripes_posted = 0;
     transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
+    transfer->came_while_lagging = pool->lagging;
     pool->probe_grant.address = transfer->grant->address;
     pool->probe_grant.keys = transfer->grant->keys;
     place_transfer(pool, transfer);
@@ -71,6 +78,24 @@ void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
     transfer->urgent = true;
     rfs_list_remove(&transfer->in_pool);
     place_transfer(pool, transfer);
+}
+
+void rfs_pool_renew(struct rfs_pool *pool, const struct rfs_grant *grant, uint64_t expires_us)
+{
+    struct rfs_list *queues[] = { &pool->urgent, &pool->background };
+
+    for (size_t i = 0; i < RFS_COUNT_OF(queues); i++) {
+        RFS_LIST_EACH (queues[i], transfer, struct rfs_transfer, in_pool) {
+            if (transfer->grant == grant)
+                transfer->expires_us = expires_us;
+        }
+    }
+    for (size_t i = 0; i < pool->link_count; i++) {
+        RFS_LIST_EACH (&pool->links[i]->posted, stripe, struct rfs_stripe, in_link) {
+            if (stripe->transfer && stripe->transfer->grant == grant)
+                stripe->transfer->expires_us = expires_us;
+        }
+    }
 }
 
 static void verify_stripe(struct rfs_wr *wr)
@@ -135,6 +160,7 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     if (link->in_flight++ == 0)
         link->progress_us = now_us;
     link->refusals = 0;
+    link->in_flight_bytes += stripe->wr.length;
     pool->in_flight_bytes += stripe->wr.length;
     return true;
 }
@@ -166,22 +192,50 @@ void rfs_pool_probe(struct rfs_pool *pool)
     pool->probes_wanted = true;
 }
 
-static void probe_idle_links(struct rfs_pool *pool, uint64_t now_us)
+/* Returns whether the link was idle, and took the probe. */
+static bool probe_if_idle(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t length,
+                          uint64_t now_us)
 {
-    struct rfs_transfer probe = { .grant = &pool->probe_grant, .length = IDLE_PROBE_SIZE };
+    struct rfs_transfer probe = { .grant = &pool->probe_grant, .length = length };
 
-    for (size_t i = 0; i < pool->link_count; i++) {
-        struct rfs_pool_link *link = pool->links[i];
+    return !pool->suspended && link->health.phase == RFS_UP && link->in_flight == 0 &&
+           has_room(link, now_us) && now_us - link->progress_us >= RFS_SUSPICIOUS_US &&
+           has_key(link, &probe) && post(pool, link, &probe, 1, true, now_us);
+}
 
-        if (link->health.phase == RFS_UP && link->in_flight == 0 && has_room(link, now_us) &&
-            now_us - link->progress_us >= RFS_SUSPICIOUS_US && has_key(link, &probe))
-            post(pool, link, &probe, 1, true, now_us);
+/* Measurements go to the links in turn, since only some of them may be slow. */
+static void post_probes(struct rfs_pool *pool, uint64_t now_us)
+{
+    for (size_t i = 0; i < pool->link_count && pool->measurement_wanted; i++) {
+        if (probe_if_idle(pool, pool->links[pool->measurements++ % pool->link_count],
+                          RFS_BLOCK_SIZE, now_us))
+            break;
     }
+    pool->measurement_wanted = false;
+    for (size_t i = 0; i < pool->link_count && pool->probes_wanted; i++)
+        probe_if_idle(pool, pool->links[i], IDLE_PROBE_SIZE, now_us);
+}
+
+/* The bytes that may be in flight when a stripe of this transfer is posted. */
+static uint64_t window_for(const struct rfs_pool *pool, const struct rfs_transfer *transfer)
+{
+    uint64_t window = transfer->urgent ? rfs_max(pool->window, RFS_DEMAND_WINDOW) : pool->window;
+
+    if (transfer->movable && !transfer->came_while_lagging)
+        return rfs_min(window, RFS_MIN_WINDOW + pool->proven_bytes);
+    return window;
+}
+
+static uint32_t first_blocks(uint32_t blocks, uint64_t max)
+{
+    uint32_t run = rfs_blocks_first_run(blocks);
+
+    return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
 }
 
 /* Chooses the blocks of the next stripe, sized to spread the transfer over all the links. A
  * transfer that nobody waits for gets larger stripes, which cost less CPU time, unless the
- * server is congested. */
+ * server is congested. The window always holds several stripes. */
 static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
                            size_t link_count)
 {
@@ -189,9 +243,19 @@ static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfe
     uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
     uint64_t max =
         bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, MIN_STRIPE_BLOCKS, MAX_STRIPE_BLOCKS);
-    uint32_t run = rfs_blocks_first_run(transfer->waiting);
+    uint64_t window = rfs_min(window_for(pool, transfer), pool->window);
 
-    return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
+    return first_blocks(transfer->waiting,
+                        rfs_clamp(window / STRIPES_A_WINDOW / RFS_BLOCK_SIZE, 1, max));
+}
+
+/* A stripe that would arrive after the end of its lease waits, for a renewal or for shorter queues.
+ */
+static bool must_wait(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                      uint64_t now_us)
+{
+    return pool->in_flight_bytes >= window_for(pool, transfer) ||
+           (pool->in_flight_bytes && now_us + pool->latency_us >= transfer->expires_us);
 }
 
 /* Keeps in `links` those that can take a stripe now. If the transfer lost blocks on one rail,
@@ -248,6 +312,8 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
 static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
                         uint64_t now_us)
 {
+    if (transfer->movable && pool->lagging && !transfer->came_while_lagging)
+        return true;
     return transfer->movable && (transfer->lost || !transfer->came_while_suspect) &&
            rfs_pool_is_suspect(pool, now_us);
 }
@@ -258,6 +324,7 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
     struct rfs_pool_link *links[RFS_MAX_LINKS];
     struct rfs_share *shares[RFS_MAX_LINKS];
     size_t carriers = pool->suspended ? 0 : rfs_pool_carriers(pool, links);
+    struct rfs_pool_link *link;
     size_t count;
     uint32_t blocks;
 
@@ -269,15 +336,17 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
     if (transfer->outcome != RFS_TRANSFER_DONE)
         return true;
     count = keep_candidates(links, carriers, transfer, now_us);
-    if (count == 0 || pool->in_flight_bytes >= pool->window)
+    if (count == 0 || must_wait(pool, transfer, now_us))
         return false;
     for (size_t i = 0; i < count; i++)
         shares[i] = &links[i]->share;
     blocks = cut_stripe(pool, transfer, carriers);
-    if (post(pool,
-             links[rfs_shares_pick(shares, count, rfs_blocks_bytes(blocks, transfer->length),
-                                   now_us)],
-             transfer, blocks, false, now_us)) {
+    link =
+        links[rfs_shares_pick(shares, count, rfs_blocks_bytes(blocks, transfer->length), now_us)];
+    /* A link that is far slower than the best gets only enough to measure it by. */
+    if (link->share.latency_us > RFS_SUSPICIOUS_US + 8 * pool->latency_us)
+        blocks = first_blocks(blocks, 1);
+    if (post(pool, link, transfer, blocks, false, now_us)) {
         transfer->waiting &= ~blocks;
         transfer->lost &= ~blocks;
         transfer->stripes_posted++;
@@ -366,23 +435,6 @@ static void handle_data(struct rfs_pool *pool, struct rfs_pool_link *link,
     handle_corruption(pool, link, stripe->blocks & ~stripe->good, now_us);
 }
 
-static void update_timing(struct rfs_pool *pool, struct rfs_pool_link *link,
-                          const struct rfs_stripe *stripe, uint64_t now_us)
-{
-    uint64_t latency_us = now_us - stripe->posted_us;
-
-    link->progress_us = now_us;
-    link->on_probation = link->on_probation && link->health.phase != RFS_UP;
-    /* A probe is small, so a quick one says nothing about how long a stripe may take. */
-    if (!stripe->transfer && latency_us < rfs_max(RFS_SECOND, link->share.latency_us))
-        return;
-    rfs_share_sample(&link->share, latency_us);
-    pool->window =
-        rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->wr.length, latency_us);
-    if (latency_us < RFS_SECOND)
-        pool->timeout = 0;
-}
-
 void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_wr *wr,
                         uint64_t now_us)
 {
@@ -399,9 +451,12 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
     rfs_list_prepend(&link->spare, &stripe->in_link);
     note_oldest(link);
     link->in_flight--;
+    link->in_flight_bytes -= wr->length;
     pool->in_flight_bytes -= wr->length;
-    if (wr->status == RFS_SUCCESS)
-        update_timing(pool, link, stripe, now_us);
+    if (wr->status == RFS_SUCCESS) {
+        link->on_probation = link->on_probation && link->health.phase != RFS_UP;
+        rfs_pool_time_read(pool, link, stripe, now_us);
+    }
     if (!stripe->transfer)
         return;
     assert(stripe->transfer->stripes_posted > 0);
@@ -440,10 +495,9 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     uint64_t due_us;
 
     post_all(pool, now_us);
-    if (pool->probes_wanted && !pool->suspended)
-        probe_idle_links(pool, now_us);
-    pool->probes_wanted = false;
+    post_probes(pool, now_us);
     due_us = rfs_pool_update_links(pool, now_us);
+    pool->probes_wanted = false;
     rfs_list_take_all(&finished, &pool->finished);
     while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool))) {
         assert(transfer->stripes_posted == 0);

@@ -36,7 +36,7 @@ struct rfs_transfer {
     uint64_t expires_us;
     bool urgent;
     /* Another server may have the data, so the transfer ends with NO_PATH when this server turns
-     * suspect. */
+     * suspect or lags. */
     bool movable;
     void (*done)(struct rfs_transfer *transfer);
 
@@ -50,6 +50,7 @@ struct rfs_transfer {
     unsigned lost_rail;
     unsigned stripes_posted;
     bool came_while_suspect; /* the owner chose this server although it was suspect */
+    bool came_while_lagging;
     struct rfs_list in_pool;
 };
 
@@ -89,7 +90,12 @@ struct rfs_pool_link {
     bool had_fatal_error;
     unsigned checksum_penalty; /* recent checksum errors */
     unsigned refusals;         /* of posts, in a row */
+    size_t in_flight_bytes;
     uint64_t progress_us;
+    uint64_t polled_us;        /* when the provider was last asked for `heard_us` */
+    unsigned partial_arrivals; /* polls since the last completion that found new bytes */
+    uint64_t answered_us;      /* when a READ last completed */
+    uint64_t answered_in_us;   /* how long that one took */
     uint64_t rest_until_us;
     struct rfs_list posted; /* oldest first */
     struct rfs_list spare;
@@ -111,6 +117,8 @@ struct rfs_pool_actions {
     /* Each failure is reported once. `cause` is NULL for CAME_UP and RECOVERED. */
     void (*notify)(struct rfs_pool_link *link, enum rfs_pool_event event,
                    const struct rfs_error *cause);
+    /* When a part of a READ last arrived on a link that is up; 0 if the provider cannot tell. */
+    uint64_t (*heard_us)(struct rfs_pool_link *link);
 };
 
 struct rfs_pool {
@@ -123,7 +131,23 @@ struct rfs_pool {
     struct rfs_list finished;
     uint64_t in_flight_bytes;
     uint64_t window;
-    unsigned timeout; /* how often the deadline was doubled, for a slow server */
+    unsigned timeout;       /* how often the deadline was doubled, for a slow server */
+    uint64_t round_trip_us; /* the session's, with the time in queues */
+    uint64_t distance_us;   /* the same without the queues that our own READs cause */
+    uint64_t latency_us;    /* of a stripe on the best link; it outlasts the links */
+    uint64_t measured_us;   /* when `latency_us` was set */
+    uint64_t heard_us;      /* when bytes of a transfer last arrived */
+    uint64_t thin_us;       /* when a READ was last seen to arrive bit by bit */
+    /* The latency of the client's best other server, or RFS_NEVER. A pool that is far slower is
+     * `lagging`: it hands movable transfers back, and is measured by probes instead. */
+    uint64_t rival_us;
+    bool lagging;
+    bool measurement_wanted;
+    size_t measurements;
+    /* Bytes that have arrived since the pool was new or last lagged. Movable transfers may have
+     * little more than this in flight, so that no reader waits long for a server of unknown speed.
+     */
+    uint64_t proven_bytes;
     /* The address and keys of the last lease in this session, for probes outside any transfer.
      * Nobody reads a probe's data, so it does not matter that the lease has ended. */
     struct rfs_grant probe_grant;
@@ -145,6 +169,18 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us);
 void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us);
 /* Makes a submitted transfer urgent. */
 void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer);
+
+/* The lease of this grant has been renewed, so its transfers now expire at `expires_us`. */
+void rfs_pool_renew(struct rfs_pool *pool, const struct rfs_grant *grant, uint64_t expires_us);
+
+/* Gives the pool the session's round trip, before each run. */
+void rfs_pool_note_round_trip(struct rfs_pool *pool, uint64_t round_trip_us);
+/* Sets `rival_us`, and decides whether the pool lags. */
+void rfs_pool_compare(struct rfs_pool *pool, uint64_t rival_us, uint64_t now_us);
+/* How long a stripe that is posted now should take. */
+uint64_t rfs_pool_latency_us(const struct rfs_pool *pool);
+/* How long a message on the control connection may be expected to wait behind READs. */
+uint64_t rfs_pool_queueing_us(const struct rfs_pool *pool, uint64_t now_us);
 
 /* The events of transport/provider/link.h, and of transport/provider/fault.h. */
 void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t domain,

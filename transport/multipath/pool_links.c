@@ -1,16 +1,21 @@
 #include "transport/multipath/pool_links.h"
 
 #include "common/units.h"
+#include "transport/multipath/pool_timing.h"
 
 #include <assert.h>
 #include <errno.h>
 
-#define MIN_DEADLINE_US RFS_SECOND
-#define MAX_DEADLINE_US (30 * RFS_SECOND)
-#define DEADLINE_LATENCIES 8
 #define MAX_DEADLINE_DOUBLINGS 4
 /* When the session is lost as well, a link is closed after this long without progress. */
 #define QUIET_US (100 * RFS_MILLISECOND)
+#define CONNECT_ROUND_TRIPS 8
+/* While a path is needed, a link's pause and its attempt to connect last no longer than these. */
+#define HURRIED_PAUSE_US (500 * RFS_MILLISECOND)
+#define HURRIED_CONNECT_US RFS_SECOND
+/* A thin link that completes nothing for this long is rid of a backlog beyond these bytes. */
+#define BACKLOG_AFTER_US (2 * RFS_SECOND)
+#define MAX_BACKLOG RFS_MIB
 
 void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned attempt_limit,
                   uint64_t seed)
@@ -58,16 +63,20 @@ bool rfs_pool_has_path(const struct rfs_pool *pool)
     return !pool->suspended && rfs_pool_carriers(pool, carriers) > 0;
 }
 
-static bool is_silent(const struct rfs_pool_link *link, uint64_t now_us)
+static bool is_silent(const struct rfs_pool *pool, const struct rfs_pool_link *link,
+                      uint64_t latency_us, uint64_t now_us)
 {
     return is_up(link) && link->in_flight &&
-           now_us - link->progress_us > rfs_max(RFS_SUSPICIOUS_US, 2 * link->share.latency_us);
+           now_us - link->progress_us >
+               rfs_max(RFS_SUSPICIOUS_US, 2 * rfs_max(latency_us, pool->round_trip_us));
 }
 
 bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
 {
+    uint64_t best_us = rfs_pool_best_latency_us(pool);
+
     for (size_t i = 0; i < pool->link_count; i++) {
-        if (is_silent(pool->links[i], now_us))
+        if (is_silent(pool, pool->links[i], best_us, now_us))
             return true;
     }
     return false;
@@ -84,7 +93,7 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
         bool awaits_probe =
             link->on_probation && rfs_keys_find(&pool->probe_grant.keys, link->domain);
 
-        if (!awaits_probe && !is_silent(link, now_us))
+        if (!awaits_probe && !is_silent(pool, link, link->share.latency_us, now_us))
             return false;
     }
     return true;
@@ -122,6 +131,8 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     rfs_health_step(&link->health, RFS_HEALTH_CONNECTED, now_us);
     link->domain = domain;
     link->share = (struct rfs_share){ 0 };
+    link->partial_arrivals = 0;
+    link->answered_us = 0;
     link->was_up = true;
     link->had_fatal_error = false;
     link->refusals = 0;
@@ -174,10 +185,34 @@ static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uin
     pool->actions->notify(link, RFS_LINK_CONNECT_FAILED, &cause);
 }
 
-static uint64_t deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+/* Whether no link is up that readers can rely on. */
+static bool needs_path(const struct rfs_pool *pool)
 {
-    return rfs_clamp(DEADLINE_LATENCIES * link->share.latency_us, MIN_DEADLINE_US << pool->timeout,
-                     MAX_DEADLINE_US);
+    for (size_t i = 0; i < pool->link_count; i++) {
+        if (is_up(pool->links[i]) && !pool->links[i]->on_probation)
+            return false;
+    }
+    return !pool->suspended;
+}
+
+/* For a link that rests or connects. Only a fallback link's connect is cut short: that is TCP,
+ * which needs two round trips and no more. */
+static uint64_t connect_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    const struct rfs_health *health = &link->health;
+    bool hurried = pool->probes_wanted || needs_path(pool);
+    uint64_t due_us = health->due_us;
+    /* On a thin link the request queues behind READs. */
+    uint64_t latency_us =
+        rfs_max(pool->round_trip_us, pool->thin_us + HURRIED_CONNECT_US > health->since_us
+                                         ? rfs_min(pool->latency_us, RFS_SECOND)
+                                         : 0);
+
+    if (health->phase == RFS_RESTING)
+        return hurried ? rfs_min(due_us, health->since_us + HURRIED_PAUSE_US) : due_us;
+    if (hurried && link->fallback)
+        due_us = health->since_us + HURRIED_CONNECT_US;
+    return rfs_max(due_us, health->since_us + CONNECT_ROUND_TRIPS * latency_us);
 }
 
 static uint64_t next_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -185,8 +220,10 @@ static uint64_t next_due_us(const struct rfs_pool *pool, const struct rfs_pool_l
     if (link->health.phase == RFS_CLOSING || !rfs_pool_link_active(pool, link))
         return RFS_NEVER;
     if (!is_up(link))
-        return link->health.due_us;
-    return link->in_flight ? link->progress_us + deadline_us(pool, link) : RFS_NEVER;
+        return connect_due_us(pool, link);
+    if (!link->in_flight)
+        return RFS_NEVER;
+    return rfs_min(rfs_pool_next_poll_us(link), rfs_pool_deadline_us(pool, link));
 }
 
 static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
@@ -200,6 +237,47 @@ static void miss_deadline(struct rfs_pool *pool, struct rfs_pool_link *link, uin
     /* If no link is left, the deadline may be too short for this server, so it is doubled. */
     if (!pool->suspended && !rfs_pool_has_path(pool) && pool->timeout < MAX_DEADLINE_DOUBLINGS)
         pool->timeout++;
+}
+
+/* Closing the link is the only way to get its buffers back. */
+static void give_way(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    uint64_t waited_us = now_us - link->share.oldest_posted_us;
+    struct rfs_error cause;
+
+    rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "a READ has taken %s, and another path is much faster",
+             rfs_time_text(waited_us).text);
+    rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
+    if (needs_path(pool)) {
+        pool->latency_us = rfs_max(pool->latency_us, waited_us);
+        pool->measured_us = now_us;
+    }
+}
+
+/* A link that turns thin still holds what was posted while it was fast, which may take minutes, and
+ * every later READ would queue behind that. So it connects afresh, while another carries on. */
+static bool has_backlog(const struct rfs_pool *pool, const struct rfs_pool_link *link,
+                        uint64_t now_us)
+{
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
+
+    return link->in_flight_bytes > MAX_BACKLOG && pool->thin_us > link->share.oldest_posted_us &&
+           now_us - rfs_max(link->answered_us, link->share.oldest_posted_us) >
+               BACKLOG_AFTER_US + CONNECT_ROUND_TRIPS * pool->distance_us &&
+           rfs_pool_carriers(pool, carriers) > 1;
+}
+
+static void check_progress(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
+{
+    rfs_pool_poll_link(pool, link, now_us);
+    if (now_us >= rfs_pool_deadline_us(pool, link)) {
+        miss_deadline(pool, link, now_us);
+    } else if (now_us >= rfs_pool_overtaken_us(pool, link)) {
+        give_way(pool, link, now_us);
+    } else if (has_backlog(pool, link, now_us)) {
+        pool->window = RFS_MIN_WINDOW;
+        retire(pool, link, now_us);
+    }
 }
 
 static void update_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
@@ -216,7 +294,7 @@ static void update_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint6
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "no answer to the connection request");
         rfs_pool_broken(pool, link, &cause, now_us);
     } else {
-        miss_deadline(pool, link, now_us);
+        check_progress(pool, link, now_us);
     }
 }
 
@@ -260,7 +338,8 @@ void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us)
     rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "it went quiet along with the control connection");
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
-        uint64_t quiet_us = rfs_max(QUIET_US, 2 * link->share.latency_us);
+        uint64_t quiet_us =
+            rfs_max(QUIET_US, 2 * rfs_max(link->share.latency_us, pool->distance_us));
 
         if (is_up(link) && link->in_flight && now_us - link->progress_us >= quiet_us)
             rfs_pool_fail_unresponsive(pool, link, &cause, now_us);
@@ -271,8 +350,11 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
 {
     pool->suspended = pool->stopping;
     pool->fallback_wanted = pool->fallback_wanted && same_session;
-    if (!same_session)
+    if (!same_session) {
         pool->probe_grant.keys.count = 0;
+        pool->latency_us = 0;
+        pool->proven_bytes = 0;
+    }
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
 

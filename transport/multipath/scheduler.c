@@ -13,9 +13,11 @@
 #define TRICKLE_AFTER 8
 #define MAX_CREDIT (4.0 * RFS_MIB)
 
-#define MIN_WINDOW (1 * RFS_MIB)
 #define MAX_WINDOW (32 * RFS_MIB)
+/* A READ may spend a round trip in queues, and this long beyond that, before the window shrinks:
+ * slowly down to RFS_DEMAND_WINDOW, or quickly down to RFS_MIN_WINDOW. */
 #define CONGESTED_US (100 * RFS_MILLISECOND)
+#define OVERLOADED_US RFS_SECOND
 
 void rfs_share_sample(struct rfs_share *share, uint64_t latency_us)
 {
@@ -92,11 +94,16 @@ size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t b
     return chosen;
 }
 
-uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, uint64_t latency_us)
+uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, uint64_t latency_us,
+                           uint64_t distance_us)
 {
-    if (latency_us > CONGESTED_US)
-        window -= rfs_min(window, bytes / 2);
+    uint64_t excess_us = latency_us - rfs_min(latency_us, 2 * distance_us);
+
+    if (excess_us > OVERLOADED_US)
+        window -= window / 4;
+    else if (excess_us > CONGESTED_US && window >= RFS_DEMAND_WINDOW)
+        window = rfs_max(window - rfs_min(window, bytes / 2), RFS_DEMAND_WINDOW);
     else if (in_flight + bytes >= window)
-        window += bytes / 2;
-    return rfs_clamp(window, MIN_WINDOW, MAX_WINDOW);
+        window += excess_us > CONGESTED_US ? bytes / 8 : bytes / 2;
+    return rfs_clamp(window, RFS_MIN_WINDOW, MAX_WINDOW);
 }

@@ -24,10 +24,14 @@ void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t no
 size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t bytes,
                        uint64_t now_us);
 
+#define RFS_MIN_WINDOW (128 * RFS_KIB)
+/* Reads that someone waits for may always have this much in flight. */
+#define RFS_DEMAND_WINDOW (1 * RFS_MIB)
 #define RFS_FIRST_WINDOW (4 * RFS_MIB)
 
-/* The limit on a server's bytes in flight after a READ of `bytes` completed. */
-uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes,
-                           uint64_t latency_us);
+/* The limit on a server's bytes in flight after a READ of `bytes` completed. `distance_us` is the
+ * round trip with empty queues. */
+uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, uint64_t latency_us,
+                           uint64_t distance_us);
 
 #endif

@@ -42,6 +42,7 @@ enum rfs_message {
     RFS_STATFS = 20,
     RFS_OPEN = 21,
     RFS_LEASE = 22,
+    RFS_RENEW = 23,
     /* From the client, never answered. */
     RFS_RELEASE = 48,
     RFS_CLOSE = 49,

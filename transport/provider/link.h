@@ -109,6 +109,8 @@ struct rfs_provider_operations {
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
      * for another try later, and anything else means that the link is of no more use. */
     int (*post)(struct rfs_link *link, struct rfs_wr *wr);
+    /* When a part of a READ last arrived. NULL in a provider that sees only whole READs. */
+    uint64_t (*heard_us)(struct rfs_link *link);
     /* Breaks the link for real, as a fault in the path would. */
     void (*disrupt)(struct rfs_link *link);
     void (*disconnect)(struct rfs_link *link);

@@ -88,9 +88,20 @@ static uint64_t affinity(const struct rfs_source *source, uint64_t extent)
 
 static bool is_much_slower(const struct rfs_replica *home, const struct rfs_replica *next)
 {
-    if (rfs_now_us() - home->progress_us > LATENCY_MEMORY_US)
-        return false;
-    return home->fetch_latency_us > SLOW_FACTOR * next->fetch_latency_us + SLOW_MARGIN_US;
+    uint64_t limit_us =
+        SLOW_FACTOR * rfs_max(next->fetch_latency_us, next->peer.session.least_round_trip_us) +
+        SLOW_MARGIN_US;
+
+    /* A fetch takes two round trips, so a distant server needs no try to show that it is slow. */
+    if (home->peer.session.least_round_trip_us > limit_us)
+        return true;
+    return rfs_now_us() - home->progress_us <= LATENCY_MEMORY_US &&
+           home->fetch_latency_us > limit_us;
+}
+
+static bool is_second_choice(const struct rfs_source *source)
+{
+    return source->replica->peer.pool.lagging || rfs_peer_is_suspect(&source->replica->peer);
 }
 
 /* `avoided` has a bit for each replica to leave out, by number. */
@@ -102,8 +113,7 @@ static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, u
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
-            avoided >> source->replica->number & 1 ||
-            (!even_suspect && rfs_peer_is_suspect(&source->replica->peer)))
+            avoided >> source->replica->number & 1 || (!even_suspect && is_second_choice(source)))
             continue;
         if (!home || affinity(source, extent) > affinity(home, extent)) {
             next = home;
@@ -128,7 +138,7 @@ struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t 
         avoided = 0;
         source = choose(file, extent, avoided, true);
     }
-    if (source && rfs_source_has_alternate(source) && rfs_peer_is_suspect(&source->replica->peer))
+    if (source && rfs_source_has_alternate(source) && is_second_choice(source))
         sound = choose(file, extent, avoided, false);
     return sound ? sound : source;
 }

@@ -1,5 +1,7 @@
 #include "fs/client/replica/lease.h"
 
+#include "common/log.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -26,7 +28,7 @@ static void leave_idle(struct rfs_lease *lease)
 static void destroy(struct rfs_lease *lease)
 {
     struct rfs_leases *leases = lease->leases;
-    bool server_may_hold_it = lease->call.session || lease->answer_lost ||
+    bool server_may_hold_it = lease->call.session || lease->renewal.session || lease->answer_lost ||
                               (lease->granted && rfs_now_us() < lease->expires_us);
 
     assert(lease->holders == 0 && rfs_list_empty(&lease->waiters));
@@ -35,6 +37,7 @@ static void destroy(struct rfs_lease *lease)
         rfs_session_notify(&leases->peer->session, RFS_RELEASE, lease->id);
     }
     rfs_call_cancel(&lease->call);
+    rfs_call_cancel(&lease->renewal);
     stop_sharing(lease);
     leave_idle(lease);
     rfs_list_remove(&lease->in_file);
@@ -98,6 +101,17 @@ static void notify_waiters(struct rfs_lease *lease, const struct rfs_error *erro
     put(lease);
 }
 
+/* The server counts from a request's arrival, so the lease ends here no later than there. */
+static void extend(struct rfs_lease *lease, uint64_t asked_us, uint64_t lasts_us)
+{
+    uint64_t now = rfs_now_us();
+
+    lease->extended_us = now;
+    lease->expires_us = asked_us + lasts_us;
+    lease->fresh_until_us =
+        lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
+}
+
 static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
 {
     uint64_t now = rfs_now_us();
@@ -108,10 +122,7 @@ static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, stru
     lease->granted = true;
     lease->times = rfs_peek_grant_times(reply);
     rfs_histogram_add(lease->leases->latency, now - lease->asked_us);
-    /* The server counts from the request's arrival, so the lease ends here no later than there. */
-    lease->expires_us = lease->asked_us + lease->grant.lasts_us;
-    lease->fresh_until_us =
-        lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
+    extend(lease, lease->asked_us, lease->grant.lasts_us);
     return 0;
 }
 
@@ -240,6 +251,7 @@ void rfs_leases_void(struct rfs_leases *leases)
         retire(lease);
     }
     leases->releases_arrived = leases->release_count;
+    leases->cannot_renew = false;
 }
 
 void rfs_leases_resume(struct rfs_leases *leases)
@@ -257,6 +269,45 @@ void rfs_leases_recall(struct rfs_leases *leases)
     leases->recalled_until_us = rfs_now_us() + RECALL_LASTS_US;
     RFS_LIST_EACH (&leases->idle, lease, struct rfs_lease, in_idle)
         destroy(lease);
+}
+
+static void renewed(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
+{
+    struct rfs_lease *lease = container_of(call, struct rfs_lease, renewal);
+    struct rfs_leases *leases = lease->leases;
+    uint64_t lasts_us = error ? 0 : rfs_get_u64(reply);
+
+    lease->answer_lost |= !leases->peer->session.up;
+    if (error && error->code == ENOSYS && !leases->cannot_renew) {
+        leases->cannot_renew = true;
+        rfs_log("%s is slow to read from, and too old to renew leases, so some data may be fetched "
+                "twice; upgrade it, or raise its --lease-time",
+                leases->peer->name);
+    }
+    if (error || reply->failed) {
+        lease->extended_us = RFS_NEVER;
+        return;
+    }
+    extend(lease, lease->renewal_asked_us, lasts_us);
+    rfs_pool_renew(&leases->peer->pool, &lease->grant, lease->expires_us);
+}
+
+/* A renewal goes out after a quarter of the lease's time, because its answer may queue behind the
+ * data. A client that gets no data renews nothing, and so frees the server's slots. */
+static void renew_if_due(struct rfs_lease *lease, uint64_t now)
+{
+    struct rfs_peer *peer = lease->leases->peer;
+    uint8_t bytes[sizeof(lease->id)];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    if (!lease->granted || !lease->holders || lease->renewal.session || !peer->session.up ||
+        lease->leases->cannot_renew || peer->pool.heard_us <= lease->extended_us ||
+        now >= lease->expires_us || 3 * (now - lease->extended_us) < lease->expires_us - now)
+        return;
+    lease->renewal_asked_us = now;
+    lease->renewal.done = renewed;
+    rfs_put_u64(&body, lease->id);
+    rfs_session_call(&peer->session, &lease->renewal, RFS_RENEW, &body);
 }
 
 static struct rfs_remote_file *find_stalled_file(struct rfs_leases *leases)
@@ -290,6 +341,8 @@ static void poll_leases(struct rfs_timer *timer)
         if (now >= lease->fresh_until_us)
             destroy(lease);
     }
+    RFS_LIST_EACH (&leases->all, lease, struct rfs_lease, in_all)
+        renew_if_due(lease, now);
     for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases));)
         rfs_remote_file_drop_leases(stalled);
     report_bytes_read(leases);

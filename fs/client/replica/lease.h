@@ -2,7 +2,8 @@
  *
  * A lease lets the client READ one extent from the server's memory until the lease expires. A lease
  * that may be wanted again is kept idle, until it expires or the server asks for room, so that
- * further READs of its extent need no round trip.
+ * further READs of its extent need no round trip. A lease that is in use is renewed while data
+ * keeps arriving from the server, since on a thin link an extent takes longer than a lease lasts.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a lease lasts while it has a user, or while it is idle.
@@ -26,6 +27,7 @@ struct rfs_leases {
     size_t idle_count;
     uint64_t recalled_until_us; /* no lease is kept idle until then */
     uint64_t reported_bytes;    /* how much the server has been told was READ from it */
+    bool cannot_renew;          /* this session's server is too old */
     struct rfs_timer timer;
 
     /* A ring of the last leases released. The RELEASE of those from `releases_arrived` on may have
@@ -67,7 +69,10 @@ struct rfs_lease {
     uint64_t releases_before; /* `release_count`, when the lease was asked for */
     bool answer_lost;         /* the connection broke first, so the server may have granted it */
     uint64_t fresh_until_us;  /* later, too little of its time is left for a new user */
+    uint64_t extended_us;     /* when the grant, or the latest renewal, arrived */
+    uint64_t renewal_asked_us;
     struct rfs_call call;
+    struct rfs_call renewal;
     unsigned holders;
     struct rfs_list waiters;
     struct rfs_list in_all;

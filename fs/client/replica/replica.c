@@ -40,10 +40,20 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
         RFS_RAISE(replica->client, digest_received, replica, id, body);
 }
 
+static void compare_peers(const struct rfs_replicas *replicas)
+{
+    struct rfs_peer *peers[RFS_MAX_REPLICAS];
+
+    for (size_t i = 0; i < replicas->count; i++)
+        peers[i] = &replicas->each[i]->peer;
+    rfs_peers_compare(peers, replicas->count);
+}
+
 static void peer_changed(struct rfs_peer *peer)
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
 
+    compare_peers(replica->client->replicas);
     RFS_RAISE(replica->client, replica_changed, replica);
 }
 
@@ -192,6 +202,7 @@ void rfs_replicas_probe_paths(struct rfs_replicas *replicas)
 {
     bool needed = false;
 
+    compare_peers(replicas);
     for (size_t i = 0; i < replicas->count && !needed; i++) {
         const struct rfs_peer *peer = &replicas->each[i]->peer;
         bool has_other_paths = replicas->count > 1 || peer->session.offer.count > 1;

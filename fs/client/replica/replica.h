@@ -85,7 +85,7 @@ struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease);
 /* Whether any replica has a path for data. */
 bool rfs_replicas_have_path(const struct rfs_replicas *replicas);
 
-/* If one path has gone silent, tries all paths to all servers at once.
+/* Finds the servers that lag. If one path has gone silent, tries all paths to all servers at once.
  *
  * Paths fail together: a dead rail takes links and control connections to every server. Without
  * this, each would be found dead only when a read moved to it, one deadline after another. */

@@ -267,6 +267,12 @@ bool rfs_peer_needs_probing(const struct rfs_peer *peer)
     return false;
 }
 
+void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
+{
+    (void)peers;
+    (void)count;
+}
+
 void rfs_peer_count(const struct rfs_peer *peer, struct rfs_link_counters *totals)
 {
     (void)peer;

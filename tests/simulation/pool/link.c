@@ -127,7 +127,15 @@ static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
     REQUIRE(world, pooled->counters.failures == link->breaks_told);
 }
 
-const struct rfs_pool_actions link_actions = { start_connect, post, disconnect, notify };
+static uint64_t heard_us(struct rfs_pool_link *pooled)
+{
+    struct link *link = from_pooled(pooled);
+
+    REQUIRE(link->world, link->connection.state == UP && link->connection.flight_count);
+    return 0;
+}
+
+const struct rfs_pool_actions link_actions = { start_connect, post, disconnect, notify, heard_us };
 
 void link_add(struct world *world)
 {

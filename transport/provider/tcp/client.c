@@ -192,6 +192,11 @@ static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
     return 0;
 }
 
+static uint64_t tcp_heard_us(struct rfs_link *base)
+{
+    return rfs_tcp_heard_us(from_base(base)->socket.fd);
+}
+
 static void tcp_disconnect(struct rfs_link *base)
 {
     struct tcp_link *link = from_base(base);
@@ -210,6 +215,7 @@ const struct rfs_provider_operations rfs_tcp_operations = {
     .name = "tcp",
     .connect = tcp_connect,
     .post = tcp_post,
+    .heard_us = tcp_heard_us,
     .disrupt = tcp_disrupt,
     .disconnect = tcp_disconnect,
 };

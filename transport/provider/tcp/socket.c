@@ -25,6 +25,17 @@ int rfs_tcp_receive(int fd, void *buffer, size_t length)
     return 0;
 }
 
+uint64_t rfs_tcp_heard_us(int fd)
+{
+    struct tcp_info info = { 0 };
+    socklen_t size = sizeof(info);
+    uint64_t now = rfs_now_us();
+
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+        return 0;
+    return now - rfs_min(now, info.tcpi_last_data_recv * RFS_MILLISECOND);
+}
+
 static bool choose_congestion_control(int fd, const char *name)
 {
     return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0;

@@ -35,6 +35,8 @@ int rfs_tcp_receive(int fd, void *buffer, size_t length);
 int rfs_tcp_prepare(int fd);
 /* Sends a link's first bytes on a socket that has just connected, and prepares it. */
 int rfs_tcp_introduce(int fd, const char *greeting, const struct rfs_ticket *ticket);
+/* When data last arrived on a TCP socket, to within the kernel's tick; 0 if that is unknown. */
+uint64_t rfs_tcp_heard_us(int fd);
 /* Replaces BBR, and nothing else, on a connection whose round trip is under `short_path_us`. BBR
  * sets a timer for every segment, which costs more CPU time than sending it; and what it is good
  * at, long and lossy paths, is not found inside a cluster. */

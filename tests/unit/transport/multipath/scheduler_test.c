@@ -55,20 +55,27 @@ START_TEST(an_overdue_read_counts_before_it_completes)
     ck_assert_double_lt(links[0].weight, 0.01);
 }
 
-static uint64_t settled_window(bool full, uint64_t latency_us)
+static uint64_t settled_window(bool full, uint64_t latency_us, uint64_t distance_us)
 {
     uint64_t window = RFS_FIRST_WINDOW;
 
     for (int i = 0; i < STRIPES; i++)
-        window = rfs_window_adjust(window, full ? window : 0, STRIPE, latency_us);
+        window = rfs_window_adjust(window, full ? window : 0, STRIPE, latency_us, distance_us);
     return window;
 }
 
 START_TEST(the_window_grows_only_when_full_and_shrinks_with_latency)
 {
-    ck_assert_uint_eq(settled_window(false, FAST_US), RFS_FIRST_WINDOW);
-    ck_assert_uint_eq(settled_window(true, FAST_US), 32 * RFS_MIB);
-    ck_assert_uint_eq(settled_window(true, RFS_SECOND / 2), RFS_MIB);
+    ck_assert_uint_eq(settled_window(false, FAST_US, 0), RFS_FIRST_WINDOW);
+    ck_assert_uint_eq(settled_window(true, FAST_US, 0), 32 * RFS_MIB);
+    ck_assert_uint_eq(settled_window(true, RFS_SECOND / 2, 0), RFS_DEMAND_WINDOW);
+    ck_assert_uint_eq(settled_window(true, 2 * RFS_SECOND, 0), RFS_MIN_WINDOW);
+}
+
+START_TEST(distance_is_not_congestion)
+{
+    ck_assert_uint_eq(settled_window(true, 3 * RFS_SECOND / 2, RFS_SECOND), 32 * RFS_MIB);
+    ck_assert_uint_eq(settled_window(true, 4 * RFS_SECOND, RFS_SECOND), RFS_MIN_WINDOW);
 }
 
 RFS_TESTS(scheduler)
@@ -78,4 +85,5 @@ RFS_TESTS(scheduler)
     tcase_add_test(tests, a_slow_link_keeps_a_trickle_and_wins_its_share_back);
     tcase_add_test(tests, an_overdue_read_counts_before_it_completes);
     tcase_add_test(tests, the_window_grows_only_when_full_and_shrinks_with_latency);
+    tcase_add_test(tests, distance_is_not_congestion);
 }

@@ -37,6 +37,12 @@ static void notify(struct rfs_pool_link *link, enum rfs_pool_event event,
     (void)link, (void)event, (void)cause;
 }
 
+static uint64_t heard_us(struct rfs_pool_link *link)
+{
+    (void)link;
+    return 0;
+}
+
 static void done(struct rfs_transfer *finished)
 {
     (void)finished;
@@ -97,7 +103,8 @@ static void probe(void)
 
 static void set_up(void)
 {
-    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, notify };
+    static const struct rfs_pool_actions actions = { start_connect, post, disconnect, notify,
+                                                     heard_us };
     static char scratch[RFS_BLOCK_SIZE];
 
     memset(&only_link, 0, sizeof(only_link));
