@@ -53,7 +53,7 @@ def test_every_alert_has_a_unit_test_that_passes(tools):
     promtool(tools, "test", "rules", MONITORING / "alerts.test.yml")
     alerts = re.findall(r"- alert: (\w+)", (MONITORING / "alerts.yml").read_text())
     tested = re.findall(r"alertname: (\w+)\n", (MONITORING / "alerts.test.yml").read_text())
-    assert alerts == tested
+    assert alerts == list(dict.fromkeys(tested))
 
 
 def test_pages_agree_with_stats_and_docs_and_keep_names_as_text(cluster, server, tools):
