@@ -18,11 +18,15 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def agent_command(endpoint: str) -> list[str]:
+def python_path() -> str:
     tests = Path(__file__).resolve().parents[1]
+    return f"{tests.parent}/python:{tests}"
+
+
+def agent_command(endpoint: str) -> list[str]:
     return [
         "env",
-        f"PYTHONPATH={tests.parent}/python:{tests}",
+        f"PYTHONPATH={python_path()}",
         sys.executable,
         "-m",
         "rig.remote.agent",

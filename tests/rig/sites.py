@@ -1,19 +1,24 @@
 """A server machine and a client machine, joined by two rails and by nothing else."""
 
+import atexit
+import functools
 import os
-import shlex
+import pickle
+import signal
+import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab import guest, image
 
-from .machine import Machine, agent_command, listen
+from .machine import Machine, agent_command, listen, python_path
 from .remote import network
-from .waiting import wait_until
+from .waiting import PATIENCE_SECONDS, wait_until
 
 SERVER_HOST, CLIENT_HOST = 1, 2
 
@@ -49,6 +54,42 @@ def missing_for_namespaces() -> str | None:
     return f"no private network: {result.stderr.strip()}" if result.returncode else None
 
 
+def _environment() -> dict[str, str]:
+    return {**os.environ, "PATH": image.SYSTEM_PATH, "PYTHONPATH": python_path()}
+
+
+@functools.cache
+def _template() -> socket.socket:
+    """The socket of this process's rig.remote.template."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-m", "rig.remote.template"]
+        process = subprocess.Popen(command, stdin=theirs.fileno(), env=_environment())
+    atexit.register(ours.close)
+    atexit.register(process.wait)
+    atexit.register(process.kill)  # The last to be registered runs first.
+    return ours
+
+
+def _fork_agents(client: Path, server: Path) -> int:
+    """Returns a pidfd of process 1 in their namespaces."""
+    request = pickle.dumps((str(client), str(server), os.getcwd(), _environment()))
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            socket.send_fds(_template(), [request], [theirs.fileno(), 1, 2])
+        ours.settimeout(PATIENCE_SECONDS)
+        _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
+    assert descriptors, "the site could not be made; see standard error"
+    os.set_inheritable(descriptors[0], False)
+    return descriptors[0]
+
+
+def _kill(pidfd: int) -> None:
+    with suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+
+
 @contextmanager
 def in_namespaces() -> Iterator[Site]:
     """Two network namespaces. Every process and mount in them ends with the site."""
@@ -56,15 +97,9 @@ def in_namespaces() -> Iterator[Site]:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmafs-")))
         paths = [directory / "server", directory / "client"]
         listeners = [stack.enter_context(listen(path)) for path in paths]
-        agents = shlex.join([*agent_command(str(paths[1])), str(paths[0])])
-        # Mounts that are killed leave their handover sockets, which should not be on the host.
-        sockets = "mkdir -p -m 700 /run/rdmafs && mount -t tmpfs -o mode=700 none /run/rdmafs"
-        # The shell stays as process 1, to reap daemons.
-        script = f"({sockets}) 2>/dev/null; {agents}; exit"
-        environment = {**os.environ, "PATH": image.SYSTEM_PATH}
-        holder = subprocess.Popen([*_unshare(), "sh", "-c", script], env=environment)
-        stack.callback(holder.wait)
-        stack.callback(holder.kill)
+        process_1 = _fork_agents(client=paths[1], server=paths[0])
+        stack.callback(os.close, process_1)
+        stack.callback(_kill, process_1)
         server, client = (Machine(listener, str(directory)) for listener in listeners)
         stack.callback(server.close)
         stack.callback(client.close)

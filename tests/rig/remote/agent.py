@@ -1,13 +1,9 @@
 """Calls the functions that a Machine sends, each in a thread of its own.
 
-usage: python3 -m rig.remote.agent virtio | SOCKET [OTHER_SOCKET]
-
-The other socket is served by a second agent, in a network namespace of its own.
+usage: python3 -m rig.remote.agent virtio | SOCKET
 """
 
-import ctypes
 import glob
-import importlib
 import os
 import pickle
 import signal
@@ -16,8 +12,6 @@ import sys
 import threading
 import traceback
 from typing import Any, BinaryIO
-
-_CLONE_NEWNET = 0x40000000
 
 _reply_lock = threading.Lock()
 
@@ -43,22 +37,10 @@ def _connect(endpoint: str) -> int:
     return connection.detach()
 
 
-def _fork_into_new_network() -> bool:
-    """Returns true in the child. Starting Python twice would cost more than most cases do."""
-    for name in "loads", "network", "processes":
-        importlib.import_module(f"rig.remote.{name}")
-    if os.fork():
-        return False
-    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
-    return True
-
-
-def main() -> None:
+def serve(endpoint: str) -> None:
     # Only the main thread may set a handler; reading.read_under_signals needs this one.
     signal.signal(signal.SIGUSR1, lambda *_: None)
-    is_second = len(sys.argv) > 2 and _fork_into_new_network()
-    descriptor = _connect(sys.argv[2 if is_second else 1])
+    descriptor = _connect(endpoint)
     with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
         while requests.peek(1):
             threading.Thread(target=_answer, args=(replies, *pickle.load(requests))).start()
@@ -66,4 +48,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(sys.argv[1])
