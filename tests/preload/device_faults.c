@@ -1,0 +1,50 @@
+/* A library for LD_PRELOAD that makes one of a worker's calls on /dev/fuse go wrong.
+ *
+ * A fault happens once, when a file of its name appears in the directory DEVICE_FAULTS:
+ *
+ *     read     the next read fails with ENOMEM
+ *     replier  the thread with the next large reply sleeps for ever
+ *     loop     before the next reply, its thread examines the path `target` in that directory
+ */
+#include "common/basics.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static const char *path_of(const char *name, char *path)
+{
+    (void)snprintf(path, PATH_MAX, "%s/%s", getenv("DEVICE_FAULTS"), name);
+    return path;
+}
+
+static bool is_due(const char *fault)
+{
+    char path[PATH_MAX];
+
+    return unlink(path_of(fault, path)) == 0;
+}
+
+ssize_t read(int fd, void *buf, size_t nbytes)
+{
+    if (nbytes > 4 * RFS_MIB && is_due("read")) {
+        errno = ENOMEM;
+        return -1;
+    }
+    return syscall(SYS_read, fd, buf, nbytes);
+}
+
+ssize_t writev(int fd, const struct iovec *iovec, int count)
+{
+    char path[PATH_MAX];
+
+    if (count > 1 && iovec[1].iov_len >= 256 * RFS_KIB && is_due("replier"))
+        pause();
+    if (gettid() == getpid() && is_due("loop"))
+        (void)access(path_of("target", path), F_OK);
+    return syscall(SYS_writev, fd, iovec, count);
+}
