@@ -165,9 +165,18 @@ void rfs_ring_destroy(struct rfs_ring *ring)
             rfs_loop_turn(ring->loop);
         rfs_timer_stop(&ring->flush);
         rfs_watch_stop(ring->loop, &ring->completions);
+        /* The kernel frees a ring, and would close its files, only a while later. */
+        io_uring_unregister_files(&ring->uring);
         io_uring_queue_exit(&ring->uring);
     }
     free(ring);
+}
+
+void rfs_ring_hold_file(struct rfs_ring *ring, int fd)
+{
+    /* A thread that is writing keeps all descriptors open by itself. */
+    if (!ring->workqueue)
+        io_uring_register_files(&ring->uring, &fd, 1);
 }
 
 void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io)

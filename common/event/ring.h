@@ -32,6 +32,10 @@ int rfs_ring_create(struct rfs_loop *loop, struct rfs_ring **out);
 /* Turns the loop until every request is done, so do not call it from a callback. */
 void rfs_ring_destroy(struct rfs_ring *ring);
 
+/* Call it at most once. The file stays open, with its flock(2), until the ring is destroyed or, if
+ * the process is killed, until the kernel has finished the ring's last request. */
+void rfs_ring_hold_file(struct rfs_ring *ring, int fd);
+
 /* Requests made in one turn of the loop go to the kernel together. */
 void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io);
 

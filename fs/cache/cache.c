@@ -1,7 +1,6 @@
 #include "fs/cache/cache.h"
 
 #include "common/text.h"
-#include "fs/cache/index/audit.h"
 #include "fs/cache/private.h"
 
 #include <assert.h>
@@ -59,21 +58,24 @@ static void disk_measured(struct rfs_cache_disk *disk, const struct rfs_disk_spa
 
 static int start_parts(struct rfs_cache *cache)
 {
-    int result = rfs_cache_index_init(&cache->index, &cache->disk, &index_events);
+    int result = rfs_cache_disk_start(&cache->disk);
 
     if (result == 0)
-        result = rfs_cache_writer_init(&cache->writer, cache->disk.loop, &cache->room);
+        result = rfs_cache_index_init(&cache->index, &cache->disk, &index_events);
     if (result == 0)
-        result = rfs_cache_reader_init(&cache->reader, &cache->index);
+        result = rfs_cache_writer_init(&cache->writer, cache->disk.loop, &cache->room);
     if (result)
         return result;
+    rfs_cache_reader_init(&cache->reader, &cache->index);
     cache->verifier = rfs_verifier_create(&cache->reader);
     cache->catalog = rfs_catalog_create(&cache->index);
+    cache->room = (struct rfs_room){ .index = &cache->index, .catalog = cache->catalog };
+    rfs_manifest_store_init(&cache->store, &cache->manifests, &cache->room);
     return cache->verifier && cache->catalog ? 0 : -ENOMEM;
 }
 
-int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limit,
-                     struct rfs_cache **out, struct rfs_error *error)
+int rfs_cache_create(struct rfs_loop *loop, const char *directory, struct rfs_cache **out,
+                     struct rfs_error *error)
 {
     size_t path_size = strlen(directory) + 1;
     struct rfs_cache *cache = calloc(1, sizeof(*cache) + path_size);
@@ -85,28 +87,13 @@ int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limi
     cache->disk =
         (struct rfs_cache_disk){ .loop = loop, .path = cache->path, .measured = disk_measured };
     rfs_manifests_init(&cache->manifests, &cache->index);
-    if (rfs_cache_disk_open(&cache->disk, error))
-        goto destroy;
     result = start_parts(cache);
     if (result) {
-        rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache");
-        goto destroy;
-    }
-    if (rfs_catalog_load(cache->catalog, error))
-        goto destroy;
-    rfs_room_init(&cache->room, &cache->index, cache->catalog, limit);
-    if (rfs_manifest_store_load(&cache->store, &cache->manifests, &cache->room, error))
-        goto destroy;
-    if (!rfs_audit_start(&cache->index)) {
-        rfs_fail_memory(error);
-        goto destroy;
+        rfs_cache_destroy(cache);
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache");
     }
     *out = cache;
     return 0;
-
-destroy:
-    rfs_cache_destroy(cache);
-    return -error->code;
 }
 
 static void finish_meta_ops(struct rfs_cache_disk *disk)
@@ -121,7 +108,9 @@ void rfs_cache_destroy(struct rfs_cache *cache)
 
     assert(rfs_loop_is_current(disk->loop));
     disk->closing = true;
-    while (cache->reader.queue.count || cache->writer.queue.count || disk->meta_ops)
+    rfs_timer_stop(&cache->loading.retry);
+    while (cache->reader.queue.count || cache->writer.queue.count || disk->meta_ops ||
+           rfs_list_linked(&cache->loading.call.in_health))
         rfs_loop_turn(disk->loop);
     rfs_manifest_store_flush(&cache->store);
     if (cache->catalog)
@@ -129,6 +118,7 @@ void rfs_cache_destroy(struct rfs_cache *cache)
     finish_meta_ops(disk);
     assert(cache->room.reserved == 0);
 
+    rfs_cache_disk_stop_reading(disk);
     /* A create that failed has not started every part. */
     if (cache->reader.index)
         rfs_cache_reader_destroy(&cache->reader);
@@ -144,7 +134,7 @@ void rfs_cache_destroy(struct rfs_cache *cache)
     rfs_manifests_destroy(&cache->manifests);
     if (cache->catalog)
         rfs_catalog_destroy(cache->catalog);
-    rfs_cache_disk_close(disk);
+    rfs_cache_disk_stop(disk);
     free(cache);
 }
 
@@ -189,6 +179,16 @@ bool rfs_cache_is_direct(const struct rfs_cache *cache)
     return cache->disk.directory.direct;
 }
 
+bool rfs_cache_is_read_only(const struct rfs_cache *cache)
+{
+    return cache->disk.directory.read_only;
+}
+
+bool rfs_cache_is_stalled(const struct rfs_cache *cache)
+{
+    return rfs_disk_is_stalled(&cache->disk.health);
+}
+
 struct rfs_cache_counters rfs_cache_counters(const struct rfs_cache *cache)
 {
     return (struct rfs_cache_counters){
@@ -202,9 +202,21 @@ struct rfs_cache_counters rfs_cache_counters(const struct rfs_cache *cache)
 
 static const char *state_name(const struct rfs_cache *cache)
 {
-    if (rfs_cache_reader_stalled(&cache->reader))
+    if (rfs_cache_obstacle(cache))
+        return "off";
+    if (rfs_cache_is_stalled(cache))
         return "stalled";
+    if (rfs_cache_is_read_only(cache))
+        return "read-only";
     return rfs_cache_failure(cache) ? "failing" : "ok";
+}
+
+static json_t *last_error_json(const struct rfs_cache *cache)
+{
+    const struct rfs_error *obstacle = rfs_cache_obstacle(cache);
+    const struct rfs_error *error = obstacle ? obstacle : &cache->disk.failure;
+
+    return error->code ? rfs_error_json(error) : json_null();
 }
 
 json_t *rfs_cache_stats(const struct rfs_cache *cache)
@@ -224,12 +236,12 @@ json_t *rfs_cache_stats(const struct rfs_cache *cache)
         { "evicted_bytes", counters.evicted_bytes },
         { "checksum_errors", counters.checksum_errors },
         { "disk_errors", counters.disk_errors },
+        { "stalls", cache->disk.health.stalls },
     };
-    json_t *stats =
-        json_pack("{s:o, s:s, s:o, s:o, s:b}", "directory", rfs_text_json(cache->path), "state",
-                  state_name(cache), "last_error",
-                  counters.disk_errors ? rfs_error_json(&cache->disk.failure) : json_null(), "io",
-                  rfs_ring_stats(cache->writer.ring), "direct", cache->disk.directory.direct);
+    json_t *stats = json_pack("{s:o, s:s, s:o, s:o, s:b}", "directory", rfs_text_json(cache->path),
+                              "state", state_name(cache), "last_error", last_error_json(cache),
+                              "io", rfs_ring_stats(cache->writer.ring), "direct",
+                              !rfs_cache_obstacle(cache) && rfs_cache_is_direct(cache));
 
     for (size_t i = 0; i < RFS_COUNT_OF(counts); i++)
         json_object_set_new(stats, counts[i].name, rfs_count_json(counts[i].value));

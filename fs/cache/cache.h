@@ -1,6 +1,6 @@
 /* The disk cache: verified blocks of file contents, kept across mounts.
  *
- * Threads:  the loop's thread only. Only create and destroy wait for the disk.
+ * Threads:  the loop's thread only. Only destroy waits for the disk, and it turns the loop.
  * Errors:   a failing disk is reported and counted here; callers see only misses and refusals.
  * Lifetime: a request and its buffer belong to the cache until `done`, which never runs inside
  *           the call that submits it. An entry may be closed while its requests are under way.
@@ -33,7 +33,7 @@ struct rfs_cache_wait {
 
 struct rfs_cache_backing {
     void (*done)(struct rfs_cache_backing *backing);
-    int fd; /* the caller's to close; -1 if the file has changed, or the disk fails or is slow */
+    int fd; /* open only during `done`; -1 if the file has changed, or the disk fails or is slow */
     struct rfs_hash digest; /* of the bytes behind `fd` */
 };
 
@@ -84,9 +84,19 @@ struct rfs_cache_choice {
     uint64_t selection; /* see rfs_cache_select; 0 for none */
 };
 
-/* `limit` is in bytes; RFS_OPTION_UNSET takes a share of the free space. */
-int rfs_cache_create(struct rfs_loop *loop, const char *directory, uint64_t limit,
-                     struct rfs_cache **out, struct rfs_error *error);
+/* Touches no file. Until it is loaded, a cache takes only the calls down to destroy, and those for
+ * stats. */
+int rfs_cache_create(struct rfs_loop *loop, const char *directory, struct rfs_cache **out,
+                     struct rfs_error *error);
+/* Call it once. It takes the directory up in the background, tries until that works, and then tells
+ * `wait`, which may be NULL. `limit` is in bytes; RFS_OPTION_UNSET takes a share of the free space.
+ */
+void rfs_cache_load(struct rfs_cache *cache, uint64_t limit, struct rfs_cache_wait *wait);
+/* Why the cache is not loaded, or NULL. The code is EINPROGRESS during the first attempt, and EBUSY
+ * while another process has the directory. */
+const struct rfs_error *rfs_cache_obstacle(const struct rfs_cache *cache);
+/* Whether that is trouble with the disk, and no mistake in the options. */
+bool rfs_cache_blames_disk(const struct rfs_error *obstacle);
 /* Turns the loop until pending work is on the disk. Every entry must be closed. */
 void rfs_cache_destroy(struct rfs_cache *cache);
 
@@ -105,6 +115,13 @@ void rfs_cache_set_digest(struct rfs_cache_entry *entry, const struct rfs_hash *
 /* Reads those of the blocks that are stored, and verifies them; bad ones are forgotten. Returns
  * false, and never calls `done`, when it is already known that none is stored. */
 bool rfs_cache_read(struct rfs_cache_entry *entry, struct rfs_cache_request *request);
+/* Takes a read back, even from a disk that hangs: its buffer stays untouched, and `done` never
+ * runs. Returns false if it is too late, and `done` then runs without another wait for the disk. */
+bool rfs_cache_cancel_read(struct rfs_cache_request *request);
+
+/* Whether the disk hangs or crawls: for reads, and for anything. See fs/cache/disk/health.h. */
+bool rfs_cache_reads_are_stalled(const struct rfs_cache_entry *entry);
+bool rfs_cache_is_stalled(const struct rfs_cache *cache);
 
 /* Stores verified blocks. Returns false, and never calls `done`, when they are already stored,
  * are not worth the room, or the disk is failing. */
@@ -157,7 +174,7 @@ bool rfs_cache_verify_entry(struct rfs_cache_entry *entry, struct rfs_cache_chec
 
 /* Holds the entry and opens its data file, which has the content's bytes and size. Eviction may
  * later unlink that file, but never cuts it. Returns false, and never calls `done`, if it cannot
- * be opened now, as when the entry is not verified. */
+ * be opened now, as when the entry is not verified or the disk is stalled. */
 bool rfs_cache_open_backing(struct rfs_cache_entry *entry, struct rfs_cache_backing *backing);
 
 /* Marks the entry with a number for a later choice, in place of any earlier one. */
@@ -178,6 +195,7 @@ bool rfs_cache_verify(struct rfs_cache *cache, const struct rfs_cache_choice *ch
 
 /* Whether its filesystem takes O_DIRECT. */
 bool rfs_cache_is_direct(const struct rfs_cache *cache);
+bool rfs_cache_is_read_only(const struct rfs_cache *cache);
 
 /* Why writes are refused for the moment; NULL if the disk takes them. */
 const struct rfs_error *rfs_cache_failure(const struct rfs_cache *cache);

@@ -142,6 +142,16 @@ bool rfs_cache_read(struct rfs_cache_entry *entry, struct rfs_cache_request *req
     return true;
 }
 
+bool rfs_cache_cancel_read(struct rfs_cache_request *request)
+{
+    return rfs_cache_reader_cancel(request);
+}
+
+bool rfs_cache_reads_are_stalled(const struct rfs_cache_entry *entry)
+{
+    return entry->cache->disk.health.stalled[RFS_DISK_READ];
+}
+
 bool rfs_cache_write(struct rfs_cache_entry *entry, struct rfs_cache_request *request)
 {
     struct rfs_content *content = rfs_content_obtain(&entry->cache->index, &entry->key);

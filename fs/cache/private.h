@@ -20,7 +20,25 @@ struct rfs_cache_cursor {
     uint64_t content_id; /* of the page's last entry */
 };
 
+/* The state of load.c. */
+struct rfs_cache_loading {
+    uint64_t limit;
+    struct rfs_cache_wait *wait;
+    bool done;
+    struct rfs_error obstacle;
+    uint64_t began_us;
+    struct rfs_timer retry;
+    struct rfs_work work;
+    struct rfs_disk_call call;
+
+    /* These, and the disk's directory, belong to the metadata thread during an attempt. */
+    bool failed;
+    struct rfs_error error;
+    struct rfs_disk_space space;
+};
+
 struct rfs_cache {
+    struct rfs_cache_loading loading;
     struct rfs_cache_disk disk;
     struct rfs_cache_index index;
     struct rfs_catalog *catalog;

@@ -36,6 +36,9 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
 /* For a client that carries on from another, and may have work that needs no server: turns the
  * loop until every server is ready or in trouble, but only briefly. */
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
+/* Before a client's state is restored: turns the loop briefly, until the disk cache is loaded. If
+ * it is not, the log says why, and the client takes it up later. */
+void rfs_client_await_cache(struct rfs_client *client, const bool *stop);
 /* Another client will resume the sessions, so this one must leave its files open on the servers. */
 void rfs_client_hand_over_sessions(struct rfs_client *client);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */

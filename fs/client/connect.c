@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/fill/caching.h"
 #include "fs/client/fill/offline.h"
 #include "fs/client/names/query.h"
 #include "fs/client/replica/replica.h"
@@ -17,6 +18,9 @@
 /* How long a client that can work offline waits for silent servers. */
 #define OFFLINE_AFTER_US (2 * RFS_SECOND)
 #define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
+/* How long the cache is waited for: by a new client, and by one that readers are waiting for. */
+#define FIRST_CACHE_TIMEOUT_US (5 * RFS_SECOND)
+#define CACHE_TIMEOUT_US (500 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
 /* Why the replica cannot be read from yet; NULL if nothing has gone wrong so far. */
@@ -97,13 +101,45 @@ static void turn_briefly(struct rfs_loop *loop)
     rfs_timer_stop(&limit);
 }
 
+/* Returns why the cache is not loaded, or NULL. */
+static const struct rfs_error *await_cache(struct rfs_client *client, const bool *stop,
+                                           uint64_t timeout_us)
+{
+    uint64_t deadline_us = rfs_now_us() + timeout_us;
+    const struct rfs_error *obstacle;
+
+    while ((obstacle = rfs_caching_obstacle(client)) &&
+           (obstacle->code == EINPROGRESS || obstacle->code == EBUSY) && !*stop &&
+           rfs_now_us() < deadline_us)
+        turn_briefly(client->loop);
+    return obstacle;
+}
+
+/* A mistake in the options fails a new client, but a disk in trouble does not. */
+static int await_first_cache(struct rfs_client *client, const bool *stop, struct rfs_error *error)
+{
+    const struct rfs_error *obstacle = await_cache(client, stop, FIRST_CACHE_TIMEOUT_US);
+
+    if (obstacle && !rfs_cache_blames_disk(obstacle)) {
+        *error = *obstacle;
+        return -error->code;
+    }
+    rfs_caching_announce(client);
+    return 0;
+}
+
+void rfs_client_await_cache(struct rfs_client *client, const bool *stop)
+{
+    await_cache(client, stop, CACHE_TIMEOUT_US);
+    rfs_caching_announce(client);
+}
+
 /* Returns 0, -errno, or 1 if the client is to begin offline for the reason in `error`. */
 static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
                          struct rfs_error *error)
 {
     uint64_t wait_ends_us = rfs_now_us() + OTHER_SERVERS_TIMEOUT_US;
     uint64_t offline_us = rfs_min(rfs_now_us() + OFFLINE_AFTER_US, deadline_us);
-    bool may_be_offline = rfs_offline_is_possible(client);
 
     for (;; turn_briefly(client->loop)) {
         struct tally tally = count_replicas(client);
@@ -112,7 +148,7 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
         if (tally.ready &&
             (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
             return 0;
-        if (may_be_offline && !tally.answering &&
+        if (!tally.answering && rfs_offline_is_possible(client) &&
             (tally.troubled == client->replicas->count || now >= offline_us)) {
             explain_failure(client, error);
             return 1;
@@ -158,10 +194,12 @@ static int await_root(struct rfs_client *client, const bool *stop, uint64_t dead
 
 int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error)
 {
+    int result = await_first_cache(client, stop, error);
     uint64_t deadline_us = rfs_now_us() + rfs_clamp(client->settings->timeout_us,
                                                     SHORTEST_CONNECT_US, LONGEST_CONNECT_US);
-    int result = await_servers(client, stop, deadline_us, error);
 
+    if (result == 0)
+        result = await_servers(client, stop, deadline_us, error);
     if (result == 0)
         result = await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error);
     if (result < 0)

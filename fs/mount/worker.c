@@ -2,8 +2,10 @@
 
 #include "common/log.h"
 #include "common/notify.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "fs/cache/disk/directory.h"
+#include "fs/client/fill/caching.h"
 #include "fs/mount/admin/admin.h"
 #include "fs/mount/admin/warm.h"
 #include "fs/mount/setup/background.h"
@@ -23,11 +25,14 @@
 /* Give up on a clean exit after this long: the next worker is waiting, and it recovers the same
  * state from a crash. */
 #define EXIT_TIMEOUT_SECONDS 2
+#define CACHE_CHECK_EVERY_US (500 * RFS_MILLISECOND)
 
 struct worker {
     struct rfs_mount mount;
     struct rfs_supervisor_conn supervisor;
     uint32_t supervisor_pid;
+    struct rfs_timer cache_check;    /* while it stops */
+    const struct rfs_error *failure; /* why it stops, or NULL */
 };
 
 static struct rfs_supervisor_conn *supervisor_of(struct rfs_mount *mount)
@@ -136,7 +141,7 @@ static int probe(struct rfs_mount *mount, struct rfs_error *error)
 
     settings = mount->settings->client;
     if (settings.cache_dir && rfs_cache_directory_check(settings.cache_dir, error) &&
-        error->code != ENOSPC && error->code != EDQUOT && error->code != EIO)
+        !rfs_cache_blames_disk(error))
         return -error->code;
     settings.cache_dir = NULL;
     if (rfs_client_create(mount->loop, &settings, &client, error))
@@ -144,25 +149,6 @@ static int probe(struct rfs_mount *mount, struct rfs_error *error)
     result = rfs_client_connect(client, &mount->stopping, error);
     rfs_client_destroy(client);
     return result;
-}
-
-/* Creates the client without connecting it. Readers are waiting, so if the cache directory fails,
- * the worker starts without it. */
-static int prepare(struct rfs_mount *mount, struct rfs_error *error)
-{
-    static struct rfs_client_settings settings;
-    struct rfs_error without_cache;
-
-    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) == 0)
-        return 0;
-    settings = mount->settings->client;
-    settings.cache_dir = NULL;
-    if (!mount->settings->client.cache_dir ||
-        rfs_client_create(mount->loop, &settings, &mount->client, &without_cache))
-        return -error->code;
-    rfs_error_prefix(error, "the disk cache is off until the next upgrade or restart");
-    rfs_error_report(error);
-    return 0;
 }
 
 /* A worker that cannot finish dying still listens on its socket. */
@@ -203,10 +189,11 @@ static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_er
 
     if (trial == RFS_TRIAL_PROBE)
         return probe(mount, error);
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error))
+        return -error->code;
     if (trial == RFS_TRIAL_PREPARE)
-        return prepare(mount, error);
-    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) ||
-        rfs_client_connect(mount->client, &mount->stopping, error))
+        return 0;
+    if (rfs_client_connect(mount->client, &mount->stopping, error))
         return -error->code;
     return open_admin_sockets(worker, error);
 }
@@ -229,15 +216,32 @@ static int receive_mount_state(struct worker *worker, enum rfs_start_reason *sta
     return 0;
 }
 
+/* Readers are waiting, so the worker goes on without a cache that it cannot have yet. Only an
+ * upgrade fails, if the cache is another mount's: the old program can then come back. */
+static int await_cache(struct rfs_mount *mount, enum rfs_start_reason start_reason,
+                       struct rfs_error *error)
+{
+    const struct rfs_error *obstacle;
+
+    rfs_client_await_cache(mount->client, &mount->stopping);
+    obstacle = rfs_caching_obstacle(mount->client);
+    if (!obstacle || obstacle->code != EBUSY || start_reason != RFS_START_UPGRADE ||
+        mount->state.inflight.shared->worker_lingers)
+        return 0;
+    *error = *obstacle;
+    return -error->code;
+}
+
 /* Takes up a mount that has had a worker. Readers are waiting, so a control socket that cannot be
  * opened is only reported. */
-static int resume_mount(struct worker *worker, struct rfs_error *error)
+static int resume_mount(struct worker *worker, enum rfs_start_reason start_reason,
+                        struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
 
     if ((!mount->client &&
          rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error)) ||
-        rfs_mount_restore(mount, error))
+        await_cache(mount, start_reason, error) || rfs_mount_restore(mount, error))
         return -error->code;
     rfs_client_reconnect(mount->client, &mount->stopping);
     if (open_admin_sockets(worker, error))
@@ -289,12 +293,32 @@ static int start(struct worker *worker, int ready_fd, struct rfs_error *error)
         result = receive_mount_state(worker, &start_reason, error);
     if (result == 0)
         result = trial.number == RFS_TRIAL_CONNECT ? rfs_mount_restore(mount, error)
-                                                   : resume_mount(worker, error);
+                                                   : resume_mount(worker, start_reason, error);
     if (result == 0)
         result = rfs_mount_start(mount, error);
     if (result == 0 && !mount->stopping)
         announce(worker, start_reason, ready_fd);
     return result;
+}
+
+/* Nothing that the cache's threads use can be freed while its disk holds them. The cache is made to
+ * outlast a crash, so the worker just ends. */
+static void end_if_cache_stalls(struct rfs_timer *timer)
+{
+    struct worker *worker = container_of(timer, struct worker, cache_check);
+    const struct rfs_error *failure = worker->failure;
+    struct rfs_mount *mount = &worker->mount;
+
+    if (!rfs_caching_is_stalled(mount->client)) {
+        rfs_timer_start(mount->loop, timer, rfs_now_us() + CACHE_CHECK_EVERY_US);
+        return;
+    }
+    rfs_log("ending without waiting for the disk of cache_dir");
+    if (failure)
+        rfs_log("%s", failure->message);
+    if (mount->control)
+        rfs_control_destroy(mount->control);
+    _exit(failure ? RFS_EXIT_FAILED : 0);
 }
 
 /* The control socket is closed last, so that whoever watches it knows when the worker has finished.
@@ -307,6 +331,9 @@ static void stop(struct worker *worker)
         rfs_client_hand_over_sessions(mount->client);
         alarm(EXIT_TIMEOUT_SECONDS);
     }
+    worker->cache_check.fire = end_if_cache_stalls;
+    if (mount->client)
+        rfs_timer_start(mount->loop, &worker->cache_check, rfs_now_us() + CACHE_CHECK_EVERY_US);
     rfs_exporter_destroy(mount->exporter);
     mount->exporter = NULL;
     rfs_warmings_end(mount);
@@ -314,6 +341,7 @@ static void stop(struct worker *worker)
     rfs_mount_state_release(&mount->state);
     if (mount->client)
         rfs_client_destroy(mount->client);
+    rfs_timer_stop(&worker->cache_check);
     if (mount->control)
         rfs_control_destroy(mount->control);
     rfs_supervisor_conn_stop(&worker->supervisor);
@@ -333,6 +361,7 @@ static int run(struct worker *worker, int ready_fd, struct rfs_error *error)
         result = 0;
     while (result == 0 && !mount->stopping)
         rfs_loop_turn(mount->loop);
+    worker->failure = result ? error : NULL;
     stop(worker);
     rfs_signals_stop(&worker->supervisor.signals, mount->loop);
     return result;

@@ -8,7 +8,7 @@
 
 #include <errno.h>
 
-/* Room is not waited for if a disk or a server has held it for this long without progress. */
+/* Room is not waited for if a server has held it for this long without progress. */
 #define STALL_US (2 * RFS_SECOND)
 
 /* Files are evicted by rank, lowest first. There are two ranks for each claim: the first for files
@@ -30,7 +30,7 @@ static uint64_t excess(uint64_t wanted, int64_t available)
 
 static bool cache_is_stalled(const struct rfs_resident *resident)
 {
-    return resident->written && rfs_now_us() - resident->writeback.progress_us >= STALL_US;
+    return resident->written && rfs_writeback_is_stalled(&resident->writeback);
 }
 
 /* The room of removed files that will be free soon. */
@@ -39,6 +39,8 @@ static uint64_t coming_free(const struct rfs_resident *resident)
     uint64_t bytes = 0;
 
     RFS_LIST_EACH (&resident->removed, file, struct rfs_resident_file, in_lru) {
+        if (file == resident->written && cache_is_stalled(resident))
+            continue;
         if (file->release.run || rfs_now_us() - file->removed_us < STALL_US)
             bytes += file->cost;
     }

@@ -6,12 +6,15 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#define SLOW_WRITE_US (500 * RFS_MILLISECOND)
+
 /* Half of what the cache writes at once, so that the fills behind other readers go on. */
 enum { MAX_WRITES = 8 };
 
 struct write {
     struct rfs_writeback *writeback;
     uint32_t length;
+    uint64_t started_us;
     struct rfs_work checksum;
     struct rfs_cache_request request;
 };
@@ -43,9 +46,10 @@ static void write_done(struct rfs_cache_request *request)
     struct write *write = container_of(request, struct write, request);
     struct rfs_writeback *writeback = write->writeback;
 
-    free(write);
-    writeback->writes--;
     writeback->progress_us = rfs_now_us();
+    writeback->crawls = writeback->progress_us - write->started_us >= SLOW_WRITE_US;
+    writeback->writes--;
+    free(write);
     start_writes(writeback);
 }
 
@@ -80,6 +84,7 @@ static void start_writes(struct rfs_writeback *writeback)
         *write = (struct write){
             .writeback = writeback,
             .length = rfs_extent_length(file->size, extent),
+            .started_us = rfs_now_us(),
             .checksum = { .run = checksum, .done = checksum_done },
             .request = { .extent = extent,
                          .blocks = blocks,
@@ -141,6 +146,12 @@ bool rfs_writeback_start(struct rfs_writeback *writeback)
 close_entry:
     rfs_cache_close(writeback->entry);
     return false;
+}
+
+bool rfs_writeback_is_stalled(const struct rfs_writeback *writeback)
+{
+    return writeback->crawls || rfs_now_us() - writeback->progress_us >= SLOW_WRITE_US ||
+           rfs_caching_is_stalled(writeback->file->client);
 }
 
 void rfs_writeback_cancel(struct rfs_writeback *writeback)

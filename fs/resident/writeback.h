@@ -19,6 +19,7 @@ struct rfs_writeback {
     void (*done)(struct rfs_writeback *writeback);
 
     uint64_t progress_us; /* when it began, or the disk last finished a write of it */
+    bool crawls;          /* that write was slow */
     struct rfs_cache_entry *entry;
     char *mapping;
     uint64_t next_extent;
@@ -31,6 +32,8 @@ struct rfs_writeback {
 /* The client must have a disk cache. Returns false, and `done` never runs, if the file cannot or
  * must not be cached. */
 bool rfs_writeback_start(struct rfs_writeback *writeback);
+/* Whether the disk is so slow that no open should wait for the writeback. */
+bool rfs_writeback_is_stalled(const struct rfs_writeback *writeback);
 /* It starts no further write. */
 void rfs_writeback_cancel(struct rfs_writeback *writeback);
 

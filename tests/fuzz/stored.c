@@ -213,7 +213,11 @@ static void run_cache(struct rfs_decoder *input, size_t count)
 
     make_cache(input, contents, count);
     make_manifests(input);
-    REQUIRE(rfs_cache_create(world_loop, "cache", limit, &cache, &error) == 0);
+    REQUIRE(rfs_cache_create(world_loop, "cache", &cache, &error) == 0);
+    rfs_cache_load(cache, limit, NULL);
+    while (rfs_cache_obstacle(cache) && rfs_cache_obstacle(cache)->code == EINPROGRESS)
+        rfs_loop_turn(world_loop);
+    REQUIRE(!rfs_cache_obstacle(cache));
     for (unsigned i = 0; i < MAX_STEPS && input->left; i++) {
         unsigned step = rfs_get_u8(input);
 
@@ -307,6 +311,7 @@ static void serve_names(struct rfs_decoder *input)
             !rfs_options_set(rfs_client_options, &settings, options[i][0], options[i][1], &error));
     REQUIRE(rfs_client_parse_source(&settings, "127.0.0.1:1:/m", &error) == 0);
     REQUIRE(rfs_client_create(world_loop, &settings, &client, &error) == 0);
+    rfs_client_await_cache(client, &never);
     for (size_t i = 0; i < MAX_MODELS && input->left; i++)
         record_names(client, paths[i], fuzz_take(input, rfs_get_u16(input)));
     if (rfs_client_connect(client, &never, &error) == 0)

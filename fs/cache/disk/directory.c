@@ -1,6 +1,6 @@
 #include "fs/cache/disk/directory.h"
 
-#include "common/clock.h"
+#include "common/event/thread.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "fs/cache/disk/files.h"
@@ -9,6 +9,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -17,8 +19,14 @@
 
 #define CATALOG_PREFIX "catalog-"
 #define FORMAT_VERSION "1"
-#define LOCK_TIMEOUT (5 * RFS_SECOND)
-#define LOCK_RETRY (10 * RFS_MILLISECOND)
+#define CHECK_TIMEOUT_SECONDS 1
+
+struct check {
+    atomic_bool left; /* by the caller or the thread; the second to leave frees it */
+    int result;
+    struct rfs_error error;
+    char path[];
+};
 
 static int open_folder(int parent, const char *name)
 {
@@ -44,18 +52,14 @@ static int check_private(int top, const char *path, struct rfs_error *error)
 
 static int lock(int top, const char *path, struct rfs_error *error)
 {
-    uint64_t deadline = rfs_now_us() + LOCK_TIMEOUT;
-
-    while (flock(top, LOCK_EX | LOCK_NB)) {
-        if (errno != EWOULDBLOCK)
-            return rfs_fail_errno(error, RFS_IO, errno, "cannot lock %s", path);
-        if (rfs_now_us() > deadline)
-            return rfs_fail(error, RFS_REQUEST, EBUSY,
-                            "%s is in use by another mount: give each mount its own cache_dir",
-                            path);
-        usleep(LOCK_RETRY);
-    }
-    return 0;
+    if (flock(top, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    if (errno != EWOULDBLOCK)
+        return rfs_fail_errno(error, RFS_IO, errno, "cannot lock %s", path);
+    return rfs_fail(error, RFS_REQUEST, EBUSY,
+                    "%s is in use by another mount, or by a worker that has not yet ended: give "
+                    "each mount its own cache_dir",
+                    path);
 }
 
 static int check_format(const char *path, struct rfs_error *error)
@@ -88,8 +92,13 @@ static int open_parts(struct rfs_cache_directory *directory, const char *path,
 {
     directory->catalog = openat(directory->top, CATALOG_PREFIX FORMAT_VERSION,
                                 O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    directory->read_only = directory->catalog < 0 && errno == EROFS;
+    if (directory->read_only)
+        directory->catalog = openat(directory->top, CATALOG_PREFIX FORMAT_VERSION,
+                                    O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (directory->catalog < 0)
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot open the catalog in %s", path);
+        return rfs_fail_errno(error, RFS_IO, directory->read_only ? EROFS : errno,
+                              "cannot open the catalog in %s", path);
     directory->direct = rfs_cache_files_bypass_page_cache(directory->catalog);
     fcntl(directory->catalog, F_SETFL, 0);
     posix_fadvise(directory->catalog, 0, 0, POSIX_FADV_NORMAL);
@@ -116,14 +125,54 @@ static int open_top(struct rfs_cache_directory *directory, const char *path, cha
     return check_private(directory->top, top, error);
 }
 
-int rfs_cache_directory_check(const char *path, struct rfs_error *error)
+static void leave_check(struct check *check)
 {
+    if (atomic_exchange(&check->left, true))
+        free(check);
+}
+
+static void *run_check(void *argument)
+{
+    struct check *check = argument;
     struct rfs_cache_directory directory;
     char top[PATH_MAX];
-    bool failed = open_top(&directory, path, top, error) || check_format(top, error);
 
+    check->result = open_top(&directory, check->path, top, &check->error);
+    if (check->result == 0)
+        check->result = check_format(top, &check->error);
     rfs_cache_directory_close(&directory);
-    return failed ? -error->code : 0;
+    leave_check(check);
+    return NULL;
+}
+
+int rfs_cache_directory_check(const char *path, struct rfs_error *error)
+{
+    struct check *check = calloc(1, sizeof(*check) + strlen(path) + 1);
+    struct timespec deadline;
+    pthread_t thread;
+    int result;
+
+    if (!check)
+        return rfs_fail_memory(error);
+    memcpy(check->path, path, strlen(path) + 1);
+    result = rfs_thread_start(&thread, "cache-check", run_check, check);
+    if (result) {
+        free(check);
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot check cache_dir %s", path);
+    }
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += CHECK_TIMEOUT_SECONDS;
+    if (pthread_timedjoin_np(thread, NULL, &deadline)) {
+        pthread_detach(thread);
+        leave_check(check);
+        return rfs_fail(error, RFS_IO, EINPROGRESS, "the disk of cache_dir %s has not answered",
+                        path);
+    }
+    result = check->result;
+    if (result)
+        *error = check->error;
+    free(check);
+    return result;
 }
 
 int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,

@@ -12,6 +12,7 @@ struct rfs_cache_directory {
     int catalog;
     int contents;
     bool direct; /* the filesystem takes O_DIRECT */
+    bool read_only;
 };
 
 struct rfs_disk_space {
@@ -20,10 +21,11 @@ struct rfs_disk_space {
     uint64_t folders; /* what the cache's directories themselves take */
 };
 
-/* Makes what is missing. Waits a few seconds for another mount to let go, then gives -EBUSY. */
+/* Makes what is missing. Gives -EBUSY while another process has the lock. */
 int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,
                              struct rfs_error *error);
-/* Whether the directory would do, once the mount that has it lets go. */
+/* Whether the directory would do, once the mount that has it lets go. If its disk hangs, this
+ * soon gives -EINPROGRESS, and leaves a thread behind. */
 int rfs_cache_directory_check(const char *path, struct rfs_error *error);
 void rfs_cache_directory_close(struct rfs_cache_directory *directory);
 

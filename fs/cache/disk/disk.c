@@ -2,23 +2,57 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <unistd.h>
 
-int rfs_cache_disk_open(struct rfs_cache_disk *disk, struct rfs_error *error)
+/* Each running read has a thread, so that the disk sees all of them at once. The rest are for
+ * probes and backing files. */
+enum { READ_THREADS = RFS_CACHE_MAX_TRANSFERS + 4 };
+
+int rfs_cache_disk_start(struct rfs_cache_disk *disk)
 {
-    int result = rfs_cache_directory_open(&disk->directory, disk->path, error);
+    int result = rfs_workqueue_create(disk->loop, "cache-keeper", 1, &disk->meta_thread);
 
-    if (result)
-        return result;
-    result = rfs_workqueue_create(disk->loop, "cache-keeper", 1, &disk->meta_thread);
-    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the cache") : 0;
+    if (result == 0)
+        result =
+            rfs_workqueue_create(disk->loop, "cache-reader", READ_THREADS, &disk->read_threads);
+    disk->directory = (struct rfs_cache_directory){ .top = -1, .catalog = -1, .contents = -1 };
+    rfs_disk_health_init(&disk->health, disk->loop, disk->path, disk->read_threads);
+    return result;
 }
 
-void rfs_cache_disk_close(struct rfs_cache_disk *disk)
+void rfs_cache_disk_stop_reading(struct rfs_cache_disk *disk)
 {
-    assert(disk->meta_ops == 0);
-    if (disk->meta_thread)
+    disk->health.threads = NULL;
+    if (disk->read_threads)
+        rfs_workqueue_destroy(disk->read_threads);
+    disk->read_threads = NULL;
+}
+
+static int close_directory(struct rfs_meta_op *op)
+{
+    if (op->disk->directory.catalog >= 0)
+        fdatasync(op->disk->directory.catalog);
+    rfs_cache_directory_close(&op->disk->directory);
+    return 0;
+}
+
+static void directory_closed(struct rfs_meta_op *op)
+{
+    (void)op;
+}
+
+void rfs_cache_disk_stop(struct rfs_cache_disk *disk)
+{
+    struct rfs_meta_op op = {
+        .run = close_directory, .done = directory_closed, .on_read_only = true, .skip_space = true
+    };
+
+    assert(disk->meta_ops == 0 && !disk->read_threads);
+    if (disk->meta_thread) {
+        rfs_meta_op_submit(disk, &op, NULL);
         rfs_workqueue_destroy(disk->meta_thread);
-    rfs_cache_directory_close(&disk->directory);
+    }
+    rfs_disk_health_finish(&disk->health);
 }
 
 void rfs_cache_disk_fail(struct rfs_cache_disk *disk, int result, const char *action)
@@ -32,11 +66,18 @@ void rfs_cache_disk_fail(struct rfs_cache_disk *disk, int result, const char *ac
     rfs_error_report(&disk->failure);
 }
 
+static bool is_refused(const struct rfs_meta_op *op)
+{
+    return op->disk->directory.read_only && !op->on_read_only;
+}
+
 static void run(struct rfs_work *work)
 {
     struct rfs_meta_op *op = container_of(work, struct rfs_meta_op, work);
 
-    op->result = op->run ? op->run(op) : 0;
+    op->result = 0;
+    if (op->run)
+        op->result = is_refused(op) ? -EROFS : op->run(op);
     rfs_cache_files_close(&op->files);
     if (op->files.size)
         op->allocated = rfs_cache_files_measure(&op->files);
@@ -53,7 +94,8 @@ static void finish(struct rfs_work *work)
 
     assert(disk->meta_ops > 0);
     disk->meta_ops--;
-    if (op->result)
+    rfs_disk_call_end(&disk->health, &op->call);
+    if (op->result && !is_refused(op))
         rfs_cache_disk_fail(disk, op->result, op->action);
     op->done(op);
     if (measured)
@@ -68,6 +110,8 @@ void rfs_meta_op_submit(struct rfs_cache_disk *disk, struct rfs_meta_op *op,
     op->files = files ? *files : (struct rfs_cache_files){ .data = -1, .sums = -1 };
     assert(op->files.data < 0 && op->files.sums < 0);
     op->work = (struct rfs_work){ .run = run, .done = finish };
+    op->call.kind = RFS_DISK_CHANGE;
+    rfs_disk_call_begin(&disk->health, &op->call);
     disk->meta_ops++;
     rfs_workqueue_submit(disk->meta_thread, &op->work);
 }

@@ -4,7 +4,7 @@
  * runs them in order, and they complete in order, so what one reports stays true until the next
  * one completes.
  *
- * Threads:  call in only from the loop's thread. Only open and close block.
+ * Threads:  call in only from the loop's thread. Only the two stops wait, and they turn the loop.
  * Lifetime: an operation belongs to the disk from submit until its `done`.
  */
 #ifndef RFS_FS_CACHE_DISK_DISK_H
@@ -12,7 +12,9 @@
 
 #include "common/event/workqueue.h"
 #include "fs/cache/disk/directory.h"
-#include "fs/cache/disk/files.h"
+#include "fs/cache/disk/health.h"
+
+enum { RFS_CACHE_MAX_TRANSFERS = 32 };
 
 struct rfs_cache_disk {
     struct rfs_loop *loop;
@@ -22,11 +24,13 @@ struct rfs_cache_disk {
     bool closing; /* the owner sets it, and background work then stops */
 
     /* Others only read the rest. */
-    struct rfs_cache_directory directory;
+    struct rfs_cache_directory directory; /* the owner opens it */
     struct rfs_workqueue *meta_thread;
+    struct rfs_workqueue *read_threads;
+    struct rfs_disk_health health;
     unsigned meta_ops; /* submitted, and `done` not yet called */
     uint64_t errors;
-    struct rfs_error failure; /* the latest, if there are `errors` */
+    struct rfs_error failure; /* the latest, if it has a code */
 };
 
 struct rfs_meta_op {
@@ -35,6 +39,7 @@ struct rfs_meta_op {
     int (*run)(struct rfs_meta_op *op);
     /* On the loop's thread. It may free the operation. */
     void (*done)(struct rfs_meta_op *op);
+    bool on_read_only; /* else a read-only directory gives -EROFS, which is not reported */
     bool skip_space; /* `run` may set it, to leave measuring the filesystem to a later operation */
 
     /* The disk sets the rest. */
@@ -44,12 +49,15 @@ struct rfs_meta_op {
     uint64_t allocated; /* what `files` take after `run` */
     struct rfs_disk_space space;
     struct rfs_work work;
+    struct rfs_disk_call call;
 };
 
-/* The caller has set `loop`, `path` and `measured`. Close the disk even if this fails. */
-int rfs_cache_disk_open(struct rfs_cache_disk *disk, struct rfs_error *error);
-/* No operation may be under way. */
-void rfs_cache_disk_close(struct rfs_cache_disk *disk);
+/* The caller has set `loop`, `path` and `measured`. Returns 0 or -errno; stop it either way. */
+int rfs_cache_disk_start(struct rfs_cache_disk *disk);
+/* Waits for the work of `read_threads`, and ends them. */
+void rfs_cache_disk_stop_reading(struct rfs_cache_disk *disk);
+/* Syncs the catalog and closes the directory. No operation may be under way. */
+void rfs_cache_disk_stop(struct rfs_cache_disk *disk);
 
 /* Counts and logs the -errno `result` as "cannot ACTION". */
 void rfs_cache_disk_fail(struct rfs_cache_disk *disk, int result, const char *action);

@@ -191,6 +191,41 @@ int rfs_cache_files_read(const struct rfs_cache_files *files, uint64_t extent, u
     return start < needed ? -ENODATA : 0;
 }
 
+int rfs_cache_files_try_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t blocks)
+{
+    void *buffer = aligned_alloc(RFS_DISK_BLOCK, RFS_EXTENT_SIZE);
+    int result = buffer ? rfs_cache_files_read(files, extent, rfs_blocks_first_run(blocks), buffer)
+                        : -ENOMEM;
+
+    rfs_cache_files_drop_pages(files, extent);
+    free(buffer);
+    return result;
+}
+
+int rfs_cache_files_read_whole(int fd, size_t limit, uint8_t **data, size_t *size)
+{
+    struct stat status;
+    ssize_t got = 1;
+
+    *data = NULL;
+    *size = 0;
+    if (fstat(fd, &status))
+        return -errno;
+    limit = rfs_min(limit, (uint64_t)status.st_size + 1);
+    *data = malloc(limit);
+    if (!*data)
+        return -ENOMEM;
+    /* A short read is not yet the end: it may have stopped at an error. */
+    while (*size < limit && (got = pread(fd, *data + *size, limit - *size, (off_t)*size)) > 0)
+        *size += (size_t)got;
+    if (got >= 0)
+        return 0;
+    got = -errno;
+    free(*data);
+    *data = NULL;
+    return (int)got;
+}
+
 static off_t record_offset(uint64_t extent)
 {
     return (off_t)(extent * RFS_EXTENT_RECORD_SIZE);

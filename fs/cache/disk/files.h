@@ -77,6 +77,13 @@ void rfs_cache_files_drop_pages(const struct rfs_cache_files *files, uint64_t ex
 int rfs_cache_files_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t run,
                          void *buffer);
 
+/* Reads the first run of the blocks, and throws the bytes away. */
+int rfs_cache_files_try_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t blocks);
+
+/* Reads at most `limit` bytes of any file. The caller frees *data, which is NULL after a failure.
+ */
+int rfs_cache_files_read_whole(int fd, size_t limit, uint8_t **data, size_t *size);
+
 /* A record that is missing, torn or somebody else's reads as one with no block present. */
 int rfs_cache_files_get(const struct rfs_cache_files *files, uint64_t extent,
                         struct rfs_extent_record *record);

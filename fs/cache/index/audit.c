@@ -113,9 +113,9 @@ bool rfs_audit_start(struct rfs_cache_index *index)
     if (!audit)
         return false;
     audit->index = index;
-    audit->op = (struct rfs_meta_op){ .action = "list the entries",
-                                      .run = list_batch,
-                                      .done = batch_listed };
+    audit->op = (struct rfs_meta_op){
+        .action = "list the entries", .run = list_batch, .done = batch_listed, .on_read_only = true
+    };
     rfs_meta_op_submit(index->disk, &audit->op, NULL);
     return true;
 }

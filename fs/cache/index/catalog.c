@@ -25,6 +25,8 @@ struct rfs_catalog {
     uint32_t slot_count;
     uint32_t free_count;
     uint32_t free_slots[RFS_MAX_CONTENTS];
+    uint8_t *file; /* from the read until the load */
+    size_t file_size;
 
     /* The batch belongs to the metadata thread while `writing`. */
     struct rfs_meta_op op;
@@ -33,6 +35,15 @@ struct rfs_catalog {
     uint64_t ids[BATCH_RECORDS];
     uint32_t slots[BATCH_RECORDS];
     uint8_t records[BATCH_RECORDS][RFS_CATALOG_RECORD_SIZE];
+};
+
+/* Writes the records of `file` that have moved into gaps, and cuts the rest off. */
+struct compaction {
+    struct rfs_meta_op op;
+    uint8_t *file;
+    uint32_t slot_count;
+    uint32_t gap_count;
+    uint32_t gaps[];
 };
 
 struct erasure {
@@ -274,29 +285,34 @@ uint64_t rfs_catalog_bytes(const struct rfs_catalog *catalog)
                           RFS_CATALOG_RECORD_SIZE);
 }
 
-/* Fills `contents`, by slot. A short read is not yet the end: it may have stopped at an error. */
-static int read_records(struct rfs_catalog *catalog, struct rfs_content **contents)
+static int write_compaction(struct rfs_meta_op *op)
 {
-    struct rfs_cache_index *index = catalog->index;
-    ssize_t got = sizeof(catalog->records);
+    const struct compaction *compaction = container_of(op, struct compaction, op);
+    int result = 0;
 
-    while (got >= RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS) {
-        got = pread(index->disk->directory.catalog, catalog->records, sizeof(catalog->records),
-                    slot_offset(catalog->slot_count));
-        if (got < 0)
-            return -errno;
-        for (ssize_t i = 0;
-             i < got / RFS_CATALOG_RECORD_SIZE && catalog->slot_count < RFS_MAX_CONTENTS; i++)
-            contents[catalog->slot_count++] = decode(index, catalog->records[i]);
+    for (uint32_t i = 0; i < compaction->gap_count && result == 0; i++) {
+        uint32_t slot = compaction->gaps[i];
+
+        result = write_record(op->disk, slot, compaction->file + slot_offset(slot));
     }
-    return 0;
+    if (result == 0 && ftruncate(op->disk->directory.catalog, slot_offset(compaction->slot_count)))
+        result = -errno;
+    return result;
+}
+
+static void compaction_written(struct rfs_meta_op *op)
+{
+    struct compaction *compaction = container_of(op, struct compaction, op);
+
+    free(compaction->file);
+    free(compaction);
 }
 
 /* Moves the last records into the gaps, so that the file shrinks when the cache has. */
-static void compact(struct rfs_catalog *catalog, struct rfs_content **contents)
+static void compact(struct rfs_catalog *catalog, struct rfs_content **contents,
+                    struct compaction *compaction)
 {
     struct rfs_cache_index *index = catalog->index;
-    int result = 0;
 
     for (uint32_t slot = 0; slot < index->by_id.count; slot++) {
         bool gap = !contents[slot];
@@ -304,16 +320,20 @@ static void compact(struct rfs_catalog *catalog, struct rfs_content **contents)
         while (!contents[slot])
             contents[slot] = contents[--catalog->slot_count];
         contents[slot]->slot = slot;
-        if (gap && result == 0) {
-            encode(contents[slot], catalog->records[0]);
-            result = write_record(index->disk, slot, catalog->records[0]);
+        if (gap) {
+            encode(contents[slot], catalog->file + slot_offset(slot));
+            compaction->gaps[compaction->gap_count++] = slot;
         }
     }
     catalog->slot_count = (uint32_t)index->by_id.count;
-    if (result == 0 && ftruncate(index->disk->directory.catalog, slot_offset(catalog->slot_count)))
-        result = -errno;
-    if (result)
-        rfs_cache_disk_fail(index->disk, result, "compact the catalog");
+    compaction->slot_count = catalog->slot_count;
+    compaction->file = catalog->file;
+    catalog->file = NULL;
+    compaction->op = (struct rfs_meta_op){ .action = "compact the catalog",
+                                           .run = write_compaction,
+                                           .done = compaction_written,
+                                           .skip_space = true };
+    rfs_meta_op_submit(index->disk, &compaction->op, NULL);
 }
 
 static int by_last_use(const void *a, const void *b)
@@ -336,24 +356,37 @@ struct rfs_catalog *rfs_catalog_create(struct rfs_cache_index *index)
     return catalog;
 }
 
-int rfs_catalog_load(struct rfs_catalog *catalog, struct rfs_error *error)
+int rfs_catalog_read(struct rfs_catalog *catalog, struct rfs_error *error)
 {
-    struct rfs_cache_index *index = catalog->index;
-    struct rfs_content **contents = calloc(RFS_MAX_CONTENTS, sizeof(struct rfs_content *));
+    const struct rfs_cache_disk *disk = catalog->index->disk;
     int result;
 
-    if (!contents)
-        return rfs_fail_memory(error);
-    result = read_records(catalog, contents);
-    if (result) {
-        /* Saving what was read would overwrite the records that were not. */
-        RFS_LIST_EACH (&catalog->unsaved, content, struct rfs_content, in_unsaved)
-            rfs_list_remove(&content->in_unsaved);
-        free(contents);
+    free(catalog->file);
+    result =
+        rfs_cache_files_read_whole(disk->directory.catalog, (size_t)slot_offset(RFS_MAX_CONTENTS),
+                                   &catalog->file, &catalog->file_size);
+    if (result)
         return rfs_fail_errno(error, RFS_IO, -result, "cannot read the catalog in cache_dir %s",
-                              index->disk->path);
+                              disk->path);
+    return 0;
+}
+
+bool rfs_catalog_load(struct rfs_catalog *catalog)
+{
+    struct rfs_cache_index *index = catalog->index;
+    size_t count = catalog->file_size / RFS_CATALOG_RECORD_SIZE;
+    struct rfs_content **contents = calloc(count + 1, sizeof(struct rfs_content *));
+    struct compaction *compaction = calloc(1, sizeof(*compaction) + count * sizeof(uint32_t));
+
+    if (!contents || !compaction) {
+        free(contents);
+        free(compaction);
+        return false;
     }
-    compact(catalog, contents);
+    for (size_t slot = 0; slot < count; slot++)
+        contents[slot] = decode(index, catalog->file + slot_offset(slot));
+    catalog->slot_count = (uint32_t)count;
+    compact(catalog, contents, compaction);
     qsort(contents, catalog->slot_count, sizeof(struct rfs_content *), by_last_use);
     for (uint32_t i = 0; i < catalog->slot_count; i++) {
         rfs_content_changed(contents[i]);
@@ -361,13 +394,13 @@ int rfs_catalog_load(struct rfs_catalog *catalog, struct rfs_error *error)
         index->calendar_us = contents[i]->used_us;
     }
     free(contents);
-    return 0;
+    return true;
 }
 
 void rfs_catalog_destroy(struct rfs_catalog *catalog)
 {
     assert(!catalog->writing);
     rfs_timer_stop(&catalog->timer);
-    fdatasync(catalog->index->disk->directory.catalog);
+    free(catalog->file);
     free(catalog);
 }

@@ -1,7 +1,7 @@
 /* The catalog: one file with a record for each content, so that opening the cache reads nothing
  * else.
  *
- * Threads:  the loop's thread only. Only load and destroy block.
+ * Threads:  the loop's thread only, but for rfs_catalog_read, which blocks.
  * Lifetime: the catalog borrows the index. It owns each content's `slot` and `in_unsaved`.
  */
 #ifndef RFS_FS_CACHE_INDEX_CATALOG_H
@@ -21,10 +21,10 @@ struct rfs_saving {
 
 /* NULL without memory. */
 struct rfs_catalog *rfs_catalog_create(struct rfs_cache_index *index);
-/* Fills the empty index from the file. Damaged records are left out. A read that fails is an error,
- * and changes nothing on the disk. */
-int rfs_catalog_load(struct rfs_catalog *catalog, struct rfs_error *error);
-/* Waits until what was written is on the disk. */
+/* Reads the file into memory, once the disk's directory is open. It may be repeated. */
+int rfs_catalog_read(struct rfs_catalog *catalog, struct rfs_error *error);
+/* Fills the empty index from what was read. Damaged records are left out. False without memory. */
+bool rfs_catalog_load(struct rfs_catalog *catalog);
 void rfs_catalog_destroy(struct rfs_catalog *catalog);
 
 /* Writes the content's record within a second, and that of a new content at once. */

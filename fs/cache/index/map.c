@@ -51,16 +51,18 @@ static int survey(struct rfs_meta_op *op)
 {
     struct map_op *task = map_op_of(op);
     uint64_t count = rfs_extent_count(op->files.size);
+    bool read_only = op->disk->directory.read_only;
     int result;
 
     task->map = calloc(count, sizeof(*task->map));
     if (!task->map)
         return -ENOMEM;
-    result = rfs_cache_files_open(&op->files, RFS_CACHE_FILES_CHANGE);
+    result =
+        rfs_cache_files_open(&op->files, read_only ? RFS_CACHE_FILES_READ : RFS_CACHE_FILES_CHANGE);
     if (result)
         return result == -ENOENT ? 0 : result;
     result = rfs_cache_files_scan(&op->files, task->map, NULL);
-    if (result == 0)
+    if (result == 0 && !read_only)
         result = task->bytes ? shed(task) : rfs_cache_files_fit(&op->files);
     for (uint64_t extent = 0; extent < count; extent++)
         task->stored += bytes_present(task, extent);
@@ -106,7 +108,10 @@ static void surveyed(struct rfs_meta_op *op)
 bool rfs_content_load_map(struct rfs_content *content, uint64_t bytes)
 {
     struct map_op task = {
-        .op = { .action = "examine an entry", .run = survey, .done = surveyed },
+        .op = { .action = "examine an entry",
+                .run = survey,
+                .done = surveyed,
+                .on_read_only = true },
         .bytes = bytes,
     };
 
@@ -198,7 +203,10 @@ static void digested(struct rfs_meta_op *op)
 bool rfs_content_compute_digest(struct rfs_content *content)
 {
     struct map_op task = {
-        .op = { .action = "read an entry's sums", .run = compute_digest, .done = digested },
+        .op = { .action = "read an entry's sums",
+                .run = compute_digest,
+                .done = digested,
+                .on_read_only = true },
     };
 
     return submit(content, task);

@@ -134,7 +134,7 @@ void rfs_room_release(struct rfs_room *room, uint64_t bytes)
 static void shrink(struct rfs_room *room)
 {
     /* Writes under way may be on the disk already, and would then count twice. */
-    if (room->reserved == 0)
+    if (room->reserved == 0 && !room->index->disk->directory.read_only)
         evict(room, 0, RFS_NEVER);
 }
 
@@ -170,15 +170,13 @@ uint64_t rfs_room_promised(const struct rfs_room *room)
     return bytes;
 }
 
-void rfs_room_init(struct rfs_room *room, struct rfs_cache_index *index,
-                   const struct rfs_catalog *catalog, uint64_t limit)
+void rfs_room_set_limit(struct rfs_room *room, uint64_t limit, const struct rfs_disk_space *space)
 {
-    struct rfs_disk_space space = rfs_cache_directory_space(&index->disk->directory);
+    struct rfs_cache_index *index = room->index;
 
     if (limit == RFS_OPTION_UNSET)
-        limit = space.total ? (space.available + index->allocated) / 2 : LIMIT_OF_UNKNOWN_DISK;
-    *room =
-        (struct rfs_room){ .index = index, .catalog = catalog, .limit = rfs_min(limit, INT64_MAX) };
+        limit = space->total ? (space->available + index->allocated) / 2 : LIMIT_OF_UNKNOWN_DISK;
+    room->limit = rfs_min(limit, INT64_MAX);
     index->max_ghosts = room->limit / GHOST_SHARE / RFS_CATALOG_RECORD_SIZE;
-    rfs_room_measured(room, &space);
+    rfs_room_measured(room, space);
 }

@@ -4,13 +4,14 @@
  * used since its own previous visit began. So a model larger than the cache does not evict its own
  * first half, while whatever is no longer read makes way for whatever is.
  *
- * Threads: the loop's thread only. Only init blocks.
+ * Threads: the loop's thread only.
  */
 #ifndef RFS_FS_CACHE_INDEX_ROOM_H
 #define RFS_FS_CACHE_INDEX_ROOM_H
 
 #include "fs/cache/index/catalog.h"
 
+/* It starts zeroed but for the first two fields. */
 struct rfs_room {
     struct rfs_cache_index *index;
     const struct rfs_catalog *catalog;
@@ -23,8 +24,7 @@ struct rfs_room {
 };
 
 /* Call it once the catalog is loaded. A `limit` of RFS_OPTION_UNSET takes half the free space. */
-void rfs_room_init(struct rfs_room *room, struct rfs_cache_index *index,
-                   const struct rfs_catalog *catalog, uint64_t limit);
+void rfs_room_set_limit(struct rfs_room *room, uint64_t limit, const struct rfs_disk_space *space);
 
 /* Notes that `bytes` of the content were asked for, whether it has them or not. */
 void rfs_room_note_use(struct rfs_content *content, uint64_t bytes);

@@ -5,22 +5,29 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
-#define STALL_TIME (2 * RFS_SECOND)
+#define KEEP_SPARES_US RFS_SECOND
 
-struct reading {
+struct rfs_cache_reading {
     struct rfs_cache_io transfer;
     struct rfs_cache_reader *reader;
-    uint32_t expected; /* what the map or the record says is there */
+    struct rfs_cache_request own;     /* the transfer's, which outlasts a cancellation */
+    struct rfs_cache_request *caller; /* NULL once it is cancelled */
+    char *destination;
+    atomic_bool decided; /* whichever comes first sets it: the copy, or the cancellation */
+    uint32_t expected;   /* what the map or the record says is there */
     struct rfs_extent_record record;
     uint64_t *stamp_out;
     uint64_t stamp;
 };
 
-static struct reading *reading_of(struct rfs_work *work)
+static struct rfs_cache_reading *reading_of(struct rfs_work *work)
 {
-    return container_of(work, struct reading, transfer.work);
+    return container_of(work, struct rfs_cache_reading, transfer.work);
 }
 
 /* Leaves in `blocks` those that were read in full. */
@@ -42,15 +49,49 @@ static void read_blocks(struct rfs_cache_io *transfer)
     }
 }
 
+static void *allocate_buffer(void)
+{
+    void *buffer =
+        mmap(NULL, RFS_EXTENT_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (buffer == MAP_FAILED)
+        return NULL;
+    madvise(buffer, RFS_EXTENT_SIZE, MADV_HUGEPAGE);
+    return buffer;
+}
+
+static void free_spares(struct rfs_timer *timer)
+{
+    struct rfs_cache_reader *reader = container_of(timer, struct rfs_cache_reader, trim);
+
+    while (reader->spare_count)
+        munmap(reader->spare_buffers[--reader->spare_count], RFS_EXTENT_SIZE);
+}
+
+static void copy_to_caller(const struct rfs_cache_reading *reading)
+{
+    for (uint32_t left = reading->transfer.blocks; left;) {
+        uint32_t run = rfs_blocks_first_run(left);
+        uint32_t start = rfs_blocks_start(run);
+
+        memcpy(reading->destination + start, (char *)reading->own.buffer + start,
+               rfs_blocks_bytes(run, rfs_cache_io_length(&reading->transfer)));
+        left &= ~run;
+    }
+}
+
 static void read_and_verify(struct rfs_work *work)
 {
-    struct reading *reading = reading_of(work);
+    struct rfs_cache_reading *reading = reading_of(work);
     struct rfs_cache_io *transfer = &reading->transfer;
     const struct rfs_cache_request *request = transfer->request;
     const struct rfs_extent_sums *sums = &reading->record.sums;
     uint32_t length = rfs_cache_io_length(transfer);
 
-    transfer->result = rfs_cache_io_open(transfer, RFS_CACHE_FILES_READ);
+    if (!request->buffer)
+        reading->own.buffer = allocate_buffer();
+    transfer->result =
+        request->buffer ? rfs_cache_io_open(transfer, RFS_CACHE_FILES_READ) : -ENOMEM;
     /* Look twice, in case the metadata thread was halfway through writing the record. */
     for (int look = 0; look < 2 && transfer->result == 0 && !reading->record.present; look++)
         transfer->result = rfs_cache_files_get(&transfer->files, request->extent, &reading->record);
@@ -70,6 +111,8 @@ static void read_and_verify(struct rfs_work *work)
     if (transfer->files.data >= 0)
         rfs_cache_files_drop_pages(&transfer->files, request->extent);
     rfs_cache_io_close(transfer);
+    if (!reading->stamp_out && !atomic_exchange(&reading->decided, true))
+        copy_to_caller(reading);
 }
 
 static void report_damage(struct rfs_cache_reader *reader, struct rfs_content *content,
@@ -85,7 +128,7 @@ static void report_damage(struct rfs_cache_reader *reader, struct rfs_content *c
     rfs_error_report(&error);
 }
 
-static void handle_lost_blocks(const struct reading *reading, struct rfs_content *content)
+static void handle_lost_blocks(const struct rfs_cache_reading *reading, struct rfs_content *content)
 {
     const struct rfs_cache_io *transfer = &reading->transfer;
     uint64_t extent = transfer->request->extent;
@@ -106,72 +149,77 @@ static void handle_lost_blocks(const struct reading *reading, struct rfs_content
         rfs_content_forget(content, extent, lost);
 }
 
-static void answer(struct reading *reading, uint32_t blocks)
+static void keep_buffer(struct rfs_cache_reader *reader, void *buffer)
 {
-    struct rfs_cache_request *request = reading->transfer.request;
-
-    request->blocks = blocks;
-    if (blocks)
-        request->sums = reading->record.sums;
-    if (reading->stamp_out)
-        *reading->stamp_out = reading->stamp;
-    free(reading);
-    request->done(request);
+    assert(reader->spare_count < RFS_COUNT_OF(reader->spare_buffers));
+    reader->spare_buffers[reader->spare_count++] = buffer;
+    rfs_timer_start(reader->index->disk->loop, &reader->trim, rfs_now_us() + KEEP_SPARES_US);
 }
 
 static void read_done(struct rfs_work *work)
 {
-    struct reading *reading = reading_of(work);
+    struct rfs_cache_reading *reading = reading_of(work);
     struct rfs_cache_io *transfer = &reading->transfer;
-    struct rfs_content *content = rfs_content_by_id(reading->reader->index, transfer->files.id);
+    struct rfs_cache_reader *reader = reading->reader;
+    struct rfs_cache_request *request = reading->caller;
+    struct rfs_content *content = rfs_content_by_id(reader->index, transfer->files.id);
 
+    rfs_disk_call_end(&reader->index->disk->health, &transfer->call);
     if (content)
         handle_lost_blocks(reading, content);
+    if (reading->stamp_out)
+        *reading->stamp_out = reading->stamp;
+    else if (reading->own.buffer)
+        keep_buffer(reader, reading->own.buffer);
     rfs_cache_queue_leave(transfer);
-    answer(reading, transfer->blocks);
+    if (request)
+        request->blocks = transfer->blocks;
+    if (request && request->blocks)
+        request->sums = reading->record.sums;
+    free(reading);
+    if (request)
+        request->done(request);
 }
 
 static void start(struct rfs_cache_io *transfer)
 {
+    struct rfs_cache_reading *reading = reading_of(&transfer->work);
+    struct rfs_cache_reader *reader = reading->reader;
+    struct rfs_cache_disk *disk = reader->index->disk;
+
+    if (!reading->own.buffer && reader->spare_count)
+        reading->own.buffer = reader->spare_buffers[--reader->spare_count];
     transfer->work = (struct rfs_work){ .run = read_and_verify, .done = read_done };
-    rfs_workqueue_submit(reading_of(&transfer->work)->reader->threads, &transfer->work);
+    rfs_disk_call_begin(&disk->health, &transfer->call);
+    rfs_workqueue_submit(disk->read_threads, &transfer->work);
 }
 
-bool rfs_cache_reader_stalled(const struct rfs_cache_reader *reader)
+bool rfs_cache_reader_cancel(struct rfs_cache_request *request)
 {
-    const struct rfs_cache_io *oldest =
-        RFS_LIST_FIRST(&reader->queue.running, struct rfs_cache_io, in_queue);
+    struct rfs_cache_reading *reading = request->reading;
 
-    return oldest && rfs_now_us() - oldest->started_us >= STALL_TIME;
+    assert(reading->caller == request && !reading->stamp_out);
+    if (atomic_exchange(&reading->decided, true))
+        return false;
+    reading->caller = NULL;
+    if (rfs_list_linked(&reading->transfer.in_queue)) {
+        rfs_list_remove(&reading->transfer.in_queue);
+        free(reading);
+    }
+    return true;
 }
 
-/* Answers the reads that wait behind a stalled disk as misses, so that they go to a server. */
-static void watch_for_stall(struct rfs_timer *timer)
-{
-    struct rfs_cache_reader *reader = container_of(timer, struct rfs_cache_reader, stall);
-    struct rfs_list *waiting = &reader->queue.waiting;
-
-    while (!rfs_list_empty(waiting) && rfs_cache_reader_stalled(reader))
-        answer(RFS_LIST_POP(waiting, struct reading, transfer.in_queue), 0);
-    if (!rfs_list_empty(waiting))
-        rfs_timer_start(reader->index->disk->loop, timer, rfs_now_us() + STALL_TIME / 4);
-}
-
-int rfs_cache_reader_init(struct rfs_cache_reader *reader, struct rfs_cache_index *index)
+void rfs_cache_reader_init(struct rfs_cache_reader *reader, struct rfs_cache_index *index)
 {
     reader->index = index;
-    reader->stall.fire = watch_for_stall;
+    reader->trim.fire = free_spares;
     rfs_cache_queue_init(&reader->queue, RFS_CACHE_MAX_TRANSFERS, start);
-    /* Each running read has a thread, so that the disk sees all of them at once. */
-    return rfs_workqueue_create(index->disk->loop, "cache-reader", RFS_CACHE_MAX_TRANSFERS,
-                                &reader->threads);
 }
 
 void rfs_cache_reader_destroy(struct rfs_cache_reader *reader)
 {
-    if (reader->threads)
-        rfs_workqueue_destroy(reader->threads);
-    rfs_timer_stop(&reader->stall);
+    rfs_timer_stop(&reader->trim);
+    free_spares(&reader->trim);
     rfs_cache_queue_destroy(&reader->queue);
 }
 
@@ -179,25 +227,33 @@ bool rfs_cache_reader_submit(struct rfs_cache_reader *reader, struct rfs_content
                              struct rfs_cache_request *request, uint64_t *stamp)
 {
     uint32_t blocks = request->blocks;
-    struct reading *reading;
+    struct rfs_cache_reading *reading;
 
     assert(request->extent < rfs_extent_count(content->size));
     rfs_content_want_map(content);
     if (content->map)
         blocks &= content->map[request->extent];
-    if (blocks == 0 || content->order == &reader->index->ghosts || rfs_cache_reader_stalled(reader))
+    if (blocks == 0 || content->order == &reader->index->ghosts)
         return false;
     reading = malloc(sizeof(*reading));
     if (!reading)
         return false;
-    *reading = (struct reading){
-        .transfer = { .request = request, .files = rfs_content_files(content), .blocks = blocks },
+    *reading = (struct rfs_cache_reading){
+        .transfer = { .request = &reading->own,
+                      .files = rfs_content_files(content),
+                      .blocks = blocks,
+                      .call = { .kind = RFS_DISK_READ,
+                                .files = rfs_content_files(content),
+                                .extent = request->extent,
+                                .blocks = blocks } },
         .reader = reader,
+        .own = { .extent = request->extent, .buffer = stamp ? request->buffer : NULL },
+        .caller = request,
+        .destination = request->buffer,
         .expected = content->map ? blocks : 0,
     };
     reading->stamp_out = stamp;
+    request->reading = reading;
     rfs_cache_queue_enter(&reader->queue, &reading->transfer);
-    if (!rfs_list_empty(&reader->queue.waiting))
-        rfs_timer_advance(reader->index->disk->loop, &reader->stall, rfs_now_us() + STALL_TIME);
     return true;
 }

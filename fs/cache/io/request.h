@@ -13,6 +13,7 @@ struct rfs_cache_request {
     /* A writer gives the sums of its blocks. A read that finds any block fills them in. */
     struct rfs_extent_sums sums;
     void (*done)(struct rfs_cache_request *request);
+    struct rfs_cache_reading *reading; /* private */
 };
 
 /* A verification of one or more entries. It starts zeroed, but for `done`. */

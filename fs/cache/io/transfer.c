@@ -7,7 +7,6 @@ void rfs_cache_queue_init(struct rfs_cache_queue *queue, unsigned max,
 {
     assert(max <= RFS_CACHE_MAX_TRANSFERS);
     *queue = (struct rfs_cache_queue){ .start = start, .max = max };
-    rfs_list_init(&queue->running);
     rfs_list_init(&queue->waiting);
     pthread_mutex_init(&queue->lock, NULL);
 }
@@ -48,8 +47,6 @@ static void start_next(struct rfs_cache_queue *queue)
     if (queue->count == queue->max || rfs_list_empty(&queue->waiting))
         return;
     transfer = RFS_LIST_POP(&queue->waiting, struct rfs_cache_io, in_queue);
-    transfer->started_us = rfs_now_us();
-    rfs_list_append(&queue->running, &transfer->in_queue);
     queue->count++;
     share_files(queue, transfer);
     queue->start(transfer);
@@ -66,7 +63,6 @@ void rfs_cache_queue_enter(struct rfs_cache_queue *queue, struct rfs_cache_io *t
 void rfs_cache_queue_leave(struct rfs_cache_io *transfer)
 {
     assert(transfer->queue->count > 0 && !transfer->shared);
-    rfs_list_remove(&transfer->in_queue);
     transfer->queue->count--;
     start_next(transfer->queue);
 }

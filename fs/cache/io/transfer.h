@@ -8,13 +8,10 @@
 #ifndef RFS_FS_CACHE_IO_TRANSFER_H
 #define RFS_FS_CACHE_IO_TRANSFER_H
 
-#include "common/event/workqueue.h"
-#include "fs/cache/disk/files.h"
+#include "fs/cache/disk/disk.h"
 #include "fs/cache/io/request.h"
 
 #include <pthread.h>
-
-enum { RFS_CACHE_MAX_TRANSFERS = 32 };
 
 struct rfs_shared_files {
     struct rfs_cache_files files;
@@ -27,11 +24,11 @@ struct rfs_cache_io {
     uint32_t blocks;
     int result;
     struct rfs_work work;
+    struct rfs_disk_call call;
 
     /* The queue sets the rest. */
     struct rfs_cache_queue *queue;
     struct rfs_shared_files *shared;
-    uint64_t started_us;
     struct rfs_list in_queue;
 };
 
@@ -40,8 +37,7 @@ struct rfs_cache_queue {
      * must call rfs_cache_io_close, and then rfs_cache_queue_leave. */
     void (*start)(struct rfs_cache_io *transfer);
     unsigned max;
-    unsigned count;          /* running */
-    struct rfs_list running; /* the oldest first */
+    unsigned count; /* running */
     struct rfs_list waiting;
     pthread_mutex_t lock; /* guards `shared`, and is never held across a system call */
     struct rfs_shared_files shared[RFS_CACHE_MAX_TRANSFERS];

@@ -109,11 +109,11 @@ static struct rfs_list *next_queue(struct rfs_verifier *verifier)
     uint64_t now = rfs_now_us();
     struct rfs_list *queue =
         rfs_list_empty(&verifier->urgent) ? &verifier->background : &verifier->urgent;
-    bool busy = queue == &verifier->background && now - verifier->active_us < IDLE_TIME;
+    bool busy = now - verifier->active_us < IDLE_TIME || rfs_disk_is_stalled(&index->disk->health);
 
     if (rfs_list_empty(queue) || index->disk->closing)
         return NULL;
-    if (busy || rfs_cache_reader_stalled(verifier->reader)) {
+    if (queue == &verifier->background && busy) {
         rfs_timer_start(index->disk->loop, &verifier->timer, now + IDLE_TIME);
         return NULL;
     }

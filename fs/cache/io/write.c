@@ -103,6 +103,7 @@ static void committed(struct rfs_meta_op *op)
 
     assert(writer->commits > 0);
     writer->commits--;
+    rfs_disk_call_end(&op->disk->health, &transfer->call);
     rfs_room_release(writer->room, writing->reserved);
     /* Files may go with their content. If the content remains, someone else has removed them. */
     if (writing->removed && content) {
@@ -180,6 +181,8 @@ static void start(struct rfs_cache_io *transfer)
     /* Files that were removed while this write waited must not be made again. */
     if (!rfs_content_by_id(index, transfer->files.id))
         transfer->blocks = 0;
+    transfer->call.kind = RFS_DISK_CHANGE;
+    rfs_disk_call_begin(&index->disk->health, &transfer->call);
     writing->unwritten = transfer->blocks;
     writing->space_due = ++writer->started % SPACE_INTERVAL == 0;
     /* The data must not overtake an eviction that frees its room, or a catalog record that drops

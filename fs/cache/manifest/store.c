@@ -9,7 +9,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define FILE_NAME "manifests-1"
@@ -251,59 +250,61 @@ static int decode(struct rfs_manifests *set, const uint8_t *data, size_t size)
     return rfs_manifests_add(set, &all) ? -EBADMSG : result;
 }
 
-static int read_file(struct rfs_manifest_store *store, int fd)
+void rfs_manifest_store_init(struct rfs_manifest_store *store, struct rfs_manifests *set,
+                             struct rfs_room *room)
 {
-    struct stat status;
-    uint8_t *data;
-    size_t size = 0;
-    ssize_t got = 1;
-    int result;
-
-    if (fstat(fd, &status))
-        return -errno;
-    if ((uint64_t)status.st_size > RFS_MANIFESTS_LIMIT + SEAL_SIZE)
-        return -EBADMSG;
-    store->file_bytes = rfs_disk_round((uint64_t)status.st_size);
-    data = malloc((size_t)status.st_size + 1);
-    if (!data)
-        return -ENOMEM;
-    while (size < (size_t)status.st_size &&
-           (got = read(fd, data + size, (size_t)status.st_size - size)) > 0)
-        size += (size_t)got;
-    result = got < 0 ? -errno : decode(store->set, data, size);
-    free(data);
-    return result;
+    *store = (struct rfs_manifest_store){ .set = set, .room = room, .timer.fire = flush_now };
 }
 
-int rfs_manifest_store_load(struct rfs_manifest_store *store, struct rfs_manifests *set,
-                            struct rfs_room *room, struct rfs_error *error)
+int rfs_manifest_store_read(struct rfs_manifest_store *store, struct rfs_error *error)
 {
-    const struct rfs_cache_disk *disk = set->index->disk;
+    const struct rfs_cache_disk *disk = store->set->index->disk;
     int fd = openat(disk->directory.top, FILE_NAME, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     int result = fd < 0 ? -errno : 0;
 
-    *store = (struct rfs_manifest_store){ .set = set, .room = room, .timer.fire = flush_now };
+    assert(!store->file);
     if (fd >= 0) {
-        result = read_file(store, fd);
+        /* A file that is too long is cut short here, and then fails its seal. */
+        result = rfs_cache_files_read_whole(fd, RFS_MANIFESTS_LIMIT + SEAL_SIZE, &store->file,
+                                            &store->file_size);
         close(fd);
     }
-    if (result && result != -ENOENT && result != -EBADMSG)
+    /* What is no regular file counts as empty, and so as damaged. */
+    if (result == -ESPIPE) {
+        store->file = calloc(1, 1);
+        result = store->file ? 0 : -ENOMEM;
+    }
+    if (result && result != -ENOENT)
         return rfs_fail_errno(error, RFS_IO, -result, "cannot read the manifests in cache_dir %s",
                               disk->path);
+    unlinkat(disk->directory.top, NEW_FILE_NAME, 0);
+    return 0;
+}
+
+bool rfs_manifest_store_load(struct rfs_manifest_store *store)
+{
+    struct rfs_cache_index *index = store->set->index;
+    int result = store->file ? decode(store->set, store->file, store->file_size) : -ENOENT;
+
+    free(store->file);
+    store->file = NULL;
+    store->file_bytes = rfs_disk_round(store->file_size);
+    if (result == -ENOMEM)
+        return false;
     if (result == -EBADMSG) {
         rfs_log("the manifests in cache_dir %s are damaged: entries keep their pins, but belong to "
                 "no model until it is warmed again",
-                disk->path);
+                index->disk->path);
         rfs_manifest_store_save(store);
     }
-    unlinkat(disk->directory.top, NEW_FILE_NAME, 0);
-    rfs_cache_index_settle_pins(set->index, result == 0);
+    rfs_cache_index_settle_pins(index, result == 0);
     count_bytes(store);
-    return 0;
+    return true;
 }
 
 void rfs_manifest_store_stop(struct rfs_manifest_store *store)
 {
     assert(store->writing_bytes == 0);
     rfs_timer_stop(&store->timer);
+    free(store->file);
 }

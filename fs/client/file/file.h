@@ -63,8 +63,9 @@ struct rfs_file {
     struct rfs_list sources;
     struct rfs_list openings;
     unsigned opening_count;
-    uint64_t naming_since_us;     /* see named_copy.h */
-    struct rfs_list parked_reads; /* reads that wait for a source; fs/client/io keeps the list */
+    uint64_t naming_since_us;        /* see named_copy.h */
+    struct rfs_list parked_reads;    /* reads that wait for a source; fs/client/io keeps the list */
+    uint64_t source_wanted_until_us; /* by reads that meanwhile wait for a slow cache disk */
     struct rfs_timer review;
     uint64_t sourceless_since_us;
     struct rfs_comparison *comparison; /* while a source is being compared */

@@ -223,7 +223,8 @@ static void review_openings(struct rfs_file *file, struct summary *summary)
 
 static bool is_awaited(const struct rfs_file *file)
 {
-    return !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads);
+    return !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads) ||
+           rfs_now_us() < file->source_wanted_until_us;
 }
 
 static void consider_failover(struct rfs_file *file, const struct summary *summary)

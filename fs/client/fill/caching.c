@@ -1,5 +1,6 @@
 #include "fs/client/fill/caching.h"
 
+#include "common/log.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/fill/backfill.h"
@@ -12,7 +13,10 @@
 
 struct rfs_caching {
     struct rfs_observer observer;
+    struct rfs_client *client;
     struct rfs_cache *cache;
+    struct rfs_cache_wait load;
+    bool announced;        /* the log says that the cache is off */
     struct rfs_list files; /* every file that has been opened, until it is destroyed */
     struct rfs_copier copier;
     struct rfs_backfill backfill;
@@ -69,6 +73,8 @@ static void reopen_entry(struct rfs_observer *observer, struct rfs_file *file)
     struct rfs_caching *caching = container_of(observer, struct rfs_caching, observer);
 
     assert(rfs_list_linked(&file->in_caching));
+    if (rfs_cache_obstacle(caching->cache))
+        return;
     close_entry(file);
     file->cache_entry = rfs_caching_open_entry(file->node);
     if (file->cache_entry && caching->passthrough.enabled)
@@ -141,13 +147,50 @@ static void blocks_fetched(struct rfs_observer *observer, struct rfs_buffer *buf
         fill_done(&fill->request);
 }
 
+static const struct rfs_observer_ops observer_ops = { .file_opened = file_opened,
+                                                      .file_destroyed = forget_file,
+                                                      .digest_learned = digest_learned,
+                                                      .origin_changed = reopen_entry,
+                                                      .blocks_fetched = blocks_fetched };
+
+/* Reads that wait for a server may be answered by the cache. That can destroy any of the files. */
+static void retry_parked_reads(struct rfs_caching *caching)
+{
+    struct rfs_file *file;
+    struct rfs_list files;
+
+    rfs_list_take_all(&files, &caching->files);
+    while ((file = RFS_LIST_POP(&files, struct rfs_file, in_caching))) {
+        rfs_list_append(&caching->files, &file->in_caching);
+        if (!rfs_list_empty(&file->parked_reads))
+            RFS_RAISE(caching->client, file_unblocked, file);
+    }
+}
+
+static void loaded(struct rfs_cache_wait *wait)
+{
+    struct rfs_caching *caching = container_of(wait, struct rfs_caching, load);
+    struct rfs_client *client = caching->client;
+
+    if (client->stopping)
+        return;
+    if (caching->announced)
+        rfs_log("the disk cache in %s is on now", client->settings->cache_dir);
+    /* The offline observer must hear of an open first. */
+    rfs_observer_detach(&caching->observer);
+    rfs_offline_start(client, caching->cache);
+    rfs_observer_attach(&caching->observer, client, &observer_ops);
+    if (caching->passthrough.loaded)
+        caching->passthrough.loaded(caching->passthrough.context);
+    RFS_LIST_EACH (&caching->files, file, struct rfs_file, in_caching) {
+        if (file->opens)
+            file_opened(&caching->observer, file);
+    }
+    retry_parked_reads(caching);
+}
+
 int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
 {
-    static const struct rfs_observer_ops ops = { .file_opened = file_opened,
-                                                 .file_destroyed = forget_file,
-                                                 .digest_learned = digest_learned,
-                                                 .origin_changed = reopen_entry,
-                                                 .blocks_fetched = blocks_fetched };
     const struct rfs_client_settings *settings = client->settings;
     struct rfs_caching *caching;
 
@@ -156,23 +199,42 @@ int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
     caching = calloc(1, sizeof(*caching));
     if (!caching)
         return rfs_fail_memory(error);
-    if (rfs_cache_create(client->loop, settings->cache_dir, settings->cache_size, &caching->cache,
-                         error)) {
+    if (rfs_cache_create(client->loop, settings->cache_dir, &caching->cache, error)) {
         free(caching);
-        /* A mistake in the options fails the mount, but a full or broken disk does not. */
-        if (error->code != ENOSPC && error->code != EDQUOT && error->code != EIO)
-            return -error->code;
-        rfs_error_prefix(error, "the disk cache is off");
-        rfs_error_report(error);
-        return 0;
+        return -error->code;
     }
+    caching->client = client;
+    caching->load.done = loaded;
     rfs_list_init(&caching->files);
     rfs_copier_init(&caching->copier, client, caching->cache);
     rfs_backfill_init(&caching->backfill, &caching->copier);
-    rfs_offline_start(client, caching->cache);
-    rfs_observer_attach(&caching->observer, client, &ops);
+    rfs_observer_attach(&caching->observer, client, &observer_ops);
     client->caching = caching;
+    rfs_cache_load(caching->cache, settings->cache_size, &caching->load);
     return 0;
+}
+
+const struct rfs_error *rfs_caching_obstacle(const struct rfs_client *client)
+{
+    return client->caching ? rfs_cache_obstacle(client->caching->cache) : NULL;
+}
+
+void rfs_caching_announce(struct rfs_client *client)
+{
+    const struct rfs_error *obstacle = rfs_caching_obstacle(client);
+    struct rfs_error error;
+
+    if (!obstacle)
+        return;
+    client->caching->announced = true;
+    error = *obstacle;
+    rfs_error_prefix(&error, "the disk cache is off until it can be used");
+    rfs_error_report(&error);
+}
+
+bool rfs_caching_is_stalled(const struct rfs_client *client)
+{
+    return client->caching && rfs_cache_is_stalled(client->caching->cache);
 }
 
 void rfs_caching_stop_reading(struct rfs_client *client)
@@ -200,7 +262,7 @@ void rfs_caching_stop(struct rfs_client *client)
 
 struct rfs_cache *rfs_caching_cache(const struct rfs_client *client)
 {
-    return client->caching ? client->caching->cache : NULL;
+    return client->caching && !rfs_caching_obstacle(client) ? client->caching->cache : NULL;
 }
 
 struct rfs_cache_passthrough *rfs_caching_passthrough(const struct rfs_client *client)

@@ -19,8 +19,12 @@ enum { MAX_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 /* How often the paths are checked for silence, while anything is being fetched. */
 #define PATH_PROBE_EVERY_US (100 * RFS_MILLISECOND)
 
+/* How long a reader waits for the disk cache although a server could answer. */
+#define CACHE_PATIENCE_US (450 * RFS_MILLISECOND)
+#define CACHE_CHECK_EVERY_US (50 * RFS_MILLISECOND)
+
 /* A fetch goes through these states in order, and may skip any but the first. After a failure it
- * goes back to LEASING. */
+ * goes back to LEASING, or to a cache that it has passed over. */
 enum state { UNSTARTED, READING_CACHE, THROTTLED, LEASING, TRANSFERRING };
 
 struct fetch {
@@ -30,6 +34,7 @@ struct fetch {
     struct rfs_list in_all;
     struct rfs_list in_buffer;
     struct rfs_list in_throttled;
+    struct rfs_list in_on_cache;
     struct rfs_timer start;
     enum state state;
     uint32_t blocks; /* still to come */
@@ -37,6 +42,7 @@ struct fetch {
     bool prefetched;
     bool was_posted; /* READs were posted since the last good block */
     bool cancelled;
+    bool passed_cache_over;
     uint32_t origin_epoch;
     uint64_t routed_us;
     uint64_t step_us;          /* when it began to read from the cache, or to transfer */
@@ -47,6 +53,7 @@ struct fetch {
 };
 
 static void route(struct fetch *fetch);
+static bool read_cache(struct fetch *fetch);
 
 static struct rfs_replica *replica_of(const struct fetch *fetch)
 {
@@ -240,7 +247,8 @@ static void route(struct fetch *fetch)
             return;
         rfs_lease_put(&fetch->user, false);
     }
-    end(fetch, -EAGAIN);
+    if (!fetch->passed_cache_over || !extent->file->opens || !read_cache(fetch))
+        end(fetch, -EAGAIN);
 }
 
 static struct fetch *next_throttled(struct rfs_fetches *fetches)
@@ -290,15 +298,21 @@ static void go_to_network(struct fetch *fetch)
     rfs_timer_soon(client->loop, &client->fetches->throttle_timer);
 }
 
+static void leave_cache(struct fetch *fetch)
+{
+    assert(fetch->state == READING_CACHE);
+    fetch->state = LEASING;
+    rfs_list_remove(&fetch->in_on_cache);
+    rfs_charge_waiters(fetch->buffer, fetch->blocks, RFS_CAUSE_CACHE_DISK, NULL);
+}
+
 static void cache_read_done(struct rfs_cache_request *request)
 {
     struct fetch *fetch = container_of(request, struct fetch, from_cache);
     struct rfs_extent *extent = fetch->extent;
 
-    assert(fetch->state == READING_CACHE);
-    fetch->state = LEASING;
+    leave_cache(fetch);
     rfs_histogram_add(&fetch->client->account.cache_reads, rfs_now_us() - fetch->step_us);
-    rfs_charge_waiters(fetch->buffer, fetch->blocks, RFS_CAUSE_CACHE_DISK, NULL);
     /* After a failover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
         rfs_extent_accept(extent, &request->sums.hash)) {
@@ -314,22 +328,90 @@ static void cache_read_done(struct rfs_cache_request *request)
     go_to_network(fetch);
 }
 
-static void start(struct rfs_timer *timer)
+static bool read_cache(struct fetch *fetch)
 {
-    struct fetch *fetch = container_of(timer, struct fetch, start);
-    struct rfs_extent *extent = fetch->extent;
+    struct rfs_fetches *fetches = fetch->client->fetches;
+    struct rfs_file *file = fetch->extent->file;
 
+    fetch->passed_cache_over = false;
     fetch->step_us = rfs_now_us();
-    fetch->origin_epoch = extent->file->origin_epoch;
-    fetch->from_cache = (struct rfs_cache_request){ .extent = extent->entry.key,
+    fetch->origin_epoch = file->origin_epoch;
+    fetch->from_cache = (struct rfs_cache_request){ .extent = fetch->extent->entry.key,
                                                     .blocks = fetch->blocks,
                                                     .buffer = fetch->buffer->data,
                                                     .done = cache_read_done };
     /* The bytes that replaced an overwritten file's go into the same cache entry. */
-    if (extent->file->cache_entry && !extent->file->overwritten &&
-        rfs_cache_read(extent->file->cache_entry, &fetch->from_cache))
-        fetch->state = READING_CACHE;
-    else
+    if (!file->cache_entry || file->overwritten ||
+        !rfs_cache_read(file->cache_entry, &fetch->from_cache))
+        return false;
+    fetch->state = READING_CACHE;
+    rfs_list_append(&fetches->on_cache, &fetch->in_on_cache);
+    rfs_timer_advance(fetch->client->loop, &fetches->cache_timer,
+                      fetch->step_us + CACHE_CHECK_EVERY_US);
+    return true;
+}
+
+static bool cache_is_stalled(const struct rfs_file *file)
+{
+    return file->cache_entry && rfs_cache_reads_are_stalled(file->cache_entry);
+}
+
+/* Returns false if the cache is about to answer. */
+static bool cancel_cache_read(struct fetch *fetch)
+{
+    if (!rfs_cache_cancel_read(&fetch->from_cache))
+        return false;
+    leave_cache(fetch);
+    return true;
+}
+
+/* Without a source a slow cache is better than none, unless other reads need the buffer. */
+static void check_cache_read(struct fetch *fetch)
+{
+    struct rfs_client *client = fetch->client;
+    struct rfs_file *file = fetch->extent->file;
+    bool is_awaited = !rfs_list_empty(&fetch->buffer->waiters);
+    bool is_in_the_way = client->buffers->room_wanted && !fetch->buffer->returned &&
+                         (!is_awaited || rfs_replicas_have_path(client->replicas));
+
+    if (!cache_is_stalled(file) &&
+        !(is_awaited && fetch->urgent && rfs_now_us() - fetch->step_us >= CACHE_PATIENCE_US))
+        return;
+    rfs_file_resume_sources(file);
+    if (rfs_file_choose_source(file, fetch->extent->entry.key)) {
+        fetch->passed_cache_over = cancel_cache_read(fetch);
+        if (fetch->passed_cache_over)
+            go_to_network(fetch);
+    } else if (!file->opens || (is_in_the_way && cache_is_stalled(file))) {
+        if (cancel_cache_read(fetch))
+            end(fetch, -EAGAIN);
+    } else if (is_awaited) {
+        file->source_wanted_until_us = rfs_now_us() + CACHE_PATIENCE_US;
+        rfs_file_review(file);
+    }
+}
+
+static void check_cache_reads(struct rfs_timer *timer)
+{
+    struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, cache_timer);
+    struct rfs_list unchecked;
+    struct fetch *fetch;
+
+    rfs_list_take_all(&unchecked, &fetches->on_cache);
+    while ((fetch = RFS_LIST_POP(&unchecked, struct fetch, in_on_cache))) {
+        rfs_list_append(&fetches->on_cache, &fetch->in_on_cache);
+        check_cache_read(fetch);
+    }
+    if (!rfs_list_empty(&fetches->on_cache))
+        rfs_timer_advance(fetches->client->loop, timer, rfs_now_us() + CACHE_CHECK_EVERY_US);
+}
+
+static void start(struct rfs_timer *timer)
+{
+    struct fetch *fetch = container_of(timer, struct fetch, start);
+
+    fetch->passed_cache_over = cache_is_stalled(fetch->extent->file);
+    if (fetch->passed_cache_over || !read_cache(fetch))
         go_to_network(fetch);
 }
 
@@ -391,6 +473,8 @@ int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent)
 uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t blocks)
 {
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
+        if ((fetch->blocks & blocks) && fetch->state == READING_CACHE)
+            return fetch->step_us;
         if (!(fetch->blocks & blocks) || !fetch->user.lease)
             continue;
         /* READs queue behind those of other files, so any progress of the server counts for them.
@@ -407,7 +491,8 @@ void rfs_fetches_cancel(struct rfs_buffer *buffer)
     assert(buffer->returned && buffer->pins > 0);
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
         fetch->cancelled = true;
-        if (fetch->state == TRANSFERRING || fetch->state == READING_CACHE)
+        if (fetch->state == TRANSFERRING ||
+            (fetch->state == READING_CACHE && !cancel_cache_read(fetch)))
             continue;
         rfs_timer_stop(&fetch->start);
         rfs_lease_put(&fetch->user, false);
@@ -466,6 +551,8 @@ void rfs_fetches_init(struct rfs_client *client)
     fetches->client = client;
     rfs_list_init(&fetches->all);
     rfs_list_init(&fetches->throttled);
+    rfs_list_init(&fetches->on_cache);
+    fetches->cache_timer.fire = check_cache_reads;
     fetches->throttle_timer.fire = release_throttled;
     fetches->path_probe_timer.fire = probe_paths;
     rfs_observer_attach(&fetches->observer, client, &ops);
@@ -479,4 +566,5 @@ void rfs_fetches_finish(struct rfs_client *client)
         rfs_loop_turn(client->loop);
     rfs_timer_stop(&fetches->throttle_timer);
     rfs_timer_stop(&fetches->path_probe_timer);
+    rfs_timer_stop(&fetches->cache_timer);
 }

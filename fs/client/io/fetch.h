@@ -4,6 +4,8 @@
  * a source to appear, since it would pin a buffer meanwhile. It gives its blocks up with -EAGAIN,
  * and the reads do the waiting (fs/client/io/read.h).
  *
+ * It passes a slow cache disk over, unless no source can be read.
+ *
  * Threads:  the loop's thread only.
  * Lifetime: a fetch pins its buffer until nothing can write to it, even if no waiter is left.
  */
@@ -22,6 +24,8 @@ struct rfs_fetches {
     struct rfs_timer throttle_timer;
     uint64_t throttled_until_us;
     struct rfs_timer path_probe_timer;
+    struct rfs_list on_cache; /* those that are reading the disk cache */
+    struct rfs_timer cache_timer;
 };
 
 void rfs_fetches_init(struct rfs_client *client);
@@ -33,12 +37,11 @@ void rfs_fetches_finish(struct rfs_client *client);
  * buffer's waiters are woken as blocks arrive or are given up, but never inside this call. */
 int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent);
 
-/* Ends the fetches of a borrowed buffer that the caller pins: at once, or as their READs and their
- * reads of the disk cache finish. */
+/* Ends the fetches of a borrowed buffer that the caller pins: at once, or as their READs finish. */
 void rfs_fetches_cancel(struct rfs_buffer *buffer);
 
-/* Since when these blocks have been awaited from a server that delivers nothing; 0 if they are not
- * awaited from a server. */
+/* Since when these blocks have been awaited from a server or a cache that delivers nothing; 0 if
+ * they are awaited from neither. */
 uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t blocks);
 /* What these blocks are waiting for. Sets *replica if they wait for one. */
 enum rfs_cause rfs_fetches_obstacle(const struct rfs_buffer *buffer, uint32_t blocks,

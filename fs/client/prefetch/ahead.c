@@ -61,7 +61,7 @@ void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache)
     struct rfs_cache_entry *cached = file->cache_entry;
     uint32_t blocks = extent ? blocks_to_prefetch(extent, offset, page_cache) : 0;
 
-    if (cached)
+    if (cached && !rfs_cache_reads_are_stalled(cached))
         blocks &= rfs_cache_missing(cached, offset / RFS_EXTENT_SIZE);
     if (blocks && source)
         rfs_lease_look_ahead(&source->remote, extent->entry.key, &extent->lease);

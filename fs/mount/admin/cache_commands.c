@@ -49,10 +49,17 @@ static int need_resident(const struct rfs_mount *mount, struct rfs_error *error)
 
 static int need_cache(const struct rfs_mount *mount, struct rfs_error *error)
 {
+    const struct rfs_error *obstacle;
+
     if (need_mount(mount, error))
         return -error->code;
     if (rfs_caching_cache(mount->client))
         return 0;
+    obstacle = rfs_caching_obstacle(mount->client);
+    if (obstacle) {
+        *error = *obstacle;
+        return rfs_error_prefix(error, "the disk cache is off");
+    }
     return rfs_fail(error, RFS_REQUEST, ENOTSUP,
                     "this mount has no disk cache: mount it with cache_dir=DIR, on a working disk");
 }
@@ -249,6 +256,23 @@ static struct rfs_cache *choose(const struct rfs_mount *mount, struct rfs_contro
     return NULL;
 }
 
+/* As choose, for a command that waits for the disk. */
+static struct rfs_cache *choose_on_disk(const struct rfs_mount *mount,
+                                        struct rfs_control_call *call, const json_t *request,
+                                        struct choice *out)
+{
+    struct rfs_cache *cache = choose(mount, call, request, out);
+    struct rfs_error error;
+
+    if (!cache || !rfs_cache_is_stalled(cache))
+        return cache;
+    rfs_fail(&error, RFS_IO, ETIMEDOUT,
+             "the disk of cache_dir hangs or crawls: try again when 'rdmafsctl status' no longer "
+             "calls the cache stalled");
+    rfs_control_refuse(call, &error);
+    return NULL;
+}
+
 void rfs_command_cache_claim(void *context, struct rfs_control_call *call, json_t *request)
 {
     struct rfs_error error;
@@ -310,12 +334,16 @@ static void make_change(const struct rfs_mount *mount, struct rfs_control_call *
                                                       const struct rfs_cache_choice *choice))
 {
     struct choice chosen;
-    struct rfs_cache *cache = choose(mount, call, request, &chosen);
+    struct rfs_cache *cache = choose_on_disk(mount, call, request, &chosen);
     struct rfs_cache_tally tally;
     struct change *change;
 
     if (!cache)
         return;
+    if (rfs_cache_is_read_only(cache)) {
+        rfs_control_refuse(call, rfs_cache_failure(cache));
+        return;
+    }
     change = malloc(sizeof(*change));
     if (!change) {
         rfs_control_reply(call, NULL);
@@ -358,7 +386,7 @@ static void verified(struct rfs_cache_check *check)
 void rfs_command_cache_verify(void *context, struct rfs_control_call *call, json_t *request)
 {
     struct choice chosen;
-    struct rfs_cache *cache = choose(context, call, request, &chosen);
+    struct rfs_cache *cache = choose_on_disk(context, call, request, &chosen);
     struct verification *verification;
 
     if (!cache)

@@ -271,6 +271,10 @@ static int reserve_cache_room(struct rfs_warming *warming, struct rfs_error *err
     uint64_t taken = rfs_min(rfs_cache_promised(cache), capacity);
     uint64_t promised;
 
+    if (rfs_cache_is_read_only(cache)) {
+        *error = *rfs_cache_failure(cache);
+        return -error->code;
+    }
     RFS_LIST_EACH (&warming->waiting, item, struct item, in_stage) {
         if (rfs_warm_file_hold(&item->file, error))
             return -error->code;

@@ -136,20 +136,53 @@ static void start_resident(struct rfs_mount *mount, const char *reason)
     rfs_resident_start(mount->resident, state->has_tmpfs ? state->tmpfs : -1, reason);
 }
 
+static bool passes_cached_files(const struct rfs_mount *mount)
+{
+    const struct rfs_cache_passthrough *cached = rfs_caching_passthrough(mount->client);
+
+    return cached && cached->enabled;
+}
+
+/* For a backing that an earlier worker opened. */
+static void hold_entry(struct rfs_backing *backing)
+{
+    if (backing->entry || backing->id == 0 || backing->is_resident ||
+        !rfs_caching_cache(backing->mount->client))
+        return;
+    backing->entry = rfs_caching_open_entry(backing->file->node);
+    if (backing->entry)
+        rfs_cache_hold(backing->entry);
+}
+
+static void cache_loaded(void *context)
+{
+    struct rfs_mount *mount = context;
+
+    if (passes_cached_files(mount) && !rfs_cache_is_direct(rfs_caching_cache(mount->client)))
+        set_cache_reason(
+            mount,
+            "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail");
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&mount->backings, entry));)
+        hold_entry(container_of(entry, struct rfs_backing, by_node));
+}
+
 void rfs_passthrough_start(struct rfs_mount *mount)
 {
-    const struct rfs_cache *cache = rfs_caching_cache(mount->client);
+    struct rfs_cache_passthrough *cached = rfs_caching_passthrough(mount->client);
     struct rfs_shared_memory *shared = mount->state.inflight.shared;
     const char *reason = why_no_passthrough(mount);
 
     if (!reason && shared->generation == 1)
         shared->state_log_format = RFS_STATE_LOG_FORMAT;
     start_resident(mount, reason);
-    if (!cache)
+    if (!cached)
         return;
-    if (!reason && !rfs_cache_is_direct(cache))
-        reason = "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail";
+    /* Even before the cache is loaded, ordinary opens must be remembered for the later ones. */
     set_cache_reason(mount, reason);
+    cached->loaded = cache_loaded;
+    cached->context = mount;
+    if (rfs_caching_cache(mount->client))
+        cache_loaded(mount);
 }
 
 static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
@@ -171,11 +204,12 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
         rfs_activity_count_landing(choice->request, file->node, is_first ? file->size : 0);
         rfs_resident_count_open(mount->resident, file->node);
     } else if (reply->backing_id) {
-        /* Once damage is found, the kernel still requires the same backing file. FOPEN_DIRECT_IO
-         * sends read() to the worker instead. */
-        if (!backing->entry || !rfs_cache_verified(backing->entry))
+        /* If damage is found or the disk stalls, the kernel still requires the same backing file.
+         * FOPEN_DIRECT_IO sends read() to the worker instead. */
+        if (!backing->entry || !rfs_cache_verified(backing->entry) ||
+            rfs_caching_is_stalled(mount->client))
             reply->flags |= FOPEN_DIRECT_IO;
-        if (rfs_caching_cache(mount->client))
+        if (rfs_caching_passthrough(mount->client))
             rfs_caching_passthrough(mount->client)->opens++;
     }
     choice->done(choice, 0);
@@ -223,16 +257,9 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
                 "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
         }
     }
-    if (backing_fd->fd >= 0)
-        close(backing_fd->fd);
     if (backing->id == 0)
         close_entry(backing);
     answer_all(backing, 0);
-}
-
-static bool passes_cached_files(const struct rfs_mount *mount)
-{
-    return rfs_caching_cache(mount->client) && rfs_caching_passthrough(mount->client)->enabled;
 }
 
 /* The opens are ordinary ones unless the disk cache has all of the file. May free the backing. */
@@ -441,11 +468,7 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
         return -ENOMEM;
     backing->id = id;
     backing->is_resident = resident;
-    if (backing->handles > 1 || id == 0 || resident || !rfs_caching_cache(mount->client))
-        return 0;
-    backing->entry = rfs_caching_open_entry(handle->file->node);
-    if (backing->entry)
-        rfs_cache_hold(backing->entry);
+    hold_entry(backing);
     return 0;
 }
 

@@ -191,6 +191,9 @@ static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
         rfs_doctor_find(doctor, RFS_OK, "cache", "%s of %s in %s",
                         rfs_size_at(cache, "stored").text, rfs_size_at(cache, "capacity").text,
                         rfs_stats_text(cache, "directory"));
+    } else if (rfs_stats_is(cache, "state", "off") || rfs_stats_is(cache, "state", "read-only")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "cache", "it is %s", rfs_stats_text(cache, "state"));
+        rfs_doctor_fix(doctor, "mend the cause: %s", rfs_stats_text(cache, "last_error.message"));
     } else {
         rfs_doctor_find(doctor, RFS_WARNING, "cache", "its disk is %s, so reads go to the servers",
                         rfs_stats_text(cache, "state"));

@@ -169,6 +169,10 @@ static void print_cache(const json_t *cache)
         rfs_say_field("Cache", "none");
         return;
     }
+    if (rfs_stats_is(cache, "state", "off")) {
+        rfs_say_field("Cache", "off: %s", rfs_stats_text(cache, "last_error.message"));
+        return;
+    }
     rfs_say_field(
         "Cache", "%s of %s (%s), %" PRIu64 " file%s in %s, passthrough %s",
         rfs_size_at(cache, "stored").text, rfs_size_at(cache, "capacity").text,

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
@@ -46,15 +47,27 @@ void cache_tear_down(void)
     free(buffer);
 }
 
+const struct rfs_error *cache_attempt(struct rfs_cache **out, uint64_t limit)
+{
+    const struct rfs_error *obstacle;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_cache_create(cache_loop, cache_path, out, &error), 0);
+    rfs_cache_load(*out, limit, NULL);
+    while ((obstacle = rfs_cache_obstacle(*out)) && obstacle->code == EINPROGRESS)
+        rfs_loop_turn(cache_loop);
+    return obstacle;
+}
+
 void cache_start(uint64_t limit)
 {
-    struct rfs_error error;
+    const struct rfs_error *obstacle;
 
     if (cache)
         cache_stop();
     cache_limit = limit;
-    ck_assert_msg(rfs_cache_create(cache_loop, cache_path, limit, &cache, &error) == 0, "%s",
-                  error.message);
+    obstacle = cache_attempt(&cache, limit);
+    ck_assert_msg(!obstacle, "%s", obstacle ? obstacle->message : "");
 }
 
 void cache_stop(void)

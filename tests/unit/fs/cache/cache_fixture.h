@@ -24,6 +24,8 @@ extern char cache_path[];
 void cache_set_up(void);
 void cache_tear_down(void);
 
+/* Creates a cache, and returns what its first attempt to load has met, or NULL. */
+const struct rfs_error *cache_attempt(struct rfs_cache **out, uint64_t limit);
 void cache_start(uint64_t limit);
 void cache_stop(void);
 void cache_restart(void);

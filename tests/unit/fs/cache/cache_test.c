@@ -203,7 +203,7 @@ END_TEST
 
 static void passed(struct rfs_cache_backing *backing_fd)
 {
-    (void)backing_fd;
+    backing_fd->fd = dup(backing_fd->fd);
     answered = true;
 }
 
@@ -322,7 +322,7 @@ START_TEST(the_catalog_records_passthrough_before_the_caller_has_the_file)
 END_TEST
 
 static sem_t gate;
-static struct rfs_work blockers[RFS_CACHE_MAX_TRANSFERS];
+static struct rfs_work blockers[2 * RFS_CACHE_MAX_TRANSFERS];
 
 static void wait_at_gate(struct rfs_work *work)
 {
@@ -346,14 +346,55 @@ static void block(struct rfs_workqueue *workqueue)
     }
 }
 
+static void await_stall(bool stalled)
+{
+    while (rfs_cache_is_stalled(cache) != stalled)
+        rfs_loop_turn(cache_loop);
+}
+
+static void never_done(struct rfs_cache_request *request)
+{
+    (void)request;
+    ck_abort_msg("a cancelled read was answered");
+}
+
+START_TEST(reads_that_were_taken_back_from_a_hung_disk_touch_no_buffer)
+{
+    static const uint8_t zeros[RFS_BLOCK_SIZE];
+    static _Alignas(RFS_DISK_BLOCK) uint8_t buffer[RFS_EXTENT_SIZE];
+    /* The last of them waits in the queue. */
+    struct rfs_cache_request requests[RFS_CACHE_MAX_TRANSFERS + 1];
+    struct rfs_cache_entry *entry = open_verified();
+
+    block(cache->disk.read_threads);
+    for (size_t i = 0; i < RFS_COUNT_OF(requests); i++) {
+        requests[i] =
+            (struct rfs_cache_request){ .blocks = 1, .buffer = buffer, .done = never_done };
+        ck_assert(rfs_cache_read(entry, &requests[i]));
+    }
+    await_stall(true);
+    ck_assert(rfs_cache_reads_are_stalled(entry));
+    for (size_t i = 0; i < RFS_COUNT_OF(requests); i++)
+        ck_assert(rfs_cache_cancel_read(&requests[i]));
+    sem_post(&gate);
+    await_stall(false);
+    while (cache->reader.queue.count)
+        rfs_loop_turn(cache_loop);
+    ck_assert_mem_eq(buffer, zeros, sizeof(zeros));
+    ck_assert_uint_eq(sample_cached(&model), model.size);
+    rfs_cache_close(entry);
+}
+END_TEST
+
 START_TEST(passthrough_does_not_wait_for_a_hung_disk)
 {
     struct rfs_cache_entry *entry = open_verified();
 
-    block(_i ? cache->reader.threads : cache->disk.meta_thread);
+    block(_i ? cache->disk.read_threads : cache->disk.meta_thread);
     ck_assert_int_eq(open_backing(entry), -1);
     sem_post(&gate);
     cache_settle();
+    await_stall(false);
     ck_assert_int_eq(close(open_backing(entry)), 0);
     rfs_cache_close(entry);
 }
@@ -383,13 +424,10 @@ START_TEST(nothing_is_passed_through_from_a_stalled_disk)
     struct rfs_cache_backing backing_fd = { .done = passed };
     struct rfs_cache_entry *entry = open_verified();
 
-    block(cache->reader.threads);
+    block(cache->disk.read_threads);
     answered = false;
     ck_assert(rfs_cache_verify_entry(entry, &check));
-    while (cache->reader.queue.count == 0)
-        rfs_loop_turn(cache_loop);
-    while (!rfs_cache_reader_stalled(&cache->reader))
-        usleep(10 * RFS_MILLISECOND);
+    await_stall(true);
     ck_assert(!rfs_cache_open_backing(entry, &backing_fd));
     sem_post(&gate);
     cache_wait_for(&answered);
@@ -447,5 +485,6 @@ RFS_TESTS(cache)
     tcase_add_test(tests, a_refill_without_a_digest_is_not_shared);
     tcase_add_test(tests, a_file_about_to_be_cut_is_not_verified);
     tcase_add_test(tests, nothing_is_passed_through_from_a_stalled_disk);
+    tcase_add_test(tests, reads_that_were_taken_back_from_a_hung_disk_touch_no_buffer);
     tcase_add_test(tests, paths_choose_whole_names);
 }

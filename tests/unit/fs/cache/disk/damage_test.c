@@ -186,15 +186,25 @@ END_TEST
 static void expect_refusal(int code, const char *words)
 {
     struct rfs_cache *other;
-    struct rfs_error error;
+    const struct rfs_error *obstacle = cache_attempt(&other, RFS_GIB);
 
-    ck_assert_int_eq(rfs_cache_create(cache_loop, cache_path, RFS_GIB, &other, &error), -code);
-    ck_assert_msg(strstr(error.message, words), "%s", error.message);
+    ck_assert(obstacle && obstacle->code == code);
+    ck_assert_msg(strstr(obstacle->message, words), "%s", obstacle->message);
+    rfs_cache_destroy(other);
 }
 
-START_TEST(a_second_user_is_refused)
+START_TEST(a_second_user_is_refused_until_the_first_has_ended)
 {
+    struct rfs_cache *next;
+
+    sample_load(&first);
     expect_refusal(EBUSY, "in use by another mount");
+    ck_assert_ptr_nonnull(cache_attempt(&next, RFS_GIB));
+    cache_stop();
+    cache = next;
+    while (rfs_cache_obstacle(cache))
+        rfs_loop_turn(cache_loop);
+    ck_assert_uint_eq(sample_cached(&first), first.size);
 }
 END_TEST
 
@@ -241,7 +251,7 @@ RFS_TESTS(cache_damage)
     tcase_add_test(tests, the_audit_corrects_the_index);
     tcase_add_test(tests, a_vanished_directory_gives_misses);
     tcase_add_loop_test(tests, other_files_are_left_alone, 0, 3);
-    tcase_add_test(tests, a_second_user_is_refused);
+    tcase_add_test(tests, a_second_user_is_refused_until_the_first_has_ended);
     tcase_add_test(tests, a_newer_format_is_refused_and_kept);
     tcase_add_test(tests, an_unreadable_catalog_costs_no_entry);
     tcase_add_test(tests, a_folder_that_others_may_write_is_refused);
