@@ -58,6 +58,7 @@ static void finish_if_over(struct rfs_landing *landing)
 {
     if (landing->segment_count || rfs_list_linked(&landing->in_unfinished) || landing->unmap.run)
         return;
+    rfs_name_watch_stop(&landing->watch);
     landing->unmap = (struct rfs_work){ .run = unmap, .done = unmap_done };
     rfs_workqueue_submit(landing->landings->workqueue, &landing->unmap);
 }
@@ -72,6 +73,17 @@ static void fail(struct rfs_landing *landing, const struct rfs_error *error)
     rfs_range_queue_cancel(&landing->queue);
     schedule_soon(landing->landings);
     finish_if_over(landing);
+}
+
+static void name_gone(struct rfs_name_watch *watch)
+{
+    struct rfs_landing *landing = container_of(watch, struct rfs_landing, watch);
+    struct rfs_error error;
+
+    if (!landing->queue.background)
+        return;
+    rfs_fail(&error, RFS_IO, ESTALE, "it was deleted or replaced on the server");
+    fail(landing, &error);
 }
 
 static void destroy_segment(struct segment *segment)
@@ -286,6 +298,7 @@ int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings
     rfs_range_queue_init(&landing->queue, &landings->ranges);
     rfs_range_queue_set_background(&landing->queue, true);
     landing->queue.min_window = MIN_WINDOW;
+    rfs_name_watch_start(&landing->watch, landing->node, name_gone);
     rfs_list_append(&landings->unfinished, &landing->in_unfinished);
     landings->unbegun_bytes += size;
     schedule_soon(landings);

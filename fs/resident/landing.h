@@ -11,6 +11,7 @@
 
 #include "common/event/workqueue.h"
 #include "fs/client/io/ranges.h"
+#include "fs/client/names/watch.h"
 
 /* Shares out the segments among one client's landings. */
 struct rfs_landings {
@@ -42,6 +43,7 @@ struct rfs_landing {
     unsigned segment_count;
     struct rfs_error error; /* if its code is set */
     struct rfs_list in_unfinished;
+    struct rfs_name_watch watch;
     struct rfs_work unmap;
 };
 
@@ -51,7 +53,8 @@ void rfs_landings_init(struct rfs_landings *landings, struct rfs_client *client,
 /* Every landing must be done. */
 void rfs_landings_finish(struct rfs_landings *landings);
 
-/* It starts in the background. After a failure, `done` never runs. */
+/* It starts in the background, where it fails with ESTALE once its file is deleted or replaced.
+ * After a failure of this call, `done` never runs. */
 int rfs_landing_start(struct rfs_landing *landing, struct rfs_landings *landings,
                       struct rfs_error *error);
 /* With a `wait`, it goes ahead of all background landings, and its time is charged to that wait.

@@ -167,7 +167,7 @@ static void run(struct rfs_timer *timer)
 
     /* A `done` may cancel other copies, so the walk starts afresh after each. */
     while ((copy = feed_until_one_ends(copier))) {
-        rfs_list_remove(&copy->in_copier);
+        rfs_copy_cancel(copy);
         copy->done(copy, copy->result);
     }
 }
@@ -199,6 +199,14 @@ uint32_t rfs_copier_claim(struct rfs_copier *copier, const struct rfs_extent *ex
     return claimed;
 }
 
+static void name_gone(struct rfs_name_watch *watch)
+{
+    struct rfs_copy *copy = container_of(watch, struct rfs_copy, watch);
+
+    rfs_copy_cancel(copy);
+    copy->done(copy, -ESTALE);
+}
+
 void rfs_copy_start(struct rfs_copy *copy, struct rfs_copier *copier)
 {
     assert(copy->file->opens > 0);
@@ -206,6 +214,7 @@ void rfs_copy_start(struct rfs_copy *copy, struct rfs_copier *copier)
         .file = copy->file, .only_dropped = copy->only_dropped, .done = copy->done, .copier = copier
     };
     rfs_list_append(&copier->copies, &copy->in_copier);
+    rfs_name_watch_start(&copy->watch, copy->file->node, name_gone);
     wake(copier);
 }
 
@@ -214,6 +223,7 @@ void rfs_copy_cancel(struct rfs_copy *copy)
     if (!rfs_list_linked(&copy->in_copier))
         return;
     rfs_list_remove(&copy->in_copier);
+    rfs_name_watch_stop(&copy->watch);
     RFS_LIST_EACH (&copy->copier->steps, step, struct step, in_copier) {
         if (step->copy != copy)
             continue;

@@ -10,6 +10,7 @@
 
 #include "fs/cache/cache.h"
 #include "fs/client/file/open.h"
+#include "fs/client/names/watch.h"
 
 struct rfs_copier {
     struct rfs_client *client;
@@ -26,7 +27,7 @@ struct rfs_copy {
     struct rfs_file *file;
     bool only_dropped; /* copy just the blocks in each extent's `dropped`, and clear them */
     /* Runs once, never inside rfs_copy_start. The result is -ENOSPC if the cache would not take
-     * something; any other error is a read's. */
+     * something, and -ESTALE if the file was deleted or replaced; any other error is a read's. */
     void (*done)(struct rfs_copy *copy, int result);
 
     struct rfs_copier *copier;
@@ -34,6 +35,7 @@ struct rfs_copy {
     uint64_t next_extent;
     unsigned steps;
     int result;
+    struct rfs_name_watch watch;
     struct rfs_list in_copier;
 };
 
