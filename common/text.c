@@ -66,6 +66,22 @@ void rfs_json_set_text(json_t *object, const char *name, const char *text)
     json_object_set_new(object, name, text ? rfs_text_json(text) : json_null());
 }
 
+bool rfs_json_sort(json_t *array, int (*compare)(const void *first, const void *second))
+{
+    size_t count = json_array_size(array);
+    json_t **sorted = calloc(count + 1, sizeof(json_t *));
+
+    if (!sorted)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_incref(json_array_get(array, i));
+    qsort(sorted, count, sizeof(json_t *), compare);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(array, i, sorted[i]);
+    free(sorted);
+    return true;
+}
+
 void rfs_json_set_count(json_t *object, const char *name, uint64_t count)
 {
     json_object_set_new(object, name, rfs_count_json(count));

@@ -23,6 +23,10 @@ void rfs_json_set_count(json_t *object, const char *name, uint64_t count);
 /* Reads a counter from a JSON field; 0 if there is none. */
 uint64_t rfs_json_get_count(const json_t *object, const char *name);
 
+/* Sorts an array in place. `compare` gets pointers to two `json_t *`, as from qsort. Returns false
+ * without memory. */
+bool rfs_json_sort(json_t *array, int (*compare)(const void *first, const void *second));
+
 /* Reads a path from a JSON field, where \xNN stands for any byte, into PATH_MAX bytes. Returns
  * whether there is one. rfs_path_json writes a path so that it reads back exactly. */
 bool rfs_json_get_path(const json_t *object, const char *name, char *path);

@@ -45,22 +45,16 @@ static bool is_repeat(const json_t *row, const json_t *previous)
 /* Sorts an array by path, and drops the repeats that overlapping arguments leave. */
 static bool sort_rows(json_t *rows)
 {
-    size_t count = json_array_size(rows);
-    json_t **sorted = calloc(count + 1, sizeof(json_t *));
+    size_t kept = 0;
 
-    if (!sorted)
+    if (!rfs_json_sort(rows, by_path))
         return false;
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_incref(json_array_get(rows, i));
-    qsort(sorted, count, sizeof(json_t *), by_path);
-    json_array_clear(rows);
-    for (size_t i = 0; i < count; i++) {
-        if (i == 0 || !is_repeat(sorted[i], sorted[i - 1]))
-            json_array_append(rows, sorted[i]);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (kept == 0 || !is_repeat(json_array_get(rows, i), json_array_get(rows, kept - 1)))
+            json_array_set(rows, kept++, json_array_get(rows, i));
     }
-    for (size_t i = 0; i < count; i++)
-        json_decref(sorted[i]);
-    free(sorted);
+    while (json_array_size(rows) > kept)
+        json_array_remove(rows, json_array_size(rows) - 1);
     return true;
 }
 

@@ -308,8 +308,7 @@ static bool may_be_same(const struct rfs_node *node, const struct rfs_lookup_res
 
 bool rfs_node_was_only_touched(const struct rfs_node *node, const struct rfs_attributes *now)
 {
-    return node->origin_modified.tv_sec == now->modified.tv_sec &&
-           node->origin_modified.tv_nsec == now->modified.tv_nsec &&
+    return rfs_same_time(&node->origin_modified, &now->modified) &&
            is_same_inode(&node->attributes, now);
 }
 
@@ -336,9 +335,10 @@ bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_re
            !may_be_same(known, seen) && rfs_replicas_may_include(known->client->replicas, server);
 }
 
+/* A client with no replica has yet to resolve its servers' names. */
 void rfs_node_follow(struct rfs_node *link)
 {
-    if (!link->parent->directory->model && link->client->replicas->count > 1)
+    if (!link->parent->directory->model && link->client->replicas->count != 1)
         rfs_node_retain(link);
 }
 

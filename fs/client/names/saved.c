@@ -112,11 +112,6 @@ static void drop(struct rfs_saved_name *entry)
     rfs_list_remove(&entry->in_parent);
 }
 
-static bool is_same_time(const struct timespec *a, const struct timespec *b)
-{
-    return a->tv_sec == b->tv_sec && a->tv_nsec == b->tv_nsec;
-}
-
 /* A store that has got another identity has other versions and inodes, but the same times. */
 static bool is_same(const struct rfs_saved_name *entry, const struct rfs_hash *server,
                     const struct rfs_attributes *now, const char *target)
@@ -133,8 +128,8 @@ static bool is_same(const struct rfs_saved_name *entry, const struct rfs_hash *s
                rfs_hash_equal(&then->inode, &now->inode);
     if (same_server)
         return rfs_hash_equal(&then->version, &now->version);
-    return then->size == now->size && is_same_time(&then->modified, &now->modified) &&
-           is_same_time(&then->changed, &now->changed);
+    return then->size == now->size && rfs_same_time(&then->modified, &now->modified) &&
+           rfs_same_time(&then->changed, &now->changed);
 }
 
 static uint64_t key_of(uint64_t path_hash, const struct rfs_lookup_result *seen)
@@ -382,9 +377,8 @@ struct rfs_node *rfs_saved_adopt(struct rfs_node *directory, const struct rfs_lo
     if (!S_ISDIR(seen->attributes.mode) && restore_model(directory, entry_at(directory)))
         return NULL;
     node = rfs_node_adopt(directory, seen);
-    if (node && node->target && !directory->directory->model &&
-        directory->client->replicas->count != 1)
-        rfs_node_retain(node);
+    if (node && node->target)
+        rfs_node_follow(node);
     return node;
 }
 

@@ -74,17 +74,7 @@ static int by_rate(const void *first, const void *second)
 
 static json_t *busiest_first(json_t *rows)
 {
-    size_t count = json_array_size(rows);
-    json_t **sorted = calloc(count + 1, sizeof(json_t *));
-
-    if (!sorted)
-        return rows;
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_incref(json_array_get(rows, i));
-    qsort(sorted, count, sizeof(json_t *), by_rate);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(rows, i, sorted[i]);
-    free(sorted);
+    rfs_json_sort(rows, by_rate);
     return rows;
 }
 

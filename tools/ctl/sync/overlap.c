@@ -36,8 +36,7 @@ static const struct rfs_entry *find_destination(const struct rfs_sync_attempt *a
     for (size_t i = 0; i < directory->count && !found; i++) {
         const struct rfs_entry *child = directory->children[i];
 
-        if (S_ISDIR(child->mode) && child->modified.tv_sec == attempt->local->modified.tv_sec &&
-            child->modified.tv_nsec == attempt->local->modified.tv_nsec &&
+        if (S_ISDIR(child->mode) && rfs_same_time(&child->modified, &attempt->local->modified) &&
             is_destination(attempt,
                            rfs_join_path(attempt->reader->location->path, child->path).text))
             return child;
