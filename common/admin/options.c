@@ -263,10 +263,22 @@ static int parse_option_word(const struct rfs_option *table, void *settings, con
     return 1 + takes_next;
 }
 
+char *rfs_options_cut(char **list)
+{
+    char *item = *list;
+    const char *value = item ? item + strcspn(item, "=,") : "";
+    char *closing = strncmp(value, "=\"", 2) == 0 ? strchr(value + 2, '"') : NULL;
+
+    if (closing)
+        *list = closing;
+    strsep(list, ",");
+    return item;
+}
+
 char *rfs_options_next(char **list, char **value)
 {
     do {
-        *value = strsep(list, ",");
+        *value = rfs_options_cut(list);
     } while (*value && !**value);
     return strsep(value, "=");
 }

@@ -62,6 +62,9 @@ void rfs_options_warn_of_tilde(const char *name, const char *path);
 int rfs_options_parse_words(const struct rfs_option *table, void *settings, char **words, int count,
                             struct rfs_error *error);
 
+/* Cuts the next item off a list, as strsep does at commas. Those in a value that is in double
+ * quotes do not count, and the quotes stay. */
+char *rfs_options_cut(char **list);
 /* Takes the next option from a list such as "name=value,flag", which it cuts up in place. Skips
  * empty items. Returns the name, or NULL at the end; *value is NULL for an option without '='. */
 char *rfs_options_next(char **list, char **value);

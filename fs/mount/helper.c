@@ -104,7 +104,7 @@ static int pass_options(struct call *call, struct rfs_error *error)
     char *rest = call->given;
     const char *option;
 
-    while ((option = strsep(&rest, ","))) {
+    while ((option = rfs_options_cut(&rest))) {
         if (*option && pass_option(call, option, error))
             return -error->code;
     }

@@ -22,6 +22,7 @@
 static void name_thread(pid_t thread, struct rfs_party *party)
 {
     static const char label[] = "\nTgid:";
+    static const char user_label[] = "\nUid:";
     char path[40];
     char status[512];
     const char *line;
@@ -32,6 +33,10 @@ static void name_thread(pid_t thread, struct rfs_party *party)
     if (!line)
         return;
     party->process = (pid_t)strtol(line + strlen(label), NULL, 10);
+    /* A kernel that can map ids sends none with a read. */
+    line = strstr(status, user_label);
+    if (line && party->user == RFS_UNKNOWN_USER)
+        party->user = (uid_t)strtoul(line + strlen(user_label), NULL, 10);
     rfs_text_format(path, sizeof(path), "/proc/%d/comm", party->process);
     length = rfs_read_small_file(path, party->name, sizeof(party->name));
     party->name[length > 0 ? length - 1 : 0] = '\0';

@@ -49,7 +49,9 @@ static void add_file(json_t *object, const struct rfs_party *file)
 static void add_thread(json_t *object, const struct rfs_party *thread)
 {
     rfs_json_set_count(object, "pid", (uint32_t)thread->process);
-    rfs_json_set_count(object, "uid", thread->user);
+    json_object_set_new(object, "uid",
+                        thread->user == RFS_UNKNOWN_USER ? json_null()
+                                                         : rfs_count_json(thread->user));
     rfs_json_set_text(object, "process", thread->name[0] ? thread->name : NULL);
 }
 

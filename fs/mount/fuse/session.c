@@ -13,6 +13,9 @@ enum { REQUESTS_PER_TURN = 64, MAX_REPLIERS = 16, MAX_IN_BACKGROUND = 4096 };
 
 /* FUSE protocol 7.39 (Linux 6.6), which Debian 12's <linux/fuse.h> is too old to have. */
 #define OPCODE_STATX 52
+/* The same for 7.40 (Linux 6.9) and 7.41 (Linux 6.12). */
+#define INIT_FLAG2_NO_EXPORT_SUPPORT (1U << 6)
+#define INIT_FLAG2_ALLOW_IDMAP (1U << 8)
 
 /* How long reading /dev/fuse pauses when the inflight table is full. */
 #define DEVICE_RETRY_US RFS_MILLISECOND
@@ -49,6 +52,10 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
 
         /* Otherwise look-ups in one directory wait for each other, where they cannot be killed. */
         reply->flags |= FUSE_PARALLEL_DIROPS;
+        /* A file handle would stop working once the kernel forgets the inode, so none is given out.
+         * ID mapping is all the kernel's work. A kernel ignores the flags that it does not know. */
+        reply->flags |= FUSE_INIT_EXT;
+        reply->flags2 |= INIT_FLAG2_NO_EXPORT_SUPPORT | INIT_FLAG2_ALLOW_IDMAP;
         rfs_passthrough_negotiate(mount, reply);
         mount->answering_init = false;
     }

@@ -9,6 +9,8 @@
 
 #include <sys/types.h>
 
+#define RFS_UNKNOWN_USER ((uid_t)-1)
+
 #define RFS_TALLY_SIZE 512
 
 /* A file or a reader. */

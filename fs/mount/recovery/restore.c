@@ -234,12 +234,18 @@ int rfs_state_log_restore(struct rfs_state_log *log, struct rfs_error *error)
     const struct rfs_shared_memory *shared = log->shared;
     struct restorer restorer = { .log = log };
     struct rfs_table_entry *entry = NULL;
+    struct timespec now;
     int result = 0;
 
     assert(!log->active && shared->generation > 0);
     if (log->buffer.lost)
         rfs_log("the last worker had no memory for its ledger, so the files that are open fail");
-    rfs_client_renumber(log->client, shared->last_node_id,
+    /* Before Linux 6.9 a node's id can be kept in a file handle, and shown to a later mount. Ids
+     * that start from the time are not used twice. */
+    clock_gettime(CLOCK_REALTIME, &now);
+    rfs_client_renumber(log->client,
+                        rfs_max(shared->last_node_id,
+                                (uint64_t)now.tv_sec * RFS_SECOND + (uint64_t)now.tv_nsec / 1000),
                         (shared->generation - 1) << GENERATION_SHIFT);
     while (result == 0 && buffer.left)
         result = restore_record(&restorer, &buffer);

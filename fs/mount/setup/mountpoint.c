@@ -152,6 +152,37 @@ void rfs_mountpoint_capture_libfuse_log(void)
     fuse_set_log_func(handle_libfuse_log);
 }
 
+/* The quotes keep the kernel from splitting a label at its commas. */
+static int add_labels(char **options, const struct rfs_mount_settings *settings)
+{
+    int failed = 0;
+
+    for (size_t i = 0; i < RFS_LABEL_COUNT && !failed; i++) {
+        char *option;
+
+        if (!settings->labels[i])
+            continue;
+        if (asprintf(&option, "%s=\"%s\"", rfs_label_options[i], settings->labels[i]) < 0)
+            return -1;
+        failed = fuse_opt_add_opt_escaped(options, option);
+        free(option);
+    }
+    return failed;
+}
+
+static int fail_to_mount(const char *path, const struct rfs_mount_settings *settings,
+                         const char *reason, struct rfs_error *error)
+{
+    for (size_t i = 0; i < RFS_LABEL_COUNT; i++) {
+        if (settings->labels[i])
+            return rfs_fail(error, RFS_RESOURCE, EPERM,
+                            "cannot mount on %s with %s=%s: %s; that option needs root, SELinux "
+                            "enabled, and a label that its policy allows (see dmesg)",
+                            path, rfs_label_options[i], settings->labels[i], reason);
+    }
+    return rfs_fail(error, RFS_RESOURCE, EPERM, "cannot mount on %s: %s", path, reason);
+}
+
 static struct fuse_session *create_session(const struct rfs_mount_settings *settings)
 {
     static const struct fuse_lowlevel_ops none;
@@ -167,6 +198,7 @@ static struct fuse_session *create_session(const struct rfs_mount_settings *sett
         failed |= fuse_opt_add_opt(&options, "allow_other");
     if (settings->noexec)
         failed |= fuse_opt_add_opt(&options, "noexec");
+    failed |= add_labels(&options, settings);
     if (!failed && !fuse_opt_add_arg(&arguments, "rdmafs") && !fuse_opt_add_arg(&arguments, "-o") &&
         !fuse_opt_add_arg(&arguments, options))
         session = fuse_session_new(&arguments, &none, sizeof(none), NULL);
@@ -190,7 +222,7 @@ int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *sett
     mounted = session && fuse_session_mount(session, path) == 0;
     libfuse_message = NULL;
     if (!mounted)
-        return rfs_fail(error, RFS_RESOURCE, EPERM, "cannot mount on %s: %s", path, reason);
+        return fail_to_mount(path, settings, reason, error);
     fcntl(fuse_session_fd(session), F_SETFD, FD_CLOEXEC);
     fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
     return fuse_session_fd(session);

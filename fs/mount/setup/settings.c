@@ -3,6 +3,7 @@
 #include "common/admin/exporter.h"
 #include "common/text.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,6 +16,8 @@
     "nosuid,exec,atime,noatime,nodiratime,relatime,norelatime,strictatime,async,comment,"          \
     "default_permissions,diratime,nostrictatime,lazytime,nolazytime,sync,dirsync,iversion,"        \
     "noiversion,nomand,silent,loud"
+
+const char *const rfs_label_options[] = { "context", "fscontext", "defcontext", "rootcontext" };
 
 const struct rfs_option rfs_mount_options[] = {
     { "control", RFS_OPTION_TEXT, AT(control), "PATH", .help = "the control socket" },
@@ -41,6 +44,14 @@ const struct rfs_option rfs_mount_options[] = {
     { "dir_mode", RFS_OPTION_OCTAL, AT(dir_mode), "MODE", .max = 0777,
       .help = "the permissions that every directory shows" },
     { "noexec", RFS_OPTION_FLAG, AT(noexec), .help = "let no program run from the mount" },
+    { "context", RFS_OPTION_TEXT, AT(labels[0]), "LABEL",
+      .help = "the SELinux label of every file" },
+    { "fscontext", RFS_OPTION_TEXT, AT(labels[1]), "LABEL",
+      .help = "the SELinux label of the filesystem" },
+    { "defcontext", RFS_OPTION_TEXT, AT(labels[2]), "LABEL",
+      .help = "the SELinux label of unlabelled files" },
+    { "rootcontext", RFS_OPTION_TEXT, AT(labels[3]), "LABEL",
+      .help = "the SELinux label of the top directory" },
     { "takeover", RFS_OPTION_FLAG, AT(takeover),
       .help = "inherit the live mount, if there is one" },
     { "role", RFS_OPTION_CHOICE, AT(role), "both|supervisor|worker", "both",
@@ -71,6 +82,33 @@ static int set_option(struct rfs_mount_settings *settings, const char *option, c
     return rfs_options_set(rfs_client_options, &settings->client, option, value, error);
 }
 
+/* `rest` is what follows in the list. A shell removes double quotes, which splits a label with
+ * several categories, such as s0:c1,c2. */
+static int unquote_label(const char *option, char **value, const char *rest,
+                         struct rfs_error *error)
+{
+    char *label = *value;
+    size_t length = strlen(label);
+
+    if (length >= 2 && label[0] == '"' && label[length - 1] == '"') {
+        label[length - 1] = '\0';
+        *value = ++label;
+    }
+    if (strchr(label, '"') || (rest && rest[0] == 'c' && isdigit((unsigned char)rest[1])))
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "bad value '%s' for %s: put the whole label in double quotes, and in a "
+                        "shell protect them, as in -o '%s=\"USER:ROLE:TYPE:s0:c1,c2\"'",
+                        label, option, option);
+    return 0;
+}
+
+static bool is_label(const char *option)
+{
+    const struct rfs_option *row = rfs_options_find(rfs_mount_options, option);
+
+    return row && row->value_name && strcmp(row->value_name, "LABEL") == 0;
+}
+
 static int parse_options(struct rfs_mount_settings *settings, char *list, struct rfs_error *error)
 {
     const char *option;
@@ -79,7 +117,8 @@ static int parse_options(struct rfs_mount_settings *settings, char *list, struct
     if (!list)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "-o needs a list of options");
     while ((option = rfs_options_next(&list, &value))) {
-        if (set_option(settings, option, value, error))
+        if ((value && is_label(option) && unquote_label(option, &value, list, error)) ||
+            set_option(settings, option, value, error))
             return -error->code;
     }
     return 0;

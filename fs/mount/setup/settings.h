@@ -8,6 +8,10 @@
 /* In the order of the option's choices. */
 enum rfs_role { RFS_ROLE_BOTH, RFS_ROLE_SUPERVISOR, RFS_ROLE_WORKER };
 
+/* The options that give SELinux labels, which the kernel takes under the same names. */
+enum { RFS_LABEL_COUNT = 4 };
+extern const char *const rfs_label_options[RFS_LABEL_COUNT];
+
 struct rfs_mount_settings {
     struct rfs_client_settings client;
     const char *source;
@@ -24,6 +28,7 @@ struct rfs_mount_settings {
     uint64_t file_mode;
     uint64_t dir_mode;
     bool noexec;
+    const char *labels[RFS_LABEL_COUNT]; /* without quotes; NULL where none is given */
     bool takeover;
     uint64_t role;
     const char *handover;

@@ -122,3 +122,11 @@ def test_background_mount_logs_to_syslog(admin):
     assert int(line[1 : line.index(">")]) >> 3 == daemon_facility
     assert " rdmafs[" in line
     admin.mount.unmount()
+
+
+def test_helper_keeps_a_quoted_label_whole(admin):
+    label = 'context="system_u:object_r:container_file_t:s0:c1,c2"'
+    words = [admin.source, admin.point, "-sfv", "-o", f"{label},colour,noexec"]
+    status, output = admin.run("mount.rdmafs", *words)
+    assert status == 0, output
+    assert f"-o {label},noexec" in output, output

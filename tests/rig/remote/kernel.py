@@ -31,7 +31,8 @@ def mount_idmapped(source: str, target: str, first_id: int) -> None:
     """What a container runtime does with a volume of a pod that has a user namespace."""
     command = ["unshare", "--user", "cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pod:
-        assert pod.stdin and pod.stdout
+        assert pod.stdin
+        assert pod.stdout
         os.write(pod.stdin.fileno(), b"\n")
         pod.stdout.readline()
         for name in ("uid_map", "gid_map"):

@@ -66,7 +66,9 @@ static void add_process_cells(struct rfs_grid *grid, const json_t *process)
     const struct passwd *user = getpwuid((uid_t)uid);
 
     rfs_grid_add(grid, RFS_PLAIN, "%" PRIu64, rfs_stats_count(process, "threads"));
-    if (user)
+    if (!json_is_integer(json_object_get(process, "uid")))
+        rfs_grid_add(grid, RFS_PLAIN, "?");
+    else if (user)
         rfs_grid_add(grid, RFS_PLAIN, "%s", user->pw_name);
     else
         rfs_grid_add(grid, RFS_PLAIN, "%" PRIu64, uid);
