@@ -1,9 +1,11 @@
 """Nobody whom the source shuts out gets in through a mount, or through a copy."""
 
 import os
+import stat
 
 import pytest
 
+from rig.cluster import program
 from rig.remote import kernel
 from rig.remote.content import File
 from rig.waiting import wait_until
@@ -67,3 +69,35 @@ def test_directories_that_a_mount_skips_still_shut_users_out(cluster):
     mount.machine.call(os.listdir, mount.point)
     assert readers(cluster, mount.point, "folder/f") == {MEMBER}
     assert readers(cluster, mount.point, "open") == {MEMBER, NAMED, STRANGER}
+
+
+@pytest.mark.parametrize("user", [0, STRANGER[0]])
+@pytest.mark.parametrize("command", ["get", "sync", "publish"])
+def test_copies_let_in_nobody_else(cluster, command, user):
+    """Each file is one that the stranger may read, and so copy."""
+    kernel.set_acl(write(cluster, "m/acl"), 6, 0, 0, {STRANGER[0]: 4})
+    kernel.set_acl(write(cluster, "m/denied"), 6, 4, 4, {NAMED[0]: 0})
+    os.chown(write(cluster, "m/team", 0o640), STRANGER[0], TEAM)
+    closed = os.path.dirname(write(cluster, "m/closed/f"))
+    os.chown(closed, STRANGER[0], TEAM)
+    os.chmod(closed, 0o700)
+    top = os.path.dirname(cluster.root())
+    out = cluster.directory(cluster.site.server, "out")
+    os.chown(out, user, user)
+    for directory in (top, os.path.dirname(top)):
+        os.chmod(directory, os.stat(directory).st_mode | stat.S_IXOTH)
+    is_local = command == "publish"
+    source = f"{cluster.root()}/m" if is_local else f"{cluster.serve().endpoint}:/models/m"
+    as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    words = [*as_user, program("rdmafsctl"), command, source, f"{out}/m"]
+    status, output = cluster.run(cluster.site.client, *words)
+    assert status == 0, output
+
+    def may_read(name, group):
+        return kernel.may_read(out, f"m/{name}", NAMED[0], group)
+
+    assert not may_read("acl", TEAM)
+    assert not may_read("denied", NAMED[1])
+    assert not may_read("team", user)
+    assert not may_read("closed/f", TEAM)
+    assert may_read("team", TEAM) == (user == 0 and command != "get")

@@ -1,6 +1,7 @@
 /* rdmafsctl get: copies a file or a tree from the servers, without a mount. */
 #include "tools/ctl/copy/get.h"
 
+#include "common/access.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "tools/ctl/copy/staging.h"
@@ -31,6 +32,35 @@ static const struct rfs_option options[] = {
     { 0 },
 };
 
+/* The source's rights for its group are given only to the same group. Not every filesystem keeps
+ * modes. */
+static bool give_mode(int directory, const char *name, const struct rdmafs_attributes *source)
+{
+    mode_t mode = source->mode & ACCESSPERMS;
+    mode_t mask = umask(0);
+    struct stat copy;
+
+    umask(mask);
+    if (fstatat(directory, name, &copy, 0))
+        return false;
+    mode = (copy.st_gid == source->gid ? mode : rfs_access_for_another_group(mode)) & ~mask;
+    if (S_ISDIR(copy.st_mode))
+        mode |= S_IRWXU | (copy.st_mode & S_ISGID);
+    return fchmodat(directory, name, mode, 0) == 0 || errno == EPERM || errno == ENOTSUP ||
+           errno == ENOSYS;
+}
+
+/* Fails with EEXIST if the name is taken. Only a directory whose group matters gets a chmod, which
+ * would override a default ACL and may clear the set-group-ID bit. */
+static bool create_directory(int parent, const char *name, const struct rdmafs_attributes *source)
+{
+    mode_t mode = (source->mode & ACCESSPERMS) | S_IRWXU;
+    mode_t for_any_group = rfs_access_for_another_group(mode);
+
+    return mkdirat(parent, name, for_any_group) == 0 &&
+           (for_any_group == mode || give_mode(parent, name, source));
+}
+
 /* A tree becomes `path`. A file does too, unless that is a directory: then it goes inside. */
 static int choose_destination(struct rfs_get_item *root, const char *source, const char *path,
                               struct destination *destination, struct rfs_error *error)
@@ -42,7 +72,7 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
     if (!rfs_text_format(destination->directory, PATH_MAX, "%s", path))
         return rfs_fail(error, RFS_IO, ENAMETOOLONG, "the destination's path is too long");
     if (S_ISDIR(root->attributes.mode))
-        return mkdir(path, 0777) && errno != EEXIST
+        return !create_directory(AT_FDCWD, path, &root->attributes) && errno != EEXIST
                    ? rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", path)
                    : 0;
     if (!is_directory)
@@ -110,11 +140,11 @@ static int fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_erro
     return result;
 }
 
-static bool make_directory(int parent, const char *name)
+static bool make_directory(int parent, const char *name, const struct rdmafs_attributes *source)
 {
     struct stat found;
 
-    if (mkdirat(parent, name, 0777) == 0)
+    if (create_directory(parent, name, source))
         return true;
     if (errno != EEXIST || fstatat(parent, name, &found, AT_SYMLINK_NOFOLLOW))
         return false;
@@ -129,13 +159,10 @@ static bool move_file(const struct rfs_get *get, const struct rfs_get_item *item
                                       { attributes->modified_seconds,
                                         attributes->modified_nanoseconds } };
     struct rfs_hash_text staged = rfs_download_name(item->local);
-    mode_t mask = umask(0);
 
-    umask(mask);
-    /* Not every filesystem keeps modes and times. */
-    if (fchmodat(get->staging, staged.text, attributes->mode & 0777 & ~mask, 0) && errno != EPERM &&
-        errno != ENOTSUP && errno != ENOSYS)
+    if (!give_mode(get->staging, staged.text, attributes))
         return false;
+    /* Not every filesystem keeps times. */
     utimensat(get->staging, staged.text, times, 0);
     return renameat(get->staging, staged.text, parent, rfs_last_component(item->local)) == 0;
 }
@@ -144,7 +171,8 @@ static int place_directory(const struct rfs_get *get, const struct rfs_get_item 
                            struct rfs_error *error)
 {
     int parent = rfs_open_parent_below(get->directory, item->local);
-    bool placed = parent >= 0 && make_directory(parent, rfs_last_component(item->local));
+    bool placed =
+        parent >= 0 && make_directory(parent, rfs_last_component(item->local), &item->attributes);
     int code = errno;
 
     if (parent >= 0)

@@ -1,5 +1,6 @@
 #include "tools/ctl/publish/revision.h"
 
+#include "common/access.h"
 #include "common/admin/stats.h"
 #include "common/log.h"
 #include "common/reserved.h"
@@ -76,10 +77,12 @@ static bool has_same_access(const struct stat *status, const struct rfs_tree_ent
 static int give_access(const char *path, const struct rfs_tree_entry *entry,
                        struct rfs_error *error)
 {
-    if (chown(path, entry->status.st_uid, entry->status.st_gid) &&
-        chown(path, (uid_t)-1, entry->status.st_gid) && errno == EDQUOT)
+    bool has_group = chown(path, entry->status.st_uid, entry->status.st_gid) == 0 ||
+                     chown(path, (uid_t)-1, entry->status.st_gid) == 0;
+
+    if (!has_group && errno == EDQUOT)
         return rfs_fail_errno(error, RFS_IO, errno, "cannot set the group of %s", path);
-    if (chmod(path, mode_for(entry)))
+    if (chmod(path, has_group ? mode_for(entry) : rfs_access_for_another_group(mode_for(entry))))
         return rfs_fail_errno(error, RFS_IO, errno, "cannot set the mode of %s", path);
     return 0;
 }

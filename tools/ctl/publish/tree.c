@@ -1,5 +1,6 @@
 #include "tools/ctl/publish/tree.h"
 
+#include "common/access.h"
 #include "common/admin/stats.h"
 #include "common/reserved.h"
 #include "common/text.h"
@@ -46,6 +47,17 @@ static bool is_mount_point(const char *path)
            (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
+/* A copy gets no ACL, so its mode must do without one. */
+static int apply_acl(const char *path, struct stat *status, struct rfs_error *error)
+{
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    int result = fd < 0 ? -errno : rfs_access_apply_acl(fd, status);
+
+    if (fd >= 0)
+        close(fd);
+    return result ? rfs_fail_errno(error, RFS_IO, -result, "%s", path) : 0;
+}
+
 static int add_entry(struct rfs_tree *tree, const FTSENT *found, const char *target,
                      struct rfs_error *error)
 {
@@ -69,7 +81,9 @@ static int add_entry(struct rfs_tree *tree, const FTSENT *found, const char *tar
         tree->bytes += (uint64_t)entry->status.st_size;
         tree->self_contained &= entry->status.st_nlink == 1;
     }
-    return entry->name && (entry->target || !target) ? 0 : rfs_fail_memory(error);
+    if (!entry->name || (target && !entry->target))
+        return rfs_fail_memory(error);
+    return target ? 0 : apply_acl(found->fts_path, &entry->status, error);
 }
 
 /* An entry's fts_number is the level of the last symlink that was followed on the way to it. A

@@ -1,6 +1,7 @@
 /* Opens local files, and gives them the source's attributes. */
 #include "tools/ctl/sync/sync.h"
 
+#include "common/access.h"
 #include "tools/ctl/copy/staging.h"
 #include "tools/ctl/core/files.h"
 
@@ -38,15 +39,29 @@ static bool is_root(void)
     return user == 0;
 }
 
-/* A program must not come to run as whoever copied it. */
-static mode_t mode_of(const struct rfs_entry *wanted)
+/* A program must not come to run as whoever copied it, nor another group get the source's rights.
+ * `group` is the copy's. */
+static mode_t mode_of(const struct rfs_entry *wanted, gid_t group)
 {
-    return wanted->mode & (is_root() || S_ISDIR(wanted->mode) ? 07777 : 01777);
+    mode_t mode = wanted->mode & (is_root() || S_ISDIR(wanted->mode) ? 07777 : 01777);
+
+    return group == wanted->gid ? mode : rfs_access_for_another_group(mode);
+}
+
+/* Other users set the group only where it matters, and can only if they are in it. */
+static bool set_mode(int directory, const char *name, const struct rfs_entry *wanted)
+{
+    gid_t group = wanted->gid;
+
+    if (!is_root() && rfs_access_for_another_group(wanted->mode) != wanted->mode &&
+        fchownat(directory, name, (uid_t)-1, group, AT_SYMLINK_NOFOLLOW))
+        group = (gid_t)-1;
+    return fchmodat(directory, name, mode_of(wanted, group), AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 bool rfs_sync_has_attributes(const struct rfs_entry *local, const struct rfs_entry *wanted)
 {
-    return (S_ISLNK(wanted->mode) || (local->mode & 07777) == mode_of(wanted)) &&
+    return (S_ISLNK(wanted->mode) || (local->mode & 07777) == mode_of(wanted, local->gid)) &&
            local->modified.tv_sec == wanted->modified.tv_sec &&
            local->modified.tv_nsec == wanted->modified.tv_nsec &&
            (!is_root() || (local->uid == wanted->uid && local->gid == wanted->gid));
@@ -59,7 +74,7 @@ bool rfs_sync_set_attributes(int directory, const char *name, const struct rfs_e
 
     if (is_root() && fchownat(directory, name, wanted->uid, wanted->gid, AT_SYMLINK_NOFOLLOW))
         return false;
-    if (!S_ISLNK(wanted->mode) && fchmodat(directory, name, mode_of(wanted), AT_SYMLINK_NOFOLLOW))
+    if (!S_ISLNK(wanted->mode) && !set_mode(directory, name, wanted))
         return false;
     return utimensat(directory, name, times, AT_SYMLINK_NOFOLLOW) == 0;
 }
