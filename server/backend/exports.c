@@ -1,33 +1,119 @@
 #include "server/backend/exports.h"
 
 #include "common/log.h"
+#include "common/process.h"
 #include "common/text.h"
 
 #include <assert.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* openat2 gives up with EAGAIN when a rename races with it. */
 enum { RACE_RETRIES = 16 };
 enum { THREADS_EACH = 128 };
 
-int rfs_export_reach(const struct rfs_export *export, const char *path, int flags)
+static int open_confined(int directory, const char *path, int flags, uint64_t resolve)
 {
-    struct open_how how = { .flags = (unsigned)(flags | O_PATH | O_CLOEXEC),
-                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS };
+    struct open_how how = { .flags = (unsigned)(flags | O_CLOEXEC), .resolve = resolve };
 
     for (int i = 0; i < RACE_RETRIES; i++) {
-        int fd = (int)syscall(SYS_openat2, export->fd, path, &how, sizeof(how));
+        int fd = (int)syscall(SYS_openat2, directory, path, &how, sizeof(how));
 
         if (fd >= 0 || errno != EAGAIN)
             return fd >= 0 ? fd : -errno;
     }
     return -EAGAIN;
+}
+
+/* A symlink that has appeared in the path since the export was opened could lead anywhere. */
+static int open_top(const struct rfs_export *export, int flags, struct statx *status)
+{
+    int fd = open_confined(AT_FDCWD, export->directory, flags | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    int result;
+
+    if (fd < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, status) == 0)
+        return fd;
+    result = -errno;
+    close(fd);
+    return result;
+}
+
+/* The device counts too, since the kernel reuses a mount's id at once. */
+static uint64_t mount_of(const struct statx *status)
+{
+    return rfs_mix(makedev(status->stx_dev_major, status->stx_dev_minor)) ^ status->stx_mnt_id;
+}
+
+/* Returns 0, -ENOMEDIUM if the directory is empty, or another -errno. */
+static int check_occupied(int path_fd)
+{
+    DIR *directory = opendir(rfs_descriptor_link(path_fd).path);
+    const struct dirent *entry;
+    int result;
+
+    if (!directory)
+        return -errno;
+    errno = 0;
+    while ((entry = readdir(directory)) && !rfs_name_valid(entry->d_name))
+        continue;
+    result = errno ? -errno : -ENOMEDIUM;
+    closedir(directory);
+    return entry ? 0 : result;
+}
+
+static int become_vacant(struct rfs_export *export, const char *why)
+{
+    struct rfs_error error;
+
+    rfs_fail(&error, RFS_IO, ENOMEDIUM, "the export %s waits for %s, which %s", export->name,
+             export->directory, why);
+    if (!atomic_exchange(&export->vacant, true))
+        rfs_error_report(&error);
+    return -ENOMEDIUM;
+}
+
+static int reach_top(struct rfs_export *export)
+{
+    struct statx status = { 0 };
+    int fd = open_top(export, O_PATH, &status);
+    int result;
+
+    if (fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP)
+        return become_vacant(export,
+                             "is no longer a directory; make it again, or change the export");
+    if (fd < 0)
+        return fd;
+    result = mount_of(&status) == export->mount ? 0 : check_occupied(fd);
+    if (result == -ENOMEDIUM)
+        become_vacant(export, "is now an empty directory on another filesystem; mount its disk, "
+                              "or put something in it");
+    if (result) {
+        close(fd);
+        return result;
+    }
+    export->mount = mount_of(&status);
+    if (atomic_exchange(&export->vacant, false))
+        rfs_log("exporting %s as /%s again", export->directory, export->name);
+    return fd;
+}
+
+int rfs_export_reach(struct rfs_export *export, const char *path, int flags)
+{
+    int top = reach_top(export);
+    int fd;
+
+    if (top < 0)
+        return top;
+    fd = open_confined(top, path, flags | O_PATH, RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS);
+    close(top);
+    return fd;
 }
 
 static void destroy(struct rfs_timer *end)
@@ -38,8 +124,6 @@ static void destroy(struct rfs_timer *end)
         rfs_workqueue_destroy(export->fill_threads);
     if (export->workqueue)
         rfs_workqueue_destroy(export->workqueue);
-    if (export->fd >= 0)
-        close(export->fd);
     free(export->directory);
     free(export->typed);
     free(export);
@@ -50,7 +134,7 @@ static struct rfs_export *create(void)
     struct rfs_export *export = malloc(sizeof(*export));
 
     if (export)
-        *export = (struct rfs_export){ .fd = -1, .references = 1, .end.fire = destroy };
+        *export = (struct rfs_export){ .references = 1, .end.fire = destroy };
     return export;
 }
 
@@ -86,23 +170,28 @@ struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const cha
 
 static int open_directory(struct rfs_export *export, const char *directory, struct rfs_error *error)
 {
-    struct stat status;
-    int probe;
+    struct statx status = { 0 };
+    struct stat fresh;
+    int result;
+    int fd;
 
     export->typed = strdup(directory);
     export->directory = export->typed ? realpath(directory, NULL) : NULL;
-    if (export->directory)
-        export->fd = open(export->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (export->fd < 0 || fstat(export->fd, &status))
+    if (!export->directory)
         return rfs_fail_errno(error, RFS_IO, errno, "cannot export %s", directory);
-    export->device = status.st_dev;
-    export->inode = status.st_ino;
-    probe = rfs_export_reach(export, ".", 0);
-    if (probe < 0)
-        return rfs_fail_errno(error, RFS_SECURITY, -probe,
+    fd = open_top(export, O_RDONLY, &status);
+    if (fd == -ENOSYS || fd == -EPERM)
+        return rfs_fail_errno(error, RFS_SECURITY, -fd,
                               "cannot confine paths to %s with openat2, which needs Linux 5.6",
                               directory);
-    close(probe);
+    if (fd < 0)
+        return rfs_fail_errno(error, RFS_IO, -fd, "cannot export %s", directory);
+    result = fstatat(fd, ".", &fresh, 0) ? errno : 0;
+    close(fd);
+    if (result)
+        return rfs_fail_errno(error, RFS_IO, result, "cannot export %s", directory);
+    export->device = fresh.st_dev;
+    export->mount = mount_of(&status);
     return 0;
 }
 
@@ -241,8 +330,7 @@ static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struc
 
 static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
 {
-    return a->device == b->device && a->inode == b->inode && strcmp(a->typed, b->typed) == 0 &&
-           strcmp(a->directory, b->directory) == 0;
+    return strcmp(a->typed, b->typed) == 0 && strcmp(a->directory, b->directory) == 0;
 }
 
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,

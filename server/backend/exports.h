@@ -1,9 +1,10 @@
-/* The exported directories.
+/* The exported directories. An export is a path: it keeps no descriptor, so it serves whatever is
+ * there now, and keeps no disk from being unmounted.
  *
- * Threads:  any thread may read an export's name, directories and descriptor, which never change,
- *           and get or put a reference that is not the last.
- *           The rest is the loop's, from rfs_exports_start on.
- * Lifetime: an export is counted, and so outlasts its removal while files or sessions use it.
+ * Threads:  any thread may read an export's name and directories, which never change, reach into
+ * it, and get or put a reference that is not the last. The rest is the loop's, from
+ * rfs_exports_start on. Lifetime: an export is counted, and so outlasts its removal while files or
+ * sessions use it.
  */
 #ifndef RFS_SERVER_BACKEND_EXPORTS_H
 #define RFS_SERVER_BACKEND_EXPORTS_H
@@ -25,11 +26,11 @@ struct rfs_health_check {
 
 struct rfs_export {
     char name[NAME_MAX + 1];
-    char *directory; /* absolute, without symlinks */
-    char *typed;     /* the same, as it was given */
-    int fd;
-    dev_t device;
-    ino_t inode;
+    char *directory;        /* absolute, without symlinks */
+    char *typed;            /* the same, as it was given */
+    dev_t device;           /* the directory's, when the export was opened */
+    _Atomic uint64_t mount; /* stands for the mount that was served last */
+    atomic_bool vacant;     /* the last look found nothing to serve */
 
     atomic_uint references;
     bool retired;          /* a reload has removed or replaced it */
@@ -76,7 +77,9 @@ int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state
 
 /* Opens its directory anew by name, and closes it. Blocks, and suits any thread. */
 int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *error);
-/* An O_PATH descriptor, or -errno; -EXDEV if the path leaves the export. Blocks. */
-int rfs_export_reach(const struct rfs_export *export, const char *path, int flags);
+/* An O_PATH descriptor, or -errno; -EXDEV if the path leaves the export. -ENOMEDIUM means that the
+ * export is vacant: its directory has gone, or is empty and on another mount than before, as when
+ * its disk was unmounted. Blocks. */
+int rfs_export_reach(struct rfs_export *export, const char *path, int flags);
 
 #endif

@@ -325,10 +325,16 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
 int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *reply,
                             struct rfs_error *error)
 {
-    struct statvfs space;
+    struct statvfs space = { 0 };
+    int fd = rfs_export_reach(root->export, ".", 0);
+    int result = fd;
 
-    if (fstatvfs(root->export->fd, &space))
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot measure the space of %s",
+    if (fd >= 0) {
+        result = fstatvfs(fd, &space) ? -errno : 0;
+        close(fd);
+    }
+    if (result)
+        return rfs_fail_errno(error, RFS_IO, -result, "cannot measure the space of %s",
                               root->export->name);
     rfs_put_space(reply, &(struct rfs_space){ space.f_blocks * space.f_frsize,
                                               space.f_bfree * space.f_frsize, space.f_files,

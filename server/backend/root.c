@@ -15,7 +15,7 @@ enum { MAX_LINKS = 40 };
 
 /* A path that is being resolved one component at a time. */
 struct walk {
-    const struct rfs_export *export;
+    struct rfs_export *export;
     char done[PATH_MAX]; /* begins with ".", and has no symlink or ".." in it */
     char rest[PATH_MAX];
     unsigned links;
@@ -61,7 +61,7 @@ bool rfs_kind_is_served(mode_t mode)
     return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
 }
 
-static int reach(const struct rfs_export *export, const char *path, int flags, struct stat *status)
+static int reach(struct rfs_export *export, const char *path, int flags, struct stat *status)
 {
     int fd = rfs_export_reach(export, path, flags);
     int result;
@@ -138,8 +138,7 @@ static int step(struct walk *walk)
 
 /* The kernel refuses every absolute link, and any ".." while files are being renamed elsewhere on
  * the machine. The walk only rewrites the path: what it opens, the kernel still confines. */
-static int reach_through_links(const struct rfs_export *export, const char *path,
-                               struct stat *status)
+static int reach_through_links(struct rfs_export *export, const char *path, struct stat *status)
 {
     int result = reach(export, path, 0, status);
     struct walk walk;
@@ -209,7 +208,7 @@ int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *st
     return rfs_fail_errno(error, RFS_IO, -result, "%s/%s", root->export->name, shown);
 }
 
-static int confine(const struct rfs_export *export, const char *directory, struct stat *status)
+static int confine(struct rfs_export *export, const char *directory, struct stat *status)
 {
     struct stat above;
     int fd = reach(export, directory, O_NOFOLLOW, &above);
@@ -227,7 +226,7 @@ static int confine(const struct rfs_export *export, const char *directory, struc
 /* Walks to `directory`, and then confines `status` to each directory that is searched on the way
  * from there to `rest`. Whoever is in `directory` has passed it and those above it already, unless
  * it is NULL, which is the start of the export. */
-static int confine_to_path(const struct rfs_export *export, const char *directory, const char *rest,
+static int confine_to_path(struct rfs_export *export, const char *directory, const char *rest,
                            struct stat *status)
 {
     struct walk walk = { .export = export, .done = "." };

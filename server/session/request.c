@@ -12,12 +12,15 @@
 enum { MAX_RUNNING_EACH = 16, MAX_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
 enum { GREEDY_FACTOR = 7 };
 
+#define VACANT_RETRY_US (250 * RFS_MILLISECOND)
+
 /* A request that has to touch the disk, and so runs on a workqueue thread. */
 struct disk_request {
     struct rfs_client_session *session;
     struct rfs_root root; /* a copy, because a new owner may change the session's meanwhile */
     struct rfs_list in_queue;
     struct rfs_work work;
+    struct rfs_timer retry;
     enum rfs_message type;
     uint64_t id;
     union argument {
@@ -117,12 +120,23 @@ void rfs_requests_start(struct rfs_client_session *session)
     }
 }
 
-/* These failures say what is, or is not, under a name. They are no fault of the server. */
+/* These failures say what is, or is not, under a name. They are no fault of the server. A
+ * vacant export reports itself. */
 static bool is_ordinary_answer(const struct disk_request *request)
 {
     return request->result == -ENOENT || request->result == -ENOTDIR ||
+           request->result == -ENOMEDIUM ||
            (request->type == RFS_LOOKUP &&
             (request->result == -ESTALE || request->result == -ENXIO));
+}
+
+static void retry(struct rfs_timer *timer)
+{
+    struct disk_request *request = container_of(timer, struct disk_request, retry);
+
+    free(request->reply.data);
+    request->reply = (struct rfs_encoder){ 0 };
+    rfs_workqueue_submit(request->root.export->workqueue, &request->work);
 }
 
 static void done(struct rfs_work *work)
@@ -130,6 +144,13 @@ static void done(struct rfs_work *work)
     struct disk_request *request = container_of(work, struct disk_request, work);
     struct rfs_client_session *session = request->session;
 
+    /* A vacant export gives no answer, as if its disk hung. Every client then asks other replicas
+     * and waits, where any error would reach its readers. */
+    if (request->result == -ENOMEDIUM && session->connection) {
+        request->retry.fire = retry;
+        rfs_timer_start(session->context->loop, &request->retry, rfs_now_us() + VACANT_RETRY_US);
+        return;
+    }
     if (request->type == RFS_OPEN)
         finish_open(request);
     if (request->result && !is_ordinary_answer(request))
