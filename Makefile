@@ -1,6 +1,6 @@
 # `make` only builds. `make test`, `make demo` and `make bench` also install what they need.
 
-VERSION := 0.1.0
+VERSION := $(shell packaging/version)
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
@@ -11,7 +11,7 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-pr
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 PACKAGE_FLAGS := $(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null)
-SOURCE_FLAGS := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRFS_VERSION=\"$(VERSION)\" -I. \
+SOURCE_FLAGS := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. \
 	$(patsubst -I%,-isystem %,$(PACKAGE_FLAGS))
 COMPILE = $(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(CFLAGS) -pthread -Wl,--as-needed $(LDFLAGS)
@@ -38,7 +38,7 @@ TEST_FOLDERS := $(wildcard tests/unit tests/contract tests/simulation/* tests/fu
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(subst /,-,$(TEST_FOLDERS:tests/%=%)))
 
 .PHONY: all test-programs bench-programs test test-loaders demo demo-rdma bench clean \
-	print-cflags have-packages
+	print-cflags have-packages always
 .SECONDEXPANSION:
 .SECONDARY:
 
@@ -54,6 +54,14 @@ $(BUILD)/obj/%.o: %.c | have-packages
 	@mkdir -p $(@D)
 	@echo "  CC  $<"
 	@$(COMPILE) -c $< -o $@
+
+# This file changes only when the version does.
+$(BUILD)/version: always
+	@mkdir -p $(@D)
+	@[ "$$(cat $@ 2>/dev/null)" = '$(VERSION)' ] || echo '$(VERSION)' >$@
+VERSION_FLAG = -DRFS_VERSION=\"$(VERSION)\"
+$(call objects,common/version.c): SOURCE_FLAGS += $(VERSION_FLAG)
+$(call objects,common/version.c) $(BUILD)/lib/rdmafs.pc: $(BUILD)/version
 
 $(ARCHIVE): $(call objects,$(SOURCES))
 	@rm -f $@
@@ -142,7 +150,7 @@ include tests/fuzz/rules.mk
 include packaging/install.mk packaging/deb.mk tests/deployment/rules.mk
 
 print-cflags:
-	@echo $(SOURCE_FLAGS) -Ilib/include
+	@echo $(SOURCE_FLAGS) $(VERSION_FLAG) -Ilib/include
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 #include "common/process.h"
 
 #include "common/text.h"
+#include "common/version.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -105,7 +106,7 @@ bool rfs_process_explain(int count, char **arguments, const char *name, void (*p
             return true;
         }
         if (strcmp(arguments[i], "--version") == 0) {
-            printf("%s %s\n", name, RFS_VERSION);
+            printf("%s %s\n", name, rfs_version);
             return true;
         }
     }

@@ -2,6 +2,7 @@
 #include "lib/library.h"
 
 #include "common/text.h"
+#include "common/version.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -34,7 +35,7 @@ int rfs_library_refuse(int code, const char *format, ...)
 int rfs_library_check_flags(unsigned flags, unsigned known)
 {
     if (flags & ~known)
-        return rfs_library_refuse(EINVAL, "librdmafs %s does not know the flags %#x", RFS_VERSION,
+        return rfs_library_refuse(EINVAL, "librdmafs %s does not know the flags %#x", rfs_version,
                                   flags & ~known);
     return 0;
 }
@@ -51,7 +52,7 @@ int rfs_library_copy_in(void *ours, size_t our_size, const void *theirs, size_t 
     for (size_t i = our_size; i < their_size; i++) {
         if (((const char *)theirs)[i])
             return rfs_library_refuse(E2BIG, "a field is set that librdmafs %s does not know",
-                                      RFS_VERSION);
+                                      rfs_version);
     }
     rfs_library_copy_out(ours, our_size, theirs, their_size);
     return 0;

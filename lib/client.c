@@ -4,6 +4,7 @@
 #include "common/event/thread.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "transport/provider/user_mr.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@
 
 const char *rdmafs_version(void)
 {
-    return RFS_VERSION;
+    return rfs_version;
 }
 
 void rdmafs_set_logger(void (*logger)(void *context, const char *line), void *context)

@@ -2,6 +2,7 @@
 #include "lib/library.h"
 
 #include "common/text.h"
+#include "common/version.h"
 #include "fs/mount/setup/attributes.h"
 
 #include <errno.h>
@@ -114,7 +115,7 @@ static int decode_answer(const char *name, const json_t *answer, const char *opt
         !rfs_json_get_path(answer, "source", source) ||
         !(is_root || rfs_json_get_path(answer, "path", path)))
         return rfs_library_refuse(EPROTO, "%s: librdmafs %s does not understand its mount", name,
-                                  RFS_VERSION);
+                                  rfs_version);
     return create(strdup(source), options_of_mount(json_object_get(answer, "options"), options),
                   strdup(path), out);
 }

@@ -13,6 +13,7 @@ deb:
 	@mkdir -p $(DEB_SOURCE)
 	@tar -c --exclude=__pycache__ --anchored --exclude=$(BUILD) $(filter-out build,$(wildcard *)) | \
 		tar -x -C $(DEB_SOURCE)
+	@echo '$(DEB_VERSION)' >$(DEB_SOURCE)/.version
 	@cp -R packaging/debian $(DEB_SOURCE)/debian
 	@sed -i 's|@MAINTAINER@|$(DEB_MAINTAINER)|' $(DEB_SOURCE)/debian/control
 	@printf 'rdmafs (%s) unstable; urgency=medium\n\n  * Built from source.\n\n -- %s  %s\n' \

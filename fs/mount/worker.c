@@ -4,6 +4,7 @@
 #include "common/notify.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "fs/cache/disk/directory.h"
 #include "fs/client/fill/caching.h"
 #include "fs/mount/admin/admin.h"
@@ -259,7 +260,7 @@ static void announce(struct worker *worker, enum rfs_start_reason start_reason, 
     shared->upgrades += start_reason == RFS_START_UPGRADE;
     if (worker->supervisor.is_child && !worker->mount.settings->foreground)
         rfs_background_detach();
-    rfs_handover_msg_send_text(worker->supervisor.watch.fd, RFS_MSG_SERVING, RFS_VERSION);
+    rfs_handover_msg_send_text(worker->supervisor.watch.fd, RFS_MSG_SERVING, rfs_version);
     /* The supervisor raises the read-ahead before it sends ACK. Wait for that, so that the first
      * reader has it. */
     if (start_reason == RFS_START_MOUNT &&

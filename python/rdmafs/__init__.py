@@ -9,12 +9,20 @@ Failures are OSError, with librdmafs's errno and message.
 import importlib
 from typing import Any, Literal
 
+from . import _native
 from ._client import Attributes, Client, File, Location, Path, locate, open
 from ._header import FormatError
 
 __all__ = ["Attributes", "Client", "File", "FormatError", "Location", "load_file", "locate", "open"]
 
 _MODULES = {"np": "numpy", "numpy": "numpy", "pt": "torch", "torch": "torch"}
+
+
+def __getattr__(name: str) -> str:
+    """__version__ is that of librdmafs, which is loaded only when it is first needed."""
+    if name != "__version__":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return str(_native.library().rdmafs_version().decode())
 
 
 def load_file(

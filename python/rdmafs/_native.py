@@ -87,6 +87,7 @@ def library() -> ctypes.CDLL:
         function.argtypes = (c_void_p,)
         function.restype = None
     loaded.rdmafs_last_error.restype = c_char_p
+    loaded.rdmafs_version.restype = c_char_p
     return loaded
 
 

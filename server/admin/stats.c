@@ -2,6 +2,7 @@
 #include "server/admin/admin.h"
 
 #include "common/text.h"
+#include "common/version.h"
 
 #include <unistd.h>
 
@@ -55,7 +56,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
 {
     const struct rfs_session_context *context = admin->context;
     json_t *stats =
-        json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "server", "version", RFS_VERSION);
+        json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "server", "version", rfs_version);
 
     json_object_set_new(stats, "ready", json_true());
     json_object_set_new(stats, "exports", export_stats(&admin->config->exports));

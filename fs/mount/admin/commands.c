@@ -3,6 +3,7 @@
 #include "common/admin/stats.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "fs/mount/admin/cache_commands.h"
 #include "transport/provider/fault.h"
 
@@ -13,7 +14,7 @@ json_t *rfs_mount_stats(struct rfs_mount *mount)
 {
     const struct rfs_shared_memory *shared = mount->state.inflight.shared;
     json_t *stats =
-        json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", RFS_VERSION);
+        json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", rfs_version);
     json_t *settings = rfs_options_json(rfs_client_options, &mount->settings->client);
 
     rfs_json_set_text(stats, "source", mount->settings->source);

@@ -1,0 +1,3 @@
+#include "common/version.h"
+
+const char rfs_version[] = RFS_VERSION;
