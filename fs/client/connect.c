@@ -16,7 +16,9 @@
 /* How long a client that has one server waits for the others. */
 #define OTHER_SERVERS_TIMEOUT_US RFS_SECOND
 /* How long a client that can work offline waits for silent servers. */
-#define OFFLINE_AFTER_US (2 * RFS_SECOND)
+#define OFFLINE_AFTER_US (2500 * RFS_MILLISECOND)
+/* The round trips of a handshake, a link and a look-up, with some to spare. */
+#define CONNECT_ROUND_TRIPS 10
 #define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
 /* How long the cache is waited for: by a new client, and by one that readers are waiting for. */
 #define FIRST_CACHE_TIMEOUT_US (5 * RFS_SECOND)
@@ -43,7 +45,7 @@ struct tally {
     size_t ready;
     size_t troubled;
     size_t hopeless;  /* in trouble that waiting will not mend */
-    size_t answering; /* with a session, or with a refusal */
+    size_t answering; /* with a control connection, or with a refusal */
 };
 
 static struct tally count_replicas(const struct rfs_client *client)
@@ -56,7 +58,8 @@ static struct tally count_replicas(const struct rfs_client *client)
 
         tally.ready += replica->peer.has_path;
         tally.troubled += trouble != NULL;
-        tally.answering += replica->peer.session.up || (trouble && !trouble->recoverable);
+        tally.answering += replica->peer.session.up || replica->peer.session.connection ||
+                           (trouble && !trouble->recoverable);
         tally.hopeless +=
             trouble && (!trouble->recoverable || trouble == &replica->peer.why_no_verbs);
     }
@@ -134,6 +137,20 @@ void rfs_client_await_cache(struct rfs_client *client, const bool *stop)
     rfs_caching_announce(client);
 }
 
+/* A distant server that answers is given the time that its round trips take. */
+static bool is_past(const struct rfs_client *client, uint64_t deadline_us)
+{
+    uint64_t round_trip_us = 0;
+
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
+
+        if (session->up)
+            round_trip_us = rfs_max(round_trip_us, session->least_round_trip_us);
+    }
+    return rfs_now_us() >= deadline_us + CONNECT_ROUND_TRIPS * round_trip_us;
+}
+
 /* Returns 0, -errno, or 1 if the client is to begin offline for the reason in `error`. */
 static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
                          struct rfs_error *error)
@@ -153,7 +170,7 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
             explain_failure(client, error);
             return 1;
         }
-        if (tally.hopeless == client->replicas->count || now >= deadline_us || *stop)
+        if (tally.hopeless == client->replicas->count || is_past(client, deadline_us) || *stop)
             return explain_failure(client, error);
     }
 }
@@ -178,7 +195,7 @@ static int await_root(struct rfs_client *client, const bool *stop, uint64_t dead
     struct root_query root = { .query.done = root_answered };
 
     rfs_query_refresh(&root.query, client->nodes->root);
-    while (!root.answered && rfs_now_us() < deadline_us && !*stop)
+    while (!root.answered && !is_past(client, deadline_us) && !*stop)
         turn_briefly(client->loop);
     if (!root.answered) {
         rfs_query_cancel(&root.query);

@@ -249,13 +249,11 @@ static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfe
                         rfs_clamp(window / STRIPES_A_WINDOW / RFS_BLOCK_SIZE, 1, max));
 }
 
-/* A stripe that would arrive after the end of its lease waits, for a renewal or for shorter queues.
- */
-static bool must_wait(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
-                      uint64_t now_us)
+/* Whether a stripe that is posted now may arrive after the end of its lease. */
+static bool is_too_late(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
+                        uint64_t now_us)
 {
-    return pool->in_flight_bytes >= window_for(pool, transfer) ||
-           (pool->in_flight_bytes && now_us + pool->latency_us >= transfer->expires_us);
+    return pool->cannot_renew && now_us + pool->latency_us * 3 / 2 >= transfer->expires_us;
 }
 
 /* Keeps in `links` those that can take a stripe now. If the transfer lost blocks on one rail,
@@ -333,10 +331,15 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
         give_up(transfer, RFS_TRANSFER_NO_PATH);
     if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
         end_keyless_links(pool, transfer, now_us);
+    /* A new lease gives more time. One that is new already waits for the queues to empty. */
+    if (is_too_late(pool, transfer, now_us) && transfer->outcome == RFS_TRANSFER_DONE &&
+        now_us - transfer->leased_us > transfer->expires_us - now_us)
+        give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
     if (transfer->outcome != RFS_TRANSFER_DONE)
         return true;
     count = keep_candidates(links, carriers, transfer, now_us);
-    if (count == 0 || must_wait(pool, transfer, now_us))
+    if (count == 0 || pool->in_flight_bytes >= window_for(pool, transfer) ||
+        (pool->in_flight_bytes && is_too_late(pool, transfer, now_us)))
         return false;
     for (size_t i = 0; i < count; i++)
         shares[i] = &links[i]->share;

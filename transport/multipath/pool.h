@@ -151,6 +151,7 @@ struct rfs_pool {
     /* The address and keys of the last lease in this session, for probes outside any transfer.
      * Nobody reads a probe's data, so it does not matter that the lease has ended. */
     struct rfs_grant probe_grant;
+    bool cannot_renew; /* set by the owner: this session's leases end when they say */
     bool probes_wanted;
     bool fallback_wanted;
     bool suspended;

@@ -15,7 +15,7 @@
 
 #define MAX_WINDOW (32 * RFS_MIB)
 /* A READ may spend a round trip in queues, and this long beyond that, before the window shrinks:
- * slowly down to RFS_DEMAND_WINDOW, or quickly down to RFS_MIN_WINDOW. */
+ * down to RFS_DEMAND_WINDOW, or faster and down to RFS_MIN_WINDOW. */
 #define CONGESTED_US (100 * RFS_MILLISECOND)
 #define OVERLOADED_US RFS_SECOND
 
@@ -100,7 +100,7 @@ uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, 
     uint64_t excess_us = latency_us - rfs_min(latency_us, 2 * distance_us);
 
     if (excess_us > OVERLOADED_US)
-        window -= window / 4;
+        window -= window > RFS_DEMAND_WINDOW ? window / 4 : rfs_min(window, bytes / 2);
     else if (excess_us > CONGESTED_US && window >= RFS_DEMAND_WINDOW)
         window = rfs_max(window - rfs_min(window, bytes / 2), RFS_DEMAND_WINDOW);
     else if (in_flight + bytes >= window)

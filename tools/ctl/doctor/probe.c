@@ -198,10 +198,21 @@ static void ignore_landing(struct rfs_wr *wr)
     (void)wr;
 }
 
+/* On a thin link, a READ may outlast the timeout while its bytes arrive. */
+static bool is_receiving(const struct trial_link *link)
+{
+    const struct rfs_provider_operations *operations = link->provider->operations;
+
+    return link->wr.length && operations->heard_us &&
+           rfs_now_us() - operations->heard_us(link->link) < link->probe->timeout_us / 2;
+}
+
 static int await_link(struct trial_link *link, struct rfs_error *error)
 {
-    if (await(link->probe, &link->has_events, error))
-        return -error->code;
+    while (await(link->probe, &link->has_events, error)) {
+        if (!is_receiving(link))
+            return -error->code;
+    }
     link->has_events = false;
     if (link->error.code)
         *error = link->error;
