@@ -2,6 +2,7 @@
 
 #include "common/access.h"
 #include "common/admin/stats.h"
+#include "common/clock.h"
 #include "common/reserved.h"
 #include "common/text.h"
 #include "tools/ctl/compare/digest.h"
@@ -283,7 +284,7 @@ static bool is_unchanged(const struct rfs_tree_entry *before, const struct rfs_t
     if (S_ISDIR(a->st_mode))
         return S_ISDIR(b->st_mode);
     return a->st_mode == b->st_mode && a->st_size == b->st_size &&
-           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+           rfs_same_time(&a->st_mtim, &b->st_mtim);
 }
 
 int rfs_tree_check_unchanged(const struct rfs_tree *tree, struct rfs_error *error)

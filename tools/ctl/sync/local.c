@@ -2,6 +2,7 @@
 #include "tools/ctl/sync/sync.h"
 
 #include "common/access.h"
+#include "common/clock.h"
 #include "tools/ctl/copy/staging.h"
 #include "tools/ctl/core/files.h"
 
@@ -62,8 +63,7 @@ static bool set_mode(int directory, const char *name, const struct rfs_entry *wa
 bool rfs_sync_has_attributes(const struct rfs_entry *local, const struct rfs_entry *wanted)
 {
     return (S_ISLNK(wanted->mode) || (local->mode & 07777) == mode_of(wanted, local->gid)) &&
-           local->modified.tv_sec == wanted->modified.tv_sec &&
-           local->modified.tv_nsec == wanted->modified.tv_nsec &&
+           rfs_same_time(&local->modified, &wanted->modified) &&
            (!is_root() || (local->uid == wanted->uid && local->gid == wanted->gid));
 }
 
