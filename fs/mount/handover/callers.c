@@ -10,10 +10,11 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #define FIRST_INTERVAL_US (50 * RFS_MILLISECOND)
 #define MAX_INTERVAL_US (500 * RFS_MILLISECOND)
-#define SEARCH_INTERVAL_US RFS_SECOND
+#define SEARCH_INTERVAL_US (MAX_INTERVAL_US + 200 * RFS_MILLISECOND)
 /* A caller that nobody has asked about for this long is forgotten. */
 #define KEPT_US RFS_SECOND
 #define IO_URING_THREAD_PREFIX "iou-"
@@ -27,6 +28,7 @@ enum fate {
 struct caller {
     struct rfs_table_entry entry; /* by thread */
     pid_t process;                /* 0 until the thread has been seen */
+    uint64_t lock_owner;          /* of its O_DIRECT reads, if its fate is unknown; else 0 */
     enum fate fate;
     uint64_t interval_us;
     uint64_t due_us;
@@ -86,11 +88,13 @@ static enum fate examine(struct caller *caller)
     return process_is_ending(AT_FDCWD, path) ? ENDING : WAITING;
 }
 
-/* Only root may list the descriptors of an exiting thread, so for others any may be the one. */
+/* Only root may list the descriptors of an exiting thread, so another user suspects all its own. */
 static bool may_have_file_on(int at, const char *thread, uint64_t device)
 {
     struct rfs_proc_walk fds = rfs_proc_walk_begin(at, thread, "fd");
-    bool found = !fds.listing;
+    struct rfs_proc_status status;
+    bool found =
+        !fds.listing && rfs_proc_read_status(at, thread, &status) && status.uid == geteuid();
     struct statx file;
 
     /* With no fields asked for and no sync, no filesystem is asked. */
@@ -118,28 +122,65 @@ static bool is_held(int at, const char *path, uint64_t device)
     return held;
 }
 
-/* Nothing ties a request to the process of a thread that has gone. But if a process of the same
- * user is held in its exit, with a file of this mount, then that is very likely the one. */
-static bool any_is_held(struct rfs_callers *callers, uint64_t device, uid_t uid, uint64_t now_us)
+static bool is_among(uint64_t number, const uint64_t *numbers, size_t count)
 {
-    if (!callers->searched_us || now_us - callers->searched_us >= SEARCH_INTERVAL_US) {
-        struct rfs_proc_walk all = rfs_proc_walk_begin(AT_FDCWD, "/proc", ".");
-        struct rfs_proc_status status;
+    while (count && numbers[count - 1] != number)
+        count--;
+    return count > 0;
+}
 
-        callers->searched_us = now_us;
-        callers->held_count = 0;
-        while (callers->held_count < RFS_COUNT_OF(callers->held_uids) && rfs_proc_walk_next(&all)) {
-            if (is_held(all.at, all.name, device) &&
-                rfs_proc_read_status(all.at, all.name, &status))
-                callers->held_uids[callers->held_count++] = status.uid;
-        }
-        rfs_proc_walk_end(&all);
+/* Counts only those that the last search found too. One that is held by a request of a known
+ * thread has been let go in between. */
+static size_t count_held_processes(struct rfs_callers *callers, uint64_t device)
+{
+    struct rfs_proc_walk all = rfs_proc_walk_begin(AT_FDCWD, "/proc", ".");
+    uint64_t held[RFS_MAX_HELD_PROCESSES] = { 0 };
+    size_t found = 0;
+    size_t count = 0;
+
+    while (found < RFS_COUNT_OF(held) && rfs_proc_walk_next(&all)) {
+        if (!is_held(all.at, all.name, device))
+            continue;
+        held[found] = strtoull(all.name, NULL, 10);
+        count += is_among(held[found++], callers->held, RFS_COUNT_OF(callers->held));
     }
-    for (size_t i = 0; i < callers->held_count && callers->searched_us == now_us; i++) {
-        if (callers->held_uids[i] == uid)
-            return true;
+    rfs_proc_walk_end(&all);
+    memcpy(callers->held, held, sizeof(held));
+    return count;
+}
+
+static struct caller *next_unknown(const struct rfs_callers *callers, const struct caller *previous)
+{
+    struct rfs_table_entry *entry =
+        rfs_table_walk(&callers->by_thread, previous ? &previous->entry : NULL);
+
+    for (; entry; entry = rfs_table_walk(&callers->by_thread, entry)) {
+        struct caller *caller = container_of(entry, struct caller, entry);
+
+        if (caller->fate == UNKNOWN && caller->lock_owner)
+            return caller;
     }
-    return false;
+    return NULL;
+}
+
+/* Nothing names the process of a thread that has gone, but the reads of one process have one lock
+ * owner. If as many processes are held in their exit as there are such owners, they are the same.
+ * Otherwise some reads are still wanted, and as it is not known which, all go on waiting. */
+static void match_unknown_callers(struct rfs_callers *callers, uint64_t device)
+{
+    uint64_t owners[RFS_MAX_HELD_PROCESSES];
+    size_t held = count_held_processes(callers, device);
+    size_t count = 0;
+
+    for (struct caller *caller = NULL; (caller = next_unknown(callers, caller));) {
+        if (is_among(caller->lock_owner, owners, count))
+            continue;
+        if (count == held)
+            return;
+        owners[count++] = caller->lock_owner;
+    }
+    for (struct caller *caller = NULL; (caller = next_unknown(callers, caller));)
+        caller->fate = ENDING;
 }
 
 static void free_caller(struct rfs_table_entry *entry)
@@ -161,14 +202,15 @@ static void sweep(struct rfs_callers *callers, uint64_t now_us)
     }
 }
 
-/* Nobody is held by the kernel's read-ahead, so only these can matter once their thread has gone.
- */
-static bool is_direct_read(const struct rfs_inflight_entry *entry)
+/* 0 for any other request. Those hold nobody once their thread has gone. */
+static uint64_t owner_of_direct_read(const struct rfs_inflight_entry *entry)
 {
     struct fuse_read_in read;
 
     memcpy(&read, entry->body, sizeof(read));
-    return entry->header.opcode == FUSE_READ && (read.flags & O_DIRECT);
+    return entry->header.opcode == FUSE_READ && (read.read_flags & FUSE_READ_LOCKOWNER)
+               ? read.lock_owner
+               : 0;
 }
 
 bool rfs_callers_is_ending(struct rfs_callers *callers, const struct rfs_inflight *inflight,
@@ -188,14 +230,22 @@ bool rfs_callers_is_ending(struct rfs_callers *callers, const struct rfs_infligh
     if (!caller)
         return false;
     if (now_us >= caller->due_us) {
-        caller->fate = examine(caller);
+        enum fate fate = examine(caller);
+
+        if (fate != UNKNOWN || caller->fate != ENDING)
+            caller->fate = fate;
         caller->interval_us =
             rfs_clamp(2 * caller->interval_us, FIRST_INTERVAL_US, MAX_INTERVAL_US);
         caller->due_us = now_us + caller->interval_us;
     }
-    return caller->fate == ENDING ||
-           (caller->fate == UNKNOWN && is_direct_read(entry) &&
-            any_is_held(callers, inflight->shared->device_number, entry->header.uid, now_us));
+    if (caller->fate != UNKNOWN || !owner_of_direct_read(entry))
+        return caller->fate == ENDING;
+    caller->lock_owner = owner_of_direct_read(entry);
+    if (now_us - callers->searched_us >= SEARCH_INTERVAL_US) {
+        callers->searched_us = now_us;
+        match_unknown_callers(callers, inflight->shared->device_number);
+    }
+    return caller->fate == ENDING;
 }
 
 void rfs_callers_clear(struct rfs_callers *callers)

@@ -181,12 +181,15 @@ static bool is_stopped(int at, const char *path, const struct rfs_proc_stat *thr
 bool rfs_worker_process_sample(const struct rfs_worker_process *process, const char *name,
                                struct rfs_worker_sample *sample)
 {
+    struct rfs_proc_status status;
     struct rfs_proc_walk threads;
     struct rfs_proc_stat thread;
 
-    if (!rfs_proc_read_stat(process->directory, ".", &thread))
+    if (!rfs_proc_read_status(process->directory, ".", &status) ||
+        !rfs_proc_read_stat(process->directory, ".", &thread))
         return false;
-    *sample = (struct rfs_worker_sample){ .dying = thread.exiting };
+    *sample = (struct rfs_worker_sample){ .dying = thread.exiting ||
+                                                   rfs_proc_is_pending(&status, SIGKILL) };
     threads = rfs_proc_walk_begin(process->directory, ".", "task");
     if (!threads.listing)
         return false;

@@ -20,7 +20,7 @@ struct rfs_worker_process {
 
 /* The sum over some of a worker's threads. */
 struct rfs_worker_sample {
-    bool dying;           /* the loop is exiting, whichever threads were asked for */
+    bool dying;           /* the loop is killed or exiting, whichever threads were asked for */
     bool stopped;         /* one is, by a signal, a tracer or a cgroup's freezer */
     bool runnable;        /* one runs, or waits for a processor */
     bool uninterruptible; /* one waits for a disk, a device or memory */

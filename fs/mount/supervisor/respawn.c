@@ -117,10 +117,19 @@ static const char *why_no_upgrade(const struct rfs_supervisor *supervisor)
     return NULL;
 }
 
+static void begin_upgrade(struct rfs_supervisor *supervisor)
+{
+    struct rfs_error error;
+
+    rfs_log("upgrading to %s", supervisor->command->program);
+    supervisor->upgrade_postponed = false;
+    if (spawn(supervisor, -1, RFS_START_UPGRADE, &error))
+        fail_upgrade(supervisor, error.message);
+}
+
 void rfs_respawn_upgrade(struct rfs_supervisor *supervisor, int caller)
 {
     const char *why_not = why_no_upgrade(supervisor);
-    struct rfs_error error;
 
     if (why_not) {
         rfs_log("no upgrade: %s", why_not);
@@ -129,11 +138,9 @@ void rfs_respawn_upgrade(struct rfs_supervisor *supervisor, int caller)
         replace_fd(&caller, -1);
         return;
     }
-    rfs_log("upgrading to %s", supervisor->command->program);
     replace_fd(&supervisor->upgrade_caller, caller);
     supervisor->worker_has_upgrade_caller = caller >= 0;
-    if (spawn(supervisor, -1, RFS_START_UPGRADE, &error))
-        fail_upgrade(supervisor, error.message);
+    begin_upgrade(supervisor);
 }
 
 static void promote(struct rfs_supervisor *supervisor)
@@ -267,6 +274,8 @@ static void handle_serving(struct rfs_supervisor *supervisor, struct rfs_child *
                                  "version", rfs_text_json(msg->text)));
     }
     rfs_ownership_announce(supervisor);
+    if (supervisor->upgrade_postponed && !supervisor->candidate)
+        begin_upgrade(supervisor);
 }
 
 void rfs_respawn_handle_msg(struct rfs_supervisor *supervisor, struct rfs_child *child,
@@ -360,10 +369,18 @@ static void handle_last_status(struct rfs_supervisor *supervisor, const struct r
     rfs_fail(&supervisor->error, RFS_INTERNAL, ECHILD, "%s", worker->failure);
 }
 
-static bool is_on_trial(const struct rfs_child *candidate)
+/* The worker has ended, so readers are waiting, and a trial may take long. */
+static void postpone_upgrade(struct rfs_supervisor *supervisor)
 {
-    return candidate && candidate->pid && candidate->start_reason == RFS_START_UPGRADE &&
-           candidate->state != RFS_READY;
+    struct rfs_child *candidate = supervisor->candidate;
+
+    if (!candidate || !candidate->pid || candidate->killed ||
+        candidate->start_reason != RFS_START_UPGRADE || candidate->state == RFS_READY)
+        return;
+    rfs_log("the upgrade begins again once a worker serves");
+    supervisor->upgrade_postponed = true;
+    candidate->state = RFS_LEAVING;
+    rfs_child_kill(candidate, "its trial was postponed");
 }
 
 void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child)
@@ -384,9 +401,8 @@ void rfs_respawn_gone(struct rfs_supervisor *supervisor, struct rfs_child *child
         handle_last_status(supervisor, child);
     else if (!supervisor->ending && child->state != RFS_LEAVING)
         handle_failure(supervisor, child);
-    /* Readers are waiting now, and a trial may take long. */
-    if (had_mount && is_on_trial(supervisor->candidate))
-        rfs_child_terminate(supervisor->candidate, "the old worker ended during its trial");
+    if (had_mount && !supervisor->ending)
+        postpone_upgrade(supervisor);
     rfs_respawn_reconcile(supervisor);
 }
 

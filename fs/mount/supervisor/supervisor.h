@@ -54,6 +54,7 @@ struct rfs_supervisor {
     int former_program;             /* the one before an upgrade; or -1 */
     int upgrade_caller;             /* the control connection that asked for an upgrade; or -1 */
     bool worker_has_upgrade_caller; /* so a refusal goes through that worker */
+    bool upgrade_postponed;         /* until a worker serves again */
     bool established;               /* the mount has had a worker, here or before a takeover */
     unsigned failures;              /* in a row */
     struct rfs_timer restart;

@@ -106,6 +106,20 @@ def test_upgrade_replaces_a_frozen_worker(cluster, server):
     assert worker_of(mount) != frozen
 
 
+def test_crash_during_a_trial_is_followed_by_a_restart_and_then_the_upgrade(cluster, server):
+    installed = Installation(cluster)
+    mount = cluster.mount(server, prefix=installed.prefix)
+    installed.install_script("echo on trial; exec sleep 600")
+    mount.process.signal(signal.SIGHUP)
+    wait_until("the trial begins", lambda: "on trial" in mount.process.log())
+    installed.install_copy()
+    kill_worker(mount)
+    wait_until("it upgrades", lambda: "serves the mount now" in mount.process.log())
+    assert installed.runs_as(worker_of(mount))
+    assert (mount.stats()["restarts"], mount.stats()["upgrades"]) == (1, 1)
+    assert "not ready in time" not in mount.process.log()
+
+
 def test_new_worker_reads_the_key_afresh(cluster):
     cluster.publish(FILE)
     client, key = cluster.site.client, cluster.path(cluster.site.client, "key")
@@ -288,6 +302,29 @@ def test_killing_the_workers_whole_container_under_a_mapping(cluster, server, ha
     assert opened.read_mapped(opened.whole()) == FILE.size
     assert second.stats()["restarts"] == 1
     apart.stop(second)
+
+
+def test_stopped_worker_is_killed_from_the_container_next_door(cluster, server, handover):
+    """It is the first process there, and its supervisor has inherited it."""
+    apart = Apart(cluster, server, handover)
+    first = apart.start_worker()
+    opened, old = first.open(FILE, direct=True), apart.supervisor
+    (worker,) = first.machine.call(processes.children_of, first.process.pid)
+    # `unshare` would stop itself on seeing its child stop.
+    first.process.freeze()
+    options = {"role": "supervisor", "takeover": True, "handover": handover}
+    apart.supervisor = cluster.start_mount(server, point=apart.point, prefix=CONTAINER, **options)
+    assert old.process.wait() == 0
+    read = opened.start_reading([(0, MIB)])
+    wait_until("it ends", lambda: not first.machine.call(processes.thread_states, worker))
+    first.process.kill()
+    second = apart.start_worker()
+    assert finish(read) == MIB
+    assert second.stats()["stuck_workers"] == 1
+    first.machine.run("umount", "--lazy", apart.point)
+    (supervisor,) = first.machine.call(processes.children_of, apart.supervisor.process.pid)
+    first.machine.call(os.kill, supervisor, signal.SIGTERM)
+    assert (apart.supervisor.process.wait(), second.process.wait()) == (0, 0)
 
 
 def test_workers_and_supervisors_are_replaced_one_by_one(cluster, server, handover):
