@@ -17,6 +17,11 @@ def write_small_files(directory: str, count: int) -> None:
             stream.write(str(number).encode())
 
 
+def write_empty_files(directory: str, count: int) -> None:
+    for number in range(count):
+        os.mknod(f"{directory}/sample-{number}")
+
+
 def write_small_tree(root: str, count: int) -> None:
     """A hundred files in each directory, two levels down."""
     for number, first in enumerate(range(0, count, 100)):
@@ -31,6 +36,20 @@ def time_command(command: Sequence[str]) -> tuple[float, str]:
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return time.monotonic() - start, result.stdout
+
+
+def time_streams(directory: str, original: str, stream_count: int, count: int) -> float:
+    """The seconds that it takes to begin the streams, each after a change, and to read them all."""
+    start = time.monotonic()
+    streams = []
+    for number in range(stream_count):
+        os.mknod(f"{original}/late-{number}")
+        streams.append(os.scandir(directory))
+        next(streams[-1])
+    for number, stream in enumerate(streams):
+        listed = 1 + sum(1 for _ in stream)
+        assert listed == count + number + 1, f"stream {number} lists {listed} names"
+    return time.monotonic() - start
 
 
 def time_walk(directory: str, count: int) -> float:
