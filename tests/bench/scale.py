@@ -74,11 +74,12 @@ def _walk_directory(cluster: Cluster, count: int, repeats: int) -> Run:
 
 
 def _hold_streams(cluster: Cluster, count: int) -> Run:
-    def read(mount: Mount) -> float:
-        arguments = (mount.point, cluster.root(root), STREAMS, count)
-        return mount.machine.start(datasets.time_streams, *arguments).result()
-
     with _files_on_tmpfs(cluster, datasets.write_empty_files, count) as root:
+
+        def read(mount: Mount) -> float:
+            arguments = (mount.point, cluster.root(root), STREAMS, count)
+            return mount.machine.start(datasets.time_streams, *arguments).result()
+
         return _measure(cluster, root, read, 1, attr_timeout=0)
 
 
