@@ -47,8 +47,8 @@ struct rfs_listing_block *rfs_listing_block_create(struct rfs_listing_pool *pool
 void rfs_listing_block_put(struct rfs_listing_block *block);
 
 /* Adds an encoded entry to a block that is not full. If that fills it and the pool has an equal
- * block, the reference in *block moves to that one. Returns 0 or -ENOMEM. */
-int rfs_listing_block_add(struct rfs_listing_block **block, const uint8_t *entry, size_t length,
+ * block, the reference in *place moves to that one. Returns 0 or -ENOMEM. */
+int rfs_listing_block_add(struct rfs_listing_block **place, const uint8_t *entry, size_t length,
                           uint32_t name_hash);
 /* A decoder of exactly one entry. */
 struct rfs_decoder rfs_listing_block_entry(const struct rfs_listing_block *block, size_t index);

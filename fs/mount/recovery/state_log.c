@@ -10,9 +10,9 @@
 /* Enough for any record but a listing's or a directory's. */
 #define RECORD_ROOM (2 * (size_t)PATH_MAX)
 #define SLACK RFS_MIB
-#define RETRY_US RFS_SECOND
-/* Streams and inodes tend to end together, and one rewrite is to serve them all. */
-#define SHRINK_AFTER_US RFS_SECOND
+/* The wait for memory, or for more streams and inodes to end, so that one rewrite serves them all.
+ */
+#define REWRITE_DELAY_US RFS_SECOND
 /* A smaller listing is always recorded whole, which every release can read. */
 #define LARGE_LISTING RFS_MIB
 #define RANGE_SIZE 16
@@ -27,12 +27,10 @@ static bool is_half_dead(const struct rfs_state_log *log, size_t live_bytes)
 
 static void plan_rewrite(struct rfs_state_log *log)
 {
-    if (log->buffer.lost)
-        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + RETRY_US);
-    else if (is_half_dead(log, log->peak_live_bytes))
+    if (!log->buffer.lost && is_half_dead(log, log->peak_live_bytes))
         rfs_timer_soon(log->loop, &log->rewrite);
-    else if (is_half_dead(log, log->live_bytes))
-        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + SHRINK_AFTER_US);
+    else if (log->buffer.lost || is_half_dead(log, log->live_bytes))
+        rfs_timer_advance(log->loop, &log->rewrite, rfs_now_us() + REWRITE_DELAY_US);
 }
 
 /* Call before the records are written, so that they start no rewrite. */
