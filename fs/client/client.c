@@ -104,7 +104,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     };
     rfs_list_init(&client->observers);
     rfs_replicas_init(client->replicas, client);
-    rfs_stuck_init(client->probes);
+    rfs_stuck_init(client);
     rfs_surveys_init(client);
     /* Models hear of a survey first, so that queries find the authority chosen. */
     rfs_models_init(client);

@@ -43,6 +43,10 @@ static json_t *server_stats(const struct rfs_replica *replica)
     rfs_json_set_count(stats, "leases", replica->leases.count);
     rfs_json_set_count(stats, "differing_files", replica->differing_files);
     rfs_json_set_text(stats, "last_differing", replica->last_differing);
+    json_object_set_new(stats, "slow_disk", json_boolean(replica->disk.slow_probes));
+    rfs_json_set_count(stats, "disk_slowdowns", replica->disk.slowdowns);
+    rfs_json_set_text(stats, "last_slow_path",
+                      replica->disk.slowdowns ? replica->disk.slow_path : NULL);
     rfs_lag_add_replica_stats(replica, stats);
     return stats;
 }

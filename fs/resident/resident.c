@@ -60,17 +60,18 @@ static void release_stalled_opens(struct rfs_resident_file *file, uint64_t now_u
     const struct rfs_landing *landing = &file->landing;
     uint64_t limit_us = rfs_clamp(rfs_client_settings(file->resident->client)->timeout_us,
                                   MIN_STALL_US, MAX_STALL_US);
+    uint64_t advanced_us = rfs_file_advanced_us(landing->file);
     struct rfs_error error;
 
     if (landing->queue.arrived_bytes != file->seen_bytes)
         file->progress_us = now_us;
     file->seen_bytes = landing->queue.arrived_bytes;
-    if (now_us < rfs_max(file->progress_us, landing->file->progress_us) + limit_us)
+    if (now_us < rfs_max(file->progress_us, advanced_us) + limit_us)
         return;
     rfs_fail(&error, RFS_NETWORK, ETIMEDOUT,
              "none of it arrived for %s: see the servers and the cache in 'rdmafsctl status'",
              rfs_time_text(limit_us).text);
-    rfs_reads_credit_wait(landing->file, limit_us);
+    rfs_file_note_vain_wait(landing->file, rfs_max(file->progress_us, advanced_us));
     rfs_resident_file_refuse(file, RFS_CLAIM_OPEN, &error);
 }
 

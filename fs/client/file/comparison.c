@@ -17,7 +17,6 @@ struct check {
 
 struct rfs_comparison {
     struct rfs_source *source;
-    uint64_t started_us;
     uint64_t next_extent;
     bool whole; /* every extent is leased, so that the server learns the digest at full speed */
     bool failed;
@@ -103,6 +102,7 @@ void rfs_file_change_origin(struct rfs_source *source)
     if (rfs_hash_known(&source->digest))
         file->digest = source->digest;
     file->overwritten = false;
+    file->sourceless_since_us = 0;
     file->origin_epoch++;
     RFS_RAISE(file->client, origin_changed, file);
     rfs_sources_compare(file);
@@ -135,7 +135,11 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     else if (extent)
         extent->comparison_round = file->comparison_round;
     if (!comparison->failed)
-        file->progress_us = file->compared_us = rfs_now_us();
+        file->compared_us = rfs_now_us();
+    /* A model's successor counts through rfs_model_progress_us. */
+    if (!comparison->failed &&
+        (!file->node->parent->directory->model || rfs_source_on_origin(comparison->source)))
+        file->progress_us = rfs_now_us();
     check->busy = false;
     rfs_lease_put(user, false);
     rfs_timer_soon(file->client->loop, &comparison->advance);
@@ -211,10 +215,14 @@ static void advance(struct rfs_timer *timer)
     end(comparison);
 }
 
-bool rfs_comparison_stalled(const struct rfs_file *file)
+struct rfs_source *rfs_comparison_source(const struct rfs_file *file)
 {
-    return file->comparison && rfs_file_stalled_for_us(file, file->comparison->started_us) >=
-                                   RFS_SOURCE_DISK_TIMEOUT_US;
+    return file->comparison->source;
+}
+
+void rfs_comparison_cancel(struct rfs_file *file)
+{
+    end(file->comparison);
 }
 
 void rfs_comparison_start(struct rfs_source *source)
@@ -233,7 +241,6 @@ void rfs_comparison_start(struct rfs_source *source)
     source->invalidated = source_invalidated;
     comparison->source = source;
     comparison->whole = whole;
-    comparison->started_us = rfs_now_us();
     comparison->advance.fire = advance;
     file->comparison = comparison;
     file->comparison_round++;

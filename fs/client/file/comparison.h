@@ -22,9 +22,9 @@ bool rfs_source_matches(const struct rfs_source *source);
 /* Compares what is left to compare, unless the file has a comparison already or the source cannot
  * be compared now. Sets file->comparison until it ends, and then has the file reviewed. */
 void rfs_comparison_start(struct rfs_source *source);
-/* Whether a comparison has waited for its source's disk for RFS_SOURCE_DISK_TIMEOUT_US. It goes on
- * waiting, since the disk may recover. */
-bool rfs_comparison_stalled(const struct rfs_file *file);
+/* These two need a comparison that is under way. One whose disk hangs never ends by itself. */
+struct rfs_source *rfs_comparison_source(const struct rfs_file *file);
+void rfs_comparison_cancel(struct rfs_file *file);
 
 /* The source must match. */
 void rfs_file_change_origin(struct rfs_source *source);

@@ -1,6 +1,7 @@
 #include "fs/client/file/file.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/names/model.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -48,9 +49,33 @@ void rfs_file_review(struct rfs_file *file)
         rfs_timer_soon(file->client->loop, &file->review);
 }
 
-uint64_t rfs_file_stalled_for_us(const struct rfs_file *file, uint64_t since_us)
+uint64_t rfs_file_advanced_us(const struct rfs_file *file)
 {
-    return rfs_now_us() - rfs_max(since_us, file->progress_us);
+    return rfs_max(file->progress_us, rfs_model_progress_us(file->node->parent));
+}
+
+bool rfs_file_is_held_up(const struct rfs_file *file)
+{
+    return file->held_up_us && rfs_now_us() - file->held_up_us < 4 * RFS_LEASE_POLL_US;
+}
+
+bool rfs_file_is_stalled(const struct rfs_file *file)
+{
+    return rfs_file_is_held_up(file) && rfs_now_us() - file->progress_us >= RFS_SECOND / 2;
+}
+
+void rfs_file_note_vain_wait(struct rfs_file *file, uint64_t since_us)
+{
+    file->vain_since_us = rfs_file_arrival_us(file, since_us);
+    file->vain_until_us = rfs_now_us();
+}
+
+uint64_t rfs_file_arrival_us(const struct rfs_file *file, uint64_t arrived_us)
+{
+    bool follows = file->progress_us < file->vain_until_us && arrived_us >= file->vain_until_us &&
+                   arrived_us - file->vain_until_us < RFS_FOLLOWS_WITHIN_US;
+
+    return follows ? file->vain_since_us : arrived_us;
 }
 
 struct rfs_extent *rfs_file_extent(struct rfs_file *file, uint64_t number)

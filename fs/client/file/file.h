@@ -16,6 +16,9 @@
 #include "common/event/loop.h"
 #include "fs/client/names/node.h"
 
+/* A request that arrives this soon after a wait in vain has ended comes from the same reader. */
+#define RFS_FOLLOWS_WITHIN_US (500 * RFS_MILLISECOND)
+
 struct rfs_extent {
     struct rfs_file *file;
     struct rfs_table_entry entry; /* its key is the extent's number */
@@ -63,7 +66,6 @@ struct rfs_file {
     struct rfs_list sources;
     struct rfs_list openings;
     unsigned opening_count;
-    uint64_t naming_since_us;        /* see named_copy.h */
     struct rfs_list parked_reads;    /* reads that wait for a source; fs/client/io keeps the list */
     uint64_t source_wanted_until_us; /* by reads that meanwhile wait for a slow cache disk */
     struct rfs_timer review;
@@ -72,9 +74,10 @@ struct rfs_file {
     uint32_t comparison_round;
     uint64_t compared_us; /* when a comparison last moved on */
 
-    /* These belong to fs/client/io: see rfs_reads_credit_wait. */
-    uint64_t credit_us;
-    uint64_t credited_us;
+    uint64_t held_up_us; /* when a lease was last found to wait for a slow disk */
+    /* See rfs_file_note_vain_wait. */
+    uint64_t vain_since_us;
+    uint64_t vain_until_us;
 
     /* These belong to fs/client/fill. They outlast a close, since blocks may still arrive. */
     struct rfs_cache_entry *cache_entry; /* NULL for a file that is not cached */
@@ -94,9 +97,18 @@ void rfs_file_destroy(struct rfs_file *file);
  * before the loop next waits. */
 void rfs_file_review(struct rfs_file *file);
 
-/* For how long no server has given bytes of the file, counting from `since_us` at the earliest.
- * This is what the `timeout` option limits while a file has no source. */
-uint64_t rfs_file_stalled_for_us(const struct rfs_file *file, uint64_t since_us);
+/* When a server last gave bytes of the file, or its failover or its model's moved on. */
+uint64_t rfs_file_advanced_us(const struct rfs_file *file);
+/* Whether a lease on the file is waiting for a slow disk now. */
+bool rfs_file_is_held_up(const struct rfs_file *file);
+/* Whether it is held up, and no bytes of it are coming in either. */
+bool rfs_file_is_stalled(const struct rfs_file *file);
+
+/* An open has waited for the file since that time, and now goes on without it. What follows at once
+ * inherits its deadline, so that a reader waits for `timeout` only once. */
+void rfs_file_note_vain_wait(struct rfs_file *file, uint64_t since_us);
+/* The arrival that counts for a request for the file that really arrived at that time. */
+uint64_t rfs_file_arrival_us(const struct rfs_file *file, uint64_t arrived_us);
 
 /* Finds or makes the record of an extent; NULL without memory. */
 struct rfs_extent *rfs_file_extent(struct rfs_file *file, uint64_t number);

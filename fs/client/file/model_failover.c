@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 
 #define ADVANCE_EVERY_US (10 * RFS_MILLISECOND)
-/* A successor that makes no progress for this long gives way to the next. */
-#define STALL_US (2 * RFS_SOURCE_DISK_TIMEOUT_US)
+/* A successor that makes no progress for this long gives way, even with no rival in sight. */
+#define STALL_US (10 * RFS_SECOND)
 /* The same for one that has no path for data. Its links may only just be connecting. */
 #define NO_PATH_US (2 * RFS_SECOND)
 
@@ -23,7 +23,6 @@ enum verdict { MATCHES, PENDING, FAILS, DIFFERS };
 struct member {
     struct rfs_table_entry by_node;
     struct rfs_file *file;
-    uint64_t earlier_progress_us; /* the file's, from before the failover */
     bool reopened; /* on the successor, because its source was from before the failover */
     bool left_out; /* the successor may not read it, and nobody has */
 };
@@ -32,9 +31,9 @@ struct model_failover {
     struct rfs_node *directory;
     struct rfs_listing *successor;
     struct rfs_table members;
-    uint64_t progress_us;
-    uint64_t earlier_progress_us; /* the directory's, likewise */
-    unsigned comparisons;         /* under way, as counted in this pass */
+    uint64_t started_us;
+    enum rfs_delay delay; /* the successor's worst, as seen in this pass */
+    unsigned comparisons; /* under way, as counted in this pass */
     struct rfs_timer advance;
     struct rfs_list in_all;
 };
@@ -72,7 +71,6 @@ static struct member *hold_open(struct model_failover *failover, struct rfs_node
         return NULL;
     }
     rfs_file_mark_internal(member->file);
-    member->earlier_progress_us = member->file->progress_us;
     rfs_table_insert(&failover->members, &member->by_node, node->id);
     return member;
 }
@@ -138,6 +136,8 @@ static enum verdict judge(struct model_failover *failover, struct member *member
 
     if (!rfs_listing_find(failover->successor, file->node->name, &listed))
         return DIFFERS;
+    if (source && !rfs_source_matches(source))
+        failover->delay = (enum rfs_delay)rfs_max(failover->delay, rfs_source_check_delay(source));
     if (!source || source->state == RFS_SOURCE_UNASKED || source->state == RFS_SOURCE_ASKING)
         return PENDING;
     if (!member->reopened && !rfs_source_proven(source) &&
@@ -161,10 +161,13 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         return FAILS;
     if (!rfs_source_may_match(source))
         return DIFFERS;
+    /* One with an earlier successor, whose disk hangs, would never end. */
+    if (file->comparison && rfs_comparison_source(file) != source &&
+        rfs_source_check_delay(rfs_comparison_source(file)) >= RFS_SLOW)
+        rfs_comparison_cancel(file);
     if (!file->comparison && failover->comparisons < FILES_COMPARED_AT_ONCE)
         rfs_comparison_start(source);
     failover->comparisons += file->comparison != NULL;
-    failover->progress_us = rfs_max(failover->progress_us, file->compared_us);
     return PENDING;
 }
 
@@ -174,6 +177,7 @@ static enum verdict judge_all(struct model_failover *failover, const struct rfs_
     enum verdict worst = MATCHES;
 
     failover->comparisons = 0;
+    failover->delay = RFS_PROMPT;
     RFS_LIST_EACH (&directory->children, child, struct rfs_node, in_parent) {
         struct member *member;
         enum verdict verdict;
@@ -182,41 +186,30 @@ static enum verdict judge_all(struct model_failover *failover, const struct rfs_
             continue;
         member = hold_open(failover, child);
         verdict = member ? judge(failover, member, replica) : FAILS;
+        if (member && member->file->compared_us > failover->started_us)
+            directory->model->trial_progress_us =
+                rfs_max(directory->model->trial_progress_us, member->file->compared_us);
         worst = verdict > worst ? verdict : worst;
     }
     return worst;
 }
 
-/* Those who wait for any file or name of the model do not time out while the comparison moves. */
-static void share_progress(const struct model_failover *failover)
+static bool is_too_slow(const struct model_failover *failover, const struct rfs_replica *replica)
 {
-    struct rfs_directory *directory = failover->directory->directory;
+    const struct rfs_replicas *replicas = replica->client->replicas;
+    const struct rfs_model *model = failover->directory->directory->model;
+    uint64_t idle_us = rfs_now_us() - rfs_max(failover->started_us, model->trial_progress_us);
+    bool is_cut_off = !replica->peer.has_path && idle_us >= NO_PATH_US / 4;
 
-    RFS_LIST_EACH (&directory->children, child, struct rfs_node, in_parent) {
-        if (!must_match(failover, child))
-            continue;
-        directory->progress_us = rfs_max(directory->progress_us, child->file->compared_us);
-        child->file->progress_us = rfs_max(child->file->progress_us, directory->progress_us);
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_replica *rival = replicas->each[i];
+
+        if (rival != replica && model->rivals & rfs_replica_bit(rival) &&
+            rfs_delay_is_worth_leaving(is_cut_off ? RFS_HUNG : failover->delay,
+                                       rfs_model_delay_on(failover->directory, rival)))
+            return true;
     }
-}
-
-/* A successor that keeps failing on one file compares the others on each try. Only its first try
- * puts off the timeout for good, or readers would wait for ever. */
-static void take_back_progress(const struct model_failover *failover)
-{
-    struct rfs_directory *directory = failover->directory->directory;
-    const struct rfs_directory_copy *copy =
-        rfs_directory_copy_on(directory, &failover->successor->server);
-
-    if (!copy || !copy->tried_us)
-        return;
-    directory->progress_us = failover->earlier_progress_us;
-    for (struct rfs_table_entry *entry = NULL;
-         (entry = rfs_table_walk(&failover->members, entry));) {
-        const struct member *member = container_of(entry, struct member, by_node);
-
-        member->file->progress_us = member->earlier_progress_us;
-    }
+    return idle_us >= (replica->peer.has_path ? STALL_US : NO_PATH_US);
 }
 
 static void move_files(struct model_failover *failover, const struct rfs_replica *replica)
@@ -235,30 +228,33 @@ static void advance(struct rfs_timer *timer)
     const struct rfs_model *model = directory->directory->model;
     const struct rfs_replica *replica =
         rfs_replica_with_identity(directory->client->replicas, &failover->successor->server);
-    enum verdict verdict = FAILS;
+    enum verdict verdict;
 
     /* The directory has been swapped meanwhile. */
     if (!model || model->successor != failover->successor) {
         destroy(failover);
         return;
     }
-    if (replica && replica->peer.session.up && rfs_model_wants_successor(directory))
-        verdict = judge_all(failover, replica);
+    if (!replica || !replica->peer.session.up || !rfs_model_wants_successor(directory)) {
+        rfs_model_reject_successor(directory, RFS_SUCCESSOR_IS_AWAY);
+        destroy(failover);
+        return;
+    }
+    verdict = judge_all(failover, replica);
     /* Without a path it would only hand the model back, however well its files match. */
     if (verdict == MATCHES && !replica->peer.has_path)
         verdict = PENDING;
-    if (verdict == PENDING &&
-        rfs_now_us() - failover->progress_us < (replica->peer.has_path ? STALL_US : NO_PATH_US)) {
-        share_progress(failover);
+    if (verdict == PENDING && !is_too_slow(failover, replica)) {
         rfs_timer_start(directory->client->loop, timer, rfs_now_us() + ADVANCE_EVERY_US);
         return;
     }
-    if (verdict == MATCHES) {
+    if (verdict == MATCHES)
         move_files(failover, replica);
-    } else {
-        take_back_progress(failover);
-        rfs_model_reject_successor(directory, verdict == DIFFERS);
-    }
+    else if (verdict == PENDING)
+        rfs_model_reject_successor(directory, RFS_SUCCESSOR_IS_AWAY);
+    else
+        rfs_model_reject_successor(directory, verdict == DIFFERS ? RFS_SUCCESSOR_DIFFERS
+                                                                 : RFS_SUCCESSOR_FAILS);
     destroy(failover);
 }
 
@@ -271,15 +267,14 @@ static void successor_chosen(struct rfs_observer *observer, struct rfs_node *dir
     if (failover) {
         failover->directory = rfs_node_get(directory);
         failover->successor = rfs_listing_get(directory->directory->model->successor);
-        failover->progress_us = rfs_now_us();
-        failover->earlier_progress_us = directory->directory->progress_us;
+        failover->started_us = rfs_now_us();
         failover->advance.fire = advance;
         rfs_list_append(&failovers->all, &failover->in_all);
         rfs_timer_soon(directory->client->loop, &failover->advance);
     }
     if (failover && open_listed_files(failover))
         return;
-    rfs_model_reject_successor(directory, false);
+    rfs_model_reject_successor(directory, RFS_SUCCESSOR_FAILS);
     if (failover)
         destroy(failover);
 }

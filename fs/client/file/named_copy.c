@@ -6,9 +6,13 @@
 
 #include <errno.h>
 
+/* How long an open waits for the next step of a comparison, and for links that may be connecting.
+ */
+#define LONGEST_PAUSE_US (5 * RFS_SECOND)
+#define NO_PATH_US (500 * RFS_MILLISECOND)
+
 void rfs_named_copy_abandon(struct rfs_file *file)
 {
-    file->naming_since_us = 0;
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->by_name)
             rfs_source_destroy(source);
@@ -48,19 +52,26 @@ static void adopt(struct rfs_source *source)
         rfs_source_destroy(earlier);
 }
 
-int rfs_named_copy_check(struct rfs_file *file, bool is_served)
+static bool has_prompt_spare(const struct rfs_source *source)
+{
+    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
+        if (other->replica != source->replica && rfs_source_reachable(other) &&
+            rfs_source_delay(other) == RFS_PROMPT)
+            return true;
+    }
+    return false;
+}
+
+int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived_us)
 {
     const struct rfs_hash *server = &file->node->named.server;
     struct rfs_replica *replica =
         rfs_hash_known(server) ? rfs_replica_with_identity(file->client->replicas, server) : NULL;
     struct rfs_source *source =
         replica && replica->peer.session.up ? source_for_name(file, replica) : NULL;
-    uint64_t now = rfs_now_us();
 
     if (!source)
         return 0;
-    if (!file->naming_since_us)
-        file->naming_since_us = now;
     if (source->state == RFS_SOURCE_REFUSED)
         return -ESTALE;
     if (source->state == RFS_SOURCE_OPEN) {
@@ -73,8 +84,12 @@ int rfs_named_copy_check(struct rfs_file *file, bool is_served)
         }
         rfs_comparison_start(source);
     }
-    /* A new node is always right, and so is the answer to a server that takes too long. */
-    return now - rfs_max(file->naming_since_us, source->heard_us) < RFS_SOURCE_DISK_TIMEOUT_US
-               ? -EAGAIN
-               : -ESTALE;
+    /* A new node is always right, and so is the answer to a server that takes too long. But a spare
+     * that cannot even open the file, or has no path, is like one that is down. */
+    if (has_prompt_spare(source) &&
+        (rfs_source_check_delay(source) >= RFS_SLOW ||
+         (!replica->peer.has_path && rfs_now_us() - arrived_us >= NO_PATH_US)))
+        return rfs_source_on_origin(source) || rfs_source_reachable(source) ? -ESTALE : 0;
+    return rfs_now_us() - rfs_max(arrived_us, source->heard_us) < LONGEST_PAUSE_US ? -EAGAIN
+                                                                                   : -ESTALE;
 }

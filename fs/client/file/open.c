@@ -1,6 +1,7 @@
 #include "fs/client/file/open.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/core/deadline.h"
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/named_copy.h"
 #include "fs/client/names/model.h"
@@ -13,7 +14,7 @@
 #define REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 /* An origin that is back within this time keeps its file. */
 #define FAILOVER_AFTER_US (200 * RFS_MILLISECOND)
-#define CANDIDATE_TIMEOUT_US (2 * RFS_SOURCE_DISK_TIMEOUT_US)
+#define CANDIDATE_TIMEOUT_US (10 * RFS_SECOND)
 /* An open that the kernel has sent may take this long to be reviewed. */
 #define OLD_NAME_MARGIN_US RFS_SECOND
 
@@ -30,7 +31,10 @@ struct summary {
     bool origin_is_busy;    /* it may have them, and rests because it had no room for a lease */
     bool spare_may_have_it; /* so may a copy that another replica had open before that */
     bool other_version;     /* some server has something else under the name */
-    int refusal;            /* the errno of a server that has the name, but would not open it */
+    /* The least delay of the readable sources, else that of an origin that is being asked, and else
+     * RFS_GONE. */
+    enum rfs_delay delay;
+    int refusal; /* the errno of a server that has the name, but would not open it */
 };
 
 /* Once the origin has lost a file, a spare may well have got its replacement. So only a copy from
@@ -56,7 +60,8 @@ static bool may_leave_origin(const struct rfs_file *file)
 
 static struct summary summarize(const struct rfs_file *file)
 {
-    struct summary summary = { 0 };
+    struct summary summary = { .delay = RFS_GONE };
+    enum rfs_delay origin_delay = RFS_GONE;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->by_name)
@@ -67,15 +72,18 @@ static struct summary summarize(const struct rfs_file *file)
         bool proven = rfs_source_proven(source);
         bool absent = source->state == RFS_SOURCE_REFUSED &&
                       (source->refusal == ENOENT || source->refusal == ENOTDIR);
-
-        bool asking = up &&
-                      (source->state == RFS_SOURCE_ASKING || source->state == RFS_SOURCE_UNASKED) &&
-                      rfs_now_us() - source->heard_us < RFS_SOURCE_DISK_TIMEOUT_US;
+        enum rfs_delay delay = rfs_source_delay(source);
+        bool asking = up && (source->state == RFS_SOURCE_UNASKED ||
+                             (source->state == RFS_SOURCE_ASKING && delay < RFS_SILENT));
 
         summary.asking |= asking;
-        summary.origin_asking |=
-            asking &&
-            rfs_hash_equal(&source->replica->peer.session.server_identity, &file->node->server);
+        if (asking &&
+            rfs_hash_equal(&source->replica->peer.session.server_identity, &file->node->server)) {
+            summary.origin_asking = true;
+            origin_delay = delay;
+        }
+        if (proven && rfs_source_reachable(source) && delay < summary.delay)
+            summary.delay = delay;
         summary.proven |= proven;
         summary.proven_open |= proven && open;
         summary.readable |= proven && rfs_source_reachable(source);
@@ -92,6 +100,8 @@ static struct summary summarize(const struct rfs_file *file)
         if (up && source->state == RFS_SOURCE_REFUSED && !absent)
             summary.refusal = source->refusal;
     }
+    if (!summary.readable)
+        summary.delay = origin_delay;
     return summary;
 }
 
@@ -154,9 +164,12 @@ static struct rfs_source *failover_candidate(const struct rfs_file *file,
                                              const struct summary *summary)
 {
     struct rfs_source *candidate = NULL;
+    enum rfs_delay least_delay = RFS_GONE;
+    bool matches = false;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         bool on_origin = rfs_source_on_origin(source);
+        enum rfs_delay delay = rfs_source_delay(source);
 
         if (source->by_name || source->being_written || rfs_source_proven(source) ||
             !rfs_source_may_match(source))
@@ -168,10 +181,17 @@ static struct rfs_source *failover_candidate(const struct rfs_file *file,
         if (!on_origin && (model_of(file) || !may_leave_origin(file) ||
                            (summary->origin_lacks_it && !has_kept_a_copy(source))))
             continue;
-        if (rfs_source_matches(source))
+        /* A copy on the origin is what the name leads to, however slow it is to compare. */
+        if (on_origin && rfs_source_matches(source))
             return source;
-        if (!candidate || on_origin || candidate->read_whole)
+        if (delay > least_delay || !rfs_delay_is_worth_leaving(summary->delay, delay))
+            continue;
+        if (delay < least_delay ||
+            (!matches && (on_origin || candidate->read_whole || rfs_source_matches(source)))) {
             candidate = source;
+            least_delay = delay;
+            matches = rfs_source_matches(source);
+        }
     }
     return candidate;
 }
@@ -188,12 +208,13 @@ static bool is_reached_by_an_old_name(const struct rfs_node *node)
 static int judge_openings(struct rfs_file *file, const struct summary *summary)
 {
     /* A candidate may wait for its digest, or for a survey, with no comparison under way. */
-    bool is_overdue =
-        file->sourceless_since_us &&
-        rfs_file_stalled_for_us(file, file->sourceless_since_us) >= CANDIDATE_TIMEOUT_US;
-    bool may_fail_over = file->comparison ? !rfs_comparison_stalled(file)
-                                          : !is_overdue && (summary->origin_is_busy ||
-                                                            failover_candidate(file, summary));
+    bool is_stale = file->sourceless_since_us &&
+                    rfs_now_us() - rfs_max(file->sourceless_since_us, file->progress_us) >=
+                        CANDIDATE_TIMEOUT_US;
+    bool may_fail_over =
+        file->comparison
+            ? rfs_source_delay(rfs_comparison_source(file)) < RFS_SILENT
+            : !is_stale && (summary->origin_is_busy || failover_candidate(file, summary));
 
     if (summary->proven_open)
         return 0;
@@ -202,29 +223,41 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
     /* The disk cache has a warmed file, so its open need not wait for disks that hang. */
     if (!rfs_working_replicas(file->node->parent) && rfs_saved_describes(file->node))
         return result_without_a_source(file, summary);
-    if (model_of(file) ? summary->origin_asking : summary->asking || may_fail_over)
+    if (model_of(file) ? summary->origin_asking &&
+                             (summary->delay < RFS_HUNG || file->client->replicas->count == 1)
+                       : summary->asking || may_fail_over)
         return -EAGAIN;
     return result_without_a_source(file, summary);
 }
 
 static void review_openings(struct rfs_file *file, struct summary *summary)
 {
+    uint64_t arrived_us = RFS_LIST_FIRST(&file->openings, struct rfs_opening, in_file)->arrived_us;
+    bool is_overdue =
+        rfs_now_us() - arrived_us >= RFS_TIME_TO_ANSWER_US &&
+        rfs_is_overdue(file->client->settings, arrived_us, rfs_file_advanced_us(file));
     int result = is_reached_by_an_old_name(file->node) ? -ESTALE : 0;
 
     if (result == 0 && rfs_hash_known(&file->node->named.server)) {
-        result = rfs_named_copy_check(file, summary->proven_open);
+        result = rfs_named_copy_check(file, summary->proven_open, arrived_us);
         *summary = summarize(file);
     }
+    if (result == -EAGAIN && is_overdue)
+        result = -ESTALE;
     if (result == 0)
         result = judge_openings(file, summary);
+    if (result == -EAGAIN && is_overdue)
+        result = result_without_a_source(file, summary);
+    if (result == 0 && !summary->readable)
+        rfs_file_note_vain_wait(file, arrived_us);
     if (result != -EAGAIN)
         answer_openings(file, result);
 }
 
 static bool is_awaited(const struct rfs_file *file)
 {
-    return !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads) ||
-           rfs_now_us() < file->source_wanted_until_us;
+    return rfs_file_is_held_up(file) || !rfs_list_empty(&file->openings) ||
+           !rfs_list_empty(&file->parked_reads) || rfs_now_us() < file->source_wanted_until_us;
 }
 
 static void consider_failover(struct rfs_file *file, const struct summary *summary)
@@ -233,22 +266,26 @@ static void consider_failover(struct rfs_file *file, const struct summary *summa
     uint64_t now = rfs_now_us();
     struct rfs_source *candidate;
 
-    if (summary->readable || !is_awaited(file)) {
+    if ((summary->readable && (summary->delay < RFS_SLOW || !rfs_file_is_held_up(file))) ||
+        !is_awaited(file)) {
         file->sourceless_since_us = 0;
         return;
     }
     if (!file->sourceless_since_us)
         file->sourceless_since_us = now;
-    /* An origin that is merely slow to open the file has not failed. */
-    if (summary->origin_asking ||
-        (!summary->origin_lacks_it && now - file->sourceless_since_us < FAILOVER_AFTER_US))
+    if (summary->delay < RFS_SLOW || (summary->delay == RFS_GONE && !summary->origin_lacks_it &&
+                                      now - file->sourceless_since_us < FAILOVER_AFTER_US))
         return;
     rfs_sources_ask_again(file);
     candidate = failover_candidate(file, summary);
+    if (candidate && file->comparison && !model_of(file) &&
+        rfs_delay_is_worth_leaving(rfs_source_delay(rfs_comparison_source(file)),
+                                   rfs_source_delay(candidate)))
+        rfs_comparison_cancel(file);
     if (!candidate) {
         if (model_of(file) && may_leave_origin(file) &&
             !(summary->origin_may_have_it && summary->origin_has_path))
-            rfs_model_need_successor(node->parent);
+            rfs_model_need_successor(node->parent, summary->delay);
     } else if (!rfs_source_on_origin(candidate) &&
                rfs_model_needs_survey(node->parent, candidate->replica, node->name,
                                       file->sourceless_since_us)) {
@@ -268,6 +305,10 @@ static void review(struct rfs_timer *timer)
     rfs_file_hold(file);
     rfs_file_mark_internal(file);
     rfs_sources_ask(file);
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (is_awaited(file))
+            rfs_source_check_delay(source);
+    }
     summary = summarize(file);
     if (!rfs_list_empty(&file->openings))
         review_openings(file, &summary);
@@ -323,6 +364,7 @@ void rfs_file_open(struct rfs_opening *opening, struct rfs_node *node)
     struct rfs_file *file = rfs_file_open_at_once(node);
 
     opening->file = file;
+    opening->arrived_us = rfs_now_us();
     if (!file) {
         opening->done(opening, -ENOMEM);
         return;

@@ -29,6 +29,7 @@ struct rfs_opening {
 
     /* The rest is private. */
     struct rfs_list in_file;
+    uint64_t arrived_us;
     struct rfs_query confirmation; /* of the file's directory */
     bool confirming;
 };

@@ -9,11 +9,10 @@
 #include <string.h>
 
 #define ASK_AGAIN_US RFS_SECOND
-#define SILENCE_US RFS_SECOND
-#define MAX_DOUBLINGS 5
 #define REST_WHEN_BUSY_US (20 * RFS_MILLISECOND)
 /* Long enough for a replica to take over from a server whose disk fails. */
 #define REST_AFTER_ERROR_US (400 * RFS_MILLISECOND)
+#define REST_WHILE_COMPARING_US (5 * RFS_SECOND)
 /* A home server is passed over while it is this much slower than the next. What was measured is
  * forgotten after a while, which gives it another try. */
 #define SLOW_FACTOR 4
@@ -48,8 +47,49 @@ bool rfs_source_reachable(const struct rfs_source *source)
     if (source->state != RFS_SOURCE_OPEN || !peer->has_path ||
         source->connection != peer->session.up_since_us)
         return false;
-    return !source->rest_until_us || (rfs_now_us() >= source->rest_until_us &&
-                                      (!source->file->comparison || !rfs_source_on_origin(source)));
+    /* An origin whose disk fails rests for as long as another source is compared. */
+    return !source->rest_until_us ||
+           (rfs_now_us() >= source->rest_until_us &&
+            !(source->disk_errors && source->file->comparison && rfs_source_on_origin(source)));
+}
+
+static struct rfs_question question_of(const struct rfs_source *source)
+{
+    struct rfs_node *node = source->file->node;
+
+    return (struct rfs_question){ .type = source->state == RFS_SOURCE_ASKING ? RFS_OPEN : RFS_LEASE,
+                                  .directory = node->parent,
+                                  .name = node->name };
+}
+
+enum rfs_delay rfs_source_delay(const struct rfs_source *source)
+{
+    const struct rfs_question question = question_of(source);
+    uint64_t since_us = source->state == RFS_SOURCE_ASKING ? source->heard_us : 0;
+
+    if (source->checked_us > source->heard_us &&
+        rfs_now_us() - source->checked_us < 4 * RFS_LEASE_POLL_US)
+        since_us = source->silent_since_us;
+    return rfs_stuck_delay(source->replica, &question, since_us);
+}
+
+static void suspect_if_late(struct rfs_source *source, uint64_t extent, uint64_t since_us)
+{
+    struct rfs_question question = question_of(source);
+
+    if (source->suspected ||
+        rfs_now_us() - since_us < rfs_stuck_patience_us(source->replica, question.type))
+        return;
+    source->suspected = true;
+    question.extent = extent;
+    rfs_stuck_suspect(source->replica, &question, since_us);
+}
+
+enum rfs_delay rfs_source_check_delay(struct rfs_source *source)
+{
+    if (source->state == RFS_SOURCE_ASKING)
+        suspect_if_late(source, 0, source->heard_us);
+    return rfs_source_delay(source);
 }
 
 static bool has_heard_from(const struct rfs_file *file, const struct rfs_hash *server)
@@ -125,17 +165,33 @@ static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, u
     return next && is_much_slower(home->replica, next->replica) ? next : home;
 }
 
+/* Adds the replicas whose disks are slower than that of the best source that is not avoided. */
+static uint64_t avoid_slow_disks(const struct rfs_file *file, uint64_t avoided)
+{
+    uint64_t by_delay[RFS_GONE] = { 0 };
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rfs_source_proven(source) && rfs_source_reachable(source))
+            by_delay[rfs_source_delay(source)] |= rfs_replica_bit(source->replica) & ~avoided;
+    }
+    for (size_t i = 0; i < RFS_GONE; i++) {
+        if (by_delay[i])
+            return ~by_delay[i];
+    }
+    return avoided;
+}
+
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
 {
     const struct rfs_extent *known =
         RFS_TABLE_FIND(&file->extents, extent, struct rfs_extent, entry);
-    uint64_t avoided = known ? known->failed_disks : 0;
+    uint64_t avoided = avoid_slow_disks(file, known ? known->failed_disks : 0);
     struct rfs_source *source = choose(file, extent, avoided, true);
     struct rfs_source *sound = NULL;
 
     /* A disk that has failed on the extent is asked again only if there is no other. */
     if (!source && avoided) {
-        avoided = 0;
+        avoided = avoid_slow_disks(file, 0);
         source = choose(file, extent, avoided, true);
     }
     if (source && rfs_source_has_alternate(source) && is_second_choice(source))
@@ -236,51 +292,44 @@ static void digest_received(struct rfs_observer *observer, const struct rfs_repl
     rfs_sources_compare(source->file);
 }
 
-static bool is_fit(const struct rfs_source *source)
-{
-    return rfs_source_reachable(source) && !rfs_peer_is_suspect(&source->replica->peer);
-}
-
-void rfs_file_resume_sources(struct rfs_file *file)
-{
-    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_source_proven(source) && is_fit(source))
-            return;
-    }
-    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (source->relieved && !file->comparison)
-            source->rest_until_us = 0;
-        source->relieved = false;
-    }
-}
-
-/* A source whose server has long granted nothing rests, if another source can take its place. */
-static bool check_stall(struct rfs_remote_file *remote, uint64_t since_us)
+/* A slow source keeps its leases until another can really take its place, since it may be the only
+ * one. The review looks for one that can be proven. A server that is merely busy keeps granting
+ * leases, so only its silence counts. */
+static bool check_stall(struct rfs_remote_file *remote, const struct rfs_lease *lease)
 {
     struct rfs_source *source = container_of(remote, struct rfs_source, remote);
+    struct rfs_file *file = source->file;
     uint64_t now = rfs_now_us();
-    uint64_t silent_us = now - rfs_max(since_us, source->heard_us);
+    const struct rfs_source *other;
+    enum rfs_delay delay;
 
-    RFS_LIST_EACH (&source->file->sources, other, struct rfs_source, in_file) {
-        if (other == source || other->differs || !is_fit(other) ||
-            silent_us < (rfs_source_proven(other) ? SILENCE_US : RFS_SOURCE_DISK_TIMEOUT_US))
-            continue;
-        source->rest_until_us = now + (2 * SILENCE_US << rfs_min(source->stalls++, MAX_DOUBLINGS));
-        source->relieved = rfs_source_proven(other);
-        rfs_log("%s has not read %s for %s; turning to %s", source->replica->peer.name,
-                source->file->node->name, rfs_time_text(silent_us).text, other->replica->peer.name);
+    /* The file has failed over meanwhile, and the source is not being compared. */
+    if (!rfs_source_proven(source) && !source->invalidated)
         return true;
+    /* The oldest lease comes first in each round. */
+    if (now - source->checked_us >= RFS_LEASE_POLL_US / 2) {
+        source->silent_since_us = rfs_max(lease->asked_us, source->heard_us);
+        source->checked_us = now;
+        suspect_if_late(source, lease->extent, source->silent_since_us);
     }
-    return false;
+    delay = rfs_source_delay(source);
+    if (delay < RFS_SLOW || !rfs_source_proven(source))
+        return false;
+    if (!rfs_file_is_held_up(file))
+        rfs_file_review(file);
+    file->held_up_us = now;
+    other = rfs_file_choose_source(file, lease->extent);
+    return other && other != source && rfs_delay_is_worth_leaving(delay, rfs_source_delay(other));
 }
 
-static void lease_granted(struct rfs_remote_file *remote)
+static void lease_granted(struct rfs_remote_file *remote, const struct rfs_lease *lease)
 {
     struct rfs_source *source = container_of(remote, struct rfs_source, remote);
 
     source->heard_us = rfs_now_us();
-    source->stalls = 0;
+    source->suspected = false;
     source->disk_errors = 0;
+    rfs_stuck_note_answer(source->replica, RFS_LEASE, source->heard_us - lease->asked_us);
 }
 
 /* A few disk errors fail a read. So after the second, failing disks rest for long enough that a
@@ -297,7 +346,7 @@ static void rest_failing_disks(struct rfs_file *file)
     }
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->disk_errors && errors > 1 && has_untried)
-            source->rest_until_us = rfs_now_us() + RFS_SOURCE_DISK_TIMEOUT_US;
+            source->rest_until_us = rfs_now_us() + REST_WHILE_COMPARING_US;
     }
 }
 
@@ -311,7 +360,6 @@ static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error
         return;
     if ((error->code == EBADF || error->code == EREMCHG) && source->state == RFS_SOURCE_OPEN)
         source->state = RFS_SOURCE_UNASKED;
-    source->relieved = false;
     source->rest_until_us =
         rfs_now_us() + (error->recoverable ? REST_WHEN_BUSY_US : REST_AFTER_ERROR_US);
     rfs_file_review(source->file);
@@ -382,6 +430,7 @@ static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
     source->attributes = seen.attributes;
     source->differs |= source->file->overwritten && is_origin(source);
     source->state = RFS_SOURCE_OPEN;
+    source->suspected = false;
     source->rest_until_us = 0;
     rfs_sources_compare(source->file);
 }
@@ -411,20 +460,16 @@ static void ask(struct rfs_source *source)
     const struct rfs_node *node = source->file->node;
     const struct rfs_client *client = node->client;
     struct rfs_session *session = &source->replica->peer.session;
-    uint8_t bytes[PATH_MAX + 64];
-    struct rfs_encoder body = RFS_ENCODER(bytes);
+    uint32_t flags = client->replicas->count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0;
     char path[PATH_MAX];
 
     rfs_node_path(node, NULL, path);
-    rfs_put_u64(&body, source->remote.handle);
-    rfs_put_hash(&body, version_wanted(source));
-    rfs_put_u32(&body, client->replicas->count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0);
-    rfs_put_text(&body, path);
     assert(source->state != RFS_SOURCE_ASKING);
     source->state = RFS_SOURCE_ASKING;
     source->heard_us = rfs_now_us();
+    source->suspected = false;
     source->connection = session->up_since_us;
-    rfs_session_call(session, &source->call, RFS_OPEN, &body);
+    rfs_remote_file_open(&source->remote, &source->call, version_wanted(source), flags, path);
 }
 
 struct rfs_source *rfs_file_source_on(const struct rfs_file *file,

@@ -1,8 +1,9 @@
 /* The sources of an open file: what each replica has under the file's name.
  *
  * Bytes are read only from a proven source. That is the origin, while it has the file's version, or
- * another replica whose digest equals the file's. A source that fails or stalls rests for a while,
- * and the other proven sources serve its extents. If there are none, see comparison.h.
+ * another replica whose digest equals the file's. A source that fails rests for a while, and
+ * the other proven sources serve its extents. So they do while its disk is slow. If there are none,
+ * see comparison.h.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a source lasts while its file is open and its replica is in use.
@@ -12,10 +13,7 @@
 
 #include "fs/client/core/observer.h"
 #include "fs/client/file/file.h"
-#include "fs/client/replica/replica.h"
-
-/* How long the client waits for a server's disk before it turns to a source that is not proven. */
-#define RFS_SOURCE_DISK_TIMEOUT_US (5 * RFS_SECOND)
+#include "fs/client/names/stuck.h"
 
 struct rfs_sources {
     struct rfs_observer observer;
@@ -34,10 +32,11 @@ struct rfs_source {
     uint64_t connection;  /* the session's `up_since_us` when the server was asked to open */
     int refusal;          /* an errno */
     uint64_t heard_us;    /* when the server was last asked to open, or last granted a lease */
-    unsigned stalls;      /* since it last granted a lease */
-    unsigned disk_errors; /* likewise; those during its rest do not count */
+    unsigned disk_errors; /* since it last granted a lease; those during its rest do not count */
+    uint64_t silent_since_us; /* since when a lease has been awaited with none granted... */
+    uint64_t checked_us;      /* ...as of this time */
+    bool suspected;           /* it has been late since `heard_us` */
     uint64_t rest_until_us;
-    bool relieved; /* it rests after a stall, because a proven source took its place */
 
     /* What the server said that it has. */
     struct rfs_hash server;
@@ -82,6 +81,10 @@ bool rfs_source_on_origin(const struct rfs_source *source);
 bool rfs_source_proven(const struct rfs_source *source);
 /* Whether it is open, has a path for data and is not resting. */
 bool rfs_source_reachable(const struct rfs_source *source);
+/* How slow its disk is: to open the file while it is being asked to, and otherwise to read it. */
+enum rfs_delay rfs_source_delay(const struct rfs_source *source);
+/* The same, for someone who waits for the source. It has the replica probed if the open is late. */
+enum rfs_delay rfs_source_check_delay(struct rfs_source *source);
 /* Whether the file has another proven source, reachable or not. */
 bool rfs_source_has_alternate(const struct rfs_source *source);
 /* Records that the source has other bytes, and reports it unless the source is on the origin. */
@@ -93,8 +96,6 @@ struct rfs_source *rfs_lease_source(const struct rfs_lease *lease);
  * which is chosen unless it is down, suspect, much slower than the next, or has failed to read
  * the extent. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
-/* Ends the rest of sources that were relieved, if no other is fit to read from any more. */
-void rfs_file_resume_sources(struct rfs_file *file);
 /* Stores at most RFS_MAX_REPLICAS copies that are proven, or were for an earlier worker. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
 

@@ -17,6 +17,11 @@ size_t rfs_buffers_prefetch_room(const struct rfs_buffers *buffers)
     return slot_count(buffers) - rfs_max(slot_count(buffers) / 4, 2);
 }
 
+size_t rfs_buffers_stalled_room(const struct rfs_buffers *buffers)
+{
+    return rfs_min(slot_count(buffers) / 2, slot_count(buffers) - 2);
+}
+
 static void remove_from_lru(struct rfs_buffer *buffer)
 {
     buffer->buffers->lru_counts[buffer->lru] -= rfs_list_linked(&buffer->in_lru);
@@ -97,6 +102,13 @@ static struct rfs_buffer *find_room(struct rfs_buffers *buffers, bool for_prefet
     return buffer || for_prefetch ? buffer : oldest_ahead;
 }
 
+static struct rfs_buffer *refuse(const struct rfs_file *file)
+{
+    if (!rfs_file_is_stalled(file))
+        file->client->buffers->refused_us = rfs_now_us();
+    return NULL;
+}
+
 struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch)
 {
     struct rfs_buffers *buffers = extent->file->client->buffers;
@@ -104,12 +116,13 @@ struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch)
 
     /* Prefetch never pins the buffers that are kept for demand, even if all its fetches hang. */
     if (for_prefetch && !(buffer && buffer->pins) &&
-        (buffers->room_wanted || buffers->pinned >= rfs_buffers_prefetch_room(buffers)))
-        return NULL;
+        (buffers->room_wanted || buffers->pinned >= rfs_buffers_prefetch_room(buffers) ||
+         rfs_file_is_stalled(extent->file)))
+        return refuse(extent->file);
     if (!buffer) {
         buffer = find_room(buffers, for_prefetch);
         if (!buffer)
-            return NULL;
+            return refuse(extent->file);
         discard(buffer);
         buffer->extent = extent;
         extent->buffer = buffer;

@@ -45,8 +45,7 @@ struct rfs_buffer {
 /* What has become of a fetch's blocks, besides those that are valid now. */
 struct rfs_fetch_outcome {
     uint32_t given_up;
-    int result;                /* why; -EAGAIN if a later source may still have them */
-    uint64_t waiting_since_us; /* since when no server has delivered any of them, or 0 */
+    int result; /* why; -EAGAIN if a later source may still have them */
 };
 
 /* Someone who waits for blocks of a buffer, and pins it meanwhile. */
@@ -70,6 +69,7 @@ struct rfs_buffers {
     uint64_t prefetched_bytes;
     uint64_t used_bytes;   /* prefetched, and then delivered */
     uint64_t wasted_bytes; /* prefetched, and discarded before that */
+    uint64_t refused_us;   /* when a file that is not stalled last found no room */
     /* Set while reads wait for a buffer. The timer fires when one is unpinned. */
     struct rfs_timer *room_wanted;
 };
@@ -80,6 +80,9 @@ void rfs_buffers_finish(struct rfs_client *client);
 
 /* How many buffers prefetch may fill; the rest are kept for demand. */
 size_t rfs_buffers_prefetch_room(const struct rfs_buffers *buffers);
+
+/* How many buffers the fetches of stalled files may keep from other files. */
+size_t rfs_buffers_stalled_room(const struct rfs_buffers *buffers);
 
 /* Pins the extent's buffer, giving it one if it has none. NULL if there is no room now. A prefetch
  * gets a new one only while no read waits, and only within its share. */

@@ -45,8 +45,7 @@ struct fetch {
     bool passed_cache_over;
     uint32_t origin_epoch;
     uint64_t routed_us;
-    uint64_t step_us;          /* when it began to read from the cache, or to transfer */
-    uint64_t waiting_since_us; /* when it went to the network; 0 again after each good block */
+    uint64_t step_us; /* when it began to read from the cache, or to transfer */
     struct rfs_cache_request from_cache;
     struct rfs_lease_user user;
     struct rfs_transfer transfer;
@@ -63,7 +62,7 @@ static struct rfs_replica *replica_of(const struct fetch *fetch)
 /* `result` is for the blocks that did not come: -EAGAIN if a later source may still have them. */
 static void end(struct fetch *fetch, int result)
 {
-    const struct rfs_fetch_outcome outcome = { fetch->blocks, result, fetch->waiting_since_us };
+    const struct rfs_fetch_outcome outcome = { fetch->blocks, result };
     struct rfs_buffer *buffer = fetch->buffer;
 
     assert(!fetch->user.lease && (result == 0) == (fetch->blocks == 0));
@@ -86,7 +85,7 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
     fetch->extent->failed_disks = 0;
-    fetch->waiting_since_us = 0;
+    fetch->client->fetches->progress_us = rfs_now_us();
     fetch->was_posted = false;
 }
 
@@ -232,11 +231,8 @@ static void route(struct fetch *fetch)
 
     fetch->state = LEASING;
     fetch->routed_us = rfs_now_us();
-    if (!fetch->waiting_since_us)
-        fetch->waiting_since_us = fetch->routed_us;
     rfs_timer_advance(client->loop, &client->fetches->path_probe_timer,
                       fetch->routed_us + PATH_PROBE_EVERY_US);
-    rfs_file_resume_sources(extent->file);
     while ((source = rfs_file_choose_source(extent->file, extent->entry.key))) {
         if (rfs_lease_obtain(&fetch->user, &source->remote, extent->entry.key, &extent->lease,
                              fetch->urgent ? RFS_NEED_DEMAND : RFS_NEED_PREFETCH)) {
@@ -272,7 +268,6 @@ static void release_throttled(struct rfs_timer *timer)
         uint64_t bytes = rfs_blocks_bytes(fetch->blocks, rfs_extent_size(fetch->extent));
 
         /* A fetch without a source ends at once, and so uses none of the rate. */
-        rfs_file_resume_sources(fetch->extent->file);
         if (rfs_file_choose_source(fetch->extent->file, fetch->extent->entry.key))
             fetches->throttled_until_us = rfs_max(fetches->throttled_until_us, now - BURST_US) +
                                           bytes * RFS_SECOND / client->settings->max_rate;
@@ -377,7 +372,6 @@ static void check_cache_read(struct fetch *fetch)
     if (!cache_is_stalled(file) &&
         !(is_awaited && fetch->urgent && rfs_now_us() - fetch->step_us >= CACHE_PATIENCE_US))
         return;
-    rfs_file_resume_sources(file);
     if (rfs_file_choose_source(file, fetch->extent->entry.key)) {
         fetch->passed_cache_over = cancel_cache_read(fetch);
         if (fetch->passed_cache_over)
@@ -470,18 +464,17 @@ int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent)
     return 0;
 }
 
-uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t blocks)
+uint64_t rfs_fetches_advanced_us(const struct rfs_buffer *buffer, uint32_t blocks)
 {
     RFS_LIST_EACH (&buffer->fetches, fetch, struct fetch, in_buffer) {
-        if ((fetch->blocks & blocks) && fetch->state == READING_CACHE)
-            return fetch->step_us;
-        if (!(fetch->blocks & blocks) || !fetch->user.lease)
+        if (!(fetch->blocks & blocks))
             continue;
+        if (fetch->state == THROTTLED)
+            return rfs_now_us();
         /* READs queue behind those of other files, so any progress of the server counts for them.
          * A lease waits for this file's disk, so only this file's progress counts. */
-        return rfs_max(fetch->waiting_since_us, fetch->state == TRANSFERRING
-                                                    ? replica_of(fetch)->progress_us
-                                                    : buffer->extent->file->progress_us);
+        if (fetch->state == TRANSFERRING)
+            return replica_of(fetch)->progress_us;
     }
     return 0;
 }
@@ -520,15 +513,31 @@ enum rfs_cause rfs_fetches_obstacle(const struct rfs_buffer *buffer, uint32_t bl
     return RFS_CAUSE_DELIVERY;
 }
 
-void rfs_fetches_drop_stuck(struct rfs_fetches *fetches, uint64_t before_us)
+static bool is_stalled(const struct fetch *fetch)
 {
-    RFS_LIST_EACH (&fetches->all, fetch, struct fetch, in_all) {
-        if (fetch->state != LEASING || !rfs_list_empty(&fetch->buffer->waiters) ||
-            rfs_max(fetch->waiting_since_us, fetch->extent->file->progress_us) >= before_us)
+    return fetch->state == LEASING && !fetch->buffer->returned &&
+           (rfs_file_is_stalled(fetch->extent->file) ||
+            (rfs_list_empty(&fetch->buffer->waiters) &&
+             rfs_now_us() - rfs_max(fetch->routed_us, fetch->extent->file->progress_us) >=
+                 RFS_SECOND));
+}
+
+void rfs_fetches_drop_stalled(struct rfs_fetches *fetches, size_t kept)
+{
+    struct rfs_list unchecked;
+    struct fetch *fetch;
+
+    rfs_list_take_all(&unchecked, &fetches->all);
+    while ((fetch = RFS_LIST_POP(&unchecked, struct fetch, in_all))) {
+        rfs_list_append(&fetches->all, &fetch->in_all);
+        if (!is_stalled(fetch))
             continue;
+        if (kept && !rfs_list_empty(&fetch->buffer->waiters)) {
+            kept--;
+            continue;
+        }
         rfs_lease_put(&fetch->user, false);
         end(fetch, -EAGAIN);
-        return;
     }
 }
 

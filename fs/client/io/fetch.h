@@ -20,6 +20,7 @@ struct rfs_fetches {
     struct rfs_observer observer;
     struct rfs_list all; /* oldest first */
     size_t count;
+    uint64_t progress_us;      /* when any fetch last got blocks */
     struct rfs_list throttled; /* those that max_rate holds back */
     struct rfs_timer throttle_timer;
     uint64_t throttled_until_us;
@@ -40,15 +41,14 @@ int rfs_fetch_blocks(struct rfs_buffer *buffer, uint32_t blocks, bool urgent);
 /* Ends the fetches of a borrowed buffer that the caller pins: at once, or as their READs finish. */
 void rfs_fetches_cancel(struct rfs_buffer *buffer);
 
-/* Since when these blocks have been awaited from a server or a cache that delivers nothing; 0 if
- * they are awaited from neither. */
-uint64_t rfs_fetches_stuck_since(const struct rfs_buffer *buffer, uint32_t blocks);
+/* When the queue in which these blocks wait last moved on, if other files share it; or 0. */
+uint64_t rfs_fetches_advanced_us(const struct rfs_buffer *buffer, uint32_t blocks);
 /* What these blocks are waiting for. Sets *replica if they wait for one. */
 enum rfs_cause rfs_fetches_obstacle(const struct rfs_buffer *buffer, uint32_t blocks,
                                     const struct rfs_replica **replica);
 
-/* Frees a buffer by ending one fetch that has no waiter, and that has awaited its lease since
- * before that time. A server whose disk hangs never answers. */
-void rfs_fetches_drop_stuck(struct rfs_fetches *fetches, uint64_t before_us);
+/* Frees buffers by ending the fetches that wait for a disk that hangs, but for the oldest `kept` of
+ * those that have waiters. */
+void rfs_fetches_drop_stalled(struct rfs_fetches *fetches, size_t kept);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "common/units.h"
 #include "fs/client/core/context.h"
+#include "fs/client/core/deadline.h"
 #include "fs/client/file/source.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/io/read.h"
@@ -207,7 +208,8 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
     rfs_list_init(&stalled);
     while ((queue = RFS_LIST_POP(queues, struct rfs_range_queue, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&queue->waiting, struct rfs_range, in_queue);
-        bool has_source = rfs_list_empty(&range->file->parked_reads);
+        bool has_source =
+            rfs_list_empty(&range->file->parked_reads) && !rfs_file_is_stalled(range->file);
 
         if (ranges->under_way_bytes >= (has_source ? limit : window) &&
             queue->under_way_bytes >= queue->min_window) {
@@ -225,14 +227,14 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
  * neither those of the file that has failed, nor, with every server gone, those of any other. */
 static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
 {
-    uint64_t timeout_us = ranges->client->settings->timeout_us;
+    const struct rfs_client_settings *settings = ranges->client->settings;
     bool every_file = !rfs_replicas_have_path(ranges->client->replicas);
 
-    if (rfs_file_stalled_for_us(file, 0) < timeout_us || rfs_file_choose_source(file, 0))
+    if (!rfs_file_is_stalled(file) && rfs_file_choose_source(file, 0))
         return;
     RFS_LIST_EACH (&ranges->unended, range, struct rfs_range, in_ranges) {
         if ((every_file || range->file == file) && rfs_list_empty(&range->pieces) &&
-            rfs_file_stalled_for_us(range->file, range->started_us) >= timeout_us)
+            rfs_is_overdue(settings, range->started_us, rfs_file_advanced_us(range->file)))
             abandon(range, -EIO);
     }
 }

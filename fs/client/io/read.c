@@ -2,16 +2,17 @@
 
 #include "common/units.h"
 #include "fs/client/core/context.h"
+#include "fs/client/core/deadline.h"
 #include "fs/client/io/charge.h"
 #include "fs/client/io/fetch.h"
 
 #include <errno.h>
 
 #define WATCH_EVERY_US (50 * RFS_MILLISECOND)
-/* The kernel repeats a failed read twice at once; those must not each wait out the timeout. */
-#define REPEAT_WITHIN_US (500 * RFS_MILLISECOND)
-/* READs that are posted get at least their own deadline, however short the timeout. */
+/* A server that has been asked gets this long, however short the timeout or old the request. */
 #define MIN_TIMEOUT_US RFS_SECOND
+
+#define SHORTAGE_LASTS_US (10 * RFS_SECOND)
 
 /* What holds the read up now. Sets *replica if the read waits for one. */
 static enum rfs_cause obstacle_of(const struct rfs_read *read, const struct rfs_replica **replica)
@@ -87,7 +88,7 @@ static void time_out(struct rfs_read *read)
     char path[PATH_MAX];
     struct rfs_error error;
 
-    if (read->reader == RFS_READER_INTERNAL) {
+    if (read->reader == RFS_READER_INTERNAL || read->repeats) {
         fail(read, -EIO);
         return;
     }
@@ -133,23 +134,43 @@ static void deliver(struct rfs_read *read)
     read->done(read, 0);
 }
 
-static void park(struct rfs_read *read, uint64_t waiting_since_us)
+/* The time that the thing which the read waits for last moved on. */
+static uint64_t note_advance(struct rfs_read *read)
 {
-    uint64_t now = rfs_now_us();
-    uint64_t failed_us = read->parts[0].extent->failed_us;
+    const struct rfs_fetches *fetches = read->file->client->fetches;
+    uint64_t advanced_us = 0;
 
+    /* Buffers that no fetch holds are with readers, who are about to give them back. */
+    if (!read->parked && !read->parts[0].buffer && !rfs_file_is_stalled(read->file))
+        advanced_us = fetches->count && rfs_list_empty(&fetches->throttled) ? fetches->progress_us
+                                                                            : rfs_now_us();
+    for (int i = 0; i < read->part_count && read->parts[i].buffer; i++)
+        advanced_us = rfs_max(advanced_us, rfs_fetches_advanced_us(read->parts[i].buffer,
+                                                                   read->parts[i].waiter.blocks));
+    read->advanced_us = rfs_max(read->advanced_us, advanced_us);
+    return rfs_max(read->advanced_us, rfs_file_advanced_us(read->file));
+}
+
+static bool is_overdue(struct rfs_read *read)
+{
+    const struct rfs_client_settings *settings = read->file->client->settings;
+    uint64_t advanced_us = note_advance(read);
+    uint64_t least_us =
+        read->parked ? rfs_min(settings->timeout_us, MIN_TIMEOUT_US) : MIN_TIMEOUT_US;
+
+    if (read->repeats && (read->parked || rfs_file_is_stalled(read->file)))
+        least_us = 0;
+    return rfs_now_us() - read->started_us >= least_us &&
+           rfs_is_overdue(settings, read->arrived_us, advanced_us);
+}
+
+static void park(struct rfs_read *read)
+{
     if (rfs_file_lost(read->file)) {
         fail(read, -ESTALE);
         return;
     }
-    if (failed_us && read->started_us >= failed_us &&
-        read->started_us - failed_us < REPEAT_WITHIN_US) {
-        fail(read, -EIO);
-        return;
-    }
     unpin(read);
-    if (!read->stuck_since_us)
-        read->stuck_since_us = waiting_since_us ? rfs_max(waiting_since_us, read->started_us) : now;
     read->parked = true;
     rfs_list_append(&read->file->parked_reads, &read->in_queue);
     rfs_file_review(read->file);
@@ -164,7 +185,7 @@ static void wake_part(struct rfs_buffer_waiter *waiter, const struct rfs_fetch_o
     else if (!(waiter->blocks & outcome->given_up))
         rfs_buffer_wait(part->buffer, waiter);
     else if (outcome->result == -EAGAIN)
-        park(part->read, outcome->waiting_since_us);
+        park(part->read);
     else
         fail(part->read, outcome->result);
 }
@@ -217,6 +238,22 @@ static bool try_pin(struct rfs_read *read)
     return true;
 }
 
+static bool has_buffers(const struct rfs_read *read)
+{
+    return read->into ||
+           (read->parts[0].extent->buffer && read->parts[read->part_count - 1].extent->buffer);
+}
+
+/* The reads of a stalled file leave room for other files, once these have run short of it. */
+static bool is_held_back(const struct rfs_read *read)
+{
+    const struct rfs_buffers *buffers = read->file->client->buffers;
+
+    return !read->into && rfs_file_is_stalled(read->file) && buffers->refused_us &&
+           rfs_now_us() - buffers->refused_us < SHORTAGE_LASTS_US &&
+           buffers->pinned >= rfs_max(rfs_buffers_stalled_room(buffers), 1);
+}
+
 static void feed_starved(struct rfs_timer *timer)
 {
     struct rfs_reads *reads = container_of(timer, struct rfs_reads, feed_timer);
@@ -224,6 +261,13 @@ static void feed_starved(struct rfs_timer *timer)
 
     while ((read = RFS_LIST_FIRST(&reads->starved, struct rfs_read, in_queue))) {
         charge(read);
+        /* It must not keep a read of another file from finding that there is no room. */
+        if (rfs_file_is_stalled(read->file)) {
+            rfs_list_remove(&read->in_queue);
+            rfs_list_append(&reads->held_back, &read->in_queue);
+            continue;
+        }
+        note_advance(read);
         if (!try_pin(read))
             return;
         rfs_list_remove(&read->in_queue);
@@ -236,12 +280,14 @@ static void feed_starved(struct rfs_timer *timer)
 static void attempt(struct rfs_read *read)
 {
     struct rfs_client *client = read->file->client;
-    bool has_buffers = read->into || (read->parts[0].extent->buffer &&
-                                      read->parts[read->part_count - 1].extent->buffer);
 
     assert(!read->parts[0].buffer && !rfs_list_linked(&read->in_queue));
     read->parked = false;
-    if ((has_buffers || rfs_list_empty(&client->reads->starved)) && try_pin(read)) {
+    if (is_held_back(read)) {
+        rfs_list_append(&client->reads->held_back, &read->in_queue);
+        return;
+    }
+    if ((has_buffers(read) || rfs_list_empty(&client->reads->starved)) && try_pin(read)) {
         fetch_missing(read);
         return;
     }
@@ -274,6 +320,22 @@ static bool cut_into_parts(struct rfs_read *read)
     return true;
 }
 
+/* The kernel repeats a failed read twice at once, and those must not each wait out the timeout. */
+static void set_arrival(struct rfs_read *read)
+{
+    uint64_t own_us = read->arrived_us ? read->arrived_us : read->started_us;
+
+    read->arrived_us = rfs_file_arrival_us(read->file, own_us);
+    for (int i = 0; i < read->part_count; i++) {
+        uint64_t failed_us = read->parts[i].extent->failed_us;
+
+        if (failed_us && read->started_us - failed_us < RFS_FOLLOWS_WITHIN_US) {
+            read->arrived_us = failed_us - read->file->client->settings->timeout_us;
+            read->repeats = true;
+        }
+    }
+}
+
 void rfs_read_start(struct rfs_read *read)
 {
     struct rfs_file *file = read->file;
@@ -289,6 +351,7 @@ void rfs_read_start(struct rfs_read *read)
         fail(read, -ENOMEM);
     } else {
         read->started_us = rfs_now_us();
+        set_arrival(read);
         rfs_list_append(&client->reads->all, &read->in_all);
         rfs_timer_advance(client->loop, &client->reads->watchdog,
                           read->started_us + WATCH_EVERY_US);
@@ -322,35 +385,6 @@ static void file_unblocked(struct rfs_observer *observer, struct rfs_file *file)
     }
 }
 
-void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us)
-{
-    file->credit_us = waited_us;
-    file->credited_us = rfs_now_us();
-}
-
-static bool has_timed_out(const struct rfs_read *read, uint64_t now)
-{
-    const struct rfs_file *file = read->file;
-    uint64_t timeout_us = file->client->settings->timeout_us;
-
-    if (file->progress_us < file->credited_us && read->started_us >= file->credited_us &&
-        read->started_us - file->credited_us < REPEAT_WITHIN_US)
-        timeout_us -= rfs_min(file->credit_us, timeout_us);
-    if (read->parked)
-        return rfs_file_stalled_for_us(file, read->stuck_since_us) >= timeout_us;
-    if (!read->parts[0].buffer)
-        return false;
-    for (int i = 0; i < read->part_count; i++) {
-        uint64_t since_us =
-            rfs_fetches_stuck_since(read->parts[i].buffer, read->parts[i].waiter.blocks);
-
-        if (since_us &&
-            now - rfs_max(since_us, read->started_us) >= rfs_max(timeout_us, MIN_TIMEOUT_US))
-            return true;
-    }
-    return false;
-}
-
 static void watch(struct rfs_timer *timer)
 {
     struct rfs_reads *reads = container_of(timer, struct rfs_reads, watchdog);
@@ -361,16 +395,21 @@ static void watch(struct rfs_timer *timer)
 
     rfs_list_take_all(&unchecked, &reads->all);
     while ((read = RFS_LIST_POP(&unchecked, struct rfs_read, in_all))) {
-        if (has_timed_out(read, now))
+        if (is_overdue(read))
             time_out(read);
         else
             rfs_list_append(&reads->all, &read->in_all);
     }
-    if (client->buffers->room_wanted) {
-        rfs_fetches_drop_stuck(client->fetches, now - MIN_TIMEOUT_US);
-        /* The first starved read may have been released, and the next may need fewer buffers. */
-        rfs_timer_soon(client->loop, &reads->feed_timer);
+    if (client->buffers->refused_us + 2 * WATCH_EVERY_US > now)
+        rfs_fetches_drop_stalled(client->fetches, rfs_buffers_stalled_room(client->buffers));
+    rfs_list_take_all(&unchecked, &reads->held_back);
+    while ((read = RFS_LIST_POP(&unchecked, struct rfs_read, in_queue))) {
+        charge(read);
+        attempt(read);
     }
+    /* The first starved read may have been released, and the next may need fewer buffers. */
+    if (client->buffers->room_wanted)
+        rfs_timer_soon(client->loop, &reads->feed_timer);
     if (!rfs_list_empty(&reads->all))
         rfs_timer_advance(client->loop, timer, now + WATCH_EVERY_US);
 }
@@ -390,7 +429,8 @@ uint64_t rfs_reads_parked_bytes(const struct rfs_client *client, uint64_t min_ea
     uint64_t bytes = 0;
 
     RFS_LIST_EACH (&client->reads->all, read, struct rfs_read, in_all)
-        bytes += read->parked ? rfs_max(read->length, min_each) : 0;
+        bytes +=
+            read->parked || rfs_file_is_stalled(read->file) ? rfs_max(read->length, min_each) : 0;
     return bytes;
 }
 
@@ -402,6 +442,7 @@ void rfs_reads_init(struct rfs_client *client)
     reads->client = client;
     rfs_list_init(&reads->all);
     rfs_list_init(&reads->starved);
+    rfs_list_init(&reads->held_back);
     reads->watchdog.fire = watch;
     reads->feed_timer.fire = feed_starved;
     rfs_observer_attach(&reads->observer, client, &ops);

@@ -2,8 +2,9 @@
  *
  * A read has one part for each extent that it touches. It pins a buffer for each part, and has the
  * missing blocks fetched. While every buffer is in use, it is starved: it waits in a queue. While
- * the file has no source, it is parked: it waits without a buffer. It ends with -EIO once no server
- * has delivered for the `timeout` option's time, and with -ESTALE if the version is gone.
+ * the file has no source, it is parked: it waits without a buffer. The reads of a stalled file get
+ * only a part of the buffers. A read ends with -EIO when it is overdue (core/deadline.h), and with
+ * -ESTALE if the version is gone.
  *
  * Threads: the loop's thread only. A finished read's bytes may be used from any thread.
  */
@@ -29,6 +30,7 @@ struct rfs_reads {
     struct rfs_observer observer;
     struct rfs_list all; /* those whose `done` is still to run */
     struct rfs_list starved;
+    struct rfs_list held_back; /* starved too, but of stalled files */
     struct rfs_timer watchdog;
     struct rfs_timer feed_timer;
 };
@@ -47,6 +49,7 @@ struct rfs_read {
     struct rfs_buffer *into; /* a borrowed buffer to read into; the read must lie in its extent */
     struct rfs_wait *wait;   /* where the read's time is charged */
     bool background;         /* it goes after every read that someone waits for */
+    uint64_t arrived_us;     /* if the request has waited before */
 
     struct iovec data[2];
     int part_count;
@@ -63,7 +66,8 @@ struct rfs_read {
     /* The rest is private. */
     struct rfs_list in_all;
     struct rfs_list in_queue; /* of starved or of parked reads */
-    uint64_t stuck_since_us;
+    uint64_t advanced_us;     /* when a queue that it has waited in last moved on */
+    bool repeats;             /* a read that has just timed out */
     bool parked;
 };
 
@@ -79,13 +83,11 @@ void rfs_read_set_wait(struct rfs_read *read, struct rfs_wait *wait);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
 void rfs_read_release(struct rfs_read *read);
 
-/* An open of the file has just waited that long for bytes in vain. The reads that follow at once
- * count it towards their `timeout`, so that the reader waits it out only once. */
-void rfs_reads_credit_wait(struct rfs_file *file, uint64_t waited_us);
 /* Charges the time so far of every read that has waited long, so that a stall shows in the stats
  * while it lasts. A grant may later move some of it from RFS_CAUSE_SERVER_DISK to another cause. */
 void rfs_reads_charge_stalled(struct rfs_client *client);
-/* The bytes that parked reads ask for, with each read counted as at least `min_each`. */
+/* The bytes that reads ask for which are parked or of a stalled file, with each read counted as at
+ * least `min_each`. */
 uint64_t rfs_reads_parked_bytes(const struct rfs_client *client, uint64_t min_each);
 
 #endif

@@ -23,6 +23,7 @@ struct rfs_directory_copy {
     /* These belong to model.h: when the copy last lost a model or failed to take it over, and a
      * hash of the two listings if its bytes differed. */
     uint64_t tried_us;
+    bool failed; /* on that try, and not by being slow or out of reach */
     struct rfs_hash rejected;
 };
 
@@ -37,11 +38,13 @@ struct rfs_directory {
     uint64_t surveyed_us;       /* when the last one began; 0 for never */
     uint64_t surveyed_replicas; /* a bit for each that took part in it, by number */
     uint64_t linked_replicas;   /* those of them that have a symlink or a file in its place */
-    uint64_t progress_us;       /* when a survey or a failover of the directory last moved on */
+    uint64_t progress_us;       /* when a survey of the directory last moved on */
     bool too_large;             /* to be a model's */
 
     struct rfs_model *model;   /* NULL unless it is a model's */
     struct rfs_hash authority; /* the server that answers for a model's files */
+    bool has_spare;          /* the last survey found a replica that may yet take the model over */
+    bool awaits_slow_spares; /* surveys do, because no prompt one can take it over */
 };
 
 /* NULL without memory. */

@@ -2,7 +2,6 @@
 
 #include "common/log.h"
 #include "fs/client/core/context.h"
-#include "fs/client/names/stuck.h"
 #include "fs/model/shards.h"
 
 #include <fnmatch.h>
@@ -10,7 +9,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* How often a successor is sought: if the last survey found none, and if it found some that could
+ * not be tried at that moment. */
 #define SEEK_EVERY_US RFS_SECOND
+#define SEEK_AGAIN_US (250 * RFS_MILLISECOND)
+/* For this long, a replica that has failed to take over goes after all the others. */
+#define FAILURE_COUNTS_US (10 * RFS_SECOND)
 /* While the authority works, a replica that has failed to take over waits longer for its next try,
  * because readers wait during each. */
 #define TRY_AGAIN_US (500 * RFS_MILLISECOND)
@@ -39,7 +43,7 @@ static bool is_marked(const struct rfs_listing *listing)
     return false;
 }
 
-bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
+bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
                             const char *name, uint64_t since_us)
 {
     const struct rfs_directory *state = directory->directory;
@@ -48,8 +52,11 @@ bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_r
         return false;
     if (directory->client->replicas->count == 1)
         return state->surveyed_us < since_us && rfs_model_is_marked_by(name);
-    return !(state->surveyed_replicas & rfs_replica_bit(replica)) ||
-           (state->surveyed_us < since_us &&
+    /* Another survey would only pass a slow replica over again. */
+    if (!(state->surveyed_replicas & rfs_replica_bit(replica)) &&
+        (!state->surveyed_us || rfs_survey_prompt_replicas(directory) & rfs_replica_bit(replica)))
+        return true;
+    return (state->surveyed_us < since_us &&
             (rfs_model_is_marked_by(name) || state->linked_replicas & rfs_replica_bit(replica)));
 }
 
@@ -200,7 +207,9 @@ static void change_authority(struct rfs_node *directory, struct rfs_listing *fil
     state->rebound_us = rfs_now_us();
     replace_listing(&model->files, files);
     replace_listing(&model->successor, NULL);
-    *model = (struct rfs_model){ .files = model->files };
+    *model = (struct rfs_model){ .files = model->files,
+                                 .progress_us = rfs_model_progress_us(directory) };
+    state->awaits_slow_spares = false;
     RFS_RAISE(directory->client, directory_changed, directory);
 }
 
@@ -211,8 +220,10 @@ void rfs_model_accept_successor(struct rfs_node *directory)
 
     /* The former authority has had its turn. Otherwise two servers whose disks fail would pass the
      * model back and forth, and a third would never get it. */
-    if (former)
+    if (former) {
         former->tried_us = rfs_now_us();
+        former->failed = false;
+    }
     change_authority(directory, directory->directory->model->successor, true);
 }
 
@@ -239,48 +250,77 @@ bool rfs_model_has_rejected(const struct rfs_node *directory, const struct rfs_l
     return rfs_hash_equal(&listings, &copy->rejected);
 }
 
-static bool is_up(const struct rfs_client *client, const struct rfs_hash *server)
+/* NULL unless it is up. */
+static struct rfs_replica *replica_of(const struct rfs_client *client,
+                                      const struct rfs_hash *server)
 {
-    const struct rfs_replica *replica = rfs_replica_with_identity(client->replicas, server);
+    struct rfs_replica *replica = rfs_replica_with_identity(client->replicas, server);
 
-    return replica && replica->peer.session.up;
+    return replica && replica->peer.session.up ? replica : NULL;
 }
 
-static bool authority_works(const struct rfs_node *directory)
+/* Its delay for all the names in the directory. */
+static enum rfs_delay authority_delay(struct rfs_node *directory)
 {
-    const struct rfs_replica *replica =
-        rfs_replica_with_identity(directory->client->replicas, &directory->directory->authority);
+    const struct rfs_question names = { .type = RFS_LOOKUP, .directory = directory };
+    struct rfs_replica *replica = replica_of(directory->client, &directory->directory->authority);
 
-    return replica && replica->peer.session.up &&
-           !(rfs_stuck_replicas(directory) & rfs_replica_bit(replica));
+    return replica ? rfs_stuck_delay(replica, &names, 0) : RFS_GONE;
 }
 
-void rfs_model_reject_successor(struct rfs_node *directory, bool differs)
+enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica)
+{
+    const struct rfs_question listing = { .type = RFS_LIST, .directory = directory };
+    const struct rfs_question data = { .type = RFS_LEASE, .directory = directory };
+
+    if (!replica || !replica->peer.has_path)
+        return RFS_SILENT;
+    return (enum rfs_delay)rfs_max(rfs_stuck_delay(replica, &listing, 0),
+                                   rfs_stuck_delay(replica, &data, 0));
+}
+
+uint64_t rfs_model_progress_us(const struct rfs_node *directory)
+{
+    const struct rfs_model *model = directory->directory->model;
+
+    return model ? rfs_max(model->progress_us, model->trial_progress_us) : 0;
+}
+
+void rfs_model_reject_successor(struct rfs_node *directory, enum rfs_rejection reason)
 {
     struct rfs_model *model = directory->directory->model;
     struct rfs_directory_copy *copy =
         rfs_directory_copy_on(directory->directory, &model->successor->server);
+    bool differs = reason == RFS_SUCCESSOR_DIFFERS;
 
+    if (copy && !copy->tried_us)
+        model->progress_us = rfs_model_progress_us(directory);
+    model->trial_progress_us = 0;
     /* One that could not be compared, as with a failing disk, is no reason to give the pages up. */
-    if (!differs && !model->missing && authority_works(directory))
+    if (!differs && !model->missing && authority_delay(directory) < RFS_HUNG)
         model->expired = false;
     /* A successor that has died since the survey is no choice, and the next use makes another. */
-    if (model->expired && is_up(directory->client, &model->successor->server)) {
+    if (model->expired && replica_of(directory->client, &model->successor->server)) {
         change_authority(directory, model->successor, false);
         return;
     }
-    if (copy)
+    if (copy) {
         copy->tried_us = rfs_now_us();
+        copy->failed = reason == RFS_SUCCESSOR_FAILS;
+    }
     if (copy && differs)
         copy->rejected = hash_listings(model->files, model->successor);
     model->outgrown = false;
-    model->sought_us = differs ? 0 : model->sought_us;
+    model->sought_us = differs || model->rivals ? 0 : model->sought_us;
     replace_listing(&model->successor, NULL);
 }
 
-static bool is_needed(const struct rfs_model *model)
+/* The authority's delay for those who wait; RFS_PROMPT if nobody does. */
+static enum rfs_delay delay_suffered(const struct rfs_model *model)
 {
-    return model->needed_us && rfs_now_us() - model->needed_us < NEED_LASTS_US;
+    if (model->missing)
+        return RFS_GONE;
+    return rfs_now_us() - model->needed_us < NEED_LASTS_US ? model->delay : RFS_PROMPT;
 }
 
 static bool authority_has_left(const struct rfs_node *directory)
@@ -292,12 +332,12 @@ static bool authority_has_left(const struct rfs_node *directory)
            !rfs_replica_in_place_of(replicas, authority);
 }
 
-bool rfs_model_wants_successor(const struct rfs_node *directory)
+bool rfs_model_wants_successor(struct rfs_node *directory)
 {
     const struct rfs_model *model = directory->directory->model;
 
-    return model->outgrown || model->expired || model->missing || is_needed(model) ||
-           !authority_works(directory);
+    return model->outgrown || model->expired || delay_suffered(model) >= RFS_SLOW ||
+           authority_delay(directory) >= RFS_SLOW;
 }
 
 static void propose(struct rfs_node *directory, struct rfs_listing *successor)
@@ -319,45 +359,76 @@ static void report_stranded(const struct rfs_node *directory)
     rfs_error_report(&error);
 }
 
-/* The replicas take turns, so that one that keeps failing holds up no other. One with more files
- * qualifies only if the authority has just shown that it lacks them. */
+struct candidate {
+    struct rfs_listing *listing;
+    const struct rfs_directory_copy *copy;
+    enum rfs_relation relation;
+    enum rfs_delay delay;
+    bool has_failed;
+};
+
+/* The replicas take turns, so that one that keeps failing holds up no other. */
+static bool goes_before(const struct candidate *a, const struct candidate *b)
+{
+    if (a->has_failed != b->has_failed)
+        return b->has_failed;
+    if (a->delay != b->delay && !a->has_failed)
+        return a->delay < b->delay;
+    return a->copy->tried_us < b->copy->tried_us;
+}
+
+static bool may_be_tried(const struct candidate *candidate, enum rfs_delay suffered)
+{
+    uint64_t pause_us = suffered >= RFS_SLOW ? TRY_AGAIN_US : TRY_AGAIN_UNNEEDED_US;
+
+    return (candidate->relation == RFS_SUBSET ||
+            rfs_delay_is_worth_leaving(suffered, candidate->delay)) &&
+           (!candidate->copy->tried_us || rfs_now_us() - candidate->copy->tried_us >= pause_us);
+}
+
+/* A replica with more files qualifies only if the authority has just shown that it lacks them. */
 static void seek_successor(const struct rfs_survey *survey, bool authority_listed)
 {
-    struct rfs_directory *state = survey->directory->directory;
+    struct rfs_node *directory = survey->directory;
+    struct rfs_directory *state = directory->directory;
     struct rfs_model *model = state->model;
-    bool needed = is_needed(model) || model->missing;
-    const struct rfs_directory_copy *best = NULL;
-    struct rfs_listing *successor = NULL;
+    enum rfs_delay suffered = delay_suffered(model);
+    struct candidate best = { 0 };
     bool has_other_revision = false;
-    bool has_hope = false;
 
+    state->has_spare = false;
+    model->rivals = 0;
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_listing *listing = survey->answers[i].listing;
-        const struct rfs_directory_copy *copy =
-            listing ? rfs_directory_copy_on(state, &listing->server) : NULL;
-        enum rfs_relation relation;
+        struct rfs_replica *replica = replica_of(directory->client, &survey->answers[i].server);
+        struct candidate each = { listing,
+                                  .copy = listing ? rfs_directory_copy_on(state, &listing->server)
+                                                  : NULL };
 
-        if (!copy || rfs_hash_equal(&listing->server, &state->authority))
+        if (!each.copy || rfs_hash_equal(&listing->server, &state->authority))
             continue;
-        relation = model->files ? rfs_model_relate(model->files, listing) : RFS_EQUAL;
+        each.relation = model->files ? rfs_model_relate(model->files, listing) : RFS_EQUAL;
         has_other_revision = true;
-        if (relation == RFS_UNRELATED || (relation == RFS_SUBSET && !authority_listed) ||
-            rfs_model_has_rejected(survey->directory, listing))
+        if (each.relation == RFS_UNRELATED || (each.relation == RFS_SUBSET && !authority_listed) ||
+            rfs_model_has_rejected(directory, listing))
             continue;
-        has_hope = true;
-        if ((relation == RFS_EQUAL && !needed) || (best && best->tried_us <= copy->tried_us) ||
-            (copy->tried_us &&
-             rfs_now_us() - copy->tried_us < (needed ? TRY_AGAIN_US : TRY_AGAIN_UNNEEDED_US)))
-            continue;
-        best = copy;
-        successor = listing;
-        model->outgrown = relation == RFS_SUBSET;
+        state->has_spare = true;
+        each.delay = rfs_model_delay_on(directory, replica);
+        each.has_failed =
+            each.copy->failed && rfs_now_us() - each.copy->tried_us < FAILURE_COUNTS_US;
+        if (replica && !each.has_failed && suffered >= RFS_SLOW)
+            model->rivals |= rfs_replica_bit(replica);
+        if (may_be_tried(&each, suffered) && (!best.listing || goes_before(&each, &best)))
+            best = each;
     }
-    if (needed && !has_hope && has_other_revision && !model->stranded)
-        report_stranded(survey->directory);
-    model->stranded = needed && !has_hope;
-    if (successor)
-        propose(survey->directory, successor);
+    if (suffered >= RFS_HUNG && !state->has_spare && has_other_revision && !model->stranded)
+        report_stranded(directory);
+    model->stranded = suffered >= RFS_HUNG && !state->has_spare;
+    state->awaits_slow_spares = model->stranded || (suffered == RFS_GONE && best.has_failed);
+    if (!best.listing)
+        return;
+    model->outgrown = best.relation == RFS_SUBSET;
+    propose(directory, best.listing);
 }
 
 /* A file may have been opened before the directory was known to be a model's: with only one server,
@@ -487,17 +558,22 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
         seek_successor(survey, answer && answer->listing);
 }
 
-void rfs_model_need_successor(struct rfs_node *directory)
+void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay)
 {
     struct rfs_directory *state = directory->directory;
     struct rfs_model *model = state->model;
+    uint64_t now = rfs_now_us();
 
-    model->needed_us = rfs_now_us();
+    if (delay >= model->delay || now - model->needed_us >= SEEK_AGAIN_US) {
+        model->delay = delay;
+        model->needed_us = now;
+    }
     rfs_node_retain(directory);
     if (model->successor || state->survey ||
-        (model->sought_us && model->needed_us - model->sought_us < SEEK_EVERY_US))
+        (model->sought_us &&
+         now - model->sought_us < (state->has_spare ? SEEK_AGAIN_US : SEEK_EVERY_US)))
         return;
-    model->sought_us = model->needed_us;
+    model->sought_us = now;
     rfs_survey_start(directory, false);
 }
 
@@ -517,12 +593,14 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
     struct rfs_model *model = state->model;
     uint64_t up = rfs_replicas_up(client->replicas);
     bool has_spares = client->replicas->count > 1;
-    bool works = authority_works(directory);
+    enum rfs_delay delay = model->missing ? RFS_GONE : authority_delay(directory);
+    bool works = authority_delay(directory) < RFS_HUNG;
     const struct rfs_replica *in_place =
         rfs_replica_in_place_of(client->replicas, &state->authority);
     bool has_returned = in_place && in_place->peer.session.up &&
                         state->surveyed_us < in_place->peer.session.up_since_us;
-    bool has_unseen = has_spares && up & ~rfs_stuck_replicas(directory) & ~state->surveyed_replicas;
+    bool has_unseen =
+        has_spares && rfs_survey_prompt_replicas(directory) & ~state->surveyed_replicas;
 
     model->expired |= ((has_spares || !works) && !rfs_node_is_retained(directory)) ||
                       authority_has_left(directory);
@@ -532,8 +610,8 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
         model->expired = false;
         return RFS_MODEL_AWAY;
     }
-    if (model->missing || !works)
-        rfs_model_need_successor(directory);
+    if (delay >= RFS_SLOW)
+        rfs_model_need_successor(directory, delay);
     if (!model->successor &&
         (model->expired || has_unseen || has_returned ||
          (has_spares && rfs_now_us() - state->surveyed_us >=

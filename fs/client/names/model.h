@@ -3,8 +3,9 @@
  *
  * A survey makes a directory a model's if a replica has a config.json, an index or a numbered shard
  * in it. The authority is the first such replica, unless its files are a strict subset of
- * another's. When the authority fails, or turns out to be half copied, this module chooses a
- * successor with the same names and sizes. fs/client/file/model_failover.h then compares the bytes.
+ * another's. When the authority fails, is slow, or turns out to be half copied, this module chooses
+ * a successor with the same names and sizes. fs/client/file/model_failover.h then compares the
+ * bytes.
  *
  * A model is expired once nobody has used it for RFS_RETENTION_US, or its authority has left the
  * client's servers. It then chooses afresh, and needs no proof: without one, its files are
@@ -17,6 +18,7 @@
 #ifndef RFS_FS_CLIENT_NAMES_MODEL_H
 #define RFS_FS_CLIENT_NAMES_MODEL_H
 
+#include "fs/client/names/stuck.h"
 #include "fs/client/names/survey.h"
 
 struct rfs_model {
@@ -24,13 +26,19 @@ struct rfs_model {
     struct rfs_listing *successor; /* a replica's, while its bytes are compared */
     bool stranded; /* a successor was needed, and the last survey found none that could be tried */
     bool missing;  /* the authority no longer has the directory */
+    uint64_t rivals; /* a bit for each other replica that could be tried instead of the successor */
+    /* When a comparison last moved on: in a replica's first try or the one that succeeded, and in
+     * the present try. */
+    uint64_t progress_us;
+    uint64_t trial_progress_us;
 
     /* The rest is private. */
     bool expired;
-    bool nowhere;       /* it is missing, and no other replica that is up has it */
-    bool outgrown;      /* the successor is to take over even if the authority works */
-    uint64_t needed_us; /* when someone last waited because the authority did not serve them */
-    uint64_t sought_us; /* when a survey for a successor last began or ended */
+    bool nowhere;         /* it is missing, and no other replica that is up has it */
+    bool outgrown;        /* the successor is to take over even if the authority works */
+    uint64_t needed_us;   /* when someone last waited because the authority did not serve them */
+    enum rfs_delay delay; /* the authority's, for them */
+    uint64_t sought_us;   /* when a survey for a successor last began or ended */
 };
 
 struct rfs_models {
@@ -39,7 +47,7 @@ struct rfs_models {
 
 enum rfs_model_state {
     RFS_MODEL_READY,     /* ask the authority */
-    RFS_MODEL_AWAY,      /* it is down or stuck; what the client remembers of it still holds */
+    RFS_MODEL_AWAY,      /* it is down or hung; what the client remembers of it still holds */
     RFS_MODEL_UNDECIDED, /* wait: the directory may be about to get other files */
     RFS_MODEL_GONE,      /* no replica that is up has the directory */
 };
@@ -52,7 +60,7 @@ bool rfs_model_ignores(const char *name);
 bool rfs_model_is_marked_by(const char *name);
 /* Whether the directory must be surveyed before a file that was found on the replica is believed,
  * because it might be a model's. Only surveys that began after `since_us` know of the file. */
-bool rfs_model_needs_survey(const struct rfs_node *directory, const struct rfs_replica *replica,
+bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
                             const char *name, uint64_t since_us);
 /* Whether a file that was found on the replica is no part of the directory: another is the
  * authority, or the replica has reached the file through a symlink in the directory's place. */
@@ -74,21 +82,34 @@ int rfs_model_restore(struct rfs_node *directory, const struct rfs_hash *authori
 /* Does nothing to a directory that is not a model's. */
 void rfs_model_end(struct rfs_node *directory);
 
+/* When the failover of a model last moved on; 0 for never, or if it is no model's directory. A
+ * successor that keeps failing on one file compares the others on each try, so its later tries
+ * count only while they last. */
+uint64_t rfs_model_progress_us(const struct rfs_node *directory);
+/* The worse of a replica's delays for the listing and for the data of a directory. */
+enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica);
+
 /* The next four need a model's directory. */
 
 /* Counts as a use, and starts the survey that the model needs, if any. */
 enum rfs_model_state rfs_model_use(struct rfs_node *directory);
-/* The authority does not serve someone who waits. Call again for as long as they do. */
-void rfs_model_need_successor(struct rfs_node *directory);
+/* The authority keeps someone waiting with that delay, which is RFS_GONE if it cannot serve them at
+ * all. Call again for as long as they wait. */
+void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay);
 /* The authority has said that it has no directory at the path. */
 void rfs_model_note_missing(struct rfs_node *directory);
 /* Whether there is still a reason to compare the successor. */
-bool rfs_model_wants_successor(const struct rfs_node *directory);
+bool rfs_model_wants_successor(struct rfs_node *directory);
 
-/* These two end the comparison. The first makes the successor the authority. `differs` says that it
- * has other bytes, so that it is not tried again until one of the two listings changes. */
+enum rfs_rejection {
+    RFS_SUCCESSOR_IS_AWAY, /* or is slow, or is not wanted any more */
+    RFS_SUCCESSOR_FAILS,
+    RFS_SUCCESSOR_DIFFERS, /* it is not tried again until one of the two listings changes */
+};
+
+/* These two end the comparison. The first makes the successor the authority. */
 void rfs_model_accept_successor(struct rfs_node *directory);
-void rfs_model_reject_successor(struct rfs_node *directory, bool differs);
+void rfs_model_reject_successor(struct rfs_node *directory, enum rfs_rejection reason);
 /* Whether a comparison has found other bytes in the files that a replica lists for the model. */
 bool rfs_model_has_rejected(const struct rfs_node *directory, const struct rfs_listing *listing);
 

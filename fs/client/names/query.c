@@ -3,9 +3,9 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "fs/client/core/context.h"
+#include "fs/client/core/deadline.h"
 #include "fs/client/names/merge.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -41,18 +41,16 @@ void rfs_query_fail(struct rfs_query *query)
     rfs_query_finish(query, passes ? -code : -EIO);
 }
 
-static bool has_time_left(struct rfs_query *query, uint64_t waiting_since_us)
+static bool is_overdue(const struct rfs_query *query)
 {
-    const struct rfs_directory *directory = query->subject->directory;
-    uint64_t timeout_us = query->subject->client->settings->timeout_us;
+    const struct rfs_node *subject = query->subject;
+    bool awaits_a_server = query->call.session || subject->directory->survey ||
+                           query->arrived_us + RETRY_EVERY_US < query->started_us;
 
-    if (!query->waiting_since_us)
-        query->waiting_since_us = waiting_since_us;
-    /* However short the timeout, a server that has been asked gets the time to answer. */
-    if (directory->survey)
-        timeout_us = rfs_max(timeout_us, RFS_PASS_OVER_AFTER_US + 2 * RETRY_EVERY_US);
-    return rfs_now_us() - query->waiting_since_us < timeout_us ||
-           rfs_now_us() - directory->progress_us < timeout_us;
+    if (awaits_a_server && rfs_now_us() - query->started_us < RFS_TIME_TO_ANSWER_US)
+        return false;
+    return rfs_is_overdue(subject->client->settings, query->arrived_us,
+                          rfs_max(subject->directory->progress_us, rfs_model_progress_us(subject)));
 }
 
 static void time_out(struct rfs_query *query)
@@ -73,10 +71,11 @@ void rfs_query_wait(struct rfs_query *query)
     struct rfs_client *client = query->subject->client;
     uint64_t now = rfs_now_us();
 
-    if (!has_time_left(query, now)) {
+    if (is_overdue(query)) {
         time_out(query);
         return;
     }
+    query->given_up = 0;
     rfs_list_append(&client->queries->waiting, &query->in_waiting);
     rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
 }
@@ -118,57 +117,139 @@ static uint64_t eligible_replicas(const struct rfs_query *query)
                : ALL_REPLICAS;
 }
 
-static struct rfs_replica *first_replica(const struct rfs_query *query, uint64_t left_out)
+static struct rfs_question question_of(const struct rfs_query *query)
 {
-    const struct rfs_replicas *replicas = query->subject->client->replicas;
-
-    left_out |= query->answered_by | ~eligible_replicas(query);
-    for (size_t i = 0; i < replicas->count; i++) {
-        if (replicas->each[i]->peer.session.up && !(left_out & rfs_replica_bit(replicas->each[i])))
-            return replicas->each[i];
-    }
-    return NULL;
+    return (struct rfs_question){ .type = query->kind->message,
+                                  .directory = query->subject,
+                                  .name = query->name[0] ? query->name : NULL };
 }
 
-/* A slow replica is asked last, and a stuck one only while no other has answered and
- * the saved names cannot. */
-static struct rfs_replica *next_replica(const struct rfs_query *query)
+/* The replicas that are up, may answer and have not. */
+static uint64_t unheard_replicas(const struct rfs_query *query)
 {
-    uint64_t stuck = rfs_stuck_replicas(query->subject);
-    struct rfs_replica *replica = first_replica(query, query->passed_over | stuck);
+    return rfs_replicas_up(query->subject->client->replicas) & eligible_replicas(query) &
+           ~query->answered_by;
+}
 
-    if (!replica)
-        replica = first_replica(query, stuck);
-    if (!replica && !(query->answered_by & eligible_replicas(query)) &&
-        !rfs_saved_covers(query->subject, query->name))
-        replica = first_replica(query, 0);
-    return replica;
+bool rfs_query_has_heard_a_holder(const struct rfs_query *query)
+{
+    const struct rfs_directory *directory = query->subject->directory;
+
+    for (size_t i = 0; i < directory->copy_count; i++) {
+        if (query->answered_by & bit_of(query, &directory->copies[i].server))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the query can end well without a replica of that delay: others have said that the name is
+ * absent, or the saved names can answer. */
+static bool can_do_without(const struct rfs_query *query, const struct rfs_replica *replica,
+                           enum rfs_delay delay)
+{
+    struct rfs_node *directory = query->subject;
+    const struct rfs_node *known;
+
+    if (delay < RFS_STUCK)
+        return false;
+    if (!(query->answered_by & eligible_replicas(query)))
+        return delay >= RFS_HUNG && rfs_saved_covers(directory, query->name);
+    if (!rfs_means_absent(query->error.code))
+        return delay >= RFS_SILENT;
+    if (query->name[0] && directory->parent && !rfs_query_has_heard_a_holder(query))
+        return !(rfs_working_replicas(directory) & rfs_replica_bit(replica));
+    known = rfs_node_child(directory, query->name);
+    return delay >= RFS_HUNG || !known ||
+           bit_of(query, rfs_node_name_server(known)) != rfs_replica_bit(replica);
+}
+
+/* The first replica that is not slow, or else the least slow. Sets *delay to that replica's. */
+static struct rfs_replica *next_replica(const struct rfs_query *query, uint64_t left_out,
+                                        enum rfs_delay *delay)
+{
+    const struct rfs_replicas *replicas = query->subject->client->replicas;
+    const struct rfs_question question = question_of(query);
+    uint64_t candidates = unheard_replicas(query) & ~left_out;
+    struct rfs_replica *best = NULL;
+    enum rfs_delay best_rank = RFS_GONE;
+
+    *delay = RFS_GONE;
+    for (size_t i = 0; i < replicas->count && best_rank >= RFS_SLOW; i++) {
+        struct rfs_replica *replica = replicas->each[i];
+        bool was_passed_over = query->passed_over & rfs_replica_bit(replica);
+        enum rfs_delay own = candidates & rfs_replica_bit(replica)
+                                 ? rfs_stuck_delay(replica, &question, 0)
+                                 : RFS_GONE;
+        enum rfs_delay rank = was_passed_over && own < RFS_SLOW ? RFS_SLOW : own;
+
+        if (rank >= best_rank || can_do_without(query, replica, own))
+            continue;
+        best = replica;
+        best_rank = rank;
+        *delay = was_passed_over && own == RFS_PROMPT ? RFS_LATE : own;
+    }
+    return best;
+}
+
+/* A model's authority is waited for longer, since no other replica can say anything about it. */
+bool rfs_query_may_skip(const struct rfs_query *query, struct rfs_replica *replica,
+                        uint64_t asked_us)
+{
+    const struct rfs_question question = question_of(query);
+    const struct rfs_directory *directory = query->subject->directory;
+    enum rfs_delay delay = rfs_stuck_delay(replica, &question, asked_us);
+
+    if (delay >= RFS_HUNG || delay < RFS_SLOW)
+        return delay >= RFS_HUNG;
+    if (directory->model)
+        return !rfs_directory_relies_on(directory, &replica->peer.session.server_identity);
+    return rfs_replicas_quicker_than(RFS_LATE, &question) & ~rfs_replica_bit(replica);
+}
+
+static bool is_to_move_on(const struct rfs_query *query, enum rfs_delay delay)
+{
+    uint64_t asking = rfs_replica_bit(query->asking);
+    enum rfs_delay next_delay;
+
+    if (delay < RFS_SLOW)
+        return false;
+    if (!(eligible_replicas(query) & asking) || can_do_without(query, query->asking, delay))
+        return true;
+    return next_replica(query, asking, &next_delay) &&
+           rfs_delay_is_worth_leaving(delay, next_delay);
 }
 
 /* The server still answers pings, or the call would have failed, so its disk must be slow. */
 static void still_unanswered(struct rfs_timer *timer)
 {
     struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
-    uint64_t now = rfs_now_us();
+    const struct rfs_question question = question_of(query);
+    enum rfs_delay delay = rfs_stuck_delay(query->asking, &question, query->asked_us);
 
-    if (now - query->asked_us < RFS_PASS_OVER_AFTER_US) {
-        rfs_stuck_probe(query->subject, query->asking);
-    } else {
-        query->passed_over |= rfs_replica_bit(query->asking);
-        if (rfs_query_is_for_the_authority(query))
-            rfs_model_need_successor(query->subject);
-        if (!has_time_left(query, query->asked_us) || query->kind->optional) {
-            rfs_call_cancel(&query->call);
-            time_out(query);
-            return;
-        }
-        if (next_replica(query) != query->asking) {
-            rfs_call_cancel(&query->call);
-            rfs_query_advance(query);
-            return;
-        }
+    if (!query->suspected &&
+        rfs_now_us() - query->asked_us >= rfs_stuck_patience_us(query->asking, question.type)) {
+        query->suspected = true;
+        rfs_stuck_suspect(query->asking, &question, query->asked_us);
     }
-    rfs_timer_start(query->subject->client->loop, timer, now + RFS_STUCK_PROBE_AFTER_US);
+    if (delay >= RFS_SLOW && rfs_query_is_for_the_authority(query) &&
+        eligible_replicas(query) & rfs_replica_bit(query->asking))
+        rfs_model_need_successor(query->subject, delay);
+    if (is_overdue(query) ||
+        (query->kind->optional && rfs_query_may_skip(query, query->asking, query->asked_us))) {
+        rfs_call_cancel(&query->call);
+        time_out(query);
+    } else if (!query->kind->optional && is_to_move_on(query, delay)) {
+        query->passed_over |= rfs_replica_bit(query->asking);
+        query->given_up |=
+            can_do_without(query, query->asking, delay) ? rfs_replica_bit(query->asking) : 0;
+        rfs_call_cancel(&query->call);
+        rfs_query_advance(query);
+    } else if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
+        rfs_call_cancel(&query->call);
+        rfs_query_finish(query, 0);
+    } else {
+        rfs_timer_start(query->subject->client->loop, timer, rfs_now_us() + RETRY_EVERY_US);
+    }
 }
 
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
@@ -186,6 +267,7 @@ void rfs_query_send(struct rfs_query *query, struct rfs_replica *replica)
     query->server = session->server_identity;
     query->inode = copy && query->name[0] ? copy->inode : (struct rfs_hash){ 0 };
     query->asked_us = rfs_now_us();
+    query->suspected = false;
     query->call.done = answered;
     rfs_put_hash(&inode, &query->inode);
     if (rfs_call_with_path(session, &query->call, query->kind->message, query->subject,
@@ -197,17 +279,18 @@ void rfs_query_send(struct rfs_query *query, struct rfs_replica *replica)
     }
     query->timeout.fire = still_unanswered;
     rfs_timer_start(query->subject->client->loop, &query->timeout,
-                    query->asked_us + RFS_STUCK_PROBE_AFTER_US);
+                    query->asked_us + RETRY_EVERY_US);
 }
 
 void rfs_query_ask_in_turn(struct rfs_query *query)
 {
-    struct rfs_replica *replica = next_replica(query);
+    enum rfs_delay delay;
+    struct rfs_replica *replica = next_replica(query, query->given_up, &delay);
 
-    if (replica) {
-        rfs_query_send(query, replica);
-    } else if (query->kind->fall_back(query)) {
+    if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
         rfs_query_finish(query, 0);
+    } else if (replica) {
+        rfs_query_send(query, replica);
     } else if (query->overruled) {
         /* What the client knew has gone, so the answer that it overruled counts after all. */
         query->overruled = false;
@@ -259,7 +342,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
     }
     if (error.recoverable && error.category != RFS_SESSION) {
         query->passed_over |= rfs_replica_bit(query->asking);
-        if (!first_replica(query, query->passed_over)) {
+        if (!(unheard_replicas(query) & ~query->passed_over)) {
             rfs_query_wait(query);
             return;
         }
@@ -281,6 +364,8 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     int result = error ? -error->code : query->kind->decode_reply(query, reply, &own_error);
 
     rfs_timer_stop(&query->timeout);
+    if (!error || !error->recoverable)
+        rfs_stuck_note_answer(query->asking, query->kind->message, rfs_now_us() - query->asked_us);
     if (result < 0 && !error && !rfs_means_absent(-result)) {
         struct rfs_error report = own_error;
 
@@ -313,6 +398,8 @@ void rfs_query_start(struct rfs_query *query, const struct rfs_query_kind *kind,
     query->kind = kind;
     query->subject = rfs_node_get(subject);
     query->started_us = rfs_now_us();
+    if (!query->arrived_us)
+        query->arrived_us = query->started_us;
     if (fresh && kind->fall_back(query))
         rfs_query_finish(query, 0);
     else

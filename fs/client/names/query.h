@@ -1,13 +1,14 @@
 /* Look-ups, listings and statfs.
  *
  * A look-up goes to the replicas in their order, and the first that has the name answers. A name is
- * absent only if all replicas that are up, and are not stuck, say so. In a model's directory only
- * the authority is asked about files (model.h). A listing is merged from all replicas (merge.h).
+ * absent only if all replicas that are up, and are not stuck (stuck.h), say so. In a model's
+ * directory only the authority is asked about files (model.h). A listing is merged from all
+ * replicas (merge.h).
  *
  * If no server can be asked, the query is answered from what the client remembers, or has saved
- * (saved.h). Failing that it waits, and ends with -EIO after the `timeout` option's time. A query
- * about a directory that has been swapped ends with -ESTALE, and the caller should resolve its path
- * again.
+ * (saved.h). Failing that it waits, and ends with -EIO after the `timeout` option's time
+ * (core/deadline.h). A query about a directory that has been swapped ends with -ESTALE, and the
+ * caller should resolve its path again.
  *
  * Threads: the loop's thread only.
  */
@@ -26,9 +27,11 @@ struct rfs_queries {
     struct rfs_space last_space;
 };
 
-/* It starts zeroed but for `done`, which runs once, perhaps inside the call that starts it. */
+/* It starts zeroed but for its first two fields. */
 struct rfs_query {
+    /* Runs once, perhaps inside the call that starts the query. */
     void (*done)(struct rfs_query *query, int result);
+    uint64_t arrived_us; /* may be set, if the request has waited before */
 
     /* On success, whichever was asked for. `done` must put the node or the listing. */
     struct rfs_node *node;
@@ -46,12 +49,13 @@ struct rfs_query {
     struct rfs_hash inode; /* the subject's on that server, as a look-up expects it */
     uint64_t answered_by;  /* a bit for each replica's number */
     uint64_t passed_over;  /* the same, for those that were slow or busy */
+    uint64_t given_up;     /* the same, for those that it can end without */
     bool overruled;        /* an answer was set aside for what the client knew */
     bool awaits_survey;
+    bool suspected; /* the replica that is being asked is late */
     struct rfs_timer timeout;
     uint64_t started_us;
     uint64_t asked_us;
-    uint64_t waiting_since_us;
     struct rfs_list in_waiting;
 };
 

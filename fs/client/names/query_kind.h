@@ -6,6 +6,7 @@
 
 #include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
+#include "fs/client/names/stuck.h"
 
 struct rfs_query_kind {
     enum rfs_message message;
@@ -49,6 +50,11 @@ enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query);
 bool rfs_query_is_for_the_authority(const struct rfs_query *query);
 /* Whether what `server` said earlier may still be used: only if it has not answered this query. */
 bool rfs_query_may_remember(const struct rfs_query *query, const struct rfs_hash *server);
+/* Whether a replica that is known to have the query's directory has answered it. */
+bool rfs_query_has_heard_a_holder(const struct rfs_query *query);
+/* Whether an optional query is to do without the replica. It has waited since `asked_us`, or 0. */
+bool rfs_query_may_skip(const struct rfs_query *query, struct rfs_replica *replica,
+                        uint64_t asked_us);
 /* Decodes the answer to a LOOKUP. */
 int rfs_query_decode(struct rfs_query *query, struct rfs_decoder *reply,
                      struct rfs_lookup_result *seen, struct rfs_error *error);

@@ -4,7 +4,6 @@
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 
 #include <sys/stat.h>
 
@@ -153,14 +152,7 @@ static bool is_absent_for_lack_of_the_directory(const struct rfs_query *query)
         rfs_working_replicas(directory) & ~query->answered_by ||
         !rfs_query_may_remember(query, rfs_node_name_server(directory)))
         return false;
-    for (size_t i = 0; i < state->copy_count; i++) {
-        const struct rfs_replica *replica =
-            rfs_replica_with_identity(directory->client->replicas, &state->copies[i].server);
-
-        if (replica && query->answered_by & rfs_replica_bit(replica))
-            return false;
-    }
-    return true;
+    return !rfs_query_has_heard_a_holder(query);
 }
 
 /* A survey shows whether one of them has the directory after all, or has got it since. */

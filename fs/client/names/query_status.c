@@ -2,7 +2,6 @@
 #include "fs/client/names/query_kind.h"
 
 #include "fs/client/core/context.h"
-#include "fs/client/names/stuck.h"
 
 #include <sys/stat.h>
 
@@ -72,7 +71,7 @@ static void advance_confirmation(struct rfs_query *query)
         !(directory->model && directory->model->missing))
         rfs_query_wait(query);
     else if (replica && replica->peer.session.up && !cannot_say &&
-             !(rfs_stuck_replicas(query->subject) & rfs_replica_bit(replica)))
+             !rfs_query_may_skip(query, replica, 0))
         rfs_query_send(query, replica);
     else
         rfs_query_finish(query, 0);

@@ -1,17 +1,40 @@
 #include "fs/client/names/stuck.h"
 
+#include "common/log.h"
+#include "common/text.h"
 #include "fs/client/core/context.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Each probe occupies one of its server's disk threads, and every look-up scans them. */
-enum { MAX_PROBES = 2 * RFS_MAX_REPLICAS };
+#define MIN_PATIENCE_US (200 * RFS_MILLISECOND)
+/* The most that a server's usual latency adds to it. */
+#define MAX_ALLOWANCE_US (600 * RFS_MILLISECOND)
+#define PAUSE_US (500 * RFS_MILLISECOND)
+#define UNUSED_US (60 * RFS_SECOND)
+#define LOG_EVERY_US (10 * RFS_SECOND)
+/* The handles of sources count up from 1. */
+#define FIRST_HANDLE ((uint64_t)1 << 63)
+
+/* Each probe occupies one of its server's disk threads, and every request scans them. */
+enum { MAX_PROBES = 4 * RFS_MAX_REPLICAS, OTHERS_PROBED = 3 };
 
 struct probe {
-    struct rfs_node *directory;
-    uint64_t replica; /* its bit */
+    struct rfs_replica *replica;
+    struct rfs_question question;
+    char name[NAME_MAX + 1];
+    bool wide;      /* it stands for all the names in its directory */
+    bool announced; /* it counts in the replica's `slow_probes` */
+    unsigned answers;
+    uint64_t since_us; /* when the first question was asked */
+    uint64_t asked_us; /* when the one that is unanswered was; 0 during a pause */
+    uint64_t used_us;
     struct rfs_call call;
+    struct rfs_remote_file remote; /* its handle is 0 unless the server may have the file open */
+    struct rfs_lease_user user;
+    struct rfs_timer pause;
+    struct rfs_timer announcement;
     struct rfs_list in_all;
 };
 
@@ -32,58 +55,336 @@ int rfs_call_with_path(struct rfs_session *session, struct rfs_call *call, enum 
     return 0;
 }
 
+static uint64_t *usual_us(struct rfs_replica *replica, enum rfs_message type)
+{
+    if (type == RFS_LEASE)
+        return &replica->disk.lease_us;
+    return type == RFS_LIST ? &replica->disk.page_us : &replica->disk.name_us;
+}
+
+uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type)
+{
+    return MIN_PATIENCE_US + 2 * replica->peer.session.least_round_trip_us +
+           rfs_min(2 * *usual_us(replica, type), MAX_ALLOWANCE_US);
+}
+
+/* Late answers are left out, or a disk that crawls would soon pass for normal. */
+void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us)
+{
+    uint64_t *usual = usual_us(replica, type);
+
+    if (took_us < rfs_stuck_patience_us(replica, type))
+        *usual = rfs_max((7 * *usual + took_us) / 8, 1);
+}
+
+/* It has been slow since `since_us`, and has given no answer since `asked_us`. */
+static enum rfs_delay grade(struct rfs_replica *replica, const struct rfs_question *question,
+                            uint64_t since_us, uint64_t asked_us)
+{
+    uint64_t patience_us = rfs_stuck_patience_us(replica, question->type);
+    uint64_t slow_us = 2 * patience_us + MIN_PATIENCE_US + question->extra_us;
+    uint64_t stuck_us = slow_us + 600 * RFS_MILLISECOND;
+    uint64_t now = rfs_now_us();
+
+    if (asked_us && now - asked_us >= stuck_us)
+        return now - asked_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_SILENT : RFS_HUNG;
+    if (now - since_us >= stuck_us && *usual_us(replica, question->type))
+        return RFS_STUCK;
+    if (now - since_us >= slow_us)
+        return RFS_SLOW;
+    return now - since_us >= patience_us ? RFS_LATE : RFS_PROMPT;
+}
+
+static enum rfs_delay delay_of(const struct probe *probe)
+{
+    return grade(probe->replica, &probe->question, probe->since_us, probe->asked_us);
+}
+
+static bool stands_for(const struct probe *probe, const struct rfs_question *question)
+{
+    const struct rfs_question *own = &probe->question;
+    const struct rfs_node *node = question->directory;
+    const char *name = question->name;
+
+    if (own->type == RFS_LIST || own->type == RFS_STATFS)
+        return question->type == own->type && node == own->directory;
+    if ((own->type == RFS_LEASE) != (question->type == RFS_LEASE))
+        return false;
+    for (; node && node != own->directory; node = node->parent)
+        name = node->name;
+    return node && (probe->wide || (name && strcmp(name, probe->name) == 0));
+}
+
+enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_question *question,
+                               uint64_t asked_us)
+{
+    enum rfs_delay worst = asked_us ? grade(replica, question, asked_us, asked_us) : RFS_PROMPT;
+
+    RFS_LIST_EACH (&replica->client->probes->all, probe, struct probe, in_all) {
+        if (probe->replica != replica || !stands_for(probe, question))
+            continue;
+        probe->used_us = rfs_now_us();
+        worst = (enum rfs_delay)rfs_max(worst, delay_of(probe));
+    }
+    return worst;
+}
+
+uint64_t rfs_replicas_quicker_than(enum rfs_delay limit, const struct rfs_question *question)
+{
+    const struct rfs_replicas *replicas = question->directory->client->replicas;
+    uint64_t quicker = 0;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_replica *replica = replicas->each[i];
+
+        if (replica->peer.session.up && rfs_stuck_delay(replica, question, 0) < limit)
+            quicker |= rfs_replica_bit(replica);
+    }
+    return quicker;
+}
+
+uint64_t rfs_working_replicas(struct rfs_node *directory)
+{
+    return rfs_replicas_quicker_than(
+        RFS_HUNG, &(struct rfs_question){ .type = RFS_LOOKUP, .directory = directory });
+}
+
+bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other)
+{
+    if (present >= RFS_SILENT)
+        return other < present;
+    return present >= RFS_HUNG ? other <= RFS_LATE : present >= RFS_SLOW && other == RFS_PROMPT;
+}
+
+static void announce(struct rfs_timer *timer)
+{
+    struct probe *probe = container_of(timer, struct probe, announcement);
+    struct rfs_replica *replica = probe->replica;
+    struct rfs_server_disk *disk = &replica->disk;
+    uint64_t now = rfs_now_us();
+    char path[PATH_MAX];
+
+    if (delay_of(probe) < RFS_SLOW) {
+        rfs_timer_start(replica->client->loop, timer, now + MIN_PATIENCE_US / 2);
+        return;
+    }
+    probe->announced = true;
+    if (disk->slow_probes++)
+        return;
+    rfs_node_path(probe->question.directory, probe->question.name, path);
+    rfs_text_format(disk->slow_path, sizeof(disk->slow_path), "/%s", path);
+    disk->slowdowns++;
+    disk->logged = !disk->logged_us || now - disk->logged_us >= LOG_EVERY_US;
+    if (!disk->logged)
+        return;
+    disk->logged_us = now;
+    rfs_log("the disk of %s is slow or hangs at %s; other replicas go first until it recovers",
+            replica->peer.name, disk->slow_path);
+}
+
+static void close_file(struct probe *probe)
+{
+    if (!probe->remote.handle)
+        return;
+    rfs_lease_put(&probe->user, false);
+    rfs_remote_file_drop_leases(&probe->remote);
+    rfs_session_notify(&probe->replica->peer.session, RFS_CLOSE, probe->remote.handle);
+    probe->remote.handle = 0;
+}
+
+static void destroy(struct probe *probe, bool has_recovered)
+{
+    struct rfs_replica *replica = probe->replica;
+
+    if (probe->announced && --replica->disk.slow_probes == 0 && has_recovered &&
+        replica->disk.logged)
+        rfs_log("the disk of %s answers in time again", replica->peer.name);
+    close_file(probe);
+    rfs_call_cancel(&probe->call);
+    rfs_timer_stop(&probe->pause);
+    rfs_timer_stop(&probe->announcement);
+    rfs_list_remove(&probe->in_all);
+    replica->client->probes->count--;
+    rfs_node_put(probe->question.directory, 1);
+    free(probe);
+}
+
+/* A refusal is an answer too. The first late one may be a single hiccup, so no pause follows it. */
+static void conclude(struct probe *probe, const struct rfs_error *error)
+{
+    struct rfs_replica *replica = probe->replica;
+    const struct rfs_question *question = &probe->question;
+    uint64_t now = rfs_now_us();
+    uint64_t took_us = now - probe->asked_us;
+    bool is_connected = replica->peer.session.up && !(error && error->code == ECONNRESET);
+    bool is_prompt = took_us < rfs_stuck_patience_us(replica, question->type) + question->extra_us;
+
+    if (is_connected)
+        rfs_stuck_note_answer(replica, question->type, took_us);
+    if (!is_connected || is_prompt || now - probe->used_us >= UNUSED_US) {
+        destroy(probe, is_connected && is_prompt);
+        return;
+    }
+    close_file(probe);
+    probe->asked_us = 0;
+    /* The server keeps the extent that it has just read, and would not need its disk for it. */
+    probe->question.extent++;
+    rfs_timer_start(replica->client->loop, &probe->pause, now + (probe->answers++ ? PAUSE_US : 0));
+}
+
+static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *error)
+{
+    conclude(container_of(user, struct probe, user), error);
+}
+
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
                      const struct rfs_error *error)
 {
     struct probe *probe = container_of(call, struct probe, call);
+    struct rfs_lookup_result seen;
 
-    (void)reply;
-    (void)error;
-    rfs_list_remove(&probe->in_all);
-    probe->directory->client->probes->count--;
-    rfs_node_put(probe->directory, 1);
-    free(probe);
+    if (!error && probe->question.type == RFS_LEASE) {
+        rfs_get_lookup_result(reply, &seen);
+        if (!reply->failed && rfs_extent_count(seen.attributes.size) &&
+            rfs_lease_request(&probe->user, &probe->remote,
+                              probe->question.extent % rfs_extent_count(seen.attributes.size),
+                              RFS_NEED_DEMAND) == 0)
+            return;
+    }
+    conclude(probe, error);
 }
 
-uint64_t rfs_working_replicas(const struct rfs_node *directory)
+static int open_file(struct probe *probe)
 {
-    return rfs_replicas_up(directory->client->replicas) & ~rfs_stuck_replicas(directory);
+    struct rfs_replica *replica = probe->replica;
+    char path[PATH_MAX];
+
+    if (rfs_node_path(probe->question.directory, probe->name, path))
+        return -ENAMETOOLONG;
+    rfs_remote_file_init(&probe->remote, &replica->leases,
+                         FIRST_HANDLE + ++replica->client->probes->last_handle, NULL);
+    rfs_remote_file_open(&probe->remote, &probe->call, &(struct rfs_hash){ 0 }, 0, path);
+    return 0;
 }
 
-void rfs_stuck_probe(struct rfs_node *directory, struct rfs_replica *replica)
+static int send_question(struct probe *probe)
 {
-    struct rfs_stuck_probes *probes = directory->client->probes;
-    struct probe *probe;
+    const struct rfs_question *question = &probe->question;
+    struct rfs_session *session = &probe->replica->peer.session;
+    uint8_t bytes[sizeof(uint64_t)];
+    struct rfs_encoder cookie = RFS_ENCODER(bytes);
 
-    if (!replica->peer.session.up || probes->count == MAX_PROBES ||
-        rfs_stuck_replicas(directory) & rfs_replica_bit(replica))
-        return;
-    probe = malloc(sizeof(*probe));
+    if (!session->up)
+        return -ENOTCONN;
+    if (question->type == RFS_OPEN || question->type == RFS_LEASE)
+        return open_file(probe);
+    rfs_put_u64(&cookie, 0);
+    return rfs_call_with_path(session, &probe->call, question->type, question->directory,
+                              question->name, question->type == RFS_LIST ? &cookie : NULL);
+}
+
+static void ask_again(struct rfs_timer *timer)
+{
+    struct probe *probe = container_of(timer, struct probe, pause);
+
+    probe->asked_us = rfs_now_us();
+    if (send_question(probe))
+        destroy(probe, false);
+}
+
+/* Returns whether another probe makes this one needless, and otherwise decides how wide it is. One
+ * that is not yet late may end at any moment, so it only makes its own question needless. */
+static bool is_needless(struct probe *probe)
+{
+    const struct rfs_question *question = &probe->question;
+
+    probe->wide = question->type == RFS_LEASE || !question->name;
+    RFS_LIST_EACH (&probe->replica->client->probes->all, other, struct probe, in_all) {
+        bool is_beside = other->question.directory == question->directory;
+        bool is_late = other->replica == probe->replica && delay_of(other) >= RFS_LATE;
+
+        if (other->replica == probe->replica && stands_for(other, question) &&
+            (is_late || (is_beside && other->question.type == question->type &&
+                         strcmp(other->name, probe->name) == 0)))
+            return true;
+        probe->wide |= is_late && is_beside && !other->wide;
+    }
+    return false;
+}
+
+static void start_probe(struct rfs_replica *replica, const struct rfs_question *question,
+                        uint64_t asked_us)
+{
+    struct rfs_stuck_probes *probes = replica->client->probes;
+    struct probe *probe = probes->count < MAX_PROBES ? malloc(sizeof(*probe)) : NULL;
+
     if (!probe)
         return;
-    *probe = (struct probe){ directory, rfs_replica_bit(replica), .call.done = answered };
-    if (rfs_call_with_path(&replica->peer.session, &probe->call, RFS_LOOKUP, directory, NULL,
-                           NULL)) {
+    *probe = (struct probe){ .replica = replica,
+                             .question = *question,
+                             .since_us = asked_us,
+                             .asked_us = asked_us,
+                             .used_us = rfs_now_us(),
+                             .call.done = answered,
+                             .user.answered = lease_answered,
+                             .pause.fire = ask_again,
+                             .announcement.fire = announce };
+    if (question->name) {
+        rfs_text_format(probe->name, sizeof(probe->name), "%s", question->name);
+        probe->question.name = probe->name;
+    }
+    if (is_needless(probe) || send_question(probe)) {
         free(probe);
         return;
     }
-    rfs_node_get(directory);
+    rfs_node_get(question->directory);
     rfs_list_append(&probes->all, &probe->in_all);
     probes->count++;
+    rfs_timer_start(replica->client->loop, &probe->announcement, asked_us + MIN_PATIENCE_US);
 }
 
-uint64_t rfs_stuck_replicas(const struct rfs_node *directory)
+/* The directory and the root show whether more hangs than the question's subject. */
+static void examine(struct rfs_replica *replica, const struct rfs_question *question,
+                    uint64_t asked_us)
 {
-    uint64_t stuck = 0;
+    struct rfs_question attributes = { .type = RFS_LOOKUP, .directory = question->directory };
 
-    RFS_LIST_EACH (&directory->client->probes->all, probe, struct probe, in_all) {
-        for (const struct rfs_node *node = directory; node; node = node->parent)
-            stuck |= node == probe->directory ? probe->replica : 0;
+    /* With nowhere else to read from, a lease would only burden the disk. */
+    if (question->type != RFS_LEASE || replica->client->replicas->count > 1)
+        start_probe(replica, question, asked_us);
+    start_probe(replica, &attributes, rfs_now_us());
+    attributes.directory = replica->client->nodes->root;
+    start_probe(replica, &attributes, rfs_now_us());
+}
+
+void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
+                       uint64_t asked_us)
+{
+    const struct rfs_replicas *replicas = replica->client->replicas;
+    uint64_t others = rfs_replicas_quicker_than(RFS_LATE, question) & ~rfs_replica_bit(replica);
+
+    examine(replica, question, asked_us);
+    for (size_t i = 0, probed = 0; i < replicas->count && probed < OTHERS_PROBED; i++) {
+        if (others & rfs_replica_bit(replicas->each[i])) {
+            examine(replicas->each[i], question, rfs_now_us());
+            probed++;
+        }
     }
-    return stuck;
 }
 
-void rfs_stuck_init(struct rfs_stuck_probes *probes)
+static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)
 {
-    rfs_list_init(&probes->all);
+    RFS_LIST_EACH (&container_of(observer, struct rfs_stuck_probes, observer)->all, probe,
+                   struct probe, in_all) {
+        if (probe->replica == replica)
+            destroy(probe, false);
+    }
+}
+
+void rfs_stuck_init(struct rfs_client *client)
+{
+    static const struct rfs_observer_ops ops = { .replica_removed = replica_removed };
+
+    rfs_list_init(&client->probes->all);
+    rfs_observer_attach(&client->probes->observer, client, &ops);
 }

@@ -1,35 +1,75 @@
-/* Remembers the servers whose disks hang, so that only the first request for a name waits for one.
+/* Remembers the servers whose disks hang or crawl, so that only the first request waits for one.
  *
- * When a server is slow to answer about a directory, a probe asks it for that directory's
- * attributes. Until the probe is answered, the server counts as stuck there and below.
+ * When a request is late, a probe asks the same server the same question, again and again until an
+ * answer comes in time. While the probe lasts, the server has a delay for all questions like it.
+ * Other replicas are probed at the same moment, so the waits for several bad disks overlap.
+ *
+ *     a probe that asks for          stands for
+ *     a name, or to open it          that name and all below it
+ *     a second name in a directory   all names in that directory and below
+ *     a directory's attributes       the same
+ *     a listing                      that listing
+ *     a lease                        the data of all files in that directory and below
  *
  * Threads:  the loop's thread only.
- * Lifetime: a probe ends with its answer or its session, and holds the directory until then.
+ * Lifetime: a probe ends with a prompt answer, with its connection, or once nobody has asked about
+ * its subject for a minute. It holds its directory until then.
  */
 #ifndef RFS_FS_CLIENT_NAMES_STUCK_H
 #define RFS_FS_CLIENT_NAMES_STUCK_H
 
+#include "fs/client/core/observer.h"
 #include "fs/client/names/node.h"
 #include "fs/client/replica/replica.h"
 
-/* A server that has been silent on a request for the first time is probed. After the second, the
- * request goes on without it if it can. */
-#define RFS_STUCK_PROBE_AFTER_US RFS_SECOND
-#define RFS_PASS_OVER_AFTER_US (2 * RFS_SECOND)
-
-struct rfs_stuck_probes {
-    struct rfs_list all;
-    size_t count;
+/* The times are those of a near server that usually answers at once. Others get longer. */
+enum rfs_delay {
+    RFS_PROMPT,
+    RFS_LATE,   /* after 0.2 s: it is probed */
+    RFS_SLOW,   /* after 0.6 s: a prompt replica that has the answer takes its place */
+    RFS_STUCK,  /* slow for 1.2 s, and it used to be prompt: what only it has counts as absent */
+    RFS_HUNG,   /* no answer at all for 1.2 s */
+    RFS_SILENT, /* no answer for 5 s: it is no better than a server that is down */
+    RFS_GONE,   /* for callers: it cannot be asked */
 };
 
-void rfs_stuck_init(struct rfs_stuck_probes *probes);
+/* A request that needs a server's disk. */
+struct rfs_question {
+    enum rfs_message type; /* RFS_LOOKUP, RFS_LIST, RFS_STATFS, RFS_OPEN or RFS_LEASE */
+    struct rfs_node *directory;
+    const char *name;  /* NULL for the directory itself */
+    uint64_t extent;   /* a lease's */
+    uint64_t extra_us; /* how much longer than usual a healthy disk may take for it */
+};
 
-/* Does nothing if the replica is down or is stuck there already. */
-void rfs_stuck_probe(struct rfs_node *directory, struct rfs_replica *replica);
-/* A bit for each replica that is stuck at the directory, by number. */
-uint64_t rfs_stuck_replicas(const struct rfs_node *directory);
-/* The same, for each that is up and not stuck there. */
-uint64_t rfs_working_replicas(const struct rfs_node *directory);
+struct rfs_stuck_probes {
+    struct rfs_observer observer;
+    struct rfs_list all;
+    size_t count;
+    uint64_t last_handle;
+};
+
+void rfs_stuck_init(struct rfs_client *client);
+
+/* Teaches the client how long the replica usually takes. */
+void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us);
+/* After how long a request is late. */
+uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type);
+/* The question, asked at that time, is late. Starts the probes that are not under way. */
+void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
+                       uint64_t asked_us);
+
+/* The replica's delay for such a question, as its probes show it. `asked_us` is the time since
+ * which the caller has waited for it, which counts too, or 0. */
+enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_question *question,
+                               uint64_t asked_us);
+/* A bit for each replica that is up, and whose delay for the question is below `limit`. */
+uint64_t rfs_replicas_quicker_than(enum rfs_delay limit, const struct rfs_question *question);
+/* A bit for each replica that is up, and is not hung for all the names in the directory. */
+uint64_t rfs_working_replicas(struct rfs_node *directory);
+/* Whether to stop waiting for one replica and begin again with another. Two that crawl must not
+ * pass a request back and forth, or neither would ever finish it. */
+bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other);
 
 /* Sends a request whose body begins with the path of `name` in the directory, or of the directory
  * itself for NULL. `more` follows, unless it is NULL. Returns 0 or -ENAMETOOLONG. */

@@ -8,8 +8,11 @@
 #include <stdlib.h>
 
 #define TICK_US (50 * RFS_MILLISECOND)
-/* How long a page may take from a replica whose disk answers its probe. */
+/* How long a page may take from a replica that the survey cannot do without. */
 #define SLOW_PAGE_US (10 * RFS_SECOND)
+
+/* How much longer a page may take for each entry that another replica has listed. */
+#define ENTRY_US RFS_MILLISECOND
 
 static void drop_listing(struct rfs_survey_answer *answer)
 {
@@ -220,39 +223,99 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
     }
 }
 
+static struct rfs_question question_of(const struct rfs_survey *survey)
+{
+    struct rfs_question question = { .type = RFS_LIST, .directory = survey->directory };
+
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_listing *listing = survey->answers[i].listing;
+
+        if (listing)
+            question.extra_us =
+                rfs_clamp(listing->count * ENTRY_US, question.extra_us, SLOW_PAGE_US);
+    }
+    return question;
+}
+
+static enum rfs_delay delay_of(const struct rfs_survey_answer *answer)
+{
+    const struct rfs_question question = question_of(answer->survey);
+
+    return rfs_stuck_delay(answer->replica, &question, answer->asked_us);
+}
+
+/* The delay at which the survey does without a replica. RFS_GONE if it cannot. */
+static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
+{
+    const struct rfs_survey *survey = answer->survey;
+    const struct rfs_directory *directory = survey->directory->directory;
+    bool is_authority = directory->model && rfs_directory_relies_on(directory, &answer->server);
+    enum rfs_delay limit = RFS_GONE;
+
+    if (directory->model && directory->awaits_slow_spares && !is_authority)
+        return RFS_SILENT;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_survey_answer *other = &survey->answers[i];
+
+        if (other->absent)
+            limit = (enum rfs_delay)rfs_min(limit, RFS_SILENT);
+        if ((other->replica && !other->awaited) || !other->listing)
+            continue;
+        if (!other->was_slow && !(survey->whole && is_authority && !directory->has_spare))
+            return survey->whole ? RFS_STUCK : RFS_SLOW;
+        limit = RFS_HUNG;
+    }
+    return limit;
+}
+
+/* One that is remembered as slow counts as not surveyed, so it is surveyed once it recovers. */
+static void give_up_on_slow_replicas(struct rfs_survey *survey)
+{
+    const struct rfs_question question = question_of(survey);
+    uint64_t longest_us =
+        rfs_max(survey->whole ? survey->directory->client->settings->timeout_us : 0, SLOW_PAGE_US);
+
+    for (size_t i = 0; i < survey->count; i++) {
+        struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if (!answer->replica || answer->awaited ||
+            (delay_of(answer) < limit_for(answer) && rfs_now_us() - answer->asked_us < longest_us))
+            continue;
+        if (rfs_stuck_delay(answer->replica, &question, 0) >= RFS_SLOW)
+            survey->replicas &= ~rfs_replica_bit(answer->replica);
+        rfs_call_cancel(&answer->call);
+        drop_listing(answer);
+        answer->replica = NULL;
+    }
+}
+
 /* A server that is merely busy is asked again at the next tick. */
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
                      const struct rfs_error *error)
 {
     struct rfs_survey_answer *answer = container_of(call, struct rfs_survey_answer, call);
 
+    if (!error || !error->recoverable) {
+        answer->was_slow = delay_of(answer) >= RFS_SLOW;
+        rfs_stuck_note_answer(answer->replica, RFS_LIST, rfs_now_us() - answer->asked_us);
+    }
     if (!error)
         take_page(answer, reply);
     else if (!error->recoverable)
         fail(answer, error);
     else if (error->code == ECONNRESET)
         withdraw(answer);
+    give_up_on_slow_replicas(answer->survey);
     finish_if_complete(answer->survey);
-}
-
-static uint64_t patience_us(const struct rfs_survey *survey, const struct rfs_replica *replica)
-{
-    bool stuck = rfs_stuck_replicas(survey->directory) & rfs_replica_bit(replica);
-
-    for (size_t i = 0; i < survey->count; i++) {
-        if ((!survey->answers[i].replica || survey->answers[i].awaited) &&
-            survey->answers[i].listing)
-            return stuck ? RFS_PASS_OVER_AFTER_US : SLOW_PAGE_US;
-    }
-    return survey->whole ? rfs_max(replica->client->settings->timeout_us, SLOW_PAGE_US)
-                         : SLOW_PAGE_US;
 }
 
 static void tick(struct rfs_timer *timer)
 {
     struct rfs_survey *survey = container_of(timer, struct rfs_survey, tick);
+    const struct rfs_question question = question_of(survey);
     uint64_t now = rfs_now_us();
 
+    give_up_on_slow_replicas(survey);
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_survey_answer *answer = &survey->answers[i];
 
@@ -260,19 +323,22 @@ static void tick(struct rfs_timer *timer)
             continue;
         if (answer->awaited) {
             ask_for_next_page(answer);
-        } else if (now - answer->asked_us >= patience_us(survey, answer->replica)) {
-            rfs_call_cancel(&answer->call);
-            drop_listing(answer);
-            answer->replica = NULL;
         } else if (!answer->call.session) {
             ask(answer);
-        } else if (!answer->probed && now - answer->asked_us >= RFS_STUCK_PROBE_AFTER_US) {
+        } else if (!answer->probed &&
+                   now - answer->asked_us >= rfs_stuck_patience_us(answer->replica, RFS_LIST)) {
             answer->probed = true;
-            rfs_stuck_probe(survey->directory, answer->replica);
+            rfs_stuck_suspect(answer->replica, &question, answer->asked_us);
         }
     }
     rfs_timer_start(survey->directory->client->loop, timer, now + TICK_US);
     finish_if_complete(survey);
+}
+
+uint64_t rfs_survey_prompt_replicas(struct rfs_node *directory)
+{
+    return rfs_replicas_quicker_than(
+        RFS_SLOW, &(struct rfs_question){ .type = RFS_LIST, .directory = directory });
 }
 
 void rfs_survey_start(struct rfs_node *directory, bool whole)
@@ -280,7 +346,7 @@ void rfs_survey_start(struct rfs_node *directory, bool whole)
     struct rfs_client *client = directory->client;
     const struct rfs_replicas *replicas = client->replicas;
     uint64_t up = rfs_replicas_up(replicas);
-    uint64_t unstuck = up & ~rfs_stuck_replicas(directory);
+    uint64_t prompt = rfs_survey_prompt_replicas(directory);
     struct rfs_survey *survey;
 
     if (directory->directory->survey || !up || client->stopping)
@@ -291,7 +357,7 @@ void rfs_survey_start(struct rfs_node *directory, bool whole)
     survey->directory = rfs_node_get(directory);
     survey->started_us = rfs_now_us();
     survey->whole = whole;
-    survey->replicas = unstuck ? unstuck : up;
+    survey->replicas = up;
     survey->tick.fire = tick;
     rfs_timer_start(client->loop, &survey->tick, survey->started_us + TICK_US);
     rfs_list_append(&client->surveys->all, &survey->in_all);
@@ -308,7 +374,9 @@ void rfs_survey_start(struct rfs_node *directory, bool whole)
                                         .call.done = answered,
                                         .asked_us = survey->started_us };
         survey->count++;
-        ask(answer);
+        /* The first tick asks a slow one, unless the survey has ended without it by then. */
+        if (!prompt || prompt & rfs_replica_bit(answer->replica))
+            ask(answer);
     }
 }
 

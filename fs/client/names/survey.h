@@ -1,8 +1,8 @@
 /* A survey lists one directory on all the replicas that are up, at the same time.
  *
  * It ends by raising `directory_surveyed`. model.c then decides whether the directory is a model's
- * and who answers for it, and query.c merges the listings. A replica whose disk hangs is not waited
- * for if another has the directory.
+ * and who answers for it, and query.c merges the listings. A replica whose disk is slow (stuck.h)
+ * is not waited for if another has the directory.
  *
  * Equal replicas must not each take the memory of a large directory. So beyond its first
  * RFS_LARGEST_MODEL entries, a replica's listing leaves out the names that an earlier replica has
@@ -38,6 +38,7 @@ struct rfs_survey_answer {
     const struct rfs_survey_answer *awaited; /* an earlier one, which must finish first */
     size_t count_at_wait;                    /* the listing's, when it last had to wait */
     bool probed;
+    bool was_slow;
     bool is_linked; /* something else is in the directory's place */
 };
 
@@ -72,6 +73,9 @@ void rfs_surveys_stop(struct rfs_client *client);
  * be `whole`, it reads only enough to tell whether the directory is a model's. It never ends inside
  * this call. */
 void rfs_survey_start(struct rfs_node *directory, bool whole);
+
+/* A bit for each replica that is up, and is not known to be slow to list the directory. */
+uint64_t rfs_survey_prompt_replicas(struct rfs_node *directory);
 
 /* That server's answer, if it listed the directory or has none; otherwise NULL. */
 const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,

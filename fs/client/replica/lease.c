@@ -8,7 +8,7 @@
 
 #define MAX_IDLE 1024
 #define RECALL_LASTS_US RFS_SECOND
-#define POLL_EVERY_US (250 * RFS_MILLISECOND)
+#define REPORT_EVERY_US (250 * RFS_MILLISECOND)
 
 static void stop_sharing(struct rfs_lease *lease)
 {
@@ -138,10 +138,11 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
         leases->releases_arrived = rfs_max(leases->releases_arrived, lease->releases_before);
     if (!error && decode_grant(lease, reply, &malformed))
         error = &malformed;
-    if (!error && lease->file)
-        lease->file->ops->granted(lease->file);
+    if (!error && lease->file && lease->file->ops)
+        lease->file->ops->granted(lease->file, lease);
     /* A server that has no room to look ahead is not at fault. */
-    if (error && lease->file && !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
+    if (error && lease->file && lease->file->ops &&
+        !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
         lease->file->ops->refused(lease->file, error);
     notify_waiters(lease, error);
 }
@@ -157,6 +158,7 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
         return NULL;
     lease->leases = leases;
     lease->file = file;
+    lease->extent = extent;
     lease->need = need;
     lease->releases_before = leases->release_count;
     lease->asked_us = rfs_now_us();
@@ -166,7 +168,6 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
     rfs_list_append(&file->leased, &lease->in_file);
     rfs_list_append(&leases->all, &lease->in_all);
     leases->count++;
-    rfs_timer_advance(leases->loop, &leases->timer, lease->asked_us + POLL_EVERY_US);
     rfs_put_u64(&body, file->handle);
     rfs_put_u64(&body, extent);
     rfs_put_u8(&body, (uint8_t)need);
@@ -181,8 +182,10 @@ static int use(struct rfs_lease_user *user, struct rfs_lease *lease)
         return -ENOMEM;
     hold(lease);
     user->lease = lease;
-    if (!lease->granted)
-        rfs_list_append(&lease->waiters, &user->in_waiters);
+    if (lease->granted)
+        return 0;
+    rfs_list_append(&lease->waiters, &user->in_waiters);
+    rfs_timer_advance(lease->leases->loop, &lease->leases->timer, rfs_now_us() + RFS_LEASE_POLL_US);
     return 0;
 }
 
@@ -232,13 +235,29 @@ void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *lease
     rfs_list_init(&file->leased);
 }
 
+void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
+                          const struct rfs_hash *version, uint32_t flags, const char *path)
+{
+    uint8_t bytes[PATH_MAX + 64];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    rfs_put_u64(&body, file->handle);
+    rfs_put_hash(&body, version);
+    rfs_put_u32(&body, flags);
+    rfs_put_text(&body, path);
+    rfs_session_call(&file->leases->peer->session, call, RFS_OPEN, &body);
+}
+
 void rfs_remote_file_drop_leases(struct rfs_remote_file *file)
 {
     struct rfs_lease *lease;
     struct rfs_error error;
+    struct rfs_list leased;
 
     rfs_fail(&error, RFS_SESSION, ECANCELED, "the file is no longer open there");
-    while ((lease = RFS_LIST_POP(&file->leased, struct rfs_lease, in_file))) {
+    /* A user may ask the same server again at once. */
+    rfs_list_take_all(&leased, &file->leased);
+    while ((lease = RFS_LIST_POP(&leased, struct rfs_lease, in_file))) {
         lease->file = NULL;
         notify_waiters(lease, &error);
     }
@@ -310,11 +329,15 @@ static void renew_if_due(struct rfs_lease *lease, uint64_t now)
     rfs_session_call(&peer->session, &lease->renewal, RFS_RENEW, &body);
 }
 
-static struct rfs_remote_file *find_stalled_file(struct rfs_leases *leases)
+/* Sets *is_awaited if it meets a lease that someone waits for. */
+static struct rfs_remote_file *find_stalled_file(struct rfs_leases *leases, bool *is_awaited)
 {
     RFS_LIST_EACH (&leases->all, lease, struct rfs_lease, in_all) {
-        if (!rfs_list_empty(&lease->waiters) && lease->file &&
-            lease->file->ops->check_stall(lease->file, lease->asked_us))
+        if (rfs_list_empty(&lease->waiters) || !lease->file || !lease->file->ops)
+            continue;
+        *is_awaited = true;
+        if (lease->asked_us + RFS_LEASE_POLL_US <= rfs_now_us() &&
+            lease->file->ops->check_stall(lease->file, lease))
             return lease->file;
     }
     return NULL;
@@ -336,6 +359,7 @@ static void poll_leases(struct rfs_timer *timer)
 {
     struct rfs_leases *leases = container_of(timer, struct rfs_leases, timer);
     uint64_t now = rfs_now_us();
+    bool is_awaited = false;
 
     RFS_LIST_EACH (&leases->idle, lease, struct rfs_lease, in_idle) {
         if (now >= lease->fresh_until_us)
@@ -343,11 +367,12 @@ static void poll_leases(struct rfs_timer *timer)
     }
     RFS_LIST_EACH (&leases->all, lease, struct rfs_lease, in_all)
         renew_if_due(lease, now);
-    for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases));)
+    for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases, &is_awaited));)
         rfs_remote_file_drop_leases(stalled);
     report_bytes_read(leases);
     if (leases->count)
-        rfs_timer_advance(leases->loop, timer, now + POLL_EVERY_US);
+        rfs_timer_advance(leases->loop, timer,
+                          now + (is_awaited ? RFS_LEASE_POLL_US : REPORT_EVERY_US));
 }
 
 void rfs_leases_init(struct rfs_leases *leases, struct rfs_loop *loop, struct rfs_peer *peer,

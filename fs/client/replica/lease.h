@@ -17,6 +17,11 @@
 /* As many leases as a server lets a session have. */
 #define RFS_RELEASES_REMEMBERED 4096
 
+/* How often `check_stall` runs for a lease that someone waits for. */
+#define RFS_LEASE_POLL_US (50 * RFS_MILLISECOND)
+
+struct rfs_lease;
+
 struct rfs_leases {
     struct rfs_loop *loop;
     struct rfs_peer *peer;
@@ -39,7 +44,7 @@ struct rfs_leases {
 
 /* A file that is open on the server, embedded in its owner. */
 struct rfs_remote_file {
-    const struct rfs_remote_file_ops *ops;
+    const struct rfs_remote_file_ops *ops; /* may be NULL */
     struct rfs_leases *leases;
     uint64_t handle;
     struct rfs_list leased;
@@ -47,15 +52,16 @@ struct rfs_remote_file {
 
 struct rfs_remote_file_ops {
     /* The server has granted a lease on the file, or refused one. The lease's users hear next. */
-    void (*granted)(struct rfs_remote_file *file);
+    void (*granted)(struct rfs_remote_file *file, const struct rfs_lease *lease);
     void (*refused)(struct rfs_remote_file *file, const struct rfs_error *error);
-    /* A lease has been awaited since `since_us`. Returns whether to drop the file's leases. */
-    bool (*check_stall)(struct rfs_remote_file *file, uint64_t since_us);
+    /* Someone still waits for the lease. Returns whether to drop the file's leases. */
+    bool (*check_stall)(struct rfs_remote_file *file, const struct rfs_lease *lease);
 };
 
 struct rfs_lease {
     struct rfs_leases *leases;
     struct rfs_remote_file *file; /* NULL once the file's leases have been dropped */
+    uint64_t extent;
     uint64_t asked_us;
     bool granted; /* the next three fields are valid once this is set */
     struct rfs_grant grant;
@@ -103,6 +109,9 @@ void rfs_leases_recall(struct rfs_leases *leases);
 
 void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *leases, uint64_t handle,
                           const struct rfs_remote_file_ops *ops);
+/* Sends the OPEN. The session must be up. A zero `version` asks for whatever the path leads to. */
+void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
+                          const struct rfs_hash *version, uint32_t flags, const char *path);
 /* No lease that the file has now is used again. Users that wait for one get -ECANCELED. */
 void rfs_remote_file_drop_leases(struct rfs_remote_file *file);
 

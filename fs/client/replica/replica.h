@@ -12,6 +12,20 @@
 
 struct rfs_client;
 
+/* How a server's disk has been answering. fs/client/names/stuck.h keeps it. */
+struct rfs_server_disk {
+    /* How long a prompt answer usually takes; 0 until there has been one. */
+    uint64_t name_us;
+    uint64_t page_us;
+    uint64_t lease_us;
+
+    unsigned slow_probes; /* it is slow while there are any */
+    uint64_t slowdowns;
+    char slow_path[256]; /* where the last one began */
+    bool logged;         /* the last one was */
+    uint64_t logged_us;
+};
+
 struct rfs_replica {
     struct rfs_client *client;
     struct rfs_peer peer;
@@ -23,6 +37,7 @@ struct rfs_replica {
 
     uint64_t fetch_latency_us; /* of recent fetches, from the lease to the last byte */
     uint64_t progress_us;      /* when it last gave verified bytes */
+    struct rfs_server_disk disk;
 
     /* For the stats: the files of which it has other bytes than their origin. */
     uint64_t differing_files;

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FILE_SEEDS = 2000, TREE_SEEDS = 1000 };
+enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300 };
 
 /* A full run reaches each event at least this often. */
 enum { MIN_COUNT = 20 };
@@ -57,7 +57,8 @@ static void print_line(void *context, const char *line)
 static void simulate_many(void (*run)(void), uint64_t usual_count, enum event first_event,
                           enum event end_event)
 {
-    static const char *const names[] = { FILE_EVENTS(AS_TEXT) TREE_EVENTS(AS_TEXT) };
+    static const char *const names[] = { FILE_EVENTS(AS_TEXT) TREE_EVENTS(AS_TEXT)
+                                             STALL_EVENTS(AS_TEXT) };
     uint64_t counts[EVENT_COUNT] = { 0 };
     struct rfs_memory memory;
     struct rfs_error error;
@@ -83,12 +84,22 @@ START_TEST(file_schedules)
 
 START_TEST(tree_schedules)
 {
-    simulate_many(tree_run, TREE_SEEDS, FIRST_TREE_EVENT, EVENT_COUNT);
+    simulate_many(tree_run, TREE_SEEDS, FIRST_TREE_EVENT, FIRST_STALL_EVENT);
+}
+
+START_TEST(stall_schedules)
+{
+    simulate_many(stalls_run, STALL_SEEDS, FIRST_STALL_EVENT, EVENT_COUNT);
 }
 
 RFS_TESTS(files)
 {
     tcase_add_test(tests, file_schedules);
+}
+
+RFS_TESTS(stalls)
+{
+    tcase_add_test(tests, stall_schedules);
 }
 
 RFS_TESTS(trees)

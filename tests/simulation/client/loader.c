@@ -58,7 +58,9 @@ static void never_answered(struct rfs_timer *timer)
 /* A comparison that moves on extends a wait, and a read may be starved by the other loaders'. */
 static void await_answer(struct loader *loader)
 {
-    world_start_timer(&loader->timer, never_answered, 8 * world.settings.timeout_us);
+    world_start_timer(&loader->timer, never_answered,
+                      world.longest_stall_us ? world.longest_stall_us
+                                             : 8 * world.settings.timeout_us);
 }
 
 static void note_answer(struct loader *loader, const char *request, int result)
@@ -189,6 +191,7 @@ static void opened(struct rfs_opening *opening, int result)
     struct history *history = oracle_history_of(loader->at);
 
     note_answer(loader, "an open", result);
+    REQUIRE(!world.longest_stall_us || world.now_us - loader->asked_us <= world.longest_stall_us);
     history->unprovable |= result == -ESTALE && history->origin->changed &&
                            (history->origin->server->released ||
                             history->origin->server->troubled_us > loader->asked_us);

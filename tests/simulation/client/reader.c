@@ -4,8 +4,9 @@
 
 #include <errno.h>
 
-/* A starved read may wait out the timeout of each other reader before its own begins. */
-#define LONGEST_WAIT_US ((MAX_READERS + 1) * TIMEOUT_US)
+/* A starved read goes on past its deadline while others get their bytes, but no wait begins anew.
+ */
+#define LONGEST_WAIT_US (4 * TIMEOUT_US)
 
 static void act(struct rfs_timer *timer);
 

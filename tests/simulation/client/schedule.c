@@ -74,7 +74,7 @@ void schedule_harm(struct server *server)
         }
         break;
     default:
-        server_set_disk(server, (enum disk)(DISK_SLOW + world_below(3)));
+        server_set_disk(server, (enum disk)(DISK_SLOW + world_below(DISK_FAILS - DISK_SLOW + 1)));
     }
     TRACE("server %d is harmed: disk %d, path %d, corrupts %d", store_number_of(server),
           server->disk, server->peer->has_path, server->corrupts);

@@ -30,6 +30,8 @@ struct lease {
 
 /* A look-up, a listing or an open that waits for the disk. */
 struct name_request {
+    struct server *server;
+    struct rfs_timer disk_read;
     struct rfs_list in_server;
     enum rfs_message type;
     uint64_t id;
@@ -217,22 +219,39 @@ static void complete_open(struct server *server, struct handle *handle, struct c
                           world_one_in(2) ? 60 * RFS_SECOND : world_duration_us(RFS_SECOND));
 }
 
-static void answer_name_requests(struct server *server)
+static void answer_name_request(struct rfs_timer *timer)
 {
-    struct name_request *request;
+    struct name_request *request = container_of(timer, struct name_request, disk_read);
+    struct server *server = request->server;
+    struct handle *handle = find_handle(server, request->number);
 
-    while (server->disk != DISK_HANGS &&
-           (request = RFS_LIST_POP(&server->name_requests, struct name_request, in_server))) {
-        struct handle *handle = find_handle(server, request->number);
+    rfs_list_remove(&request->in_server);
+    if (request->type == RFS_LOOKUP)
+        look_up(server, request);
+    else if (request->type == RFS_LIST)
+        list(server, request);
+    else if (handle && handle->request_id == request->id)
+        complete_open(server, handle, store_find(server, &request->path, false));
+    free(request);
+}
 
-        if (request->type == RFS_LOOKUP)
-            look_up(server, request);
-        else if (request->type == RFS_LIST)
-            list(server, request);
-        else if (handle && handle->request_id == request->id)
-            complete_open(server, handle, store_find(server, &request->path, false));
-        free(request);
-    }
+/* What a busy or a crawling disk adds to each call. */
+static uint64_t delay_us(enum disk disk)
+{
+    if (disk == DISK_CRAWLS)
+        return 300 * RFS_MILLISECOND + world_duration_us(1700 * RFS_MILLISECOND);
+    return disk == DISK_BUSY ? world_below(150 * RFS_MILLISECOND) : 0;
+}
+
+static void read_name(struct name_request *request)
+{
+    enum disk disk = request->server->disk;
+
+    rfs_timer_stop(&request->disk_read);
+    if (disk == DISK_BUSY || disk == DISK_CRAWLS)
+        world_start_timer(&request->disk_read, answer_name_request, delay_us(disk));
+    else if (disk != DISK_HANGS)
+        answer_name_request(&request->disk_read);
 }
 
 /* `body` goes on with the path. `handle` is an open's. */
@@ -243,13 +262,15 @@ static void request_name(struct server *server, enum rfs_message type, uint64_t 
     char path[PATH_MAX];
 
     rfs_get_text(body, path, sizeof(path));
-    *request = (struct name_request){ .type = type, .id = id, .path = store_parse(path) };
+    *request = (struct name_request){
+        .server = server, .type = type, .id = id, .path = store_parse(path)
+    };
     request->number = type == RFS_LIST ? rfs_get_u64(body) : handle;
     if (type == RFS_LOOKUP && body->left)
         request->parent = rfs_get_hash(body);
     REQUIRE(!body->failed);
     rfs_list_append(&server->name_requests, &request->in_server);
-    answer_name_requests(server);
+    read_name(request);
 }
 
 /* A version that is open already needs no disk, and is found even if its name has gone. */
@@ -323,7 +344,7 @@ static void disk_read_done(struct rfs_timer *timer)
     struct server *server = lease->server;
     int refusal = lease->copy->refusal;
 
-    if (server->disk == DISK_HANGS)
+    if (server->disk == DISK_HANGS || server->disk == DISK_HANGS_FOR_DATA)
         return;
     if (refusal) {
         refuse(server, lease->id, refusal == ESTALE ? RFS_IO : RFS_SESSION, refusal);
@@ -342,7 +363,7 @@ static void disk_read_done(struct rfs_timer *timer)
 static void read_disk(struct lease *lease)
 {
     enum disk disk = lease->server->disk;
-    uint64_t takes_us = world_duration_us(20 * RFS_MILLISECOND);
+    uint64_t takes_us = world_duration_us(20 * RFS_MILLISECOND) + delay_us(disk);
 
     if (disk == DISK_SLOW)
         takes_us = world_below(3 * RFS_SECOND);
@@ -405,7 +426,8 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
 void server_set_disk(struct server *server, enum disk disk)
 {
     server->disk = disk;
-    answer_name_requests(server);
+    RFS_LIST_EACH (&server->name_requests, request, struct name_request, in_server)
+        read_name(request);
     RFS_LIST_EACH (&server->leases, lease, struct lease, in_server) {
         if (lease->expires_us == RFS_NEVER)
             read_disk(lease);
@@ -426,8 +448,10 @@ void server_end_session(struct server *server)
         close_handle(handle);
     RFS_LIST_EACH (&server->leases, lease, struct lease, in_server)
         end_lease(lease);
-    RFS_LIST_EACH (&server->name_requests, request, struct name_request, in_server)
+    RFS_LIST_EACH (&server->name_requests, request, struct name_request, in_server) {
+        rfs_timer_stop(&request->disk_read);
         free(request);
+    }
     rfs_list_init(&server->name_requests);
     rfs_timer_stop(&server->digest_timer);
 }

@@ -335,18 +335,23 @@ static void idle(void)
     oracle_require_nothing_held();
 }
 
-void tree_run(void)
+void tree_create(void)
 {
-    world.alike = world_one_in(4);
-    world.server_count = world_one_in(8) ? 1 : 2 + world_below(MAX_SERVERS - 1);
-    if (world.alike || world_one_in(4))
-        world.servers[world_below(world.server_count)].spared = true;
     make_revisions();
     for (size_t i = 0; i < world.server_count; i++) {
         server_init(&world.servers[i]);
         create_tree(&world.servers[i]);
     }
     reference_start();
+}
+
+void tree_run(void)
+{
+    world.alike = world_one_in(4);
+    world.server_count = world_one_in(8) ? 1 : 2 + world_below(MAX_SERVERS - 1);
+    if (world.alike || world_one_in(4))
+        world.servers[world_below(world.server_count)].spared = true;
+    tree_create();
     schedule_create_client(world.alike ? LONG_TIMEOUT_US : TIMEOUT_US);
     heal_all();
     for (int i = 0; i < ROUNDS; i++) {

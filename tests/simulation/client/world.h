@@ -4,9 +4,10 @@
  * linker prefers their functions to those in the product's archive, so no socket or thread is ever
  * made.
  *
- * There are two kinds of schedule. In one, readers (reader.c) use two files hard. In the other,
- * loaders (loader.c) load models from trees that differ and change (tree.c). oracle.c judges the
- * bytes of each node in both, and reference.c judges names and whole loads.
+ * There are three kinds of schedule. In one, readers (reader.c) use two files hard. In the next,
+ * loaders (loader.c) load models from trees that differ and change (tree.c). In the last they must
+ * never stall, while two of three equal servers are in trouble (stalls.c). oracle.c judges the
+ * bytes of each node in all, and reference.c judges names and whole loads.
  */
 #ifndef RFS_TESTS_SIMULATION_CLIENT_WORLD_H
 #define RFS_TESTS_SIMULATION_CLIENT_WORLD_H
@@ -71,12 +72,16 @@ enum { UNWRITTEN_EDITION = 254 };
     X(NODE_KEPT_ACROSS_COPIES) X(DIGEST_KEPT) X(DIGEST_LEARNED_BY_LEASES) \
     X(WRITER_SHOWN) X(PARENT_REPLACED) X(PARENT_MISSING) X(LISTING_CONTINUED) \
     X(UNION_CHECKED) X(ABSENCE_CHECKED) X(SERVER_LEFT) X(LOAD_AFTER_IDLING)
+#define STALL_EVENTS(X) X(TWO_DISKS_SLOW) X(BUSY_SERVER_KEPT_ITS_PLACE)
 /* clang-format on */
 #define AS_CONSTANT(name) name,
 
 /* What the schedules must reach between them. */
-enum event { FILE_EVENTS(AS_CONSTANT) TREE_EVENTS(AS_CONSTANT) EVENT_COUNT };
+enum event {
+    FILE_EVENTS(AS_CONSTANT) TREE_EVENTS(AS_CONSTANT) STALL_EVENTS(AS_CONSTANT) EVENT_COUNT
+};
 #define FIRST_TREE_EVENT LOAD_COMPLETED
+#define FIRST_STALL_EVENT TWO_DISKS_SLOW
 
 /* One version of a file, or a directory or a link, on one server. Its version hash holds its index
  * among the world's. */
@@ -100,7 +105,15 @@ struct copy {
     int refusal;             /* the errno that its leases get since, or 0 */
 };
 
-enum disk { DISK_WORKS, DISK_SLOW, DISK_HANGS, DISK_FAILS };
+enum disk {
+    DISK_WORKS,
+    DISK_BUSY,   /* up to 150 ms for each call, which is no fault */
+    DISK_SLOW,   /* up to 3 s, for data only */
+    DISK_CRAWLS, /* from 300 ms to 2 s for each call */
+    DISK_HANGS_FOR_DATA,
+    DISK_HANGS,
+    DISK_FAILS
+};
 
 struct server {
     struct rfs_peer *peer;
@@ -205,8 +218,9 @@ struct world {
     size_t reader_count;
     /* The servers have the same tree or parts of it, only modes change, and one is spared. */
     bool alike;
-    bool may_have_expired; /* a model, since a server has left or the loaders have idled */
-    bool lagging;          /* some server began with only a part */
+    uint64_t longest_stall_us; /* for any request, and any open by a path; 0 for no limit */
+    bool may_have_expired;     /* a model, since a server has left or the loaders have idled */
+    bool lagging;              /* some server began with only a part */
     struct load loads[MAX_LOADERS];
     bool draining; /* readers finish what they do, close their files and put their nodes */
 };
@@ -244,9 +258,12 @@ void schedule_harm(struct server *server);
 /* Waits for the time between two disturbances. */
 void schedule_pause(void);
 
-/* files.c and tree.c: each runs one schedule, up to the client's destruction. */
+/* files.c, tree.c and stalls.c: each runs one schedule, up to the client's destruction. */
 void files_run(void);
 void tree_run(void);
+void stalls_run(void);
+/* Gives each of the world's servers its tree. */
+void tree_create(void);
 
 /* store.c */
 const char *store_text_of(enum name name);
