@@ -6,50 +6,102 @@
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <time.h>
+
+#define IDLE_US (10 * RFS_SECOND)
 
 struct rfs_workqueue {
     struct rfs_loop *loop;
     const char *name;
     unsigned max_threads;
-    unsigned thread_count;
     unsigned unfinished;
 
-    pthread_mutex_t lock; /* guards queue and stopping */
-    pthread_cond_t changed;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t all_ended;
     struct rfs_list queue;
+    struct rfs_list idle; /* the latest first, so that a trickle of work lets the others end */
+    uint64_t idle_us;
+    unsigned thread_count;
     bool stopping;
-
-    pthread_t threads[];
+    bool any_ended;
+    pthread_t last_ended; /* the next thread to end joins it */
 };
 
-static struct rfs_work *next_work(struct rfs_workqueue *workqueue)
-{
-    struct rfs_work *work;
+struct worker {
+    pthread_cond_t woken;
+    struct rfs_list in_idle;
+};
 
-    pthread_mutex_lock(&workqueue->lock);
-    while (rfs_list_empty(&workqueue->queue) && !workqueue->stopping)
-        pthread_cond_wait(&workqueue->changed, &workqueue->lock);
-    work = RFS_LIST_POP(&workqueue->queue, struct rfs_work, in_queue);
-    pthread_mutex_unlock(&workqueue->lock);
-    return work;
+static void wake_one(struct rfs_workqueue *workqueue)
+{
+    struct worker *worker = RFS_LIST_POP(&workqueue->idle, struct worker, in_idle);
+
+    if (worker)
+        pthread_cond_signal(&worker->woken);
+}
+
+/* Returns whether the idle time has passed. The only thread has none, and so never wakes for it. */
+static bool wait_for_work(struct rfs_workqueue *workqueue, struct worker *worker)
+{
+    struct timespec due;
+    uint64_t nanoseconds;
+    int result;
+
+    clock_gettime(CLOCK_MONOTONIC, &due);
+    nanoseconds = (uint64_t)due.tv_nsec + 1000 * workqueue->idle_us;
+    due.tv_sec += (time_t)(nanoseconds / (1000 * RFS_SECOND));
+    due.tv_nsec = (long)(nanoseconds % (1000 * RFS_SECOND));
+    rfs_list_prepend(&workqueue->idle, &worker->in_idle);
+    result = workqueue->thread_count == 1
+                 ? pthread_cond_wait(&worker->woken, &workqueue->lock)
+                 : pthread_cond_clockwait(&worker->woken, &workqueue->lock, CLOCK_MONOTONIC, &due);
+    rfs_list_remove(&worker->in_idle);
+    return result == ETIMEDOUT;
+}
+
+/* Needs the lock. NULL if the thread is to end. */
+static struct rfs_work *next_work(struct rfs_workqueue *workqueue, struct worker *worker)
+{
+    bool is_spare = false;
+
+    while (rfs_list_empty(&workqueue->queue) && !workqueue->stopping && !is_spare)
+        is_spare = wait_for_work(workqueue, worker) && workqueue->thread_count > 1;
+    return RFS_LIST_POP(&workqueue->queue, struct rfs_work, in_queue);
 }
 
 static void *run(void *argument)
 {
     struct rfs_workqueue *workqueue = argument;
+    struct worker worker = { .woken = PTHREAD_COND_INITIALIZER };
     struct rfs_work *work;
+    pthread_t earlier;
+    bool any_ended;
 
-    while ((work = next_work(workqueue))) {
+    pthread_mutex_lock(&workqueue->lock);
+    while ((work = next_work(workqueue, &worker))) {
+        pthread_mutex_unlock(&workqueue->lock);
         work->run(work);
         rfs_loop_post(workqueue->loop, &work->finish);
+        pthread_mutex_lock(&workqueue->lock);
     }
+    earlier = workqueue->last_ended;
+    any_ended = workqueue->any_ended;
+    workqueue->last_ended = pthread_self();
+    workqueue->any_ended = true;
+    if (--workqueue->thread_count == 0)
+        pthread_cond_signal(&workqueue->all_ended);
+    pthread_mutex_unlock(&workqueue->lock);
+    pthread_cond_destroy(&worker.woken);
+    if (any_ended)
+        pthread_join(earlier, NULL);
     return NULL;
 }
 
+/* Needs the lock, which keeps the thread from ending before it has been named and counted. */
 static int add_thread(struct rfs_workqueue *workqueue)
 {
-    int result = rfs_thread_start(&workqueue->threads[workqueue->thread_count], workqueue->name,
-                                  run, workqueue);
+    pthread_t thread;
+    int result = rfs_thread_start(&thread, workqueue->name, run, workqueue);
 
     if (result == 0)
         workqueue->thread_count++;
@@ -59,8 +111,7 @@ static int add_thread(struct rfs_workqueue *workqueue)
 int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
                          struct rfs_workqueue **out)
 {
-    struct rfs_workqueue *workqueue =
-        calloc(1, sizeof(*workqueue) + max_threads * sizeof(pthread_t));
+    struct rfs_workqueue *workqueue = calloc(1, sizeof(*workqueue));
     int result;
 
     if (!workqueue)
@@ -68,10 +119,14 @@ int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_t
     workqueue->loop = loop;
     workqueue->name = name;
     workqueue->max_threads = max_threads;
+    workqueue->idle_us = IDLE_US;
     pthread_mutex_init(&workqueue->lock, NULL);
-    pthread_cond_init(&workqueue->changed, NULL);
+    pthread_cond_init(&workqueue->all_ended, NULL);
     rfs_list_init(&workqueue->queue);
+    rfs_list_init(&workqueue->idle);
+    pthread_mutex_lock(&workqueue->lock);
     result = add_thread(workqueue);
+    pthread_mutex_unlock(&workqueue->lock);
     if (result) {
         rfs_workqueue_destroy(workqueue);
         return result;
@@ -86,13 +141,23 @@ void rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
         rfs_loop_turn(workqueue->loop);
     pthread_mutex_lock(&workqueue->lock);
     workqueue->stopping = true;
+    while (!rfs_list_empty(&workqueue->idle))
+        wake_one(workqueue);
+    while (workqueue->thread_count)
+        pthread_cond_wait(&workqueue->all_ended, &workqueue->lock);
     pthread_mutex_unlock(&workqueue->lock);
-    pthread_cond_broadcast(&workqueue->changed);
-    for (unsigned i = 0; i < workqueue->thread_count; i++)
-        pthread_join(workqueue->threads[i], NULL);
-    pthread_cond_destroy(&workqueue->changed);
+    if (workqueue->any_ended)
+        pthread_join(workqueue->last_ended, NULL);
+    pthread_cond_destroy(&workqueue->all_ended);
     pthread_mutex_destroy(&workqueue->lock);
     free(workqueue);
+}
+
+void rfs_workqueue_set_idle_time(struct rfs_workqueue *workqueue, uint64_t idle_us)
+{
+    pthread_mutex_lock(&workqueue->lock);
+    workqueue->idle_us = idle_us;
+    pthread_mutex_unlock(&workqueue->lock);
 }
 
 static void finish(struct rfs_task *task)
@@ -109,14 +174,14 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
     work->workqueue = workqueue;
     work->finish.run = finish;
+    pthread_mutex_lock(&workqueue->lock);
     /* If no thread can be added, the existing threads run the work item later. */
     if (++workqueue->unfinished > workqueue->thread_count &&
         workqueue->thread_count < workqueue->max_threads)
         add_thread(workqueue);
-    pthread_mutex_lock(&workqueue->lock);
     rfs_list_append(&workqueue->queue, &work->in_queue);
+    wake_one(workqueue);
     pthread_mutex_unlock(&workqueue->lock);
-    pthread_cond_signal(&workqueue->changed);
 }
 
 unsigned rfs_processor_count(void)

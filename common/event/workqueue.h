@@ -1,4 +1,5 @@
-/* Threads that do blocking or heavy work for a loop. More start as needed, up to a limit.
+/* Threads that do blocking or heavy work for a loop. More start as needed, up to a limit, and
+ * all but one end when they have been idle for a while.
  *
  * Threads:  call in only from the loop's thread.
  * Lifetime: a work item belongs to the workqueue from submit until its `done`.
@@ -22,6 +23,9 @@ int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_t
                          struct rfs_workqueue **out);
 /* Turns the loop until every work item is done, so do not call it from a callback. */
 void rfs_workqueue_destroy(struct rfs_workqueue *workqueue);
+
+/* How long a thread stays without work; 10 s at first. Call it before the first submit. */
+void rfs_workqueue_set_idle_time(struct rfs_workqueue *workqueue, uint64_t idle_us);
 
 /* Work items start in order. */
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work);

@@ -1,0 +1,61 @@
+#include "common/event/workqueue.h"
+#include "tests/unit/scratch.h"
+#include "tests/unit/suites.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { THREADS = 8 };
+
+static pthread_barrier_t together;
+static unsigned done_count;
+
+static nlink_t count_threads(void)
+{
+    struct stat tasks;
+
+    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
+    return tasks.st_nlink;
+}
+
+static void meet(struct rfs_work *work)
+{
+    (void)work;
+    pthread_barrier_wait(&together);
+}
+
+static void count_done(struct rfs_work *work)
+{
+    (void)work;
+    done_count++;
+}
+
+START_TEST(idle_threads_end_but_for_one_and_start_again)
+{
+    struct rfs_workqueue *workqueue;
+    struct rfs_work works[THREADS];
+    nlink_t with_one;
+
+    pthread_barrier_init(&together, NULL, THREADS);
+    ck_assert_int_eq(rfs_workqueue_create(test_loop, "test", THREADS, &workqueue), 0);
+    rfs_workqueue_set_idle_time(workqueue, RFS_MILLISECOND);
+    with_one = count_threads();
+    for (unsigned round = 1; round <= 3; round++) {
+        for (size_t i = 0; i < THREADS; i++) {
+            works[i] = (struct rfs_work){ .run = meet, .done = count_done };
+            rfs_workqueue_submit(workqueue, &works[i]);
+        }
+        TURN_UNTIL(done_count == round * THREADS);
+        while (count_threads() > with_one)
+            usleep(1000);
+        ck_assert_uint_eq(count_threads(), with_one);
+    }
+    rfs_workqueue_destroy(workqueue);
+}
+
+RFS_TESTS(workqueue)
+{
+    tcase_add_checked_fixture(tests, scratch_set_up, scratch_tear_down);
+    tcase_add_test(tests, idle_threads_end_but_for_one_and_start_again);
+}
