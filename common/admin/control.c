@@ -219,7 +219,12 @@ int rfs_control_connect(const char *path, struct rfs_error *error)
     if (make_address(path, &address, error))
         return -error->code;
     fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+    /* The connections to a frozen program fill its backlog, and then connect would wait for ever.
+     */
+    if (fd >= 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ .tv_sec = 10 },
+                   sizeof(struct timeval)) == 0 &&
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
         return fd;
     rfs_fail_errno(error, RFS_IPC, errno, "cannot connect to the control socket %s", path);
     if (fd >= 0)

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <mntent.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -118,14 +119,27 @@ static bool send_line(int fd, const char *text)
            send(fd, "\n", 1, MSG_NOSIGNAL) == 1;
 }
 
-static json_t *exchange(struct rfs_ctl *ctl, const json_t *request)
+static int await_answer(struct rfs_ctl *ctl, struct rfs_error *error)
+{
+    struct pollfd answer = { .fd = fileno(ctl->replies), .events = POLLIN };
+
+    while (ctl->check_progress && poll(&answer, 1, 1000) == 0) {
+        if (ctl->check_progress(ctl, error))
+            return -error->code;
+    }
+    return 0;
+}
+
+/* Sets `stall` if ctl->check_progress gives up, and otherwise does not use it. */
+static json_t *exchange(struct rfs_ctl *ctl, const json_t *request, struct rfs_error *stall)
 {
     char *text = json_dumps(request, JSON_COMPACT);
     bool sent = text && send_line(fileno(ctl->replies), text);
     char *line = NULL;
     size_t size = 0;
-    json_t *reply =
-        sent && getline(&line, &size, ctl->replies) > 0 ? json_loads(line, 0, NULL) : NULL;
+    json_t *reply = sent && await_answer(ctl, stall) == 0 && getline(&line, &size, ctl->replies) > 0
+                        ? json_loads(line, 0, NULL)
+                        : NULL;
 
     free(text);
     free(line);
@@ -142,7 +156,7 @@ static bool is_server(const char *path, const char *name)
 
     if (found && strncmp(name, "server-", strlen("server-")) != 0) {
         json_t *request = json_pack("{s:s}", "cmd", "stats");
-        json_t *reply = exchange(&ctl, request);
+        json_t *reply = exchange(&ctl, request, NULL);
 
         found = strcmp(rfs_stats_text(reply, "role"), "server") == 0;
         json_decref(request);
@@ -255,7 +269,8 @@ void rfs_ctl_print(const struct rfs_ctl *ctl, const json_t *value)
 
 json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *error)
 {
-    json_t *reply = exchange(ctl, request);
+    struct rfs_error stall = { .message = "the control socket gave no answer" };
+    json_t *reply = exchange(ctl, request, &stall);
     const char *message =
         json_string_value(json_object_get(json_object_get(reply, "error"), "message"));
 
@@ -264,7 +279,7 @@ json_t *rfs_ctl_ask(struct rfs_ctl *ctl, json_t *request, struct rfs_error *erro
         return reply;
     if (reply && ctl->json)
         rfs_ctl_print(ctl, reply);
-    rfs_fail(error, RFS_IPC, EIO, "%s", message ? message : "the control socket gave no answer");
+    rfs_fail(error, RFS_IPC, EIO, "%s", message ? message : stall.message);
     json_decref(reply);
     return NULL;
 }

@@ -14,7 +14,9 @@ struct rfs_ctl {
     const char *mountpoint;  /* -m */
     bool json;
     unsigned timeout_seconds; /* for each answer; 0 for a command that may take any time */
-    FILE *replies;            /* the connection, once there is one */
+    /* Unless it is NULL, this runs each second that an answer takes, and may fail the request. */
+    int (*check_progress)(struct rfs_ctl *ctl, struct rfs_error *error);
+    FILE *replies; /* the connection, once there is one */
 };
 
 /* Which kind of daemon a command goes to, when the user named none. */

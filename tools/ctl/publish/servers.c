@@ -1,12 +1,23 @@
 #include "tools/ctl/publish/servers.h"
 
 #include "common/admin/stats.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "tools/ctl/compare/tree.h"
 
 #include <errno.h>
 #include <string.h>
+
+#define HUNG_DISK_PATIENCE_US (30 * RFS_SECOND)
+
+/* A request to prepare a file, which may rightly take hours. */
+struct preparation {
+    struct rfs_ctl ctl;
+    const char *path;
+    uint64_t bytes_read; /* by the server, from all its disks */
+    uint64_t working_us; /* when the file's disk was last seen not to hang */
+};
 
 struct search {
     struct rfs_local_servers *servers;
@@ -74,20 +85,51 @@ void rfs_local_servers_free(struct rfs_local_servers *servers)
     servers->sockets = NULL;
 }
 
+/* Fails if the server does not answer another question either, or the file's disk stays hung. */
+static int check_progress(struct rfs_ctl *ctl, struct rfs_error *error)
+{
+    struct preparation *preparation = container_of(ctl, struct preparation, ctl);
+    struct rfs_ctl aside = { .socket_path = ctl->socket_path };
+    json_t *stats = rfs_ctl_query(&aside, "stats", error);
+    uint64_t bytes_read = rfs_stats_count(stats, "bytes.disk");
+    /* A disk has one path in the stats, although several exports may be on it. */
+    bool hangs = rfs_stats_count(stats, "disks.hung") && bytes_read == preparation->bytes_read;
+    const json_t *disk;
+    size_t index;
+
+    rfs_ctl_disconnect(&aside);
+    if (!stats)
+        return rfs_error_prefix(error, "it is stopped or stuck");
+    json_array_foreach (rfs_stats_at(stats, "disks.troubled"), index, disk)
+        hangs |= rfs_stats_is(disk, "state", "hung") &&
+                 rfs_path_below(rfs_stats_text(disk, "path"), preparation->path);
+    json_decref(stats);
+    preparation->bytes_read = bytes_read;
+    if (!hangs)
+        preparation->working_us = rfs_now_us();
+    if (rfs_now_us() - preparation->working_us > HUNG_DISK_PATIENCE_US)
+        return rfs_fail(error, RFS_IO, ETIMEDOUT, "its disk hangs");
+    return 0;
+}
+
 int rfs_local_servers_prepare_file(const struct rfs_local_servers *servers, const char *path,
                                    const char *digest, struct rfs_error *error)
 {
     for (size_t i = 0; i < json_array_size(servers->sockets); i++) {
-        struct rfs_ctl ctl = { .socket_path =
-                                   json_string_value(json_array_get(servers->sockets, i)) };
+        struct preparation preparation = {
+            .ctl = { .socket_path = json_string_value(json_array_get(servers->sockets, i)),
+                     .check_progress = check_progress },
+            .path = path,
+            .working_us = rfs_now_us(),
+        };
+        struct rfs_ctl *ctl = &preparation.ctl;
         json_t *reply = NULL;
         bool same;
 
-        if (rfs_ctl_connect(&ctl, RFS_FOR_SERVER, error) == 0)
+        if (rfs_ctl_connect(ctl, RFS_FOR_SERVER, error) == 0)
             reply = rfs_ctl_ask(
-                &ctl, json_pack("{s:s, s:o}", "cmd", "prepare", "path", rfs_path_json(path)),
-                error);
-        rfs_ctl_disconnect(&ctl);
+                ctl, json_pack("{s:s, s:o}", "cmd", "prepare", "path", rfs_path_json(path)), error);
+        rfs_ctl_disconnect(ctl);
         if (!reply)
             return rfs_error_prefix(error, "the server cannot prepare %s", strrchr(path, '/') + 1);
         same = !digest || rfs_stats_is(reply, "digest", digest);
