@@ -18,6 +18,12 @@ static void digested(struct rfs_version *version)
     rfs_opens_announce_digest(version);
 }
 
+static void loaded(struct rfs_version *version)
+{
+    rfs_digester_review_version(server_of(version)->digester, version);
+    rfs_opens_announce_digest(version);
+}
+
 static void invalidated(struct rfs_version *version)
 {
     rfs_arena_forget(&server_of(version)->lease_manager.arena, version);
@@ -27,11 +33,13 @@ static int start_backend(struct rfs_server *server, struct rfs_error *error)
 {
     struct rfs_server_config *config = &server->config;
 
-    if (rfs_exports_start(&config->exports, NULL, server->loop, error))
-        return -error->code;
-    server->versions.state_dir = config->state_dir;
+    server->versions.loaded = loaded;
     server->versions.digested = digested;
     server->versions.invalidated = invalidated;
+    if (rfs_disks_init(&server->disks, server->loop, error) ||
+        rfs_exports_start(&config->exports, NULL, &server->disks, error) ||
+        rfs_versions_use_state_dir(&server->versions, &server->disks, config->state_dir, error))
+        return -error->code;
     server->digester = rfs_digester_create(server->loop, config->settings.digest_rate);
     return server->digester ? 0 : rfs_fail_memory(error);
 }
@@ -67,6 +75,7 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
     server->context = (struct rfs_session_context){
         .loop = server->loop,
         .config = config,
+        .disks = &server->disks,
         .versions = &server->versions,
         .digester = server->digester,
         .lease_manager = &server->lease_manager,

@@ -6,7 +6,7 @@
  *   lease/    the registered memory that clients READ, and their leases on it
  *   backend/  the exported directories, and the files in them
  *
- * Threads:  it runs on one loop. Whatever may wait for a disk goes to a workqueue.
+ * Threads:  it runs on one loop. Whatever may wait for a disk goes to other threads.
  * Lifetime: as long as the process.
  */
 #ifndef RFS_SERVER_SERVER_H
@@ -19,6 +19,7 @@ struct rfs_server {
     struct rfs_loop *loop;
     struct rfs_workqueue *setup_workqueue; /* reads the configuration, at the start and to reload */
     struct rfs_server_config config;
+    struct rfs_disks disks;
     struct rfs_versions versions;
     struct rfs_digester *digester;
     struct rfs_memory memory;

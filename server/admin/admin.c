@@ -56,6 +56,7 @@ int rfs_admin_start(struct rfs_admin *admin, struct rfs_workqueue *setup_workque
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     admin->reloader = (struct rfs_reloader){ .loop = loop,
                                              .workqueue = setup_workqueue,
+                                             .disks = admin->context->disks,
                                              .config = admin->config,
                                              .sessions = admin->sessions,
                                              .digester = admin->context->digester };

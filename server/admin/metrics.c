@@ -27,6 +27,13 @@ const struct rfs_metric rfs_server_metrics[] = {
     { "lease_duration_seconds", RFS_METRIC_HISTOGRAM, "latency.lease",
       .help = "From a request for a lease to its grant." },
 
+    { "disks_hung", GAUGE, "disks.hung", .help = "Exported filesystems that do not answer." },
+    { "disks_slow", GAUGE, "disks.slow", .help = "Exported filesystems that answer late." },
+    { "disk_stalls_total", COUNTER, "disks.stalls", .help = "Times that one became hung or slow." },
+    { "disk_requests_waiting", GAUGE, "disks.waiting", .help = "Requests that wait for a thread." },
+    { "state_dir_ok", GAUGE, "state_dir.state", "Whether digests can be loaded and stored.",
+      .is = "ok" },
+
     { "arena_limit_bytes", GAUGE, "arena.limit", .help = "The arena's limit." },
     { "arena_used_bytes", GAUGE, "arena.used", .help = "How much of it holds extents." },
     { "arena_leased_bytes", GAUGE, "arena.leased", .help = "How much of it cannot be reused now." },

@@ -6,11 +6,13 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct preparation {
     struct rfs_admin *admin;
     struct rfs_control_call *call;
     struct rfs_work work;
+    struct rfs_disk_job job;
     struct rfs_digest_waiter waiter;
     struct rfs_version *version;
     struct rfs_error error;
@@ -19,17 +21,47 @@ struct preparation {
     char resolved[PATH_MAX];
 };
 
-static void resolve(struct rfs_work *work)
+static void resolve(struct preparation *preparation)
 {
-    struct preparation *preparation = container_of(work, struct preparation, work);
-
     if (!realpath(preparation->path, preparation->resolved))
         rfs_fail_errno(&preparation->error, RFS_IO, errno, "%s", preparation->path);
 }
 
-static void open_file(struct rfs_work *work)
+static void resolve_elsewhere(struct rfs_work *work)
 {
-    struct preparation *preparation = container_of(work, struct preparation, work);
+    resolve(container_of(work, struct preparation, work));
+}
+
+/* What the path has after the export's directory, as it is spelled; NULL if it is not under it. */
+static const char *spelled_below(const struct rfs_export *export, const char *path)
+{
+    const char *below = rfs_path_below(export->directory, path);
+
+    return below ? below : rfs_path_below(export->typed, path);
+}
+
+/* The path is first found as a client's would be, so that the job waits on the disk that it needs.
+ */
+static void resolve_in_export(struct rfs_disk_job *job)
+{
+    struct preparation *preparation = container_of(job, struct preparation, job);
+    char top[] = ".";
+    const struct rfs_root root = { .export = preparation->export,
+                                   .below = top,
+                                   .follows_symlinks = true };
+    struct rfs_error ignored;
+    struct stat status;
+    int fd = rfs_root_find(&root, spelled_below(root.export, preparation->path), &status, &ignored);
+
+    if (fd >= 0)
+        close(fd);
+    if (!job->awaited)
+        resolve(preparation);
+}
+
+static void open_file(struct rfs_disk_job *job)
+{
+    struct preparation *preparation = container_of(job, struct preparation, job);
     char top[] = ".";
     const struct rfs_root root = { .export = preparation->export, .below = top };
     const char *below = rfs_path_below(root.export->directory, preparation->resolved);
@@ -57,10 +89,36 @@ static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *err
     free(preparation);
 }
 
-static void opened(struct rfs_work *work)
+static void fail_queue_full(struct preparation *preparation)
 {
-    struct preparation *preparation = container_of(work, struct preparation, work);
+    rfs_fail(&preparation->error, RFS_CAPACITY, EAGAIN,
+             "too many commands are waiting for the disk of %s; see 'rdmafsctl status'",
+             preparation->path);
+}
 
+static void submit(struct preparation *preparation, struct rfs_export *export,
+                   struct rfs_disk_job job)
+{
+    struct rfs_export *before = preparation->export;
+
+    preparation->export = rfs_export_get(export);
+    if (before)
+        rfs_export_put(before);
+    preparation->job = job;
+    if (!rfs_disk_queue_is_full(&export->queue)) {
+        rfs_disk_queue_submit(&export->queue, &preparation->job);
+        return;
+    }
+    fail_queue_full(preparation);
+    finish(&preparation->waiter, &preparation->error);
+}
+
+static void opened(struct rfs_disk_job *job, int refusal)
+{
+    struct preparation *preparation = container_of(job, struct preparation, job);
+
+    if (refusal)
+        fail_queue_full(preparation);
     if (preparation->version) {
         preparation->version = rfs_version_share(preparation->version);
         if (rfs_digester_want(preparation->admin->context->digester, preparation->version,
@@ -71,9 +129,8 @@ static void opened(struct rfs_work *work)
     finish(&preparation->waiter, &preparation->error);
 }
 
-static void resolved(struct rfs_work *work)
+static void resolved(struct preparation *preparation)
 {
-    struct preparation *preparation = container_of(work, struct preparation, work);
     struct rfs_admin *admin = preparation->admin;
     struct rfs_export *export = rfs_exports_holding(&admin->config->exports, preparation->resolved);
 
@@ -84,9 +141,36 @@ static void resolved(struct rfs_work *work)
         finish(&preparation->waiter, &preparation->error);
         return;
     }
-    preparation->export = rfs_export_get(export);
-    *work = (struct rfs_work){ .run = open_file, .done = opened };
-    rfs_workqueue_submit(admin->workqueue, work);
+    submit(preparation, export, (struct rfs_disk_job){ .run = open_file, .done = opened });
+}
+
+static void resolved_elsewhere(struct rfs_work *work)
+{
+    resolved(container_of(work, struct preparation, work));
+}
+
+static void resolved_in_export(struct rfs_disk_job *job, int refusal)
+{
+    struct preparation *preparation = container_of(job, struct preparation, job);
+
+    if (refusal)
+        fail_queue_full(preparation);
+    resolved(preparation);
+}
+
+static void start(struct preparation *preparation)
+{
+    const struct rfs_exports *exports = &preparation->admin->config->exports;
+
+    for (size_t i = 0; i < exports->count; i++) {
+        if (spelled_below(exports->each[i], preparation->path)) {
+            submit(preparation, exports->each[i],
+                   (struct rfs_disk_job){ .run = resolve_in_export, .done = resolved_in_export });
+            return;
+        }
+    }
+    preparation->work = (struct rfs_work){ .run = resolve_elsewhere, .done = resolved_elsewhere };
+    rfs_workqueue_submit(preparation->admin->workqueue, &preparation->work);
 }
 
 void rfs_admin_prepare(void *admin, struct rfs_control_call *call, json_t *request)
@@ -101,10 +185,9 @@ void rfs_admin_prepare(void *admin, struct rfs_control_call *call, json_t *reque
     }
     preparation->admin = admin;
     preparation->call = call;
-    preparation->work = (struct rfs_work){ .run = resolve, .done = resolved };
     preparation->waiter.done = finish;
     if (rfs_json_get_path(request, "path", preparation->path) && preparation->path[0] == '/') {
-        rfs_workqueue_submit(preparation->admin->workqueue, &preparation->work);
+        start(preparation);
         return;
     }
     rfs_fail(&error, RFS_REQUEST, EINVAL,

@@ -106,7 +106,7 @@ static int apply(struct reload *reload)
         return 0;
     if (reload->result ||
         rfs_server_config_check(reloader->config, &reload->setup, &reload->error) ||
-        rfs_exports_start(&reload->setup.exports, &reloader->config->exports, reloader->loop,
+        rfs_exports_start(&reload->setup.exports, &reloader->config->exports, reloader->disks,
                           &reload->error))
         return -reload->error.code;
     put_in_force(reload);
@@ -156,7 +156,7 @@ static void poll_health_checks(struct rfs_timer *timer)
         finish(&reload->work);
         return;
     }
-    rfs_timer_start(reloader->loop, &reload->slow, rfs_now_us() + RFS_HEALTH_CHECK_TIMEOUT_US);
+    rfs_timer_start(reloader->loop, &reload->slow, rfs_now_us() + RFS_DISK_OVERDUE_US);
     rfs_workqueue_submit(reloader->workqueue, &reload->work);
 }
 

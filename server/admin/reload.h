@@ -19,6 +19,7 @@ struct rfs_reloader {
     /* The owner sets these, and zeroes the rest. */
     struct rfs_loop *loop;
     struct rfs_workqueue *workqueue;
+    struct rfs_disks *disks;
     struct rfs_server_config *config;
     struct rfs_sessions *sessions;
     struct rfs_digester *digester;

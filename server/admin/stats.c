@@ -68,6 +68,8 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
     rfs_json_set_count(stats, "fills", context->lease_manager->arena.fills);
     json_object_set_new(stats, "bytes",
                         json_pack("{s:o}", "disk", rfs_count_json(context->versions->disk_bytes)));
+    json_object_set_new(stats, "disks", rfs_disks_stats(context->disks));
+    json_object_set_new(stats, "state_dir", rfs_state_dir_stats(&context->versions->state_dir));
     json_object_set_new(stats, "digests", digest_stats(context));
     json_object_set_new(stats, "arena", arena_stats(&context->lease_manager->arena));
     json_object_set_new(stats, "io",

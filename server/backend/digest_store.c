@@ -161,8 +161,6 @@ static int save_under(const char *state_dir, const struct rfs_hash *key,
 
 bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record)
 {
-    if (!state_dir)
-        return false;
     if (load_under(state_dir, &record->lasting_key, record))
         return true;
     if (!load_under(state_dir, &record->version, record))
@@ -173,28 +171,42 @@ bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record)
     return true;
 }
 
+static int explain(const char *state_dir, int result, struct rfs_error *error)
+{
+    return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot keep a digest in %s", state_dir)
+                  : 0;
+}
+
 int rfs_digest_save(const char *state_dir, const struct rfs_digest_record *record,
                     struct rfs_error *error)
 {
-    int result;
+    int result = save_under(state_dir, &record->version, record);
 
-    if (!state_dir)
-        return rfs_fail(
-            error, RFS_REQUEST, EROFS,
-            "digests cannot be kept: start the server with a --state-dir outside its exports");
-    result = save_under(state_dir, &record->version, record);
     if (result == 0)
         result = save_under(state_dir, &record->lasting_key, record);
-    return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot keep a digest in %s", state_dir)
-                  : 0;
+    return explain(state_dir, result, error);
+}
+
+int rfs_digest_try_writing(const char *state_dir, struct rfs_error *error)
+{
+    struct rfs_hash nothing = { 0 };
+    char path[PATH_MAX];
+    int result;
+
+    rfs_text_format(path, sizeof(path), "%s/digests", state_dir);
+    result = rfs_make_directories(path);
+    rfs_text_format(path, sizeof(path), "%s/digests/probe", state_dir);
+    if (result == 0)
+        result =
+            write_record(path, &nothing, &(struct rfs_digest_record){ .extent_hashes = &nothing });
+    unlink(path);
+    return explain(state_dir, result, error);
 }
 
 void rfs_digest_forget(const char *state_dir, const struct rfs_digest_record *record)
 {
     char path[PATH_MAX];
 
-    if (!state_dir)
-        return;
     record_path(state_dir, &record->version, path);
     unlink(path);
     record_path(state_dir, &record->lasting_key, path);

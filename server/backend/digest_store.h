@@ -1,7 +1,7 @@
 /* Content digests in the state directory; docs/protocol.md gives the format.
  *
- * These block, and suit any thread. A NULL directory keeps nothing. A record that is missing,
- * damaged or of an unknown format is simply not found.
+ * These block, and suit any thread. A record that is missing, damaged or
+ * of an unknown format is simply not found.
  */
 #ifndef RFS_SERVER_BACKEND_DIGEST_STORE_H
 #define RFS_SERVER_BACKEND_DIGEST_STORE_H
@@ -23,5 +23,7 @@ bool rfs_digest_load(const char *state_dir, struct rfs_digest_record *record);
 int rfs_digest_save(const char *state_dir, const struct rfs_digest_record *record,
                     struct rfs_error *error);
 void rfs_digest_forget(const char *state_dir, const struct rfs_digest_record *record);
+/* Writes a small file and removes it, to learn whether a record could be stored. */
+int rfs_digest_try_writing(const char *state_dir, struct rfs_error *error);
 
 #endif

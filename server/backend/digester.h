@@ -17,12 +17,17 @@ struct rfs_digest_waiter {
 /* NULL without memory. It lasts as long as the process. */
 struct rfs_digester *rfs_digester_create(struct rfs_loop *loop, uint64_t bytes_a_second);
 
-/* With a waiter it reads at full speed; without, at the set rate, and not at all if too many
- * versions are waiting already. Returns 0 or -errno, after which the waiter is not called. */
+/* With a waiter it reads at full speed; without, at the set rate. Returns 0 or -errno, after which
+ * the waiter is not called.
+ *
+ * A digest is given up if no client has the file open and it is deleted. So is one that nobody
+ * waits for either, if its export is retired or its disk has too many such. */
 int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version,
                       struct rfs_digest_waiter *waiter);
 /* The version's digest has become known, through this digester or through fills. */
 void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *version);
+/* The version's stored digest has been looked for, or its last client has closed it. */
+void rfs_digester_review_version(struct rfs_digester *digester, struct rfs_version *version);
 /* After a reload: closes the files of retired exports that nobody uses. */
 void rfs_digester_review(struct rfs_digester *digester);
 

@@ -17,7 +17,7 @@
 
 /* openat2 gives up with EAGAIN when a rename races with it. */
 enum { RACE_RETRIES = 16 };
-enum { THREADS_EACH = 128 };
+enum { MAX_COMMANDS_RUNNING = 16, MAX_COMMANDS = 1024 };
 
 static int open_confined(int directory, const char *path, int flags, uint64_t resolve)
 {
@@ -79,18 +79,22 @@ static int become_vacant(struct rfs_export *export, const char *why)
     return -ENOMEDIUM;
 }
 
-static int reach_top(struct rfs_export *export)
+static int reach_top(struct rfs_export *export, bool enters_disk)
 {
     struct statx status = { 0 };
     int fd = open_top(export, O_PATH, &status);
-    int result;
+    int result = 0;
 
     if (fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP)
         return become_vacant(export,
                              "is no longer a directory; make it again, or change the export");
     if (fd < 0)
         return fd;
-    result = mount_of(&status) == export->mount ? 0 : check_occupied(fd);
+    if (enters_disk)
+        result =
+            rfs_disk_enter(makedev(status.stx_dev_major, status.stx_dev_minor), export->directory);
+    if (result == 0 && mount_of(&status) != export->mount)
+        result = check_occupied(fd);
     if (result == -ENOMEDIUM)
         become_vacant(export, "is now an empty directory on another filesystem; mount its disk, "
                               "or put something in it");
@@ -104,26 +108,35 @@ static int reach_top(struct rfs_export *export)
     return fd;
 }
 
-int rfs_export_reach(struct rfs_export *export, const char *path, int flags)
+static int reach(struct rfs_export *export, const char *path, int flags, uint64_t resolve)
 {
-    int top = reach_top(export);
+    int top = reach_top(export, resolve & RESOLVE_NO_XDEV);
     int fd;
 
     if (top < 0)
         return top;
-    fd = open_confined(top, path, flags | O_PATH, RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS);
+    fd =
+        open_confined(top, path, flags | O_PATH, RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS | resolve);
     close(top);
     return fd;
+}
+
+int rfs_export_reach(struct rfs_export *export, const char *path, int flags)
+{
+    return reach(export, path, flags, 0);
+}
+
+int rfs_export_reach_on_own_mount(struct rfs_export *export, const char *path, int flags)
+{
+    return reach(export, path, flags, RESOLVE_NO_XDEV);
 }
 
 static void destroy(struct rfs_timer *end)
 {
     struct rfs_export *export = container_of(end, struct rfs_export, end);
 
-    if (export->fill_threads)
-        rfs_workqueue_destroy(export->fill_threads);
-    if (export->workqueue)
-        rfs_workqueue_destroy(export->workqueue);
+    if (export->disk)
+        rfs_disk_queue_close(&export->queue);
     free(export->directory);
     free(export->typed);
     free(export);
@@ -150,7 +163,7 @@ void rfs_export_put(struct rfs_export *export)
     assert(export->references > 0);
     if (--export->references)
         return;
-    /* The caller may be a callback of one of its workqueues. By the timer's turn both are idle. */
+    /* The caller may be a callback of a job that still uses it. */
     if (export->loop)
         rfs_timer_soon(export->loop, &export->end);
     else
@@ -317,15 +330,17 @@ int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, s
     return 0;
 }
 
-static int start_threads(struct rfs_export *export, struct rfs_loop *loop, struct rfs_error *error)
+static int start(struct rfs_export *export, struct rfs_disks *disks, struct rfs_error *error)
 {
-    int result = rfs_workqueue_create(loop, "fill", RFS_EXPORT_FILL_THREADS, &export->fill_threads);
-
-    export->loop = loop;
-    if (result == 0)
-        result = rfs_workqueue_create(loop, "disk", THREADS_EACH, &export->workqueue);
-    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
-                  : 0;
+    export->loop = disks->loop;
+    export->disk = rfs_disk_get(disks, export->device, export->directory);
+    if (!export->disk)
+        return rfs_fail_memory(error);
+    export->queue =
+        (struct rfs_disk_queue){ .max_running = MAX_COMMANDS_RUNNING, .max_jobs = MAX_COMMANDS };
+    rfs_disk_queue_open(&export->queue, export->disk, RFS_LANE_NAMES);
+    rfs_disk_put(export->disk);
+    return 0;
 }
 
 static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
@@ -334,7 +349,7 @@ static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
 }
 
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
-                      struct rfs_loop *loop, struct rfs_error *error)
+                      struct rfs_disks *disks, struct rfs_error *error)
 {
     for (size_t i = 0; i < exports->count; i++) {
         struct rfs_export *known = find_same_name(running, exports->each[i]);
@@ -343,7 +358,7 @@ int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *run
             rfs_export_get(known);
             rfs_export_put(exports->each[i]);
             exports->each[i] = known;
-        } else if (!exports->each[i]->loop && start_threads(exports->each[i], loop, error)) {
+        } else if (!exports->each[i]->loop && start(exports->each[i], disks, error)) {
             return -error->code;
         }
     }

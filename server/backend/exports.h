@@ -9,17 +9,15 @@
 #ifndef RFS_SERVER_BACKEND_EXPORTS_H
 #define RFS_SERVER_BACKEND_EXPORTS_H
 
-#include "common/event/workqueue.h"
+#include "server/backend/disk.h"
 #include "transport/proto/wire.h"
 
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-enum { RFS_EXPORT_FILL_THREADS = 128 };
-
 /* The state that health_check.c keeps for each export. */
 struct rfs_health_check {
-    struct rfs_work work;
+    struct rfs_disk_job job;
     uint64_t due_us;        /* 0 unless one is under way */
     struct rfs_error error; /* the last one's; a disk thread's while one is under way */
 };
@@ -36,11 +34,8 @@ struct rfs_export {
     bool retired;          /* a reload has removed or replaced it */
     struct rfs_loop *loop; /* NULL until it is started */
     struct rfs_timer end;
-    /* Each has its own, so that a disk that hangs holds up no other export. Reads of extents have
-     * threads apart, so that those that hang hold up no look-up. */
-    struct rfs_workqueue *fill_threads;
-    struct rfs_workqueue *workqueue;
-    size_t fills; /* under way; the arena counts them */
+    struct rfs_disk *disk;       /* that of `device`, where its jobs begin */
+    struct rfs_disk_queue queue; /* for the jobs of control commands */
     struct rfs_health_check health_check;
 };
 
@@ -55,10 +50,10 @@ struct rfs_exports {
  * exports after a failure too. */
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
                      size_t preferred, const struct rfs_exports *kept, struct rfs_error *error);
-/* Starts each export's threads. One that `running` already has, unchanged, is replaced by the
+/* Gives each export its disk. One that `running` already has, unchanged, is replaced by the
  * running one instead. `running` may be NULL. */
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
-                      struct rfs_loop *loop, struct rfs_error *error);
+                      struct rfs_disks *disks, struct rfs_error *error);
 /* Swaps the two, and logs what is new and what has gone. */
 void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next);
 void rfs_exports_free(struct rfs_exports *exports);
@@ -81,5 +76,8 @@ int rfs_export_try_again(const struct rfs_export *export, struct rfs_error *erro
  * export is vacant: its directory has gone, or is empty and on another mount than before, as when
  * its disk was unmounted. Blocks. */
 int rfs_export_reach(struct rfs_export *export, const char *path, int flags);
+/* The same, after rfs_disk_enter for the disk that is at the export's directory now. It also gives
+ * -EXDEV if the path enters another mount, which it then leaves untouched. */
+int rfs_export_reach_on_own_mount(struct rfs_export *export, const char *path, int flags);
 
 #endif

@@ -5,18 +5,19 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static void run_check(struct rfs_work *work)
+static void run_check(struct rfs_disk_job *job)
 {
-    struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
+    struct rfs_export *export = container_of(job, struct rfs_export, health_check.job);
 
     export->health_check.error.code = 0;
     rfs_export_try_again(export, &export->health_check.error);
 }
 
-static void check_done(struct rfs_work *work)
+static void check_done(struct rfs_disk_job *job, int refusal)
 {
-    struct rfs_export *export = container_of(work, struct rfs_export, health_check.work);
+    struct rfs_export *export = container_of(job, struct rfs_export, health_check.job);
 
+    (void)refusal;
     export->health_check.due_us = 0;
     rfs_export_put(export);
 }
@@ -25,13 +26,14 @@ void rfs_health_checks_start(const struct rfs_exports *running)
 {
     for (size_t i = 0; i < running->count; i++) {
         struct rfs_export *export = running->each[i];
+        bool hangs = export->queue.lane->state == RFS_DISK_HUNG;
 
         if (export->health_check.due_us)
             continue;
         rfs_export_get(export);
-        export->health_check.due_us = rfs_now_us() + RFS_HEALTH_CHECK_TIMEOUT_US;
-        export->health_check.work = (struct rfs_work){ .run = run_check, .done = check_done };
-        rfs_workqueue_submit(export->workqueue, &export->health_check.work);
+        export->health_check.due_us = rfs_now_us() + (hangs ? 0 : RFS_DISK_OVERDUE_US);
+        export->health_check.job = (struct rfs_disk_job){ .run = run_check, .done = check_done };
+        rfs_disk_queue_submit(&export->queue.lane->own, &export->health_check.job);
     }
 }
 

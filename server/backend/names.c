@@ -174,7 +174,9 @@ static int put_followed(const struct listing *listing, const char *name)
     if (!rfs_text_format(path, sizeof(path), "%s%s%s", listing->path, listing->path[0] ? "/" : "",
                          name))
         return -ENOENT;
+    rfs_disk_begin_detour();
     result = describe(listing->root, path, listing->reply, &error);
+    rfs_disk_end_detour();
     if (result == -ENOTDIR || result == -ELOOP || result == -ENAMETOOLONG ||
         (result && error.category == RFS_SECURITY))
         return -ENOENT;
@@ -326,7 +328,7 @@ int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *rep
                             struct rfs_error *error)
 {
     struct statvfs space = { 0 };
-    int fd = rfs_export_reach(root->export, ".", 0);
+    int fd = rfs_export_reach_on_own_mount(root->export, ".", 0);
     int result = fd;
 
     if (fd >= 0) {

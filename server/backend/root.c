@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* As many symlinks as the kernel follows. */
@@ -19,6 +20,8 @@ struct walk {
     char done[PATH_MAX]; /* begins with ".", and has no symlink or ".." in it */
     char rest[PATH_MAX];
     unsigned links;
+    bool keeps_last_link;
+    dev_t device; /* of the last component that is done; 0 at the start */
 };
 
 int rfs_reopen(int path_fd)
@@ -61,9 +64,9 @@ bool rfs_kind_is_served(mode_t mode)
     return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
 }
 
-static int reach(struct rfs_export *export, const char *path, int flags, struct stat *status)
+/* Takes a descriptor or -errno, and returns the same. */
+static int with_status(int fd, struct stat *status)
 {
-    int fd = rfs_export_reach(export, path, flags);
     int result;
 
     if (fd < 0 || fstat(fd, status) == 0)
@@ -71,6 +74,11 @@ static int reach(struct rfs_export *export, const char *path, int flags, struct 
     result = -errno;
     close(fd);
     return result;
+}
+
+static int reach(struct rfs_export *export, const char *path, int flags, struct stat *status)
+{
+    return with_status(rfs_export_reach(export, path, flags), status);
 }
 
 static int go_up(struct walk *walk)
@@ -109,14 +117,33 @@ static int follow_link(struct walk *walk, int fd)
                                                                                    : -ENAMETOOLONG;
 }
 
+/* `fd` is the last component that is done. If that is a mount point, neither opening it nor this
+ * statx asks the mounted filesystem anything. Returns its type, or -errno. */
+static int enter_disk(struct walk *walk, int fd)
+{
+    dev_t before = walk->device ? walk->device : walk->export->device;
+    char path[PATH_MAX];
+    struct statx cached;
+    int result = 0;
+
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &cached))
+        return -errno;
+    walk->device = makedev(cached.stx_dev_major, cached.stx_dev_minor);
+    if (walk->device != before) {
+        rfs_text_format(path, sizeof(path), "%s%s", walk->export->directory, walk->done + 1);
+        result = rfs_disk_enter(walk->device, path);
+    }
+    return result ? result : cached.stx_mode & S_IFMT;
+}
+
 static int step(struct walk *walk)
 {
     const char *name = walk->rest + strspn(walk->rest, "/");
     size_t length = strcspn(name, "/");
     size_t used = strlen(walk->done);
     bool only_dots = length <= 2 && strspn(name, ".") == length;
-    struct stat status;
     int result = 0;
+    int type;
     int fd;
 
     if (!only_dots &&
@@ -125,31 +152,37 @@ static int step(struct walk *walk)
     memmove(walk->rest, name + length, strlen(name + length) + 1);
     if (only_dots)
         return length == 2 ? go_up(walk) : 0;
-    fd = reach(walk->export, walk->done, O_NOFOLLOW, &status);
+    fd = rfs_export_reach(walk->export, walk->done, O_NOFOLLOW);
     if (fd < 0)
         return fd;
-    if (S_ISLNK(status.st_mode))
+    type = enter_disk(walk, fd);
+    if (type < 0)
+        result = type;
+    else if (type == S_IFLNK && (walk->rest[0] || !walk->keeps_last_link))
         result = follow_link(walk, fd);
-    else if (!S_ISDIR(status.st_mode) && walk->rest[0])
+    else if (type != S_IFDIR && walk->rest[0])
         result = -ENOTDIR;
     close(fd);
     return result;
 }
 
-/* The kernel refuses every absolute link, and any ".." while files are being renamed elsewhere on
+/* `flags` is O_NOFOLLOW, or 0 to follow every link inside the export.
+ *
+ * A path is walked if it enters another mount, to find the disks that it needs. It also is because
+ * the kernel refuses every absolute link, and any ".." while files are being renamed elsewhere on
  * the machine. The walk only rewrites the path: what it opens, the kernel still confines. */
-static int reach_through_links(struct rfs_export *export, const char *path, struct stat *status)
+static int resolve(struct rfs_export *export, const char *path, int flags, struct stat *status)
 {
-    int result = reach(export, path, 0, status);
+    int result = with_status(rfs_export_reach_on_own_mount(export, path, flags), status);
     struct walk walk;
 
     if (result != -EXDEV && result != -EAGAIN)
         return result;
-    walk = (struct walk){ .export = export, .done = "." };
+    walk = (struct walk){ .export = export, .done = ".", .keeps_last_link = flags & O_NOFOLLOW };
     rfs_text_format(walk.rest, sizeof(walk.rest), "%s", path);
     for (result = 0; result == 0 && walk.rest[0];)
         result = step(&walk);
-    return result ? result : reach(export, walk.done, 0, status);
+    return result ? result : reach(export, flags & O_NOFOLLOW ? path : walk.done, flags, status);
 }
 
 /* Whether the directory is also one of those that `whole` passes, from the root on. */
@@ -162,7 +195,7 @@ static bool is_on_its_own_path(const struct rfs_root *root, const char *whole,
         int fd;
 
         rfs_text_format(above, sizeof(above), "%.*s", (int)(slash - whole), whole);
-        fd = reach_through_links(root->export, above, &status);
+        fd = resolve(root->export, above, 0, &status);
         if (fd < 0)
             continue;
         close(fd);
@@ -175,12 +208,19 @@ static bool is_on_its_own_path(const struct rfs_root *root, const char *whole,
 /* Shown as a directory, a link to one above it would make the tree endless. */
 static int follow(const struct rfs_root *root, const char *whole, bool is_root, struct stat *status)
 {
-    int fd = reach_through_links(root->export, whole, status);
+    int fd = resolve(root->export, whole, 0, status);
+    const struct rfs_disk *disk = rfs_disk_current();
+    int result;
 
-    if (fd < 0 || is_root || !S_ISDIR(status->st_mode) || !is_on_its_own_path(root, whole, status))
+    if (fd < 0 || is_root || !S_ISDIR(status->st_mode))
         return fd;
-    close(fd);
-    return -ELOOP;
+    result = is_on_its_own_path(root, whole, status) ? -ELOOP : 0;
+    /* That check may have taken the job to the disks above. */
+    if (result == 0 && disk)
+        result = rfs_disk_enter(disk->device, disk->path);
+    if (result)
+        close(fd);
+    return result ? result : fd;
 }
 
 int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
@@ -195,7 +235,7 @@ int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *st
         return rfs_fail(error, RFS_REQUEST, ENAMETOOLONG,
                         "a path inside an export may have at most %d bytes", PATH_MAX - 3);
     result = root->follows_symlinks ? follow(root, whole, !path[0], status)
-                                    : reach(root->export, whole, O_NOFOLLOW, status);
+                                    : resolve(root->export, whole, O_NOFOLLOW, status);
     if (result >= 0 && rfs_kind_is_served(status->st_mode))
         return result;
     if (result >= 0) {

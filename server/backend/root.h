@@ -19,7 +19,8 @@ int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct r
 
 /* An O_PATH descriptor of what `path` names under the root ("" is the root itself), and its
  * status. Devices, FIFOs and sockets do not exist. A final symlink is followed only if the root
- * follows symlinks; then one that leads to a directory on `path` itself gives ELOOP. */
+ * follows symlinks; then one that leads to a directory on `path` itself gives ELOOP.
+ * It calls rfs_disk_enter for each filesystem on the way, and fails as that does. */
 int rfs_root_find(const struct rfs_root *root, const char *path, struct stat *status,
                   struct rfs_error *error);
 

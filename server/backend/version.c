@@ -1,6 +1,7 @@
 #include "server/backend/version.h"
 
 #include "common/access.h"
+#include "common/process.h"
 #include "server/backend/digest_key.h"
 
 #include <assert.h>
@@ -8,33 +9,39 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Bounds the reads of one file, so that a file that hangs holds up no other. */
-enum { MAX_READS_EACH = RFS_EXPORT_FILL_THREADS / 4 };
+enum { MAX_READS_EACH = RFS_LANE_THREADS / 4 };
 
-static void release_descriptor(struct rfs_work *work)
+static void close_file(struct rfs_disk_job *job)
 {
-    struct rfs_version *version = container_of(work, struct rfs_version, closing);
-
-    if (version->digest_disproved)
-        rfs_digest_forget(version->versions->state_dir, &version->record);
-    close(version->fd);
+    close(container_of(job, struct rfs_version, closing)->fd);
 }
 
-static void release_memory(struct rfs_work *work)
+static void free_version(struct rfs_version *version)
 {
-    struct rfs_version *version = container_of(work, struct rfs_version, closing);
-
     free(version->record.extent_hashes);
     free(version->name);
     free(version);
 }
 
-static void closed(struct rfs_work *work)
+static void closed(struct rfs_disk_job *job, int refusal)
 {
-    rfs_export_put(container_of(work, struct rfs_version, closing)->export);
-    release_memory(work);
+    struct rfs_version *version = container_of(job, struct rfs_version, closing);
+
+    (void)refusal;
+    rfs_disk_queue_close(&version->reads);
+    rfs_export_put(version->export);
+    free_version(version);
+}
+
+/* The last close of an unlinked file frees its blocks, which takes a while. */
+static void start_closing(struct rfs_version *version)
+{
+    version->closing = (struct rfs_disk_job){ .run = close_file, .done = closed };
+    rfs_disk_queue_submit(&version->disk->lanes[RFS_LANE_NAMES].own, &version->closing);
 }
 
 static int load(struct rfs_version *version)
@@ -60,8 +67,6 @@ static int load(struct rfs_version *version)
         return -ENOMEM;
     if (record->size == 0)
         record->digest = rfs_content_digest(record->extent_hashes, 0);
-    else if (rfs_digest_load(version->versions->state_dir, record))
-        version->hashes_known = rfs_extent_count(record->size);
     /* Clients say what to read next, and a replica should read only its own extents. */
     posix_fadvise(version->fd, 0, 0, POSIX_FADV_RANDOM);
     return 0;
@@ -95,19 +100,20 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
         close(fd);
         return rfs_fail_memory(error);
     }
-    *version = (struct rfs_version){ .versions = versions,
-                                     .references = 1,
-                                     .export = root->export,
-                                     .fd = fd,
-                                     .closing = { .run = release_descriptor, .done = closed } };
+    *version =
+        (struct rfs_version){ .versions = versions,
+                              .references = 1,
+                              .export = root->export,
+                              .fd = fd,
+                              .disk = rfs_disk_current() ? rfs_disk_current() : root->export->disk,
+                              .reads.max_running = MAX_READS_EACH };
     rfs_list_init(&version->opens);
-    rfs_list_init(&version->reads_waiting);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
         version->name = NULL;
     result = version->name ? load(version) : -ENOMEM;
     if (result) {
-        release_descriptor(&version->closing);
-        release_memory(&version->closing);
+        close(fd);
+        free_version(version);
         return rfs_fail_errno(error, RFS_IO, -result, "cannot open %s/%s", root->export->name,
                               path);
     }
@@ -168,6 +174,66 @@ static void inherit_hashes(struct rfs_version *opened)
     }
 }
 
+/* A record that comes late must agree with the extents that have been read meanwhile. */
+static bool adopt_record(struct rfs_version *version, const struct rfs_digest_record *stored)
+{
+    struct rfs_digest_record *record = &version->record;
+    uint64_t count = rfs_extent_count(record->size);
+
+    if (rfs_hash_known(&record->digest))
+        return false;
+    for (uint64_t extent = 0; extent < count; extent++) {
+        if (rfs_hash_known(&record->extent_hashes[extent]) &&
+            !rfs_hash_equal(&record->extent_hashes[extent], &stored->extent_hashes[extent])) {
+            rfs_state_dir_forget(&version->versions->state_dir, stored);
+            return false;
+        }
+    }
+    memcpy(record->extent_hashes, stored->extent_hashes, count * sizeof(struct rfs_hash));
+    record->digest = stored->digest;
+    version->hashes_known = count;
+    version->versions->digests_loaded++;
+    return true;
+}
+
+static void record_found(struct rfs_state_dir *state_dir, const struct rfs_digest_record *stored)
+{
+    struct rfs_versions *versions = container_of(state_dir, struct rfs_versions, state_dir);
+    struct rfs_version *version = rfs_version_find(versions, &stored->version);
+
+    if (!version)
+        return;
+    if (adopt_record(version, stored) && !version->awaits_record)
+        versions->loaded(version);
+    rfs_version_put(version);
+}
+
+static void stop_awaiting_record(struct rfs_state_waiter *waiter, const struct rfs_error *error)
+{
+    struct rfs_version *version = container_of(waiter, struct rfs_version, record_waiter);
+
+    (void)error;
+    version->awaits_record = false;
+    version->versions->loaded(version);
+    rfs_version_put(version);
+}
+
+static void load_record(struct rfs_version *version)
+{
+    version->record_waiter.done = stop_awaiting_record;
+    version->awaits_record = rfs_state_dir_load(&version->versions->state_dir, &version->record,
+                                                &version->record_waiter);
+    if (version->awaits_record)
+        rfs_version_get(version);
+}
+
+int rfs_versions_use_state_dir(struct rfs_versions *versions, struct rfs_disks *disks,
+                               const char *path, struct rfs_error *error)
+{
+    versions->state_dir.found = record_found;
+    return rfs_state_dir_start(&versions->state_dir, disks, path, error);
+}
+
 struct rfs_version *rfs_version_share(struct rfs_version *opened)
 {
     struct rfs_versions *versions = opened->versions;
@@ -175,13 +241,15 @@ struct rfs_version *rfs_version_share(struct rfs_version *opened)
 
     assert(rfs_loop_is_current(opened->export->loop) && opened->references == 1);
     rfs_export_get(opened->export);
+    rfs_disk_queue_open(&opened->reads, opened->disk, RFS_LANE_DATA);
     if (known) {
-        rfs_workqueue_submit(opened->export->workqueue, &opened->closing);
+        start_closing(opened);
         return known;
     }
     rfs_table_insert(&versions->open, &opened->entry, rfs_hash_key(&opened->record.version));
-    versions->digests_loaded += opened->hashes_known > 0;
     inherit_hashes(opened);
+    if (!rfs_hash_known(&opened->record.digest))
+        load_record(opened);
     rfs_table_insert(&versions->by_inode, &opened->by_inode, inode_key(opened));
     /* A writer's SIGIO may have come before the version was in the table. */
     rfs_change_detector_yield(&opened->detector, opened->fd);
@@ -193,11 +261,10 @@ void rfs_version_put(struct rfs_version *version)
     assert(rfs_loop_is_current(version->export->loop) && version->references > 0);
     if (--version->references)
         return;
-    assert(version->reads_running == 0 && version->fills == 0 && rfs_list_empty(&version->opens));
+    assert(version->fills == 0 && rfs_list_empty(&version->opens));
     rfs_table_remove(&version->versions->open, &version->entry);
     rfs_table_remove(&version->versions->by_inode, &version->by_inode);
-    /* The last close of an unlinked file frees its blocks, which takes a while. */
-    rfs_workqueue_submit(version->export->workqueue, &version->closing);
+    start_closing(version);
 }
 
 void rfs_versions_yield(struct rfs_versions *versions)
@@ -208,6 +275,29 @@ void rfs_versions_yield(struct rfs_versions *versions)
 
         rfs_change_detector_yield(&version->detector, version->fd);
     }
+}
+
+/* NFS and libfuse give an open file a hidden name in place of deleting it. */
+static bool has_hidden_name(int fd)
+{
+    char path[PATH_MAX] = "";
+    const char *name =
+        readlink(rfs_descriptor_link(fd).path, path, sizeof(path) - 1) > 0 ? strrchr(path, '/') : 0;
+    char digit;
+
+    return name && (sscanf(name, "/.nfs%*15[0-9a-f]%c", &digit) == 1 ||
+                    sscanf(name, "/.fuse_hidden%*15[0-9a-f]%c", &digit) == 1);
+}
+
+bool rfs_version_is_deleted(const struct rfs_version *version)
+{
+    struct statx status;
+
+    if (statx(version->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_NLINK, &status))
+        return errno == ESTALE || errno == ENOENT;
+    /* Some FUSE filesystems count no links at all. */
+    return (status.stx_nlink == 0 && version->status.st_nlink > 0) ||
+           (status.stx_nlink == 1 && has_hidden_name(version->fd));
 }
 
 int rfs_version_fail_stale(const struct rfs_version *version, struct rfs_error *error)
@@ -264,14 +354,15 @@ static ssize_t read_fully(int fd, char *buffer, size_t length, uint64_t offset)
     return (ssize_t)done;
 }
 
-/* Runs on a fill thread. The snapshot must follow the read, or it could miss a write that changed
+/* Runs on a disk thread. The snapshot must follow the read, or it could miss a write that changed
  * the bytes. */
-static void read_extent(struct rfs_work *work)
+static void read_extent(struct rfs_disk_job *job)
 {
-    struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
+    struct rfs_extent_read *read = container_of(job, struct rfs_extent_read, job);
     const struct rfs_version *version = read->version;
     int result;
 
+    read->started_us = rfs_now_us();
     read->length =
         read_fully(version->fd, read->buffer, rfs_extent_length(version->record.size, read->extent),
                    read->extent * RFS_EXTENT_SIZE);
@@ -293,7 +384,10 @@ static enum rfs_verdict check_unchanged(struct rfs_extent_read *read)
         return read->length == rfs_extent_length(version->record.size, read->extent)
                    ? rfs_change_detector_check(&version->detector, &read->snapshot)
                    : RFS_CHANGED;
-    version->digest_disproved |= !rfs_hash_equal(known, &read->sums.hash);
+    if (!version->digest_disproved && !rfs_hash_equal(known, &read->sums.hash)) {
+        version->digest_disproved = true;
+        rfs_state_dir_forget(&version->versions->state_dir, &version->record);
+    }
     return version->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
 }
 
@@ -326,28 +420,14 @@ static int finish_read(struct rfs_extent_read *read, struct rfs_error *error)
     return 0;
 }
 
-static void start_waiting_reads(struct rfs_version *version)
+static void read_done(struct rfs_disk_job *job, int refusal)
 {
-    while (version->reads_running < MAX_READS_EACH && !rfs_list_empty(&version->reads_waiting)) {
-        struct rfs_extent_read *read =
-            RFS_LIST_POP(&version->reads_waiting, struct rfs_extent_read, in_version);
-
-        version->reads_running++;
-        read->started_us = rfs_now_us();
-        rfs_workqueue_submit(version->export->fill_threads, &read->work);
-    }
-}
-
-static void read_done(struct rfs_work *work)
-{
-    struct rfs_extent_read *read = container_of(work, struct rfs_extent_read, work);
+    struct rfs_extent_read *read = container_of(job, struct rfs_extent_read, job);
     struct rfs_version *version = read->version;
     struct rfs_error error;
 
+    assert(refusal == 0);
     read->done(read, finish_read(read, &error) ? &error : NULL);
-    assert(version->reads_running > 0);
-    version->reads_running--;
-    start_waiting_reads(version);
     rfs_version_put(version);
 }
 
@@ -358,7 +438,6 @@ void rfs_version_read(struct rfs_extent_read *read)
     assert(rfs_loop_is_current(version->export->loop));
     assert(read->extent < rfs_extent_count(version->record.size));
     rfs_change_detector_renew(&version->detector, version->fd);
-    read->work = (struct rfs_work){ .run = read_extent, .done = read_done };
-    rfs_list_append(&version->reads_waiting, &read->in_version);
-    start_waiting_reads(version);
+    read->job = (struct rfs_disk_job){ .run = read_extent, .done = read_done };
+    rfs_disk_queue_submit(&version->reads, &read->job);
 }

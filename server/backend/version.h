@@ -1,21 +1,22 @@
 /* Open files, one for each version, shared by all sessions; and checked reads of their extents.
  *
- * Threads:  the loop's thread only, except rfs_version_open.
+ * Threads:  the loop's thread only, except where a function says otherwise.
  * Lifetime: counted. Whoever gets one puts it back.
  */
 #ifndef RFS_SERVER_BACKEND_VERSION_H
 #define RFS_SERVER_BACKEND_VERSION_H
 
-#include "common/event/workqueue.h"
 #include "common/table.h"
 #include "server/backend/change_detector.h"
-#include "server/backend/digest_store.h"
 #include "server/backend/root.h"
+#include "server/backend/state_dir.h"
 
 struct rfs_version;
 
 struct rfs_versions {
-    const char *state_dir; /* NULL if digests are not stored */
+    struct rfs_state_dir state_dir;
+    /* The version no longer awaits its stored digest, or has got it after all. */
+    void (*loaded)(struct rfs_version *version);
     /* Every extent's hash is now known, and so the digest. */
     void (*digested)(struct rfs_version *version);
     /* The file was, or may have been, changed in place. */
@@ -32,9 +33,9 @@ struct rfs_version {
     struct rfs_table_entry by_inode;
     unsigned references;
     struct rfs_export *export;
+    struct rfs_disk *disk;
     size_t fills; /* under way; the arena counts them */
-    unsigned reads_running;
-    struct rfs_list reads_waiting;
+    struct rfs_disk_queue reads;
     int fd;
     char *name;         /* for messages */
     struct stat status; /* as it was opened */
@@ -43,8 +44,10 @@ struct rfs_version {
     bool digest_disproved;
     struct rfs_digest_record record;
     uint64_t hashes_known;
+    bool awaits_record; /* from the state directory, and only briefly */
+    struct rfs_state_waiter record_waiter;
     struct rfs_list opens; /* struct rfs_open, of every session */
-    struct rfs_work closing;
+    struct rfs_disk_job closing;
 };
 
 /* Reads one extent, sums it, and makes sure that it belongs to the version. */
@@ -57,15 +60,18 @@ struct rfs_extent_read {
     struct rfs_extent_sums sums;
     bool trusted; /* its hash may count towards a digest */
 
-    struct rfs_list in_version;
-    struct rfs_work work;
+    struct rfs_disk_job job;
     uint64_t started_us;
     ssize_t length; /* or -errno */
     struct rfs_stat_snapshot snapshot;
 };
 
-/* Blocks, and suits any thread. The result must go to rfs_version_share, while the caller still
- * holds the export. */
+/* Call it once the callbacks are set. With a NULL `path`, digests are not stored. */
+int rfs_versions_use_state_dir(struct rfs_versions *versions, struct rfs_disks *disks,
+                               const char *path, struct rfs_error *error);
+
+/* Blocks, and is for a disk's job. The result must go to rfs_version_share in the job's `done`,
+ * while the caller still holds the export. */
 int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root, const char *path,
                      struct rfs_version **out, struct rfs_error *error);
 /* Gets the shared version: the one given, unless an equal one is open already. */
@@ -82,6 +88,9 @@ void rfs_version_learn(struct rfs_version *version, uint64_t extent, const struc
 
 /* Whether bytes that were read earlier, perhaps while it was open before, may still be served. */
 bool rfs_version_read_is_valid(struct rfs_version *version, const struct rfs_extent_read *earlier);
+
+/* Whether the file has lost its last name. Blocks, and suits any thread. */
+bool rfs_version_is_deleted(const struct rfs_version *version);
 
 /* ESTALE for a file that was changed in place; EREMCHG where that is not sure, which tells a
  * client to open it again and compare. */

@@ -85,9 +85,9 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
 {
     struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
 
-    assert(read->version->fills > 0 && read->version->export->fills > 0);
+    assert(read->version->fills > 0 && read->version->disk->fills > 0);
     read->version->fills--;
-    read->version->export->fills--;
+    read->version->disk->fills--;
     rfs_usage_end_fill(&slot->arena->usage, read->started_us);
     slot->ready = !error;
     if (error)
@@ -106,18 +106,26 @@ static struct rfs_arena_slot *find_room(struct rfs_arena *arena)
     return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_arena_slot, in_arena);
 }
 
+/* A disk's share is of what the others leave, so that even several that hang leave some. */
+static bool may_fill(const struct rfs_arena *arena, const struct rfs_version *version)
+{
+    size_t slot_count = arena->memory->slot_count;
+    size_t fills = version->disk->fills;
+    size_t left = slot_count - (arena->usage.fills - fills);
+
+    return version->fills < slot_count / 2 && fills < rfs_max(left * 3 / 4, 1);
+}
+
 struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
                                       uint64_t extent)
 {
-    size_t slot_count = arena->memory->slot_count;
-    bool may_fill = version->fills < slot_count / 2 && version->export->fills < slot_count * 3 / 4;
-    struct rfs_arena_slot *slot = may_fill ? find_room(arena) : NULL;
+    struct rfs_arena_slot *slot = may_fill(arena, version) ? find_room(arena) : NULL;
 
     if (!slot)
         return NULL;
     assert(slot->pins == 0 && rfs_list_empty(&slot->waiters));
     version->fills++;
-    version->export->fills++;
+    version->disk->fills++;
     rfs_usage_begin_fill(&arena->usage);
     unindex(slot);
     slot->ready = false;

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #define RECALL_EVERY_US (200 * RFS_MILLISECOND)
+/* A request that has waited this long may be waiting for a disk that hangs. */
+#define STALLED_AFTER_US (250 * RFS_MILLISECOND)
 
 struct lease {
     struct rfs_lease_holder *holder;
@@ -13,6 +15,7 @@ struct lease {
     uint64_t extent;
     struct rfs_arena_slot *slot; /* NULL while it waits for one */
     struct rfs_list in_queue;    /* its holder's queue, then its slot's waiters, then the granted */
+    struct rfs_list in_filling;
     uint64_t received_us;
     uint64_t disk_busy_us; /* the arena's, at that time */
     uint64_t expires_us;
@@ -25,6 +28,7 @@ static void end_lease(struct lease *lease)
 
     rfs_table_remove(&holder->leases, &lease->entry);
     rfs_list_remove(&lease->in_queue);
+    rfs_list_remove(&lease->in_filling);
     if (lease->version)
         rfs_version_put(lease->version);
     else
@@ -63,6 +67,7 @@ static void grant(struct lease *lease)
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
     assert(slot->ready && slot->pins > 0 && lease->version);
+    rfs_list_remove(&lease->in_filling);
     rfs_listener_keys(manager->listener, slot->data, &terms.keys);
     if (slot->read.trusted)
         rfs_version_learn(lease->version, lease->extent, &terms.sums.hash);
@@ -93,13 +98,26 @@ static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
         rfs_timer_soon(manager->loop, &manager->serve);
 }
 
-/* One share is kept back, so that a new client need not wait for a frozen client's leases. */
-static bool has_its_share(const struct rfs_lease_holder *holder)
+static bool is_stalled(const struct lease *lease, uint64_t now)
+{
+    return lease && now - lease->received_us > STALLED_AFTER_US;
+}
+
+/* One share is kept back, so that a new client need not wait for a frozen client's leases. Slots
+ * that have long waited for another disk than `disk`, which may be NULL, do not count. */
+static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_disk *disk)
 {
     const struct rfs_lease_manager *manager = holder->manager;
+    size_t share = rfs_max(manager->arena.memory->slot_count / (manager->active_count + 1), 1);
+    size_t held = holder->slots_held;
+    uint64_t now = held < share ? 0 : rfs_now_us();
 
-    return holder->slots_held >=
-           rfs_max(manager->arena.memory->slot_count / (manager->active_count + 1), 1);
+    RFS_LIST_EACH (&holder->filling, lease, struct lease, in_filling) {
+        if (held < share || !is_stalled(lease, now))
+            break;
+        held -= lease->version->disk != disk;
+    }
+    return held >= share;
 }
 
 /* Gives the request a slot, or refuses it for good. Returns false if it has to wait. */
@@ -114,7 +132,7 @@ static bool place(struct lease *lease, bool may_fill)
         refuse(lease, &error);
         return true;
     }
-    if (has_its_share(lease->holder))
+    if (has_its_share(lease->holder, lease->version->disk))
         return false;
     lease->slot = rfs_arena_find(arena, lease->version, lease->extent);
     if (!lease->slot && may_fill)
@@ -123,10 +141,12 @@ static bool place(struct lease *lease, bool may_fill)
         return false;
     lease->holder->slots_held++;
     rfs_list_remove(&lease->in_queue);
-    if (lease->slot->ready)
+    if (lease->slot->ready) {
         grant(lease);
-    else
+    } else {
         rfs_list_append(&lease->slot->waiters, &lease->in_queue);
+        rfs_list_append(&lease->holder->filling, &lease->in_filling);
+    }
     return true;
 }
 
@@ -138,6 +158,32 @@ static struct lease *next_request(struct rfs_lease_holder *holder)
         queue = &holder->queues[RFS_NEED_PREFETCH];
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lease leaves its queue before it is freed. */
     return RFS_LIST_FIRST(queue, struct lease, in_queue);
+}
+
+/* Places the holder's next request. If that has stalled, one for another file may pass it. */
+static bool place_one(struct rfs_lease_holder *holder)
+{
+    const struct rfs_arena *arena = &holder->manager->arena;
+    struct lease *first = next_request(holder);
+    const struct rfs_version *tried;
+
+    if (!first)
+        return false;
+    tried = first->version;
+    if (place(first, true))
+        return true;
+    if (arena->slots_pinned == arena->memory->slot_count || !is_stalled(first, rfs_now_us()))
+        return false;
+    for (size_t need = 0; need < RFS_COUNT_OF(holder->queues); need++) {
+        RFS_LIST_EACH (&holder->queues[need], lease, struct lease, in_queue) {
+            if (lease->version == tried)
+                continue;
+            tried = lease->version;
+            if (place(lease, true))
+                return true;
+        }
+    }
+    return false;
 }
 
 /* Offers each waiting holder one slot, and moves those that get one to the back of the queue.
@@ -152,8 +198,7 @@ static bool serve_one_round(struct rfs_lease_manager *manager)
     rfs_list_take_all(&round, &manager->waiting);
     rfs_list_init(&served);
     while ((holder = RFS_LIST_POP(&round, struct rfs_lease_holder, in_waiting))) {
-        struct lease *lease = next_request(holder);
-        bool placed = lease && place(lease, true);
+        bool placed = place_one(holder);
 
         any |= placed;
         if (next_request(holder))
@@ -188,8 +233,8 @@ static void serve(struct rfs_timer *timer)
         continue;
     manager->crowded = false;
     RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting)
-        manager->crowded |= !has_its_share(holder) &&
-                            manager->arena.slots_pinned == manager->arena.memory->slot_count;
+        manager->crowded |= manager->arena.slots_pinned == manager->arena.memory->slot_count &&
+                            !has_its_share(holder, next_request(holder)->version->disk);
     if (!rfs_list_empty(&manager->waiting))
         recall(manager);
 }
@@ -223,6 +268,7 @@ void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *
 void rfs_lease_holder_init(struct rfs_lease_holder *holder, struct rfs_lease_manager *manager)
 {
     holder->manager = manager;
+    rfs_list_init(&holder->filling);
     for (size_t i = 0; i < RFS_COUNT_OF(holder->queues); i++)
         rfs_list_init(&holder->queues[i]);
 }
@@ -249,6 +295,14 @@ static struct lease *add_lease(struct rfs_lease_holder *holder, uint64_t id,
     return lease;
 }
 
+static bool may_go_first(const struct lease *lease)
+{
+    const struct lease *first = next_request(lease->holder);
+
+    return !rfs_list_linked(&lease->holder->in_waiting) ||
+           (is_stalled(first, lease->received_us) && first->version->disk != lease->version->disk);
+}
+
 void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
                               struct rfs_version *version, uint64_t extent, enum rfs_need need)
 {
@@ -261,7 +315,7 @@ void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
                  RFS_MAX_LEASES_EACH);
         holder->refuse(holder, id, &error);
-    } else if (!rfs_list_linked(&holder->in_waiting) && place(lease, !manager->crowded)) {
+    } else if (may_go_first(lease) && place(lease, !manager->crowded)) {
         return;
     } else if (need >= RFS_NEED_LOOK_AHEAD) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "the arena has no room for look-ahead");
@@ -289,7 +343,7 @@ int rfs_lease_holder_renew(struct rfs_lease_holder *holder, uint64_t id, struct 
 
     if (!lease || lease->version)
         return rfs_fail(error, RFS_SESSION, ENOENT, "the session holds no such lease");
-    if (manager->crowded && has_its_share(holder))
+    if (manager->crowded && has_its_share(holder, NULL))
         return rfs_fail(error, RFS_CAPACITY, EAGAIN, "other sessions wait for room in the arena");
     lease->expires_us = rfs_now_us() + manager->lease_time_us;
     rfs_list_remove(&lease->in_queue);

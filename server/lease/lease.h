@@ -1,7 +1,10 @@
 /* Leases: who may READ which slot until when, and who is next when the arena is full.
  *
  * Each holder gets a fair share of the arena. Requests beyond it wait their turn, and holders are
- * asked to give back what they are not using. Threads: the loop's thread only.
+ * asked to give back what they are not using. Requests for a disk that hangs hold up none for
+ * another.
+ *
+ * Threads: the loop's thread only.
  */
 #ifndef RFS_SERVER_LEASE_LEASE_H
 #define RFS_SERVER_LEASE_LEASE_H
@@ -24,6 +27,7 @@ struct rfs_lease_holder {
     struct rfs_table leases;
     struct rfs_list queues[RFS_NEED_LOOK_AHEAD];
     size_t slots_held;
+    struct rfs_list filling; /* the leases whose slots are being filled, oldest first */
     struct rfs_list in_active;
     struct rfs_list in_waiting;
     uint64_t recalled_us;

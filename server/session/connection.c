@@ -12,7 +12,7 @@ static void drained(struct rfs_stream *stream)
     struct rfs_connection *connection = container_of(stream, struct rfs_connection, channel.stream);
 
     if (connection->session)
-        rfs_requests_start(connection->session);
+        rfs_disk_queue_resume(&connection->session->disk_queue);
 }
 
 static void put_offer(const struct rfs_connection *connection, struct rfs_encoder *body)
@@ -75,7 +75,7 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
         rfs_client_session_end(connection->session);
     } else if (connection->session) {
         connection->session->heard_us = rfs_now_us();
-        rfs_request_handle(connection->session, type, id, body);
+        rfs_client_session_handle(connection->session, type, id, body);
     } else if (join(connection, type, id, body, &error)) {
         rfs_channel_send_failure(channel, id, &error);
         rfs_channel_end(channel, &error);

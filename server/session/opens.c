@@ -17,7 +17,7 @@ static struct rfs_open *add_open(struct rfs_client_session *session, uint64_t ha
 {
     struct rfs_open *open;
 
-    if (session->opens.count >= MAX_OPENS_EACH) {
+    if (session->opens.count - session->inherited_opens >= MAX_OPENS_EACH) {
         rfs_fail(error, RFS_CAPACITY, ENFILE, "a session may have at most %d files open",
                  MAX_OPENS_EACH);
         return NULL;
@@ -32,6 +32,12 @@ static struct rfs_open *add_open(struct rfs_client_session *session, uint64_t ha
     return open;
 }
 
+static void set_inherited(struct rfs_open *open, bool inherited)
+{
+    open->session->inherited_opens += (size_t)inherited - open->inherited;
+    open->inherited = inherited;
+}
+
 struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t handle, uint64_t id,
                                 struct rfs_error *error)
 {
@@ -41,6 +47,8 @@ struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t han
         open = add_open(session, handle, error);
     if (!open)
         return NULL;
+    set_inherited(open, false);
+    open->awaits_answer = false;
     open->request_id = id;
     open->requested_us = rfs_now_us();
     return open;
@@ -49,31 +57,31 @@ struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t han
 static void put_version(struct rfs_open *open)
 {
     rfs_list_remove(&open->in_version);
-    if (open->version)
-        rfs_version_put(open->version);
+    if (!open->version)
+        return;
+    if (rfs_list_empty(&open->version->opens))
+        rfs_digester_review_version(open->session->context->digester, open->version);
+    rfs_version_put(open->version);
 }
 
 /* A new process opens its files again under handles of its own, and each replaces an old one. */
 static void close_inherited(struct rfs_client_session *session, struct rfs_version *version)
 {
     RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version) {
-        if (open->session == session && open->requested_us < session->inherited_us) {
+        if (open->session == session && open->inherited) {
             rfs_open_close(open);
             return;
         }
     }
 }
 
-void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
+static void answer(struct rfs_open *open)
 {
+    struct rfs_version *version = open->version;
     uint8_t bytes[256];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    put_version(open);
-    open->version = version;
-    if (open->session->resumed_us)
-        close_inherited(open->session, version);
-    rfs_list_append(&version->opens, &open->in_version);
+    open->awaits_answer = false;
     rfs_put_file_status(&body, &version->status);
     rfs_put_hash(&body, &version->record.digest);
     rfs_change_detector_renew(&version->detector, version->fd);
@@ -85,8 +93,21 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
         rfs_digester_want(open->session->context->digester, version, NULL);
 }
 
+void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
+{
+    put_version(open);
+    open->version = version;
+    if (open->session->inherited_opens)
+        close_inherited(open->session, version);
+    rfs_list_append(&version->opens, &open->in_version);
+    open->awaits_answer = true;
+    if (!version->awaits_record)
+        answer(open);
+}
+
 void rfs_open_close(struct rfs_open *open)
 {
+    set_inherited(open, false);
     put_version(open);
     rfs_table_remove(&open->session->opens, &open->entry);
     free(open);
@@ -105,6 +126,23 @@ void rfs_opens_close_older(struct rfs_client_session *session, uint64_t than_us)
     }
 }
 
+/* After owners that died in a row, the earlier ones' opens go as far as the limit requires. */
+void rfs_opens_pass_to_new_owner(struct rfs_client_session *session)
+{
+    struct rfs_table_entry *entry = rfs_table_walk(&session->opens, NULL);
+
+    while (entry) {
+        struct rfs_open *open = container_of(entry, struct rfs_open, entry);
+
+        entry = rfs_table_walk(&session->opens, entry);
+        open->awaits_answer = false;
+        if (open->inherited && (!open->version || session->opens.count > 2 * MAX_OPENS_EACH))
+            rfs_open_close(open);
+        else
+            set_inherited(open, true);
+    }
+}
+
 void rfs_opens_announce_digest(struct rfs_version *version)
 {
     uint8_t bytes[2 * sizeof(struct rfs_hash)];
@@ -112,6 +150,10 @@ void rfs_opens_announce_digest(struct rfs_version *version)
 
     rfs_put_hash(&body, &version->record.version);
     rfs_put_hash(&body, &version->record.digest);
-    RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version)
-        rfs_client_session_send(open->session, RFS_NOTICE_DIGEST, open->entry.key, &body);
+    RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version) {
+        if (open->awaits_answer)
+            answer(open);
+        else if (rfs_hash_known(&version->record.digest))
+            rfs_client_session_send(open->session, RFS_NOTICE_DIGEST, open->entry.key, &body);
+    }
 }

@@ -8,19 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A session's disk requests take only a few of the threads, so that it starves no other. */
+/* A session's requests take only a few of each disk's threads, so that it starves no other. */
 enum { MAX_RUNNING_EACH = 16, MAX_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
 enum { GREEDY_FACTOR = 7 };
 
 #define VACANT_RETRY_US (250 * RFS_MILLISECOND)
 
-/* A request that has to touch the disk, and so runs on a workqueue thread. */
+/* A request that has to touch the disk, and so runs on a disk thread. */
 struct disk_request {
     struct rfs_client_session *session;
     struct rfs_root root; /* a copy, because a new owner may change the session's meanwhile */
-    struct rfs_list in_queue;
-    struct rfs_work work;
-    struct rfs_timer retry;
+    struct rfs_disk_job job;
     enum rfs_message type;
     uint64_t id;
     union argument {
@@ -52,15 +50,20 @@ static int answer_about_names(struct disk_request *request)
     return rfs_names_measure_space(root, &request->reply, &request->error);
 }
 
-static void run(struct rfs_work *work)
+static void run(struct rfs_disk_job *job)
 {
-    struct disk_request *request = container_of(work, struct disk_request, work);
+    struct disk_request *request = container_of(job, struct disk_request, job);
 
     if (request->type == RFS_OPEN)
         request->result = rfs_version_open(request->session->context->versions, &request->root,
                                            request->path, &request->opened, &request->error);
     else
         request->result = answer_about_names(request);
+    /* The job may have to wait for another disk now, and run again. */
+    if (request->result || job->awaited) {
+        free(request->reply.data);
+        request->reply = (struct rfs_encoder){ 0 };
+    }
 }
 
 /* Whether the session may have a file that would be the server's `count`th. One that has seven
@@ -69,13 +72,14 @@ static int check_room_for_file(const struct rfs_client_session *session, size_t 
                                struct rfs_error *error)
 {
     size_t max = session->context->max_open_files;
+    size_t own = session->opens.count - session->inherited_opens;
 
-    if (count <= max && session->opens.count / GREEDY_FACTOR <= max - count)
+    if (count <= max && own / GREEDY_FACTOR <= max - count)
         return 0;
     return rfs_fail(error, RFS_CAPACITY, ENFILE,
                     "the server has %zu files open, %zu of them for this session, and its limit is "
                     "%zu; raise 'ulimit -n' for it",
-                    count - 1, session->opens.count - 1, max);
+                    count - 1, own - 1, max);
 }
 
 /* The handle may have been closed, or asked for again, in the meantime. The limit is checked here,
@@ -100,26 +104,6 @@ static void finish_open(struct disk_request *request)
         rfs_version_put(version);
 }
 
-static void free_request(struct disk_request *request)
-{
-    assert(request->session->disk_requests > 0);
-    request->session->disk_requests--;
-    free(request->reply.data);
-    free(request);
-}
-
-void rfs_requests_start(struct rfs_client_session *session)
-{
-    while (session->disk_requests_running < MAX_RUNNING_EACH &&
-           !rfs_client_session_backed_up(session) && !rfs_list_empty(&session->disk_queue)) {
-        struct disk_request *request =
-            RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue);
-
-        session->disk_requests_running++;
-        rfs_workqueue_submit(session->root.export->workqueue, &request->work);
-    }
-}
-
 /* These failures say what is, or is not, under a name. They are no fault of the server. A
  * vacant export reports itself. */
 static bool is_ordinary_answer(const struct disk_request *request)
@@ -130,48 +114,72 @@ static bool is_ordinary_answer(const struct disk_request *request)
             (request->result == -ESTALE || request->result == -ENXIO));
 }
 
-static void retry(struct rfs_timer *timer)
+static int fail_queue_full(struct rfs_error *error)
 {
-    struct disk_request *request = container_of(timer, struct disk_request, retry);
-
-    free(request->reply.data);
-    request->reply = (struct rfs_encoder){ 0 };
-    rfs_workqueue_submit(request->root.export->workqueue, &request->work);
+    return rfs_fail(error, RFS_CAPACITY, EAGAIN,
+                    "a session may have at most %d requests waiting for one disk",
+                    MAX_WAITING_EACH);
 }
 
-static void done(struct rfs_work *work)
+static void answer(struct disk_request *request, int refusal)
 {
-    struct disk_request *request = container_of(work, struct disk_request, work);
     struct rfs_client_session *session = request->session;
 
-    /* A vacant export gives no answer, as if its disk hung. Every client then asks other replicas
-     * and waits, where any error would reach its readers. */
-    if (request->result == -ENOMEDIUM && session->connection) {
-        request->retry.fire = retry;
-        rfs_timer_start(session->context->loop, &request->retry, rfs_now_us() + VACANT_RETRY_US);
-        return;
-    }
+    if (refusal)
+        request->result = fail_queue_full(&request->error);
     if (request->type == RFS_OPEN)
         finish_open(request);
-    if (request->result && !is_ordinary_answer(request))
+    if (request->result && !refusal && !is_ordinary_answer(request))
         rfs_error_report(&request->error);
     if (request->result)
         rfs_client_session_refuse(session, request->id, &request->error);
     else if (request->type != RFS_OPEN)
         rfs_client_session_send(session, RFS_REPLY, request->id, &request->reply);
-    free_request(request);
-    assert(session->disk_requests_running > 0);
-    session->disk_requests_running--;
-    rfs_requests_start(session);
+}
+
+static void done(struct rfs_disk_job *job, int refusal)
+{
+    struct disk_request *request = container_of(job, struct disk_request, job);
+    struct rfs_client_session *session = request->session;
+
+    /* A vacant export gives no answer, as if its disk hung. Every client then asks other replicas
+     * and waits, where any error would reach its readers. */
+    if (!refusal && request->result == -ENOMEDIUM && session->connection) {
+        rfs_timer_advance(session->context->loop, &session->vacant_retry,
+                          rfs_now_us() + VACANT_RETRY_US);
+        rfs_disk_queue_submit(&session->disk_queue, job);
+        return;
+    }
+    if (refusal != ECANCELED)
+        answer(request, refusal);
+    free(request->reply.data);
+    free(request);
+    assert(session->disk_requests > 0);
+    session->disk_requests--;
     rfs_client_session_free_if_done(session);
 }
 
-void rfs_requests_drop(struct rfs_client_session *session)
+static bool is_paused(struct rfs_disk_queue *queue)
 {
-    struct disk_request *request;
+    const struct rfs_client_session *session =
+        container_of(queue, struct rfs_client_session, disk_queue);
 
-    while ((request = RFS_LIST_POP(&session->disk_queue, struct disk_request, in_queue)))
-        free_request(request);
+    return rfs_client_session_backed_up(session) || rfs_list_linked(&session->vacant_retry.in_loop);
+}
+
+static void retry_vacant_export(struct rfs_timer *timer)
+{
+    rfs_disk_queue_resume(
+        &container_of(timer, struct rfs_client_session, vacant_retry)->disk_queue);
+}
+
+void rfs_client_session_open_queue(struct rfs_client_session *session)
+{
+    session->disk_queue = (struct rfs_disk_queue){ .max_running = MAX_RUNNING_EACH,
+                                                   .max_jobs = MAX_WAITING_EACH,
+                                                   .is_paused = is_paused };
+    session->vacant_retry.fire = retry_vacant_export;
+    rfs_disk_queue_open(&session->disk_queue, session->root.export->disk, RFS_LANE_NAMES);
 }
 
 static int queue_disk_request(struct rfs_client_session *session, enum rfs_message type,
@@ -180,23 +188,20 @@ static int queue_disk_request(struct rfs_client_session *session, enum rfs_messa
 {
     struct disk_request *request;
 
-    if (session->disk_requests >= MAX_WAITING_EACH)
-        return rfs_fail(error, RFS_CAPACITY, EAGAIN,
-                        "a session may have at most %d requests waiting for the disk",
-                        MAX_WAITING_EACH);
+    if (rfs_disk_queue_is_full(&session->disk_queue))
+        return fail_queue_full(error);
     request = malloc(sizeof(*request) + strlen(path) + 1);
     if (!request)
         return rfs_fail_memory(error);
     *request = (struct disk_request){ .session = session,
                                       .root = session->root,
-                                      .work = { .run = run, .done = done },
+                                      .job = { .run = run, .done = done },
                                       .type = type,
                                       .id = id,
                                       .argument = argument };
     memcpy(request->path, path, strlen(path) + 1);
-    rfs_list_append(&session->disk_queue, &request->in_queue);
     session->disk_requests++;
-    rfs_requests_start(session);
+    rfs_disk_queue_submit(&session->disk_queue, &request->job);
     return 0;
 }
 
@@ -318,8 +323,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     }
 }
 
-void rfs_request_handle(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                        struct rfs_decoder *body)
+void rfs_client_session_handle(struct rfs_client_session *session, enum rfs_message type,
+                               uint64_t id, struct rfs_decoder *body)
 {
     struct rfs_error error;
 

@@ -1,5 +1,5 @@
-/* The requests of a client that has joined a session. One that needs the disk runs on its export's
- * workqueue, and keeps the session's memory alive until it is done.
+/* The requests of a client that has joined a session. One that needs the disk is a job on the
+ * session's disk queue, and keeps the session's memory alive until it is done.
  *
  * Threads: the loop's thread only.
  */
@@ -9,12 +9,9 @@
 #include "server/session/session.h"
 
 /* Answers the request, now or later. */
-void rfs_request_handle(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
-                        struct rfs_decoder *body);
-/* Starts the disk requests that wait, as far as the session's share of threads allows, and only
- * while the client reads its replies. */
-void rfs_requests_start(struct rfs_client_session *session);
-/* Drops the disk requests that have not started. */
-void rfs_requests_drop(struct rfs_client_session *session);
+void rfs_client_session_handle(struct rfs_client_session *session, enum rfs_message type,
+                               uint64_t id, struct rfs_decoder *body);
+/* Opens the session's disk queue, which is paused while the client does not read its replies. */
+void rfs_client_session_open_queue(struct rfs_client_session *session);
 
 #endif

@@ -27,6 +27,8 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
     if (!session->ended || session->disk_requests)
         return;
     assert(!session->connection && session->opens.count == 0 && session->holder.slots_held == 0);
+    rfs_timer_stop(&session->vacant_retry);
+    rfs_disk_queue_close(&session->disk_queue);
     rfs_export_put(session->root.export);
     free(session->root.below);
     free(session);

@@ -22,6 +22,7 @@ struct rfs_sessions;
 struct rfs_session_context {
     struct rfs_loop *loop;
     const struct rfs_server_config *config;
+    struct rfs_disks *disks;
     struct rfs_versions *versions;
     struct rfs_digester *digester;
     struct rfs_lease_manager *lease_manager;
@@ -60,12 +61,12 @@ struct rfs_client_session {
     } link_slots[RFS_MAX_LINKS];
 
     struct rfs_table opens; /* by handle */
-    uint64_t inherited_us;  /* opens from before this are those of a process that has gone */
+    size_t inherited_opens; /* those of them that a process that has gone left behind */
     uint64_t resumed_us;    /* opens from before this are closed unless they are renewed */
 
-    struct rfs_list disk_queue;
+    struct rfs_disk_queue disk_queue;
+    struct rfs_timer vacant_retry; /* the queue is paused until then */
     size_t disk_requests;
-    size_t disk_requests_running;
     bool ended; /* it is freed with its last disk request */
 };
 

@@ -45,7 +45,7 @@ void rfs_sessions_detach(struct rfs_connection *connection)
     assert(session->connection == connection);
     session->connection = NULL;
     rfs_lease_holder_drop(&session->holder, false);
-    rfs_requests_drop(session);
+    rfs_disk_queue_drop(&session->disk_queue);
 }
 
 /* The connection is freed later, so this is safe inside its channel's callbacks. */
@@ -221,7 +221,7 @@ struct rfs_client_session *rfs_client_session_create(struct rfs_sessions *sessio
     rfs_export_get(session->root.export);
     session->holder = (struct rfs_lease_holder){ .send = holder_send, .refuse = holder_refuse };
     rfs_lease_holder_init(&session->holder, sessions->context->lease_manager);
-    rfs_list_init(&session->disk_queue);
+    rfs_client_session_open_queue(session);
     rfs_table_insert(&sessions->by_id, &session->entry, rfs_get_u64(&id) | 1);
     rfs_list_append(&sessions->all, &session->in_sessions);
     rfs_timer_advance(sessions->context->loop, &sessions->sweep, rfs_now_us() + SWEEP_EVERY_US);
@@ -250,7 +250,7 @@ void rfs_client_session_pass_to_new_owner(struct rfs_client_session *session,
                                           const struct rfs_channel *channel)
 {
     end_links_and_leases(session);
-    session->inherited_us = session->resumed_us;
+    rfs_opens_pass_to_new_owner(session);
     session->root.follows_symlinks = channel->peer_abilities & RFS_FOLLOWS_SYMLINKS;
 }
 

@@ -29,6 +29,7 @@ class Message(IntEnum):
     LIST = 19
     OPEN = 21
     LEASE = 22
+    LEAVE = 50
 
 
 def text(words: str) -> bytes:
@@ -152,6 +153,14 @@ class Speaker(Connection):
 
     def join(self, export: str = "models") -> "Speaker":
         (self.session,) = struct.unpack_from("<Q", self.ask(Message.JOIN, text(export) + bytes(40)))
+        return self
+
+    def take_over(self, owner: "Speaker") -> "Speaker":
+        """Joins as the new owner of another's session."""
+        proof = _keyed(_keyed(owner._derive("session"), b"resume"), self._transcript)
+        request = text("models") + struct.pack("<Q", owner.session) + proof + b"\1"
+        (self.session,) = struct.unpack_from("<Q", self.ask(Message.JOIN, request))
+        assert self.session == owner.session
         return self
 
     def ticket(self, slot: int = 0, serial: int = 1) -> bytes:

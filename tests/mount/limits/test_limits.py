@@ -94,16 +94,21 @@ def test_greedy_opener_leaves_files_for_others(cluster):
     assert_still_serves(cluster, server)
 
 
-def test_handles_of_a_session_are_limited(cluster):
-    speaker = speak(cluster, serve(cluster))
-    version = speaker.ask(Message.OPEN, open_request(FILE.name, 0))[50:66]
+def test_handles_of_a_session_are_limited_and_inherited_ones_do_not_count(cluster):
+    owner = speak(cluster, serve(cluster))
+    version = owner.ask(Message.OPEN, open_request(FILE.name, 0))[50:66]
     for first in range(1, 65537, 4096):
         handles = range(first, first + 4096)
-        speaker.send(Message.OPEN, [struct.pack("<Q16s6x", each, version) for each in handles])
-        refusals = [each for each in (speaker.answer() for _ in handles) if type(each) is OSError]
+        owner.send(Message.OPEN, [struct.pack("<Q16s6x", each, version) for each in handles])
+        refusals = [each for each in (owner.answer() for _ in handles) if type(each) is OSError]
     assert [each.args for each in refusals] == [
         (errno.ENFILE, "a session may have at most 65536 files open")
     ]
+    other = cluster.publish(File("other", 1))
+    heir = Speaker(owner.machine, owner.endpoint).take_over(owner)
+    for handle in 1 << 20, 2 << 20:
+        assert heir.ask(Message.OPEN, open_request(other.name, handle))
+    assert heir.ask(Message.OPEN, open_request(FILE.name, 3 << 20))
 
 
 def test_greedy_leaser_starves_no_other(cluster):

@@ -312,6 +312,32 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
     try_servers_of_mount(doctor, snapshot);
 }
 
+static void check_disks(struct rfs_doctor *doctor, const json_t *snapshot)
+{
+    const char *state = rfs_stats_text(snapshot, "state_dir.state");
+    const json_t *disk;
+    size_t index;
+
+    json_array_foreach (rfs_stats_at(snapshot, "disks.troubled"), index, disk) {
+        rfs_doctor_find(doctor, rfs_stats_is(disk, "state", "hung") ? RFS_PROBLEM : RFS_WARNING,
+                        "disks", "the disk of %s is %s, and %" PRIu64 " requests wait for it",
+                        rfs_stats_text(disk, "path"), rfs_stats_text(disk, "state"),
+                        rfs_stats_count(disk, "running") + rfs_stats_count(disk, "waiting"));
+        rfs_doctor_fix(doctor, "check that filesystem, with 'dmesg'; the server goes on by itself "
+                               "once it answers");
+    }
+    if (rfs_stats_is(snapshot, "state_dir.state", "none")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "state_dir",
+                        "it has no state directory, so digests end with the process");
+        rfs_doctor_fix(doctor, "see its log for the cause, and restart it with a --state-dir");
+    } else if (*state && strcmp(state, "ok") != 0) {
+        rfs_doctor_find(doctor, RFS_WARNING, "state_dir",
+                        "the state directory is %s, so digests may be computed again", state);
+        rfs_doctor_fix(doctor, "check the disk under %s, with 'df' and 'dmesg'",
+                       rfs_stats_text(snapshot, "state_dir.directory"));
+    }
+}
+
 static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     const char *address =
@@ -323,6 +349,7 @@ static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
 
     rfs_doctor_begin(doctor, "Server on %s", address);
     check_memlock(doctor, snapshot, "arena.limit");
+    check_disks(doctor, snapshot);
     check_metrics(doctor, snapshot);
     if (copy_settings(doctor, snapshot, find_key_file(snapshot, "key-file", key_file), &settings) &&
         rfs_address_split(address, name.host, &name.port, &ignored) == 0)

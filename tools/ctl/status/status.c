@@ -86,10 +86,27 @@ static void add_lag(char *troubles, size_t size, const json_t *stats)
                         rfs_plural(stranded));
 }
 
+static void add_disks(char *troubles, size_t size, const json_t *stats)
+{
+    const char *state_dir = rfs_stats_text(stats, "state_dir.state");
+    const json_t *disk;
+    size_t used;
+    size_t index;
+
+    json_array_foreach (rfs_stats_at(stats, "disks.troubled"), index, disk) {
+        used = strlen(troubles);
+        rfs_text_format(troubles + used, size - used, ", the disk of %s is %s",
+                        rfs_stats_text(disk, "path"), rfs_stats_text(disk, "state"));
+    }
+    used = strlen(troubles);
+    if (*state_dir && !rfs_text_lists("ok,none", state_dir))
+        rfs_text_format(troubles + used, size - used, ", the state directory is %s", state_dir);
+}
+
 static void print_state(const json_t *stats)
 {
     const char *cache = rfs_stats_text(stats, "cache.state");
-    char troubles[200] = "";
+    char troubles[600] = "";
     struct rfs_error error;
 
     if (*cache && strcmp(cache, "ok") != 0)
@@ -97,6 +114,7 @@ static void print_state(const json_t *stats)
     add_trouble(troubles, sizeof(troubles), stats, "servers");
     add_trouble(troubles, sizeof(troubles), stats, "links");
     add_lag(troubles, sizeof(troubles), stats);
+    add_disks(troubles, sizeof(troubles), stats);
     rfs_say_label("State");
     if (check_ready(stats, &error))
         rfs_say(RFS_BAD, "%s", error.message);

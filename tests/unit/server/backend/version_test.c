@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+static struct rfs_disks disks;
 static struct rfs_exports exports;
 static struct rfs_versions versions;
 
@@ -22,7 +23,8 @@ static void set_up(void)
     versions = (struct rfs_versions){ .digested = ignore, .invalidated = ignore };
     ck_assert_int_eq(rfs_exports_open(&exports, (char *[]){ specification }, 1, 0, NULL, &error),
                      0);
-    ck_assert_int_eq(rfs_exports_start(&exports, NULL, test_loop, &error), 0);
+    ck_assert_int_eq(rfs_disks_init(&disks, test_loop, &error), 0);
+    ck_assert_int_eq(rfs_exports_start(&exports, NULL, &disks, &error), 0);
 }
 
 static void tear_down(void)
@@ -30,6 +32,7 @@ static void tear_down(void)
     TURN_UNTIL(exports.each[0]->references == 1);
     rfs_exports_free(&exports);
     scratch_settle();
+    rfs_disks_destroy(&disks);
     rfs_table_clear(&versions.open, NULL);
     rfs_table_clear(&versions.by_inode, NULL);
     scratch_tear_down();

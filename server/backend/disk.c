@@ -1,0 +1,578 @@
+#include "server/backend/disk.h"
+
+#include "common/log.h"
+#include "common/text.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#define WATCH_EVERY_US (125 * RFS_MILLISECOND)
+#define PROBE_EVERY_US RFS_SECOND
+/* A lane recovers only after this long without an overdue job, so that a crawl is logged once. */
+#define RECOVER_AFTER_US (2 * RFS_SECOND)
+/* With a job this old a lane is hung, even if it answers others from the kernel's caches. */
+#define HUNG_ANYWAY_US (10 * RFS_SECOND)
+
+static _Thread_local struct rfs_disk_job *current_job;
+
+/* Static functions need the lock, unless they are callbacks. */
+
+static struct rfs_disks *disks_of(const struct rfs_disk_queue *queue)
+{
+    return queue->lane->disk->disks;
+}
+
+static void init_queue(struct rfs_disk_queue *queue, struct rfs_lane *lane)
+{
+    queue->lane = lane;
+    queue->home = queue;
+    rfs_list_init(&queue->waiting);
+}
+
+static void probe_filesystem(const char *path)
+{
+    struct statfs space;
+    struct statx status;
+
+    statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC | AT_NO_AUTOMOUNT, STATX_BASIC_STATS, &status);
+    statfs(path, &space);
+}
+
+static struct rfs_disk *get_disk(struct rfs_disks *disks, dev_t device, const char *path)
+{
+    struct rfs_disk *disk;
+
+    RFS_LIST_EACH (&disks->all, known, struct rfs_disk, in_disks) {
+        if (device && known->device == device) {
+            known->references++;
+            return known;
+        }
+    }
+    disk = malloc(sizeof(*disk) + strlen(path) + 1);
+    if (!disk)
+        return NULL;
+    *disk = (struct rfs_disk){ .disks = disks,
+                               .device = device,
+                               .path = memcpy(disk + 1, path, strlen(path) + 1),
+                               .probe = probe_filesystem,
+                               .references = 1 };
+    for (struct rfs_lane *lane = disk->lanes; lane < disk->lanes + RFS_LANE_KINDS; lane++) {
+        lane->disk = disk;
+        lane->overdue_us = RFS_DISK_OVERDUE_US;
+        /* Closes that hang thus stop the opens, which would use up the descriptors. */
+        lane->own.max_running = RFS_LANE_THREADS;
+        init_queue(&lane->own, lane);
+        rfs_list_init(&lane->ready);
+        rfs_list_init(&lane->running);
+    }
+    rfs_list_append(&disks->all, &disk->in_disks);
+    return disk;
+}
+
+static void put_disk(struct rfs_disk *disk)
+{
+    assert(disk->references > 0);
+    if (--disk->references)
+        return;
+    rfs_list_remove(&disk->in_disks);
+    free(disk);
+}
+
+static void mark_ready(struct rfs_disk_queue *queue)
+{
+    if (queue->waiting_count && !rfs_list_linked(&queue->in_lane))
+        rfs_list_append(&queue->lane->ready, &queue->in_lane);
+}
+
+static void take_place(struct rfs_disk_queue *queue)
+{
+    queue->running++;
+    queue->lane->places_taken++;
+}
+
+static void free_place(struct rfs_disk_queue *queue)
+{
+    assert(queue->running > 0 && queue->lane->places_taken > 0);
+    queue->running--;
+    queue->lane->places_taken--;
+    mark_ready(queue);
+}
+
+static void add_waiting(struct rfs_disk_queue *queue, struct rfs_disk_job *job)
+{
+    rfs_list_append(&queue->waiting, &job->in_list);
+    queue->waiting_count++;
+    queue->lane->waiting_count++;
+    mark_ready(queue);
+}
+
+static struct rfs_disk_job *pop_waiting(struct rfs_disk_queue *queue)
+{
+    queue->lane->waiting_count--;
+    if (--queue->waiting_count == 0)
+        rfs_list_remove(&queue->in_lane);
+    return RFS_LIST_POP(&queue->waiting, struct rfs_disk_job, in_list);
+}
+
+static void start_clock(struct rfs_disk_job *job)
+{
+    job->since_us = rfs_now_us();
+    rfs_list_append(&job->at->lane->running, &job->in_list);
+}
+
+static void stop_clock(struct rfs_disk_job *job)
+{
+    struct rfs_lane *lane = job->at->lane;
+
+    rfs_list_remove(&job->in_list);
+    lane->answered_us = rfs_now_us();
+    if (lane->answered_us - job->since_us > lane->overdue_us)
+        lane->late_us = lane->answered_us;
+    else
+        lane->prompt_us = lane->answered_us;
+}
+
+static uint64_t longest_wait_us(struct rfs_lane *lane)
+{
+    const struct rfs_disk_job *oldest =
+        RFS_LIST_FIRST(&lane->running, struct rfs_disk_job, in_list);
+
+    return oldest ? rfs_now_us() - oldest->since_us : 0;
+}
+
+static void run_job(struct rfs_work *work)
+{
+    struct rfs_disk_job *job = container_of(work, struct rfs_disk_job, work);
+    struct rfs_disks *disks = disks_of(job->home);
+
+    pthread_mutex_lock(&disks->lock);
+    start_clock(job);
+    pthread_mutex_unlock(&disks->lock);
+    current_job = job;
+    job->run(job);
+    current_job = NULL;
+    pthread_mutex_lock(&disks->lock);
+    stop_clock(job);
+    pthread_mutex_unlock(&disks->lock);
+}
+
+static void finish_job(struct rfs_work *work);
+
+/* Every job begins on its home's disk, even one that has waited for another. */
+static void start_job(struct rfs_disk_queue *queue)
+{
+    struct rfs_disks *disks = disks_of(queue);
+    struct rfs_disk_job *job = pop_waiting(queue);
+
+    job->at = job->home;
+    job->reserved = queue == job->home ? NULL : queue;
+    job->awaited = NULL;
+    take_place(job->at);
+    if (job->reserved)
+        take_place(job->reserved);
+    job->work = (struct rfs_work){ .run = run_job, .done = finish_job };
+    rfs_workqueue_submit(disks->workqueue, &job->work);
+    rfs_timer_advance(disks->loop, &disks->watch, rfs_now_us() + WATCH_EVERY_US);
+}
+
+static void dispatch(struct rfs_lane *lane)
+{
+    while (lane->places_taken < RFS_LANE_THREADS && !rfs_list_empty(&lane->ready)) {
+        struct rfs_disk_queue *queue = RFS_LIST_POP(&lane->ready, struct rfs_disk_queue, in_lane);
+        struct rfs_disk_queue *home = queue->home;
+
+        if (queue->running >= queue->max_running || (home->is_paused && home->is_paused(home)))
+            continue;
+        start_job(queue);
+        mark_ready(queue);
+    }
+}
+
+static bool is_full(const struct rfs_disk_queue *queue)
+{
+    return queue->running + queue->waiting_count >= queue->max_jobs;
+}
+
+static void finish_job(struct rfs_work *work)
+{
+    struct rfs_disk_job *job = container_of(work, struct rfs_disk_job, work);
+    struct rfs_disks *disks = disks_of(job->home);
+    struct rfs_disk_queue *used[] = { job->at, job->reserved, job->awaited };
+    bool waits = job->awaited && job->drops == job->home->drops;
+    int refusal = job->awaited && !waits ? ECANCELED : 0;
+
+    pthread_mutex_lock(&disks->lock);
+    if (job->at != job->reserved)
+        free_place(job->at);
+    if (job->reserved)
+        free_place(job->reserved);
+    if (waits && is_full(job->awaited))
+        refusal = EAGAIN;
+    else if (waits)
+        add_waiting(job->awaited, job);
+    for (size_t i = 0; i < RFS_COUNT_OF(used); i++) {
+        if (used[i])
+            dispatch(used[i]->lane);
+    }
+    pthread_mutex_unlock(&disks->lock);
+    if (!waits || refusal)
+        job->done(job, refusal);
+}
+
+static void dispatch_all(struct rfs_task *task)
+{
+    struct rfs_disks *disks = container_of(task, struct rfs_disks, dispatch);
+
+    pthread_mutex_lock(&disks->lock);
+    disks->dispatch_posted = false;
+    RFS_LIST_EACH (&disks->all, disk, struct rfs_disk, in_disks) {
+        for (size_t i = 0; i < RFS_LANE_KINDS; i++)
+            dispatch(&disk->lanes[i]);
+    }
+    pthread_mutex_unlock(&disks->lock);
+}
+
+static void submit(struct rfs_disk_queue *queue, struct rfs_disk_job *job)
+{
+    job->home = queue;
+    job->drops = queue->drops;
+    add_waiting(queue, job);
+    dispatch(queue->lane);
+}
+
+static void move(struct rfs_disk_job *job, struct rfs_disk_queue *to)
+{
+    struct rfs_disks *disks = disks_of(to);
+    struct rfs_disk_queue *from = job->at;
+
+    if (to == from)
+        return;
+    stop_clock(job);
+    if (from != job->reserved)
+        free_place(from);
+    if (to != job->reserved)
+        take_place(to);
+    job->at = to;
+    start_clock(job);
+    if (!rfs_list_empty(&from->lane->ready) && !disks->dispatch_posted) {
+        disks->dispatch_posted = true;
+        rfs_loop_post(disks->loop, &disks->dispatch);
+    }
+}
+
+/* NULL without memory. */
+static struct rfs_disk_queue *queue_on(struct rfs_disk_queue *home, dev_t device, const char *path)
+{
+    struct rfs_disk_queue *branch;
+    struct rfs_disk *disk;
+
+    for (branch = home; branch; branch = branch->next_branch) {
+        if (branch->lane->disk->device == device)
+            return branch;
+    }
+    branch = malloc(sizeof(*branch));
+    disk = branch ? get_disk(disks_of(home), device, path) : NULL;
+    if (!disk) {
+        free(branch);
+        return NULL;
+    }
+    *branch = (struct rfs_disk_queue){ .max_running = home->max_running,
+                                       .max_jobs = home->max_jobs,
+                                       .next_branch = home->next_branch };
+    init_queue(branch, &disk->lanes[RFS_LANE_NAMES]);
+    branch->home = home;
+    home->next_branch = branch;
+    return branch;
+}
+
+static int enter(struct rfs_disk_job *job, struct rfs_disk_queue *queue)
+{
+    struct rfs_lane *lane = queue->lane;
+    bool is_a_return = queue == job->at || queue == job->home || queue == job->detour_from;
+
+    if (!is_a_return && job->detour_from && longest_wait_us(lane) > lane->overdue_us)
+        return -EHOSTDOWN;
+    if (!is_a_return && queue != job->reserved &&
+        (queue->waiting_count || queue->running >= queue->max_running ||
+         lane->places_taken >= RFS_LANE_THREADS)) {
+        job->awaited = queue;
+        return -EWOULDBLOCK;
+    }
+    move(job, queue);
+    return 0;
+}
+
+int rfs_disk_enter(dev_t device, const char *path)
+{
+    struct rfs_disk_job *job = current_job;
+    struct rfs_disk_queue *queue;
+    int result;
+
+    if (!job || job->awaited)
+        return job ? -EWOULDBLOCK : 0;
+    pthread_mutex_lock(&disks_of(job->home)->lock);
+    queue = queue_on(job->home, device, path);
+    result = queue ? enter(job, queue) : -ENOMEM;
+    pthread_mutex_unlock(&disks_of(job->home)->lock);
+    return result;
+}
+
+struct rfs_disk *rfs_disk_current(void)
+{
+    return current_job ? current_job->at->lane->disk : NULL;
+}
+
+void rfs_disk_begin_detour(void)
+{
+    if (current_job)
+        current_job->detour_from = current_job->at;
+}
+
+void rfs_disk_end_detour(void)
+{
+    struct rfs_disk_job *job = current_job;
+
+    if (!job)
+        return;
+    pthread_mutex_lock(&disks_of(job->home)->lock);
+    move(job, job->detour_from);
+    pthread_mutex_unlock(&disks_of(job->home)->lock);
+    job->detour_from = NULL;
+}
+
+static void run_probe(struct rfs_disk_job *job)
+{
+    const struct rfs_disk *disk = job->home->lane->disk;
+
+    disk->probe(disk->path);
+}
+
+static void probe_done(struct rfs_disk_job *job, int refusal)
+{
+    struct rfs_lane *lane = job->home->lane;
+
+    (void)refusal;
+    lane->probe_at_us = rfs_now_us() + PROBE_EVERY_US;
+    rfs_disk_put(lane->disk);
+}
+
+/* A lane that has jobs needs no probe: they show when it answers. */
+static void review_lane(struct rfs_lane *lane)
+{
+    uint64_t waited_us = longest_wait_us(lane);
+    uint64_t now = rfs_now_us();
+
+    if (waited_us > lane->overdue_us)
+        lane->late_us = now;
+    else if (lane->prompt_us > lane->late_us && now - lane->late_us > RECOVER_AFTER_US)
+        lane->late_us = 0;
+    if (waited_us > HUNG_ANYWAY_US ||
+        rfs_min(waited_us, now - lane->answered_us) > lane->overdue_us)
+        lane->state = RFS_DISK_HUNG;
+    else
+        lane->state = lane->late_us ? RFS_DISK_SLOW : RFS_DISK_OK;
+    if (lane->late_us && lane->places_taken == 0 && now >= lane->probe_at_us) {
+        lane->disk->references++;
+        lane->probe_at_us = RFS_NEVER;
+        lane->probe = (struct rfs_disk_job){ .run = run_probe, .done = probe_done };
+        submit(&lane->own, &lane->probe);
+    }
+}
+
+static void log_change(struct rfs_disk *disk)
+{
+    if (disk->troubled == (rfs_disk_state(disk) != RFS_DISK_OK))
+        return;
+    disk->troubled = !disk->troubled;
+    if (disk->troubled) {
+        rfs_log("the disk of %s hangs or is slow; %s", disk->path,
+                disk->device ? "only the requests that need it wait"
+                             : "files are opened without their stored digests");
+        disk->disks->stalls += disk->device != 0;
+        disk->references++;
+    } else {
+        rfs_log("the disk of %s answers in time again", disk->path);
+        put_disk(disk);
+    }
+}
+
+static void watch(struct rfs_timer *timer)
+{
+    struct rfs_disks *disks = container_of(timer, struct rfs_disks, watch);
+    bool busy = false;
+
+    pthread_mutex_lock(&disks->lock);
+    RFS_LIST_EACH (&disks->all, disk, struct rfs_disk, in_disks) {
+        for (struct rfs_lane *lane = disk->lanes; lane < disk->lanes + RFS_LANE_KINDS; lane++) {
+            review_lane(lane);
+            busy |= lane->places_taken || lane->late_us;
+        }
+        log_change(disk);
+    }
+    pthread_mutex_unlock(&disks->lock);
+    if (busy)
+        rfs_timer_advance(disks->loop, timer, rfs_now_us() + WATCH_EVERY_US);
+}
+
+int rfs_disks_init(struct rfs_disks *disks, struct rfs_loop *loop, struct rfs_error *error)
+{
+    int result;
+
+    *disks = (struct rfs_disks){ .loop = loop, .watch.fire = watch, .dispatch.run = dispatch_all };
+    pthread_mutex_init(&disks->lock, NULL);
+    rfs_list_init(&disks->all);
+    /* The lanes limit the threads. A common limit would let hung disks take them all. */
+    result = rfs_workqueue_create(loop, "disk", UINT_MAX, &disks->workqueue);
+    return result ? rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the disk threads")
+                  : 0;
+}
+
+void rfs_disks_destroy(struct rfs_disks *disks)
+{
+    while (!rfs_list_empty(&disks->all))
+        rfs_loop_turn(disks->loop);
+    rfs_workqueue_destroy(disks->workqueue);
+    rfs_timer_stop(&disks->watch);
+    pthread_mutex_destroy(&disks->lock);
+}
+
+json_t *rfs_disks_stats(struct rfs_disks *disks)
+{
+    size_t counts[RFS_DISK_HUNG + 1] = { 0 };
+    json_t *troubled = json_array();
+    size_t all_waiting = 0;
+
+    pthread_mutex_lock(&disks->lock);
+    RFS_LIST_EACH (&disks->all, disk, struct rfs_disk, in_disks) {
+        struct rfs_lane *names = &disk->lanes[RFS_LANE_NAMES];
+        struct rfs_lane *data = &disk->lanes[RFS_LANE_DATA];
+        size_t waiting = names->waiting_count + data->waiting_count;
+
+        if (!disk->device)
+            continue;
+        counts[rfs_disk_state(disk)]++;
+        all_waiting += waiting;
+        if (disk->troubled)
+            json_array_append_new(
+                troubled,
+                json_pack("{s:o, s:s, s:s, s:s, s:o, s:o}", "path", rfs_text_json(disk->path),
+                          "state", rfs_disk_state_name(rfs_disk_state(disk)), "names",
+                          rfs_disk_state_name(names->state), "data",
+                          rfs_disk_state_name(data->state), "running",
+                          rfs_count_json(names->places_taken + data->places_taken), "waiting",
+                          rfs_count_json(waiting)));
+    }
+    pthread_mutex_unlock(&disks->lock);
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "hung", rfs_count_json(counts[RFS_DISK_HUNG]),
+                     "slow", rfs_count_json(counts[RFS_DISK_SLOW]), "stalls",
+                     rfs_count_json(disks->stalls), "waiting", rfs_count_json(all_waiting),
+                     "troubled", troubled);
+}
+
+struct rfs_disk *rfs_disk_get(struct rfs_disks *disks, dev_t device, const char *path)
+{
+    struct rfs_disk *disk;
+
+    pthread_mutex_lock(&disks->lock);
+    disk = get_disk(disks, device, path);
+    pthread_mutex_unlock(&disks->lock);
+    return disk;
+}
+
+void rfs_disk_put(struct rfs_disk *disk)
+{
+    struct rfs_disks *disks = disk->disks;
+
+    pthread_mutex_lock(&disks->lock);
+    put_disk(disk);
+    pthread_mutex_unlock(&disks->lock);
+}
+
+enum rfs_disk_state rfs_disk_state(const struct rfs_disk *disk)
+{
+    return (enum rfs_disk_state)rfs_max(disk->lanes[RFS_LANE_NAMES].state,
+                                        disk->lanes[RFS_LANE_DATA].state);
+}
+
+const char *rfs_disk_state_name(enum rfs_disk_state state)
+{
+    static const char *const names[] = { "ok", "slow", "hung" };
+
+    return names[state];
+}
+
+void rfs_disk_queue_open(struct rfs_disk_queue *queue, struct rfs_disk *disk,
+                         enum rfs_lane_kind kind)
+{
+    init_queue(queue, &disk->lanes[kind]);
+    pthread_mutex_lock(&disk->disks->lock);
+    disk->references++;
+    pthread_mutex_unlock(&disk->disks->lock);
+}
+
+void rfs_disk_queue_close(struct rfs_disk_queue *queue)
+{
+    struct rfs_disk_queue *next;
+
+    for (struct rfs_disk_queue *each = queue; each; each = next) {
+        assert(each->running == 0 && each->waiting_count == 0);
+        next = each->next_branch;
+        rfs_disk_put(each->lane->disk);
+        if (each != queue)
+            free(each);
+    }
+}
+
+bool rfs_disk_queue_is_full(const struct rfs_disk_queue *queue)
+{
+    bool full;
+
+    pthread_mutex_lock(&disks_of(queue)->lock);
+    full = is_full(queue);
+    pthread_mutex_unlock(&disks_of(queue)->lock);
+    return full;
+}
+
+void rfs_disk_queue_submit(struct rfs_disk_queue *queue, struct rfs_disk_job *job)
+{
+    assert(rfs_loop_is_current(disks_of(queue)->loop) && job->run && job->done);
+    pthread_mutex_lock(&disks_of(queue)->lock);
+    submit(queue, job);
+    pthread_mutex_unlock(&disks_of(queue)->lock);
+}
+
+void rfs_disk_queue_resume(struct rfs_disk_queue *queue)
+{
+    struct rfs_disks *disks = disks_of(queue);
+
+    pthread_mutex_lock(&disks->lock);
+    for (struct rfs_disk_queue *each = queue; each; each = each->next_branch) {
+        mark_ready(each);
+        dispatch(each->lane);
+    }
+    pthread_mutex_unlock(&disks->lock);
+}
+
+void rfs_disk_queue_drop(struct rfs_disk_queue *queue)
+{
+    struct rfs_disks *disks = disks_of(queue);
+    struct rfs_disk_job *job;
+    struct rfs_list dropped;
+
+    rfs_list_init(&dropped);
+    pthread_mutex_lock(&disks->lock);
+    queue->drops++;
+    for (struct rfs_disk_queue *each = queue; each; each = each->next_branch) {
+        while (each->waiting_count)
+            rfs_list_append(&dropped, &pop_waiting(each)->in_list);
+    }
+    pthread_mutex_unlock(&disks->lock);
+    while ((job = RFS_LIST_POP(&dropped, struct rfs_disk_job, in_list)))
+        job->done(job, ECANCELED);
+}
