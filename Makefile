@@ -44,7 +44,7 @@ TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(subst /,-,$(TEST_FOLDERS:tests/%=
 
 all: $(PROGRAMS)
 test-programs: $(TEST_PROGRAMS)
-bench-programs: all $(BUILD)/bench/load
+bench-programs: all $(BUILD)/bench/load $(BUILD)/preload/loop_turns.so
 
 have-packages:
 	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) || \

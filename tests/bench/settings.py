@@ -1,6 +1,7 @@
 """The command line's choices, as every section sees them."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rig.remote.content import MIB
 
@@ -11,6 +12,7 @@ class Settings:
     runs: int
     soak_faults: int
     seed: int
+    baseline: Path | None
     source: str | None
     mount_options: str
 

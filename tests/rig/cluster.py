@@ -35,6 +35,7 @@ class Cluster:
 
     def __init__(self, site: Site, ucx: bool = False) -> None:
         self.site = site
+        self.build = build_directory()  # of the servers and mounts that it starts
         self.transport = "ucx" if ucx else "verbs" if site.has_verbs else "tcp"
         self.large_size = (16 if site.has_verbs else 48) * MIB + 4321
         self.large_file = File("weights.bin", self.large_size)
@@ -93,7 +94,7 @@ class Cluster:
         trust = {} if "key_file" in options else {"insecure": True}
         own = {"memory": "16M", "state_dir": f"{name}.state", "control": f"{name}.socket"}
         options = {"ucx": self.transport == "ucx" or None} | options
-        command = [*prefix, program("rdmafs-server")]
+        command = [*prefix, str(self.build / "bin/rdmafs-server")]
         command += [f"--listen={address}:{port}" for address in addresses]
         command += [f"--{flag}" for flag in _spell(trust | own | options, "-")]
         process = self.spawn(machine, *command, f"models={self.root(root)}", kind="server")
@@ -140,7 +141,7 @@ class Cluster:
         point = point or self.directory(machine, name)
         endpoints = [server if isinstance(server, str) else server.endpoint for server in servers]
         own = {"transport": self.transport, "memory": "8M", "control": f"{name}.socket"}
-        command = [*prefix, program("rdmafs"), *(["-f"] if foreground else [])]
+        command = [*prefix, str(self.build / "bin/rdmafs"), *(["-f"] if foreground else [])]
         command += [f"{','.join(endpoints)}:/{export}", point]
         command += ["-o", ",".join(_spell(own | options, "_"))]
         process = self.spawn(machine, *command, kind="mount")

@@ -3,7 +3,10 @@
 import contextlib
 import os
 import re
+import struct
 from pathlib import Path
+
+LOOP = "the loop"
 
 
 def processor_seconds(pid: int) -> float:
@@ -43,3 +46,22 @@ def reclaimed_bytes() -> int:
 
 def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def thread_nanoseconds(pid: int) -> dict[tuple[int, str], int]:
+    """The processor time of each thread, by its id and name. The main thread is named LOOP."""
+    times = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            name = LOOP if int(task.name) == pid else (task / "comm").read_text().strip()
+            name = name.rstrip("-0123456789")
+            times[int(task.name), name] = int((task / "schedstat").read_text().split()[0])
+    return times
+
+
+def take_longest_turn_ms(record: str) -> float:
+    """Reads and clears what tests/preload/loop_turns.c keeps."""
+    with open(record, "r+b", buffering=0) as file:
+        (nanoseconds,) = struct.unpack("Q", file.read())
+        os.pwrite(file.fileno(), bytes(8), 0)
+    return float(nanoseconds) / 1e6
