@@ -17,8 +17,11 @@ struct check {
 
 struct rfs_comparison {
     struct rfs_source *source;
-    uint64_t next_extent;
     bool whole; /* every extent is leased, so that the server learns the digest at full speed */
+    /* The extents of this pass, in ascending order; NULL in a whole one. */
+    uint64_t *extents;
+    uint64_t extent_count;
+    uint64_t started_count;
     bool failed;
     struct rfs_timer advance;
     struct check checks[CHECKS_AT_ONCE];
@@ -68,6 +71,7 @@ static void end(struct rfs_comparison *comparison)
     rfs_timer_stop(&comparison->advance);
     comparison->source->invalidated = NULL;
     file->comparison = NULL;
+    free(comparison->extents);
     free(comparison);
     rfs_file_review(file);
 }
@@ -147,27 +151,36 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
 
 static bool needs_check(const struct rfs_extent *extent)
 {
-    return extent && rfs_hash_known(&extent->hash) &&
+    return rfs_hash_known(&extent->hash) &&
            extent->comparison_round != extent->file->comparison_round;
 }
 
-/* The lowest extent that is still to be checked; UINT64_MAX if there is none. */
-static uint64_t first_unchecked(const struct rfs_comparison *comparison)
+static int by_number(const void *first, const void *second)
 {
-    const struct rfs_file *file = comparison->source->file;
-    uint64_t from = comparison->next_extent;
-    uint64_t first = UINT64_MAX;
+    uint64_t a = *(const uint64_t *)first;
+    uint64_t b = *(const uint64_t *)second;
 
-    if (comparison->whole)
-        return from < rfs_extent_count(file->size) ? from : UINT64_MAX;
-    if (needs_check(fixed_extent(file, from)))
-        return from;
-    for (struct rfs_table_entry *entry = rfs_table_walk(&file->extents, NULL); entry;
-         entry = rfs_table_walk(&file->extents, entry)) {
-        if (entry->key >= from && needs_check(container_of(entry, struct rfs_extent, entry)))
-            first = rfs_min(first, entry->key);
+    return (a > b) - (a < b);
+}
+
+/* Begins a pass over the extents that are still to be checked. */
+static void list_unchecked(struct rfs_comparison *comparison)
+{
+    const struct rfs_table *extents = &comparison->source->file->extents;
+    uint64_t *numbers = reallocarray(comparison->extents, extents->count + 1, sizeof(*numbers));
+
+    comparison->whole = false;
+    comparison->extent_count = comparison->started_count = 0;
+    if (!numbers) {
+        comparison->failed = true;
+        return;
     }
-    return first;
+    comparison->extents = numbers;
+    for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(extents, entry));) {
+        if (needs_check(container_of(entry, struct rfs_extent, entry)))
+            numbers[comparison->extent_count++] = entry->key;
+    }
+    qsort(numbers, comparison->extent_count, sizeof(*numbers), by_number);
 }
 
 /* Returns whether any check is under way. */
@@ -178,12 +191,14 @@ static bool start_checks(struct rfs_comparison *comparison)
     for (size_t i = 0; i < CHECKS_AT_ONCE && !comparison->failed; i++) {
         struct check *check = &comparison->checks[i];
 
-        if (!check->busy && comparison->next_extent != UINT64_MAX)
-            comparison->next_extent = first_unchecked(comparison);
-        if (!check->busy && comparison->next_extent != UINT64_MAX) {
-            *check = (struct check){
-                comparison, { .answered = lease_answered }, comparison->next_extent++, true
-            };
+        if (!check->busy && comparison->started_count < comparison->extent_count) {
+            uint64_t index = comparison->started_count++;
+
+            *check =
+                (struct check){ .comparison = comparison,
+                                .user.answered = lease_answered,
+                                .extent = comparison->whole ? index : comparison->extents[index],
+                                .busy = true };
             comparison->failed = rfs_lease_request(&check->user, &comparison->source->remote,
                                                    check->extent, RFS_NEED_DEMAND) != 0;
         }
@@ -202,10 +217,9 @@ static void advance(struct rfs_timer *timer)
         rfs_source_proven(source) || !rfs_source_may_match(source) || !rfs_source_reachable(source);
     busy = start_checks(comparison);
     if (!busy && !comparison->failed) {
-        /* More extents may have been fetched meanwhile, from the cache or a returning origin. */
+        /* The cache or a returning origin may have given more extents during a pass. */
         source->read_whole |= comparison->whole;
-        comparison->whole = false;
-        comparison->next_extent = 0;
+        list_unchecked(comparison);
         busy = start_checks(comparison);
     }
     if (busy && !comparison->failed)
@@ -241,6 +255,7 @@ void rfs_comparison_start(struct rfs_source *source)
     source->invalidated = source_invalidated;
     comparison->source = source;
     comparison->whole = whole;
+    comparison->extent_count = whole ? rfs_extent_count(file->size) : 0;
     comparison->advance.fire = advance;
     file->comparison = comparison;
     file->comparison_round++;

@@ -123,8 +123,7 @@ static bool is_outdated(const struct rfs_source *source, const struct rfs_attrib
         return false;
     return !rfs_source_proven(source) || !rfs_hash_known(&held->inode) ||
            !rfs_hash_equal(&held->inode, &listed->inode) ||
-           held->modified.tv_sec != listed->modified.tv_sec ||
-           held->modified.tv_nsec != listed->modified.tv_nsec;
+           !rfs_same_time(&held->modified, &listed->modified);
 }
 
 static enum verdict judge(struct model_failover *failover, struct member *member,
