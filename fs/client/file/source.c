@@ -374,6 +374,11 @@ static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error
     rfs_error_report(&report);
 }
 
+static struct rfs_open_queue *queue_of(const struct rfs_source *source)
+{
+    return &source->file->client->sources->open_queues[source->replica->number];
+}
+
 static void handle_refusal(struct rfs_source *source, const struct rfs_error *error)
 {
     /* After a passing error, the source keeps the version that it was known to have. */
@@ -381,6 +386,8 @@ static void handle_refusal(struct rfs_source *source, const struct rfs_error *er
 
     source->state = passing ? RFS_SOURCE_UNASKED : RFS_SOURCE_REFUSED;
     source->refusal = error->code;
+    if ((passing && error->code != ECONNRESET) || error->code == ENFILE)
+        rfs_open_queue_pause(queue_of(source));
     source->rest_until_us = rfs_now_us() + (passing ? REST_WHEN_BUSY_US : ASK_AGAIN_US);
     if (error->code == ECONNRESET)
         source->rest_until_us = 0;
@@ -400,10 +407,12 @@ static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
     struct rfs_error malformed;
     struct rfs_hash digest;
 
+    rfs_open_queue_remove(queue_of(source), &source->queued);
     if (error) {
         handle_refusal(source, error);
         return;
     }
+    rfs_open_queue_note_success(queue_of(source));
     rfs_get_lookup_result(reply, &seen);
     digest = rfs_get_hash(reply);
     if (reply->failed) {
@@ -469,6 +478,7 @@ static void ask(struct rfs_source *source)
     source->heard_us = rfs_now_us();
     source->suspected = false;
     source->connection = session->up_since_us;
+    rfs_open_queue_note_sent(queue_of(source), &source->queued);
     rfs_remote_file_open(&source->remote, &source->call, version_wanted(source), flags, path);
 }
 
@@ -512,6 +522,34 @@ static bool needs_asking(const struct rfs_source *source)
     return source->state != RFS_SOURCE_OPEN && rfs_now_us() >= source->rest_until_us;
 }
 
+static void ask_in_turn(struct rfs_queued_open *open)
+{
+    struct rfs_source *source = container_of(open, struct rfs_source, queued);
+
+    /* Otherwise the file is reviewed when the replica is back. */
+    if (source->replica->peer.session.up)
+        ask(source);
+}
+
+static void ask_or_queue(struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+    bool is_awaited = !rfs_list_empty(&file->openings) || !rfs_list_empty(&file->parked_reads);
+
+    if (needs_asking(source)) {
+        if (is_awaited || rfs_open_queue_has_room(queue_of(source))) {
+            ask(source);
+            return;
+        }
+        /* What the server said on an earlier connection may no longer hold. */
+        if (source->connection != source->replica->peer.session.up_since_us)
+            source->state = RFS_SOURCE_UNASKED;
+    }
+    if (source->state == RFS_SOURCE_UNASKED ||
+        (source->state == RFS_SOURCE_REFUSED && source->refusal == ENFILE))
+        rfs_open_queue_add(queue_of(source), &source->queued);
+}
+
 void rfs_sources_ask(struct rfs_file *file)
 {
     const struct rfs_replicas *replicas = file->client->replicas;
@@ -520,10 +558,8 @@ void rfs_sources_ask(struct rfs_file *file)
         struct rfs_source *source =
             replicas->each[i]->peer.session.up ? get_source(file, replicas->each[i], false) : NULL;
 
-        if (source && needs_asking(source))
-            ask(source);
-        else if (source && source->state == RFS_SOURCE_UNASKED)
-            rfs_timer_advance(file->client->loop, &file->review, source->rest_until_us);
+        if (source)
+            ask_or_queue(source);
     }
 }
 
@@ -558,6 +594,7 @@ void rfs_source_destroy(struct rfs_source *source)
         source->invalidated(source);
     rfs_remote_file_drop_leases(&source->remote);
     rfs_call_cancel(&source->call);
+    rfs_open_queue_remove(queue_of(source), &source->queued);
     rfs_session_notify(&source->replica->peer.session, RFS_CLOSE, source->remote.handle);
     rfs_table_remove(&source->file->client->sources->by_handle, &source->by_handle);
     free(source);
@@ -572,6 +609,8 @@ void rfs_sources_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .digest_received = digest_received };
 
+    for (size_t i = 0; i < RFS_MAX_REPLICAS; i++)
+        rfs_open_queue_init(&client->sources->open_queues[i], client->loop, ask_in_turn);
     rfs_observer_attach(&client->sources->observer, client, &ops);
 }
 

@@ -13,12 +13,14 @@
 
 #include "fs/client/core/observer.h"
 #include "fs/client/file/file.h"
+#include "fs/client/file/open_queue.h"
 #include "fs/client/names/stuck.h"
 
 struct rfs_sources {
     struct rfs_observer observer;
     struct rfs_table by_handle;
     uint64_t last_handle;
+    struct rfs_open_queue open_queues[RFS_MAX_REPLICAS]; /* by the replica's number */
 };
 
 struct rfs_source {
@@ -28,6 +30,7 @@ struct rfs_source {
     struct rfs_list in_file;
     struct rfs_table_entry by_handle;
     struct rfs_call call;
+    struct rfs_queued_open queued;
     enum { RFS_SOURCE_UNASKED, RFS_SOURCE_ASKING, RFS_SOURCE_OPEN, RFS_SOURCE_REFUSED } state;
     uint64_t connection;  /* the session's `up_since_us` when the server was asked to open */
     int refusal;          /* an errno */
@@ -58,8 +61,9 @@ struct rfs_source {
 void rfs_sources_init(struct rfs_client *client);
 void rfs_sources_finish(struct rfs_client *client);
 
-/* Opens the file on each replica that is up and has not been asked on this connection. A
- * source that is to be asked again after a rest has the file reviewed then. */
+/* Opens the file on each replica that is up and has not been asked on this connection. Unless
+ * someone waits for the file, that may happen later (open_queue.h). A server that was busy, or had
+ * no room for the file, is asked until it has it open. */
 void rfs_sources_ask(struct rfs_file *file);
 /* Has the sources that cannot serve the file, or are being written, look at its name again. They
  * may have got another copy since. */
