@@ -1,5 +1,6 @@
 #include "common/address.h"
 
+#include "common/fork.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -92,8 +93,12 @@ int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out,
     const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
     struct addrinfo *found;
     size_t count = 0;
-    int status = getaddrinfo(host, NULL, &hints, &found);
+    int status;
 
+    /* The C library leaves the resolver's locks as they are in a child. */
+    rfs_fork_delay_begin();
+    status = getaddrinfo(host, NULL, &hints, &found);
+    rfs_fork_delay_end();
     if (status)
         return rfs_fail(error, RFS_NETWORK, EHOSTUNREACH, "cannot resolve host '%s': %s", host,
                         gai_strerror(status));
@@ -178,13 +183,28 @@ void rfs_socket_tune(int fd, uint8_t tos)
     }
 }
 
+/* A child's copy would keep the connection open after this process has closed it, or has died. */
+static int open_socket(int family)
+{
+    int fd;
+
+    rfs_fork_forbid();
+    fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        fd = -errno;
+    else
+        rfs_fork_close_in_child(fd);
+    rfs_fork_allow();
+    return fd;
+}
+
 int rfs_socket_connect(const union rfs_address *remote, uint8_t tos)
 {
-    int fd = socket(remote->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = open_socket(remote->any.sa_family);
     int result;
 
     if (fd < 0)
-        return -errno;
+        return fd;
     rfs_socket_tune(fd, tos);
     if (connect(fd, &remote->any, rfs_address_length(remote)) == 0 || errno == EINPROGRESS)
         return fd;

@@ -34,6 +34,18 @@ static struct {
     unsigned lines_this_second;
 } reported = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
+/* A thread that the child lacks may have held the lock, and the errors were the parent's. */
+static void start_afresh(void)
+{
+    memset(&reported, 0, sizeof(reported));
+    pthread_mutex_init(&reported.lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
 RFS_PRINTF(4, 0)
 static int fill(struct rfs_error *error, enum rfs_category category, int code, const char *format,
                 va_list arguments)

@@ -18,6 +18,17 @@ static struct {
     void *context;
 } redirection = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
+/* A fork cannot wait for the lock, because the sink may need something that the caller holds. */
+static void unlock_in_child(void)
+{
+    pthread_mutex_init(&redirection.lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
 void rfs_log_redirect(void (*sink)(void *context, const char *line), void *context)
 {
     pthread_mutex_lock(&redirection.lock);

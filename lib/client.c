@@ -2,6 +2,7 @@
 #include "lib/library.h"
 
 #include "common/event/thread.h"
+#include "common/fork.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/version.h"
@@ -76,7 +77,9 @@ int rdmafs_connect(const char *source, const char *options, struct rdmafs_client
     RFS_NOT_CANCELLABLE;
     if (!client)
         return rfs_library_refuse(ENOMEM, "out of memory");
+    rfs_library_seed_json();
     client->process = getpid();
+    client->fork_generation = rfs_fork_generation();
     client->options = strdup(options ? options : "");
     rfs_list_init(&client->queues);
     rfs_list_init(&client->files);

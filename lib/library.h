@@ -20,6 +20,7 @@ struct rdmafs_client {
     struct rfs_loop *loop;
     pthread_t thread;
     pid_t process;
+    unsigned fork_generation;
 
     /* Only the loop's thread uses the rest. */
     struct rfs_client *core;
@@ -58,6 +59,8 @@ void rfs_sync_call_finish(struct rfs_sync_call *call, int result);
 /* Runs a call that has only a subject. */
 int rfs_sync_call_simple(struct rdmafs_client *client, void (*start)(struct rfs_sync_call *call),
                          void *subject);
+/* Call it before anything that may use JSON. */
+void rfs_library_seed_json(void);
 /* Fails, as a call does, in a child of the process that connected. */
 int rfs_library_check_process(const struct rdmafs_client *client);
 

@@ -156,5 +156,6 @@ int rdmafs_locate(const char *name, const char *options, struct rdmafs_location 
 
     if (slash && slash > name && slash[-1] == ':')
         return split_remote_name(name, options, out);
+    rfs_library_seed_json();
     return ask_mount(name, options, out);
 }

@@ -1,14 +1,24 @@
 #include "lib/library.h"
 
+#include "common/fork.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <unistd.h>
 
 int rfs_library_check_process(const struct rdmafs_client *client)
 {
-    if (client->process == getpid())
+    if (client->process == getpid() && client->fork_generation == rfs_fork_generation())
         return 0;
     return rfs_library_refuse(ECHILD, "a client does not work after fork; connect again");
+}
+
+/* While one thread chooses jansson's seed the others spin, and in a child they would for ever. */
+void rfs_library_seed_json(void)
+{
+    rfs_fork_forbid();
+    json_object_seed(0);
+    rfs_fork_allow();
 }
 
 int rfs_library_forbid_cancel(void)

@@ -25,6 +25,18 @@ Closable = TypeVar("Closable", bound="_Closable")
 _REAP_MILLISECONDS = 200
 _REAP_AT_ONCE = 256
 
+# Guards the counts of all handles.
+_lock = threading.RLock()
+
+
+def _replace_lock() -> None:
+    """A thread that the child lacks may have held it."""
+    global _lock  # noqa: PLW0603
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_replace_lock)
+
 
 @dataclass(frozen=True)
 class Location:
@@ -80,19 +92,18 @@ class _Handle:
         self._pointer = pointer
         self._free = free
         self._name = name
-        self._lock = threading.RLock()
         self._users = 1
         self._closed = False
 
     def acquire(self) -> c_void_p:
-        with self._lock:
+        with _lock:
             if self._closed:
                 raise ValueError(f"the {self._name} is closed")
             self._users += 1
         return self._pointer
 
     def release(self) -> None:
-        with self._lock:
+        with _lock:
             self._users -= 1
             unused = self._users == 0
         if unused:
@@ -108,7 +119,7 @@ class _Handle:
 
     def close(self) -> None:
         """Only ever called once, by a finalizer."""
-        with self._lock:
+        with _lock:
             self._closed = True
         self.release()
 
@@ -279,7 +290,7 @@ def _deregister(client: c_void_p, first: ctypes.c_char) -> None:
             library().rdmafs_deregister(client, byref(first))
             return
         except OSError as error:
-            if error.errno == errno.ENOENT:  # It was refused.
+            if error.errno in (errno.ENOENT, errno.ECHILD):  # It was refused, or is the parent's.
                 return
             if error.errno != errno.EBUSY:
                 raise

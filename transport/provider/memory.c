@@ -46,6 +46,8 @@ int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_erro
     memory->scratch = rfs_memory_slot(memory, slot_count);
     madvise(memory->base, slot_count * RFS_EXTENT_SIZE, MADV_HUGEPAGE);
     madvise(mapping, size, MADV_DONTDUMP);
+    /* A fork would copy the pages that a device has pinned, and the child has no use for any. */
+    madvise(mapping, size, MADV_DONTFORK);
     annotate_benign_races(memory->scratch);
     return 0;
 }

@@ -1,5 +1,7 @@
 #include "transport/provider/verbs/device.h"
 
+#include "common/fork.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -232,7 +234,12 @@ int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory, uin
     verbs->provider = (struct rfs_provider){ &rfs_verbs_operations, loop, memory, tos };
     verbs->serving = serving;
     rfs_list_init(&verbs->domains);
+    /* A child's copy would keep the connections up after this process has died. */
+    rfs_fork_forbid();
     verbs->channel = rdma_create_event_channel();
+    if (verbs->channel)
+        rfs_fork_close_in_child(verbs->channel->fd);
+    rfs_fork_allow();
     verbs->channel_watch.fd = verbs->channel ? verbs->channel->fd : -1;
     verbs->channel_watch.ready = cm_event_ready;
     if (!verbs->channel || fcntl(verbs->channel->fd, F_SETFL, O_NONBLOCK) ||
@@ -250,8 +257,12 @@ void rfs_verbs_destroy(struct rfs_verbs *verbs)
     RFS_LIST_EACH (&verbs->domains, domain, struct rfs_domain, in_verbs)
         destroy_domain(domain);
     rfs_watch_stop(verbs->provider.loop, &verbs->channel_watch);
-    if (verbs->channel)
+    if (verbs->channel) {
+        rfs_fork_forbid();
+        rfs_fork_forget(verbs->channel->fd);
         rdma_destroy_event_channel(verbs->channel);
+        rfs_fork_allow();
+    }
     free(verbs);
 }
 

@@ -1,8 +1,10 @@
 #include "transport/provider/verbs/device.h"
 
+#include "common/fork.h"
 #include "common/text.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -60,6 +62,18 @@ static void find_ports(struct rdma_event_channel *channel, const char *devices,
     }
 }
 
+/* librdmacm opens each device once for a process, and has no way to open it again. A child would
+ * share that context: its memory would stay pinned until the parent ends, each of the two would
+ * take some of the other's events, and librdmacm's locks may have been held at the fork. */
+static bool claim_librdmacm(void)
+{
+    static atomic_uint owner; /* its fork generation, plus 1 */
+    unsigned own = rfs_fork_generation() + 1;
+    unsigned found = 0;
+
+    return atomic_compare_exchange_strong(&owner, &found, own) || found == own;
+}
+
 int rfs_verbs_scan(const char *devices, struct rfs_ports *ports, struct rfs_error *error)
 {
     struct rdma_event_channel *channel;
@@ -69,6 +83,11 @@ int rfs_verbs_scan(const char *devices, struct rfs_ports *ports, struct rfs_erro
     if (access("/dev/infiniband/rdma_cm", F_OK))
         return rfs_fail(error, RFS_HARDWARE, ENODEV,
                         "this machine has no RDMA device (no /dev/infiniband/rdma_cm)");
+    if (!claim_librdmacm())
+        return rfs_fail(error, RFS_REQUEST, EBUSY,
+                        "this process was forked from one that had opened the RDMA devices, which "
+                        "the two cannot share: fork before the first connection, or start it with "
+                        "exec (in Python, with multiprocessing's spawn or forkserver)");
     rfs_verbs_forget_removed_devices();
     channel = rdma_create_event_channel();
     if (!channel)
