@@ -190,6 +190,9 @@ static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_er
 
     if (trial == RFS_TRIAL_PROBE)
         return probe(mount, error);
+    /* The key file may hang, and the last worker's key comes only with the mount. */
+    if (trial == RFS_TRIAL_PREPARE && mount->settings->client.key_file)
+        return 0;
     if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error))
         return -error->code;
     if (trial == RFS_TRIAL_PREPARE)
@@ -197,6 +200,36 @@ static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_er
     if (rfs_client_connect(mount->client, &mount->stopping, error))
         return -error->code;
     return open_admin_sockets(worker, error);
+}
+
+/* From now on, the next worker finds this one's key in the shared memory. */
+static void keep_key(struct rfs_mount *mount)
+{
+    struct rfs_session_settings *sessions = &rfs_client_network(mount->client)->session;
+
+    sessions->kept_key = &mount->state.inflight.shared->key;
+    *sessions->kept_key = (struct rfs_kept_key){ .present = sessions->keyring.count > 0,
+                                                 .key = sessions->keyring.keys[0] };
+}
+
+/* The client begins with the last worker's key, and reads the key file when a server answers. */
+static int create_with_kept_key(struct rfs_mount *mount, struct rfs_error *error)
+{
+    static struct rfs_client_settings settings;
+    const struct rfs_kept_key *kept = &mount->state.inflight.shared->key;
+    bool uses_kept;
+
+    settings = mount->settings->client;
+    uses_kept = kept->present && settings.key_file && !settings.key;
+    if (uses_kept)
+        settings.key = &kept->key;
+    if (rfs_client_create(mount->loop, &settings, &mount->client, error))
+        return -error->code;
+    keep_key(mount);
+    if (uses_kept)
+        rfs_session_settings_name_key_file(&rfs_client_network(mount->client)->session,
+                                           settings.key_file);
+    return 0;
 }
 
 static int receive_mount_state(struct worker *worker, enum rfs_start_reason *start_reason,
@@ -214,6 +247,8 @@ static int receive_mount_state(struct worker *worker, enum rfs_start_reason *sta
         return result;
     *start_reason = msg.number;
     state->inflight.shared->generation++;
+    if (worker->mount.client)
+        keep_key(&worker->mount);
     return 0;
 }
 
@@ -240,8 +275,7 @@ static int resume_mount(struct worker *worker, enum rfs_start_reason start_reaso
 {
     struct rfs_mount *mount = &worker->mount;
 
-    if ((!mount->client &&
-         rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error)) ||
+    if ((!mount->client && create_with_kept_key(mount, error)) ||
         await_cache(mount, start_reason, error) || rfs_mount_restore(mount, error))
         return -error->code;
     rfs_client_reconnect(mount->client, &mount->stopping);
@@ -339,6 +373,8 @@ static void stop(struct worker *worker)
     mount->exporter = NULL;
     rfs_warmings_end(mount);
     rfs_mount_stop(mount);
+    if (mount->client)
+        rfs_client_network(mount->client)->session.kept_key = NULL;
     rfs_mount_state_release(&mount->state);
     if (mount->client)
         rfs_client_destroy(mount->client);

@@ -6,6 +6,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sodium.h>
 #include <stdlib.h>
 
 #define POLL_EVERY_US (5 * RFS_MILLISECOND)
@@ -16,6 +17,7 @@ struct reload {
     uint64_t number;
     struct rfs_timer poll; /* until the health checks are over */
     struct rfs_exports unhealthy;
+    struct rfs_running_keys keys;
     struct rfs_work work;
     struct rfs_timer slow;
     struct rfs_setup setup;
@@ -28,9 +30,9 @@ static void read_setup(struct rfs_work *work)
     struct reload *reload = container_of(work, struct reload, work);
     const struct rfs_server_config *config = reload->reloader->config;
 
-    reload->result =
-        rfs_setup_read_again(&reload->setup, config->argument_count, config->arguments,
-                             config->first_settings.config, &reload->unhealthy, &reload->error);
+    reload->result = rfs_setup_read_again(&reload->setup, config->argument_count, config->arguments,
+                                          config->first_settings.config, &reload->unhealthy,
+                                          &reload->keys, &reload->error);
 }
 
 /* The names of the options that have changed, and that only a restart can change. */
@@ -65,10 +67,22 @@ static json_t *left_unchecked(const struct reload *reload)
     return names;
 }
 
+static json_t *keys_left_unchecked(const struct rfs_setup *setup)
+{
+    json_t *paths = json_array();
+
+    for (size_t i = 0; i < setup->keyring.count; i++) {
+        if (setup->key_is_unchecked[i])
+            json_array_append_new(paths, rfs_text_json(setup->settings.key_files.values[i]));
+    }
+    return paths;
+}
+
 static void put_in_force(struct reload *reload)
 {
     struct rfs_reloader *reloader = reload->reloader;
     json_t *restart = left_for_restart(&reloader->config->settings, &reload->setup.settings);
+    json_t *unchecked_keys = keys_left_unchecked(&reload->setup);
     size_t dismissed;
 
     rfs_server_config_apply(reloader->config, &reload->setup);
@@ -79,11 +93,11 @@ static void put_in_force(struct reload *reload)
     rfs_log("reloaded; keys: %zu, exports: %zu, sessions that must join again: %zu",
             reloader->config->keyring.count, reloader->config->exports.count, dismissed);
     json_decref(reloader->outcome);
-    reloader->outcome = json_pack("{s:o, s:o, s:o, s:o, s:o}", "keys",
-                                  rfs_count_json(reloader->config->keyring.count), "exports",
-                                  rfs_count_json(reloader->config->exports.count),
-                                  "dismissed_sessions", rfs_count_json(dismissed), "needs_restart",
-                                  restart, "unchecked_exports", left_unchecked(reload));
+    reloader->outcome = json_pack(
+        "{s:o, s:o, s:o, s:o, s:o, s:o}", "keys", rfs_count_json(reloader->config->keyring.count),
+        "exports", rfs_count_json(reloader->config->exports.count), "dismissed_sessions",
+        rfs_count_json(dismissed), "needs_restart", restart, "unchecked_exports",
+        left_unchecked(reload), "unchecked_keys", unchecked_keys);
 }
 
 static void refuse(struct rfs_reloader *reloader, struct rfs_control_call *call,
@@ -130,6 +144,7 @@ static void finish(struct rfs_work *work)
     }
     rfs_setup_free(&reload->setup);
     rfs_exports_free(&reload->unhealthy);
+    sodium_memzero(&reload->keys, sizeof(reload->keys));
     free(reload);
 }
 
@@ -138,6 +153,15 @@ static void warn_of_slow_disk(struct rfs_timer *timer)
     (void)timer;
     rfs_log("a reload is waiting for a disk, and the old settings stay meanwhile; if a new export "
             "hangs, take it out of the config file and reload again");
+}
+
+/* The thread needs a copy, since another reload may replace them meanwhile. */
+static void copy_running_keys(struct rfs_running_keys *keys, const struct rfs_server_config *config)
+{
+    keys->keyring = config->keyring;
+    for (size_t i = 0; i < keys->keyring.count; i++)
+        rfs_text_format(keys->paths[i], sizeof(keys->paths[i]), "%s",
+                        config->settings.key_files.values[i]);
 }
 
 static void poll_health_checks(struct rfs_timer *timer)
@@ -156,6 +180,7 @@ static void poll_health_checks(struct rfs_timer *timer)
         finish(&reload->work);
         return;
     }
+    copy_running_keys(&reload->keys, reloader->config);
     rfs_timer_start(reloader->loop, &reload->slow, rfs_now_us() + RFS_DISK_OVERDUE_US);
     rfs_workqueue_submit(reloader->workqueue, &reload->work);
 }

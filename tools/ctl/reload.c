@@ -29,6 +29,8 @@ static void describe(const json_t *reply)
            rfs_json_get_count(reply, "dismissed_sessions"));
     print_each(json_object_get(reply, "needs_restart"), "the change to",
                "takes effect at the next restart");
+    print_each(json_object_get(reply, "unchecked_keys"), "the key of",
+               "stays as it was, because its disk does not answer; reload again when it does");
     print_each(json_object_get(reply, "unchecked_exports"), "the export",
                "stays as it was, because its disk hangs or fails");
 }

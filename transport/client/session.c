@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define FIRST_KEY_TIMEOUT_US (5 * RFS_SECOND)
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
 #define MAX_IDLE_PING_US (5 * RFS_SECOND)
 #define MIN_DEADLINE_US RFS_SECOND
@@ -123,6 +124,7 @@ static void close_connection(struct rfs_session *session)
     free(session->connection);
     session->connection = NULL;
     session->up = false;
+    rfs_key_reader_cancel(&session->key_reader);
     rfs_timer_stop(&session->timer);
     rfs_call_cancel(&session->own_call);
 }
@@ -297,33 +299,51 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     session->events->up(session, resumed);
 }
 
-int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
-                                  struct rfs_error *error)
+void rfs_session_settings_name_key_file(struct rfs_session_settings *settings, const char *key_file)
 {
     char directory[PATH_MAX];
-    bool relative = key_file && key_file[0] != '/' && getcwd(directory, sizeof(directory));
+    bool relative = key_file[0] != '/' && getcwd(directory, sizeof(directory));
 
-    settings->keyring.count = key_file != NULL;
-    if (!key_file)
-        return 0;
     /* Symlinks stay unresolved, because Kubernetes updates a Secret by repointing a symlink. */
     rfs_text_format(settings->key_file, sizeof(settings->key_file), "%s%s%s",
                     relative ? directory : "", relative ? "/" : "", key_file);
-    return rfs_key_load(key_file, &settings->keyring.keys[0], error);
+}
+
+int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
+                                  struct rfs_error *error)
+{
+    settings->keyring.count = key_file != NULL;
+    if (!key_file)
+        return 0;
+    rfs_session_settings_name_key_file(settings, key_file);
+    return rfs_key_load_within(key_file, FIRST_KEY_TIMEOUT_US, false, &settings->keyring.keys[0],
+                               error);
+}
+
+static void key_file_read(struct rfs_key_reader *reader, const struct rfs_error *error)
+{
+    struct rfs_session *session = container_of(reader, struct rfs_session, key_reader);
+    struct rfs_kept_key *kept = session->settings->kept_key;
+
+    if (error && !session->key_file_failed)
+        rfs_log("keeping the key that was read before: %s", error->message);
+    session->key_file_failed = error != NULL;
+    if (kept && !error)
+        *kept = (struct rfs_kept_key){ .present = true, .key = *reader->key };
+    session->asked_us = rfs_now_us();
+    rfs_channel_prove(&session->connection->channel);
 }
 
 /* The key file is read only once a server answers, so that retries during a network outage never
  * wait for the disk. */
 static void read_key_again(struct rfs_session *session)
 {
-    const char *path = session->settings->key_file;
-    struct rfs_error error;
-    bool failed = path[0] && rfs_key_reader_read(&session->key_reader, path,
-                                                 &session->keyring.keys[0], &error);
+    const struct rfs_session_settings *settings = session->settings;
 
-    if (failed && !session->key_file_failed)
-        rfs_log("keeping the key that was read before: %s", error.message);
-    session->key_file_failed = failed;
+    if (!settings->key_file[0])
+        return;
+    session->connection->channel.proves_later = true;
+    rfs_key_reader_start(&session->key_reader, settings->loop, settings->key_file);
 }
 
 static void established(struct rfs_channel *channel)
@@ -436,6 +456,7 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
                     .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0,
                     .tos = settings->tos },
         .keyring = settings->keyring,
+        .key_reader = { .key = &session->keyring.keys[0], .done = key_file_read },
         .timer.fire = timer_fired,
     };
     rfs_list_init(&session->call_list);

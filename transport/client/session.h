@@ -15,7 +15,8 @@ struct rfs_session;
 struct rfs_session_settings {
     struct rfs_loop *loop;
     struct rfs_keyring keyring;
-    char key_file[PATH_MAX]; /* read again for each handshake, unless this is empty */
+    char key_file[PATH_MAX];       /* read again for each handshake, unless this is empty */
+    struct rfs_kept_key *kept_key; /* NULL, or where the sessions note what `key_file` gives */
     bool follows_symlinks;
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
@@ -85,6 +86,9 @@ struct rfs_session {
 /* Loads the key into the settings; NULL for none. A relative path is from the present directory. */
 int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,
                                   struct rfs_error *error);
+/* For settings that have a key already: the file is first read when a server answers. */
+void rfs_session_settings_name_key_file(struct rfs_session_settings *settings,
+                                        const char *key_file);
 
 /* `settings` and `events` must outlive the session. */
 void rfs_session_start(struct rfs_session *session, const struct rfs_session_settings *settings,

@@ -1,6 +1,7 @@
 #include "transport/proto/auth.h"
 
 #include "common/codec.h"
+#include "common/fork.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -16,7 +17,13 @@ enum { SHORTEST_KEY = 32, LONGEST_KEY = 4096, CLAIM_SIZE = RFS_TICKET_SIZE - RFS
 
 int rfs_auth_start(struct rfs_error *error)
 {
-    return sodium_init() < 0 ? rfs_fail(error, RFS_SECURITY, EIO, "cannot start libsodium") : 0;
+    int result;
+
+    /* It takes a lock of libsodium's each time. */
+    rfs_fork_forbid();
+    result = sodium_init();
+    rfs_fork_allow();
+    return result < 0 ? rfs_fail(error, RFS_SECURITY, EIO, "cannot start libsodium") : 0;
 }
 
 static int key_from_text(const char *text, size_t length, struct rfs_secret *key,
@@ -41,7 +48,7 @@ static int key_from_text(const char *text, size_t length, struct rfs_secret *key
     return 0;
 }
 
-static int read_key(const char *path, struct rfs_secret *key, struct rfs_error *error)
+int rfs_key_read(const char *path, struct rfs_secret *key, struct rfs_error *error)
 {
     char text[LONGEST_KEY + 2];
     int result = rfs_read_small_file(path, text, sizeof(text));
@@ -53,14 +60,20 @@ static int read_key(const char *path, struct rfs_secret *key, struct rfs_error *
     return result ? rfs_error_prefix(error, "key file %s", path) : 0;
 }
 
+void rfs_key_check_mode(const char *path, mode_t mode)
+{
+    if (S_ISREG(mode) && (mode & S_IROTH))
+        rfs_log("warning: every user can read the key file %s; run chmod 600 on it", path);
+}
+
 int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error)
 {
     struct stat status;
 
-    if (read_key(path, key, error))
+    if (rfs_key_read(path, key, error))
         return -error->code;
-    if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH))
-        rfs_log("warning: every user can read the key file %s; run chmod 600 on it", path);
+    if (stat(path, &status) == 0)
+        rfs_key_check_mode(path, status.st_mode);
     return 0;
 }
 
@@ -70,7 +83,7 @@ int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_erro
 
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return 0;
-    return read_key(path, key, error);
+    return rfs_key_read(path, key, error);
 }
 
 struct rfs_secret rfs_secret_random(void)

@@ -7,12 +7,20 @@
 
 #include "common/error.h"
 
+#include <sys/types.h>
+
 #define RFS_SECRET_SIZE 32
 #define RFS_TICKET_SIZE 56
 
 /* A key, a nonce, a transcript hash or a proof. */
 struct rfs_secret {
     uint8_t bytes[RFS_SECRET_SIZE];
+};
+
+/* The key that a key file gave last, for a process that cannot wait for the file. */
+struct rfs_kept_key {
+    uint64_t present;
+    struct rfs_secret key;
 };
 
 /* The credential with which a link joins a session. Each serial of a slot is accepted once. */
@@ -32,6 +40,9 @@ int rfs_auth_start(struct rfs_error *error);
 
 /* White space around the text does not count. Warns about a file that everyone can read. */
 int rfs_key_load(const char *path, struct rfs_secret *key, struct rfs_error *error);
+/* The two halves of that. A failure leaves the key unchanged. */
+int rfs_key_read(const char *path, struct rfs_secret *key, struct rfs_error *error);
+void rfs_key_check_mode(const char *path, mode_t mode);
 /* As rfs_key_load, without the warning. The key is left unchanged after a failure, and if the
  * file is a pipe. */
 int rfs_key_load_again(const char *path, struct rfs_secret *key, struct rfs_error *error);

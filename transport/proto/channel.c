@@ -178,6 +178,12 @@ static int check_proof(struct rfs_channel *channel, struct rfs_decoder *body,
                     "the mount's key is not the server's; give both the same key file");
 }
 
+void rfs_channel_prove(struct rfs_channel *channel)
+{
+    channel->proves_later = false;
+    send_proof(channel, RFS_PROOF, derive(channel, 0, "client proof"));
+}
+
 static int answer_challenge(struct rfs_channel *channel, struct rfs_error *error)
 {
     if (channel->abilities & ~channel->peer_abilities & RFS_FOLLOWS_SYMLINKS)
@@ -185,7 +191,8 @@ static int answer_challenge(struct rfs_channel *channel, struct rfs_error *error
                         "it is too old for follow_symlinks; upgrade it, or mount without that");
     if (channel->challenged)
         channel->challenged(channel);
-    send_proof(channel, RFS_PROOF, derive(channel, 0, "client proof"));
+    if (!channel->proves_later)
+        rfs_channel_prove(channel);
     return 0;
 }
 
@@ -196,7 +203,7 @@ static int shake_hands(struct rfs_channel *channel, enum rfs_message type, struc
         rfs_get_error(body, error);
         return -error->code;
     }
-    if (type != channel->expected)
+    if (type != channel->expected || channel->proves_later)
         return rfs_fail_malformed(error, "handshake");
     if (type == RFS_PROOF || type == RFS_ACCEPT)
         return check_proof(channel, body, error);

@@ -22,13 +22,14 @@ bool rfs_keyring_holds(const struct rfs_keyring *keyring, const struct rfs_secre
 
 struct rfs_channel {
     /* Optional, for a client. It runs when a server has answered, and may still change the
-     * keyring. */
+     * keyring. If it sets `proves_later`, the handshake waits for rfs_channel_prove. */
     void (*challenged)(struct rfs_channel *channel);
     void (*established)(struct rfs_channel *channel);
     /* `body` lasts only for the call. Bytes past the known fields are for later versions. */
     void (*received)(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
                      struct rfs_decoder *body);
     void (*ended)(struct rfs_channel *channel, const struct rfs_error *cause);
+    bool proves_later;
     uint64_t abilities; /* that a server has, or that a client needs */
 
     uint64_t peer_abilities;
@@ -55,6 +56,9 @@ int rfs_channel_connect(struct rfs_channel *channel, struct rfs_loop *loop, int 
                         const struct rfs_keyring *keyring);
 int rfs_channel_accept(struct rfs_channel *channel, struct rfs_loop *loop, int fd,
                        const struct rfs_keyring *keyring);
+
+/* Goes on with a client's handshake; see `challenged`. */
+void rfs_channel_prove(struct rfs_channel *channel);
 
 /* Sends what the socket takes at once, and closes. No callback follows. */
 void rfs_channel_close(struct rfs_channel *channel);

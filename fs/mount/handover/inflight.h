@@ -12,6 +12,7 @@
 #define RFS_FS_MOUNT_HANDOVER_INFLIGHT_H
 
 #include "common/basics.h"
+#include "transport/proto/auth.h"
 
 #include <linux/fuse.h>
 #include <stdatomic.h>
@@ -44,7 +45,8 @@ struct rfs_shared_memory {
     _Atomic uint64_t oldest_reply;  /* the number of the first request that repliers have; or 0 */
     _Atomic uint64_t stuck_workers; /* how many the watchdog has killed or given up on */
     uint64_t worker_lingers;        /* one that was given up on may still hold the control socket */
-    uint64_t spare[19];
+    struct rfs_kept_key key;
+    uint64_t spare[14];
 
     struct rfs_inflight_entry init; /* INIT, which every worker must show to libfuse */
     struct rfs_inflight_entry entries[RFS_INFLIGHT_ENTRIES];

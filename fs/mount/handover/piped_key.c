@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 #include "fs/mount/handover/handover.h"
-#include "transport/proto/auth.h"
+#include "transport/proto/key_reader.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,13 +14,18 @@
 static struct rfs_secret key;
 static bool has_key;
 
-/* A daemon lets go of its standard input, whatever that is. */
-static bool reads_only_once(const char *path)
+/* A daemon lets go of its standard input, whatever that is. A worker must not wait for a disk that
+ * hangs, and a supervisor must start no thread. */
+static bool reads_only_once(const struct rfs_mount_settings *settings)
 {
+    const char *path = settings->client.key_file;
     struct stat status;
 
-    return strcmp(path, "/dev/stdin") == 0 ||
-           (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
+    if (strcmp(path, "/dev/stdin") == 0)
+        return true;
+    if (settings->role == RFS_ROLE_WORKER || getenv(RFS_SUPERVISOR_VARIABLE))
+        return rfs_key_file_is_pipe(path);
+    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
 static int inherit(int fd, struct rfs_error *error)
@@ -38,10 +43,13 @@ int rfs_piped_key_read(struct rfs_mount_settings *settings, struct rfs_error *er
     const char *number = getenv(RFS_SUPERVISOR_VARIABLE) ? getenv(RFS_KEY_VARIABLE) : NULL;
     const char *path = settings->client.key_file;
 
-    if (!path || settings->role == RFS_ROLE_SUPERVISOR || (!number && !reads_only_once(path)))
+    if (!path || settings->role == RFS_ROLE_SUPERVISOR)
         return 0;
-    if (number ? inherit((int)strtol(number, NULL, 10), error)
-               : rfs_auth_start(error) || rfs_key_load(path, &key, error))
+    if (rfs_auth_start(error))
+        return -error->code;
+    if (!number && !reads_only_once(settings))
+        return 0;
+    if (number ? inherit((int)strtol(number, NULL, 10), error) : rfs_key_load(path, &key, error))
         return -error->code;
     has_key = true;
     settings->client.key = &key;

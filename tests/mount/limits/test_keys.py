@@ -5,8 +5,10 @@ import os
 import pytest
 
 from rig.cluster import program
+from rig.disks import DelayedDisk
 from rig.remote import content
 from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
 from rig.speaker import Speaker
 from rig.waiting import wait_until
 
@@ -111,3 +113,37 @@ def test_key_file_that_hangs_holds_up_no_reconnection(cluster):
         assert "keeping the key that was read before" in mount.process.log()
     finally:
         keys.process.thaw()
+
+
+def key_on_own_disk(cluster, machine, key):
+    point, platter = cluster.directory(machine, "keys"), cluster.directory(machine, "platter")
+    key_file(cluster, machine, "platter/key", key)
+    return DelayedDisk(cluster, machine, point, platter), f"{point}/key"
+
+
+@pytest.mark.tcp_only
+def test_key_file_that_hangs_gets_one_thread_and_holds_up_no_new_worker(cluster):
+    file, key = cluster.publish(File("small", MIB)), generate_key(cluster)
+    path = key_file(cluster, cluster.site.server, "key", key)
+    servers = [cluster.serve(key_file=path) for _ in range(2)]
+    disk, path = key_on_own_disk(cluster, cluster.site.client, key)
+    mount = cluster.mount(*servers, key_file=path)
+    disk.hang()
+    pid = kill_worker(mount)
+    mount.wait_until_healthy()
+    assert mount.read_all(file) == file.size
+    names = cluster.run(mount.machine, "sh", "-c", f"cat /proc/{pid}/task/*/comm")[1]
+    assert names.split().count("key") == 1
+
+
+@pytest.mark.tcp_only
+def test_reload_keeps_the_key_of_a_file_that_hangs(cluster):
+    disk, path = key_on_own_disk(cluster, cluster.site.server, "o" * 64)
+    server = cluster.serve(key_file=path)
+    key_file(cluster, server.machine, "platter/key", "n" * 64)
+    disk.hang()
+    assert server.request({"cmd": "reload"})["unchecked_keys"] == [path]
+    assert Speaker(cluster.site.client, server.endpoint, "o" * 64).join().session
+    disk.mend()
+    wait_until("it is read", lambda: not server.request({"cmd": "reload"})["unchecked_keys"])
+    assert Speaker(cluster.site.client, server.endpoint, "n" * 64).join().session
