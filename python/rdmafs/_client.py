@@ -31,7 +31,7 @@ _lock = threading.RLock()
 
 def _replace_lock() -> None:
     """A thread that the child lacks may have held it."""
-    global _lock  # noqa: PLW0603
+    global _lock
     _lock = threading.RLock()
 
 
