@@ -213,10 +213,27 @@ static void lease_answered(struct rfs_lease_user *user, const struct rfs_error *
     try_again(fetch, bad_tries);
 }
 
+/* On a thin link a transfer can take longer than `timeout`, so its bytes count as they arrive. */
+static void note_slow_progress(const struct fetch *fetch)
+{
+    struct rfs_replica *replica = replica_of(fetch);
+    struct rfs_file *file = fetch->extent->file;
+    uint64_t thin_us = replica->peer.pool.thin_us;
+
+    if (rfs_now_us() >= fetch->transfer.expires_us)
+        return;
+    replica->progress_us = rfs_max(replica->progress_us, thin_us);
+    file->progress_us = rfs_max(file->progress_us, thin_us);
+}
+
 static void probe_paths(struct rfs_timer *timer)
 {
     struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, path_probe_timer);
 
+    RFS_LIST_EACH (&fetches->all, fetch, struct fetch, in_all) {
+        if (fetch->state == TRANSFERRING)
+            note_slow_progress(fetch);
+    }
     rfs_replicas_probe_paths(fetches->client->replicas);
     if (fetches->count)
         rfs_timer_start(fetches->client->loop, timer, rfs_now_us() + PATH_PROBE_EVERY_US);

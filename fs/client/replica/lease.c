@@ -28,7 +28,7 @@ static void leave_idle(struct rfs_lease *lease)
 static void destroy(struct rfs_lease *lease)
 {
     struct rfs_leases *leases = lease->leases;
-    bool server_may_hold_it = lease->call.session || lease->renewal.session || lease->answer_lost ||
+    bool server_may_hold_it = lease->call.session || lease->renewal_count || lease->answer_lost ||
                               (lease->granted && rfs_now_us() < lease->expires_us);
 
     assert(lease->holders == 0 && rfs_list_empty(&lease->waiters));
@@ -37,7 +37,8 @@ static void destroy(struct rfs_lease *lease)
         rfs_session_notify(&leases->peer->session, RFS_RELEASE, lease->id);
     }
     rfs_call_cancel(&lease->call);
-    rfs_call_cancel(&lease->renewal);
+    for (size_t i = 0; i < RFS_RENEWALS_A_TERM; i++)
+        rfs_call_cancel(&lease->renewals[i].call);
     stop_sharing(lease);
     leave_idle(lease);
     rfs_list_remove(&lease->in_file);
@@ -106,7 +107,6 @@ static void extend(struct rfs_lease *lease, uint64_t asked_us, uint64_t lasts_us
 {
     uint64_t now = rfs_now_us();
 
-    lease->extended_us = now;
     lease->expires_us = asked_us + lasts_us;
     lease->fresh_until_us =
         lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
@@ -120,6 +120,7 @@ static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, stru
     if (reply->failed || !rfs_hash_known(&lease->grant.sums.hash))
         return rfs_fail_malformed(error, "lease");
     lease->granted = true;
+    lease->renewed_us = now;
     lease->times = rfs_peek_grant_times(reply);
     rfs_histogram_add(lease->leases->latency, now - lease->asked_us);
     extend(lease, lease->asked_us, lease->grant.lasts_us);
@@ -270,7 +271,7 @@ void rfs_leases_void(struct rfs_leases *leases)
         retire(lease);
     }
     leases->releases_arrived = leases->release_count;
-    leases->cannot_renew = false;
+    leases->peer->pool.cannot_renew = false;
 }
 
 void rfs_leases_resume(struct rfs_leases *leases)
@@ -292,41 +293,41 @@ void rfs_leases_recall(struct rfs_leases *leases)
 
 static void renewed(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
 {
-    struct rfs_lease *lease = container_of(call, struct rfs_lease, renewal);
-    struct rfs_leases *leases = lease->leases;
+    struct rfs_renewal *renewal = container_of(call, struct rfs_renewal, call);
+    struct rfs_lease *lease = renewal->lease;
+    struct rfs_peer *peer = lease->leases->peer;
     uint64_t lasts_us = error ? 0 : rfs_get_u64(reply);
 
-    lease->answer_lost |= !leases->peer->session.up;
-    if (error && error->code == ENOSYS && !leases->cannot_renew) {
-        leases->cannot_renew = true;
+    if (error && error->code == ENOSYS && !peer->pool.cannot_renew) {
+        peer->pool.cannot_renew = true;
         rfs_log("%s is slow to read from, and too old to renew leases, so some data may be fetched "
                 "twice; upgrade it, or raise its --lease-time",
-                leases->peer->name);
+                peer->name);
     }
-    if (error || reply->failed) {
-        lease->extended_us = RFS_NEVER;
+    if (error || reply->failed)
         return;
-    }
-    extend(lease, lease->renewal_asked_us, lasts_us);
-    rfs_pool_renew(&leases->peer->pool, &lease->grant, lease->expires_us);
+    extend(lease, renewal->asked_us, lasts_us);
+    rfs_pool_renew(&peer->pool, &lease->grant, lease->expires_us);
 }
 
-/* A renewal goes out after a quarter of the lease's time, because its answer may queue behind the
- * data. A client that gets no data renews nothing, and so frees the server's slots. */
+/* A client that gets no data renews nothing, and so frees the server's slots. */
 static void renew_if_due(struct rfs_lease *lease, uint64_t now)
 {
     struct rfs_peer *peer = lease->leases->peer;
+    struct rfs_renewal *renewal = &lease->renewals[lease->renewal_count % RFS_RENEWALS_A_TERM];
     uint8_t bytes[sizeof(lease->id)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    if (!lease->granted || !lease->holders || lease->renewal.session || !peer->session.up ||
-        lease->leases->cannot_renew || peer->pool.heard_us <= lease->extended_us ||
-        now >= lease->expires_us || 3 * (now - lease->extended_us) < lease->expires_us - now)
+    if (!lease->granted || !lease->holders || renewal->call.session || !peer->session.up ||
+        peer->pool.cannot_renew || peer->pool.heard_us <= lease->renewed_us ||
+        now >= lease->expires_us ||
+        (RFS_RENEWALS_A_TERM - 1) * (now - lease->renewed_us) < lease->expires_us - now)
         return;
-    lease->renewal_asked_us = now;
-    lease->renewal.done = renewed;
+    *renewal = (struct rfs_renewal){ .call.done = renewed, .lease = lease, .asked_us = now };
+    lease->renewal_count++;
+    lease->renewed_us = now;
     rfs_put_u64(&body, lease->id);
-    rfs_session_call(&peer->session, &lease->renewal, RFS_RENEW, &body);
+    rfs_session_call(&peer->session, &renewal->call, RFS_RENEW, &body);
 }
 
 /* Sets *is_awaited if it meets a lease that someone waits for. */

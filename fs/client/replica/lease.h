@@ -16,6 +16,7 @@
 
 /* As many leases as a server lets a session have. */
 #define RFS_RELEASES_REMEMBERED 4096
+#define RFS_RENEWALS_A_TERM 5
 
 /* How often `check_stall` runs for a lease that someone waits for. */
 #define RFS_LEASE_POLL_US (50 * RFS_MILLISECOND)
@@ -32,7 +33,6 @@ struct rfs_leases {
     size_t idle_count;
     uint64_t recalled_until_us; /* no lease is kept idle until then */
     uint64_t reported_bytes;    /* how much the server has been told was READ from it */
-    bool cannot_renew;          /* this session's server is too old */
     struct rfs_timer timer;
 
     /* A ring of the last leases released. The RELEASE of those from `releases_arrived` on may have
@@ -75,10 +75,15 @@ struct rfs_lease {
     uint64_t releases_before; /* `release_count`, when the lease was asked for */
     bool answer_lost;         /* the connection broke first, so the server may have granted it */
     uint64_t fresh_until_us;  /* later, too little of its time is left for a new user */
-    uint64_t extended_us;     /* when the grant, or the latest renewal, arrived */
-    uint64_t renewal_asked_us;
     struct rfs_call call;
-    struct rfs_call renewal;
+    /* Renewals overlap, because an answer may queue behind data for most of a lease's time. */
+    struct rfs_renewal {
+        struct rfs_call call;
+        struct rfs_lease *lease;
+        uint64_t asked_us;
+    } renewals[RFS_RENEWALS_A_TERM];
+    unsigned renewal_count;
+    uint64_t renewed_us; /* when the grant arrived, or the latest renewal was sent */
     unsigned holders;
     struct rfs_list waiters;
     struct rfs_list in_all;
