@@ -2,12 +2,8 @@
 
 #include "common/log.h"
 #include "fs/client/core/context.h"
-#include "fs/model/shards.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 /* How often a successor is sought: if the last survey found none, and if it found some that could
  * not be tried at that moment. */
@@ -21,27 +17,6 @@
 #define TRY_AGAIN_UNNEEDED_US (30 * RFS_SECOND)
 /* Those who wait for a successor say so more often than this. */
 #define NEED_LASTS_US (2 * RFS_SECOND)
-
-bool rfs_model_is_marked_by(const char *name)
-{
-    char next[NAME_MAX + 1];
-
-    return !rfs_model_ignores(name) &&
-           (strcmp(name, "config.json") == 0 || fnmatch("*[._]index.json", name, 0) == 0 ||
-            rfs_shard_after_name(name, false, next) != -ENOTSUP);
-}
-
-static bool is_marked(const struct rfs_listing *listing)
-{
-    struct rfs_lookup_result entry;
-
-    for (size_t i = 0; listing && i < listing->count; i++) {
-        rfs_listing_entry(listing, i, &entry);
-        if (!S_ISDIR(entry.attributes.mode) && rfs_model_is_marked_by(entry.name))
-            return true;
-    }
-    return false;
-}
 
 bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
                             const char *name, uint64_t since_us)
@@ -68,68 +43,6 @@ bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_repli
         return !rfs_directory_relies_on(state, &replica->peer.session.server_identity);
     return !state->too_large && directory->client->replicas->count > 1 &&
            state->linked_replicas & rfs_replica_bit(replica);
-}
-
-bool rfs_model_ignores(const char *name)
-{
-    return name[0] == '.';
-}
-
-/* A replica that cannot examine a file counts as lacking it, so that a whole one is preferred. */
-static bool is_compared(const struct rfs_lookup_result *entry)
-{
-    return !S_ISDIR(entry->attributes.mode) && !entry->attributes.unexamined &&
-           !rfs_model_ignores(entry->name);
-}
-
-enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole)
-{
-    struct rfs_lookup_result mine;
-    struct rfs_lookup_result theirs;
-    size_t extra = 0;
-    bool shorter = false;
-
-    for (size_t i = 0; i < whole->count; i++) {
-        rfs_listing_entry(whole, i, &theirs);
-        extra += is_compared(&theirs);
-    }
-    for (size_t i = 0; i < part->count; i++) {
-        rfs_listing_entry(part, i, &mine);
-        if (!is_compared(&mine))
-            continue;
-        if (extra-- == 0 || !rfs_listing_find(whole, mine.name, &theirs) ||
-            theirs.attributes.unexamined ||
-            (mine.attributes.mode ^ theirs.attributes.mode) & S_IFMT ||
-            strcmp(mine.target, theirs.target) != 0 ||
-            mine.attributes.size > theirs.attributes.size)
-            return RFS_UNRELATED;
-        shorter |= mine.attributes.size < theirs.attributes.size;
-    }
-    if (extra)
-        return RFS_SUBSET;
-    return shorter ? RFS_UNRELATED : RFS_EQUAL;
-}
-
-static bool is_half_copied(const struct rfs_survey *survey, const struct rfs_listing *listing)
-{
-    for (size_t i = 0; i < survey->count; i++) {
-        struct rfs_listing *other = survey->answers[i].listing;
-
-        if (other && other != listing && rfs_model_relate(listing, other) == RFS_SUBSET)
-            return true;
-    }
-    return false;
-}
-
-struct rfs_listing *rfs_model_first_choice(const struct rfs_survey *survey)
-{
-    for (size_t i = 0; i < survey->count && !survey->directory->directory->too_large; i++) {
-        struct rfs_listing *listing = survey->answers[i].listing;
-
-        if (is_marked(listing) && !is_half_copied(survey, listing))
-            return listing;
-    }
-    return NULL;
 }
 
 static void replace_listing(struct rfs_listing **place, struct rfs_listing *listing)
@@ -515,7 +428,7 @@ static bool follow_new_identity(const struct rfs_survey *survey)
     if (!answer || state->model->expired)
         return false;
     state->model->missing = answer->absent;
-    if (!is_marked(answer->listing) || is_half_copied(survey, answer->listing))
+    if (!rfs_model_is_marked(answer->listing) || rfs_model_is_half_copied(survey, answer->listing))
         return false;
     state->model->expired = true;
     choose_afresh(survey->directory, answer->listing);

@@ -18,8 +18,8 @@
 #ifndef RFS_FS_CLIENT_NAMES_MODEL_H
 #define RFS_FS_CLIENT_NAMES_MODEL_H
 
+#include "fs/client/names/model_listing.h"
 #include "fs/client/names/stuck.h"
-#include "fs/client/names/survey.h"
 
 struct rfs_model {
     struct rfs_listing *files;     /* the authority's last listing; NULL if it was never seen */
@@ -54,10 +54,6 @@ enum rfs_model_state {
 
 void rfs_models_init(struct rfs_client *client);
 
-/* Hidden files are left out of comparisons, since the tools that copy a model make their own. */
-bool rfs_model_ignores(const char *name);
-/* Whether a file of this name makes its directory a model's. */
-bool rfs_model_is_marked_by(const char *name);
 /* Whether the directory must be surveyed before a file that was found on the replica is believed,
  * because it might be a model's. Only surveys that began after `since_us` know of the file. */
 bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
@@ -65,15 +61,6 @@ bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica
 /* Whether a file that was found on the replica is no part of the directory: another is the
  * authority, or the replica has reached the file through a symlink in the directory's place. */
 bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_replica *replica);
-
-enum rfs_relation { RFS_UNRELATED, RFS_EQUAL, RFS_SUBSET };
-
-/* Compares two replicas' files by their names, sizes and link targets. A strict subset has fewer
- * files, and one that is still being copied may be shorter. */
-enum rfs_relation rfs_model_relate(const struct rfs_listing *part, struct rfs_listing *whole);
-/* The listing of the replica that would be the authority if nothing had been delivered. NULL if the
- * directory is not a model's. */
-struct rfs_listing *rfs_model_first_choice(const struct rfs_survey *survey);
 
 /* Makes the directory a model's, as it was for an earlier client. `files` may be NULL. Returns 0 or
  * -ENOMEM. */
