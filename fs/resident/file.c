@@ -220,6 +220,10 @@ static void landing_done(struct rfs_landing *landing, const struct rfs_error *er
             error = &link_error;
         }
     }
+    /* With a short `timeout`, the landing may time out before its opens are found to stall. */
+    if (error && error->category == RFS_NETWORK && file->is_awaited)
+        rfs_file_note_vain_wait(landing->file,
+                                rfs_max(file->progress_us, rfs_file_advanced_us(landing->file)));
     if (error) {
         remove_file(file, error, false);
         return;

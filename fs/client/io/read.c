@@ -95,8 +95,9 @@ static void time_out(struct rfs_read *read)
     rfs_node_path(read->file->node, NULL, path);
     rfs_fail(&error, RFS_NETWORK, EIO,
              "a read of %s fails: no server that has the file could be read for %s (the 'timeout' "
-             "option)",
-             path, rfs_time_text(read->file->client->settings->timeout_us).text);
+             "option%s)",
+             path, rfs_time_text(read->file->client->settings->timeout_us).text,
+             read->follows_open ? ", counted from its open" : "");
     rfs_error_report(&error);
     for (size_t i = 0; i < RFS_COUNT_OF(read->parts) && read->parts[i].extent; i++)
         read->parts[i].extent->failed_us = rfs_now_us();
@@ -326,6 +327,7 @@ static void set_arrival(struct rfs_read *read)
     uint64_t own_us = read->arrived_us ? read->arrived_us : read->started_us;
 
     read->arrived_us = rfs_file_arrival_us(read->file, own_us);
+    read->follows_open = read->arrived_us != own_us;
     for (int i = 0; i < read->part_count; i++) {
         uint64_t failed_us = read->parts[i].extent->failed_us;
 

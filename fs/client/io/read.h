@@ -67,6 +67,7 @@ struct rfs_read {
     struct rfs_list in_all;
     struct rfs_list in_queue; /* of starved or of parked reads */
     uint64_t advanced_us;     /* when a queue that it has waited in last moved on */
+    bool follows_open;        /* it has the deadline of an open that waited in vain */
     bool repeats;             /* a read that has just timed out */
     bool parked;
 };

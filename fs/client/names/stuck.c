@@ -65,7 +65,7 @@ static uint64_t *usual_us(struct rfs_replica *replica, enum rfs_message type)
 uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type)
 {
     return MIN_PATIENCE_US + 2 * replica->peer.session.least_round_trip_us +
-           rfs_min(2 * *usual_us(replica, type), MAX_ALLOWANCE_US);
+           rfs_min(*usual_us(replica, type), MAX_ALLOWANCE_US);
 }
 
 /* Late answers are left out, or a disk that crawls would soon pass for normal. */
@@ -164,7 +164,8 @@ static void announce(struct rfs_timer *timer)
     uint64_t now = rfs_now_us();
     char path[PATH_MAX];
 
-    if (delay_of(probe) < RFS_SLOW) {
+    /* If the connection is silent too, the disk is not what is wrong. */
+    if (delay_of(probe) < RFS_SLOW || rfs_peer_is_suspect(&replica->peer)) {
         rfs_timer_start(replica->client->loop, timer, now + MIN_PATIENCE_US / 2);
         return;
     }

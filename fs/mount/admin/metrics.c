@@ -97,6 +97,10 @@ static const struct rfs_metric metrics[] = {
 
     { "server_up", GAUGE, "state", "Whether there is a session.", EACH_SERVER, .is = "ok" },
     { "server_rtt_seconds", GAUGE, "rtt_us", "The session's round trip.", EACH_SERVER },
+    { "server_slow_disk", GAUGE, "slow_disk", "Whether its disk is known to be slow or to hang.",
+      EACH_SERVER },
+    { "server_disk_slowdowns_total", COUNTER, "disk_slowdowns",
+      "How often its disk was found to be slow or to hang.", EACH_SERVER },
     { "server_differing_files_total", COUNTER, "differing_files",
       "Files whose bytes on this replica are not those on another.", EACH_SERVER },
     { "server_lagging_models", GAUGE, "lag", "Models in which this replica is known to lag.",

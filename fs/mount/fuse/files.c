@@ -147,6 +147,7 @@ static void read_file(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
         .length = (uint32_t)size,
         .reader = information->flags & O_DIRECT ? RFS_READER_DIRECT : RFS_READER_PAGE_CACHE,
         .done = read_done,
+        .arrived_us = request->base.entry ? request->base.entry->arrived_us : 0,
     };
     if (size <= SMALL_READ)
         rfs_loop_stay_awake(request->base.mount->loop, AWAKE_FOR_SMALL_READ_US);

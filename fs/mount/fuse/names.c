@@ -93,8 +93,10 @@ static struct name_request *create_request(fuse_req_t fuse,
 {
     struct name_request *request = rfs_request_create(fuse, sizeof(*request), cancel);
 
-    if (request)
-        request->query.done = done;
+    if (!request)
+        return NULL;
+    request->query.done = done;
+    request->query.arrived_us = request->base.entry ? request->base.entry->arrived_us : 0;
     return request;
 }
 

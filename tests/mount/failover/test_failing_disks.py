@@ -8,6 +8,7 @@ import pytest
 
 from rig.caches import Cache
 from rig.cluster import program
+from rig.disks import HANG, DelayedDisk
 from rig.machine import finish
 from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, meddling
@@ -179,6 +180,43 @@ def test_hung_replica_is_passed_over_for_names(cluster, disk):
     mount.machine.call(os.stat, mount.point)
     disk.hang()
     assert mount.machine.call(os.stat, mount.path(FILE.name)).st_size == FILE.size
+
+
+@pytest.mark.parametrize("delays", [(HANG, HANG), (0, HANG), (400, 400)], ids=str)
+def test_slow_disk_is_remembered_and_probed_until_it_recovers(cluster, delays):
+    files = [File(f"model/part-{seed}-of-3.bin", 2 * EXTENT, seed) for seed in (1, 2, 3)]
+    for file in files:
+        cluster.publish(file, "platter")
+        cluster.publish(file)
+    disk = DelayedDisk.as_root(cluster, "disk", "platter")
+    mount = cluster.mount(cluster.serve("disk"), cluster.serve(), prefetch="off")
+    opened = mount.open(files[0], direct=True)
+    opened.read(0, MIB)
+
+    def first():
+        return mount.stats()["servers"][0]
+
+    with disk.delayed(*delays):
+        opened.read(EXTENT, MIB)
+        assert [mount.read_all(file) for file in files] == [2 * EXTENT] * 3
+        wait_until("it is remembered", lambda: first()["slow_disk"])
+        assert "1 of 2 servers with a slow disk" in cluster.control(mount, "status")[1]
+    wait_until("it has recovered", lambda: not first()["slow_disk"])
+    assert mount.process.log().count(f"the disk of {first()['server']} is slow or hangs") == 1
+
+
+def test_reads_of_a_hung_file_leave_buffers_to_other_files(cluster):
+    cluster.publish(FILE, "platter")
+    healthy = cluster.publish(File("healthy", 4 * EXTENT))
+    disk = DelayedDisk.as_root(cluster, "disk", "platter")
+    mount = cluster.mount(cluster.serve(), cluster.serve("disk"), memory="8M", prefetch="off")
+    opened = mount.open(FILE, direct=True)
+    with disk.delayed(0, HANG):
+        reads = [opened.start_reading([(index * EXTENT, 4 * KIB)]) for index in range(8)]
+        wait_until("they hang", lambda: mount.stats()["servers"][1]["slow_disk"])
+        assert mount.read_all(healthy) == healthy.size
+        assert not any(read.done() for read in reads)
+    assert {finish(read) for read in reads} == {4 * KIB}
 
 
 def test_lone_hung_server_gives_an_error_after_the_timeout(cluster, disk):

@@ -259,11 +259,13 @@ def test_an_open_whose_landing_stalls_becomes_an_ordinary_one(cluster, server):
     opening = start_opening(mount, FILE)
     wait_until("it has begun", lambda: fetched(mount))
     server.process.freeze()
+    # One process opens and reads, so that the read follows its open at once.
+    reader = cluster.spawn(
+        mount.machine, "dd", f"if={mount.path(FILE.name)}", "bs=1M", "skip=10", "of=/dev/null"
+    )
     descriptor = finish(opening)
-    with pytest.raises(OSError, match="Input/output error"):
-        mount.machine.call(os.pread, descriptor, 1, 10 * MIB)
-    # The open has used up the timeout, so the read does not wait for all of it again.
-    assert mount.stats()["latency"]["read"]["max_us"] < 6_000_000
+    assert (reader.wait(), "Input/output error" in reader.log()) == (1, True)
+    assert "(the 'timeout' option, counted from its open)" in mount.process.log()
     server.process.thaw()
     mount.wait_until_healthy()
     assert mount.machine.call(reading.read_ranges, descriptor, FILE, [(19 * MIB, MIB)]) == MIB

@@ -103,6 +103,20 @@ static void add_disks(char *troubles, size_t size, const json_t *stats)
         rfs_text_format(troubles + used, size - used, ", the state directory is %s", state_dir);
 }
 
+static void add_slow_disks(char *troubles, size_t size, const json_t *stats)
+{
+    size_t used = strlen(troubles);
+    size_t slow = 0;
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (json_object_get(stats, "servers"), index, server)
+        slow += rfs_stats_flag(server, "slow_disk");
+    if (slow)
+        rfs_text_format(troubles + used, size - used, ", %zu of %zu servers with a slow disk", slow,
+                        index);
+}
+
 static void print_state(const json_t *stats)
 {
     const char *cache = rfs_stats_text(stats, "cache.state");
@@ -113,6 +127,7 @@ static void print_state(const json_t *stats)
         rfs_text_format(troubles, sizeof(troubles), ", the cache is %s", cache);
     add_trouble(troubles, sizeof(troubles), stats, "servers");
     add_trouble(troubles, sizeof(troubles), stats, "links");
+    add_slow_disks(troubles, sizeof(troubles), stats);
     add_lag(troubles, sizeof(troubles), stats);
     add_disks(troubles, sizeof(troubles), stats);
     rfs_say_label("State");
