@@ -5,6 +5,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
 #include "fs/client/names/model.h"
+#include "fs/client/names/query.h"
 #include "fs/client/names/saved.h"
 
 #include <stdlib.h>
@@ -296,6 +297,7 @@ bool rfs_offline_is_possible(struct rfs_client *client)
 
 void rfs_offline_begin(struct rfs_client *client, const struct rfs_error *cause)
 {
+    rfs_queries_end_first_attempt(client);
     rfs_saved_recall_root(client);
     client->offline->announced = true;
     rfs_log("offline: serving only the warmed models in cache_dir until a server answers (%s)",

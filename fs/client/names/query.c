@@ -418,6 +418,11 @@ static bool is_still_connecting(const struct rfs_client *client)
     return false;
 }
 
+void rfs_queries_end_first_attempt(struct rfs_client *client)
+{
+    client->queries->created_us = 0;
+}
+
 enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
 {
     struct rfs_node *directory = query->subject;

@@ -72,6 +72,9 @@ void rfs_query_space(struct rfs_query *query, struct rfs_node *any);
 /* Ends a query whose `done` has not run. It never will. */
 void rfs_query_cancel(struct rfs_query *query);
 
+/* From now on, no query waits for a server that has yet to answer for the first time. */
+void rfs_queries_end_first_attempt(struct rfs_client *client);
+
 void rfs_queries_init(struct rfs_client *client);
 void rfs_queries_finish(struct rfs_client *client);
 
