@@ -33,8 +33,12 @@ static void run(struct rfs_timer *timer)
     }
     rfs_pool_note_round_trip(&peer->pool, peer->session.round_trip_us);
     rfs_timer_advance(peer->network->session.loop, timer, rfs_pool_run(&peer->pool, rfs_now_us()));
+    /* A READ can also be slow for reasons that delay no ping, so only a thin link counts in full.
+     */
     if (peer->pool.heard_us > peer->session.traffic_us)
-        rfs_session_note_traffic(&peer->session, rfs_pool_queueing_us(&peer->pool, rfs_now_us()));
+        rfs_session_note_traffic(&peer->session,
+                                 rfs_max(rfs_pool_queueing_us(&peer->pool, rfs_now_us()),
+                                         rfs_min(peer->pool.latency_us, RFS_SUSPICIOUS_US)));
     if (peer->pool.in_flight_bytes)
         rfs_session_watch_closely(&peer->session);
     if (peer->has_path != had_path)

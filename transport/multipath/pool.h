@@ -180,7 +180,7 @@ void rfs_pool_note_round_trip(struct rfs_pool *pool, uint64_t round_trip_us);
 void rfs_pool_compare(struct rfs_pool *pool, uint64_t rival_us, uint64_t now_us);
 /* How long a stripe that is posted now should take. */
 uint64_t rfs_pool_latency_us(const struct rfs_pool *pool);
-/* How long a message on the control connection may be expected to wait behind READs. */
+/* How long a control message may wait behind READs on a link that is known to be thin; else 0. */
 uint64_t rfs_pool_queueing_us(const struct rfs_pool *pool, uint64_t now_us);
 
 /* The events of transport/provider/link.h, and of transport/provider/fault.h. */

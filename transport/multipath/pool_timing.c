@@ -50,12 +50,11 @@ void rfs_pool_compare(struct rfs_pool *pool, uint64_t rival_us, uint64_t now_us)
         now_us - pool->measured_us >= rfs_min(pool->latency_us, 2 * RFS_SECOND);
 }
 
-/* A READ can also be slow for reasons that delay no ping, so only a thin link counts in full. */
 uint64_t rfs_pool_queueing_us(const struct rfs_pool *pool, uint64_t now_us)
 {
     bool thin = pool->thin_us && now_us - pool->thin_us < THIN_LASTS_US;
 
-    return thin ? pool->latency_us : rfs_min(pool->latency_us, RFS_SUSPICIOUS_US);
+    return thin ? pool->latency_us : 0;
 }
 
 static void time_probe(struct rfs_pool *pool, struct rfs_pool_link *link, uint32_t length,

@@ -65,6 +65,7 @@ static uint64_t *usual_us(struct rfs_replica *replica, enum rfs_message type)
 uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type)
 {
     return MIN_PATIENCE_US + 2 * replica->peer.session.least_round_trip_us +
+           rfs_pool_queueing_us(&replica->peer.pool, rfs_now_us()) +
            rfs_min(*usual_us(replica, type), MAX_ALLOWANCE_US);
 }
 

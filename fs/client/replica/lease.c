@@ -120,7 +120,6 @@ static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, stru
     if (reply->failed || !rfs_hash_known(&lease->grant.sums.hash))
         return rfs_fail_malformed(error, "lease");
     lease->granted = true;
-    lease->renewed_us = now;
     lease->times = rfs_peek_grant_times(reply);
     rfs_histogram_add(lease->leases->latency, now - lease->asked_us);
     extend(lease, lease->asked_us, lease->grant.lasts_us);
@@ -163,6 +162,7 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
     lease->need = need;
     lease->releases_before = leases->release_count;
     lease->asked_us = rfs_now_us();
+    lease->renewed_us = lease->asked_us;
     lease->fresh_until_us = RFS_NEVER;
     lease->call.done = answered;
     rfs_list_init(&lease->waiters);
@@ -304,13 +304,27 @@ static void renewed(struct rfs_call *call, struct rfs_decoder *reply, const stru
                 "twice; upgrade it, or raise its --lease-time",
                 peer->name);
     }
-    if (error || reply->failed)
+    if (error || reply->failed || !lease->granted)
         return;
     extend(lease, renewal->asked_us, lasts_us);
     rfs_pool_renew(&peer->pool, &lease->grant, lease->expires_us);
 }
 
-/* A client that gets no data renews nothing, and so frees the server's slots. */
+/* A client that gets no data stops renewing, and so frees the server's slots. Over a slow path the
+ * renewals begin before any data, and even before the grant has arrived. */
+static bool is_due_renewal(const struct rfs_lease *lease, uint64_t now)
+{
+    const struct rfs_peer *peer = lease->leases->peer;
+    bool slow_path = peer->session.round_trip_us > RFS_SUSPICIOUS_US;
+    uint64_t age_us = now - lease->renewed_us;
+
+    if (peer->pool.heard_us <= lease->renewed_us && !(slow_path && lease->renewal_count < 2))
+        return false;
+    if (!lease->granted)
+        return slow_path && lease->call.session && age_us >= RFS_SECOND;
+    return now < lease->expires_us && (RFS_RENEWALS_A_TERM - 1) * age_us >= lease->expires_us - now;
+}
+
 static void renew_if_due(struct rfs_lease *lease, uint64_t now)
 {
     struct rfs_peer *peer = lease->leases->peer;
@@ -318,10 +332,8 @@ static void renew_if_due(struct rfs_lease *lease, uint64_t now)
     uint8_t bytes[sizeof(lease->id)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    if (!lease->granted || !lease->holders || renewal->call.session || !peer->session.up ||
-        peer->pool.cannot_renew || peer->pool.heard_us <= lease->renewed_us ||
-        now >= lease->expires_us ||
-        (RFS_RENEWALS_A_TERM - 1) * (now - lease->renewed_us) < lease->expires_us - now)
+    if (!lease->holders || renewal->call.session || !peer->session.up || peer->pool.cannot_renew ||
+        !is_due_renewal(lease, now))
         return;
     *renewal = (struct rfs_renewal){ .call.done = renewed, .lease = lease, .asked_us = now };
     lease->renewal_count++;

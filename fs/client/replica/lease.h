@@ -83,7 +83,7 @@ struct rfs_lease {
         uint64_t asked_us;
     } renewals[RFS_RENEWALS_A_TERM];
     unsigned renewal_count;
-    uint64_t renewed_us; /* when the grant arrived, or the latest renewal was sent */
+    uint64_t renewed_us; /* when the request, or the latest renewal, was sent */
     unsigned holders;
     struct rfs_list waiters;
     struct rfs_list in_all;
