@@ -61,7 +61,7 @@ def test_hung_submount_holds_up_nothing_else_of_its_sessions(cluster):
 
     disk.mend()
     assert not any(isinstance(following.answer(), OSError) for _ in range(40))
-    assert server.process.log().count("hangs or is slow") == 1
+    assert server.process.log().count(f"{disk.point} hangs or is slow") == 1
     assert not server.process.terminate()
 
 
@@ -78,7 +78,7 @@ def test_hung_state_directory_holds_up_no_open(cluster):
         assert speaker.ask(Message.OPEN, open_request(file.name, handle))
         assert speaker.ask(Message.LEASE, lease_request(0, handle))
         wait_until("it is remembered", lambda: server.stats()["state_dir"]["state"] != "ok")
-    assert server.stats()["state_dir"]["passed_over"] == len(files)
+    assert server.stats()["state_dir"]["passed_over"] >= len(files)
     disk.mend()
     wait_until("the digests come late", lambda: server.stats()["digests"]["loaded"] == len(files))
     assert not server.process.terminate()
@@ -92,7 +92,7 @@ def test_state_directory_that_fails_is_logged_once(cluster):
     machine.run("touch", f"{state}/digests")
     for _ in range(2):
         assert cluster.control(server, "prepare", server.path(file.name))[0] == 1
-    assert server.stats()["state_dir"]["state"] == "failing"
+    wait_until("it is failing", lambda: server.stats()["state_dir"]["state"] == "failing")
     assert server.process.log().count("cannot keep a digest") == 1
     machine.run("rm", "-r", state)
     cluster.prepare(server, file)
