@@ -3,8 +3,12 @@
 #define RFS_COMMON_EVENT_THREAD_H
 
 #include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 /* `name` has at most 15 characters. Returns 0 or -errno. */
 int rfs_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument);
+/* Joins the thread. If it does not end in time, detaches it and returns false. */
+bool rfs_thread_join_within(pthread_t thread, uint64_t timeout_us);
 
 #endif

@@ -39,6 +39,9 @@ void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
 /* Before a client's state is restored: turns the loop briefly, until the disk cache is loaded. If
  * it is not, the log says why, and the client takes it up later. */
 void rfs_client_await_cache(struct rfs_client *client, const bool *stop);
+/* With the setting `resumes`: adds the replicas, and waits only briefly for host names. Restore the
+ * client's state before the loop turns again, or it begins new sessions in place of the old. */
+void rfs_client_find_servers(struct rfs_client *client);
 /* Another client will resume the sessions, so this one must leave its files open on the servers. */
 void rfs_client_hand_over_sessions(struct rfs_client *client);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */

@@ -228,6 +228,11 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
     return 0;
 }
 
+void rfs_client_find_servers(struct rfs_client *client)
+{
+    rfs_resolver_resume(client->resolver);
+}
+
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
 {
     uint64_t deadline_us = rfs_now_us() + RECONNECT_TIMEOUT_US;

@@ -4,6 +4,7 @@
 #include "fs/client/file/source.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
+#include "fs/client/replica/resolver.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -218,6 +219,7 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_hash(record, &session->server_identity);
     rfs_put_u64(record, session->id);
     rfs_put_bytes(record, session->key.bytes, sizeof(session->key.bytes));
+    rfs_put_text(record, container_of(session, struct rfs_peer, session)->name);
     rfs_put_offer(record, &session->offer);
 }
 
@@ -226,6 +228,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     const struct rfs_replicas *replicas = client->replicas;
     struct rfs_address_text address;
     struct rfs_offer offer = { 0 };
+    char name[sizeof(replicas->each[0]->peer.name)];
     struct rfs_secret key;
     struct rfs_hash server;
     uint64_t id;
@@ -234,8 +237,12 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     server = rfs_get_hash(record);
     id = rfs_get_u64(record);
     rfs_get_bytes(record, key.bytes, sizeof(key.bytes));
-    if (record->left)
+    if (record->left) {
+        rfs_get_text(record, name, sizeof(name));
         rfs_get_offer(record, &offer);
+        if (!record->failed)
+            rfs_resolver_recall(client->resolver, name, address.text);
+    }
     if (rfs_hash_known(&server))
         rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
     for (size_t i = 0; i < replicas->count; i++) {

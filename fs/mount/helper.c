@@ -3,7 +3,8 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "fs/mount/setup/settings.h"
+#include "fs/mount/setup/attributes.h"
+#include "fs/mount/setup/mountpoint.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 enum { MAX_LIST_SIZE = 4 * PATH_MAX };
@@ -91,7 +93,7 @@ static int pass_option(struct call *call, const char *option, struct rfs_error *
     if (strcmp(name, "remount") == 0)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "remount is not supported: to change the options of %s while it is in "
-                        "use, run rdmafs with the new ones and -o takeover",
+                        "use, give the new ones and -o takeover",
                         call->mountpoint);
     if (!call->sloppy || rfs_mount_knows_option(name))
         return append(call->options, option, error);
@@ -123,6 +125,58 @@ static int enter_namespace(const char *path, struct rfs_error *error)
     return 0;
 }
 
+/* The source that the mount has now, which a takeover may have changed. False if it is dead. */
+static bool ask_for_source(const char *path, char *source)
+{
+    char text[4 * PATH_MAX];
+    ssize_t length = getxattr(path, RFS_ATTRIBUTE_LOCATION, text, sizeof(text));
+    json_t *location = length > 0 ? json_loadb(text, (size_t)length, 0, NULL) : NULL;
+    bool found = rfs_json_get_path(location, "source", source);
+
+    json_decref(location);
+    return found;
+}
+
+static bool are_replicas(const char *one_source, const char *other_source)
+{
+    static struct rfs_client_settings one;
+    static struct rfs_client_settings other;
+    struct rfs_error error;
+
+    if (rfs_client_parse_source(&one, one_source, &error) ||
+        rfs_client_parse_source(&other, other_source, &error) ||
+        strcmp(one.export_path, other.export_path) != 0)
+        return false;
+    for (size_t i = 0; i < one.server_count; i++) {
+        for (size_t j = 0; j < other.server_count; j++) {
+            if (one.servers[i].port == other.servers[j].port &&
+                strcmp(one.servers[i].host, other.servers[j].host) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* `mount -a` passes over a line of fstab only if its source is the one in the kernel's table, which
+ * never changes. So once the line's servers have changed, that is for the helper to do. */
+static bool is_mounted_with_other_servers(const struct call *call)
+{
+    struct rfs_error error;
+    char path[PATH_MAX];
+    char source[PATH_MAX];
+
+    if (rfs_text_lists(call->options, "takeover") ||
+        rfs_mountpoint_resolve(call->mountpoint, path, &error) ||
+        !rfs_mountpoint_source(path, source) || strcmp(source, call->source) == 0 ||
+        !ask_for_source(path, source) || !are_replicas(source, call->source))
+        return false;
+    if (strcmp(source, call->source) != 0)
+        rfs_log("%s is already mounted, from %s; to move it to %s while it is in use, run 'mount "
+                "-o takeover %s'",
+                path, source, call->source, path);
+    return true;
+}
+
 /* Returns an exit status. */
 static int run_rdmafs(struct call *call, struct rfs_error *error)
 {
@@ -143,6 +197,8 @@ static int run_rdmafs(struct call *call, struct rfs_error *error)
                    : 0;
     if (call->namespace && enter_namespace(call->namespace, error))
         return RFS_EXIT_FAILED;
+    if (is_mounted_with_other_servers(call))
+        return 0;
     execv(program, command);
     rfs_fail_errno(error, RFS_RESOURCE, errno, "cannot run %s", program);
     return RFS_EXIT_FAILED;

@@ -5,13 +5,13 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "common/version.h"
-#include "fs/cache/disk/directory.h"
 #include "fs/client/fill/caching.h"
 #include "fs/mount/admin/admin.h"
 #include "fs/mount/admin/warm.h"
 #include "fs/mount/setup/background.h"
 #include "fs/mount/setup/mountpoint.h"
 #include "fs/mount/supervisor_conn.h"
+#include "fs/mount/trial.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -132,38 +132,34 @@ static int send_hello(struct worker *worker, struct rfs_error *error)
     return result ? rfs_fail_errno(error, RFS_IPC, -result, "cannot reach the supervisor") : 0;
 }
 
-/* Checks that this worker could serve, while another still does. That one holds the cache's lock
- * and the sessions, so the check uses a temporary client without a cache. */
-static int probe(struct rfs_mount *mount, struct rfs_error *error)
+static void name_control_socket(const struct worker *worker, char *name, size_t size)
 {
-    static struct rfs_client_settings settings;
-    struct rfs_client *client;
-    int result;
+    rfs_text_format(name, size, "mount-%u", worker->supervisor_pid);
+}
 
-    settings = mount->settings->client;
-    if (settings.cache_dir && rfs_cache_directory_check(settings.cache_dir, error) &&
-        !rfs_cache_blames_disk(error))
-        return -error->code;
-    settings.cache_dir = NULL;
-    if (rfs_client_create(mount->loop, &settings, &client, error))
-        return -error->code;
-    result = rfs_client_connect(client, &mount->stopping, error);
-    rfs_client_destroy(client);
-    return result;
+/* Stores where the control socket is to be, in PATH_MAX bytes; or nothing if it has no place. */
+static void locate_control_socket(const struct worker *worker, char *path)
+{
+    char directory[PATH_MAX];
+    struct rfs_error error;
+    char name[40];
+
+    name_control_socket(worker, name, sizeof(name));
+    path[0] = '\0';
+    if (worker->mount.settings->control)
+        rfs_text_format(path, PATH_MAX, "%s", worker->mount.settings->control);
+    else if (rfs_control_directory(directory, sizeof(directory), false, &error) == 0)
+        rfs_text_format(path, PATH_MAX, "%s/%s.sock", directory, name);
 }
 
 /* A worker that cannot finish dying still listens on its socket. */
-static void remove_control_socket(const char *path, const char *name)
+static void remove_control_socket(const struct worker *worker)
 {
-    char directory[PATH_MAX];
-    char usual[PATH_MAX];
-    struct rfs_error error;
+    char path[PATH_MAX];
     struct stat status;
 
-    if (!path && rfs_control_directory(directory, sizeof(directory), false, &error) == 0 &&
-        rfs_text_format(usual, sizeof(usual), "%s/%s.sock", directory, name))
-        path = usual;
-    if (path && lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
+    locate_control_socket(worker, path);
+    if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
         unlink(path);
 }
 
@@ -173,9 +169,9 @@ static int open_admin_sockets(struct worker *worker, struct rfs_error *error)
     struct rfs_shared_memory *shared = mount->state.inflight.shared;
     char name[40];
 
-    rfs_text_format(name, sizeof(name), "mount-%u", worker->supervisor_pid);
+    name_control_socket(worker, name, sizeof(name));
     if (shared && shared->worker_lingers) {
-        remove_control_socket(mount->settings->control, name);
+        remove_control_socket(worker);
         shared->worker_lingers = false;
     }
     if (rfs_control_start(mount->loop, mount->settings->control, name, rfs_mount_commands, mount,
@@ -184,20 +180,35 @@ static int open_admin_sockets(struct worker *worker, struct rfs_error *error)
     return rfs_mount_start_metrics(mount, error);
 }
 
+/* `key` may be NULL. Otherwise it stands in for the key file. */
+static int create_resuming_client(struct rfs_mount *mount, const struct rfs_secret *key,
+                                  struct rfs_error *error)
+{
+    static struct rfs_client_settings settings;
+
+    settings = mount->settings->client;
+    settings.resumes = true;
+    if (key)
+        settings.key = key;
+    return rfs_client_create(mount->loop, &settings, &mount->client, error);
+}
+
 static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
+    char control[PATH_MAX];
 
-    if (trial == RFS_TRIAL_PROBE)
-        return probe(mount, error);
+    if (trial == RFS_TRIAL_PROBE) {
+        locate_control_socket(worker, control);
+        return rfs_trial_run(mount, control, error);
+    }
     /* The key file may hang, and the last worker's key comes only with the mount. */
     if (trial == RFS_TRIAL_PREPARE && mount->settings->client.key_file)
         return 0;
-    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error))
-        return -error->code;
     if (trial == RFS_TRIAL_PREPARE)
-        return 0;
-    if (rfs_client_connect(mount->client, &mount->stopping, error))
+        return create_resuming_client(mount, NULL, error);
+    if (rfs_client_create(mount->loop, &mount->settings->client, &mount->client, error) ||
+        rfs_client_connect(mount->client, &mount->stopping, error))
         return -error->code;
     return open_admin_sockets(worker, error);
 }
@@ -215,20 +226,16 @@ static void keep_key(struct rfs_mount *mount)
 /* The client begins with the last worker's key, and reads the key file when a server answers. */
 static int create_with_kept_key(struct rfs_mount *mount, struct rfs_error *error)
 {
-    static struct rfs_client_settings settings;
+    const struct rfs_client_settings *settings = &mount->settings->client;
     const struct rfs_kept_key *kept = &mount->state.inflight.shared->key;
-    bool uses_kept;
+    bool uses_kept = kept->present && settings->key_file && !settings->key;
 
-    settings = mount->settings->client;
-    uses_kept = kept->present && settings.key_file && !settings.key;
-    if (uses_kept)
-        settings.key = &kept->key;
-    if (rfs_client_create(mount->loop, &settings, &mount->client, error))
+    if (create_resuming_client(mount, uses_kept ? &kept->key : NULL, error))
         return -error->code;
     keep_key(mount);
     if (uses_kept)
         rfs_session_settings_name_key_file(&rfs_client_network(mount->client)->session,
-                                           settings.key_file);
+                                           settings->key_file);
     return 0;
 }
 
@@ -276,7 +283,10 @@ static int resume_mount(struct worker *worker, enum rfs_start_reason start_reaso
     struct rfs_mount *mount = &worker->mount;
 
     if ((!mount->client && create_with_kept_key(mount, error)) ||
-        await_cache(mount, start_reason, error) || rfs_mount_restore(mount, error))
+        await_cache(mount, start_reason, error))
+        return -error->code;
+    rfs_client_find_servers(mount->client);
+    if (rfs_mount_restore(mount, error))
         return -error->code;
     rfs_client_reconnect(mount->client, &mount->stopping);
     if (open_admin_sockets(worker, error))

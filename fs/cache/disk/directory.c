@@ -1,5 +1,6 @@
 #include "fs/cache/disk/directory.h"
 
+#include "common/clock.h"
 #include "common/event/thread.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -19,7 +20,7 @@
 
 #define CATALOG_PREFIX "catalog-"
 #define FORMAT_VERSION "1"
-#define CHECK_TIMEOUT_SECONDS 1
+#define CHECK_TIMEOUT_US RFS_SECOND
 
 struct check {
     atomic_bool left; /* by the caller or the thread; the second to leave frees it */
@@ -140,6 +141,8 @@ static void *run_check(void *argument)
     check->result = open_top(&directory, check->path, top, &check->error);
     if (check->result == 0)
         check->result = check_format(top, &check->error);
+    if (check->result == 0)
+        check->result = lock(directory.top, top, &check->error);
     rfs_cache_directory_close(&directory);
     leave_check(check);
     return NULL;
@@ -148,7 +151,6 @@ static void *run_check(void *argument)
 int rfs_cache_directory_check(const char *path, struct rfs_error *error)
 {
     struct check *check = calloc(1, sizeof(*check) + strlen(path) + 1);
-    struct timespec deadline;
     pthread_t thread;
     int result;
 
@@ -160,10 +162,7 @@ int rfs_cache_directory_check(const char *path, struct rfs_error *error)
         free(check);
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot check cache_dir %s", path);
     }
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += CHECK_TIMEOUT_SECONDS;
-    if (pthread_timedjoin_np(thread, NULL, &deadline)) {
-        pthread_detach(thread);
+    if (!rfs_thread_join_within(thread, CHECK_TIMEOUT_US)) {
         leave_check(check);
         return rfs_fail(error, RFS_IO, EINPROGRESS, "the disk of cache_dir %s has not answered",
                         path);

@@ -24,8 +24,8 @@ struct rfs_disk_space {
 /* Makes what is missing. Gives -EBUSY while another process has the lock. */
 int rfs_cache_directory_open(struct rfs_cache_directory *directory, const char *path,
                              struct rfs_error *error);
-/* Whether the directory would do, once the mount that has it lets go. If its disk hangs, this
- * soon gives -EINPROGRESS, and leaves a thread behind. */
+/* Whether the directory would do. -EBUSY means that it would, once the mount that has it lets go.
+ * If its disk hangs, this soon gives -EINPROGRESS, and leaves a thread behind. */
 int rfs_cache_directory_check(const char *path, struct rfs_error *error);
 void rfs_cache_directory_close(struct rfs_cache_directory *directory);
 

@@ -33,6 +33,7 @@ struct rfs_client_settings {
     uint64_t cache_size;
     const char *key_file;
     const struct rfs_secret *key; /* if set, it is used and `key_file` is never read */
+    bool resumes;                 /* it has no replicas until rfs_client_find_servers */
     bool follow_symlinks;
     uint64_t link_attempts;
     uint64_t resolve_interval_us;

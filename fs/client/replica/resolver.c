@@ -6,9 +6,14 @@
 #include "fs/client/replica/replica.h"
 
 #include <errno.h>
+#include <semaphore.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 #define HURRIED_US (2 * RFS_SECOND)
+/* How long a client that readers are waiting for waits for the first pass. */
+#define RESUME_TIMEOUT_US (300 * RFS_MILLISECOND)
 
 struct rfs_resolver {
     struct rfs_client *client;
@@ -16,7 +21,8 @@ struct rfs_resolver {
     struct rfs_workqueue *thread; /* NULL if every name is numeric */
     struct rfs_timer timer;
     struct rfs_work pass;
-    bool under_way; /* `names` belongs to the thread meanwhile */
+    bool under_way; /* the names' counts, errors and addresses belong to the thread meanwhile */
+    sem_t pass_ended;
     struct resolved_name {
         int count; /* or -errno */
         bool reported;
@@ -26,17 +32,20 @@ struct rfs_resolver {
     } names[];
 };
 
+static void resolve_name(const struct rfs_server_name *server, struct resolved_name *name)
+{
+    name->count = rfs_address_resolve(server->host, server->port, name->addresses, RFS_MAX_REPLICAS,
+                                      &name->error);
+}
+
 static void resolve_names(struct rfs_work *pass)
 {
     struct rfs_resolver *resolver = container_of(pass, struct rfs_resolver, pass);
     const struct rfs_client_settings *settings = resolver->client->settings;
 
-    for (size_t i = 0; i < settings->server_count; i++) {
-        struct resolved_name *name = &resolver->names[i];
-
-        name->count = rfs_address_resolve(settings->servers[i].host, settings->servers[i].port,
-                                          name->addresses, RFS_MAX_REPLICAS, &name->error);
-    }
+    for (size_t i = 0; i < settings->server_count; i++)
+        resolve_name(&settings->servers[i], &resolver->names[i]);
+    sem_post(&resolver->pass_ended);
 }
 
 static struct rfs_replica *replica_at(const struct rfs_replicas *replicas,
@@ -71,15 +80,11 @@ static void apply_name(struct rfs_replicas *replicas, size_t name_index, struct 
     }
 }
 
-static void pass_done(struct rfs_work *pass)
+static void apply_pass(struct rfs_resolver *resolver)
 {
-    struct rfs_resolver *resolver = container_of(pass, struct rfs_resolver, pass);
     struct rfs_client *client = resolver->client;
     struct rfs_replicas *replicas = client->replicas;
 
-    resolver->under_way = false;
-    if (client->stopping)
-        return;
     replicas->unresolved = false;
     for (size_t i = 0; i < client->settings->server_count; i++)
         apply_name(replicas, i, &resolver->names[i]);
@@ -98,6 +103,16 @@ static void pass_done(struct rfs_work *pass)
                           rfs_now_us() + client->settings->resolve_interval_us);
     if (replicas->count == 0)
         rfs_resolver_hurry(resolver);
+}
+
+static void pass_done(struct rfs_work *pass)
+{
+    struct rfs_resolver *resolver = container_of(pass, struct rfs_resolver, pass);
+
+    resolver->under_way = false;
+    sem_trywait(&resolver->pass_ended);
+    if (!resolver->client->stopping)
+        apply_pass(resolver);
 }
 
 static void start_pass(struct rfs_timer *timer)
@@ -137,14 +152,70 @@ int rfs_resolver_create(struct rfs_client *client, struct rfs_resolver **out,
     resolver->client = client;
     resolver->pass = (struct rfs_work){ .run = resolve_names, .done = pass_done };
     resolver->timer.fire = start_pass;
+    sem_init(&resolver->pass_ended, 0, 0);
     rfs_observer_attach(&resolver->observer, client, &ops);
     for (size_t i = 0; i < settings->server_count; i++)
         has_host_names |= !rfs_host_is_numeric(settings->servers[i].host);
     if (has_host_names && rfs_workqueue_create(client->loop, "resolver", 1, &resolver->thread))
         return rfs_fail(error, RFS_RESOURCE, EAGAIN, "cannot start the resolver's thread");
+    client->replicas->unresolved = true;
+    if (settings->resumes)
+        return 0;
     resolve_names(&resolver->pass);
     pass_done(&resolver->pass);
     return 0;
+}
+
+static void add_numeric(struct rfs_resolver *resolver, size_t name_index,
+                        const struct rfs_server_name *server)
+{
+    struct rfs_replicas *replicas = resolver->client->replicas;
+    union rfs_address address;
+    struct rfs_error error;
+
+    if (rfs_host_is_numeric(server->host) &&
+        rfs_address_resolve(server->host, server->port, &address, 1, &error) == 1 &&
+        !replica_at(replicas, &address))
+        rfs_replicas_add(replicas, name_index, &address);
+}
+
+void rfs_resolver_resume(struct rfs_resolver *resolver)
+{
+    const struct rfs_client_settings *settings = resolver->client->settings;
+    uint64_t until_us = rfs_now_us() + RESUME_TIMEOUT_US;
+    const struct timespec until = { .tv_sec = (time_t)(until_us / RFS_SECOND),
+                                    .tv_nsec = (long)(until_us % RFS_SECOND * 1000) };
+
+    if (!resolver->thread) {
+        resolve_names(&resolver->pass);
+        pass_done(&resolver->pass);
+        return;
+    }
+    start_pass(&resolver->timer);
+    if (sem_clockwait(&resolver->pass_ended, CLOCK_MONOTONIC, &until) == 0) {
+        apply_pass(resolver);
+        return;
+    }
+    rfs_log("the servers' names are slow to resolve; going on with the addresses that they had");
+    for (size_t i = 0; i < settings->server_count; i++)
+        add_numeric(resolver, i, &settings->servers[i]);
+}
+
+void rfs_resolver_recall(struct rfs_resolver *resolver, const char *name, const char *address)
+{
+    const struct rfs_client_settings *settings = resolver->client->settings;
+    struct rfs_server_name named = { 0 };
+    struct rfs_server_name numeric = { 0 };
+    struct rfs_error error;
+
+    if (rfs_address_split(name, named.host, &named.port, &error) ||
+        rfs_address_split(address, numeric.host, &numeric.port, &error))
+        return;
+    for (size_t i = 0; i < settings->server_count; i++) {
+        if (!resolver->names[i].has_resolved && settings->servers[i].port == named.port &&
+            strcmp(settings->servers[i].host, named.host) == 0)
+            add_numeric(resolver, i, &numeric);
+    }
 }
 
 int rfs_resolver_explain(const struct rfs_resolver *resolver, struct rfs_error *error)
@@ -163,5 +234,6 @@ void rfs_resolver_destroy(struct rfs_resolver *resolver)
     rfs_timer_stop(&resolver->timer);
     if (resolver->thread)
         rfs_workqueue_destroy(resolver->thread);
+    sem_destroy(&resolver->pass_ended);
     free(resolver);
 }

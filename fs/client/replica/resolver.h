@@ -13,10 +13,16 @@
 struct rfs_client;
 struct rfs_resolver;
 
-/* Blocks while it resolves every name once, and adds the replicas. There may be none. It may set
- * *out even if it fails, for the caller to destroy. */
+/* Blocks while it resolves every name once, and adds the replicas. There may be none. With the
+ * setting `resumes`, that is left to rfs_resolver_resume. It may set *out even if it fails, for the
+ * caller to destroy. */
 int rfs_resolver_create(struct rfs_client *client, struct rfs_resolver **out,
                         struct rfs_error *error);
+/* Adds the replicas, but waits only briefly for host names. It does not turn the loop. */
+void rfs_resolver_resume(struct rfs_resolver *resolver);
+/* The last client had a server of that HOST:PORT at that ADDRESS:PORT. Adds it as a replica, if
+ * the name is one of this client's, and has not resolved yet. */
+void rfs_resolver_recall(struct rfs_resolver *resolver, const char *name, const char *address);
 /* Resolves the names again within a few seconds. */
 void rfs_resolver_hurry(struct rfs_resolver *resolver);
 /* For a client that is stopping. Turns the loop until a pass that is under way has ended. */

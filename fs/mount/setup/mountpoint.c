@@ -41,16 +41,20 @@ static void handle_libfuse_log(enum fuse_log_level level, const char *format, va
         rfs_log("%s", message);
 }
 
-/* The type of the topmost mount on `path`; empty if there is none. */
-static void find_mount_type(const char *path, char *type, size_t size)
+/* The type and the source of the topmost mount on `path`; the type is empty if there is none.
+ * `source` has PATH_MAX bytes, or is NULL. */
+static void find_mount(const char *path, char *type, size_t size, char *source)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     const struct mntent *entry;
 
     type[0] = '\0';
     while (table && (entry = getmntent(table))) {
-        if (strcmp(entry->mnt_dir, path) == 0)
-            rfs_text_format(type, size, "%s", entry->mnt_type);
+        if (strcmp(entry->mnt_dir, path) != 0)
+            continue;
+        rfs_text_format(type, size, "%s", entry->mnt_type);
+        if (source)
+            rfs_text_format(source, PATH_MAX, "%s", entry->mnt_fsname);
     }
     if (table)
         endmntent(table);
@@ -94,12 +98,20 @@ void rfs_mountpoint_unmount(const char *path)
         rfs_log("cannot unmount %s; clear it with 'fusermount3 -uz'", path);
 }
 
+bool rfs_mountpoint_source(const char *path, char *source)
+{
+    char type[64];
+
+    find_mount(path, type, sizeof(type), source);
+    return strcmp(type, RFS_FILESYSTEM_TYPE) == 0;
+}
+
 bool rfs_mountpoint_is_alive(const char *path)
 {
     struct statfs status;
     char type[64];
 
-    find_mount_type(path, type, sizeof(type));
+    find_mount(path, type, sizeof(type), NULL);
     return strcmp(type, RFS_FILESYSTEM_TYPE) == 0 &&
            (statfs(path, &status) == 0 || errno != ENOTCONN);
 }
@@ -108,7 +120,7 @@ static int check_unused(const char *path, struct rfs_error *error)
 {
     char type[64];
 
-    find_mount_type(path, type, sizeof(type));
+    find_mount(path, type, sizeof(type), NULL);
     if (strncmp(type, "fuse", 4) != 0)
         return 0;
     if (strcmp(type, RFS_FILESYSTEM_TYPE) != 0 || rfs_mountpoint_is_alive(path))

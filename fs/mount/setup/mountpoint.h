@@ -9,6 +9,9 @@
 
 /* Stores the absolute path of `given` in PATH_MAX bytes. */
 int rfs_mountpoint_resolve(const char *given, char *path, struct rfs_error *error);
+/* Whether an rdmafs mount is there. Stores the source that it was first mounted with, in PATH_MAX
+ * bytes. */
+bool rfs_mountpoint_source(const char *path, char *source);
 /* Whether an rdmafs mount is there that some process still holds. It waits for that to answer. */
 bool rfs_mountpoint_is_alive(const char *path);
 /* Checks that FUSE can mount there. An rdmafs mount whose processes are gone is cleared away. */

@@ -72,11 +72,21 @@ bool rfs_mount_knows_option(const char *name)
            rfs_options_find(rfs_client_options, name);
 }
 
+static void note_given(struct rfs_mount_settings *settings, const struct rfs_option *row)
+{
+    size_t used = strlen(settings->given);
+
+    if (row && !rfs_text_lists(settings->given, row->name))
+        rfs_text_format(settings->given + used, sizeof(settings->given) - used, "%s,", row->name);
+}
+
 static int set_option(struct rfs_mount_settings *settings, const char *option, const char *value,
                       struct rfs_error *error)
 {
     if (!*option || is_generic(option))
         return 0;
+    note_given(settings, rfs_options_find(rfs_mount_options, option));
+    note_given(settings, rfs_options_find(rfs_client_options, option));
     if (rfs_options_find(rfs_mount_options, option))
         return rfs_options_set(rfs_mount_options, settings, option, value, error);
     return rfs_options_set(rfs_client_options, &settings->client, option, value, error);

@@ -32,6 +32,7 @@ struct rfs_mount_settings {
     bool takeover;
     uint64_t role;
     const char *handover;
+    char given[2048]; /* the names of the options on the command line, with commas between */
 };
 
 extern const struct rfs_option rfs_mount_options[];

@@ -65,6 +65,26 @@ def test_fstab_line_mounts_once(admin, kind):
     admin.read_and_unmount()
 
 
+def test_server_that_is_added_to_fstab_is_taken_up_by_a_takeover(admin):
+    fstab, second = admin.path("fstab"), admin.cluster.serve()
+
+    def mount(servers, *words):
+        point = admin.point.replace(" ", "\\040")
+        line = f"{servers}:/models {point} rdmafs {admin.options} 0 0\n"
+        admin.machine.call(Path.write_text, Path(fstab), line)
+        return admin.run("mount", "--fstab", fstab, *words)
+
+    both = f"{admin.server.endpoint},{second.endpoint}"
+    assert mount(admin.server.endpoint, "--all") == (0, "")
+    status, output = mount(both, "--all")
+    assert (status, "mount -o takeover" in output) == (0, True)
+    assert mount(second.endpoint, "--all")[0] != 0
+    assert mount(both, "-o", "takeover", admin.point)[0] == 0
+    assert len(admin.mount.stats()["servers"]) == 2
+    assert mount(both, "--all") == (0, "")
+    admin.read_and_unmount()
+
+
 def test_sloppy_leaves_out_only_unknown_options(admin):
     status, output = admin.mount_by_hand(options="colour=blue")
     assert (status, admin.mounts()) == (2, 0)

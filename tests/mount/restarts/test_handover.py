@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 
@@ -181,6 +182,43 @@ def test_takeover_that_cannot_serve_leaves_the_mount_alone(cluster, server):
         assert cause in second.process.log()
     assert worker_of(mount) == before
     assert mount.read_all(FILE) == FILE.size
+
+
+def test_takeover_with_another_mounts_cache_leaves_the_mount_alone(cluster, server):
+    taken = Cache(cluster)
+    taken.mount(server)
+    mount = cluster.mount(server, cache_dir=cluster.directory(cluster.site.client, "own"))
+    before = worker_of(mount)
+    second = cluster.start_mount(server, point=mount.point, takeover=True, **taken.options())
+    wait_until("one ends", lambda: (mount.process.status(), second.process.status()) != (None,) * 2)
+    assert second.process.status() is not None, "it took the mount"
+    assert second.process.wait() == 1
+    assert "in use by another mount" in second.process.log()
+    assert worker_of(mount) == before
+
+
+def test_takeover_names_the_options_that_it_drops(cluster, server):
+    first = cluster.mount(server, qps=1, attr_timeout="1m", tos=8, faults="off")
+    second = cluster.mount(server, point=first.point, takeover=True, qps=2, tos=0)
+    assert first.process.wait() == 0
+    assert re.findall(r"option '(\w+)'", second.process.log()) == ["attr_timeout", "faults"]
+
+
+def test_same_servers_need_not_be_up_for_an_upgrade_or_a_takeover(cluster, server):
+    first = cluster.mount(server)
+    opened = first.open(FILE, direct=True)
+    server.process.kill()
+    wait_until("it knows", lambda: first.stats()["servers"][0]["state"] != "ok")
+    options = {"point": first.point, "takeover": True}
+    stranger = cluster.start_mount(server, follow_symlinks=True, timeout="1s", **options)
+    status, output = cluster.control(first, "upgrade")
+    assert status == 0, output
+    assert stranger.process.wait() == 1
+    second = cluster.start_mount(server, **options)
+    assert first.process.wait() == 0
+    cluster.restart(server)
+    assert opened.read_all() == FILE.size
+    assert second.stats()["upgrades"] == 2
 
 
 def test_takeover_refuses_the_mount_of_another_mount_point(cluster, server, handover):

@@ -13,7 +13,7 @@ from rig.machine import finish
 from rig.mounts import Mount
 from rig.remote import content, meddling, processes, reading, streams, trees
 from rig.remote.content import KIB, MIB, File
-from rig.restarts import kill_newborn, kill_worker, worker_of
+from rig.restarts import Installation, kill_newborn, kill_worker, worker_of
 from rig.waiting import wait_until
 
 FILE = File("weights.bin", 12 * MIB + 77)
@@ -83,6 +83,27 @@ def test_open_files_keep_their_version_without_a_name(cluster):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("resolver", ["fails", "hangs"])
+def test_session_outlasts_a_restart_with_a_cache_and_no_resolver(cluster, resolver):
+    client, server = cluster.site.client, cluster.serve()
+    address, port = server.endpoint.split(":")
+    client.call(content.write_text, "/etc/hosts", f"{address} store.test\n")
+    mount = Cache(cluster).mount(f"store.test:{port}", prefetch="off")
+    opened = mount.open(cluster.publish(FILE), direct=True)
+    server.machine.call(os.unlink, server.path(FILE.name))
+    hosts = cluster.path(client, "hosts")
+    client.run("mkfifo" if resolver == "hangs" else "touch", hosts)
+    client.run("mount", "--bind", hosts, "/etc/hosts")
+    try:
+        kill_worker(mount)
+        assert opened.read_all() == FILE.size
+        assert server.stats()["sessions"] == 1
+    finally:
+        client.run("umount", "--lazy", "/etc/hosts")
+        client.run("sh", "-c", f": <>{hosts}")
+
+
 def test_replica_keeps_serving_a_replaced_file_whose_origin_is_dead(cluster):
     origin, replica = cluster.serve_replicas(FILE, 2)
     mount = cluster.mount(origin, replica, prefetch="off", timeout="3s")
@@ -223,19 +244,18 @@ def unable_to_start(cluster, timeout, closes=0):
 
     Another file is closed `closes` times once the worker has gone.
     """
-    client, key = cluster.site.client, cluster.path(cluster.site.client, "key")
-    client.call(content.write_text, key, "k" * 64)
+    client, installed = cluster.site.client, Installation(cluster)
     cluster.publish(FILE)
-    other, server = cluster.publish(File("other", KIB)), cluster.serve(key_file=key)
-    mount = cluster.mount(server, key_file=key, timeout=timeout)
+    other, server = cluster.publish(File("other", KIB)), cluster.serve()
+    mount = cluster.mount(server, prefix=installed.prefix, timeout=timeout)
     opened = mount.open(FILE, direct=True)
     descriptors = client.call(reading.open_all, [mount.path(other.name)] * closes)
-    client.call(os.rename, key, f"{key}.away")
+    client.call(os.chmod, installed.path, 0o644)
     client.call(os.kill, worker_of(mount), signal.SIGKILL)
-    wait_until("the log names the cause", lambda: key in mount.process.log())
+    wait_until("the log names the cause", lambda: "cannot run" in mount.process.log())
     client.call(reading.close_files, descriptors)
     yield mount, opened
-    client.call(os.rename, f"{key}.away", key)
+    client.call(os.chmod, installed.path, 0o755)
     worker_of(mount)
     assert opened.read_all() == FILE.size
     wait_until("the server lets go of what was closed", lambda: server.stats()["open_files"] == 1)

@@ -56,6 +56,7 @@ def test_stopped_worker_is_replaced_unless_its_supervisor_was_stopped_too(cluste
     assert opened.read_all() == FILE.size
     assert (mount.stats()["stuck_workers"], mount.stats()["restarts"]) == (1, 1)
     assert "it was stopped or frozen" in mount.process.log()
+    assert "1 worker stopped or stuck" in cluster.control(mount, "status")[1]
 
 
 def test_worker_with_a_stuck_replier_is_replaced(cluster, server):

@@ -105,8 +105,16 @@ static void check_links(struct rfs_doctor *doctor, const json_t *snapshot)
 static void check_worker(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     uint64_t restarts = rfs_stats_count(snapshot, "restarts");
+    uint64_t stuck = rfs_stats_count(snapshot, "stuck_workers");
 
-    if (restarts) {
+    if (stuck) {
+        rfs_doctor_find(doctor, RFS_WARNING, "worker",
+                        "it was stopped or stuck %" PRIu64 " time%s, and was replaced", stuck,
+                        rfs_plural(stuck));
+        rfs_doctor_fix(doctor, "see its log, and 'dmesg' for a disk that hangs");
+    }
+    if (restarts > stuck) {
+        restarts -= stuck;
         rfs_doctor_find(doctor, RFS_WARNING, "worker",
                         "it has died %" PRIu64 " time%s, and was replaced", restarts,
                         rfs_plural(restarts));

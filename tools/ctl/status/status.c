@@ -159,14 +159,19 @@ static void print_offline(const json_t *stats)
 static void print_process(const json_t *stats)
 {
     uint64_t restarts = rfs_stats_count(stats, "restarts");
+    uint64_t stuck = rfs_stats_count(stats, "stuck_workers");
     char history[60] = "";
+    char cause[60] = "";
 
     if (restarts)
         rfs_text_format(history, sizeof(history), ", after %" PRIu64 " restart%s", restarts,
                         rfs_plural(restarts));
-    rfs_say_field("Process", "pid %" PRIu64 ", version %s, up %s%s", rfs_stats_count(stats, "pid"),
-                  rfs_stats_text(stats, "version"), rfs_duration_at(stats, "uptime_us").text,
-                  history);
+    if (stuck)
+        rfs_text_format(cause, sizeof(cause), "; %" PRIu64 " worker%s stopped or stuck", stuck,
+                        rfs_plural(stuck));
+    rfs_say_field("Process", "pid %" PRIu64 ", version %s, up %s%s%s",
+                  rfs_stats_count(stats, "pid"), rfs_stats_text(stats, "version"),
+                  rfs_duration_at(stats, "uptime_us").text, history, cause);
 }
 
 static void print_latency(const json_t *stats, const char *label, const char *path,
