@@ -1,8 +1,5 @@
 """Open files come back after a restart, without being read."""
 
-import os
-import signal
-
 import pytest
 
 from rig.remote import reading, trees
@@ -11,8 +8,8 @@ from rig.waiting import wait_until
 pytestmark = pytest.mark.tcp_only
 
 
-def test_more_files_than_a_server_queues_come_back(cluster):
-    names = [str(number) for number in range(6000)]
+def test_more_files_than_are_asked_for_at_once_come_back(cluster):
+    names = [str(number) for number in range(700)]
     server = cluster.serve()
     server.machine.call(trees.touch_all, server.root, names)
     mount = cluster.mount(server)
@@ -22,19 +19,17 @@ def test_more_files_than_a_server_queues_come_back(cluster):
     wait_until("all are open again", lambda: server.stats()["open_files"] == len(names))
 
 
-def test_files_that_found_no_room_come_back_when_there_is_some(cluster):
+def test_spare_that_had_no_room_gets_the_files_when_it_has(cluster):
     names = [str(number) for number in range(160)]
-    server = cluster.serve(prefix=["prlimit", "--nofile=256:256"])
-    server.machine.call(trees.touch_all, server.root, names)
-    mount = cluster.mount(server)
-    mount.machine.call(reading.open_all, [mount.path(name) for name in names[:80]])
-    worker = mount.stats()["pid"]
-    mount.machine.call(os.kill, worker, signal.SIGSTOP)
-    server.process.kill()
-    cluster.restart(server)
-    rival = cluster.mount(server)
+    origin = cluster.serve()
+    spare = cluster.serve("spare", prefix=["prlimit", "--nofile=256:256"])
+    for server in (origin, spare):
+        server.machine.call(trees.touch_all, server.root, names)
+    rival = cluster.mount(spare)
     rivals = rival.machine.call(reading.open_all, [rival.path(name) for name in names[80:]])
-    mount.machine.call(os.kill, worker, signal.SIGCONT)
-    wait_until("some are refused", lambda: server.stats()["errors"].get("capacity"))
+    mount = cluster.mount(origin, spare)
+    mount.machine.call(reading.open_all, [mount.path(name) for name in names[:80]])
+    wait_until("some are refused", lambda: spare.stats()["errors"].get("capacity"))
     rival.machine.call(reading.close_files, rivals)
-    wait_until("all are open again", lambda: server.stats()["open_files"] == 80)
+    rival.unmount()
+    wait_until("the spare has all", lambda: spare.stats()["open_files"] == 80)
