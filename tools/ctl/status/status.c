@@ -378,8 +378,11 @@ static void print_server(const json_t *stats, json_t *clients)
     print_state(stats);
     print_process(stats);
     json_array_foreach (json_object_get(stats, "exports"), index, part)
-        rfs_say_field(index ? "" : "Exports", "%s = %s", rfs_stats_text(part, "name"),
-                      rfs_stats_text(part, "directory"));
+        rfs_say_field(index ? "" : "Exports", "%s = %s%s", rfs_stats_text(part, "name"),
+                      rfs_stats_text(part, "directory"),
+                      rfs_stats_flag(part, "vacant")
+                          ? " (vacant: it is gone, or its disk is not mounted)"
+                          : "");
     rfs_say_field("Sessions", "%" PRIu64 " of %" PRIu64 "; links %" PRIu64 ", open files %" PRIu64,
                   rfs_stats_count(stats, "sessions"),
                   rfs_stats_count(stats, "settings.max-sessions"), rfs_stats_count(stats, "links"),
