@@ -219,7 +219,10 @@ static void post_probes(struct rfs_pool *pool, uint64_t now_us)
 /* The bytes that may be in flight when a stripe of this transfer is posted. */
 static uint64_t window_for(const struct rfs_pool *pool, const struct rfs_transfer *transfer)
 {
-    uint64_t window = transfer->urgent ? rfs_max(pool->window, RFS_DEMAND_WINDOW) : pool->window;
+    /* On a thin link the whole demand window would fill the queue that control messages share. */
+    uint64_t demand =
+        rfs_pool_queueing_us(pool, pool->heard_us) ? RFS_DEMAND_WINDOW / 2 : RFS_DEMAND_WINDOW;
+    uint64_t window = transfer->urgent ? rfs_max(pool->window, demand) : pool->window;
 
     if (transfer->movable && !transfer->came_while_lagging)
         return rfs_min(window, RFS_MIN_WINDOW + pool->proven_bytes);

@@ -52,7 +52,7 @@ void rfs_pool_compare(struct rfs_pool *pool, uint64_t rival_us, uint64_t now_us)
 
 uint64_t rfs_pool_queueing_us(const struct rfs_pool *pool, uint64_t now_us)
 {
-    bool thin = pool->thin_us && now_us - pool->thin_us < THIN_LASTS_US;
+    bool thin = pool->thin_us && now_us < pool->thin_us + THIN_LASTS_US;
 
     return thin ? pool->latency_us : 0;
 }

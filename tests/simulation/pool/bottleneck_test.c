@@ -240,7 +240,9 @@ START_TEST(a_slow_path_is_filled_and_prefetch_lets_a_reader_pass)
     run_for(40);
     ck_assert_uint_gt(run_for(60), net.rate * (net.renews ? 90 : 50) / 100);
     ck_assert_uint_lt(demand(1), 2 * RFS_SECOND + 3 * net.round_trip_us);
-    ck_assert_uint_eq(net.demand.transfer.outcome, RFS_TRANSFER_DONE);
+    /* Without renewals, the reader may be sent for a new lease. */
+    ck_assert_uint_le(net.demand.transfer.outcome,
+                      net.renews ? RFS_TRANSFER_DONE : RFS_TRANSFER_NEEDS_LEASE);
     ck_assert_uint_gt(verified_bytes(), net.carried * (net.renews ? 90 : 50) / 100);
     ck_assert_uint_eq(net.failures, 0);
 }
