@@ -125,6 +125,8 @@ def test_cache_disk(cluster, server):
     opened = mount.open(small, direct=True)
     opened.read(0, BLOCK)
 
+    # With a server, the read would not wait for the disk.
+    server.process.kill()
     disk.freeze()
     reading = opened.start_reading([(EXTENT, BLOCK)])
     wait_until_charged(mount, "cache_disk")
