@@ -541,6 +541,8 @@ static bool is_stalled(const struct fetch *fetch)
 
 void rfs_fetches_drop_stalled(struct rfs_fetches *fetches, size_t kept)
 {
+    /* With no room for even one whole read, a disk that crawls must still get to finish it. */
+    uint64_t least_wait_us = kept < 2 ? 5 * RFS_SECOND : 0;
     struct rfs_list unchecked;
     struct fetch *fetch;
 
@@ -549,8 +551,9 @@ void rfs_fetches_drop_stalled(struct rfs_fetches *fetches, size_t kept)
         rfs_list_append(&fetches->all, &fetch->in_all);
         if (!is_stalled(fetch))
             continue;
-        if (kept && !rfs_list_empty(&fetch->buffer->waiters)) {
-            kept--;
+        if (!rfs_list_empty(&fetch->buffer->waiters) &&
+            (kept || rfs_now_us() - fetch->routed_us < least_wait_us)) {
+            kept -= kept > 0;
             continue;
         }
         rfs_lease_put(&fetch->user, false);

@@ -12,6 +12,7 @@
 /* A server that has been asked gets this long, however short the timeout or old the request. */
 #define MIN_TIMEOUT_US RFS_SECOND
 
+/* For this long after another file found no buffer, stalled files keep to their part. */
 #define SHORTAGE_LASTS_US (10 * RFS_SECOND)
 
 /* What holds the read up now. Sets *replica if the read waits for one. */
@@ -139,12 +140,14 @@ static void deliver(struct rfs_read *read)
 static uint64_t note_advance(struct rfs_read *read)
 {
     const struct rfs_fetches *fetches = read->file->client->fetches;
+    /* Buffers that no fetch holds are about to be given back. */
+    bool are_with_readers = !fetches->count && read->file->client->buffers->pinned;
     uint64_t advanced_us = 0;
 
-    /* Buffers that no fetch holds are with readers, who are about to give them back. */
     if (!read->parked && !read->parts[0].buffer && !rfs_file_is_stalled(read->file))
-        advanced_us = fetches->count && rfs_list_empty(&fetches->throttled) ? fetches->progress_us
-                                                                            : rfs_now_us();
+        advanced_us = are_with_readers || !rfs_list_empty(&fetches->throttled)
+                          ? rfs_now_us()
+                          : fetches->progress_us;
     for (int i = 0; i < read->part_count && read->parts[i].buffer; i++)
         advanced_us = rfs_max(advanced_us, rfs_fetches_advanced_us(read->parts[i].buffer,
                                                                    read->parts[i].waiter.blocks));
@@ -250,8 +253,10 @@ static bool is_held_back(const struct rfs_read *read)
 {
     const struct rfs_buffers *buffers = read->file->client->buffers;
 
-    return !read->into && rfs_file_is_stalled(read->file) && buffers->refused_us &&
-           rfs_now_us() - buffers->refused_us < SHORTAGE_LASTS_US &&
+    if (read->into || !rfs_file_is_stalled(read->file) || !buffers->refused_us ||
+        rfs_now_us() - buffers->refused_us >= SHORTAGE_LASTS_US)
+        return false;
+    return !rfs_list_empty(&read->file->client->reads->starved) ||
            buffers->pinned >= rfs_max(rfs_buffers_stalled_room(buffers), 1);
 }
 

@@ -482,6 +482,8 @@ void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay)
         model->needed_us = now;
     }
     rfs_node_retain(directory);
+    if (delay < RFS_GONE && directory->client->replicas->count == 1)
+        return;
     if (model->successor || state->survey ||
         (model->sought_us &&
          now - model->sought_us < (state->has_spare ? SEEK_AGAIN_US : SEEK_EVERY_US)))

@@ -470,6 +470,8 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
         rfs_list_append(&waiting, &other->in_waiting);
     }
     while ((query = RFS_LIST_POP(&waiting, struct rfs_query, in_waiting))) {
+        /* After a slow survey the next is due at once, and the query must not wait for that too. */
+        query->awaits_survey = false;
         if (query->kind->surveyed)
             query->kind->surveyed(query, survey, result, listing, &error);
         else
