@@ -315,6 +315,7 @@ static void leave_cache(struct fetch *fetch)
     assert(fetch->state == READING_CACHE);
     fetch->state = LEASING;
     rfs_list_remove(&fetch->in_on_cache);
+    rfs_histogram_add(&fetch->client->account.cache_reads, rfs_now_us() - fetch->step_us);
     rfs_charge_waiters(fetch->buffer, fetch->blocks, RFS_CAUSE_CACHE_DISK, NULL);
 }
 
@@ -324,7 +325,6 @@ static void cache_read_done(struct rfs_cache_request *request)
     struct rfs_extent *extent = fetch->extent;
 
     leave_cache(fetch);
-    rfs_histogram_add(&fetch->client->account.cache_reads, rfs_now_us() - fetch->step_us);
     /* After a failover the old entry may hold bytes that the new origin was never asked about. */
     if (request->blocks && fetch->origin_epoch == extent->file->origin_epoch &&
         rfs_extent_accept(extent, &request->sums.hash)) {
