@@ -186,7 +186,7 @@ static struct rfs_source *failover_candidate(const struct rfs_file *file,
             return source;
         if (delay > least_delay || !rfs_delay_is_worth_leaving(summary->delay, delay))
             continue;
-        if (delay < least_delay ||
+        if (!candidate || delay < least_delay ||
             (!matches && (on_origin || candidate->read_whole || rfs_source_matches(source)))) {
             candidate = source;
             least_delay = delay;
