@@ -221,6 +221,7 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_bytes(record, session->key.bytes, sizeof(session->key.bytes));
     rfs_put_text(record, container_of(session, struct rfs_peer, session)->name);
     rfs_put_offer(record, &session->offer);
+    rfs_put_u64(record, session->least_round_trip_us);
 }
 
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
@@ -229,6 +230,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     struct rfs_address_text address;
     struct rfs_offer offer = { 0 };
     char name[sizeof(replicas->each[0]->peer.name)];
+    uint64_t round_trip_us = 0;
     struct rfs_secret key;
     struct rfs_hash server;
     uint64_t id;
@@ -240,6 +242,9 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     if (record->left) {
         rfs_get_text(record, name, sizeof(name));
         rfs_get_offer(record, &offer);
+        /* A server that the other process never reached is not waited for as if it were distant. */
+        if (record->left)
+            round_trip_us = rfs_max(rfs_get_u64(record), 1);
         if (!record->failed)
             rfs_resolver_recall(client->resolver, name, address.text);
     }
@@ -249,7 +254,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
         struct rfs_session *session = &replicas->each[i]->peer.session;
 
         if (strcmp(rfs_address_text(&session->first_address).text, address.text) == 0)
-            rfs_session_inherit(session, id, &key, &server, &offer);
+            rfs_session_inherit(session, id, &key, &server, &offer, round_trip_us);
     }
     return 0;
 }

@@ -111,7 +111,7 @@ static void start_dialing(struct rfs_session *session)
     }
     for (size_t i = 0; i < dialer->address_count; i++)
         dialer->addresses[i] = known[(first + i) % dialer->address_count];
-    dialer->overdue_after_us = session->round_trip_us
+    dialer->overdue_after_us = session->least_round_trip_us
                                    ? rfs_max(4 * session->least_round_trip_us, MIN_DEADLINE_US)
                                    : FIRST_ANSWER_US;
     rfs_dialer_start(dialer);
@@ -466,8 +466,10 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
 }
 
 void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
-                         const struct rfs_hash *server_identity, const struct rfs_offer *offer)
+                         const struct rfs_hash *server_identity, const struct rfs_offer *offer,
+                         uint64_t round_trip_us)
 {
+    session->least_round_trip_us = round_trip_us;
     session->offer = *offer;
     session->id = id;
     session->key = *key;

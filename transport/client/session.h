@@ -55,7 +55,7 @@ struct rfs_session {
     struct rfs_offer offer;          /* `this_connection` has the address that we connected to */
     struct rfs_error last_error;
     uint64_t round_trip_us;       /* smoothed, with the time in queues; 0 until it is measured */
-    uint64_t least_round_trip_us; /* on the latest connection */
+    uint64_t least_round_trip_us; /* on the latest connection, or inherited; 0 if unknown */
 
     const struct rfs_session_settings *settings;
     const struct rfs_session_events *events;
@@ -95,9 +95,10 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
                        const struct rfs_session_events *events, const union rfs_address *address);
 /* Resumes another process's session, with its open files but without its links and leases. Call
  * it before the first connection, and raise `last_id` above every id that the other process
- * used. The addresses in `offer` are dialed beside the first. */
+ * used. The addresses in `offer` are dialed beside the first. `round_trip_us` is 0 if unknown. */
 void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
-                         const struct rfs_hash *server_identity, const struct rfs_offer *offer);
+                         const struct rfs_hash *server_identity, const struct rfs_offer *offer,
+                         uint64_t round_trip_us);
 /* Notifies the server. Outstanding calls fail before this function returns. */
 void rfs_session_stop(struct rfs_session *session);
 

@@ -13,6 +13,9 @@
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
 /* How long a new client waits for its first attempt at a server, before it calls that one down. */
 #define FIRST_ATTEMPT_US (2 * RFS_SECOND)
+/* The same for a server whose round trip the last worker knew, beside the handshake's. */
+#define KNOWN_ATTEMPT_US (400 * RFS_MILLISECOND)
+#define HANDSHAKE_ROUND_TRIPS 5
 #define ALL_REPLICAS UINT64_MAX
 
 void rfs_query_cancel(struct rfs_query *query)
@@ -411,9 +414,14 @@ static bool is_still_connecting(const struct rfs_client *client)
 {
     for (size_t i = 0; i < client->replicas->count; i++) {
         const struct rfs_session *session = &client->replicas->each[i]->peer.session;
+        uint64_t allowed_us =
+            session->least_round_trip_us
+                ? KNOWN_ATTEMPT_US + HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us
+                : FIRST_ATTEMPT_US;
 
-        if (!session->up_since_us && !session->last_error.code)
-            return rfs_now_us() - client->queries->created_us < FIRST_ATTEMPT_US;
+        if (!session->up_since_us && !session->last_error.code &&
+            rfs_now_us() - client->queries->created_us < allowed_us)
+            return true;
     }
     return false;
 }

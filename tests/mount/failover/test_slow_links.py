@@ -44,3 +44,13 @@ def test_new_worker_finds_the_rail_that_is_not_silent(cluster):
     with rails.silenced(cluster.site, 0):
         kill_worker(mount)
         assert opened.read_all() == file.size
+
+
+def test_new_worker_does_not_wait_for_a_near_server_that_is_silent(cluster):
+    file = File("small", KIB)
+    frozen, sound = cluster.serve_replicas(file, 2)
+    # A server of unknown distance is waited for longer than this.
+    mount = cluster.mount(frozen, sound, timeout="1200ms")
+    frozen.process.freeze()
+    kill_worker(mount)
+    assert mount.read_all(file) == file.size

@@ -21,7 +21,7 @@ static void inherit(size_t index, const struct rfs_hash *identity)
 {
     static const struct rfs_secret key;
 
-    rfs_session_inherit(&sessions[index], 1, &key, identity, &(struct rfs_offer){ 0 });
+    rfs_session_inherit(&sessions[index], 1, &key, identity, &(struct rfs_offer){ 0 }, 0);
 }
 
 START_TEST(clones_are_known_by_their_own_identities)
