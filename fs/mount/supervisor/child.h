@@ -47,7 +47,8 @@ struct rfs_child {
     int program;
 
     /* The watchdog's. The times count from the child's last answer. */
-    struct rfs_stall stall;
+    struct rfs_stall stall;         /* of all its threads, while its loop is silent */
+    struct rfs_stall replier_stall; /* of its repliers, while one reply stays with them */
     uint64_t silent_us;
     uint64_t dying_us;
     bool searched_for; /* in /proc, as it had not sent its process */

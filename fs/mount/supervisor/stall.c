@@ -12,12 +12,12 @@ enum rfs_stall_verdict rfs_stall_judge(struct rfs_stall *stall,
                                        const struct rfs_worker_sample *sample, uint64_t log_bytes)
 {
     const struct rfs_worker_sample last = stall->sampled ? stall->last : *sample;
-    /* The sum falls when a thread ends. */
+    /* The sum falls when a thread ends, and leaps after a sample that has missed one. */
     uint64_t used_us = sample->processor_us - rfs_min(last.processor_us, sample->processor_us);
 
     stall->sampled = true;
     stall->last = *sample;
-    stall->processor_us += used_us;
+    stall->processor_us += rfs_min(used_us, RFS_SECOND);
     /* A tracer such as strace stops a thread all the time, but lets it run in between. */
     stall->stopped_us = sample->stopped && !used_us ? stall->stopped_us + RFS_STALL_SAMPLE_US : 0;
     /* A worker that is swapping sleeps nearly always, but gets one page after another. */

@@ -100,14 +100,15 @@ static void await_death(struct rfs_supervisor *supervisor, struct rfs_child *chi
     rfs_child_abandon(child);
 }
 
-/* Judges the threads of that name, or all for NULL. May free the child. */
-static void examine(struct rfs_supervisor *supervisor, struct rfs_child *child, const char *threads)
+/* Judges all its threads, or only the repliers. May free the child. */
+static void examine(struct rfs_supervisor *supervisor, struct rfs_child *child, bool repliers)
 {
+    struct rfs_stall *stall = repliers ? &child->replier_stall : &child->stall;
     struct rfs_worker_sample sample = { 0 };
-    bool seen = rfs_worker_process_sample(&child->process, threads, &sample);
+    bool seen =
+        rfs_worker_process_sample(&child->process, repliers ? RFS_REPLIER_NAME : NULL, &sample);
     enum rfs_stall_verdict verdict =
-        seen ? rfs_stall_judge(&child->stall, &sample, log_bytes(&supervisor->state))
-             : RFS_STALL_BUSY;
+        seen ? rfs_stall_judge(stall, &sample, log_bytes(&supervisor->state)) : RFS_STALL_BUSY;
 
     child->silent_us += RFS_STALL_SAMPLE_US;
     if (child->killed || sample.dying) {
@@ -142,11 +143,14 @@ static bool check_worker(struct rfs_supervisor *supervisor, struct rfs_child *wo
         worker->process = rfs_worker_process_find(state->fds[RFS_FD_INFLIGHT]);
         worker->searched_for = true;
     }
+    if (answers)
+        worker->stall = (struct rfs_stall){ 0 };
+    if (!reply_stays)
+        worker->replier_stall = (struct rfs_stall){ 0 };
     if (!answers || reply_stays) {
-        examine(supervisor, worker, answers ? RFS_REPLIER_NAME : NULL);
+        examine(supervisor, worker, answers);
         return false;
     }
-    worker->stall = (struct rfs_stall){ 0 };
     worker->silent_us = 0;
     worker->dying_us = 0;
     /* The kernel may have dropped the signal; see worker_process.c. */
@@ -166,7 +170,7 @@ static void check(struct rfs_timer *timer)
     if (rfs_mount_state_ended(&supervisor->state))
         rfs_ownership_end(supervisor, NULL);
     if (supervisor->candidate)
-        examine(supervisor, supervisor->candidate, NULL);
+        examine(supervisor, supervisor->candidate, false);
     idle = supervisor->worker && !supervisor->retired &&
            check_worker(supervisor, supervisor->worker) && !supervisor->candidate &&
            !supervisor->ending && !has_requests(&supervisor->state);

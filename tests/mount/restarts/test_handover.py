@@ -342,6 +342,19 @@ def test_killing_the_workers_whole_container_under_a_mapping(cluster, server, ha
     apart.stop(second)
 
 
+def test_supervisor_lets_a_killed_caller_go_that_the_worker_cannot_see(cluster, server, handover):
+    apart = Apart(cluster, server, handover, timeout="5m")
+    worker = apart.start_worker()
+    server.process.kill()
+    doomed = cluster.spawn(worker.machine, "stat", worker.path("unknown"))
+    wait_until("it waits", lambda: worker.machine.call(processes.awaits_fuse, doomed.pid))
+    # Once this is answered, the worker has the requests before it.
+    worker.machine.call(os.statvfs, worker.point)
+    doomed.signal(signal.SIGKILL)
+    assert doomed.wait() == -signal.SIGKILL
+    apart.stop(worker)
+
+
 def test_stopped_worker_is_killed_from_the_container_next_door(cluster, server, handover):
     """It is the first process there, and its supervisor has inherited it."""
     apart = Apart(cluster, server, handover)

@@ -51,7 +51,7 @@ START_TEST(worker_is_judged_by_its_threads)
 }
 END_TEST
 
-START_TEST(thread_that_ends_is_no_sign_of_spinning)
+START_TEST(thread_that_goes_or_comes_is_no_sign_of_spinning)
 {
     struct rfs_worker_sample sample = { .runnable = true, .processor_us = HOUR_US };
     struct rfs_stall stall = { 0 };
@@ -59,11 +59,13 @@ START_TEST(thread_that_ends_is_no_sign_of_spinning)
     rfs_stall_judge(&stall, &sample, 0);
     sample.processor_us = 0;
     ck_assert_int_eq(rfs_stall_judge(&stall, &sample, 0), RFS_STALL_BUSY);
+    sample.processor_us = HOUR_US;
+    ck_assert_int_eq(rfs_stall_judge(&stall, &sample, 0), RFS_STALL_BUSY);
 }
 END_TEST
 
 RFS_TESTS(stall)
 {
     tcase_add_loop_test(tests, worker_is_judged_by_its_threads, 0, RFS_COUNT_OF(workers));
-    tcase_add_test(tests, thread_that_ends_is_no_sign_of_spinning);
+    tcase_add_test(tests, thread_that_goes_or_comes_is_no_sign_of_spinning);
 }
