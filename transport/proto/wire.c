@@ -142,11 +142,23 @@ void rfs_put_offer(struct rfs_encoder *encoder, const struct rfs_offer *offer)
         put_address(encoder, &entry->address);
         rfs_put_u8(encoder, (entry->verbs ? ADDRESS_VERBS : 0) |
                                 (entry->this_connection ? ADDRESS_THIS_CONNECTION : 0));
+        rfs_put_u8(encoder, (uint8_t)entry->traits.link_layer);
+        rfs_put_u32(encoder, entry->traits.speed_mbps);
+        rfs_put_text(encoder, entry->device);
         rfs_end_record(encoder, start);
     }
     rfs_put_text(encoder, offer->why_no_verbs);
     rfs_put_u8(encoder, offer->ucx);
     rfs_put_text(encoder, offer->why_no_ucx);
+}
+
+static void get_port(struct rfs_decoder *record, struct rfs_offered_address *entry)
+{
+    uint8_t link_layer = rfs_get_u8(record);
+
+    entry->traits.link_layer = link_layer <= RFS_LAYER_ETHERNET ? link_layer : RFS_LAYER_UNKNOWN;
+    entry->traits.speed_mbps = rfs_get_u32(record);
+    rfs_get_text(record, entry->device, sizeof(entry->device));
 }
 
 void rfs_get_offer(struct rfs_decoder *decoder, struct rfs_offer *offer)
@@ -160,6 +172,10 @@ void rfs_get_offer(struct rfs_decoder *decoder, struct rfs_offer *offer)
 
         entry->verbs = flags & ADDRESS_VERBS;
         entry->this_connection = flags & ADDRESS_THIS_CONNECTION;
+        entry->traits = (struct rfs_port_traits){ 0 };
+        entry->device[0] = '\0';
+        if (known && record.left)
+            get_port(&record, entry);
         offer->count += known;
         decoder->failed |= record.failed;
     }

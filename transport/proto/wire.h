@@ -25,6 +25,7 @@
 #define RFS_MAX_ADDRESSES 32
 #define RFS_MAX_KEYS (RFS_MAX_ADDRESSES + 1)
 #define RFS_MAX_LINKS 128
+#define RFS_DEVICE_NAME_SIZE 64
 #define RFS_LARGEST_FILE ((uint64_t)1 << 50)
 
 enum rfs_message {
@@ -91,12 +92,23 @@ struct rfs_space {
     uint64_t free_files;
 };
 
+enum rfs_link_layer { RFS_LAYER_UNKNOWN, RFS_LAYER_INFINIBAND, RFS_LAYER_ETHERNET };
+
+/* What pairing knows of an RDMA port. Zeros stand for "not known". */
+struct rfs_port_traits {
+    enum rfs_link_layer link_layer;
+    uint32_t speed_mbps; /* 0 while the port is down */
+};
+
 /* The addresses on which a server accepts links. */
 struct rfs_offer {
     struct rfs_offered_address {
         union rfs_address address;
         bool verbs;
         bool this_connection; /* the client uses the address that it connected to */
+        /* Of the port behind the address. An older server sends neither. */
+        struct rfs_port_traits traits;
+        char device[RFS_DEVICE_NAME_SIZE];
     } addresses[RFS_MAX_ADDRESSES];
     size_t count;
     char why_no_verbs[400];

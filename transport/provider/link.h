@@ -12,10 +12,10 @@
 #include "common/address.h"
 #include "common/event/loop.h"
 #include "transport/proto/auth.h"
+#include "transport/proto/wire.h"
 #include "transport/provider/memory.h"
 
 #define RFS_LINK_DEPTH 64
-#define RFS_DEVICE_NAME_SIZE 64
 
 /* The statuses of verbs, in their order, for every provider. */
 enum rfs_status {
@@ -55,6 +55,8 @@ struct rfs_rail {
     union rfs_address local;
     union rfs_address remote;
     char device[RFS_DEVICE_NAME_SIZE];
+    uint32_t speed_mbps; /* the lesser of its ports' that are known; 0 if neither is, as on TCP */
+    enum { RFS_NOT_PAIRED, RFS_PAIRED_BY_SUBNET, RFS_PAIRED_BY_TRIAL, RFS_PAIRED_BY_OPTION } paired;
 };
 
 struct rfs_wr {

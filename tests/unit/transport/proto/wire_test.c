@@ -134,7 +134,10 @@ START_TEST(an_offer_decodes_whole_and_bounded)
     for (size_t i = 0; i < offer.count; i++)
         offer.addresses[i] =
             (struct rfs_offered_address){ address_from(i % 2 ? "192.0.2.1:9" : "[2001:db8::1]"),
-                                          i % 3 == 0, i == 1 };
+                                          i % 3 == 0,
+                                          i == 1,
+                                          { RFS_LAYER_ETHERNET, 400000 },
+                                          "mlx5_0" };
     rfs_put_offer(&sample, &offer);
     assert_only_the_whole_decodes(recode_offer, sizeof(uint8_t) + sizeof(uint16_t));
     sample_bytes[0]++; /* the count */
@@ -144,7 +147,22 @@ START_TEST(an_offer_decodes_whole_and_bounded)
     rfs_get_offer(&(struct rfs_decoder){ .data = sample_bytes, .left = sample.used }, &offer);
     ck_assert_uint_eq(offer.count, RFS_MAX_ADDRESSES - 1);
     ck_assert(offer.addresses[0].this_connection);
+    ck_assert_uint_eq(offer.addresses[0].traits.speed_mbps, 400000);
     ck_assert_str_eq(offer.why_no_verbs, "none");
+}
+
+START_TEST(an_older_offer_says_nothing_of_its_ports)
+{
+    static const uint8_t older[] = { 1, 8, 0, 4, 192, 0, 2, 1, 9, 0, 1, 0, 0 };
+    struct rfs_decoder decoder = { .data = older, .left = sizeof(older) };
+    struct rfs_offer offer;
+
+    memset(&offer, 1, sizeof(offer));
+    rfs_get_offer(&decoder, &offer);
+    ck_assert(!decoder.failed && offer.count == 1 && offer.addresses[0].verbs);
+    ck_assert_int_eq(offer.addresses[0].traits.link_layer, RFS_LAYER_UNKNOWN);
+    ck_assert_uint_eq(offer.addresses[0].traits.speed_mbps, 0);
+    ck_assert_str_eq(offer.addresses[0].device, "");
 }
 
 START_TEST(a_grant_decodes_whole_and_bounded)
@@ -191,6 +209,7 @@ RFS_TESTS(wire)
     tcase_add_test(tests, attributes_may_gain_fields);
     tcase_add_test(tests, space_decodes_whole);
     tcase_add_test(tests, an_offer_decodes_whole_and_bounded);
+    tcase_add_test(tests, an_older_offer_says_nothing_of_its_ports);
     tcase_add_test(tests, a_grant_decodes_whole_and_bounded);
     tcase_add_test(tests, an_error_decodes_whole_and_never_as_success);
     tcase_add_test(tests, a_name_is_one_component);
