@@ -101,13 +101,12 @@ def test_names_do_not_lead_through_a_symlink_at_the_destination(cluster, out):
     cluster.publish(File("top", 5))
     elsewhere = Path(cluster.directory(cluster.site.client, "elsewhere"))
     (out / "sub").symlink_to(elsewhere)
+    (out / "top").symlink_to(elsewhere / "top")
     name = remote_name([cluster.serve()])
     status, output = get(cluster, name, out)
     assert (status, "cannot create sub" in output) == (1, True), output
     (out / "sub").unlink()
-    (out / "top").symlink_to(elsewhere / "top")
-    status, output = get(cluster, name, out)
-    assert (status, "cannot write through the symlink top" in output) == (1, True), output
+    assert get(cluster, name, out)[0] == 0
     assert os.listdir(elsewhere) == []
 
 
@@ -127,15 +126,30 @@ def test_writes_to_what_it_must_not_replace(cluster, out):
         f"ln -s /proc/self/fd/1 stdout; get {tree}/file stdout | cmp - {source}",
         f"echo a >log; get {tree}/file stdout >>log; echo a | cat - {source} | cmp - log",
         f"echo a >real; ln -s real link; get {tree}/file link; test -L link; cmp real {source}",
-        f"echo a >real; ln -sf real file; get {tree} .; test -L file; cmp real {source}",
-        f"echo a >real; >bound; mount --bind real bound; get {tree}/file bound; cmp real {source}",
-        f"ln -sf {source} file; get {tree} .; cmp real {source}",
+        f"mv file pipe; ln -s pipe file; cmp pipe {source} & get {tree} .; test -L file; wait $!",
     ]:
         status, output = shell(cluster, out, script)
         assert status == 0, (script, output)
     status, output = shell(cluster, out, f"get {tree}/file stdout | head -c 1 >first")
     assert (status, "cannot write stdout: Broken pipe" in output) == (1, True), output
     assert not list(out.glob(".rdmafs-get-*"))
+
+
+def test_a_symlink_below_the_destination_is_replaced(cluster, out):
+    """As in a hub snapshot, whose blobs other snapshots share."""
+    file = cluster.publish(File("tree/file", 5))
+    server = cluster.serve()
+    tree, source = remote_name([server], "tree"), server.path(file.name)
+    for script in [
+        f"ln -s blob file; get {tree} .",
+        f"ln -s blob file; get {tree}/file .",
+        f"ln -s /proc/self/fd/3 file; get {tree} . 3>>blob",
+        f"ln -s . file; get {tree} .",
+        f"mkfifo pipe; ln -s pipe file; chown -h 1001 file; get {tree} .",
+    ]:
+        checks = f"test ! -L file; cmp file {source}; echo a | cmp - blob"
+        status, output = shell(cluster, out, f"rm -f file; echo a >blob; {script}; {checks}")
+        assert status == 0, (script, output)
 
 
 def test_what_is_in_the_way_is_named_before_the_download(cluster, out):
@@ -146,6 +160,7 @@ def test_what_is_in_the_way_is_named_before_the_download(cluster, out):
     for script, cause in [
         ("true", "a socket is in the way"),
         ("rm sub/file; mkdir sub/file", "a directory is in the way"),
+        ("rmdir sub/file; >sub/file; mount --bind sub/file sub/file", "is a mount point;"),
         ("mount -t tmpfs none sub", "on another mount"),
         ("umount sub; mkdir ../other; mount --bind ../other sub", "on another mount"),
     ]:

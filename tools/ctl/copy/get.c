@@ -62,8 +62,9 @@ static bool create_directory(int parent, const char *name, const struct rdmafs_a
 }
 
 /* A tree becomes `path`. A file does too, unless that is a directory: then it goes inside. */
-static int choose_destination(struct rfs_get_item *root, const char *source, const char *path,
-                              struct destination *destination, struct rfs_error *error)
+static int choose_destination(struct rfs_get *get, struct rfs_get_item *root, const char *source,
+                              const char *path, struct destination *destination,
+                              struct rfs_error *error)
 {
     const char *name = rfs_last_component(path);
     struct stat found;
@@ -75,6 +76,7 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
         return !create_directory(AT_FDCWD, path, &root->attributes) && errno != EEXIST
                    ? rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", path)
                    : 0;
+    get->is_file_named = !is_directory;
     if (!is_directory)
         rfs_text_format(destination->directory, PATH_MAX, "%.*s.", (int)(name - path), path);
     rfs_text_format(destination->name, PATH_MAX, "%s",
@@ -85,8 +87,8 @@ static int choose_destination(struct rfs_get_item *root, const char *source, con
     return 0;
 }
 
-/* If a single file's destination is a symlink to a regular file, that file becomes the destination,
- * so that it is replaced whole. */
+/* If the user has named a symlink to a regular file, that file becomes the destination, so that it
+ * is replaced whole. */
 static void follow_link(struct destination *destination)
 {
     char path[2 * PATH_MAX];
@@ -106,7 +108,7 @@ static void follow_link(struct destination *destination)
 static int open_directory(struct rfs_get *get, struct destination *destination,
                           struct rfs_error *error)
 {
-    if (destination->name[0])
+    if (get->is_file_named)
         follow_link(destination);
     get->directory = open(destination->directory, RFS_DIRECTORY_FLAGS);
     if (get->directory < 0)
@@ -133,9 +135,10 @@ static int fetch(struct rfs_get *get, struct rfs_get_item *item, struct rfs_erro
 
     if (!item->streamed)
         return rfs_download(&job, error);
-    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+    if (rfs_target_open(&target, get->directory, item->local, get->is_file_named, error))
         return -error->code;
-    result = rfs_target_stream(&target, &job, error);
+    result = target.is_stream ? rfs_target_stream(&target, &job, error)
+                              : rfs_target_fail_as_changed(&target, error);
     rfs_target_close(&target);
     return result;
 }
@@ -184,9 +187,9 @@ static int check_file(struct rfs_get *get, struct rfs_get_item *item, struct rfs
 {
     struct rfs_target target;
 
-    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+    if (rfs_target_open(&target, get->directory, item->local, get->is_file_named, error))
         return -error->code;
-    item->streamed = target.kind == RFS_TARGET_STREAM;
+    item->streamed = target.is_stream;
     get->uses_standard_output |= target.is_standard_output;
     rfs_target_close(&target);
     return 0;
@@ -199,10 +202,10 @@ static int place_file(const struct rfs_get *get, const struct rfs_get_item *item
     struct rfs_target target;
     int result = 0;
 
-    if (rfs_target_open(&target, get->directory, item->local, !item->parent, error))
+    if (rfs_target_open(&target, get->directory, item->local, get->is_file_named, error))
         return -error->code;
-    if (target.kind != RFS_TARGET_RENAME)
-        result = rfs_target_overwrite(&target, get->staging, error);
+    if (target.is_stream)
+        result = rfs_target_fail_as_changed(&target, error);
     else if (!move_file(get, item, target.parent))
         result = rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", item->local);
     rfs_target_close(&target);
@@ -255,7 +258,7 @@ static int copy(struct rfs_get *get, const char *source, const char *path, struc
     struct rfs_get_item *root = RFS_LIST_FIRST(&get->items, struct rfs_get_item, in_get);
     static struct destination destination;
 
-    if (choose_destination(root, source, path, &destination, error) ||
+    if (choose_destination(get, root, source, path, &destination, error) ||
         open_directory(get, &destination, error))
         return -error->code;
     /* This goes first, so that a name that cannot be written costs no download. */

@@ -27,6 +27,7 @@ struct rfs_get {
     struct rfs_list items; /* a directory comes before what it holds */
     int directory;
     int staging;
+    bool is_file_named; /* the user gave a single file's own name, and not its directory */
     bool uses_standard_output;
 
     uint64_t item_count;

@@ -26,6 +26,11 @@ static bool look(int directory, const char *name, struct statx *found)
                  STATX_TYPE | STATX_UID | STATX_MNT_ID, found) == 0;
 }
 
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static int check_same_mount(const struct rfs_target *target, int root, struct rfs_error *error)
 {
     struct statx ours;
@@ -42,45 +47,59 @@ static int check_same_mount(const struct rfs_target *target, int root, struct rf
                     target->local);
 }
 
-/* For what cannot be replaced, and so must be written to. */
-static int examine_behind(struct rfs_target *target, const char *name, struct rfs_error *error)
+static int examine_stream(struct rfs_target *target, const char *name, struct rfs_error *error)
 {
-    struct stat found;
+    struct stat *found = &target->stream;
     struct stat output;
 
-    if (fstatat(target->parent, name, &found, 0))
+    if (fstatat(target->parent, name, found, 0))
         return rfs_fail_errno(error, RFS_IO, errno, "cannot write through the symlink %s",
                               target->local);
-    target->is_standard_output = !S_ISCHR(found.st_mode) && fstat(STDOUT_FILENO, &output) == 0 &&
-                                 output.st_dev == found.st_dev && output.st_ino == found.st_ino;
-    target->kind = S_ISREG(found.st_mode) && !rfs_names_descriptor(target->parent, name)
-                       ? RFS_TARGET_OVERWRITE
-                       : RFS_TARGET_STREAM;
+    target->is_stream = true;
+    target->is_standard_output =
+        !S_ISCHR(found->st_mode) && fstat(STDOUT_FILENO, &output) == 0 && is_same(&output, found);
     if (target->is_standard_output)
         return 0;
-    if (S_ISDIR(found.st_mode) || S_ISSOCK(found.st_mode))
+    if (S_ISDIR(found->st_mode) || S_ISSOCK(found->st_mode))
         return rfs_fail(error, RFS_IO, EEXIST, "cannot write %s: a %s is in the way; remove it",
-                        target->local, S_ISDIR(found.st_mode) ? "directory" : "socket");
+                        target->local, S_ISDIR(found->st_mode) ? "directory" : "socket");
     if (faccessat(target->parent, name, W_OK, AT_EACCESS))
         return rfs_fail_errno(error, RFS_IO, errno, "cannot write %s", target->local);
     return 0;
+}
+
+/* Another user's link below the destination is not trusted: whoever may write in the tree could
+ * otherwise have us overwrite any device of ours. */
+static bool is_written_through(int parent, const char *name, uid_t owner, bool is_named)
+{
+    struct stat found;
+
+    if (fstatat(parent, name, &found, 0))
+        return is_named;
+    if (is_named)
+        return !S_ISREG(found.st_mode) || rfs_names_descriptor(parent, name);
+    return (owner == geteuid() || owner == 0) &&
+           (S_ISCHR(found.st_mode) || S_ISBLK(found.st_mode) || S_ISFIFO(found.st_mode));
 }
 
 static int examine(struct rfs_target *target, int root, bool is_named, struct rfs_error *error)
 {
     const char *name = rfs_last_component(target->local);
     struct statx found;
-    bool exists = look(target->parent, name, &found);
 
-    if (!exists && errno != ENOENT)
-        return rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", target->local);
-    if (!exists || (S_ISREG(found.stx_mode) && !(found.stx_attributes & STATX_ATTR_MOUNT_ROOT)))
-        return check_same_mount(target, root, error);
-    /* Whoever may write in the tree could otherwise have us overwrite any file of ours. */
-    if (S_ISLNK(found.stx_mode) && !is_named && found.stx_uid != geteuid() && found.stx_uid != 0)
-        return rfs_fail(error, RFS_IO, EPERM, "%s is another user's symlink; remove it",
+    if (!look(target->parent, name, &found))
+        return errno == ENOENT
+                   ? check_same_mount(target, root, error)
+                   : rfs_fail_errno(error, RFS_IO, errno, "cannot create %s", target->local);
+    if (S_ISLNK(found.stx_mode) ? is_written_through(target->parent, name, found.stx_uid, is_named)
+                                : !S_ISREG(found.stx_mode))
+        return examine_stream(target, name, error);
+    if (found.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return rfs_fail(error, RFS_IO, EBUSY,
+                        "cannot replace %s, which is a mount point; unmount it, or get the file "
+                        "under another name",
                         target->local);
-    return examine_behind(target, name, error);
+    return check_same_mount(target, root, error);
 }
 
 int rfs_target_open(struct rfs_target *target, int root, const char *local, bool is_named,
@@ -106,14 +125,28 @@ static int check_written(const struct rfs_target *target, int code, struct rfs_e
     return code ? rfs_fail_errno(error, RFS_IO, -code, "cannot write %s", target->local) : 0;
 }
 
+int rfs_target_fail_as_changed(const struct rfs_target *target, struct rfs_error *error)
+{
+    return rfs_fail(error, RFS_IO, EEXIST,
+                    "something else has taken the place of %s meanwhile; run get again",
+                    target->local);
+}
+
 /* Standard output is not opened again, since it may be a socket, or be appended to. */
 static int start_writing(const struct rfs_target *target, struct rfs_error *error)
 {
-    int fd = target->is_standard_output ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                                        : openat(target->parent, rfs_last_component(target->local),
-                                                 O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC);
+    int flags = O_WRONLY | O_NOCTTY | O_CLOEXEC | (S_ISREG(target->stream.st_mode) ? O_TRUNC : 0);
+    int fd = target->is_standard_output
+                 ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                 : openat(target->parent, rfs_last_component(target->local), flags);
+    struct stat opened;
 
-    return fd < 0 ? check_written(target, -errno, error) : fd;
+    if (fd < 0)
+        return check_written(target, -errno, error);
+    if (fstat(fd, &opened) == 0 && is_same(&opened, &target->stream))
+        return fd;
+    close(fd);
+    return rfs_target_fail_as_changed(target, error);
 }
 
 /* Closes `fd`. Pipes and most character devices cannot be synced. */
@@ -158,32 +191,5 @@ int rfs_target_stream(const struct rfs_target *target, const struct rfs_download
         return result;
     result = stream_file(target, job, file, error);
     rdmafs_close(file);
-    return result;
-}
-
-/* Returns 0 or -errno. */
-static int copy_bytes(int from, int to)
-{
-    char bytes[128 * RFS_KIB];
-    ssize_t length;
-    int result = 0;
-
-    while (result == 0 && (length = read(from, bytes, sizeof(bytes))) != 0)
-        result = length < 0 ? -errno : rfs_write_all(to, bytes, (size_t)length);
-    return result;
-}
-
-int rfs_target_overwrite(const struct rfs_target *target, int staging, struct rfs_error *error)
-{
-    struct rfs_hash_text name = rfs_download_name(target->local);
-    int staged = openat(staging, name.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    int fd = staged < 0 ? check_written(target, -errno, error) : start_writing(target, error);
-    int result = fd;
-
-    if (fd >= 0)
-        result =
-            finish_writing(target, fd, check_written(target, copy_bytes(staged, fd), error), error);
-    if (staged >= 0)
-        close(staged);
     return result;
 }
