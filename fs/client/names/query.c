@@ -44,10 +44,33 @@ void rfs_query_fail(struct rfs_query *query)
     rfs_query_finish(query, passes ? -code : -EIO);
 }
 
+/* A worker that has just taken a mount over must not take a distant server for one that is down. */
+static bool is_still_connecting(const struct rfs_client *client)
+{
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
+        uint64_t allowed_us =
+            session->least_round_trip_us
+                ? KNOWN_ATTEMPT_US + HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us
+                : FIRST_ATTEMPT_US;
+
+        if (!session->up_since_us && !session->last_error.code &&
+            rfs_now_us() - client->queries->created_us < allowed_us)
+            return true;
+    }
+    return false;
+}
+
+void rfs_queries_end_first_attempt(struct rfs_client *client)
+{
+    client->queries->created_us = 0;
+}
+
 static bool is_overdue(const struct rfs_query *query)
 {
     const struct rfs_node *subject = query->subject;
     bool awaits_a_server = query->call.session || subject->directory->survey ||
+                           is_still_connecting(subject->client) ||
                            query->arrived_us + RETRY_EVERY_US < query->started_us;
 
     if (awaits_a_server && rfs_now_us() - query->started_us < RFS_TIME_TO_ANSWER_US)
@@ -407,28 +430,6 @@ void rfs_query_start(struct rfs_query *query, const struct rfs_query_kind *kind,
         rfs_query_finish(query, 0);
     else
         rfs_query_advance(query);
-}
-
-/* A worker that has just taken a mount over must not take a distant server for one that is down. */
-static bool is_still_connecting(const struct rfs_client *client)
-{
-    for (size_t i = 0; i < client->replicas->count; i++) {
-        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
-        uint64_t allowed_us =
-            session->least_round_trip_us
-                ? KNOWN_ATTEMPT_US + HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us
-                : FIRST_ATTEMPT_US;
-
-        if (!session->up_since_us && !session->last_error.code &&
-            rfs_now_us() - client->queries->created_us < allowed_us)
-            return true;
-    }
-    return false;
-}
-
-void rfs_queries_end_first_attempt(struct rfs_client *client)
-{
-    client->queries->created_us = 0;
 }
 
 enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
