@@ -61,19 +61,14 @@ static bool is_still_connecting(const struct rfs_client *client)
     return false;
 }
 
-void rfs_queries_end_first_attempt(struct rfs_client *client)
-{
-    client->queries->created_us = 0;
-}
-
 static bool is_overdue(const struct rfs_query *query)
 {
     const struct rfs_node *subject = query->subject;
     bool awaits_a_server = query->call.session || subject->directory->survey ||
-                           is_still_connecting(subject->client) ||
                            query->arrived_us + RETRY_EVERY_US < query->started_us;
 
-    if (awaits_a_server && rfs_now_us() - query->started_us < RFS_TIME_TO_ANSWER_US)
+    if (is_still_connecting(subject->client) ||
+        (awaits_a_server && rfs_now_us() - query->started_us < RFS_TIME_TO_ANSWER_US))
         return false;
     return rfs_is_overdue(subject->client->settings, query->arrived_us,
                           rfs_max(subject->directory->progress_us, rfs_model_progress_us(subject)));
@@ -517,6 +512,11 @@ void rfs_queries_init(struct rfs_client *client)
     queries->retry.fire = retry_waiting;
     queries->created_us = rfs_now_us();
     rfs_observer_attach(&queries->observer, client, &ops);
+}
+
+void rfs_queries_end_first_attempt(struct rfs_client *client)
+{
+    client->queries->created_us = 0;
 }
 
 void rfs_queries_finish(struct rfs_client *client)
