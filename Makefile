@@ -75,6 +75,7 @@ $(PROGRAMS):
 	@echo "  LD  $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@
 
+$(BUILD)/tests/simulation-client: LINK += -Wl,--wrap=rfs_table_walk
 $(TEST_PROGRAMS): $(BUILD)/tests/%: \
 		$$(call objects,$$(call sources_under,tests/$$(subst -,/,$$*))) \
 		$(call objects,tests/unit/main.c) $(ARCHIVE)

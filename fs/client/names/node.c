@@ -1,6 +1,7 @@
 #include "fs/client/names/node.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/names/stuck.h"
 #include "fs/client/replica/replica.h"
 
 #include <errno.h>
@@ -75,12 +76,19 @@ void rfs_node_forget_listing(struct rfs_node *directory)
     rfs_listing_put(listing);
 }
 
-static void forget_oversized(struct rfs_timer *timer)
+/* Forgetting a listing that is in use would free nothing. While a replica is away, the listing may
+ * be all that knows of that replica's names. */
+static void expire_oversized(struct rfs_timer *timer)
 {
-    struct rfs_nodes *nodes = container_of(timer, struct rfs_nodes, oversized_expiry);
+    struct rfs_listing *listing =
+        container_of(timer, struct rfs_nodes, oversized_expiry)->oversized;
+    struct rfs_client *client = listing->directory->client;
+    size_t working = (size_t)__builtin_popcountll(rfs_working_replicas(listing->directory));
 
-    if (nodes->oversized)
-        rfs_node_forget_listing(nodes->oversized->directory);
+    if (listing->references > 1 || working < client->replicas->count)
+        rfs_timer_start(client->loop, timer, rfs_now_us() + MIN_OVERSIZED_US);
+    else
+        rfs_node_forget_listing(listing->directory);
 }
 
 void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listing)
@@ -93,7 +101,8 @@ void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listi
     directory->listing = listing;
     listing->directory = directory;
     if (listing->byte_count > MAX_LISTING_BYTES) {
-        forget_oversized(&nodes->oversized_expiry);
+        if (nodes->oversized)
+            rfs_node_forget_listing(nodes->oversized->directory);
         nodes->oversized = listing;
         rfs_timer_start(client->loop, &nodes->oversized_expiry,
                         rfs_now_us() + rfs_clamp(client->settings->attr_timeout_us,
@@ -175,7 +184,7 @@ int rfs_nodes_init(struct rfs_client *client, struct rfs_error *error)
     rfs_list_init(&nodes->listings);
     rfs_list_init(&nodes->retained);
     nodes->retention.fire = release_unused;
-    nodes->oversized_expiry.fire = forget_oversized;
+    nodes->oversized_expiry.fire = expire_oversized;
     nodes->listing_pool.limit = MAX_LISTING_BYTES_IN_USE;
     nodes->root = create(client, NULL, RFS_ROOT_ID, "");
     if (!nodes->root)

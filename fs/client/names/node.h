@@ -132,7 +132,8 @@ void rfs_node_get_many(struct rfs_node *node, uint64_t count);
 void rfs_node_put(struct rfs_node *node, uint64_t count);
 
 /* A directory keeps its last listing, to answer from while that is fresh or no server is up. One
- * that is larger than the room for all is kept only for about `attr_timeout`. */
+ * that is larger than the room for all is kept for about `attr_timeout`, and beyond that only while
+ * it is in use or a replica is away. */
 void rfs_node_keep_listing(struct rfs_node *directory, struct rfs_listing *listing);
 void rfs_node_forget_listing(struct rfs_node *directory);
 bool rfs_node_has_fresh_listing(const struct rfs_node *directory);

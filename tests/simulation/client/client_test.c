@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300 };
+enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300, SCALE_SEEDS = 2 };
 
 /* A full run reaches each event at least this often. */
 enum { MIN_COUNT = 20 };
@@ -90,6 +90,22 @@ START_TEST(tree_schedules)
 START_TEST(stall_schedules)
 {
     simulate_many(stalls_run, STALL_SEEDS, FIRST_STALL_EVENT, EVENT_COUNT);
+}
+
+START_TEST(a_large_listing_is_held_once_and_only_while_it_is_needed)
+{
+    simulate_many(scale_run_large_directory, SCALE_SEEDS, 0, 0);
+}
+
+START_TEST(a_sparse_comparison_takes_linear_work)
+{
+    simulate_many(scale_run_sparse_comparison, SCALE_SEEDS, 0, 0);
+}
+
+RFS_TESTS(scale)
+{
+    tcase_add_test(tests, a_large_listing_is_held_once_and_only_while_it_is_needed);
+    tcase_add_test(tests, a_sparse_comparison_takes_linear_work);
 }
 
 RFS_TESTS(files)

@@ -43,7 +43,8 @@ struct name_request {
 static struct rfs_hash digest_of(const struct copy *copy)
 {
     const uint64_t size_and_name = copy->size << 8 | copy->name;
-    struct rfs_hash parts[] = { rfs_hash_of(copy->editions, rfs_extent_count(copy->size)),
+    const size_t extents = rfs_min(rfs_extent_count(copy->size), MAX_EXTENTS);
+    struct rfs_hash parts[] = { rfs_hash_of(copy->editions, extents),
                                 rfs_hash_of(&size_and_name, sizeof(size_and_name)) };
 
     return copy->digest_known ? rfs_hash_of(parts, sizeof(parts)) : (struct rfs_hash){ 0 };

@@ -265,6 +265,10 @@ void stalls_run(void);
 /* Gives each of the world's servers its tree. */
 void tree_create(void);
 
+/* scale.c: the same, for its fixed schedules. */
+void scale_run_large_directory(void);
+void scale_run_sparse_comparison(void);
+
 /* store.c */
 const char *store_text_of(enum name name);
 enum name store_name_of(const char *text);
