@@ -2,8 +2,11 @@
 
 #include "common/basics.h"
 #include "common/clock.h"
+#include "common/process.h"
+#include "common/text.h"
 
 #include <signal.h>
+#include <string.h>
 #include <time.h>
 
 #define STACK_SIZE (512 * RFS_KIB)
@@ -41,4 +44,13 @@ bool rfs_thread_join_within(pthread_t thread, uint64_t timeout_us)
         return true;
     pthread_detach(thread);
     return false;
+}
+
+bool rfs_thread_is_runnable(pid_t thread)
+{
+    char path[40];
+    char text[256];
+
+    rfs_text_format(path, sizeof(path), "/proc/self/task/%d/status", thread);
+    return rfs_read_small_file(path, text, sizeof(text)) > 0 && strstr(text, "\nState:\tR");
 }

@@ -7,8 +7,12 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #define IDLE_US (10 * RFS_SECOND)
+
+/* The `thread` of a work item that is not running. */
+enum { BEHIND_OTHERS = 0, CHANGING_THREADS = -1 };
 
 struct rfs_workqueue {
     struct rfs_loop *loop;
@@ -73,6 +77,7 @@ static void *run(void *argument)
 {
     struct rfs_workqueue *workqueue = argument;
     struct worker worker = { .woken = PTHREAD_COND_INITIALIZER };
+    pid_t self = gettid();
     struct rfs_work *work;
     pthread_t earlier;
     bool any_ended;
@@ -80,7 +85,9 @@ static void *run(void *argument)
     pthread_mutex_lock(&workqueue->lock);
     while ((work = next_work(workqueue, &worker))) {
         pthread_mutex_unlock(&workqueue->lock);
+        work->thread = self;
         work->run(work);
+        work->thread = CHANGING_THREADS;
         rfs_loop_post(workqueue->loop, &work->finish);
         pthread_mutex_lock(&workqueue->lock);
     }
@@ -179,9 +186,19 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     if (++workqueue->unfinished > workqueue->thread_count &&
         workqueue->thread_count < workqueue->max_threads)
         add_thread(workqueue);
+    work->thread =
+        workqueue->unfinished > workqueue->thread_count ? BEHIND_OTHERS : CHANGING_THREADS;
     rfs_list_append(&workqueue->queue, &work->in_queue);
     wake_one(workqueue);
     pthread_mutex_unlock(&workqueue->lock);
+}
+
+bool rfs_work_is_blocked(const struct rfs_work *work)
+{
+    pid_t thread = work->thread;
+
+    return thread == BEHIND_OTHERS ||
+           (thread != CHANGING_THREADS && !rfs_thread_is_runnable(thread));
 }
 
 unsigned rfs_processor_count(void)

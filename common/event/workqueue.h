@@ -9,6 +9,8 @@
 
 #include "common/event/loop.h"
 
+#include <sys/types.h>
+
 struct rfs_workqueue;
 
 struct rfs_work {
@@ -17,6 +19,7 @@ struct rfs_work {
     struct rfs_workqueue *workqueue;
     struct rfs_list in_queue;
     struct rfs_task finish;
+    _Atomic pid_t thread; /* its id, while the work item runs */
 };
 
 int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
@@ -29,6 +32,9 @@ void rfs_workqueue_set_idle_time(struct rfs_workqueue *workqueue, uint64_t idle_
 
 /* Work items start in order. */
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work);
+/* Whether a submitted work item waits for something other than a processor at this moment: its
+ * thread sleeps, or other work has taken every thread. It reads /proc, so call it rarely. */
+bool rfs_work_is_blocked(const struct rfs_work *work);
 
 /* The number of processors that this process may use. */
 unsigned rfs_processor_count(void);

@@ -89,8 +89,9 @@ static void start_opening(struct backing_request *request)
 {
     struct rfs_cache_disk *disk = &request->cache->disk;
 
-    request->call =
-        (struct rfs_disk_call){ .kind = RFS_DISK_READ, .files = request->files, .blocks = 1 };
+    request->call = (struct rfs_disk_call){
+        .kind = RFS_DISK_READ, .work = &request->work, .files = request->files, .blocks = 1
+    };
     rfs_disk_call_begin(&disk->health, &request->call);
     rfs_workqueue_submit(disk->read_threads, &request->work);
 }

@@ -26,7 +26,7 @@ static void check_soon(struct rfs_disk_health *health, enum rfs_disk_call_kind k
 
 void rfs_disk_call_begin(struct rfs_disk_health *health, struct rfs_disk_call *call)
 {
-    call->started_us = rfs_now_us();
+    call->started_us = health->clocks_us[call->kind];
     rfs_list_append(&health->calls[call->kind], &call->in_health);
     check_soon(health, call->kind);
 }
@@ -34,16 +34,35 @@ void rfs_disk_call_begin(struct rfs_disk_health *health, struct rfs_disk_call *c
 void rfs_disk_call_end(struct rfs_disk_health *health, struct rfs_disk_call *call)
 {
     rfs_list_remove(&call->in_health);
-    health->ended_us[call->kind] = rfs_now_us();
+    health->ended_us[call->kind] = health->clocks_us[call->kind];
+}
+
+static const struct rfs_disk_call *oldest_call(struct rfs_disk_health *health,
+                                               enum rfs_disk_call_kind kind)
+{
+    return RFS_LIST_FIRST(&health->calls[kind], struct rfs_disk_call, in_health);
+}
+
+/* A check that comes late counts for no more than one that comes in time. */
+static void advance_clocks(struct rfs_disk_health *health)
+{
+    uint64_t elapsed_us = rfs_now_us() - health->checked_us;
+
+    health->checked_us += elapsed_us;
+    for (enum rfs_disk_call_kind kind = 0; kind < RFS_DISK_CALL_KINDS; kind++) {
+        const struct rfs_disk_call *oldest = oldest_call(health, kind);
+
+        if (oldest && (!oldest->work || rfs_work_is_blocked(oldest->work)))
+            health->clocks_us[kind] += rfs_min(elapsed_us, limits_us[kind] / CHECKS_PER_LIMIT);
+    }
 }
 
 /* A disk that keeps finishing other calls may only have a long queue, and gets more time. */
 static const struct rfs_disk_call *overdue_call(struct rfs_disk_health *health,
                                                 enum rfs_disk_call_kind kind)
 {
-    const struct rfs_disk_call *oldest =
-        RFS_LIST_FIRST(&health->calls[kind], struct rfs_disk_call, in_health);
-    uint64_t now = rfs_now_us();
+    const struct rfs_disk_call *oldest = oldest_call(health, kind);
+    uint64_t now = health->clocks_us[kind];
     uint64_t limit_us = limits_us[kind];
 
     if (now - health->ended_us[kind] < limit_us / 2)
@@ -87,7 +106,7 @@ static void probe_done(struct rfs_work *work)
 
     rfs_disk_call_end(health, &health->probe);
     health->probe_due_us = rfs_now_us() + PROBE_EVERY_US;
-    if (rfs_now_us() - health->probe.started_us < QUICK_PROBE_US)
+    if (health->clocks_us[RFS_DISK_READ] - health->probe.started_us < QUICK_PROBE_US)
         set_stalled(health, RFS_DISK_READ, false);
 }
 
@@ -97,6 +116,7 @@ static void check_reads(struct rfs_disk_health *health)
 
     if (slow && !health->stalled[RFS_DISK_READ])
         health->probe = (struct rfs_disk_call){ .kind = RFS_DISK_READ,
+                                                .work = &health->probe_work,
                                                 .files = slow->files,
                                                 .extent = slow->extent,
                                                 .blocks = slow->blocks };
@@ -113,6 +133,7 @@ static void check(struct rfs_timer *timer)
 {
     struct rfs_disk_health *health = container_of(timer, struct rfs_disk_health, timer);
 
+    advance_clocks(health);
     check_reads(health);
     set_stalled(health, RFS_DISK_CHANGE, overdue_call(health, RFS_DISK_CHANGE) != NULL);
     for (enum rfs_disk_call_kind kind = 0; kind < RFS_DISK_CALL_KINDS; kind++) {

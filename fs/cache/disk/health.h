@@ -4,6 +4,9 @@
  * count as stalled until a probe, which repeats the slow read, is quick. Changes count as stalled
  * while one is overdue.
  *
+ * Each kind has a clock that advances only while its oldest call is seen to wait for the disk. So
+ * a process that is paused, or short of processors, does not blame the disk.
+ *
  * Threads: the loop's thread only.
  */
 #ifndef RFS_FS_CACHE_DISK_HEALTH_H
@@ -17,12 +20,13 @@ enum rfs_disk_call_kind { RFS_DISK_READ, RFS_DISK_CHANGE, RFS_DISK_CALL_KINDS };
 /* Work that waits for the disk. */
 struct rfs_disk_call {
     enum rfs_disk_call_kind kind;
-    /* What a read reads. The files are closed. */
+    /* What a read reads, and the work item that does it. The files are closed. */
+    const struct rfs_work *work;
     struct rfs_cache_files files;
     uint64_t extent;
     uint32_t blocks;
 
-    uint64_t started_us; /* these two are private */
+    uint64_t started_us; /* by its kind's clock; these two are private */
     struct rfs_list in_health;
 };
 
@@ -35,7 +39,9 @@ struct rfs_disk_health {
 
     /* The rest is private. */
     struct rfs_list calls[RFS_DISK_CALL_KINDS]; /* the oldest first */
-    uint64_t ended_us[RFS_DISK_CALL_KINDS];
+    uint64_t clocks_us[RFS_DISK_CALL_KINDS];
+    uint64_t ended_us[RFS_DISK_CALL_KINDS]; /* by those clocks */
+    uint64_t checked_us;
     struct rfs_timer timer;
     struct rfs_disk_call probe;
     struct rfs_work probe_work;

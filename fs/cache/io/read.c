@@ -243,6 +243,7 @@ bool rfs_cache_reader_submit(struct rfs_cache_reader *reader, struct rfs_content
                       .files = rfs_content_files(content),
                       .blocks = blocks,
                       .call = { .kind = RFS_DISK_READ,
+                                .work = &reading->transfer.work,
                                 .files = rfs_content_files(content),
                                 .extent = request->extent,
                                 .blocks = blocks } },

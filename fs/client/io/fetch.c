@@ -19,8 +19,10 @@ enum { MAX_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 /* How often the paths are checked for silence, while anything is being fetched. */
 #define PATH_PROBE_EVERY_US (100 * RFS_MILLISECOND)
 
-/* How long a reader waits for the disk cache although a server could answer. */
-#define CACHE_PATIENCE_US (450 * RFS_MILLISECOND)
+/* How long a reader waits for a cache disk that is busy but not stalled, although a server could
+ * answer. */
+#define CACHE_PATIENCE_US (2 * RFS_SECOND)
+#define SOURCE_WANTED_US (450 * RFS_MILLISECOND)
 #define CACHE_CHECK_EVERY_US (50 * RFS_MILLISECOND)
 
 /* A fetch goes through these states in order, and may skip any but the first. After a failure it
@@ -45,7 +47,8 @@ struct fetch {
     bool passed_cache_over;
     uint32_t origin_epoch;
     uint64_t routed_us;
-    uint64_t step_us; /* when it began to read from the cache, or to transfer */
+    uint64_t step_us;    /* when it began to read from the cache, or to transfer */
+    uint64_t awaited_us; /* since when a reader is seen to wait for the cache, or 0 */
     struct rfs_cache_request from_cache;
     struct rfs_lease_user user;
     struct rfs_transfer transfer;
@@ -346,6 +349,7 @@ static bool read_cache(struct fetch *fetch)
     struct rfs_file *file = fetch->extent->file;
 
     fetch->passed_cache_over = false;
+    fetch->awaited_us = 0;
     fetch->step_us = rfs_now_us();
     fetch->origin_epoch = file->origin_epoch;
     fetch->from_cache = (struct rfs_cache_request){ .extent = fetch->extent->entry.key,
@@ -377,6 +381,18 @@ static bool cancel_cache_read(struct fetch *fetch)
     return true;
 }
 
+/* The time that a prefetch has spent in the disk's queue has held nobody up, and does not count. */
+static bool is_out_of_patience(struct fetch *fetch)
+{
+    uint64_t patience_us = rfs_min(CACHE_PATIENCE_US, fetch->client->settings->timeout_us / 2);
+
+    if (!fetch->urgent || rfs_list_empty(&fetch->buffer->waiters))
+        return false;
+    if (!fetch->awaited_us)
+        fetch->awaited_us = rfs_now_us();
+    return rfs_now_us() - fetch->awaited_us >= patience_us;
+}
+
 /* Without a source a slow cache is better than none, unless other reads need the buffer. */
 static void check_cache_read(struct fetch *fetch)
 {
@@ -386,8 +402,7 @@ static void check_cache_read(struct fetch *fetch)
     bool is_in_the_way = client->buffers->room_wanted && !fetch->buffer->returned &&
                          (!is_awaited || rfs_replicas_have_path(client->replicas));
 
-    if (!cache_is_stalled(file) &&
-        !(is_awaited && fetch->urgent && rfs_now_us() - fetch->step_us >= CACHE_PATIENCE_US))
+    if (!cache_is_stalled(file) && !is_out_of_patience(fetch))
         return;
     if (rfs_file_choose_source(file, fetch->extent->entry.key)) {
         fetch->passed_cache_over = cancel_cache_read(fetch);
@@ -397,7 +412,7 @@ static void check_cache_read(struct fetch *fetch)
         if (cancel_cache_read(fetch))
             end(fetch, -EAGAIN);
     } else if (is_awaited) {
-        file->source_wanted_until_us = rfs_now_us() + CACHE_PATIENCE_US;
+        file->source_wanted_until_us = rfs_now_us() + SOURCE_WANTED_US;
         rfs_file_review(file);
     }
 }
