@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define SLOW_WRITE_US (500 * RFS_MILLISECOND)
+#define SLOW_WRITE_US RFS_SECOND
 
 /* Half of what the cache writes at once, so that the fills behind other readers go on. */
 enum { MAX_WRITES = 8 };
@@ -14,7 +14,7 @@ enum { MAX_WRITES = 8 };
 struct write {
     struct rfs_writeback *writeback;
     uint32_t length;
-    uint64_t started_us;
+    uint64_t started_us; /* when the cache was given it */
     struct rfs_work checksum;
     struct rfs_cache_request request;
 };
@@ -64,8 +64,13 @@ static void checksum(struct rfs_work *work)
 static void checksum_done(struct rfs_work *work)
 {
     struct write *write = container_of(work, struct write, checksum);
+    struct rfs_writeback *writeback = write->writeback;
 
-    if (write->writeback->cancelled || !rfs_cache_write(write->writeback->entry, &write->request))
+    write->started_us = rfs_now_us();
+    if (writeback->checksums == writeback->writes)
+        writeback->progress_us = write->started_us;
+    writeback->checksums--;
+    if (writeback->cancelled || !rfs_cache_write(writeback->entry, &write->request))
         write_done(&write->request);
 }
 
@@ -84,7 +89,6 @@ static void start_writes(struct rfs_writeback *writeback)
         *write = (struct write){
             .writeback = writeback,
             .length = rfs_extent_length(file->size, extent),
-            .started_us = rfs_now_us(),
             .checksum = { .run = checksum, .done = checksum_done },
             .request = { .extent = extent,
                          .blocks = blocks,
@@ -93,6 +97,7 @@ static void start_writes(struct rfs_writeback *writeback)
                          .done = write_done },
         };
         writeback->writes++;
+        writeback->checksums++;
         rfs_workqueue_submit(writeback->workqueue, &write->checksum);
     }
     if (writeback->writes)
@@ -150,7 +155,10 @@ close_entry:
 
 bool rfs_writeback_is_stalled(const struct rfs_writeback *writeback)
 {
-    return writeback->crawls || rfs_now_us() - writeback->progress_us >= SLOW_WRITE_US ||
+    bool only_computes = writeback->writes && writeback->checksums == writeback->writes;
+
+    return writeback->crawls ||
+           (!only_computes && rfs_now_us() - writeback->progress_us >= SLOW_WRITE_US) ||
            rfs_caching_is_stalled(writeback->file->client);
 }
 

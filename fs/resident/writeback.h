@@ -18,12 +18,13 @@ struct rfs_writeback {
     /* Runs once, never inside a call, when nothing reads the resident file any more. */
     void (*done)(struct rfs_writeback *writeback);
 
-    uint64_t progress_us; /* when it began, or the disk last finished a write of it */
-    bool crawls;          /* that write was slow */
+    uint64_t progress_us; /* when it began, or the disk last got its only write or ended one */
+    bool crawls;          /* the last write was slow */
     struct rfs_cache_entry *entry;
     char *mapping;
     uint64_t next_extent;
     unsigned writes;
+    unsigned checksums; /* of those, the ones that the cache has not been given yet */
     bool cancelled;
     struct rfs_cache_wait settle;
     struct rfs_work unmap;

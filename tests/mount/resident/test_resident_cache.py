@@ -5,6 +5,7 @@ import os
 import pytest
 
 from rig.caches import Cache, fetched_by_reading, wait_until_stored
+from rig.disks import DelayedDisk
 from rig.remote.content import MIB, File
 from rig.resident import (
     ROOM_FOR_TWO,
@@ -105,6 +106,20 @@ def test_a_cache_disk_that_hangs_holds_up_no_open(cluster, cache, disk):
     disk.freeze()
     assert [mount.read_all(file) for file in files] == [SHARD_SIZE] * 4
     assert (resident(mount)["opens"], resident(mount)["evictions"]) == (4, 2)
+
+
+def test_an_open_does_not_wait_for_a_crawling_disk_to_take_another_file(cluster, cache):
+    large = cluster.publish(File("large", 48 * MIB))
+    wanted = cluster.publish(File("wanted", SHARD_SIZE, 1))
+    platter = cluster.directory(cache.machine, "platter")
+    disk = DelayedDisk(cluster, cache.machine, cache.directory, platter)
+    mount = mount_resident(cluster, cluster.serve(), resident="50M", **cache.options())
+    # Writes keep ending, but each has waited behind seven others.
+    with disk.delayed(0, 150):
+        mount.open(large).close()
+        assert mount.read_all(wanted) == wanted.size
+        assert resident(mount)["uncached_bytes"] > 0
+        assert mount.stats()["cache"]["stored"] < large.size
 
 
 def test_a_replaced_file_that_a_hung_disk_holds_keeps_no_other_from_its_room(cluster, cache, disk):
