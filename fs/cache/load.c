@@ -5,7 +5,8 @@
 #include "fs/cache/index/audit.h"
 #include "fs/cache/private.h"
 
-#define RETRY_US (2 * RFS_SECOND)
+#define FIRST_RETRY_US (100 * RFS_MILLISECOND)
+#define LAST_RETRY_US (2 * RFS_SECOND)
 /* The lock's holder is mostly a worker that is just ending. */
 #define FIRST_LOCK_RETRY_US (5 * RFS_MILLISECOND)
 #define LAST_LOCK_RETRY_US (250 * RFS_MILLISECOND)
@@ -38,11 +39,12 @@ static void retry_later(struct rfs_cache *cache)
 {
     struct rfs_cache_loading *loading = &cache->loading;
     uint64_t now = rfs_now_us();
-    uint64_t delay_us = RETRY_US;
+    uint64_t delay_us = (now - loading->began_us) / 8;
 
     if (loading->error.code == EBUSY)
-        delay_us =
-            rfs_clamp((now - loading->began_us) / 8, FIRST_LOCK_RETRY_US, LAST_LOCK_RETRY_US);
+        delay_us = rfs_clamp(delay_us, FIRST_LOCK_RETRY_US, LAST_LOCK_RETRY_US);
+    else
+        delay_us = rfs_clamp(delay_us, FIRST_RETRY_US, LAST_RETRY_US);
     loading->obstacle = loading->error;
     rfs_timer_start(cache->disk.loop, &loading->retry, now + delay_us);
 }

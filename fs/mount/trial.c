@@ -60,12 +60,15 @@ static int check_servers(struct rfs_mount *mount, const char *control, bool in_o
     return result ? -error->code : 0;
 }
 
-int rfs_trial_run(struct rfs_mount *mount, const char *control, struct rfs_error *error)
+int rfs_trial_run(struct rfs_mount *mount, const char *control, bool *cache_is_ours,
+                  struct rfs_error *error)
 {
     json_t *predecessor = rfs_predecessor_stats(mount->mountpoint, control);
     bool in_outage = rfs_predecessor_shares_outage(predecessor, mount->settings);
     int result = check_cache(mount->settings->client.cache_dir, predecessor, error);
 
+    /* Without the stats, check_cache cannot tell who has the lock. */
+    *cache_is_ours = predecessor != NULL;
     if (result == 0)
         result = check_servers(mount, control, in_outage, error);
     if (result == 0)

@@ -32,6 +32,7 @@ struct worker {
     struct rfs_mount mount;
     struct rfs_supervisor_conn supervisor;
     uint32_t supervisor_pid;
+    bool cache_is_ours;              /* the trial has shown it */
     struct rfs_timer cache_check;    /* while it stops */
     const struct rfs_error *failure; /* why it stops, or NULL */
 };
@@ -200,7 +201,7 @@ static int pass_trial(struct worker *worker, enum rfs_trial trial, struct rfs_er
 
     if (trial == RFS_TRIAL_PROBE) {
         locate_control_socket(worker, control);
-        return rfs_trial_run(mount, control, error);
+        return rfs_trial_run(mount, control, &worker->cache_is_ours, error);
     }
     /* The key file may hang, and the last worker's key comes only with the mount. */
     if (trial == RFS_TRIAL_PREPARE && mount->settings->client.key_file)
@@ -260,16 +261,18 @@ static int receive_mount_state(struct worker *worker, enum rfs_start_reason *sta
 }
 
 /* Readers are waiting, so the worker goes on without a cache that it cannot have yet. Only an
- * upgrade fails, if the cache is another mount's: the old program can then come back. */
-static int await_cache(struct rfs_mount *mount, enum rfs_start_reason start_reason,
+ * upgrade fails, if the cache may be another mount's: the old program can then come back. The last
+ * worker's own lock can outlast it, for as long as the disk holds one of its writes. */
+static int await_cache(struct worker *worker, enum rfs_start_reason start_reason,
                        struct rfs_error *error)
 {
+    struct rfs_mount *mount = &worker->mount;
     const struct rfs_error *obstacle;
 
     rfs_client_await_cache(mount->client, &mount->stopping);
     obstacle = rfs_caching_obstacle(mount->client);
     if (!obstacle || obstacle->code != EBUSY || start_reason != RFS_START_UPGRADE ||
-        mount->state.inflight.shared->worker_lingers)
+        worker->cache_is_ours || mount->state.inflight.shared->worker_lingers)
         return 0;
     *error = *obstacle;
     return -error->code;
@@ -283,7 +286,7 @@ static int resume_mount(struct worker *worker, enum rfs_start_reason start_reaso
     struct rfs_mount *mount = &worker->mount;
 
     if ((!mount->client && create_with_kept_key(mount, error)) ||
-        await_cache(mount, start_reason, error))
+        await_cache(worker, start_reason, error))
         return -error->code;
     rfs_client_find_servers(mount->client);
     if (rfs_mount_restore(mount, error))
@@ -353,8 +356,10 @@ static void end_if_cache_stalls(struct rfs_timer *timer)
     struct worker *worker = container_of(timer, struct worker, cache_check);
     const struct rfs_error *failure = worker->failure;
     struct rfs_mount *mount = &worker->mount;
+    const struct rfs_error *obstacle = rfs_caching_obstacle(mount->client);
+    bool never_answered = obstacle && obstacle->code == EINPROGRESS;
 
-    if (!rfs_caching_is_stalled(mount->client)) {
+    if (!never_answered && !rfs_caching_is_stalled(mount->client)) {
         rfs_timer_start(mount->loop, timer, rfs_now_us() + CACHE_CHECK_EVERY_US);
         return;
     }

@@ -65,6 +65,16 @@ def test_a_crawling_disk_is_read_when_no_server_is_up(server, cache, disk):
     disk.mend()
 
 
+def test_an_upgrade_goes_on_while_a_late_write_keeps_the_lock(cluster, server, cache):
+    mount = cache.mount(server)
+    top = f"{cache.directory}/rdmafs-cache"
+    holder = cluster.spawn(cache.machine, "flock", "--no-fork", top, "sleep", "infinity")
+    cache.control(mount, "upgrade")
+    assert mount.read_all(OTHER) == OTHER.size
+    holder.kill()
+    wait_for_state(mount, "ok")
+
+
 def test_a_new_worker_serves_at_once_and_takes_the_cache_up_later(server, cache, disk):
     mount = cache.mount(server)
     opened = mount.open(FILE, direct=True)

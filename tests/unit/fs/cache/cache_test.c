@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -386,6 +387,22 @@ START_TEST(reads_that_were_taken_back_from_a_hung_disk_touch_no_buffer)
 }
 END_TEST
 
+/* A killed worker's descriptors are closed at once, but its ring lasts until its writes end. */
+START_TEST(the_ring_keeps_the_lock_when_the_directory_is_closed)
+{
+    json_t *stats = rfs_ring_stats(cache->writer.ring);
+    bool has_uring = json_is_null(json_object_get(stats, "reason"));
+    int unlocked = openat(cache->disk.directory.top, ".", O_RDONLY | O_DIRECTORY);
+
+    ck_assert_int_ge(dup2(unlocked, cache->disk.directory.top), 0);
+    ck_assert_int_eq(flock(unlocked, LOCK_EX | LOCK_NB), has_uring ? -1 : 0);
+    cache_stop();
+    ck_assert_int_eq(flock(unlocked, LOCK_EX), 0);
+    close(unlocked);
+    json_decref(stats);
+}
+END_TEST
+
 START_TEST(passthrough_does_not_wait_for_a_hung_disk)
 {
     struct rfs_cache_entry *entry = open_verified();
@@ -486,5 +503,6 @@ RFS_TESTS(cache)
     tcase_add_test(tests, a_file_about_to_be_cut_is_not_verified);
     tcase_add_test(tests, nothing_is_passed_through_from_a_stalled_disk);
     tcase_add_test(tests, reads_that_were_taken_back_from_a_hung_disk_touch_no_buffer);
+    tcase_add_test(tests, the_ring_keeps_the_lock_when_the_directory_is_closed);
     tcase_add_test(tests, paths_choose_whole_names);
 }
