@@ -1,6 +1,7 @@
 """A missing prerequisite is a skip on a user's machine, and a failure in CI."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -11,3 +12,9 @@ def require(missing: str | None) -> None:
         pytest.fail(missing)
     if missing:
         pytest.skip(missing)
+
+
+def require_other_users() -> None:
+    """A run that is not root's has a user namespace with one user, in CI too."""
+    if os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        pytest.skip("only root outside a user namespace can act as other users")

@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from rig.cluster import program
+from rig.prerequisites import require_other_users
 from rig.remote import kernel
 from rig.remote.content import File
 from rig.waiting import wait_until
@@ -15,6 +16,11 @@ pytestmark = pytest.mark.tcp_only
 
 TEAM = 5000
 MEMBER, NAMED, STRANGER = (1001, TEAM), (1002, 1002), (1003, 1003)
+
+
+@pytest.fixture(autouse=True)
+def other_users():
+    require_other_users()
 
 
 def readers(cluster, top, name):

@@ -12,7 +12,8 @@ import pytest
 
 from rig.cluster import program
 from rig.machine import finish
-from rig.remote import processes, races, sockets
+from rig.prerequisites import require_other_users
+from rig.remote import races, sockets
 from rig.remote.content import MIB, File
 from rig.speaker import FOLLOWS_SYMLINKS, Message, Speaker, lease_request, open_request, text
 from rig.waiting import wait_until
@@ -180,8 +181,7 @@ def test_hostile_source_stays_text_in_status_and_metrics(cluster, server):
 def as_another_user(cluster):
     """The prefix that runs a command as nobody, who can reach the case's files."""
     machine = cluster.site.server
-    if machine.call(processes.read_log, "/proc/self/uid_map").split()[2] == "1":
-        pytest.skip("this user namespace has no other user")
+    require_other_users()
     for each in cluster.site.server, cluster.site.client:
         machine.call(os.chmod, each.scratch, 0o711)
         machine.call(os.chmod, cluster.path(each, ""), 0o777)
