@@ -242,6 +242,34 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'rdmafs_server_disks_hung{job="j",instance="bad"}', values: 0 1 0 1x6}
+      - {series: 'rdmafs_server_disks_slow{job="j",instance="bad"}', values: 0 0 1 0x6}
+      - {series: 'rdmafs_server_disks_hung{job="j",instance="good"}', values: 0 1 0x7}
+      - {series: 'rdmafs_server_disks_slow{job="j",instance="good"}', values: 0x9}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RdmafsServerDiskHung}
+      - eval_time: 3m
+        alertname: RdmafsServerDiskHung
+        exp_alerts:
+          - exp_labels: {severity: "warning", job: "j", instance: "bad"}
+            exp_annotations:
+              summary: "A disk of bad hangs or crawls. rdmafsctl status there names it."
+
+  - interval: 1m
+    input_series:
+      - {series: 'rdmafs_server_export_vacant{job="j",instance="bad",export="models"}', values: 0 1x8}
+      - {series: 'rdmafs_server_export_vacant{job="j",instance="bad",export="other"}', values: 0 1 0x7}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RdmafsServerExportVacant}
+      - eval_time: 3m
+        alertname: RdmafsServerExportVacant
+        exp_alerts:
+          - exp_labels: {severity: "warning", job: "j", instance: "bad", export: "models"}
+            exp_annotations:
+              summary: "The export models of bad is gone. Mount its disk, or make its directory."
+
+  - interval: 1m
+    input_series:
       - {series: 'rdmafs_server_errors_total{job="j",instance="bad",category="io"}', values: 0 0 2x8}
       - {series: 'rdmafs_server_errors_total{job="j",instance="bad",category="network"}', values: 0+1x9}
     alert_rule_test:

@@ -115,6 +115,21 @@ groups:
         annotations:
           summary: "The server at {{ $labels.instance }} does not answer. See its log."
 
+      # A disk that crawls goes back and forth between the two states.
+      - alert: RdmafsServerDiskHung
+        expr: rdmafs_server_disks_hung + rdmafs_server_disks_slow > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A disk of {{ $labels.instance }} hangs or crawls. rdmafsctl status there names it."
+
+      - alert: RdmafsServerExportVacant
+        expr: rdmafs_server_export_vacant == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The export {{ $labels.export }} of {{ $labels.instance }} is gone. Mount its disk, or make its directory."
+
       - alert: RdmafsServerDiskErrors
         expr: increase(rdmafs_server_errors_total{category="io"}[10m]) > 0
         labels: {severity: warning}

@@ -27,6 +27,8 @@ const struct rfs_metric rfs_server_metrics[] = {
     { "lease_duration_seconds", RFS_METRIC_HISTOGRAM, "latency.lease",
       .help = "From a request for a lease to its grant." },
 
+    { "export_vacant", GAUGE, "vacant", "Whether its directory is gone, or its disk unmounted.",
+      .each = "exports", .labels = "export=name" },
     { "disks_hung", GAUGE, "disks.hung", .help = "Exported filesystems that do not answer." },
     { "disks_slow", GAUGE, "disks.slow", .help = "Exported filesystems that answer late." },
     { "disk_stalls_total", COUNTER, "disks.stalls", .help = "Times that one became hung or slow." },
