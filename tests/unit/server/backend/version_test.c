@@ -3,6 +3,7 @@
 #include "tests/unit/suites.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static struct rfs_disks disks;
@@ -71,8 +72,33 @@ START_TEST(a_slow_open_gets_no_digest_of_bytes_that_were_written_after_it)
     rfs_version_put(after);
 }
 
+static const struct {
+    const char *name;
+    bool deleted;
+} new_names[] = {
+    { ".nfs0000000000a1b2c300000007", true },
+    { ".fuse_hidden0000001f00000002", true },
+    { ".nfs", false },
+    { ".nfs-notes-for-the-new-store", false },
+    { "renamed", false },
+};
+
+/* Kept open for its digest, such a file would keep its directory from being removed. */
+START_TEST(a_file_with_a_hidden_name_of_nfs_or_libfuse_counts_as_deleted)
+{
+    struct rfs_version *version;
+
+    ck_assert_int_eq(mknod("weights", S_IFREG | 0600, 0), 0);
+    version = rfs_version_share(open_weights());
+    ck_assert_int_eq(rename("weights", new_names[_i].name), 0);
+    ck_assert_int_eq(rfs_version_is_deleted(version), new_names[_i].deleted);
+    rfs_version_put(version);
+}
+
 RFS_TESTS(server_version)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_slow_open_gets_no_digest_of_bytes_that_were_written_after_it);
+    tcase_add_loop_test(tests, a_file_with_a_hidden_name_of_nfs_or_libfuse_counts_as_deleted, 0,
+                        RFS_COUNT_OF(new_names));
 }
