@@ -1,7 +1,9 @@
 #include "common/access.h"
 
+#include "common/clock.h"
 #include "common/codec.h"
 #include "common/process.h"
+#include "common/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,10 +11,12 @@
 #include <linux/nfs4.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #define POSIX_ACL_NAME "system.posix_acl_access"
 #define NFS4_ACL_NAME "system.nfs4_acl"
@@ -127,16 +131,26 @@ static int apply(int fd, const char *name, struct stat *status)
     return code == 0 || code == ENODATA || code == ENOTSUP ? size > 0 : -code;
 }
 
+static bool acl_could_narrow(const struct stat *status)
+{
+    return !S_ISLNK(status->st_mode) && status->st_mode & (S_IRWXG | S_IRWXO);
+}
+
+/* NFS has no block device. */
+static bool may_be_on_nfs(const struct stat *status)
+{
+    return major(status->st_dev) == 0;
+}
+
 int rfs_access_apply_acl(int fd, struct stat *status)
 {
     struct statx after;
     int result;
 
-    if (S_ISLNK(status->st_mode) || !(status->st_mode & (S_IRWXG | S_IRWXO)))
+    if (!acl_could_narrow(status))
         return 0;
     result = apply(fd, POSIX_ACL_NAME, status);
-    /* NFS has no block device. */
-    if (result == 0 && major(status->st_dev) == 0)
+    if (result == 0 && may_be_on_nfs(status))
         result = apply(fd, NFS4_ACL_NAME, status);
     if (result < 0)
         return result;
@@ -146,6 +160,49 @@ int rfs_access_apply_acl(int fd, struct stat *status)
     status->st_mode =
         keep_only(status->st_mode, after.stx_mode >> 3 & S_IRWXO, after.stx_mode & S_IRWXO);
     return 0;
+}
+
+/* Returns 0 or -errno. The way through /proc costs three times as much as getxattrat, but that
+ * needs Linux 6.13, and a sandbox may refuse it. */
+static int find_attribute(int directory_fd, const char *name, const char *attribute)
+{
+    static atomic_bool lacks_getxattrat;
+    const uint64_t no_buffer[2] = { 0 };
+    char path[sizeof(struct rfs_descriptor_link) + NAME_MAX + 1];
+
+    if (!lacks_getxattrat) {
+        if (syscall(RFS_SYS_GETXATTRAT, directory_fd, name, AT_SYMLINK_NOFOLLOW, attribute,
+                    no_buffer, sizeof(no_buffer)) >= 0)
+            return 0;
+        if (errno != ENOSYS && errno != EPERM)
+            return -errno;
+        lacks_getxattrat = true;
+    }
+    rfs_text_format(path, sizeof(path), "/proc/self/fd/%d/%s", directory_fd, name);
+    return lgetxattr(path, attribute, NULL, 0) >= 0 ? 0 : -errno;
+}
+
+bool rfs_access_entry_has_no_acl(int directory_fd, const char *name, const struct stat *status,
+                                 unsigned *unsupported)
+{
+    static const char *const kinds[] = { POSIX_ACL_NAME, NFS4_ACL_NAME };
+    unsigned wanted = (may_be_on_nfs(status) ? 3U : 1U) & ~*unsupported;
+    struct stat after;
+
+    if (!wanted || !acl_could_narrow(status))
+        return true;
+    for (unsigned i = 0; i < RFS_COUNT_OF(kinds); i++) {
+        int result = wanted >> i & 1 ? find_attribute(directory_fd, name, kinds[i]) : -ENODATA;
+
+        if (result == -ENOTSUP)
+            *unsupported |= 1U << i;
+        else if (result != -ENODATA)
+            return false;
+    }
+    /* The name may have gone to another file, or the file lost an ACL, since `status` was taken. */
+    return fstatat(directory_fd, name, &after, AT_SYMLINK_NOFOLLOW) == 0 &&
+           after.st_ino == status->st_ino && after.st_mode == status->st_mode &&
+           rfs_same_time(&after.st_ctim, &status->st_ctim);
 }
 
 void rfs_access_confine(struct stat *status, const struct stat *directory)

@@ -3,6 +3,7 @@
 #include "common/checksum.h"
 #include "common/clock.h"
 #include "common/list.h"
+#include "server/backend/disk.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -218,6 +219,7 @@ static int collect(struct rfs_directory_reader *reader, uint64_t start)
         errno = 0;
         found = readdir(directory);
         result = found ? add(window, found) : -errno;
+        rfs_disk_note_progress();
     } while (found && result == 0);
     closedir(directory);
     return result ? result : sort(window);

@@ -323,6 +323,18 @@ int rfs_disk_enter(dev_t device, const char *path)
     return result;
 }
 
+void rfs_disk_note_progress(void)
+{
+    struct rfs_disk_job *job = current_job;
+
+    if (!job || rfs_now_us() - job->since_us < WATCH_EVERY_US)
+        return;
+    pthread_mutex_lock(&disks_of(job->home)->lock);
+    stop_clock(job);
+    start_clock(job);
+    pthread_mutex_unlock(&disks_of(job->home)->lock);
+}
+
 struct rfs_disk *rfs_disk_current(void)
 {
     return current_job ? current_job->at->lane->disk : NULL;

@@ -130,6 +130,8 @@ void rfs_disk_queue_drop(struct rfs_disk_queue *queue);
 /* Call it before touching the filesystem that is mounted at `path`. Returns 0 or -errno. After
  * -EWOULDBLOCK the job must return, holding nothing: it will be run again. */
 int rfs_disk_enter(dev_t device, const char *path);
+/* The disk has answered one of the job's many calls, so only the next one can become overdue. */
+void rfs_disk_note_progress(void);
 /* The disk that the job is on, which lasts until its `done` returns; NULL outside a job. */
 struct rfs_disk *rfs_disk_current(void);
 /* Between these two, a job looks at something that it can do without. Entering a disk that has an

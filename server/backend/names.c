@@ -21,20 +21,20 @@
 /* So many entries fit in a page, unless their names or targets are long. */
 #define FEW_ENTRIES 1024
 
-/* FUSE and overlayfs may give a directory another inode number whenever the kernel has forgotten
- * it. The answer is remembered, because statfs is a round trip on a network filesystem. */
-static bool keeps_inode_numbers(int fd, dev_t device)
+/* FUSE and overlayfs may show the files of several filesystems as their own. The answer is
+ * remembered, because statfs is a round trip on a network filesystem. */
+static bool may_be_stacked(int fd, dev_t device)
 {
     static _Thread_local dev_t known_device;
-    static _Thread_local bool keeps;
+    static _Thread_local bool stacked;
     struct statfs filesystem;
 
     if (device == known_device)
-        return keeps;
+        return stacked;
     known_device = fstatfs(fd, &filesystem) ? 0 : device;
-    keeps = known_device && filesystem.f_type != FUSE_SUPER_MAGIC &&
-            filesystem.f_type != OVERLAYFS_SUPER_MAGIC;
-    return keeps;
+    stacked = !known_device || filesystem.f_type == FUSE_SUPER_MAGIC ||
+              filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
+    return stacked;
 }
 
 /* The device is left out, since its number may change at a reboot. */
@@ -51,14 +51,14 @@ static struct rfs_hash inode_of_file(const struct stat *status)
 }
 
 /* A directory's time of birth counts, because one that is removed and made again often gets its old
- * number. */
+ * number. A stacked filesystem may give it another whenever the kernel has forgotten it. */
 static struct rfs_hash inode_of(int fd, const struct stat *status)
 {
     struct statx more = { 0 };
 
     if (!S_ISDIR(status->st_mode))
         return inode_of_file(status);
-    if (!keeps_inode_numbers(fd, status->st_dev) ||
+    if (may_be_stacked(fd, status->st_dev) ||
         statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &more) ||
         more.stx_ino != status->st_ino)
         return (struct rfs_hash){ 0 };
@@ -161,7 +161,9 @@ struct listing {
     const struct rfs_root *root;
     const char *path;
     int fd; /* O_PATH */
+    dev_t device;
     struct rfs_encoder *reply;
+    unsigned unsupported_acls;
 };
 
 /* A link that leads nowhere, in a circle or out of the export is as good as absent. */
@@ -181,6 +183,21 @@ static int put_followed(const struct listing *listing, const char *name)
         (result && error.category == RFS_SECURITY))
         return -ENOENT;
     return result;
+}
+
+/* The common case, which needs no descriptor: a regular file without an ACL. On a stacked
+ * filesystem each call by name may be a round trip, and its parts may differ in their ACLs. */
+static bool put_plain_file(struct listing *listing, const struct rfs_directory_entry *entry)
+{
+    struct stat status;
+
+    if (entry->type != DT_REG || may_be_stacked(listing->fd, listing->device) ||
+        fstatat(listing->fd, entry->name, &status, AT_SYMLINK_NOFOLLOW) ||
+        !S_ISREG(status.st_mode) || status.st_dev != listing->device ||
+        !rfs_access_entry_has_no_acl(listing->fd, entry->name, &status, &listing->unsupported_acls))
+        return false;
+    rfs_put_file_status(listing->reply, &status);
+    return true;
 }
 
 /* Gives -EXDEV for a directory that has a filesystem mounted on it. */
@@ -235,7 +252,7 @@ static void put_unexamined(const struct listing *listing, const struct rfs_direc
 }
 
 /* Returns -ENOSPC if the page is full. Only the server's own lack of resources is a failure. */
-static int put_entry(const struct listing *listing, const struct rfs_directory_entry *entry)
+static int put_entry(struct listing *listing, const struct rfs_directory_entry *entry)
 {
     struct rfs_encoder *reply = listing->reply;
     size_t start = reply->used;
@@ -246,7 +263,8 @@ static int put_entry(const struct listing *listing, const struct rfs_directory_e
     if (reply->size - reply->used < ROOM_FOR_AN_ENTRY)
         return -ENOSPC;
     rfs_put_text(reply, entry->name);
-    result = put_examined(listing, entry);
+    result = put_plain_file(listing, entry) ? 0 : put_examined(listing, entry);
+    rfs_disk_note_progress();
     if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
         return result;
     if (result == -ENOENT)
@@ -317,7 +335,8 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
 
     if (fd < 0)
         return fd;
-    result = put_page(&(struct listing){ root, path, fd, reply }, &status, cookie);
+    result =
+        put_page(&(struct listing){ root, path, fd, status.st_dev, reply, 0 }, &status, cookie);
     close(fd);
     return result ? rfs_fail_errno(error, RFS_IO, -result, "cannot list %s/%s", root->export->name,
                                    path)

@@ -1,10 +1,19 @@
 #include "common/access.h"
 
 #include "common/codec.h"
+#include "tests/unit/scratch.h"
 #include "tests/unit/suites.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/posix_acl.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 enum { OWNER = 7, READ = 1, EXECUTE = 0x20, ALLOW = 0, DENY = 1, INHERIT_ONLY = 8 };
 
@@ -109,6 +118,61 @@ START_TEST(confining_admits_nobody_whom_either_shuts_out)
     ck_assert_uint_eq(widened, 0);
 }
 
+/* For this process, which is the case's own. */
+static void act_as_an_older_kernel(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, RFS_SYS_GETXATTRAT, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog filter = { RFS_COUNT_OF(steps), steps };
+
+    ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ck_assert_int_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+/* It leaves the mode at 0644. */
+static void give_acl(const char *name)
+{
+    static const uint16_t tags[] = { ACL_USER_OBJ, ACL_GROUP_OBJ, ACL_MASK, ACL_OTHER };
+    static const uint16_t granted[] = { 6, 0, 4, 4 };
+    uint8_t bytes[64];
+    struct rfs_encoder acl = RFS_ENCODER(bytes);
+
+    rfs_put_u32(&acl, 2);
+    for (size_t i = 0; i < RFS_COUNT_OF(tags); i++) {
+        rfs_put_u16(&acl, tags[i]);
+        rfs_put_u16(&acl, granted[i]);
+        rfs_put_u32(&acl, UINT32_MAX);
+    }
+    ck_assert_int_eq(setxattr(name, "system.posix_acl_access", bytes, acl.used, 0), 0);
+}
+
+START_TEST(an_entry_has_no_acl_only_if_the_file_that_was_seen_has_none)
+{
+    unsigned unsupported = 0;
+    struct stat plain;
+    struct stat closed;
+    int fd;
+
+    scratch_set_up();
+    if (_i)
+        act_as_an_older_kernel();
+    fd = open(".", O_PATH | O_CLOEXEC);
+    ck_assert(mknod("plain", S_IFREG, 0) == 0 && chmod("plain", 0644) == 0);
+    ck_assert_int_eq(mknod("closed", S_IFREG, 0), 0);
+    give_acl("closed");
+    ck_assert(stat("plain", &plain) == 0 && stat("closed", &closed) == 0);
+    ck_assert(rfs_access_entry_has_no_acl(fd, "plain", &plain, &unsupported));
+    ck_assert(!rfs_access_entry_has_no_acl(fd, "closed", &closed, &unsupported));
+    ck_assert_int_eq(rename("plain", "closed"), 0);
+    ck_assert(!rfs_access_entry_has_no_acl(fd, "closed", &closed, &unsupported));
+    close(fd);
+    scratch_tear_down();
+}
+
 RFS_TESTS(access)
 {
     tcase_add_loop_test(tests, a_class_keeps_what_a_posix_acl_gives_all_of_it, 0,
@@ -116,4 +180,5 @@ RFS_TESTS(access)
     tcase_add_loop_test(tests, a_class_keeps_what_an_nfs4_acl_gives_all_of_it, 0,
                         RFS_COUNT_OF(nfs4_cases));
     tcase_add_loop_test(tests, confining_admits_nobody_whom_either_shuts_out, 0, 4);
+    tcase_add_loop_test(tests, an_entry_has_no_acl_only_if_the_file_that_was_seen_has_none, 0, 2);
 }
