@@ -29,6 +29,14 @@ static void invalidated(struct rfs_version *version)
     rfs_arena_forget(&server_of(version)->lease_manager.arena, version);
 }
 
+static int use_state_dir(struct rfs_state_setup *setup, struct rfs_error *error)
+{
+    struct rfs_server *server = container_of(setup, struct rfs_server, state_setup);
+
+    return rfs_versions_use_state_dir(&server->versions, &server->disks, server->config.state_dir,
+                                      error);
+}
+
 static int start_backend(struct rfs_server *server, struct rfs_error *error)
 {
     struct rfs_server_config *config = &server->config;
@@ -36,9 +44,12 @@ static int start_backend(struct rfs_server *server, struct rfs_error *error)
     server->versions.loaded = loaded;
     server->versions.digested = digested;
     server->versions.invalidated = invalidated;
+    server->state_setup = (struct rfs_state_setup){ .config = config,
+                                                    .workqueue = server->setup_workqueue,
+                                                    .use = use_state_dir };
     if (rfs_disks_init(&server->disks, server->loop, error) ||
         rfs_exports_start(&config->exports, NULL, &server->disks, error) ||
-        rfs_versions_use_state_dir(&server->versions, &server->disks, config->state_dir, error))
+        rfs_state_setup_run(&server->state_setup, server->loop, error))
         return -error->code;
     server->digester = rfs_digester_create(server->loop, config->settings.digest_rate);
     return server->digester ? 0 : rfs_fail_memory(error);

@@ -13,12 +13,14 @@
 #define RFS_SERVER_SERVER_H
 
 #include "server/admin/admin.h"
+#include "server/config/state_setup.h"
 #include "server/session/sessions.h"
 
 struct rfs_server {
     struct rfs_loop *loop;
     struct rfs_workqueue *setup_workqueue; /* reads the configuration, at the start and to reload */
     struct rfs_server_config config;
+    struct rfs_state_setup state_setup;
     struct rfs_disks disks;
     struct rfs_versions versions;
     struct rfs_digester *digester;

@@ -187,7 +187,8 @@ int rfs_state_dir_save(struct rfs_state_dir *state, const struct rfs_digest_reco
     if (!state->disk)
         return rfs_fail(
             error, RFS_REQUEST, EROFS,
-            "digests cannot be kept: start the server with a --state-dir outside its exports");
+            "digests cannot be kept: start the server with a --state-dir outside its exports, "
+            "on a disk that answers");
     if (state->queued_bytes >= MAX_QUEUED_BYTES || rfs_disk_queue_is_full(&state->writes.queue)) {
         state->dropped++;
         return fail_slow(state, error);
@@ -247,8 +248,6 @@ static void start_requests(struct rfs_state_dir *state, struct rfs_state_request
 int rfs_state_dir_start(struct rfs_state_dir *state, struct rfs_disks *disks, const char *path,
                         struct rfs_error *error)
 {
-    if (!path)
-        return 0;
     /* Not the filesystem's own disk, so that it takes no place from an export beside it. */
     state->disk = rfs_disk_get(disks, 0, path);
     if (!state->disk)

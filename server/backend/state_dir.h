@@ -41,7 +41,7 @@ struct rfs_state_dir {
     uint64_t dropped;
 };
 
-/* With a NULL `path` it keeps nothing. */
+/* The other functions may have been called before. */
 int rfs_state_dir_start(struct rfs_state_dir *state, struct rfs_disks *disks, const char *path,
                         struct rfs_error *error);
 

@@ -66,7 +66,7 @@ struct rfs_extent_read {
     struct rfs_stat_snapshot snapshot;
 };
 
-/* Call it once the callbacks are set. With a NULL `path`, digests are not stored. */
+/* Call it once the callbacks are set. Until then, digests are not stored. */
 int rfs_versions_use_state_dir(struct rfs_versions *versions, struct rfs_disks *disks,
                                const char *path, struct rfs_error *error);
 

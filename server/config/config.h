@@ -15,8 +15,8 @@ struct rfs_server_config {
     char *const *arguments;
     struct rfs_server_settings first_settings;
     struct rfs_listener_settings listen; /* without a gate or callbacks */
-    const char *state_dir;               /* NULL if there is none that can be used */
-    char state_dir_buffer[PATH_MAX];
+
+    const char *state_dir; /* NULL until one can be used; state_setup.h sets it */
 
     /* A reload changes these. */
     struct rfs_server_settings settings;

@@ -103,15 +103,48 @@ static bool is_stalled(const struct lease *lease, uint64_t now)
     return lease && now - lease->received_us > STALLED_AFTER_US;
 }
 
-/* One share is kept back, so that a new client need not wait for a frozen client's leases. Slots
- * that have long waited for another disk than `disk`, which may be NULL, do not count. */
+static bool only_waits_for_hung_disks(struct rfs_lease_holder *holder)
+{
+    for (struct rfs_table_entry *entry = rfs_table_walk(&holder->leases, NULL); entry;
+         entry = rfs_table_walk(&holder->leases, entry)) {
+        const struct rfs_version *version = container_of(entry, struct lease, entry)->version;
+
+        if (!version || version->reads.lane->state != RFS_DISK_HUNG)
+            return false;
+    }
+    return true;
+}
+
+static size_t count_stuck(struct rfs_lease_manager *manager, uint64_t now)
+{
+    if (now - manager->counted_us > STALLED_AFTER_US) {
+        manager->counted_us = now;
+        manager->stuck_count = 0;
+        RFS_LIST_EACH (&manager->active, holder, struct rfs_lease_holder, in_active)
+            manager->stuck_count += only_waits_for_hung_disks(holder);
+    }
+    return rfs_min(manager->stuck_count, manager->active_count - 1);
+}
+
+/* One share is kept back, so that a new client need not wait for a frozen client's leases. */
+static size_t share_among(const struct rfs_lease_manager *manager, size_t holders)
+{
+    return rfs_max(manager->arena.memory->slot_count / (holders + 1), 1);
+}
+
+/* Holders that only wait for hung disks do not count, and neither do slots that have long waited
+ * for another disk than `disk`, which may be NULL. */
 static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_disk *disk)
 {
-    const struct rfs_lease_manager *manager = holder->manager;
-    size_t share = rfs_max(manager->arena.memory->slot_count / (manager->active_count + 1), 1);
+    struct rfs_lease_manager *manager = holder->manager;
     size_t held = holder->slots_held;
-    uint64_t now = held < share ? 0 : rfs_now_us();
+    size_t share;
+    uint64_t now;
 
+    if (held < share_among(manager, manager->active_count))
+        return false;
+    now = rfs_now_us();
+    share = share_among(manager, manager->active_count - count_stuck(manager, now));
     RFS_LIST_EACH (&holder->filling, lease, struct lease, in_filling) {
         if (held < share || !is_stalled(lease, now))
             break;

@@ -42,6 +42,8 @@ struct rfs_lease_manager {
     struct rfs_arena arena;
     struct rfs_list active; /* holders with any lease or request */
     size_t active_count;
+    size_t stuck_count;      /* those of them that only waited for hung disks... */
+    uint64_t counted_us;     /* ...at this time */
     struct rfs_list waiting; /* holders with requests that wait for a slot, in turn */
     bool crowded;            /* the arena is full, and one of those is below its share */
     struct rfs_list granted; /* soonest to expire first */

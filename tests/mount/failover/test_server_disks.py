@@ -65,6 +65,33 @@ def test_hung_submount_holds_up_nothing_else_of_its_sessions(cluster):
     assert not server.process.terminate()
 
 
+def test_sessions_that_only_wait_for_a_hung_disk_take_no_share_of_the_arena(cluster):
+    healthy, stuck = hollow(cluster, "healthy", 6 * EXTENT), hollow(cluster, "f", 1, "platter")
+    disk = DelayedDisk.as_root(cluster, "models/nfs", "platter")
+    server = cluster.serve(memory="32M", lease_time="60s")
+    reader, *waiters = (join(cluster, server) for _ in range(5))
+    for waiter in waiters:
+        waiter.ask(Message.OPEN, open_request(f"nfs/{stuck}"))
+    disk.delay(0, HANG)
+    for waiter in waiters:
+        waiter.send(Message.LEASE, [lease_request()])
+    wait_until("it is read", lambda: server.stats()["fills"] == 1)
+    reader.ask(Message.OPEN, open_request(healthy))
+    reader.send(Message.LEASE, [lease_request(extent) for extent in range(6)])
+    wait_until("it has more than a sixth of 16 slots", lambda: server.stats()["leases"] == 6)
+
+
+def test_long_listing_does_not_make_a_disk_that_answers_count_as_hung(cluster):
+    names = [hollow(cluster, f"file{index}", 0, "platter") for index in range(25)]
+    disk = DelayedDisk.as_root(cluster, "models", "platter")
+    server = cluster.serve()
+    speaker = join(cluster, server)
+    with disk.delayed(45):
+        listing = speaker.ask(Message.LIST, text("") + struct.pack("<Q", 0))
+    assert all(text(name) in listing for name in names)
+    assert server.stats()["disks"]["stalls"] == 0
+
+
 def test_hung_state_directory_holds_up_no_open(cluster):
     files = [cluster.publish(File(f"file{index}", 2 * EXTENT)) for index in range(2)]
     disk = DelayedDisk.as_root(cluster, "state", "state-platter")
@@ -147,3 +174,7 @@ def test_server_starts_although_its_state_directory_hangs(cluster):
     assert join(cluster, server).ask(Message.OPEN, open_request(file.name))
     examine(cluster, server).expect("warning", "state_dir", "no state directory")
     assert "does not answer" in server.process.log()
+    disk.mend()
+    wait_until("it is used", lambda: server.stats()["state_dir"]["state"] == "ok")
+    cluster.prepare(server, file)
+    assert server.machine.call(os.listdir, f"{disk.platter}/below/digests")
