@@ -80,11 +80,16 @@ def test_old_program_comes_back_if_the_new_one_fails_after_its_trial(cluster, se
     installed, taken = Installation(cluster), Cache(cluster)
     taken.mount(server)
     mount = cluster.mount(server, prefix=installed.prefix)
-    installed.install_script(f'exec {program("rdmafs")} "$@" -o cache_dir={taken.directory}')
+    before = worker_of(mount)
+    # A trial that finds neither the mount nor its socket cannot tell whose cache it is.
+    options = f"cache_dir={taken.directory},control={cluster.path(mount.machine, 'other.sock')}"
+    hidden = f'umount --lazy {mount.point}; exec {program("rdmafs")} "$@" -o {options}'
+    installed.install_script(f"exec unshare --mount sh -c '{hidden}' sh \"$@\"")
     with mount.load(FILE, readers=1):
         status, output = cluster.control(mount, "upgrade")
     assert status == 1
     assert "in use by another mount" in output
+    assert worker_of(mount) != before
     assert mount.stats()["upgrades"] == 0
 
 
