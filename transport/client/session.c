@@ -328,8 +328,13 @@ static void key_file_read(struct rfs_key_reader *reader, const struct rfs_error 
     if (error && !session->key_file_failed)
         rfs_log("keeping the key that was read before: %s", error->message);
     session->key_file_failed = error != NULL;
-    if (kept && !error)
-        *kept = (struct rfs_kept_key){ .present = true, .key = *reader->key };
+    /* Another session may have read a later key before the file began to hang. */
+    if (kept && reader->read_us > kept->read_us)
+        *kept = (struct rfs_kept_key){ .present = true,
+                                       .key = *reader->key,
+                                       .read_us = reader->read_us };
+    else if (kept && kept->present)
+        *reader->key = kept->key;
     session->asked_us = rfs_now_us();
     rfs_channel_prove(&session->connection->channel);
 }

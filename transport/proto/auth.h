@@ -21,6 +21,7 @@ struct rfs_secret {
 struct rfs_kept_key {
     uint64_t present;
     struct rfs_secret key;
+    uint64_t read_us; /* when this process began that read, or 0 */
 };
 
 /* The credential with which a link joins a session. Each serial of a slot is accepted once. */

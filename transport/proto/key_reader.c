@@ -127,6 +127,15 @@ static int collect(const struct rfs_key_reading *reading, struct rfs_secret *key
     return reading->result;
 }
 
+static int store_key(struct rfs_key_reader *reader, struct rfs_error *error)
+{
+    int result = collect(reader->reading, reader->key, error);
+
+    if (result == 0 && !is_pipe(reader->reading))
+        reader->read_us = reader->reading->started_us;
+    return result;
+}
+
 static void poll_reading(struct rfs_timer *timer)
 {
     struct rfs_key_reader *reader = container_of(timer, struct rfs_key_reader, poll);
@@ -137,7 +146,7 @@ static void poll_reading(struct rfs_timer *timer)
         rfs_timer_start(reader->loop, timer, rfs_now_us() + POLL_US);
         return;
     }
-    result = collect(reader->reading, reader->key, &error);
+    result = store_key(reader, &error);
     if (result != -ETIMEDOUT)
         rfs_key_reader_stop(reader);
     reader->done(reader, result ? &error : NULL);
@@ -148,7 +157,7 @@ void rfs_key_reader_start(struct rfs_key_reader *reader, struct rfs_loop *loop, 
     struct rfs_error ignored;
 
     assert(reader->key && reader->done);
-    collect(reader->reading, reader->key, &ignored);
+    store_key(reader, &ignored);
     put(reader->reading);
     reader->reading = get(path);
     reader->loop = loop;

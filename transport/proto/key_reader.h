@@ -17,6 +17,7 @@ struct rfs_key_reader {
     /* Runs once for each start, never inside it. `error` is NULL after a success. */
     void (*done)(struct rfs_key_reader *reader, const struct rfs_error *error);
 
+    uint64_t read_us; /* when the read began that last gave the key, or 0 */
     struct rfs_loop *loop;
     struct rfs_key_reading *reading;
     struct rfs_timer poll;

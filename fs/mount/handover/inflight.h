@@ -46,7 +46,7 @@ struct rfs_shared_memory {
     _Atomic uint64_t stuck_workers; /* how many the watchdog has killed or given up on */
     uint64_t worker_lingers;        /* one that was given up on may still hold the control socket */
     struct rfs_kept_key key;
-    uint64_t spare[14];
+    uint64_t spare[13];
 
     struct rfs_inflight_entry init; /* INIT, which every worker must show to libfuse */
     struct rfs_inflight_entry entries[RFS_INFLIGHT_ENTRIES];

@@ -137,6 +137,23 @@ def test_key_file_that_hangs_gets_one_thread_and_holds_up_no_new_worker(cluster)
 
 
 @pytest.mark.tcp_only
+def test_key_that_was_read_for_one_server_serves_the_others_while_the_file_hangs(cluster):
+    path = key_file(cluster, cluster.site.server, "key", "o" * 64)
+    first, second = (cluster.serve(key_file=path) for _ in range(2))
+    disk, own_path = key_on_own_disk(cluster, cluster.site.client, "o" * 64)
+    cluster.mount(first, second, key_file=own_path)
+    first.process.kill()
+    second.process.kill()
+    key_file(cluster, cluster.site.server, "key", "n" * 64)
+    key_file(cluster, cluster.site.client, "platter/key", "n" * 64)
+    cluster.restart(first)
+    wait_until("the first has a session", lambda: first.stats()["sessions"])
+    disk.hang()
+    cluster.restart(second)
+    wait_until("the second has a session", lambda: second.stats()["sessions"])
+
+
+@pytest.mark.tcp_only
 def test_reload_keeps_the_key_of_a_file_that_hangs(cluster):
     disk, path = key_on_own_disk(cluster, cluster.site.server, "o" * 64)
     server = cluster.serve(key_file=path)
