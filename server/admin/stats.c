@@ -31,10 +31,10 @@ static json_t *export_stats(const struct rfs_exports *exports)
     json_t *stats = json_array();
 
     for (size_t i = 0; i < exports->count; i++)
-        json_array_append_new(stats, json_pack("{s:o, s:b, s:o}", "name",
-                                               rfs_text_json(exports->each[i]->name), "vacant",
-                                               exports->each[i]->vacant, "directory",
-                                               rfs_text_json(exports->each[i]->directory)));
+        json_array_append_new(
+            stats, json_pack("{s:o, s:b, s:o}", "name", rfs_text_json(exports->each[i]->name),
+                             "vacant", exports->each[i]->vacancy != RFS_EXPORT_OCCUPIED,
+                             "directory", rfs_text_json(exports->each[i]->directory)));
     return stats;
 }
 

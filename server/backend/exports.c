@@ -68,13 +68,17 @@ static int check_occupied(int path_fd)
     return entry ? 0 : result;
 }
 
-static int become_vacant(struct rfs_export *export, const char *why)
+static int become_vacant(struct rfs_export *export, enum rfs_vacancy vacancy)
 {
+    const char *why = vacancy == RFS_EXPORT_REMOVED
+                          ? "is no longer a directory; make it again, or change the export"
+                          : "is now an empty directory on another filesystem; mount its disk, "
+                            "or put something in it";
     struct rfs_error error;
 
     rfs_fail(&error, RFS_IO, ENOMEDIUM, "the export %s waits for %s, which %s", export->name,
              export->directory, why);
-    if (!atomic_exchange(&export->vacant, true))
+    if (atomic_exchange(&export->vacancy, vacancy) == RFS_EXPORT_OCCUPIED)
         rfs_error_report(&error);
     return -ENOMEDIUM;
 }
@@ -86,8 +90,7 @@ static int reach_top(struct rfs_export *export, bool enters_disk)
     int result = 0;
 
     if (fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP)
-        return become_vacant(export,
-                             "is no longer a directory; make it again, or change the export");
+        return become_vacant(export, RFS_EXPORT_REMOVED);
     if (fd < 0)
         return fd;
     if (enters_disk)
@@ -96,14 +99,13 @@ static int reach_top(struct rfs_export *export, bool enters_disk)
     if (result == 0 && mount_of(&status) != export->mount)
         result = check_occupied(fd);
     if (result == -ENOMEDIUM)
-        become_vacant(export, "is now an empty directory on another filesystem; mount its disk, "
-                              "or put something in it");
+        become_vacant(export, RFS_EXPORT_UNMOUNTED);
     if (result) {
         close(fd);
         return result;
     }
     export->mount = mount_of(&status);
-    if (atomic_exchange(&export->vacant, false))
+    if (atomic_exchange(&export->vacancy, RFS_EXPORT_OCCUPIED) != RFS_EXPORT_OCCUPIED)
         rfs_log("exporting %s as /%s again", export->directory, export->name);
     return fd;
 }

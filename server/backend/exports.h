@@ -22,13 +22,15 @@ struct rfs_health_check {
     struct rfs_error error; /* the last one's; a disk thread's while one is under way */
 };
 
+enum rfs_vacancy { RFS_EXPORT_OCCUPIED, RFS_EXPORT_REMOVED, RFS_EXPORT_UNMOUNTED };
+
 struct rfs_export {
     char name[NAME_MAX + 1];
-    char *directory;        /* absolute, without symlinks */
-    char *typed;            /* the same, as it was given */
-    dev_t device;           /* the directory's, when the export was opened */
-    _Atomic uint64_t mount; /* stands for the mount that was served last */
-    atomic_bool vacant;     /* the last look found nothing to serve */
+    char *directory;                  /* absolute, without symlinks */
+    char *typed;                      /* the same, as it was given */
+    dev_t device;                     /* the directory's, when the export was opened */
+    _Atomic uint64_t mount;           /* stands for the mount that was served last */
+    _Atomic enum rfs_vacancy vacancy; /* what the last look found */
 
     atomic_uint references;
     bool retired;          /* a reload has removed or replaced it */

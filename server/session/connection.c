@@ -110,10 +110,11 @@ void rfs_connection_accept(struct rfs_gate *gate, int fd)
         return;
     }
     connection->sessions = sessions;
-    connection->channel = (struct rfs_channel){ .established = established,
-                                                .received = received,
-                                                .ended = ended,
-                                                .abilities = RFS_FOLLOWS_SYMLINKS };
+    connection->channel =
+        (struct rfs_channel){ .established = established,
+                              .received = received,
+                              .ended = ended,
+                              .abilities = RFS_FOLLOWS_SYMLINKS | RFS_AWAITS_REMOVED_EXPORT };
     connection->channel.stream.drained = drained;
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);

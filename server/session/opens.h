@@ -16,6 +16,7 @@ struct rfs_open {
     uint64_t request_id;
     uint64_t requested_us;
     bool wants_digest;
+    bool again;         /* the client had it open here before, as when the server has restarted */
     bool awaits_answer; /* until its version no longer awaits its stored digest */
     bool inherited;     /* from a client process that has gone */
 };

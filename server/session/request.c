@@ -67,14 +67,15 @@ static void run(struct rfs_disk_job *job)
 }
 
 /* Whether the session may have a file that would be the server's `count`th. One that has seven
- * times as many as are left may not, so that a greedy client leaves some for the others. */
-static int check_room_for_file(const struct rfs_client_session *session, size_t count,
-                               struct rfs_error *error)
+ * times as many as are left may not, so that a greedy client leaves some for the others.
+ * A file that it had before is exempt, or the order of sessions would decide whose come back. */
+static int check_room_for_file(const struct rfs_open *open, size_t count, struct rfs_error *error)
 {
+    const struct rfs_client_session *session = open->session;
     size_t max = session->context->max_open_files;
     size_t own = session->opens.count - session->inherited_opens;
 
-    if (count <= max && own / GREEDY_FACTOR <= max - count)
+    if (count <= max && (open->again || own / GREEDY_FACTOR <= max - count))
         return 0;
     return rfs_fail(error, RFS_CAPACITY, ENFILE,
                     "the server has %zu files open, %zu of them for this session, and its limit is "
@@ -93,7 +94,7 @@ static void finish_open(struct disk_request *request)
 
     if (wanted && version && version == request->opened)
         request->result =
-            check_room_for_file(session, session->context->versions->open.count, &request->error);
+            check_room_for_file(open, session->context->versions->open.count, &request->error);
     if (wanted && request->result == 0) {
         rfs_open_complete(open, version);
         return;
@@ -142,6 +143,13 @@ static void done(struct rfs_disk_job *job, int refusal)
     struct disk_request *request = container_of(job, struct disk_request, job);
     struct rfs_client_session *session = request->session;
 
+    /* An older client passes over no server that hangs when a name is absent on the others. It
+     * gets the answer that it has always had for a removed directory. */
+    if (request->result == -ENOMEDIUM && session->root.export->vacancy == RFS_EXPORT_REMOVED &&
+        !(session->client_abilities & RFS_AWAITS_REMOVED_EXPORT))
+        request->result =
+            rfs_fail(&request->error, RFS_IO, ENOENT, "the directory of the export %s is gone",
+                     session->root.export->name);
     /* A vacant export gives no answer, as if its disk hung. Every client then asks other replicas
      * and waits, where any error would reach its readers. */
     if (!refusal && request->result == -ENOMEDIUM && session->connection) {
@@ -238,6 +246,7 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
     if (!open)
         return -error->code;
     open->wants_digest = flags & RFS_OPEN_WANT_DIGEST;
+    open->again = flags & RFS_OPEN_AGAIN;
     /* A version that is open already is found even if its name has gone. */
     version = rfs_version_find(session->context->versions, &wanted);
     if (version) {

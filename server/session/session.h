@@ -50,6 +50,7 @@ struct rfs_client_session {
     struct rfs_secret made_with; /* the shared key that `key` comes from */
     bool dismissed;              /* by a reload: it only keeps its files open, until it times out */
     struct rfs_root root;
+    uint64_t client_abilities;         /* of its latest connection */
     struct rfs_connection *connection; /* NULL while the client is away */
     union rfs_address address;         /* of its latest connection */
     uint64_t heard_us;

@@ -31,6 +31,7 @@ void rfs_client_session_attach(struct rfs_client_session *session,
     connection->session = session;
     session->connection = connection;
     session->address = connection->peer;
+    session->client_abilities = connection->channel.peer_abilities;
     session->heard_us = rfs_now_us();
 }
 

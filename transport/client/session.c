@@ -458,7 +458,8 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
                     .failed = dial_failed,
                     .loop = settings->loop,
                     .keyring = &session->keyring,
-                    .abilities = settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0,
+                    .abilities = RFS_AWAITS_REMOVED_EXPORT |
+                                 (settings->follows_symlinks ? RFS_FOLLOWS_SYMLINKS : 0),
                     .tos = settings->tos },
         .keyring = settings->keyring,
         .key_reader = { .key = &session->keyring.keys[0], .done = key_file_read },

@@ -61,10 +61,10 @@ enum rfs_message {
 #define RFS_LAST_UNANSWERED 63
 
 /* The handshake's capabilities: what a server can do, and which of that a client needs. */
-enum { RFS_FOLLOWS_SYMLINKS = 1 };
+enum { RFS_FOLLOWS_SYMLINKS = 1, RFS_AWAITS_REMOVED_EXPORT = 2 };
 
 enum { RFS_JOIN_AS_NEW_OWNER = 1 };
-enum { RFS_OPEN_WANT_DIGEST = 1 };
+enum { RFS_OPEN_WANT_DIGEST = 1, RFS_OPEN_AGAIN = 2 };
 /* In the answer to an open: someone has the file open for writing, or may have. */
 enum { RFS_OPENED_BEING_WRITTEN = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */

@@ -472,6 +472,8 @@ static void ask(struct rfs_source *source)
     uint32_t flags = client->replicas->count > 1 || client->caching ? RFS_OPEN_WANT_DIGEST : 0;
     char path[PATH_MAX];
 
+    if (rfs_hash_known(&source->attributes.version))
+        flags |= RFS_OPEN_AGAIN;
     rfs_node_path(node, NULL, path);
     assert(source->state != RFS_SOURCE_ASKING);
     source->state = RFS_SOURCE_ASKING;

@@ -19,6 +19,21 @@ def test_more_files_than_are_asked_for_at_once_come_back(cluster):
     wait_until("all are open again", lambda: server.stats()["open_files"] == len(names))
 
 
+def test_files_of_a_big_session_come_back_after_those_of_a_small_one(cluster):
+    names = [str(number) for number in range(120)]
+    server = cluster.serve(prefix=["prlimit", "--nofile=256:256"])
+    server.machine.call(trees.touch_all, server.root, names)
+    big, small = cluster.mount(server), cluster.mount(server)
+    big.machine.call(reading.open_all, [big.path(name) for name in names[:100]])
+    small.machine.call(reading.open_all, [small.path(name) for name in names[100:]])
+    big.process.freeze()
+    server.process.kill()
+    cluster.restart(server)
+    wait_until("the small one is back", lambda: server.stats()["open_files"] >= 20)
+    big.process.thaw()
+    wait_until("all are open again", lambda: server.stats()["open_files"] == len(names))
+
+
 def test_spare_that_had_no_room_gets_the_files_when_it_has(cluster):
     names = [str(number) for number in range(160)]
     origin = cluster.serve()

@@ -10,6 +10,7 @@ from rig.cluster import program
 from rig.disks import DelayedDisk
 from rig.remote import kernel, processes
 from rig.remote.content import File
+from rig.speaker import Message, Speaker, text
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -107,6 +108,9 @@ def test_directory_that_is_removed_is_an_outage_until_it_is_made_again(cluster):
     server.machine.call(shutil.rmtree, server.root)
     listing = mount.machine.start(os.listdir, mount.point)
     wait_until("the server misses its directory", lambda: is_vacant(server))
+    older_mount = Speaker(mount.machine, server.endpoint).join()
+    with pytest.raises(FileNotFoundError):
+        older_mount.ask(Message.LOOKUP, text("old"))
     cluster.publish(File("new", 99), "next")
     server.machine.call(os.rename, cluster.root("next"), server.root)
     assert listing.result() == ["new"]
