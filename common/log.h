@@ -10,7 +10,9 @@ void rfs_log(const char *format, ...) RFS_PRINTF(1, 2);
 /* Sends later messages to syslog, for a process that has left its terminal. */
 void rfs_log_use_syslog(void);
 
-/* Sends later messages to `sink`, one at a time, or nowhere if it is NULL. For a library. */
+/* Sends later messages to `sink`, one at a time, or nowhere if it is NULL. */
 void rfs_log_redirect(void (*sink)(void *context, const char *line), void *context);
+/* For a sink: writes its line where it would have gone without one. */
+void rfs_log_write(const char *line);
 
 #endif

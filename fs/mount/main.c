@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "fs/mount/handover/piped_key.h"
 #include "fs/mount/helper.h"
+#include "fs/mount/setup/log_writer.h"
 #include "fs/mount/supervisor/supervisor.h"
 #include "fs/mount/worker.h"
 
@@ -72,6 +73,7 @@ static int launch(struct rfs_error *error)
     if (rfs_piped_key_read(&settings, error))
         return -error->code;
     rfs_process_descriptors();
+    rfs_log_writer_start();
     if (settings.role == RFS_ROLE_WORKER || rfs_worker_inherited_socket() >= 0)
         return rfs_worker_run(&settings, error);
     return rfs_supervise(&settings, &command, error);

@@ -85,8 +85,8 @@ static bool enter_directory(const char *directory, const char *mountpoint)
            ((!in_mount && chdir(directory) == 0) || chdir("/") == 0);
 }
 
-/* The supervisor has one thread, so its child may call anything. Its signals stay blocked, and so
- * wait until the worker is ready for them. */
+/* The supervisor's only other thread writes the log, so its child may do anything but log. Its
+ * signals stay blocked, and so wait until the worker is ready for them. */
 static void become_worker(const struct rfs_command_line *command, const char *mountpoint,
                           int program, int fd)
 {

@@ -1,5 +1,5 @@
-/* The supervisor: the process that holds a mount while workers come and go. It has one thread,
- * talks to no server, and is woken only by the first request after an idle spell.
+/* The supervisor: the process that holds a mount while workers come and go. It has one thread
+ * besides the log's, talks to no server, and is woken by one request at most between two checks.
  *
  * It holds the mount state (handover/mount_state.h): /dev/fuse, the inflight table with the
  * kernel's unanswered requests, and the state log with what the kernel has open. The last two are
