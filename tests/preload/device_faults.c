@@ -5,6 +5,9 @@
  *     read     the next read fails with ENOMEM
  *     replier  the thread with the next large reply sleeps for ever
  *     loop     before the next reply, its thread examines the path `target` in that directory
+ *
+ * A large reply also aborts a worker that has left FUSE_URING_ENABLE set. Few kernels and builds of
+ * libfuse act on that variable, and those that do would take requests past the inflight table.
  */
 #include "common/basics.h"
 
@@ -40,9 +43,12 @@ ssize_t read(int fd, void *buf, size_t nbytes)
 
 ssize_t writev(int fd, const struct iovec *iovec, int count)
 {
+    bool is_large = count > 1 && iovec[1].iov_len >= 256 * RFS_KIB;
     char path[PATH_MAX];
 
-    if (count > 1 && iovec[1].iov_len >= 256 * RFS_KIB && is_due("replier"))
+    if (is_large && getenv("FUSE_URING_ENABLE"))
+        abort();
+    if (is_large && is_due("replier"))
         pause();
     if (gettid() == getpid() && is_due("loop"))
         (void)access(path_of("target", path), F_OK);

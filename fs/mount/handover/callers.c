@@ -105,7 +105,17 @@ static bool may_have_file_on(int at, const char *thread, uint64_t device)
     return found;
 }
 
-/* Whether the process is ending, but sleeps with a file of the mount still open. */
+/* A thread that sleeps anywhere else is held by something other than its asynchronous reads. The
+ * place is 0 where the kernel does not tell it. */
+static bool may_await_reads(int at, const char *thread)
+{
+    char place[64];
+
+    return !rfs_proc_read(at, thread, "wchan", place, sizeof(place)) || strcmp(place, "0") == 0 ||
+           strstr(place, "aio") || strstr(place, "io_uring");
+}
+
+/* Whether the process is ending, but waits for its reads with a file of the mount still open. */
 static bool is_held(int at, const char *path, uint64_t device)
 {
     struct rfs_proc_walk threads;
@@ -117,7 +127,8 @@ static bool is_held(int at, const char *path, uint64_t device)
     threads = rfs_proc_walk_begin(at, path, "task");
     while (!held && rfs_proc_walk_next(&threads))
         held = rfs_proc_read_stat(threads.at, threads.name, &thread) &&
-               strchr("SD", thread.state) && may_have_file_on(threads.at, threads.name, device);
+               strchr("SD", thread.state) && may_await_reads(threads.at, threads.name) &&
+               may_have_file_on(threads.at, threads.name, device);
     rfs_proc_walk_end(&threads);
     return held;
 }

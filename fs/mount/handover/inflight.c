@@ -1,6 +1,7 @@
 #include "fs/mount/handover/inflight.h"
 
 #include "common/clock.h"
+#include "fs/mount/handover/proc.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -49,7 +50,8 @@ int rfs_inflight_open(struct rfs_inflight *inflight, int memory, int device)
     if (shared == MAP_FAILED)
         return -errno;
     *inflight = (struct rfs_inflight){ .shared = shared, .device = device };
-    inflight->sees_callers = inflight->shared->pid_namespace == rfs_pid_namespace();
+    inflight->sees_callers =
+        inflight->shared->pid_namespace == rfs_pid_namespace() && rfs_proc_is_ours();
     return 0;
 }
 

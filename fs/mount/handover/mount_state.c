@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "common/text.h"
+#include "fs/mount/handover/proc.h"
 #include "fs/mount/setup/mountpoint.h"
 
 #include <assert.h>
@@ -56,7 +57,7 @@ int rfs_mount_state_create(struct rfs_mount_state *state, const struct rfs_mount
     state->inflight.device = result;
     state->inflight.shared->device_number = rfs_mountpoint_device(state->mountpoint);
     state->inflight.shared->pid_namespace = rfs_pid_namespace();
-    state->inflight.sees_callers = true;
+    state->inflight.sees_callers = rfs_proc_is_ours();
     return 0;
 }
 
@@ -182,7 +183,9 @@ static int request_state(struct rfs_mount_state *state, int fd,
     if (result == -EPIPE || (result == 0 && answer->kind == RFS_MSG_GONE))
         return 0;
     if (result)
-        return rfs_fail(error, RFS_IPC, ETIMEDOUT, "its supervisor does not answer");
+        return rfs_fail(error, RFS_IPC, ETIMEDOUT,
+                        "its supervisor does not answer, nor a worker in its place; if that "
+                        "process is stopped, continue it with SIGCONT");
     if (answer->kind != RFS_MSG_STATE)
         return rfs_fail(error, RFS_REQUEST, EBUSY, "%s", answer->text);
     if (answer->fd_count <= RFS_FD_LISTENER)

@@ -78,6 +78,13 @@ bool rfs_proc_read_status(int at, const char *path, struct rfs_proc_status *stat
     return true;
 }
 
+bool rfs_proc_is_ours(void)
+{
+    struct rfs_proc_status self;
+
+    return rfs_proc_read_status(AT_FDCWD, "/proc/self", &self) && self.process == getpid();
+}
+
 struct rfs_proc_walk rfs_proc_walk_begin(int at, const char *path, const char *folder)
 {
     struct rfs_proc_walk walk = { 0 };

@@ -29,6 +29,9 @@ struct rfs_proc_status {
     uint64_t pending; /* signals, for the thread or its process */
 };
 
+/* Whether /proc is that of this process's pid namespace. If not, its numbers name others. */
+bool rfs_proc_is_ours(void);
+
 /* These return false if the thread has gone, or cannot be seen. */
 bool rfs_proc_read_stat(int at, const char *path, struct rfs_proc_stat *stat);
 bool rfs_proc_read_status(int at, const char *path, struct rfs_proc_status *status);

@@ -71,11 +71,9 @@ static bool link_starts_with(int at, const char *path, const char *prefix)
 
 struct rfs_worker_process rfs_worker_process_of_child(pid_t pid)
 {
-    struct rfs_proc_status self;
     char path[32];
 
-    /* /proc may be that of another pid namespace, where the number means another process. */
-    if (!rfs_proc_read_status(AT_FDCWD, "/proc/self", &self) || self.process != getpid())
+    if (!rfs_proc_is_ours())
         return RFS_NO_WORKER_PROCESS;
     rfs_text_format(path, sizeof(path), "/proc/%d", pid);
     return (struct rfs_worker_process){ open_directory(AT_FDCWD, path), -1 };
@@ -229,7 +227,9 @@ static bool sleeps_elsewhere(int directory)
     if (arguments == call)
         return false;
     rfs_text_format(path, sizeof(path), "fd/%lu", strtoul(arguments, NULL, 16));
+    /* The device's link says /fuse once the container that opened it has gone. */
     return number < 0 || !(link_starts_with(directory, path, "/dev/fuse") ||
+                           link_starts_with(directory, path, "/fuse") ||
                            link_starts_with(directory, path, "/memfd:rdmafs-"));
 }
 

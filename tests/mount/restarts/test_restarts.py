@@ -83,7 +83,6 @@ def test_open_files_keep_their_version_without_a_name(cluster):
 
 
 @pytest.mark.tcp_only
-@pytest.mark.tcp_only
 @pytest.mark.parametrize("resolver", ["fails", "hangs"])
 def test_session_outlasts_a_restart_with_a_cache_and_no_resolver(cluster, resolver):
     client, server = cluster.site.client, cluster.serve()
@@ -104,6 +103,7 @@ def test_session_outlasts_a_restart_with_a_cache_and_no_resolver(cluster, resolv
         client.run("sh", "-c", f": <>{hosts}")
 
 
+@pytest.mark.tcp_only
 def test_replica_keeps_serving_a_replaced_file_whose_origin_is_dead(cluster):
     origin, replica = cluster.serve_replicas(FILE, 2)
     mount = cluster.mount(origin, replica, prefetch="off", timeout="3s")
