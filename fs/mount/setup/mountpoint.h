@@ -10,7 +10,7 @@
 /* Stores the absolute path of `given` in PATH_MAX bytes. */
 int rfs_mountpoint_resolve(const char *given, char *path, struct rfs_error *error);
 /* Whether an rdmafs mount is there. Stores the source that it was first mounted with, in PATH_MAX
- * bytes. */
+ * bytes, unless `source` is NULL. */
 bool rfs_mountpoint_source(const char *path, char *source);
 /* Whether an rdmafs mount is there that some process still holds. It waits for that to answer. */
 bool rfs_mountpoint_is_alive(const char *path);

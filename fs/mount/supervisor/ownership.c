@@ -117,9 +117,15 @@ static int claim_mountpoint(struct rfs_supervisor *supervisor, struct rfs_error 
     return 0;
 }
 
-/* A worker whose supervisor has just died takes a moment to listen in its place. */
+/* A worker whose supervisor has just died takes a moment to listen in its place. One that is
+ * stopped can only be waited for, because nothing else holds the mount. */
 static bool await_orphan(const struct rfs_mount_state *state)
 {
+    if (!rfs_mountpoint_source(state->mountpoint, NULL))
+        return false;
+    rfs_log("no supervisor answers for %s, so this waits for its worker; if that is stopped, "
+            "continue it with SIGCONT, since killing it ends the mount",
+            state->mountpoint);
     if (!rfs_mountpoint_is_alive(state->mountpoint))
         return false;
     for (uint64_t until_us = rfs_now_us() + ORPHAN_TIMEOUT_US; rfs_now_us() < until_us;) {

@@ -424,6 +424,7 @@ def take_over_from_a_stopped_orphan(cluster, server, first, **options):
     first.process.wait()
     second = cluster.start_mount(server, point=first.point, takeover=True, **options)
     wait_until("it asks", lambda: machine.call(processes.awaits_fuse, second.process.pid))
+    assert "continue it with SIGCONT" in second.process.log()
     return second, worker
 
 
