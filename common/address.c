@@ -8,8 +8,10 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <netpacket/packet.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -118,6 +120,31 @@ static bool is_usable(const struct ifaddrs *entry, const union rfs_address *addr
     return !is_v6(address) || !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
 }
 
+/* The name of an address is its interface's, with a label after a colon if it has one. An IPoIB
+ * hardware address is 4 bytes for the queue pair, and then the port's GID. */
+static void describe_link(const struct ifaddrs *entries, const char *name,
+                          struct rfs_interface *interface)
+{
+    size_t length = strcspn(name, ":");
+
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
+
+        if (!link || link->sll_family != AF_PACKET || strncmp(entry->ifa_name, name, length) != 0 ||
+            entry->ifa_name[length])
+            continue;
+        interface->index = (unsigned)link->sll_ifindex;
+        interface->is_ipoib = link->sll_hatype == ARPHRD_INFINIBAND &&
+                              link->sll_halen == 4 + sizeof(interface->port_gid);
+        /* The C library makes room for addresses that are longer than `sll_addr`. */
+        if (interface->is_ipoib)
+            memcpy(interface->port_gid,
+                   (const char *)link + offsetof(struct sockaddr_ll, sll_addr) + 4,
+                   sizeof(interface->port_gid));
+        return;
+    }
+}
+
 size_t rfs_interfaces_list(struct rfs_interface *out, size_t max)
 {
     struct ifaddrs *entries;
@@ -128,11 +155,13 @@ size_t rfs_interfaces_list(struct rfs_interface *out, size_t max)
     for (const struct ifaddrs *entry = entries; entry && count < max; entry = entry->ifa_next) {
         if (!entry->ifa_addr || !entry->ifa_netmask)
             continue;
-        out[count].address = from_sockaddr(entry->ifa_addr);
-        out[count].netmask = from_sockaddr(entry->ifa_netmask);
-        count += is_usable(entry, &out[count].address);
+        out[count] = (struct rfs_interface){ .address = from_sockaddr(entry->ifa_addr),
+                                             .netmask = from_sockaddr(entry->ifa_netmask) };
+        if (is_usable(entry, &out[count].address))
+            describe_link(entries, entry->ifa_name, &out[count++]);
     }
     freeifaddrs(entries);
+    errno = 0;
     return count;
 }
 

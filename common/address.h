@@ -25,6 +25,9 @@ struct rfs_address_text {
 struct rfs_interface {
     union rfs_address address;
     union rfs_address netmask;
+    unsigned index;
+    bool is_ipoib;
+    uint8_t port_gid[16]; /* of the InfiniBand port under an IPoIB interface */
 };
 
 /* Splits HOST, HOST:PORT, [IPV6] or [IPV6]:PORT. `host` has RFS_HOST_SIZE bytes. */
@@ -34,7 +37,8 @@ bool rfs_host_is_numeric(const char *host);
 int rfs_address_resolve(const char *host, uint16_t port, union rfs_address *out, size_t max,
                         struct rfs_error *error);
 
-/* Leaves out loopback and IPv6 link-local addresses. Returns how many it stored. */
+/* Leaves out loopback and IPv6 link-local addresses. Returns how many it stored; with none, errno
+ * is 0 unless it could not look. */
 size_t rfs_interfaces_list(struct rfs_interface *out, size_t max);
 bool rfs_interface_reaches(const struct rfs_interface *interface, const union rfs_address *peer);
 

@@ -61,6 +61,7 @@ static int start_network(struct rfs_client *client, struct rfs_error *error)
     network->devices = settings->devices;
     network->links_each = (unsigned)settings->qps;
     network->link_attempts = (unsigned)settings->link_attempts;
+    network->ack_timeout = (uint8_t)settings->ack_timeout;
     network->ports_changed = ports_changed;
     network->session.follows_symlinks = settings->follow_symlinks;
     if (settings->key)
@@ -152,6 +153,7 @@ void rfs_client_destroy(struct rfs_client *client)
     rfs_replicas_finish(client->replicas);
     rfs_fetches_finish(client);
     rfs_caching_stop(client);
+    rfs_network_drain(&client->network);
 
     /* Now nothing is pinned, and the loop does not turn again. */
     rfs_nodes_finish(client);

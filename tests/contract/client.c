@@ -68,6 +68,7 @@ static void landed(struct rfs_wr *wr)
 
 void client_set_up(void)
 {
+    const struct rfs_verbs_settings settings = { .ack_timeout = RFS_DEFAULT_ACK_TIMEOUT };
     struct rfs_error error;
 
     memset(&client, 0, sizeof(client));
@@ -85,7 +86,7 @@ void client_set_up(void)
         client.provider = rfs_ucx_provider(client.ucx);
     if (!verbs_address())
         return;
-    if (rfs_verbs_create(client.loop, &client.memory, 0, false, &client.verbs, &error))
+    if (rfs_verbs_create(client.loop, &client.memory, &settings, &client.verbs, &error))
         ck_abort_msg("%s", error.message);
     client.provider = rfs_verbs_provider(client.verbs);
 }

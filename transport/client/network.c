@@ -1,54 +1,60 @@
 #include "transport/client/network.h"
 
 #include "transport/provider/tcp/tcp.h"
+#include "transport/provider/verbs/monitor.h"
 
 #include <errno.h>
 #include <string.h>
 
-#define SCAN_EVERY_US (3 * RFS_SECOND)
-
-/* Returns whether the port is new, or is on another device than before. */
-static bool remember_port(struct rfs_ports *known, const struct rfs_port *port)
+/* Returns whether a port is new, or is on another device than before. */
+static bool remember_ports(struct rfs_ports *known, const struct rfs_ports *found)
 {
-    for (size_t i = 0; i < known->count; i++) {
-        if (!rfs_address_equal(&known->each[i].interface.address, &port->interface.address))
-            continue;
-        if (strcmp(known->each[i].device, port->device) == 0)
-            return false;
-        known->each[i] = *port;
-        return true;
-    }
-    if (known->count == RFS_COUNT_OF(known->each))
-        return false;
-    rfs_ports_add(known, port);
-    return true;
-}
-
-static bool update_ports(struct rfs_network *network, const struct rfs_ports *found)
-{
-    struct rfs_error *why = &network->why_no_verbs;
+    struct rfs_ports all = *known;
     bool changed = false;
 
-    rfs_timer_start(network->session.loop, &network->scan, rfs_now_us() + SCAN_EVERY_US);
-    if (found->count == 0)
-        return false;
-    if (!network->verbs &&
-        (rfs_memory_check_lock_limit(&network->memory, found->device_count, why) ||
-         rfs_verbs_create(network->session.loop, &network->memory, network->session.tos, false,
-                          &network->verbs, why)))
-        return false;
-    for (size_t i = 0; i < found->count; i++)
-        changed |= remember_port(&network->ports, &found->each[i]);
+    for (size_t i = 0; i < found->count; i++) {
+        const struct rfs_port *port = &found->each[i];
+        size_t index = rfs_ports_find(&all, port->interface.address);
+
+        if (index == RFS_COUNT_OF(all.each))
+            continue;
+        changed |= index == all.count || strcmp(all.each[index].device, port->device) != 0;
+        all.count += index == all.count;
+        all.each[index] = *port;
+    }
+    *known = (struct rfs_ports){ .count = 0 };
+    for (size_t i = 0; i < all.count; i++)
+        rfs_ports_add(known, &all.each[i]);
     return changed;
 }
 
-static void scan(struct rfs_timer *timer)
+static bool update_ports(struct rfs_network *network, const struct rfs_scan *scan)
 {
-    struct rfs_network *network = container_of(timer, struct rfs_network, scan);
-    struct rfs_ports found;
+    const struct rfs_verbs_settings settings = { .devices = network->devices,
+                                                 .tos = network->session.tos,
+                                                 .ack_timeout = network->ack_timeout };
+    struct rfs_error *why = &network->why_no_verbs;
 
-    rfs_verbs_scan(network->devices, &found, &network->why_no_verbs);
-    if (update_ports(network, &found))
+    if (scan->ports.count == 0) {
+        *why = scan->why_no_ports;
+        return false;
+    }
+    if (!network->verbs &&
+        (rfs_memory_check_lock_limit(&network->memory, scan->ports.device_count, why) ||
+         rfs_verbs_create(network->session.loop, &network->memory, &settings, &network->verbs,
+                          why)))
+        return false;
+    return remember_ports(&network->ports, &scan->ports);
+}
+
+static void scanned(void *owner)
+{
+    struct rfs_network *network = owner;
+    const struct rfs_scan *scan = rfs_monitor_latest(network->monitor);
+
+    if (network->verbs)
+        rfs_verbs_follow(network->verbs, scan);
+    if (update_ports(network, scan))
         network->ports_changed(network);
 }
 
@@ -64,9 +70,8 @@ static int start_ucx(struct rfs_network *network, uint64_t memory_bytes, struct 
 
 int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error)
 {
-    struct rfs_ports found = { .count = 0 };
+    const struct rfs_scan *scan;
 
-    network->scan.fire = scan;
     network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
                                           &network->memory, network->session.tos };
     if (network->transport == RFS_TRANSPORT_UCX)
@@ -75,20 +80,32 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
         rfs_fail(&network->why_no_verbs, RFS_REQUEST, EINVAL, "transport=tcp was asked for");
         return rfs_memory_create(&network->memory, memory_bytes, error);
     }
-    rfs_verbs_scan(network->devices, &found, &network->why_no_verbs);
-    if (rfs_memory_create(&network->memory,
-                          rfs_memory_fit_lock_limit(memory_bytes, found.device_count), error))
+    if (rfs_monitor_create(network->session.loop, network->devices, scanned, network,
+                           &network->monitor, error))
         return -error->code;
-    update_ports(network, &found);
+    scan = rfs_monitor_latest(network->monitor);
+    if (rfs_memory_create(&network->memory,
+                          rfs_memory_fit_lock_limit(memory_bytes, scan->ports.device_count), error))
+        return -error->code;
+    update_ports(network, scan);
     if (network->verbs || network->transport == RFS_TRANSPORT_AUTO)
         return 0;
     *error = network->why_no_verbs;
     return rfs_error_prefix(error, "transport=verbs");
 }
 
+void rfs_network_drain(struct rfs_network *network)
+{
+    if (network->monitor)
+        rfs_monitor_destroy(network->monitor);
+    network->monitor = NULL;
+    if (network->verbs)
+        rfs_verbs_stop(network->verbs);
+}
+
 void rfs_network_stop(struct rfs_network *network)
 {
-    rfs_timer_stop(&network->scan);
+    rfs_network_drain(network);
     if (network->verbs)
         rfs_verbs_destroy(network->verbs);
     network->verbs = NULL;

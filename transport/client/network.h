@@ -9,6 +9,8 @@
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
 
+struct rfs_monitor;
+
 /* In the order of the `transport` option's choices. */
 enum rfs_transport {
     RFS_TRANSPORT_AUTO,
@@ -24,6 +26,7 @@ struct rfs_network {
     const char *devices; /* NULL for all */
     unsigned links_each;
     unsigned link_attempts;
+    uint8_t ack_timeout;
     void (*ports_changed)(struct rfs_network *network);
 
     struct rfs_memory memory;
@@ -32,13 +35,15 @@ struct rfs_network {
     struct rfs_verbs *verbs; /* NULL for the reason in `why_no_verbs` */
     struct rfs_error why_no_verbs;
     struct rfs_ports ports; /* every one ever seen, since a removed device may return */
-    struct rfs_timer scan;
+    struct rfs_monitor *monitor;
     uint64_t next_link_id;
 };
 
 /* Takes up to `memory_bytes` for buffers. Fails if a named transport cannot work here. */
 int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error);
-/* Every link must be closed. Safe after a failed start. */
+/* Every link must be closed. Turns the loop until the providers' threads have no work left. */
+void rfs_network_drain(struct rfs_network *network);
+/* Drains it first, if need be. Safe after a failed start. */
 void rfs_network_stop(struct rfs_network *network);
 
 #endif

@@ -23,6 +23,11 @@ const struct rfs_option rfs_client_options[] = {
       .help = "the RDMA devices that it may use (default all)" },
     { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .max = UINT8_MAX,
       .help = "the traffic class, on TCP too" },
+    /* 14 is 67 ms. A lost packet is then sent again well within a link's deadline of 1 s, and with
+     * 7 retries a dead path fails in half of that. NCCL waits 64 times as long, because a failed
+     * queue pair ends its job; here the READs go to another link. */
+    { "ack_timeout", RFS_OPTION_COUNT, AT(ack_timeout), "N", "14", 1, 31,
+      "a card resends after 4.096 us times 2 to this power" },
     { "max_rate", RFS_OPTION_RATE, AT(max_rate), "SIZE", .min = RFS_KIB,
       .help = "bytes a second from all servers together" },
     { "memory", RFS_OPTION_SIZE, AT(memory), "SIZE", "256M", RFS_MIN_MEMORY, 1024 * RFS_GIB,

@@ -26,6 +26,7 @@ struct rfs_client_settings {
     uint64_t attr_timeout_us;
     const char *devices;
     uint64_t tos;
+    uint64_t ack_timeout;
     uint64_t max_rate;
     uint64_t memory;
     uint64_t prefetch;

@@ -18,6 +18,38 @@ def configure(commands: list[str]) -> None:
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
+def gid_index(device: str, address: str) -> int | None:
+    """Where an IPv4 address is among the first entries of a device's GID table."""
+    wanted = socket.inet_pton(socket.AF_INET6, f"::ffff:{address}")
+    for index in range(16):
+        text = Path(f"/sys/class/infiniband/{device}/ports/1/gids/{index}").read_text()
+        if socket.inet_pton(socket.AF_INET6, text.strip()) == wanted:
+            return index
+    return None
+
+
+def gid_holders(device: str) -> list[str]:
+    """The queue pairs and the bound connection ids on a device, each of which holds a GID."""
+    shown = "".join(
+        subprocess.check_output(
+            ["rdma", "resource", "show", kind, "link", f"{device}/1"], text=True
+        )
+        for kind in ("qp", "cm_id")
+    )
+    return [
+        line
+        for line in shown.splitlines()
+        if " pid " in line and "0.0.0.0:" not in line.partition("dst-addr")[0]
+    ]
+
+
+def open_devices(pid: int) -> set[str]:
+    """The RDMA devices that a process has open."""
+    names = {os.path.basename(os.path.realpath(fd)) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    files = Path("/sys/class/infiniband_verbs").glob("uverbs*")
+    return {(each / "ibdev").read_text().strip() for each in files if each.name in names}
+
+
 def use_private_hosts(directory: str) -> None:
     """From now on names resolve through /etc/hosts alone, which is a copy of ours."""
     for name, text in [("hosts", "127.0.0.1 localhost\n"), ("nsswitch.conf", "hosts: files\n")]:

@@ -288,6 +288,11 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
     return 0;
 }
 
+void rfs_network_drain(struct rfs_network *network)
+{
+    (void)network;
+}
+
 void rfs_network_stop(struct rfs_network *network)
 {
     network->memory = (struct rfs_memory){ 0 };

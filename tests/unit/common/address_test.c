@@ -49,8 +49,8 @@ START_TEST(addresses_are_told_apart)
 
 START_TEST(an_interface_reaches_its_subnet)
 {
-    const struct rfs_interface interface = { address_from("192.0.2.1"),
-                                             address_from("255.255.255.128") };
+    const struct rfs_interface interface = { .address = address_from("192.0.2.1"),
+                                             .netmask = address_from("255.255.255.128") };
     const union rfs_address peers[] = { address_from("192.0.2.127"), address_from("192.0.2.128"),
                                         address_from("[c000:201::]") };
 

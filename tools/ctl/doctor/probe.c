@@ -94,6 +94,7 @@ static int start_network(struct rfs_network *network, const struct rfs_probe_set
     network->transport =
         settings->transport == RFS_TRANSPORT_VERBS ? RFS_TRANSPORT_AUTO : settings->transport;
     network->devices = settings->devices;
+    network->ack_timeout = RFS_DEFAULT_ACK_TIMEOUT;
     network->ports_changed = ignore_ports;
     if (rfs_auth_start(error) ||
         rfs_session_settings_load_key(&network->session, settings->key_file, error))

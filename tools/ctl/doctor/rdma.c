@@ -52,7 +52,7 @@ static void explain_absence(struct rfs_doctor *doctor, const char *devices)
 
 static bool check_state(const struct port_check *subject)
 {
-    static const char *const kinds[] = { "InfiniBand", "RoCE", "iWARP" };
+    static const char *const kinds[] = { "InfiniBand", "RoCE" };
     const struct rfs_port_facts *port = subject->port;
     struct rfs_doctor *doctor = subject->doctor;
 
@@ -61,6 +61,11 @@ static bool check_state(const struct port_check *subject)
                         strerror(port->failure));
         rfs_doctor_fix(doctor, "let this user, or this container, read and write "
                                "/dev/infiniband/uverbs*");
+    } else if (port->kind == RFS_IWARP) {
+        rfs_doctor_find(doctor, RFS_WARNING, "port", "%s speaks iWARP, which rdmafs does not use",
+                        subject->name);
+        rfs_doctor_fix(doctor, "switch the card to RoCE if it can do both; otherwise its data "
+                               "goes over TCP");
     } else if (port->state == RFS_PORT_AWAITS_MANAGER) {
         rfs_doctor_find(doctor, subject->severity, "port",
                         "%s has a link, but no subnet manager has set it up", subject->name);

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -18,12 +17,10 @@ static_assert((int)RFS_WR_FLUSH_ERR == IBV_WC_WR_FLUSH_ERR &&
               "enum rfs_status follows enum ibv_wc_status");
 
 /* An interface is marked down before its RDMA port hears of it. */
-static bool interface_is_down(struct rdma_cm_id *id)
+static bool interface_is_down(union rfs_address local)
 {
     struct rfs_interface interfaces[RFS_MAX_INTERFACES];
-    union rfs_address local;
 
-    memcpy(&local, rdma_get_local_addr(id), sizeof(local));
     rfs_address_set_port(&local, 0);
     for (size_t i = rfs_interfaces_list(interfaces, RFS_MAX_INTERFACES); i-- > 0;) {
         if (rfs_address_equal(&interfaces[i].address, &local))
@@ -32,11 +29,12 @@ static bool interface_is_down(struct rdma_cm_id *id)
     return true;
 }
 
-static bool port_is_down(struct rdma_cm_id *id)
+static bool port_is_down(const struct rfs_endpoint *endpoint)
 {
     struct ibv_port_attr port;
 
-    if (ibv_query_port(id->verbs, id->port_num, &port) || interface_is_down(id))
+    if (ibv_query_port(endpoint->domain->context, endpoint->port, &port) ||
+        interface_is_down(endpoint->local))
         return true;
     return port.state != IBV_PORT_ACTIVE ||
            (port.phys_state && port.phys_state != PHYSICAL_LINK_UP);
@@ -44,7 +42,7 @@ static bool port_is_down(struct rdma_cm_id *id)
 
 static enum rfs_status translate(const struct rfs_verbs_link *link, enum ibv_wc_status status)
 {
-    if (status == IBV_WC_LOC_QP_OP_ERR && port_is_down(link->endpoint.id))
+    if (status == IBV_WC_LOC_QP_OP_ERR && port_is_down(&link->endpoint))
         return RFS_PORT_DOWN;
     return status <= IBV_WC_GENERAL_ERR ? (enum rfs_status)status : RFS_GENERAL_ERR;
 }
@@ -97,7 +95,7 @@ static void *reap_all(void *argument)
 
 struct ibv_cq *rfs_verbs_link_create_queue(struct rfs_verbs_link *link)
 {
-    struct ibv_context *device = link->endpoint.id->verbs;
+    struct ibv_context *device = link->endpoint.domain->context;
     int vector_count = device->num_comp_vectors > 0 ? device->num_comp_vectors : 1;
 
     link->completions = ibv_create_comp_channel(device);
@@ -143,7 +141,7 @@ int rfs_verbs_link_post(struct rfs_link *base, struct rfs_wr *wr)
         return -ENOMEM;
     sink.lkey = registration->lkey;
     rfs_link_track(base, wr);
-    result = ibv_post_send(link->endpoint.id->qp, &request, &refused);
+    result = ibv_post_send(link->endpoint.queue_pair, &request, &refused);
     /* Some drivers fail after queueing the request, so the buffer is ours again only once the
      * queue pair is gone. The queue is never full: the caller keeps within its depth. */
     if (result)
@@ -153,10 +151,7 @@ int rfs_verbs_link_post(struct rfs_link *base, struct rfs_wr *wr)
 
 void rfs_verbs_link_stop(struct rfs_verbs_link *link)
 {
-    if (link->thread_running)
-        eventfd_write(link->stop_fd, 1);
-    else
-        rfs_loop_post(link->base.provider->loop, &link->stopped);
+    eventfd_write(link->stop_fd, 1);
 }
 
 void rfs_verbs_link_destroy_queue(struct rfs_verbs_link *link)

@@ -1,7 +1,7 @@
 /* A client's verbs link. dial.c connects and closes it, and client.c is its data path.
  *
- * dial.c calls the functions below in their order here. It may skip from any of them to the next
- * that undoes something.
+ * dial.c calls the functions below in their order here. A link that was started is stopped, and
+ * every link ends with rfs_verbs_link_destroy_queue, however far it came.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_VERBS_CLIENT_H
 #define RFS_TRANSPORT_PROVIDER_VERBS_CLIENT_H
@@ -32,8 +32,9 @@ struct ibv_cq *rfs_verbs_link_create_queue(struct rfs_verbs_link *link);
 int rfs_verbs_link_start(struct rfs_verbs_link *link, struct rfs_error *error);
 /* The provider's `post`. */
 int rfs_verbs_link_post(struct rfs_link *base, struct rfs_wr *wr);
-/* On the loop. Posts `stopped` to it once no thread reaps the link's completions any more. READs
- * that are still posted then are flushed when the link closes. */
+/* On the loop, with the queue pair in the error state. Posts `stopped` to it once no thread reaps
+ * the link's completions any more. READs that are still posted then are flushed when the link
+ * closes. */
 void rfs_verbs_link_stop(struct rfs_verbs_link *link);
 /* Off the loop, after the queue pair has been destroyed. */
 void rfs_verbs_link_destroy_queue(struct rfs_verbs_link *link);

@@ -28,12 +28,7 @@ struct rfs_mr_batch {
 
 static unsigned access_flags(const struct rfs_domain *domain)
 {
-    bool iwarp = domain->protection->context->device->transport_type == IBV_TRANSPORT_IWARP;
-
-    if (domain->verbs->serving)
-        return IBV_ACCESS_REMOTE_READ;
-    /* On iWARP the answer to a READ arrives as a remote write. */
-    return IBV_ACCESS_LOCAL_WRITE | (iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    return domain->verbs->settings.serving ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
 }
 
 static struct ibv_mr *register_region(struct rfs_domain *domain, struct ibv_mr **regions,
@@ -44,7 +39,7 @@ static struct ibv_mr *register_region(struct rfs_domain *domain, struct ibv_mr *
     if (*registration)
         return *registration;
     /* A read-only registration of untouched memory could pin the shared zero page. */
-    if (domain->verbs->serving)
+    if (domain->verbs->settings.serving)
         madvise(region.base, region.size, MADV_POPULATE_WRITE);
     /* Data is used only after its completion, so the card may reorder it on the bus. */
     *registration =

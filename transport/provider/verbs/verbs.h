@@ -1,6 +1,7 @@
 /* The verbs provider: RC queue pairs through librdmacm, and one-sided READs.
  *
- * One struct rfs_verbs serves either side. Threads: the loop's thread only.
+ * One struct rfs_verbs serves either side. Threads: the loop's thread only, unless a function
+ * says otherwise. Connecting and closing wait for the card, so they happen on threads of its own.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_VERBS_VERBS_H
 #define RFS_TRANSPORT_PROVIDER_VERBS_VERBS_H
@@ -11,8 +12,13 @@
 
 struct rfs_user_mr;
 struct rfs_mr_batch;
+struct rfs_scan;
 struct rfs_verbs;
 struct rfs_verbs_listener;
+struct rfs_work;
+
+/* For a client without options: 67 ms. */
+#define RFS_DEFAULT_ACK_TIMEOUT 14
 
 /* The addresses of this machine that have an RDMA device behind them. */
 struct rfs_ports {
@@ -27,25 +33,51 @@ struct rfs_ports {
 /* There must be room. */
 void rfs_ports_add(struct rfs_ports *ports, const struct rfs_port *port);
 
-/* Looks at the machine afresh. `devices` lists the names that may be used; NULL allows all.
- * Fails, saying why, if it finds no port. */
+/* The index of the port with this address, whatever its port number, or ports->count. */
+size_t rfs_ports_find(const struct rfs_ports *ports, union rfs_address address);
+
+/* Looks at the machine once, which blocks. `devices` lists the names that may be used; NULL allows
+ * all. Fails, saying why, if it finds no port. */
 int rfs_verbs_scan(const char *devices, struct rfs_ports *ports, struct rfs_error *error);
 
-/* `memory` is registered for READs to land in, or, if `serving`, only to be READ from. */
-int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory, uint8_t tos,
-                     bool serving, struct rfs_verbs **out, struct rfs_error *error);
-/* Every link and listener must be gone. */
+struct rfs_verbs_settings {
+    bool serving; /* the memory is only READ from, and no READ lands in it */
+    const char *devices;
+    uint8_t tos;
+    uint8_t ack_timeout; /* as a queue pair takes it; a server sends nothing that is acknowledged */
+};
+
+int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory,
+                     const struct rfs_verbs_settings *settings, struct rfs_verbs **out,
+                     struct rfs_error *error);
+/* Every link must have been disconnected or ended, and every listener be gone. Turns the loop
+ * until the kernel has nothing left of them. */
+void rfs_verbs_stop(struct rfs_verbs *verbs);
+/* Stops it first, if need be. */
 void rfs_verbs_destroy(struct rfs_verbs *verbs);
 
 struct rfs_provider *rfs_verbs_provider(struct rfs_verbs *verbs);
 
-int rfs_verbs_listen(struct rfs_verbs *verbs, struct rfs_gate *gate,
+/* Ends the connections whose address has gone or moved, so that the kernel can free its GID, and
+ * lets go of the devices that have gone. */
+void rfs_verbs_follow(struct rfs_verbs *verbs, const struct rfs_scan *scan);
+
+/* Where a listener takes its requests. */
+struct rfs_verbs_gate {
+    struct rfs_gate *gate;
+    /* Whether links may end at this local address, which has a port. */
+    bool (*serves)(struct rfs_verbs_gate *gate, const union rfs_address *local);
+};
+
+/* These two block: call them in a work item, or before the loop first turns. A wildcard address
+ * holds no GID, but no other listener on the machine can then have its port. Any other address
+ * holds its GID, and hears only the device that has it now. */
+int rfs_verbs_listen(struct rfs_verbs *verbs, struct rfs_verbs_gate *gate,
                      const union rfs_address *address, struct rfs_verbs_listener **out,
                      struct rfs_error *error);
 /* Its links carry on. */
 void rfs_verbs_listener_destroy(struct rfs_verbs_listener *listener);
-/* False once its device has been removed. */
-bool rfs_verbs_listener_alive(const struct rfs_verbs_listener *listener);
+void rfs_verbs_submit(struct rfs_verbs *verbs, struct rfs_work *work);
 
 /* Adds the key to `address` for each device that has had a link, registering as needed. */
 void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys);

@@ -84,17 +84,15 @@ START_TEST(infiniband)
     expect("port", "warning", "is down", "ibstat card0 1");
 }
 
-START_TEST(iwarp_needs_no_roce_gid)
+START_TEST(iwarp_is_not_used)
 {
     struct rfs_ports usable = one_port("10.0.0.1");
     struct rfs_port_facts port = healthy;
 
     port.kind = RFS_IWARP;
-    port.mtu = 1024;
     rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
-    expect("port", "ok", "iWARP on net0", "");
-    expect("mtu", "warning", "1024", "ip link set net0 mtu");
-    expect("gid", "ok", "reached as 10.0.0.1", "");
+    expect("port", "warning", "iWARP, which rdmafs does not use", "RoCE");
+    ck_assert_uint_eq(json_array_size(doctor.findings), 1);
 }
 
 START_TEST(roce_v1)
@@ -169,7 +167,7 @@ RFS_TESTS(doctor)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, infiniband);
-    tcase_add_test(tests, iwarp_needs_no_roce_gid);
+    tcase_add_test(tests, iwarp_is_not_used);
     tcase_add_test(tests, roce_v1);
     tcase_add_test(tests, address_families_that_differ);
     tcase_add_test(tests, passthrough);
