@@ -134,15 +134,25 @@ void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t du
     rfs_list_prepend(place, &timer->in_loop);
 }
 
-void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
+void rfs_loop_enqueue(struct rfs_loop *loop, struct rfs_task *task)
 {
     struct rfs_task *newest = atomic_load(&loop->posted);
 
     do {
         task->next = newest;
     } while (!atomic_compare_exchange_weak(&loop->posted, &newest, task));
+}
+
+void rfs_loop_wake(struct rfs_loop *loop)
+{
     if (atomic_exchange(&loop->waiting, false))
         eventfd_write(loop->wakeup.fd, 1);
+}
+
+void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
+{
+    rfs_loop_enqueue(loop, task);
+    rfs_loop_wake(loop);
 }
 
 /* Returns whether a timer is due now; otherwise makes sure that the timerfd expires in time. */

@@ -1,7 +1,7 @@
 /* An event loop: descriptors, timers, and tasks that other threads post.
  *
  * Threads:  a loop belongs to the thread that created or last adopted it. Other threads may call
- *           only rfs_loop_post and rfs_loop_is_current.
+ *           only rfs_loop_post, its two halves and rfs_loop_is_current.
  * Lifetime: watches, timers and tasks are embedded in their owners and start zeroed. Stop them
  *           before freeing the owner; a callback may free its own.
  * Order:    each turn runs ready descriptors, then tasks, then timers, so that a deadline never
@@ -66,5 +66,9 @@ void rfs_timer_stop(struct rfs_timer *timer);
 
 /* Runs the task on the loop's thread. Tasks from one thread run in order. Never blocks. */
 void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task);
+/* The two halves of a post, so that many tasks can share one wake-up. A task that is only enqueued
+ * runs in the loop's next turn, whatever causes that. */
+void rfs_loop_enqueue(struct rfs_loop *loop, struct rfs_task *task);
+void rfs_loop_wake(struct rfs_loop *loop);
 
 #endif

@@ -49,6 +49,40 @@ START_TEST(full_queues_bring_the_right_bytes)
     }
 }
 
+/* Nothing else wakes the loop here, and no later post sends what a busy link has held back. */
+START_TEST(a_stream_of_bulk_reads_ends_with_a_wake_up)
+{
+    struct rfs_completion_batch batch = { RFS_LINK_DEPTH * RFS_BLOCK_SIZE };
+
+    client_connect();
+    for (size_t i = 0; i < RFS_LINK_DEPTH; i++) {
+        struct test_read *read = client_prepare(i, i * RFS_BLOCK_SIZE, RFS_BLOCK_SIZE);
+
+        read->wr.batch = &batch;
+        read->wr.bulk = true;
+        ck_assert_int_eq(client_post(read), 0);
+        if (i % 8 == 7)
+            client_settle();
+    }
+    for (size_t i = 0; i < RFS_LINK_DEPTH; i++)
+        assert_arrives(&client.reads[i]);
+    client_disconnect();
+    ck_assert_int_eq(batch.bytes_left, 0);
+}
+
+START_TEST(a_failure_does_not_wait_for_its_batch)
+{
+    struct rfs_completion_batch batch = { RFS_GIB };
+    struct test_read *read;
+
+    client_connect();
+    read = client_prepare(0, 0, RFS_BLOCK_SIZE);
+    read->wr.key ^= 1;
+    read->wr.batch = &batch;
+    assert_refused(read);
+    ck_assert_int_eq(batch.bytes_left, RFS_GIB);
+}
+
 START_TEST(reads_of_any_size_bring_just_their_bytes)
 {
     static const struct {
@@ -106,6 +140,7 @@ START_TEST(a_wrong_key_gets_no_bytes_and_ends_the_link)
     wrong->wr.key ^= 1;
     assert_refused(wrong);
     behind = client_post_block(1);
+    client_settle();
     client_disconnect();
     ck_assert_int_eq(behind->wr.status, RFS_WR_FLUSH_ERR);
     assert_untouched(behind);
@@ -132,10 +167,13 @@ START_TEST(a_read_past_the_memory_gets_no_bytes)
     assert_refused(read);
 }
 
+/* The READs leave in the loop's next turn, so the first round ends the link before they have. */
 START_TEST(disconnecting_completes_what_is_posted)
 {
     client_connect();
     client_fill_queue();
+    if (_i)
+        client_settle();
     client_disconnect();
     assert_each_delivered_or_path_fault();
     assert_new_link_works();
@@ -146,6 +184,7 @@ START_TEST(disconnecting_needs_nothing_from_the_server)
     client_connect();
     server_freeze(&client.server);
     client_fill_queue();
+    client_settle();
     client_disconnect();
     assert_each_delivered_or_path_fault();
     server_thaw(&client.server);
@@ -178,6 +217,7 @@ START_TEST(disrupting_fails_a_full_queue_as_a_path_fault)
 {
     client_connect();
     client_fill_queue();
+    client_settle();
     client_disrupt();
     AWAIT(client.seen.broken);
     client_disconnect();
@@ -253,13 +293,15 @@ RFS_TESTS(provider)
 {
     tcase_add_checked_fixture(tests, client_set_up, client_tear_down);
     tcase_add_test(tests, full_queues_bring_the_right_bytes);
+    tcase_add_test(tests, a_stream_of_bulk_reads_ends_with_a_wake_up);
+    tcase_add_test(tests, a_failure_does_not_wait_for_its_batch);
     tcase_add_test(tests, reads_of_any_size_bring_just_their_bytes);
     tcase_add_test(tests, a_probe_lands_in_the_scratch_block);
     tcase_add_test(tests, a_bad_ticket_is_refused);
     tcase_add_test(tests, a_wrong_key_gets_no_bytes_and_ends_the_link);
     tcase_add_test(tests, a_read_before_the_memory_gets_no_bytes);
     tcase_add_test(tests, a_read_past_the_memory_gets_no_bytes);
-    tcase_add_test(tests, disconnecting_completes_what_is_posted);
+    tcase_add_loop_test(tests, disconnecting_completes_what_is_posted, 0, 2);
     tcase_add_test(tests, disconnecting_needs_nothing_from_the_server);
     tcase_add_test(tests, disconnecting_ends_a_connect_at_any_step);
     tcase_add_test(tests, disrupting_breaks_an_idle_link);

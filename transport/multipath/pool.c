@@ -1,11 +1,10 @@
 #include "transport/multipath/pool_links.h"
+#include "transport/multipath/pool_stripes.h"
 #include "transport/multipath/pool_timing.h"
 
 #include <assert.h>
 #include <errno.h>
 
-enum { MIN_STRIPE_BLOCKS = 2, MAX_STRIPE_BLOCKS = 8, BULK_STRIPE_BLOCKS = 16 };
-enum { STRIPES_A_WINDOW = 4 };
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { PENALTY_PER_ERROR = 32, MAX_PENALTY = 2 * PENALTY_PER_ERROR };
 
@@ -64,6 +63,9 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->waiting = transfer->blocks;
     transfer->lost = 0;
     transfer->stripes_posted = 0;
+    transfer->prompt = transfer->urgent && transfer->blocks != UINT32_MAX;
+    pool->urgent_count += transfer->urgent;
+    pool->prompt_count += transfer->prompt;
     transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
     transfer->came_while_lagging = pool->lagging;
     pool->probe_grant.address = transfer->grant->address;
@@ -76,6 +78,9 @@ void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer)
     if (transfer->urgent)
         return;
     transfer->urgent = true;
+    transfer->prompt = true;
+    pool->urgent_count++;
+    pool->prompt_count++;
     rfs_list_remove(&transfer->in_pool);
     place_transfer(pool, transfer);
 }
@@ -121,6 +126,7 @@ static void handle_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, in
     struct rfs_error cause;
 
     link->rest_until_us = now_us + POST_RETRY_DELAY_US;
+    pool->rest_until_us = link->rest_until_us;
     if (code == EAGAIN && ++link->refusals < MAX_REFUSALS)
         return;
     rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
@@ -144,6 +150,8 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
         .key = rfs_keys_find(&transfer->grant->keys, link->domain)->key,
         .length = rfs_blocks_end(blocks, transfer->length) - start,
         .landed = verify_stripe,
+        .batch = probe ? NULL : &pool->batch,
+        .bulk = !probe && !transfer->prompt && rfs_pool_is_near(pool),
     };
     stripe->transfer = probe ? NULL : transfer;
     stripe->blocks = blocks;
@@ -165,24 +173,14 @@ static bool post(struct rfs_pool *pool, struct rfs_pool_link *link, struct rfs_t
     return true;
 }
 
-static bool has_key(const struct rfs_pool_link *link, const struct rfs_transfer *transfer)
-{
-    return rfs_keys_find(&transfer->grant->keys, link->domain) != NULL;
-}
-
-static bool has_room(const struct rfs_pool_link *link, uint64_t now_us)
-{
-    return link->in_flight < RFS_LINK_DEPTH && link->rest_until_us <= now_us;
-}
-
 static void probe_links(struct rfs_pool *pool, struct rfs_transfer *transfer, uint32_t block,
                         uint64_t now_us)
 {
-    for (size_t i = 0; i < pool->link_count; i++) {
+    for (size_t i = 0; i < pool->link_count && pool->has_probation; i++) {
         struct rfs_pool_link *link = pool->links[i];
 
         if (link->on_probation && link->health.phase == RFS_UP && link->in_flight == 0 &&
-            has_room(link, now_us) && has_key(link, transfer))
+            rfs_pool_link_has_room(link, now_us) && rfs_pool_link_has_key(link, transfer))
             post(pool, link, transfer, block, true, now_us);
     }
 }
@@ -199,8 +197,9 @@ static bool probe_if_idle(struct rfs_pool *pool, struct rfs_pool_link *link, uin
     struct rfs_transfer probe = { .grant = &pool->probe_grant, .length = length };
 
     return !pool->suspended && link->health.phase == RFS_UP && link->in_flight == 0 &&
-           has_room(link, now_us) && now_us - link->progress_us >= RFS_SUSPICIOUS_US &&
-           has_key(link, &probe) && post(pool, link, &probe, 1, true, now_us);
+           rfs_pool_link_has_room(link, now_us) &&
+           now_us - link->progress_us >= RFS_SUSPICIOUS_US && rfs_pool_link_has_key(link, &probe) &&
+           post(pool, link, &probe, 1, true, now_us);
 }
 
 /* Measurements go to the links in turn, since only some of them may be slow. */
@@ -216,42 +215,6 @@ static void post_probes(struct rfs_pool *pool, uint64_t now_us)
         probe_if_idle(pool, pool->links[i], IDLE_PROBE_SIZE, now_us);
 }
 
-/* The bytes that may be in flight when a stripe of this transfer is posted. */
-static uint64_t window_for(const struct rfs_pool *pool, const struct rfs_transfer *transfer)
-{
-    /* On a thin link the whole demand window would fill the queue that control messages share. */
-    uint64_t demand =
-        rfs_pool_queueing_us(pool, pool->heard_us) ? RFS_DEMAND_WINDOW / 2 : RFS_DEMAND_WINDOW;
-    uint64_t window = transfer->urgent ? rfs_max(pool->window, demand) : pool->window;
-
-    if (transfer->movable && !transfer->came_while_lagging)
-        return rfs_min(window, RFS_MIN_WINDOW + pool->proven_bytes);
-    return window;
-}
-
-static uint32_t first_blocks(uint32_t blocks, uint64_t max)
-{
-    uint32_t run = rfs_blocks_first_run(blocks);
-
-    return run & (uint32_t)(((1U << max) - 1) << __builtin_ctz(run));
-}
-
-/* Chooses the blocks of the next stripe, sized to spread the transfer over all the links. A
- * transfer that nobody waits for gets larger stripes, which cost less CPU time, unless the
- * server is congested. The window always holds several stripes. */
-static uint32_t cut_stripe(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
-                           size_t link_count)
-{
-    bool bulk = !transfer->urgent && pool->window >= RFS_FIRST_WINDOW;
-    uint64_t share = rfs_divide_up((unsigned)__builtin_popcount(transfer->blocks), link_count);
-    uint64_t max =
-        bulk ? BULK_STRIPE_BLOCKS : rfs_clamp(share, MIN_STRIPE_BLOCKS, MAX_STRIPE_BLOCKS);
-    uint64_t window = rfs_min(window_for(pool, transfer), pool->window);
-
-    return first_blocks(transfer->waiting,
-                        rfs_clamp(window / STRIPES_A_WINDOW / RFS_BLOCK_SIZE, 1, max));
-}
-
 /* Whether a stripe that is posted now may arrive after the end of its lease. */
 static bool is_too_late(const struct rfs_pool *pool, const struct rfs_transfer *transfer,
                         uint64_t now_us)
@@ -259,35 +222,13 @@ static bool is_too_late(const struct rfs_pool *pool, const struct rfs_transfer *
     return pool->cannot_renew && now_us + pool->latency_us * 3 / 2 >= transfer->expires_us;
 }
 
-/* Keeps in `links` those that can take a stripe now. If the transfer lost blocks on one rail,
- * links on other rails are preferred. */
-static size_t keep_candidates(struct rfs_pool_link **links, size_t count,
-                              const struct rfs_transfer *transfer, uint64_t now_us)
+static enum rfs_outcome check_postable(const struct rfs_pool *pool,
+                                       const struct rfs_transfer *transfer, uint64_t now_us)
 {
-    size_t kept = 0;
-    bool elsewhere = false;
-
-    for (size_t i = 0; i < count; i++) {
-        bool off_rail = transfer->lost && links[i]->rail != transfer->lost_rail;
-
-        if (!has_key(links[i], transfer) || !has_room(links[i], now_us) || (elsewhere && !off_rail))
-            continue;
-        if (off_rail && !elsewhere)
-            kept = 0;
-        elsewhere = off_rail;
-        links[kept++] = links[i];
-    }
-    return kept;
-}
-
-static enum rfs_outcome check_postable(const struct rfs_transfer *transfer,
-                                       struct rfs_pool_link *const *links, size_t count,
-                                       uint64_t now_us)
-{
-    if (count == 0)
+    if (!rfs_pool_has_path(pool))
         return RFS_TRANSFER_NO_PATH;
-    for (size_t i = 0; i < count && now_us < transfer->expires_us; i++) {
-        if (has_key(links[i], transfer))
+    for (size_t i = 0; i < pool->carrier_count && now_us < transfer->expires_us; i++) {
+        if (rfs_pool_link_has_key(pool->carriers[i], transfer))
             return RFS_TRANSFER_DONE;
     }
     return RFS_TRANSFER_NEEDS_LEASE;
@@ -302,7 +243,8 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
     struct rfs_error cause;
 
     for (size_t i = rfs_pool_carriers(pool, links); i-- > 0;) {
-        if (transfer->leased_us <= links[i]->health.up_since_us || has_key(links[i], transfer))
+        if (transfer->leased_us <= links[i]->health.up_since_us ||
+            rfs_pool_link_has_key(links[i], transfer))
             continue;
         rfs_fail(&cause, RFS_RESOURCE, ENOMEM,
                  "the server cannot register memory with its device; see its log");
@@ -322,14 +264,10 @@ static bool should_move(const struct rfs_pool *pool, const struct rfs_transfer *
 /* Posts one stripe of the transfer, or gives it up. Returns false if it has to wait. */
 static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us)
 {
-    struct rfs_pool_link *links[RFS_MAX_LINKS];
-    struct rfs_share *shares[RFS_MAX_LINKS];
-    size_t carriers = pool->suspended ? 0 : rfs_pool_carriers(pool, links);
     struct rfs_pool_link *link;
-    size_t count;
     uint32_t blocks;
 
-    give_up(transfer, check_postable(transfer, links, carriers, now_us));
+    give_up(transfer, check_postable(pool, transfer, now_us));
     if (should_move(pool, transfer, now_us))
         give_up(transfer, RFS_TRANSFER_NO_PATH);
     if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE)
@@ -340,18 +278,13 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
         give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
     if (transfer->outcome != RFS_TRANSFER_DONE)
         return true;
-    count = keep_candidates(links, carriers, transfer, now_us);
-    if (count == 0 || pool->in_flight_bytes >= window_for(pool, transfer) ||
+    if (pool->in_flight_bytes >= rfs_pool_window_for(pool, transfer) ||
         (pool->in_flight_bytes && is_too_late(pool, transfer, now_us)))
         return false;
-    for (size_t i = 0; i < count; i++)
-        shares[i] = &links[i]->share;
-    blocks = cut_stripe(pool, transfer, carriers);
-    link =
-        links[rfs_shares_pick(shares, count, rfs_blocks_bytes(blocks, transfer->length), now_us)];
-    /* A link that is far slower than the best gets only enough to measure it by. */
-    if (link->share.latency_us > RFS_SUSPICIOUS_US + 8 * pool->latency_us)
-        blocks = first_blocks(blocks, 1);
+    link = rfs_pool_choose_link(pool, transfer, now_us);
+    if (!link)
+        return false;
+    blocks = rfs_pool_cut_stripe(pool, transfer, link);
     if (post(pool, link, transfer, blocks, false, now_us)) {
         transfer->waiting &= ~blocks;
         transfer->lost &= ~blocks;
@@ -459,10 +392,12 @@ void rfs_pool_completed(struct rfs_pool *pool, struct rfs_pool_link *link, struc
     link->in_flight--;
     link->in_flight_bytes -= wr->length;
     pool->in_flight_bytes -= wr->length;
-    if (wr->status == RFS_SUCCESS) {
-        link->on_probation = link->on_probation && link->health.phase != RFS_UP;
-        rfs_pool_time_read(pool, link, stripe, now_us);
+    if (wr->status == RFS_SUCCESS && link->on_probation && link->health.phase == RFS_UP) {
+        link->on_probation = false;
+        rfs_pool_choose_carriers(pool);
     }
+    if (wr->status == RFS_SUCCESS)
+        rfs_pool_time_read(pool, link, stripe, now_us);
     if (!stripe->transfer)
         return;
     assert(stripe->transfer->stripes_posted > 0);
@@ -479,7 +414,7 @@ static uint64_t next_post_retry_us(const struct rfs_pool *pool, uint64_t now_us)
 {
     uint64_t due_us = RFS_NEVER;
 
-    for (size_t i = 0; i < pool->link_count; i++) {
+    for (size_t i = 0; i < pool->link_count && pool->rest_until_us > now_us; i++) {
         if (pool->links[i]->rest_until_us > now_us)
             due_us = rfs_min(due_us, pool->links[i]->rest_until_us);
     }
@@ -490,6 +425,7 @@ static void post_all(struct rfs_pool *pool, uint64_t now_us)
 {
     struct rfs_transfer *transfer;
 
+    pool->best_us = 0;
     while ((transfer = next_transfer(pool)) && advance(pool, transfer, now_us))
         place_transfer(pool, transfer);
 }
@@ -508,7 +444,10 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool))) {
         assert(transfer->stripes_posted == 0);
         assert(transfer->outcome != RFS_TRANSFER_DONE || transfer->verified == transfer->blocks);
+        pool->urgent_count -= transfer->urgent;
+        pool->prompt_count -= transfer->prompt;
         transfer->done(transfer);
     }
+    due_us = rfs_min(due_us, rfs_pool_start_batch(pool, now_us));
     return rfs_min(due_us, next_post_retry_us(pool, now_us));
 }

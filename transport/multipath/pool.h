@@ -49,6 +49,7 @@ struct rfs_transfer {
     uint32_t lost; /* waiting again, because a link on `lost_rail` failed */
     unsigned lost_rail;
     unsigned stripes_posted;
+    bool prompt; /* a reader waits for this very transfer, and not for a stream of them */
     bool came_while_suspect; /* the owner chose this server although it was suspect */
     bool came_while_lagging;
     struct rfs_list in_pool;
@@ -58,7 +59,7 @@ struct rfs_stripe {
     struct rfs_wr wr;
     struct rfs_transfer *transfer; /* NULL for a probe */
     uint32_t blocks;
-    uint32_t good; /* set on the link's thread */
+    uint32_t good; /* set on the provider's thread */
     uint64_t posted_us;
     struct rfs_list in_link;
 };
@@ -68,6 +69,7 @@ struct rfs_pool_link {
      * only while no other link is. */
     unsigned rail;
     bool fallback;
+    uint32_t speed_mbps; /* of the rail; 0 if unknown */
 
     struct rfs_link_counters {
         uint64_t bytes;
@@ -126,6 +128,21 @@ struct rfs_pool {
     char *scratch;
     struct rfs_pool_link *links[RFS_MAX_LINKS];
     size_t link_count;
+    /* The links that should carry data now. Fallback links and links on probation are among them
+     * only if no better link is up. */
+    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
+    struct rfs_share *shares[RFS_MAX_LINKS]; /* theirs */
+    size_t carrier_count;
+    uint64_t speed_mbps;                  /* of the carriers' rails together */
+    size_t turn;                          /* of the carrier that is offered the next stripe */
+    uint64_t best_us;                     /* rfs_shares_best_us in this run; 0 until it is needed */
+    bool has_probation;                   /* some link that is up is on probation */
+    const struct rfs_pool_link *quickest; /* of those up and measured; may be NULL */
+    uint64_t steady_until_us;             /* the links need no update before this */
+    uint64_t rest_until_us;               /* the latest of the links' */
+    size_t urgent_count;                  /* of the transfers that are not done */
+    size_t prompt_count;
+    struct rfs_completion_batch batch;
     struct rfs_list urgent;
     struct rfs_list background;
     struct rfs_list finished;

@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <string.h>
 
 #define MAX_DEADLINE_DOUBLINGS 4
 /* When the session is lost as well, a link is closed after this long without progress. */
@@ -27,6 +28,7 @@ void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned at
     for (size_t i = 0; i < RFS_LINK_DEPTH; i++)
         rfs_list_append(&link->spare, &link->stripes[i].in_link);
     pool->links[pool->link_count++] = link;
+    pool->steady_until_us = 0;
 }
 
 static bool is_up(const struct rfs_pool_link *link)
@@ -40,27 +42,52 @@ static unsigned rank(const struct rfs_pool_link *link)
     return 2U * link->on_probation + link->fallback;
 }
 
-size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers)
+static uint64_t speed_of_carriers(const struct rfs_pool *pool)
+{
+    bool counted[RFS_MAX_LINKS] = { false };
+    uint64_t speed_mbps = 0;
+
+    for (size_t i = 0; i < pool->carrier_count; i++) {
+        const struct rfs_pool_link *link = pool->carriers[i];
+
+        assert(link->rail < RFS_MAX_LINKS);
+        speed_mbps += counted[link->rail] ? 0 : link->speed_mbps;
+        counted[link->rail] = true;
+    }
+    return speed_mbps;
+}
+
+void rfs_pool_choose_carriers(struct rfs_pool *pool)
 {
     size_t count = 0;
 
+    pool->has_probation = false;
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];
 
-        if (!is_up(link) || (count && rank(link) > rank(carriers[0])))
+        pool->has_probation |= is_up(link) && link->on_probation;
+        if (!is_up(link) || (count && rank(link) > rank(pool->carriers[0])))
             continue;
-        if (count && rank(link) < rank(carriers[0]))
+        if (count && rank(link) < rank(pool->carriers[0]))
             count = 0;
-        carriers[count++] = link;
+        pool->shares[count] = &link->share;
+        pool->carriers[count++] = link;
     }
-    return count;
+    pool->carrier_count = count;
+    pool->speed_mbps = speed_of_carriers(pool);
+    pool->steady_until_us = 0;
+    rfs_pool_find_quickest(pool);
+}
+
+size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers)
+{
+    memcpy(carriers, pool->carriers, pool->carrier_count * sizeof(struct rfs_pool_link *));
+    return pool->carrier_count;
 }
 
 bool rfs_pool_has_path(const struct rfs_pool *pool)
 {
-    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
-
-    return !pool->suspended && rfs_pool_carriers(pool, carriers) > 0;
+    return !pool->suspended && pool->carrier_count > 0;
 }
 
 static bool is_silent(const struct rfs_pool *pool, const struct rfs_pool_link *link,
@@ -84,10 +111,8 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
 
 bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 {
-    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
-
-    for (size_t i = rfs_pool_carriers(pool, carriers); i-- > 0;) {
-        const struct rfs_pool_link *link = carriers[i];
+    for (size_t i = 0; i < pool->carrier_count; i++) {
+        const struct rfs_pool_link *link = pool->carriers[i];
         /* A link that cannot be probed needs a transfer to end its probation, so it must not
          * count as suspect. */
         bool awaits_probe =
@@ -101,15 +126,9 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
 
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
 {
-    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
-    struct rfs_share *shares[RFS_MAX_LINKS];
-    size_t count = rfs_pool_carriers(pool, carriers);
-
     for (size_t i = 0; i < pool->link_count; i++)
         pool->links[i]->share.weight = 0;
-    for (size_t i = 0; i < count; i++)
-        shares[i] = &carriers[i]->share;
-    rfs_shares_weigh(shares, count, now_us);
+    rfs_shares_weigh(pool->shares, pool->carrier_count, now_us);
 }
 
 static bool is_wanted(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -138,6 +157,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     link->refusals = 0;
     link->checksum_penalty = 0;
     link->counters.recoveries += recovered;
+    rfs_pool_choose_carriers(pool);
     pool->actions->notify(link, recovered ? RFS_LINK_RECOVERED : RFS_LINK_CAME_UP, NULL);
 }
 
@@ -149,6 +169,7 @@ void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
     if (rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us) != RFS_DO_DISCONNECT)
         return;
     link->counters.failures += in_service;
+    rfs_pool_choose_carriers(pool);
     pool->actions->disconnect(link);
     pool->actions->notify(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);
 }
@@ -169,8 +190,10 @@ void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us)
 
 static void retire(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
 {
-    if (rfs_health_step(&link->health, RFS_HEALTH_RETIRE, now_us) == RFS_DO_DISCONNECT)
-        pool->actions->disconnect(link);
+    if (rfs_health_step(&link->health, RFS_HEALTH_RETIRE, now_us) != RFS_DO_DISCONNECT)
+        return;
+    rfs_pool_choose_carriers(pool);
+    pool->actions->disconnect(link);
 }
 
 static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
@@ -188,11 +211,7 @@ static void start_connect(struct rfs_pool *pool, struct rfs_pool_link *link, uin
 /* Whether no link is up that readers can rely on. */
 static bool needs_path(const struct rfs_pool *pool)
 {
-    for (size_t i = 0; i < pool->link_count; i++) {
-        if (is_up(pool->links[i]) && !pool->links[i]->on_probation)
-            return false;
-    }
-    return !pool->suspended;
+    return !pool->suspended && (pool->carrier_count == 0 || pool->carriers[0]->on_probation);
 }
 
 /* For a link that rests or connects. Only a fallback link's connect is cut short: that is TCP,
@@ -259,12 +278,10 @@ static void give_way(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t
 static bool has_backlog(const struct rfs_pool *pool, const struct rfs_pool_link *link,
                         uint64_t now_us)
 {
-    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
-
     return link->in_flight_bytes > MAX_BACKLOG && pool->thin_us > link->share.oldest_posted_us &&
            now_us - rfs_max(link->answered_us, link->share.oldest_posted_us) >
                BACKLOG_AFTER_US + CONNECT_ROUND_TRIPS * pool->distance_us &&
-           rfs_pool_carriers(pool, carriers) > 1;
+           pool->carrier_count > 1;
 }
 
 static void check_progress(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t now_us)
@@ -317,16 +334,26 @@ static void decide_on_fallback(struct rfs_pool *pool)
         pool->fallback_wanted = !working;
 }
 
+/* While just the wanted links are up, nothing falls due sooner than a poll of a READ that is posted
+ * from now on. So most runs of a busy pool need not look at the links at all. */
 uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us)
 {
     uint64_t due_us = RFS_NEVER;
+    bool steady = true;
 
+    if (now_us < pool->steady_until_us && rfs_pool_has_path(pool))
+        return pool->steady_until_us;
     decide_on_fallback(pool);
     for (size_t i = 0; i < pool->link_count; i++)
         update_link(pool, pool->links[i], now_us);
     decide_on_fallback(pool);
-    for (size_t i = 0; i < pool->link_count; i++)
-        due_us = rfs_min(due_us, next_due_us(pool, pool->links[i]));
+    for (size_t i = 0; i < pool->link_count; i++) {
+        const struct rfs_pool_link *link = pool->links[i];
+
+        due_us = rfs_min(due_us, next_due_us(pool, link));
+        steady = steady && link->health.phase == (is_wanted(pool, link) ? RFS_UP : RFS_RESTING);
+    }
+    pool->steady_until_us = steady ? rfs_min(due_us, now_us + RFS_POLL_EVERY_US) : 0;
     return due_us;
 }
 
@@ -366,6 +393,7 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
         if (link->health.phase != RFS_CONNECTING)
             rfs_health_skip_backoff(&link->health);
     }
+    rfs_pool_choose_carriers(pool);
 }
 
 void rfs_pool_stop(struct rfs_pool *pool)

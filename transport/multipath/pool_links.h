@@ -13,8 +13,9 @@ uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us);
 void rfs_pool_fail_unresponsive(struct rfs_pool *pool, struct rfs_pool_link *link,
                                 const struct rfs_error *cause, uint64_t now_us);
 
-/* Stores the links that should carry data now, and returns their number. Fallback links and links
- * on probation are included only if no better link is up. */
+/* Call when a link has come up or gone down, or its probation has changed. */
+void rfs_pool_choose_carriers(struct rfs_pool *pool);
+/* Copies the pool's `carriers`, and returns their number. */
 size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers);
 
 #endif

@@ -3,25 +3,38 @@
 #define MIN_DEADLINE_US RFS_SECOND
 #define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_LATENCIES 8
-#define POLL_EVERY_US (100 * RFS_MILLISECOND)
 /* The kernel notes a socket's arrivals only to the tick. */
 #define TICK_US (12 * RFS_MILLISECOND)
 #define THIN_LASTS_US (10 * RFS_SECOND)
 #define LAG_FACTOR 4
 #define TYPICAL_STRIPE_BLOCKS 8
 
+static void compare_with_quickest(struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    if (link->health.phase == RFS_UP && link->share.latency_us &&
+        (!pool->quickest || link->share.latency_us < pool->quickest->share.latency_us))
+        pool->quickest = link;
+}
+
+void rfs_pool_find_quickest(struct rfs_pool *pool)
+{
+    pool->quickest = NULL;
+    for (size_t i = 0; i < pool->link_count; i++)
+        compare_with_quickest(pool, pool->links[i]);
+}
+
 uint64_t rfs_pool_best_latency_us(const struct rfs_pool *pool)
 {
-    uint64_t best_us = 0;
+    return pool->quickest ? pool->quickest->share.latency_us : 0;
+}
 
-    for (size_t i = 0; i < pool->link_count; i++) {
-        uint64_t latency_us = pool->links[i]->share.latency_us;
-
-        if (pool->links[i]->health.phase == RFS_UP && latency_us &&
-            (!best_us || latency_us < best_us))
-            best_us = latency_us;
-    }
-    return best_us;
+static void sample(struct rfs_pool *pool, struct rfs_pool_link *link, uint64_t latency_us)
+{
+    rfs_share_sample(&link->share, latency_us);
+    if (link == pool->quickest)
+        rfs_pool_find_quickest(pool);
+    else
+        compare_with_quickest(pool, link);
 }
 
 void rfs_pool_note_round_trip(struct rfs_pool *pool, uint64_t round_trip_us)
@@ -62,7 +75,7 @@ static void time_probe(struct rfs_pool *pool, struct rfs_pool_link *link, uint32
 {
     /* A probe is small, so a quick one says nothing about how long a stripe may take. */
     if (latency_us >= rfs_max(RFS_SUSPICIOUS_US, link->share.latency_us))
-        rfs_share_sample(&link->share, latency_us);
+        sample(pool, link, latency_us);
     if (!pool->lagging || length != RFS_BLOCK_SIZE)
         return;
     pool->latency_us =
@@ -73,7 +86,9 @@ static void time_probe(struct rfs_pool *pool, struct rfs_pool_link *link, uint32
 void rfs_pool_time_read(struct rfs_pool *pool, struct rfs_pool_link *link,
                         const struct rfs_stripe *stripe, uint64_t now_us)
 {
-    uint64_t latency_us = now_us - stripe->posted_us;
+    /* The time that a completion has waited for the rest of its batch is not the link's. */
+    uint64_t latency_us =
+        (stripe->wr.reaped_us ? stripe->wr.reaped_us : now_us) - stripe->posted_us;
 
     link->progress_us = now_us;
     link->partial_arrivals = 0;
@@ -83,20 +98,21 @@ void rfs_pool_time_read(struct rfs_pool *pool, struct rfs_pool_link *link,
         time_probe(pool, link, stripe->wr.length, latency_us, now_us);
         return;
     }
-    rfs_share_sample(&link->share, latency_us);
+    sample(pool, link, latency_us);
     pool->latency_us = rfs_min(latency_us, rfs_pool_best_latency_us(pool));
     pool->measured_us = now_us;
     pool->heard_us = now_us;
     pool->proven_bytes += stripe->wr.length;
     pool->window = rfs_window_adjust(pool->window, pool->in_flight_bytes, stripe->wr.length,
                                      latency_us, pool->distance_us);
+    pool->window = rfs_min(pool->window, rfs_window_limit(pool->speed_mbps));
     if (latency_us < RFS_SECOND)
         pool->timeout = 0;
 }
 
 uint64_t rfs_pool_next_poll_us(const struct rfs_pool_link *link)
 {
-    return rfs_max(link->progress_us, link->polled_us) + POLL_EVERY_US;
+    return rfs_max(link->progress_us, link->polled_us) + RFS_POLL_EVERY_US;
 }
 
 /* One poll may also catch a late READ in the instant of its arrival. */
@@ -126,6 +142,7 @@ void rfs_pool_poll_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint6
             share->latency_us =
                 rfs_max(share->latency_us, rfs_min(age_us, now_us - share->oldest_posted_us));
     }
+    rfs_pool_find_quickest(pool);
     pool->thin_us = now_us;
     pool->latency_us = rfs_max(pool->latency_us, rfs_pool_best_latency_us(pool));
 }

@@ -6,6 +6,10 @@
 
 #include "transport/multipath/pool.h"
 
+#define RFS_POLL_EVERY_US (100 * RFS_MILLISECOND)
+
+/* Sets the pool's `quickest`. */
+void rfs_pool_find_quickest(struct rfs_pool *pool);
 /* The least latency among the links that are up and have been measured; 0 if there is none. */
 uint64_t rfs_pool_best_latency_us(const struct rfs_pool *pool);
 

@@ -2,8 +2,6 @@
 
 #include "common/clock.h"
 
-#include <assert.h>
-
 /* Latencies within this factor of the best count as equal. Beyond it, a link's weight falls with
  * the square of its latency. */
 #define SAME_SPEED 1.5
@@ -11,9 +9,12 @@
 /* An idle link gets a stripe after this many times its latency, so that it can win back its share.
  */
 #define TRICKLE_AFTER 8
-#define MAX_CREDIT (4.0 * RFS_MIB)
 
-#define MAX_WINDOW (32 * RFS_MIB)
+/* The window must cover the time from a completion on the card to the next post. The wire takes
+ * tens of microseconds of that, verifying an extent 0.2 ms, and a busy turn of the loop up to 2 ms.
+ * Up to 100 Gb/s, the usual window does. */
+#define TURNAROUND_US 2500
+#define USUAL_WINDOW (32 * RFS_MIB)
 /* A READ may spend a round trip in queues, and this long beyond that, before the window shrinks:
  * down to RFS_DEMAND_WINDOW, or faster and down to RFS_MIN_WINDOW. */
 #define CONGESTED_US (100 * RFS_MILLISECOND)
@@ -45,15 +46,22 @@ static double relative_weight(uint64_t expected, uint64_t best)
     return ratio * ratio > MIN_WEIGHT ? ratio * ratio : MIN_WEIGHT;
 }
 
-void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t now_us)
+uint64_t rfs_shares_best_us(struct rfs_share *const *shares, size_t count, uint64_t now_us)
 {
-    uint64_t best = UINT64_MAX;
-    double total = 0;
+    uint64_t best_us = UINT64_MAX;
 
     for (size_t i = 0; i < count; i++) {
         if (shares[i]->latency_us)
-            best = rfs_min(best, expected_us(shares[i], now_us));
+            best_us = rfs_min(best_us, expected_us(shares[i], now_us));
     }
+    return best_us;
+}
+
+void rfs_shares_weigh(struct rfs_share *const *shares, size_t count, uint64_t now_us)
+{
+    uint64_t best = rfs_shares_best_us(shares, count, now_us);
+    double total = 0;
+
     for (size_t i = 0; i < count; i++) {
         shares[i]->weight = relative_weight(expected_us(shares[i], now_us), best);
         total += shares[i]->weight;
@@ -68,30 +76,21 @@ static bool is_due_trickle(const struct rfs_share *share, uint64_t now_us)
            now_us - share->last_used_us > TRICKLE_AFTER * share->latency_us;
 }
 
-/* Weighted round robin, in which a link that has been idle too long goes first. */
-size_t rfs_shares_pick(struct rfs_share *const *shares, size_t count, uint64_t bytes,
-                       uint64_t now_us)
+bool rfs_share_offer(struct rfs_share *share, uint64_t best_us, uint64_t now_us)
 {
-    size_t most_credit = 0;
-    size_t starved = count;
-    size_t chosen;
+    share->credit += relative_weight(expected_us(share, now_us), best_us);
+    return share->credit >= 1 || is_due_trickle(share, now_us);
+}
 
-    assert(count > 0);
-    rfs_shares_weigh(shares, count, now_us);
-    for (size_t i = 0; i < count; i++) {
-        if (shares[i]->credit < MAX_CREDIT)
-            shares[i]->credit += shares[i]->weight * (double)bytes;
-        if (shares[i]->credit > shares[most_credit]->credit)
-            most_credit = i;
-        if (is_due_trickle(shares[i], now_us) &&
-            (starved == count || shares[i]->last_used_us < shares[starved]->last_used_us))
-            starved = i;
-    }
-    chosen = starved < count ? starved : most_credit;
-    if (shares[chosen]->credit > -MAX_CREDIT)
-        shares[chosen]->credit -= (double)bytes;
-    shares[chosen]->last_used_us = now_us;
-    return chosen;
+void rfs_share_charge(struct rfs_share *share, uint64_t now_us)
+{
+    share->credit = share->credit > 1 ? share->credit - 1 : 0;
+    share->last_used_us = now_us;
+}
+
+uint64_t rfs_window_limit(uint64_t speed_mbps)
+{
+    return rfs_max(speed_mbps * TURNAROUND_US / 8, USUAL_WINDOW);
 }
 
 uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, uint64_t latency_us,
@@ -105,5 +104,5 @@ uint64_t rfs_window_adjust(uint64_t window, uint64_t in_flight, uint64_t bytes, 
         window = rfs_max(window - rfs_min(window, bytes / 2), RFS_DEMAND_WINDOW);
     else if (in_flight + bytes >= window)
         window += excess_us > CONGESTED_US ? bytes / 8 : bytes / 2;
-    return rfs_clamp(window, RFS_MIN_WINDOW, MAX_WINDOW);
+    return rfs_max(window, RFS_MIN_WINDOW);
 }

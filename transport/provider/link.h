@@ -1,7 +1,8 @@
 /* The provider interface: a link is one data connection, and all that it does is READ.
  *
- * Threads:  calls and events are on the loop's thread, and no event runs inside a call. Each
- *           link also has a thread of its own, which reaps completions and runs `landed`.
+ * Threads:  calls and events are on the loop's thread, and no event runs inside a call. The
+ *           provider's own threads reap completions and run `landed`, perhaps for several READs of
+ *           one link at once. READs may complete in any order, but those that fail keep theirs.
  * Lifetime: every link that `connect` returns must be disconnected, whatever happens to it. Then
  *           each READ still posted completes, `closed` runs, and the link is gone.
  *           A READ and its buffer belong to the link from `post` until `completed`.
@@ -14,6 +15,8 @@
 #include "transport/proto/auth.h"
 #include "transport/proto/wire.h"
 #include "transport/provider/memory.h"
+
+#include <stdatomic.h>
 
 #define RFS_LINK_DEPTH 64
 
@@ -59,14 +62,25 @@ struct rfs_rail {
     enum { RFS_NOT_PAIRED, RFS_PAIRED_BY_SUBNET, RFS_PAIRED_BY_TRIAL, RFS_PAIRED_BY_OPTION } paired;
 };
 
+/* Lets the READs of many links share one wake-up of the loop. Each that succeeds takes its length
+ * from `bytes_left`, and wakes the loop only if none are left then. Until the loop wakes, for that
+ * or any other reason, `completed` waits; so the owner needs a timer in case the rest never come.
+ */
+struct rfs_completion_batch {
+    _Atomic(int64_t) bytes_left;
+};
+
 struct rfs_wr {
     void *local; /* inside one slot of the provider's memory, or inside one user MR to it */
     uint64_t remote;
     uint32_t key;
     uint32_t length; /* at most an extent */
-    /* Runs on the link's thread once all the data is there. */
+    /* Runs on a thread of the provider once all the data is there. */
     void (*landed)(struct rfs_wr *wr);
+    struct rfs_completion_batch *batch; /* NULL to wake the loop at once */
+    bool bulk; /* it is one of a stream, and may be held while the link has others to work on */
     enum rfs_status status;
+    uint64_t reaped_us; /* when it succeeded, which may be well before `completed` */
 
     /* Private to the fault filter. */
     void (*landed_next)(struct rfs_wr *wr);
@@ -76,6 +90,8 @@ struct rfs_wr {
     /* Private to the provider. */
     struct rfs_link *link;
     struct rfs_list in_link;
+    struct rfs_list in_queue; /* of those to send, and later perhaps of those to verify */
+    uint32_t local_key;
     struct rfs_task finish;
 };
 
@@ -109,8 +125,11 @@ struct rfs_provider_operations {
     int (*connect)(struct rfs_provider *provider, const struct rfs_connect_params *params,
                    struct rfs_link **out, struct rfs_error *error);
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
-     * for another try later, and anything else means that the link is of no more use. */
+     * for another try later, and anything else means that the link is of no more use. The READs
+     * that a link gets in one turn of the loop leave together, at the end of that turn. */
     int (*post)(struct rfs_link *link, struct rfs_wr *wr);
+    /* Only for rfs_link_enqueue: takes all of `chain` (by `in_queue`), and sends it. */
+    void (*send)(struct rfs_link *link, struct rfs_list *chain);
     /* When a part of a READ last arrived. NULL in a provider that sees only whole READs. */
     uint64_t (*heard_us)(struct rfs_link *link);
     /* Breaks the link for real, as a fault in the path would. */
@@ -124,14 +143,20 @@ struct rfs_link {
     const struct rfs_link_events *events;
     void *owner;
     struct rfs_list posted;
+    struct rfs_list unsent;
+    struct rfs_timer send;
     bool silent; /* broken or disconnected, so `connected` and `broken` may not run */
 };
 
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
                    const struct rfs_connect_params *params);
-/* Records a READ as posted. Call it before the link's thread can see the READ. */
+/* Records a READ as posted. Call it before another thread can see the READ. */
 void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr);
-/* On the link's thread: runs `landed` if all went well, and hands the READ to the loop. */
+/* Records a READ as posted, and has the provider's `send` called before the loop next waits, unless
+ * the link has turned silent by then. It serves as `post` where nothing else is needed. Returns 0.
+ */
+int rfs_link_enqueue(struct rfs_link *link, struct rfs_wr *wr);
+/* On any thread: runs `landed` if all went well, and hands the READ to the loop. */
 void rfs_link_reap(struct rfs_wr *wr, enum rfs_status status);
 void rfs_link_report_broken(struct rfs_link *link, const struct rfs_error *cause);
 /* Flushes what is still posted, and reports `closed`. Call it after disconnect, once nothing can

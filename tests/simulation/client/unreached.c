@@ -13,6 +13,16 @@ void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
     UNREACHED();
 }
 
+void rfs_loop_enqueue(struct rfs_loop *loop, struct rfs_task *task)
+{
+    UNREACHED();
+}
+
+void rfs_loop_wake(struct rfs_loop *loop)
+{
+    UNREACHED();
+}
+
 int rfs_watch_start(struct rfs_loop *loop, struct rfs_watch *watch, uint32_t events)
 {
     UNREACHED();

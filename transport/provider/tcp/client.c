@@ -10,6 +10,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* With this many READs to answer, the server is still busy when the first of them has arrived. */
+enum { BUSY_READS = 2 };
+
 struct tcp_link {
     struct rfs_link base;
     struct rfs_watch socket; /* watched until the thread starts */
@@ -25,11 +28,48 @@ struct tcp_link {
      * link's thread empties it. */
     _Atomic(struct rfs_wr *) awaited[RFS_LINK_DEPTH];
     size_t next_to_post;
+
+    /* A send costs more than all the loop's other work for a READ. So the loop leaves the bulk
+     * requests of a busy link to the link's thread, which sends them after its next answer. */
+    pthread_mutex_t lock; /* guards the requests, and keeps them in order on the socket */
+    uint8_t requests[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];
+    struct rfs_encoder unsent; /* into `requests` */
+    atomic_bool has_unsent;
+    atomic_int unanswered; /* of the requests that were sent */
 };
 
 static struct tcp_link *from_base(struct rfs_link *base)
 {
     return container_of(base, struct tcp_link, base);
+}
+
+static void tcp_disrupt(struct rfs_link *base)
+{
+    shutdown(from_base(base)->socket.fd, SHUT_RDWR);
+}
+
+/* Needs the lock. A full queue of requests fits any socket buffer, so a short send means a dead
+ * socket. */
+static void send_requests(struct tcp_link *link)
+{
+    size_t length = link->unsent.used;
+
+    link->unsent = RFS_ENCODER(link->requests);
+    atomic_store(&link->has_unsent, false);
+    atomic_fetch_add(&link->unanswered, (int)(length / RFS_TCP_REQUEST_SIZE));
+    if (length && send(link->socket.fd, link->requests, length, MSG_NOSIGNAL | MSG_DONTWAIT) !=
+                      (ssize_t)length)
+        tcp_disrupt(&link->base);
+}
+
+static void note_answer(struct tcp_link *link)
+{
+    atomic_fetch_sub(&link->unanswered, 1);
+    if (!atomic_load(&link->has_unsent))
+        return;
+    pthread_mutex_lock(&link->lock);
+    send_requests(link);
+    pthread_mutex_unlock(&link->lock);
 }
 
 static int receive_answer(int fd, uint32_t *status, uint32_t *length)
@@ -72,9 +112,11 @@ static int receive_read(struct tcp_link *link, size_t place)
         return -EPROTO;
     }
     result = rfs_tcp_receive(link->socket.fd, wr->local, length);
-    if (result == 0)
-        rfs_link_reap(wr, RFS_SUCCESS);
-    return result;
+    if (result)
+        return result;
+    note_answer(link);
+    rfs_link_reap(wr, RFS_SUCCESS);
+    return 0;
 }
 
 static void *receive_all(void *argument)
@@ -151,6 +193,8 @@ static int tcp_connect(struct rfs_provider *provider, const struct rfs_connect_p
         return rfs_fail_memory(error);
     rfs_link_init(&link->base, provider, params);
     link->ticket = params->ticket;
+    link->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    link->unsent = RFS_ENCODER(link->requests);
     link->admitted.run = admitted;
     link->stopped.run = stopped;
     link->socket.ready = socket_connected;
@@ -167,29 +211,26 @@ static int tcp_connect(struct rfs_provider *provider, const struct rfs_connect_p
     return rfs_fail_errno(error, RFS_NETWORK, -result, "TCP");
 }
 
-static void tcp_disrupt(struct rfs_link *base)
-{
-    shutdown(from_base(base)->socket.fd, SHUT_RDWR);
-}
-
-static int tcp_post(struct rfs_link *base, struct rfs_wr *wr)
+static void tcp_send(struct rfs_link *base, struct rfs_list *chain)
 {
     struct tcp_link *link = from_base(base);
-    uint8_t bytes[RFS_TCP_REQUEST_SIZE];
-    struct rfs_encoder encoder = RFS_ENCODER(bytes);
+    struct rfs_wr *wr;
+    bool bulk = true;
 
-    assert(!link->disconnected);
-    assert(!atomic_load(&link->awaited[link->next_to_post % RFS_LINK_DEPTH]));
-    rfs_put_u64(&encoder, wr->remote);
-    rfs_put_u32(&encoder, wr->key);
-    rfs_put_u32(&encoder, wr->length);
-    rfs_link_track(base, wr);
-    atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], wr);
-    /* A full queue of requests fits any socket buffer, so a short send means a dead socket.
-     * The thread may have the READ by now, so it is flushed rather than handed back. */
-    if (send(link->socket.fd, bytes, sizeof(bytes), MSG_NOSIGNAL | MSG_DONTWAIT) != sizeof(bytes))
-        tcp_disrupt(base);
-    return 0;
+    pthread_mutex_lock(&link->lock);
+    /* Set first: either the link's thread sees it, or `unanswered` shows that thread's answers. */
+    atomic_store(&link->has_unsent, true);
+    while ((wr = RFS_LIST_POP(chain, struct rfs_wr, in_queue))) {
+        assert(!atomic_load(&link->awaited[link->next_to_post % RFS_LINK_DEPTH]));
+        bulk = bulk && wr->bulk;
+        rfs_put_u64(&link->unsent, wr->remote);
+        rfs_put_u32(&link->unsent, wr->key);
+        rfs_put_u32(&link->unsent, wr->length);
+        atomic_store(&link->awaited[link->next_to_post++ % RFS_LINK_DEPTH], wr);
+    }
+    if (!bulk || atomic_load(&link->unanswered) < BUSY_READS)
+        send_requests(link);
+    pthread_mutex_unlock(&link->lock);
 }
 
 static uint64_t tcp_heard_us(struct rfs_link *base)
@@ -214,7 +255,8 @@ static void tcp_disconnect(struct rfs_link *base)
 const struct rfs_provider_operations rfs_tcp_operations = {
     .name = "tcp",
     .connect = tcp_connect,
-    .post = tcp_post,
+    .post = rfs_link_enqueue,
+    .send = tcp_send,
     .heard_us = tcp_heard_us,
     .disrupt = tcp_disrupt,
     .disconnect = tcp_disconnect,

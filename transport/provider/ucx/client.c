@@ -117,14 +117,14 @@ static int ucx_connect(struct rfs_provider *provider, const struct rfs_connect_p
     return 0;
 }
 
-static int ucx_post(struct rfs_link *base, struct rfs_wr *wr)
+static void ucx_send(struct rfs_link *base, struct rfs_list *chain)
 {
     struct connected_link *link = from_base(base);
+    struct rfs_wr *wr;
 
-    rfs_link_track(base, wr);
-    atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], wr);
+    while ((wr = RFS_LIST_POP(chain, struct rfs_wr, in_queue)))
+        atomic_store(&link->shared.queue[link->next_to_post++ % RFS_LINK_DEPTH], wr);
     eventfd_write(link->shared.wake_fd, 1);
-    return 0;
 }
 
 static void ucx_disrupt(struct rfs_link *base)
@@ -148,7 +148,8 @@ static void ucx_disconnect(struct rfs_link *base)
 const struct rfs_provider_operations rfs_ucx_operations = {
     .name = "ucx",
     .connect = ucx_connect,
-    .post = ucx_post,
+    .post = rfs_link_enqueue,
+    .send = ucx_send,
     .disrupt = ucx_disrupt,
     .disconnect = ucx_disconnect,
 };

@@ -15,18 +15,31 @@ static void set_up(void)
         links[i] = (struct rfs_share){ 0 };
 }
 
+static size_t pick(void)
+{
+    static size_t turn;
+    uint64_t best_us = rfs_shares_best_us(shares, LINKS, now_us);
+
+    do
+        turn = (turn + 1) % LINKS;
+    while (!rfs_share_offer(shares[turn], best_us, now_us));
+    rfs_share_charge(shares[turn], now_us);
+    return turn;
+}
+
 /* Returns how many stripes the first link got, which alone has the given latency. */
 static unsigned send_stripes(uint64_t first_latency_us)
 {
     unsigned count = 0;
 
     for (int i = 0; i < STRIPES; i++) {
-        size_t chosen = rfs_shares_pick(shares, LINKS, STRIPE, now_us);
+        size_t chosen = pick();
 
         rfs_share_sample(&links[chosen], chosen == 0 ? first_latency_us : FAST_US);
         count += chosen == 0;
         now_us += FAST_US;
     }
+    rfs_shares_weigh(shares, LINKS, now_us);
     ck_assert_double_eq_tol(links[0].weight + links[1].weight + links[2].weight + links[3].weight,
                             1, 1e-9);
     return count;
@@ -60,7 +73,9 @@ static uint64_t settled_window(bool full, uint64_t latency_us, uint64_t distance
     uint64_t window = RFS_FIRST_WINDOW;
 
     for (int i = 0; i < STRIPES; i++)
-        window = rfs_window_adjust(window, full ? window : 0, STRIPE, latency_us, distance_us);
+        window =
+            rfs_min(rfs_window_adjust(window, full ? window : 0, STRIPE, latency_us, distance_us),
+                    rfs_window_limit(0));
     return window;
 }
 
