@@ -260,14 +260,35 @@ void rfs_address_set_port(union rfs_address *address, uint16_t port)
         address->v4.sin_port = htons(port);
 }
 
-bool rfs_address_equal(const union rfs_address *a, const union rfs_address *b)
+int rfs_address_compare(const union rfs_address *a, const union rfs_address *b)
 {
     size_t length;
     const uint8_t *first = host_bytes(a, &length);
     const uint8_t *second = host_bytes(b, &length);
+    int order = a->any.sa_family - b->any.sa_family;
 
-    return a->any.sa_family == b->any.sa_family && rfs_address_port(a) == rfs_address_port(b) &&
-           memcmp(first, second, length) == 0;
+    if (order == 0)
+        order = memcmp(first, second, length);
+    return order ? order : rfs_address_port(a) - rfs_address_port(b);
+}
+
+bool rfs_address_equal(const union rfs_address *a, const union rfs_address *b)
+{
+    return rfs_address_compare(a, b) == 0;
+}
+
+int rfs_address_common_bits(const union rfs_address *a, const union rfs_address *b)
+{
+    size_t length;
+    const uint8_t *first = host_bytes(a, &length);
+    const uint8_t *second = host_bytes(b, &length);
+    size_t bits = 0;
+
+    if (a->any.sa_family != b->any.sa_family)
+        return -1;
+    while (bits < 8 * length && !((first[bits / 8] ^ second[bits / 8]) & 0x80 >> bits % 8))
+        bits++;
+    return (int)bits;
 }
 
 bool rfs_address_is_loopback(const union rfs_address *address)

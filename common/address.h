@@ -55,6 +55,10 @@ socklen_t rfs_address_length(const union rfs_address *address);
 uint16_t rfs_address_port(const union rfs_address *address);
 void rfs_address_set_port(union rfs_address *address, uint16_t port);
 bool rfs_address_equal(const union rfs_address *a, const union rfs_address *b);
+/* Orders by family, then by host, then by port, as memcmp does. */
+int rfs_address_compare(const union rfs_address *a, const union rfs_address *b);
+/* How many leading bits the hosts have in common; -1 if the families differ. */
+int rfs_address_common_bits(const union rfs_address *a, const union rfs_address *b);
 bool rfs_address_is_loopback(const union rfs_address *address);
 bool rfs_address_is_wildcard(const union rfs_address *address);
 /* With the port, unless that is 0; empty for "none". */

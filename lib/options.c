@@ -41,5 +41,5 @@ int rfs_library_parse_options(struct rfs_client_settings *settings, char *list,
         if (set_option(settings, option, value, error))
             return -error->code;
     }
-    return 0;
+    return rfs_client_check_options(settings, error);
 }

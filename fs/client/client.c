@@ -59,7 +59,8 @@ static int start_network(struct rfs_client *client, struct rfs_error *error)
                                                       .tos = (uint8_t)settings->tos };
     network->transport = (enum rfs_transport)settings->transport;
     network->devices = settings->devices;
-    network->links_each = (unsigned)settings->qps;
+    network->rails = settings->rails;
+    network->links_each = settings->qps == RFS_OPTION_UNSET ? 0 : (unsigned)settings->qps;
     network->link_attempts = (unsigned)settings->link_attempts;
     network->ack_timeout = (uint8_t)settings->ack_timeout;
     network->ports_changed = ports_changed;

@@ -77,7 +77,7 @@ json_t *rfs_predecessor_stats(const char *mountpoint, const char *control)
 
 static json_t *options_of(const struct rfs_mount_settings *settings)
 {
-    json_t *options = rfs_options_json(rfs_client_options, &settings->client);
+    json_t *options = rfs_client_options_json(&settings->client);
 
     json_object_update_new(options, rfs_options_json(rfs_mount_options, settings));
     return options;
@@ -110,7 +110,7 @@ void rfs_predecessor_warn_of_dropped_options(const json_t *stats,
 
 bool rfs_predecessor_shares_outage(const json_t *stats, const struct rfs_mount_settings *settings)
 {
-    static const char *const connecting[] = { "key_file", "transport", "devices",
+    static const char *const connecting[] = { "key_file", "transport", "devices", "rails",
                                               "follow_symlinks" };
     json_t *options = options_of(settings);
     bool shares = options && rfs_stats_is(stats, "source", settings->source);

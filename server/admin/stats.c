@@ -61,6 +61,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
     json_object_set_new(stats, "ready", json_true());
     json_object_set_new(stats, "exports", export_stats(&admin->config->exports));
     json_object_set_new(stats, "addresses", rfs_listener_stats(context->listener));
+    rfs_json_set_count(stats, "speed_mbps", rfs_listener_speed_mbps(context->listener));
     rfs_json_set_count(stats, "sessions", admin->sessions->by_id.count);
     rfs_json_set_count(stats, "links", admin->sessions->link_count);
     rfs_json_set_count(stats, "leases", context->lease_manager->granted_count);

@@ -71,6 +71,12 @@ def test_devices_that_cannot_be_used(cluster, server):
         report.one("verbs", "the server offers them, but here")
 
 
+def test_device_without_a_provider(cluster, server):
+    prefix = admin.after("mount -t tmpfs none /etc/libibverbs.d")
+    report = admin.doctor(cluster, server.endpoint, prefix=prefix)
+    report.expect("problem", "devices", "rxe1", "no provider", fix="rdma-core")
+
+
 def test_limits_on_locked_memory(cluster, server):
     report = admin.doctor(cluster, server.endpoint, prefix=limited_to(64 * KIB))
     report.expect("problem", "memlock", "64 KiB", "verbs cannot be used", fix="ulimit -l")

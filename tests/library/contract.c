@@ -66,6 +66,7 @@ static void check_bad_connections(const char *source)
     struct rdmafs_client *none = NULL;
 
     CHECK(rdmafs_connect("nonsense", NULL, &none) == -EINVAL && said("SERVER"));
+    CHECK(rdmafs_connect(source, "rails=10.0.0.1", &none) == -EINVAL && said("LOCAL=REMOTE"));
     CHECK(rdmafs_connect(source, "qps=many", &none) == -EINVAL && said("qps"));
     CHECK(rdmafs_connect(source, "colour=red", &none) == -EINVAL && said("colour"));
     CHECK(rdmafs_connect(source, "cache_dir=x", &none) == -EINVAL && said("only for a mount"));

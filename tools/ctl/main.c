@@ -18,7 +18,7 @@ static const struct command {
     { "top", rfs_ctl_top, "[--interval TIME] [--count N]",
       "show live throughput by link, file and process, or on a server by client" },
     { "doctor", rfs_ctl_doctor,
-      "[--key-file FILE] [--devices LIST] [--timeout TIME] [SERVER[:/EXPORT]]...",
+      "[--key-file FILE] [--devices LIST] [--rails PAIRS] [--timeout TIME] [SERVER[:/EXPORT]]...",
       "check this machine, READ over each rail, and say where recent loads spent their time" },
     { "stats", rfs_ctl_stats, "", "print a mount's or a server's counters as JSON" },
     { "fault", rfs_ctl_fault, "KIND link=ID|all [count=N] [NAME=VALUE]...",

@@ -1,12 +1,13 @@
 #include "transport/client/network.h"
 
+#include "common/log.h"
 #include "transport/provider/tcp/tcp.h"
 #include "transport/provider/verbs/monitor.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* Returns whether a port is new, or is on another device than before. */
+/* Returns whether a port is new, or has another device or speed than before. */
 static bool remember_ports(struct rfs_ports *known, const struct rfs_ports *found)
 {
     struct rfs_ports all = *known;
@@ -18,7 +19,8 @@ static bool remember_ports(struct rfs_ports *known, const struct rfs_ports *foun
 
         if (index == RFS_COUNT_OF(all.each))
             continue;
-        changed |= index == all.count || strcmp(all.each[index].device, port->device) != 0;
+        changed |= index == all.count || strcmp(all.each[index].device, port->device) != 0 ||
+                   all.each[index].traits.speed_mbps != port->traits.speed_mbps;
         all.count += index == all.count;
         all.each[index] = *port;
     }
@@ -68,12 +70,30 @@ static int start_ucx(struct rfs_network *network, uint64_t memory_bytes, struct 
     return 0;
 }
 
+/* The port may yet appear. The other side of a rule may be meant for another server. */
+static void warn_of_idle_rules(const struct rfs_network *network)
+{
+    for (size_t i = 0; i < network->rules.count; i++) {
+        const struct rfs_prefix *local = &network->rules.each[i].local;
+        bool found = false;
+
+        for (size_t j = 0; j < network->ports.count; j++)
+            found |= rfs_prefix_holds(local, &network->ports.each[j].interface.address);
+        if (!found)
+            rfs_log("warning: option rails: no RDMA port in use here has an address in %s/%u; this "
+                    "machine's side of a pair comes first",
+                    rfs_address_text(&local->address).text, local->bits);
+    }
+}
+
 int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error)
 {
     const struct rfs_scan *scan;
 
     network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
                                           &network->memory, network->session.tos };
+    if (rfs_rail_rules_parse(network->rails, &network->rules, error))
+        return -error->code;
     if (network->transport == RFS_TRANSPORT_UCX)
         return start_ucx(network, memory_bytes, error);
     if (network->transport == RFS_TRANSPORT_TCP) {
@@ -88,6 +108,7 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
                           rfs_memory_fit_lock_limit(memory_bytes, scan->ports.device_count), error))
         return -error->code;
     update_ports(network, scan);
+    warn_of_idle_rules(network);
     if (network->verbs || network->transport == RFS_TRANSPORT_AUTO)
         return 0;
     *error = network->why_no_verbs;

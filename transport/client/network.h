@@ -5,6 +5,7 @@
 #ifndef RFS_TRANSPORT_CLIENT_NETWORK_H
 #define RFS_TRANSPORT_CLIENT_NETWORK_H
 
+#include "transport/client/rail_rules.h"
 #include "transport/client/session.h"
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
@@ -24,11 +25,13 @@ struct rfs_network {
     struct rfs_session_settings session;
     enum rfs_transport transport;
     const char *devices; /* NULL for all */
-    unsigned links_each;
+    const char *rails;   /* the option, or NULL */
+    unsigned links_each; /* 0: as many as the rails need */
     unsigned link_attempts;
     uint8_t ack_timeout;
     void (*ports_changed)(struct rfs_network *network);
 
+    struct rfs_rail_rules rules;
     struct rfs_memory memory;
     struct rfs_provider tcp;
     struct rfs_ucx *ucx;     /* NULL unless it is the transport */

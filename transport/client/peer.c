@@ -82,6 +82,7 @@ static void session_down(struct rfs_session *session, bool was_up)
     report_outage(peer);
     peer->failures += was_up;
     peer->has_path = false;
+    rfs_rail_search_pause(&peer->search);
     rfs_pool_suspend(&peer->pool, rfs_now_us());
     rfs_peer_run_soon(peer);
     peer->events->changed(peer);
@@ -118,12 +119,14 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
     *peer = (struct rfs_peer){ .network = network, .events = events, .run.fire = run };
     rfs_text_format(peer->name, sizeof(peer->name), "%s", name);
     rfs_pool_init(&peer->pool, &rfs_peer_link_actions, network->memory.scratch);
+    rfs_rail_search_init(&peer->search, &peer->session, &rfs_peer_search_events);
     rfs_session_start(&peer->session, &network->session, &session_events, address);
 }
 
 void rfs_peer_stop(struct rfs_peer *peer)
 {
     peer->has_path = false;
+    rfs_rail_search_pause(&peer->search);
     rfs_pool_stop(&peer->pool);
     rfs_session_stop(&peer->session);
     rfs_peer_run_soon(peer);
@@ -131,7 +134,7 @@ void rfs_peer_stop(struct rfs_peer *peer)
 
 bool rfs_peer_stopped(const struct rfs_peer *peer)
 {
-    return rfs_pool_stopped(&peer->pool);
+    return rfs_pool_stopped(&peer->pool) && rfs_rail_search_idle(&peer->search);
 }
 
 void rfs_peer_finish(struct rfs_peer *peer)

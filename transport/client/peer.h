@@ -7,6 +7,7 @@
 #define RFS_TRANSPORT_CLIENT_PEER_H
 
 #include "transport/client/network.h"
+#include "transport/client/rail_search.h"
 #include "transport/multipath/pool.h"
 #include "transport/provider/fault.h"
 
@@ -35,11 +36,12 @@ struct rfs_peer {
     char name[RFS_HOST_SIZE + 16]; /* as the user typed it, with its port */
     struct rfs_session session;
     struct rfs_pool pool;
+    struct rfs_rail_search search; /* its `rails` are those for verbs */
     bool has_path;
     bool on_verbs;
     /* Why the peer is not using verbs, while it is not. With transport=ucx, why it has no links. */
     struct rfs_error why_no_verbs;
-    bool verbs_possible;
+    bool verbs_possible; /* there is a rail, or a trial may find one */
     uint64_t sessions;
     uint64_t failures;
     bool quiet; /* log no failure to connect, because the owner will */
@@ -49,6 +51,8 @@ struct rfs_peer {
     struct rfs_timer run;
     enum { RFS_LOGGED_NOTHING, RFS_LOGGED_VERBS, RFS_LOGGED_TCP } announced;
     int reported_code;
+    size_t reported_unpaired;
+    bool had_rail; /* so `why_no_verbs` is left to the links */
 };
 
 void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const char *name,

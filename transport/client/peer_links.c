@@ -2,7 +2,6 @@
 
 #include "common/log.h"
 #include "common/text.h"
-#include "transport/client/rails.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -154,8 +153,9 @@ struct spread {
     struct rfs_peer *peer;
     struct rfs_provider *provider;
     struct rfs_rails rails;
-    unsigned loads[RFS_MAX_LINKS / 2];
+    unsigned loads[RFS_MAX_RAILS];
     unsigned placed;
+    bool incomplete; /* more rails may be found, which will want their share of the links */
 };
 
 static size_t least_loaded(const struct spread *spread)
@@ -199,43 +199,91 @@ static void place_existing(struct spread *spread)
         place(spread, unplaced[i], least_loaded(spread));
 }
 
+/* Returns false without room or memory. */
+static bool add_to_rail(struct spread *spread, size_t rail)
+{
+    struct rfs_peer_link *link = rfs_peer_add_link(spread->peer, spread->provider);
+
+    if (link)
+        place(spread, link, rail);
+    return link != NULL;
+}
+
 static void spread_links(struct spread *spread)
 {
+    unsigned asked = spread->peer->network->links_each;
+    unsigned total = asked ? asked : RFS_USUAL_LINKS;
+
     if (spread->rails.count == 0)
         return;
     place_existing(spread);
-    while (spread->placed < spread->peer->network->links_each ||
-           spread->loads[least_loaded(spread)] == 0) {
-        struct rfs_peer_link *link = rfs_peer_add_link(spread->peer, spread->provider);
+    for (size_t rail = 0; rail < spread->rails.count; rail++) {
+        unsigned least =
+            asked || spread->incomplete ? 1 : rfs_rails_links_to_fill(&spread->rails, rail);
 
-        if (!link)
-            return;
-        place(spread, link, least_loaded(spread));
+        while (spread->loads[rail] < least && add_to_rail(spread, rail))
+            continue;
     }
+    while (!spread->incomplete && spread->placed < total &&
+           add_to_rail(spread, least_loaded(spread)))
+        continue;
 }
 
-static void arrange_verbs(struct rfs_peer *peer)
+static void arrange_tcp(struct rfs_peer *peer)
 {
-    struct rfs_network *network = peer->network;
-    struct spread spread = { .peer = peer };
+    struct spread spread = { .peer = peer, .provider = &peer->network->tcp };
 
-    peer->verbs_possible = false;
-    if (!network->verbs) {
-        peer->why_no_verbs = network->why_no_verbs;
+    if (peer->network->transport == RFS_TRANSPORT_VERBS)
         return;
-    }
-    spread.provider = rfs_verbs_provider(network->verbs);
-    rfs_rails_for_verbs(&peer->session.offer, &network->ports, &spread.rails);
+    rfs_rails_for_tcp(&peer->session.offer, &spread.rails);
     spread_links(&spread);
-    peer->verbs_possible = spread.rails.count > 0;
-    if (peer->verbs_possible)
-        rfs_fail(&peer->why_no_verbs, RFS_RDMA, EAGAIN, "no verbs link has connected yet");
-    else
-        rfs_fail(&peer->why_no_verbs, RFS_RDMA, ENODEV,
-                 "the server offers no verbs that this machine can use: %s",
-                 peer->session.offer.why_no_verbs[0] ? peer->session.offer.why_no_verbs
-                                                     : "its addresses are of another family");
 }
+
+static void report_unpaired(struct rfs_peer *peer)
+{
+    union rfs_address unpaired[2 * RFS_MAX_ADDRESSES];
+    size_t count = rfs_pairing_unpaired(&peer->search.pairing, unpaired);
+    char list[400];
+
+    if (count > peer->reported_unpaired &&
+        rfs_rail_search_list_unpaired(&peer->search, list, sizeof(list)))
+        rfs_log("%s: these ports reach none of the other side's, and stay unused: %s", peer->name,
+                list);
+    peer->reported_unpaired = count;
+}
+
+static void follow_search(struct rfs_rail_search *search)
+{
+    struct rfs_peer *peer = container_of(search, struct rfs_peer, search);
+    struct spread spread = { .peer = peer,
+                             .provider = rfs_verbs_provider(peer->network->verbs),
+                             .rails = search->rails,
+                             .incomplete = search->hopeful };
+
+    spread_links(&spread);
+    /* The pool would fall back to TCP links at once, while the first trials are still connecting.
+     */
+    if (search->rails.count || !search->hopeful)
+        arrange_tcp(peer);
+    peer->verbs_possible = rfs_pairing_mismatch(&search->pairing) == RFS_NO_MISMATCH;
+    if (search->rails.count == 0)
+        rfs_rail_search_explain(search, &peer->why_no_verbs);
+    else if (!peer->had_rail)
+        rfs_fail(&peer->why_no_verbs, RFS_RDMA, EAGAIN, "no verbs link has connected yet");
+    peer->had_rail = search->rails.count > 0;
+    if (search->rails.count && !search->searching)
+        report_unpaired(peer);
+    rfs_peer_run_soon(peer);
+}
+
+static bool uses_slot(struct rfs_rail_search *search, uint16_t slot)
+{
+    const struct rfs_pool *pool = &container_of(search, struct rfs_peer, search)->pool;
+
+    return slot < pool->link_count && rfs_pool_link_active(pool, pool->links[slot]);
+}
+
+const struct rfs_rail_search_events rfs_peer_search_events = { follow_search, uses_slot };
 
 /* A UCX link starts as a TCP connection and stays on that connection's interfaces, so it uses
  * the TCP rails. */
@@ -258,18 +306,20 @@ static void arrange_ucx(struct rfs_peer *peer)
 
 void rfs_peer_arrange_links(struct rfs_peer *peer)
 {
-    struct spread spread = { .peer = peer, .provider = &peer->network->tcp };
+    struct rfs_network *network = peer->network;
 
-    assert(rfs_loop_is_current(peer->network->session.loop));
+    assert(rfs_loop_is_current(network->session.loop));
     if (!peer->session.up)
         return;
-    if (peer->network->ucx) {
+    if (network->ucx) {
         arrange_ucx(peer);
-        return;
+    } else if (network->verbs) {
+        peer->had_rail = false;
+        rfs_rail_search_update(&peer->search, rfs_verbs_provider(network->verbs), &network->ports,
+                               &network->rules);
+        follow_search(&peer->search);
+    } else {
+        peer->why_no_verbs = network->why_no_verbs;
+        arrange_tcp(peer);
     }
-    arrange_verbs(peer);
-    if (peer->network->transport == RFS_TRANSPORT_VERBS)
-        return;
-    rfs_rails_for_tcp(&peer->session.offer, &spread.rails);
-    spread_links(&spread);
 }

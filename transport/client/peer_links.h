@@ -10,6 +10,8 @@
 /* Performs a pool's actions on links that rfs_peer_add_link made. */
 extern const struct rfs_pool_actions rfs_peer_link_actions;
 
+extern const struct rfs_rail_search_events rfs_peer_search_events;
+
 bool rfs_peer_link_is_verbs(const struct rfs_peer_link *link);
 
 /* Schedules a run of the pool, which it needs after every event. */

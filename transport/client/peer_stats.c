@@ -24,6 +24,7 @@ static json_t *error_or_null(const struct rfs_error *error)
 
 static json_t *link_stats(const struct rfs_peer_link *link, double share)
 {
+    static const char *const pairings[] = { NULL, "subnet", "trial", "option" };
     const struct rfs_pool_link *pooled = &link->pooled;
     json_t *stats = json_object();
 
@@ -39,6 +40,8 @@ static json_t *link_stats(const struct rfs_peer_link *link, double share)
     rfs_json_set_text(stats, "local",
                       link->rail.device[0] ? rfs_address_text(&link->rail.local).text : NULL);
     rfs_json_set_text(stats, "remote", rfs_address_text(&link->rail.remote).text);
+    rfs_json_set_text(stats, "paired_by", pairings[link->rail.paired]);
+    rfs_json_set_count(stats, "speed_mbps", link->rail.speed_mbps);
     rfs_json_set_count(stats, "stripes", pooled->counters.stripes);
     rfs_json_set_count(stats, "reposted", pooled->counters.reposted);
     rfs_json_set_count(stats, "in_flight", pooled->in_flight);
@@ -65,6 +68,17 @@ const char *rfs_peer_fallback_reason(const struct rfs_peer *peer)
     return on_tcp ? peer->why_no_verbs.message : NULL;
 }
 
+static json_t *unpaired_ports(const struct rfs_peer *peer)
+{
+    union rfs_address unpaired[2 * RFS_MAX_ADDRESSES];
+    size_t count = rfs_pairing_unpaired(&peer->search.pairing, unpaired);
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, rfs_text_json(rfs_address_text(&unpaired[i]).text));
+    return list;
+}
+
 json_t *rfs_peer_stats(const struct rfs_peer *peer)
 {
     const struct rfs_session *session = &peer->session;
@@ -81,6 +95,8 @@ json_t *rfs_peer_stats(const struct rfs_peer *peer)
     rfs_json_set_text(stats, "transport", peer->has_path ? transport : NULL);
     rfs_json_set_text(stats, "fallback_reason", rfs_peer_fallback_reason(peer));
     rfs_json_set_count(stats, "rtt_us", session->round_trip_us);
+    rfs_json_set_count(stats, "speed_mbps", rfs_rails_speed_mbps(&peer->search.rails));
+    json_object_set_new(stats, "unpaired", unpaired_ports(peer));
     rfs_json_set_count(stats, "window", peer->pool.window);
     rfs_json_set_count(stats, "failures", peer->failures);
     rfs_json_set_count(stats, "sessions", peer->sessions);

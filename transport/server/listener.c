@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct rfs_listener {
     struct rfs_listener_settings settings;
@@ -95,14 +96,21 @@ static void add_to_offer(const struct rfs_listener *listener, const union rfs_ad
                          struct rfs_offer *offer)
 {
     const struct rfs_verbs_address *verbs = rfs_verbs_listeners_find(&listener->verbs, address);
+    struct rfs_offered_address *entry;
 
     for (size_t i = 0; i < offer->count; i++) {
         if (rfs_address_equal(&offer->addresses[i].address, address))
             return;
     }
-    if (offer->count < RFS_MAX_ADDRESSES)
-        offer->addresses[offer->count++] =
-            (struct rfs_offered_address){ .address = *address, .verbs = verbs && verbs->listening };
+    if (offer->count == RFS_MAX_ADDRESSES)
+        return;
+    entry = &offer->addresses[offer->count++];
+    *entry =
+        (struct rfs_offered_address){ .address = *address, .verbs = verbs && verbs->listening };
+    if (entry->verbs) {
+        entry->traits = verbs->traits;
+        memcpy(entry->device, verbs->device, sizeof(entry->device));
+    }
 }
 
 /* A wildcard stands for its RDMA ports only: a machine's other addresses are often private. */
@@ -126,6 +134,22 @@ void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_add
     offer->ucx = listener->ucx != NULL;
     rfs_text_format(offer->why_no_ucx, sizeof(offer->why_no_ucx), "%s",
                     listener->why_no_ucx.message);
+}
+
+uint64_t rfs_listener_speed_mbps(const struct rfs_listener *listener)
+{
+    const struct rfs_verbs_address *addresses = listener->verbs.addresses;
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < listener->verbs.address_count; i++) {
+        bool counts = addresses[i].present;
+
+        for (size_t j = 0; j < i; j++)
+            counts &=
+                !addresses[j].present || strcmp(addresses[j].device, addresses[i].device) != 0;
+        total += counts ? addresses[i].traits.speed_mbps : 0;
+    }
+    return total;
 }
 
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys)

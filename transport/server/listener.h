@@ -36,6 +36,8 @@ void rfs_listener_destroy(struct rfs_listener *listener);
 /* The addresses to tell a client whose control connection came in on `local`. */
 void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_address *local,
                         struct rfs_offer *offer);
+/* Of the RDMA ports that it listens on, each device counted once; 0 without any. */
+uint64_t rfs_listener_speed_mbps(const struct rfs_listener *listener);
 /* The keys with which links may READ the slot at `address`. */
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys);
 

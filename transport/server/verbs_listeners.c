@@ -86,7 +86,7 @@ static bool serves(struct rfs_verbs_gate *gate, const union rfs_address *local)
 }
 
 static void note_address(struct rfs_verbs_listeners *listeners, const union rfs_address *address,
-                         const char *device)
+                         const struct rfs_port *port)
 {
     struct rfs_verbs_address *known = rfs_verbs_listeners_find(listeners, address);
 
@@ -96,8 +96,12 @@ static void note_address(struct rfs_verbs_listeners *listeners, const union rfs_
         known = &listeners->addresses[listeners->address_count++];
     known->address = *address;
     known->present = true;
-    known->announced &= strcmp(known->device, device) == 0;
-    rfs_text_format(known->device, sizeof(known->device), "%s", device);
+    known->announced &= strcmp(known->device, port->device) == 0;
+    listeners->ports_changed |=
+        known->listening &&
+        (!known->announced || known->traits.speed_mbps != port->traits.speed_mbps);
+    memcpy(known->device, port->device, sizeof(known->device));
+    known->traits = port->traits;
 }
 
 static int start_verbs(struct rfs_verbs_listeners *listeners, const struct rfs_scan *scan)
@@ -142,7 +146,7 @@ static void take_scan(struct rfs_verbs_listeners *listeners, const struct rfs_sc
     for (size_t i = 0; i < settings->address_count; i++) {
         for (size_t j = 0; j < scan->ports.count; j++) {
             if (covers(&settings->addresses[i], &scan->ports.each[j].interface, &full))
-                note_address(listeners, &full, scan->ports.each[j].device);
+                note_address(listeners, &full, &scan->ports.each[j]);
         }
     }
 }
@@ -343,9 +347,10 @@ static bool note_outcome(struct rfs_verbs_listeners *listeners, struct rfs_verbs
 /* Returns whether what the server offers has changed. */
 static bool note_outcomes(struct rfs_verbs_listeners *listeners)
 {
-    bool changed = false;
+    bool changed = listeners->ports_changed;
     size_t kept = 0;
 
+    listeners->ports_changed = false;
     for (size_t i = 0; i < listeners->address_count; i++)
         changed |= note_outcome(listeners, &listeners->addresses[i]);
     for (size_t i = 0; i < listeners->binding_count; i++) {

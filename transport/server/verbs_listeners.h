@@ -20,8 +20,9 @@ struct rfs_verbs_address {
     union rfs_address address;
     bool listening; /* stays true while the address is away, so that clients keep their rails */
     bool holds_gid;
-
     char device[RFS_DEVICE_NAME_SIZE];
+    struct rfs_port_traits traits;
+
     bool present;
     bool announced;
     unsigned failures; /* in a row */
@@ -53,7 +54,8 @@ struct rfs_verbs_listeners {
     struct rfs_work work;
     struct rfs_timer review;
     bool busy;
-    bool outdated; /* something changed while it was busy */
+    bool outdated;      /* something changed while it was busy */
+    bool ports_changed; /* since clients were last told */
     bool wildcard_refused;
     bool stopping;
 };

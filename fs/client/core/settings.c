@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "transport/proto/wire.h"
+#include "transport/client/rail_rules.h"
 #include "transport/provider/memory.h"
 
 #include <errno.h>
@@ -13,14 +13,16 @@
 const struct rfs_option rfs_client_options[] = {
     { "transport", RFS_OPTION_CHOICE, AT(transport), "auto|verbs|tcp|ucx", "auto",
       .help = "a named one never falls back" },
-    { "qps", RFS_OPTION_COUNT, AT(qps), "N", "4", 1, RFS_MAX_LINKS / 2,
-      "links to each server; at least one a rail" },
+    { "qps", RFS_OPTION_COUNT, AT(qps), "N", NULL, 1, RFS_MAX_LINKS / 2,
+      "links to each server (default 4, more on fast rails)" },
     { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5m",
       .help = "how long a request waits with no path up" },
     { "attr_timeout", RFS_OPTION_TIME, AT(attr_timeout_us), "TIME", "5s",
       .help = "how stale names and attributes may be" },
     { "devices", RFS_OPTION_TEXT, AT(devices), "NAME[:NAME...]",
       .help = "the RDMA devices that it may use (default all)" },
+    { "rails", RFS_OPTION_TEXT, AT(rails), "LOCAL=REMOTE[+...]",
+      .help = "the only RDMA ports to pair, by address or prefix" },
     { "tos", RFS_OPTION_COUNT, AT(tos), "N", "0", .max = UINT8_MAX,
       .help = "the traffic class, on TCP too" },
     /* 14 is 67 ms. A lost packet is then sent again well within a link's deadline of 1 s, and with
@@ -47,6 +49,22 @@ const struct rfs_option rfs_client_options[] = {
       .min = 100 * RFS_MILLISECOND, .help = "how often host names are resolved again" },
     { 0 },
 };
+
+int rfs_client_check_options(const struct rfs_client_settings *settings, struct rfs_error *error)
+{
+    struct rfs_rail_rules rules;
+
+    return rfs_rail_rules_parse(settings->rails, &rules, error);
+}
+
+json_t *rfs_client_options_json(const struct rfs_client_settings *settings)
+{
+    json_t *options = rfs_options_json(rfs_client_options, settings);
+
+    if (settings->qps == RFS_OPTION_UNSET)
+        rfs_json_set_count(options, "qps", RFS_USUAL_LINKS);
+    return options;
+}
 
 static int add_server(struct rfs_client_settings *settings, const char *text, size_t length,
                       struct rfs_error *error)

@@ -25,6 +25,7 @@ struct rfs_client_settings {
     uint64_t timeout_us;
     uint64_t attr_timeout_us;
     const char *devices;
+    const char *rails;
     uint64_t tos;
     uint64_t ack_timeout;
     uint64_t max_rate;
@@ -41,6 +42,11 @@ struct rfs_client_settings {
 };
 
 extern const struct rfs_option rfs_client_options[];
+
+/* Checks the values whose syntax the table does not know. */
+int rfs_client_check_options(const struct rfs_client_settings *settings, struct rfs_error *error);
+/* As rfs_options_json, for the stats, where `qps` is always a number: the least, if not given. */
+json_t *rfs_client_options_json(const struct rfs_client_settings *settings);
 
 /* Reads SERVER[,SERVER...]:/EXPORT[/SUBDIR]. */
 int rfs_client_parse_source(struct rfs_client_settings *settings, const char *source,

@@ -15,7 +15,7 @@ json_t *rfs_mount_stats(struct rfs_mount *mount)
     const struct rfs_shared_memory *shared = mount->state.inflight.shared;
     json_t *stats =
         json_pack("{s:i, s:s, s:s}", "pid", getpid(), "role", "mount", "version", rfs_version);
-    json_t *settings = rfs_options_json(rfs_client_options, &mount->settings->client);
+    json_t *settings = rfs_client_options_json(&mount->settings->client);
 
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);

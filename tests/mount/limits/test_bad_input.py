@@ -33,6 +33,7 @@ def assert_mount_refused(cluster, source, naming, status, **arguments):
         ("memory", "1K", "1K"),
         ("memory", "99999999999999999999G", "99999999999999999999G"),
         ("qps", "-3", "-3"),
+        ("rails", "10.0.0.1=store", "'store' is not an IP address"),
         ("timeout", "soon", "soon"),
         ("tos", "256", "256"),
         ("transport", "pigeon", "pigeon"),

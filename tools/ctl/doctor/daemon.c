@@ -271,6 +271,7 @@ static bool copy_settings(struct rfs_doctor *doctor, const json_t *snapshot, con
         .export_path = "",
         .key_file = doctor->key_file ? doctor->key_file : key_file,
         .devices = text_or_null(snapshot, "settings.devices"),
+        .rails = doctor->rails ? doctor->rails : text_or_null(snapshot, "settings.rails"),
         .tos = rfs_stats_count(snapshot, "settings.tos"),
         .timeout_us = doctor->timeout_us,
         .follows_symlinks = rfs_stats_flag(snapshot, "settings.follow_symlinks"),

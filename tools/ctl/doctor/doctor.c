@@ -1,4 +1,5 @@
-/* rdmafsctl doctor [--key-file FILE] [--devices LIST] [--timeout TIME] [SERVER[:/EXPORT]]... */
+/* rdmafsctl doctor [--key-file FILE] [--devices LIST] [--rails PAIRS] [--timeout TIME]
+ *                  [SERVER[:/EXPORT]]... */
 #include "tools/ctl/doctor/doctor.h"
 
 #include "common/admin/stats.h"
@@ -13,6 +14,7 @@
 static const struct rfs_option options[] = {
     { "key-file", RFS_OPTION_TEXT, AT(key_file), .value_name = "FILE" },
     { "devices", RFS_OPTION_TEXT, AT(devices), .value_name = "NAME[,NAME...]" },
+    { "rails", RFS_OPTION_TEXT, AT(rails), .value_name = "LOCAL=REMOTE[+...]" },
     { "timeout", RFS_OPTION_TIME, AT(timeout_us), "TIME", "5s", .min = 100 * RFS_MILLISECOND },
     { 0 },
 };
@@ -44,6 +46,7 @@ static void check_export(struct rfs_doctor *doctor, const char *export_path, int
     struct rfs_probe_settings settings = { .export_path = export_path,
                                            .key_file = doctor->key_file,
                                            .devices = doctor->devices,
+                                           .rails = doctor->rails,
                                            .timeout_us = doctor->timeout_us };
     struct rfs_error checked_before;
     size_t joined = 0;
@@ -116,6 +119,8 @@ static void check_machine(struct rfs_doctor *doctor, const json_t *snapshots, in
 
     for (size_t i = 0; i < json_array_size(snapshots); i++)
         any_runs |= !json_object_get(json_array_get(snapshots, i), "error");
+    doctor->on_ucx =
+        rfs_stats_is(only, "transport.requested", "ucx") || rfs_stats_flag(only, "settings.ucx");
     rfs_doctor_begin(doctor, "This machine");
     if (rfs_stats_is(only, "transport.requested", "tcp") && target_count == 0)
         rfs_doctor_find(doctor, RFS_OK, "devices", "none is needed, with transport=tcp");
@@ -191,6 +196,9 @@ int rfs_ctl_doctor(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_
     count = rfs_options_parse_words(options, &doctor, arguments, count, error);
     if (count < 0)
         return count;
+    target.rails = doctor.rails;
+    if (rfs_client_check_options(&target, error))
+        return -error->code;
     for (int i = 0; i < count; i++) {
         if (parse_target(arguments[i], &target, error))
             return -error->code;

@@ -5,22 +5,24 @@
 #include "fs/client/core/settings.h"
 #include "tools/ctl/core/ctl.h"
 #include "tools/ctl/doctor/probe.h"
-#include "transport/client/rails.h"
 #include "transport/provider/verbs/inspect.h"
+#include "transport/provider/verbs/sysfs.h"
 
 /* A note is no fault, a warning costs speed or safety, and a problem is something broken. */
 enum rfs_level { RFS_OK, RFS_NOTE, RFS_WARNING, RFS_PROBLEM, RFS_LEVEL_COUNT };
 
 struct rfs_doctor {
     bool json;
-    const char *key_file; /* these three are the options; the first two may be NULL */
+    const char *key_file; /* these four are the options; the first three may be NULL */
     const char *devices;
+    const char *rails;
     uint64_t timeout_us;
 
     json_t *findings;
     json_t *loads;
     char subject[PATH_MAX];
     size_t device_count; /* of this machine's RDMA devices that are fit for use */
+    bool on_ucx;         /* the one daemon that is examined uses UCX */
     unsigned counts[RFS_LEVEL_COUNT];
 };
 
@@ -48,6 +50,15 @@ size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices);
 void rfs_doctor_judge_port(struct rfs_doctor *doctor, const struct rfs_port_facts *port,
                            const struct rfs_ports *usable, enum rfs_level severity);
 
+/* For a device whose file is in /dev/infiniband. Returns whether it lacks a provider, and so is
+ * not among `ports`. */
+bool rfs_doctor_judge_provider(struct rfs_doctor *doctor, const struct rfs_sysfs_device *device,
+                               const struct rfs_port_facts *ports, size_t port_count);
+
+/* arp.c. `root` is /proc/sys/net/ipv4/conf, or a tree like it. */
+void rfs_doctor_check_arp(struct rfs_doctor *doctor, const char *root,
+                          const struct rfs_ports *ports);
+
 /* host.c. What a mount or server would meet if it were started from here. */
 void rfs_doctor_check_host(struct rfs_doctor *doctor);
 /* `kernel` is a release, as from uname. */
@@ -66,10 +77,9 @@ size_t rfs_doctor_check_servers(struct rfs_doctor *doctor,
                                 const struct rfs_client_settings *servers,
                                 const struct rfs_probe_settings *settings,
                                 struct rfs_client_settings *reached);
-/* Finds the rails for verbs. If there is none, it says why in a finding at `level`. */
-void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
-                            const struct rfs_network *network, enum rfs_level level,
-                            struct rfs_rails *rails);
+/* Reports the ports that a finished search has left without a rail; at `level` if all are. */
+void rfs_doctor_judge_rails(struct rfs_doctor *doctor, const struct rfs_rail_search *search,
+                            enum rfs_level level);
 
 /* replicas.c. Compares the models of servers. `snapshot` is that of their mount, whose own findings
  * are added, or NULL. */

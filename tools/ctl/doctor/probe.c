@@ -94,6 +94,7 @@ static int start_network(struct rfs_network *network, const struct rfs_probe_set
     network->transport =
         settings->transport == RFS_TRANSPORT_VERBS ? RFS_TRANSPORT_AUTO : settings->transport;
     network->devices = settings->devices;
+    network->rails = settings->rails;
     network->ack_timeout = RFS_DEFAULT_ACK_TIMEOUT;
     network->ports_changed = ignore_ports;
     if (rfs_auth_start(error) ||
@@ -161,6 +162,33 @@ int rfs_probe_ask(struct rfs_probe *probe, enum rfs_message type, const struct r
     if (asked.error.code)
         *error = asked.error;
     return -asked.error.code;
+}
+
+static void ignore_search(struct rfs_rail_search *search)
+{
+    (void)search;
+}
+
+static bool uses_no_slot(struct rfs_rail_search *search, uint16_t slot)
+{
+    (void)search;
+    (void)slot;
+    return false;
+}
+
+void rfs_probe_find_rails(struct rfs_probe *probe)
+{
+    static const struct rfs_rail_search_events events = { ignore_search, uses_no_slot };
+    struct rfs_network *network = &probe->network;
+
+    rfs_rail_search_init(&probe->search, &probe->session, &events);
+    rfs_rail_search_update(&probe->search, rfs_verbs_provider(network->verbs), &network->ports,
+                           &network->rules);
+    while (probe->search.searching)
+        rfs_loop_turn(network->session.loop);
+    rfs_rail_search_pause(&probe->search);
+    while (!rfs_rail_search_idle(&probe->search))
+        rfs_loop_turn(network->session.loop);
 }
 
 static void link_connected(void *owner, uint32_t domain)

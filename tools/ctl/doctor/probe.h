@@ -6,11 +6,13 @@
 #define RFS_TOOLS_CTL_DOCTOR_PROBE_H
 
 #include "transport/client/network.h"
+#include "transport/client/rail_search.h"
 
 struct rfs_probe_settings {
     const char *export_path; /* empty for the server's first */
-    const char *key_file;    /* these two may be NULL */
+    const char *key_file;    /* these three may be NULL */
     const char *devices;
+    const char *rails;
     enum rfs_transport transport;
     uint64_t tos;
     uint64_t timeout_us;
@@ -20,6 +22,7 @@ struct rfs_probe_settings {
 struct rfs_probe {
     struct rfs_network network;
     struct rfs_session session;
+    struct rfs_rail_search search;
     uint64_t timeout_us;
     bool started;
     bool settled; /* the session has come up, or failed to */
@@ -50,6 +53,9 @@ void rfs_probe_stop(struct rfs_probe *probe);
 /* Looks through the export for a file that is large enough, and opens it. -ENODATA if all that it
  * sees are empty. `path` has PATH_MAX bytes. */
 int rfs_probe_open_a_file(struct rfs_probe *probe, char *path, struct rfs_error *error);
+
+/* Pairs the ports as a mount does in its first round, into `search`. There must be verbs here. */
+void rfs_probe_find_rails(struct rfs_probe *probe);
 
 /* Connects a link and, if a file is open, READs less than a packet and then its first extent. */
 int rfs_probe_try_rail(struct rfs_probe *probe, struct rfs_provider *provider,

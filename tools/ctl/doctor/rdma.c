@@ -3,7 +3,6 @@
 
 #include "common/text.h"
 
-#include <glob.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -19,25 +18,50 @@ struct port_check {
     enum rfs_level severity; /* of a port that cannot be used: machines often have a spare one */
 };
 
-static bool kernel_has_devices(void)
+bool rfs_doctor_judge_provider(struct rfs_doctor *doctor, const struct rfs_sysfs_device *device,
+                               const struct rfs_port_facts *ports, size_t port_count)
 {
-    glob_t found;
-
-    if (glob("/sys/class/infiniband/*", 0, NULL, &found))
-        return false;
-    globfree(&found);
+    for (size_t i = 0; i < port_count; i++) {
+        if (strcmp(ports[i].device, device->name) == 0)
+            return false;
+    }
+    rfs_doctor_find(doctor, port_count ? RFS_WARNING : RFS_PROBLEM, "devices",
+                    "the kernel has %s%s%s, but libibverbs has no provider for it", device->name,
+                    device->driver[0] ? " with the driver " : "", device->driver);
+    rfs_doctor_fix(doctor,
+                   "install ibverbs-providers from an rdma-core that is newer than the card, "
+                   "or the vendor's provider; a container needs it in its own image");
     return true;
+}
+
+/* libibverbs also skips a device without its file, but a container is often given only some. */
+static bool check_providers(struct rfs_doctor *doctor, const char *devices,
+                            const struct rfs_port_facts *ports, size_t port_count)
+{
+    struct rfs_sysfs_device found[RFS_MAX_SYSFS_DEVICES];
+    size_t count = rfs_sysfs_list_devices(RFS_SYSFS_DEVICES, devices, found);
+    bool any_lacks = false;
+
+    for (size_t i = 0; i < count && port_count < RFS_MAX_INSPECTED; i++) {
+        char path[PATH_MAX];
+
+        rfs_text_format(path, sizeof(path), "/dev/infiniband/%s", found[i].uverbs);
+        if (found[i].uverbs[0] && access(path, F_OK) == 0)
+            any_lacks |= rfs_doctor_judge_provider(doctor, &found[i], ports, port_count);
+    }
+    return !any_lacks;
 }
 
 static void explain_absence(struct rfs_doctor *doctor, const char *devices)
 {
     struct rfs_port_facts all[RFS_MAX_INSPECTED];
+    struct rfs_sysfs_device in_kernel[RFS_MAX_SYSFS_DEVICES];
 
     if (devices && rfs_verbs_inspect(NULL, all)) {
         rfs_doctor_find(doctor, RFS_PROBLEM, "devices", "there is no RDMA device among '%s'",
                         devices);
         rfs_doctor_fix(doctor, "name one that 'rdma link' lists, such as %s", all[0].device);
-    } else if (kernel_has_devices()) {
+    } else if (rfs_sysfs_list_devices(RFS_SYSFS_DEVICES, NULL, in_kernel)) {
         rfs_doctor_find(doctor, RFS_PROBLEM, "devices",
                         "the kernel has an RDMA device, but libibverbs cannot use it");
         rfs_doctor_fix(doctor, "run 'modprobe ib_uverbs' and install ibverbs-providers; give a "
@@ -66,6 +90,11 @@ static bool check_state(const struct port_check *subject)
                         subject->name);
         rfs_doctor_fix(doctor, "switch the card to RoCE if it can do both; otherwise its data "
                                "goes over TCP");
+    } else if (port->kind == RFS_EFA) {
+        rfs_doctor_find(doctor, doctor->on_ucx ? RFS_NOTE : RFS_WARNING, "port",
+                        "%s is an EFA device, which has no RC queue pairs for verbs links",
+                        subject->name);
+        rfs_doctor_fix(doctor, RFS_UCX_ADVICE, port->device);
     } else if (port->state == RFS_PORT_AWAITS_MANAGER) {
         rfs_doctor_find(doctor, subject->severity, "port",
                         "%s has a link, but no subnet manager has set it up", subject->name);
@@ -121,13 +150,19 @@ static void check_gids(const struct port_check *subject)
     const struct rfs_port *usable = address_of(subject);
     struct rfs_doctor *doctor = subject->doctor;
 
-    if (!usable) {
+    if (!usable && port->kind == RFS_INFINIBAND) {
+        rfs_doctor_find(doctor, doctor->on_ucx ? RFS_NOTE : subject->severity, "gid",
+                        "%s has no IPoIB address, which verbs links need and UCX does not",
+                        subject->name);
+        rfs_doctor_fix(doctor,
+                       RFS_UCX_ADVICE "; or load ib_ipoib, and give its interface an address",
+                       port->device);
+    } else if (!usable) {
         rfs_doctor_find(doctor, subject->severity, "gid",
                         "%s has no GID for an IP address, which a connection needs", subject->name);
         rfs_doctor_fix(doctor,
-                       "%srun 'ip address add ADDRESS/PREFIX dev %s'; a container needs "
+                       "run 'ip address add ADDRESS/PREFIX dev %s'; a container needs "
                        "that interface in its own network namespace, or the host's network",
-                       port->kind == RFS_INFINIBAND ? "load ib_ipoib and " : "",
                        subject->interface);
     } else if (port->kind != RFS_ROCE) {
         rfs_doctor_find(doctor, RFS_OK, "gid", "%s is reached as %s", subject->name,
@@ -179,16 +214,20 @@ size_t rfs_doctor_check_rdma(struct rfs_doctor *doctor, const char *devices)
     size_t count = rfs_verbs_inspect(devices, ports);
     struct rfs_error ignored;
     struct rfs_ports usable;
+    bool only_efa = true;
     bool can_connect;
 
-    if (count == 0) {
+    if (check_providers(doctor, devices, ports, count) && count == 0)
         explain_absence(doctor, devices);
+    if (count == 0)
         return 0;
-    }
-    can_connect = check_connection_manager(doctor, count);
+    for (size_t i = 0; i < count; i++)
+        only_efa &= ports[i].kind == RFS_EFA;
+    can_connect = !only_efa && check_connection_manager(doctor, count);
     rfs_verbs_scan(devices, &usable, &ignored);
     for (size_t i = 0; i < count; i++)
         rfs_doctor_judge_port(doctor, &ports[i], can_connect ? &usable : NULL,
                               usable.count && !devices ? RFS_WARNING : RFS_PROBLEM);
+    rfs_doctor_check_arp(doctor, "/proc/sys/net/ipv4/conf", &usable);
     return usable.device_count;
 }

@@ -149,40 +149,58 @@ static bool offers_verbs(const struct rfs_offer *offer)
     return false;
 }
 
-void rfs_doctor_judge_offer(struct rfs_doctor *doctor, const struct rfs_offer *offer,
-                            const struct rfs_network *network, enum rfs_level level,
-                            struct rfs_rails *rails)
+void rfs_doctor_judge_rails(struct rfs_doctor *doctor, const struct rfs_rail_search *search,
+                            enum rfs_level level)
 {
-    rails->count = 0;
-    if (network->verbs)
-        rfs_rails_for_verbs(offer, &network->ports, rails);
-    if (!offers_verbs(offer)) {
-        rfs_doctor_find(doctor, level, "verbs", "the server offers none, and says: %s",
-                        offer->why_no_verbs);
-        rfs_doctor_fix(doctor, "have it --listen on the address of each RDMA port, and run "
-                               "'rdmafsctl doctor' there");
-    } else if (!network->verbs) {
-        rfs_doctor_find(doctor, level, "verbs", "the server offers them, but here: %s",
-                        network->why_no_verbs.message);
-        rfs_doctor_fix(doctor, "see to what was found on this machine, above");
-    } else if (rails->count == 0) {
-        rfs_doctor_find(doctor, level, "verbs",
-                        "the RDMA ports have IPv4 addresses on one side and IPv6 on the other");
-        rfs_doctor_fix(doctor, "give both sides addresses of one family");
+    static const char *const findings[][2] = {
+        [RFS_NO_VERBS_OFFERED] = { "this machine has no RDMA port to pair",
+                                   "see to what was found on this machine, above" },
+        [RFS_FAMILIES_DIFFER] = { "the RDMA ports have IPv4 addresses on one side and IPv6 on the "
+                                  "other",
+                                  "give both sides addresses of one family" },
+        [RFS_LAYERS_DIFFER] = { "the RDMA ports are InfiniBand on one side and RoCE on the other",
+                                "give both sides a port on one fabric" },
+        [RFS_NO_RULE_MATCHES] = { "no pair of the option rails names an RDMA port here and one of "
+                                  "the server's",
+                                  "write each pair with this machine's address first, or leave the "
+                                  "option out" },
+    };
+    enum rfs_mismatch mismatch = rfs_pairing_mismatch(&search->pairing);
+    char unpaired[1024];
+
+    if (mismatch) {
+        rfs_doctor_find(doctor, level, "verbs", "%s", findings[mismatch][0]);
+        rfs_doctor_fix(doctor, "%s", findings[mismatch][1]);
+    } else if (rfs_rail_search_list_unpaired(search, unpaired, sizeof(unpaired))) {
+        rfs_doctor_find(doctor, search->rails.count ? RFS_NOTE : level, "verbs",
+                        "these ports reach none of the other side's: %s", unpaired);
+        rfs_doctor_fix(doctor, "if one should, check its cable, and its route with 'ping -I LOCAL "
+                               "REMOTE'; switches and firewalls must pass UDP port 4791 for RoCE");
     }
 }
 
 static void check_verbs(struct visit *visit)
 {
+    struct rfs_doctor *doctor = visit->doctor;
     enum rfs_level level = visit->settings->transport == RFS_TRANSPORT_VERBS
                                ? RFS_PROBLEM
-                               : rfs_doctor_level_of_tcp(visit->doctor);
-    struct rfs_network *network = &visit->probe.network;
-    struct rfs_rails rails;
+                               : rfs_doctor_level_of_tcp(doctor);
+    struct rfs_probe *probe = &visit->probe;
 
-    rfs_doctor_judge_offer(visit->doctor, &visit->probe.session.offer, network, level, &rails);
-    if (rails.count)
-        check_rails(visit, rfs_verbs_provider(network->verbs), &rails);
+    if (!offers_verbs(&probe->session.offer)) {
+        rfs_doctor_find(doctor, level, "verbs", "the server offers none, and says: %s",
+                        probe->session.offer.why_no_verbs);
+        rfs_doctor_fix(doctor, "have it --listen on the address of each RDMA port, and run "
+                               "'rdmafsctl doctor' there");
+    } else if (!probe->network.verbs) {
+        rfs_doctor_find(doctor, level, "verbs", "the server offers them, but here: %s",
+                        probe->network.why_no_verbs.message);
+        rfs_doctor_fix(doctor, "see to what was found on this machine, above");
+    } else {
+        rfs_probe_find_rails(probe);
+        rfs_doctor_judge_rails(doctor, &probe->search, level);
+        check_rails(visit, rfs_verbs_provider(probe->network.verbs), &probe->search.rails);
+    }
 }
 
 static void check_transports(struct visit *visit)

@@ -290,15 +290,36 @@ struct rfs_short_text rfs_ctl_reader_text(const json_t *reader)
     return out;
 }
 
+static void print_unpaired(const json_t *servers)
+{
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (servers, index, server) {
+        const json_t *unpaired = json_object_get(server, "unpaired");
+
+        if (json_array_size(unpaired) == 0)
+            continue;
+        rfs_say(RFS_PLAIN, "ports without a rail to %s:", rfs_stats_text(server, "server"));
+        for (size_t i = 0; i < json_array_size(unpaired); i++)
+            rfs_say(RFS_PLAIN, " %s", json_string_value(json_array_get(unpaired, i)));
+        putchar('\n');
+    }
+}
+
 static void print_links(const json_t *links)
 {
     struct rfs_grid grid;
+    bool any_paired = false;
     const json_t *link;
     size_t index;
 
     if (json_array_size(links) == 0)
         return;
-    rfs_grid_start(&grid, ">LINK,RAIL,STATE,>LATENCY,>SHARE,>CARRIED,>BROKE");
+    json_array_foreach (links, index, link)
+        any_paired |= *rfs_stats_text(link, "paired_by") != '\0';
+    rfs_grid_start(&grid, any_paired ? ">LINK,RAIL,STATE,>LATENCY,>SHARE,>CARRIED,>BROKE,PAIRED"
+                                     : ">LINK,RAIL,STATE,>LATENCY,>SHARE,>CARRIED,>BROKE");
     json_array_foreach (links, index, link) {
         rfs_grid_add(&grid, RFS_PLAIN, "%" PRIu64, rfs_stats_count(link, "id"));
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_ctl_rail_text(link).text);
@@ -309,6 +330,8 @@ static void print_links(const json_t *links)
                      100 * json_number_value(json_object_get(link, "weight")));
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_size_at(link, "bytes").text);
         rfs_grid_add(&grid, RFS_PLAIN, "%" PRIu64, rfs_stats_count(link, "failures"));
+        if (any_paired)
+            rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_stats_text(link, "paired_by"));
     }
     putchar('\n');
     rfs_grid_finish(&grid);
@@ -338,6 +361,7 @@ static void print_mount(const json_t *stats)
     print_cache(json_object_get(stats, "cache"));
     print_servers(json_object_get(stats, "servers"));
     print_links(json_object_get(stats, "links"));
+    print_unpaired(json_object_get(stats, "servers"));
     rfs_lag_print(stats);
 }
 

@@ -60,6 +60,8 @@ static void inspect_port(struct ibv_context *context, struct rfs_port_facts *por
         return;
     if (context->device->transport_type == IBV_TRANSPORT_IWARP)
         port->kind = RFS_IWARP;
+    else if (context->device->transport_type == IBV_TRANSPORT_UNSPECIFIED)
+        port->kind = RFS_EFA;
     else if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
         port->kind = RFS_ROCE;
     if (attributes.state == IBV_PORT_ACTIVE)

@@ -12,7 +12,7 @@ struct rfs_port_facts {
     char device[RFS_DEVICE_NAME_SIZE];
     unsigned number;
     int failure; /* an errno, if the device could not be asked: then the rest is not set */
-    enum { RFS_INFINIBAND, RFS_ROCE, RFS_IWARP } kind;
+    enum { RFS_INFINIBAND, RFS_ROCE, RFS_IWARP, RFS_EFA } kind;
     enum { RFS_PORT_IS_DOWN, RFS_PORT_AWAITS_MANAGER, RFS_PORT_IS_ACTIVE } state;
     unsigned mtu;
     unsigned largest_mtu;

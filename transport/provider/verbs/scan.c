@@ -2,6 +2,7 @@
 
 #include "common/fork.h"
 #include "common/text.h"
+#include "transport/provider/verbs/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -219,7 +220,7 @@ static int read_gid_tables(struct rfs_scanner *scanner)
     return 0;
 }
 
-/* Names the port's device, and returns its `entries`, which are 0 if it has no device. */
+/* Describes the port's device, and returns its `entries`, which are 0 if it has no device. */
 static uint64_t find_gids(struct rfs_scanner *scanner, struct rfs_port *port)
 {
     uint64_t entries = 0;
@@ -232,9 +233,12 @@ static uint64_t find_gids(struct rfs_scanner *scanner, struct rfs_port *port)
 
             if (!rfs_gid_serves(entry, &port->interface))
                 continue;
-            if (!entries)
+            if (!entries) {
                 rfs_text_format(port->device, sizeof(port->device), "%s",
                                 ibv_get_device_name(device->context->device));
+                port->traits =
+                    rfs_sysfs_port_traits(RFS_SYSFS_DEVICES, port->device, entry->port_num);
+            }
             entries |= UINT64_C(1) << (offset + 31 * entry->port_num + entry->gid_index) % 64;
         }
     }
@@ -268,6 +272,10 @@ static void explain_no_ports(const struct rfs_scanner *scanner, struct rfs_error
     const char *note =
         scanner->found.has_iwarp ? "; rdmafs does not use iWARP, only RoCE and InfiniBand" : "";
 
+    if (scanner->found.ports.count == 0 &&
+        rfs_sysfs_suggest_ucx(RFS_SYSFS_DEVICES, scanner->allowed,
+                              !rfs_list_empty(&scanner->opened), why))
+        return;
     if (scanner->allowed)
         rfs_fail(why, RFS_HARDWARE, ENODEV,
                  "no RDMA device among '%s' is there with an IP address; 'rdma link' lists the "
@@ -300,8 +308,10 @@ int rfs_scanner_scan(struct rfs_scanner *scanner, bool list_devices)
     struct rfs_error *why = &found->why_no_ports;
     size_t count;
 
-    if (!found->devices && check_usable(why))
+    if (!found->devices && check_usable(why)) {
+        rfs_sysfs_suggest_ucx(RFS_SYSFS_DEVICES, scanner->allowed, false, why);
         return 0;
+    }
     RFS_LIST_EACH (&scanner->opened, device, struct open_device, in_scanner)
         list_devices |= device->failed;
     if (((list_devices || !found->devices) && list_all_devices(scanner)) ||
@@ -325,7 +335,8 @@ bool rfs_scanner_take_events(struct rfs_scanner *scanner)
 
         while (ibv_get_async_event(device->context, &event) == 0) {
             device->failed |= event.event_type == IBV_EVENT_DEVICE_FATAL;
-            wanted |= event.event_type == IBV_EVENT_GID_CHANGE;
+            wanted |= event.event_type == IBV_EVENT_GID_CHANGE ||
+                      event.event_type == IBV_EVENT_PORT_ACTIVE;
             ibv_ack_async_event(&event);
         }
         device->failed |= errno != EAGAIN && errno != EINTR;

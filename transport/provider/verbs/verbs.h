@@ -25,6 +25,7 @@ struct rfs_ports {
     struct rfs_port {
         struct rfs_interface interface;
         char device[RFS_DEVICE_NAME_SIZE];
+        struct rfs_port_traits traits;
     } each[RFS_MAX_ADDRESSES];
     size_t count;
     size_t device_count;

@@ -3,9 +3,11 @@
 
 #include "common/admin/stats.h"
 #include "common/text.h"
+#include "tests/unit/scratch.h"
 #include "tests/unit/suites.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 static struct rfs_doctor doctor;
 
@@ -75,7 +77,10 @@ START_TEST(infiniband)
 
     usable.count = 0;
     rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
-    expect("gid", "problem", "no GID", "ib_ipoib");
+    expect("gid", "problem", "no IPoIB address", "use transport=ucx");
+    doctor.on_ucx = true;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("gid", "note", "no IPoIB address", "UCX_NET_DEVICES=card0:1");
     port.state = RFS_PORT_AWAITS_MANAGER;
     rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
     expect("port", "problem", "no subnet manager", "opensm");
@@ -105,23 +110,79 @@ START_TEST(roce_v1)
     expect("gid", "warning", "no RoCE v2 GID", "firmware");
 }
 
-START_TEST(address_families_that_differ)
+START_TEST(efa_is_not_asked_for_an_address)
 {
-    /* Only whether there is a provider counts. */
-    struct rfs_network network = { .verbs = (struct rfs_verbs *)&doctor,
-                                   .ports = one_port("10.0.0.1") };
-    struct rfs_offer offer = { .addresses[0].verbs = true, .count = 1 };
-    struct rfs_rails rails;
+    struct rfs_ports usable = { .count = 0 };
+    struct rfs_port_facts port = healthy;
 
-    offer.addresses[0].address = address_of("10.0.0.2");
-    rfs_doctor_judge_offer(&doctor, &offer, &network, RFS_WARNING, &rails);
-    ck_assert_uint_eq(rails.count, 1);
+    port.kind = RFS_EFA;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("port", "warning", "EFA", "transport=ucx");
+    ck_assert_uint_eq(json_array_size(doctor.findings), 1);
+}
+
+START_TEST(a_device_without_a_provider)
+{
+    struct rfs_sysfs_device device = { .name = "card0", .driver = "bnxt_en" };
+
+    ck_assert(!rfs_doctor_judge_provider(&doctor, &device, &healthy, 1));
+    ck_assert(rfs_doctor_judge_provider(&doctor, &device, NULL, 0));
+    expect("devices", "problem", "card0 with the driver bnxt_en", "rdma-core");
+    device.name[4] = '1';
+    ck_assert(rfs_doctor_judge_provider(&doctor, &device, &healthy, 1));
+    expect("devices", "warning", "no provider", "rdma-core");
+}
+
+START_TEST(arp_in_a_shared_subnet)
+{
+    struct rfs_ports ports = one_port("10.0.0.1");
+
+    scratch_set_up();
+    ports.each[0].interface.netmask = address_of("255.255.255.0");
+    ports.each[0].interface.index = if_nametoindex("lo");
+    ports.each[ports.count++] = ports.each[0];
+    ports.each[1].interface.address = address_of("10.0.0.2");
+    rfs_doctor_check_arp(&doctor, ".", &ports);
+    ports.each[1].interface.index = INT_MAX;
+    ports.each[1].interface.address = address_of("10.0.1.2");
+    rfs_doctor_check_arp(&doctor, ".", &ports);
     ck_assert_uint_eq(json_array_size(doctor.findings), 0);
 
+    ports.each[1].interface.address = address_of("10.0.0.2");
+    ck_assert_int_eq(mkdir("all", 0700) | mkdir("lo", 0700), 0);
+    scratch_write("all/arp_ignore", "2\n", 2);
+    rfs_doctor_check_arp(&doctor, ".", &ports);
+    expect("arp", "note", "each other", "accept_local=1");
+    scratch_write("all/accept_local", "1\n", 2);
+    rfs_doctor_check_arp(&doctor, ".", &ports);
+    expect("arp", "ok", "only for themselves", "");
+    scratch_write("all/arp_ignore", "0\n", 2);
+    scratch_write("lo/arp_ignore", "1\n", 2);
+    rfs_doctor_check_arp(&doctor, ".", &ports);
+    expect("arp", "warning", "10.0.0.2", "arp_ignore=2");
+    scratch_tear_down();
+}
+
+START_TEST(ports_without_a_rail)
+{
+    static const struct rfs_rail_rules none;
+    static struct rfs_rail_search search;
+    struct rfs_ports ports = one_port("10.0.0.1");
+    struct rfs_offer offer = { .addresses[0].verbs = true, .count = 1 };
+
+    ports.each[0].interface.netmask = address_of("255.255.255.0");
     offer.addresses[0].address = address_of("fd00::2");
-    rfs_doctor_judge_offer(&doctor, &offer, &network, RFS_WARNING, &rails);
-    ck_assert_uint_eq(rails.count, 0);
+    rfs_pairing_update(&search.pairing, &ports, &offer, &none);
+    rfs_doctor_judge_rails(&doctor, &search, RFS_WARNING);
     expect("verbs", "warning", "IPv6 on the other", "one family");
+
+    offer.addresses[0].address = address_of("10.9.0.2");
+    rfs_pairing_update(&search.pairing, &ports, &offer, &none);
+    rfs_doctor_judge_rails(&doctor, &search, RFS_WARNING);
+    expect("verbs", "warning", "10.0.0.1, 10.9.0.2", "ping -I");
+    search.rails.count = 1;
+    rfs_doctor_judge_rails(&doctor, &search, RFS_WARNING);
+    expect("verbs", "note", "reach none", "ping -I");
 }
 
 START_TEST(passthrough)
@@ -169,7 +230,10 @@ RFS_TESTS(doctor)
     tcase_add_test(tests, infiniband);
     tcase_add_test(tests, iwarp_is_not_used);
     tcase_add_test(tests, roce_v1);
-    tcase_add_test(tests, address_families_that_differ);
+    tcase_add_test(tests, efa_is_not_asked_for_an_address);
+    tcase_add_test(tests, a_device_without_a_provider);
+    tcase_add_test(tests, arp_in_a_shared_subnet);
+    tcase_add_test(tests, ports_without_a_rail);
     tcase_add_test(tests, passthrough);
     tcase_add_test(tests, an_idle_reader_keeps_no_buffer_busy);
     tcase_add_test(tests, resident_is_recommended_only_against_copies);

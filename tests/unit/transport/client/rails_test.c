@@ -1,113 +1,104 @@
 #include "common/text.h"
 #include "tests/unit/addresses.h"
 #include "tests/unit/suites.h"
-#include "transport/client/rails.h"
+#include "transport/client/rail_rules.h"
 
+#include <errno.h>
 #include <string.h>
-
-static struct rfs_offer offer;
-static struct rfs_ports ports;
-static struct rfs_rails rails;
-
-static void set_up(void)
-{
-    offer.count = 0;
-    ports.count = 0;
-}
-
-static void add_local(const char *address, const char *device)
-{
-    struct rfs_port port = { .interface = { address_from(address),
-                                            address_from("255.255.255.0") } };
-
-    rfs_text_format(port.device, sizeof(port.device), "%s", device);
-    rfs_ports_add(&ports, &port);
-}
-
-static void add_remote(const char *address, bool verbs)
-{
-    offer.addresses[offer.count++] =
-        (struct rfs_offered_address){ .address = address_from(address), .verbs = verbs };
-}
-
-/* Each rail as DEVICE>REMOTE and a space. */
-static const char *rails_text(void)
-{
-    static char text[256];
-
-    text[0] = '\0';
-    for (size_t i = 0; i < rails.count; i++) {
-        union rfs_address remote = rails.each[i].remote;
-
-        rfs_address_set_port(&remote, 0);
-        rfs_text_format(text + strlen(text), sizeof(text) - strlen(text), "%s>%s ",
-                        rails.each[i].device, rfs_address_text(&remote).text);
-    }
-    return text;
-}
-
-static const char *verbs_rails(void)
-{
-    rfs_rails_for_verbs(&offer, &ports, &rails);
-    return rails_text();
-}
-
-START_TEST(ports_pair_within_their_subnets)
-{
-    add_local("10.0.0.1", "a");
-    add_local("10.0.1.1", "b");
-    add_local("10.0.2.1", "c");
-    add_remote("10.0.1.2", true);
-    add_remote("10.0.0.2", true);
-    add_remote("10.0.2.2", false);
-    ck_assert_str_eq(verbs_rails(), "b>10.0.1.2 a>10.0.0.2 ");
-}
-
-START_TEST(the_fewest_rails_use_every_port)
-{
-    add_local("10.0.0.1", "a");
-    add_local("10.0.0.2", "b");
-    add_remote("10.0.0.7", true);
-    ck_assert_str_eq(verbs_rails(), "a>10.0.0.7 b>10.0.0.7 ");
-    add_remote("10.0.0.8", true);
-    add_remote("10.0.0.9", true);
-    ck_assert_str_eq(verbs_rails(), "a>10.0.0.7 b>10.0.0.8 a>10.0.0.9 ");
-}
-
-START_TEST(without_a_shared_subnet_any_ports_of_one_family_pair)
-{
-    add_local("10.0.0.1", "a");
-    add_remote("[2001:db8::1]", true);
-    ck_assert_str_eq(verbs_rails(), "");
-    add_remote("10.9.0.2", true);
-    ck_assert_str_eq(verbs_rails(), "a>10.9.0.2 ");
-}
-
-START_TEST(one_shared_subnet_hides_no_routed_port)
-{
-    add_local("10.0.0.1", "a");
-    add_local("10.1.0.1", "b");
-    add_remote("10.0.0.2", true);
-    add_remote("10.2.0.2", true);
-    ck_assert_str_eq(verbs_rails(), "a>10.0.0.2 b>10.2.0.2 ");
-}
 
 START_TEST(tcp_has_a_rail_for_each_address)
 {
-    add_remote("10.0.0.2", true);
-    add_remote("10.0.1.2", false);
-    add_remote("10.0.0.2", false);
+    struct rfs_offer offer = { .count = 3 };
+    struct rfs_rails rails;
+
+    offer.addresses[0].address = address_from("10.0.0.2");
+    offer.addresses[1].address = address_from("10.0.1.2");
+    offer.addresses[2].address = address_from("10.0.0.2");
     rfs_rails_for_tcp(&offer, &rails);
-    ck_assert_str_eq(rails_text(), ">10.0.0.2 >10.0.1.2 ");
+    ck_assert_uint_eq(rails.count, 2);
+    ck_assert(rfs_address_equal(&rails.each[1].remote, &offer.addresses[1].address));
     ck_assert_uint_eq(rfs_rails_find(&rails, &rails.each[1]), 1);
+}
+
+static const struct {
+    unsigned rails;
+    unsigned remotes;
+    uint32_t gbps;
+    unsigned links_each;
+    uint64_t total_gbps;
+} speeds[] = {
+    { 8, 8, 400, 4, 3200 }, { 2, 2, 200, 2, 400 }, { 1, 1, 25, 1, 25 },
+    { 2, 2, 0, 1, 0 },      { 8, 2, 400, 1, 800 }, { 16, 16, 800, 4, 12800 },
+};
+
+START_TEST(links_follow_what_the_ports_can_carry)
+{
+    struct rfs_rails rails = { .count = 0 };
+
+    for (unsigned i = 0; i < speeds[_i].rails; i++) {
+        struct rfs_rail rail = { address_from("10.0.0.1"), address_from("10.0.0.2"),
+                                 .speed_mbps = 1000 * speeds[_i].gbps };
+
+        rail.local.v4.sin_addr.s_addr += i;
+        rail.remote.v4.sin_addr.s_addr += i % speeds[_i].remotes;
+        rfs_text_format(rail.device, sizeof(rail.device), "card%u", i);
+        rfs_rails_add(&rails, &rail);
+    }
+    ck_assert_uint_eq(rfs_rails_links_to_fill(&rails, 0), speeds[_i].links_each);
+    ck_assert_uint_eq(rfs_rails_speed_mbps(&rails), 1000 * speeds[_i].total_gbps);
+}
+
+static bool matches(const struct rfs_rail_rules *rules, const char *local, const char *remote)
+{
+    union rfs_address ends[] = { address_from(local), address_from(remote) };
+
+    return rfs_rail_rules_match(rules, &ends[0], &ends[1]);
+}
+
+START_TEST(rules_name_addresses_and_prefixes)
+{
+    struct rfs_rail_rules rules;
+    struct rfs_error error;
+
+    ck_assert_int_eq(
+        rfs_rail_rules_parse("10.0.0.1=10.8.0.0/13+[fd00::1]=fd01::/64+10.1.1.1=0.0.0.0/0", &rules,
+                             &error),
+        0);
+    ck_assert(matches(&rules, "10.0.0.1", "10.15.255.255"));
+    ck_assert(!matches(&rules, "10.0.0.1", "10.16.0.0"));
+    ck_assert(!matches(&rules, "10.0.0.0", "10.8.0.1"));
+    ck_assert(matches(&rules, "[fd00::1]", "[fd01::5]"));
+    ck_assert(!matches(&rules, "[fd00::1]", "[fd01:0:0:1::5]"));
+    ck_assert(matches(&rules, "10.1.1.1", "192.0.2.1"));
+    ck_assert(!matches(&rules, "10.1.1.1", "[fd01::5]"));
+}
+
+static const char *const bad_rules[][2] = {
+    { "", "expected LOCAL=REMOTE" },
+    { "10.0.0.1", "bad pair '10.0.0.1': expected LOCAL=REMOTE" },
+    { "10.0.0.1=10.0.0.2+", "bad pair ''" },
+    { "10.0.0.1=10.0.0.2=10.0.0.3", "expected LOCAL=REMOTE" },
+    { "mlx5_0=10.0.0.2", "'mlx5_0' is not an IP address" },
+    { "10.0.0.1=", "'' is not an IP address" },
+    { "10.0.0.1=10.0.0.2:7471", "without a port" },
+    { "10.0.0.0/33=10.0.0.2", "'33' is not 0 to 32" },
+    { "fd00::/=fd00::2", "'' is not 0 to 128" },
+    { "10.0.0.1=fd00::2", "both IPv6" },
+};
+
+START_TEST(a_bad_rule_is_named)
+{
+    struct rfs_rail_rules rules;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_rail_rules_parse(bad_rules[_i][0], &rules, &error), -EINVAL);
+    ck_assert_msg(strstr(error.message, bad_rules[_i][1]), "%s", error.message);
 }
 
 RFS_TESTS(rails)
 {
-    tcase_add_checked_fixture(tests, set_up, NULL);
-    tcase_add_test(tests, ports_pair_within_their_subnets);
-    tcase_add_test(tests, the_fewest_rails_use_every_port);
-    tcase_add_test(tests, without_a_shared_subnet_any_ports_of_one_family_pair);
-    tcase_add_test(tests, one_shared_subnet_hides_no_routed_port);
     tcase_add_test(tests, tcp_has_a_rail_for_each_address);
+    tcase_add_loop_test(tests, links_follow_what_the_ports_can_carry, 0, RFS_COUNT_OF(speeds));
+    tcase_add_test(tests, rules_name_addresses_and_prefixes);
+    tcase_add_loop_test(tests, a_bad_rule_is_named, 0, RFS_COUNT_OF(bad_rules));
 }
