@@ -5,6 +5,7 @@
  *     read     the next read fails with ENOMEM
  *     replier  the thread with the next large reply sleeps for ever
  *     loop     before the next reply, its thread examines the path `target` in that directory
+ *     backing  the next thread to close a backing id sleeps for ever
  *
  * A large reply also aborts a worker that has left FUSE_URING_ENABLE set. Few kernels and builds of
  * libfuse act on that variable, and those that do would take requests past the inflight table.
@@ -13,8 +14,11 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/fuse.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -53,4 +57,17 @@ ssize_t writev(int fd, const struct iovec *iovec, int count)
     if (gettid() == getpid() && is_due("loop"))
         (void)access(path_of("target", path), F_OK);
     return syscall(SYS_writev, fd, iovec, count);
+}
+
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+    void *argument;
+
+    va_start(rest, request);
+    argument = va_arg(rest, void *);
+    va_end(rest);
+    if (request == _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t) && is_due("backing"))
+        pause();
+    return (int)syscall(SYS_ioctl, fd, request, argument);
 }

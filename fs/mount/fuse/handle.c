@@ -45,7 +45,7 @@ void rfs_handle_destroy(struct rfs_mount *mount, struct rfs_handle *handle)
 {
     assert(rfs_loop_is_current(mount->loop));
     /* The backing id is closed before its record is withdrawn, so that a crash in between leaks no
-     * id. */
+     * id. For a cached file the closing has only begun by then. */
     rfs_passthrough_release(handle);
     if (handle->recorded && handle->listing)
         rfs_state_log_drop_listing(&mount->state_log, handle->listing);

@@ -1,5 +1,6 @@
 #include "fs/mount/fuse/passthrough.h"
 
+#include "common/event/thread.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "fs/client/fill/caching.h"
@@ -60,9 +61,42 @@ static int open_id(const struct rfs_mount *mount, int fd)
     return id < 0 ? -errno : id;
 }
 
-static bool close_id(const struct rfs_mount *mount, int id)
+static bool close_id(int device, int id)
 {
-    return ioctl(mount->device.fd, IOCTL_BACKING_CLOSE, &(uint32_t){ (uint32_t)id }) == 0;
+    return ioctl(device, IOCTL_BACKING_CLOSE, &(uint32_t){ (uint32_t)id }) == 0;
+}
+
+struct closing {
+    int device;
+    int id;
+};
+
+static void *run_closing(void *argument)
+{
+    struct closing *closing = argument;
+
+    close_id(closing->device, closing->id);
+    free(closing);
+    return NULL;
+}
+
+/* The id may be the last reference to a removed file, and closing it then waits for the disk. No
+ * worker could replace a loop that hangs in a call on /dev/fuse. Nothing waits for the thread, so
+ * a worker that ends before it has run leaves that id open until the unmount. */
+static bool close_id_in_background(int device, int id)
+{
+    struct closing *closing = malloc(sizeof(*closing));
+    pthread_t thread;
+
+    if (!closing)
+        return false;
+    *closing = (struct closing){ device, id };
+    if (rfs_thread_start(&thread, "backing-closer", run_closing, closing)) {
+        free(closing);
+        return false;
+    }
+    pthread_detach(thread);
+    return true;
 }
 
 static bool kernel_offers_passthrough(const struct rfs_mount *mount)
@@ -487,7 +521,7 @@ void rfs_passthrough_close_unrecorded(struct rfs_mount *mount)
 {
     int id = open_id(mount, mount->state.fds[RFS_FD_INFLIGHT]);
 
-    while (id > 0 && !id_has_handles(mount, id) && close_id(mount, id))
+    while (id > 0 && !id_has_handles(mount, id) && close_id(mount->device.fd, id))
         id--;
 }
 
@@ -497,7 +531,8 @@ void rfs_passthrough_release(struct rfs_handle *handle)
 
     if (!backing || backing->id == 0 || backing->handles > 1)
         return;
-    close_id(backing->mount, backing->id);
+    if (backing->is_resident || !close_id_in_background(backing->mount->device.fd, backing->id))
+        close_id(backing->mount->device.fd, backing->id);
     if (backing->is_resident)
         rfs_resident_note_release(backing->mount->resident);
 }

@@ -1,12 +1,14 @@
 """Complete, verified files are read by the kernel straight from the cache."""
 
 import dataclasses
+import os
 
 import pytest
 
 from rig.caches import Cache, fetched_by_reading
+from rig.cluster import build_directory
 from rig.prerequisites import require
-from rig.remote import caches
+from rig.remote import caches, content
 from rig.remote.content import MIB, File
 from rig.restarts import kill_worker
 from rig.waiting import wait_until
@@ -50,6 +52,22 @@ def test_reads_do_not_reach_the_daemon(cluster):
     assert opened.read_mapped(opened.whole()) == file.size
     assert mount.read_all(file, direct=True) == file.size
     assert mount.stats()["bytes"] == before
+
+
+def test_a_backing_file_whose_closing_hangs_holds_up_nothing(cluster):
+    file, other = cluster.publish(File("passed", MIB)), cluster.publish(File("other", MIB, 1))
+    cache = Cache(cluster)
+    faults = cluster.directory(cache.machine, "faults")
+    library = build_directory() / "preload/device_faults.so"
+    prefix = ["env", f"LD_PRELOAD={library}", f"DEVICE_FAULTS={faults}"]
+    mount = mount_with_passthrough(cache, cluster.serve(), prefix=prefix)
+    cache.warm(mount, file)
+    passed = open_passed_through(mount, file)
+    cache.machine.call(content.write_text, f"{faults}/backing", "")
+    passed.close()
+    wait_until("the closing hangs", lambda: not cache.machine.call(os.listdir, faults))
+    assert mount.read_all(other) == other.size
+    assert mount.stats()["restarts"] == 0
 
 
 def test_opens_of_both_kinds_never_fail(cluster):
