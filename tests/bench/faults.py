@@ -1,5 +1,6 @@
 """Faults of servers, links and workers. Most last for a `with` block."""
 
+import json
 import os
 import signal
 from collections.abc import Iterator
@@ -54,8 +55,11 @@ def _signal_worker(mount: Mount, number: int) -> None:
     """Returns when another worker answers."""
 
     def another_answers() -> bool:
+        # A worker that a hung disk keeps from dying takes connections, and never answers them.
         with suppress(OSError, ValueError):
-            return bool(mount.stats()["pid"] != worker)
+            request = mount.control, b'{"cmd": "stats"}', 0.5
+            reply = mount.machine.call(processes.exchange_line, *request)
+            return bool(json.loads(reply)["pid"] != worker)
         return False
 
     def children() -> set[int]:

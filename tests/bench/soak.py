@@ -17,7 +17,7 @@ from rig.remote import content
 from rig.remote.content import MIB, File, shard_name
 
 from . import clusters
-from .remote import readers, usage
+from .remote import logs, readers, usage
 from .remote.readers import LONGEST_STALL_SECONDS, Habit, Tally
 from .results import Cell, Result, Table, Target, at_least, at_most, none
 from .settings import Settings
@@ -112,12 +112,13 @@ def run(settings: Settings) -> Result:
 
 def _run_site(index: int, settings: Settings) -> Record:
     """Samples between spells, once every link is back, so that the samples are comparable."""
-    logs, record = build_directory() / "bench" / f"soak{index}", Record()
+    stem, record = build_directory() / "bench" / f"soak{index}", Record()
     seed = settings.seed * SITES + index
-    with clusters.on_two_rails() as cluster, open(f"{logs}-faults.log", "w") as journal:
+    with clusters.on_two_rails() as cluster, open(f"{stem}-faults.log", "w") as journal:
         stores, node = _set_up(cluster, index)
         mount, storm = node.mount, Storm(cluster, node, stores, seed, journal)
         roots = [cluster.root(f"platter{number}") for number in range(len(stores))]
+        mount.machine.call(logs.follow, f"{mount.process.name}.log", f"{stem}-mount.log")
         mount.machine.call(readers.start, mount.point, HABITS, seed)
         while storm.counts.total() * SITES < settings.soak_faults:
             file = replace(REPLACED, seed=100 * len(record.samples))
@@ -125,17 +126,14 @@ def _run_site(index: int, settings: Settings) -> Record:
             replacing = mount.machine.start(
                 readers.read_across_replacements, mount.point, habit, roots, SPELL_SECONDS - 6
             )
-            try:
-                storm.blow(SPELL_SECONDS)
-                record.tallies.append(finish(replacing))
-                mount.wait_until_healthy()
-            finally:
-                logs.with_name(f"{logs.name}-mount.log").write_text(mount.process.log())
+            storm.blow(SPELL_SECONDS)
+            record.tallies.append(finish(replacing))
+            mount.wait_until_healthy()
             record.landed += mount.stats()["resident"]["landed"]
             supervisor = _usage_of(mount.machine, mount.process.pid)
             record.samples.append(Usage(*_usage(mount), *supervisor, *_usage(stores[0].server)))
             bad = _complaints(record.tallies + mount.machine.call(readers.tallies))
-            logs.with_name(f"{logs.name}-readers.log").write_text("\n".join(bad))
+            stem.with_name(f"{stem.name}-readers.log").write_text("\n".join(bad))
             print(f"  site {index}: {storm.counts.total()} faults, {len(bad)} bad", flush=True)
         record.tallies += mount.machine.call(readers.stop)
     return replace(record, counts=storm.counts, pairs=storm.pairs)
@@ -192,7 +190,8 @@ def _usage(daemon: Daemon) -> list[float]:
 
 
 def _usage_of(machine: Machine, pid: int) -> list[float]:
-    return [machine.call(usage.private_mib, pid), machine.call(usage.descriptors, pid)]
+    figures = usage.private_mib_beside_buffers, usage.descriptors
+    return [machine.call(figure, pid) for figure in figures]
 
 
 def _complaints(tallies: list[Tally]) -> list[str]:

@@ -34,6 +34,17 @@ def private_mib(pid: int) -> float:
     return _status_mib(pid, "RssAnon")
 
 
+def private_mib_beside_buffers(pid: int) -> float:
+    """Without the buffers or the arena, which have a fixed size and are touched only as needed.
+
+    Those are the one mapping that is in huge pages and is not inherited by a fork.
+    """
+    pattern = r"^Anonymous:\s*(\d+) kB$.*?^VmFlags:([^\n]*)"
+    mappings = re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text(), re.MULTILINE | re.DOTALL)
+    buffers = [int(kib) for kib, flags in mappings if {"hg", "dc"} <= set(flags.split())]
+    return (sum(int(kib) for kib, _ in mappings) - max(buffers, default=0)) / 1024
+
+
 def peak_resident_mib(pid: int) -> float:
     return _status_mib(pid, "VmHWM")
 

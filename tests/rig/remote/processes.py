@@ -136,9 +136,9 @@ def remove_directory(directory: str) -> None:
     shutil.rmtree(directory)
 
 
-def exchange_line(socket_path: str, line: bytes) -> bytes:
+def exchange_line(socket_path: str, line: bytes, timeout: float = 20) -> bytes:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(20)
+        connection.settimeout(timeout)
         connection.connect(socket_path)
         connection.sendall(line + b"\n")
         with connection.makefile("rb") as replies:
