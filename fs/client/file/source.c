@@ -106,7 +106,11 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
     size_t count = 0;
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_source_proven(source) && !is_origin(source) && count < RFS_MAX_REPLICAS)
+        bool may_be_proven = source->contemporary && source->state != RFS_SOURCE_REFUSED &&
+                             !source->differs && !source->being_written && !source->by_name;
+
+        if ((rfs_source_proven(source) || may_be_proven) && !is_origin(source) &&
+            count < RFS_MAX_REPLICAS)
             copies[count++] = (struct rfs_file_copy){ source->server, source->attributes.version };
     }
     for (size_t i = 0; i < file->former_copy_count && count < RFS_MAX_REPLICAS; i++) {
@@ -398,11 +402,23 @@ static void handle_refusal(struct rfs_source *source, const struct rfs_error *er
     rfs_file_review(source->file);
 }
 
+/* The version that an earlier worker had open on the server, or NULL. */
+static const struct rfs_hash *former_version(const struct rfs_file *file,
+                                             const struct rfs_hash *server)
+{
+    for (size_t i = 0; i < file->former_copy_count && !has_heard_from(file, server); i++) {
+        if (rfs_hash_equal(server, &file->former_copies[i].server))
+            return &file->former_copies[i].version;
+    }
+    return NULL;
+}
+
 static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
                           const struct rfs_error *error)
 {
     struct rfs_source *source = container_of(call, struct rfs_source, call);
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+    const struct rfs_hash *former = former_version(source->file, server);
     struct rfs_lookup_result seen;
     struct rfs_error malformed;
     struct rfs_hash digest;
@@ -428,7 +444,7 @@ static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
         rfs_remote_file_drop_leases(&source->remote);
         source->differs = false;
         source->digest = digest;
-        source->contemporary = false;
+        source->contemporary = former && rfs_hash_equal(former, &seen.attributes.version);
         source->matched_extents = 0;
         source->read_whole = false;
     }
@@ -449,6 +465,7 @@ static const struct rfs_hash *version_wanted(const struct rfs_source *source)
 {
     const struct rfs_file *file = source->file;
     const struct rfs_hash *server = &source->replica->peer.session.server_identity;
+    const struct rfs_hash *former = former_version(file, server);
     static const struct rfs_hash whatever_is_there;
 
     if (source->by_name)
@@ -457,11 +474,7 @@ static const struct rfs_hash *version_wanted(const struct rfs_source *source)
         return &file->node->attributes.version;
     if (source->differs || (source->being_written && !rfs_source_proven(source)))
         return &whatever_is_there;
-    for (size_t i = 0; i < file->former_copy_count && !has_heard_from(file, server); i++) {
-        if (rfs_hash_equal(server, &file->former_copies[i].server))
-            return &file->former_copies[i].version;
-    }
-    return &source->attributes.version;
+    return former ? former : &source->attributes.version;
 }
 
 static void ask(struct rfs_source *source)

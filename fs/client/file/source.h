@@ -100,7 +100,8 @@ struct rfs_source *rfs_lease_source(const struct rfs_lease *lease);
  * which is chosen unless it is down, suspect, much slower than the next, or has failed to read
  * the extent. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
-/* Stores at most RFS_MAX_REPLICAS copies that are proven, or were for an earlier worker. */
+/* Stores at most RFS_MAX_REPLICAS copies that are proven or may yet be, for this worker or an
+ * earlier one. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
 
 #endif

@@ -9,6 +9,7 @@ from rig.cluster import unused_port
 from rig.machine import finish
 from rig.remote import content
 from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
 from rig.sites import server_address
 from rig.waiting import wait_until
 
@@ -98,6 +99,23 @@ def test_replica_takes_over_a_file_that_has_no_digest_yet(cluster):
     opened.read(0, 3 * MIB)
     assert mount.bytes_carried(server=second.endpoint) == 0
     first.process.kill()
+    assert opened.read_all() == file.size
+
+
+@pytest.mark.tcp_only
+def test_replica_without_a_digest_keeps_a_replaced_file_for_the_next_worker(cluster):
+    file, roots = File("file", 4 * MIB), ["replica0", "replica1"]
+    for root in roots:
+        cluster.publish(file, root)
+    origin, spare = (cluster.serve(root, digest_rate="1K") for root in roots)
+    mount = cluster.mount(origin, spare, prefetch="off", timeout="3s")
+    opened = mount.open(file, direct=True)
+    wait_until("both have it open", lambda: spare.stats()["open_files"])
+    opened.read(0, MIB)
+    cluster.publish(File("next", file.size, seed=1), roots[1])
+    spare.machine.call(os.rename, spare.path("next"), spare.path(file.name))
+    origin.process.kill()
+    kill_worker(mount)
     assert opened.read_all() == file.size
 
 
