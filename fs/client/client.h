@@ -37,8 +37,9 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
  * loop until every server is ready or in trouble, but only briefly. */
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop);
 /* Before a client's state is restored: turns the loop briefly, until the disk cache is loaded. If
- * it is not, the log says why, and the client takes it up later. */
-void rfs_client_await_cache(struct rfs_client *client, const bool *stop);
+ * it is not, the log says why, and the client takes it up later. The wait is briefer still if the
+ * disk is `in_doubt`. */
+void rfs_client_await_cache(struct rfs_client *client, const bool *stop, bool in_doubt);
 /* With the setting `resumes`: adds the replicas, and waits only briefly for host names. Restore the
  * client's state before the loop turns again, or it begins new sessions in place of the old. */
 void rfs_client_find_servers(struct rfs_client *client);

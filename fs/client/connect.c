@@ -19,10 +19,12 @@
 #define OFFLINE_AFTER_US (2500 * RFS_MILLISECOND)
 /* The round trips of a handshake, a link and a look-up, with some to spare. */
 #define CONNECT_ROUND_TRIPS 10
+#define LINKS_CONNECT_US RFS_SECOND
 #define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
 /* How long the cache is waited for: by a new client, and by one that readers are waiting for. */
 #define FIRST_CACHE_TIMEOUT_US (5 * RFS_SECOND)
 #define CACHE_TIMEOUT_US (500 * RFS_MILLISECOND)
+#define DOUBTFUL_CACHE_TIMEOUT_US (50 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
 /* Why the replica cannot be read from yet; NULL if nothing has gone wrong so far. */
@@ -68,6 +70,14 @@ static struct tally count_replicas(const struct rfs_client *client)
 
 bool rfs_client_is_cut_off(const struct rfs_client *client)
 {
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
+
+        /* A dead rail fails its own attempts before those over the other rails have succeeded. */
+        if (rfs_session_is_connecting(session) ||
+            (session->up && rfs_now_us() - session->up_since_us < LINKS_CONNECT_US))
+            return false;
+    }
     return count_replicas(client).troubled == client->replicas->count;
 }
 
@@ -131,9 +141,9 @@ static int await_first_cache(struct rfs_client *client, const bool *stop, struct
     return 0;
 }
 
-void rfs_client_await_cache(struct rfs_client *client, const bool *stop)
+void rfs_client_await_cache(struct rfs_client *client, const bool *stop, bool in_doubt)
 {
-    await_cache(client, stop, CACHE_TIMEOUT_US);
+    await_cache(client, stop, in_doubt ? DOUBTFUL_CACHE_TIMEOUT_US : CACHE_TIMEOUT_US);
     rfs_caching_announce(client);
 }
 

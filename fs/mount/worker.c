@@ -267,12 +267,13 @@ static int await_cache(struct worker *worker, enum rfs_start_reason start_reason
                        struct rfs_error *error)
 {
     struct rfs_mount *mount = &worker->mount;
+    bool last_lingers = mount->state.inflight.shared->worker_lingers;
     const struct rfs_error *obstacle;
 
-    rfs_client_await_cache(mount->client, &mount->stopping);
+    rfs_client_await_cache(mount->client, &mount->stopping, last_lingers);
     obstacle = rfs_caching_obstacle(mount->client);
     if (!obstacle || obstacle->code != EBUSY || start_reason != RFS_START_UPGRADE ||
-        worker->cache_is_ours || mount->state.inflight.shared->worker_lingers)
+        worker->cache_is_ours || last_lingers)
         return 0;
     *error = *obstacle;
     return -error->code;

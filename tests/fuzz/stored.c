@@ -311,7 +311,7 @@ static void serve_names(struct rfs_decoder *input)
             !rfs_options_set(rfs_client_options, &settings, options[i][0], options[i][1], &error));
     REQUIRE(rfs_client_parse_source(&settings, "127.0.0.1:1:/m", &error) == 0);
     REQUIRE(rfs_client_create(world_loop, &settings, &client, &error) == 0);
-    rfs_client_await_cache(client, &never);
+    rfs_client_await_cache(client, &never, false);
     for (size_t i = 0; i < MAX_MODELS && input->left; i++)
         record_names(client, paths[i], fuzz_take(input, rfs_get_u16(input)));
     if (rfs_client_connect(client, &never, &error) == 0)

@@ -51,6 +51,12 @@ struct rfs_dialer {
     uint64_t random;
 };
 
+/* Whether every address has been tried, and no attempt is under way. */
+static inline bool rfs_dialer_has_failed(const struct rfs_dialer *dialer)
+{
+    return dialer->rounds && rfs_list_empty(&dialer->dials);
+}
+
 /* Call it once the first group of fields is set. The dialer starts stopped. */
 void rfs_dialer_init(struct rfs_dialer *dialer);
 /* Begins after the pause that `rounds` calls for. There must be an address. */

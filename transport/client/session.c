@@ -22,6 +22,11 @@
 #define STEADY_US (200 * RFS_MILLISECOND)
 /* A server's first answer takes two round trips, which may last a second each. */
 #define FIRST_ANSWER_US (3 * RFS_SECOND)
+/* How long a silent server counts as connecting: if its round trip is unknown, and otherwise beside
+ * the handshake's round trips. */
+#define FIRST_ATTEMPT_US (2 * RFS_SECOND)
+#define KNOWN_ATTEMPT_US (400 * RFS_MILLISECOND)
+#define HANDSHAKE_ROUND_TRIPS 5
 
 static struct rfs_session *session_of(struct rfs_channel *channel)
 {
@@ -117,6 +122,15 @@ static void start_dialing(struct rfs_session *session)
     rfs_dialer_start(dialer);
 }
 
+static void begin_attempt(struct rfs_session *session)
+{
+    uint64_t round_trip_us = session->least_round_trip_us;
+
+    session->connecting_until_us =
+        rfs_now_us() + (round_trip_us ? KNOWN_ATTEMPT_US + HANDSHAKE_ROUND_TRIPS * round_trip_us
+                                      : FIRST_ATTEMPT_US);
+}
+
 static void close_connection(struct rfs_session *session)
 {
     if (session->connection)
@@ -137,6 +151,9 @@ static void lose_connection(struct rfs_session *session, const struct rfs_error 
     session->last_error = *cause;
     close_connection(session);
     session->dialer.rounds = was_steady ? 0 : session->dialer.rounds + 1;
+    session->connecting_until_us = 0;
+    if (was_steady)
+        begin_attempt(session);
     start_dialing(session);
     session->events->down(session, was_up);
     fail_calls(session);
@@ -421,6 +438,8 @@ static void dial_answered(struct rfs_dial *dial)
     dial->channel.ended = ended;
     read_key_again(session);
     session->asked_us = rfs_now_us();
+    if (session->asked_us < session->connecting_until_us)
+        session->connecting_until_us = session->asked_us + allowed_us;
     rfs_timer_start(session->settings->loop, &session->timer, session->asked_us + allowed_us);
 }
 
@@ -443,6 +462,7 @@ static void timer_fired(struct rfs_timer *timer)
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "control connection: no answer");
         lose_connection(session, &cause);
     } else {
+        begin_attempt(session);
         start_dialing(session);
     }
 }
@@ -467,6 +487,7 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
     };
     rfs_list_init(&session->call_list);
     rfs_dialer_init(&session->dialer);
+    begin_attempt(session);
     /* Dialing waits for the loop, since the session may yet inherit addresses. */
     rfs_timer_soon(settings->loop, &session->timer);
 }

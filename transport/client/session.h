@@ -80,8 +80,17 @@ struct rfs_session {
     uint64_t traffic_us;
     uint64_t traffic_latency_us;
     uint64_t up_since_us;
+    uint64_t connecting_until_us;
     uint64_t busy_until_us;
 };
+
+/* Whether it is down, but its first attempt since the start, or since it lost a steady connection,
+ * may yet succeed. One address that fails says nothing about the server's others. */
+static inline bool rfs_session_is_connecting(const struct rfs_session *session)
+{
+    return !session->up && rfs_now_us() < session->connecting_until_us &&
+           (session->connection || !rfs_dialer_has_failed(&session->dialer));
+}
 
 /* Loads the key into the settings; NULL for none. A relative path is from the present directory. */
 int rfs_session_settings_load_key(struct rfs_session_settings *settings, const char *key_file,

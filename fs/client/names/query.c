@@ -11,11 +11,6 @@
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
-/* How long a new client waits for its first attempt at a server, before it calls that one down. */
-#define FIRST_ATTEMPT_US (2 * RFS_SECOND)
-/* The same for a server whose round trip the last worker knew, beside the handshake's. */
-#define KNOWN_ATTEMPT_US (400 * RFS_MILLISECOND)
-#define HANDSHAKE_ROUND_TRIPS 5
 #define ALL_REPLICAS UINT64_MAX
 
 void rfs_query_cancel(struct rfs_query *query)
@@ -44,21 +39,14 @@ void rfs_query_fail(struct rfs_query *query)
     rfs_query_finish(query, passes ? -code : -EIO);
 }
 
-/* A worker that has just taken a mount over must not take a distant server for one that is down. */
+/* A worker that has just taken a mount over must not take a distant server for one that is down. A
+ * server that is added later holds nothing up. */
 static bool is_still_connecting(const struct rfs_client *client)
 {
-    for (size_t i = 0; i < client->replicas->count; i++) {
-        const struct rfs_session *session = &client->replicas->each[i]->peer.session;
-        uint64_t allowed_us =
-            session->least_round_trip_us
-                ? KNOWN_ATTEMPT_US + HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us
-                : FIRST_ATTEMPT_US;
+    uint64_t created_us = client->queries->created_us;
 
-        if (!session->up_since_us && !session->last_error.code &&
-            rfs_now_us() - client->queries->created_us < allowed_us)
-            return true;
-    }
-    return false;
+    return created_us && rfs_now_us() - created_us < RFS_LONGEST_DIAL_US &&
+           rfs_replicas_are_connecting(client->replicas, false);
 }
 
 static bool is_overdue(const struct rfs_query *query)
@@ -431,7 +419,11 @@ enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
 {
     struct rfs_node *directory = query->subject;
 
-    if (is_still_connecting(directory->client))
+    /* What the client remembers may be out of date, so a change of address is no reason to use it.
+     */
+    if (is_still_connecting(directory->client) ||
+        (rfs_replicas_are_connecting(directory->client->replicas, true) &&
+         !rfs_working_replicas(directory)))
         return RFS_MODEL_UNDECIDED;
     if (query->name[0] ? rfs_query_is_for_the_authority(query)
                        : directory->directory->model != NULL)

@@ -184,6 +184,17 @@ uint64_t rfs_replicas_up(const struct rfs_replicas *replicas)
     return up;
 }
 
+bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again)
+{
+    for (size_t i = 0; i < replicas->count; i++) {
+        const struct rfs_session *session = &replicas->each[i]->peer.session;
+
+        if (rfs_session_is_connecting(session) && (session->up_since_us != 0) == again)
+            return true;
+    }
+    return false;
+}
+
 struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease)
 {
     return container_of(lease->leases, struct rfs_replica, leases);

@@ -95,6 +95,8 @@ struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
 /* A bit for each replica whose session is up, by number. */
 uint64_t rfs_replicas_up(const struct rfs_replicas *replicas);
+/* Whether a session is connecting (session.h): `again`, or for the first time. */
+bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again);
 /* The replica whose server granted the lease, or was asked for it. */
 struct rfs_replica *rfs_lease_replica(const struct rfs_lease *lease);
 /* Whether any replica has a path for data. */

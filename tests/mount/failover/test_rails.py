@@ -66,3 +66,13 @@ def test_control_connection_moves_to_the_other_rail(cluster):
         assert mount.read_all(late) == late.size
         load.advance(file.size)
         assert states_on(mount, 1) == {"ok"}
+
+
+@pytest.mark.tcp_only
+def test_old_attributes_are_not_served_while_the_control_connection_moves(cluster):
+    old = cluster.publish(File("file", 1000))
+    mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=2, attr_timeout=0)
+    assert mount.read_all(old) == old.size
+    with rails.silenced(cluster.site, 0):
+        new = cluster.publish(File("file", 2000, seed=1))
+        assert mount.machine.call(os.stat, mount.path(new.name)).st_size == new.size

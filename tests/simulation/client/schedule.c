@@ -20,6 +20,8 @@ void schedule_create_client(uint64_t timeout_us)
     if (world_one_in(8))
         settings->max_rate = 100 * RFS_MIB;
     REQUIRE(rfs_client_create(NULL, settings, &world.client, &error) == 0);
+    for (size_t i = 0; i < world.server_count; i++)
+        world.servers[i].peer->session.connecting_until_us = world.now_us + 2 * RFS_SECOND;
     TRACE("attr_timeout is %s", rfs_time_text(settings->attr_timeout_us).text);
     oracle_start();
 }
