@@ -193,6 +193,17 @@ static enum verdict judge_all(struct model_failover *failover, const struct rfs_
     return worst;
 }
 
+/* A replica that has come up since the successor was chosen has not had its chance. */
+static bool is_rival(const struct model_failover *failover, const struct rfs_replica *replica)
+{
+    const struct rfs_directory *directory = failover->directory->directory;
+    const struct rfs_session *session = &replica->peer.session;
+
+    return directory->model->rivals & rfs_replica_bit(replica) ||
+           (session->up_since_us > failover->successor->asked_us &&
+            !rfs_directory_relies_on(directory, &session->server_identity));
+}
+
 static bool is_too_slow(const struct model_failover *failover, const struct rfs_replica *replica)
 {
     const struct rfs_replicas *replicas = replica->client->replicas;
@@ -203,7 +214,7 @@ static bool is_too_slow(const struct model_failover *failover, const struct rfs_
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_replica *rival = replicas->each[i];
 
-        if (rival != replica && model->rivals & rfs_replica_bit(rival) &&
+        if (rival != replica && is_rival(failover, rival) &&
             rfs_delay_is_worth_leaving(is_cut_off ? RFS_HUNG : failover->delay,
                                        rfs_model_delay_on(failover->directory, rival)))
             return true;

@@ -43,8 +43,7 @@ struct rfs_directory {
 
     struct rfs_model *model;   /* NULL unless it is a model's */
     struct rfs_hash authority; /* the server that answers for a model's files */
-    bool has_spare;          /* the last survey found a replica that may yet take the model over */
-    bool awaits_slow_spares; /* surveys do, because no prompt one can take it over */
+    bool has_spare; /* the last survey found a replica that may yet take the model over */
 };
 
 /* NULL without memory. */

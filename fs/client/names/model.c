@@ -122,7 +122,6 @@ static void change_authority(struct rfs_node *directory, struct rfs_listing *fil
     replace_listing(&model->successor, NULL);
     *model = (struct rfs_model){ .files = model->files,
                                  .progress_us = rfs_model_progress_us(directory) };
-    state->awaits_slow_spares = false;
     RFS_RAISE(directory->client, directory_changed, directory);
 }
 
@@ -236,6 +235,12 @@ static enum rfs_delay delay_suffered(const struct rfs_model *model)
     return rfs_now_us() - model->needed_us < NEED_LASTS_US ? model->delay : RFS_PROMPT;
 }
 
+bool rfs_model_awaits_slow_spares(const struct rfs_model *model)
+{
+    return model->awaits_slow_spares &&
+           (model->missing || rfs_now_us() - model->needed_us < 2 * SEEK_AGAIN_US);
+}
+
 static bool authority_has_left(const struct rfs_node *directory)
 {
     const struct rfs_replicas *replicas = directory->client->replicas;
@@ -306,6 +311,10 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
     struct rfs_directory *state = directory->directory;
     struct rfs_model *model = state->model;
     enum rfs_delay suffered = delay_suffered(model);
+    const struct rfs_replica *authority = replica_of(directory->client, &state->authority);
+    bool has_returned =
+        authority && !model->missing && authority->peer.session.up_since_us > model->needed_us;
+    bool was_stranded = model->stranded;
     struct candidate best = { 0 };
     bool has_other_revision = false;
 
@@ -334,10 +343,10 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
         if (may_be_tried(&each, suffered) && (!best.listing || goes_before(&each, &best)))
             best = each;
     }
-    if (suffered >= RFS_HUNG && !state->has_spare && has_other_revision && !model->stranded)
+    model->stranded = suffered >= RFS_HUNG && !has_returned && !state->has_spare;
+    if (model->stranded && !was_stranded && has_other_revision)
         report_stranded(directory);
-    model->stranded = suffered >= RFS_HUNG && !state->has_spare;
-    state->awaits_slow_spares = model->stranded || (suffered == RFS_GONE && best.has_failed);
+    model->awaits_slow_spares = model->stranded || (suffered == RFS_GONE && best.has_failed);
     if (!best.listing)
         return;
     model->outgrown = best.relation == RFS_SUBSET;

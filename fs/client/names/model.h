@@ -34,6 +34,7 @@ struct rfs_model {
 
     /* The rest is private. */
     bool expired;
+    bool awaits_slow_spares;
     bool nowhere;         /* it is missing, and no other replica that is up has it */
     bool outgrown;        /* the successor is to take over even if the authority works */
     uint64_t needed_us;   /* when someone last waited because the authority did not serve them */
@@ -75,6 +76,10 @@ void rfs_model_end(struct rfs_node *directory);
 uint64_t rfs_model_progress_us(const struct rfs_node *directory);
 /* The worse of a replica's delays for the listing and for the data of a directory. */
 enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica);
+
+/* Whether surveys are to wait for slow spares: someone needs a successor at this moment, and no
+ * prompt replica can be one. */
+bool rfs_model_awaits_slow_spares(const struct rfs_model *model);
 
 /* The next four need a model's directory. */
 

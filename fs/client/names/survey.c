@@ -3,6 +3,7 @@
 #include "common/reserved.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/names/model.h"
 #include "fs/client/names/stuck.h"
 
 #include <stdlib.h>
@@ -106,7 +107,20 @@ static void withdraw(struct rfs_survey_answer *answer)
 {
     answer->survey->replicas &= ~rfs_replica_bit(answer->replica);
     drop_listing(answer);
+    answer->absentee = answer->replica;
     answer->replica = NULL;
+}
+
+static void join(struct rfs_survey *survey, struct rfs_survey_answer *answer,
+                 struct rfs_replica *replica)
+{
+    *answer = (struct rfs_survey_answer){ .server = replica->peer.session.server_identity,
+                                          .survey = survey,
+                                          .replica = replica,
+                                          .call.done = answer->call.done,
+                                          .asked_us = rfs_now_us() };
+    survey->replicas |= rfs_replica_bit(replica);
+    survey->asked_replicas |= rfs_replica_bit(replica);
 }
 
 static void ask(struct rfs_survey_answer *answer)
@@ -219,6 +233,7 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
         ask_for_next_page(answer);
     } else {
         survey->partial |= result > 0;
+        survey->listed_replicas |= rfs_replica_bit(answer->replica);
         answer->replica = NULL;
     }
 }
@@ -252,7 +267,9 @@ static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
     bool is_authority = directory->model && rfs_directory_relies_on(directory, &answer->server);
     enum rfs_delay limit = RFS_GONE;
 
-    if (directory->model && directory->awaits_slow_spares && !is_authority)
+    /* A replica that the last survey missed may well make the slow spares needless. */
+    if (directory->model && rfs_model_awaits_slow_spares(directory->model) && !is_authority &&
+        !(survey->listed_replicas & ~directory->surveyed_replicas))
         return RFS_SILENT;
     for (size_t i = 0; i < survey->count; i++) {
         const struct rfs_survey_answer *other = &survey->answers[i];
@@ -309,12 +326,31 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
     finish_if_complete(answer->survey);
 }
 
+/* Otherwise a survey that began while only a hung replica was up would wait for that one alone. */
+static void admit_absentees(struct rfs_survey *survey)
+{
+    bool is_held_up = false;
+
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct rfs_survey_answer *answer = &survey->answers[i];
+
+        is_held_up |= answer->replica && !answer->awaited && delay_of(answer) >= RFS_LATE;
+    }
+    for (size_t i = 0; i < survey->count && is_held_up; i++) {
+        struct rfs_replica *absentee = survey->answers[i].absentee;
+
+        if (absentee && absentee->peer.session.up)
+            join(survey, &survey->answers[i], absentee);
+    }
+}
+
 static void tick(struct rfs_timer *timer)
 {
     struct rfs_survey *survey = container_of(timer, struct rfs_survey, tick);
     const struct rfs_question question = question_of(survey);
     uint64_t now = rfs_now_us();
 
+    admit_absentees(survey);
     give_up_on_slow_replicas(survey);
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_survey_answer *answer = &survey->answers[i];
@@ -357,23 +393,20 @@ void rfs_survey_start(struct rfs_node *directory, bool whole)
     survey->directory = rfs_node_get(directory);
     survey->started_us = rfs_now_us();
     survey->whole = whole;
-    survey->replicas = up;
+    survey->count = replicas->count;
     survey->tick.fire = tick;
     rfs_timer_start(client->loop, &survey->tick, survey->started_us + TICK_US);
     rfs_list_append(&client->surveys->all, &survey->in_all);
     directory->directory->survey = survey;
     for (size_t i = 0; i < replicas->count; i++) {
-        struct rfs_survey_answer *answer = &survey->answers[survey->count];
+        struct rfs_survey_answer *answer = &survey->answers[i];
 
-        if (!(survey->replicas & rfs_replica_bit(replicas->each[i])))
+        *answer = (struct rfs_survey_answer){ .survey = survey,
+                                              .absentee = replicas->each[i],
+                                              .call.done = answered };
+        if (!(up & rfs_replica_bit(replicas->each[i])))
             continue;
-        *answer =
-            (struct rfs_survey_answer){ .server = replicas->each[i]->peer.session.server_identity,
-                                        .survey = survey,
-                                        .replica = replicas->each[i],
-                                        .call.done = answered,
-                                        .asked_us = survey->started_us };
-        survey->count++;
+        join(survey, answer, replicas->each[i]);
         /* The first tick asks a slow one, unless the survey has ended without it by then. */
         if (!prompt || prompt & rfs_replica_bit(answer->replica))
             ask(answer);
@@ -400,6 +433,8 @@ static void replica_removed(struct rfs_observer *observer, const struct rfs_repl
         for (size_t i = 0; i < survey->count; i++) {
             if (survey->answers[i].replica == replica)
                 withdraw(&survey->answers[i]);
+            if (survey->answers[i].absentee == replica)
+                survey->answers[i].absentee = NULL;
         }
     }
 }

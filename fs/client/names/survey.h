@@ -2,7 +2,8 @@
  *
  * It ends by raising `directory_surveyed`. model.c then decides whether the directory is a model's
  * and who answers for it, and query.c merges the listings. A replica whose disk is slow (stuck.h)
- * is not waited for if another has the directory.
+ * is not waited for if another has the directory. One that comes up while a slow one is waited for
+ * joins in.
  *
  * Equal replicas must not each take the memory of a large directory. So beyond its first
  * RFS_LARGEST_MODEL entries, a replica's listing leaves out the names that an earlier replica has
@@ -31,7 +32,8 @@ struct rfs_survey_answer {
 
     /* The rest is private. */
     struct rfs_survey *survey;
-    struct rfs_replica *replica; /* NULL once its answer is final */
+    struct rfs_replica *replica;  /* NULL once its answer is final, and while it is down */
+    struct rfs_replica *absentee; /* while it is down */
     struct rfs_call call;
     uint64_t cookie;
     uint64_t asked_us;                       /* for the page that is awaited */
@@ -49,15 +51,18 @@ struct rfs_survey {
     /* Why a replica gave no listing. It is zero if none has said, and absence counts least. */
     struct rfs_error error;
 
-    /* These five are private. */
+    uint64_t asked_replicas; /* a bit for each that has taken part at any time */
+
+    /* These six are private. */
     bool whole;
     uint64_t replicas;
+    uint64_t listed_replicas;
     uint64_t linked_replicas;
     struct rfs_timer tick;
     struct rfs_list in_all;
 
     size_t count;
-    struct rfs_survey_answer answers[]; /* in the replicas' order */
+    struct rfs_survey_answer answers[]; /* one for each replica, in their order */
 };
 
 struct rfs_surveys {

@@ -9,6 +9,7 @@ enum { ROUNDS = 6 };
 #define LONGEST_STALL_US (3 * RFS_SECOND)
 /* After this long, the transport gives up the connection to a server that is frozen. */
 #define FROZEN_US RFS_SECOND
+#define RECONNECT_US (300 * RFS_MILLISECOND)
 
 static void harm(struct server *server)
 {
@@ -45,14 +46,32 @@ static unsigned count_slow_disks(void)
     return count;
 }
 
+/* As when a rail fails, and the control connection moves to another. */
+static void reconnect(struct server *server)
+{
+    TRACE("server %d reconnects", store_number_of(server));
+    server->peer->session.connecting_until_us = world.now_us + RECONNECT_US;
+    peer_disconnect(server);
+    world_run_for(world_below(RECONNECT_US));
+    peer_connect(server, true);
+    server->peer->session.connecting_until_us = 0;
+}
+
 static void run_round(void)
 {
     size_t first = world_below(MAX_SERVERS);
     size_t second = (first + 1 + world_below(MAX_SERVERS - 1)) % MAX_SERVERS;
+    size_t third = 0;
 
+    while (third == first || third == second)
+        third++;
     harm(&world.servers[first]);
     world_run_for(world_duration_us(2 * RFS_SECOND));
     harm(&world.servers[second]);
+    if (world_one_in(2)) {
+        world_run_for(world_duration_us(4 * RFS_SECOND));
+        reconnect(&world.servers[third]);
+    }
     world_run_for(world_below(10 * RFS_SECOND));
     world.counts[TWO_DISKS_SLOW] += count_slow_disks() == 2;
     schedule_heal(&world.servers[first]);
