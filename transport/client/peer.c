@@ -120,6 +120,7 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
     rfs_text_format(peer->name, sizeof(peer->name), "%s", name);
     rfs_pool_init(&peer->pool, &rfs_peer_link_actions, network->memory.scratch);
     rfs_rail_search_init(&peer->search, &peer->session, &rfs_peer_search_events);
+    peer->search.has_fallback = network->transport == RFS_TRANSPORT_AUTO;
     rfs_session_start(&peer->session, &network->session, &session_events, address);
 }
 

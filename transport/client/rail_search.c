@@ -14,6 +14,7 @@
 #define TRIAL_US (5 * RFS_SECOND)
 #define FIRST_PAUSE_US (2 * RFS_SECOND)
 #define LONGEST_PAUSE_US (300 * RFS_SECOND)
+#define LONGEST_NEEDY_PAUSE_US (4 * RFS_SECOND)
 #define MOST_ROUNDS 9
 
 struct rfs_guess {
@@ -165,18 +166,21 @@ static uint64_t end_needless_trials(struct rfs_rail_search *search)
     return due_us;
 }
 
-uint64_t rfs_rail_search_backoff_us(unsigned rounds, bool has_rail)
+uint64_t rfs_rail_search_backoff_us(unsigned rounds, bool has_rail, bool has_fallback)
 {
+    uint64_t longest_us = has_rail || has_fallback ? LONGEST_PAUSE_US : LONGEST_NEEDY_PAUSE_US;
+
     assert(rounds > 0);
     if (has_rail && rounds >= MOST_ROUNDS)
         return RFS_NEVER;
-    return rfs_min(FIRST_PAUSE_US << rfs_min(rounds - 1, MOST_ROUNDS), LONGEST_PAUSE_US);
+    return rfs_min(FIRST_PAUSE_US << rfs_min(rounds - 1, MOST_ROUNDS), longest_us);
 }
 
 static void end_round(struct rfs_rail_search *search, uint64_t now_us)
 {
     union rfs_address unpaired[2 * RFS_MAX_ADDRESSES];
-    uint64_t pause_us = rfs_rail_search_backoff_us(++search->rounds, search->rails.count > 0);
+    uint64_t pause_us =
+        rfs_rail_search_backoff_us(++search->rounds, search->rails.count > 0, search->has_fallback);
 
     search->searching = false;
     search->retry_us = RFS_NEVER;
@@ -243,6 +247,9 @@ void rfs_rail_search_update(struct rfs_rail_search *search, struct rfs_provider 
     bool changed = rfs_pairing_update(&search->pairing, ports, &search->session->offer, rules);
     struct rfs_rails guesses;
 
+    /* What kept every guess from connecting may have ended with the session's outage. */
+    if (!search->provider && search->rails.count == 0)
+        rfs_pairing_forget_failures(&search->pairing);
     /* A port that has gone may leave its partner with guesses that were never needed. */
     rfs_pairing_plan(&search->pairing, false, &search->rails, &guesses);
     if (changed)
@@ -275,8 +282,7 @@ void rfs_rail_search_explain(const struct rfs_rail_search *search, struct rfs_er
         [RFS_NO_VERBS_OFFERED] = search->session->offer.why_no_verbs,
         [RFS_FAMILIES_DIFFER] = "its addresses are of another family",
         [RFS_LAYERS_DIFFER] = "one side has InfiniBand ports, and the other RoCE ones",
-        [RFS_NO_RULE_MATCHES] = "no pair of rails= names an RDMA port here and one of the "
-                                "server's; correct it, or leave it out",
+        [RFS_NO_RULE_MATCHES] = "no pair of rails= names an RDMA port here and one of its own",
     };
     enum rfs_mismatch mismatch = rfs_pairing_mismatch(&search->pairing);
 

@@ -24,6 +24,8 @@ struct rfs_rail_search_events {
 };
 
 struct rfs_rail_search {
+    bool has_fallback; /* set by the owner: it can read without a rail */
+
     /* Results. */
     struct rfs_rails rails;
     struct rfs_pairing pairing;
@@ -59,6 +61,6 @@ void rfs_rail_search_explain(const struct rfs_rail_search *search, struct rfs_er
 bool rfs_rail_search_list_unpaired(const struct rfs_rail_search *search, char *text, size_t size);
 
 /* The pause after this many rounds, or RFS_NEVER. */
-uint64_t rfs_rail_search_backoff_us(unsigned rounds, bool has_rail);
+uint64_t rfs_rail_search_backoff_us(unsigned rounds, bool has_rail, bool has_fallback);
 
 #endif

@@ -354,11 +354,13 @@ START_TEST(rounds_end_unless_there_is_no_rail)
 {
     uint64_t total_us = 0;
 
-    for (unsigned rounds = 1; rfs_rail_search_backoff_us(rounds, true) != RFS_NEVER; rounds++) {
-        total_us += rfs_rail_search_backoff_us(rounds, true);
+    for (unsigned rounds = 1; rfs_rail_search_backoff_us(rounds, true, false) != RFS_NEVER;
+         rounds++) {
+        total_us += rfs_rail_search_backoff_us(rounds, true, false);
         ck_assert_uint_lt(total_us, 600 * RFS_SECOND);
     }
-    ck_assert_uint_eq(rfs_rail_search_backoff_us(1000, false), 300 * RFS_SECOND);
+    ck_assert_uint_eq(rfs_rail_search_backoff_us(1000, false, true), 300 * RFS_SECOND);
+    ck_assert_uint_eq(rfs_rail_search_backoff_us(1000, false, false), 4 * RFS_SECOND);
 }
 
 RFS_TESTS(pairing)

@@ -137,6 +137,19 @@ START_TEST(a_lost_session_fails_no_guess)
     ck_assert_uint_eq(search.rails.count, 2);
 }
 
+START_TEST(without_a_rail_a_new_connection_tries_again)
+{
+    no_route = true;
+    update();
+    no_route = false;
+    update();
+    ck_assert(!search.searching);
+    stop_trials();
+    update();
+    ck_assert(search.searching);
+    TURN_UNTIL(search.rails.count == 2);
+}
+
 START_TEST(a_port_that_changes_is_tried_again)
 {
     struct rfs_error why;
@@ -159,5 +172,6 @@ RFS_TESTS(rail_search)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, silent_guesses_are_overtaken_and_not_repeated);
     tcase_add_test(tests, a_lost_session_fails_no_guess);
+    tcase_add_test(tests, without_a_rail_a_new_connection_tries_again);
     tcase_add_test(tests, a_port_that_changes_is_tried_again);
 }
