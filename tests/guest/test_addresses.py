@@ -15,6 +15,7 @@ pytestmark = pytest.mark.verbs_only
 
 BOTH_RAILS = [server_address(0), server_address(1)]
 SMALL = File("small", MIB)
+ONLY_IN_THE_FULL_SET = pytest.mark.above_provider
 
 
 def side_of(cluster, side):
@@ -46,13 +47,9 @@ def links_on(machine, device):
     return [line for line in machine.call(network.gid_holders, device) if "LISTEN" not in line]
 
 
-def renew_device(machine):
-    """Soft-RoCE makes no new connection once it has had to disconnect one from a missing GID."""
-    machine.run("rdma", "link", "delete", "rxe1")
-    machine.run("rdma", "link", "add", "rxe1", "type", "rxe", "netdev", "eth1")
-
-
-@pytest.mark.parametrize("listen", ["0.0.0.0", server_address(1)])
+@pytest.mark.parametrize(
+    "listen", [server_address(1), pytest.param("0.0.0.0", marks=ONLY_IN_THE_FULL_SET)]
+)
 def test_a_server_without_links_holds_no_gid(cluster, listen):
     cluster.publish(SMALL)
     port = unused_port()
@@ -67,36 +64,40 @@ def test_a_server_without_links_holds_no_gid(cluster, listen):
     ("side", "busy"),
     [
         ("client", False),
-        ("client", True),
-        ("server", False),
-        pytest.param("server", True, marks=pytest.mark.above_provider),
+        pytest.param("client", True, marks=ONLY_IN_THE_FULL_SET),
+        pytest.param("server", False, marks=ONLY_IN_THE_FULL_SET),
+        pytest.param("server", True, marks=ONLY_IN_THE_FULL_SET),
     ],
 )
 def test_links_let_go_of_a_removed_address(cluster, side, busy):
     machine, address = side_of(cluster, side)
-    cluster.publish(SMALL)
+    file = cluster.publish() if busy or side == "server" else None
     mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=2)
     assert machine.call(network.gid_holders, "rxe1")
-    with mount.load(cluster.publish()) if busy else nullcontext() as load:
+    with mount.load(file) if busy else nullcontext() as load:
         flap(machine, address, lambda: wait_until_let_go(machine))
         if busy:
             load.advance(MIB)
-    renew_device(machine)
-    wait_until("the rail works again", lambda: mount.links(device="rxe1", state="ok"))
+    # Only a READ tells an idle client: the server had no GID from which to disconnect.
+    with mount.load(file) if side == "server" else nullcontext():
+        wait_until("the rail works again", lambda: mount.stats()["recoveries"])
 
 
-@pytest.mark.above_provider
+@ONLY_IN_THE_FULL_SET
 def test_links_end_when_their_address_is_back_at_once(cluster):
     machine, address = side_of(cluster, "client")
     mount = cluster.mount(cluster.serve(addresses=BOTH_RAILS), qps=2)
     change = [f"address {verb} {address}/24 dev eth1" for verb in ("delete", "add")]
     machine.call(network.configure, change)
     wait_until("the idle link ends", lambda: mount.links(device="rxe1")[0]["failures"])
-    renew_device(machine)
     mount.wait_until_healthy()
+    # The link may have kept the address from its index, where the next case expects it.
+    cluster.unmount_all()
+    wait_until_let_go(machine)
+    machine.call(network.configure, change)
 
 
-@pytest.mark.above_provider
+@ONLY_IN_THE_FULL_SET
 def test_a_dial_lets_go_of_a_removed_address(cluster):
     machine, address = side_of(cluster, "client")
     server = cluster.serve(addresses=BOTH_RAILS)
@@ -107,7 +108,6 @@ def test_a_dial_lets_go_of_a_removed_address(cluster):
         flap(machine, address, lambda: wait_until_let_go(machine))
         # Removing the address has also removed what silenced this side.
         machine.run("ip", "neighbour", "replace", server_address(1), "dev", "eth1")
-    renew_device(machine)
     mount.wait_until_healthy()
 
 
@@ -130,7 +130,7 @@ def on_the_other_wire(site):
         move("eth0", "eth1")
 
 
-@pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.above_provider)])
+@pytest.mark.parametrize("shared", [False, pytest.param(True, marks=ONLY_IN_THE_FULL_SET)])
 def test_an_address_that_moves_is_served_on_its_new_device(cluster, shared):
     cluster.publish(SMALL)
     port = unused_port()
@@ -145,10 +145,10 @@ def test_an_address_that_moves_is_served_on_its_new_device(cluster, shared):
         cluster.unmount_all()
         for machine in (cluster.site.server, cluster.site.client):
             wait_until_let_go(machine)
-            renew_device(machine)
         wait_until("the link is gone", lambda: not links_on(cluster.site.server, "rxe0"))
 
 
+@ONLY_IN_THE_FULL_SET
 def test_two_servers_share_a_port(cluster):
     cluster.publish(SMALL)
     port = unused_port()
@@ -167,6 +167,7 @@ def test_two_servers_share_a_port(cluster):
     assert cluster.mount(servers[1], qps=1).read_all(SMALL) == SMALL.size
 
 
+@ONLY_IN_THE_FULL_SET
 def test_a_device_that_is_left_out_is_not_opened(cluster):
     server = cluster.serve(addresses=BOTH_RAILS, devices="rxe1")
     for daemon in (server, cluster.mount(server, devices="rxe1", qps=1)):

@@ -35,9 +35,8 @@ def test_no_loop_waits_for_the_card(cluster):
         assert {thread for _, thread in calls(daemon)[1:]} == {"verbs-connect"}
 
 
-@pytest.mark.parametrize(
-    "side", ["server", pytest.param("client", marks=pytest.mark.above_provider)]
-)
+@pytest.mark.above_provider
+@pytest.mark.parametrize("side", ["server", "client"])
 def test_a_slow_connection_is_finished_while_tcp_carries_the_data(cluster, side):
     machine = getattr(cluster.site, side)
     slow = cluster.path(machine, "slow")

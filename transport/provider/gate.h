@@ -10,7 +10,8 @@
 #include "transport/provider/memory.h"
 
 struct rfs_served_link {
-    /* Ends the link, which must not be touched again. `link_ended` does not follow. */
+    /* Ends the link, which must not be touched again. `link_ended` does not follow. A card may
+     * answer its READs for a moment longer. */
     void (*end)(struct rfs_served_link *link);
     void *owner; /* for `admit` to set */
 };
