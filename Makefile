@@ -136,6 +136,12 @@ bench:
 	@$(BUILD_NOW) bench-programs
 	@BUILD=$(BUILD) tests/bench/run $(if $(ONLY),--only $(ONLY)) $(BENCH_FLAGS)
 
+.PHONY: bench-cards
+bench-cards:
+	$(if $(SERVER),,$(error Name the other host: make bench-cards SERVER=ADDRESS))
+	@$(BUILD_NOW) bench-programs
+	@BUILD=$(BUILD) tests/bench/run --cards $(SERVER) $(BENCH_FLAGS)
+
 demo:
 	@packaging/install-packages build
 	@$(BUILD_NOW) all

@@ -1,21 +1,18 @@
 """Real verbs between two emulated guests: rdmafs beside ib_read_bw and the kernel's NFS."""
 
-import re
 
 from lab import image
 from rig import sites
 from rig.cluster import Cluster
 from rig.programs import Server
 from rig.remote.content import MIB, File
-from rig.waiting import wait_until
 
-from . import clusters, nfs, patterns
+from . import clusters, nfs, patterns, perftest
 from .patterns import PATTERNS, UNITS
 from .results import Cell, Result, Table, UnavailableError, at_least, medians
 from .settings import Settings
 
 LIMIT_SECONDS = 8
-PERFTEST_PORT = 18515
 
 
 def run(settings: Settings) -> Result:
@@ -65,18 +62,5 @@ def _through_nfs(cluster: Cluster, file: File, pattern: str, limit: float) -> fl
 
 
 def ib_read_bw(cluster: Cluster, size: int) -> float:
-    """MiB/s for as many bytes as the file has, in READs of 1 MiB."""
-    site = cluster.site
-    command = ["ib_read_bw", "--ib-dev=rxe0", "--CPU-freq", f"--port={PERFTEST_PORT}"]
-    command += ["--rdma_cm", f"--size={MIB}", f"--iters={size // MIB}", "--tx-depth=4"]
-    listener = cluster.spawn(site.server, *command)
-    listing = ["rdma", "resource", "show", "cm_id"]
-    wait_until(
-        "ib_read_bw listens", lambda: f":{PERFTEST_PORT}" in cluster.run(site.server, *listing)[1]
-    )
-    status, output = cluster.run(site.client, *command, sites.server_address(0))
-    listener.wait()
-    average = re.search(rf"^\s*{MIB}\s+\d+\s+\S+\s+(\S+)", output, re.MULTILINE)
-    assert status == 0, output
-    assert average, output
-    return float(average[1])
+    """MiB/s on the first rail."""
+    return perftest.read_bandwidth(cluster, {sites.server_address(0): "rxe0"}, size, depth=4)

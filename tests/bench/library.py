@@ -19,12 +19,16 @@ LOADERS_PYTHON = library.ROOT / "build/loaders/bin/python"
 GIB = 1 << 30
 
 
-def _through_library(
-    cluster: Cluster, server: Server, file: File, seconds: float
+def through_library(
+    cluster: Cluster, server: Server, file: File, seconds: float, options: str = ""
 ) -> tuple[float, float]:
     """MiB/s, and the client's CPU seconds for each GiB. With no time, it reads the file once."""
     command = [program("rdmafsctl"), "--json", "bench", f"--time={seconds}"]
-    command += ["-o", f"transport={cluster.transport}", library.remote_name([server], file.name)]
+    command += [
+        "-o",
+        options or f"transport={cluster.transport}",
+        library.remote_name([server], file.name),
+    ]
     status, output = cluster.run(cluster.site.client, *command)
     assert status == 0, output
     report = json.loads(output.splitlines()[-1])
@@ -60,10 +64,10 @@ def over_tcp(settings: Settings) -> Result:
         file = cluster.publish(File("model", settings.size))
         server = clusters.serve_on_loopback(cluster, file)
         cluster.site.server.run("sync", server.path(file.name))
-        _through_library(cluster, server, file, 0)  # Fills the server's memory.
+        through_library(cluster, server, file, 0)  # Fills the server's memory.
         turns = [
             [
-                *_through_library(cluster, server, file, seconds),
+                *through_library(cluster, server, file, seconds),
                 _iperf3(cluster, seconds),
                 _through_mount(cluster, server, file),
             ]
@@ -89,11 +93,11 @@ def on_verbs(settings: Settings) -> Result:
         file = cluster.publish(File("model", max(settings.size // 16, 8 * MIB)))
         server = cluster.serve(memory=2 * file.size)
         cluster.prepare(server, file)
-        _through_library(cluster, server, file, 0)  # Fills the server's memory.
+        through_library(cluster, server, file, 0)  # Fills the server's memory.
         ours, wire = medians(
             [
                 [
-                    _through_library(cluster, server, file, 0)[0],
+                    through_library(cluster, server, file, 0)[0],
                     guest.ib_read_bw(cluster, file.size),
                 ]
                 for _ in range(settings.runs)
@@ -120,7 +124,7 @@ def load_file(settings: Settings) -> Result:
         file = File("model.safetensors", settings.size)
         server = clusters.serve_on_loopback(cluster, file)
         cluster.site.server.run("sync", server.path(file.name))
-        _through_library(cluster, server, file, 0)  # Fills the server's memory.
+        through_library(cluster, server, file, 0)  # Fills the server's memory.
         for framework, name in ("torch", "PyTorch"), ("numpy", "NumPy"):
             # A new mount for each of safetensors' loads. Ours leaves it cold.
             mounts = [cluster.mount(server, memory=None) for _ in range(settings.runs)]

@@ -13,6 +13,8 @@ class Settings:
     soak_faults: int
     seed: int
     baseline: Path | None
+    cards: str | None
+    shell: str | None
     source: str | None
     mount_options: str
 

@@ -80,7 +80,7 @@ def guest_with_systemd() -> Iterator[Host]:
         with listen(port) as listener:
             devices = guest.serial_port(port)
             booted = guest.Guest(Path(directory, "guest"), agent_command("virtio"), devices=devices)
-            machine = Machine(listener, "/lab/scratch")
+            machine = Machine(listener.accept()[0], "/lab/scratch")
 
         def run(command: list[str]) -> Result:
             started = machine.start(subprocess.run, command, capture_output=True, text=True)

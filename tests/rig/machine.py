@@ -48,9 +48,9 @@ class Machine:
     Arguments, results and exceptions are pickled. `scratch` is a directory there.
     """
 
-    def __init__(self, listener: socket.socket, scratch: str) -> None:
+    def __init__(self, connection: socket.socket, scratch: str) -> None:
         self.scratch = scratch
-        self._connection, _ = listener.accept()
+        self._connection = connection
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         threading.Thread(target=self._receive, daemon=True).start()

@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import pickle
+import shlex
 import signal
 import socket
 import subprocess
@@ -100,7 +101,7 @@ def in_namespaces() -> Iterator[Site]:
         process_1 = _fork_agents(client=paths[1], server=paths[0])
         stack.callback(os.close, process_1)
         stack.callback(_kill, process_1)
-        server, client = (Machine(listener, str(directory)) for listener in listeners)
+        server, client = (Machine(each.accept()[0], str(directory)) for each in listeners)
         stack.callback(server.close)
         stack.callback(client.close)
         _join_by_veth(server, client)
@@ -149,7 +150,7 @@ def _boot(stack: ExitStack, directory: Path, host: int, kernel: str) -> tuple[gu
         )
         stack.callback(lambda: print(booted.console(), end=""))
         stack.callback(booted.stop)
-        machine = Machine(listener, "/lab/scratch")
+        machine = Machine(listener.accept()[0], "/lab/scratch")
     stack.callback(machine.close)
     return booted, machine
 
@@ -162,3 +163,32 @@ def _wait_for_agent(booted: guest.Guest, machine: Machine) -> None:
         return answer.done()
 
     wait_until("the guest has booted", answered, seconds=180)
+
+
+@contextmanager
+def on_hosts(shell: list[str]) -> Iterator[Site]:
+    """This host, and the one on which `shell` runs a command line, as `ssh HOST` does.
+
+    Both must have this checkout at the same path. Nothing is private, and nothing ends by itself.
+    """
+    with ExitStack() as stack:
+        server, client = (_start_agent(stack, each) for each in (shell, ["sh", "-c"]))
+        yield Site(server, client, has_verbs=True)
+
+
+def _start_agent(stack: ExitStack, shell: list[str]) -> Machine:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [*shell, shlex.join(agent_command("stdio"))]
+        # An interrupt must leave the agents, which then end what they have started.
+        process = subprocess.Popen(
+            command, stdin=theirs.fileno(), stdout=theirs.fileno(), preexec_fn=_ignore_interrupts
+        )
+    stack.callback(process.wait)
+    machine = Machine(ours, "/var/tmp")
+    stack.callback(machine.close)
+    return machine
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

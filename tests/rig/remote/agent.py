@@ -1,6 +1,6 @@
 """Calls the functions that a Machine sends, each in a thread of its own.
 
-usage: python3 -m rig.remote.agent virtio | SOCKET
+usage: python3 -m rig.remote.agent virtio | stdio | SOCKET
 """
 
 import glob
@@ -40,8 +40,8 @@ def _connect(endpoint: str) -> int:
 def serve(endpoint: str) -> None:
     # Only the main thread may set a handler; reading.read_under_signals needs this one.
     signal.signal(signal.SIGUSR1, lambda *_: None)
-    descriptor = _connect(endpoint)
-    with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
+    inward, outward = (0, 1) if endpoint == "stdio" else [_connect(endpoint)] * 2
+    with open(inward, "rb") as requests, open(outward, "wb", closefd=False) as replies:
         while requests.peek(1):
             threading.Thread(target=_answer, args=(replies, *pickle.load(requests))).start()
         os._exit(0)
