@@ -1,5 +1,7 @@
 #include "common/event/loop.h"
 
+#include "common/event/timer_queue.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <pthread.h>
@@ -19,8 +21,8 @@ struct rfs_loop {
     struct rfs_watch alarm;
     uint64_t alarm_us;
     uint64_t awake_until_us;
-    struct rfs_list timers; /* earliest first */
-    struct rfs_list soon;   /* apart, so that no chain of these can hold the others up */
+    struct rfs_timer_queue timers;
+    struct rfs_list soon; /* apart, so that no chain of these can hold the others up */
     struct epoll_event events[EVENTS_PER_TURN];
     int event_count;
     _Atomic(struct rfs_task *) posted; /* newest first */
@@ -48,7 +50,7 @@ int rfs_loop_create(struct rfs_loop **out)
     if (!loop)
         return -ENOMEM;
     rfs_loop_adopt(loop);
-    rfs_list_init(&loop->timers);
+    rfs_timer_queue_init(&loop->timers);
     rfs_list_init(&loop->soon);
     loop->alarm_us = RFS_NEVER;
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -110,28 +112,17 @@ void rfs_watch_stop(struct rfs_loop *loop, struct rfs_watch *watch)
     }
 }
 
-static struct rfs_timer *first_timer(struct rfs_loop *loop)
-{
-    return RFS_LIST_FIRST(&loop->timers, struct rfs_timer, in_loop);
-}
-
 void rfs_timer_start(struct rfs_loop *loop, struct rfs_timer *timer, uint64_t due_us)
 {
-    struct rfs_list *place = &loop->timers;
-
     assert(rfs_loop_is_current(loop) && timer->fire);
     rfs_timer_stop(timer);
     if (due_us == RFS_NEVER)
         return;
     timer->due_us = due_us;
-    if (due_us == 0) {
+    if (due_us == 0)
         rfs_list_append(&loop->soon, &timer->in_loop);
-        return;
-    }
-    while (place->next != &loop->timers &&
-           container_of(place->next, struct rfs_timer, in_loop)->due_us <= due_us)
-        place = place->next;
-    rfs_list_prepend(place, &timer->in_loop);
+    else
+        rfs_timer_queue_add(&loop->timers, timer);
 }
 
 void rfs_loop_enqueue(struct rfs_loop *loop, struct rfs_task *task)
@@ -156,19 +147,17 @@ void rfs_loop_post(struct rfs_loop *loop, struct rfs_task *task)
 }
 
 /* Returns whether a timer is due now; otherwise makes sure that the timerfd expires in time. */
-static bool set_alarm(struct rfs_loop *loop)
+static bool set_alarm(struct rfs_loop *loop, uint64_t now_us)
 {
-    const struct rfs_timer *timer = first_timer(loop);
+    uint64_t due_us = rfs_timer_queue_earliest_us(&loop->timers);
     struct itimerspec setting = { 0 };
 
-    if (!timer)
-        return false;
-    if (timer->due_us <= rfs_now_us())
+    if (due_us <= now_us)
         return true;
-    if (timer->due_us < loop->alarm_us) {
-        loop->alarm_us = timer->due_us;
-        setting.it_value.tv_sec = (time_t)(timer->due_us / RFS_SECOND);
-        setting.it_value.tv_nsec = (long)(timer->due_us % RFS_SECOND * 1000);
+    if (due_us < loop->alarm_us) {
+        loop->alarm_us = due_us;
+        setting.it_value.tv_sec = (time_t)(due_us / RFS_SECOND);
+        setting.it_value.tv_nsec = (long)(due_us % RFS_SECOND * 1000);
         timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
     }
     return false;
@@ -179,11 +168,11 @@ void rfs_loop_stay_awake(struct rfs_loop *loop, uint64_t duration_us)
     loop->awake_until_us = rfs_now_us() + duration_us;
 }
 
-static void wait_for_events(struct rfs_loop *loop)
+static void wait_for_events(struct rfs_loop *loop, uint64_t now_us)
 {
-    bool busy = !rfs_list_empty(&loop->soon) || set_alarm(loop);
+    bool busy = !rfs_list_empty(&loop->soon) || set_alarm(loop, now_us);
 
-    if (!busy && !atomic_load(&loop->posted) && rfs_now_us() < loop->awake_until_us) {
+    if (!busy && !atomic_load(&loop->posted) && now_us < loop->awake_until_us) {
         sched_yield();
         busy = true;
     }
@@ -228,11 +217,10 @@ static void run_tasks(struct rfs_loop *loop)
 static void run_timers(struct rfs_loop *loop, uint64_t due_by_us)
 {
     for (int i = 0; i < TIMERS_PER_TURN; i++) {
-        struct rfs_timer *timer = first_timer(loop);
+        struct rfs_timer *timer = rfs_timer_queue_pop(&loop->timers, due_by_us);
 
-        if (!timer || timer->due_us > due_by_us)
+        if (!timer)
             return;
-        rfs_timer_stop(timer);
         timer->fire(timer);
     }
 }
@@ -252,7 +240,7 @@ void rfs_loop_turn(struct rfs_loop *loop)
     uint64_t polled_us = rfs_now_us();
 
     assert(rfs_loop_is_current(loop));
-    wait_for_events(loop);
+    wait_for_events(loop, polled_us);
     run_watches(loop);
     run_tasks(loop);
     run_soon_timers(loop);
