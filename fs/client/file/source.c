@@ -122,12 +122,10 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
 
 /* Rendezvous hashing: every client ranks the servers of an extent the same way, whichever of a
  * server's identities it knows the server by. */
-static uint64_t affinity(const struct rfs_source *source, uint64_t extent)
+static uint64_t key_for_ranking(const struct rfs_session *session)
 {
-    const struct rfs_hash *own = &source->replica->peer.session.own_identity;
-
-    return rfs_mix(rfs_mix(rfs_hash_key(&source->file->digest) + extent) ^
-                   rfs_hash_key(rfs_hash_known(own) ? own : &source->server));
+    return rfs_hash_key(rfs_hash_known(&session->own_identity) ? &session->own_identity
+                                                               : &session->server_identity);
 }
 
 static bool is_much_slower(const struct rfs_replica *home, const struct rfs_replica *next)
@@ -148,59 +146,64 @@ static bool is_second_choice(const struct rfs_source *source)
     return source->replica->peer.pool.lagging || rfs_peer_is_suspect(&source->replica->peer);
 }
 
-/* `avoided` has a bit for each replica to leave out, by number. */
-static struct rfs_source *choose(const struct rfs_file *file, uint64_t extent, uint64_t avoided,
-                                 bool even_suspect)
-{
-    struct rfs_source *home = NULL;
-    struct rfs_source *next = NULL;
+struct candidate {
+    struct rfs_source *source; /* NULL ranks last */
+    enum rfs_delay delay;
+    uint64_t affinity;
+};
 
-    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (!rfs_source_proven(source) || !rfs_source_reachable(source) ||
-            avoided >> source->replica->number & 1 || (!even_suspect && is_second_choice(source)))
-            continue;
-        if (!home || affinity(source, extent) > affinity(home, extent)) {
-            next = home;
-            home = source;
-        } else if (!next || affinity(source, extent) > affinity(next, extent)) {
-            next = source;
-        }
-    }
-    return next && is_much_slower(home->replica, next->replica) ? next : home;
+static bool ranks_before(const struct candidate *a, const struct candidate *b)
+{
+    return !b->source || a->delay < b->delay || (a->delay == b->delay && a->affinity > b->affinity);
 }
 
-/* Adds the replicas whose disks are slower than that of the best source that is not avoided. */
-static uint64_t avoid_slow_disks(const struct rfs_file *file, uint64_t avoided)
+/* Chooses among the sources with the quickest disks. `avoided` has a bit for each replica to leave
+ * out, by number. Most sources cost only a hash: one is examined only if it could rank first or
+ * second. */
+static struct candidate choose(const struct rfs_file *file, uint64_t extent, uint64_t avoided,
+                               bool even_suspect)
 {
-    uint64_t by_delay[RFS_GONE] = { 0 };
+    uint64_t extent_key = rfs_mix(rfs_hash_key(&file->digest) + extent);
+    struct candidate home = { 0 };
+    struct candidate next = { 0 };
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
-        if (rfs_source_proven(source) && rfs_source_reachable(source))
-            by_delay[rfs_source_delay(source)] |= rfs_replica_bit(source->replica) & ~avoided;
+        struct candidate each = { source, RFS_PROMPT, rfs_mix(extent_key ^ source->ranking_key) };
+
+        if (!ranks_before(&each, &next) || !rfs_source_proven(source) ||
+            !rfs_source_reachable(source) || avoided & rfs_replica_bit(source->replica) ||
+            (!even_suspect && is_second_choice(source)))
+            continue;
+        each.delay = rfs_source_delay(source);
+        if (ranks_before(&each, &home)) {
+            next = home;
+            home = each;
+        } else if (ranks_before(&each, &next)) {
+            next = each;
+        }
     }
-    for (size_t i = 0; i < RFS_GONE; i++) {
-        if (by_delay[i])
-            return ~by_delay[i];
-    }
-    return avoided;
+    if (next.source && next.delay == home.delay &&
+        is_much_slower(home.source->replica, next.source->replica))
+        return next;
+    return home;
 }
 
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent)
 {
     const struct rfs_extent *known =
         RFS_TABLE_FIND(&file->extents, extent, struct rfs_extent, entry);
-    uint64_t avoided = avoid_slow_disks(file, known ? known->failed_disks : 0);
-    struct rfs_source *source = choose(file, extent, avoided, true);
-    struct rfs_source *sound = NULL;
+    uint64_t avoided = known ? known->failed_disks : 0;
+    struct candidate best = choose(file, extent, avoided, true);
+    struct candidate sound = { 0 };
 
     /* A disk that has failed on the extent is asked again only if there is no other. */
-    if (!source && avoided) {
-        avoided = avoid_slow_disks(file, 0);
-        source = choose(file, extent, avoided, true);
+    if (!best.source && avoided) {
+        avoided = 0;
+        best = choose(file, extent, avoided, true);
     }
-    if (source && rfs_source_has_alternate(source) && is_second_choice(source))
+    if (best.source && is_second_choice(best.source))
         sound = choose(file, extent, avoided, false);
-    return sound ? sound : source;
+    return sound.source && sound.delay == best.delay ? sound.source : best.source;
 }
 
 bool rfs_source_has_alternate(const struct rfs_source *source)
@@ -452,6 +455,7 @@ static void open_answered(struct rfs_call *call, struct rfs_decoder *reply,
         source->digest = digest;
     source->being_written = reply->left && rfs_get_u8(reply) & RFS_OPENED_BEING_WRITTEN;
     source->server = *server;
+    source->ranking_key = key_for_ranking(&source->replica->peer.session);
     source->attributes = seen.attributes;
     source->differs |= source->file->overwritten && is_origin(source);
     source->state = RFS_SOURCE_OPEN;

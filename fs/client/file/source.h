@@ -28,6 +28,7 @@ struct rfs_source {
     struct rfs_replica *replica;
     struct rfs_remote_file remote;
     struct rfs_list in_file;
+    uint64_t ranking_key; /* of its server, as of the last open */
     struct rfs_table_entry by_handle;
     struct rfs_call call;
     struct rfs_queued_open queued;
