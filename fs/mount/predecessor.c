@@ -16,9 +16,10 @@
 #include <unistd.h>
 
 #define TIMEOUT_US RFS_SECOND
-/* These are fixed by the first mount, or say nothing about how it is served. */
+/* These are fixed by the first mount, or stay with the kernel, or say nothing about how it is
+ * served. */
 #define OPTIONS_THAT_ARE_NOT_DROPPED                                                               \
-    "allow_other,noexec,context,fscontext,defcontext,rootcontext,takeover,role"
+    "allow_other,noexec,context,fscontext,defcontext,rootcontext,read_ahead,takeover,role"
 
 struct question {
     char mountpoint[PATH_MAX];

@@ -20,6 +20,7 @@ json_t *rfs_mount_stats(struct rfs_mount *mount)
     rfs_json_set_text(stats, "source", mount->settings->source);
     rfs_json_set_text(stats, "mountpoint", mount->mountpoint);
     rfs_json_set_count(stats, "read_ahead", shared ? shared->read_ahead : 0);
+    rfs_json_set_count(stats, "read_ahead_wanted", shared ? shared->read_ahead_wanted : 0);
     rfs_json_set_count(stats, "restarts", shared ? shared->restarts : 0);
     rfs_json_set_count(stats, "stuck_workers", shared ? shared->stuck_workers : 0);
     rfs_json_set_count(stats, "upgrades", shared ? shared->upgrades : 0);

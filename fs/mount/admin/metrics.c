@@ -24,7 +24,7 @@ static const struct rfs_metric metrics[] = {
       .help = "Whether no server answers, and only warmed models are served." },
     { "fallback", GAUGE, "transport.fallback",
       .help = "Whether transport=auto has fallen back to TCP for some server." },
-    { "read_ahead_bytes", GAUGE, "read_ahead", .help = "The kernel's read-ahead at mount time." },
+    { "read_ahead_bytes", GAUGE, "read_ahead", .help = "The kernel's read-ahead, as last set." },
 
     { "delivered_bytes_total", COUNTER, "bytes.delivered", .help = "Bytes given to the kernel." },
     { "copied_bytes_total", COUNTER, "bytes.copied",

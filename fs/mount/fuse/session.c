@@ -278,6 +278,9 @@ int rfs_mount_start(struct rfs_mount *mount, struct rfs_error *error)
         resume_request(mount, entry);
     while (!mount->state.inflight.shared->init.arrived_us && !mount->stopping)
         rfs_loop_turn(mount->loop);
+    /* Any other worker has the options of its supervisor, which does this. */
+    if (mount->settings->role == RFS_ROLE_WORKER)
+        rfs_mount_state_set_read_ahead(&mount->state, mount->settings->read_ahead, false);
     return check_init(mount, error);
 }
 

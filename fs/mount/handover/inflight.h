@@ -32,7 +32,8 @@ struct rfs_shared_memory {
     /* Fixed when it is mounted. */
     uint64_t device_number;
     uint64_t pid_namespace; /* the one that callers' pids are given in */
-    uint64_t read_ahead;    /* bytes, as the kernel has it */
+    /* Bytes, as the kernel had it when a supervisor or a worker last set it. */
+    uint64_t read_ahead;
     /* Written by the workers. */
     uint64_t generation; /* how many have been given the mount */
     uint64_t restarts;
@@ -46,7 +47,8 @@ struct rfs_shared_memory {
     _Atomic uint64_t stuck_workers; /* how many the watchdog has killed or given up on */
     uint64_t worker_lingers;        /* one that was given up on may still hold the control socket */
     struct rfs_kept_key key;
-    uint64_t spare[13];
+    uint64_t read_ahead_wanted; /* the last read_ahead option that was given; or 0 */
+    uint64_t spare[12];
 
     struct rfs_inflight_entry init; /* INIT, which every worker must show to libfuse */
     struct rfs_inflight_entry entries[RFS_INFLIGHT_ENTRIES];

@@ -258,3 +258,17 @@ bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
         rfs_acceptor_stop(&state->handover_socket.acceptor);
     return accepted;
 }
+
+void rfs_mount_state_set_read_ahead(struct rfs_mount_state *state, uint64_t option, bool is_new)
+{
+    struct rfs_shared_memory *shared = state->inflight.shared;
+    uint64_t page = (uint64_t)getpagesize();
+
+    if (option != RFS_OPTION_UNSET)
+        shared->read_ahead_wanted = rfs_max(option / page, 1) * page;
+    else if (!is_new)
+        return;
+    shared->read_ahead = rfs_mountpoint_set_read_ahead(
+        shared->device_number,
+        shared->read_ahead_wanted ? shared->read_ahead_wanted : RFS_READ_AHEAD);
+}

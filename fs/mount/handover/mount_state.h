@@ -53,4 +53,8 @@ bool rfs_mount_state_hand_over(struct rfs_mount_state *state,
                                const struct rfs_handover_msg *request, int worker,
                                const struct rfs_worker_process *process);
 
+/* Gives the kernel the value of a read_ahead option. If that is RFS_OPTION_UNSET, a new mount gets
+ * its worker's or the default, and any other keeps what it has. Call it after INIT. */
+void rfs_mount_state_set_read_ahead(struct rfs_mount_state *state, uint64_t option, bool is_new);
+
 #endif

@@ -250,30 +250,34 @@ uint64_t rfs_mountpoint_device(const char *path)
     return makedev(status.stx_dev_major, status.stx_dev_minor);
 }
 
-uint64_t rfs_mountpoint_raise_read_ahead(const char *path)
+static int write_count(const char *setting, uint64_t count)
 {
-    const uint64_t bytes = RFS_READ_AHEAD;
-    dev_t device = rfs_mountpoint_device(path);
+    int fd = open(setting, O_WRONLY | O_CLOEXEC);
+    int result = fd < 0 || dprintf(fd, "%" PRIu64 "\n", count) < 0 ? -errno : 0;
+
+    if (fd >= 0)
+        close(fd);
+    return result;
+}
+
+uint64_t rfs_mountpoint_set_read_ahead(uint64_t device, uint64_t bytes)
+{
     char setting[80];
     char text[32];
     uint64_t now_bytes;
-    int fd;
+    int result;
 
     if (!device)
         return 0;
     rfs_text_format(setting, sizeof(setting), "/sys/class/bdi/%u:%u/read_ahead_kb", major(device),
                     minor(device));
-    fd = open(setting, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        dprintf(fd, "%" PRIu64 "\n", bytes / RFS_KIB);
-        close(fd);
-    }
+    result = write_count(setting, bytes / RFS_KIB);
     now_bytes = rfs_read_small_file(setting, text, sizeof(text)) > 0
                     ? strtoull(text, NULL, 10) * RFS_KIB
                     : 0;
-    if (now_bytes != bytes)
-        rfs_log("cannot raise the kernel's read-ahead to %s, so reads will be slower; as root, "
-                "write %" PRIu64 " to %s",
-                rfs_size_text(bytes).text, bytes / RFS_KIB, setting);
+    if (result && now_bytes != bytes)
+        rfs_log("cannot set the kernel's read-ahead to %s (%s)%s; as root, write %" PRIu64 " to %s",
+                rfs_size_text(bytes).text, strerror(-result),
+                now_bytes < bytes ? ", so reads will be slower" : "", bytes / RFS_KIB, setting);
     return now_bytes;
 }

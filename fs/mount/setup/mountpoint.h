@@ -4,7 +4,7 @@
 
 #include "fs/mount/setup/settings.h"
 
-/* The kernel's read-ahead. More is no faster, and would make every small read fetch that much. */
+/* The default of read_ahead. More is no faster, and would make every small read fetch that much. */
 #define RFS_READ_AHEAD (1 * RFS_MIB)
 
 /* Stores the absolute path of `given` in PATH_MAX bytes. */
@@ -28,8 +28,8 @@ uint64_t rfs_mountpoint_device(const char *path);
 /* Sends libfuse's messages to our log. */
 void rfs_mountpoint_capture_libfuse_log(void);
 
-/* Raises the mount's read-ahead if sysfs lets us, and returns what it is, or 0 if that is not
- * known. Call it after INIT, which can only lower it. */
-uint64_t rfs_mountpoint_raise_read_ahead(const char *path);
+/* Sets the read-ahead of the mount with that device number, or logs why it cannot. Returns what it
+ * is now, or 0 if that is not known. Call it after INIT, which can only lower it. */
+uint64_t rfs_mountpoint_set_read_ahead(uint64_t device, uint64_t bytes);
 
 #endif

@@ -27,6 +27,8 @@ const struct rfs_option rfs_mount_options[] = {
       .help = "off refuses the fault command" },
     { "passthrough", RFS_OPTION_CHOICE, AT(passthrough_off), "auto|off", "auto",
       .help = "let the kernel read cached and resident files itself" },
+    { "read_ahead", RFS_OPTION_SIZE, AT(read_ahead), "SIZE", .min = 4 * RFS_KIB, .max = RFS_GIB,
+      .help = "the kernel's read-ahead (1M on a new mount; a takeover keeps it)" },
     { "resident", RFS_OPTION_MEMORY, AT(resident.limit), "SIZE|N%", "0",
       .help = "memory for files that are fetched whole when opened; 0 is off" },
     { "resident_min", RFS_OPTION_SIZE, AT(resident.min_size), "SIZE", "16M", .min = 1,

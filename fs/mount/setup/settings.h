@@ -21,6 +21,7 @@ struct rfs_mount_settings {
     const char *metrics;
     uint64_t faults_off;
     uint64_t passthrough_off;
+    uint64_t read_ahead;
     struct rfs_resident_settings resident;
     bool allow_other;
     uint64_t uid;

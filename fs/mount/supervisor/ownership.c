@@ -168,6 +168,7 @@ static int inherit(struct rfs_supervisor *supervisor, struct rfs_error *error)
     if (!rfs_mount_state_is_held(state))
         return claim_mountpoint(supervisor, error);
     supervisor->established = true;
+    rfs_mount_state_set_read_ahead(state, supervisor->settings->read_ahead, false);
     if (worker < 0)
         return 0;
     supervisor->worker = rfs_child_adopt(&supervisor->children, worker);

@@ -3,7 +3,6 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "fs/mount/setup/mountpoint.h"
 #include "fs/mount/supervisor/ownership.h"
 
 #include <assert.h>
@@ -255,7 +254,7 @@ static void handle_serving(struct rfs_supervisor *supervisor, struct rfs_child *
     struct rfs_mount_state *state = &supervisor->state;
 
     if (!supervisor->established && !supervisor->ending)
-        state->inflight.shared->read_ahead = rfs_mountpoint_raise_read_ahead(state->mountpoint);
+        rfs_mount_state_set_read_ahead(state, supervisor->settings->read_ahead, true);
     rfs_handover_msg_send_text(worker->watch.fd, RFS_MSG_ACK, "");
     if (worker->state != RFS_STARTING || supervisor->ending)
         return;

@@ -167,6 +167,8 @@ static void check_stranded(struct rfs_doctor *doctor, const json_t *snapshot)
 static void check_read_ahead(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     uint64_t bytes = rfs_stats_count(snapshot, "read_ahead");
+    uint64_t given = rfs_stats_count(snapshot, "read_ahead_wanted");
+    uint64_t wanted = given ? given : RFS_READ_AHEAD;
     char setting[80] = "/sys/class/bdi/$(mountpoint -d MOUNTPOINT)/read_ahead_kb";
     char mountpoint[PATH_MAX];
     struct statx status;
@@ -179,16 +181,14 @@ static void check_read_ahead(struct rfs_doctor *doctor, const json_t *snapshot)
         if (rfs_read_small_file(setting, text, sizeof(text)) > 0)
             bytes = strtoull(text, NULL, 10) * RFS_KIB;
     }
-    if (bytes >= RFS_READ_AHEAD) {
+    if (bytes >= wanted) {
         rfs_doctor_find(doctor, RFS_OK, "read-ahead", "the kernel's is %s",
                         rfs_size_text(bytes).text);
         return;
     }
     rfs_doctor_find(doctor, RFS_WARNING, "read-ahead",
-                    "the kernel's is below %s, which slows reads",
-                    rfs_size_text(RFS_READ_AHEAD).text);
-    rfs_doctor_fix(doctor, "as root, run 'echo %" PRIu64 " > %s'", RFS_READ_AHEAD / RFS_KIB,
-                   setting);
+                    "the kernel's is below %s, which slows reads", rfs_size_text(wanted).text);
+    rfs_doctor_fix(doctor, "as root, run 'echo %" PRIu64 " > %s'", wanted / RFS_KIB, setting);
 }
 
 static void check_cache(struct rfs_doctor *doctor, const json_t *cache)
