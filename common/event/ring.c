@@ -185,8 +185,7 @@ void rfs_ring_submit(struct rfs_ring *ring, struct rfs_io *io)
     io->moved = 0;
     io->error = 0;
     if (ring->workqueue) {
-        io->work.run = work_in_thread;
-        io->work.done = thread_done;
+        io->work = (struct rfs_work){ .run = work_in_thread, .done = thread_done };
         rfs_workqueue_submit(ring->workqueue, &io->work);
         return;
     }

@@ -13,16 +13,27 @@
 
 /* The `thread` of a work item that is not running. */
 enum { BEHIND_OTHERS = 0, CHANGING_THREADS = -1 };
+enum { FULL_BATCH = 8 };
 
 struct rfs_workqueue {
     struct rfs_loop *loop;
     const char *name;
     unsigned max_threads;
-    unsigned unfinished;
+    _Atomic unsigned unfinished;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t all_ended;
     struct rfs_list queue;
+    unsigned queued_count;
+    unsigned summoned_count; /* threads that were woken or started, and have yet to run */
+    unsigned patient_count;  /* patient work items that have not run to their end */
+    struct batch {
+        struct rfs_work *first;
+        struct rfs_work *last;
+        unsigned count;
+    } batch; /* work items that have run, and are not yet posted to the loop */
+    uint64_t batches_taken;
+    pthread_cond_t batch_taken;
     struct rfs_list idle; /* the latest first, so that a trickle of work lets the others end */
     uint64_t idle_us;
     unsigned thread_count;
@@ -40,37 +51,129 @@ static void wake_one(struct rfs_workqueue *workqueue)
 {
     struct worker *worker = RFS_LIST_POP(&workqueue->idle, struct worker, in_idle);
 
-    if (worker)
-        pthread_cond_signal(&worker->woken);
+    workqueue->summoned_count++;
+    pthread_cond_signal(&worker->woken);
+}
+
+static struct timespec time_after(uint64_t duration_us)
+{
+    struct timespec due;
+    uint64_t nanoseconds;
+
+    clock_gettime(CLOCK_MONOTONIC, &due);
+    nanoseconds = (uint64_t)due.tv_nsec + 1000 * duration_us;
+    due.tv_sec += (time_t)(nanoseconds / (1000 * RFS_SECOND));
+    due.tv_nsec = (long)(nanoseconds % (1000 * RFS_SECOND));
+    return due;
 }
 
 /* Returns whether the idle time has passed. The only thread has none, and so never wakes for it. */
 static bool wait_for_work(struct rfs_workqueue *workqueue, struct worker *worker)
 {
-    struct timespec due;
-    uint64_t nanoseconds;
+    struct timespec due = time_after(workqueue->idle_us);
     int result;
 
-    clock_gettime(CLOCK_MONOTONIC, &due);
-    nanoseconds = (uint64_t)due.tv_nsec + 1000 * workqueue->idle_us;
-    due.tv_sec += (time_t)(nanoseconds / (1000 * RFS_SECOND));
-    due.tv_nsec = (long)(nanoseconds % (1000 * RFS_SECOND));
     rfs_list_prepend(&workqueue->idle, &worker->in_idle);
     result = workqueue->thread_count == 1
                  ? pthread_cond_wait(&worker->woken, &workqueue->lock)
                  : pthread_cond_clockwait(&worker->woken, &workqueue->lock, CLOCK_MONOTONIC, &due);
+    workqueue->summoned_count -= !rfs_list_linked(&worker->in_idle);
     rfs_list_remove(&worker->in_idle);
     return result == ETIMEDOUT;
+}
+
+static void *run(void *argument);
+
+/* Needs the lock, which keeps the thread from ending before it has been named and counted. */
+static int add_thread(struct rfs_workqueue *workqueue)
+{
+    pthread_t thread;
+    int result = rfs_thread_start(&thread, workqueue->name, run, workqueue);
+
+    workqueue->thread_count += result == 0;
+    workqueue->summoned_count += result == 0;
+    return result;
+}
+
+static void mark_behind_others(struct rfs_workqueue *workqueue)
+{
+    for (struct rfs_list *member = workqueue->queue.previous; member != &workqueue->queue;
+         member = member->previous) {
+        struct rfs_work *work = container_of(member, struct rfs_work, in_queue);
+
+        if (work->thread == BEHIND_OTHERS)
+            return;
+        work->thread = BEHIND_OTHERS;
+    }
+}
+
+/* Needs the lock. Sees that up to `wanted` threads are on their way to the queued work. If no
+ * thread can be added, the existing threads run it later. */
+static void summon(struct rfs_workqueue *workqueue, unsigned wanted)
+{
+    while (workqueue->summoned_count < rfs_min(wanted, workqueue->queued_count)) {
+        if (!rfs_list_empty(&workqueue->idle)) {
+            wake_one(workqueue);
+        } else if (workqueue->thread_count >=
+                   rfs_min(workqueue->unfinished, workqueue->max_threads)) {
+            return;
+        } else if (add_thread(workqueue)) {
+            mark_behind_others(workqueue);
+            return;
+        }
+    }
 }
 
 /* Needs the lock. NULL if the thread is to end. */
 static struct rfs_work *next_work(struct rfs_workqueue *workqueue, struct worker *worker)
 {
     bool is_spare = false;
+    struct rfs_work *work;
 
     while (rfs_list_empty(&workqueue->queue) && !workqueue->stopping && !is_spare)
         is_spare = wait_for_work(workqueue, worker) && workqueue->thread_count > 1;
-    return RFS_LIST_POP(&workqueue->queue, struct rfs_work, in_queue);
+    work = RFS_LIST_POP(&workqueue->queue, struct rfs_work, in_queue);
+    workqueue->queued_count -= work != NULL;
+    summon(workqueue, 2);
+    return work;
+}
+
+/* Needs the lock, and gives it up for a moment, because the loop that it wakes may want it. */
+static void post_batch(struct rfs_workqueue *workqueue)
+{
+    struct rfs_work *first = workqueue->batch.first;
+
+    workqueue->batch = (struct batch){ 0 };
+    workqueue->batches_taken++;
+    pthread_cond_broadcast(&workqueue->batch_taken);
+    pthread_mutex_unlock(&workqueue->lock);
+    rfs_loop_post(workqueue->loop, &first->finish);
+    pthread_mutex_lock(&workqueue->lock);
+}
+
+/* Needs the lock. The thread that begins a batch waits, to post it if no other does in time. */
+static void add_to_batch(struct rfs_workqueue *workqueue, struct rfs_work *work)
+{
+    struct batch *batch = &workqueue->batch;
+    uint64_t taken = workqueue->batches_taken;
+    struct timespec due;
+
+    *(batch->last ? &batch->last->next_in_batch : &batch->first) = work;
+    batch->last = work;
+    batch->count++;
+    work->has_run = true;
+    workqueue->patient_count -= work->patient;
+    if (work->patient && workqueue->patient_count && batch->count < FULL_BATCH) {
+        if (batch->count > 1)
+            return;
+        due = time_after(RFS_WORK_PATIENCE_US);
+        while (taken == workqueue->batches_taken &&
+               pthread_cond_clockwait(&workqueue->batch_taken, &workqueue->lock, CLOCK_MONOTONIC,
+                                      &due) != ETIMEDOUT)
+            continue;
+    }
+    if (taken == workqueue->batches_taken)
+        post_batch(workqueue);
 }
 
 static void *run(void *argument)
@@ -83,13 +186,14 @@ static void *run(void *argument)
     bool any_ended;
 
     pthread_mutex_lock(&workqueue->lock);
+    workqueue->summoned_count--;
     while ((work = next_work(workqueue, &worker))) {
         pthread_mutex_unlock(&workqueue->lock);
         work->thread = self;
         work->run(work);
         work->thread = CHANGING_THREADS;
-        rfs_loop_post(workqueue->loop, &work->finish);
         pthread_mutex_lock(&workqueue->lock);
+        add_to_batch(workqueue, work);
     }
     earlier = workqueue->last_ended;
     any_ended = workqueue->any_ended;
@@ -102,17 +206,6 @@ static void *run(void *argument)
     if (any_ended)
         pthread_join(earlier, NULL);
     return NULL;
-}
-
-/* Needs the lock, which keeps the thread from ending before it has been named and counted. */
-static int add_thread(struct rfs_workqueue *workqueue)
-{
-    pthread_t thread;
-    int result = rfs_thread_start(&thread, workqueue->name, run, workqueue);
-
-    if (result == 0)
-        workqueue->thread_count++;
-    return result;
 }
 
 int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_threads,
@@ -129,6 +222,7 @@ int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_t
     workqueue->idle_us = IDLE_US;
     pthread_mutex_init(&workqueue->lock, NULL);
     pthread_cond_init(&workqueue->all_ended, NULL);
+    pthread_cond_init(&workqueue->batch_taken, NULL);
     rfs_list_init(&workqueue->queue);
     rfs_list_init(&workqueue->idle);
     pthread_mutex_lock(&workqueue->lock);
@@ -156,6 +250,7 @@ void rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
     if (workqueue->any_ended)
         pthread_join(workqueue->last_ended, NULL);
     pthread_cond_destroy(&workqueue->all_ended);
+    pthread_cond_destroy(&workqueue->batch_taken);
     pthread_mutex_destroy(&workqueue->lock);
     free(workqueue);
 }
@@ -169,11 +264,14 @@ void rfs_workqueue_set_idle_time(struct rfs_workqueue *workqueue, uint64_t idle_
 
 static void finish(struct rfs_task *task)
 {
-    struct rfs_work *work = container_of(task, struct rfs_work, finish);
+    struct rfs_work *next;
 
-    assert(work->workqueue->unfinished > 0);
-    work->workqueue->unfinished--;
-    work->done(work);
+    for (struct rfs_work *work = container_of(task, struct rfs_work, finish); work; work = next) {
+        next = work->next_in_batch;
+        assert(work->workqueue->unfinished > 0);
+        work->workqueue->unfinished--;
+        work->done(work);
+    }
 }
 
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
@@ -181,15 +279,29 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
     work->workqueue = workqueue;
     work->finish.run = finish;
+    work->next_in_batch = NULL;
+    work->has_run = false;
     pthread_mutex_lock(&workqueue->lock);
-    /* If no thread can be added, the existing threads run the work item later. */
-    if (++workqueue->unfinished > workqueue->thread_count &&
-        workqueue->thread_count < workqueue->max_threads)
-        add_thread(workqueue);
     work->thread =
-        workqueue->unfinished > workqueue->thread_count ? BEHIND_OTHERS : CHANGING_THREADS;
+        ++workqueue->unfinished > workqueue->max_threads ? BEHIND_OTHERS : CHANGING_THREADS;
     rfs_list_append(&workqueue->queue, &work->in_queue);
-    wake_one(workqueue);
+    workqueue->queued_count++;
+    workqueue->patient_count += work->patient;
+    summon(workqueue, 1);
+    pthread_mutex_unlock(&workqueue->lock);
+}
+
+void rfs_work_hurry(struct rfs_work *work)
+{
+    struct rfs_workqueue *workqueue = work->workqueue;
+
+    if (!work->patient)
+        return;
+    pthread_mutex_lock(&workqueue->lock);
+    work->patient = false;
+    workqueue->patient_count -= !work->has_run;
+    if (work->has_run && workqueue->batch.first)
+        post_batch(workqueue);
     pthread_mutex_unlock(&workqueue->lock);
 }
 

@@ -1,6 +1,10 @@
 /* Threads that do blocking or heavy work for a loop. More start as needed, up to a limit, and
  * all but one end when they have been idle for a while.
  *
+ * Waking a thread costs more than most bookkeeping, so work is handed over in batches. For all that
+ * it submits at once the loop wakes one thread, which wakes or starts the others. Work that is
+ * `patient` comes back together with other work.
+ *
  * Threads:  call in only from the loop's thread.
  * Lifetime: a work item belongs to the workqueue from submit until its `done`.
  */
@@ -11,12 +15,20 @@
 
 #include <sys/types.h>
 
+#define RFS_WORK_PATIENCE_US (10 * RFS_MILLISECOND)
+
 struct rfs_workqueue;
 
 struct rfs_work {
     void (*run)(struct rfs_work *work);  /* on a workqueue thread */
     void (*done)(struct rfs_work *work); /* then on the loop's thread */
+    /* Its `done` may wait RFS_WORK_PATIENCE_US for other patient work to end. That wait takes up a
+     * thread. */
+    bool patient;
+
     struct rfs_workqueue *workqueue;
+    struct rfs_work *next_in_batch;
+    bool has_run;
     struct rfs_list in_queue;
     struct rfs_task finish;
     _Atomic pid_t thread; /* its id, while the work item runs */
@@ -32,6 +44,8 @@ void rfs_workqueue_set_idle_time(struct rfs_workqueue *workqueue, uint64_t idle_
 
 /* Work items start in order. */
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work);
+/* The submitted work item is patient no longer. */
+void rfs_work_hurry(struct rfs_work *work);
 /* Whether a submitted work item waits for something other than a processor at this moment: its
  * thread sleeps, or other work has taken every thread. It reads /proc, so call it rarely. */
 bool rfs_work_is_blocked(const struct rfs_work *work);

@@ -212,6 +212,7 @@ void __wrap_rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_wor
 {
     workqueue->unfinished++;
     work->workqueue = workqueue;
+    work->patient = false;
     work->finish.run = run_work;
     rfs_loop_post(world_loop, &work->finish);
 }

@@ -54,8 +54,38 @@ START_TEST(idle_threads_end_but_for_one_and_start_again)
     rfs_workqueue_destroy(workqueue);
 }
 
+static void do_nothing(struct rfs_work *work)
+{
+    (void)work;
+}
+
+START_TEST(patient_work_comes_back_although_other_work_hangs)
+{
+    struct rfs_work hung = { .run = meet, .done = count_done, .patient = true };
+    struct rfs_work quick[3 * THREADS + 1];
+    struct rfs_workqueue *workqueue;
+    unsigned before = done_count;
+
+    pthread_barrier_init(&together, NULL, 2);
+    ck_assert_int_eq(rfs_workqueue_create(test_loop, "test", THREADS, &workqueue), 0);
+    rfs_workqueue_submit(workqueue, &hung);
+    for (size_t i = 0; i < RFS_COUNT_OF(quick); i++) {
+        quick[i] = (struct rfs_work){ .run = do_nothing, .done = count_done, .patient = true };
+        rfs_workqueue_submit(workqueue, &quick[i]);
+    }
+    if (_i) {
+        rfs_work_hurry(&quick[0]);
+        rfs_work_hurry(&quick[RFS_COUNT_OF(quick) - 1]);
+    }
+    TURN_UNTIL(done_count == before + RFS_COUNT_OF(quick));
+    meet(NULL);
+    rfs_workqueue_destroy(workqueue);
+    ck_assert_uint_eq(done_count, before + RFS_COUNT_OF(quick) + 1);
+}
+
 RFS_TESTS(workqueue)
 {
     tcase_add_checked_fixture(tests, scratch_set_up, scratch_tear_down);
     tcase_add_test(tests, idle_threads_end_but_for_one_and_start_again);
+    tcase_add_loop_test(tests, patient_work_comes_back_although_other_work_hangs, 0, 2);
 }
