@@ -55,6 +55,14 @@ static int start_backend(struct rfs_server *server, struct rfs_error *error)
     return server->digester ? 0 : rfs_fail_memory(error);
 }
 
+static void offer_changed(struct rfs_gate *gate)
+{
+    struct rfs_server *server = container_of(gate, struct rfs_server, sessions.gate);
+
+    rfs_disks_set_speed(&server->disks, rfs_listener_speed_mbps(server->context.listener));
+    rfs_connections_send_offers(gate);
+}
+
 static int start_network(struct rfs_server *server, struct rfs_error *error)
 {
     const struct rfs_server_settings *settings = &server->config.settings;
@@ -69,10 +77,11 @@ static int start_network(struct rfs_server *server, struct rfs_error *error)
     rfs_sessions_init(&server->sessions, &server->context, &server->memory);
     listen.gate = &server->sessions.gate;
     listen.control_connection = rfs_connection_accept;
-    listen.offer_changed = rfs_connections_send_offers;
+    listen.offer_changed = offer_changed;
     if (rfs_listener_create(&listen, &server->context.listener, error))
         return -error->code;
     server->lease_manager.listener = server->context.listener;
+    offer_changed(listen.gate);
     return 0;
 }
 

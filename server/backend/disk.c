@@ -19,6 +19,9 @@
 /* With a job this old a lane is hung, even if it answers others from the kernel's caches. */
 #define HUNG_ANYWAY_US (10 * RFS_SECOND)
 
+/* A file may have a quarter of a lane: 64 MiB of reads, which this speed sends in 2.7 ms. */
+enum { MBPS_FOR_LANE_THREADS = 200 * 1000, MAX_DATA_THREADS = 16 * RFS_LANE_THREADS };
+
 static _Thread_local struct rfs_disk_job *current_job;
 
 /* Static functions need the lock, unless they are callbacks. */
@@ -176,14 +179,22 @@ static void start_job(struct rfs_disk_queue *queue)
     take_place(job->at);
     if (job->reserved)
         take_place(job->reserved);
-    job->work = (struct rfs_work){ .run = run_job, .done = finish_job };
+    job->work = (struct rfs_work){ .run = run_job, .done = finish_job, .patient = job->patient };
     rfs_workqueue_submit(disks->workqueue, &job->work);
     rfs_timer_advance(disks->loop, &disks->watch, rfs_now_us() + WATCH_EVERY_US);
 }
 
+static bool has_place(const struct rfs_lane *lane)
+{
+    const struct rfs_disk *disk = lane->disk;
+    bool is_for_data = lane == &disk->lanes[RFS_LANE_DATA];
+
+    return lane->places_taken < (is_for_data ? disk->disks->data_threads : RFS_LANE_THREADS);
+}
+
 static void dispatch(struct rfs_lane *lane)
 {
-    while (lane->places_taken < RFS_LANE_THREADS && !rfs_list_empty(&lane->ready)) {
+    while (has_place(lane) && !rfs_list_empty(&lane->ready)) {
         struct rfs_disk_queue *queue = RFS_LIST_POP(&lane->ready, struct rfs_disk_queue, in_lane);
         struct rfs_disk_queue *home = queue->home;
 
@@ -299,8 +310,7 @@ static int enter(struct rfs_disk_job *job, struct rfs_disk_queue *queue)
     if (!is_a_return && job->detour_from && longest_wait_us(lane) > lane->overdue_us)
         return -EHOSTDOWN;
     if (!is_a_return && queue != job->reserved &&
-        (queue->waiting_count || queue->running >= queue->max_running ||
-         lane->places_taken >= RFS_LANE_THREADS)) {
+        (queue->waiting_count || queue->running >= queue->max_running || !has_place(lane))) {
         job->awaited = queue;
         return -EWOULDBLOCK;
     }
@@ -438,6 +448,7 @@ int rfs_disks_init(struct rfs_disks *disks, struct rfs_loop *loop, struct rfs_er
 
     *disks = (struct rfs_disks){ .loop = loop, .watch.fire = watch, .dispatch.run = dispatch_all };
     pthread_mutex_init(&disks->lock, NULL);
+    rfs_disks_set_speed(disks, 0);
     rfs_list_init(&disks->all);
     /* The lanes limit the threads. A common limit would let hung disks take them all. */
     result = rfs_workqueue_create(loop, "disk", UINT_MAX, &disks->workqueue);
@@ -452,6 +463,14 @@ void rfs_disks_destroy(struct rfs_disks *disks)
     rfs_workqueue_destroy(disks->workqueue);
     rfs_timer_stop(&disks->watch);
     pthread_mutex_destroy(&disks->lock);
+}
+
+void rfs_disks_set_speed(struct rfs_disks *disks, uint64_t speed_mbps)
+{
+    pthread_mutex_lock(&disks->lock);
+    disks->data_threads = (unsigned)rfs_clamp(RFS_LANE_THREADS * speed_mbps / MBPS_FOR_LANE_THREADS,
+                                              RFS_LANE_THREADS, MAX_DATA_THREADS);
+    pthread_mutex_unlock(&disks->lock);
 }
 
 json_t *rfs_disks_stats(struct rfs_disks *disks)
@@ -557,6 +576,12 @@ void rfs_disk_queue_submit(struct rfs_disk_queue *queue, struct rfs_disk_job *jo
     pthread_mutex_lock(&disks_of(queue)->lock);
     submit(queue, job);
     pthread_mutex_unlock(&disks_of(queue)->lock);
+}
+
+void rfs_disk_job_hurry(struct rfs_disk_job *job)
+{
+    job->patient = false;
+    rfs_work_hurry(&job->work);
 }
 
 void rfs_disk_queue_resume(struct rfs_disk_queue *queue)

@@ -19,6 +19,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+/* A lane for data has more behind fast ports; see rfs_disks_set_speed. */
 enum { RFS_LANE_THREADS = 128 };
 #define RFS_DISK_OVERDUE_US (2 * RFS_SECOND)
 
@@ -30,6 +31,7 @@ struct rfs_disk_job {
     /* Then on the loop. `refusal` is 0, or says why the job has not run to its end: ECANCELED if it
      * was dropped, EAGAIN if the queue on a disk that it had to wait for was full. */
     void (*done)(struct rfs_disk_job *job, int refusal);
+    bool patient; /* as a work item may be (common/event/workqueue.h) */
 
     struct rfs_disk_queue *home;
     struct rfs_disk_queue *at;       /* on the disk that it is using, or used last */
@@ -92,6 +94,7 @@ struct rfs_disks {
     struct rfs_workqueue *workqueue;
     struct rfs_timer watch;
     uint64_t stalls;
+    unsigned data_threads; /* for each lane for data */
 
     pthread_mutex_t lock; /* guards what follows, and all disks, lanes, queues and jobs */
     struct rfs_list all;
@@ -102,6 +105,8 @@ struct rfs_disks {
 int rfs_disks_init(struct rfs_disks *disks, struct rfs_loop *loop, struct rfs_error *error);
 /* Every queue must have been closed. */
 void rfs_disks_destroy(struct rfs_disks *disks);
+/* Gives the lanes for data enough threads to keep ports of this total speed busy. */
+void rfs_disks_set_speed(struct rfs_disks *disks, uint64_t speed_mbps);
 /* The counts of hung and slow filesystems and of waiting jobs, and a list of those filesystems. */
 json_t *rfs_disks_stats(struct rfs_disks *disks);
 
@@ -119,6 +124,8 @@ void rfs_disk_queue_close(struct rfs_disk_queue *queue);
 bool rfs_disk_queue_is_full(const struct rfs_disk_queue *queue);
 /* Takes the job even if the queue is full. Its `done` never runs inside this call. */
 void rfs_disk_queue_submit(struct rfs_disk_queue *queue, struct rfs_disk_job *job);
+/* The submitted job is patient no longer. */
+void rfs_disk_job_hurry(struct rfs_disk_job *job);
 /* Call it when `is_paused` may have become false. */
 void rfs_disk_queue_resume(struct rfs_disk_queue *queue);
 /* Ends the jobs that wait, inside this call, and later those that would have to wait again. Their

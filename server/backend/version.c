@@ -12,9 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Bounds the reads of one file, so that a file that hangs holds up no other. */
-enum { MAX_READS_EACH = RFS_LANE_THREADS / 4 };
-
 static void close_file(struct rfs_disk_job *job)
 {
     close(container_of(job, struct rfs_version, closing)->fd);
@@ -100,13 +97,12 @@ int rfs_version_open(struct rfs_versions *versions, const struct rfs_root *root,
         close(fd);
         return rfs_fail_memory(error);
     }
-    *version =
-        (struct rfs_version){ .versions = versions,
-                              .references = 1,
-                              .export = root->export,
-                              .fd = fd,
-                              .disk = rfs_disk_current() ? rfs_disk_current() : root->export->disk,
-                              .reads.max_running = MAX_READS_EACH };
+    *version = (struct rfs_version){ .versions = versions,
+                                     .references = 1,
+                                     .export = root->export,
+                                     .fd = fd,
+                                     .disk = rfs_disk_current() ? rfs_disk_current()
+                                                                : root->export->disk };
     rfs_list_init(&version->opens);
     if (asprintf(&version->name, "%s/%s", root->export->name, path) < 0)
         version->name = NULL;
@@ -366,12 +362,13 @@ static void read_extent(struct rfs_disk_job *job)
     read->length =
         read_fully(version->fd, read->buffer, rfs_extent_length(version->record.size, read->extent),
                    read->extent * RFS_EXTENT_SIZE);
-    if (read->length < 0)
-        return;
-    rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
-    result = rfs_stat_snapshot_take(version->fd, &read->snapshot);
-    if (result)
-        read->length = result;
+    if (read->length >= 0) {
+        rfs_extent_sum(read->buffer, (uint32_t)read->length, &read->sums);
+        result = rfs_stat_snapshot_take(version->fd, &read->snapshot);
+        if (result)
+            read->length = result;
+    }
+    read->took_us = rfs_now_us() - read->started_us;
 }
 
 /* A hash that is already known settles the matter, whatever the timestamps say. */
@@ -438,6 +435,9 @@ void rfs_version_read(struct rfs_extent_read *read)
     assert(rfs_loop_is_current(version->export->loop));
     assert(read->extent < rfs_extent_count(version->record.size));
     rfs_change_detector_renew(&version->detector, version->fd);
-    read->job = (struct rfs_disk_job){ .run = read_extent, .done = read_done };
+    /* A file that hangs must leave threads for the others. */
+    version->reads.max_running = version->disk->disks->data_threads / 4;
+    read->job =
+        (struct rfs_disk_job){ .run = read_extent, .done = read_done, .patient = read->patient };
     rfs_disk_queue_submit(&version->reads, &read->job);
 }

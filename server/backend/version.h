@@ -57,11 +57,13 @@ struct rfs_extent_read {
     void *buffer;
     /* `error` is NULL on success. */
     void (*done)(struct rfs_extent_read *read, const struct rfs_error *error);
+    bool patient; /* nobody waits for it yet, so `done` may wait for other reads to end */
     struct rfs_extent_sums sums;
     bool trusted; /* its hash may count towards a digest */
 
     struct rfs_disk_job job;
     uint64_t started_us;
+    uint64_t took_us;
     ssize_t length; /* or -errno */
     struct rfs_stat_snapshot snapshot;
 };

@@ -88,7 +88,7 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
     assert(read->version->fills > 0 && read->version->disk->fills > 0);
     read->version->fills--;
     read->version->disk->fills--;
-    rfs_usage_end_fill(&slot->arena->usage, read->started_us);
+    rfs_usage_end_fill(&slot->arena->usage, read->took_us);
     slot->ready = !error;
     if (error)
         unindex(slot);
@@ -117,7 +117,7 @@ static bool may_fill(const struct rfs_arena *arena, const struct rfs_version *ve
 }
 
 struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                      uint64_t extent)
+                                      uint64_t extent, bool patient)
 {
     struct rfs_arena_slot *slot = may_fill(arena, version) ? find_room(arena) : NULL;
 
@@ -133,9 +133,11 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
     slot->small = version->record.size < SMALL_EXTENT;
     slot->findable = true;
     rfs_table_insert(&arena->slots, &slot->entry, key_of(&slot->version, extent));
-    slot->read = (struct rfs_extent_read){
-        .version = version, .extent = extent, .buffer = pin(slot)->data, .done = fill_done
-    };
+    slot->read = (struct rfs_extent_read){ .version = version,
+                                           .extent = extent,
+                                           .buffer = pin(slot)->data,
+                                           .done = fill_done,
+                                           .patient = patient };
     rfs_version_read(&slot->read);
     arena->fills++;
     return pin(slot);
@@ -143,9 +145,19 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
 
 void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version)
 {
-    struct rfs_table_entry *entry = rfs_table_walk(&arena->slots, NULL);
+    uint64_t extent_count = rfs_extent_count(version->record.size);
 
-    while (entry) {
+    /* Looks at the file's extents or at the arena's slots, whichever are fewer. */
+    if (extent_count < arena->slots.count) {
+        for (uint64_t extent = 0; extent < extent_count; extent++) {
+            struct rfs_arena_slot *slot = look_up(arena, &version->record.version, extent);
+
+            if (slot)
+                unindex(slot);
+        }
+        return;
+    }
+    for (struct rfs_table_entry *entry = rfs_table_walk(&arena->slots, NULL); entry;) {
         struct rfs_arena_slot *slot = container_of(entry, struct rfs_arena_slot, entry);
 
         entry = rfs_table_walk(&arena->slots, entry);

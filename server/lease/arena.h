@@ -48,9 +48,10 @@ void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
 struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
                                       uint64_t extent);
 /* Pins a slot and starts to fill it. NULL while every slot is pinned, or while the file or its
- * disk has its share of fills under way: a disk that hangs must not take the whole arena. */
+ * disk has its share of fills under way: a disk that hangs must not take the whole arena. For
+ * `patient`, see struct rfs_extent_read. */
 struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                      uint64_t extent);
+                                      uint64_t extent, bool patient);
 void rfs_arena_slot_unpin(struct rfs_arena_slot *slot);
 
 /* No later request finds the version's extents. */

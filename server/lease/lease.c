@@ -7,6 +7,7 @@
 #define RECALL_EVERY_US (200 * RFS_MILLISECOND)
 /* A request that has waited this long may be waiting for a disk that hangs. */
 #define STALLED_AFTER_US (250 * RFS_MILLISECOND)
+#define LONGEST_GRANTS (16 * RFS_KIB)
 
 struct lease {
     struct rfs_lease_holder *holder;
@@ -16,10 +17,37 @@ struct lease {
     struct rfs_arena_slot *slot; /* NULL while it waits for one */
     struct rfs_list in_queue;    /* its holder's queue, then its slot's waiters, then the granted */
     struct rfs_list in_filling;
+    struct rfs_list in_unsent;
+    bool in_range;
+    bool patient; /* its fill may be; the client sends a HURRY once a reader waits */
+    struct rfs_grant_times times;
     uint64_t received_us;
     uint64_t disk_busy_us; /* the arena's, at that time */
     uint64_t expires_us;
 };
+
+/* One share is kept back, so that a new client need not wait for a frozen client's leases. */
+static size_t share_among(const struct rfs_lease_manager *manager, size_t holders)
+{
+    return rfs_max(manager->arena.memory->slot_count / (holders + 1), 1);
+}
+
+/* A holder at its share is left out of the rounds until that may have changed, so that the cost of
+ * a release does not grow with the number of such holders. */
+static void readmit(struct rfs_lease_holder *holder)
+{
+    if (!holder->is_at_share)
+        return;
+    holder->is_at_share = false;
+    rfs_list_remove(&holder->in_waiting);
+    rfs_list_append(&holder->manager->waiting, &holder->in_waiting);
+}
+
+static void readmit_all(struct rfs_lease_manager *manager)
+{
+    RFS_LIST_EACH (&manager->at_share, holder, struct rfs_lease_holder, in_waiting)
+        readmit(holder);
+}
 
 static void end_lease(struct lease *lease)
 {
@@ -29,6 +57,8 @@ static void end_lease(struct lease *lease)
     rfs_table_remove(&holder->leases, &lease->entry);
     rfs_list_remove(&lease->in_queue);
     rfs_list_remove(&lease->in_filling);
+    rfs_list_remove(&lease->in_unsent);
+    readmit(holder);
     if (lease->version)
         rfs_version_put(lease->version);
     else
@@ -42,7 +72,11 @@ static void end_lease(struct lease *lease)
         rfs_list_remove(&holder->in_active);
         rfs_list_remove(&holder->in_waiting);
         assert(manager->active_count > 0 && holder->slots_held == 0);
+        rfs_timer_stop(&holder->send_grants);
         manager->active_count--;
+        if (share_among(manager, manager->active_count) >
+            share_among(manager, manager->active_count + 1))
+            readmit_all(manager);
     }
     if (!rfs_list_empty(&manager->waiting))
         rfs_timer_soon(manager->loop, &manager->serve);
@@ -55,32 +89,75 @@ static void refuse(struct lease *lease, const struct rfs_error *error)
     end_lease(lease);
 }
 
+static void describe(const struct lease *lease, struct rfs_granted *granted)
+{
+    const struct rfs_arena_slot *slot = lease->slot;
+
+    granted->id = lease->entry.key;
+    granted->grant.address = (uintptr_t)slot->data;
+    granted->grant.lasts_us = lease->expires_us - lease->received_us;
+    granted->grant.sums = slot->read.sums;
+    granted->times = lease->times;
+    rfs_listener_keys(lease->holder->manager->listener, slot->data, &granted->grant.keys);
+}
+
+static void send_grants(struct rfs_timer *timer)
+{
+    struct rfs_lease_holder *holder = container_of(timer, struct rfs_lease_holder, send_grants);
+    uint8_t bytes[LONGEST_GRANTS];
+
+    while (!rfs_list_empty(&holder->unsent)) {
+        struct rfs_encoder body = RFS_ENCODER(bytes);
+        struct rfs_keys keys = { .count = 0 };
+        struct rfs_granted granted;
+        struct lease *lease;
+
+        while (body.size - body.used >= RFS_LONGEST_GRANTED &&
+               (lease = RFS_LIST_POP(&holder->unsent, struct lease, in_unsent))) {
+            describe(lease, &granted);
+            rfs_put_granted(&body, &granted, &keys);
+        }
+        holder->send(holder, RFS_NOTICE_GRANTS, 0, &body);
+    }
+}
+
+static void send_reply(const struct lease *lease)
+{
+    uint8_t bytes[RFS_LONGEST_GRANTED];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+    struct rfs_granted granted;
+
+    describe(lease, &granted);
+    rfs_put_grant(&body, &granted.grant);
+    rfs_put_grant_times(&body, &granted.times);
+    lease->holder->send(lease->holder, RFS_REPLY, granted.id, &body);
+}
+
 static void grant(struct lease *lease)
 {
-    struct rfs_lease_manager *manager = lease->holder->manager;
+    struct rfs_lease_holder *holder = lease->holder;
+    struct rfs_lease_manager *manager = holder->manager;
     const struct rfs_arena_slot *slot = lease->slot;
-    struct rfs_grant terms = { .address = (uintptr_t)slot->data, .sums = slot->read.sums };
-    struct rfs_grant_times times =
-        rfs_usage_count_grant(&manager->arena.usage, &lease->holder->traffic,
-                              (size_t)slot->read.length, lease->received_us, lease->disk_busy_us);
-    uint8_t bytes[2 * sizeof(terms)];
-    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     assert(slot->ready && slot->pins > 0 && lease->version);
+    lease->times =
+        rfs_usage_count_grant(&manager->arena.usage, &holder->traffic, (size_t)slot->read.length,
+                              lease->received_us, lease->disk_busy_us);
     rfs_list_remove(&lease->in_filling);
-    rfs_listener_keys(manager->listener, slot->data, &terms.keys);
     if (slot->read.trusted)
-        rfs_version_learn(lease->version, lease->extent, &terms.sums.hash);
+        rfs_version_learn(lease->version, lease->extent, &slot->read.sums.hash);
     rfs_version_put(lease->version);
     lease->version = NULL;
     lease->expires_us = rfs_now_us() + manager->lease_time_us;
     rfs_list_append(&manager->granted, &lease->in_queue);
     manager->granted_count++;
     rfs_timer_advance(manager->loop, &manager->expire, lease->expires_us);
-    terms.lasts_us = lease->expires_us - lease->received_us;
-    rfs_put_grant(&body, &terms);
-    rfs_put_grant_times(&body, &times);
-    lease->holder->send(lease->holder, RFS_REPLY, lease->entry.key, &body);
+    if (lease->in_range) {
+        rfs_list_append(&holder->unsent, &lease->in_unsent);
+        rfs_timer_soon(manager->loop, &holder->send_grants);
+    } else {
+        send_reply(lease);
+    }
 }
 
 static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
@@ -126,12 +203,6 @@ static size_t count_stuck(struct rfs_lease_manager *manager, uint64_t now)
     return rfs_min(manager->stuck_count, manager->active_count - 1);
 }
 
-/* One share is kept back, so that a new client need not wait for a frozen client's leases. */
-static size_t share_among(const struct rfs_lease_manager *manager, size_t holders)
-{
-    return rfs_max(manager->arena.memory->slot_count / (holders + 1), 1);
-}
-
 /* Holders that only wait for hung disks do not count, and neither do slots that have long waited
  * for another disk than `disk`, which may be NULL. */
 static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_disk *disk)
@@ -169,7 +240,7 @@ static bool place(struct lease *lease, bool may_fill)
         return false;
     lease->slot = rfs_arena_find(arena, lease->version, lease->extent);
     if (!lease->slot && may_fill)
-        lease->slot = rfs_arena_fill(arena, lease->version, lease->extent);
+        lease->slot = rfs_arena_fill(arena, lease->version, lease->extent, lease->patient);
     if (!lease->slot)
         return false;
     lease->holder->slots_held++;
@@ -179,6 +250,8 @@ static bool place(struct lease *lease, bool may_fill)
     } else {
         rfs_list_append(&lease->slot->waiters, &lease->in_queue);
         rfs_list_append(&lease->holder->filling, &lease->in_filling);
+        if (!lease->patient)
+            rfs_disk_job_hurry(&lease->slot->read.job);
     }
     return true;
 }
@@ -219,6 +292,17 @@ static bool place_one(struct rfs_lease_holder *holder)
     return false;
 }
 
+/* Asks the holder to release its idle leases, and to put off no release. */
+static void recall(struct rfs_lease_holder *holder)
+{
+    uint64_t now = rfs_now_us();
+
+    if (holder->slots_held == 0 || now - holder->recalled_us < RECALL_EVERY_US)
+        return;
+    holder->recalled_us = now;
+    holder->send(holder, RFS_NOTICE_RECALL, 0, NULL);
+}
+
 /* Offers each waiting holder one slot, and moves those that get one to the back of the queue.
  * Returns whether any request was placed. */
 static bool serve_one_round(struct rfs_lease_manager *manager)
@@ -234,42 +318,50 @@ static bool serve_one_round(struct rfs_lease_manager *manager)
         bool placed = place_one(holder);
 
         any |= placed;
-        if (next_request(holder))
+        if (!next_request(holder))
+            continue;
+        holder->is_at_share = !placed && has_its_share(holder, NULL);
+        if (holder->is_at_share) {
+            rfs_list_append(&manager->at_share, &holder->in_waiting);
+            recall(holder);
+        } else {
             rfs_list_append(placed ? &served : &manager->waiting, &holder->in_waiting);
+        }
     }
     while ((holder = RFS_LIST_POP(&served, struct rfs_lease_holder, in_waiting)))
         rfs_list_append(&manager->waiting, &holder->in_waiting);
     return any;
 }
 
-/* Asks holders to release their idle leases: all of them if the arena is crowded, and otherwise
- * those that wait for a slot themselves. */
-static void recall(struct rfs_lease_manager *manager)
-{
-    uint64_t now = rfs_now_us();
-
-    RFS_LIST_EACH (&manager->active, holder, struct rfs_lease_holder, in_active) {
-        if (holder->slots_held == 0 || now - holder->recalled_us < RECALL_EVERY_US ||
-            !(manager->crowded || next_request(holder)))
-            continue;
-        holder->recalled_us = now;
-        holder->send(holder, RFS_NOTICE_RECALL, 0, NULL);
-    }
-    rfs_timer_advance(manager->loop, &manager->serve, now + RECALL_EVERY_US);
-}
-
 static void serve(struct rfs_timer *timer)
 {
     struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, serve);
+    uint64_t now = rfs_now_us();
 
     while (serve_one_round(manager))
         continue;
     manager->crowded = false;
-    RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting)
+    RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting) {
         manager->crowded |= manager->arena.slots_pinned == manager->arena.memory->slot_count &&
                             !has_its_share(holder, next_request(holder)->version->disk);
-    if (!rfs_list_empty(&manager->waiting))
-        recall(manager);
+        recall(holder);
+    }
+    if (manager->crowded && now - manager->recalled_all_us >= RECALL_EVERY_US / 4) {
+        manager->recalled_all_us = now;
+        RFS_LIST_EACH (&manager->active, holder, struct rfs_lease_holder, in_active)
+            recall(holder);
+    }
+    if (!rfs_list_empty(&manager->waiting) || !rfs_list_empty(&manager->at_share))
+        rfs_timer_advance(manager->loop, &manager->review, rfs_now_us() + RECALL_EVERY_US);
+}
+
+/* Time alone can change a holder's share, and recalls have to be repeated. */
+static void review(struct rfs_timer *timer)
+{
+    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, review);
+
+    readmit_all(manager);
+    serve(&manager->serve);
 }
 
 static void expire(struct rfs_timer *timer)
@@ -289,25 +381,30 @@ static void expire(struct rfs_timer *timer)
 void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *loop,
                             const struct rfs_memory *memory, uint64_t lease_time_us)
 {
-    *manager = (struct rfs_lease_manager){
-        .loop = loop, .lease_time_us = lease_time_us, .expire.fire = expire, .serve.fire = serve
-    };
+    *manager = (struct rfs_lease_manager){ .loop = loop,
+                                           .lease_time_us = lease_time_us,
+                                           .expire.fire = expire,
+                                           .serve.fire = serve,
+                                           .review.fire = review };
     rfs_arena_init(&manager->arena, memory, filled);
     rfs_list_init(&manager->active);
     rfs_list_init(&manager->waiting);
+    rfs_list_init(&manager->at_share);
     rfs_list_init(&manager->granted);
 }
 
 void rfs_lease_holder_init(struct rfs_lease_holder *holder, struct rfs_lease_manager *manager)
 {
     holder->manager = manager;
+    holder->send_grants.fire = send_grants;
     rfs_list_init(&holder->filling);
+    rfs_list_init(&holder->unsent);
     for (size_t i = 0; i < RFS_COUNT_OF(holder->queues); i++)
         rfs_list_init(&holder->queues[i]);
 }
 
-static struct lease *add_lease(struct rfs_lease_holder *holder, uint64_t id,
-                               struct rfs_version *version, uint64_t extent)
+static struct lease *add_lease(struct rfs_lease_holder *holder,
+                               const struct rfs_lease_request *request)
 {
     struct lease *lease =
         holder->leases.count < RFS_MAX_LEASES_EACH ? malloc(sizeof(*lease)) : NULL;
@@ -316,11 +413,13 @@ static struct lease *add_lease(struct rfs_lease_holder *holder, uint64_t id,
         return NULL;
     *lease =
         (struct lease){ .holder = holder,
-                        .version = rfs_version_get(version),
-                        .extent = extent,
+                        .version = rfs_version_get(request->version),
+                        .extent = request->extent,
+                        .in_range = request->in_range,
+                        .patient = request->in_range && request->need != RFS_NEED_DEMAND,
                         .received_us = rfs_now_us(),
                         .disk_busy_us = rfs_usage_disk_busy_us(&holder->manager->arena.usage) };
-    rfs_table_insert(&holder->leases, &lease->entry, id);
+    rfs_table_insert(&holder->leases, &lease->entry, request->id);
     if (holder->leases.count == 1) {
         rfs_list_append(&holder->manager->active, &holder->in_active);
         holder->manager->active_count++;
@@ -336,25 +435,26 @@ static bool may_go_first(const struct lease *lease)
            (is_stalled(first, lease->received_us) && first->version->disk != lease->version->disk);
 }
 
-void rfs_lease_holder_request(struct rfs_lease_holder *holder, uint64_t id,
-                              struct rfs_version *version, uint64_t extent, enum rfs_need need)
+void rfs_lease_holder_request(struct rfs_lease_holder *holder,
+                              const struct rfs_lease_request *request)
 {
     struct rfs_lease_manager *manager = holder->manager;
-    struct lease *lease = add_lease(holder, id, version, extent);
+    struct lease *lease = add_lease(holder, request);
     struct rfs_error error;
 
     assert(rfs_loop_is_current(manager->loop));
     if (!lease) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "a session may have at most %d leases",
                  RFS_MAX_LEASES_EACH);
-        holder->refuse(holder, id, &error);
+        holder->refuse(holder, request->id, &error);
     } else if (may_go_first(lease) && place(lease, !manager->crowded)) {
         return;
-    } else if (need >= RFS_NEED_LOOK_AHEAD) {
+    } else if (request->need >= RFS_NEED_LOOK_AHEAD) {
         rfs_fail(&error, RFS_CAPACITY, EAGAIN, "the arena has no room for look-ahead");
         refuse(lease, &error);
     } else {
-        rfs_list_append(&holder->queues[need], &lease->in_queue);
+        lease->patient = false;
+        rfs_list_append(&holder->queues[request->need], &lease->in_queue);
         if (!rfs_list_linked(&holder->in_waiting))
             rfs_list_append(&manager->waiting, &holder->in_waiting);
         rfs_timer_soon(manager->loop, &manager->serve);
@@ -388,8 +488,12 @@ void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
 {
     struct lease *lease = RFS_TABLE_FIND(&holder->leases, id, struct lease, entry);
 
-    if (!lease || lease->slot)
+    if (!lease || !lease->version)
         return;
+    if (lease->slot) {
+        rfs_disk_job_hurry(&lease->slot->read.job);
+        return;
+    }
     rfs_list_remove(&lease->in_queue);
     rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_queue);
 }
@@ -402,7 +506,7 @@ void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)
         struct lease *lease = container_of(entry, struct lease, entry);
 
         entry = rfs_table_walk(&holder->leases, entry);
-        if (granted_too || lease->version)
+        if (granted_too || lease->version || rfs_list_linked(&lease->in_unsent))
             end_lease(lease);
     }
     if (granted_too)

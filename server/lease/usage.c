@@ -14,14 +14,12 @@ void rfs_usage_begin_fill(struct rfs_usage *usage)
         usage->busy_since_us = rfs_now_us();
 }
 
-void rfs_usage_end_fill(struct rfs_usage *usage, uint64_t started_us)
+void rfs_usage_end_fill(struct rfs_usage *usage, uint64_t took_us)
 {
-    uint64_t now = rfs_now_us();
-
     assert(usage->fills > 0);
-    rfs_histogram_add(&usage->fill_times, now - started_us);
+    rfs_histogram_add(&usage->fill_times, took_us);
     if (--usage->fills == 0)
-        usage->busy_before_us += now - usage->busy_since_us;
+        usage->busy_before_us += rfs_now_us() - usage->busy_since_us;
 }
 
 uint64_t rfs_usage_disk_busy_us(const struct rfs_usage *usage)

@@ -24,7 +24,7 @@ struct rfs_usage {
 };
 
 void rfs_usage_begin_fill(struct rfs_usage *usage);
-void rfs_usage_end_fill(struct rfs_usage *usage, uint64_t started_us);
+void rfs_usage_end_fill(struct rfs_usage *usage, uint64_t took_us);
 /* For how long in all a fill has been under way. */
 uint64_t rfs_usage_disk_busy_us(const struct rfs_usage *usage);
 

@@ -114,7 +114,8 @@ void rfs_connection_accept(struct rfs_gate *gate, int fd)
         (struct rfs_channel){ .established = established,
                               .received = received,
                               .ended = ended,
-                              .abilities = RFS_FOLLOWS_SYMLINKS | RFS_AWAITS_REMOVED_EXPORT };
+                              .abilities = RFS_FOLLOWS_SYMLINKS | RFS_AWAITS_REMOVED_EXPORT |
+                                           RFS_LEASES_RANGES };
     connection->channel.stream.drained = drained;
     connection->local = rfs_socket_local(fd);
     connection->peer = rfs_socket_peer(fd);

@@ -260,22 +260,59 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
     return -error->code;
 }
 
+static int request_lease(struct rfs_client_session *session, uint64_t handle,
+                         struct rfs_lease_request *request, struct rfs_error *error)
+{
+    const struct rfs_open *open = rfs_open_find(session, handle);
+
+    if (!open || !open->version)
+        return rfs_fail(error, RFS_SESSION, EBADF, "that file is not open in this session");
+    if (request->extent >= rfs_extent_count(open->version->record.size))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "that extent is past the end of %s",
+                        open->version->name);
+    request->version = open->version;
+    rfs_lease_holder_request(&session->holder, request);
+    return 0;
+}
+
 static int handle_lease(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
                         struct rfs_error *error)
 {
-    const struct rfs_open *open = rfs_open_find(session, rfs_get_u64(body));
-    uint64_t extent = rfs_get_u64(body);
-    enum rfs_need need = rfs_get_u8(body);
+    struct rfs_lease_request request = { .id = id };
+    uint64_t handle = rfs_get_u64(body);
 
+    request.extent = rfs_get_u64(body);
+    request.need = rfs_get_u8(body);
     if (body->failed)
         return rfs_fail_malformed(error, "request for a lease");
-    if (!open || !open->version)
-        return rfs_fail(error, RFS_SESSION, EBADF, "that file is not open in this session");
-    if (extent >= rfs_extent_count(open->version->record.size))
-        return rfs_fail(error, RFS_REQUEST, EINVAL, "that extent is past the end of %s",
-                        open->version->name);
-    rfs_lease_holder_request(&session->holder, id, open->version, extent, need);
+    return request_lease(session, handle, &request, error);
+}
+
+static int handle_lease_range(struct rfs_client_session *session, uint64_t id,
+                              struct rfs_decoder *body, struct rfs_error *error)
+{
+    struct rfs_lease_range range;
+
+    rfs_get_lease_range(body, &range);
+    if (body->failed)
+        return rfs_fail_malformed(error, "request for leases");
+    for (; range.extents.mask; id++) {
+        struct rfs_lease_request request = {
+            .id = id, .extent = rfs_subset_pop(&range.extents), .need = range.need, .in_range = true
+        };
+
+        if (request_lease(session, range.handle, &request, error))
+            rfs_client_session_refuse(session, id, error);
+    }
     return 0;
+}
+
+static void handle_release_ranges(struct rfs_client_session *session, struct rfs_decoder *body)
+{
+    while (body->left && !body->failed) {
+        for (struct rfs_subset ids = rfs_get_subset(body); ids.mask;)
+            rfs_lease_holder_release(&session->holder, rfs_subset_pop(&ids));
+    }
 }
 
 static int handle_renew(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
@@ -309,6 +346,8 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         return handle_open(session, id, body, error);
     case RFS_LEASE:
         return handle_lease(session, id, body, error);
+    case RFS_LEASE_RANGE:
+        return handle_lease_range(session, id, body, error);
     case RFS_RENEW:
         return handle_renew(session, id, body, error);
     case RFS_REPORT:
@@ -317,6 +356,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);
+        return 0;
+    case RFS_RELEASE_RANGES:
+        handle_release_ranges(session, body);
         return 0;
     case RFS_HURRY:
         rfs_lease_holder_hurry(&session->holder, id);

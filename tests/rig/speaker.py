@@ -29,7 +29,11 @@ class Message(IntEnum):
     LIST = 19
     OPEN = 21
     LEASE = 22
+    LEASE_RANGE = 24
     LEAVE = 50
+    RELEASE_RANGES = 53
+    RECALL = 65
+    GRANTS = 67
 
 
 def text(words: str) -> bytes:
@@ -124,8 +128,8 @@ class Speaker(Connection):
     def _derive(self, purpose: str) -> bytes:
         return _keyed(_keyed(self._key, purpose.encode()), self._transcript)
 
-    def _seal(self, kind: Message, body: bytes) -> bytes:
-        message = HEADER.pack(len(body), kind, self._sent) + body
+    def _seal(self, kind: Message, body: bytes, number: int = 0) -> bytes:
+        message = HEADER.pack(len(body), kind, number or self._sent) + body
         if self._sending_key:
             message += _tag(self._sending_key, self._sent, message)
         self._sent += 1
@@ -134,11 +138,23 @@ class Speaker(Connection):
     def send(self, kind: Message, bodies: Iterable[bytes]) -> None:
         self.write(b"".join(self._seal(kind, body) for body in bodies))
 
+    def receive(self) -> tuple[int, int, bytes]:
+        """The next message's type, id and body."""
+        length, kind, number = HEADER.unpack(self.read(HEADER.size))
+        return kind, number, self.read(length + (TAG_SIZE if self._sending_key else 0))[:length]
+
+    def ask_for_range(self, first: int, mask: int, need: int = 0) -> list[int]:
+        """Returns the leases' ids."""
+        ids = list(range(self._sent << 8, (self._sent << 8) + mask.bit_count()))
+        self.write(
+            self._seal(Message.LEASE_RANGE, struct.pack("<QQQB", 1, first, mask, need), ids[0])
+        )
+        return ids
+
     def answer(self) -> bytes | OSError:
         """The next answer to any request. Notices are skipped."""
         while True:
-            length, kind, _ = HEADER.unpack(self.read(HEADER.size))
-            body = self.read(length + (TAG_SIZE if self._sending_key else 0))[:length]
+            kind, _, body = self.receive()
             if kind == Message.FAILURE:
                 return OSError(struct.unpack_from("<H", body, 2)[0], os.fsdecode(body[6:]))
             if kind <= Message.REPLY:

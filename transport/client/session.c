@@ -34,8 +34,7 @@ static struct rfs_session *session_of(struct rfs_channel *channel)
                         dialer);
 }
 
-uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
-                          const struct rfs_encoder *body)
+uint64_t rfs_session_begin_call(struct rfs_session *session, struct rfs_call *call)
 {
     uint64_t id = ++session->last_id;
 
@@ -44,9 +43,17 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
     call->session = session;
     rfs_table_insert(&session->calls, &call->entry, id);
     rfs_list_append(&session->call_list, &call->in_session);
-    rfs_channel_send(&session->connection->channel, type, id, body);
     if (call != &session->own_call)
         rfs_session_watch_closely(session);
+    return id;
+}
+
+uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
+                          const struct rfs_encoder *body)
+{
+    uint64_t id = rfs_session_begin_call(session, call);
+
+    rfs_channel_send(&session->connection->channel, type, id, body);
     return id;
 }
 
@@ -60,10 +67,11 @@ void rfs_call_cancel(struct rfs_call *call)
     call->session = NULL;
 }
 
-void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id)
+void rfs_session_send(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                      const struct rfs_encoder *body)
 {
-    if (session->up && !session->settings->handed_over)
-        rfs_channel_send(&session->connection->channel, type, id, NULL);
+    if (session->up && (type < RFS_FIRST_UNANSWERED || !session->settings->handed_over))
+        rfs_channel_send(&session->connection->channel, type, id, body);
 }
 
 struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot)
@@ -306,6 +314,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
         session->key = session->connection->channel.shared;
     session->id = id;
     rfs_session_identify(session, &shared, &own);
+    session->server_abilities = session->connection->channel.peer_abilities;
     session->up = true;
     session->up_since_us = session->heard_us;
     session->round_trip_us = 0;

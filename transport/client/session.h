@@ -53,6 +53,7 @@ struct rfs_session {
     struct rfs_hash shared_identity; /* the server's clones have it too; zero before a join */
     struct rfs_hash own_identity;    /* zero until a server has sent one, as old ones do not */
     struct rfs_offer offer;          /* `this_connection` has the address that we connected to */
+    uint64_t server_abilities;       /* from the latest handshake */
     struct rfs_error last_error;
     uint64_t round_trip_us;       /* smoothed, with the time in queues; 0 until it is measured */
     uint64_t least_round_trip_us; /* on the latest connection, or inherited; 0 if unknown */
@@ -114,10 +115,21 @@ void rfs_session_stop(struct rfs_session *session);
 /* The session must be up. `body` may be NULL. Returns the request's id. */
 uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
                           const struct rfs_encoder *body);
+/* The first half of that: the caller sends the request, with the id that this returns, before the
+ * loop next sleeps. */
+uint64_t rfs_session_begin_call(struct rfs_session *session, struct rfs_call *call);
 /* `done` will not run. Does nothing to a call that is not outstanding. */
 void rfs_call_cancel(struct rfs_call *call);
-/* Sends a message that has no body and no answer; does nothing while the session is down. */
-void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id);
+/* `body` may be NULL. Does nothing while the session is down. */
+void rfs_session_send(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                      const struct rfs_encoder *body);
+
+/* Sends a message that has no body and no answer. */
+static inline void rfs_session_notify(struct rfs_session *session, enum rfs_message type,
+                                      uint64_t id)
+{
+    rfs_session_send(session, type, id, NULL);
+}
 
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);

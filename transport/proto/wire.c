@@ -1,5 +1,6 @@
 #include "transport/proto/wire.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <string.h>
 
@@ -10,6 +11,25 @@ enum {
     NANOSECONDS = 1000000000,
     HIGHEST_ERRNO = 511
 };
+
+bool rfs_subset_add(struct rfs_subset *subset, uint64_t number)
+{
+    if (!subset->mask)
+        subset->first = number;
+    if (number < subset->first || number - subset->first >= 64)
+        return false;
+    subset->mask |= (uint64_t)1 << (number - subset->first);
+    return true;
+}
+
+uint64_t rfs_subset_pop(struct rfs_subset *subset)
+{
+    uint64_t mask = subset->mask;
+
+    assert(mask);
+    subset->mask &= mask - 1;
+    return subset->first + (unsigned)__builtin_ctzll(mask);
+}
 
 const struct rfs_key *rfs_keys_find(const struct rfs_keys *keys, uint32_t domain)
 {
@@ -188,21 +208,26 @@ void rfs_get_offer(struct rfs_decoder *decoder, struct rfs_offer *offer)
     rfs_get_text(decoder, offer->why_no_ucx, sizeof(offer->why_no_ucx));
 }
 
-void rfs_put_grant(struct rfs_encoder *encoder, const struct rfs_grant *grant)
+static void put_grant(struct rfs_encoder *encoder, const struct rfs_grant *grant, size_t key_count)
 {
     rfs_put_u64(encoder, grant->address);
     rfs_put_u64(encoder, grant->lasts_us);
     rfs_put_hash(encoder, &grant->sums.hash);
     for (size_t i = 0; i < RFS_EXTENT_BLOCKS; i++)
         rfs_put_u32(encoder, grant->sums.blocks[i]);
-    rfs_put_u8(encoder, (uint8_t)grant->keys.count);
-    for (size_t i = 0; i < grant->keys.count; i++) {
+    rfs_put_u8(encoder, (uint8_t)key_count);
+    for (size_t i = 0; i < key_count; i++) {
         size_t start = rfs_begin_record(encoder);
 
         rfs_put_u32(encoder, grant->keys.each[i].domain);
         rfs_put_u32(encoder, grant->keys.each[i].key);
         rfs_end_record(encoder, start);
     }
+}
+
+void rfs_put_grant(struct rfs_encoder *encoder, const struct rfs_grant *grant)
+{
+    put_grant(encoder, grant, grant->keys.count);
 }
 
 void rfs_get_grant(struct rfs_decoder *decoder, struct rfs_grant *grant)
@@ -237,6 +262,67 @@ struct rfs_grant_times rfs_peek_grant_times(const struct rfs_decoder *decoder)
     times.disk_us = rfs_get_u64(&rest);
     times.known = !rest.failed;
     return times;
+}
+
+void rfs_put_subset(struct rfs_encoder *encoder, const struct rfs_subset *subset)
+{
+    rfs_put_u64(encoder, subset->first);
+    rfs_put_u64(encoder, subset->mask);
+}
+
+struct rfs_subset rfs_get_subset(struct rfs_decoder *decoder)
+{
+    struct rfs_subset subset;
+
+    subset.first = rfs_get_u64(decoder);
+    subset.mask = rfs_get_u64(decoder);
+    return subset;
+}
+
+void rfs_put_lease_range(struct rfs_encoder *encoder, const struct rfs_lease_range *range)
+{
+    rfs_put_u64(encoder, range->handle);
+    rfs_put_subset(encoder, &range->extents);
+    rfs_put_u8(encoder, (uint8_t)range->need);
+}
+
+void rfs_get_lease_range(struct rfs_decoder *decoder, struct rfs_lease_range *range)
+{
+    range->handle = rfs_get_u64(decoder);
+    range->extents = rfs_get_subset(decoder);
+    range->need = rfs_get_u8(decoder);
+    decoder->failed |= !range->extents.mask || range->extents.first > UINT64_MAX - 64;
+}
+
+void rfs_put_granted(struct rfs_encoder *encoder, const struct rfs_granted *granted,
+                     struct rfs_keys *keys)
+{
+    const struct rfs_keys *own = &granted->grant.keys;
+    bool are_same = own->count == keys->count &&
+                    memcmp(own->each, keys->each, own->count * sizeof(own->each[0])) == 0;
+    size_t start = rfs_begin_record(encoder);
+
+    rfs_put_u64(encoder, granted->id);
+    put_grant(encoder, &granted->grant, are_same ? 0 : own->count);
+    rfs_put_grant_times(encoder, &granted->times);
+    rfs_end_record(encoder, start);
+    if (!are_same)
+        *keys = *own;
+}
+
+void rfs_get_granted(struct rfs_decoder *decoder, struct rfs_granted *granted,
+                     struct rfs_keys *keys)
+{
+    struct rfs_decoder record = rfs_get_record(decoder);
+
+    granted->id = rfs_get_u64(&record);
+    rfs_get_grant(&record, &granted->grant);
+    granted->times = rfs_peek_grant_times(&record);
+    decoder->failed |= record.failed;
+    if (granted->grant.keys.count)
+        *keys = granted->grant.keys;
+    else
+        granted->grant.keys = *keys;
 }
 
 void rfs_put_error(struct rfs_encoder *encoder, const struct rfs_error *error)

@@ -44,16 +44,20 @@ enum rfs_message {
     RFS_OPEN = 21,
     RFS_LEASE = 22,
     RFS_RENEW = 23,
+    /* Stands for many requests, each answered in a GRANTS or by a FAILURE. */
+    RFS_LEASE_RANGE = 24,
     /* From the client, never answered. */
     RFS_RELEASE = 48,
     RFS_CLOSE = 49,
     RFS_LEAVE = 50,
     RFS_HURRY = 51,
     RFS_REPORT = 52,
+    RFS_RELEASE_RANGES = 53,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
     RFS_NOTICE_RECALL = 65,
     RFS_NOTICE_OFFER = 66,
+    RFS_NOTICE_GRANTS = 67,
 };
 
 /* A server that does not know a type in this range ignores it. */
@@ -61,7 +65,7 @@ enum rfs_message {
 #define RFS_LAST_UNANSWERED 63
 
 /* The handshake's capabilities: what a server can do, and which of that a client needs. */
-enum { RFS_FOLLOWS_SYMLINKS = 1, RFS_AWAITS_REMOVED_EXPORT = 2 };
+enum { RFS_FOLLOWS_SYMLINKS = 1, RFS_AWAITS_REMOVED_EXPORT = 2, RFS_LEASES_RANGES = 4 };
 
 enum { RFS_JOIN_AS_NEW_OWNER = 1 };
 enum { RFS_OPEN_WANT_DIGEST = 1, RFS_OPEN_AGAIN = 2 };
@@ -140,6 +144,34 @@ struct rfs_grant_times {
     bool known;       /* set by the decoder */
 };
 
+/* Some of 64 neighbouring extents or ids: bit n of the mask stands for `first` + n. */
+struct rfs_subset {
+    uint64_t first;
+    uint64_t mask;
+};
+
+/* A request for leases on extents of one file. Their ids count up from the message's. */
+struct rfs_lease_range {
+    uint64_t handle;
+    struct rfs_subset extents;
+    enum rfs_need need;
+};
+
+/* One of the answers in a GRANTS. */
+struct rfs_granted {
+    uint64_t id;
+    struct rfs_grant grant;
+    struct rfs_grant_times times;
+};
+
+/* Room for any one of them on the wire. */
+#define RFS_LONGEST_GRANTED (2 * sizeof(struct rfs_granted))
+
+/* Returns false if the number is out of the subset's reach. An empty one takes any as its first. */
+bool rfs_subset_add(struct rfs_subset *subset, uint64_t number);
+/* Takes the lowest number out of a subset that is not empty. */
+uint64_t rfs_subset_pop(struct rfs_subset *subset);
+
 /* NULL if there is none for the domain. */
 const struct rfs_key *rfs_keys_find(const struct rfs_keys *keys, uint32_t domain);
 
@@ -160,6 +192,16 @@ void rfs_get_grant(struct rfs_decoder *decoder, struct rfs_grant *grant);
 void rfs_put_grant_times(struct rfs_encoder *encoder, const struct rfs_grant_times *times);
 /* Does not advance the decoder. */
 struct rfs_grant_times rfs_peek_grant_times(const struct rfs_decoder *decoder);
+void rfs_put_subset(struct rfs_encoder *encoder, const struct rfs_subset *subset);
+struct rfs_subset rfs_get_subset(struct rfs_decoder *decoder);
+void rfs_put_lease_range(struct rfs_encoder *encoder, const struct rfs_lease_range *range);
+void rfs_get_lease_range(struct rfs_decoder *decoder, struct rfs_lease_range *range);
+/* `keys` are those of the answer before, and are not repeated. They start empty in each message,
+ * and these two update them. */
+void rfs_put_granted(struct rfs_encoder *encoder, const struct rfs_granted *granted,
+                     struct rfs_keys *keys);
+void rfs_get_granted(struct rfs_decoder *decoder, struct rfs_granted *granted,
+                     struct rfs_keys *keys);
 void rfs_put_error(struct rfs_encoder *encoder, const struct rfs_error *error);
 /* Always fills `error`, with a protocol error if need be. */
 void rfs_get_error(struct rfs_decoder *decoder, struct rfs_error *error);

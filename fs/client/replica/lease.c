@@ -25,16 +25,32 @@ static void leave_idle(struct rfs_lease *lease)
     rfs_list_remove(&lease->in_idle);
 }
 
+/* Returns whether the request had not been sent, which it now never is. */
+static bool withdraw_if_unsent(struct rfs_lease *lease)
+{
+    if (!rfs_list_linked(&lease->request.in_batch))
+        return false;
+    rfs_list_remove(&lease->request.in_batch);
+    rfs_call_cancel(&lease->call);
+    return true;
+}
+
+static bool server_may_hold(const struct rfs_lease *lease)
+{
+    return lease->call.session || lease->renewal_count || lease->answer_lost ||
+           (lease->granted && rfs_now_us() < lease->expires_us);
+}
+
 static void destroy(struct rfs_lease *lease)
 {
     struct rfs_leases *leases = lease->leases;
-    bool server_may_hold_it = lease->call.session || lease->renewal_count || lease->answer_lost ||
-                              (lease->granted && rfs_now_us() < lease->expires_us);
 
     assert(lease->holders == 0 && rfs_list_empty(&lease->waiters));
-    if (server_may_hold_it) {
-        leases->released_ids[leases->release_count++ % RFS_RELEASES_REMEMBERED] = lease->id;
-        rfs_session_notify(&leases->peer->session, RFS_RELEASE, lease->id);
+    if (!withdraw_if_unsent(lease) && server_may_hold(lease)) {
+        rfs_lease_batch_release(&leases->batch, lease->request.id);
+        /* A request that still waits may be ahead of others in the server's queue. */
+        if (lease->call.session || rfs_now_us() < leases->recalled_until_us)
+            rfs_lease_batch_send_soon(&leases->batch);
     }
     rfs_call_cancel(&lease->call);
     for (size_t i = 0; i < RFS_RENEWALS_A_TERM; i++)
@@ -112,55 +128,82 @@ static void extend(struct rfs_lease *lease, uint64_t asked_us, uint64_t lasts_us
         lease->expires_us - (lease->expires_us - rfs_min(now, lease->expires_us)) / 4;
 }
 
-static int decode_grant(struct rfs_lease *lease, struct rfs_decoder *reply, struct rfs_error *error)
+static void handle_refusal(struct rfs_lease *lease, const struct rfs_error *error)
 {
-    uint64_t now = rfs_now_us();
+    /* A server that has no room to look ahead is not at fault. */
+    if (lease->file && lease->file->ops &&
+        !(lease->request.need == RFS_NEED_LOOK_AHEAD && error->recoverable))
+        lease->file->ops->refused(lease->file, error);
+    notify_waiters(lease, error);
+}
 
-    rfs_get_grant(reply, &lease->grant);
-    if (reply->failed || !rfs_hash_known(&lease->grant.sums.hash))
-        return rfs_fail_malformed(error, "lease");
+/* The lease has its `grant` and `times`, from `decoder`. */
+static void handle_grant(struct rfs_lease *lease, const struct rfs_decoder *decoder)
+{
+    struct rfs_leases *leases = lease->leases;
+    struct rfs_error error;
+
+    rfs_lease_batch_note_grant(&leases->batch, &lease->request);
+    if (decoder->failed || !rfs_hash_known(&lease->grant.sums.hash)) {
+        rfs_fail_malformed(&error, "lease");
+        handle_refusal(lease, &error);
+        return;
+    }
     lease->granted = true;
-    lease->times = rfs_peek_grant_times(reply);
-    rfs_histogram_add(lease->leases->latency, now - lease->asked_us);
+    rfs_histogram_add(leases->latency, rfs_now_us() - lease->asked_us);
     extend(lease, lease->asked_us, lease->grant.lasts_us);
-    return 0;
+    if (lease->file && lease->file->ops)
+        lease->file->ops->granted(lease->file, lease);
+    notify_waiters(lease, NULL);
 }
 
 static void answered(struct rfs_call *call, struct rfs_decoder *reply,
                      const struct rfs_error *error)
 {
     struct rfs_lease *lease = container_of(call, struct rfs_lease, call);
-    struct rfs_leases *leases = lease->leases;
-    struct rfs_error malformed;
 
-    lease->answer_lost = !leases->peer->session.up;
-    if (!error)
-        leases->releases_arrived = rfs_max(leases->releases_arrived, lease->releases_before);
-    if (!error && decode_grant(lease, reply, &malformed))
-        error = &malformed;
-    if (!error && lease->file && lease->file->ops)
-        lease->file->ops->granted(lease->file, lease);
-    /* A server that has no room to look ahead is not at fault. */
-    if (error && lease->file && lease->file->ops &&
-        !(lease->need == RFS_NEED_LOOK_AHEAD && error->recoverable))
-        lease->file->ops->refused(lease->file, error);
-    notify_waiters(lease, error);
+    lease->answer_lost = !withdraw_if_unsent(lease) && !lease->leases->peer->session.up;
+    if (error) {
+        handle_refusal(lease, error);
+        return;
+    }
+    rfs_get_grant(reply, &lease->grant);
+    lease->times = rfs_peek_grant_times(reply);
+    handle_grant(lease, reply);
+}
+
+void rfs_leases_handle_grants(struct rfs_leases *leases, struct rfs_decoder *body)
+{
+    struct rfs_keys keys = { .count = 0 };
+
+    while (body->left && !body->failed) {
+        struct rfs_granted granted;
+        struct rfs_call *call;
+        struct rfs_lease *lease;
+
+        rfs_get_granted(body, &granted, &keys);
+        call = RFS_TABLE_FIND(&leases->peer->session.calls, granted.id, struct rfs_call, entry);
+        if (!call || call->done != answered)
+            continue;
+        lease = container_of(call, struct rfs_lease, call);
+        withdraw_if_unsent(lease);
+        rfs_call_cancel(call);
+        lease->grant = granted.grant;
+        lease->times = granted.times;
+        handle_grant(lease, body);
+    }
 }
 
 static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, enum rfs_need need)
 {
     struct rfs_leases *leases = file->leases;
     struct rfs_lease *lease = calloc(1, sizeof(*lease));
-    uint8_t bytes[24];
-    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     if (!lease)
         return NULL;
     lease->leases = leases;
     lease->file = file;
     lease->extent = extent;
-    lease->need = need;
-    lease->releases_before = leases->release_count;
     lease->asked_us = rfs_now_us();
     lease->renewed_us = lease->asked_us;
     lease->fresh_until_us = RFS_NEVER;
@@ -169,10 +212,13 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
     rfs_list_append(&file->leased, &lease->in_file);
     rfs_list_append(&leases->all, &lease->in_all);
     leases->count++;
-    rfs_put_u64(&body, file->handle);
-    rfs_put_u64(&body, extent);
-    rfs_put_u8(&body, (uint8_t)need);
-    lease->id = rfs_session_call(&leases->peer->session, &lease->call, RFS_LEASE, &body);
+    lease->request = (struct rfs_batched_request){
+        .id = rfs_session_begin_call(&leases->peer->session, &lease->call),
+        .handle = file->handle,
+        .extent = extent,
+        .need = need,
+    };
+    rfs_lease_batch_request(&leases->batch, &lease->request);
     return lease;
 }
 
@@ -198,10 +244,13 @@ int rfs_lease_request(struct rfs_lease_user *user, struct rfs_remote_file *file,
 
 void rfs_lease_hurry(struct rfs_lease *lease)
 {
-    if (lease->granted || lease->need != RFS_NEED_PREFETCH)
+    if (lease->granted || lease->hurried || lease->request.need == RFS_NEED_DEMAND)
         return;
-    lease->need = RFS_NEED_DEMAND;
-    rfs_session_notify(&lease->leases->peer->session, RFS_HURRY, lease->id);
+    lease->hurried = true;
+    if (rfs_list_linked(&lease->request.in_batch))
+        lease->request.need = RFS_NEED_DEMAND;
+    else
+        rfs_session_notify(&lease->leases->peer->session, RFS_HURRY, lease->request.id);
 }
 
 int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_remote_file *file, uint64_t extent,
@@ -242,6 +291,8 @@ void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
     uint8_t bytes[PATH_MAX + 64];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
+    /* Earlier requests mean the version that the handle has had so far. */
+    rfs_lease_batch_send(&file->leases->batch);
     rfs_put_u64(&body, file->handle);
     rfs_put_hash(&body, version);
     rfs_put_u32(&body, flags);
@@ -260,8 +311,10 @@ void rfs_remote_file_drop_leases(struct rfs_remote_file *file)
     rfs_list_take_all(&leased, &file->leased);
     while ((lease = RFS_LIST_POP(&leased, struct rfs_lease, in_file))) {
         lease->file = NULL;
+        withdraw_if_unsent(lease);
         notify_waiters(lease, &error);
     }
+    rfs_lease_batch_send_soon(&file->leases->batch);
 }
 
 void rfs_leases_void(struct rfs_leases *leases)
@@ -270,18 +323,13 @@ void rfs_leases_void(struct rfs_leases *leases)
         lease->expires_us = 0;
         retire(lease);
     }
-    leases->releases_arrived = leases->release_count;
+    rfs_lease_batch_void(&leases->batch);
     leases->peer->pool.cannot_renew = false;
 }
 
 void rfs_leases_resume(struct rfs_leases *leases)
 {
-    uint64_t count = leases->release_count;
-    uint64_t in_doubt = rfs_min(count - leases->releases_arrived, RFS_RELEASES_REMEMBERED);
-
-    for (uint64_t i = count - in_doubt; i < count; i++)
-        rfs_session_notify(&leases->peer->session, RFS_RELEASE,
-                           leases->released_ids[i % RFS_RELEASES_REMEMBERED]);
+    rfs_lease_batch_resume(&leases->batch);
 }
 
 void rfs_leases_recall(struct rfs_leases *leases)
@@ -289,6 +337,7 @@ void rfs_leases_recall(struct rfs_leases *leases)
     leases->recalled_until_us = rfs_now_us() + RECALL_LASTS_US;
     RFS_LIST_EACH (&leases->idle, lease, struct rfs_lease, in_idle)
         destroy(lease);
+    rfs_lease_batch_send_soon(&leases->batch);
 }
 
 static void renewed(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
@@ -329,7 +378,7 @@ static void renew_if_due(struct rfs_lease *lease, uint64_t now)
 {
     struct rfs_peer *peer = lease->leases->peer;
     struct rfs_renewal *renewal = &lease->renewals[lease->renewal_count % RFS_RENEWALS_A_TERM];
-    uint8_t bytes[sizeof(lease->id)];
+    uint8_t bytes[sizeof(lease->request.id)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
     if (!lease->holders || renewal->call.session || !peer->session.up || peer->pool.cannot_renew ||
@@ -338,7 +387,7 @@ static void renew_if_due(struct rfs_lease *lease, uint64_t now)
     *renewal = (struct rfs_renewal){ .call.done = renewed, .lease = lease, .asked_us = now };
     lease->renewal_count++;
     lease->renewed_us = now;
-    rfs_put_u64(&body, lease->id);
+    rfs_put_u64(&body, lease->request.id);
     rfs_session_call(&peer->session, &renewal->call, RFS_RENEW, &body);
 }
 
@@ -361,6 +410,7 @@ static void report_bytes_read(struct rfs_leases *leases)
 {
     struct rfs_link_counters totals = { 0 };
 
+    leases->reported_us = rfs_now_us();
     rfs_peer_count(leases->peer, &totals);
     if (totals.bytes > leases->reported_bytes)
         rfs_session_notify(&leases->peer->session, RFS_REPORT,
@@ -382,7 +432,10 @@ static void poll_leases(struct rfs_timer *timer)
         renew_if_due(lease, now);
     for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases, &is_awaited));)
         rfs_remote_file_drop_leases(stalled);
-    report_bytes_read(leases);
+    if (!leases->count || now - leases->reported_us >= REPORT_EVERY_US) {
+        report_bytes_read(leases);
+        rfs_lease_batch_send_soon(&leases->batch);
+    }
     if (leases->count)
         rfs_timer_advance(leases->loop, timer,
                           now + (is_awaited ? RFS_LEASE_POLL_US : REPORT_EVERY_US));
@@ -397,10 +450,12 @@ void rfs_leases_init(struct rfs_leases *leases, struct rfs_loop *loop, struct rf
     leases->timer.fire = poll_leases;
     rfs_list_init(&leases->all);
     rfs_list_init(&leases->idle);
+    rfs_lease_batch_init(&leases->batch, loop, &peer->session);
 }
 
 void rfs_leases_finish(struct rfs_leases *leases)
 {
     assert(leases->count == 0);
     rfs_timer_stop(&leases->timer);
+    rfs_lease_batch_finish(&leases->batch);
 }

@@ -12,10 +12,9 @@
 #define RFS_FS_CLIENT_REPLICA_LEASE_H
 
 #include "common/admin/histogram.h"
+#include "fs/client/replica/lease_batch.h"
 #include "transport/client/peer.h"
 
-/* As many leases as a server lets a session have. */
-#define RFS_RELEASES_REMEMBERED 4096
 #define RFS_RENEWALS_A_TERM 5
 
 /* How often `check_stall` runs for a lease that someone waits for. */
@@ -33,13 +32,9 @@ struct rfs_leases {
     size_t idle_count;
     uint64_t recalled_until_us; /* no lease is kept idle until then */
     uint64_t reported_bytes;    /* how much the server has been told was READ from it */
+    uint64_t reported_us;
     struct rfs_timer timer;
-
-    /* A ring of the last leases released. The RELEASE of those from `releases_arrived` on may have
-     * been lost with a connection. */
-    uint64_t released_ids[RFS_RELEASES_REMEMBERED];
-    uint64_t release_count;
-    uint64_t releases_arrived;
+    struct rfs_lease_batch batch;
 };
 
 /* A file that is open on the server, embedded in its owner. */
@@ -70,11 +65,10 @@ struct rfs_lease {
 
     /* The rest is private. */
     struct rfs_lease **shared_at; /* where new users find the lease; NULL if they may not */
-    enum rfs_need need;
-    uint64_t id;
-    uint64_t releases_before; /* `release_count`, when the lease was asked for */
-    bool answer_lost;         /* the connection broke first, so the server may have granted it */
-    uint64_t fresh_until_us;  /* later, too little of its time is left for a new user */
+    struct rfs_batched_request request;
+    bool hurried;
+    bool answer_lost;        /* the connection broke first, so the server may have granted it */
+    uint64_t fresh_until_us; /* later, too little of its time is left for a new user */
     struct rfs_call call;
     /* Renewals overlap, because an answer may queue behind data for most of a lease's time. */
     struct rfs_renewal {
@@ -109,8 +103,11 @@ void rfs_leases_finish(struct rfs_leases *leases);
 void rfs_leases_void(struct rfs_leases *leases);
 /* The session is resumed: repeats each RELEASE that may not have reached the server. */
 void rfs_leases_resume(struct rfs_leases *leases);
-/* The server is short of room: releases the idle leases, and keeps none for a while. */
+/* The server is short of room: releases the idle leases, and for a while keeps none and puts off no
+ * release. */
 void rfs_leases_recall(struct rfs_leases *leases);
+/* Takes the body of a GRANTS. */
+void rfs_leases_handle_grants(struct rfs_leases *leases, struct rfs_decoder *body);
 
 void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *leases, uint64_t handle,
                           const struct rfs_remote_file_ops *ops);
@@ -129,7 +126,7 @@ int rfs_lease_obtain(struct rfs_lease_user *user, struct rfs_remote_file *file, 
                      struct rfs_lease **shared, enum rfs_need need);
 /* Fills an empty *shared ahead of need, so that the server reads its disk early. */
 void rfs_lease_look_ahead(struct rfs_remote_file *file, uint64_t extent, struct rfs_lease **shared);
-/* Tells the server that a reader now waits for a lease that prefetch asked for. */
+/* Tells the server that a reader now waits for a lease that was asked for ahead of need. */
 void rfs_lease_hurry(struct rfs_lease *lease);
 /* Ends the use. With `keep`, the lease is likely to be wanted again. Does nothing for a user
  * without a lease. */

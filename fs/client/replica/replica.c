@@ -34,6 +34,8 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
 
+    if (type == RFS_NOTICE_GRANTS)
+        rfs_leases_handle_grants(&replica->leases, body);
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(&replica->leases);
     if (type == RFS_NOTICE_DIGEST)

@@ -54,8 +54,8 @@ def test_hung_submount_holds_up_nothing_else_of_its_sessions(cluster):
     lister = join(cluster, server, FOLLOWS_SYMLINKS)
     listing = lister.ask(Message.LIST, text("") + struct.pack("<Q", 0))
     assert all(text(name) in listing for name in ("healthy", "link", "nfs"))
-    (troubled,) = server.stats()["disks"]["troubled"]
-    assert (troubled["path"], troubled["names"]) == (disk.point, "hung")
+    wait_until("names hang too", lambda: server.stats()["disks"]["troubled"][0]["names"] == "hung")
+    assert [each["path"] for each in server.stats()["disks"]["troubled"]] == [disk.point]
     assert f"{disk.point} is hung" in cluster.control(server, "status")[1]
     examine(cluster, server).expect("problem", "disks", disk.point)
 

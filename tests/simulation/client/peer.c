@@ -95,8 +95,7 @@ void peer_send(struct server *server, enum rfs_message type, uint64_t id,
     world_start_timer(&message->arrival, arrive, server->last_arrival_us - world.now_us);
 }
 
-uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
-                          const struct rfs_encoder *body)
+uint64_t rfs_session_begin_call(struct rfs_session *session, struct rfs_call *call)
 {
     uint64_t id = ++session->last_id;
 
@@ -104,7 +103,15 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
     call->session = session;
     rfs_table_insert(&session->calls, &call->entry, id);
     rfs_list_append(&session->call_list, &call->in_session);
-    peer_send(server_of(container_of(session, struct rfs_peer, session)), type, id, body);
+    return id;
+}
+
+uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
+                          const struct rfs_encoder *body)
+{
+    uint64_t id = rfs_session_begin_call(session, call);
+
+    rfs_session_send(session, type, id, body);
     return id;
 }
 
@@ -117,9 +124,10 @@ void rfs_call_cancel(struct rfs_call *call)
     call->session = NULL;
 }
 
-void rfs_session_notify(struct rfs_session *session, enum rfs_message type, uint64_t id)
+void rfs_session_send(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                      const struct rfs_encoder *body)
 {
-    peer_send(server_of(container_of(session, struct rfs_peer, session)), type, id, NULL);
+    peer_send(server_of(container_of(session, struct rfs_peer, session)), type, id, body);
 }
 
 static void write_blocks(const struct rfs_transfer *transfer, uint32_t blocks, uint64_t stamp)
@@ -200,6 +208,7 @@ void peer_connect(struct server *server, bool resume)
     if (peer->session.up_since_us)
         world.counts[resume ? SESSION_RESUMED : SESSION_REPLACED]++;
     server_join(server, resume);
+    peer->session.server_abilities = server->released ? 0 : RFS_LEASES_RANGES;
     peer->session.up = true;
     peer->session.up_since_us = world.now_us;
     peer->session.server_identity = (struct rfs_hash){ { (uint8_t)(server - world.servers + 1) } };

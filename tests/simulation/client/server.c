@@ -26,6 +26,7 @@ struct lease {
     struct rfs_timer disk_read;
     uint64_t expires_us; /* RFS_NEVER until it is granted */
     uint64_t stamp;
+    bool unsent; /* its grant is */
 };
 
 /* A look-up, a listing or an open that waits for the disk. */
@@ -317,21 +318,56 @@ static void end_lease(struct lease *lease)
     free(lease);
 }
 
+static struct rfs_grant terms_of(const struct lease *lease)
+{
+    return (struct rfs_grant){ .address = lease->id,
+                               .lasts_us = lease->expires_us - lease->asked_us,
+                               .sums.hash = rfs_hash_of(&lease->stamp, sizeof(lease->stamp)) };
+}
+
+/* A grant for a range may wait a little, and then leaves with the others that wait. */
+static void send_grants(struct rfs_timer *timer)
+{
+    struct server *server = container_of(timer, struct lease, disk_read)->server;
+    uint8_t bytes[4 * RFS_LONGEST_GRANTED];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+    struct rfs_keys keys = { .count = 0 };
+
+    RFS_LIST_EACH (&server->leases, lease, struct lease, in_server) {
+        if (!lease->unsent || body.size - body.used < RFS_LONGEST_GRANTED)
+            continue;
+        world.counts[GRANTED_TOGETHER] += body.used > 0;
+        lease->unsent = false;
+        rfs_put_granted(&body, &(struct rfs_granted){ .id = lease->id, .grant = terms_of(lease) },
+                        &keys);
+    }
+    if (body.used)
+        peer_send(server, RFS_NOTICE_GRANTS, 0, &body);
+}
+
+static void send_reply(const struct lease *lease)
+{
+    const struct rfs_grant grant = terms_of(lease);
+    uint8_t bytes[256];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    rfs_put_grant(&body, &grant);
+    peer_send(lease->server, RFS_REPLY, lease->id, &body);
+}
+
 static void grant(struct lease *lease)
 {
     struct copy *copy = lease->copy;
     bool silent = copy->silent_extents >> lease->extent & 1;
-    struct rfs_grant grant = { .address = lease->id };
-    uint8_t bytes[256];
-    struct rfs_encoder body = RFS_ENCODER(bytes);
 
     lease->stamp = oracle_stamp(copy->name, lease->extent,
                                 silent ? SILENT_EDITION : copy->editions[lease->extent]);
     lease->expires_us = world.now_us + lease->server->lease_us;
-    grant.lasts_us = lease->expires_us - lease->asked_us;
-    grant.sums.hash = rfs_hash_of(&lease->stamp, sizeof(lease->stamp));
-    rfs_put_grant(&body, &grant);
-    peer_send(lease->server, RFS_REPLY, lease->id, &body);
+    lease->unsent = !lease->server->released;
+    if (lease->unsent)
+        world_start_timer(&lease->disk_read, send_grants, world_duration_us(2 * RFS_MILLISECOND));
+    else
+        send_reply(lease);
     copy->leased_extents |= 1U << lease->extent;
     if (copy->leased_extents + 1 == 1U << rfs_extent_count(copy->size)) {
         world.counts[DIGEST_LEARNED_BY_LEASES] += !copy->digest_known;
@@ -374,10 +410,10 @@ static void read_disk(struct lease *lease)
     world_start_timer(&lease->disk_read, disk_read_done, takes_us);
 }
 
-static void request_lease(struct server *server, uint64_t id, struct rfs_decoder *request)
+static void request_lease(struct server *server, uint64_t id, const struct rfs_lease_range *range,
+                          uint64_t extent)
 {
-    const struct handle *handle = find_handle(server, rfs_get_u64(request));
-    uint64_t extent = rfs_get_u64(request);
+    const struct handle *handle = find_handle(server, range->handle);
     struct lease *lease;
 
     REQUIRE(handle);
@@ -386,7 +422,7 @@ static void request_lease(struct server *server, uint64_t id, struct rfs_decoder
         return;
     }
     REQUIRE(extent < rfs_extent_count(handle->copy->size));
-    world.counts[LEASE_LOOKED_AHEAD] += rfs_get_u8(request) == RFS_NEED_LOOK_AHEAD;
+    world.counts[LEASE_LOOKED_AHEAD] += range->need == RFS_NEED_LOOK_AHEAD;
     lease = world_allocate(sizeof(*lease));
     *lease = (struct lease){ .server = server,
                              .id = id,
@@ -396,6 +432,37 @@ static void request_lease(struct server *server, uint64_t id, struct rfs_decoder
                              .expires_us = RFS_NEVER };
     rfs_list_append(&server->leases, &lease->in_server);
     read_disk(lease);
+}
+
+static void request_leases(struct server *server, enum rfs_message type, uint64_t id,
+                           struct rfs_decoder *body)
+{
+    struct rfs_lease_range range = { .extents.mask = 1 };
+
+    REQUIRE(type == (server->released ? RFS_LEASE : RFS_LEASE_RANGE));
+    if (server->released) {
+        range.handle = rfs_get_u64(body);
+        range.extents.first = rfs_get_u64(body);
+        range.need = rfs_get_u8(body);
+    } else {
+        rfs_get_lease_range(body, &range);
+    }
+    REQUIRE(!body->failed);
+    world.counts[RANGE_LEASED] += range.extents.mask > 1;
+    while (range.extents.mask)
+        request_lease(server, id++, &range, rfs_subset_pop(&range.extents));
+}
+
+static void release_ranges(struct server *server, struct rfs_decoder *body)
+{
+    while (body->left) {
+        struct rfs_subset ids = rfs_get_subset(body);
+
+        REQUIRE(!server->released && !body->failed);
+        world.counts[RANGE_RELEASED] += ids.mask > 1;
+        while (ids.mask)
+            end_lease(find_lease(server, rfs_subset_pop(&ids)));
+    }
 }
 
 void server_receive(struct server *server, enum rfs_message type, uint64_t id,
@@ -410,7 +477,11 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
         open_file(server, id, body);
         break;
     case RFS_LEASE:
-        request_lease(server, id, body);
+    case RFS_LEASE_RANGE:
+        request_leases(server, type, id, body);
+        break;
+    case RFS_RELEASE_RANGES:
+        release_ranges(server, body);
         break;
     case RFS_RELEASE:
         end_lease(find_lease(server, id));

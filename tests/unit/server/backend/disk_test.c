@@ -153,10 +153,36 @@ START_TEST(a_hung_disk_is_remembered_and_probed_until_it_answers)
     rfs_disk_put(disk);
 }
 
+static void hang(struct rfs_disk_job *job)
+{
+    (void)job;
+    while (hangs)
+        usleep(20 * 1000);
+}
+
+START_TEST(faster_ports_get_more_threads_for_data)
+{
+    static struct visit visits[2 * RFS_LANE_THREADS + 1];
+    struct rfs_disk_queue reads = { .max_running = RFS_COUNT_OF(visits) };
+
+    rfs_disks_set_speed(&disks, (uint64_t)400 * 1000);
+    rfs_disk_queue_open(&reads, queues[0].lane->disk, RFS_LANE_DATA);
+    for (size_t i = 0; i < RFS_COUNT_OF(visits); i++) {
+        visits[i].job = (struct rfs_disk_job){ .run = hang, .done = visited };
+        rfs_disk_queue_submit(&reads, &visits[i].job);
+    }
+    ck_assert_uint_eq(count_of("waiting"), 1);
+    hangs = false;
+    for (size_t i = 0; i < RFS_COUNT_OF(visits); i++)
+        TURN_UNTIL(visits[i].over);
+    rfs_disk_queue_close(&reads);
+}
+
 RFS_TESTS(server_disk)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, many_users_of_a_hung_disk_take_nothing_from_a_healthy_one);
+    tcase_add_test(tests, faster_ports_get_more_threads_for_data);
     tcase_add_test(tests, jobs_that_wait_are_limited_and_can_be_dropped);
     tcase_add_test(tests, a_hung_disk_is_remembered_and_probed_until_it_answers);
 }

@@ -195,6 +195,44 @@ START_TEST(an_error_decodes_whole_and_never_as_success)
     ck_assert_int_eq(error.code, EPROTO);
 }
 
+START_TEST(grants_repeat_no_keys)
+{
+    const uint32_t remote_keys[] = { 7, 7, 8, 8, 7 };
+    struct rfs_granted granted = { .grant.keys = { .each[1].domain = 1, .count = 2 } };
+    uint8_t bytes[RFS_COUNT_OF(remote_keys) * RFS_LONGEST_GRANTED];
+    struct rfs_encoder encoder = RFS_ENCODER(bytes);
+    struct rfs_decoder decoder = { .data = bytes };
+    struct rfs_keys sent = { .count = 0 };
+    struct rfs_keys received = { .count = 0 };
+    size_t sizes[RFS_COUNT_OF(remote_keys)];
+
+    for (size_t i = 0; i < RFS_COUNT_OF(remote_keys); i++) {
+        struct rfs_granted decoded;
+
+        granted.id = i;
+        granted.grant.keys.each[1].key = remote_keys[i];
+        rfs_put_granted(&encoder, &granted, &sent);
+        decoder.left = sizes[i] = (size_t)(bytes + encoder.used - decoder.data);
+        rfs_get_granted(&decoder, &decoded, &received);
+        ck_assert(!decoder.failed && decoder.left == 0 && decoded.id == i && decoded.times.known);
+        ck_assert_uint_eq(rfs_keys_find(&decoded.grant.keys, 1)->key, remote_keys[i]);
+    }
+    ck_assert(sizes[1] < sizes[0] && sizes[2] == sizes[0] && sizes[3] == sizes[1]);
+}
+
+START_TEST(a_subset_reaches_64_numbers_from_its_first)
+{
+    struct rfs_subset subset = { 0 };
+
+    ck_assert(rfs_subset_add(&subset, 100) && rfs_subset_add(&subset, 163));
+    ck_assert(!rfs_subset_add(&subset, 99) && !rfs_subset_add(&subset, 164));
+    ck_assert(rfs_subset_add(&subset, 101));
+    ck_assert_uint_eq(rfs_subset_pop(&subset), 100);
+    ck_assert_uint_eq(rfs_subset_pop(&subset), 101);
+    ck_assert_uint_eq(rfs_subset_pop(&subset), 163);
+    ck_assert_uint_eq(subset.mask, 0);
+}
+
 START_TEST(a_name_is_one_component)
 {
     ck_assert(rfs_name_valid("...") && rfs_name_valid(".hidden"));
@@ -212,5 +250,7 @@ RFS_TESTS(wire)
     tcase_add_test(tests, an_older_offer_says_nothing_of_its_ports);
     tcase_add_test(tests, a_grant_decodes_whole_and_bounded);
     tcase_add_test(tests, an_error_decodes_whole_and_never_as_success);
+    tcase_add_test(tests, grants_repeat_no_keys);
+    tcase_add_test(tests, a_subset_reaches_64_numbers_from_its_first);
     tcase_add_test(tests, a_name_is_one_component);
 }
