@@ -42,6 +42,8 @@ static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *s
     struct rfs_reach reach = rfs_track_reach(&prefetcher->track, stream, share);
 
     stream->moved = false;
+    if (stream->fetched_to >= reach.enough)
+        return;
     stream->fetched_to = rfs_max(stream->fetched_to, stream->front);
     while (stream->fetched_to < reach.fetch_end &&
            rfs_ahead_fetch(file, stream->fetched_to, stream->page_cache))

@@ -1,5 +1,7 @@
 #include "fs/client/prefetch/track.h"
 
+#include "common/extent.h"
+
 #include <stdlib.h>
 
 #define MAX_STREAMS 256
@@ -9,6 +11,7 @@
  * peek. The window is then a part of what was consumed, and so is the waste when it stops. */
 #define EARNED_AT (3 * RFS_MIB)
 #define WINDOW_PART 4
+#define BURSTS_A_WINDOW 4
 #define LARGEST_WINDOW (32 * RFS_MIB)
 
 void rfs_track_init(struct rfs_track *track, uint64_t size)
@@ -97,6 +100,11 @@ struct rfs_reach rfs_track_reach(const struct rfs_track *track,
 {
     uint64_t window = rfs_min(credit_of(stream) / WINDOW_PART, LARGEST_WINDOW);
     uint64_t fetch_end = rfs_min(stream->front + rfs_min(window, share), track->size);
+    uint64_t burst = fetch_end == track->size ? 0 : (fetch_end - stream->front) / BURSTS_A_WINDOW;
 
-    return (struct rfs_reach){ fetch_end, rfs_min(fetch_end + window, track->size) };
+    return (struct rfs_reach){ .fetch_end = fetch_end,
+                               .lease_end = rfs_min(fetch_end + window, track->size),
+                               .enough = burst > RFS_EXTENT_SIZE
+                                             ? fetch_end - burst + RFS_EXTENT_SIZE
+                                             : UINT64_MAX };
 }

@@ -32,6 +32,9 @@ struct rfs_track {
 struct rfs_reach {
     uint64_t fetch_end;
     uint64_t lease_end;
+    /* A stream that has fetched this far waits until it lacks more, since extents that are asked
+     * for together share messages and wake-ups. */
+    uint64_t enough;
 };
 
 void rfs_track_init(struct rfs_track *track, uint64_t size);

@@ -47,6 +47,8 @@ START_TEST(the_window_is_a_part_of_what_was_consumed_and_within_the_share)
 
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).fetch_end, 60 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, 72 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).enough, 59 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).enough, UINT64_MAX);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).fetch_end, 49 * RFS_MIB);
     stream = read_through(SIZE - 48 * RFS_MIB, 47 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, SIZE);
