@@ -18,7 +18,11 @@
 #define WANTED_LATENCY_US (100 * RFS_MILLISECOND)
 #define SMALLEST_WINDOW (8 * RFS_MIB)
 #define FIRST_WINDOW (16 * RFS_MIB)
-#define LARGEST_WINDOW (128 * RFS_MIB)
+/* The window also covers the leases, so it may grow to several times what the rails can have in
+ * flight. With eight rails of 400 Gb/s that is 10 ms of data. */
+#define LIMIT_FACTOR 4
+#define LARGEST_WINDOW (4 * RFS_GIB)
+#define LIMIT_LASTS_US (100 * RFS_MILLISECOND)
 /* A piece counts as at least this much of the window, since even a small one needs a lease. */
 #define MIN_WEIGHT (256 * RFS_KIB)
 /* No event says that a piece was parked, so queues that wait for the window check this often. */
@@ -107,12 +111,26 @@ static bool has_waiting_queues(const struct rfs_ranges *ranges)
     return !rfs_list_empty(&ranges->queues) || !rfs_list_empty(&ranges->background_queues);
 }
 
+static void update_limit(struct rfs_ranges *ranges)
+{
+    const struct rfs_replicas *replicas = ranges->client->replicas;
+    uint64_t now = rfs_now_us();
+    uint64_t speed_mbps = 0;
+
+    if (ranges->limit && now - ranges->limit_us < LIMIT_LASTS_US)
+        return;
+    for (size_t i = 0; i < replicas->count; i++)
+        speed_mbps += replicas->each[i]->peer.pool.speed_mbps;
+    ranges->limit = rfs_min(LIMIT_FACTOR * rfs_window_limit(speed_mbps), LARGEST_WINDOW);
+    ranges->limit_us = now;
+}
+
 static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
 {
     if (rfs_now_us() - piece->started_us > WANTED_LATENCY_US)
         ranges->window = rfs_max(ranges->window - weight_of(piece) / 2, SMALLEST_WINDOW);
     else if (has_waiting_queues(ranges))
-        ranges->window = rfs_min(ranges->window + weight_of(piece), LARGEST_WINDOW);
+        ranges->window = rfs_min(ranges->window + weight_of(piece), ranges->limit);
 }
 
 static void deliver_piece(struct rfs_ranges *ranges, const struct piece *piece)
@@ -204,7 +222,8 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
 
     if (rfs_list_empty(queues))
         return;
-    limit = window + rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), LARGEST_WINDOW);
+    update_limit(ranges);
+    limit = window + rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), ranges->limit);
     rfs_list_init(&stalled);
     while ((queue = RFS_LIST_POP(queues, struct rfs_range_queue, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&queue->waiting, struct rfs_range, in_queue);

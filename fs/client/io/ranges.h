@@ -23,6 +23,8 @@ struct rfs_ranges {
     struct rfs_timer pump;
     uint64_t under_way_bytes;
     uint64_t window;
+    uint64_t limit;    /* of the window, from the speed of the servers' rails */
+    uint64_t limit_us; /* when that was worked out */
 };
 
 /* A queue's ranges start in order. Queues take turns, a piece each. A queue may be freed by the
