@@ -147,6 +147,19 @@ START_TEST(a_wrong_key_gets_no_bytes_and_ends_the_link)
     assert_new_link_works();
 }
 
+START_TEST(the_failure_that_ends_a_link_comes_before_the_flushes)
+{
+    client_connect();
+    for (size_t i = 0; i < RFS_LINK_DEPTH; i++) {
+        struct test_read *read = client_prepare(i, i * RFS_BLOCK_SIZE, RFS_BLOCK_SIZE);
+
+        read->wr.key ^= i == RFS_LINK_DEPTH / 2;
+        ck_assert_int_eq(client_post(read), 0);
+    }
+    AWAIT(client.seen.failed);
+    ck_assert_str_eq(rfs_status_names[client.seen.first_failure], "REM_ACCESS_ERR");
+}
+
 START_TEST(a_read_before_the_memory_gets_no_bytes)
 {
     struct test_read *read;
@@ -299,6 +312,7 @@ RFS_TESTS(provider)
     tcase_add_test(tests, a_probe_lands_in_the_scratch_block);
     tcase_add_test(tests, a_bad_ticket_is_refused);
     tcase_add_test(tests, a_wrong_key_gets_no_bytes_and_ends_the_link);
+    tcase_add_test(tests, the_failure_that_ends_a_link_comes_before_the_flushes);
     tcase_add_test(tests, a_read_before_the_memory_gets_no_bytes);
     tcase_add_test(tests, a_read_past_the_memory_gets_no_bytes);
     tcase_add_loop_test(tests, disconnecting_completes_what_is_posted, 0, 2);

@@ -303,17 +303,20 @@ static int link_connect(struct rfs_provider *provider, const struct rfs_connect_
     return 0;
 }
 
-static int link_post(struct rfs_link *link, struct rfs_wr *wr)
+static void link_send(struct rfs_link *link, struct rfs_list *chain)
 {
-    enum lie lie = next_lie();
+    struct rfs_wr *wr;
 
-    rfs_link_track(link, wr);
-    memset(wr->local, lie == PATCH ? 0 : LIAR_BYTE, wr->length);
-    if (lie == FAIL)
-        rfs_link_reap(wr, rfs_get_u8(&liar.script) % RFS_STATUS_COUNT);
-    else if (lie != SILENCE)
-        rfs_link_reap(wr, RFS_SUCCESS);
-    return 0;
+    (void)link;
+    while ((wr = RFS_LIST_POP(chain, struct rfs_wr, in_queue))) {
+        enum lie lie = next_lie();
+
+        memset(wr->local, lie == PATCH ? 0 : LIAR_BYTE, wr->length);
+        if (lie == FAIL)
+            rfs_link_reap(wr, rfs_get_u8(&liar.script) % RFS_STATUS_COUNT);
+        else if (lie != SILENCE)
+            rfs_link_reap(wr, RFS_SUCCESS);
+    }
 }
 
 static void link_disconnect(struct rfs_link *link)
@@ -325,6 +328,7 @@ static void link_disconnect(struct rfs_link *link)
 const struct rfs_provider_operations liar_link_operations = {
     .name = "tcp",
     .connect = link_connect,
-    .post = link_post,
+    .post = rfs_link_enqueue,
+    .send = link_send,
     .disconnect = link_disconnect,
 };

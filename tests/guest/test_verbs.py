@@ -25,6 +25,16 @@ def test_read_is_one_sided(cluster):
     assert server.process.is_frozen()
 
 
+def test_links_share_their_device_s_threads(cluster):
+    file = cluster.publish(File("small", 4 * MIB))
+    mount = cluster.mount(cluster.serve(addresses=[server_address(0)]), qps=24)
+    wait_until("all links are up", lambda: len(mount.links(state="ok")) == 24)
+    assert mount.read_all(file) == file.size
+    tasks = f"/proc/{mount.stats()['pid']}/task"
+    _, names = cluster.run(mount.machine, "sh", "-c", f"cat {tasks}/*/comm")
+    assert 1 <= names.split().count("verbs-reap") <= 2
+
+
 def test_falls_back_to_tcp_and_returns_to_verbs(cluster):
     file = cluster.publish()
     mount = cluster.mount(cluster.serve(), transport="auto", qps=2)

@@ -45,17 +45,12 @@ static void finish(struct rfs_task *task)
     wr->link->events->completed(wr->link->owner, wr);
 }
 
-void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr)
+int rfs_link_enqueue(struct rfs_link *link, struct rfs_wr *wr)
 {
     assert(rfs_loop_is_current(link->provider->loop));
     wr->link = link;
     wr->finish.run = finish;
     rfs_list_append(&link->posted, &wr->in_link);
-}
-
-int rfs_link_enqueue(struct rfs_link *link, struct rfs_wr *wr)
-{
-    rfs_link_track(link, wr);
     rfs_list_append(&link->unsent, &wr->in_queue);
     rfs_timer_soon(link->provider->loop, &link->send);
     return 0;

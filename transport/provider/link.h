@@ -92,6 +92,7 @@ struct rfs_wr {
     struct rfs_list in_link;
     struct rfs_list in_queue; /* of those to send, and later perhaps of those to verify */
     uint32_t local_key;
+    void *provider_queue;
     struct rfs_task finish;
 };
 
@@ -150,8 +151,6 @@ struct rfs_link {
 
 void rfs_link_init(struct rfs_link *link, struct rfs_provider *provider,
                    const struct rfs_connect_params *params);
-/* Records a READ as posted. Call it before another thread can see the READ. */
-void rfs_link_track(struct rfs_link *link, struct rfs_wr *wr);
 /* Records a READ as posted, and has the provider's `send` called before the loop next waits, unless
  * the link has turned silent by then. It serves as `post` where nothing else is needed. Returns 0.
  */

@@ -3,6 +3,7 @@
 
 #include "common/fork.h"
 #include "common/text.h"
+#include "transport/provider/verbs/reaper.h"
 #include "transport/provider/verbs/scan.h"
 
 #include <assert.h>
@@ -22,6 +23,8 @@ static void close_device(struct rfs_work *work)
 {
     struct rfs_domain *domain = container_of(work, struct rfs_domain, work);
 
+    if (domain->reaper)
+        rfs_reaper_destroy(domain->reaper);
     if (domain->protection)
         ibv_dealloc_pd(domain->protection);
     if (domain->context)
@@ -132,6 +135,9 @@ static void open_device(struct rfs_work *work)
         domain->open_result = -errno;
     else
         domain->open_result = -ibv_query_device(domain->context, &domain->limits);
+    if (domain->open_result == 0 && !domain->verbs->settings.serving)
+        domain->open_result =
+            rfs_reaper_create(domain->verbs->provider.loop, domain->context, &domain->reaper);
 }
 
 static void device_opened(struct rfs_work *work)

@@ -89,7 +89,8 @@ struct rfs_domain {
     struct ibv_context *context;
     struct ibv_pd *protection;
     struct ibv_device_attr limits;
-    struct rfs_work work; /* opens it, and later closes it */
+    struct rfs_reaper *reaper; /* NULL on a server */
+    struct rfs_work work;      /* opens it, and later closes it */
     int open_result;
     bool open;
     struct rfs_watch async_watch;

@@ -151,14 +151,9 @@ static void come_up(struct rfs_timer *timer)
 {
     struct dial *dial = container_of(timer, struct dial, timer);
     struct rfs_link *base = &dial->link.base;
-    struct rfs_error error;
 
     if (base->silent)
         return;
-    if (rfs_verbs_link_start(&dial->link, &error)) {
-        rfs_link_report_broken(base, &error);
-        return;
-    }
     dial->phase = UP;
     base->events->connected(base->owner, dial->remote_domain);
 }
@@ -365,6 +360,7 @@ const struct rfs_provider_operations rfs_verbs_operations = {
     .name = "verbs",
     .connect = verbs_connect,
     .post = rfs_verbs_link_post,
+    .send = rfs_verbs_link_send,
     .disrupt = verbs_disrupt,
     .disconnect = verbs_disconnect,
 };
