@@ -9,7 +9,12 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
+
+#define LINKS_PATIENCE_US RFS_SECOND
+#define LINKS_POLL_US (10 * RFS_MILLISECOND)
 
 struct span {
     uint64_t bytes;
@@ -41,6 +46,49 @@ static uint64_t processor_us(void)
 
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
     return (uint64_t)used.tv_sec * RFS_SECOND + (uint64_t)used.tv_nsec / 1000;
+}
+
+static json_t *load_stats(const struct bench *bench, struct rfs_error *error)
+{
+    char *text;
+    json_t *stats;
+
+    if (rfs_copy_reader_check(rdmafs_stats(bench->reader.client, &text), error))
+        return NULL;
+    stats = json_loads(text, 0, NULL);
+    free(text);
+    if (!stats)
+        rfs_fail_memory(error);
+    return stats;
+}
+
+static bool links_are_up(const json_t *links)
+{
+    for (size_t i = 0; i < json_array_size(links); i++) {
+        const char *state = json_string_value(json_object_get(json_array_get(links, i), "state"));
+
+        if (!state || strcmp(state, "ok") != 0)
+            return false;
+    }
+    return json_array_size(links) > 0;
+}
+
+/* Dialling is no part of the network's speed. Nor is registering, which is done at once only with
+ * devices that have a link. */
+static int await_links(const struct bench *bench, struct rfs_error *error)
+{
+    for (uint64_t end_us = rfs_now_us() + LINKS_PATIENCE_US; rfs_now_us() < end_us;) {
+        json_t *stats = load_stats(bench, error);
+        bool up = links_are_up(json_object_get(stats, "links"));
+
+        if (!stats)
+            return -error->code;
+        json_decref(stats);
+        if (up)
+            break;
+        usleep(LINKS_POLL_US);
+    }
+    return 0;
 }
 
 static int measure(struct bench *bench, struct rdmafs_file *file, struct rfs_error *error)
@@ -137,15 +185,10 @@ static void print_text(const struct bench *bench, const json_t *stats)
 
 static int report(const struct rfs_ctl *ctl, const struct bench *bench, struct rfs_error *error)
 {
-    char *text;
-    json_t *stats;
+    json_t *stats = load_stats(bench, error);
 
-    if (rfs_copy_reader_check(rdmafs_stats(bench->reader.client, &text), error))
-        return -error->code;
-    stats = json_loads(text, 0, NULL);
-    free(text);
     if (!stats)
-        return rfs_fail_memory(error);
+        return -error->code;
     if (ctl->json)
         print_json(ctl, bench, stats);
     else
@@ -169,9 +212,10 @@ int rfs_ctl_bench(struct rfs_ctl *ctl, int count, char **arguments, struct rfs_e
     if (count != 1)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "bench needs one file: SERVER:/EXPORT/FILE, or a path on a mount");
-    failed = rfs_copy_reader_connect(reader, arguments[0], &bench.options, bench.buffer, error) ||
+    failed = rfs_copy_reader_connect(reader, arguments[0], &bench.options, 0, error) ||
              rfs_copy_reader_check(rdmafs_open(reader->client, reader->location->path, 0, &file),
                                    error) ||
+             await_links(&bench, error) || rfs_copy_reader_add_ring(reader, bench.buffer, error) ||
              measure(&bench, file, error) || report(ctl, &bench, error);
     rfs_copy_reader_disconnect(reader);
     return failed ? -error->code : 0;

@@ -91,7 +91,7 @@ int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
             rdmafs_connect(reader->location->source, reader->location->options, &reader->client),
             error))
         return -error->code;
-    return rfs_copy_reader_add_ring(reader, ring_size, error);
+    return ring_size ? rfs_copy_reader_add_ring(reader, ring_size, error) : 0;
 }
 
 void rfs_copy_reader_disconnect(struct rfs_copy_reader *reader)

@@ -42,11 +42,12 @@ bool rfs_copy_is_examined(const struct rdmafs_attributes *listed);
 int rfs_copy_connect_uncached(const char *name, const struct rfs_option_list *options,
                               struct rdmafs_location **location, struct rdmafs_client **client,
                               struct rfs_error *error);
-/* For a reader whose `location` and `client` that call has set. */
+/* For a reader whose `location` and `client` are set. */
 int rfs_copy_reader_add_ring(struct rfs_copy_reader *reader, uint64_t ring_size,
                              struct rfs_error *error);
 
-/* `reader` starts zeroed. Disconnect after a failure too. */
+/* `reader` starts zeroed. Disconnect after a failure too. A `ring_size` of 0 leaves the ring to be
+ * added later. */
 int rfs_copy_reader_connect(struct rfs_copy_reader *reader, const char *name,
                             const struct rfs_option_list *options, uint64_t ring_size,
                             struct rfs_error *error);
