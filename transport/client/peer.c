@@ -3,7 +3,6 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "transport/client/peer_links.h"
-#include "transport/multipath/pool_links.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -22,13 +21,12 @@ static void announce_transport(struct rfs_peer *peer)
 static void run(struct rfs_timer *timer)
 {
     struct rfs_peer *peer = container_of(timer, struct rfs_peer, run);
-    struct rfs_pool_link *carriers[RFS_MAX_LINKS];
     bool had_path = peer->has_path;
 
     peer->has_path = rfs_pool_has_path(&peer->pool);
-    if (peer->has_path && rfs_pool_carriers(&peer->pool, carriers)) {
-        peer->on_verbs =
-            rfs_peer_link_is_verbs(container_of(carriers[0], struct rfs_peer_link, pooled));
+    if (peer->has_path) {
+        peer->on_verbs = rfs_peer_link_is_verbs(
+            container_of(peer->pool.carriers[0], struct rfs_peer_link, pooled));
         announce_transport(peer);
     }
     rfs_pool_note_round_trip(&peer->pool, peer->session.round_trip_us);

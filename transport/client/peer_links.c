@@ -174,6 +174,7 @@ static void place(struct spread *spread, struct rfs_peer_link *link, size_t rail
 {
     link->rail = spread->rails.each[rail];
     link->pooled.rail = (unsigned)rail;
+    link->pooled.speed_mbps = link->rail.speed_mbps;
     spread->loads[rail]++;
     spread->placed++;
 }

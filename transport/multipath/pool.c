@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <string.h>
 
 /* Three checksum errors end a link, unless good READs in between outweigh them. */
 enum { PENALTY_PER_ERROR = 32, MAX_PENALTY = 2 * PENALTY_PER_ERROR };
@@ -242,7 +243,9 @@ static void end_keyless_links(struct rfs_pool *pool, const struct rfs_transfer *
     struct rfs_pool_link *links[RFS_MAX_LINKS];
     struct rfs_error cause;
 
-    for (size_t i = rfs_pool_carriers(pool, links); i-- > 0;) {
+    /* Closing a link changes the carriers. */
+    memcpy(links, pool->carriers, sizeof(links));
+    for (size_t i = pool->carrier_count; i-- > 0;) {
         if (transfer->leased_us <= links[i]->health.up_since_us ||
             rfs_pool_link_has_key(links[i], transfer))
             continue;

@@ -5,7 +5,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <string.h>
 
 #define MAX_DEADLINE_DOUBLINGS 4
 /* When the session is lost as well, a link is closed after this long without progress. */
@@ -77,12 +76,6 @@ void rfs_pool_choose_carriers(struct rfs_pool *pool)
     pool->speed_mbps = speed_of_carriers(pool);
     pool->steady_until_us = 0;
     rfs_pool_find_quickest(pool);
-}
-
-size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers)
-{
-    memcpy(carriers, pool->carriers, pool->carrier_count * sizeof(struct rfs_pool_link *));
-    return pool->carrier_count;
 }
 
 bool rfs_pool_has_path(const struct rfs_pool *pool)

@@ -15,7 +15,5 @@ void rfs_pool_fail_unresponsive(struct rfs_pool *pool, struct rfs_pool_link *lin
 
 /* Call when a link has come up or gone down, or its probation has changed. */
 void rfs_pool_choose_carriers(struct rfs_pool *pool);
-/* Copies the pool's `carriers`, and returns their number. */
-size_t rfs_pool_carriers(const struct rfs_pool *pool, struct rfs_pool_link **carriers);
 
 #endif
