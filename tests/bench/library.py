@@ -104,7 +104,7 @@ def on_verbs(settings: Settings) -> Result:
             ]
         )
     rows: list[list[Cell]] = [["librdmafs on verbs", ours], ["`ib_read_bw`", wire]]
-    target = at_least("library / `ib_read_bw`", ours / wire, 0.85)
+    target = at_least("library / `ib_read_bw`", ours / wire, 0.9)
     return Result([Table("Emulated Soft-RoCE", ["", "MiB/s"], rows)], [target])
 
 
