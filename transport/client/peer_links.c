@@ -155,7 +155,8 @@ struct spread {
     struct rfs_rails rails;
     unsigned loads[RFS_MAX_RAILS];
     unsigned placed;
-    bool incomplete; /* more rails may be found, which will want their share of the links */
+    size_t awaited; /* rails that may yet be found, which will want their share of the links */
+    bool early;     /* so many may be that no rail's share of a port's speed is known */
 };
 
 static size_t least_loaded(const struct spread *spread)
@@ -213,20 +214,19 @@ static bool add_to_rail(struct spread *spread, size_t rail)
 static void spread_links(struct spread *spread)
 {
     unsigned asked = spread->peer->network->links_each;
-    unsigned total = asked ? asked : RFS_USUAL_LINKS;
+    size_t total = asked ? asked : RFS_USUAL_LINKS;
 
     if (spread->rails.count == 0)
         return;
+    total = total * spread->rails.count / (spread->rails.count + spread->awaited);
     place_existing(spread);
     for (size_t rail = 0; rail < spread->rails.count; rail++) {
-        unsigned least =
-            asked || spread->incomplete ? 1 : rfs_rails_links_to_fill(&spread->rails, rail);
+        unsigned least = asked || spread->early ? 1 : rfs_rails_links_to_fill(&spread->rails, rail);
 
         while (spread->loads[rail] < least && add_to_rail(spread, rail))
             continue;
     }
-    while (!spread->incomplete && spread->placed < total &&
-           add_to_rail(spread, least_loaded(spread)))
+    while (spread->placed < total && add_to_rail(spread, least_loaded(spread)))
         continue;
 }
 
@@ -240,10 +240,8 @@ static void arrange_tcp(struct rfs_peer *peer)
     spread_links(&spread);
 }
 
-static void report_unpaired(struct rfs_peer *peer)
+static void report_unpaired(struct rfs_peer *peer, size_t count)
 {
-    union rfs_address unpaired[2 * RFS_MAX_ADDRESSES];
-    size_t count = rfs_pairing_unpaired(&peer->search.pairing, unpaired);
     char list[400];
 
     if (count > peer->reported_unpaired &&
@@ -259,8 +257,11 @@ static void follow_search(struct rfs_rail_search *search)
     struct spread spread = { .peer = peer,
                              .provider = rfs_verbs_provider(peer->network->verbs),
                              .rails = search->rails,
-                             .incomplete = search->hopeful };
+                             .early = search->hopeful };
+    union rfs_address ports[2 * RFS_MAX_ADDRESSES];
+    size_t unpaired = rfs_pairing_unpaired(&search->pairing, ports);
 
+    spread.awaited = search->searching ? unpaired : 0;
     spread_links(&spread);
     /* The pool would fall back to TCP links at once, while the first trials are still connecting.
      */
@@ -273,7 +274,7 @@ static void follow_search(struct rfs_rail_search *search)
         rfs_fail(&peer->why_no_verbs, RFS_RDMA, EAGAIN, "no verbs link has connected yet");
     peer->had_rail = search->rails.count > 0;
     if (search->rails.count && !search->searching)
-        report_unpaired(peer);
+        report_unpaired(peer, unpaired);
     rfs_peer_run_soon(peer);
 }
 
