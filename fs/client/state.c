@@ -145,6 +145,8 @@ void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record)
         rfs_put_hash(record, &copies[i].version);
     }
     rfs_put_u8(record, file->overwritten);
+    rfs_put_hash(record, &file->node->named.server);
+    rfs_put_hash(record, &file->node->named.version);
 }
 
 static int decode_file(struct rfs_client *client, struct rfs_decoder *record,
@@ -187,6 +189,10 @@ int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record)
     if (file->former_copy_count != count)
         return -ENOMEM;
     file->overwritten = record->left && rfs_get_u8(record);
+    if (record->left) {
+        file->node->named.server = rfs_get_hash(record);
+        file->node->named.version = rfs_get_hash(record);
+    }
     return 0;
 }
 

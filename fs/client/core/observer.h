@@ -66,8 +66,8 @@ struct rfs_observer_ops {
     void (*digest_learned)(struct rfs_observer *observer, struct rfs_file *file);
     /* A failover has made the file another server's version. */
     void (*origin_changed)(struct rfs_observer *observer, struct rfs_file *file);
-    /* The file's origin, its digest or its proven sources may have changed. This event and the next
-     * come before any reader gets bytes that depend on the change. */
+    /* The file's origin, its digest, its sources or its named copy may have changed. This event and
+     * the next come before any reader gets bytes that depend on the change. */
     void (*file_changed)(struct rfs_observer *observer, const struct rfs_file *file);
     /* The extent has got its hash, which never changes afterwards. */
     void (*extent_fixed)(struct rfs_observer *observer, const struct rfs_extent *extent);

@@ -62,6 +62,19 @@ static bool has_prompt_spare(const struct rfs_source *source)
     return false;
 }
 
+/* The origin opens its old version even if the name has gone, so that is no answer. A model's copy
+ * is on its authority, and has at most been touched. */
+static int result_without_the_copy(const struct rfs_file *file, const struct rfs_replica *replica)
+{
+    struct rfs_node *directory = file->node->parent;
+    uint64_t others = rfs_working_replicas(directory) & ~(replica ? rfs_replica_bit(replica) : 0);
+
+    if (directory->directory->model || !others ||
+        rfs_hash_equal(&file->node->named.server, &file->node->server))
+        return 0;
+    return -ESTALE;
+}
+
 int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived_us)
 {
     const struct rfs_hash *server = &file->node->named.server;
@@ -71,7 +84,7 @@ int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived
         replica && replica->peer.session.up ? source_for_name(file, replica) : NULL;
 
     if (!source)
-        return 0;
+        return rfs_hash_known(server) ? result_without_the_copy(file, replica) : 0;
     if (source->state == RFS_SOURCE_REFUSED)
         return -ESTALE;
     if (source->state == RFS_SOURCE_OPEN) {
@@ -89,7 +102,9 @@ int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived
     if (has_prompt_spare(source) &&
         (rfs_source_check_delay(source) >= RFS_SLOW ||
          (!replica->peer.has_path && rfs_now_us() - arrived_us >= NO_PATH_US)))
-        return rfs_source_on_origin(source) || rfs_source_reachable(source) ? -ESTALE : 0;
+        return rfs_source_on_origin(source) || rfs_source_reachable(source)
+                   ? -ESTALE
+                   : result_without_the_copy(file, replica);
     return rfs_now_us() - rfs_max(arrived_us, source->heard_us) < LONGEST_PAUSE_US ? -EAGAIN
                                                                                    : -ESTALE;
 }

@@ -14,8 +14,8 @@
 
 /* Takes the next step for a file whose opens wait. Returns -EAGAIN if it is to be called again, and
  * -ESTALE if the name needs a new node. Returns 0 if there is no named copy, if that has become the
- * origin, or if its server is down or hangs. `is_served` says that a proven source has the file
- * open, and `arrived_us` is that of the oldest open. */
+ * origin, or if its server is down or hangs and a new node would be no better. `is_served` says
+ * that a proven source has the file open, and `arrived_us` is that of the oldest open. */
 int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived_us);
 /* No open waits any longer. */
 void rfs_named_copy_abandon(struct rfs_file *file);

@@ -397,6 +397,7 @@ void rfs_file_close(struct rfs_file *file)
         rfs_source_destroy(source);
     RFS_RAISE(file->client, file_closed, file);
     file->sourceless_since_us = 0;
+    file->former_copy_count = 0;
     rfs_node_put(file->node, 1);
 }
 

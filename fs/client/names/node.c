@@ -381,22 +381,26 @@ static void refresh_opened_file(struct rfs_node *node, const struct rfs_lookup_r
     const struct rfs_attributes *attributes = &seen->attributes;
     bool on_origin = rfs_hash_equal(&node->server, &seen->server);
     bool is_origin = on_origin && rfs_hash_equal(&node->attributes.version, &attributes->version);
+    struct rfs_file_copy named = { 0 };
 
     node->checked_us = seen->asked_us;
     node->attributes.mode = attributes->mode;
     node->attributes.uid = attributes->uid;
     node->attributes.gid = attributes->gid;
     if (is_origin) {
-        node->named = (struct rfs_file_copy){ 0 };
         node->attributes.inode = attributes->inode;
         node->origin_modified = attributes->modified;
-        return;
+    } else {
+        named = (struct rfs_file_copy){ seen->server, attributes->version };
     }
-    node->named = (struct rfs_file_copy){ seen->server, attributes->version };
-    if (on_origin) {
+    if (on_origin && !is_origin) {
         node->attributes.links = attributes->links;
         node->attributes.changed = attributes->changed;
     }
+    if (memcmp(&named, &node->named, sizeof(named)) == 0)
+        return;
+    node->named = named;
+    RFS_RAISE(node->client, file_changed, node->file);
 }
 
 void rfs_node_refresh(struct rfs_node *directory, const struct rfs_lookup_result *seen)

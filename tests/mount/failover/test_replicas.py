@@ -120,6 +120,28 @@ def test_replica_without_a_digest_keeps_a_replaced_file_for_the_next_worker(clus
 
 
 @pytest.mark.tcp_only
+@pytest.mark.parametrize("victim", ["worker", "server"])
+def test_open_gets_the_replacement_that_its_look_up_found_on_another_replica(cluster, victim):
+    """The origin has the old version open, and would give it to the new descriptor too."""
+    old, new = File("file", MIB), File("file", MIB, seed=1)
+    first, origin = cluster.serve("replica0"), cluster.serve("replica1")
+    cluster.publish(old, "replica1")
+    mount = cluster.mount(first, origin, attr_timeout="1s")
+    mount.open(old, direct=True).read_all()
+    for server in first, origin:
+        server.machine.call(content.write, server.root, dataclasses.replace(new, name="next"))
+        server.machine.call(os.chmod, server.path("next"), 0o755)
+        server.machine.call(os.rename, server.path("next"), server.path(new.name))
+    path = mount.path(new.name)
+    wait_until("it is looked up", lambda: mount.machine.call(os.stat, path).st_mode & 0o100)
+    if victim == "worker":
+        kill_worker(mount)
+    else:
+        first.process.kill()
+    assert mount.open(new, direct=True).read_all() == new.size
+
+
+@pytest.mark.tcp_only
 def test_differing_replica_is_named_and_not_used(cluster):
     file, (first, second) = serve_lookalikes(cluster)
     for server in first, second:
