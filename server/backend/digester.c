@@ -303,6 +303,14 @@ static void checked(struct rfs_disk_job *job, int refusal)
 }
 
 /* A task may wait for hours without a read, so no read can be relied on to notice a deletion. */
+static void free_spare_readers(struct rfs_digester *digester)
+{
+    struct reader *reader;
+
+    while ((reader = RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare)))
+        free(reader);
+}
+
 static void sweep(struct rfs_timer *timer)
 {
     struct rfs_digester *digester = container_of(timer, struct rfs_digester, sweep);
@@ -317,8 +325,10 @@ static void sweep(struct rfs_timer *timer)
         task->check = (struct rfs_disk_job){ .run = check_deleted, .done = checked };
         rfs_disk_queue_submit(&task->backlog->checks, &task->check);
     }
-    if (digester->tasks.count == 0)
+    if (digester->tasks.count == 0) {
+        free_spare_readers(digester);
         return;
+    }
     rfs_timer_start(digester->loop, timer, rfs_now_us() + SWEEP_EVERY_US);
     /* There may have been no memory for a reader. */
     rfs_timer_soon(digester->loop, &digester->run);

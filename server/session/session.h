@@ -63,7 +63,8 @@ struct rfs_client_session {
 
     struct rfs_table opens; /* by handle */
     size_t inherited_opens; /* those of them that a process that has gone left behind */
-    uint64_t resumed_us;    /* opens from before this are closed unless they are renewed */
+    uint64_t resumed_us;
+    uint64_t stale_before_us; /* opens from before this are closed unless they are renewed */
 
     struct rfs_disk_queue disk_queue;
     struct rfs_timer vacant_retry; /* the queue is paused until then */

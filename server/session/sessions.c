@@ -244,6 +244,8 @@ struct rfs_client_session *rfs_client_session_resume(struct rfs_sessions *sessio
     if (session->connection)
         disconnect(session->connection);
     session->resumed_us = rfs_now_us();
+    if (!session->stale_before_us)
+        session->stale_before_us = session->resumed_us;
     return session;
 }
 
@@ -255,6 +257,15 @@ void rfs_client_session_pass_to_new_owner(struct rfs_client_session *session,
     session->root.follows_symlinks = channel->peer_abilities & RFS_FOLLOWS_SYMLINKS;
 }
 
+/* A client that resumes again and again must not keep its lost opens for ever. But it can renew the
+ * others only over a connection that lasts. */
+static bool has_had_time_to_renew(const struct rfs_client_session *session, uint64_t now,
+                                  uint64_t timeout_us)
+{
+    return session->stale_before_us && now - session->stale_before_us > timeout_us &&
+           session->heard_us > session->resumed_us + timeout_us / 4;
+}
+
 static void sweep_session(struct rfs_client_session *session, uint64_t now)
 {
     uint64_t timeout_us = session->context->config->settings.session_timeout_us;
@@ -264,9 +275,10 @@ static void sweep_session(struct rfs_client_session *session, uint64_t now)
             rfs_log("a session on %s has been silent too long; freeing its links and files",
                     session->root.export->name);
         rfs_client_session_end(session);
-    } else if (session->resumed_us && now - session->resumed_us > timeout_us) {
-        rfs_opens_close_older(session, session->resumed_us);
-        session->resumed_us = 0;
+    } else if (has_had_time_to_renew(session, now, timeout_us)) {
+        rfs_opens_close_older(session, session->stale_before_us);
+        session->stale_before_us =
+            session->resumed_us > session->stale_before_us ? session->resumed_us : 0;
     }
 }
 

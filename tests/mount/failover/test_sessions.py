@@ -1,6 +1,7 @@
 """Leases and sessions end, and what they held is used again."""
 
 import itertools
+import time
 
 import pytest
 
@@ -81,6 +82,24 @@ def test_full_server_says_so(cluster):
     assert refused.process.wait() == 1
     assert "--max-sessions" in refused.process.log()
     assert server.stats()["sessions"] == 1
+
+
+@pytest.mark.tcp_only
+def test_file_closed_without_a_connection_is_let_go_though_the_client_keeps_resuming(cluster):
+    file, server = cluster.publish(File("small", KIB)), cluster.serve(session_timeout="2s")
+    mount = cluster.mount(server, qps=1, prefetch="off")
+    opened = mount.open(file, direct=True)
+    mount.fault("control_error", link="all")
+    wait_until("the connection is lost", lambda: mount.stats()["servers"][0]["failures"])
+    opened.close()
+    mount.fault("clear")
+
+    def is_let_go():
+        mount.fault("control_error", link="all", count=1)
+        time.sleep(1.5)
+        return server.stats()["open_files"] == 0
+
+    wait_until("the server closes it", is_let_go)
 
 
 def serve_one_lease_at_a_time(cluster):
