@@ -21,9 +21,11 @@
 #define CONNECT_ROUND_TRIPS 10
 #define LINKS_CONNECT_US RFS_SECOND
 #define RECONNECT_TIMEOUT_US (300 * RFS_MILLISECOND)
+/* The same once one server is ready. The wait for a slow disk begins only after it. */
+#define RECONNECT_OTHERS_US (50 * RFS_MILLISECOND)
 /* How long the cache is waited for: by a new client, and by one that readers are waiting for. */
 #define FIRST_CACHE_TIMEOUT_US (5 * RFS_SECOND)
-#define CACHE_TIMEOUT_US (500 * RFS_MILLISECOND)
+#define CACHE_TIMEOUT_US (300 * RFS_MILLISECOND)
 #define DOUBTFUL_CACHE_TIMEOUT_US (50 * RFS_MILLISECOND)
 #define POLL_US (10 * RFS_MILLISECOND)
 
@@ -254,5 +256,7 @@ void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
 
         if (tally.ready + tally.troubled >= client->replicas->count)
             return;
+        if (tally.ready)
+            deadline_us = rfs_min(deadline_us, rfs_now_us() + RECONNECT_OTHERS_US);
     }
 }

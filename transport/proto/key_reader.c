@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 #define BRIEF_US (250 * RFS_MILLISECOND)
+/* Readers wait for a handshake, and the last key is nearly always right. */
+#define HANDSHAKE_PATIENCE_US (100 * RFS_MILLISECOND)
 /* The thread may outlast every loop, so it wakes nobody, and those who wait poll. */
 #define POLL_US (RFS_MILLISECOND / 2)
 
@@ -142,7 +144,7 @@ static void poll_reading(struct rfs_timer *timer)
     struct rfs_error error;
     int result;
 
-    if (is_worth_waiting(reader->reading, BRIEF_US)) {
+    if (is_worth_waiting(reader->reading, HANDSHAKE_PATIENCE_US)) {
         rfs_timer_start(reader->loop, timer, rfs_now_us() + POLL_US);
         return;
     }

@@ -23,7 +23,7 @@ struct rfs_key_reader {
     struct rfs_timer poll;
 };
 
-/* It gives a read up when that is 250 ms old. What such a read finds later is stored by the next
+/* It gives a read up when that is 100 ms old. What such a read finds later is stored by the next
  * start. */
 void rfs_key_reader_start(struct rfs_key_reader *reader, struct rfs_loop *loop, const char *path);
 /* Its `done` does not run, but it may be started again. */

@@ -15,7 +15,7 @@ static struct rfs_secret key;
 static bool has_key;
 
 /* A daemon lets go of its standard input, whatever that is. A worker must not wait for a disk that
- * hangs, and a supervisor must start no thread. */
+ * hangs, and a supervisor must start no thread. A supervisor's child inherits the key of a pipe. */
 static bool reads_only_once(const struct rfs_mount_settings *settings)
 {
     const char *path = settings->client.key_file;
@@ -23,7 +23,9 @@ static bool reads_only_once(const struct rfs_mount_settings *settings)
 
     if (strcmp(path, "/dev/stdin") == 0)
         return true;
-    if (settings->role == RFS_ROLE_WORKER || getenv(RFS_SUPERVISOR_VARIABLE))
+    if (getenv(RFS_SUPERVISOR_VARIABLE))
+        return false;
+    if (settings->role == RFS_ROLE_WORKER)
         return rfs_key_file_is_pipe(path);
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }

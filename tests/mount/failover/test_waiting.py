@@ -7,6 +7,7 @@ import pytest
 from rig.machine import finish
 from rig.remote import meddling, processes
 from rig.remote.content import MIB
+from rig.restarts import kill_worker
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -26,6 +27,24 @@ def test_waiting_for_buffers_after_an_outage_is_no_timeout(cluster):
     )
     mount.fault("clear")
     assert {finish(read) for read in reads} == {MIB}
+
+
+def test_deadline_outlasts_the_worker(cluster):
+    """No worker lives for as long as the timeout."""
+    file, server = cluster.publish(), cluster.serve()
+    mount = cluster.mount(server, timeout="2s", prefetch="off")
+    opened = mount.open(file, direct=True)
+    server.process.kill()
+    read = opened.start_reading([(4 * MIB, MIB)])
+
+    def has_ended():
+        if mount.stats()["uptime_us"] > 1_500_000:
+            kill_worker(mount)
+        return read.done()
+
+    wait_until("the read ends", has_ended)
+    with pytest.raises(OSError, match="Input/output error"):
+        finish(read)
 
 
 def test_each_look_up_in_a_directory_can_be_killed(cluster):
