@@ -1,6 +1,5 @@
 """Real verbs between two emulated guests: rdmafs beside ib_read_bw and the kernel's NFS."""
 
-
 from lab import image
 from rig import sites
 from rig.cluster import Cluster

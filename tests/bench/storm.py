@@ -87,7 +87,7 @@ class Storm:
     def blow(self, seconds: float) -> None:
         """Chooses a path to spare, injects faults for this long, and heals them all."""
         spared, rail = self._random.choice(self._stores), self._random.randrange(2)
-        self._note(f"sparing {spared.server.endpoint} on rail {rail}")
+        self.note(f"sparing {spared.server.endpoint} on rail {rail}")
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             self._heal(due=time.monotonic())
@@ -121,7 +121,7 @@ class Storm:
         if not exposed:
             return None
         link_id, arguments = self._random.choice(exposed), self._draw_arguments(kind)
-        self._note(f"link {link_id}: drew {arguments}")
+        self.note(f"link {link_id}: drew {arguments}")
         return f"link {link_id}", faults.injected(self._node.mount, kind, link_id, **arguments)
 
     def _draw_store(self, stores: list[Store], spared: Store) -> Store:
@@ -144,7 +144,7 @@ class Storm:
             return None
         delay = HANG if how == "hung" else self._random.choice([50, 300, 1500])
         names, data = self._random.choice([(delay, delay), (delay, delay), (0, delay), (delay, 0)])
-        self._note(f"{victim}: drew {names} ms for names, {data} ms for data")
+        self.note(f"{victim}: drew {names} ms for names, {data} ms for data")
         return victim, disk.delayed(names, data)
 
     def _draw_arguments(self, kind: str) -> Json:
@@ -160,7 +160,7 @@ class Storm:
         return arguments
 
     def _count(self, kind: str, victim: str) -> None:
-        self._note(f"{victim}: {kind}")
+        self.note(f"{victim}: {kind}")
         self.counts[kind] += 1
         self.pairs |= {frozenset([kind, other.kind]) for other in self._active.values()}
 
@@ -179,7 +179,7 @@ class Storm:
             return
         self._count(kind, "worker")
         WORKER_KINDS[kind](self._node.mount)
-        self._note("worker: replaced")
+        self.note("worker: replaced")
         self._worker_since = time.monotonic()
         for active in self._active.values():
             active.until = 0 if active.kind in LINK_KINDS else active.until
@@ -187,7 +187,7 @@ class Storm:
     def _heal(self, due: float) -> None:
         for victim in [name for name, active in self._active.items() if active.until <= due]:
             self._active.pop(victim).undo.close()
-            self._note(f"{victim}: healed")
+            self.note(f"{victim}: healed")
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         print(datetime.now().time(), text, file=self._journal, flush=True)
