@@ -37,7 +37,7 @@ static const struct rfs_error *trouble_of(const struct rfs_replica *replica)
     if (!peer->session.up)
         return peer->session.last_error.code ? &peer->session.last_error : NULL;
     if (peer->pool.link_count == 0)
-        return &peer->why_no_verbs;
+        return peer->search.hopeful ? NULL : &peer->why_no_verbs;
     for (size_t i = 0; i < peer->pool.link_count && !peer->has_path; i++) {
         if (rfs_peer_link_at(peer, i)->last_error.code)
             return &rfs_peer_link_at(peer, i)->last_error;
@@ -65,7 +65,8 @@ static struct tally count_replicas(const struct rfs_client *client)
         tally.answering += replica->peer.session.up || replica->peer.session.connection ||
                            (trouble && !trouble->recoverable);
         tally.hopeless +=
-            trouble && (!trouble->recoverable || trouble == &replica->peer.why_no_verbs);
+            trouble && (!trouble->recoverable ||
+                        (trouble == &replica->peer.why_no_verbs && !replica->peer.verbs_possible));
     }
     return tally;
 }
