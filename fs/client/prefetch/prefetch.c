@@ -8,6 +8,8 @@
 
 /* A stream that has consumed this much is loading the file, and not just looking at its end. */
 #define LOADING_AT (4 * RFS_MIB)
+/* A stream that has stopped or ended keeps its share for up to this long. */
+#define RECOUNT_EVERY_US (10 * RFS_MILLISECOND)
 
 struct rfs_prefetcher {
     struct rfs_file *file;
@@ -16,18 +18,25 @@ struct rfs_prefetcher {
     bool sought_successor;
 };
 
-/* An equal share of the prefetch memory for each stream of the mount that is moving. */
-static uint64_t fair_share(struct rfs_client *client, uint64_t now)
+static void recount_moving(struct rfs_prefetch *prefetch, uint64_t now)
 {
-    uint64_t moving = 0;
-
-    RFS_LIST_EACH (&client->prefetch->moving_streams, stream, struct rfs_read_stream, in_client) {
+    prefetch->moving_count = 0;
+    prefetch->counted_us = now;
+    RFS_LIST_EACH (&prefetch->moving_streams, stream, struct rfs_read_stream, in_client) {
         if (now - stream->used_us > RFS_AHEAD_GOES_STALE_US)
             rfs_list_remove(&stream->in_client);
         else
-            moving++;
+            prefetch->moving_count++;
     }
-    return rfs_buffers_prefetch_room(client->buffers) * RFS_EXTENT_SIZE / rfs_max(moving, 1);
+}
+
+/* An equal share of the prefetch memory for each stream of the mount that is moving. */
+static uint64_t fair_share(struct rfs_client *client, uint64_t now)
+{
+    if (now - client->prefetch->counted_us >= RECOUNT_EVERY_US)
+        recount_moving(client->prefetch, now);
+    return rfs_buffers_prefetch_room(client->buffers) * RFS_EXTENT_SIZE /
+           rfs_max(client->prefetch->moving_count, 1);
 }
 
 static uint64_t next_extent_start(uint64_t offset)
@@ -41,7 +50,7 @@ static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *s
     struct rfs_file *file = prefetcher->file;
     struct rfs_reach reach = rfs_track_reach(&prefetcher->track, stream, share);
 
-    stream->moved = false;
+    rfs_list_remove(&stream->in_moved);
     if (stream->fetched_to >= reach.enough)
         return;
     stream->fetched_to = rfs_max(stream->fetched_to, stream->front);
@@ -71,10 +80,8 @@ static void run(struct rfs_timer *timer)
     struct rfs_prefetcher *prefetcher = container_of(timer, struct rfs_prefetcher, run);
     uint64_t share = fair_share(prefetcher->file->client, rfs_now_us());
 
-    RFS_LIST_EACH (&prefetcher->track.streams, stream, struct rfs_read_stream, in_track) {
-        if (stream->moved)
-            advance(prefetcher, stream, share);
-    }
+    RFS_LIST_EACH (&prefetcher->track.moved, stream, struct rfs_read_stream, in_moved)
+        advance(prefetcher, stream, share);
 }
 
 static void set_moving(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *stream,
@@ -86,9 +93,12 @@ static void set_moving(struct rfs_prefetcher *prefetcher, struct rfs_read_stream
         return;
     stream->page_cache = page_cache;
     stream->used_us = now;
-    stream->moved = true;
-    if (!rfs_list_linked(&stream->in_client))
+    rfs_list_remove(&stream->in_moved);
+    rfs_list_prepend(&prefetcher->track.moved, &stream->in_moved);
+    if (!rfs_list_linked(&stream->in_client)) {
         rfs_list_append(&client->prefetch->moving_streams, &stream->in_client);
+        client->prefetch->moving_count++;
+    }
     rfs_timer_soon(client->loop, &prefetcher->run);
 }
 

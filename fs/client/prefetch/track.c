@@ -7,6 +7,8 @@
 #define MAX_STREAMS 256
 /* Reads this near a stream's front belong to it: threads and the kernel reorder them. */
 #define SLACK (2 * RFS_MIB)
+/* Streams are found by the cell that their front is in, so a read looks in two cells at most. */
+#define CELL (2 * SLACK)
 /* A stream earns a window by consuming this much, which is more than the kernel reads around a
  * peek. The window is then a part of what was consumed, and so is the waste when it stops. */
 #define EARNED_AT (3 * RFS_MIB)
@@ -18,10 +20,12 @@ void rfs_track_init(struct rfs_track *track, uint64_t size)
 {
     *track = (struct rfs_track){ .size = size };
     rfs_list_init(&track->streams);
+    rfs_list_init(&track->moved);
 }
 
 void rfs_track_finish(struct rfs_track *track)
 {
+    rfs_table_clear(&track->by_front, NULL);
     RFS_LIST_EACH (&track->streams, stream, struct rfs_read_stream, in_track) {
         rfs_list_remove(&stream->in_client);
         free(stream);
@@ -46,29 +50,44 @@ static struct rfs_read_stream *start_stream(struct rfs_track *track, uint64_t of
         stream = container_of(track->streams.previous, struct rfs_read_stream, in_track);
         rfs_list_remove(&stream->in_track);
         rfs_list_remove(&stream->in_client);
+        rfs_list_remove(&stream->in_moved);
+        rfs_table_remove(&track->by_front, &stream->by_front);
     } else {
         stream = malloc(sizeof(*stream));
         if (!stream)
             return NULL;
         track->stream_count++;
     }
-    *stream = (struct rfs_read_stream){ .start = offset, .front = offset };
+    *stream = (struct rfs_read_stream){ .start = offset,
+                                        .front = offset,
+                                        .serial = ++track->last_serial };
+    rfs_table_insert(&track->by_front, &stream->by_front, offset / CELL);
     rfs_list_prepend(&track->streams, &stream->in_track);
     return stream;
 }
 
 /* One with a window goes first, or the kernel's stray reads would take its place. */
+static bool goes_before(const struct rfs_read_stream *a, const struct rfs_read_stream *b)
+{
+    if (rfs_read_stream_has_window(a) != rfs_read_stream_has_window(b))
+        return rfs_read_stream_has_window(a);
+    return a->serial > b->serial;
+}
+
 static struct rfs_read_stream *find_stream(struct rfs_track *track, uint64_t offset)
 {
+    uint64_t lowest = offset - rfs_min(offset, SLACK);
+    uint64_t highest = offset + SLACK;
     struct rfs_read_stream *found = NULL;
 
-    RFS_LIST_EACH (&track->streams, stream, struct rfs_read_stream, in_track) {
-        if (offset + SLACK < stream->front || offset > stream->front + SLACK)
-            continue;
-        if (rfs_read_stream_has_window(stream))
-            return stream;
-        if (!found)
-            found = stream;
+    for (uint64_t cell = lowest / CELL; cell <= highest / CELL; cell++) {
+        for (struct rfs_read_stream *stream =
+                 RFS_TABLE_FIND(&track->by_front, cell, struct rfs_read_stream, by_front);
+             stream; stream = RFS_TABLE_FIND_NEXT(stream, struct rfs_read_stream, by_front)) {
+            if (stream->front >= lowest && stream->front <= highest &&
+                (!found || goes_before(stream, found)))
+                found = stream;
+        }
     }
     return found ? found : start_stream(track, offset);
 }
@@ -81,6 +100,11 @@ struct rfs_read_stream *rfs_track_follow(struct rfs_track *track, uint64_t offse
         return NULL;
     stream->front = rfs_max(stream->front, offset + length);
     stream->consumed = rfs_min(stream->consumed + length, stream->front - stream->start);
+    if (stream->by_front.key != stream->front / CELL) {
+        rfs_table_remove(&track->by_front, &stream->by_front);
+        rfs_table_insert(&track->by_front, &stream->by_front, stream->front / CELL);
+    }
+    stream->serial = ++track->last_serial;
     rfs_list_remove(&stream->in_track);
     rfs_list_prepend(&track->streams, &stream->in_track);
     return stream;

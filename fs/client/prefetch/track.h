@@ -5,27 +5,33 @@
 #define RFS_FS_CLIENT_PREFETCH_TRACK_H
 
 #include "common/list.h"
+#include "common/table.h"
 
 struct rfs_read_stream {
     struct rfs_list in_track;  /* most recently used first */
     struct rfs_list in_client; /* while it has a window and is moving */
+    struct rfs_table_entry by_front;
+    uint64_t serial; /* of its latest read */
     uint64_t start;
     uint64_t front; /* the end of its furthest read */
     uint64_t consumed;
     uint64_t inherited; /* what its loader consumed in earlier shards */
 
     /* These are the prefetcher's. */
+    struct rfs_list in_moved;
     uint64_t fetched_to;
     uint64_t leased_to;
     uint64_t used_us;
     bool page_cache;
-    bool moved;
 };
 
 struct rfs_track {
     uint64_t size; /* of the file */
     struct rfs_list streams;
+    struct rfs_table by_front;
+    struct rfs_list moved; /* the streams that the prefetcher has yet to advance, latest first */
     size_t stream_count;
+    uint64_t last_serial;
 };
 
 /* The offsets up to which data is to be fetched, and leases are to be asked for. */

@@ -63,11 +63,40 @@ START_TEST(an_expected_loader_has_a_window_at_once)
     ck_assert_uint_eq(rfs_track_reach(&track, expected, PLENTY).fetch_end, 17 * RFS_MIB);
 }
 
+START_TEST(a_read_finds_its_stream_on_either_side_of_any_front)
+{
+    for (uint64_t i = 0; i < 400; i++) {
+        uint64_t start = (i % 100) * 10 * RFS_MIB + 3 * RFS_MIB + i * 4096;
+        struct rfs_read_stream *stream = rfs_track_follow(&track, start, 4096);
+        uint64_t front = stream->front;
+
+        ck_assert_ptr_eq(rfs_track_follow(&track, front - 2 * RFS_MIB, 4096), stream);
+        ck_assert_ptr_eq(rfs_track_follow(&track, front + 2 * RFS_MIB, 4096), stream);
+        ck_assert_ptr_ne(rfs_track_follow(&track, stream->front + 2 * RFS_MIB + 1, 1), stream);
+        if (i % 100 == 99) {
+            tear_down();
+            set_up();
+        }
+    }
+}
+
+START_TEST(the_stream_that_was_idle_longest_makes_room)
+{
+    read_through(0, 4 * RFS_MIB);
+    read_through(8 * RFS_MIB, 4 * RFS_MIB);
+    for (uint64_t i = 0; i < 255; i++)
+        rfs_track_follow(&track, 16 * RFS_MIB + i * 3 * RFS_MIB, 4096);
+    ck_assert(rfs_read_stream_has_window(read_through(12 * RFS_MIB, RFS_MIB)));
+    ck_assert(!rfs_read_stream_has_window(read_through(4 * RFS_MIB, RFS_MIB)));
+}
+
 RFS_TESTS(track)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, scattered_reads_earn_no_window);
     tcase_add_test(tests, streams_that_take_turns_are_kept_apart);
     tcase_add_test(tests, the_window_is_a_part_of_what_was_consumed_and_within_the_share);
+    tcase_add_test(tests, a_read_finds_its_stream_on_either_side_of_any_front);
+    tcase_add_test(tests, the_stream_that_was_idle_longest_makes_room);
     tcase_add_test(tests, an_expected_loader_has_a_window_at_once);
 }
