@@ -37,6 +37,7 @@ struct rfs_workqueue {
     struct rfs_list idle; /* the latest first, so that a trickle of work lets the others end */
     uint64_t idle_us;
     unsigned thread_count;
+    bool draining; /* the loop waits for all work, even the quiet */
     bool stopping;
     bool any_ended;
     pthread_t last_ended; /* the next thread to end joins it */
@@ -193,7 +194,10 @@ static void *run(void *argument)
         work->run(work);
         work->thread = CHANGING_THREADS;
         pthread_mutex_lock(&workqueue->lock);
-        add_to_batch(workqueue, work);
+        if (work->quiet && !workqueue->draining)
+            rfs_loop_enqueue(workqueue->loop, &work->finish);
+        else
+            add_to_batch(workqueue, work);
     }
     earlier = workqueue->last_ended;
     any_ended = workqueue->any_ended;
@@ -238,6 +242,9 @@ int rfs_workqueue_create(struct rfs_loop *loop, const char *name, unsigned max_t
 
 void rfs_workqueue_destroy(struct rfs_workqueue *workqueue)
 {
+    pthread_mutex_lock(&workqueue->lock);
+    workqueue->draining = true;
+    pthread_mutex_unlock(&workqueue->lock);
     while (workqueue->unfinished)
         rfs_loop_turn(workqueue->loop);
     pthread_mutex_lock(&workqueue->lock);
@@ -277,6 +284,7 @@ static void finish(struct rfs_task *task)
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
 {
     assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
+    assert(!(work->quiet && work->patient));
     work->workqueue = workqueue;
     work->finish.run = finish;
     work->next_in_batch = NULL;

@@ -25,6 +25,8 @@ struct rfs_work {
     /* Its `done` may wait RFS_WORK_PATIENCE_US for other patient work to end. That wait takes up a
      * thread. */
     bool patient;
+    /* Its `done` waits for the loop's next turn, which the owner must cause. Not with `patient`. */
+    bool quiet;
 
     struct rfs_workqueue *workqueue;
     struct rfs_work *next_in_batch;

@@ -78,6 +78,13 @@ void rfs_read_release(struct rfs_read *read)
     unpin(read);
 }
 
+bool rfs_read_holds_up_none(const struct rfs_read *read)
+{
+    const struct rfs_buffers *buffers = read->file->client->buffers;
+
+    return !buffers->room_wanted && 2 * buffers->pinned < rfs_buffers_prefetch_room(buffers);
+}
+
 static void fail(struct rfs_read *read, int result)
 {
     rfs_read_release(read);

@@ -81,6 +81,8 @@ void rfs_read_start(struct rfs_read *read);
 void rfs_read_hurry(struct rfs_read *read);
 /* Changes `wait` in a read that has started. */
 void rfs_read_set_wait(struct rfs_read *read, struct rfs_wait *wait);
+/* Whether buffers are so plentiful that a late release of this read delays no other. */
+bool rfs_read_holds_up_none(const struct rfs_read *read);
 /* Gives the buffers back, or ends a read whose `done` has not run: it never will. */
 void rfs_read_release(struct rfs_read *read);
 

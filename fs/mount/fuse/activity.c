@@ -96,7 +96,7 @@ void rfs_load_add_time(const struct rfs_load *load, struct rfs_spending *total)
 
 static void extend_load(struct rfs_mount *mount, uint64_t now_us)
 {
-    mount->activity.load.ended_us = now_us;
+    mount->activity.load.ended_us = rfs_max(mount->activity.load.ended_us, now_us);
     mount->activity.load.after = rfs_client_account(mount->client)->spent;
 }
 
@@ -116,6 +116,7 @@ static bool is_waited_for(const struct rfs_activity *activity)
 
 void rfs_activity_catch_up(struct rfs_mount *mount)
 {
+    rfs_requests_note_answered(mount);
     rfs_reads_charge_stalled(mount->client);
     if (is_waited_for(&mount->activity))
         extend_load(mount, rfs_now_us());
@@ -193,8 +194,13 @@ void rfs_activity_note_stall(struct rfs_request *request, uint64_t now_us)
 void rfs_activity_end_request(struct rfs_request *request)
 {
     struct rfs_mount *mount = request->mount;
-    uint64_t now = rfs_now_us();
+    uint64_t now = atomic_load(&request->answered_us);
 
+    if (request->has_ended)
+        return;
+    request->has_ended = true;
+    if (!now)
+        now = rfs_now_us();
     assert(mount->activity.reads_waiting || !(request->is_read || request->is_landing));
     assert(mount->activity.lookups_waiting || !request->is_slow_lookup);
     /* Its own wait was suspended while the landing's stood for it. */

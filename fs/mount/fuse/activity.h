@@ -59,7 +59,7 @@ struct rfs_activity {
 void rfs_activity_start(struct rfs_activity *activity);
 void rfs_activity_stop(struct rfs_activity *activity);
 
-/* For every request, once each. */
+/* For every request. A second end does nothing. */
 void rfs_activity_begin_request(struct rfs_request *request);
 void rfs_activity_end_request(struct rfs_request *request);
 /* Called repeatedly for a request that has stalled. */

@@ -102,6 +102,7 @@ static void send_data(struct rfs_work *work)
     struct read_request *request = container_of(work, struct read_request, reply);
 
     fuse_reply_iov(request->base.fuse, request->read.data, request->read.part_count);
+    atomic_store(&request->base.answered_us, rfs_now_us());
 }
 
 static void data_sent(struct rfs_work *work)
@@ -122,8 +123,12 @@ static void read_done(struct rfs_read *read, int result)
         return;
     }
     rfs_request_commit(&request->base);
+    /* What is left of the wait is delivery, and may end before the read is released. */
+    rfs_read_set_wait(read, NULL);
     request->reply = (struct rfs_work){ .run = send_data, .done = data_sent };
     if (read->length > MAX_INLINE_REPLY) {
+        /* The reader's next request wakes the loop soon enough, or else request.c's timer. */
+        request->reply.quiet = rfs_read_holds_up_none(read);
         rfs_workqueue_submit(request->base.mount->repliers, &request->reply);
         return;
     }

@@ -40,7 +40,7 @@ static void check_stalled(struct rfs_timer *timer)
             abort_request(request, EINTR);
     }
     stop_interrupted_wait(mount);
-    if (!rfs_list_empty(&mount->pending))
+    if (!rfs_list_empty(&mount->pending) || !rfs_list_empty(&mount->replying))
         rfs_timer_start(mount->loop, timer, now + WATCH_EVERY_US);
 }
 
@@ -117,6 +117,15 @@ void rfs_requests_init(struct rfs_mount *mount)
     rfs_list_init(&mount->replying);
     mount->stall_check.fire = check_stalled;
     rfs_activity_start(&mount->activity);
+}
+
+void rfs_requests_note_answered(struct rfs_mount *mount)
+{
+    RFS_LIST_EACH (&mount->replying, request, struct rfs_request, in_mount) {
+        if (!atomic_load(&request->answered_us))
+            return;
+        rfs_activity_end_request(request);
+    }
 }
 
 void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number)

@@ -25,7 +25,9 @@ struct rfs_request {
     bool interrupted; /* and its caller cannot be watched */
     struct rfs_list in_mount;
     uint64_t started_us;
-    struct rfs_wait wait; /* these four are activity.c's */
+    _Atomic uint64_t answered_us; /* a replier sets it, since the loop may hear of that late */
+    struct rfs_wait wait;         /* these five are activity.c's */
+    bool has_ended;
     bool is_read;
     bool is_landing;
     bool is_slow_lookup;
@@ -45,6 +47,9 @@ void rfs_request_fail(struct rfs_request *request, int code);
 struct rfs_node *rfs_request_node(fuse_req_t fuse, fuse_ino_t id);
 
 void rfs_requests_init(struct rfs_mount *mount);
+/* Ends the waits of the requests that repliers have answered. Call it before new ones begin, so
+ * that the time between is charged to the reader. */
+void rfs_requests_note_answered(struct rfs_mount *mount);
 /* The kernel has sent an INTERRUPT for the request with that number. */
 void rfs_requests_interrupt(struct rfs_mount *mount, uint64_t number);
 /* Fails every request that still waits if the mount has ended; else leaves them in the inflight

@@ -130,6 +130,7 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
     struct rfs_inflight *inflight = &mount->state.inflight;
 
     (void)events;
+    rfs_requests_note_answered(mount);
     for (int i = 0; i < REQUESTS_PER_TURN; i++) {
         struct rfs_inflight_entry *entry;
         int result = rfs_inflight_receive(inflight, &entry);

@@ -83,9 +83,36 @@ START_TEST(patient_work_comes_back_although_other_work_hangs)
     ck_assert_uint_eq(done_count, before + RFS_COUNT_OF(quick) + 1);
 }
 
+/* The pause lets the loop fall asleep first. */
+static void meet_and_pause(struct rfs_work *work)
+{
+    meet(work);
+    usleep(5000);
+}
+
+START_TEST(quiet_work_is_done_in_some_turn_or_when_the_workqueue_ends)
+{
+    struct rfs_work early = { .run = do_nothing, .done = count_done, .quiet = true };
+    struct rfs_work loud = { .run = do_nothing, .done = count_done };
+    struct rfs_work late = { .run = meet_and_pause, .done = count_done, .quiet = true };
+    struct rfs_workqueue *workqueue;
+    unsigned before = done_count;
+
+    pthread_barrier_init(&together, NULL, 2);
+    ck_assert_int_eq(rfs_workqueue_create(test_loop, "test", 1, &workqueue), 0);
+    rfs_workqueue_submit(workqueue, &early);
+    rfs_workqueue_submit(workqueue, &loud);
+    rfs_workqueue_submit(workqueue, &late);
+    TURN_UNTIL(done_count == before + 2);
+    meet(NULL);
+    rfs_workqueue_destroy(workqueue);
+    ck_assert_uint_eq(done_count, before + 3);
+}
+
 RFS_TESTS(workqueue)
 {
     tcase_add_checked_fixture(tests, scratch_set_up, scratch_tear_down);
     tcase_add_test(tests, idle_threads_end_but_for_one_and_start_again);
+    tcase_add_test(tests, quiet_work_is_done_in_some_turn_or_when_the_workqueue_ends);
     tcase_add_loop_test(tests, patient_work_comes_back_although_other_work_hangs, 0, 2);
 }
