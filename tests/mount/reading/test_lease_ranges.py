@@ -64,7 +64,8 @@ def test_range_is_granted_and_released_together(cluster):
     grants = next_grants(speaker)
     assert list(grants) == inside
     first, *others = grants.values()
-    assert first[KEY_COUNT_AT] and not any(grant[KEY_COUNT_AT] for grant in others)
+    assert first[KEY_COUNT_AT]
+    assert not any(grant[KEY_COUNT_AT] for grant in others)
     link = speaker.link()
     for extent, grant in zip((1, 4, 5), grants.values(), strict=True):
         with_keys = grant[:KEY_COUNT_AT] + first[KEY_COUNT_AT:]
