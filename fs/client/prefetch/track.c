@@ -125,9 +125,13 @@ struct rfs_reach rfs_track_reach(const struct rfs_track *track,
     uint64_t window = rfs_min(credit_of(stream) / WINDOW_PART, LARGEST_WINDOW);
     uint64_t fetch_end = rfs_min(stream->front + rfs_min(window, share), track->size);
     uint64_t burst = fetch_end == track->size ? 0 : (fetch_end - stream->front) / BURSTS_A_WINDOW;
+    /* Leases are asked for a whole window at a time, which wakes the server once. */
+    uint64_t lease_end = stream->leased_to > fetch_end + window / 2
+                             ? stream->leased_to
+                             : fetch_end + window + window / 2;
 
     return (struct rfs_reach){ .fetch_end = fetch_end,
-                               .lease_end = rfs_min(fetch_end + window, track->size),
+                               .lease_end = rfs_min(lease_end, track->size),
                                .enough = burst > RFS_EXTENT_SIZE
                                              ? fetch_end - burst + RFS_EXTENT_SIZE
                                              : UINT64_MAX };

@@ -46,12 +46,28 @@ START_TEST(the_window_is_a_part_of_what_was_consumed_and_within_the_share)
     const struct rfs_read_stream *stream = read_through(0, 48 * RFS_MIB);
 
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).fetch_end, 60 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, 72 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, 78 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).enough, 59 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).enough, UINT64_MAX);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).fetch_end, 49 * RFS_MIB);
     stream = read_through(SIZE - 48 * RFS_MIB, 47 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, SIZE);
+}
+
+START_TEST(leases_are_asked_for_a_window_at_a_time)
+{
+    struct rfs_read_stream *stream = read_through(0, 128 * RFS_MIB);
+    unsigned steps = 0;
+
+    while (stream->front < 448 * RFS_MIB) {
+        struct rfs_reach reach = rfs_track_reach(&track, stream, PLENTY);
+
+        steps += reach.lease_end > stream->leased_to;
+        stream->leased_to = reach.lease_end;
+        ck_assert_uint_gt(reach.lease_end, reach.fetch_end + 16 * RFS_MIB);
+        read_through(stream->front, RFS_MIB);
+    }
+    ck_assert_uint_eq(steps, 10);
 }
 
 START_TEST(an_expected_loader_has_a_window_at_once)
@@ -98,5 +114,6 @@ RFS_TESTS(track)
     tcase_add_test(tests, the_window_is_a_part_of_what_was_consumed_and_within_the_share);
     tcase_add_test(tests, a_read_finds_its_stream_on_either_side_of_any_front);
     tcase_add_test(tests, the_stream_that_was_idle_longest_makes_room);
+    tcase_add_test(tests, leases_are_asked_for_a_window_at_a_time);
     tcase_add_test(tests, an_expected_loader_has_a_window_at_once);
 }
