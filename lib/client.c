@@ -44,9 +44,13 @@ static int start(struct rdmafs_client *client, const char *source, struct rfs_er
     result = rfs_loop_create(&client->loop);
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start the event loop");
+    result =
+        rfs_workqueue_create(client->loop, "rdmafs-copy", rfs_processor_count(), &client->copiers);
+    if (result)
+        return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     if (rfs_client_create(client->loop, &client->settings, &client->core, error))
         return -error->code;
-    rfs_ranges_init(&client->ranges, client->core);
+    rfs_ranges_init(&client->ranges, client->core, client->copiers);
     if (rfs_client_connect(client->core, &client->stopping, error))
         return -error->code;
     result = rfs_thread_start(&client->thread, "rdmafs", serve, client);
@@ -62,6 +66,8 @@ static void destroy(struct rdmafs_client *client)
         rfs_user_mrs_end(&rfs_client_network(client->core)->memory);
         rfs_client_destroy(client->core);
     }
+    if (client->copiers)
+        rfs_workqueue_destroy(client->copiers);
     if (client->loop)
         rfs_loop_destroy(client->loop);
     free(client->options);

@@ -24,6 +24,7 @@ struct rdmafs_client {
 
     /* Only the loop's thread uses the rest. */
     struct rfs_client *core;
+    struct rfs_workqueue *copiers;
     struct rfs_ranges ranges;
     struct rfs_list queues;
     struct rfs_list files;

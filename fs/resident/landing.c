@@ -326,7 +326,7 @@ void rfs_landings_init(struct rfs_landings *landings, struct rfs_client *client,
     *landings = (struct rfs_landings){ .workqueue = workqueue,
                                        .thread_count = thread_count,
                                        .schedule.fire = schedule };
-    rfs_ranges_init(&landings->ranges, client);
+    rfs_ranges_init(&landings->ranges, client, workqueue);
     rfs_list_init(&landings->unfinished);
 }
 

@@ -251,6 +251,7 @@ void rfs_caching_stop(struct rfs_client *client)
 
     if (!caching)
         return;
+    rfs_copier_finish(&caching->copier);
     rfs_offline_stop(client);
     rfs_observer_detach(&caching->observer);
     RFS_LIST_EACH (&caching->files, file, struct rfs_file, in_caching)

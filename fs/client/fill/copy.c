@@ -15,7 +15,8 @@ struct step {
     struct rfs_list in_copier;
     struct rfs_read read;
     struct rfs_cache_request request;
-    bool writing;
+    struct rfs_work sum;
+    bool writing; /* other threads have the buffer, to checksum it or to write it */
 };
 
 static void wake(struct rfs_copier *copier)
@@ -72,26 +73,66 @@ static void written(struct rfs_cache_request *request)
     end_step(step, request->blocks || !rfs_cache_failure(step->copier->cache) ? 0 : -ENOSPC);
 }
 
+static void write_step(struct step *step)
+{
+    struct rfs_cache_entry *entry = step->read.file->cache_entry;
+    struct rfs_cache_request *request = &step->request;
+
+    if (!entry)
+        end_step(step, -ENOMEM);
+    else if (!rfs_cache_write(entry, request))
+        end_step(step, rfs_cache_missing(entry, request->extent) & request->blocks ? -ENOSPC : 0);
+}
+
+static void sum(struct rfs_work *work)
+{
+    struct step *step = container_of(work, struct step, sum);
+    struct rfs_cache_request *request = &step->request;
+
+    rfs_extent_sum_blocks(request->buffer, step->read.parts[0].end, request->blocks,
+                          &request->sums);
+}
+
+static void summed(struct rfs_work *work)
+{
+    struct step *step = container_of(work, struct step, sum);
+
+    if (step->copy)
+        write_step(step);
+    else
+        end_step(step, -ECANCELED);
+}
+
+static void start_summing(struct step *step)
+{
+    struct rfs_copier *copier = step->copier;
+
+    if (!copier->checksummers &&
+        rfs_workqueue_create(copier->client->loop, "cache-checksum", rfs_processor_count(),
+                             &copier->checksummers)) {
+        end_step(step, -ENOMEM);
+        return;
+    }
+    step->request.sums.hash = step->read.parts[0].extent->hash;
+    step->sum = (struct rfs_work){ .run = sum, .done = summed };
+    rfs_workqueue_submit(copier->checksummers, &step->sum);
+}
+
 static void read_done(struct rfs_read *read, int result)
 {
     struct step *step = container_of(read, struct step, read);
-    struct rfs_cache_entry *entry = read->file->cache_entry;
-    struct rfs_cache_request *request = &step->request;
 
-    if (result || !entry) {
-        end_step(step, result ? result : -ENOMEM);
+    if (result) {
+        end_step(step, result);
         return;
     }
-    request->buffer = read->parts[0].buffer->data;
+    step->request.buffer = read->parts[0].buffer->data;
+    step->writing = true;
     /* Blocks that were in a buffer already came without the server's sums. */
-    if (!rfs_hash_known(&request->sums.hash)) {
-        request->sums.hash = read->parts[0].extent->hash;
-        rfs_extent_sum_blocks(request->buffer, rfs_extent_size(read->parts[0].extent),
-                              request->blocks, &request->sums);
-    }
-    step->writing = rfs_cache_write(entry, request);
-    if (!step->writing)
-        end_step(step, rfs_cache_missing(entry, request->extent) & request->blocks ? -ENOSPC : 0);
+    if (rfs_hash_known(&step->request.sums.hash))
+        write_step(step);
+    else
+        start_summing(step);
 }
 
 static void start_step(struct rfs_copy *copy, uint64_t extent, uint32_t blocks)
@@ -183,6 +224,12 @@ void rfs_copier_stop(struct rfs_copier *copier)
 {
     assert(rfs_list_empty(&copier->copies));
     rfs_timer_stop(&copier->timer);
+}
+
+void rfs_copier_finish(struct rfs_copier *copier)
+{
+    if (copier->checksummers)
+        rfs_workqueue_destroy(copier->checksummers);
 }
 
 uint32_t rfs_copier_claim(struct rfs_copier *copier, const struct rfs_extent *extent,

@@ -8,6 +8,7 @@
 #ifndef RFS_FS_CLIENT_FILL_COPY_H
 #define RFS_FS_CLIENT_FILL_COPY_H
 
+#include "common/event/workqueue.h"
 #include "fs/cache/cache.h"
 #include "fs/client/file/open.h"
 #include "fs/client/names/watch.h"
@@ -20,6 +21,7 @@ struct rfs_copier {
     size_t step_count;
     size_t fill_count;
     struct rfs_timer timer;
+    struct rfs_workqueue *checksummers; /* NULL until blocks first need their checksums */
 };
 
 struct rfs_copy {
@@ -42,6 +44,8 @@ struct rfs_copy {
 void rfs_copier_init(struct rfs_copier *copier, struct rfs_client *client, struct rfs_cache *cache);
 /* Every copy must have ended. Writes that are under way go on. */
 void rfs_copier_stop(struct rfs_copier *copier);
+/* After the stop. Turns the loop until its threads have ended. */
+void rfs_copier_finish(struct rfs_copier *copier);
 
 /* Counts a buffer that a fill behind a reader pins. Returns false if the quarter is used up. */
 bool rfs_copier_begin_fill(struct rfs_copier *copier);

@@ -33,6 +33,7 @@ struct piece {
     char *destination;
     struct rfs_read read;
     struct rfs_buffer target;
+    struct rfs_work copy;
     bool reading; /* the read's `done` has not run */
     uint64_t started_us;
     struct rfs_list in_range;
@@ -139,11 +140,33 @@ static void deliver_piece(struct rfs_ranges *ranges, const struct piece *piece)
 
     if (read->into)
         ranges->client->counters.direct_bytes += read->length;
-    else
-        memcpy(piece->destination, read->data[0].iov_base, read->length);
     piece->range->queue->arrived_bytes += read->length;
     ranges->client->counters.delivered_bytes += read->length;
     adjust_window(ranges, piece);
+}
+
+static void copy(struct rfs_work *work)
+{
+    const struct piece *piece = container_of(work, struct piece, copy);
+
+    memcpy(piece->destination, piece->read.data[0].iov_base, piece->read.length);
+}
+
+static void copied(struct rfs_work *work)
+{
+    struct piece *piece = container_of(work, struct piece, copy);
+
+    deliver_piece(piece->range->queue->ranges, piece);
+    stop_reading(piece);
+}
+
+/* A copy cannot be stopped, so its range ends only after it. */
+static void start_copy(struct rfs_ranges *ranges, struct piece *piece)
+{
+    piece->reading = false;
+    rfs_read_set_wait(&piece->read, NULL);
+    piece->copy = (struct rfs_work){ .run = copy, .done = copied };
+    rfs_workqueue_submit(ranges->copiers, &piece->copy);
 }
 
 static void read_done(struct rfs_read *read, int result)
@@ -152,6 +175,10 @@ static void read_done(struct rfs_read *read, int result)
     struct rfs_range *range = piece->range;
     struct rfs_ranges *ranges = range->queue->ranges;
 
+    if (result == 0 && !read->into) {
+        start_copy(ranges, piece);
+        return;
+    }
     if (result == 0) {
         deliver_piece(ranges, piece);
     } else if (!range->result) {
@@ -399,9 +426,12 @@ void rfs_range_queue_cancel(struct rfs_range_queue *queue)
     }
 }
 
-void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client)
+void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client,
+                     struct rfs_workqueue *copiers)
 {
-    *ranges = (struct rfs_ranges){ .client = client, .pump.fire = pump, .window = FIRST_WINDOW };
+    *ranges = (struct rfs_ranges){
+        .client = client, .copiers = copiers, .pump.fire = pump, .window = FIRST_WINDOW
+    };
     rfs_list_init(&ranges->queues);
     rfs_list_init(&ranges->background_queues);
     rfs_list_init(&ranges->unended);

@@ -2,7 +2,7 @@
  *
  * A range is cut into pieces of at most an extent, each an ordinary read (fs/client/io/read.h).
  * Whole blocks land in place if the memory is registered (transport/provider/user_mr.h). The rest
- * go through the client's buffers and are copied.
+ * go through the client's buffers, and other threads copy them.
  * Enough pieces are under way for leases to arrive well ahead of their READs.
  *
  * Threads: the loop's thread only.
@@ -10,10 +10,12 @@
 #ifndef RFS_FS_CLIENT_IO_RANGES_H
 #define RFS_FS_CLIENT_IO_RANGES_H
 
+#include "common/event/workqueue.h"
 #include "fs/client/file/open.h"
 
 struct rfs_ranges {
     struct rfs_client *client;
+    struct rfs_workqueue *copiers;
     struct rfs_list queues;            /* those with a range that waits, in their turn */
     struct rfs_list background_queues; /* the same, for those that go after all of these */
     struct rfs_list unended;           /* every range */
@@ -61,7 +63,9 @@ struct rfs_range {
     struct rfs_list in_ranges; /* among the unended or the completed */
 };
 
-void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client);
+/* Borrows `copiers`. */
+void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client,
+                     struct rfs_workqueue *copiers);
 /* Every range must be done. */
 void rfs_ranges_finish(struct rfs_ranges *ranges);
 

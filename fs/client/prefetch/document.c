@@ -38,7 +38,7 @@ static void parse_done(struct rfs_work *work)
     finish(document, document->file->client->stopping ? -ECANCELED : document->result);
 }
 
-static int start_parsing(struct rfs_document *document)
+static int give_to_parser(struct rfs_document *document, struct rfs_work work)
 {
     struct rfs_client *client = document->file->client;
     struct rfs_workqueue **parser = &client->documents->parser;
@@ -46,22 +46,47 @@ static int start_parsing(struct rfs_document *document)
 
     if (result)
         return result;
-    document->work = (struct rfs_work){ .run = parse, .done = parse_done };
+    document->work = work;
     rfs_workqueue_submit(*parser, &document->work);
     return 0;
+}
+
+static int start_parsing(struct rfs_document *document)
+{
+    return give_to_parser(document, (struct rfs_work){ .run = parse, .done = parse_done });
+}
+
+static void end_read(struct rfs_document *document, int result)
+{
+    rfs_read_release(&document->read);
+    document->result = result;
+    rfs_timer_soon(document->file->client->loop, &document->step);
+}
+
+static void append(struct rfs_work *work)
+{
+    struct rfs_document *document = container_of(work, struct rfs_document, work);
+    const struct rfs_read *read = &document->read;
+
+    for (int i = 0; i < read->part_count; i++) {
+        memcpy(document->bytes + document->length, read->data[i].iov_base, read->data[i].iov_len);
+        document->length += read->data[i].iov_len;
+    }
+}
+
+static void append_done(struct rfs_work *work)
+{
+    end_read(container_of(work, struct rfs_document, work), 0);
 }
 
 static void read_done(struct rfs_read *read, int result)
 {
     struct rfs_document *document = container_of(read, struct rfs_document, read);
 
-    for (int i = 0; i < read->part_count && result == 0; i++) {
-        memcpy(document->bytes + document->length, read->data[i].iov_base, read->data[i].iov_len);
-        document->length += read->data[i].iov_len;
-    }
-    rfs_read_release(read);
-    document->result = result;
-    rfs_timer_soon(document->file->client->loop, &document->step);
+    if (result == 0)
+        result = give_to_parser(document, (struct rfs_work){ .run = append, .done = append_done });
+    if (result)
+        end_read(document, result);
 }
 
 static int read_more(struct rfs_document *document)
