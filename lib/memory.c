@@ -3,6 +3,7 @@
 
 #include "common/units.h"
 #include "transport/provider/user_mr.h"
+#include "transport/provider/verbs/registration.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -15,6 +16,7 @@ struct registration {
     struct rfs_user_mr *user_mr;
     bool pins;
     size_t done; /* bytes */
+    struct rfs_registration_waiter waiter;
 };
 
 static struct registration *registration_of(struct rfs_sync_call *call)
@@ -49,7 +51,7 @@ static void start_user_mr(struct rfs_sync_call *call)
         result = rfs_memory_check_lock_limit(&network->memory, network->ports.device_count,
                                              &call->error);
         if (result)
-            rfs_user_mr_end(&network->memory, registration->user_mr);
+            rfs_user_mr_end(registration->user_mr, NULL, NULL);
     }
     if (result)
         rfs_error_prefix(&call->error, "cannot register %s",
@@ -63,23 +65,33 @@ static void pin_region(struct rfs_sync_call *call)
     struct registration *registration = registration_of(call);
     struct rfs_network *network = rfs_client_network(call->client->core);
     const char *address = registration->address + registration->done;
+    int result = rfs_user_mr_find(&network->memory, address, 1)
+                     ? rfs_verbs_register(network->verbs, address, &call->error)
+                     : 0;
 
-    rfs_sync_call_finish(call, rfs_user_mr_find(&network->memory, address, 1)
-                                   ? rfs_verbs_register(network->verbs, address, &call->error)
-                                   : 0);
+    if (result == -EINPROGRESS)
+        rfs_verbs_await_registration(network->verbs, &registration->waiter);
+    else
+        rfs_sync_call_finish(call, result);
 }
 
-/* Pages are populated on the caller's thread and pinned a region at a time, so that the loop is
- * never blocked for long. */
+static void pin_region_again(struct rfs_registration_waiter *waiter)
+{
+    pin_region(&container_of(waiter, struct registration, waiter)->call);
+}
+
+/* Pages are populated on the caller's thread, so that they follow its NUMA policy. A device
+ * registers one region beyond the one that is asked for, so that one is populated too. */
 static int pin(struct registration *registration)
 {
     int result = 0;
 
     registration->call.start = pin_region;
+    registration->waiter.ask_again = pin_region_again;
     for (; result == 0 && registration->done < registration->length;
          registration->done += RFS_USER_MR_STRIDE) {
         populate(registration->address + registration->done,
-                 rfs_min(RFS_USER_MR_STRIDE, registration->length - registration->done));
+                 rfs_min(2 * RFS_USER_MR_STRIDE, registration->length - registration->done));
         result = rfs_sync_call_run(&registration->call);
     }
     return result;
@@ -108,6 +120,11 @@ int rdmafs_register(struct rdmafs_client *client, void *address, size_t length, 
     return result;
 }
 
+static void user_mr_ended(void *call)
+{
+    rfs_sync_call_finish(call, 0);
+}
+
 static void end_user_mr(struct rfs_sync_call *call)
 {
     struct rfs_memory *memory = &rfs_client_network(call->client->core)->memory;
@@ -121,9 +138,10 @@ static void end_user_mr(struct rfs_sync_call *call)
         result = rfs_fail(&call->error, RFS_REQUEST, EBUSY,
                           "%zu ranges in the memory at %p have not completed; reap them first",
                           user_mr->users, call->subject);
+    if (result)
+        rfs_sync_call_finish(call, result);
     else
-        rfs_user_mr_end(memory, user_mr);
-    rfs_sync_call_finish(call, result);
+        rfs_user_mr_end(user_mr, user_mr_ended, call);
 }
 
 int rdmafs_deregister(struct rdmafs_client *client, void *address)

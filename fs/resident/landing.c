@@ -4,6 +4,7 @@
 #include "common/units.h"
 #include "fs/client/client.h"
 #include "transport/provider/user_mr.h"
+#include "transport/provider/verbs/registration.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -21,7 +22,7 @@ struct segment {
     struct rfs_landing *landing;
     struct rfs_range range;
     struct rfs_user_mr *user_mr;
-    struct rfs_mr_batch *batch; /* on verbs, while a thread has the segment */
+    struct rfs_registration_waiter waiter;
     struct rfs_work work;
     int populate_error; /* an errno */
     bool has_small_pages;
@@ -86,12 +87,12 @@ static void name_gone(struct rfs_name_watch *watch)
     fail(landing, &error);
 }
 
-static void destroy_segment(struct segment *segment)
+static void destroy_segment(void *owner)
 {
+    struct segment *segment = owner;
     struct rfs_landing *landing = segment->landing;
     struct rfs_landings *landings = landing->landings;
 
-    rfs_user_mr_end(&network_of(landings)->memory, segment->user_mr);
     landings->segment_bytes -= SEGMENT_SIZE;
     free(segment);
     landing->segment_count--;
@@ -99,37 +100,9 @@ static void destroy_segment(struct segment *segment)
     finish_if_over(landing);
 }
 
-/* Returns whether the segment has a batch now. It has none where no device is in use. */
-static bool begin_batch(struct segment *segment)
-{
-    const struct rfs_network *network = network_of(segment->landing->landings);
-
-    segment->batch = network->verbs ? rfs_mr_batch_begin(network->verbs, segment->user_mr) : NULL;
-    return segment->batch != NULL;
-}
-
-static void deregister(struct rfs_work *work)
-{
-    rfs_mr_batch_deregister(container_of(work, struct segment, work)->batch);
-}
-
-static void deregister_done(struct rfs_work *work)
-{
-    struct segment *segment = container_of(work, struct segment, work);
-    struct rfs_error ignored;
-
-    rfs_mr_batch_end(segment->batch, &ignored);
-    destroy_segment(segment);
-}
-
 static void end_segment(struct segment *segment)
 {
-    if (!begin_batch(segment)) {
-        destroy_segment(segment);
-        return;
-    }
-    segment->work = (struct rfs_work){ .run = deregister, .done = deregister_done };
-    rfs_workqueue_submit(segment->landing->landings->workqueue, &segment->work);
+    rfs_user_mr_end(segment->user_mr, destroy_segment, segment);
 }
 
 static void read_done(struct rfs_range *range, const struct rfs_error *error)
@@ -161,14 +134,10 @@ static void prepare(struct rfs_work *work)
     faults = faults_of_this_thread() - faults;
     segment->has_small_pages = range->length >= 2 * RFS_EXTENT_SIZE &&
                                faults * (uint64_t)getpagesize() > range->length / 2;
-    if (segment->batch && !segment->populate_error)
-        rfs_mr_batch_register(segment->batch);
 }
 
 static int check_prepared(struct segment *segment, struct rfs_error *error)
 {
-    if (segment->batch && rfs_mr_batch_end(segment->batch, error))
-        return -error->code;
     /* EFAULT stands for the SIGBUS of a tmpfs that is full. */
     if (segment->populate_error)
         return rfs_fail(error, RFS_CAPACITY, ENOSPC,
@@ -183,18 +152,37 @@ static int check_prepared(struct segment *segment, struct rfs_error *error)
     return 0;
 }
 
-static void prepare_done(struct rfs_work *work)
+static void read_once_registered(struct rfs_registration_waiter *waiter)
 {
-    struct segment *segment = container_of(work, struct segment, work);
+    struct segment *segment = container_of(waiter, struct segment, waiter);
     struct rfs_landing *landing = segment->landing;
+    struct rfs_verbs *verbs = network_of(landing->landings)->verbs;
     struct rfs_error error;
+    int result = verbs && !landing->error.code
+                     ? rfs_verbs_register(verbs, segment->range.buffer, &error)
+                     : 0;
 
-    if (check_prepared(segment, &error))
+    if (result == -EINPROGRESS) {
+        rfs_verbs_await_registration(verbs, waiter);
+        return;
+    }
+    if (result)
         fail(landing, &error);
     if (landing->error.code)
         end_segment(segment);
     else
         rfs_range_start(&segment->range, &landing->queue);
+}
+
+static void prepare_done(struct rfs_work *work)
+{
+    struct segment *segment = container_of(work, struct segment, work);
+    struct rfs_error error;
+
+    if (check_prepared(segment, &error))
+        fail(segment->landing, &error);
+    segment->waiter.ask_again = read_once_registered;
+    read_once_registered(&segment->waiter);
 }
 
 static void begin_segment(struct rfs_landing *landing)
@@ -225,7 +213,6 @@ static void begin_segment(struct rfs_landing *landing)
         rfs_list_remove(&landing->in_unfinished);
     landings->unbegun_bytes -= length;
     landings->segment_bytes += SEGMENT_SIZE;
-    begin_batch(segment);
     segment->work = (struct rfs_work){ .run = prepare, .done = prepare_done };
     rfs_workqueue_submit(landings->workqueue, &segment->work);
 }

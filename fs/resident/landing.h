@@ -1,8 +1,8 @@
 /* A landing reads all of a file into a file of the tmpfs, with no copy in between.
  *
- * It goes a segment at a time. A thread of the workqueue faults a segment's pages in and registers
- * them with the RDMA devices, the client reads into them as into any range (fs/client/io/ranges.h),
- * and a thread deregisters them again. Several segments are at each step at once.
+ * It goes a segment at a time. A thread of the workqueue faults a segment's pages in, the RDMA
+ * devices register them, the client reads into them as into any range (fs/client/io/ranges.h), and
+ * the devices deregister them again. Several segments are at each step at once.
  *
  * Threads: call in only from the loop's thread.
  */

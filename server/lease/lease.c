@@ -17,6 +17,7 @@ struct lease {
     struct rfs_arena_slot *slot; /* NULL while it waits for one */
     struct rfs_list in_queue;    /* its holder's queue, then its slot's waiters, then the granted */
     struct rfs_list in_filling;
+    struct rfs_registration_waiter keys; /* waits while its slot is ready, but not registered */
     struct rfs_list in_unsent;
     bool in_range;
     bool patient; /* its fill may be; the client sends a HURRY once a reader waits */
@@ -57,6 +58,7 @@ static void end_lease(struct lease *lease)
     rfs_table_remove(&holder->leases, &lease->entry);
     rfs_list_remove(&lease->in_queue);
     rfs_list_remove(&lease->in_filling);
+    rfs_list_remove(&lease->keys.in_verbs);
     rfs_list_remove(&lease->in_unsent);
     readmit(holder);
     if (lease->version)
@@ -133,13 +135,16 @@ static void send_reply(const struct lease *lease)
     lease->holder->send(lease->holder, RFS_REPLY, granted.id, &body);
 }
 
-static void grant(struct lease *lease)
+static void grant(struct rfs_registration_waiter *keys)
 {
+    struct lease *lease = container_of(keys, struct lease, keys);
     struct rfs_lease_holder *holder = lease->holder;
     struct rfs_lease_manager *manager = holder->manager;
     const struct rfs_arena_slot *slot = lease->slot;
 
     assert(slot->ready && slot->pins > 0 && lease->version);
+    if (!rfs_listener_has_keys(manager->listener, slot->data, keys))
+        return;
     lease->times =
         rfs_usage_count_grant(&manager->arena.usage, &holder->traffic, (size_t)slot->read.length,
                               lease->received_us, lease->disk_busy_us);
@@ -169,7 +174,7 @@ static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
         if (error)
             refuse(lease, error);
         else
-            grant(lease);
+            grant(&lease->keys);
     }
     if (!rfs_list_empty(&manager->waiting))
         rfs_timer_soon(manager->loop, &manager->serve);
@@ -246,7 +251,7 @@ static bool place(struct lease *lease, bool may_fill)
     lease->holder->slots_held++;
     rfs_list_remove(&lease->in_queue);
     if (lease->slot->ready) {
-        grant(lease);
+        grant(&lease->keys);
     } else {
         rfs_list_append(&lease->slot->waiters, &lease->in_queue);
         rfs_list_append(&lease->holder->filling, &lease->in_filling);
@@ -413,6 +418,7 @@ static struct lease *add_lease(struct rfs_lease_holder *holder,
         return NULL;
     *lease =
         (struct lease){ .holder = holder,
+                        .keys.ask_again = grant,
                         .version = rfs_version_get(request->version),
                         .extent = request->extent,
                         .in_range = request->in_range,

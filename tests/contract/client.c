@@ -1,7 +1,9 @@
 #include "tests/contract/client.h"
 
 #include "transport/provider/tcp/tcp.h"
+#include "transport/provider/verbs/registration.h"
 
+#include <errno.h>
 #include <string.h>
 
 struct client client;
@@ -135,11 +137,21 @@ void client_start_connect(void)
     client.open = true;
 }
 
+static bool is_registered(size_t slot)
+{
+    struct rfs_error error;
+
+    return !client.verbs || rfs_verbs_register(client.verbs, rfs_memory_slot(&client.memory, slot),
+                                               &error) != -EINPROGRESS;
+}
+
 void client_connect(void)
 {
     client_start_connect();
     AWAIT(client.seen.connected || client.seen.broken);
     ck_assert_msg(!client.seen.broken, "%s", client.seen.cause.message);
+    for (size_t slot = 0; slot < SERVED_SLOTS; slot++)
+        AWAIT(is_registered(slot));
     client.grant = server_ask(&client.server);
 }
 

@@ -20,6 +20,8 @@ static struct {
     struct rfs_secret session_key;
     struct rfs_served_link *links[32];
     struct server_report report;
+    struct rfs_registration_waiter keys;
+    int orders;
     bool stopping;
 } served;
 
@@ -101,6 +103,18 @@ static void ignore_new_offer(struct rfs_gate *gate)
     (void)gate;
 }
 
+static void report(struct rfs_registration_waiter *keys)
+{
+    for (size_t i = 0; i < SERVED_SLOTS; i++) {
+        const char *slot = rfs_memory_slot(&served.memory, i);
+
+        if (!rfs_listener_has_keys(served.listener, slot, keys))
+            return;
+        rfs_listener_keys(served.listener, slot, &served.report.keys[i]);
+    }
+    send(served.orders, &served.report, sizeof(served.report), MSG_NOSIGNAL);
+}
+
 static void handle_order(struct rfs_watch *watch, uint32_t events)
 {
     enum order order = ORDER_END_LINKS;
@@ -109,10 +123,9 @@ static void handle_order(struct rfs_watch *watch, uint32_t events)
     served.stopping = recv(watch->fd, &order, sizeof(order), 0) <= 0;
     if (order == ORDER_END_LINKS)
         end_links();
-    for (size_t i = 0; i < SERVED_SLOTS; i++)
-        rfs_listener_keys(served.listener, rfs_memory_slot(&served.memory, i),
-                          &served.report.keys[i]);
-    send(watch->fd, &served.report, sizeof(served.report), MSG_NOSIGNAL);
+    rfs_list_remove(&served.keys.in_verbs);
+    if (!served.stopping)
+        report(&served.keys);
 }
 
 static int fill_memory(struct rfs_error *error)
@@ -139,6 +152,8 @@ static int serve(const struct server *server, int orders)
     struct rfs_watch watch = { .fd = orders, .ready = handle_order };
     struct rfs_error error;
 
+    served.orders = orders;
+    served.keys.ask_again = report;
     served.session_key = server->session_key;
     served.gate =
         (struct rfs_gate){ .memory = &served.memory, .admit = admit, .link_ended = link_ended };

@@ -265,7 +265,7 @@ START_TEST(a_read_lands_in_lent_memory)
     read->wr.local = user_memory + 3;
     ck_assert_int_eq(client_post(read), 0);
     assert_arrives(read);
-    rfs_user_mr_end(&client.memory, user_mr);
+    rfs_user_mr_end(user_mr, NULL, NULL);
     free(user_memory);
 }
 

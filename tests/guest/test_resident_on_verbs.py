@@ -68,12 +68,12 @@ def test_segments_are_registered_away_from_the_loop_and_a_device_can_go(cluster,
     wait_until("it has begun", lambda: fetched(mount))
     segments = [line for line in registrations(cluster) if f"mrlen {16 * MIB} " in line]
     assert len(segments) == 2
-    assert all("comm landing" in line for line in segments), segments
+    assert all("comm verbs-register" in line for line in segments), segments
     with device_removed(cluster.site, 1):
         finish(opening)
     assert mount.read_all(FILE) == FILE.size
     assert resident(mount)["files"] == 1
-    assert not [line for line in registrations(cluster) if "comm landing" in line]
+    assert not [line for line in registrations(cluster) if f"mrlen {16 * MIB} " in line]
 
 
 @passthrough

@@ -32,7 +32,7 @@ def test_no_loop_waits_for_the_card(cluster):
     for daemon in (server, mount):
         wait_until("the old link is gone", lambda d=daemon: "ibv_destroy_cq" in dict(calls(d)))
         # The first call is one that librdmacm makes itself, when the program starts.
-        assert {thread for _, thread in calls(daemon)[1:]} == {"verbs-connect"}
+        assert {thread for _, thread in calls(daemon)[1:]} == {"verbs-connect", "verbs-register"}
 
 
 @pytest.mark.above_provider

@@ -1,13 +1,17 @@
 /* A library for LD_PRELOAD that stands for a card's firmware.
  *
  * It prints "card: CALL on THREAD" for each call that waits for the card, and the ACK timeout that
- * a queue pair is given. Creating a queue pair takes until the file named by SLOW_CARD is gone.
+ * a queue pair is given. Creating a queue pair takes until the file named by SLOW_CARD is gone, and
+ * registering memory until the one named by SLOW_REGISTRATION is. That fails if the file has data.
  */
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void *tell(const char *call)
@@ -16,6 +20,8 @@ static void *tell(const char *call)
 
     pthread_getname_np(pthread_self(), thread, sizeof(thread));
     (void)fprintf(stderr, "card: %s on %s\n", call, thread);
+    if (strcmp(call, "ibv_reg_mr_iova2") == 0)
+        return dlsym(RTLD_NEXT, call);
     return dlvsym(RTLD_NEXT, call, call[0] == 'i' ? "IBVERBS_1.1" : "RDMACM_1.0");
 }
 
@@ -57,6 +63,28 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
     return REAL(ibv_destroy_qp)(qp);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned int access)
+{
+    __typeof__(&ibv_reg_mr_iova2) real = REAL(ibv_reg_mr_iova2);
+    const char *path = getenv("SLOW_REGISTRATION");
+    struct stat status;
+
+    while (path && stat(path, &status) == 0) {
+        if (status.st_size) {
+            errno = ENOMEM;
+            return NULL;
+        }
+        usleep(20000);
+    }
+    return real(pd, addr, length, iova, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    return REAL(ibv_dereg_mr)(mr);
 }
 
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)

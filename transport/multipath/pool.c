@@ -128,7 +128,7 @@ static void handle_refusal(struct rfs_pool *pool, struct rfs_pool_link *link, in
 
     link->rest_until_us = now_us + POST_RETRY_DELAY_US;
     pool->rest_until_us = link->rest_until_us;
-    if (code == EAGAIN && ++link->refusals < MAX_REFUSALS)
+    if (code == EINPROGRESS || (code == EAGAIN && ++link->refusals < MAX_REFUSALS))
         return;
     rfs_fail_errno(&cause, RFS_RDMA, code, "cannot post a READ");
     rfs_pool_broken(pool, link, &cause, now_us);

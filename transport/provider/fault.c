@@ -1,6 +1,9 @@
 #include "transport/provider/fault.h"
 
 #include <assert.h>
+#include <errno.h>
+
+#define REGISTERING_RETRY_US (2 * RFS_MILLISECOND)
 
 bool rfs_faulty_triggers(struct rfs_faulty_link *faulty, enum rfs_fault_kind kind)
 {
@@ -64,6 +67,25 @@ static void dropped_connect_closed(struct rfs_timer *timer)
     closed(container_of(timer, struct rfs_faulty_link, closed));
 }
 
+static void hold(struct rfs_faulty_link *faulty, struct rfs_wr *wr, uint64_t until_us)
+{
+    wr->held_until_us = until_us;
+    rfs_list_append(&faulty->held, &wr->in_link);
+    rfs_timer_advance(faulty->provider->loop, &faulty->release, until_us);
+}
+
+/* A READ that has taken a fault is held while its memory is being registered, or the fault would be
+ * lost. */
+static int post_or_hold(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
+{
+    int result = faulty->provider->operations->post(faulty->link, wr);
+
+    if (result != -EINPROGRESS)
+        return result;
+    hold(faulty, wr, rfs_now_us() + REGISTERING_RETRY_US);
+    return 0;
+}
+
 static void release_due_reads(struct rfs_timer *timer)
 {
     struct rfs_faulty_link *faulty = container_of(timer, struct rfs_faulty_link, release);
@@ -77,7 +99,7 @@ static void release_due_reads(struct rfs_timer *timer)
             continue;
         }
         rfs_list_remove(&wr->in_link);
-        if (faulty->provider->operations->post(faulty->link, wr))
+        if (post_or_hold(faulty, wr))
             flush(faulty, wr);
     }
 }
@@ -127,13 +149,11 @@ static int post_with_faults(struct rfs_faulty_link *faulty, struct rfs_wr *wr)
         wr->landed = land_corrupted;
 
     if (rfs_faulty_triggers(faulty, RFS_FAULT_STALL))
-        wr->held_until_us = RFS_NEVER;
+        hold(faulty, wr, RFS_NEVER);
     else if (rfs_faulty_triggers(faulty, RFS_FAULT_DELAY))
-        wr->held_until_us = rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us;
+        hold(faulty, wr, rfs_now_us() + faulty->faults[RFS_FAULT_DELAY].delay_us);
     else
-        return faulty->provider->operations->post(faulty->link, wr);
-    rfs_list_append(&faulty->held, &wr->in_link);
-    rfs_timer_advance(faulty->provider->loop, &faulty->release, wr->held_until_us);
+        return post_or_hold(faulty, wr);
     return 0;
 }
 

@@ -126,7 +126,8 @@ struct rfs_provider_operations {
     int (*connect)(struct rfs_provider *provider, const struct rfs_connect_params *params,
                    struct rfs_link **out, struct rfs_error *error);
     /* At most RFS_LINK_DEPTH at a time. On failure the READ stays the caller's; -EAGAIN asks
-     * for another try later, and anything else means that the link is of no more use. The READs
+     * for another try later, -EINPROGRESS says that its memory is being registered, which is no
+     * fault of the link, and anything else means that the link is of no more use. The READs
      * that a link gets in one turn of the loop leave together, at the end of that turn. */
     int (*post)(struct rfs_link *link, struct rfs_wr *wr);
     /* Only for rfs_link_enqueue: takes all of `chain` (by `in_queue`), and sends it. */

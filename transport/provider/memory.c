@@ -5,11 +5,16 @@
 #include "common/units.h"
 
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-/* Regions are small, so that registering one blocks the loop only briefly. */
-#define MAX_SLOTS_A_REGION 8
-#define REGIONS_WANTED 256
+/* The size of regions doubles after this many, so a large one is at most a quarter of what lies
+ * before it. */
+#define REGIONS_A_SIZE 4
+#define MIN_AHEAD (4 * RFS_MIB)
+#define MAX_AHEAD (4 * RFS_LARGEST_REGION)
 /* Queues and the scratch block are locked too. */
 #define LOCKED_BESIDES (1 * RFS_MIB)
 
@@ -27,6 +32,17 @@ static void annotate_benign_races(const char *scratch)
     (void)scratch;
 }
 
+/* Every card uses every slot, so no NUMA node is the right one, and all should share the traffic.
+ * The kernel drops the nodes that the process may not use. A policy from numactl stands. */
+static void interleave(void *mapping, size_t size)
+{
+    const unsigned long all_nodes = ~0UL;
+    int policy;
+
+    if (syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) == 0 && policy == MPOL_DEFAULT)
+        syscall(SYS_mbind, mapping, size, MPOL_INTERLEAVE, &all_nodes, 8 * sizeof(all_nodes), 0U);
+}
+
 int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_error *error)
 {
     size_t slot_count = bytes / RFS_EXTENT_SIZE;
@@ -41,13 +57,12 @@ int rfs_memory_create(struct rfs_memory *memory, uint64_t bytes, struct rfs_erro
     memory->mapping_size = size;
     memory->base = mapping + (-(uintptr_t)mapping & (RFS_EXTENT_SIZE - 1));
     memory->slot_count = slot_count;
-    memory->region_size =
-        rfs_clamp(slot_count / REGIONS_WANTED, 1, MAX_SLOTS_A_REGION) * RFS_EXTENT_SIZE;
     memory->scratch = rfs_memory_slot(memory, slot_count);
     madvise(memory->base, slot_count * RFS_EXTENT_SIZE, MADV_HUGEPAGE);
     madvise(mapping, size, MADV_DONTDUMP);
     /* A fork would copy the pages that a device has pinned, and the child has no use for any. */
     madvise(mapping, size, MADV_DONTFORK);
+    interleave(mapping, size);
     annotate_benign_races(memory->scratch);
     return 0;
 }
@@ -76,22 +91,41 @@ bool rfs_memory_holds(const struct rfs_memory *memory, uint64_t address, uint64_
     return offset <= slots_size(memory) && length <= slots_size(memory) - offset;
 }
 
+static struct rfs_region region_at(const struct rfs_memory *memory, size_t offset)
+{
+    size_t size = RFS_EXTENT_SIZE;
+    size_t smaller_sizes = 0;
+    size_t start;
+
+    for (; size < RFS_LARGEST_REGION && offset / size / 2 >= REGIONS_A_SIZE; size *= 2)
+        smaller_sizes++;
+    start = offset - offset % size;
+    return (struct rfs_region){ memory->base + start, rfs_min(size, slots_size(memory) - start),
+                                smaller_sizes * REGIONS_A_SIZE + offset / size };
+}
+
 size_t rfs_memory_region_count(const struct rfs_memory *memory)
 {
-    return rfs_divide_up(slots_size(memory), memory->region_size) + 1;
+    return region_at(memory, slots_size(memory) - 1).index + 2;
 }
 
 struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void *address)
 {
     size_t offset = (size_t)((const char *)address - memory->base);
-    size_t index = offset / memory->region_size;
-    size_t start = index * memory->region_size;
 
     if (offset >= slots_size(memory))
         return (struct rfs_region){ memory->scratch, RFS_BLOCK_SIZE,
                                     rfs_memory_region_count(memory) - 1 };
-    return (struct rfs_region){ memory->base + start,
-                                rfs_min(memory->region_size, slots_size(memory) - start), index };
+    return region_at(memory, offset);
+}
+
+size_t rfs_memory_wanted_bytes(const struct rfs_memory *memory, const void *address)
+{
+    size_t offset = (size_t)((const char *)address - memory->base);
+
+    if (offset >= slots_size(memory))
+        return 0;
+    return rfs_min(offset + rfs_clamp(offset / 2, MIN_AHEAD, MAX_AHEAD), slots_size(memory));
 }
 
 static uint64_t lockable_by_each(size_t device_count)

@@ -1,7 +1,8 @@
 /* The memory that READs come from or land in: a row of extent-sized slots.
  *
  * Address space is reserved at once, and pages are taken as they are touched. Providers register
- * it a region at a time, on first use, so that an idle process pins nothing.
+ * it a region at a time. The first regions are single slots, so that an idle process pins little
+ * and a first read waits for little. Later ones grow to RFS_LARGEST_REGION, so that there are few.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_MEMORY_H
 #define RFS_TRANSPORT_PROVIDER_MEMORY_H
@@ -10,13 +11,13 @@
 #include "common/extent.h"
 
 #define RFS_MIN_MEMORY (2 * RFS_EXTENT_SIZE)
+#define RFS_LARGEST_REGION (256 * RFS_MIB)
 #define RFS_LOCK_FIX                                                                               \
     "raise it with 'ulimit -l unlimited', LimitMEMLOCK=infinity or the IPC_LOCK capability"
 
 struct rfs_memory {
     char *base;
     size_t slot_count;
-    size_t region_size;
     char *scratch; /* one block that nobody reads, for probes to land in */
     void *mapping;
     size_t mapping_size;
@@ -41,6 +42,9 @@ bool rfs_memory_holds(const struct rfs_memory *memory, uint64_t address, uint64_
 size_t rfs_memory_region_count(const struct rfs_memory *memory);
 /* The region that holds an address in a slot or in the scratch block. */
 struct rfs_region rfs_memory_region(const struct rfs_memory *memory, const void *address);
+/* How many bytes of the slots should be registered once `address` is in use, so that registering
+ * stays ahead of the slots' first use. 0 for the scratch block. */
+size_t rfs_memory_wanted_bytes(const struct rfs_memory *memory, const void *address);
 
 /* How much of `bytes` RLIMIT_MEMLOCK lets `device_count` devices register; logs a cut. Where not
  * even RFS_MIN_MEMORY fits, verbs cannot run at all, so it leaves `bytes` whole for TCP. */

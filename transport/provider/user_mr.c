@@ -30,7 +30,7 @@ int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct
 
     if (!user_mr)
         return rfs_fail_memory(error);
-    *user_mr = (struct rfs_user_mr){ .base = base, .size = size };
+    *user_mr = (struct rfs_user_mr){ .base = base, .size = size, .memory = memory };
     rfs_list_init(&user_mr->attachments);
     place = tsearch(user_mr, &memory->user_mrs, compare);
     if (!place || *place != user_mr) {
@@ -43,28 +43,45 @@ int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct
     return 0;
 }
 
-static void destroy(void *item)
+static void free_if_ended(struct rfs_user_mr *user_mr)
+{
+    if (!user_mr->ending || !rfs_list_empty(&user_mr->attachments))
+        return;
+    assert(user_mr->memory->user_bytes >= pinned_size(user_mr));
+    user_mr->memory->user_bytes -= pinned_size(user_mr);
+    if (user_mr->ended)
+        user_mr->ended(user_mr->owner);
+    free(user_mr);
+}
+
+void rfs_user_mr_detach(struct rfs_user_mr *user_mr, struct rfs_user_mr_attachment *attachment)
+{
+    rfs_list_remove(&attachment->in_user_mr);
+    free_if_ended(user_mr);
+}
+
+static void release(void *item)
 {
     struct rfs_user_mr *user_mr = item;
 
     RFS_LIST_EACH (&user_mr->attachments, attachment, struct rfs_user_mr_attachment, in_user_mr)
         attachment->release(attachment);
-    free(user_mr);
+    user_mr->ending = true;
+    free_if_ended(user_mr);
 }
 
-void rfs_user_mr_end(struct rfs_memory *memory, struct rfs_user_mr *user_mr)
+void rfs_user_mr_end(struct rfs_user_mr *user_mr, void (*ended)(void *owner), void *owner)
 {
-    assert(memory->user_bytes >= pinned_size(user_mr));
-    tdelete(user_mr, &memory->user_mrs, compare);
-    memory->user_bytes -= pinned_size(user_mr);
-    destroy(user_mr);
+    tdelete(user_mr, &user_mr->memory->user_mrs, compare);
+    user_mr->ended = ended;
+    user_mr->owner = owner;
+    release(user_mr);
 }
 
 void rfs_user_mrs_end(struct rfs_memory *memory)
 {
-    tdestroy(memory->user_mrs, destroy);
+    tdestroy(memory->user_mrs, release);
     memory->user_mrs = NULL;
-    memory->user_bytes = 0;
 }
 
 struct rfs_user_mr *rfs_user_mr_find(const struct rfs_memory *memory, const void *address,

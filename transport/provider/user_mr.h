@@ -10,18 +10,24 @@
 #include "common/list.h"
 #include "transport/provider/memory.h"
 
-/* Regions start this far apart. Pinning one whose pages exist blocks the loop only briefly. */
-#define RFS_USER_MR_STRIDE (256 * RFS_MIB)
+/* Regions start this far apart. */
+#define RFS_USER_MR_STRIDE RFS_LARGEST_REGION
 
 struct rfs_user_mr {
     char *base;
     size_t size;
     size_t users; /* the owner's count; it must be 0 before the user MR ends */
     struct rfs_list attachments;
+
+    /* Private. */
+    struct rfs_memory *memory;
+    bool ending;
+    void (*ended)(void *owner);
+    void *owner;
 };
 
 struct rfs_user_mr_attachment {
-    /* Runs when the user MR ends. It must remove the attachment from the list. */
+    /* Runs when the user MR ends. It must call rfs_user_mr_detach, at once or later. */
     void (*release)(struct rfs_user_mr_attachment *attachment);
     struct rfs_list in_user_mr;
 };
@@ -29,8 +35,12 @@ struct rfs_user_mr_attachment {
 /* `size` is not 0. Fails with EEXIST if the range overlaps another user MR. */
 int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_user_mr **out,
                       struct rfs_error *error);
-void rfs_user_mr_end(struct rfs_memory *memory, struct rfs_user_mr *user_mr);
+/* It is not found any more. `ended` may be NULL; it runs once no device has the memory registered,
+ * perhaps inside the call. */
+void rfs_user_mr_end(struct rfs_user_mr *user_mr, void (*ended)(void *owner), void *owner);
+/* The devices have let go of them all once their provider has stopped. */
 void rfs_user_mrs_end(struct rfs_memory *memory);
+void rfs_user_mr_detach(struct rfs_user_mr *user_mr, struct rfs_user_mr_attachment *attachment);
 
 /* The user MR that holds all of a range, or NULL. */
 struct rfs_user_mr *rfs_user_mr_find(const struct rfs_memory *memory, const void *address,

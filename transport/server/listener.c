@@ -152,6 +152,18 @@ uint64_t rfs_listener_speed_mbps(const struct rfs_listener *listener)
     return total;
 }
 
+bool rfs_listener_has_keys(struct rfs_listener *listener, const void *address,
+                           struct rfs_registration_waiter *waiter)
+{
+    struct rfs_verbs *verbs = listener->verbs.verbs;
+    struct rfs_error reported_already;
+
+    if (!verbs || rfs_verbs_register(verbs, address, &reported_already) != -EINPROGRESS)
+        return true;
+    rfs_verbs_await_registration(verbs, waiter);
+    return false;
+}
+
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys)
 {
     keys->each[0] = (struct rfs_key){ RFS_TCP_DOMAIN, listener->tcp.key };

@@ -10,6 +10,7 @@
 
 #include "transport/proto/wire.h"
 #include "transport/provider/gate.h"
+#include "transport/provider/verbs/registration.h"
 
 struct rfs_listener;
 
@@ -38,6 +39,10 @@ void rfs_listener_offer(const struct rfs_listener *listener, const union rfs_add
                         struct rfs_offer *offer);
 /* Of the RDMA ports that it listens on, each device counted once; 0 without any. */
 uint64_t rfs_listener_speed_mbps(const struct rfs_listener *listener);
+/* Whether each device that has a link has registered the slot at `address`, or cannot. If not, the
+ * waiter is told when to ask again. */
+bool rfs_listener_has_keys(struct rfs_listener *listener, const void *address,
+                           struct rfs_registration_waiter *waiter);
 /* The keys with which links may READ the slot at `address`. */
 void rfs_listener_keys(struct rfs_listener *listener, const void *address, struct rfs_keys *keys);
 

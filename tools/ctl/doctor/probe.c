@@ -269,6 +269,19 @@ static int lease(struct trial_link *link, struct rfs_grant *grant, struct rfs_er
     return 0;
 }
 
+/* The end of a registration wakes the loop, and so does the session's keepalive. */
+static int post_once_registered(struct trial_link *link, uint64_t *posted_us)
+{
+    for (;; rfs_loop_turn(link->provider->loop)) {
+        int result;
+
+        *posted_us = rfs_now_us();
+        result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->wr);
+        if (result != -EINPROGRESS)
+            return result;
+    }
+}
+
 static int time_read(struct trial_link *link, const struct rfs_grant *grant, uint32_t length,
                      uint64_t *took_us, struct rfs_error *error)
 {
@@ -282,8 +295,7 @@ static int time_read(struct trial_link *link, const struct rfs_grant *grant, uin
                                 .landed = ignore_landing };
     /* Overwrites the buffer, so that an earlier rail's data cannot pass for this one's. */
     memset(link->wr.local, 0xa5, length);
-    started_us = rfs_now_us();
-    result = link->error.code ? 0 : link->provider->operations->post(link->link, &link->wr);
+    result = post_once_registered(link, &started_us);
     if (result)
         return rfs_fail_errno(error, RFS_RDMA, -result, "cannot post it");
     result = await_link(link, error);

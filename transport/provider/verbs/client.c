@@ -54,12 +54,9 @@ struct ibv_cq *rfs_verbs_link_create_queue(struct rfs_verbs_link *link)
 int rfs_verbs_link_post(struct rfs_link *base, struct rfs_wr *wr)
 {
     struct rfs_verbs_link *link = container_of(base, struct rfs_verbs_link, base);
-    const struct ibv_mr *registration = rfs_domain_register(link->endpoint.domain, wr->local);
+    int result = rfs_domain_local_key(link->endpoint.domain, wr->local, &wr->local_key);
 
-    if (!registration)
-        return -ENOMEM;
-    wr->local_key = registration->lkey;
-    return rfs_link_enqueue(base, wr);
+    return result ? result : rfs_link_enqueue(base, wr);
 }
 
 void rfs_verbs_link_send(struct rfs_link *base, struct rfs_list *chain)

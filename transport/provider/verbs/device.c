@@ -14,6 +14,9 @@
 /* Enough that the links of a card whose firmware hangs leave threads for the other cards. */
 enum { MAX_THREADS = 32 };
 
+/* A device keeps its registrations for this long after its last link has gone. */
+#define UNUSED_US (60 * RFS_SECOND)
+
 const char *rfs_domain_device_name(const struct rfs_domain *domain)
 {
     return domain->name;
@@ -41,18 +44,30 @@ static void forget_domain(struct rfs_domain *domain)
     rfs_timer_stop(&domain->retire);
     rfs_watch_stop(domain->verbs->provider.loop, &domain->async_watch);
     rfs_list_remove(&domain->in_verbs);
-    rfs_domain_deregister_all(domain);
 }
 
 static void retire(struct rfs_timer *timer)
 {
     struct rfs_domain *domain = container_of(timer, struct rfs_domain, retire);
 
-    if (!rfs_list_empty(&domain->endpoints) || domain->batches || domain->verbs->stopping)
+    if (!rfs_list_empty(&domain->endpoints) || domain->verbs->stopping)
+        return;
+    domain->removed = true;
+    if (!rfs_domain_deregister_all(domain))
         return;
     forget_domain(domain);
     domain->work = (struct rfs_work){ .run = close_device, .done = free_domain };
     rfs_verbs_submit(domain->verbs, &domain->work);
+}
+
+static void retire_if_unused(struct rfs_domain *domain)
+{
+    if (!rfs_list_empty(&domain->endpoints))
+        return;
+    if (domain->removed)
+        rfs_timer_soon(domain->verbs->provider.loop, &domain->retire);
+    else if (domain->open)
+        rfs_timer_start(domain->verbs->provider.loop, &domain->retire, rfs_now_us() + UNUSED_US);
 }
 
 /* Fails the endpoints on a port, or with a queue pair; all of them if neither is given. */
@@ -152,12 +167,15 @@ static void device_opened(struct rfs_work *work)
         domain->async_watch.fd = domain->context->async_fd;
         result = rfs_watch_start(domain->verbs->provider.loop, &domain->async_watch, EPOLLIN);
     }
+    if (result == 0)
+        result = rfs_domain_start_registering(domain);
     if (result) {
         rfs_fail_errno(&cause, RFS_RDMA, -result, "cannot open device %s", domain->name);
         remove_domain(domain, &cause);
         return;
     }
     domain->open = true;
+    retire_if_unused(domain);
     RFS_LIST_EACH (&domain->endpoints, endpoint, struct rfs_endpoint, in_domain) {
         if (!endpoint->closing)
             endpoint->then(endpoint);
@@ -175,14 +193,13 @@ static struct rfs_domain *find_domain(struct rfs_list *domains, const struct ibv
 
 static struct rfs_domain *get_domain(struct rfs_verbs *verbs, struct ibv_device *device)
 {
-    size_t region_count = rfs_memory_region_count(verbs->provider.memory);
     struct rfs_domain *domain = find_domain(&verbs->domains, device);
 
     if (!domain)
         domain = find_domain(&verbs->opening, device);
     if (domain)
         return domain;
-    domain = calloc(1, sizeof(*domain) + region_count * sizeof(struct ibv_mr *));
+    domain = calloc(1, sizeof(*domain));
     if (!domain)
         return NULL;
     domain->verbs = verbs;
@@ -193,7 +210,7 @@ static struct rfs_domain *get_domain(struct rfs_verbs *verbs, struct ibv_device 
     domain->async_watch.ready = async_event_ready;
     domain->retire.fire = retire;
     rfs_list_init(&domain->endpoints);
-    rfs_list_init(&domain->user_mrs);
+    rfs_registrations_init(&domain->registrations);
     rfs_list_append(&verbs->opening, &domain->in_verbs);
     rfs_verbs_submit(verbs, &domain->work);
     return domain;
@@ -229,8 +246,8 @@ void rfs_endpoint_join(struct rfs_endpoint *endpoint, rfs_endpoint_callback *the
 void rfs_endpoint_leave(struct rfs_endpoint *endpoint)
 {
     rfs_list_remove(&endpoint->in_domain);
-    if (endpoint->domain && endpoint->domain->removed)
-        rfs_timer_soon(endpoint->verbs->provider.loop, &endpoint->domain->retire);
+    if (endpoint->domain)
+        retire_if_unused(endpoint->domain);
 }
 
 void rfs_verbs_follow(struct rfs_verbs *verbs, const struct rfs_scan *scan)
@@ -289,6 +306,8 @@ int rfs_verbs_create(struct rfs_loop *loop, const struct rfs_memory *memory,
     result = open_channel(verbs);
     if (result == 0)
         result = rfs_workqueue_create(loop, "verbs-connect", MAX_THREADS, &verbs->workqueue);
+    if (result == 0)
+        result = rfs_registrar_start(verbs);
     if (result) {
         rfs_verbs_destroy(verbs);
         return rfs_fail_errno(error, RFS_RDMA, -result, "cannot open the RDMA connection manager");
@@ -308,6 +327,7 @@ void rfs_verbs_stop(struct rfs_verbs *verbs)
     if (verbs->workqueue)
         rfs_workqueue_destroy(verbs->workqueue);
     verbs->workqueue = NULL;
+    rfs_registrar_stop(verbs);
 }
 
 void rfs_verbs_destroy(struct rfs_verbs *verbs)

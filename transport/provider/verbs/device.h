@@ -4,6 +4,7 @@
 #define RFS_TRANSPORT_PROVIDER_VERBS_DEVICE_H
 
 #include "common/event/workqueue.h"
+#include "transport/provider/verbs/registration.h"
 #include "transport/provider/verbs/verbs.h"
 
 #include <rdma/rdma_cma.h>
@@ -21,7 +22,8 @@ struct rfs_cm_event {
 struct rfs_verbs {
     struct rfs_provider provider;
     struct rfs_verbs_settings settings;
-    struct rfs_workqueue *workqueue; /* makes every call that may wait for a card */
+    struct rfs_workqueue *workqueue; /* connects and closes */
+    struct rfs_registrar registrar;
     struct rdma_event_channel *channel;
     struct rfs_watch channel_watch;
     struct rfs_timer rewatch; /* after the watch could not be started */
@@ -76,8 +78,9 @@ struct rfs_endpoint {
     bool closing;
 };
 
-/* One device's protection domain and registrations. It outlives its links, so that recovery does
- * not register again, and goes when the device is removed. */
+/* One device's protection domain and registrations. It outlives its last link by a while, so that
+ * recovery does not register again, and goes at once when the device is removed. A device that is
+ * used again gets a new domain with a new number, so that no client takes an old key for good. */
 struct rfs_domain {
     struct rfs_verbs *verbs;
     struct rfs_list in_verbs;
@@ -95,11 +98,9 @@ struct rfs_domain {
     bool open;
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
-    struct rfs_list user_mrs; /* its registrations of user MRs */
-    unsigned batches;         /* in progress on other threads; they keep the domain alive */
+    struct rfs_registrations registrations;
     bool removed;
     struct rfs_timer retire;
-    struct ibv_mr *regions[];
 };
 
 extern const struct rfs_provider_operations rfs_verbs_operations;
@@ -137,10 +138,5 @@ const char *rfs_domain_device_name(const struct rfs_domain *domain);
 
 /* dial.c. */
 void rfs_verbs_end_parked_dials(struct rfs_verbs *verbs);
-
-/* registration.c. The registration that covers `address`, in a slot or a user MR, made now if need
- * be; NULL after reporting a failure. */
-struct ibv_mr *rfs_domain_register(struct rfs_domain *domain, const void *address);
-void rfs_domain_deregister_all(struct rfs_domain *domain);
 
 #endif

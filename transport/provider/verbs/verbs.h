@@ -10,8 +10,6 @@
 #include "transport/provider/gate.h"
 #include "transport/provider/link.h"
 
-struct rfs_user_mr;
-struct rfs_mr_batch;
 struct rfs_scan;
 struct rfs_verbs;
 struct rfs_verbs_listener;
@@ -79,22 +77,5 @@ int rfs_verbs_listen(struct rfs_verbs *verbs, struct rfs_verbs_gate *gate,
 /* Its links carry on. */
 void rfs_verbs_listener_destroy(struct rfs_verbs_listener *listener);
 void rfs_verbs_submit(struct rfs_verbs *verbs, struct rfs_work *work);
-
-/* Adds the key to `address` for each device that has had a link, registering as needed. */
-void rfs_verbs_add_keys(struct rfs_verbs *verbs, const void *address, struct rfs_keys *keys);
-
-/* Registers the region of a user MR that holds `address` with each device that has had a link.
- * Other devices do so at their first READ into it. */
-int rfs_verbs_register(struct rfs_verbs *verbs, const void *address, struct rfs_error *error);
-
-/* Registers a user MR with each device that has had a link, or deregisters it, on another
- * thread. The user MR has at most RFS_USER_MR_STRIDE bytes. Begin and end run on the loop's
- * thread; between them no READ may be posted into the user MR, and it may not end. Begin returns
- * NULL without memory. */
-struct rfs_mr_batch *rfs_mr_batch_begin(struct rfs_verbs *verbs, struct rfs_user_mr *user_mr);
-void rfs_mr_batch_register(struct rfs_mr_batch *batch);
-void rfs_mr_batch_deregister(struct rfs_mr_batch *batch);
-/* Frees the batch. Fails if a device that is still there refused the registration. */
-int rfs_mr_batch_end(struct rfs_mr_batch *batch, struct rfs_error *error);
 
 #endif
