@@ -194,6 +194,7 @@ static void freeze_under_a_full_queue(void)
     AWAIT(client.seen.in_flight == 0);
     server_freeze(&client.server);
     client_fill_queue();
+    client_settle();
 }
 
 START_TEST(flushed_buffers_are_left_alone_when_the_server_thaws)
@@ -241,6 +242,7 @@ START_TEST(the_server_outlives_a_client_that_is_cut_off_in_mid_read)
     server_freeze(&client.server);
     before = bytes_delivered(fd);
     ck_assert_int_eq(client_post(client_prepare(0, 0, RFS_EXTENT_SIZE)), 0);
+    client_settle();
     while (bytes_delivered(fd) == before)
         continue;
     ck_assert_int_eq(shutdown(fd, SHUT_RDWR), 0);
