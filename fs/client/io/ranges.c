@@ -25,6 +25,9 @@
 #define LIMIT_LASTS_US (100 * RFS_MILLISECOND)
 /* A piece counts as at least this much of the window, since even a small one needs a lease. */
 #define MIN_WEIGHT (256 * RFS_KIB)
+/* Pieces that end are replaced only once this part of the window is free, so that their leases are
+ * asked for together. */
+#define REFILL_PART 4
 /* No event says that a piece was parked, so queues that wait for the window check this often. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
@@ -321,8 +324,11 @@ static void pump(struct rfs_timer *timer)
 {
     struct rfs_ranges *ranges = container_of(timer, struct rfs_ranges, pump);
     struct rfs_range *range;
+    bool may_wait = !ranges->has_new_range && !rfs_list_empty(&ranges->returned);
     struct piece *piece;
+    uint64_t window;
 
+    ranges->has_new_range = false;
     while ((range = RFS_LIST_POP(&ranges->failed, struct rfs_range, in_failed))) {
         abandon(range, range->result);
         if (range->result == -EIO)
@@ -336,9 +342,11 @@ static void pump(struct rfs_timer *timer)
         complete_if_over(piece->range);
         free(piece);
     }
-    start_pieces(ranges, &ranges->queues, ranges->window);
-    start_pieces(ranges, &ranges->background_queues,
-                 rfs_list_empty(&ranges->queues) ? ranges->window : 0);
+    window = ranges->window;
+    if (may_wait && ranges->under_way_bytes > window - window / REFILL_PART)
+        window -= window / REFILL_PART;
+    start_pieces(ranges, &ranges->queues, window);
+    start_pieces(ranges, &ranges->background_queues, rfs_list_empty(&ranges->queues) ? window : 0);
     if (has_waiting_queues(ranges))
         rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
     while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
@@ -373,6 +381,7 @@ void rfs_range_start(struct rfs_range *range, struct rfs_range_queue *queue)
         rfs_user_mr_find(&ranges->client->network.memory, range->buffer, range->length);
     if (range->user_mr)
         range->user_mr->users++;
+    ranges->has_new_range = true;
     rfs_list_append(&ranges->unended, &range->in_ranges);
     rfs_list_append(&queue->waiting, &range->in_queue);
     if (!rfs_list_linked(&queue->in_turn))

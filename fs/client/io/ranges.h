@@ -24,6 +24,7 @@ struct rfs_ranges {
     struct rfs_list completed;         /* ranges whose `done` is due */
     struct rfs_timer pump;
     uint64_t under_way_bytes;
+    bool has_new_range; /* since the pump last ran */
     uint64_t window;
     uint64_t limit;    /* of the window, from the speed of the servers' rails */
     uint64_t limit_us; /* when that was worked out */
