@@ -106,13 +106,33 @@ static const struct rfs_extent_sums *sums_of(bool whole_extent)
     return &sums[whole_extent];
 }
 
+static struct rfs_grant grant_of(uint64_t handle, uint64_t extent)
+{
+    return (struct rfs_grant){ .lasts_us = RFS_SECOND,
+                               .sums = *sums_of(extent == 0 && liar.large[handle % HANDLES]),
+                               .keys.count = 1 };
+}
+
 static void put_grant(struct rfs_encoder *reply, struct rfs_decoder *request)
 {
-    bool large = liar.large[rfs_get_u64(request) % HANDLES];
-    struct rfs_grant grant = { .lasts_us = RFS_SECOND, .keys.count = 1 };
+    uint64_t handle = rfs_get_u64(request);
+    struct rfs_grant grant = grant_of(handle, rfs_get_u64(request));
 
-    grant.sums = *sums_of(rfs_get_u64(request) == 0 && large);
     rfs_put_grant(reply, &grant);
+}
+
+static void put_grants(struct rfs_encoder *reply, uint64_t id, struct rfs_decoder *request)
+{
+    struct rfs_keys keys = { .count = 0 };
+    struct rfs_lease_range range;
+
+    for (rfs_get_lease_range(request, &range); range.extents.mask; id++) {
+        struct rfs_granted granted = { .id = id,
+                                       .grant =
+                                           grant_of(range.handle, rfs_subset_pop(&range.extents)) };
+
+        rfs_put_granted(reply, &granted, &keys);
+    }
 }
 
 static void put_truth(struct rfs_encoder *reply, enum rfs_message type, struct rfs_decoder *request,
@@ -151,12 +171,12 @@ static void send_notice(struct rfs_channel *channel)
     uint8_t bytes[UINT8_MAX];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    liar.forged |= type == RFS_REPLY;
+    liar.forged |= type == RFS_REPLY || type == RFS_NOTICE_GRANTS;
     overwrite(&body, 0);
     rfs_channel_send(channel, type, id, &body);
 }
 
-static void answer(struct rfs_channel *channel, enum lie lie, uint64_t id,
+static void answer(struct rfs_channel *channel, enum lie lie, enum rfs_message type, uint64_t id,
                    struct rfs_encoder *reply)
 {
     struct rfs_decoder piece;
@@ -176,7 +196,7 @@ static void answer(struct rfs_channel *channel, enum lie lie, uint64_t id,
     if (lie == DISCONNECT)
         rfs_stream_finish(&channel->stream);
     else if (lie != SILENCE)
-        rfs_channel_send(channel, lie == FAIL ? RFS_FAILURE : RFS_REPLY, id, reply);
+        rfs_channel_send(channel, lie == FAIL ? RFS_FAILURE : type, id, reply);
 }
 
 static void received(struct rfs_channel *channel, enum rfs_message type, uint64_t id,
@@ -189,9 +209,12 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
     if (type >= RFS_FIRST_UNANSWERED)
         return;
     lie = next_lie();
-    liar.forged |= type == RFS_LEASE && (lie == PATCH || lie == REPLACE);
+    liar.forged |=
+        (type == RFS_LEASE || type == RFS_LEASE_RANGE) && (lie == PATCH || lie == REPLACE);
     put_truth(&reply, type, body, container_of(channel, struct connection, channel)->port);
-    answer(channel, lie, id, &reply);
+    if (type == RFS_LEASE_RANGE)
+        put_grants(&reply, id, body);
+    answer(channel, lie, type == RFS_LEASE_RANGE ? RFS_NOTICE_GRANTS : RFS_REPLY, id, &reply);
 }
 
 static void established(struct rfs_channel *channel)
@@ -243,6 +266,8 @@ static void connected_to(int fd, uint16_t port)
         .channel = { .established = established, .received = received, .ended = ended },
         .port = port,
     };
+    /* The servers on even ports are older ones. */
+    connection->channel.abilities = port % 2 ? RFS_LEASES_RANGES : 0;
     rfs_list_append(&liar.connections, &connection->in_liar);
     REQUIRE(rfs_watch_start(world_loop, &connection->greeting, EPOLLIN) == 0);
     if (lie == GARBLE) {
