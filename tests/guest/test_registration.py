@@ -130,7 +130,7 @@ def test_a_slow_registration_is_waited_for_and_breaks_no_link(cluster, side):
 def test_a_card_that_hangs_or_refuses_is_left_out_until_it_works(cluster, side, contents, message):
     mount, daemon, mend = start_with_slow_side(cluster, side, contents)
     assert mount.read_all(SMALL, direct=True) == SMALL.size
-    assert mount.bytes_carried(transport="tcp") >= SMALL.size
+    assert mount.bytes_carried(transport="verbs") == 0
     assert message in daemon.process.log()
     mend()
     with mount.load(cluster.publish(File("larger", 12 * MIB)), readers=1):
