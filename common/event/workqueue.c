@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -44,16 +45,22 @@ struct rfs_workqueue {
 };
 
 struct worker {
-    pthread_cond_t woken;
+    sem_t woken; /* posted once by whoever takes it off the idle list */
     struct rfs_list in_idle;
 };
 
-static void wake_one(struct rfs_workqueue *workqueue)
+/* Needs the lock. The caller must wake the thread, if there is one. */
+static struct worker *take_idle(struct rfs_workqueue *workqueue)
 {
     struct worker *worker = RFS_LIST_POP(&workqueue->idle, struct worker, in_idle);
 
-    workqueue->summoned_count++;
-    pthread_cond_signal(&worker->woken);
+    workqueue->summoned_count += worker != NULL;
+    return worker;
+}
+
+static void wake_one(struct rfs_workqueue *workqueue)
+{
+    sem_post(&take_idle(workqueue)->woken);
 }
 
 static struct timespec time_after(uint64_t duration_us)
@@ -72,15 +79,23 @@ static struct timespec time_after(uint64_t duration_us)
 static bool wait_for_work(struct rfs_workqueue *workqueue, struct worker *worker)
 {
     struct timespec due = time_after(workqueue->idle_us);
-    int result;
+    bool is_alone = workqueue->thread_count == 1;
+    bool is_woken;
 
     rfs_list_prepend(&workqueue->idle, &worker->in_idle);
-    result = workqueue->thread_count == 1
-                 ? pthread_cond_wait(&worker->woken, &workqueue->lock)
-                 : pthread_cond_clockwait(&worker->woken, &workqueue->lock, CLOCK_MONOTONIC, &due);
-    workqueue->summoned_count -= !rfs_list_linked(&worker->in_idle);
-    rfs_list_remove(&worker->in_idle);
-    return result == ETIMEDOUT;
+    pthread_mutex_unlock(&workqueue->lock);
+    is_woken = (is_alone ? sem_wait(&worker->woken)
+                         : sem_clockwait(&worker->woken, CLOCK_MONOTONIC, &due)) == 0;
+    pthread_mutex_lock(&workqueue->lock);
+    if (rfs_list_linked(&worker->in_idle)) {
+        rfs_list_remove(&worker->in_idle);
+        return true;
+    }
+    /* The post is on its way, and the semaphore must outlast it. */
+    while (!is_woken)
+        is_woken = sem_wait(&worker->woken) == 0;
+    workqueue->summoned_count--;
+    return false;
 }
 
 static void *run(void *argument);
@@ -180,12 +195,13 @@ static void add_to_batch(struct rfs_workqueue *workqueue, struct rfs_work *work)
 static void *run(void *argument)
 {
     struct rfs_workqueue *workqueue = argument;
-    struct worker worker = { .woken = PTHREAD_COND_INITIALIZER };
+    struct worker worker = { 0 };
     pid_t self = gettid();
     struct rfs_work *work;
     pthread_t earlier;
     bool any_ended;
 
+    sem_init(&worker.woken, 0, 0);
     pthread_mutex_lock(&workqueue->lock);
     workqueue->summoned_count--;
     while ((work = next_work(workqueue, &worker))) {
@@ -206,7 +222,7 @@ static void *run(void *argument)
     if (--workqueue->thread_count == 0)
         pthread_cond_signal(&workqueue->all_ended);
     pthread_mutex_unlock(&workqueue->lock);
-    pthread_cond_destroy(&worker.woken);
+    sem_destroy(&worker.woken);
     if (any_ended)
         pthread_join(earlier, NULL);
     return NULL;
@@ -283,6 +299,8 @@ static void finish(struct rfs_task *task)
 
 void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work)
 {
+    struct worker *worker = NULL;
+
     assert(rfs_loop_is_current(workqueue->loop) && work->run && work->done);
     assert(!(work->quiet && work->patient));
     work->workqueue = workqueue;
@@ -295,8 +313,13 @@ void rfs_workqueue_submit(struct rfs_workqueue *workqueue, struct rfs_work *work
     rfs_list_append(&workqueue->queue, &work->in_queue);
     workqueue->queued_count++;
     workqueue->patient_count += work->patient;
+    if (workqueue->summoned_count == 0)
+        worker = take_idle(workqueue);
     summon(workqueue, 1);
     pthread_mutex_unlock(&workqueue->lock);
+    /* A thread that was woken under the lock would at once sleep on that. */
+    if (worker)
+        sem_post(&worker->woken);
 }
 
 void rfs_work_hurry(struct rfs_work *work)

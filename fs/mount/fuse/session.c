@@ -145,6 +145,9 @@ static void device_ready(struct rfs_watch *watch, uint32_t events)
             inflight->shared->rx_buffer.pid = 0;
         dispatch(mount, &inflight->shared->rx_buffer, entry);
         rfs_inflight_clear_rx_buffer(inflight);
+        /* A lone reader rarely has a second request, and the next turn would find that. */
+        if (inflight->shared->rx_buffer.opcode == FUSE_READ && mount->activity.reads_waiting == 1)
+            return;
     }
 }
 
