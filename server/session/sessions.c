@@ -111,7 +111,8 @@ static bool admit(struct rfs_gate *gate, const struct rfs_ticket *ticket,
     return true;
 }
 
-/* Links go first, so that no READ meets a slot whose lease has ended. */
+/* A card answers a link's READs until another thread has destroyed its queue pair, so one may meet
+ * a slot that is being reused. The client's checksums catch that, as after a lease has expired. */
 static void end_links_and_leases(struct rfs_client_session *session)
 {
     for (size_t i = 0; i < RFS_MAX_LINKS; i++)

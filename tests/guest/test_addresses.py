@@ -107,7 +107,8 @@ def test_a_dial_lets_go_of_a_removed_address(cluster):
         wait_until("a dial is parked", lambda: mount.links(device="rxe1", state="recovering"))
         flap(machine, address, lambda: wait_until_let_go(machine))
         # Removing the address has also removed what silenced this side.
-        machine.run("ip", "neighbour", "replace", server_address(1), "dev", "eth1")
+        entry = [server_address(1), "dev", "eth1", "lladdr", "02:00:00:00:00:00"]
+        machine.run("ip", "neighbour", "replace", *entry)
     mount.wait_until_healthy()
 
 

@@ -10,7 +10,8 @@
 /* A right guess connects in milliseconds, and a wrong one usually gets no answer at all. */
 #define BROADEN_AFTER_US (200 * RFS_MILLISECOND)
 #define HOPEFUL_US RFS_SECOND
-/* The kernel repeats a lost request after 4.3 s. */
+/* The kernel repeats a lost request after 4 to 5 s. On RoCE older kernels take 6 s, and the next
+ * round makes up for that. */
 #define TRIAL_US (5 * RFS_SECOND)
 #define FIRST_PAUSE_US (2 * RFS_SECOND)
 #define LONGEST_PAUSE_US (300 * RFS_SECOND)
