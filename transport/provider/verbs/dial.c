@@ -1,11 +1,11 @@
 /* Connects a client's links, and closes them.
  *
  * The pool gives a dial 1 s and then makes another, which finds a mended path sooner than the
- * kernel's resend after 4.3 s would. But a card, a subnet manager or a server that is merely slow
- * would then never get to finish. So the first dial that is given up is parked, and goes on for as
- * long as the kernel retries and the pool keeps asking for that link. The pool's next dial takes
- * the parked one over, unless its request may have been lost. Then it repeats the request with the
- * same ticket: a server admits a ticket once, and a new one would end the link that it is
+ * kernel's resend after 4 to 6 s would. But a card, a subnet manager or a server that is merely
+ * slow would then never get to finish. So the first dial that is given up is parked, and goes on
+ * for as long as the kernel retries and the pool keeps asking for that link. The pool's next dial
+ * takes the parked one over, unless its request may have been lost. Then it repeats the request
+ * with the same ticket: a server admits a ticket once, and a new one would end the link that it is
  * accepting.
  */
 #include "transport/provider/verbs/client.h"
@@ -29,6 +29,7 @@ struct dial {
     struct rfs_ticket ticket;
     enum phase phase;
     uint64_t started_us;
+    unsigned repeats; /* other dials that have had its ticket */
     uint32_t remote_domain;
     bool owned; /* its owner has yet to be told that it is closed */
     struct rfs_list in_parked;
@@ -132,6 +133,17 @@ void rfs_verbs_end_parked_dials(struct rfs_verbs *verbs)
         end(dial);
 }
 
+/* The server has had the ticket before. If the first repeat hears that, the server is slow with the
+ * parked request. A later one follows an outage, in which the answer was probably lost or went to a
+ * repeat that is gone, so a new ticket is quicker than the kernel's resends. */
+static void take_refusal_of_repeat(struct dial *parked)
+{
+    if (parked->repeats == 1)
+        parked->phase = RECEIVED;
+    else
+        end(parked);
+}
+
 static void fail(struct rfs_endpoint *endpoint, const struct rfs_error *cause)
 {
     struct dial *dial = from_endpoint(endpoint);
@@ -141,9 +153,8 @@ static void fail(struct rfs_endpoint *endpoint, const struct rfs_error *cause)
         end(dial);
         return;
     }
-    /* The server has had this ticket before. */
     if (parked && parked->phase == REQUESTED && cause->code == ECONNREFUSED)
-        parked->phase = RECEIVED;
+        take_refusal_of_repeat(parked);
     rfs_link_report_broken(&dial->link.base, cause);
 }
 
@@ -310,6 +321,7 @@ static struct dial *get_dial(struct rfs_verbs *verbs, const struct rfs_connect_p
     }
     if (parked->phase != REQUESTED)
         return take_over(parked, params);
+    parked->repeats++;
     set_timer(parked, expire, PARKED_US);
     return start_dial(verbs, params, &parked->ticket);
 }
