@@ -93,7 +93,7 @@ $(BUILD)/without-ucx/rdmafs: $(call objects,fs/mount/main.c $(UCX_ABSENT)) $(ARC
 # -O2 for its tail calls: LeakSanitizer must see who really allocates.
 test-programs: $(BUILD)/preload/scarce_memory.so $(BUILD)/preload/slow_copy.so
 test-programs: $(BUILD)/preload/tell_syncs.so $(BUILD)/preload/disk_steps.so
-test-programs: $(BUILD)/preload/stop_at_renames.so
+test-programs: $(BUILD)/preload/stop_at_renames.so $(BUILD)/preload/cm_faults.so
 test-programs: $(BUILD)/preload/device_faults.so $(BUILD)/preload/slow_card.so
 $(BUILD)/preload/%.so: tests/preload/%.c
 	@mkdir -p $(@D)

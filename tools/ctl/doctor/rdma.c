@@ -95,6 +95,13 @@ static bool check_state(const struct port_check *subject)
                         "%s is an EFA device, which has no RC queue pairs for verbs links",
                         subject->name);
         rfs_doctor_fix(doctor, RFS_UCX_ADVICE, port->device);
+    } else if (port->lacks_guid) {
+        rfs_doctor_find(doctor, doctor->on_ucx ? RFS_NOTE : subject->severity, "port",
+                        "%s has no node GUID, which verbs links need", subject->name);
+        rfs_doctor_fix(doctor,
+                       "for a virtual function, run 'ip link set PARENT vf N %s' on its host; then "
+                       "unbind its driver and bind it again",
+                       port->kind == RFS_ROCE ? "mac ADDRESS" : "node_guid GUID");
     } else if (port->state == RFS_PORT_AWAITS_MANAGER) {
         rfs_doctor_find(doctor, subject->severity, "port",
                         "%s has a link, but no subnet manager has set it up", subject->name);

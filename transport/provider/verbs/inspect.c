@@ -68,6 +68,7 @@ static void inspect_port(struct ibv_context *context, struct rfs_port_facts *por
         port->state = RFS_PORT_IS_ACTIVE;
     else if (attributes.state > IBV_PORT_DOWN && port->kind == RFS_INFINIBAND)
         port->state = RFS_PORT_AWAITS_MANAGER;
+    port->lacks_guid = !ibv_get_device_guid(context->device);
     port->mtu = mtu_bytes(attributes.active_mtu);
     port->largest_mtu = mtu_bytes(attributes.max_mtu);
     find_interface(port);

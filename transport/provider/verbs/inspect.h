@@ -14,6 +14,7 @@ struct rfs_port_facts {
     int failure; /* an errno, if the device could not be asked: then the rest is not set */
     enum { RFS_INFINIBAND, RFS_ROCE, RFS_IWARP, RFS_EFA } kind;
     enum { RFS_PORT_IS_DOWN, RFS_PORT_AWAITS_MANAGER, RFS_PORT_IS_ACTIVE } state;
+    bool lacks_guid; /* its device has no node GUID */
     unsigned mtu;
     unsigned largest_mtu;
     char interface[IF_NAMESIZE]; /* empty if it is not known */

@@ -192,14 +192,20 @@ static int list_all_devices(struct rfs_scanner *scanner)
                               "cannot list the RDMA devices");
     adopt_list(scanner, list);
     found->has_iwarp = false;
+    scanner->lacks_guid = false;
     for (; *list; list++) {
         const char *name = ibv_get_device_name(*list);
         int result = 0;
 
         found->has_iwarp |= (*list)->transport_type == IBV_TRANSPORT_IWARP;
-        if ((*list)->transport_type == IBV_TRANSPORT_IB &&
-            (!scanner->allowed || rfs_text_lists(scanner->allowed, name)))
+        if ((*list)->transport_type != IBV_TRANSPORT_IB ||
+            (scanner->allowed && !rfs_text_lists(scanner->allowed, name)))
+            continue;
+        /* librdmacm finds a device by its GUID. A dial without one crashes older versions. */
+        if (ibv_get_device_guid(*list))
             result = open_device(scanner, *list);
+        else
+            scanner->lacks_guid = true;
         /* Any other failure is the device's own: a container is given only some of them. */
         if (result == -ENOMEM || result == -EMFILE || result == -ENFILE)
             return rfs_fail_errno(&found->why_no_ports, RFS_RESOURCE, -result,
@@ -276,7 +282,11 @@ static void explain_no_ports(const struct rfs_scanner *scanner, struct rfs_error
         rfs_sysfs_suggest_ucx(RFS_SYSFS_DEVICES, scanner->allowed,
                               !rfs_list_empty(&scanner->opened), why))
         return;
-    if (scanner->allowed)
+    if (scanner->lacks_guid && rfs_list_empty(&scanner->opened))
+        rfs_fail(why, RFS_HARDWARE, ENODEV,
+                 "no RDMA device has a node GUID, which connections need; 'rdmafsctl doctor' says "
+                 "how to give it one");
+    else if (scanner->allowed)
         rfs_fail(why, RFS_HARDWARE, ENODEV,
                  "no RDMA device among '%s' is there with an IP address; 'rdma link' lists the "
                  "devices%s",

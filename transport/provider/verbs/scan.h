@@ -36,6 +36,7 @@ struct rfs_scanner {
     const char *allowed; /* as `devices` in rfs_verbs_scan */
     int epoll_fd;        /* gets the event descriptor of each device that is opened; or -1 */
     struct rfs_list opened;
+    bool lacks_guid; /* an allowed device does, and is left out */
     struct rfs_scan found;
 };
 

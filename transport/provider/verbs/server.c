@@ -115,7 +115,9 @@ static void handle_request(struct rfs_endpoint *listening, const struct rfs_cm_e
     link->base.end = end;
     link->gate = gate->gate;
     link->responder_resources = request->responder_resources;
-    if (rfs_verbs_allows(listening->verbs, request->id) && gate->serves(gate, &local) &&
+    /* The wildcard also hears devices without a node GUID, for which librdmacm has no context. */
+    if (request->id->verbs && rfs_verbs_allows(listening->verbs, request->id) &&
+        gate->serves(gate, &local) &&
         link->gate->admit(link->gate, &request->private_data, &link->base))
         rfs_endpoint_join(&link->endpoint, joined);
     else

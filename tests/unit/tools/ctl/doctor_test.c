@@ -100,6 +100,18 @@ START_TEST(iwarp_is_not_used)
     ck_assert_uint_eq(json_array_size(doctor.findings), 1);
 }
 
+START_TEST(a_virtual_function_without_a_guid)
+{
+    struct rfs_ports usable = { .count = 0 };
+    struct rfs_port_facts port = healthy;
+
+    port.kind = RFS_ROCE;
+    port.lacks_guid = true;
+    rfs_doctor_judge_port(&doctor, &port, &usable, RFS_PROBLEM);
+    expect("port", "problem", "no node GUID", "vf N mac");
+    ck_assert_uint_eq(json_array_size(doctor.findings), 1);
+}
+
 START_TEST(roce_v1)
 {
     struct rfs_ports usable = one_port("10.0.0.1");
@@ -229,6 +241,7 @@ RFS_TESTS(doctor)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, infiniband);
     tcase_add_test(tests, iwarp_is_not_used);
+    tcase_add_test(tests, a_virtual_function_without_a_guid);
     tcase_add_test(tests, roce_v1);
     tcase_add_test(tests, efa_is_not_asked_for_an_address);
     tcase_add_test(tests, a_device_without_a_provider);
