@@ -74,6 +74,8 @@ void rfs_pool_choose_carriers(struct rfs_pool *pool)
     }
     pool->carrier_count = count;
     pool->speed_mbps = speed_of_carriers(pool);
+    /* What failed rails had in flight is posted again before any READ can adjust the window. */
+    pool->window = rfs_min(pool->window, rfs_window_limit(pool->speed_mbps));
     pool->steady_until_us = 0;
     rfs_pool_find_quickest(pool);
 }

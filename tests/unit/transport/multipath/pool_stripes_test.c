@@ -121,6 +121,20 @@ START_TEST(the_window_follows_the_rails_and_is_shared_evenly)
                                 (double)speeds[_i].window / RFS_EXTENT_SIZE / LINKS, 1);
 }
 
+START_TEST(the_last_rail_does_not_get_the_window_of_eight)
+{
+    const struct rfs_error cause = { 0 };
+
+    start(100000);
+    for (size_t i = 0; i < LINKS; i++) {
+        if (fabric.links[i].rail != 0)
+            rfs_pool_broken(&fabric.pool, &fabric.links[i], &cause, fabric.now_us);
+    }
+    submit(0, TRANSFERS, UINT32_MAX, false);
+    run();
+    ck_assert_uint_eq(fabric.pool.in_flight_bytes, 32 * RFS_MIB);
+}
+
 START_TEST(a_lone_transfer_is_spread_and_a_stream_is_not)
 {
     start(0);
@@ -180,6 +194,7 @@ RFS_TESTS(pool_stripes)
 {
     tcase_add_loop_test(tests, the_window_follows_the_rails_and_is_shared_evenly, 0,
                         RFS_COUNT_OF(speeds));
+    tcase_add_test(tests, the_last_rail_does_not_get_the_window_of_eight);
     tcase_add_test(tests, a_lone_transfer_is_spread_and_a_stream_is_not);
     tcase_add_test(tests, a_batch_leaves_the_links_work_and_has_a_time_limit);
     tcase_add_loop_test(tests, nothing_is_batched_while_a_reader_waits_for_one_transfer, 0, 2);
