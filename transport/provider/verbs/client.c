@@ -65,7 +65,9 @@ void rfs_verbs_link_send(struct rfs_link *base, struct rfs_list *chain)
     struct ibv_send_wr requests[RFS_LINK_DEPTH];
     struct ibv_sge sinks[RFS_LINK_DEPTH];
     struct ibv_send_wr *refused = NULL;
+    struct rfs_error cause;
     struct rfs_wr *wr;
+    int code;
 
     for (size_t i = 0; (wr = RFS_LIST_POP(chain, struct rfs_wr, in_queue)); i++) {
         assert(i < RFS_LINK_DEPTH);
@@ -80,10 +82,13 @@ void rfs_verbs_link_send(struct rfs_link *base, struct rfs_list *chain)
             .wr.rdma = { .remote_addr = wr->remote, .rkey = wr->key },
         };
     }
+    code = ibv_post_send(link->endpoint.queue_pair, requests, &refused);
+    if (code == 0)
+        return;
     /* Some drivers fail after queueing a request, so the buffers are ours again only once the
      * queue pair is gone. The queue is never full: the caller keeps within its depth. */
-    if (ibv_post_send(link->endpoint.queue_pair, requests, &refused))
-        rfs_timer_soon(base->provider->loop, &link->disrupted);
+    rfs_fail_errno(&cause, RFS_RDMA, code > 0 ? code : EIO, "cannot post a READ");
+    rfs_link_report_broken(base, &cause);
 }
 
 void rfs_verbs_link_stop(struct rfs_verbs_link *link)
