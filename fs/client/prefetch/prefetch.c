@@ -3,6 +3,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/prefetch/ahead.h"
 #include "fs/client/prefetch/track.h"
+#include "fs/client/replica/replica.h"
 
 #include <stdlib.h>
 
@@ -18,8 +19,21 @@ struct rfs_prefetcher {
     bool sought_successor;
 };
 
-static void recount_moving(struct rfs_prefetch *prefetch, uint64_t now)
+/* Servers share the client's cards, so their speeds do not add up. */
+static uint64_t fastest_server_mbps(const struct rfs_replicas *replicas)
 {
+    uint64_t speed_mbps = 0;
+
+    for (size_t i = 0; i < replicas->count; i++)
+        speed_mbps = rfs_max(speed_mbps, replicas->each[i]->peer.pool.speed_mbps);
+    return speed_mbps;
+}
+
+static void recount(struct rfs_client *client, uint64_t now)
+{
+    struct rfs_prefetch *prefetch = client->prefetch;
+
+    prefetch->speed_mbps = fastest_server_mbps(client->replicas);
     prefetch->moving_count = 0;
     prefetch->counted_us = now;
     RFS_LIST_EACH (&prefetch->moving_streams, stream, struct rfs_read_stream, in_client) {
@@ -34,7 +48,7 @@ static void recount_moving(struct rfs_prefetch *prefetch, uint64_t now)
 static uint64_t fair_share(struct rfs_client *client, uint64_t now)
 {
     if (now - client->prefetch->counted_us >= RECOUNT_EVERY_US)
-        recount_moving(client->prefetch, now);
+        recount(client, now);
     return rfs_buffers_prefetch_room(client->buffers) * RFS_EXTENT_SIZE /
            rfs_max(client->prefetch->moving_count, 1);
 }
@@ -48,7 +62,8 @@ static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *s
                     uint64_t share)
 {
     struct rfs_file *file = prefetcher->file;
-    struct rfs_reach reach = rfs_track_reach(&prefetcher->track, stream, share);
+    struct rfs_reach reach =
+        rfs_track_reach(&prefetcher->track, stream, share, file->client->prefetch->speed_mbps);
 
     rfs_list_remove(&stream->in_moved);
     if (stream->fetched_to >= reach.enough)

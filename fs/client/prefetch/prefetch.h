@@ -16,6 +16,7 @@ struct rfs_prefetch {
     struct rfs_observer observer;
     struct rfs_list moving_streams; /* of all files */
     uint64_t moving_count;          /* with those that have left since `counted_us` */
+    uint64_t speed_mbps;            /* of the rails to the fastest server, at `counted_us` */
     uint64_t counted_us;
     struct rfs_successors successors;
     uint64_t next_shards; /* how many shards it has gone on into */

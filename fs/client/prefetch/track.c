@@ -1,6 +1,7 @@
 #include "fs/client/prefetch/track.h"
 
 #include "common/extent.h"
+#include "transport/multipath/scheduler.h"
 
 #include <stdlib.h>
 
@@ -14,7 +15,6 @@
 #define EARNED_AT (3 * RFS_MIB)
 #define WINDOW_PART 4
 #define BURSTS_A_WINDOW 4
-#define LARGEST_WINDOW (32 * RFS_MIB)
 
 void rfs_track_init(struct rfs_track *track, uint64_t size)
 {
@@ -120,9 +120,13 @@ struct rfs_read_stream *rfs_track_expect(struct rfs_track *track, uint64_t inher
 }
 
 struct rfs_reach rfs_track_reach(const struct rfs_track *track,
-                                 const struct rfs_read_stream *stream, uint64_t share)
+                                 const struct rfs_read_stream *stream, uint64_t share,
+                                 uint64_t speed_mbps)
 {
-    uint64_t window = rfs_min(credit_of(stream) / WINDOW_PART, LARGEST_WINDOW);
+    /* Leases follow the window and hold the server's memory, so fast rails widen it only as far as
+     * the stream has room for the data. */
+    uint64_t largest = rfs_clamp(share, rfs_window_limit(0), rfs_window_limit(speed_mbps));
+    uint64_t window = rfs_min(credit_of(stream) / WINDOW_PART, largest);
     uint64_t fetch_end = rfs_min(stream->front + rfs_min(window, share), track->size);
     uint64_t burst = fetch_end == track->size ? 0 : (fetch_end - stream->front) / BURSTS_A_WINDOW;
     /* Leases are asked for a whole window at a time, which wakes the server once. */

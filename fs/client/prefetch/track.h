@@ -53,8 +53,10 @@ struct rfs_read_stream *rfs_track_follow(struct rfs_track *track, uint64_t offse
 struct rfs_read_stream *rfs_track_expect(struct rfs_track *track, uint64_t inherited);
 
 bool rfs_read_stream_has_window(const struct rfs_read_stream *stream);
-/* `share` is the most memory that the stream may fill. */
+/* `share` is the most memory that the stream may fill, and `speed_mbps` that of the rails to a
+ * server, or 0. */
 struct rfs_reach rfs_track_reach(const struct rfs_track *track,
-                                 const struct rfs_read_stream *stream, uint64_t share);
+                                 const struct rfs_read_stream *stream, uint64_t share,
+                                 uint64_t speed_mbps);
 
 #endif

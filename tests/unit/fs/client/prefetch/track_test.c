@@ -45,13 +45,25 @@ START_TEST(the_window_is_a_part_of_what_was_consumed_and_within_the_share)
 {
     const struct rfs_read_stream *stream = read_through(0, 48 * RFS_MIB);
 
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).fetch_end, 60 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, 78 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).enough, 59 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).enough, UINT64_MAX);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB).fetch_end, 49 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 60 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).lease_end, 78 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 59 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB, 0).enough, UINT64_MAX);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB, 0).fetch_end, 49 * RFS_MIB);
     stream = read_through(SIZE - 48 * RFS_MIB, 47 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY).lease_end, SIZE);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).lease_end, SIZE);
+}
+
+START_TEST(fast_rails_widen_the_window_as_far_as_the_share)
+{
+    const uint64_t front = 512 * RFS_MIB;
+    const struct rfs_read_stream *stream = read_through(0, front);
+    struct rfs_reach cramped = rfs_track_reach(&track, stream, 40 * RFS_MIB, 400000);
+
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, front + 32 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 400000).fetch_end, front + 125000000);
+    ck_assert_uint_eq(cramped.fetch_end, front + 40 * RFS_MIB);
+    ck_assert_uint_eq(cramped.lease_end, front + 100 * RFS_MIB);
 }
 
 START_TEST(leases_are_asked_for_a_window_at_a_time)
@@ -60,7 +72,7 @@ START_TEST(leases_are_asked_for_a_window_at_a_time)
     unsigned steps = 0;
 
     while (stream->front < 448 * RFS_MIB) {
-        struct rfs_reach reach = rfs_track_reach(&track, stream, PLENTY);
+        struct rfs_reach reach = rfs_track_reach(&track, stream, PLENTY, 0);
 
         steps += reach.lease_end > stream->leased_to;
         stream->leased_to = reach.lease_end;
@@ -76,7 +88,7 @@ START_TEST(an_expected_loader_has_a_window_at_once)
 
     ck_assert(rfs_read_stream_has_window(expected));
     ck_assert_ptr_eq(read_through(0, RFS_MIB), expected);
-    ck_assert_uint_eq(rfs_track_reach(&track, expected, PLENTY).fetch_end, 17 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, expected, PLENTY, 0).fetch_end, 17 * RFS_MIB);
 }
 
 START_TEST(a_read_finds_its_stream_on_either_side_of_any_front)
@@ -114,6 +126,7 @@ RFS_TESTS(track)
     tcase_add_test(tests, the_window_is_a_part_of_what_was_consumed_and_within_the_share);
     tcase_add_test(tests, a_read_finds_its_stream_on_either_side_of_any_front);
     tcase_add_test(tests, the_stream_that_was_idle_longest_makes_room);
+    tcase_add_test(tests, fast_rails_widen_the_window_as_far_as_the_share);
     tcase_add_test(tests, leases_are_asked_for_a_window_at_a_time);
     tcase_add_test(tests, an_expected_loader_has_a_window_at_once);
 }
