@@ -220,7 +220,7 @@ static void begin_segment(struct rfs_landing *landing)
 /* Shares out enough segments to fill the window while each thread prepares one more. */
 static void begin_segments(struct rfs_landings *landings, bool background)
 {
-    uint64_t wanted = landings->ranges.window / SEGMENT_SIZE + landings->thread_count;
+    uint64_t wanted = landings->ranges.window.bytes / SEGMENT_SIZE + landings->thread_count;
     uint64_t count = 0;
 
     RFS_LIST_EACH (&landings->unfinished, landing, struct rfs_landing, in_unfinished)

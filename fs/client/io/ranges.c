@@ -12,17 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The window, which is the bytes under way, is adjusted to what arrives in this time. That is
- * enough to hide a server's disk, and little enough that no lease expires in the queue and that a
- * cancelled range ends soon. */
-#define WANTED_LATENCY_US (100 * RFS_MILLISECOND)
-#define SMALLEST_WINDOW (8 * RFS_MIB)
-#define FIRST_WINDOW (16 * RFS_MIB)
-/* The window also covers the leases, so it may grow to several times what the rails can have in
- * flight. With eight rails of 400 Gb/s that is 10 ms of data. */
-#define LIMIT_FACTOR 4
-#define LARGEST_WINDOW (4 * RFS_GIB)
-#define LIMIT_LASTS_US (100 * RFS_MILLISECOND)
 /* A piece counts as at least this much of the window, since even a small one needs a lease. */
 #define MIN_WEIGHT (256 * RFS_KIB)
 /* Pieces that end are replaced only once this part of the window is free, so that their leases are
@@ -115,26 +104,22 @@ static bool has_waiting_queues(const struct rfs_ranges *ranges)
     return !rfs_list_empty(&ranges->queues) || !rfs_list_empty(&ranges->background_queues);
 }
 
-static void update_limit(struct rfs_ranges *ranges)
+/* This looks at every server and every read, which is too much for each pump. But bytes that are no
+ * longer parked must stop widening the window at once. */
+static void recount(struct rfs_ranges *ranges)
 {
     const struct rfs_replicas *replicas = ranges->client->replicas;
     uint64_t now = rfs_now_us();
     uint64_t speed_mbps = 0;
 
-    if (ranges->limit && now - ranges->limit_us < LIMIT_LASTS_US)
+    if (!ranges->parked_bytes && now - ranges->counted_us < LOOK_AGAIN_US)
         return;
     for (size_t i = 0; i < replicas->count; i++)
         speed_mbps += replicas->each[i]->peer.pool.speed_mbps;
-    ranges->limit = rfs_min(LIMIT_FACTOR * rfs_window_limit(speed_mbps), LARGEST_WINDOW);
-    ranges->limit_us = now;
-}
-
-static void adjust_window(struct rfs_ranges *ranges, const struct piece *piece)
-{
-    if (rfs_now_us() - piece->started_us > WANTED_LATENCY_US)
-        ranges->window = rfs_max(ranges->window - weight_of(piece) / 2, SMALLEST_WINDOW);
-    else if (has_waiting_queues(ranges))
-        ranges->window = rfs_min(ranges->window + weight_of(piece), ranges->limit);
+    rfs_range_window_set_speed(&ranges->window, speed_mbps);
+    ranges->parked_bytes =
+        rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), ranges->window.limit);
+    ranges->counted_us = now;
 }
 
 static void deliver_piece(struct rfs_ranges *ranges, const struct piece *piece)
@@ -145,7 +130,8 @@ static void deliver_piece(struct rfs_ranges *ranges, const struct piece *piece)
         ranges->client->counters.direct_bytes += read->length;
     piece->range->queue->arrived_bytes += read->length;
     ranges->client->counters.delivered_bytes += read->length;
-    adjust_window(ranges, piece);
+    rfs_range_window_adjust(&ranges->window, weight_of(piece), rfs_now_us() - piece->started_us,
+                            has_waiting_queues(ranges));
 }
 
 static void copy(struct rfs_work *work)
@@ -248,12 +234,8 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
 {
     struct rfs_list stalled;
     struct rfs_range_queue *queue;
-    uint64_t limit;
+    uint64_t limit = window + ranges->parked_bytes;
 
-    if (rfs_list_empty(queues))
-        return;
-    update_limit(ranges);
-    limit = window + rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), ranges->limit);
     rfs_list_init(&stalled);
     while ((queue = RFS_LIST_POP(queues, struct rfs_range_queue, in_turn))) {
         struct rfs_range *range = RFS_LIST_FIRST(&queue->waiting, struct rfs_range, in_queue);
@@ -342,13 +324,15 @@ static void pump(struct rfs_timer *timer)
         complete_if_over(piece->range);
         free(piece);
     }
-    window = ranges->window;
+    if (has_waiting_queues(ranges))
+        recount(ranges);
+    window = ranges->window.bytes;
     if (may_wait && ranges->under_way_bytes > window - window / REFILL_PART)
         window -= window / REFILL_PART;
     start_pieces(ranges, &ranges->queues, window);
     start_pieces(ranges, &ranges->background_queues, rfs_list_empty(&ranges->queues) ? window : 0);
     if (has_waiting_queues(ranges))
-        rfs_timer_advance(ranges->client->loop, timer, rfs_now_us() + LOOK_AGAIN_US);
+        rfs_timer_advance(ranges->client->loop, timer, ranges->counted_us + LOOK_AGAIN_US);
     while ((range = RFS_LIST_POP(&ranges->completed, struct rfs_range, in_ranges)))
         complete(range);
 }
@@ -438,9 +422,8 @@ void rfs_range_queue_cancel(struct rfs_range_queue *queue)
 void rfs_ranges_init(struct rfs_ranges *ranges, struct rfs_client *client,
                      struct rfs_workqueue *copiers)
 {
-    *ranges = (struct rfs_ranges){
-        .client = client, .copiers = copiers, .pump.fire = pump, .window = FIRST_WINDOW
-    };
+    *ranges = (struct rfs_ranges){ .client = client, .copiers = copiers, .pump.fire = pump };
+    rfs_range_window_init(&ranges->window);
     rfs_list_init(&ranges->queues);
     rfs_list_init(&ranges->background_queues);
     rfs_list_init(&ranges->unended);

@@ -12,6 +12,7 @@
 
 #include "common/event/workqueue.h"
 #include "fs/client/file/open.h"
+#include "fs/client/io/range_window.h"
 
 struct rfs_ranges {
     struct rfs_client *client;
@@ -25,9 +26,9 @@ struct rfs_ranges {
     struct rfs_timer pump;
     uint64_t under_way_bytes;
     bool has_new_range; /* since the pump last ran */
-    uint64_t window;
-    uint64_t limit;    /* of the window, from the speed of the servers' rails */
-    uint64_t limit_us; /* when that was worked out */
+    struct rfs_range_window window;
+    uint64_t parked_bytes; /* of reads that wait for a source */
+    uint64_t counted_us;   /* when those and the window's limit were worked out */
 };
 
 /* A queue's ranges start in order. Queues take turns, a piece each. A queue may be freed by the

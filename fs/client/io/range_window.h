@@ -1,0 +1,19 @@
+/* How many bytes of ranges (fs/client/io/ranges.h) may be under way. This does no I/O. */
+#ifndef RFS_FS_CLIENT_IO_RANGE_WINDOW_H
+#define RFS_FS_CLIENT_IO_RANGE_WINDOW_H
+
+#include "common/basics.h"
+
+struct rfs_range_window {
+    uint64_t bytes;
+    uint64_t limit; /* of `bytes` */
+};
+
+void rfs_range_window_init(struct rfs_range_window *window);
+/* Sets the limit from the speed of all servers' rails, which is 0 if unknown. */
+void rfs_range_window_set_speed(struct rfs_range_window *window, uint64_t speed_mbps);
+/* A piece of `bytes` has arrived after `latency_us`. `full` says that others wait for room. */
+void rfs_range_window_adjust(struct rfs_range_window *window, uint64_t bytes, uint64_t latency_us,
+                             bool full);
+
+#endif

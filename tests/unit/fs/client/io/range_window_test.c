@@ -1,0 +1,53 @@
+#include "common/clock.h"
+#include "fs/client/io/range_window.h"
+#include "tests/unit/suites.h"
+
+enum { EIGHT_FAST_RAILS_MBPS = 8 * 400000 };
+
+static struct rfs_range_window window;
+
+static uint64_t settle(uint64_t latency_us, bool full)
+{
+    for (int i = 0; i < 5000; i++)
+        rfs_range_window_adjust(&window, 2 * RFS_MIB, latency_us, full);
+    return window.bytes;
+}
+
+static void start(uint64_t speed_mbps)
+{
+    rfs_range_window_init(&window);
+    rfs_range_window_set_speed(&window, speed_mbps);
+}
+
+static const struct {
+    uint64_t speed_mbps;
+    uint64_t bytes;
+} limits[] = {
+    { 0, 128 * RFS_MIB },
+    { 100000, 128 * RFS_MIB },
+    { EIGHT_FAST_RAILS_MBPS, 4000000000 },
+    { 2ULL * EIGHT_FAST_RAILS_MBPS, 4 * RFS_GIB },
+};
+
+START_TEST(only_a_full_window_grows_and_as_far_as_the_rails_allow)
+{
+    start(limits[_i].speed_mbps);
+    ck_assert_uint_eq(settle(RFS_MILLISECOND, false), 16 * RFS_MIB);
+    ck_assert_uint_eq(settle(RFS_MILLISECOND, true), limits[_i].bytes);
+    ck_assert_uint_eq(settle(RFS_SECOND, true), 8 * RFS_MIB);
+}
+
+START_TEST(the_window_shrinks_as_soon_as_fast_rails_are_gone)
+{
+    start(EIGHT_FAST_RAILS_MBPS);
+    settle(RFS_MILLISECOND, true);
+    rfs_range_window_set_speed(&window, 0);
+    ck_assert_uint_eq(window.bytes, 128 * RFS_MIB);
+}
+
+RFS_TESTS(range_window)
+{
+    tcase_add_loop_test(tests, only_a_full_window_grows_and_as_far_as_the_rails_allow, 0,
+                        RFS_COUNT_OF(limits));
+    tcase_add_test(tests, the_window_shrinks_as_soon_as_fast_rails_are_gone);
+}
