@@ -302,7 +302,6 @@ static void checked(struct rfs_disk_job *job, int refusal)
     mark_changed(task);
 }
 
-/* A task may wait for hours without a read, so no read can be relied on to notice a deletion. */
 static void free_spare_readers(struct rfs_digester *digester)
 {
     struct reader *reader;
@@ -311,6 +310,7 @@ static void free_spare_readers(struct rfs_digester *digester)
         free(reader);
 }
 
+/* A task may wait for hours without a read, so no read can be relied on to notice a deletion. */
 static void sweep(struct rfs_timer *timer)
 {
     struct rfs_digester *digester = container_of(timer, struct rfs_digester, sweep);

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -193,12 +194,16 @@ int rfs_cache_files_read(const struct rfs_cache_files *files, uint64_t extent, u
 
 int rfs_cache_files_try_read(const struct rfs_cache_files *files, uint64_t extent, uint32_t blocks)
 {
-    void *buffer = aligned_alloc(RFS_DISK_BLOCK, RFS_EXTENT_SIZE);
-    int result = buffer ? rfs_cache_files_read(files, extent, rfs_blocks_first_run(blocks), buffer)
-                        : -ENOMEM;
+    /* malloc would keep so much in the arena of each thread that has come here. */
+    void *buffer =
+        mmap(NULL, RFS_EXTENT_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int result;
 
+    if (buffer == MAP_FAILED)
+        return -ENOMEM;
+    result = rfs_cache_files_read(files, extent, rfs_blocks_first_run(blocks), buffer);
     rfs_cache_files_drop_pages(files, extent);
-    free(buffer);
+    munmap(buffer, RFS_EXTENT_SIZE);
     return result;
 }
 

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define KEEP_SPARES_US RFS_SECOND
+#define TRIM_EVERY_US (250 * RFS_MILLISECOND)
 
 struct rfs_cache_reading {
     struct rfs_cache_io transfer;
@@ -60,12 +60,21 @@ static void *allocate_buffer(void)
     return buffer;
 }
 
-static void free_spares(struct rfs_timer *timer)
+static void free_spares(struct rfs_cache_reader *reader, unsigned count)
+{
+    while (count--)
+        munmap(reader->spare_buffers[--reader->spare_count], RFS_EXTENT_SIZE);
+}
+
+/* A trickle of reads must not keep all the buffers that a burst has left. */
+static void trim(struct rfs_timer *timer)
 {
     struct rfs_cache_reader *reader = container_of(timer, struct rfs_cache_reader, trim);
 
-    while (reader->spare_count)
-        munmap(reader->spare_buffers[--reader->spare_count], RFS_EXTENT_SIZE);
+    free_spares(reader, reader->unused_count);
+    reader->unused_count = reader->spare_count;
+    if (reader->spare_count)
+        rfs_timer_start(reader->index->disk->loop, timer, rfs_now_us() + TRIM_EVERY_US);
 }
 
 static void copy_to_caller(const struct rfs_cache_reading *reading)
@@ -153,7 +162,7 @@ static void keep_buffer(struct rfs_cache_reader *reader, void *buffer)
 {
     assert(reader->spare_count < RFS_COUNT_OF(reader->spare_buffers));
     reader->spare_buffers[reader->spare_count++] = buffer;
-    rfs_timer_start(reader->index->disk->loop, &reader->trim, rfs_now_us() + KEEP_SPARES_US);
+    rfs_timer_advance(reader->index->disk->loop, &reader->trim, rfs_now_us() + TRIM_EVERY_US);
 }
 
 static void read_done(struct rfs_work *work)
@@ -189,6 +198,7 @@ static void start(struct rfs_cache_io *transfer)
 
     if (!reading->own.buffer && reader->spare_count)
         reading->own.buffer = reader->spare_buffers[--reader->spare_count];
+    reader->unused_count = (unsigned)rfs_min(reader->unused_count, reader->spare_count);
     transfer->work = (struct rfs_work){ .run = read_and_verify, .done = read_done };
     rfs_disk_call_begin(&disk->health, &transfer->call);
     rfs_workqueue_submit(disk->read_threads, &transfer->work);
@@ -212,14 +222,14 @@ bool rfs_cache_reader_cancel(struct rfs_cache_request *request)
 void rfs_cache_reader_init(struct rfs_cache_reader *reader, struct rfs_cache_index *index)
 {
     reader->index = index;
-    reader->trim.fire = free_spares;
+    reader->trim.fire = trim;
     rfs_cache_queue_init(&reader->queue, RFS_CACHE_MAX_TRANSFERS, start);
 }
 
 void rfs_cache_reader_destroy(struct rfs_cache_reader *reader)
 {
     rfs_timer_stop(&reader->trim);
-    free_spares(&reader->trim);
+    free_spares(reader, reader->spare_count);
     rfs_cache_queue_destroy(&reader->queue);
 }
 

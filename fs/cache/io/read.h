@@ -17,6 +17,7 @@ struct rfs_cache_reader {
     struct rfs_cache_queue queue;
     void *spare_buffers[RFS_CACHE_MAX_TRANSFERS];
     unsigned spare_count;
+    unsigned unused_count; /* of the spares, since the last trim */
     struct rfs_timer trim;
     uint64_t checksum_errors; /* in blocks */
 };

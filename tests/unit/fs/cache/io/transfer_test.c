@@ -81,6 +81,22 @@ START_TEST(overlapping_transfers_keep_contents_apart_and_close_their_files)
 }
 END_TEST
 
+START_TEST(a_trickle_of_reads_keeps_one_buffer_of_a_burst)
+{
+    run_all(rfs_cache_write);
+    run_all(rfs_cache_read);
+    while (cache->reader.spare_count > 1) {
+        unfinished = 1;
+        ck_assert(rfs_cache_read(entries[0], &requests[0]));
+        while (unfinished)
+            rfs_loop_turn(cache_loop);
+        usleep(10 * 1000);
+    }
+    while (cache->reader.spare_count)
+        rfs_loop_turn(cache_loop);
+}
+END_TEST
+
 static void refused(struct rfs_cache_request *request)
 {
     ck_assert_uint_eq(request->blocks, 0);
@@ -161,6 +177,7 @@ RFS_TESTS(cache_transfer)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, overlapping_transfers_keep_contents_apart_and_close_their_files);
+    tcase_add_test(tests, a_trickle_of_reads_keeps_one_buffer_of_a_burst);
     tcase_add_test(tests, a_write_to_open_files_does_not_overtake_a_metadata_operation);
     tcase_add_test(tests, a_write_to_open_files_that_were_removed_stores_nothing);
 }
