@@ -179,6 +179,11 @@ bool rfs_cache_is_direct(const struct rfs_cache *cache)
     return cache->disk.directory.direct;
 }
 
+bool rfs_cache_is_on_fuse(const struct rfs_cache *cache)
+{
+    return cache->disk.directory.on_fuse;
+}
+
 bool rfs_cache_is_read_only(const struct rfs_cache *cache)
 {
     return cache->disk.directory.read_only;

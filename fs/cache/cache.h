@@ -195,6 +195,7 @@ bool rfs_cache_verify(struct rfs_cache *cache, const struct rfs_cache_choice *ch
 
 /* Whether its filesystem takes O_DIRECT. */
 bool rfs_cache_is_direct(const struct rfs_cache *cache);
+bool rfs_cache_is_on_fuse(const struct rfs_cache *cache);
 bool rfs_cache_is_read_only(const struct rfs_cache *cache);
 
 /* Why writes are refused for the moment; NULL if the disk takes them. */

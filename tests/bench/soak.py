@@ -91,7 +91,6 @@ def run(settings: Settings) -> Result:
         ["seed", str(settings.seed)],
         ["MiB read and checked", sum(tally.bytes_read for tally in tallies) // MIB],
         [f"pairs of kinds that overlapped, of {kinds * (kinds - 1) // 2}", len(pairs)],
-        ["long reads by passthrough", sum(tally.waits_on_passthrough for tally in tallies)],
     ]
     totals += [[f"faults: {kind}", count] for kind, count in sorted(counts.items())]
     longest = max(tally.longest_seconds for tally in tallies)
@@ -121,7 +120,6 @@ def _run_site(index: int, settings: Settings) -> Record:
         roots = [cluster.root(f"platter{number}") for number in range(len(stores))]
         mount.machine.call(logs.follow, f"{mount.process.name}.log", f"{stem}-mount.log")
         mount.machine.call(readers.start, mount.point, HABITS, seed)
-        mount.machine.call(readers.set_passthrough_apart)
         while storm.counts.total() * SITES < settings.soak_faults:
             file = replace(REPLACED, seed=100 * len(record.samples))
             habit = Habit(file, "direct", scattered=True, pause=PAUSE_SECONDS)

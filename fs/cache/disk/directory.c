@@ -10,11 +10,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -91,6 +93,9 @@ static int check_format(const char *path, struct rfs_error *error)
 static int open_parts(struct rfs_cache_directory *directory, const char *path,
                       struct rfs_error *error)
 {
+    struct statfs disk;
+
+    directory->on_fuse = fstatfs(directory->top, &disk) == 0 && disk.f_type == FUSE_SUPER_MAGIC;
     directory->catalog = openat(directory->top, CATALOG_PREFIX FORMAT_VERSION,
                                 O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     directory->read_only = directory->catalog < 0 && errno == EROFS;

@@ -12,6 +12,7 @@ struct rfs_cache_directory {
     int catalog;
     int contents;
     bool direct; /* the filesystem takes O_DIRECT */
+    bool on_fuse;
     bool read_only;
 };
 

@@ -196,6 +196,9 @@ static void cache_loaded(void *context)
         set_cache_reason(
             mount,
             "the filesystem of cache_dir lacks O_DIRECT, so opens with that flag would fail");
+    /* The kernel takes such a file, but refuses to map one that its daemon opens for direct I/O. */
+    if (passes_cached_files(mount) && rfs_cache_is_on_fuse(rfs_caching_cache(mount->client)))
+        set_cache_reason(mount, "cache_dir is on FUSE, where mmap could fail: use a local disk");
     for (struct rfs_table_entry *entry = NULL; (entry = rfs_table_walk(&mount->backings, entry));)
         hold_entry(container_of(entry, struct rfs_backing, by_node));
 }
@@ -286,9 +289,8 @@ static void backing_fd_done(struct rfs_cache_backing *backing_fd)
             backing->id = id;
             backing->file->passed_digest = backing_fd->digest;
         } else {
-            set_cache_reason(
-                backing->mount,
-                "the kernel refused a cached file: cache_dir may be on overlayfs or FUSE");
+            set_cache_reason(backing->mount,
+                             "the kernel refused a cached file: cache_dir may be on overlayfs");
         }
     }
     if (backing->id == 0)

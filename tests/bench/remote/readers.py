@@ -7,10 +7,9 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from pathlib import Path
 
 from rig.remote import content, reading
 from rig.remote.content import KIB, MIB, File
@@ -39,7 +38,6 @@ class Habit:
 class Tally:
     bytes_read: int = 0
     longest_seconds: float = 0
-    waits_on_passthrough: int = 0
     wrong: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
     stalled: list[str] = field(default_factory=list)
@@ -50,7 +48,6 @@ class _Reader(threading.Thread):
         super().__init__()
         self.tally = Tally()
         self.stopping = False
-        self.passed_through = False
         self._point = point
         self._file = habit.file
         self._habit = habit
@@ -81,12 +78,9 @@ class _Reader(threading.Thread):
 
     @contextmanager
     def _timed(self, call: str) -> Iterator[None]:
-        start, self.passed_through = time.monotonic(), False
+        start = time.monotonic()
         yield
         seconds = time.monotonic() - start
-        if self.passed_through and seconds > LONGEST_STALL_SECONDS:
-            self.tally.waits_on_passthrough += 1
-            seconds = 0
         self.tally.longest_seconds = max(self.tally.longest_seconds, seconds)
         if seconds > LONGEST_STALL_SECONDS:
             self.tally.stalled.append(self._complaint(f"{call} took {seconds:.1f} s"))
@@ -198,24 +192,6 @@ def start(point: str, habits: list[Habit], seed: int) -> None:
     _readers[:] = [_Reader(point, habit, seed + index) for index, habit in enumerate(habits)]
     for reader in _readers:
         reader.start()
-
-
-def _watch_for_passthrough() -> None:
-    while alive := [reader for reader in _readers if reader.is_alive()]:
-        for reader in alive:
-            with suppress(FileNotFoundError, ProcessLookupError):
-                stack = Path(f"/proc/self/task/{reader.native_id}/stack").read_text()
-                if "fuse_passthrough_read_iter" in stack:
-                    reader.passed_through = True
-        time.sleep(1)
-
-
-def set_passthrough_apart() -> None:
-    """A long read that the kernel has passed to the cache's disk is counted, but is no stall.
-
-    That disk is the only path of such a descriptor, and the mount never sees the read.
-    """
-    threading.Thread(target=_watch_for_passthrough, daemon=True).start()
 
 
 def tallies() -> list[Tally]:

@@ -7,6 +7,7 @@ import pytest
 
 from rig.caches import Cache, fetched_by_reading
 from rig.cluster import build_directory
+from rig.disks import DelayedDisk
 from rig.prerequisites import require
 from rig.remote import caches, content
 from rig.remote.content import MIB, File
@@ -52,6 +53,20 @@ def test_reads_do_not_reach_the_daemon(cluster):
     assert opened.read_mapped(opened.whole()) == file.size
     assert mount.read_all(file, direct=True) == file.size
     assert mount.stats()["bytes"] == before
+
+
+def test_a_cache_on_fuse_is_not_passed_through(cluster):
+    file = cluster.publish(File("file", MIB))
+    server, cache = cluster.serve(), Cache(cluster)
+    DelayedDisk(
+        cluster, cache.machine, cache.directory, cluster.directory(cache.machine, "platter")
+    )
+    cache.fill(server, file)
+    mount = cache.mount(server)
+    cache.control(mount, "cache", "verify")
+    opened = mount.open(file)
+    assert opened.read_mapped(opened.whole()) == file.size
+    assert passthrough(mount)["enabled"] is False
 
 
 def test_a_backing_file_whose_closing_hangs_holds_up_nothing(cluster):
