@@ -18,6 +18,24 @@ static void announce_transport(struct rfs_peer *peer)
         rfs_log("%s: reading over TCP, because %s", peer->name, peer->why_no_verbs.message);
 }
 
+bool rfs_peer_traffic_excuses_silence(const struct rfs_peer *peer)
+{
+    const struct rfs_session *session = &peer->session;
+
+    if (peer->pool.heard_us <= session->traffic_us)
+        return false;
+    if (!session->own_call.session || rfs_pool_queueing_us(&peer->pool, rfs_now_us()))
+        return true;
+    for (size_t i = 0; i < peer->pool.link_count; i++) {
+        const struct rfs_peer_link *link = rfs_peer_link_at(peer, i);
+
+        if (link->pooled.answered_us > session->traffic_us &&
+            rfs_address_equal(&link->rail.remote, &session->connected_to))
+            return true;
+    }
+    return false;
+}
+
 static void run(struct rfs_timer *timer)
 {
     struct rfs_peer *peer = container_of(timer, struct rfs_peer, run);
@@ -33,7 +51,7 @@ static void run(struct rfs_timer *timer)
     rfs_timer_advance(peer->network->session.loop, timer, rfs_pool_run(&peer->pool, rfs_now_us()));
     /* A READ can also be slow for reasons that delay no ping, so only a thin link counts in full.
      */
-    if (peer->pool.heard_us > peer->session.traffic_us)
+    if (rfs_peer_traffic_excuses_silence(peer))
         rfs_session_note_traffic(&peer->session,
                                  rfs_max(rfs_pool_queueing_us(&peer->pool, rfs_now_us()),
                                          rfs_min(peer->pool.latency_us, RFS_SUSPICIOUS_US)));

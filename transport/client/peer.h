@@ -65,6 +65,10 @@ void rfs_peer_finish(struct rfs_peer *peer);
 void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer);
 void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
 
+/* Whether data has come that the session has not been told of, and that a ping could be queued
+ * behind. Data on another rail says nothing about the control connection's, unless both are thin.
+ */
+bool rfs_peer_traffic_excuses_silence(const struct rfs_peer *peer);
 /* Whether data is better fetched elsewhere for now, though no deadline has passed. */
 bool rfs_peer_is_suspect(const struct rfs_peer *peer);
 /* Whether it has a path, and yet is suspect or has a silent link. */
