@@ -4,6 +4,7 @@
 #include "fs/client/file/source.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
+#include "fs/client/names/stuck.h"
 #include "fs/client/replica/resolver.h"
 
 #include <errno.h>
@@ -230,12 +231,23 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_u64(record, session->least_round_trip_us);
 }
 
+static struct rfs_replica *replica_at(const struct rfs_client *client, const char *address)
+{
+    for (size_t i = 0; i < client->replicas->count; i++) {
+        struct rfs_replica *replica = client->replicas->each[i];
+
+        if (strcmp(rfs_address_text(&replica->peer.session.first_address).text, address) == 0)
+            return replica;
+    }
+    return NULL;
+}
+
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
 {
-    const struct rfs_replicas *replicas = client->replicas;
+    struct rfs_replica *replica;
     struct rfs_address_text address;
     struct rfs_offer offer = { 0 };
-    char name[sizeof(replicas->each[0]->peer.name)];
+    char name[sizeof(replica->peer.name)];
     uint64_t round_trip_us = 0;
     struct rfs_secret key;
     struct rfs_hash server;
@@ -256,12 +268,27 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     }
     if (rfs_hash_known(&server))
         rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
-    for (size_t i = 0; i < replicas->count; i++) {
-        struct rfs_session *session = &replicas->each[i]->peer.session;
+    replica = replica_at(client, address.text);
+    if (replica)
+        rfs_session_inherit(&replica->peer.session, id, &key, &server, &offer, round_trip_us);
+    return 0;
+}
 
-        if (strcmp(rfs_address_text(&session->first_address).text, address.text) == 0)
-            rfs_session_inherit(session, id, &key, &server, &offer, round_trip_us);
-    }
+void rfs_server_disk_export(const struct rfs_session *session, struct rfs_encoder *record)
+{
+    rfs_put_text(record, rfs_address_text(&session->first_address).text);
+    rfs_stuck_export(container_of(session, struct rfs_replica, peer.session), record);
+}
+
+int rfs_server_disk_import(struct rfs_client *client, struct rfs_decoder *record)
+{
+    struct rfs_address_text address;
+    struct rfs_replica *replica;
+
+    rfs_get_text(record, address.text, sizeof(address.text));
+    replica = record->failed ? NULL : replica_at(client, address.text);
+    if (replica)
+        rfs_stuck_import(replica, record);
     return 0;
 }
 

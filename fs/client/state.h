@@ -40,10 +40,15 @@ int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record);
 void rfs_extent_export(const struct rfs_extent *extent, struct rfs_encoder *record);
 int rfs_extent_import(struct rfs_client *client, struct rfs_decoder *record);
 
-/* text address, hash server, u64 session, 32-byte session key */
+/* text address, hash server, u64 session, 32-byte session key; if there, text name and the offer;
+ * if there, u64 least round trip */
 void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *record);
 /* The replica at that address, if there is one, will resume the session. */
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record);
+
+/* text address, and how that server's disk has been answering (rfs_stuck_export) */
+void rfs_server_disk_export(const struct rfs_session *session, struct rfs_encoder *record);
+int rfs_server_disk_import(struct rfs_client *client, struct rfs_decoder *record);
 
 /* Gives the node after `previous`, or the first for NULL, in no order; NULL at the end. */
 struct rfs_node *rfs_client_next_node(struct rfs_client *client, struct rfs_node *previous);

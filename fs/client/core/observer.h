@@ -32,6 +32,8 @@ struct rfs_observer {
 struct rfs_observer_ops {
     /* A server has given the client a new session, and has not resumed an old one. */
     void (*session_joined)(struct rfs_observer *observer, const struct rfs_session *session);
+    /* What rfs_server_disk_export gives for the session's server has changed. */
+    void (*server_disk_changed)(struct rfs_observer *observer, const struct rfs_session *session);
     /* A replica's session, or its path for data, has come or gone. */
     void (*replica_changed)(struct rfs_observer *observer, const struct rfs_replica *replica);
     /* The client no longer uses the replica. Drop every pointer to it. */

@@ -75,6 +75,25 @@ static void time_out(struct rfs_query *query)
     rfs_query_finish(query, -EIO);
 }
 
+static struct rfs_question question_of(const struct rfs_query *query)
+{
+    return (struct rfs_question){ .type = query->kind->message,
+                                  .directory = query->subject,
+                                  .name = query->name[0] ? query->name : NULL };
+}
+
+/* Otherwise the wait for a hung disk would begin only after that for a silent server. */
+static void ask_ahead(struct rfs_query *query)
+{
+    const struct rfs_client *client = query->subject->client;
+    const struct rfs_question question = question_of(query);
+
+    if (query->asked_ahead || !is_still_connecting(client) || !rfs_replicas_up(client->replicas))
+        return;
+    query->asked_ahead = true;
+    rfs_stuck_ask_ahead(&question);
+}
+
 void rfs_query_wait(struct rfs_query *query)
 {
     struct rfs_client *client = query->subject->client;
@@ -84,6 +103,7 @@ void rfs_query_wait(struct rfs_query *query)
         time_out(query);
         return;
     }
+    ask_ahead(query);
     query->given_up = 0;
     rfs_list_append(&client->queries->waiting, &query->in_waiting);
     rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
@@ -124,13 +144,6 @@ static uint64_t eligible_replicas(const struct rfs_query *query)
     return rfs_query_is_for_the_authority(query)
                ? bit_of(query, &query->subject->directory->authority)
                : ALL_REPLICAS;
-}
-
-static struct rfs_question question_of(const struct rfs_query *query)
-{
-    return (struct rfs_question){ .type = query->kind->message,
-                                  .directory = query->subject,
-                                  .name = query->name[0] ? query->name : NULL };
 }
 
 /* The replicas that are up, may answer and have not. */

@@ -52,6 +52,7 @@ struct rfs_query {
     uint64_t given_up;     /* the same, for those that it can end without */
     bool overruled;        /* an answer was set aside for what the client knew */
     bool awaits_survey;
+    bool asked_ahead;
     bool suspected; /* the replica that is being asked is late */
     struct rfs_timer timeout;
     uint64_t started_us;

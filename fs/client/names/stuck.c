@@ -13,6 +13,7 @@
 #define MAX_ALLOWANCE_US (600 * RFS_MILLISECOND)
 #define PAUSE_US (500 * RFS_MILLISECOND)
 #define UNUSED_US (60 * RFS_SECOND)
+#define INHERITED_FOR_US (3 * RFS_SECOND)
 #define LOG_EVERY_US (10 * RFS_SECOND)
 /* The handles of sources count up from 1. */
 #define FIRST_HANDLE ((uint64_t)1 << 63)
@@ -24,7 +25,8 @@ struct probe {
     struct rfs_replica *replica;
     struct rfs_question question;
     char name[NAME_MAX + 1];
-    bool wide;      /* it stands for all the names in its directory */
+    bool wide; /* it stands for all the names in its directory */
+    bool was_late;
     bool announced; /* it counts in the replica's `slow_probes` */
     unsigned answers;
     uint64_t since_us; /* when the first question was asked */
@@ -73,9 +75,13 @@ uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message typ
 void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us)
 {
     uint64_t *usual = usual_us(replica, type);
+    bool is_first = !*usual;
 
-    if (took_us < rfs_stuck_patience_us(replica, type))
-        *usual = rfs_max((7 * *usual + took_us) / 8, 1);
+    if (took_us >= rfs_stuck_patience_us(replica, type))
+        return;
+    *usual = rfs_max((7 * *usual + took_us) / 8, 1);
+    if (is_first)
+        RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
 }
 
 /* It has been slow since `since_us`, and has given no answer since `asked_us`. */
@@ -157,6 +163,69 @@ bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other)
     return present >= RFS_HUNG ? other <= RFS_LATE : present >= RFS_SLOW && other == RFS_PROMPT;
 }
 
+static bool is_handed_on(const struct probe *probe)
+{
+    return probe->was_late && probe->wide && probe->question.type != RFS_LIST &&
+           probe->question.type != RFS_STATFS;
+}
+
+void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record)
+{
+    size_t room = RFS_COUNT_OF(replica->disk.inherited);
+
+    rfs_put_u64(record, replica->disk.name_us);
+    rfs_put_u64(record, replica->disk.page_us);
+    rfs_put_u64(record, replica->disk.lease_us);
+    RFS_LIST_EACH (&replica->client->probes->all, probe, struct probe, in_all) {
+        if (probe->replica != replica || !is_handed_on(probe) || !room)
+            continue;
+        rfs_put_u64(record, probe->question.directory->id);
+        rfs_put_u8(record, probe->question.type == RFS_LEASE);
+        rfs_put_u64(record, probe->since_us);
+        room--;
+    }
+    rfs_put_u64(record, 0);
+}
+
+void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record)
+{
+    struct rfs_server_disk *disk = &replica->disk;
+    uint64_t id;
+
+    disk->name_us = rfs_get_u64(record);
+    disk->page_us = rfs_get_u64(record);
+    disk->lease_us = rfs_get_u64(record);
+    disk->inherited_us = rfs_now_us();
+    disk->inherited_count = 0;
+    while (disk->inherited_count < RFS_COUNT_OF(disk->inherited) && (id = rfs_get_u64(record))) {
+        struct rfs_inherited_delay *delay = &disk->inherited[disk->inherited_count++];
+
+        delay->directory_id = id;
+        delay->is_data = rfs_get_u8(record);
+        delay->since_us = rfs_get_u64(record);
+    }
+}
+
+static void note_late(struct probe *probe)
+{
+    struct rfs_replica *replica = probe->replica;
+    const struct rfs_server_disk *disk = &replica->disk;
+    bool may_inherit = probe->since_us < disk->inherited_us + INHERITED_FOR_US;
+
+    for (size_t i = 0; i < disk->inherited_count && may_inherit; i++) {
+        const struct rfs_inherited_delay *delay = &disk->inherited[i];
+        const struct rfs_node *node = probe->question.directory;
+
+        while (node && node->id != delay->directory_id)
+            node = node->parent;
+        if (node && delay->is_data == (probe->question.type == RFS_LEASE))
+            probe->since_us = rfs_min(probe->since_us, delay->since_us);
+    }
+    probe->was_late = true;
+    if (is_handed_on(probe))
+        RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
+}
+
 static void announce(struct rfs_timer *timer)
 {
     struct probe *probe = container_of(timer, struct probe, announcement);
@@ -165,6 +234,8 @@ static void announce(struct rfs_timer *timer)
     uint64_t now = rfs_now_us();
     char path[PATH_MAX];
 
+    if (!probe->was_late && delay_of(probe) >= RFS_LATE)
+        note_late(probe);
     /* If the connection is silent too, the disk is not what is wrong. */
     if (delay_of(probe) < RFS_SLOW || rfs_peer_is_suspect(&replica->peer)) {
         rfs_timer_start(replica->client->loop, timer, now + MIN_PATIENCE_US / 2);
@@ -207,6 +278,8 @@ static void destroy(struct probe *probe, bool has_recovered)
     rfs_timer_stop(&probe->announcement);
     rfs_list_remove(&probe->in_all);
     replica->client->probes->count--;
+    if (is_handed_on(probe))
+        RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
     rfs_node_put(probe->question.directory, 1);
     free(probe);
 }
@@ -342,7 +415,8 @@ static void start_probe(struct rfs_replica *replica, const struct rfs_question *
     rfs_node_get(question->directory);
     rfs_list_append(&probes->all, &probe->in_all);
     probes->count++;
-    rfs_timer_start(replica->client->loop, &probe->announcement, asked_us + MIN_PATIENCE_US);
+    rfs_timer_start(replica->client->loop, &probe->announcement,
+                    asked_us + rfs_stuck_patience_us(replica, question->type));
 }
 
 /* The directory and the root show whether more hangs than the question's subject. */
@@ -359,19 +433,29 @@ static void examine(struct rfs_replica *replica, const struct rfs_question *ques
     start_probe(replica, &attributes, rfs_now_us());
 }
 
-void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
-                       uint64_t asked_us)
+static void examine_others(const struct rfs_question *question, uint64_t left_out)
 {
-    const struct rfs_replicas *replicas = replica->client->replicas;
-    uint64_t others = rfs_replicas_quicker_than(RFS_LATE, question) & ~rfs_replica_bit(replica);
+    const struct rfs_replicas *replicas = question->directory->client->replicas;
+    uint64_t others = rfs_replicas_quicker_than(RFS_LATE, question) & ~left_out;
 
-    examine(replica, question, asked_us);
     for (size_t i = 0, probed = 0; i < replicas->count && probed < OTHERS_PROBED; i++) {
         if (others & rfs_replica_bit(replicas->each[i])) {
             examine(replicas->each[i], question, rfs_now_us());
             probed++;
         }
     }
+}
+
+void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
+                       uint64_t asked_us)
+{
+    examine(replica, question, asked_us);
+    examine_others(question, rfs_replica_bit(replica));
+}
+
+void rfs_stuck_ask_ahead(const struct rfs_question *question)
+{
+    examine_others(question, 0);
 }
 
 static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)

@@ -11,6 +11,9 @@
  *     a listing                      that listing
  *     a lease                        the data of all files in that directory and below
  *
+ * A new worker inherits the probes that stood for a whole directory. It holds nothing against the
+ * server until a probe of its own there is late, which then counts from the old one's start.
+ *
  * Threads:  the loop's thread only.
  * Lifetime: a probe ends with a prompt answer, with its connection, or once nobody has asked about
  * its subject for a minute. It holds its directory until then.
@@ -58,6 +61,13 @@ uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message typ
 /* The question, asked at that time, is late. Starts the probes that are not under way. */
 void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us);
+/* The question must wait for another reason. Finds out meanwhile which disks are late for it. */
+void rfs_stuck_ask_ahead(const struct rfs_question *question);
+
+/* u64 usual times of a name, a page and a lease; for each late probe u64 directory's id, u8 whether
+ * it is for data, u64 its start; u64 0 */
+void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record);
+void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record);
 
 /* The replica's delay for such a question, as its probes show it. `asked_us` is the time since
  * which the caller has waited for it, which counts too, or 0. */

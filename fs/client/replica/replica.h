@@ -12,6 +12,13 @@
 
 struct rfs_client;
 
+/* The names or the data below a directory, for which the last worker was still waiting. */
+struct rfs_inherited_delay {
+    uint64_t directory_id;
+    bool is_data;
+    uint64_t since_us;
+};
+
 /* How a server's disk has been answering. fs/client/names/stuck.h keeps it. */
 struct rfs_server_disk {
     /* How long a prompt answer usually takes; 0 until there has been one. */
@@ -24,6 +31,10 @@ struct rfs_server_disk {
     char slow_path[256]; /* where the last one began */
     bool logged;         /* the last one was */
     uint64_t logged_us;
+
+    struct rfs_inherited_delay inherited[8];
+    size_t inherited_count;
+    uint64_t inherited_us;
 };
 
 struct rfs_replica {

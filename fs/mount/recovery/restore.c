@@ -174,6 +174,8 @@ static int restore_kind(struct restorer *restorer, uint8_t kind, struct rfs_deco
         return restore_release(restorer, record);
     case RFS_RECORD_SESSION:
         return rfs_session_import(restorer->log->client, record);
+    case RFS_RECORD_SERVER_DISK:
+        return rfs_server_disk_import(restorer->log->client, record);
     case RFS_RECORD_DIRECTORY:
         return rfs_directory_import(restorer->log->client, record);
     case RFS_RECORD_CORRECTION:

@@ -357,6 +357,14 @@ static void session_joined(struct rfs_observer *observer, const struct rfs_sessi
     write_session(log_of(observer), session);
 }
 
+static void server_disk_changed(struct rfs_observer *observer, const struct rfs_session *session)
+{
+    struct rfs_encoder record = begin(log_of(observer), RFS_RECORD_SERVER_DISK, 0);
+
+    rfs_server_disk_export(session, &record);
+    end(log_of(observer), &record);
+}
+
 static void saved_name_corrected(struct rfs_observer *observer, uint64_t key, uint8_t flags)
 {
     struct rfs_encoder record = begin(log_of(observer), RFS_RECORD_CORRECTION, 0);
@@ -376,8 +384,10 @@ static void write_everything(struct rfs_state_log *log)
     }
     log->ops->rewriting(log);
     rfs_client_repeat_corrections(client, &log->observer);
-    for (size_t i = 0; rfs_client_session_at(client, i); i++)
+    for (size_t i = 0; rfs_client_session_at(client, i); i++) {
         write_session(log, rfs_client_session_at(client, i));
+        server_disk_changed(&log->observer, rfs_client_session_at(client, i));
+    }
 }
 
 static void rewrite(struct rfs_timer *timer)
@@ -406,6 +416,7 @@ int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state)
 void rfs_state_log_start(struct rfs_state_log *log)
 {
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
+                                                 .server_disk_changed = server_disk_changed,
                                                  .node_disowned = node_disowned,
                                                  .node_destroyed = node_destroyed,
                                                  .directory_changed = directory_changed,

@@ -46,6 +46,8 @@ enum rfs_record_kind {
      * partial; for each range u64 listing's number, u32 first entry, u32 count; u64 0. A release
      * that skips this record lists the directory again for the stream. */
     RFS_RECORD_RANGES = 11,
+    /* see rfs_server_disk_export */
+    RFS_RECORD_SERVER_DISK = 12,
 };
 
 struct rfs_state_log;

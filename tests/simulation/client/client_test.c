@@ -92,6 +92,11 @@ START_TEST(stall_schedules)
     simulate_many(stalls_run, STALL_SEEDS, FIRST_STALL_EVENT, EVENT_COUNT);
 }
 
+START_TEST(a_new_worker_does_not_wait_for_a_hung_disk_all_over_again)
+{
+    simulate_many(stalls_run_new_worker, SCALE_SEEDS, 0, 0);
+}
+
 START_TEST(a_large_listing_is_held_once_and_only_while_it_is_needed)
 {
     simulate_many(scale_run_large_directory, SCALE_SEEDS, 0, 0);
@@ -116,6 +121,11 @@ RFS_TESTS(files)
 RFS_TESTS(stalls)
 {
     tcase_add_test(tests, stall_schedules);
+}
+
+RFS_TESTS(new_worker)
+{
+    tcase_add_test(tests, a_new_worker_does_not_wait_for_a_hung_disk_all_over_again);
 }
 
 RFS_TESTS(trees)

@@ -39,6 +39,13 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
     UNREACHED();
 }
 
+void rfs_session_inherit(struct rfs_session *session, uint64_t id, const struct rfs_secret *key,
+                         const struct rfs_hash *server_identity, const struct rfs_offer *offer,
+                         uint64_t round_trip_us)
+{
+    UNREACHED();
+}
+
 void rfs_peer_arrange_links(struct rfs_peer *peer)
 {
     UNREACHED();

@@ -263,6 +263,7 @@ void schedule_pause(void);
 void files_run(void);
 void tree_run(void);
 void stalls_run(void);
+void stalls_run_new_worker(void);
 /* Gives each of the world's servers its tree. */
 void tree_create(void);
 
