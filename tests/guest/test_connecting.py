@@ -23,10 +23,10 @@ def test_a_device_without_a_guid_is_left_out(cluster):
     assert [each["verbs"] for each in server.stats()["addresses"]] == [True, False]
 
 
-def test_a_request_without_a_device_is_refused(cluster):
+def test_a_server_outlives_a_request_without_a_device(cluster):
     server = cluster.serve(prefix=with_fault("NO_DEVICE=1"))
-    mount = cluster.mount(server, qps=1)
-    assert "RDMA_CM_EVENT_REJECTED" in mount.process.log()
+    cluster.mount(server, qps=1)
+    assert "cm: a request without a device" in server.process.log()
 
 
 def test_a_link_does_not_wait_for_an_answer_that_was_lost_in_an_outage(cluster):

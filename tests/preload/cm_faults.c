@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,8 +29,10 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
     int result = REAL(rdma_get_cm_event, "RDMACM_1.0")(channel, event);
 
     if (result == 0 && (*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST && requests++ == 0 &&
-        getenv("NO_DEVICE"))
+        getenv("NO_DEVICE")) {
+        (void)fputs("cm: a request without a device\n", stderr);
         (*event)->id->verbs = NULL;
+    }
     return result;
 }
 
