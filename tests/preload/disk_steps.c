@@ -92,6 +92,8 @@ int unlinkat(int directory, const char *name, int flags)
 
 ssize_t write(int fd, const void *bytes, size_t length)
 {
+    if (fd == STDERR_FILENO)
+        return NEXT(write)(fd, bytes, length);
     return fails_on("write", fd) ? -1 : NEXT(write)(fd, bytes, length);
 }
 
