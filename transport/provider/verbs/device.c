@@ -11,8 +11,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* Enough that the links of a card whose firmware hangs leave threads for the other cards. */
-enum { MAX_THREADS = 32 };
+enum { MAX_THREADS = 4 * RFS_STEPS_A_DEVICE };
 
 /* A device keeps its registrations for this long after its last link has gone. */
 #define UNUSED_US (60 * RFS_SECOND)
@@ -210,6 +209,7 @@ static struct rfs_domain *get_domain(struct rfs_verbs *verbs, struct ibv_device 
     domain->async_watch.ready = async_event_ready;
     domain->retire.fire = retire;
     rfs_list_init(&domain->endpoints);
+    rfs_list_init(&domain->waiting_steps);
     rfs_registrations_init(&domain->registrations);
     rfs_list_append(&verbs->opening, &domain->in_verbs);
     rfs_verbs_submit(verbs, &domain->work);

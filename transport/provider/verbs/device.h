@@ -9,6 +9,10 @@
 
 #include <rdma/rdma_cma.h>
 
+/* A device's endpoints run this many steps at once, so that a card whose firmware hangs leaves
+ * threads for the other cards. */
+enum { RFS_STEPS_A_DEVICE = 8 };
+
 struct rfs_endpoint;
 
 /* An event of the connection manager. */
@@ -69,8 +73,9 @@ struct rfs_endpoint {
     /* Private to endpoint.c and device.c. */
     struct rfs_list in_verbs;
     struct rfs_list in_domain;
+    struct rfs_list in_waiting_steps;
     struct rfs_work work;
-    rfs_endpoint_step *step; /* NULL unless one is running */
+    rfs_endpoint_step *step; /* NULL unless one is running, or waits to */
     rfs_endpoint_callback *then;
     int result;
     struct rfs_error error;
@@ -98,6 +103,8 @@ struct rfs_domain {
     bool open;
     struct rfs_watch async_watch;
     struct rfs_list endpoints;
+    unsigned step_count; /* running or waiting */
+    struct rfs_list waiting_steps;
     struct rfs_registrations registrations;
     bool removed;
     struct rfs_timer retire;

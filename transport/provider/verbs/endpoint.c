@@ -52,12 +52,25 @@ static void deliver(struct rfs_endpoint *endpoint, struct rfs_cm_event event)
         endpoint->operations->handle(endpoint, &event);
 }
 
+static void start_next_step(struct rfs_domain *domain)
+{
+    struct rfs_endpoint *next =
+        RFS_LIST_POP(&domain->waiting_steps, struct rfs_endpoint, in_waiting_steps);
+
+    assert(domain->step_count > 0);
+    domain->step_count--;
+    if (next)
+        rfs_verbs_submit(next->verbs, &next->work);
+}
+
 static void step_done(struct rfs_work *work)
 {
     struct rfs_endpoint *endpoint = container_of(work, struct rfs_endpoint, work);
     struct rfs_cm_event deferred = endpoint->deferred;
     bool destroyed = endpoint->step == destroy;
 
+    if (endpoint->domain)
+        start_next_step(endpoint->domain);
     endpoint->step = NULL;
     endpoint->deferred.id = NULL;
     if (destroyed) {
@@ -85,7 +98,10 @@ void rfs_endpoint_run(struct rfs_endpoint *endpoint, rfs_endpoint_step *step,
     endpoint->step = step;
     endpoint->then = then;
     endpoint->work = (struct rfs_work){ .run = run_step, .done = step_done };
-    rfs_verbs_submit(endpoint->verbs, &endpoint->work);
+    if (endpoint->domain && endpoint->domain->step_count++ >= RFS_STEPS_A_DEVICE)
+        rfs_list_append(&endpoint->domain->waiting_steps, &endpoint->in_waiting_steps);
+    else
+        rfs_verbs_submit(endpoint->verbs, &endpoint->work);
 }
 
 void rfs_endpoint_close(struct rfs_endpoint *endpoint)
