@@ -135,3 +135,28 @@ def test_a_card_that_hangs_or_refuses_is_left_out_until_it_works(cluster, side, 
     mend()
     with mount.load(cluster.publish(File("larger", 12 * MIB)), readers=1):
         wait_until("verbs carry data", lambda: mount.bytes_carried(transport="verbs"))
+
+
+REGISTER_WHILE_THE_CARD_HANGS = """
+import mmap, pathlib, sys, rdmafs
+memory = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE)
+slow = pathlib.Path(sys.argv[2])
+with rdmafs.open(sys.argv[1], "transport=verbs,memory=4M,qps=1") as file:
+    assert file.read_into([(0, memory)]) == [1 << 20]
+    slow.touch()
+    with file.registered(memory):
+        reported = file.stats()["errors"]["hardware"]
+    slow.unlink()
+assert reported
+"""
+
+
+@pytest.mark.above_provider
+def test_deregistering_does_not_wait_for_a_card_that_hangs(cluster):
+    cluster.publish(SMALL)
+    slow = cluster.path(cluster.site.client, "slow")
+    name = library.remote_name([cluster.serve()], SMALL.name)
+    command = [*library.python_command(), "-c", REGISTER_WHILE_THE_CARD_HANGS, name, slow]
+    status, output = cluster.run(cluster.site.client, *watched(slow), *command)
+    assert status == 0, output
+    assert_all_was_done_off_the_loop(output)

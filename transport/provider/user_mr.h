@@ -35,8 +35,8 @@ struct rfs_user_mr_attachment {
 /* `size` is not 0. Fails with EEXIST if the range overlaps another user MR. */
 int rfs_user_mr_start(struct rfs_memory *memory, void *base, size_t size, struct rfs_user_mr **out,
                       struct rfs_error *error);
-/* It is not found any more. `ended` may be NULL; it runs once no device has the memory registered,
- * perhaps inside the call. */
+/* It is not found any more. `ended` may be NULL; it runs once no device that answers has the memory
+ * registered, perhaps inside the call. */
 void rfs_user_mr_end(struct rfs_user_mr *user_mr, void (*ended)(void *owner), void *owner);
 /* The devices have let go of them all once their provider has stopped. */
 void rfs_user_mrs_end(struct rfs_memory *memory);

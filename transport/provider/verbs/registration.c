@@ -38,8 +38,10 @@ struct registration {
 struct rfs_mr_set {
     struct rfs_domain *domain;
     struct rfs_list in_domain;
-    struct rfs_user_mr *user_mr; /* NULL for the slots */
+    bool of_slots;
+    struct rfs_user_mr *user_mr; /* NULL for the slots, and once it has been detached */
     struct rfs_user_mr_attachment attachment;
+    struct rfs_timer look_for_hang; /* while the user MR waits for the set to end */
     bool ending;
     size_t busy_count; /* of the regions that are not idle */
     size_t count;
@@ -72,7 +74,7 @@ static void register_or_deregister(struct rfs_work *work)
         registration->mr = NULL;
         return;
     }
-    if (!registration->set->user_mr)
+    if (registration->set->of_slots)
         populate(region, domain->number);
     /* Data is used only after its completion, so the card may reorder it on the bus. */
     registration->mr =
@@ -130,6 +132,7 @@ static void free_if_ended(struct rfs_mr_set *set)
     if (!set->ending || set->busy_count)
         return;
     rfs_list_remove(&set->in_domain);
+    rfs_timer_stop(&set->look_for_hang);
     if (domain->removed)
         rfs_timer_soon(domain->verbs->provider.loop, &domain->retire);
     if (set->user_mr)
@@ -170,9 +173,48 @@ static void end_set(struct rfs_mr_set *set)
     free_if_ended(set);
 }
 
+static bool hangs(struct rfs_domain *domain)
+{
+    struct rfs_registrations *all = &domain->registrations;
+    const struct registration *oldest =
+        RFS_LIST_FIRST(&all->running, struct registration, in_domain);
+    bool overdue = oldest && rfs_now_us() - oldest->changed_us >= HANGS_AFTER_US;
+    struct rfs_error error;
+
+    if (overdue && !all->hang_reported) {
+        rfs_fail(&error, RFS_HARDWARE, ETIMEDOUT,
+                 "device %s has not registered memory for %s, so reads go on without it; see "
+                 "dmesg, and that memory is free",
+                 domain->name, rfs_time_text(HANGS_AFTER_US).text);
+        rfs_error_report(&error);
+    }
+    all->hang_reported = overdue;
+    return overdue;
+}
+
+/* A user MR does not wait for a device that hangs. No READ uses the set's keys any more, and they
+ * allow no remote access, so all that stays behind is pinned pages. */
+static void detach_if_hung(struct rfs_timer *timer)
+{
+    struct rfs_mr_set *set = container_of(timer, struct rfs_mr_set, look_for_hang);
+    struct rfs_user_mr *user_mr = set->user_mr;
+
+    if (!hangs(set->domain)) {
+        rfs_timer_start(set->domain->verbs->provider.loop, timer, rfs_now_us() + LOOK_AGAIN_US);
+        return;
+    }
+    set->user_mr = NULL;
+    rfs_user_mr_detach(user_mr, &set->attachment);
+}
+
 static void user_mr_ending(struct rfs_user_mr_attachment *attachment)
 {
-    end_set(container_of(attachment, struct rfs_mr_set, attachment));
+    struct rfs_mr_set *set = container_of(attachment, struct rfs_mr_set, attachment);
+
+    set->look_for_hang.fire = detach_if_hung;
+    rfs_timer_start(set->domain->verbs->provider.loop, &set->look_for_hang,
+                    rfs_now_us() + LOOK_AGAIN_US);
+    end_set(set);
 }
 
 static struct rfs_mr_set *add_set(struct rfs_domain *domain, size_t count)
@@ -236,25 +278,6 @@ static void queue_slots_ahead(struct rfs_domain *domain, const void *address)
         queue_ahead(all->slots, region);
         all->ahead_bytes += region.size;
     }
-}
-
-static bool hangs(struct rfs_domain *domain)
-{
-    struct rfs_registrations *all = &domain->registrations;
-    const struct registration *oldest =
-        RFS_LIST_FIRST(&all->running, struct registration, in_domain);
-    bool overdue = oldest && rfs_now_us() - oldest->changed_us >= HANGS_AFTER_US;
-    struct rfs_error error;
-
-    if (overdue && !all->hang_reported) {
-        rfs_fail(&error, RFS_HARDWARE, ETIMEDOUT,
-                 "device %s has not registered memory for %s, so reads go on without it; see "
-                 "dmesg, and that memory is free",
-                 domain->name, rfs_time_text(HANGS_AFTER_US).text);
-        rfs_error_report(&error);
-    }
-    all->hang_reported = overdue;
-    return overdue;
 }
 
 /* Returns 0, -EINPROGRESS, -ETIMEDOUT if the device hangs, or -ENOMEM if it has refused. */
@@ -374,6 +397,7 @@ int rfs_domain_start_registering(struct rfs_domain *domain)
 
     if (!slots)
         return -ENOMEM;
+    slots->of_slots = true;
     domain->registrations.slots = slots;
     if (!domain->verbs->settings.serving)
         queue_ahead(slots, rfs_memory_region(memory, memory->scratch));
