@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from rig.caches import Cache, fetched_by_reading
+from rig.caches import Cache, fetched_by_reading, wait_until_stored
 from rig.cluster import program
 from rig.remote.content import MIB, File
 from rig.waiting import wait_until
@@ -194,3 +194,23 @@ def test_a_directory_reaches_entries_last_opened_through_a_twin(cluster):
     assert not entries(cache, mount, mount.path(twin.name))[f"/{twin.name}"]["pinned"]
     cache.control(mount, "cache", "evict", os.path.dirname(mount.path(file.name)))
     assert cache.data_files() == []
+
+
+def test_warm_checksums_buffered_blocks_on_another_thread(cluster):
+    file = cluster.publish(File("weights", 100_000))
+    server, cache = cluster.serve(), Cache(cluster)
+    mount = cache.mount(server)
+    opened = mount.open(file, direct=True)
+    opened.read(4096, 4096)
+    opened.read(81920, 4096)
+    opened.close()
+    wait_until_stored(mount, file.size)
+    wait_until("it is closed", lambda: not entries(cache, mount)[f"/{file.name}"]["in_use"])
+    cache.control(mount, "cache", "evict", "--all")
+    cache.warm(mount, file)
+    assert mount.stats()["bytes"]["remote"] == file.size
+    worker = mount.stats()["pid"]
+    threads = cluster.run(mount.machine, "sh", "-c", f"cat /proc/{worker}/task/*/comm")
+    assert "cache-checksum" in threads[1]
+    mount.unmount()
+    assert fetched_by_reading(cache.mount(server), file) == 0
