@@ -7,6 +7,9 @@
 #define RECALL_EVERY_US (200 * RFS_MILLISECOND)
 /* A request that has waited this long may be waiting for a disk that hangs. */
 #define STALLED_AFTER_US (250 * RFS_MILLISECOND)
+/* With a full arena a request can only join a slot that has its extent. Looking for such requests
+ * takes a visit to every waiting holder, so it is done this often and not on each release. */
+#define SERVE_ALL_EVERY_US RFS_MILLISECOND
 #define LONGEST_GRANTS (16 * RFS_KIB)
 
 struct lease {
@@ -31,6 +34,11 @@ struct lease {
 static size_t share_among(const struct rfs_lease_manager *manager, size_t holders)
 {
     return rfs_max(manager->arena.memory->slot_count / (holders + 1), 1);
+}
+
+static bool is_full(const struct rfs_lease_manager *manager)
+{
+    return manager->arena.slots_pinned == manager->arena.memory->slot_count;
 }
 
 /* A holder at its share is left out of the rounds until that may have changed, so that the cost of
@@ -274,7 +282,6 @@ static struct lease *next_request(struct rfs_lease_holder *holder)
 /* Places the holder's next request. If that has stalled, one for another file may pass it. */
 static bool place_one(struct rfs_lease_holder *holder)
 {
-    const struct rfs_arena *arena = &holder->manager->arena;
     struct lease *first = next_request(holder);
     const struct rfs_version *tried;
 
@@ -283,7 +290,7 @@ static bool place_one(struct rfs_lease_holder *holder)
     tried = first->version;
     if (place(first, true))
         return true;
-    if (arena->slots_pinned == arena->memory->slot_count || !is_stalled(first, rfs_now_us()))
+    if (is_full(holder->manager) || !is_stalled(first, rfs_now_us()))
         return false;
     for (size_t need = 0; need < RFS_COUNT_OF(holder->queues); need++) {
         RFS_LIST_EACH (&holder->queues[need], lease, struct lease, in_queue) {
@@ -310,45 +317,45 @@ static void recall(struct rfs_lease_holder *holder)
 
 /* Offers each waiting holder one slot, and moves those that get one to the back of the queue.
  * Returns whether any request was placed. */
-static bool serve_one_round(struct rfs_lease_manager *manager)
+static bool serve_one_round(struct rfs_lease_manager *manager, bool even_if_full)
 {
-    struct rfs_lease_holder *holder;
-    struct rfs_list round;
+    struct rfs_lease_holder *last;
     struct rfs_list served;
     bool any = false;
 
-    rfs_list_take_all(&round, &manager->waiting);
     rfs_list_init(&served);
-    while ((holder = RFS_LIST_POP(&round, struct rfs_lease_holder, in_waiting))) {
-        bool placed = place_one(holder);
+    RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting) {
+        bool placed;
 
+        if (is_full(manager) && !even_if_full)
+            break;
+        placed = place_one(holder);
         any |= placed;
-        if (!next_request(holder))
-            continue;
-        holder->is_at_share = !placed && has_its_share(holder, NULL);
-        if (holder->is_at_share) {
+        if (!next_request(holder)) {
+            rfs_list_remove(&holder->in_waiting);
+        } else if (placed) {
+            rfs_list_remove(&holder->in_waiting);
+            rfs_list_append(&served, &holder->in_waiting);
+        } else if (has_its_share(holder, NULL)) {
+            holder->is_at_share = true;
+            rfs_list_remove(&holder->in_waiting);
             rfs_list_append(&manager->at_share, &holder->in_waiting);
             recall(holder);
-        } else {
-            rfs_list_append(placed ? &served : &manager->waiting, &holder->in_waiting);
         }
     }
-    while ((holder = RFS_LIST_POP(&served, struct rfs_lease_holder, in_waiting)))
-        rfs_list_append(&manager->waiting, &holder->in_waiting);
+    while ((last = RFS_LIST_POP(&served, struct rfs_lease_holder, in_waiting)))
+        rfs_list_append(&manager->waiting, &last->in_waiting);
     return any;
 }
 
-static void serve(struct rfs_timer *timer)
+static void recall_for_waiting(struct rfs_lease_manager *manager)
 {
-    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, serve);
     uint64_t now = rfs_now_us();
 
-    while (serve_one_round(manager))
-        continue;
     manager->crowded = false;
     RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting) {
-        manager->crowded |= manager->arena.slots_pinned == manager->arena.memory->slot_count &&
-                            !has_its_share(holder, next_request(holder)->version->disk);
+        manager->crowded |=
+            is_full(manager) && !has_its_share(holder, next_request(holder)->version->disk);
         recall(holder);
     }
     if (manager->crowded && now - manager->recalled_all_us >= RECALL_EVERY_US / 4) {
@@ -358,6 +365,29 @@ static void serve(struct rfs_timer *timer)
     }
     if (!rfs_list_empty(&manager->waiting) || !rfs_list_empty(&manager->at_share))
         rfs_timer_advance(manager->loop, &manager->review, rfs_now_us() + RECALL_EVERY_US);
+}
+
+static void serve_all(struct rfs_timer *timer)
+{
+    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, serve_all);
+
+    while (serve_one_round(manager, true))
+        continue;
+    recall_for_waiting(manager);
+    manager->served_all_us = rfs_now_us();
+}
+
+static void serve(struct rfs_timer *timer)
+{
+    struct rfs_lease_manager *manager = container_of(timer, struct rfs_lease_manager, serve);
+
+    while (serve_one_round(manager, false))
+        continue;
+    if (is_full(manager) && !rfs_list_empty(&manager->waiting))
+        rfs_timer_advance(manager->loop, &manager->serve_all,
+                          manager->served_all_us + SERVE_ALL_EVERY_US);
+    else
+        recall_for_waiting(manager);
 }
 
 /* Time alone can change a holder's share, and recalls have to be repeated. */
@@ -390,6 +420,7 @@ void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *
                                            .lease_time_us = lease_time_us,
                                            .expire.fire = expire,
                                            .serve.fire = serve,
+                                           .serve_all.fire = serve_all,
                                            .review.fire = review };
     rfs_arena_init(&manager->arena, memory, filled);
     rfs_list_init(&manager->active);

@@ -64,6 +64,8 @@ struct rfs_lease_manager {
     size_t granted_count;
     struct rfs_timer expire;
     struct rfs_timer serve;
+    struct rfs_timer serve_all;
+    uint64_t served_all_us;
     struct rfs_timer review;
 };
 

@@ -82,3 +82,25 @@ def test_range_beyond_the_share_is_granted_as_room_comes(cluster):
     assert list(next_grants(speaker)) == [ids[2]]
     release(speaker, ids[0], 0b1)
     assert list(next_grants(speaker)) == [ids[3]]
+
+
+def test_sessions_that_wait_for_a_full_arena_share_the_extent_that_comes(cluster):
+    cluster.publish(FILE)
+    server = cluster.serve(memory="8M", lease_time="10m")
+    holders = [open_file(cluster, server) for _ in range(4)]
+    held = []
+    for extent, holder in enumerate(holders):
+        holder.ask_for_range(extent, 1)
+        held += next_grants(holder)
+    first, other, same = (open_file(cluster, server) for _ in range(3))
+    asked = {}
+    for speaker, extent in ((first, 4), (other, 5), (same, 4)):
+        asked[speaker] = speaker.ask_for_range(extent, 1)
+        # The answer shows that the server has had the request before it.
+        speaker.ask_for_range(6, 1)
+        next_of(speaker, Message.FAILURE)
+    release(holders[0], held[0], 1)
+    assert list(next_grants(first)) == asked[first]
+    assert list(next_grants(same)) == asked[same]
+    release(holders[1], held[1], 1)
+    assert list(next_grants(other)) == asked[other]
