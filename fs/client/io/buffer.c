@@ -172,6 +172,14 @@ void rfs_buffer_unpin(struct rfs_buffer *buffer)
     rfs_node_put(buffer->extent->file->node, 1);
 }
 
+void rfs_buffer_keep(struct rfs_buffer *buffer)
+{
+    if (buffer->pins || !buffer->ahead)
+        return;
+    remove_from_lru(buffer);
+    add_to_lru(buffer);
+}
+
 void rfs_buffer_note_fetched(struct rfs_buffer *buffer, uint32_t blocks, bool prefetched)
 {
     uint32_t bytes = rfs_blocks_bytes(blocks, rfs_extent_size(buffer->extent));

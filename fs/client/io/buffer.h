@@ -11,7 +11,7 @@
 #include "fs/client/core/observer.h"
 #include "fs/client/file/file.h"
 
-/* Prefetch may push out earlier prefetch that has gone unread for this long. */
+/* Prefetch may push out earlier prefetch that no stream has read or kept this long. */
 #define RFS_AHEAD_GOES_STALE_US (2 * RFS_SECOND)
 
 enum rfs_buffer_lru {
@@ -96,6 +96,8 @@ void rfs_buffer_borrow(struct rfs_buffer *buffer, struct rfs_extent *extent, cha
 /* Adds a pin to a buffer that is pinned already. */
 struct rfs_buffer *rfs_buffer_hold(struct rfs_buffer *buffer);
 void rfs_buffer_unpin(struct rfs_buffer *buffer);
+/* Restarts the time after which a prefetched buffer goes stale. */
+void rfs_buffer_keep(struct rfs_buffer *buffer);
 
 /* To stop waiting, take `in_buffer` off its list. */
 void rfs_buffer_wait(struct rfs_buffer *buffer, struct rfs_buffer_waiter *waiter);

@@ -54,6 +54,14 @@ bool rfs_ahead_fetch(struct rfs_file *file, uint64_t offset, bool page_cache)
     return true;
 }
 
+void rfs_ahead_keep(struct rfs_file *file, uint64_t offset)
+{
+    const struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);
+
+    if (extent && extent->buffer)
+        rfs_buffer_keep(extent->buffer);
+}
+
 void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache)
 {
     struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);

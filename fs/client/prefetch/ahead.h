@@ -15,5 +15,7 @@ void rfs_ahead_note_page_cache(const struct rfs_read *read);
 bool rfs_ahead_fetch(struct rfs_file *file, uint64_t offset, bool page_cache);
 /* Only asks for the lease, so that the server reads its disk. */
 void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache);
+/* What was prefetched of the extent at `offset` is still wanted. */
+void rfs_ahead_keep(struct rfs_file *file, uint64_t offset);
 
 #endif

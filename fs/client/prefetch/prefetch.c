@@ -11,6 +11,7 @@
 #define LOADING_AT (4 * RFS_MIB)
 /* A stream that has stopped or ended keeps its share for up to this long. */
 #define RECOUNT_EVERY_US (10 * RFS_MILLISECOND)
+#define KEEP_EVERY_US (RFS_AHEAD_GOES_STALE_US / 16)
 
 struct rfs_prefetcher {
     struct rfs_file *file;
@@ -58,6 +59,17 @@ static uint64_t next_extent_start(uint64_t offset)
     return (offset / RFS_EXTENT_SIZE + 1) * RFS_EXTENT_SIZE;
 }
 
+/* A slow stream takes long to reach what was fetched for it, which must not pass for abandoned. */
+static void keep_window(struct rfs_file *file, struct rfs_read_stream *stream)
+{
+    if (stream->used_us < stream->kept_us + KEEP_EVERY_US)
+        return;
+    stream->kept_us = stream->used_us;
+    for (uint64_t offset = stream->front; offset < rfs_min(stream->fetched_to, file->size);
+         offset = next_extent_start(offset))
+        rfs_ahead_keep(file, offset);
+}
+
 static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *stream,
                     uint64_t share)
 {
@@ -66,6 +78,7 @@ static void advance(struct rfs_prefetcher *prefetcher, struct rfs_read_stream *s
         rfs_track_reach(&prefetcher->track, stream, share, file->client->prefetch->speed_mbps);
 
     rfs_list_remove(&stream->in_moved);
+    keep_window(file, stream);
     if (stream->fetched_to >= reach.enough)
         return;
     stream->fetched_to = rfs_max(stream->fetched_to, stream->front);

@@ -22,6 +22,7 @@ struct rfs_read_stream {
     uint64_t fetched_to;
     uint64_t leased_to;
     uint64_t used_us;
+    uint64_t kept_us;
     bool page_cache;
 };
 

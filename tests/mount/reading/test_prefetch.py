@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from dataclasses import replace
 
 import pytest
@@ -185,6 +186,20 @@ def test_many_ranks_fetch_once(cluster):
     stats = settled(mount)
     assert stats["prefetch"]["fetched"] > 0
     assert stats["bytes"]["remote"] <= 1.1 * model.file.size
+
+
+def test_slow_stream_keeps_what_was_fetched_for_it(cluster):
+    file = File("stream", 32 * MIB)
+    mount = mount_with(cluster, file, memory="8M")
+    handle = mount.open(file, direct=True)
+    for offset in range(0, 20 * MIB, MIB):
+        handle.read(offset, MIB)
+    before = settled(mount)["prefetch"]["wasted"]
+    # At this pace the next extent stays unread for longer than a stopped stream's is kept.
+    for offset in range(20 * MIB, 21 * MIB + 512 * KIB, 64 * KIB):
+        handle.read(offset, 64 * KIB)
+        time.sleep(0.1)
+    assert settled(mount)["prefetch"]["wasted"] == before
 
 
 def test_streams_share_a_small_memory_fairly(cluster):
