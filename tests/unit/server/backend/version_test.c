@@ -1,9 +1,11 @@
 #include "server/backend/version.h"
+#include "server/lease/arena.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suites.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static struct rfs_disks disks;
@@ -95,10 +97,52 @@ START_TEST(a_file_with_a_hidden_name_of_nfs_or_libfuse_counts_as_deleted)
     rfs_version_put(version);
 }
 
+static void require_filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
+{
+    ck_assert(slot->ready && !error);
+}
+
+static struct rfs_version *open_new_weights(uint64_t size)
+{
+    int writer = open("new", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    ck_assert(ftruncate(writer, (off_t)size) == 0 && close(writer) == 0);
+    ck_assert_int_eq(rename("new", "weights"), 0);
+    return rfs_version_share(open_weights());
+}
+
+/* The file has fewer extents than the arena holds, and then more. */
+START_TEST(the_arena_forgets_the_extents_of_one_version_only)
+{
+    struct rfs_version *forgotten = open_new_weights((_i ? 8 : 1) * RFS_EXTENT_SIZE + 1);
+    struct rfs_version *other = open_new_weights(1);
+    struct rfs_arena_slot *slots[3];
+    struct rfs_memory memory;
+    struct rfs_arena arena;
+    struct rfs_error error;
+
+    ck_assert_int_eq(rfs_memory_create(&memory, 8 * RFS_EXTENT_SIZE, &error), 0);
+    rfs_arena_init(&arena, &memory, require_filled);
+    slots[0] = rfs_arena_fill(&arena, forgotten, 0, false);
+    slots[1] = rfs_arena_fill(&arena, forgotten, 1, false);
+    slots[2] = rfs_arena_fill(&arena, other, 0, false);
+    TURN_UNTIL(arena.usage.fills == 0);
+    rfs_arena_forget(&arena, forgotten);
+    ck_assert(!slots[0]->findable && !slots[1]->findable && slots[2]->findable);
+
+    rfs_table_clear(&arena.slots, NULL);
+    for (size_t i = 0; i < RFS_COUNT_OF(slots); i++)
+        free(slots[i]);
+    rfs_memory_destroy(&memory);
+    rfs_version_put(forgotten);
+    rfs_version_put(other);
+}
+
 RFS_TESTS(server_version)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_slow_open_gets_no_digest_of_bytes_that_were_written_after_it);
+    tcase_add_loop_test(tests, the_arena_forgets_the_extents_of_one_version_only, 0, 2);
     tcase_add_loop_test(tests, a_file_with_a_hidden_name_of_nfs_or_libfuse_counts_as_deleted, 0,
                         RFS_COUNT_OF(new_names));
 }
