@@ -12,6 +12,7 @@
  * flight. With eight rails of 400 Gb/s that is 10 ms of data. */
 #define LIMIT_FACTOR 4
 #define LARGEST_WINDOW (4 * RFS_GIB)
+#define REFILL_PART 4
 
 void rfs_range_window_init(struct rfs_range_window *window)
 {
@@ -32,4 +33,11 @@ void rfs_range_window_adjust(struct rfs_range_window *window, uint64_t bytes, ui
         window->bytes = rfs_max(window->bytes - bytes / 2, SMALLEST_WINDOW);
     else if (full)
         window->bytes = rfs_min(window->bytes + bytes, window->limit);
+}
+
+uint64_t rfs_range_window_refill_to(const struct rfs_range_window *window, uint64_t under_way_bytes)
+{
+    uint64_t low_mark = window->bytes - window->bytes / REFILL_PART;
+
+    return under_way_bytes > low_mark ? low_mark : window->bytes;
 }

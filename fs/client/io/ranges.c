@@ -14,9 +14,6 @@
 
 /* A piece counts as at least this much of the window, since even a small one needs a lease. */
 #define MIN_WEIGHT (256 * RFS_KIB)
-/* Pieces that end are replaced only once this part of the window is free, so that their leases are
- * asked for together. */
-#define REFILL_PART 4
 /* No event says that a piece was parked, so queues that wait for the window check this often. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
 
@@ -326,9 +323,8 @@ static void pump(struct rfs_timer *timer)
     }
     if (has_waiting_queues(ranges))
         recount(ranges);
-    window = ranges->window.bytes;
-    if (may_wait && ranges->under_way_bytes > window - window / REFILL_PART)
-        window -= window / REFILL_PART;
+    window = may_wait ? rfs_range_window_refill_to(&ranges->window, ranges->under_way_bytes)
+                      : ranges->window.bytes;
     start_pieces(ranges, &ranges->queues, window);
     start_pieces(ranges, &ranges->background_queues, rfs_list_empty(&ranges->queues) ? window : 0);
     if (has_waiting_queues(ranges))
