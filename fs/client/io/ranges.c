@@ -16,6 +16,8 @@
 #define MIN_WEIGHT (256 * RFS_KIB)
 /* No event says that a piece was parked, so queues that wait for the window check this often. */
 #define LOOK_AGAIN_US (50 * RFS_MILLISECOND)
+/* A piece this short is copied sooner than another thread could be woken to do it. */
+#define MAX_INLINE_COPY (32 * RFS_KIB)
 
 struct piece {
     struct rfs_range *range;
@@ -152,7 +154,12 @@ static void start_copy(struct rfs_ranges *ranges, struct piece *piece)
     piece->reading = false;
     rfs_read_set_wait(&piece->read, NULL);
     piece->copy = (struct rfs_work){ .run = copy, .done = copied };
-    rfs_workqueue_submit(ranges->copiers, &piece->copy);
+    if (piece->read.length > MAX_INLINE_COPY) {
+        rfs_workqueue_submit(ranges->copiers, &piece->copy);
+        return;
+    }
+    copy(&piece->copy);
+    copied(&piece->copy);
 }
 
 static void read_done(struct rfs_read *read, int result)

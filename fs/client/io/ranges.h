@@ -2,7 +2,7 @@
  *
  * A range is cut into pieces of at most an extent, each an ordinary read (fs/client/io/read.h).
  * Whole blocks land in place if the memory is registered (transport/provider/user_mr.h). The rest
- * go through the client's buffers, and other threads copy them.
+ * go through the client's buffers, and other threads copy all but the shortest.
  * Enough pieces are under way for leases to arrive well ahead of their READs.
  *
  * Threads: the loop's thread only.
