@@ -35,9 +35,7 @@ static _Atomic uint64_t *map_record(void)
     return record;
 }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
- */
-int epoll_wait(int fd, struct epoll_event *events, int count, int timeout_ms)
+int epoll_wait(int fd, struct epoll_event *events, int maxevents, int timeout)
 {
     static _Atomic uint64_t *longest_ns;
     static pid_t owner;
@@ -46,14 +44,14 @@ int epoll_wait(int fd, struct epoll_event *events, int count, int timeout_ms)
     int result;
 
     if (gettid() != getpid())
-        return epoll_pwait(fd, events, count, timeout_ms, NULL);
+        return epoll_pwait(fd, events, maxevents, timeout, NULL);
     turn_ns = processor_ns() - woke_ns;
-    if (owner != getpid())
+    if (!longest_ns || owner != getpid())
         longest_ns = map_record();
     else if (turn_ns > *longest_ns)
         *longest_ns = turn_ns;
     owner = getpid();
-    result = epoll_pwait(fd, events, count, timeout_ms, NULL);
+    result = epoll_pwait(fd, events, maxevents, timeout, NULL);
     woke_ns = processor_ns();
     return result;
 }
