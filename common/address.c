@@ -212,24 +212,9 @@ void rfs_socket_tune(int fd, uint8_t tos)
     }
 }
 
-/* A child's copy would keep the connection open after this process has closed it, or has died. */
-static int open_socket(int family)
-{
-    int fd;
-
-    rfs_fork_forbid();
-    fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
-        fd = -errno;
-    else
-        rfs_fork_close_in_child(fd);
-    rfs_fork_allow();
-    return fd;
-}
-
 int rfs_socket_connect(const union rfs_address *remote, uint8_t tos)
 {
-    int fd = open_socket(remote->any.sa_family);
+    int fd = rfs_fork_safe_socket(remote->any.sa_family, SOCK_STREAM, 0);
     int result;
 
     if (fd < 0)

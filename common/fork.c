@@ -2,9 +2,11 @@
 
 #include "common/clock.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -111,4 +113,18 @@ void rfs_fork_forget(int fd)
 {
     if ((size_t)fd < file_count)
         files[fd].inode = 0;
+}
+
+int rfs_fork_safe_socket(int family, int type, int protocol)
+{
+    int fd;
+
+    rfs_fork_forbid();
+    fd = socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
+    if (fd < 0)
+        fd = -errno;
+    else
+        rfs_fork_close_in_child(fd);
+    rfs_fork_allow();
+    return fd;
 }

@@ -24,5 +24,8 @@ void rfs_fork_delay_end(void);
  * section that closes it. */
 void rfs_fork_close_in_child(int fd);
 void rfs_fork_forget(int fd);
+/* A socket that does not block, or -errno. No child keeps a copy, which would hold a connection
+ * open after this process has closed it, or has died. */
+int rfs_fork_safe_socket(int family, int type, int protocol);
 
 #endif

@@ -1,6 +1,7 @@
 #include "transport/provider/verbs/monitor.h"
 
 #include "common/event/workqueue.h"
+#include "common/fork.h"
 
 #include <errno.h>
 #include <linux/netlink.h>
@@ -43,7 +44,7 @@ static int subscribe(int epoll_fd, int protocol, uint32_t groups)
 {
     struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = groups };
     struct epoll_event readable = { .events = EPOLLIN };
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
+    int fd = rfs_fork_safe_socket(AF_NETLINK, SOCK_RAW, protocol);
 
     if (fd < 0 || (bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
                    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &readable) == 0))
