@@ -3,7 +3,9 @@
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#define READER_SIZE (sizeof(struct reader) + RFS_EXTENT_SIZE)
 #define SWEEP_EVERY_US (2 * RFS_SECOND)
 
 /* A task for a file that nobody uses costs a descriptor, so a disk has only so many. A long file
@@ -132,7 +134,7 @@ static void read_done(struct rfs_extent_read *read, const struct rfs_error *erro
         task->error = *error;
     mark_changed(task);
     if (task->digester->reads-- > READERS)
-        free(reader);
+        munmap(reader, READER_SIZE);
     else
         rfs_list_append(&task->digester->spare_readers, &reader->in_spare);
 }
@@ -152,11 +154,16 @@ static bool find_missing_extent(struct task *task)
 /* NULL if the disk may have no more. */
 static struct reader *take_reader(struct rfs_digester *digester, const struct backlog *backlog)
 {
+    void *reader;
+
     if (backlog->reads >= READERS_A_DISK || (backlog->reads && digester->reads >= READERS))
         return NULL;
-    if (rfs_list_empty(&digester->spare_readers))
-        return malloc(sizeof(struct reader) + RFS_EXTENT_SIZE);
-    return RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare);
+    reader = RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare);
+    /* malloc would keep a freed reader's pages in its heap. */
+    if (!reader)
+        reader =
+            mmap(NULL, READER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return reader == MAP_FAILED ? NULL : reader;
 }
 
 static void start_read(struct task *task, struct reader *reader, uint64_t now)
@@ -307,7 +314,7 @@ static void free_spare_readers(struct rfs_digester *digester)
     struct reader *reader;
 
     while ((reader = RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare)))
-        free(reader);
+        munmap(reader, READER_SIZE);
 }
 
 /* A task may wait for hours without a read, so no read can be relied on to notice a deletion. */
