@@ -165,23 +165,54 @@ bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other)
 
 static bool is_handed_on(const struct probe *probe)
 {
-    return probe->was_late && probe->wide && probe->question.type != RFS_LIST &&
-           probe->question.type != RFS_STATFS;
+    return probe->was_late && probe->wide && probe->question.type != RFS_STATFS;
+}
+
+static struct rfs_inherited_delay inherited_from(const struct probe *probe)
+{
+    return (struct rfs_inherited_delay){ .directory_id = probe->question.directory->id,
+                                         .type = probe->question.type,
+                                         .since_us = probe->since_us };
+}
+
+/* It takes the place of the one that ends first. */
+static void inherit(struct rfs_server_disk *disk, struct rfs_inherited_delay delay)
+{
+    struct rfs_inherited_delay *place = disk->inherited;
+
+    for (size_t i = 1; i < RFS_COUNT_OF(disk->inherited); i++) {
+        if (disk->inherited[i].until_us < place->until_us)
+            place = &disk->inherited[i];
+    }
+    if (!delay.until_us)
+        delay.until_us = rfs_now_us() + INHERITED_FOR_US;
+    *place = delay;
+}
+
+static void put_delay(struct rfs_encoder *record, struct rfs_inherited_delay delay)
+{
+    rfs_put_u64(record, delay.directory_id);
+    rfs_put_u8(record, (uint8_t)delay.type);
+    rfs_put_u64(record, delay.since_us);
+    rfs_put_u64(record, delay.until_us);
 }
 
 void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record)
 {
-    size_t room = RFS_COUNT_OF(replica->disk.inherited);
+    const struct rfs_server_disk *disk = &replica->disk;
+    size_t room = RFS_COUNT_OF(disk->inherited);
 
-    rfs_put_u64(record, replica->disk.name_us);
-    rfs_put_u64(record, replica->disk.page_us);
-    rfs_put_u64(record, replica->disk.lease_us);
+    rfs_put_u64(record, disk->name_us);
+    rfs_put_u64(record, disk->page_us);
+    rfs_put_u64(record, disk->lease_us);
+    for (size_t i = 0; i < RFS_COUNT_OF(disk->inherited); i++) {
+        if (rfs_now_us() < disk->inherited[i].until_us)
+            put_delay(record, disk->inherited[i]);
+    }
     RFS_LIST_EACH (&replica->client->probes->all, probe, struct probe, in_all) {
         if (probe->replica != replica || !is_handed_on(probe) || !room)
             continue;
-        rfs_put_u64(record, probe->question.directory->id);
-        rfs_put_u8(record, probe->question.type == RFS_LEASE);
-        rfs_put_u64(record, probe->since_us);
+        put_delay(record, inherited_from(probe));
         room--;
     }
     rfs_put_u64(record, 0);
@@ -190,35 +221,39 @@ void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *rec
 void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record)
 {
     struct rfs_server_disk *disk = &replica->disk;
-    uint64_t id;
+    struct rfs_inherited_delay delay;
 
     disk->name_us = rfs_get_u64(record);
     disk->page_us = rfs_get_u64(record);
     disk->lease_us = rfs_get_u64(record);
-    disk->inherited_us = rfs_now_us();
-    disk->inherited_count = 0;
-    while (disk->inherited_count < RFS_COUNT_OF(disk->inherited) && (id = rfs_get_u64(record))) {
-        struct rfs_inherited_delay *delay = &disk->inherited[disk->inherited_count++];
-
-        delay->directory_id = id;
-        delay->is_data = rfs_get_u8(record);
-        delay->since_us = rfs_get_u64(record);
+    memset(disk->inherited, 0, sizeof(disk->inherited));
+    while ((delay.directory_id = rfs_get_u64(record))) {
+        delay.type = (enum rfs_message)rfs_get_u8(record);
+        delay.since_us = rfs_get_u64(record);
+        delay.until_us = rfs_get_u64(record);
+        inherit(disk, delay);
     }
+}
+
+static bool bears_on(const struct rfs_inherited_delay *delay, const struct rfs_question *question)
+{
+    const struct rfs_node *node = question->directory;
+
+    if (delay->type == RFS_LIST)
+        return question->type == RFS_LIST && node->id == delay->directory_id;
+    while (node && node->id != delay->directory_id)
+        node = node->parent;
+    return node && (delay->type == RFS_LEASE) == (question->type == RFS_LEASE);
 }
 
 static void note_late(struct probe *probe)
 {
     struct rfs_replica *replica = probe->replica;
-    const struct rfs_server_disk *disk = &replica->disk;
-    bool may_inherit = probe->since_us < disk->inherited_us + INHERITED_FOR_US;
 
-    for (size_t i = 0; i < disk->inherited_count && may_inherit; i++) {
-        const struct rfs_inherited_delay *delay = &disk->inherited[i];
-        const struct rfs_node *node = probe->question.directory;
+    for (size_t i = 0; i < RFS_COUNT_OF(replica->disk.inherited); i++) {
+        const struct rfs_inherited_delay *delay = &replica->disk.inherited[i];
 
-        while (node && node->id != delay->directory_id)
-            node = node->parent;
-        if (node && delay->is_data == (probe->question.type == RFS_LEASE))
+        if (rfs_now_us() < delay->until_us && bears_on(delay, &probe->question))
             probe->since_us = rfs_min(probe->since_us, delay->since_us);
     }
     probe->was_late = true;
@@ -278,6 +313,10 @@ static void destroy(struct probe *probe, bool has_recovered)
     rfs_timer_stop(&probe->announcement);
     rfs_list_remove(&probe->in_all);
     replica->client->probes->count--;
+    /* A connection that went silent may itself have made the probe late. */
+    if (is_handed_on(probe) && !replica->peer.session.up &&
+        (probe->announced || replica->peer.session.last_error.code != ETIMEDOUT))
+        inherit(&replica->disk, inherited_from(probe));
     if (is_handed_on(probe))
         RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
     rfs_node_put(probe->question.directory, 1);

@@ -11,8 +11,9 @@
  *     a listing                      that listing
  *     a lease                        the data of all files in that directory and below
  *
- * A new worker inherits the probes that stood for a whole directory. It holds nothing against the
- * server until a probe of its own there is late, which then counts from the old one's start.
+ * A new worker or connection inherits the late probes of whole directories. It holds nothing
+ * against the server until a probe of its own there is late, which then counts from the old one's
+ * start.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a probe ends with a prompt answer, with its connection, or once nobody has asked about
@@ -64,8 +65,8 @@ void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *q
 /* The question must wait for another reason. Finds out meanwhile which disks are late for it. */
 void rfs_stuck_ask_ahead(const struct rfs_question *question);
 
-/* u64 usual times of a name, a page and a lease; for each late probe u64 directory's id, u8 whether
- * it is for data, u64 its start; u64 0 */
+/* u64 usual times of a name, a page and a lease; for each late probe u64 directory's id, u8 type of
+ * its request, u64 its start, u64 until when it counts or 0 while it lasts; u64 0 */
 void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record);
 void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record);
 

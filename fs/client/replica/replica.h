@@ -12,11 +12,12 @@
 
 struct rfs_client;
 
-/* The names or the data below a directory, for which the last worker was still waiting. */
+/* What is left of a late probe that ended with its worker or its connection. */
 struct rfs_inherited_delay {
     uint64_t directory_id;
-    bool is_data;
+    enum rfs_message type;
     uint64_t since_us;
+    uint64_t until_us; /* after this it counts for nothing */
 };
 
 /* How a server's disk has been answering. fs/client/names/stuck.h keeps it. */
@@ -33,8 +34,6 @@ struct rfs_server_disk {
     uint64_t logged_us;
 
     struct rfs_inherited_delay inherited[8];
-    size_t inherited_count;
-    uint64_t inherited_us;
 };
 
 struct rfs_replica {

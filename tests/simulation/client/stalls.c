@@ -197,5 +197,7 @@ void stalls_run_new_worker(void)
 
     world_run_for(3 * RFS_SECOND);
     REQUIRE(time_absent_name(NULL) > RFS_SECOND);
+    reconnect(&world.servers[1]);
+    REQUIRE(time_absent_name(NULL) < 700 * RFS_MILLISECOND);
     end_probes();
 }
