@@ -73,6 +73,14 @@ static void mark_changed(struct task *task)
     rfs_timer_soon(task->digester->loop, &task->digester->run);
 }
 
+static void free_spare_readers(struct rfs_digester *digester)
+{
+    struct reader *reader;
+
+    while ((reader = RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare)))
+        munmap(reader, READER_SIZE);
+}
+
 /* The next run frees an empty backlog. */
 static void finish(struct task *task)
 {
@@ -88,6 +96,8 @@ static void finish(struct task *task)
     while ((waiter = RFS_LIST_POP(&task->waiters, struct rfs_digest_waiter, in_task)))
         waiter->done(waiter, task->error.code ? &task->error : NULL);
     rfs_version_put(task->version);
+    if (task->digester->tasks.count == 0)
+        free_spare_readers(task->digester);
     free(task);
 }
 
@@ -309,14 +319,6 @@ static void checked(struct rfs_disk_job *job, int refusal)
     mark_changed(task);
 }
 
-static void free_spare_readers(struct rfs_digester *digester)
-{
-    struct reader *reader;
-
-    while ((reader = RFS_LIST_POP(&digester->spare_readers, struct reader, in_spare)))
-        munmap(reader, READER_SIZE);
-}
-
 /* A task may wait for hours without a read, so no read can be relied on to notice a deletion. */
 static void sweep(struct rfs_timer *timer)
 {
@@ -332,10 +334,10 @@ static void sweep(struct rfs_timer *timer)
         task->check = (struct rfs_disk_job){ .run = check_deleted, .done = checked };
         rfs_disk_queue_submit(&task->backlog->checks, &task->check);
     }
-    if (digester->tasks.count == 0) {
+    if (digester->reads == 0)
         free_spare_readers(digester);
+    if (digester->tasks.count == 0)
         return;
-    }
     rfs_timer_start(digester->loop, timer, rfs_now_us() + SWEEP_EVERY_US);
     /* There may have been no memory for a reader. */
     rfs_timer_soon(digester->loop, &digester->run);
