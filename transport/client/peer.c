@@ -5,6 +5,7 @@
 #include "transport/client/peer_links.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <stdlib.h>
 
 static void announce_transport(struct rfs_peer *peer)
@@ -61,6 +62,18 @@ static void run(struct rfs_timer *timer)
         peer->events->changed(peer);
 }
 
+void rfs_peer_doubt_silent_address(struct rfs_peer *peer)
+{
+    if (rfs_address_equal(&peer->silent_address, &peer->session.connected_to))
+        return;
+    for (size_t i = 0; i < peer->pool.link_count; i++) {
+        struct rfs_peer_link *link = rfs_peer_link_at(peer, i);
+
+        if (rfs_address_equal(&link->rail.remote, &peer->silent_address))
+            rfs_pool_put_on_probation(&peer->pool, &link->pooled);
+    }
+}
+
 static void session_up(struct rfs_session *session, bool resumed)
 {
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
@@ -72,6 +85,9 @@ static void session_up(struct rfs_session *session, bool resumed)
     peer->sessions += !resumed;
     rfs_peer_arrange_links(peer);
     rfs_pool_resume(&peer->pool, resumed, rfs_now_us());
+    if (resumed)
+        rfs_peer_doubt_silent_address(peer);
+    peer->silent_address = (union rfs_address){ 0 };
     rfs_peer_run_soon(peer);
     peer->events->session_up(peer, resumed);
     peer->events->changed(peer);
@@ -97,6 +113,8 @@ static void session_down(struct rfs_session *session, bool was_up)
 
     report_outage(peer);
     peer->failures += was_up;
+    if (was_up && session->last_error.code == ETIMEDOUT)
+        peer->silent_address = session->connected_to;
     peer->has_path = false;
     rfs_rail_search_pause(&peer->search);
     rfs_pool_suspend(&peer->pool, rfs_now_us());

@@ -51,6 +51,7 @@ struct rfs_peer {
     struct rfs_timer run;
     enum { RFS_LOGGED_NOTHING, RFS_LOGGED_VERBS, RFS_LOGGED_TCP } announced;
     int reported_code;
+    union rfs_address silent_address; /* where the last control connection timed out, or zeros */
     size_t reported_unpaired;
     bool had_rail; /* so `why_no_verbs` is left to the links */
 };
@@ -69,6 +70,9 @@ void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
  * behind. Data on another rail says nothing about the control connection's, unless both are thin.
  */
 bool rfs_peer_traffic_excuses_silence(const struct rfs_peer *peer);
+/* If the session has moved on from an address that fell silent, puts the links to that address on
+ * probation. Readers then do not wait a second time to learn that its rail is dead. */
+void rfs_peer_doubt_silent_address(struct rfs_peer *peer);
 /* Whether data is better fetched elsewhere for now, though no deadline has passed. */
 bool rfs_peer_is_suspect(const struct rfs_peer *peer);
 /* Whether it has a path, and yet is suspect or has a silent link. */

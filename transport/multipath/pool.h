@@ -214,6 +214,9 @@ void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us);
 void rfs_pool_suspend(struct rfs_pool *pool, uint64_t now_us);
 /* Call when there is a session again. Existing links are kept only if it is the `same_session`. */
 void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us);
+/* The link's path may be dead. While others work, it carries no data until a probe has completed.
+ */
+void rfs_pool_put_on_probation(struct rfs_pool *pool, struct rfs_pool_link *link);
 /* Ends every transfer and closes every link, permanently. */
 void rfs_pool_stop(struct rfs_pool *pool);
 bool rfs_pool_stopped(const struct rfs_pool *pool);

@@ -176,6 +176,12 @@ void rfs_pool_fail_unresponsive(struct rfs_pool *pool, struct rfs_pool_link *lin
     rfs_pool_broken(pool, link, cause, now_us);
 }
 
+void rfs_pool_put_on_probation(struct rfs_pool *pool, struct rfs_pool_link *link)
+{
+    link->on_probation = true;
+    rfs_pool_choose_carriers(pool);
+}
+
 void rfs_pool_closed(struct rfs_pool_link *link, uint64_t now_us)
 {
     assert(link->health.phase == RFS_CLOSING);
