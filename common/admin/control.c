@@ -25,6 +25,7 @@ struct rfs_control {
     struct rfs_conn_limit connections;
     struct sockaddr_un address;
     ino_t inode;
+    bool stopped;
 };
 
 /* A connection, which is also the handle of the command that runs on it. */
@@ -145,7 +146,7 @@ static size_t received(struct rfs_stream *stream, const uint8_t *data, size_t le
     const struct rfs_control_command *command;
     struct rfs_error error;
 
-    if (!newline && length < LONGEST_LINE)
+    if (call->control->stopped || (!newline && length < LONGEST_LINE))
         return 0;
     if (!newline) {
         rfs_fail(&error, RFS_CAPACITY, EMSGSIZE, "a request may be at most 64 KiB long");
@@ -329,6 +330,11 @@ int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
 const char *rfs_control_path(const struct rfs_control *control)
 {
     return control->address.sun_path;
+}
+
+void rfs_control_stop(struct rfs_control *control)
+{
+    control->stopped = true;
 }
 
 void rfs_control_destroy(struct rfs_control *control)

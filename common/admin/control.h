@@ -29,6 +29,8 @@ int rfs_control_create(struct rfs_loop *loop, const char *path,
 int rfs_control_start(struct rfs_loop *loop, const char *path, const char *name,
                       const struct rfs_control_command *commands, void *context,
                       struct rfs_control **out, struct rfs_error *error);
+/* No command starts after this, but the socket and its connections stay open. */
+void rfs_control_stop(struct rfs_control *control);
 /* Removes the socket. Calls that are still running may be answered afterwards, to no effect. */
 void rfs_control_destroy(struct rfs_control *control);
 

@@ -392,6 +392,9 @@ static void stop(struct worker *worker)
     if (mount->client)
         rfs_client_network(mount->client)->session.kept_key = NULL;
     rfs_mount_state_release(&mount->state);
+    /* The loop turns while the client is taken apart. */
+    if (mount->control)
+        rfs_control_stop(mount->control);
     if (mount->client)
         rfs_client_destroy(mount->client);
     rfs_timer_stop(&worker->cache_check);
