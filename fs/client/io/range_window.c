@@ -12,7 +12,7 @@
  * flight. With eight rails of 400 Gb/s that is 10 ms of data. */
 #define LIMIT_FACTOR 4
 #define LARGEST_WINDOW (4 * RFS_GIB)
-#define REFILL_PART 4
+#define REFILL_PART 2
 
 void rfs_range_window_init(struct rfs_range_window *window)
 {

@@ -15,7 +15,7 @@ void rfs_range_window_set_speed(struct rfs_range_window *window, uint64_t speed_
 /* A piece of `bytes` has arrived after `latency_us`. `full` says that others wait for room. */
 void rfs_range_window_adjust(struct rfs_range_window *window, uint64_t bytes, uint64_t latency_us,
                              bool full);
-/* How many bytes to fill up to after pieces have ended. They are replaced only once a quarter of
+/* How many bytes to fill up to after pieces have ended. They are replaced only once half of
  * the window is free, so that their leases are asked for together. */
 uint64_t rfs_range_window_refill_to(const struct rfs_range_window *window,
                                     uint64_t under_way_bytes);

@@ -14,7 +14,7 @@
  * peek. The window is then a part of what was consumed, and so is the waste when it stops. */
 #define EARNED_AT (3 * RFS_MIB)
 #define WINDOW_PART 4
-#define BURSTS_A_WINDOW 4
+#define BURSTS_A_WINDOW 2
 
 void rfs_track_init(struct rfs_track *track, uint64_t size)
 {

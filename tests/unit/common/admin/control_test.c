@@ -112,6 +112,17 @@ START_TEST(a_command_learns_that_its_caller_left)
     rfs_control_reply(waiting, json_object());
 }
 
+START_TEST(no_command_starts_after_a_stop)
+{
+    char byte;
+
+    rfs_control_stop(control);
+    say("{\"cmd\":\"wait\"}\n");
+    scratch_settle();
+    ck_assert_ptr_null(waiting);
+    ck_assert_int_eq(recv(client, &byte, 1, MSG_DONTWAIT), -1);
+}
+
 START_TEST(a_command_may_answer_after_the_socket_is_gone)
 {
     say("{\"cmd\":\"wait\"}\n");
@@ -149,6 +160,7 @@ RFS_TESTS(control)
     tcase_add_test(tests, bad_requests_are_refused_and_the_connection_lasts);
     tcase_add_test(tests, an_endless_line_is_refused);
     tcase_add_test(tests, a_command_learns_that_its_caller_left);
+    tcase_add_test(tests, no_command_starts_after_a_stop);
     tcase_add_test(tests, a_command_may_answer_after_the_socket_is_gone);
     tcase_add_test(tests, only_its_owner_may_connect);
     tcase_add_test(tests, only_a_dead_socket_is_replaced);

@@ -45,7 +45,7 @@ START_TEST(the_window_shrinks_as_soon_as_fast_rails_are_gone)
     ck_assert_uint_eq(window.bytes, 128 * RFS_MIB);
 }
 
-START_TEST(pieces_are_replaced_a_quarter_of_the_window_at_a_time)
+START_TEST(pieces_are_replaced_half_of_the_window_at_a_time)
 {
     uint64_t under_way_bytes;
     unsigned refills = 0;
@@ -60,13 +60,13 @@ START_TEST(pieces_are_replaced_a_quarter_of_the_window_at_a_time)
         refills += wanted_bytes > under_way_bytes;
         under_way_bytes = rfs_max(under_way_bytes, wanted_bytes);
     }
-    ck_assert_uint_eq(refills, 4);
+    ck_assert_uint_eq(refills, 2);
     ck_assert_uint_eq(under_way_bytes, window.bytes);
 }
 
 RFS_TESTS(range_window)
 {
-    tcase_add_test(tests, pieces_are_replaced_a_quarter_of_the_window_at_a_time);
+    tcase_add_test(tests, pieces_are_replaced_half_of_the_window_at_a_time);
     tcase_add_loop_test(tests, only_a_full_window_grows_and_as_far_as_the_rails_allow, 0,
                         RFS_COUNT_OF(limits));
     tcase_add_test(tests, the_window_shrinks_as_soon_as_fast_rails_are_gone);

@@ -47,7 +47,7 @@ START_TEST(the_window_is_a_part_of_what_was_consumed_and_within_the_share)
 
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 60 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).lease_end, 78 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 59 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 56 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB, 0).enough, UINT64_MAX);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, RFS_MIB, 0).fetch_end, 49 * RFS_MIB);
     stream = read_through(SIZE - 48 * RFS_MIB, 47 * RFS_MIB);
