@@ -4,8 +4,9 @@
  *     delayed-disk DIRECTORY MOUNTPOINT KNOB
  *
  * KNOB is a file with two native 32-bit integers: the milliseconds by which calls about names are
- * delayed, and the same for reads, writes and flushes. A negative one holds those calls until it
- * changes. As with a real disk that hangs, their callers cannot be killed meanwhile. */
+ * delayed, and the same for reads, writes and flushes. With -1 those calls are held until it
+ * changes. As with a real disk that hangs, their callers cannot be killed meanwhile. With -2 for
+ * data, reads fail with EIO. */
 #define FUSE_USE_VERSION 312
 
 #include <dirent.h>
@@ -24,6 +25,7 @@
 #include <unistd.h>
 
 enum call_kind { NAMES, DATA, CALL_KINDS };
+enum { HANG = -1, FAIL = -2 };
 enum { STEP_MS = 5, MAX_THREADS = 2048 };
 
 /* The kernel knows an inode by its O_PATH descriptor, plus FUSE_ROOT_ID; the root's is 0. */
@@ -43,7 +45,7 @@ static void *inodes;
 
 static void delay(enum call_kind kind)
 {
-    for (int waited_ms = 0; delays_ms[kind] < 0 || waited_ms < delays_ms[kind];
+    for (int waited_ms = 0; delays_ms[kind] == HANG || waited_ms < delays_ms[kind];
          waited_ms += STEP_MS)
         usleep(STEP_MS * 1000);
 }
@@ -260,7 +262,10 @@ static void disk_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offs
     data.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK;
     data.buf[0].fd = delayed_file(file);
     data.buf[0].pos = offset;
-    fuse_reply_data(request, &data, FUSE_BUF_NO_SPLICE);
+    if (delays_ms[DATA] == FAIL)
+        fuse_reply_err(request, EIO);
+    else
+        fuse_reply_data(request, &data, FUSE_BUF_NO_SPLICE);
 }
 
 static void disk_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size,

@@ -10,6 +10,7 @@ from .remote import meddling, processes
 from .waiting import wait_until
 
 HANG = -1
+FAIL = -2  # for data only: reads give EIO
 
 
 class DelayedDisk:

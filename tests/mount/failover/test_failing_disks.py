@@ -8,7 +8,7 @@ import pytest
 
 from rig.caches import Cache
 from rig.cluster import program
-from rig.disks import HANG, DelayedDisk
+from rig.disks import FAIL, HANG, DelayedDisk
 from rig.machine import finish
 from rig.programs import NO_LEAK_CHECK
 from rig.remote import content, meddling
@@ -241,13 +241,18 @@ def test_reads_that_gave_up_on_a_hung_disk_keep_no_buffer_from_others(cluster, d
             finish(read)
 
 
-def test_disk_error_of_one_replica_fails_no_read_that_shares_the_lease(cluster, disk, replicas):
+def test_disk_error_of_one_replica_fails_no_read_that_shares_the_lease(cluster):
+    for root in "platter", "models":
+        cluster.publish(FILE, root)
+    disk = DelayedDisk.as_root(cluster, "disk", "platter")
+    replicas = [cluster.serve("disk"), cluster.serve()]
+    for server in replicas:
+        cluster.prepare(server, FILE)
     mount = cluster.mount(*replicas, prefetch="off", attr_timeout="1h")
     opened = open_on_every_replica(mount, replicas)
-    disk.fail()
     for extent in range(0, FILE.size, EXTENT):
         # The disk fails only once the reads have gathered behind one lease.
-        disk.hang()
+        disk.delay(0, HANG)
         offsets = range(extent, extent + EXTENT, EXTENT // 8)
         reads = [opened.start_reading([(offset, 4 * KIB)]) for offset in offsets]
 
@@ -256,7 +261,7 @@ def test_disk_error_of_one_replica_fails_no_read_that_shares_the_lease(cluster, 
             return blocked + sum(read.done() for read in reads) >= len(reads)
 
         wait_until("every read has begun", gathered)
-        disk.mount.process.thaw()
+        disk.delay(0, FAIL)
         assert {finish(read) for read in reads} == {4 * KIB}
         if replicas[0].stats()["errors"]["io"]:
             return
