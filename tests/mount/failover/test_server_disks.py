@@ -1,5 +1,6 @@
 """What a server goes on doing while one of its disks hangs, and work that it gives up."""
 
+import errno
 import json
 import os
 import signal
@@ -61,6 +62,8 @@ def test_hung_submount_holds_up_nothing_else_of_its_sessions(cluster):
 
     disk.mend()
     assert not any(isinstance(following.answer(), OSError) for _ in range(40))
+    absent = (each for each in iter(plain.answer, None) if isinstance(each, OSError))
+    assert all(next(absent).errno == errno.ENOENT for _ in range(40))
     assert server.process.log().count(f"{disk.point} hangs or is slow") == 1
     assert not server.process.terminate()
 
