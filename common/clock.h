@@ -18,4 +18,20 @@ static inline bool rfs_same_time(const struct timespec *a, const struct timespec
     return a->tv_sec == b->tv_sec && a->tv_nsec == b->tv_nsec;
 }
 
+static inline struct timespec rfs_timespec_of(uint64_t time_us)
+{
+    return (struct timespec){ .tv_sec = (time_t)(time_us / RFS_SECOND),
+                              .tv_nsec = (long)(time_us % RFS_SECOND * 1000) };
+}
+
+/* A deadline on one of the system's clocks, for a call that waits. */
+static inline struct timespec rfs_timespec_after(clockid_t clock, uint64_t duration_us)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return rfs_timespec_of((uint64_t)now.tv_sec * RFS_SECOND + (uint64_t)now.tv_nsec / 1000 +
+                           duration_us);
+}
+
 #endif

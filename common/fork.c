@@ -29,8 +29,7 @@ static unsigned generation;
 static void before_fork(void)
 {
     uint64_t until_us = rfs_now_us() + LONGEST_DELAY_US;
-    const struct timespec until = { .tv_sec = (time_t)(until_us / RFS_SECOND),
-                                    .tv_nsec = (long)(until_us % RFS_SECOND * 1000) };
+    const struct timespec until = rfs_timespec_of(until_us);
     bool locked = pthread_rwlock_clockwrlock(&delay, CLOCK_MONOTONIC, &until) == 0;
 
     pthread_mutex_lock(&lock);

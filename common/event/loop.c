@@ -156,8 +156,7 @@ static bool set_alarm(struct rfs_loop *loop, uint64_t now_us)
         return true;
     if (due_us < loop->alarm_us) {
         loop->alarm_us = due_us;
-        setting.it_value.tv_sec = (time_t)(due_us / RFS_SECOND);
-        setting.it_value.tv_nsec = (long)(due_us % RFS_SECOND * 1000);
+        setting.it_value = rfs_timespec_of(due_us);
         timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
     }
     return false;

@@ -33,13 +33,8 @@ int rfs_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
 
 bool rfs_thread_join_within(pthread_t thread, uint64_t timeout_us)
 {
-    struct timespec deadline;
-    uint64_t beyond_us;
+    struct timespec deadline = rfs_timespec_after(CLOCK_REALTIME, timeout_us);
 
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    beyond_us = (uint64_t)deadline.tv_nsec / 1000 + timeout_us;
-    deadline.tv_sec += (time_t)(beyond_us / RFS_SECOND);
-    deadline.tv_nsec = (long)(beyond_us % RFS_SECOND * 1000);
     if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
         return true;
     pthread_detach(thread);

@@ -63,22 +63,10 @@ static void wake_one(struct rfs_workqueue *workqueue)
     sem_post(&take_idle(workqueue)->woken);
 }
 
-static struct timespec time_after(uint64_t duration_us)
-{
-    struct timespec due;
-    uint64_t nanoseconds;
-
-    clock_gettime(CLOCK_MONOTONIC, &due);
-    nanoseconds = (uint64_t)due.tv_nsec + 1000 * duration_us;
-    due.tv_sec += (time_t)(nanoseconds / (1000 * RFS_SECOND));
-    due.tv_nsec = (long)(nanoseconds % (1000 * RFS_SECOND));
-    return due;
-}
-
 /* Returns whether the idle time has passed. The only thread has none, and so never wakes for it. */
 static bool wait_for_work(struct rfs_workqueue *workqueue, struct worker *worker)
 {
-    struct timespec due = time_after(workqueue->idle_us);
+    struct timespec due = rfs_timespec_after(CLOCK_MONOTONIC, workqueue->idle_us);
     bool is_alone = workqueue->thread_count == 1;
     bool is_woken;
 
@@ -182,7 +170,7 @@ static void add_to_batch(struct rfs_workqueue *workqueue, struct rfs_work *work)
     if (work->patient && workqueue->patient_count && batch->count < FULL_BATCH) {
         if (batch->count > 1)
             return;
-        due = time_after(RFS_WORK_PATIENCE_US);
+        due = rfs_timespec_after(CLOCK_MONOTONIC, RFS_WORK_PATIENCE_US);
         while (taken == workqueue->batches_taken &&
                pthread_cond_clockwait(&workqueue->batch_taken, &workqueue->lock, CLOCK_MONOTONIC,
                                       &due) != ETIMEDOUT)

@@ -183,8 +183,7 @@ void rfs_resolver_resume(struct rfs_resolver *resolver)
 {
     const struct rfs_client_settings *settings = resolver->client->settings;
     uint64_t until_us = rfs_now_us() + RESUME_TIMEOUT_US;
-    const struct timespec until = { .tv_sec = (time_t)(until_us / RFS_SECOND),
-                                    .tv_nsec = (long)(until_us % RFS_SECOND * 1000) };
+    const struct timespec until = rfs_timespec_of(until_us);
 
     if (!resolver->thread) {
         resolve_names(&resolver->pass);
