@@ -132,7 +132,7 @@ struct rfs_listing *rfs_client_create_listing(struct rfs_client *client)
 
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record)
 {
-    struct rfs_file_copy copies[RFS_MAX_REPLICAS];
+    struct rfs_file_copy copies[RFS_MOST_FILE_COPIES];
     size_t count = rfs_file_list_copies(file, copies);
 
     rfs_put_u64(record, file->node->id);
@@ -179,7 +179,7 @@ int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record)
     file->node->attributes.version = version;
     file->digest = rfs_get_hash(record);
     file->passed_digest = rfs_get_hash(record);
-    count = rfs_min(rfs_get_u8(record), RFS_MAX_REPLICAS);
+    count = rfs_min(rfs_get_u8(record), RFS_MOST_FILE_COPIES);
     free(file->former_copies);
     file->former_copies = count ? calloc(count, sizeof(*file->former_copies)) : NULL;
     file->former_copy_count = file->former_copies ? count : 0;

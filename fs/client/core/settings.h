@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-#define RFS_MAX_REPLICAS 64
+#define RFS_MAX_REPLICAS 1024
 
 /* In the order of the option's choices. */
 enum rfs_prefetch_mode { RFS_PREFETCH_AUTO, RFS_PREFETCH_SEQUENTIAL, RFS_PREFETCH_OFF };

@@ -31,6 +31,7 @@ static void free_extent(struct rfs_table_entry *entry)
     struct rfs_extent *extent = container_of(entry, struct rfs_extent, entry);
 
     assert(!extent->buffer && !extent->lease);
+    rfs_replica_set_clear(&extent->failed_disks);
     free(extent);
 }
 

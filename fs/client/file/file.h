@@ -15,6 +15,7 @@
 
 #include "common/event/loop.h"
 #include "fs/client/names/node.h"
+#include "fs/client/replica/replica_set.h"
 
 /* A request that arrives this soon after a wait in vain has ended comes from the same reader. */
 #define RFS_FOLLOWS_WITHIN_US (500 * RFS_MILLISECOND)
@@ -25,8 +26,9 @@ struct rfs_extent {
     struct rfs_hash hash;         /* zero until bytes are fetched */
     struct rfs_lease *lease;      /* a lease that new fetches may share */
     uint32_t comparison_round;    /* the last comparison that has checked the extent */
-    uint64_t failed_disks; /* a bit for each replica whose disk has failed on it since the last good
-                              block, by number; fs/client/io keeps it */
+    /* The replicas whose disks have failed on it since the last good block. fs/client/io keeps it.
+     */
+    struct rfs_replica_set failed_disks;
 
     /* These belong to fs/client/io. */
     struct rfs_buffer *buffer;

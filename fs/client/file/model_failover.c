@@ -199,7 +199,7 @@ static bool is_rival(const struct model_failover *failover, const struct rfs_rep
     const struct rfs_directory *directory = failover->directory->directory;
     const struct rfs_session *session = &replica->peer.session;
 
-    return directory->model->rivals & rfs_replica_bit(replica) ||
+    return rfs_replica_set_has(&directory->model->rivals, replica) ||
            (session->up_since_us > failover->successor->asked_us &&
             !rfs_directory_relies_on(directory, &session->server_identity));
 }

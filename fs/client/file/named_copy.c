@@ -67,9 +67,8 @@ static bool has_prompt_spare(const struct rfs_source *source)
 static int result_without_the_copy(const struct rfs_file *file, const struct rfs_replica *replica)
 {
     struct rfs_node *directory = file->node->parent;
-    uint64_t others = rfs_working_replicas(directory) & ~(replica ? rfs_replica_bit(replica) : 0);
 
-    if (directory->directory->model || !others ||
+    if (directory->directory->model || !rfs_has_working_replica(directory, replica) ||
         rfs_hash_equal(&file->node->named.server, &file->node->server))
         return 0;
     return -ESTALE;

@@ -221,7 +221,7 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
     if (summary->origin_lacks_it)
         return summary->origin_may_have_it && may_fail_over ? -EAGAIN : -ESTALE;
     /* The disk cache has a warmed file, so its open need not wait for disks that hang. */
-    if (!rfs_working_replicas(file->node->parent) && rfs_saved_describes(file->node))
+    if (!rfs_has_working_replica(file->node->parent, NULL) && rfs_saved_describes(file->node))
         return result_without_a_source(file, summary);
     if (model_of(file) ? summary->origin_asking &&
                              (summary->delay < RFS_HUNG || file->client->replicas->count == 1)

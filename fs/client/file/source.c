@@ -110,10 +110,10 @@ size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *c
                              !source->differs && !source->being_written && !source->by_name;
 
         if ((rfs_source_proven(source) || may_be_proven) && !is_origin(source) &&
-            count < RFS_MAX_REPLICAS)
+            count < RFS_MOST_FILE_COPIES)
             copies[count++] = (struct rfs_file_copy){ source->server, source->attributes.version };
     }
-    for (size_t i = 0; i < file->former_copy_count && count < RFS_MAX_REPLICAS; i++) {
+    for (size_t i = 0; i < file->former_copy_count && count < RFS_MOST_FILE_COPIES; i++) {
         if (!has_heard_from(file, &file->former_copies[i].server))
             copies[count++] = file->former_copies[i];
     }
@@ -157,11 +157,11 @@ static bool ranks_before(const struct candidate *a, const struct candidate *b)
     return !b->source || a->delay < b->delay || (a->delay == b->delay && a->affinity > b->affinity);
 }
 
-/* Chooses among the sources with the quickest disks. `avoided` has a bit for each replica to leave
- * out, by number. Most sources cost only a hash: one is examined only if it could rank first or
+/* Chooses among the sources with the quickest disks. `avoided` has the replicas to leave
+ * out. Most sources cost only a hash: one is examined only if it could rank first or
  * second. */
-static struct candidate choose(const struct rfs_file *file, uint64_t extent, uint64_t avoided,
-                               bool even_suspect)
+static struct candidate choose(const struct rfs_file *file, uint64_t extent,
+                               const struct rfs_replica_set *avoided, bool even_suspect)
 {
     uint64_t extent_key = rfs_mix(rfs_hash_key(&file->digest) + extent);
     struct candidate home = { 0 };
@@ -171,7 +171,7 @@ static struct candidate choose(const struct rfs_file *file, uint64_t extent, uin
         struct candidate each = { source, RFS_PROMPT, rfs_mix(extent_key ^ source->ranking_key) };
 
         if (!ranks_before(&each, &next) || !rfs_source_proven(source) ||
-            !rfs_source_reachable(source) || avoided & rfs_replica_bit(source->replica) ||
+            !rfs_source_reachable(source) || rfs_replica_set_has(avoided, source->replica) ||
             (!even_suspect && is_second_choice(source)))
             continue;
         each.delay = rfs_source_delay(source);
@@ -192,13 +192,14 @@ struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t 
 {
     const struct rfs_extent *known =
         RFS_TABLE_FIND(&file->extents, extent, struct rfs_extent, entry);
-    uint64_t avoided = known ? known->failed_disks : 0;
+    static const struct rfs_replica_set none;
+    const struct rfs_replica_set *avoided = known ? &known->failed_disks : &none;
     struct candidate best = choose(file, extent, avoided, true);
     struct candidate sound = { 0 };
 
     /* A disk that has failed on the extent is asked again only if there is no other. */
-    if (!best.source && avoided) {
-        avoided = 0;
+    if (!best.source && !rfs_replica_set_is_empty(avoided)) {
+        avoided = &none;
         best = choose(file, extent, avoided, true);
     }
     if (best.source && is_second_choice(best.source))
@@ -381,9 +382,16 @@ static void lease_refused(struct rfs_remote_file *remote, const struct rfs_error
     rfs_error_report(&report);
 }
 
+static void ask_in_turn(struct rfs_queued_open *open);
+
 static struct rfs_open_queue *queue_of(const struct rfs_source *source)
 {
-    return &source->file->client->sources->open_queues[source->replica->number];
+    struct rfs_client *client = source->file->client;
+    struct rfs_open_queue *queue = &client->sources->open_queues[source->replica->number];
+
+    if (!queue->send)
+        rfs_open_queue_init(queue, client->loop, ask_in_turn);
+    return queue;
 }
 
 static void handle_refusal(struct rfs_source *source, const struct rfs_error *error)
@@ -628,8 +636,6 @@ void rfs_sources_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .digest_received = digest_received };
 
-    for (size_t i = 0; i < RFS_MAX_REPLICAS; i++)
-        rfs_open_queue_init(&client->sources->open_queues[i], client->loop, ask_in_turn);
     rfs_observer_attach(&client->sources->observer, client, &ops);
 }
 

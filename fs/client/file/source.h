@@ -16,11 +16,15 @@
 #include "fs/client/file/open_queue.h"
 #include "fs/client/names/stuck.h"
 
+/* How many copies of a file a worker hands on. Released workers read no more. */
+#define RFS_MOST_FILE_COPIES 64
+
 struct rfs_sources {
     struct rfs_observer observer;
     struct rfs_table by_handle;
     uint64_t last_handle;
-    struct rfs_open_queue open_queues[RFS_MAX_REPLICAS]; /* by the replica's number */
+    struct rfs_open_queue
+        open_queues[RFS_MAX_REPLICAS]; /* by the replica's number; zero until used */
 };
 
 struct rfs_source {
@@ -101,7 +105,7 @@ struct rfs_source *rfs_lease_source(const struct rfs_lease *lease);
  * which is chosen unless it is down, suspect, much slower than the next, or has failed to read
  * the extent. */
 struct rfs_source *rfs_file_choose_source(const struct rfs_file *file, uint64_t extent);
-/* Stores at most RFS_MAX_REPLICAS copies that are proven or may yet be, for this worker or an
+/* Stores at most RFS_MOST_FILE_COPIES copies that are proven or may yet be, for this worker or an
  * earlier one. */
 size_t rfs_file_list_copies(const struct rfs_file *file, struct rfs_file_copy *copies);
 

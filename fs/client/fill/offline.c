@@ -79,14 +79,15 @@ uint8_t *rfs_offline_encode(const struct rfs_name_walk *walk, size_t *size)
     const struct rfs_replicas *replicas = walk->client->replicas;
     const struct rfs_hash source = identify_source(walk->client);
     struct rfs_encoder encoder = { .size = encoded_size(walk) };
+    uint8_t server_count = (uint8_t)rfs_min(replicas->count, UINT8_MAX);
 
     encoder.data = malloc(encoder.size);
     if (!encoder.data)
         return NULL;
     rfs_put_u8(&encoder, FORMAT);
     rfs_put_hash(&encoder, &source);
-    rfs_put_u8(&encoder, (uint8_t)replicas->count);
-    for (size_t i = 0; i < replicas->count; i++) {
+    rfs_put_u8(&encoder, server_count);
+    for (size_t i = 0; i < server_count; i++) {
         const struct rfs_session *session = &replicas->each[i]->peer.session;
 
         rfs_put_hash(&encoder, &session->server_identity);
@@ -249,7 +250,7 @@ static void file_opened(struct rfs_observer *observer, struct rfs_file *file)
     (void)observer;
     if (file->fixed_extents || rfs_hash_known(&file->digest) ||
         rfs_hash_known(&file->passed_digest) ||
-        (node->checked_us != RFS_SAVED_US && rfs_replicas_up(file->client->replicas)) ||
+        (node->checked_us != RFS_SAVED_US && rfs_replicas_any_up(file->client->replicas)) ||
         !rfs_saved_describes(node))
         return;
     saved = rfs_saved_at(node);
@@ -306,7 +307,7 @@ void rfs_offline_begin(struct rfs_client *client, const struct rfs_error *cause)
 
 static bool is_offline(const struct rfs_client *client)
 {
-    if (rfs_replicas_up(client->replicas))
+    if (rfs_replicas_any_up(client->replicas))
         return false;
     for (struct rfs_cache_names names = { 0 }; next_model(client, &names);) {
         if (names.cached)

@@ -87,7 +87,7 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
     rfs_buffer_note_fetched(fetch->buffer, blocks, fetch->prefetched);
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
-    fetch->extent->failed_disks = 0;
+    rfs_replica_set_clear(&fetch->extent->failed_disks);
     fetch->client->fetches->progress_us = rfs_now_us();
     fetch->was_posted = false;
 }
@@ -95,12 +95,12 @@ static void mark_valid(struct fetch *fetch, uint32_t blocks)
 static void try_again(struct fetch *fetch, unsigned bad_tries)
 {
     struct rfs_extent *extent = fetch->extent;
-    bool has_failed = fetch->was_posted || extent->failed_disks;
+    bool has_failed = fetch->was_posted || !rfs_replica_set_is_empty(&extent->failed_disks);
 
     extent->bad_tries += bad_tries;
     if (extent->bad_tries >= MAX_BAD_TRIES) {
         extent->bad_tries = 0;
-        extent->failed_disks = 0;
+        rfs_replica_set_clear(&extent->failed_disks);
         end(fetch, -EIO);
     } else if (fetch->cancelled || (has_failed && rfs_list_empty(&fetch->buffer->waiters))) {
         end(fetch, -EAGAIN);
@@ -191,10 +191,11 @@ static bool may_serve(const struct rfs_source *source)
 /* Errors of some disks must not fail a read while another disk may still have the extent. */
 static unsigned count_disk_error(struct rfs_extent *extent, const struct rfs_replica *replica)
 {
-    extent->failed_disks |= (uint64_t)1 << replica->number;
+    if (!rfs_replica_set_add(&extent->failed_disks, replica))
+        return DISK_ERROR_TRIES;
     RFS_LIST_EACH (&extent->file->sources, source, struct rfs_source, in_file) {
         if (may_serve(source) && source->replica->peer.has_path &&
-            !(extent->failed_disks >> source->replica->number & 1))
+            !rfs_replica_set_has(&extent->failed_disks, source->replica))
             return 0;
     }
     return DISK_ERROR_TRIES;

@@ -1,9 +1,11 @@
 #include "fs/client/names/directory.h"
 
+#include "fs/client/core/settings.h"
+
 #include <stdlib.h>
 
 /* Twice the servers of a client, so that those that have left it cannot pile up. */
-enum { MAX_COPIES = 128 };
+enum { MAX_COPIES = 2 * RFS_MAX_REPLICAS };
 
 struct rfs_directory *rfs_directory_create(void)
 {
@@ -16,8 +18,11 @@ struct rfs_directory *rfs_directory_create(void)
 
 void rfs_directory_destroy(struct rfs_directory *directory)
 {
-    if (directory)
-        free(directory->copies);
+    if (!directory)
+        return;
+    rfs_replica_set_clear(&directory->surveyed_replicas);
+    rfs_replica_set_clear(&directory->linked_replicas);
+    free(directory->copies);
     free(directory);
 }
 

@@ -12,6 +12,7 @@
 
 #include "common/checksum.h"
 #include "common/list.h"
+#include "fs/client/replica/replica_set.h"
 
 /* The directory on one server. */
 struct rfs_directory_copy {
@@ -34,12 +35,12 @@ struct rfs_directory {
     bool swapped;        /* another directory has taken its path, and so it answers nothing more */
     uint64_t rebound_us; /* listings from before this time may be another authority's */
 
-    struct rfs_survey *survey;  /* while one is under way */
-    uint64_t surveyed_us;       /* when the last one began; 0 for never */
-    uint64_t surveyed_replicas; /* a bit for each that took part in it, by number */
-    uint64_t linked_replicas;   /* those of them that have a symlink or a file in its place */
-    uint64_t progress_us;       /* when a survey of the directory last moved on */
-    bool too_large;             /* to be a model's */
+    struct rfs_survey *survey;                /* while one is under way */
+    uint64_t surveyed_us;                     /* when the last one began; 0 for never */
+    struct rfs_replica_set surveyed_replicas; /* those that took part in it */
+    struct rfs_replica_set linked_replicas;   /* those with a symlink or a file in its place */
+    uint64_t progress_us;                     /* when a survey of the directory last moved on */
+    bool too_large;                           /* to be a model's */
 
     struct rfs_model *model;   /* NULL unless it is a model's */
     struct rfs_hash authority; /* the server that answers for a model's files */

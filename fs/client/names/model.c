@@ -18,7 +18,7 @@
 /* Those who wait for a successor say so more often than this. */
 #define NEED_LASTS_US (2 * RFS_SECOND)
 
-bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
+bool rfs_model_needs_survey(struct rfs_node *directory, struct rfs_replica *replica,
                             const char *name, uint64_t since_us)
 {
     const struct rfs_directory *state = directory->directory;
@@ -28,11 +28,11 @@ bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica
     if (directory->client->replicas->count == 1)
         return state->surveyed_us < since_us && rfs_model_is_marked_by(name);
     /* Another survey would only pass a slow replica over again. */
-    if (!(state->surveyed_replicas & rfs_replica_bit(replica)) &&
-        (!state->surveyed_us || rfs_survey_prompt_replicas(directory) & rfs_replica_bit(replica)))
+    if (!state->surveyed_us || rfs_survey_has_missed(directory, replica))
         return true;
-    return (state->surveyed_us < since_us &&
-            (rfs_model_is_marked_by(name) || state->linked_replicas & rfs_replica_bit(replica)));
+    return (
+        state->surveyed_us < since_us &&
+        (rfs_model_is_marked_by(name) || rfs_replica_set_has(&state->linked_replicas, replica)));
 }
 
 bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_replica *replica)
@@ -42,7 +42,7 @@ bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_repli
     if (state->model)
         return !rfs_directory_relies_on(state, &replica->peer.session.server_identity);
     return !state->too_large && directory->client->replicas->count > 1 &&
-           state->linked_replicas & rfs_replica_bit(replica);
+           rfs_replica_set_has(&state->linked_replicas, replica);
 }
 
 static void replace_listing(struct rfs_listing **place, struct rfs_listing *listing)
@@ -63,6 +63,7 @@ static void free_model(struct rfs_observer *observer, struct rfs_node *node)
         return;
     replace_listing(&model->files, NULL);
     replace_listing(&model->successor, NULL);
+    rfs_replica_set_clear(&model->rivals);
     free(model);
     node->directory->model = NULL;
     node->directory->authority = (struct rfs_hash){ 0 };
@@ -120,6 +121,7 @@ static void change_authority(struct rfs_node *directory, struct rfs_listing *fil
     state->rebound_us = rfs_now_us();
     replace_listing(&model->files, files);
     replace_listing(&model->successor, NULL);
+    rfs_replica_set_clear(&model->rivals);
     *model = (struct rfs_model){ .files = model->files,
                                  .progress_us = rfs_model_progress_us(directory) };
     RFS_RAISE(directory->client, directory_changed, directory);
@@ -223,7 +225,7 @@ void rfs_model_reject_successor(struct rfs_node *directory, enum rfs_rejection r
     if (copy && differs)
         copy->rejected = hash_listings(model->files, model->successor);
     model->outgrown = false;
-    model->sought_us = differs || model->rivals ? 0 : model->sought_us;
+    model->sought_us = differs || !rfs_replica_set_is_empty(&model->rivals) ? 0 : model->sought_us;
     replace_listing(&model->successor, NULL);
 }
 
@@ -319,7 +321,7 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
     bool has_other_revision = false;
 
     state->has_spare = false;
-    model->rivals = 0;
+    rfs_replica_set_clear(&model->rivals);
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_listing *listing = survey->answers[i].listing;
         struct rfs_replica *replica = replica_of(directory->client, &survey->answers[i].server);
@@ -339,7 +341,7 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
         each.has_failed =
             each.copy->failed && rfs_now_us() - each.copy->tried_us < FAILURE_COUNTS_US;
         if (replica && !each.has_failed && suffered >= RFS_SLOW)
-            model->rivals |= rfs_replica_bit(replica);
+            rfs_replica_set_add(&model->rivals, replica);
         if (may_be_tried(&each, suffered) && (!best.listing || goes_before(&each, &best)))
             best = each;
     }
@@ -515,7 +517,7 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
     const struct rfs_client *client = directory->client;
     struct rfs_directory *state = directory->directory;
     struct rfs_model *model = state->model;
-    uint64_t up = rfs_replicas_up(client->replicas);
+    bool up = rfs_replicas_any_up(client->replicas);
     bool has_spares = client->replicas->count > 1;
     enum rfs_delay delay = model->missing ? RFS_GONE : authority_delay(directory);
     bool works = authority_delay(directory) < RFS_HUNG;
@@ -523,8 +525,7 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
         rfs_replica_in_place_of(client->replicas, &state->authority);
     bool has_returned = in_place && in_place->peer.session.up &&
                         state->surveyed_us < in_place->peer.session.up_since_us;
-    bool has_unseen =
-        has_spares && rfs_survey_prompt_replicas(directory) & ~state->surveyed_replicas;
+    bool has_unseen = has_spares && rfs_survey_has_missed_any(directory);
 
     model->expired |= ((has_spares || !works) && !rfs_node_is_retained(directory)) ||
                       authority_has_left(directory);

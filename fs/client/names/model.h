@@ -26,7 +26,7 @@ struct rfs_model {
     struct rfs_listing *successor; /* a replica's, while its bytes are compared */
     bool stranded; /* a successor was needed, and the last survey found none that could be tried */
     bool missing;  /* the authority no longer has the directory */
-    uint64_t rivals; /* a bit for each other replica that could be tried instead of the successor */
+    struct rfs_replica_set rivals; /* those that could be tried instead of the successor */
     /* When a comparison last moved on: in a replica's first try or the one that succeeded, and in
      * the present try. */
     uint64_t progress_us;
@@ -57,7 +57,7 @@ void rfs_models_init(struct rfs_client *client);
 
 /* Whether the directory must be surveyed before a file that was found on the replica is believed,
  * because it might be a model's. Only surveys that began after `since_us` know of the file. */
-bool rfs_model_needs_survey(struct rfs_node *directory, const struct rfs_replica *replica,
+bool rfs_model_needs_survey(struct rfs_node *directory, struct rfs_replica *replica,
                             const char *name, uint64_t since_us);
 /* Whether a file that was found on the replica is no part of the directory: another is the
  * authority, or the replica has reached the file through a symlink in the directory's place. */

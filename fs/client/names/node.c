@@ -76,6 +76,17 @@ void rfs_node_forget_listing(struct rfs_node *directory)
     rfs_listing_put(listing);
 }
 
+static bool all_replicas_work(struct rfs_node *directory)
+{
+    const struct rfs_replicas *replicas = directory->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (!rfs_replica_works(replicas->each[i], directory))
+            return false;
+    }
+    return true;
+}
+
 /* Forgetting a listing that is in use would free nothing. While a replica is away, the listing may
  * be all that knows of that replica's names. */
 static void expire_oversized(struct rfs_timer *timer)
@@ -83,9 +94,8 @@ static void expire_oversized(struct rfs_timer *timer)
     struct rfs_listing *listing =
         container_of(timer, struct rfs_nodes, oversized_expiry)->oversized;
     struct rfs_client *client = listing->directory->client;
-    size_t working = (size_t)__builtin_popcountll(rfs_working_replicas(listing->directory));
 
-    if (listing->references > 1 || working < client->replicas->count)
+    if (listing->references > 1 || !all_replicas_work(listing->directory))
         rfs_timer_start(client->loop, timer, rfs_now_us() + MIN_OVERSIZED_US);
     else
         rfs_node_forget_listing(listing->directory);
@@ -248,7 +258,7 @@ void rfs_node_swap(struct rfs_node *directory)
     rfs_node_forget_listing(directory);
     state->copy_count = 0;
     state->surveyed_us = 0;
-    state->surveyed_replicas = 0;
+    rfs_replica_set_clear(&state->surveyed_replicas);
     state->rebound_us = rfs_now_us();
     state->swapped = directory->parent != NULL;
     if (state->swapped)

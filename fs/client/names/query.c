@@ -11,13 +11,20 @@
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
-#define ALL_REPLICAS UINT64_MAX
+
+static void forget_replicas(struct rfs_query *query)
+{
+    rfs_replica_set_clear(&query->answered_by);
+    rfs_replica_set_clear(&query->passed_over);
+    rfs_replica_set_clear(&query->given_up);
+}
 
 void rfs_query_cancel(struct rfs_query *query)
 {
     rfs_call_cancel(&query->call);
     rfs_list_remove(&query->in_waiting);
     rfs_timer_stop(&query->timeout);
+    forget_replicas(query);
     rfs_node_put(query->subject, 1);
 }
 
@@ -27,6 +34,7 @@ void rfs_query_finish(struct rfs_query *query, int result)
 
     assert(!query->call.session);
     rfs_list_remove(&query->in_waiting);
+    forget_replicas(query);
     query->done(query, result);
     rfs_node_put(subject, 1);
 }
@@ -88,7 +96,8 @@ static void ask_ahead(struct rfs_query *query)
     const struct rfs_client *client = query->subject->client;
     const struct rfs_question question = question_of(query);
 
-    if (query->asked_ahead || !is_still_connecting(client) || !rfs_replicas_up(client->replicas))
+    if (query->asked_ahead || !is_still_connecting(client) ||
+        !rfs_replicas_any_up(client->replicas))
         return;
     query->asked_ahead = true;
     rfs_stuck_ask_ahead(&question);
@@ -104,24 +113,31 @@ void rfs_query_wait(struct rfs_query *query)
         return;
     }
     ask_ahead(query);
-    query->given_up = 0;
+    rfs_replica_set_clear(&query->given_up);
     rfs_list_append(&client->queries->waiting, &query->in_waiting);
     rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
 }
 
-static uint64_t bit_of(const struct rfs_query *query, const struct rfs_hash *server)
+static struct rfs_replica *replica_of(const struct rfs_query *query, const struct rfs_hash *server)
 {
-    const struct rfs_replica *replica =
-        rfs_replica_with_identity(query->subject->client->replicas, server);
+    return rfs_replica_with_identity(query->subject->client->replicas, server);
+}
 
-    return replica ? rfs_replica_bit(replica) : 0;
+static bool has_heard(const struct rfs_query *query, const struct rfs_hash *server)
+{
+    return rfs_replica_set_has(&query->answered_by, replica_of(query, server));
+}
+
+bool rfs_query_has_answers(const struct rfs_query *query)
+{
+    return !rfs_replica_set_is_empty(&query->answered_by);
 }
 
 bool rfs_query_may_remember(const struct rfs_query *query, const struct rfs_hash *server)
 {
-    return !query->answered_by ||
+    return !rfs_query_has_answers(query) ||
            (rfs_replicas_may_include(query->subject->client->replicas, server) &&
-            !(query->answered_by & bit_of(query, server)));
+            !has_heard(query, server));
 }
 
 bool rfs_query_is_for_the_authority(const struct rfs_query *query)
@@ -139,18 +155,54 @@ bool rfs_query_is_for_the_authority(const struct rfs_query *query)
            !S_ISDIR(entry.attributes.mode);
 }
 
-static uint64_t eligible_replicas(const struct rfs_query *query)
+/* The replicas that may answer the query, in their order. */
+struct eligible {
+    struct rfs_replica *const *each; /* NULL if only `authority` may */
+    struct rfs_replica *authority;
+    size_t count;
+};
+
+static struct eligible eligible_replicas(const struct rfs_query *query)
 {
-    return rfs_query_is_for_the_authority(query)
-               ? bit_of(query, &query->subject->directory->authority)
-               : ALL_REPLICAS;
+    const struct rfs_replicas *replicas = query->subject->client->replicas;
+    struct rfs_replica *authority;
+
+    if (!rfs_query_is_for_the_authority(query))
+        return (struct eligible){ .each = replicas->each, .count = replicas->count };
+    authority = replica_of(query, &query->subject->directory->authority);
+    return (struct eligible){ .authority = authority, .count = authority != NULL };
 }
 
-/* The replicas that are up, may answer and have not. */
-static uint64_t unheard_replicas(const struct rfs_query *query)
+static bool is_eligible(const struct rfs_query *query, const struct rfs_replica *replica)
 {
-    return rfs_replicas_up(query->subject->client->replicas) & eligible_replicas(query) &
-           ~query->answered_by;
+    struct eligible eligible = eligible_replicas(query);
+
+    return eligible.each || eligible.authority == replica;
+}
+
+static bool has_eligible_answer(const struct rfs_query *query)
+{
+    return rfs_query_is_for_the_authority(query)
+               ? has_heard(query, &query->subject->directory->authority)
+               : rfs_query_has_answers(query);
+}
+
+static bool is_unheard(const struct rfs_query *query, const struct rfs_replica *replica)
+{
+    return replica->peer.session.up && !rfs_replica_set_has(&query->answered_by, replica);
+}
+
+static bool has_untried_replica(const struct rfs_query *query)
+{
+    struct eligible eligible = eligible_replicas(query);
+
+    for (size_t i = 0; i < eligible.count; i++) {
+        const struct rfs_replica *replica = eligible.each ? eligible.each[i] : eligible.authority;
+
+        if (is_unheard(query, replica) && !rfs_replica_set_has(&query->passed_over, replica))
+            return true;
+    }
+    return false;
 }
 
 bool rfs_query_has_heard_a_holder(const struct rfs_query *query)
@@ -158,7 +210,7 @@ bool rfs_query_has_heard_a_holder(const struct rfs_query *query)
     const struct rfs_directory *directory = query->subject->directory;
 
     for (size_t i = 0; i < directory->copy_count; i++) {
-        if (query->answered_by & bit_of(query, &directory->copies[i].server))
+        if (has_heard(query, &directory->copies[i].server))
             return true;
     }
     return false;
@@ -166,7 +218,7 @@ bool rfs_query_has_heard_a_holder(const struct rfs_query *query)
 
 /* Whether the query can end well without a replica of that delay: others have said that the name is
  * absent, or the saved names can answer. */
-static bool can_do_without(const struct rfs_query *query, const struct rfs_replica *replica,
+static bool can_do_without(const struct rfs_query *query, struct rfs_replica *replica,
                            enum rfs_delay delay)
 {
     struct rfs_node *directory = query->subject;
@@ -174,32 +226,33 @@ static bool can_do_without(const struct rfs_query *query, const struct rfs_repli
 
     if (delay < RFS_STUCK)
         return false;
-    if (!(query->answered_by & eligible_replicas(query)))
+    if (!has_eligible_answer(query))
         return delay >= RFS_HUNG && rfs_saved_covers(directory, query->name);
     if (!rfs_means_absent(query->error.code))
         return delay >= RFS_SILENT;
     if (query->name[0] && directory->parent && !rfs_query_has_heard_a_holder(query))
-        return !(rfs_working_replicas(directory) & rfs_replica_bit(replica));
+        return !rfs_replica_works(replica, directory);
     known = rfs_node_child(directory, query->name);
-    return delay >= RFS_HUNG || !known ||
-           bit_of(query, rfs_node_name_server(known)) != rfs_replica_bit(replica);
+    return delay >= RFS_HUNG || !known || replica_of(query, rfs_node_name_server(known)) != replica;
 }
 
-/* The first replica that is not slow, or else the least slow. Sets *delay to that replica's. */
-static struct rfs_replica *next_replica(const struct rfs_query *query, uint64_t left_out,
-                                        enum rfs_delay *delay)
+/* The first replica that is not slow, or else the least slow. Sets *delay to that replica's. It
+ * leaves out `present`, or for NULL those that the query has given up. */
+static struct rfs_replica *next_replica(const struct rfs_query *query,
+                                        const struct rfs_replica *present, enum rfs_delay *delay)
 {
-    const struct rfs_replicas *replicas = query->subject->client->replicas;
     const struct rfs_question question = question_of(query);
-    uint64_t candidates = unheard_replicas(query) & ~left_out;
+    struct eligible eligible = eligible_replicas(query);
     struct rfs_replica *best = NULL;
     enum rfs_delay best_rank = RFS_GONE;
 
     *delay = RFS_GONE;
-    for (size_t i = 0; i < replicas->count && best_rank >= RFS_SLOW; i++) {
-        struct rfs_replica *replica = replicas->each[i];
-        bool was_passed_over = query->passed_over & rfs_replica_bit(replica);
-        enum rfs_delay own = candidates & rfs_replica_bit(replica)
+    for (size_t i = 0; i < eligible.count && best_rank >= RFS_SLOW; i++) {
+        struct rfs_replica *replica = eligible.each ? eligible.each[i] : eligible.authority;
+        bool was_passed_over = rfs_replica_set_has(&query->passed_over, replica);
+        bool is_left_out =
+            present ? replica == present : rfs_replica_set_has(&query->given_up, replica);
+        enum rfs_delay own = is_unheard(query, replica) && !is_left_out
                                  ? rfs_stuck_delay(replica, &question, 0)
                                  : RFS_GONE;
         enum rfs_delay rank = was_passed_over && own < RFS_SLOW ? RFS_SLOW : own;
@@ -225,19 +278,18 @@ bool rfs_query_may_skip(const struct rfs_query *query, struct rfs_replica *repli
         return delay >= RFS_HUNG;
     if (directory->model)
         return !rfs_directory_relies_on(directory, &replica->peer.session.server_identity);
-    return rfs_replicas_quicker_than(RFS_LATE, &question) & ~rfs_replica_bit(replica);
+    return rfs_has_replica_quicker_than(RFS_LATE, &question, replica);
 }
 
 static bool is_to_move_on(const struct rfs_query *query, enum rfs_delay delay)
 {
-    uint64_t asking = rfs_replica_bit(query->asking);
     enum rfs_delay next_delay;
 
     if (delay < RFS_SLOW)
         return false;
-    if (!(eligible_replicas(query) & asking) || can_do_without(query, query->asking, delay))
+    if (!is_eligible(query, query->asking) || can_do_without(query, query->asking, delay))
         return true;
-    return next_replica(query, asking, &next_delay) &&
+    return next_replica(query, query->asking, &next_delay) &&
            rfs_delay_is_worth_leaving(delay, next_delay);
 }
 
@@ -254,16 +306,16 @@ static void still_unanswered(struct rfs_timer *timer)
         rfs_stuck_suspect(query->asking, &question, query->asked_us);
     }
     if (delay >= RFS_SLOW && rfs_query_is_for_the_authority(query) &&
-        eligible_replicas(query) & rfs_replica_bit(query->asking))
+        is_eligible(query, query->asking))
         rfs_model_need_successor(query->subject, delay);
     if (is_overdue(query) ||
         (query->kind->optional && rfs_query_may_skip(query, query->asking, query->asked_us))) {
         rfs_call_cancel(&query->call);
         time_out(query);
     } else if (!query->kind->optional && is_to_move_on(query, delay)) {
-        query->passed_over |= rfs_replica_bit(query->asking);
-        query->given_up |=
-            can_do_without(query, query->asking, delay) ? rfs_replica_bit(query->asking) : 0;
+        rfs_replica_set_add(&query->passed_over, query->asking);
+        if (can_do_without(query, query->asking, delay))
+            rfs_replica_set_add(&query->given_up, query->asking);
         rfs_call_cancel(&query->call);
         rfs_query_advance(query);
     } else if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
@@ -307,7 +359,7 @@ void rfs_query_send(struct rfs_query *query, struct rfs_replica *replica)
 void rfs_query_ask_in_turn(struct rfs_query *query)
 {
     enum rfs_delay delay;
-    struct rfs_replica *replica = next_replica(query, query->given_up, &delay);
+    struct rfs_replica *replica = next_replica(query, NULL, &delay);
 
     if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
         rfs_query_finish(query, 0);
@@ -316,9 +368,9 @@ void rfs_query_ask_in_turn(struct rfs_query *query)
     } else if (query->overruled) {
         /* What the client knew has gone, so the answer that it overruled counts after all. */
         query->overruled = false;
-        query->answered_by = 0;
+        rfs_replica_set_clear(&query->answered_by);
         rfs_query_wait(query);
-    } else if (query->answered_by & eligible_replicas(query)) {
+    } else if (has_eligible_answer(query)) {
         rfs_query_fail(query);
     } else {
         rfs_query_wait(query);
@@ -363,17 +415,20 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
         error.code = ENOENT;
     }
     if (error.recoverable && error.category != RFS_SESSION) {
-        query->passed_over |= rfs_replica_bit(query->asking);
-        if (!(unheard_replicas(query) & ~query->passed_over)) {
+        rfs_replica_set_add(&query->passed_over, query->asking);
+        if (!has_untried_replica(query)) {
             rfs_query_wait(query);
             return;
         }
     }
     if (!error.recoverable) {
         /* An error outweighs ENOENT from another server: the name may exist on the first. */
-        if (!query->answered_by || !rfs_means_absent(error.code))
+        if (!rfs_query_has_answers(query) || !rfs_means_absent(error.code))
             query->error = error;
-        query->answered_by |= rfs_replica_bit(query->asking);
+        if (!rfs_replica_set_add(&query->answered_by, query->asking)) {
+            rfs_query_wait(query);
+            return;
+        }
     }
     rfs_query_advance(query);
 }
@@ -436,7 +491,7 @@ enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
      */
     if (is_still_connecting(directory->client) ||
         (rfs_replicas_are_connecting(directory->client->replicas, true) &&
-         !rfs_working_replicas(directory)))
+         !rfs_has_working_replica(directory, NULL)))
         return RFS_MODEL_UNDECIDED;
     if (query->name[0] ? rfs_query_is_for_the_authority(query)
                        : directory->directory->model != NULL)

@@ -47,10 +47,10 @@ struct rfs_query {
     struct rfs_call call;
     struct rfs_hash server;
     struct rfs_hash inode; /* the subject's on that server, as a look-up expects it */
-    uint64_t answered_by;  /* a bit for each replica's number */
-    uint64_t passed_over;  /* the same, for those that were slow or busy */
-    uint64_t given_up;     /* the same, for those that it can end without */
-    bool overruled;        /* an answer was set aside for what the client knew */
+    struct rfs_replica_set answered_by;
+    struct rfs_replica_set passed_over; /* those that were slow or busy */
+    struct rfs_replica_set given_up;    /* those that it can end without */
+    bool overruled;                     /* an answer was set aside for what the client knew */
     bool awaits_survey;
     bool asked_ahead;
     bool suspected; /* the replica that is being asked is late */

@@ -48,6 +48,8 @@ void rfs_query_fail_as_gone(struct rfs_query *query);
 enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query);
 /* Whether it is a look-up that only a model's authority may answer. */
 bool rfs_query_is_for_the_authority(const struct rfs_query *query);
+/* Whether any replica has answered, be it with an error. */
+bool rfs_query_has_answers(const struct rfs_query *query);
 /* Whether what `server` said earlier may still be used: only if it has not answered this query. */
 bool rfs_query_may_remember(const struct rfs_query *query, const struct rfs_hash *server);
 /* Whether a replica that is known to have the query's directory has answered it. */

@@ -54,12 +54,12 @@ static void advance_listing(struct rfs_query *query)
     } else if (state == RFS_MODEL_UNDECIDED) {
         rfs_query_wait(query);
     } else if (rfs_node_has_fresh_listing(directory) ||
-               !rfs_replicas_up(directory->client->replicas)) {
+               !rfs_replicas_any_up(directory->client->replicas)) {
         if (remember_at_once(query))
             rfs_query_finish(query, 0);
         else
             rfs_query_wait(query);
-    } else if (!rfs_working_replicas(directory) && rfs_saved_covers(directory, "") &&
+    } else if (!rfs_has_working_replica(directory, NULL) && rfs_saved_covers(directory, "") &&
                remember_at_once(query)) {
         rfs_query_finish(query, 0);
     } else {

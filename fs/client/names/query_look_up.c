@@ -79,7 +79,8 @@ static void recall_saved(struct rfs_query *query)
     if (rfs_saved_find(query->subject, query->name, &seen) &&
         rfs_query_may_remember(query, &seen.server))
         query->node = rfs_saved_adopt(query->subject, &seen);
-    else if (query->answered_by && !query->overruled && rfs_means_absent(query->error.code))
+    else if (rfs_query_has_answers(query) && !query->overruled &&
+             rfs_means_absent(query->error.code))
         rfs_saved_note_absent(query->subject, query->name);
 }
 
@@ -122,7 +123,7 @@ static bool is_absent_offline(const struct rfs_query *query, enum rfs_model_stat
 {
     struct rfs_node *directory = query->subject;
 
-    if (rfs_working_replicas(directory) &&
+    if (rfs_has_working_replica(directory, NULL) &&
         !(state == RFS_MODEL_AWAY && directory->directory->model->stranded))
         return false;
     return !rfs_node_child(directory, query->name) && rfs_saved_lacks(directory, query->name);
@@ -134,11 +135,23 @@ static bool may_be_on_a_spare(const struct rfs_query *query)
     const struct rfs_node *directory = query->subject;
     uint64_t surveyed_us = directory->directory->surveyed_us;
 
-    if (!query->answered_by || !rfs_query_is_for_the_authority(query) ||
+    if (!rfs_query_has_answers(query) || !rfs_query_is_for_the_authority(query) ||
         directory->client->replicas->count == 1 || surveyed_us >= query->started_us)
         return false;
     return !directory->listing ||
            query->started_us - surveyed_us >= directory->client->settings->attr_timeout_us;
+}
+
+static bool has_unheard_working_replica(const struct rfs_query *query)
+{
+    const struct rfs_replicas *replicas = query->subject->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (!rfs_replica_set_has(&query->answered_by, replicas->each[i]) &&
+            rfs_replica_works(replicas->each[i], query->subject))
+            return true;
+    }
+    return false;
 }
 
 /* Whether every replica that works has said "absent", though none of them is known to have the
@@ -148,8 +161,8 @@ static bool is_absent_for_lack_of_the_directory(const struct rfs_query *query)
     struct rfs_node *directory = query->subject;
     const struct rfs_directory *state = directory->directory;
 
-    if (state->model || !query->answered_by || !rfs_means_absent(query->error.code) ||
-        rfs_working_replicas(directory) & ~query->answered_by ||
+    if (state->model || !rfs_query_has_answers(query) || !rfs_means_absent(query->error.code) ||
+        has_unheard_working_replica(query) ||
         !rfs_query_may_remember(query, rfs_node_name_server(directory)))
         return false;
     return !rfs_query_has_heard_a_holder(query);
@@ -164,7 +177,7 @@ static void wait_for_the_directory(struct rfs_query *query)
     }
     if (rfs_now_us() - query->subject->directory->surveyed_us >= SURVEY_EVERY_US)
         rfs_survey_start(query->subject, false);
-    query->answered_by = 0;
+    rfs_replica_set_clear(&query->answered_by);
     rfs_query_wait(query);
 }
 

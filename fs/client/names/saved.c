@@ -487,7 +487,7 @@ static void compare(const struct rfs_survey *survey, const struct rfs_survey_ans
     RFS_LIST_EACH (&parent->children, child, struct rfs_saved_name, in_parent) {
         /* A server that has replaced another may be one of several, with a part of the names. */
         bool counts = rfs_hash_equal(&answer->server, &child->server) ||
-                      (__builtin_popcountll(survey->asked_replicas) == 1 &&
+                      (rfs_replica_set_count(&survey->asked_replicas) == 1 &&
                        speaks_for(client, &answer->server, child));
 
         if (counts && rfs_survey_answer_lacks(answer, child->name))

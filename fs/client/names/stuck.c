@@ -19,7 +19,7 @@
 #define FIRST_HANDLE ((uint64_t)1 << 63)
 
 /* Each probe occupies one of its server's disk threads, and every request scans them. */
-enum { MAX_PROBES = 4 * RFS_MAX_REPLICAS, OTHERS_PROBED = 3 };
+enum { MAX_PROBES = 256, OTHERS_PROBED = 3 };
 
 struct probe {
     struct rfs_replica *replica;
@@ -136,24 +136,35 @@ enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_que
     return worst;
 }
 
-uint64_t rfs_replicas_quicker_than(enum rfs_delay limit, const struct rfs_question *question)
+bool rfs_replica_is_quicker_than(struct rfs_replica *replica, enum rfs_delay limit,
+                                 const struct rfs_question *question)
 {
-    const struct rfs_replicas *replicas = question->directory->client->replicas;
-    uint64_t quicker = 0;
-
-    for (size_t i = 0; i < replicas->count; i++) {
-        struct rfs_replica *replica = replicas->each[i];
-
-        if (replica->peer.session.up && rfs_stuck_delay(replica, question, 0) < limit)
-            quicker |= rfs_replica_bit(replica);
-    }
-    return quicker;
+    return replica->peer.session.up && rfs_stuck_delay(replica, question, 0) < limit;
 }
 
-uint64_t rfs_working_replicas(struct rfs_node *directory)
+bool rfs_has_replica_quicker_than(enum rfs_delay limit, const struct rfs_question *question,
+                                  const struct rfs_replica *left_out)
 {
-    return rfs_replicas_quicker_than(
-        RFS_HUNG, &(struct rfs_question){ .type = RFS_LOOKUP, .directory = directory });
+    const struct rfs_replicas *replicas = question->directory->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i] != left_out &&
+            rfs_replica_is_quicker_than(replicas->each[i], limit, question))
+            return true;
+    }
+    return false;
+}
+
+bool rfs_replica_works(struct rfs_replica *replica, struct rfs_node *directory)
+{
+    return rfs_replica_is_quicker_than(
+        replica, RFS_HUNG, &(struct rfs_question){ .type = RFS_LOOKUP, .directory = directory });
+}
+
+bool rfs_has_working_replica(struct rfs_node *directory, const struct rfs_replica *left_out)
+{
+    return rfs_has_replica_quicker_than(
+        RFS_HUNG, &(struct rfs_question){ .type = RFS_LOOKUP, .directory = directory }, left_out);
 }
 
 bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other)
@@ -472,13 +483,13 @@ static void examine(struct rfs_replica *replica, const struct rfs_question *ques
     start_probe(replica, &attributes, rfs_now_us());
 }
 
-static void examine_others(const struct rfs_question *question, uint64_t left_out)
+static void examine_others(const struct rfs_question *question, const struct rfs_replica *left_out)
 {
     const struct rfs_replicas *replicas = question->directory->client->replicas;
-    uint64_t others = rfs_replicas_quicker_than(RFS_LATE, question) & ~left_out;
 
     for (size_t i = 0, probed = 0; i < replicas->count && probed < OTHERS_PROBED; i++) {
-        if (others & rfs_replica_bit(replicas->each[i])) {
+        if (replicas->each[i] != left_out &&
+            rfs_replica_is_quicker_than(replicas->each[i], RFS_LATE, question)) {
             examine(replicas->each[i], question, rfs_now_us());
             probed++;
         }
@@ -489,12 +500,12 @@ void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *q
                        uint64_t asked_us)
 {
     examine(replica, question, asked_us);
-    examine_others(question, rfs_replica_bit(replica));
+    examine_others(question, replica);
 }
 
 void rfs_stuck_ask_ahead(const struct rfs_question *question)
 {
-    examine_others(question, 0);
+    examine_others(question, NULL);
 }
 
 static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)

@@ -74,10 +74,16 @@ void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record);
  * which the caller has waited for it, which counts too, or 0. */
 enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_question *question,
                                uint64_t asked_us);
-/* A bit for each replica that is up, and whose delay for the question is below `limit`. */
-uint64_t rfs_replicas_quicker_than(enum rfs_delay limit, const struct rfs_question *question);
-/* A bit for each replica that is up, and is not hung for all the names in the directory. */
-uint64_t rfs_working_replicas(struct rfs_node *directory);
+/* Whether the replica is up, and its delay for the question is below `limit`. */
+bool rfs_replica_is_quicker_than(struct rfs_replica *replica, enum rfs_delay limit,
+                                 const struct rfs_question *question);
+/* Whether any replica is. `left_out` may be NULL. */
+bool rfs_has_replica_quicker_than(enum rfs_delay limit, const struct rfs_question *question,
+                                  const struct rfs_replica *left_out);
+/* Whether the replica is up, and is not hung for all the names in the directory. */
+bool rfs_replica_works(struct rfs_replica *replica, struct rfs_node *directory);
+/* Whether any replica does. `left_out` may be NULL. */
+bool rfs_has_working_replica(struct rfs_node *directory, const struct rfs_replica *left_out);
 /* Whether to stop waiting for one replica and begin again with another. Two that crawl must not
  * pass a request back and forth, or neither would ever finish it. */
 bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other);

@@ -30,6 +30,9 @@ static void destroy(struct rfs_survey *survey)
         rfs_call_cancel(&survey->answers[i].call);
         drop_listing(&survey->answers[i]);
     }
+    rfs_replica_set_clear(&survey->asked_replicas);
+    rfs_replica_set_clear(&survey->replicas);
+    rfs_replica_set_clear(&survey->linked_replicas);
     rfs_timer_stop(&survey->tick);
     rfs_list_remove(&survey->in_all);
     rfs_node_put(survey->directory, 1);
@@ -82,8 +85,8 @@ static void finish_if_complete(struct rfs_survey *survey)
     note_inodes(survey);
     directory->survey = NULL;
     directory->surveyed_us = survey->started_us;
-    directory->surveyed_replicas = survey->replicas;
-    directory->linked_replicas = survey->linked_replicas;
+    rfs_replica_set_move(&directory->surveyed_replicas, &survey->replicas);
+    rfs_replica_set_move(&directory->linked_replicas, &survey->linked_replicas);
     directory->too_large = too_large;
     RFS_RAISE(survey->directory->client, directory_surveyed, survey);
     destroy(survey);
@@ -95,7 +98,8 @@ static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error
 
     drop_listing(answer);
     answer->is_linked = error->code == ENOTDIR;
-    survey->linked_replicas |= answer->is_linked ? rfs_replica_bit(answer->replica) : 0;
+    if (answer->is_linked && !rfs_replica_set_add(&survey->linked_replicas, answer->replica))
+        rfs_replica_set_remove(&survey->replicas, answer->replica);
     answer->replica = NULL;
     answer->absent = rfs_means_absent(error->code);
     if (!survey->error.code || !answer->absent)
@@ -105,7 +109,7 @@ static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error
 /* The replica is gone, so its silence says nothing about the directory. */
 static void withdraw(struct rfs_survey_answer *answer)
 {
-    answer->survey->replicas &= ~rfs_replica_bit(answer->replica);
+    rfs_replica_set_remove(&answer->survey->replicas, answer->replica);
     drop_listing(answer);
     answer->absentee = answer->replica;
     answer->replica = NULL;
@@ -119,8 +123,8 @@ static void join(struct rfs_survey *survey, struct rfs_survey_answer *answer,
                                           .replica = replica,
                                           .call.done = answer->call.done,
                                           .asked_us = rfs_now_us() };
-    survey->replicas |= rfs_replica_bit(replica);
-    survey->asked_replicas |= rfs_replica_bit(replica);
+    rfs_replica_set_add(&survey->replicas, replica);
+    rfs_replica_set_add(&survey->asked_replicas, replica);
 }
 
 static void ask(struct rfs_survey_answer *answer)
@@ -233,7 +237,8 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
         ask_for_next_page(answer);
     } else {
         survey->partial |= result > 0;
-        survey->listed_replicas |= rfs_replica_bit(answer->replica);
+        survey->has_new_listing |=
+            !rfs_replica_set_has(&survey->directory->directory->surveyed_replicas, answer->replica);
         answer->replica = NULL;
     }
 }
@@ -269,7 +274,7 @@ static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
 
     /* A replica that the last survey missed may well make the slow spares needless. */
     if (directory->model && rfs_model_awaits_slow_spares(directory->model) && !is_authority &&
-        !(survey->listed_replicas & ~directory->surveyed_replicas))
+        !survey->has_new_listing)
         return RFS_SILENT;
     for (size_t i = 0; i < survey->count; i++) {
         const struct rfs_survey_answer *other = &survey->answers[i];
@@ -299,7 +304,7 @@ static void give_up_on_slow_replicas(struct rfs_survey *survey)
             (delay_of(answer) < limit_for(answer) && rfs_now_us() - answer->asked_us < longest_us))
             continue;
         if (rfs_stuck_delay(answer->replica, &question, 0) >= RFS_SLOW)
-            survey->replicas &= ~rfs_replica_bit(answer->replica);
+            rfs_replica_set_remove(&survey->replicas, answer->replica);
         rfs_call_cancel(&answer->call);
         drop_listing(answer);
         answer->replica = NULL;
@@ -371,21 +376,34 @@ static void tick(struct rfs_timer *timer)
     finish_if_complete(survey);
 }
 
-uint64_t rfs_survey_prompt_replicas(struct rfs_node *directory)
+bool rfs_survey_has_missed(struct rfs_node *directory, struct rfs_replica *replica)
 {
-    return rfs_replicas_quicker_than(
-        RFS_SLOW, &(struct rfs_question){ .type = RFS_LIST, .directory = directory });
+    const struct rfs_question question = { .type = RFS_LIST, .directory = directory };
+
+    return !rfs_replica_set_has(&directory->directory->surveyed_replicas, replica) &&
+           rfs_replica_is_quicker_than(replica, RFS_SLOW, &question);
+}
+
+bool rfs_survey_has_missed_any(struct rfs_node *directory)
+{
+    const struct rfs_replicas *replicas = directory->client->replicas;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (rfs_survey_has_missed(directory, replicas->each[i]))
+            return true;
+    }
+    return false;
 }
 
 void rfs_survey_start(struct rfs_node *directory, bool whole)
 {
     struct rfs_client *client = directory->client;
     const struct rfs_replicas *replicas = client->replicas;
-    uint64_t up = rfs_replicas_up(replicas);
-    uint64_t prompt = rfs_survey_prompt_replicas(directory);
+    const struct rfs_question question = { .type = RFS_LIST, .directory = directory };
+    bool any_is_prompt = rfs_has_replica_quicker_than(RFS_SLOW, &question, NULL);
     struct rfs_survey *survey;
 
-    if (directory->directory->survey || !up || client->stopping)
+    if (directory->directory->survey || !rfs_replicas_any_up(replicas) || client->stopping)
         return;
     survey = calloc(1, sizeof(*survey) + replicas->count * sizeof(survey->answers[0]));
     if (!survey)
@@ -404,11 +422,11 @@ void rfs_survey_start(struct rfs_node *directory, bool whole)
         *answer = (struct rfs_survey_answer){ .survey = survey,
                                               .absentee = replicas->each[i],
                                               .call.done = answered };
-        if (!(up & rfs_replica_bit(replicas->each[i])))
+        if (!replicas->each[i]->peer.session.up)
             continue;
         join(survey, answer, replicas->each[i]);
         /* The first tick asks a slow one, unless the survey has ended without it by then. */
-        if (!prompt || prompt & rfs_replica_bit(answer->replica))
+        if (!any_is_prompt || rfs_replica_is_quicker_than(answer->replica, RFS_SLOW, &question))
             ask(answer);
     }
 }

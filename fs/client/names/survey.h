@@ -51,13 +51,13 @@ struct rfs_survey {
     /* Why a replica gave no listing. It is zero if none has said, and absence counts least. */
     struct rfs_error error;
 
-    uint64_t asked_replicas; /* a bit for each that has taken part at any time */
+    struct rfs_replica_set asked_replicas; /* those that have taken part at any time */
 
     /* These six are private. */
     bool whole;
-    uint64_t replicas;
-    uint64_t listed_replicas;
-    uint64_t linked_replicas;
+    bool has_new_listing; /* of a replica that the last survey missed */
+    struct rfs_replica_set replicas;
+    struct rfs_replica_set linked_replicas;
     struct rfs_timer tick;
     struct rfs_list in_all;
 
@@ -79,8 +79,10 @@ void rfs_surveys_stop(struct rfs_client *client);
  * this call. */
 void rfs_survey_start(struct rfs_node *directory, bool whole);
 
-/* A bit for each replica that is up, and is not known to be slow to list the directory. */
-uint64_t rfs_survey_prompt_replicas(struct rfs_node *directory);
+/* Whether the replica is up, is not known to be slow to list the directory, and yet took no part in
+ * its last survey. */
+bool rfs_survey_has_missed(struct rfs_node *directory, struct rfs_replica *replica);
+bool rfs_survey_has_missed_any(struct rfs_node *directory);
 
 /* That server's answer, if it listed the directory or has none; otherwise NULL. */
 const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,

@@ -65,7 +65,8 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
     static const struct rfs_peer_events events = { session_up, handle_notice, peer_changed };
     struct rfs_client *client = replicas->client;
     const struct rfs_server_name *server = &client->settings->servers[name_index];
-    struct rfs_replica *replica = ~replicas->numbers_in_use ? calloc(1, sizeof(*replica)) : NULL;
+    bool *unused = memchr(replicas->numbers_in_use, false, sizeof(replicas->numbers_in_use));
+    struct rfs_replica *replica = unused ? calloc(1, sizeof(*replica)) : NULL;
     char name[sizeof(replica->peer.name)];
     size_t place;
 
@@ -73,8 +74,8 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
         return;
     replica->client = client;
     replica->name_index = name_index;
-    replica->number = (unsigned)__builtin_ctzll(~replicas->numbers_in_use);
-    replicas->numbers_in_use |= (uint64_t)1 << replica->number;
+    replica->number = (unsigned)(unused - replicas->numbers_in_use);
+    *unused = true;
     rfs_leases_init(&replica->leases, client->loop, &replica->peer, &client->account.leases);
     rfs_text_format(name, sizeof(name), strchr(server->host, ':') ? "[%s]:%u" : "%s:%u",
                     server->host, server->port);
@@ -114,7 +115,7 @@ static void reap_removed(struct rfs_timer *timer)
         rfs_peer_finish(&replica->peer);
         rfs_leases_finish(&replica->leases);
         rfs_list_remove(&replica->in_removed);
-        replicas->numbers_in_use &= ~((uint64_t)1 << replica->number);
+        replicas->numbers_in_use[replica->number] = false;
         free(replica->last_differing);
         free(replica);
     }
@@ -177,13 +178,22 @@ bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct 
            !rfs_replica_in_place_of(replicas, identity);
 }
 
-uint64_t rfs_replicas_up(const struct rfs_replicas *replicas)
+bool rfs_replicas_any_up(const struct rfs_replicas *replicas)
 {
-    uint64_t up = 0;
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i]->peer.session.up)
+            return true;
+    }
+    return false;
+}
 
-    for (size_t i = 0; i < replicas->count; i++)
-        up |= replicas->each[i]->peer.session.up ? rfs_replica_bit(replicas->each[i]) : 0;
-    return up;
+bool rfs_replicas_all_up(const struct rfs_replicas *replicas)
+{
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (!replicas->each[i]->peer.session.up)
+            return false;
+    }
+    return true;
 }
 
 bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again)

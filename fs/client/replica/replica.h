@@ -9,6 +9,7 @@
 
 #include "fs/client/core/settings.h"
 #include "fs/client/replica/lease.h"
+#include "fs/client/replica/replica_set.h"
 
 struct rfs_client;
 
@@ -64,7 +65,7 @@ struct rfs_replicas {
     struct rfs_client *client;
     struct rfs_replica *each[RFS_MAX_REPLICAS]; /* in the order that the user gave */
     size_t count;
-    uint64_t numbers_in_use;
+    bool numbers_in_use[RFS_MAX_REPLICAS];
     struct rfs_list removed;
     struct rfs_link_counters removed_counters;
     struct rfs_timer reap_timer;
@@ -73,11 +74,6 @@ struct rfs_replicas {
     bool unresolved; /* some host name has never given an address */
     bool quiet;      /* failures to connect are not logged, because the first mount reports them */
 };
-
-static inline uint64_t rfs_replica_bit(const struct rfs_replica *replica)
-{
-    return (uint64_t)1 << replica->number;
-}
 
 /* It starts quiet, with no replica. */
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);
@@ -103,8 +99,8 @@ struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
                                             const struct rfs_hash *identity);
 /* Whether that server is one of the replicas, or could be one that has never been reached. */
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
-/* A bit for each replica whose session is up, by number. */
-uint64_t rfs_replicas_up(const struct rfs_replicas *replicas);
+bool rfs_replicas_any_up(const struct rfs_replicas *replicas);
+bool rfs_replicas_all_up(const struct rfs_replicas *replicas);
 /* Whether a session is connecting (session.h): `again`, or for the first time. */
 bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again);
 /* The replica whose server granted the lease, or was asked for it. */
