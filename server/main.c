@@ -23,7 +23,7 @@ static void caught(struct rfs_signals *signals, int number)
 {
     (void)signals;
     if (number == SIGIO)
-        rfs_versions_yield(&server.versions);
+        rfs_local_files_yield(&server.files);
     else if (number == SIGHUP)
         reload_wanted = true;
     else

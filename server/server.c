@@ -7,52 +7,51 @@
 
 #include <assert.h>
 
-static struct rfs_server *server_of(const struct rfs_version *version)
+static void digested(struct rfs_local_file *file)
 {
-    return container_of(version->versions, struct rfs_server, versions);
+    rfs_digester_note(file->files->digester, file);
+    rfs_opens_announce_digest(&file->version);
 }
 
-static void digested(struct rfs_version *version)
+static void loaded(struct rfs_local_file *file)
 {
-    rfs_digester_note(server_of(version)->digester, version);
-    rfs_opens_announce_digest(version);
-}
-
-static void loaded(struct rfs_version *version)
-{
-    rfs_digester_review_version(server_of(version)->digester, version);
-    rfs_opens_announce_digest(version);
+    rfs_digester_review_file(file->files->digester, file);
+    rfs_opens_announce_digest(&file->version);
 }
 
 static void invalidated(struct rfs_version *version)
 {
-    rfs_arena_forget(&server_of(version)->lease_manager.arena, version);
+    struct rfs_server *server = container_of(version->versions, struct rfs_server, versions);
+
+    rfs_arena_forget(&server->lease_manager.arena, version);
 }
 
 static int use_state_dir(struct rfs_state_setup *setup, struct rfs_error *error)
 {
     struct rfs_server *server = container_of(setup, struct rfs_server, state_setup);
 
-    return rfs_versions_use_state_dir(&server->versions, &server->disks, server->config.state_dir,
-                                      error);
+    return rfs_local_files_use_state_dir(&server->files, server->config.state_dir, error);
 }
 
 static int start_backend(struct rfs_server *server, struct rfs_error *error)
 {
     struct rfs_server_config *config = &server->config;
 
-    server->versions.loaded = loaded;
-    server->versions.digested = digested;
+    server->versions.digest_settled = rfs_opens_announce_digest;
     server->versions.invalidated = invalidated;
+    server->files = (struct rfs_local_files){ .versions = &server->versions,
+                                              .disks = &server->disks,
+                                              .loaded = loaded,
+                                              .digested = digested };
     server->state_setup = (struct rfs_state_setup){ .config = config,
                                                     .workqueue = server->setup_workqueue,
                                                     .use = use_state_dir };
     if (rfs_disks_init(&server->disks, server->loop, error) ||
-        rfs_exports_start(&config->exports, NULL, &server->disks, error) ||
+        rfs_exports_start(&config->exports, NULL, &server->files, error) ||
         rfs_state_setup_run(&server->state_setup, server->loop, error))
         return -error->code;
-    server->digester = rfs_digester_create(server->loop, config->settings.digest_rate);
-    return server->digester ? 0 : rfs_fail_memory(error);
+    server->files.digester = rfs_digester_create(server->loop, config->settings.digest_rate);
+    return server->files.digester ? 0 : rfs_fail_memory(error);
 }
 
 static void offer_changed(struct rfs_gate *gate)
@@ -95,9 +94,7 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
     server->context = (struct rfs_session_context){
         .loop = server->loop,
         .config = config,
-        .disks = &server->disks,
         .versions = &server->versions,
-        .digester = server->digester,
         .lease_manager = &server->lease_manager,
         .identity = rfs_server_identify(&config->listen.addresses[0]),
         /* The other half of the descriptors is for connections. */
@@ -107,6 +104,7 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
         .config = config,
         .context = &server->context,
         .sessions = &server->sessions,
+        .files = &server->files,
     };
     if (rfs_admin_start(&server->admin, server->setup_workqueue, error) ||
         start_network(server, error))

@@ -4,7 +4,7 @@
  *   session/  clients: their connections, requests and open files
  *   config/   the command line, the config file and the keys
  *   lease/    the registered memory that clients READ, and their leases on it
- *   backend/  the exported directories, and the files in them
+ *   backend/  what an export must offer, and the local directories that do
  *
  * Threads:  it runs on one loop. Whatever may wait for a disk goes to other threads.
  * Lifetime: as long as the process.
@@ -23,7 +23,7 @@ struct rfs_server {
     struct rfs_state_setup state_setup;
     struct rfs_disks disks;
     struct rfs_versions versions;
-    struct rfs_digester *digester;
+    struct rfs_local_files files;
     struct rfs_memory memory;
     struct rfs_lease_manager lease_manager;
     struct rfs_session_context context;

@@ -56,10 +56,9 @@ int rfs_admin_start(struct rfs_admin *admin, struct rfs_workqueue *setup_workque
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot start a thread");
     admin->reloader = (struct rfs_reloader){ .loop = loop,
                                              .workqueue = setup_workqueue,
-                                             .disks = admin->context->disks,
+                                             .files = admin->files,
                                              .config = admin->config,
-                                             .sessions = admin->sessions,
-                                             .digester = admin->context->digester };
+                                             .sessions = admin->sessions };
     admin->started_us = rfs_now_us();
     rfs_text_format(name, sizeof(name), "server-%d", getpid());
     if (rfs_control_start(loop, settings->control, name, commands, admin, &admin->control, error))

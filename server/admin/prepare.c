@@ -14,7 +14,7 @@ struct preparation {
     struct rfs_work work;
     struct rfs_disk_job job;
     struct rfs_digest_waiter waiter;
-    struct rfs_version *version;
+    struct rfs_local_file *file;
     struct rfs_error error;
     struct rfs_export *export;
     char path[PATH_MAX];
@@ -66,24 +66,22 @@ static void open_file(struct rfs_disk_job *job)
     const struct rfs_root root = { .export = preparation->export, .below = top };
     const char *below = rfs_path_below(root.export->directory, preparation->resolved);
 
-    rfs_version_open(preparation->admin->context->versions, &root, below + (*below == '/'),
-                     &preparation->version, &preparation->error);
+    rfs_local_file_open(&root, below + (*below == '/'), &preparation->file, &preparation->error);
 }
 
 static void finish(struct rfs_digest_waiter *waiter, const struct rfs_error *error)
 {
     struct preparation *preparation = container_of(waiter, struct preparation, waiter);
-    struct rfs_version *version = preparation->version;
+    struct rfs_local_file *file = preparation->file;
 
     if (error)
         rfs_control_refuse(preparation->call, error);
     else
-        rfs_control_reply(preparation->call,
-                          json_pack("{s:s, s:o}", "digest",
-                                    rfs_hash_text(&version->record.digest).text, "size",
-                                    rfs_count_json(version->record.size)));
-    if (version)
-        rfs_version_put(version);
+        rfs_control_reply(preparation->call, json_pack("{s:s, s:o}", "digest",
+                                                       rfs_hash_text(&file->record.digest).text,
+                                                       "size", rfs_count_json(file->record.size)));
+    if (file)
+        rfs_version_put(&file->version);
     if (preparation->export)
         rfs_export_put(preparation->export);
     free(preparation);
@@ -119,9 +117,9 @@ static void opened(struct rfs_disk_job *job, int refusal)
 
     if (refusal)
         fail_queue_full(preparation);
-    if (preparation->version) {
-        preparation->version = rfs_version_share(preparation->version);
-        if (rfs_digester_want(preparation->admin->context->digester, preparation->version,
+    if (preparation->file) {
+        preparation->file = rfs_local_file_share(preparation->file);
+        if (rfs_digester_want(preparation->admin->files->digester, preparation->file,
                               &preparation->waiter) == 0)
             return;
         rfs_fail_memory(&preparation->error);

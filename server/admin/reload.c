@@ -87,7 +87,7 @@ static void put_in_force(struct reload *reload)
 
     rfs_server_config_apply(reloader->config, &reload->setup);
     dismissed = rfs_sessions_review(reloader->sessions);
-    rfs_digester_review(reloader->digester);
+    rfs_digester_review(reloader->files->digester);
     reloader->in_force = reload->number;
     reloader->last_error.code = 0;
     rfs_log("reloaded; keys: %zu, exports: %zu, sessions that must join again: %zu",
@@ -120,7 +120,7 @@ static int apply(struct reload *reload)
         return 0;
     if (reload->result ||
         rfs_server_config_check(reloader->config, &reload->setup, &reload->error) ||
-        rfs_exports_start(&reload->setup.exports, &reloader->config->exports, reloader->disks,
+        rfs_exports_start(&reload->setup.exports, &reloader->config->exports, reloader->files,
                           &reload->error))
         return -reload->error.code;
     put_in_force(reload);

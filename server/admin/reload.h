@@ -10,6 +10,7 @@
 #define RFS_SERVER_ADMIN_RELOAD_H
 
 #include "common/admin/control.h"
+#include "server/backend/digester.h"
 #include "server/session/sessions.h"
 
 /* How many may be under way at once. Each has a thread, which a disk may hold up. */
@@ -19,10 +20,9 @@ struct rfs_reloader {
     /* The owner sets these, and zeroes the rest. */
     struct rfs_loop *loop;
     struct rfs_workqueue *workqueue;
-    struct rfs_disks *disks;
+    struct rfs_local_files *files;
     struct rfs_server_config *config;
     struct rfs_sessions *sessions;
-    struct rfs_digester *digester;
 
     uint64_t started;  /* the number of the latest reload that began to read its setup */
     uint64_t in_force; /* the number of the reload whose setup is in force */

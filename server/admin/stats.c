@@ -6,13 +6,13 @@
 
 #include <unistd.h>
 
-static json_t *digest_stats(const struct rfs_session_context *context)
+static json_t *digest_stats(const struct rfs_local_files *files)
 {
     json_t *stats = json_object();
 
-    rfs_json_set_count(stats, "computed", rfs_digester_computed(context->digester));
-    rfs_json_set_count(stats, "loaded", context->versions->digests_loaded);
-    rfs_json_set_count(stats, "pending", rfs_digester_pending(context->digester));
+    rfs_json_set_count(stats, "computed", rfs_digester_computed(files->digester));
+    rfs_json_set_count(stats, "loaded", files->digests_loaded);
+    rfs_json_set_count(stats, "pending", rfs_digester_pending(files->digester));
     return stats;
 }
 
@@ -68,10 +68,10 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
     rfs_json_set_count(stats, "open_files", context->versions->open.count);
     rfs_json_set_count(stats, "fills", context->lease_manager->arena.fills);
     json_object_set_new(stats, "bytes",
-                        json_pack("{s:o}", "disk", rfs_count_json(context->versions->disk_bytes)));
-    json_object_set_new(stats, "disks", rfs_disks_stats(context->disks));
-    json_object_set_new(stats, "state_dir", rfs_state_dir_stats(&context->versions->state_dir));
-    json_object_set_new(stats, "digests", digest_stats(context));
+                        json_pack("{s:o}", "disk", rfs_count_json(admin->files->disk_bytes)));
+    json_object_set_new(stats, "disks", rfs_disks_stats(admin->files->disks));
+    json_object_set_new(stats, "state_dir", rfs_state_dir_stats(&admin->files->state_dir));
+    json_object_set_new(stats, "digests", digest_stats(admin->files));
     json_object_set_new(stats, "arena", arena_stats(&context->lease_manager->arena));
     json_object_set_new(stats, "io",
                         json_pack("{s:s, s:s}", "engine", "threads", "reason",

@@ -7,7 +7,7 @@
 #ifndef RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
 #define RFS_SERVER_BACKEND_CHANGE_DETECTOR_H
 
-#include "common/error.h"
+#include "server/backend/version.h"
 
 #include <sys/stat.h>
 
@@ -16,12 +16,6 @@ struct rfs_stat_snapshot {
     struct stat status;
     uint64_t path_hash;
     bool leased;
-};
-
-enum rfs_verdict {
-    RFS_UNCHANGED,
-    RFS_UNSURE, /* ctime has moved, and there is no telling why */
-    RFS_CHANGED,
 };
 
 struct rfs_change_detector {

@@ -28,7 +28,7 @@ struct backlog {
 struct task {
     struct rfs_digester *digester;
     struct backlog *backlog;
-    struct rfs_version *version;
+    struct rfs_local_file *file;
     struct rfs_table_entry entry;
     struct rfs_list in_queue;
     struct rfs_list in_changed;
@@ -56,7 +56,7 @@ struct rfs_digester {
     struct rfs_loop *loop;
     uint64_t bytes_a_second;
     uint64_t next_slow_read_us;
-    struct rfs_table tasks;   /* by the version's address */
+    struct rfs_table tasks;   /* by the file's address */
     struct rfs_list backlogs; /* in the order of their turns at the set rate */
     struct rfs_list changed;  /* the tasks that may be over */
     struct rfs_timer run;
@@ -95,7 +95,7 @@ static void finish(struct task *task)
     rfs_timer_soon(task->digester->loop, &task->digester->run);
     while ((waiter = RFS_LIST_POP(&task->waiters, struct rfs_digest_waiter, in_task)))
         waiter->done(waiter, task->error.code ? &task->error : NULL);
-    rfs_version_put(task->version);
+    rfs_version_put(&task->file->version);
     if (task->digester->tasks.count == 0)
         free_spare_readers(task->digester);
     free(task);
@@ -113,18 +113,17 @@ static void saved(struct rfs_state_waiter *save, const struct rfs_error *error)
 /* With nothing under way: saves the digest, or gives up, or plans to read what is missing. */
 static void conclude(struct task *task)
 {
-    struct rfs_version *version = task->version;
+    struct rfs_local_file *file = task->file;
 
-    if (version->verdict != RFS_UNCHANGED)
-        rfs_version_fail_stale(version, &task->error);
+    if (file->version.verdict != RFS_UNCHANGED)
+        rfs_version_fail_stale(&file->version, &task->error);
     if (task->error.code) {
         finish(task);
-    } else if (rfs_hash_known(&version->record.digest)) {
+    } else if (rfs_hash_known(&file->record.digest)) {
         rfs_list_remove(&task->in_queue);
         task->saving = true;
         task->save.done = saved;
-        if (rfs_state_dir_save(&version->versions->state_dir, &version->record, &task->save,
-                               &task->error))
+        if (rfs_state_dir_save(&file->files->state_dir, &file->record, &task->save, &task->error))
             finish(task);
     } else {
         task->next_extent = 0;
@@ -152,13 +151,13 @@ static void read_done(struct rfs_extent_read *read, const struct rfs_error *erro
 /* Moves on to the next extent whose hash is missing. Returns whether there is one to read. */
 static bool find_missing_extent(struct task *task)
 {
-    const struct rfs_digest_record *record = &task->version->record;
+    const struct rfs_digest_record *record = &task->file->record;
     uint64_t count = rfs_extent_count(record->size);
 
     while (task->next_extent < count && rfs_hash_known(&record->extent_hashes[task->next_extent]))
         task->next_extent++;
     return task->next_extent < count && !task->error.code &&
-           task->version->verdict == RFS_UNCHANGED;
+           task->file->version.verdict == RFS_UNCHANGED;
 }
 
 /* NULL if the disk may have no more. */
@@ -179,54 +178,58 @@ static struct reader *take_reader(struct rfs_digester *digester, const struct ba
 static void start_read(struct task *task, struct reader *reader, uint64_t now)
 {
     struct rfs_digester *digester = task->digester;
-    uint64_t length = rfs_extent_length(task->version->record.size, task->next_extent);
+    uint64_t length = rfs_extent_length(task->file->record.size, task->next_extent);
 
     if (rfs_list_empty(&task->waiters))
         digester->next_slow_read_us = now + length * RFS_SECOND / digester->bytes_a_second;
     reader->task = task;
-    reader->read = (struct rfs_extent_read){ .version = task->version,
+    reader->read = (struct rfs_extent_read){ .version = &task->file->version,
                                              .extent = task->next_extent++,
                                              .buffer = reader->buffer,
                                              .done = read_done };
     task->reads++;
     task->backlog->reads++;
     digester->reads++;
-    rfs_version_read(&reader->read);
+    if (rfs_local_file_read(&reader->read)) {
+        rfs_fail_memory(&task->error);
+        read_done(&reader->read, &task->error);
+    }
 }
 
 static void check_for_writers(struct task *task)
 {
-    struct rfs_version *version = task->version;
+    struct rfs_local_file *file = task->file;
 
-    rfs_change_detector_renew(&version->detector, version->fd);
-    if (!rfs_hash_known(&version->record.digest) &&
-        !rfs_change_detector_trusts(&version->detector, RFS_NEVER))
+    rfs_change_detector_renew(&file->detector, file->fd);
+    if (!rfs_hash_known(&file->record.digest) &&
+        !rfs_change_detector_trusts(&file->detector, RFS_NEVER))
         rfs_fail(&task->error, RFS_RESOURCE, ETXTBSY,
                  "%s is open for writing, or just was; try again when it is finished",
-                 version->name);
+                 file->version.name);
 }
 
 /* Kept open, a deleted file would keep its blocks, and one of a retired export would keep its
  * filesystem from being unmounted. */
 static void check_still_wanted(struct task *task)
 {
-    const struct rfs_version *version = task->version;
-    bool unused = rfs_list_empty(&version->opens) && rfs_list_empty(&task->waiters);
+    const struct rfs_local_file *file = task->file;
+    bool unused = rfs_list_empty(&file->version.opens) && rfs_list_empty(&task->waiters);
 
     task->backlog->unused += (size_t)unused - task->unused;
     task->unused = unused;
-    if (!rfs_list_empty(&version->opens) || rfs_hash_known(&version->record.digest))
+    if (!rfs_list_empty(&file->version.opens) || rfs_hash_known(&file->record.digest))
         return;
     if (task->deleted)
-        rfs_fail(&task->error, RFS_IO, ECANCELED, "%s has been deleted or replaced", version->name);
-    else if (unused && (version->export->retired || task->backlog->unused > MAX_UNUSED))
-        rfs_fail(&task->error, RFS_REQUEST, ECANCELED, "nobody needs %s", version->name);
+        rfs_fail(&task->error, RFS_IO, ECANCELED, "%s has been deleted or replaced",
+                 file->version.name);
+    else if (unused && (file->version.export->retired || task->backlog->unused > MAX_UNUSED))
+        rfs_fail(&task->error, RFS_REQUEST, ECANCELED, "nobody needs %s", file->version.name);
 }
 
 /* Returns whether the task has an extent to read. If not, it may have been freed. */
 static bool review(struct task *task)
 {
-    if (task->saving || task->version->awaits_record)
+    if (task->saving || task->file->version.awaits_digest)
         return false;
     check_for_writers(task);
     check_still_wanted(task);
@@ -243,8 +246,8 @@ static bool start_reads(struct task *task, uint64_t now)
     struct rfs_digester *digester = task->digester;
     bool is_slow = rfs_list_empty(&task->waiters);
 
-    if (task->version->detector.trusted_from_us > now) {
-        rfs_timer_advance(digester->loop, &digester->run, task->version->detector.trusted_from_us);
+    if (task->file->detector.trusted_from_us > now) {
+        rfs_timer_advance(digester->loop, &digester->run, task->file->detector.trusted_from_us);
         return true;
     }
     while (find_missing_extent(task) && task->reads < READERS_A_FILE) {
@@ -306,7 +309,7 @@ static void check_deleted(struct rfs_disk_job *job)
 {
     struct task *task = container_of(job, struct task, check);
 
-    task->found_deleted = rfs_version_is_deleted(task->version);
+    task->found_deleted = rfs_local_file_is_deleted(task->file);
 }
 
 static void checked(struct rfs_disk_job *job, int refusal)
@@ -328,7 +331,7 @@ static void sweep(struct rfs_timer *timer)
          entry = rfs_table_walk(&digester->tasks, entry)) {
         struct task *task = container_of(entry, struct task, entry);
 
-        if (task->checking || task->saving || !rfs_list_empty(&task->version->opens))
+        if (task->checking || task->saving || !rfs_list_empty(&task->file->version.opens))
             continue;
         task->checking = true;
         task->check = (struct rfs_disk_job){ .run = check_deleted, .done = checked };
@@ -377,37 +380,38 @@ static struct backlog *backlog_of(struct rfs_digester *digester, struct rfs_disk
     return backlog;
 }
 
-static struct task *add_task(struct rfs_digester *digester, struct rfs_version *version)
+static struct task *add_task(struct rfs_digester *digester, struct rfs_local_file *file)
 {
     struct task *task = calloc(1, sizeof(*task));
 
-    if (!task || !(task->backlog = backlog_of(digester, version->disk))) {
+    if (!task || !(task->backlog = backlog_of(digester, file->disk))) {
         free(task);
         return NULL;
     }
     task->digester = digester;
-    task->version = rfs_version_get(version);
+    task->file = file;
+    rfs_version_get(&file->version);
     task->backlog->tasks++;
     rfs_list_init(&task->waiters);
-    rfs_table_insert(&digester->tasks, &task->entry, (uintptr_t)version);
+    rfs_table_insert(&digester->tasks, &task->entry, (uintptr_t)file);
     rfs_list_append(&task->backlog->queue, &task->in_queue);
     rfs_timer_advance(digester->loop, &digester->sweep, rfs_now_us() + SWEEP_EVERY_US);
     return task;
 }
 
-static struct task *find_task(struct rfs_digester *digester, const struct rfs_version *version)
+static struct task *find_task(struct rfs_digester *digester, const struct rfs_local_file *file)
 {
-    return RFS_TABLE_FIND(&digester->tasks, (uintptr_t)version, struct task, entry);
+    return RFS_TABLE_FIND(&digester->tasks, (uintptr_t)file, struct task, entry);
 }
 
-int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version,
+int rfs_digester_want(struct rfs_digester *digester, struct rfs_local_file *file,
                       struct rfs_digest_waiter *waiter)
 {
-    struct task *task = find_task(digester, version);
+    struct task *task = find_task(digester, file);
 
     assert(rfs_loop_is_current(digester->loop));
     if (!task)
-        task = add_task(digester, version);
+        task = add_task(digester, file);
     if (!task)
         return -ENOMEM;
     /* It was given up, but has not ended yet. */
@@ -423,19 +427,19 @@ int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version
     return 0;
 }
 
-void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *version)
+void rfs_digester_note(struct rfs_digester *digester, struct rfs_local_file *file)
 {
     digester->computed++;
     /* One fill recomputes the digest of a single extent, so that is stored only on request. */
-    if (rfs_extent_count(version->record.size) > 1)
-        rfs_digester_want(digester, version, NULL);
+    if (rfs_extent_count(file->record.size) > 1)
+        rfs_digester_want(digester, file, NULL);
     else
-        rfs_digester_review_version(digester, version);
+        rfs_digester_review_file(digester, file);
 }
 
-void rfs_digester_review_version(struct rfs_digester *digester, struct rfs_version *version)
+void rfs_digester_review_file(struct rfs_digester *digester, struct rfs_local_file *file)
 {
-    struct task *task = find_task(digester, version);
+    struct task *task = find_task(digester, file);
 
     if (task)
         mark_changed(task);

@@ -4,7 +4,7 @@
 #ifndef RFS_SERVER_BACKEND_DIGESTER_H
 #define RFS_SERVER_BACKEND_DIGESTER_H
 
-#include "server/backend/version.h"
+#include "server/backend/local_file.h"
 
 struct rfs_digester;
 
@@ -22,12 +22,12 @@ struct rfs_digester *rfs_digester_create(struct rfs_loop *loop, uint64_t bytes_a
  *
  * A digest is given up if no client has the file open and it is deleted. So is one that nobody
  * waits for either, if its export is retired or its disk has too many such. */
-int rfs_digester_want(struct rfs_digester *digester, struct rfs_version *version,
+int rfs_digester_want(struct rfs_digester *digester, struct rfs_local_file *file,
                       struct rfs_digest_waiter *waiter);
-/* The version's digest has become known, through this digester or through fills. */
-void rfs_digester_note(struct rfs_digester *digester, struct rfs_version *version);
-/* The version's stored digest has been looked for, or its last client has closed it. */
-void rfs_digester_review_version(struct rfs_digester *digester, struct rfs_version *version);
+/* The file's digest has become known, through this digester or through fills. */
+void rfs_digester_note(struct rfs_digester *digester, struct rfs_local_file *file);
+/* The file's stored digest has been looked for, or its last client has closed it. */
+void rfs_digester_review_file(struct rfs_digester *digester, struct rfs_local_file *file);
 /* After a reload: closes the files of retired exports that nobody uses. */
 void rfs_digester_review(struct rfs_digester *digester);
 

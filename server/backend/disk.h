@@ -15,6 +15,7 @@
 
 #include "common/error.h"
 #include "common/event/workqueue.h"
+#include "server/backend/backend.h"
 
 #include <pthread.h>
 #include <sys/types.h>
@@ -86,7 +87,7 @@ struct rfs_disk {
     unsigned references;
     bool troubled;
     struct rfs_lane lanes[RFS_LANE_KINDS];
-    size_t fills; /* under way; the arena counts them */
+    struct rfs_fill_group fill_group;
 };
 
 struct rfs_disks {

@@ -3,6 +3,8 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "server/backend/local.h"
+#include "server/backend/local_file.h"
 
 #include <assert.h>
 #include <dirent.h>
@@ -149,7 +151,9 @@ static struct rfs_export *create(void)
     struct rfs_export *export = malloc(sizeof(*export));
 
     if (export)
-        *export = (struct rfs_export){ .references = 1, .end.fire = destroy };
+        *export = (struct rfs_export){ .backend = &rfs_local_backend,
+                                       .references = 1,
+                                       .end.fire = destroy };
     return export;
 }
 
@@ -181,6 +185,34 @@ struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const cha
             return exports->each[i];
     }
     return NULL;
+}
+
+static int refuse_unknown_export(const struct rfs_exports *exports, const char *name, size_t length,
+                                 struct rfs_error *error)
+{
+    char known[200] = "";
+
+    for (size_t i = 0, used = 0; i < exports->count; i++, used = strlen(known))
+        rfs_text_format(known + used, sizeof(known) - used, "%s%s", i ? ", " : "",
+                        exports->each[i]->name);
+    return rfs_fail(error, RFS_REQUEST, ENOENT, "there is no export '%.*s'; this server has: %s",
+                    (int)length, name, known);
+}
+
+int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
+                   struct rfs_error *error)
+{
+    size_t name_length = strcspn(text, "/");
+    const char *below = text + name_length + strspn(text + name_length, "/");
+
+    root->export = rfs_exports_find(exports, text, name_length);
+    /* For a client that only wants to try its rails. */
+    if (!*text && exports->count)
+        root->export = exports->each[0];
+    if (!root->export)
+        return refuse_unknown_export(exports, text, name_length, error);
+    root->below = strdup(*below ? below : ".");
+    return root->below ? 0 : rfs_fail_memory(error);
 }
 
 static int open_directory(struct rfs_export *export, const char *directory, struct rfs_error *error)
@@ -332,10 +364,11 @@ int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, s
     return 0;
 }
 
-static int start(struct rfs_export *export, struct rfs_disks *disks, struct rfs_error *error)
+static int start(struct rfs_export *export, struct rfs_local_files *files, struct rfs_error *error)
 {
-    export->loop = disks->loop;
-    export->disk = rfs_disk_get(disks, export->device, export->directory);
+    export->loop = files->disks->loop;
+    export->files = files;
+    export->disk = rfs_disk_get(files->disks, export->device, export->directory);
     if (!export->disk)
         return rfs_fail_memory(error);
     export->queue =
@@ -351,7 +384,7 @@ static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
 }
 
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
-                      struct rfs_disks *disks, struct rfs_error *error)
+                      struct rfs_local_files *files, struct rfs_error *error)
 {
     for (size_t i = 0; i < exports->count; i++) {
         struct rfs_export *known = find_same_name(running, exports->each[i]);
@@ -360,7 +393,7 @@ int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *run
             rfs_export_get(known);
             rfs_export_put(exports->each[i]);
             exports->each[i] = known;
-        } else if (!exports->each[i]->loop && start(exports->each[i], disks, error)) {
+        } else if (!exports->each[i]->loop && start(exports->each[i], files, error)) {
             return -error->code;
         }
     }

@@ -25,6 +25,7 @@ struct rfs_health_check {
 enum rfs_vacancy { RFS_EXPORT_OCCUPIED, RFS_EXPORT_REMOVED, RFS_EXPORT_UNMOUNTED };
 
 struct rfs_export {
+    const struct rfs_backend *backend;
     char name[NAME_MAX + 1];
     char *directory;                  /* absolute, without symlinks */
     char *typed;                      /* the same, as it was given */
@@ -36,6 +37,7 @@ struct rfs_export {
     bool retired;          /* a reload has removed or replaced it */
     struct rfs_loop *loop; /* NULL until it is started */
     struct rfs_timer end;
+    struct rfs_local_files *files;
     struct rfs_disk *disk;       /* that of `device`, where its jobs begin */
     struct rfs_disk_queue queue; /* for the jobs of control commands */
     struct rfs_health_check health_check;
@@ -55,7 +57,7 @@ int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, s
 /* Gives each export its disk. One that `running` already has, unchanged, is replaced by the
  * running one instead. `running` may be NULL. */
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
-                      struct rfs_disks *disks, struct rfs_error *error);
+                      struct rfs_local_files *files, struct rfs_error *error);
 /* Swaps the two, and logs what is new and what has gone. */
 void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next);
 void rfs_exports_free(struct rfs_exports *exports);
@@ -68,6 +70,9 @@ struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const cha
                                     size_t length);
 /* The export that holds an absolute path without symlinks. */
 struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path);
+/* `text` is NAME or NAME/SUBDIR. Does not touch the disk. The caller frees root->below. */
+int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
+                   struct rfs_error *error);
 /* Fails if an export holds the state directory, which `resolved` is or will be under. */
 int rfs_exports_check_apart(const struct rfs_exports *exports, const char *state_dir,
                             const char *resolved, struct rfs_error *error);

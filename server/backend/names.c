@@ -65,10 +65,9 @@ static struct rfs_hash inode_of(int fd, const struct stat *status)
     return hash_inode(more.stx_ino, &more.stx_btime);
 }
 
-static void put_status(struct rfs_encoder *encoder, const struct stat *status, const char *target,
-                       struct rfs_hash inode)
+static struct rfs_attributes attributes_of(const struct stat *status, struct rfs_hash inode)
 {
-    const struct rfs_attributes attributes = {
+    return (struct rfs_attributes){
         .mode = status->st_mode,
         .links = (uint32_t)status->st_nlink,
         .uid = status->st_uid,
@@ -79,13 +78,19 @@ static void put_status(struct rfs_encoder *encoder, const struct stat *status, c
         .version = rfs_version_of(status),
         .inode = inode,
     };
-
-    rfs_put_attributes(encoder, &attributes, target);
 }
 
-void rfs_put_file_status(struct rfs_encoder *encoder, const struct stat *status)
+struct rfs_attributes rfs_file_attributes(const struct stat *status)
 {
-    put_status(encoder, status, "", inode_of_file(status));
+    return attributes_of(status, inode_of_file(status));
+}
+
+static void put_status(struct rfs_encoder *encoder, const struct stat *status, const char *target,
+                       struct rfs_hash inode)
+{
+    const struct rfs_attributes attributes = attributes_of(status, inode);
+
+    rfs_put_attributes(encoder, &attributes, target);
 }
 
 /* `fd` is an O_PATH descriptor. */
@@ -196,7 +201,7 @@ static bool put_plain_file(struct listing *listing, const struct rfs_directory_e
         !S_ISREG(status.st_mode) || status.st_dev != listing->device ||
         !rfs_access_entry_has_no_acl(listing->fd, entry->name, &status, &listing->unsupported_acls))
         return false;
-    rfs_put_file_status(listing->reply, &status);
+    put_status(listing->reply, &status, "", inode_of_file(&status));
     return true;
 }
 

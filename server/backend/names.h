@@ -16,7 +16,7 @@ int rfs_names_list(const struct rfs_root *root, const char *path, uint64_t cooki
 int rfs_names_measure_space(const struct rfs_root *root, struct rfs_encoder *reply,
                             struct rfs_error *error);
 
-/* Encodes a regular file's attributes. It does not block. */
-void rfs_put_file_status(struct rfs_encoder *encoder, const struct stat *status);
+/* A regular file's attributes. It does not block. */
+struct rfs_attributes rfs_file_attributes(const struct stat *status);
 
 #endif

@@ -31,34 +31,6 @@ int rfs_reopen(int path_fd)
     return fd >= 0 ? fd : -errno;
 }
 
-static int refuse_unknown_export(const struct rfs_exports *exports, const char *name, size_t length,
-                                 struct rfs_error *error)
-{
-    char known[200] = "";
-
-    for (size_t i = 0, used = 0; i < exports->count; i++, used = strlen(known))
-        rfs_text_format(known + used, sizeof(known) - used, "%s%s", i ? ", " : "",
-                        exports->each[i]->name);
-    return rfs_fail(error, RFS_REQUEST, ENOENT, "there is no export '%.*s'; this server has: %s",
-                    (int)length, name, known);
-}
-
-int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
-                   struct rfs_error *error)
-{
-    size_t name_length = strcspn(text, "/");
-    const char *below = text + name_length + strspn(text + name_length, "/");
-
-    root->export = rfs_exports_find(exports, text, name_length);
-    /* For a client that only wants to try its rails. */
-    if (!*text && exports->count)
-        root->export = exports->each[0];
-    if (!root->export)
-        return refuse_unknown_export(exports, text, name_length, error);
-    root->below = strdup(*below ? below : ".");
-    return root->below ? 0 : rfs_fail_memory(error);
-}
-
 bool rfs_kind_is_served(mode_t mode)
 {
     return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);

@@ -1,4 +1,4 @@
-/* What a client mounted, and the only way to turn its paths into descriptors.
+/* The only way to turn a client's paths in a local directory into descriptors.
  *
  * Any thread may use a root that is not being changed. rfs_root_find blocks.
  */
@@ -6,16 +6,6 @@
 #define RFS_SERVER_BACKEND_ROOT_H
 
 #include "server/backend/exports.h"
-
-struct rfs_root {
-    struct rfs_export *export;
-    char *below; /* "." or a path inside the export */
-    bool follows_symlinks;
-};
-
-/* `text` is NAME or NAME/SUBDIR. Does not touch the disk. The caller frees root->below. */
-int rfs_root_parse(const struct rfs_exports *exports, const char *text, struct rfs_root *root,
-                   struct rfs_error *error);
 
 /* An O_PATH descriptor of what `path` names under the root ("" is the root itself), and its
  * status. Devices, FIFOs and sockets do not exist. A final symlink is followed only if the root

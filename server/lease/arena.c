@@ -26,23 +26,25 @@ static struct rfs_arena_slot *pin(struct rfs_arena_slot *slot)
     return slot;
 }
 
-void rfs_arena_slot_unpin(struct rfs_arena_slot *slot)
-{
-    struct rfs_arena *arena = slot->arena;
-
-    assert(slot->pins > 0 && arena->slots_pinned > 0);
-    if (--slot->pins)
-        return;
-    arena->slots_pinned--;
-    rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->reuse_first,
-                    &slot->in_arena);
-}
-
 static void unindex(struct rfs_arena_slot *slot)
 {
     if (slot->findable)
         rfs_table_remove(&slot->arena->slots, &slot->entry);
     slot->findable = false;
+}
+
+void rfs_arena_slot_unpin(struct rfs_arena_slot *slot)
+{
+    struct rfs_arena *arena = slot->arena;
+
+    assert(slot->pins > 0 && arena->slots_pinned > 0);
+    if (--slot->pins == 1 && slot->filling && slot->read.version->backend->withdraw(&slot->read))
+        unindex(slot);
+    if (slot->pins)
+        return;
+    arena->slots_pinned--;
+    rfs_list_append(slot->findable && !slot->small ? &arena->idle : &arena->reuse_first,
+                    &slot->in_arena);
 }
 
 static struct rfs_arena_slot *look_up(struct rfs_arena *arena, const struct rfs_hash *version,
@@ -59,9 +61,9 @@ static struct rfs_arena_slot *look_up(struct rfs_arena *arena, const struct rfs_
 struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
                                       uint64_t extent)
 {
-    struct rfs_arena_slot *slot = look_up(arena, &version->record.version, extent);
+    struct rfs_arena_slot *slot = look_up(arena, &version->attributes.version, extent);
 
-    if (slot && slot->ready && !rfs_version_read_is_valid(version, &slot->read)) {
+    if (slot && slot->ready && !version->backend->reuse(version, &slot->read)) {
         unindex(slot);
         return NULL;
     }
@@ -85,10 +87,11 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
 {
     struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
 
-    assert(read->version->fills > 0 && read->version->disk->fills > 0);
+    assert(read->version->fills > 0 && read->version->group->fills > 0);
     read->version->fills--;
-    read->version->disk->fills--;
+    read->version->group->fills--;
     rfs_usage_end_fill(&slot->arena->usage, read->took_us);
+    slot->filling = false;
     slot->ready = !error;
     if (error)
         unindex(slot);
@@ -106,51 +109,67 @@ static struct rfs_arena_slot *find_room(struct rfs_arena *arena)
     return slot ? slot : RFS_LIST_FIRST(&arena->idle, struct rfs_arena_slot, in_arena);
 }
 
-/* A disk's share is of what the others leave, so that even several that hang leave some. */
+/* A group's share is of what the others leave, so that even several that hang leave some. */
 static bool may_fill(const struct rfs_arena *arena, const struct rfs_version *version)
 {
     size_t slot_count = arena->memory->slot_count;
-    size_t fills = version->disk->fills;
+    size_t fills = version->group->fills;
     size_t left = slot_count - (arena->usage.fills - fills);
 
     return version->fills < slot_count / 2 && fills < rfs_max(left * 3 / 4, 1);
 }
 
 struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                      uint64_t extent, bool patient)
+                                      uint64_t extent, enum rfs_need need, bool patient)
 {
     struct rfs_arena_slot *slot = may_fill(arena, version) ? find_room(arena) : NULL;
 
     if (!slot)
         return NULL;
     assert(slot->pins == 0 && rfs_list_empty(&slot->waiters));
-    version->fills++;
-    version->disk->fills++;
-    rfs_usage_begin_fill(&arena->usage);
     unindex(slot);
     slot->ready = false;
-    slot->version = version->record.version;
-    slot->small = version->record.size < SMALL_EXTENT;
-    slot->findable = true;
-    rfs_table_insert(&arena->slots, &slot->entry, key_of(&slot->version, extent));
     slot->read = (struct rfs_extent_read){ .version = version,
                                            .extent = extent,
-                                           .buffer = pin(slot)->data,
-                                           .done = fill_done,
-                                           .patient = patient };
-    rfs_version_read(&slot->read);
+                                           .buffer = slot->data,
+                                           .need = need,
+                                           .patient = patient,
+                                           .done = fill_done };
+    if (version->backend->read(&pin(slot)->read)) {
+        rfs_arena_slot_unpin(slot);
+        return NULL;
+    }
+    version->fills++;
+    version->group->fills++;
     arena->fills++;
+    rfs_usage_begin_fill(&arena->usage);
+    slot->filling = true;
+    slot->version = version->attributes.version;
+    slot->small = version->attributes.size < SMALL_EXTENT;
+    slot->findable = true;
+    rfs_table_insert(&arena->slots, &slot->entry, key_of(&slot->version, extent));
     return pin(slot);
+}
+
+void rfs_arena_slot_hurry(struct rfs_arena_slot *slot, enum rfs_need need, bool patient)
+{
+    struct rfs_extent_read *read = &slot->read;
+
+    if (!slot->filling || patient || (!read->patient && need >= read->need))
+        return;
+    read->need = need < read->need ? need : read->need;
+    read->patient = false;
+    read->version->backend->hurry(read);
 }
 
 void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version)
 {
-    uint64_t extent_count = rfs_extent_count(version->record.size);
+    uint64_t extent_count = rfs_extent_count(version->attributes.size);
 
     /* Looks at the file's extents or at the arena's slots, whichever are fewer. */
     if (extent_count < arena->slots.count) {
         for (uint64_t extent = 0; extent < extent_count; extent++) {
-            struct rfs_arena_slot *slot = look_up(arena, &version->record.version, extent);
+            struct rfs_arena_slot *slot = look_up(arena, &version->attributes.version, extent);
 
             if (slot)
                 unindex(slot);
@@ -161,7 +180,7 @@ void rfs_arena_forget(struct rfs_arena *arena, const struct rfs_version *version
         struct rfs_arena_slot *slot = container_of(entry, struct rfs_arena_slot, entry);
 
         entry = rfs_table_walk(&arena->slots, entry);
-        if (rfs_hash_equal(&slot->version, &version->record.version))
+        if (rfs_hash_equal(&slot->version, &version->attributes.version))
             unindex(slot);
     }
 }

@@ -14,6 +14,7 @@ struct rfs_arena;
 
 struct rfs_arena_slot {
     char *data;
+    bool filling;
     bool ready;
     struct rfs_list waiters;     /* for the arena's owner to use while it fills */
     struct rfs_extent_read read; /* its sums hold while the slot is ready */
@@ -48,10 +49,13 @@ void rfs_arena_init(struct rfs_arena *arena, const struct rfs_memory *memory,
 struct rfs_arena_slot *rfs_arena_find(struct rfs_arena *arena, struct rfs_version *version,
                                       uint64_t extent);
 /* Pins a slot and starts to fill it. NULL while every slot is pinned, or while the file or its
- * disk has its share of fills under way: a disk that hangs must not take the whole arena. For
- * `patient`, see struct rfs_extent_read. */
+ * fill group has its share of fills under way: a disk that hangs must not take the whole arena. For
+ * `need` and `patient`, see struct rfs_extent_read. */
 struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_version *version,
-                                      uint64_t extent, bool patient);
+                                      uint64_t extent, enum rfs_need need, bool patient);
+/* Someone else now waits for a slot that is being filled, perhaps more urgently. */
+void rfs_arena_slot_hurry(struct rfs_arena_slot *slot, enum rfs_need need, bool patient);
+/* If that leaves a fill that nobody waits for, its backend may give it up. */
 void rfs_arena_slot_unpin(struct rfs_arena_slot *slot);
 
 /* No later request finds the version's extents. */

@@ -23,6 +23,7 @@ struct lease {
     struct rfs_registration_waiter keys; /* waits while its slot is ready, but not registered */
     struct rfs_list in_unsent;
     bool in_range;
+    enum rfs_need need;
     bool patient; /* its fill may be; the client sends a HURRY once a reader waits */
     struct rfs_grant_times times;
     uint64_t received_us;
@@ -154,11 +155,10 @@ static void grant(struct rfs_registration_waiter *keys)
     if (!rfs_listener_has_keys(manager->listener, slot->data, keys))
         return;
     lease->times =
-        rfs_usage_count_grant(&manager->arena.usage, &holder->traffic, (size_t)slot->read.length,
+        rfs_usage_count_grant(&manager->arena.usage, &holder->traffic,
+                              rfs_extent_length(lease->version->attributes.size, lease->extent),
                               lease->received_us, lease->disk_busy_us);
     rfs_list_remove(&lease->in_filling);
-    if (slot->read.trusted)
-        rfs_version_learn(lease->version, lease->extent, &slot->read.sums.hash);
     rfs_version_put(lease->version);
     lease->version = NULL;
     lease->expires_us = rfs_now_us() + manager->lease_time_us;
@@ -199,7 +199,7 @@ static bool only_waits_for_hung_disks(struct rfs_lease_holder *holder)
          entry = rfs_table_walk(&holder->leases, entry)) {
         const struct rfs_version *version = container_of(entry, struct lease, entry)->version;
 
-        if (!version || version->reads.lane->state != RFS_DISK_HUNG)
+        if (!version || !version->backend->hangs(version))
             return false;
     }
     return true;
@@ -217,8 +217,8 @@ static size_t count_stuck(struct rfs_lease_manager *manager, uint64_t now)
 }
 
 /* Holders that only wait for hung disks do not count, and neither do slots that have long waited
- * for another disk than `disk`, which may be NULL. */
-static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_disk *disk)
+ * in another fill group than `group`, which may be NULL. */
+static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_fill_group *group)
 {
     struct rfs_lease_manager *manager = holder->manager;
     size_t held = holder->slots_held;
@@ -232,7 +232,7 @@ static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_disk
     RFS_LIST_EACH (&holder->filling, lease, struct lease, in_filling) {
         if (held < share || !is_stalled(lease, now))
             break;
-        held -= lease->version->disk != disk;
+        held -= lease->version->group != group;
     }
     return held >= share;
 }
@@ -249,11 +249,12 @@ static bool place(struct lease *lease, bool may_fill)
         refuse(lease, &error);
         return true;
     }
-    if (has_its_share(lease->holder, lease->version->disk))
+    if (has_its_share(lease->holder, lease->version->group))
         return false;
     lease->slot = rfs_arena_find(arena, lease->version, lease->extent);
     if (!lease->slot && may_fill)
-        lease->slot = rfs_arena_fill(arena, lease->version, lease->extent, lease->patient);
+        lease->slot =
+            rfs_arena_fill(arena, lease->version, lease->extent, lease->need, lease->patient);
     if (!lease->slot)
         return false;
     lease->holder->slots_held++;
@@ -263,8 +264,7 @@ static bool place(struct lease *lease, bool may_fill)
     } else {
         rfs_list_append(&lease->slot->waiters, &lease->in_queue);
         rfs_list_append(&lease->holder->filling, &lease->in_filling);
-        if (!lease->patient)
-            rfs_disk_job_hurry(&lease->slot->read.job);
+        rfs_arena_slot_hurry(lease->slot, lease->need, lease->patient);
     }
     return true;
 }
@@ -355,7 +355,7 @@ static void recall_for_waiting(struct rfs_lease_manager *manager)
     manager->crowded = false;
     RFS_LIST_EACH (&manager->waiting, holder, struct rfs_lease_holder, in_waiting) {
         manager->crowded |=
-            is_full(manager) && !has_its_share(holder, next_request(holder)->version->disk);
+            is_full(manager) && !has_its_share(holder, next_request(holder)->version->group);
         recall(holder);
     }
     if (manager->crowded && now - manager->recalled_all_us >= RECALL_EVERY_US / 4) {
@@ -453,6 +453,7 @@ static struct lease *add_lease(struct rfs_lease_holder *holder,
                         .version = rfs_version_get(request->version),
                         .extent = request->extent,
                         .in_range = request->in_range,
+                        .need = request->need,
                         .patient = request->in_range && request->need != RFS_NEED_DEMAND,
                         .received_us = rfs_now_us(),
                         .disk_busy_us = rfs_usage_disk_busy_us(&holder->manager->arena.usage) };
@@ -469,7 +470,8 @@ static bool may_go_first(const struct lease *lease)
     const struct lease *first = next_request(lease->holder);
 
     return !rfs_list_linked(&lease->holder->in_waiting) ||
-           (is_stalled(first, lease->received_us) && first->version->disk != lease->version->disk);
+           (is_stalled(first, lease->received_us) &&
+            first->version->group != lease->version->group);
 }
 
 void rfs_lease_holder_request(struct rfs_lease_holder *holder,
@@ -527,8 +529,9 @@ void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
 
     if (!lease || !lease->version)
         return;
+    lease->need = RFS_NEED_DEMAND;
     if (lease->slot) {
-        rfs_disk_job_hurry(&lease->slot->read.job);
+        rfs_arena_slot_hurry(lease->slot, lease->need, false);
         return;
     }
     rfs_list_remove(&lease->in_queue);

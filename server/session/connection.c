@@ -12,7 +12,7 @@ static void drained(struct rfs_stream *stream)
     struct rfs_connection *connection = container_of(stream, struct rfs_connection, channel.stream);
 
     if (connection->session)
-        rfs_disk_queue_resume(&connection->session->disk_queue);
+        connection->session->root.export->backend->resume(connection->session->queue);
 }
 
 static void put_offer(const struct rfs_connection *connection, struct rfs_encoder *body)

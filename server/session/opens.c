@@ -1,7 +1,5 @@
 #include "server/session/opens.h"
 
-#include "server/backend/names.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
@@ -60,7 +58,7 @@ static void put_version(struct rfs_open *open)
     if (!open->version)
         return;
     if (rfs_list_empty(&open->version->opens))
-        rfs_digester_review_version(open->session->context->digester, open->version);
+        open->version->backend->note_unused(open->version);
     rfs_version_put(open->version);
 }
 
@@ -82,15 +80,12 @@ static void answer(struct rfs_open *open)
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
     open->awaits_answer = false;
-    rfs_put_file_status(&body, &version->status);
-    rfs_put_hash(&body, &version->record.digest);
-    rfs_change_detector_renew(&version->detector, version->fd);
-    rfs_put_u8(&body, rfs_change_detector_trusts(&version->detector, rfs_now_us())
-                          ? 0
-                          : RFS_OPENED_BEING_WRITTEN);
+    rfs_put_attributes(&body, &version->attributes, "");
+    rfs_put_hash(&body, &version->digest);
+    rfs_put_u8(&body, version->backend->is_being_written(version) ? RFS_OPENED_BEING_WRITTEN : 0);
     rfs_client_session_send(open->session, RFS_REPLY, open->request_id, &body);
-    if (open->wants_digest && !rfs_hash_known(&version->record.digest))
-        rfs_digester_want(open->session->context->digester, version, NULL);
+    if (open->wants_digest && !rfs_hash_known(&version->digest))
+        version->backend->want_digest(version);
 }
 
 void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
@@ -101,7 +96,7 @@ void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
         close_inherited(open->session, version);
     rfs_list_append(&version->opens, &open->in_version);
     open->awaits_answer = true;
-    if (!version->awaits_record)
+    if (!version->awaits_digest)
         answer(open);
 }
 
@@ -148,12 +143,12 @@ void rfs_opens_announce_digest(struct rfs_version *version)
     uint8_t bytes[2 * sizeof(struct rfs_hash)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
-    rfs_put_hash(&body, &version->record.version);
-    rfs_put_hash(&body, &version->record.digest);
+    rfs_put_hash(&body, &version->attributes.version);
+    rfs_put_hash(&body, &version->digest);
     RFS_LIST_EACH (&version->opens, open, struct rfs_open, in_version) {
         if (open->awaits_answer)
             answer(open);
-        else if (rfs_hash_known(&version->record.digest))
+        else if (rfs_hash_known(&version->digest))
             rfs_client_session_send(open->session, RFS_NOTICE_DIGEST, open->entry.key, &body);
     }
 }

@@ -1,6 +1,5 @@
 #include "server/session/request.h"
 
-#include "server/backend/names.h"
 #include "server/session/opens.h"
 
 #include <assert.h>
@@ -8,63 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A session's requests take only a few of each disk's threads, so that it starves no other. */
-enum { MAX_RUNNING_EACH = 16, MAX_WAITING_EACH = 4096, SHORT_REPLY = PATH_MAX + 256 };
 enum { GREEDY_FACTOR = 7 };
 
 #define VACANT_RETRY_US (250 * RFS_MILLISECOND)
 
-/* A request that has to touch the disk, and so runs on a disk thread. */
-struct disk_request {
+/* A request that the export's backend answers. */
+struct queued_request {
+    struct rfs_request request;
     struct rfs_client_session *session;
-    struct rfs_root root; /* a copy, because a new owner may change the session's meanwhile */
-    struct rfs_disk_job job;
-    enum rfs_message type;
     uint64_t id;
-    union argument {
-        uint64_t cookie;        /* a listing's */
-        uint64_t handle;        /* to open */
-        struct rfs_hash parent; /* a look-up's */
-    } argument;
-    int result;
-    struct rfs_error error;
-    struct rfs_encoder reply;
-    struct rfs_version *opened;
+    uint64_t handle; /* to open */
     char path[];
 };
-
-static int answer_about_names(struct disk_request *request)
-{
-    const struct rfs_root *root = &request->root;
-
-    request->reply.size = request->type == RFS_LIST ? RFS_LONGEST_REPLY : SHORT_REPLY;
-    request->reply.data = malloc(request->reply.size);
-    if (!request->reply.data)
-        return rfs_fail_memory(&request->error);
-    if (request->type == RFS_LIST)
-        return rfs_names_list(root, request->path, request->argument.cookie, &request->reply,
-                              &request->error);
-    if (request->type == RFS_LOOKUP)
-        return rfs_names_look_up(root, request->path, &request->argument.parent, &request->reply,
-                                 &request->error);
-    return rfs_names_measure_space(root, &request->reply, &request->error);
-}
-
-static void run(struct rfs_disk_job *job)
-{
-    struct disk_request *request = container_of(job, struct disk_request, job);
-
-    if (request->type == RFS_OPEN)
-        request->result = rfs_version_open(request->session->context->versions, &request->root,
-                                           request->path, &request->opened, &request->error);
-    else
-        request->result = answer_about_names(request);
-    /* The job may have to wait for another disk now, and run again. */
-    if (request->result || job->awaited) {
-        free(request->reply.data);
-        request->reply = (struct rfs_encoder){ 0 };
-    }
-}
 
 /* Whether the session may have a file that would be the server's `count`th. One that has seven
  * times as many as are left may not, so that a greedy client leaves some for the others.
@@ -85,131 +39,116 @@ static int check_room_for_file(const struct rfs_open *open, size_t count, struct
 
 /* The handle may have been closed, or asked for again, in the meantime. The limit is checked here,
  * where it is known whether the file costs a descriptor, and how many opens came first. */
-static void finish_open(struct disk_request *request)
+static int finish_open(struct queued_request *queued, int result)
 {
-    struct rfs_client_session *session = request->session;
-    struct rfs_open *open = rfs_open_find(session, request->argument.handle);
-    struct rfs_version *version = request->opened ? rfs_version_share(request->opened) : NULL;
-    bool wanted = open && open->request_id == request->id;
+    struct rfs_client_session *session = queued->session;
+    struct rfs_request *request = &queued->request;
+    struct rfs_open *open = rfs_open_find(session, queued->handle);
+    bool wanted = open && open->request_id == queued->id;
 
-    if (wanted && version && version == request->opened)
-        request->result =
-            check_room_for_file(open, session->context->versions->open.count, &request->error);
-    if (wanted && request->result == 0) {
-        rfs_open_complete(open, version);
-        return;
+    if (wanted && request->took_descriptor) {
+        result = check_room_for_file(open, session->context->versions->open.count, &request->error);
+        if (result)
+            rfs_error_report(&request->error);
+    }
+    if (wanted && result == 0) {
+        rfs_open_complete(open, request->opened);
+        return 0;
     }
     if (wanted)
         rfs_open_close(open);
-    if (version)
-        rfs_version_put(version);
+    if (request->opened)
+        rfs_version_put(request->opened);
+    return result;
 }
 
-/* These failures say what is, or is not, under a name. They are no fault of the server. A
- * vacant export reports itself. */
-static bool is_ordinary_answer(const struct disk_request *request)
+static void answer(struct queued_request *queued, int result)
 {
-    return request->result == -ENOENT || request->result == -ENOTDIR ||
-           request->result == -ENOMEDIUM ||
-           (request->type == RFS_LOOKUP &&
-            (request->result == -ESTALE || request->result == -ENXIO));
-}
+    const struct rfs_request *request = &queued->request;
 
-static int fail_queue_full(struct rfs_error *error)
-{
-    return rfs_fail(error, RFS_CAPACITY, EAGAIN,
-                    "a session may have at most %d requests waiting for one disk",
-                    MAX_WAITING_EACH);
-}
-
-static void answer(struct disk_request *request, int refusal)
-{
-    struct rfs_client_session *session = request->session;
-
-    if (refusal)
-        request->result = fail_queue_full(&request->error);
     if (request->type == RFS_OPEN)
-        finish_open(request);
-    if (request->result && !refusal && !is_ordinary_answer(request))
-        rfs_error_report(&request->error);
-    if (request->result)
-        rfs_client_session_refuse(session, request->id, &request->error);
+        result = finish_open(queued, result);
+    if (result)
+        rfs_client_session_refuse(queued->session, queued->id, &request->error);
     else if (request->type != RFS_OPEN)
-        rfs_client_session_send(session, RFS_REPLY, request->id, &request->reply);
+        rfs_client_session_send(queued->session, RFS_REPLY, queued->id, &request->reply);
 }
 
-static void done(struct rfs_disk_job *job, int refusal)
+static void done(struct rfs_request *request, int result)
 {
-    struct disk_request *request = container_of(job, struct disk_request, job);
-    struct rfs_client_session *session = request->session;
+    struct queued_request *queued = container_of(request, struct queued_request, request);
+    struct rfs_client_session *session = queued->session;
+    const struct rfs_export *export = session->root.export;
 
     /* An older client passes over no server that hangs when a name is absent on the others. It
      * gets the answer that it has always had for a removed directory. */
-    if (request->result == -ENOMEDIUM && session->root.export->vacancy == RFS_EXPORT_REMOVED &&
+    if (result == -ENOMEDIUM && export->vacancy == RFS_EXPORT_REMOVED &&
         !(session->client_abilities & RFS_AWAITS_REMOVED_EXPORT))
-        request->result =
-            rfs_fail(&request->error, RFS_IO, ENOENT, "the directory of the export %s is gone",
-                     session->root.export->name);
+        result = rfs_fail(&request->error, RFS_IO, ENOENT, "the directory of the export %s is gone",
+                          export->name);
     /* A vacant export gives no answer, as if its disk hung. Every client then asks other replicas
      * and waits, where any error would reach its readers. */
-    if (!refusal && request->result == -ENOMEDIUM && session->connection) {
+    if (result == -ENOMEDIUM && session->connection) {
         rfs_timer_advance(session->context->loop, &session->vacant_retry,
                           rfs_now_us() + VACANT_RETRY_US);
-        rfs_disk_queue_submit(&session->disk_queue, job);
-        return;
+        result = export->backend->submit(session->queue, request);
+        if (result == 0)
+            return;
     }
-    if (refusal != ECANCELED)
-        answer(request, refusal);
+    if (result != -ECANCELED)
+        answer(queued, result);
     free(request->reply.data);
-    free(request);
-    assert(session->disk_requests > 0);
-    session->disk_requests--;
+    free(queued);
+    assert(session->requests > 0);
+    session->requests--;
     rfs_client_session_free_if_done(session);
 }
 
-static bool is_paused(struct rfs_disk_queue *queue)
+static bool is_paused(void *owner)
 {
-    const struct rfs_client_session *session =
-        container_of(queue, struct rfs_client_session, disk_queue);
+    const struct rfs_client_session *session = owner;
 
     return rfs_client_session_backed_up(session) || rfs_list_linked(&session->vacant_retry.in_loop);
 }
 
 static void retry_vacant_export(struct rfs_timer *timer)
 {
-    rfs_disk_queue_resume(
-        &container_of(timer, struct rfs_client_session, vacant_retry)->disk_queue);
+    struct rfs_client_session *session =
+        container_of(timer, struct rfs_client_session, vacant_retry);
+
+    session->root.export->backend->resume(session->queue);
 }
 
-void rfs_client_session_open_queue(struct rfs_client_session *session)
+int rfs_client_session_open_queue(struct rfs_client_session *session, struct rfs_error *error)
 {
-    session->disk_queue = (struct rfs_disk_queue){ .max_running = MAX_RUNNING_EACH,
-                                                   .max_jobs = MAX_WAITING_EACH,
-                                                   .is_paused = is_paused };
-    session->vacant_retry.fire = retry_vacant_export;
-    rfs_disk_queue_open(&session->disk_queue, session->root.export->disk, RFS_LANE_NAMES);
-}
-
-static int queue_disk_request(struct rfs_client_session *session, enum rfs_message type,
-                              uint64_t id, const char *path, union argument argument,
-                              struct rfs_error *error)
-{
-    struct disk_request *request;
-
-    if (rfs_disk_queue_is_full(&session->disk_queue))
-        return fail_queue_full(error);
-    request = malloc(sizeof(*request) + strlen(path) + 1);
-    if (!request)
+    session->queue = session->root.export->backend->create_queue(session->root.export);
+    if (!session->queue)
         return rfs_fail_memory(error);
-    *request = (struct disk_request){ .session = session,
-                                      .root = session->root,
-                                      .job = { .run = run, .done = done },
-                                      .type = type,
-                                      .id = id,
-                                      .argument = argument };
-    memcpy(request->path, path, strlen(path) + 1);
-    session->disk_requests++;
-    rfs_disk_queue_submit(&session->disk_queue, &request->job);
+    session->queue->is_paused = is_paused;
+    session->queue->owner = session;
+    session->vacant_retry.fire = retry_vacant_export;
+    return 0;
+}
+
+/* `request` has its type, its path and its argument. */
+static int queue_request(struct rfs_client_session *session, const struct rfs_request *request,
+                         uint64_t id, uint64_t handle, struct rfs_error *error)
+{
+    struct queued_request *queued = malloc(sizeof(*queued) + strlen(request->path) + 1);
+
+    if (!queued)
+        return rfs_fail_memory(error);
+    *queued = (struct queued_request){ *request, session, id, handle };
+    queued->request.path = memcpy(queued->path, request->path, strlen(request->path) + 1);
+    /* A copy, because a new owner may change the session's meanwhile. */
+    queued->request.root = session->root;
+    queued->request.done = done;
+    if (session->root.export->backend->submit(session->queue, &queued->request)) {
+        *error = queued->request.error;
+        free(queued);
+        return -error->code;
+    }
+    session->requests++;
     return 0;
 }
 
@@ -217,16 +156,16 @@ static int handle_name_request(struct rfs_client_session *session, enum rfs_mess
                                uint64_t id, struct rfs_decoder *body, struct rfs_error *error)
 {
     char path[PATH_MAX];
-    union argument argument = { .parent = { { 0 } } };
+    struct rfs_request request = { .type = type, .path = path };
 
     rfs_get_text(body, path, sizeof(path));
     if (type == RFS_LIST)
-        argument.cookie = rfs_get_u64(body);
-    if (type == RFS_LOOKUP && body->left >= sizeof(argument.parent))
-        argument.parent = rfs_get_hash(body);
+        request.cookie = rfs_get_u64(body);
+    if (type == RFS_LOOKUP && body->left >= sizeof(request.parent))
+        request.parent = rfs_get_hash(body);
     if (body->failed)
         return rfs_fail_malformed(error, "path");
-    return queue_disk_request(session, type, id, path, argument, error);
+    return queue_request(session, &request, id, 0, error);
 }
 
 static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
@@ -253,8 +192,9 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
         rfs_open_complete(open, version);
         return 0;
     }
-    if (queue_disk_request(session, RFS_OPEN, id, path, (union argument){ .handle = handle },
-                           error) == 0)
+    if (queue_request(session,
+                      &(struct rfs_request){ .type = RFS_OPEN, .path = path, .wanted = wanted }, id,
+                      handle, error) == 0)
         return 0;
     rfs_open_close(open);
     return -error->code;
@@ -267,7 +207,7 @@ static int request_lease(struct rfs_client_session *session, uint64_t handle,
 
     if (!open || !open->version)
         return rfs_fail(error, RFS_SESSION, EBADF, "that file is not open in this session");
-    if (request->extent >= rfs_extent_count(open->version->record.size))
+    if (request->extent >= rfs_extent_count(open->version->attributes.size))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "that extent is past the end of %s",
                         open->version->name);
     request->version = open->version;

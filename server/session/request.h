@@ -1,5 +1,5 @@
-/* The requests of a client that has joined a session. One that needs the disk is a job on the
- * session's disk queue, and keeps the session's memory alive until it is done.
+/* The requests of a client that has joined a session. One about names goes on the session's queue
+ * in the export's backend, and keeps the session's memory alive until it is done.
  *
  * Threads: the loop's thread only.
  */
@@ -11,7 +11,7 @@
 /* Answers the request, now or later. */
 void rfs_client_session_handle(struct rfs_client_session *session, enum rfs_message type,
                                uint64_t id, struct rfs_decoder *body);
-/* Opens the session's disk queue, which is paused while the client does not read its replies. */
-void rfs_client_session_open_queue(struct rfs_client_session *session);
+/* Opens the session's queue, which is paused while the client does not read its replies. */
+int rfs_client_session_open_queue(struct rfs_client_session *session, struct rfs_error *error);
 
 #endif

@@ -24,11 +24,11 @@ bool rfs_client_session_backed_up(const struct rfs_client_session *session)
 
 void rfs_client_session_free_if_done(struct rfs_client_session *session)
 {
-    if (!session->ended || session->disk_requests)
+    if (!session->ended || session->requests)
         return;
     assert(!session->connection && session->opens.count == 0 && session->holder.slots_held == 0);
     rfs_timer_stop(&session->vacant_retry);
-    rfs_disk_queue_close(&session->disk_queue);
+    session->root.export->backend->destroy_queue(session->queue);
     rfs_export_put(session->root.export);
     free(session->root.below);
     free(session);

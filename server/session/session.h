@@ -5,13 +5,12 @@
  * calls opens.c; each of them may call session.c.
  *
  * Threads:  the loop's thread only.
- * Lifetime: a session is freed once it has ended and its last disk request is done.
+ * Lifetime: a session is freed once it has ended and its last request is done.
  */
 #ifndef RFS_SERVER_SESSION_SESSION_H
 #define RFS_SERVER_SESSION_SESSION_H
 
 #include "common/event/conn_limit.h"
-#include "server/backend/digester.h"
 #include "server/config/config.h"
 #include "server/lease/lease.h"
 #include "server/session/identity.h"
@@ -22,9 +21,7 @@ struct rfs_sessions;
 struct rfs_session_context {
     struct rfs_loop *loop;
     const struct rfs_server_config *config;
-    struct rfs_disks *disks;
     struct rfs_versions *versions;
-    struct rfs_digester *digester;
     struct rfs_lease_manager *lease_manager;
     struct rfs_listener *listener;
     struct rfs_server_identity identity;
@@ -66,10 +63,10 @@ struct rfs_client_session {
     uint64_t resumed_us;
     uint64_t stale_before_us; /* opens from before this are closed unless they are renewed */
 
-    struct rfs_disk_queue disk_queue;
-    struct rfs_timer vacant_retry; /* the queue is paused until then */
-    size_t disk_requests;
-    bool ended; /* it is freed with its last disk request */
+    struct rfs_request_queue *queue; /* of its export's backend */
+    struct rfs_timer vacant_retry;   /* the queue is paused until then */
+    size_t requests;                 /* on the queue */
+    bool ended;                      /* it is freed with its last request */
 };
 
 /* These two do nothing while the client is away. */
@@ -80,7 +77,7 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
 /* Whether the client has stopped reading its replies. */
 bool rfs_client_session_backed_up(const struct rfs_client_session *session);
 
-/* Frees the session if it has ended and has no disk request left. */
+/* Frees the session if it has ended and has no request left. */
 void rfs_client_session_free_if_done(struct rfs_client_session *session);
 
 #endif

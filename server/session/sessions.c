@@ -46,7 +46,7 @@ void rfs_sessions_detach(struct rfs_connection *connection)
     assert(session->connection == connection);
     session->connection = NULL;
     rfs_lease_holder_drop(&session->holder, false);
-    rfs_disk_queue_drop(&session->disk_queue);
+    session->root.export->backend->drop(session->queue);
 }
 
 /* The connection is freed later, so this is safe inside its channel's callbacks. */
@@ -210,7 +210,7 @@ struct rfs_client_session *rfs_client_session_create(struct rfs_sessions *sessio
         return NULL;
     }
     if (rfs_root_parse(&sessions->context->config->exports, export_path, &session->root, error) ||
-        make_room(sessions, error)) {
+        make_room(sessions, error) || rfs_client_session_open_queue(session, error)) {
         free(session->root.below);
         free(session);
         return NULL;
@@ -223,7 +223,6 @@ struct rfs_client_session *rfs_client_session_create(struct rfs_sessions *sessio
     rfs_export_get(session->root.export);
     session->holder = (struct rfs_lease_holder){ .send = holder_send, .refuse = holder_refuse };
     rfs_lease_holder_init(&session->holder, sessions->context->lease_manager);
-    rfs_client_session_open_queue(session);
     rfs_table_insert(&sessions->by_id, &session->entry, rfs_get_u64(&id) | 1);
     rfs_list_append(&sessions->all, &session->in_sessions);
     rfs_timer_advance(sessions->context->loop, &sessions->sweep, rfs_now_us() + SWEEP_EVERY_US);
