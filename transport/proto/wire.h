@@ -58,6 +58,7 @@ enum rfs_message {
     RFS_NOTICE_RECALL = 65,
     RFS_NOTICE_OFFER = 66,
     RFS_NOTICE_GRANTS = 67,
+    RFS_NOTICE_WAITING = 69,
 };
 
 /* A server that does not know a type in this range ignores it. */

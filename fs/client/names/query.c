@@ -300,8 +300,7 @@ static void still_unanswered(struct rfs_timer *timer)
     const struct rfs_question question = question_of(query);
     enum rfs_delay delay = rfs_stuck_delay(query->asking, &question, query->asked_us);
 
-    if (!query->suspected &&
-        rfs_now_us() - query->asked_us >= rfs_stuck_patience_us(query->asking, question.type)) {
+    if (!query->suspected && rfs_stuck_is_late(query->asking, question.type, query->asked_us)) {
         query->suspected = true;
         rfs_stuck_suspect(query->asking, &question, query->asked_us);
     }

@@ -18,8 +18,9 @@
 /* The handles of sources count up from 1. */
 #define FIRST_HANDLE ((uint64_t)1 << 63)
 
-/* Each probe occupies one of its server's disk threads, and every request scans them. */
-enum { MAX_PROBES = 256, OTHERS_PROBED = 3 };
+/* Each probe occupies one of its server's disk threads, and every request to that server scans
+ * them. The limit is on all together, and grows with the number of replicas. */
+enum { MIN_PROBE_LIMIT = 256, PROBES_PER_REPLICA = 4, OTHERS_PROBED = 3 };
 
 struct probe {
     struct rfs_replica *replica;
@@ -37,7 +38,7 @@ struct probe {
     struct rfs_lease_user user;
     struct rfs_timer pause;
     struct rfs_timer announcement;
-    struct rfs_list in_all;
+    struct rfs_list in_replica;
 };
 
 int rfs_call_with_path(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
@@ -71,6 +72,16 @@ uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message typ
            rfs_min(*usual_us(replica, type), MAX_ALLOWANCE_US);
 }
 
+uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us)
+{
+    return rfs_now_us() - rfs_max(asked_us, replica->disk.waiting_us);
+}
+
+bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us)
+{
+    return rfs_stuck_waited_us(replica, asked_us) >= rfs_stuck_patience_us(replica, type);
+}
+
 /* Late answers are left out, or a disk that crawls would soon pass for normal. */
 void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us)
 {
@@ -91,15 +102,16 @@ static enum rfs_delay grade(struct rfs_replica *replica, const struct rfs_questi
     uint64_t patience_us = rfs_stuck_patience_us(replica, question->type);
     uint64_t slow_us = 2 * patience_us + MIN_PATIENCE_US + question->extra_us;
     uint64_t stuck_us = slow_us + 600 * RFS_MILLISECOND;
-    uint64_t now = rfs_now_us();
+    uint64_t unanswered_us = asked_us ? rfs_stuck_waited_us(replica, asked_us) : 0;
+    uint64_t late_us = rfs_stuck_waited_us(replica, since_us);
 
-    if (asked_us && now - asked_us >= stuck_us)
-        return now - asked_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_SILENT : RFS_HUNG;
-    if (now - since_us >= stuck_us && *usual_us(replica, question->type))
+    if (unanswered_us >= stuck_us)
+        return unanswered_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_SILENT : RFS_HUNG;
+    if (late_us >= stuck_us && *usual_us(replica, question->type))
         return RFS_STUCK;
-    if (now - since_us >= slow_us)
+    if (late_us >= slow_us)
         return RFS_SLOW;
-    return now - since_us >= patience_us ? RFS_LATE : RFS_PROMPT;
+    return late_us >= patience_us ? RFS_LATE : RFS_PROMPT;
 }
 
 static enum rfs_delay delay_of(const struct probe *probe)
@@ -127,8 +139,8 @@ enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_que
 {
     enum rfs_delay worst = asked_us ? grade(replica, question, asked_us, asked_us) : RFS_PROMPT;
 
-    RFS_LIST_EACH (&replica->client->probes->all, probe, struct probe, in_all) {
-        if (probe->replica != replica || !stands_for(probe, question))
+    RFS_LIST_EACH (&replica->disk.probes, probe, struct probe, in_replica) {
+        if (!stands_for(probe, question))
             continue;
         probe->used_us = rfs_now_us();
         worst = (enum rfs_delay)rfs_max(worst, delay_of(probe));
@@ -220,8 +232,8 @@ void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *rec
         if (rfs_now_us() < disk->inherited[i].until_us)
             put_delay(record, disk->inherited[i]);
     }
-    RFS_LIST_EACH (&replica->client->probes->all, probe, struct probe, in_all) {
-        if (probe->replica != replica || !is_handed_on(probe) || !room)
+    RFS_LIST_EACH (&replica->disk.probes, probe, struct probe, in_replica) {
+        if (!is_handed_on(probe) || !room)
             continue;
         put_delay(record, inherited_from(probe));
         room--;
@@ -322,7 +334,7 @@ static void destroy(struct probe *probe, bool has_recovered)
     rfs_call_cancel(&probe->call);
     rfs_timer_stop(&probe->pause);
     rfs_timer_stop(&probe->announcement);
-    rfs_list_remove(&probe->in_all);
+    rfs_list_remove(&probe->in_replica);
     replica->client->probes->count--;
     /* A connection that went silent may itself have made the probe late. */
     if (is_handed_on(probe) && !replica->peer.session.up &&
@@ -342,7 +354,8 @@ static void conclude(struct probe *probe, const struct rfs_error *error)
     uint64_t now = rfs_now_us();
     uint64_t took_us = now - probe->asked_us;
     bool is_connected = replica->peer.session.up && !(error && error->code == ECONNRESET);
-    bool is_prompt = took_us < rfs_stuck_patience_us(replica, question->type) + question->extra_us;
+    bool is_prompt = rfs_stuck_waited_us(replica, probe->asked_us) <
+                     rfs_stuck_patience_us(replica, question->type) + question->extra_us;
 
     if (is_connected)
         rfs_stuck_note_answer(replica, question->type, took_us);
@@ -424,11 +437,11 @@ static bool is_needless(struct probe *probe)
     const struct rfs_question *question = &probe->question;
 
     probe->wide = question->type == RFS_LEASE || !question->name;
-    RFS_LIST_EACH (&probe->replica->client->probes->all, other, struct probe, in_all) {
+    RFS_LIST_EACH (&probe->replica->disk.probes, other, struct probe, in_replica) {
         bool is_beside = other->question.directory == question->directory;
-        bool is_late = other->replica == probe->replica && delay_of(other) >= RFS_LATE;
+        bool is_late = delay_of(other) >= RFS_LATE;
 
-        if (other->replica == probe->replica && stands_for(other, question) &&
+        if (stands_for(other, question) &&
             (is_late || (is_beside && other->question.type == question->type &&
                          strcmp(other->name, probe->name) == 0)))
             return true;
@@ -441,7 +454,8 @@ static void start_probe(struct rfs_replica *replica, const struct rfs_question *
                         uint64_t asked_us)
 {
     struct rfs_stuck_probes *probes = replica->client->probes;
-    struct probe *probe = probes->count < MAX_PROBES ? malloc(sizeof(*probe)) : NULL;
+    size_t limit = rfs_max(MIN_PROBE_LIMIT, PROBES_PER_REPLICA * replica->client->replicas->count);
+    struct probe *probe = probes->count < limit ? malloc(sizeof(*probe)) : NULL;
 
     if (!probe)
         return;
@@ -463,7 +477,7 @@ static void start_probe(struct rfs_replica *replica, const struct rfs_question *
         return;
     }
     rfs_node_get(question->directory);
-    rfs_list_append(&probes->all, &probe->in_all);
+    rfs_list_append(&replica->disk.probes, &probe->in_replica);
     probes->count++;
     rfs_timer_start(replica->client->loop, &probe->announcement,
                     asked_us + rfs_stuck_patience_us(replica, question->type));
@@ -499,6 +513,10 @@ static void examine_others(const struct rfs_question *question, const struct rfs
 void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us)
 {
+    /* The others would only ask the same origin again. */
+    if (replica->disk.waiting_us > asked_us &&
+        !rfs_stuck_is_late(replica, question->type, asked_us))
+        return;
     examine(replica, question, asked_us);
     examine_others(question, replica);
 }
@@ -510,17 +528,14 @@ void rfs_stuck_ask_ahead(const struct rfs_question *question)
 
 static void replica_removed(struct rfs_observer *observer, const struct rfs_replica *replica)
 {
-    RFS_LIST_EACH (&container_of(observer, struct rfs_stuck_probes, observer)->all, probe,
-                   struct probe, in_all) {
-        if (probe->replica == replica)
-            destroy(probe, false);
-    }
+    (void)observer;
+    RFS_LIST_EACH (&replica->disk.probes, probe, struct probe, in_replica)
+        destroy(probe, false);
 }
 
 void rfs_stuck_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .replica_removed = replica_removed };
 
-    rfs_list_init(&client->probes->all);
     rfs_observer_attach(&client->probes->observer, client, &ops);
 }

@@ -11,6 +11,9 @@
  *     a listing                      that listing
  *     a lease                        the data of all files in that directory and below
  *
+ * A relay that says that it waits for its origin is not late: each such notice starts the times of
+ * all its questions afresh.
+ *
  * A new worker or connection inherits the late probes of whole directories. It holds nothing
  * against the server until a probe of its own there is late, which then counts from the old one's
  * start.
@@ -48,7 +51,6 @@ struct rfs_question {
 
 struct rfs_stuck_probes {
     struct rfs_observer observer;
-    struct rfs_list all;
     size_t count;
     uint64_t last_handle;
 };
@@ -59,6 +61,10 @@ void rfs_stuck_init(struct rfs_client *client);
 void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us);
 /* After how long a request is late. */
 uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type);
+/* How long the replica has kept a request waiting, with no word that its origin is the cause. */
+uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us);
+/* Whether that is longer than its patience. */
+bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us);
 /* The question, asked at that time, is late. Starts the probes that are not under way. */
 void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us);

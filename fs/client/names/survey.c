@@ -301,7 +301,8 @@ static void give_up_on_slow_replicas(struct rfs_survey *survey)
         struct rfs_survey_answer *answer = &survey->answers[i];
 
         if (!answer->replica || answer->awaited ||
-            (delay_of(answer) < limit_for(answer) && rfs_now_us() - answer->asked_us < longest_us))
+            (delay_of(answer) < limit_for(answer) &&
+             rfs_stuck_waited_us(answer->replica, answer->asked_us) < longest_us))
             continue;
         if (rfs_stuck_delay(answer->replica, &question, 0) >= RFS_SLOW)
             rfs_replica_set_remove(&survey->replicas, answer->replica);
@@ -367,7 +368,7 @@ static void tick(struct rfs_timer *timer)
         } else if (!answer->call.session) {
             ask(answer);
         } else if (!answer->probed &&
-                   now - answer->asked_us >= rfs_stuck_patience_us(answer->replica, RFS_LIST)) {
+                   rfs_stuck_is_late(answer->replica, RFS_LIST, answer->asked_us)) {
             answer->probed = true;
             rfs_stuck_suspect(answer->replica, &question, answer->asked_us);
         }

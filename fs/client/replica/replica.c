@@ -38,6 +38,8 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
         rfs_leases_handle_grants(&replica->leases, body);
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(&replica->leases);
+    if (type == RFS_NOTICE_WAITING)
+        replica->disk.waiting_us = rfs_now_us();
     if (type == RFS_NOTICE_DIGEST)
         RFS_RAISE(replica->client, digest_received, replica, id, body);
 }
@@ -76,6 +78,7 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
     replica->name_index = name_index;
     replica->number = (unsigned)(unused - replicas->numbers_in_use);
     *unused = true;
+    rfs_list_init(&replica->disk.probes);
     rfs_leases_init(&replica->leases, client->loop, &replica->peer, &client->account.leases);
     rfs_text_format(name, sizeof(name), strchr(server->host, ':') ? "[%s]:%u" : "%s:%u",
                     server->host, server->port);

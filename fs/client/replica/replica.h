@@ -28,6 +28,9 @@ struct rfs_server_disk {
     uint64_t page_us;
     uint64_t lease_us;
 
+    uint64_t waiting_us; /* when a relay last said that it waits for its origin; 0 for never */
+
+    struct rfs_list probes;
     unsigned slow_probes; /* it is slow while there are any */
     uint64_t slowdowns;
     char slow_path[256]; /* where the last one began */
