@@ -45,7 +45,7 @@ COMPLETIONS = $(DATADIR)/bash-completion/completions
 SYSUSERS = $(PREFIX)/lib/sysusers.d/rdmafs.conf
 UNITS = $(basename $(notdir $(wildcard packaging/systemd/*.in)))
 SCRIPTS = $(notdir $(wildcard packaging/scripts/*))
-EXAMPLES = $(shell cd packaging && find kubernetes monitoring -type f 2>/dev/null)
+EXAMPLES = $(shell cd packaging && find -L helm/rdmafs kubernetes monitoring -type f 2>/dev/null)
 MANUAL = README.md $(wildcard docs/*.md docs/*.svg)
 MODULE = $(patsubst python/%,%,$(wildcard python/rdmafs/*.py python/rdmafs/py.typed))
 CONFIGURATION = $(DESTDIR)$(SYSCONFDIR)/rdmafs/server.json
@@ -69,8 +69,11 @@ uninstall_copy = rm -f "$(DESTDIR)$(3)"$(line_end)
 uninstall_fill = $(uninstall_copy)
 uninstall_link = rm -f "$(DESTDIR)$(2)"$(line_end)
 
-.PHONY: install uninstall
+.PHONY: install uninstall manifests
 .SILENT: install uninstall
+
+manifests:
+	@packaging/helm/write-manifests packaging/kubernetes/base
 
 install: all
 	$(call files,install)

@@ -1,4 +1,5 @@
-# Mounts the models at /mnt/rdmafs/models on each node that runs them.
+# From the chart: in a checkout, change packaging/helm/rdmafs and run make manifests.
+# Mounts the models at /mnt/rdmafs/models on each node that runs them, and gives pods volumes of it.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -7,82 +8,149 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: rdmafs-node
-  # The new pod starts beside the old one and takes the mount over. So the container declares no
-  # port: on the host's network, that would keep the two off one node.
+  # The new pod starts beside the old one and takes the mount over. So that it always fits, it
+  # declares no port and requests nothing: rdmafs-reserve does that in its place.
   updateStrategy:
     rollingUpdate:
-      maxSurge: 1
+      maxSurge: 10%
       maxUnavailable: 0
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rdmafs-node
       annotations:
+        kubectl.kubernetes.io/default-container: mount
         prometheus.io/scrape: "true"
         prometheus.io/port: "9472"
     spec:
+      automountServiceAccountToken: false
       nodeSelector:
         rdmafs/mount: "true"
       tolerations:
         - operator: Exists
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      # To see that a waiting reader has been killed.
+      # To see that a waiting reader has been killed, and whether a pod still has a volume.
       hostPID: true
-      automountServiceAccountToken: false
-      # Longer than hold-mount waits for a successor.
-      terminationGracePeriodSeconds: 40
+      # Longer than hold-mount waits for a successor while pods have volumes.
+      terminationGracePeriodSeconds: 630
+      # The mount lives as long as either of the first two containers does. None has a liveness
+      # probe or a memory limit. All are privileged, which Bidirectional propagation needs, and
+      # which brings /dev/fuse, /dev/infiniband and IPC_LOCK.
       containers:
         - name: mount
-          image: rdmafs
+          image: "rdmafs"
           command:
             - /usr/libexec/rdmafs/hold-mount
             - $(SOURCE)
             - /mnt/rdmafs/models
             - -o
-            - key_file=/etc/rdmafs/secret/key,cache_dir=/var/cache/rdmafs,metrics=0.0.0.0:9472
+            - key_file=/etc/rdmafs/secret/key,metrics=0.0.0.0:9472,cache_dir=/var/cache/rdmafs
             - -o
-            - control=/run/rdmafs/control,handover=/run/rdmafs-node/models
+            # The next pod's worker asks this one whether the servers are down for it too.
+            - role=worker,control=/run/rdmafs-node/$(POD).sock,handover=/run/rdmafs-node/models
             - -o
             - file_mode=0444,dir_mode=0555,faults=off,$(OPTIONS)
           envFrom:
             - configMapRef:
                 name: rdmafs-node
-          # The control socket is the pod's own, so a new pod is not ready until it has the mount.
-          # From then on an outage of the servers leaves it ready: a rollout deletes unready pods
-          # without waiting. There is no liveness probe, as a restart would break open files.
+          env:
+            - &pod
+              name: POD
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+          # A pod is ready once its own worker has the mount, and after it has handed that on.
+          # Servers do not count, since a rollout deletes unready pods without waiting.
           startupProbe:
             exec:
-              command: [rdmafsctl, -s, /run/rdmafs/control, status, --check, --allow-offline]
+              command: &has-served
+                - sh
+                - -c
+                - own=/run/rdmafs-node/$POD.sock; test -e $own.idle || rdmafsctl -s $own stats >/dev/null
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 1000000
           readinessProbe:
             exec:
-              command: [rdmafsctl, -s, /run/rdmafs/control, stats]
+              command: *has-served
             periodSeconds: 10
             timeoutSeconds: 10
-          # No memory limit: an OOM kill would take the supervisor with the worker.
-          resources:
+          resources: &nothing
             requests:
-              cpu: "1"
-              memory: 1280Mi # `memory` in OPTIONS, and a margin
-          # Bidirectional propagation needs this. It brings /dev/fuse, /dev/infiniband and IPC_LOCK.
+              cpu: "0"
+              memory: "0"
+          securityContext:
+            privileged: true
+          volumeMounts:
+            - name: mounts
+              mountPath: /mnt/rdmafs
+              mountPropagation: HostToContainer
+            - name: cache
+              mountPath: /var/cache/rdmafs
+            - name: handover
+              mountPath: /run/rdmafs-node
+            - name: key
+              mountPath: /etc/rdmafs/secret
+              readOnly: true
+        - name: supervisor
+          image: "rdmafs"
+          command:
+            - /usr/libexec/rdmafs/hold-mount
+            - $(SOURCE)
+            - /mnt/rdmafs/models
+            - -o
+            - role=supervisor,handover=/run/rdmafs-node/models,cache_dir=/var/cache/rdmafs,$(OPTIONS)
+          envFrom:
+            - configMapRef:
+                name: rdmafs-node
+          resources: *nothing
           securityContext:
             privileged: true
           volumeMounts:
             - name: mounts
               mountPath: /mnt/rdmafs
               mountPropagation: Bidirectional
-            - name: cache
-              mountPath: /var/cache/rdmafs
             - name: handover
               mountPath: /run/rdmafs-node
-            - name: run
-              mountPath: /run/rdmafs
-            - name: key
-              mountPath: /etc/rdmafs/secret
+        - name: csi
+          image: "rdmafs"
+          command:
+            - rdmafs-csi
+            - --config=/etc/rdmafs/config/csi.json
+            - --node-id=$(NODE)
+            - --socket=/var/lib/kubelet/plugins_registry/csi.rdmafs.sock
+          env:
+            - name: NODE
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - *pod
+          # It stays for as long as this pod's worker, so that pods can still give volumes back.
+          lifecycle:
+            preStop:
+              exec:
+                command:
+                  - sh
+                  - -c
+                  - while rdmafsctl -s /run/rdmafs-node/$POD.sock stats >/dev/null; do sleep 1; done
+          resources: *nothing
+          securityContext:
+            privileged: true
+          volumeMounts:
+            - name: mounts
+              mountPath: /mnt/rdmafs
+              mountPropagation: HostToContainer
+            - name: handover
+              mountPath: /run/rdmafs-node
+            - name: plugins
+              mountPath: /var/lib/kubelet/plugins_registry
+            - name: pods
+              mountPath: /var/lib/kubelet/pods
+              mountPropagation: Bidirectional
+            - name: config
+              mountPath: /etc/rdmafs/config
               readOnly: true
       volumes:
         - name: mounts
@@ -91,15 +159,64 @@ spec:
             type: DirectoryOrCreate
         - name: cache
           hostPath:
-            path: /var/cache/rdmafs
+            path: "/var/cache/rdmafs"
             type: DirectoryOrCreate
         - name: handover
           hostPath:
             path: /run/rdmafs-node
             type: DirectoryOrCreate
-        - name: run
-          emptyDir: {}
+        - name: config
+          configMap:
+            name: rdmafs-csi
         - name: key
           secret:
-            secretName: rdmafs-key
+            secretName: "rdmafs-key"
             defaultMode: 0400
+        - name: plugins
+          hostPath:
+            path: /var/lib/kubelet/plugins_registry
+            type: Directory
+        - name: pods
+          hostPath:
+            path: /var/lib/kubelet/pods
+            type: Directory
+---
+# Keeps the scheduler from giving away what the node pod uses. It does nothing else.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: rdmafs-reserve
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rdmafs-reserve
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 100%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: rdmafs-reserve
+    spec:
+      automountServiceAccountToken: false
+      nodeSelector:
+        rdmafs/mount: "true"
+      tolerations:
+        - operator: Exists
+      priorityClassName: "rdmafs"
+      # So that it takes no pod address.
+      hostNetwork: true
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: reserve
+          image: "rdmafs"
+          command: [sleep, infinity]
+          resources:
+            requests:
+              cpu: "1"
+              memory: 1280Mi # the mount's `memory` and `resident`, and a margin
+          securityContext:
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]

@@ -1,3 +1,15 @@
+# From the chart: in a checkout, change packaging/helm/rdmafs and run make manifests.
+# A DaemonSet has no scale, so only a whole number in minAvailable works.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: rdmafs-server
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rdmafs-server
+---
 # The name resolves to every ready server, and a mount takes them as replicas.
 apiVersion: v1
 kind: Service
@@ -11,7 +23,7 @@ spec:
     - name: rdmafs
       port: 7471
 ---
-# One server on each node that has a copy of the models in /srv/models.
+# One server on each node that has a copy of the models.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -33,14 +45,17 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9471"
     spec:
+      automountServiceAccountToken: false
       nodeSelector:
         rdmafs/store: "true"
+      tolerations:
+        - operator: Exists
+      priorityClassName: "rdmafs"
       # The RDMA ports have the node's addresses.
       hostNetwork: true
-      automountServiceAccountToken: false
       containers:
         - name: server
-          image: rdmafs
+          image: "rdmafs"
           command:
             - rdmafs-server
             - --config=/etc/rdmafs/config/server.json
@@ -55,20 +70,23 @@ spec:
               command: [rdmafsctl, -s, /run/rdmafs/server-pod.sock, status, --check]
             periodSeconds: 5
             timeoutSeconds: 5
+          # With --force it does not wait for mounts that have no other server.
+          lifecycle:
+            preStop:
+              exec:
+                command: [rdmafsctl, -s, /run/rdmafs/server-pod.sock, drain, --force, --timeout, 20s]
           resources:
             requests:
               cpu: "1"
-              memory: 9Gi # the arena in server.json, and a margin
+              memory: 9216Mi # the arena, and a margin
+          # It registers the arena, hears of writers, and reads weights that have mode 0600.
           # Root, because Kubernetes gives capabilities to no other user.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add:
-                - IPC_LOCK # to register the arena
-                - LEASE # to hear of writers
-                - DAC_READ_SEARCH # to read weights that have mode 0600
+              add: [IPC_LOCK, LEASE, DAC_READ_SEARCH]
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:
@@ -89,18 +107,21 @@ spec:
       volumes:
         - name: models
           hostPath:
-            path: /srv/models
+            path: "/srv/models"
             type: Directory
         - name: state
           hostPath:
             path: /var/lib/rdmafs
             type: DirectoryOrCreate
+        # On the node, so that sync and publish can have the server prepare files.
         - name: run
-          emptyDir: {}
+          hostPath:
+            path: /run/rdmafs-store
+            type: DirectoryOrCreate
         - name: config
           configMap:
             name: rdmafs-server
         - name: key
           secret:
-            secretName: rdmafs-key
+            secretName: "rdmafs-key"
             defaultMode: 0400

@@ -1,11 +1,7 @@
+# The driver must allow the namespace inference to mount the path llama.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: inference
 resources:
   - namespace.yaml
-  - ../volume
   - pod.yaml
-configMapGenerator:
-  - name: vllm
-    literals:
-      - MODEL=/mnt/rdmafs/models/llama

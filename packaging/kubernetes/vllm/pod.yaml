@@ -11,46 +11,18 @@ metadata:
 spec:
   serviceAccountName: vllm
   automountServiceAccountToken: false
+  nodeSelector:
+    rdmafs/mount: "true"
   securityContext:
     runAsNonRoot: true
     runAsUser: 1000
     runAsGroup: 1000
     seccompProfile:
       type: RuntimeDefault
-  initContainers:
-    # `rdmafsctl warm` needs the node's control socket, which a pod should not have. Reading the
-    # files fills the node's disk cache too, and its page cache as well.
-    - name: warm
-      image: vllm/vllm-openai:v0.11.0
-      command:
-        - sh
-        - -ec
-        - |
-          until [ -r "$MODEL/config.json" ]; do
-              echo "waiting for $MODEL/config.json"
-              sleep 2
-          done
-          find -L "$MODEL" -maxdepth 1 -name '*.safetensors' -print0 |
-              xargs -0 -r -n 1 -P 4 cat >/dev/null
-      envFrom:
-        - configMapRef:
-            name: vllm
-      securityContext:
-        allowPrivilegeEscalation: false
-        capabilities:
-          drop: [ALL]
-      volumeMounts:
-        - name: rdmafs
-          mountPath: /mnt/rdmafs
-          readOnly: true
-          mountPropagation: HostToContainer
   containers:
     - name: vllm
       image: vllm/vllm-openai:v0.11.0
-      command: [vllm, serve, $(MODEL), --port=8000]
-      envFrom:
-        - configMapRef:
-            name: vllm
+      command: [vllm, serve, /model, --served-model-name=llama, --port=8000]
       env:
         - name: HF_HUB_OFFLINE
           value: "1"
@@ -74,19 +46,20 @@ spec:
         capabilities:
           drop: [ALL]
       volumeMounts:
-        - name: rdmafs
-          mountPath: /mnt/rdmafs
-          readOnly: true
-          mountPropagation: HostToContainer
+        - name: model
+          mountPath: /model
         - name: home
           mountPath: /home/vllm
         - name: shared-memory
           mountPath: /dev/shm
   volumes:
-    - name: rdmafs
-      persistentVolumeClaim:
-        claimName: rdmafs
+    - name: model
+      csi:
+        driver: csi.rdmafs
         readOnly: true
+        volumeAttributes:
+          path: llama
+          warm: disk
     - name: home
       emptyDir: {}
     - name: shared-memory

@@ -1,0 +1,23 @@
+{{- /* Mistakes that the schema cannot explain. */ -}}
+{{- if and .Values.source (not .Values.key.secret) }}
+{{- fail "source needs key.secret: the name of a Secret that has those servers' key" }}
+{{- end }}
+{{- if and .Values.source .Values.sync.from }}
+{{- fail "sync is for the chart's own stores, and with source it runs none: unset one of the two" }}
+{{- end }}
+{{- if and .Values.sync.from (not .Values.sync.nodeSelector) }}
+{{- fail "sync needs sync.nodeSelector, or the store that you publish to would be overwritten too" }}
+{{- end }}
+{{- if and .Values.relays.cacheDir (eq .Values.relays.cacheDir .Values.nodes.cacheDir) }}
+{{- fail "relays.cacheDir must differ from nodes.cacheDir: a cache has one user at a time" }}
+{{- end }}
+{{- $owners := dict "memory" "nodes.memory" "resident" "nodes.resident" "cache_dir" "nodes.cacheDir" "cache_reserve" "nodes.cacheReserve" "key_file" "key.use" }}
+{{- range splitList "," .Values.nodes.options }}
+{{- $name := splitList "=" . | first | replace "-" "_" }}
+{{- with get $owners $name }}
+{{- fail (printf "nodes.options has %s: set %s instead" $name .) }}
+{{- end }}
+{{- if has $name (list "role" "control" "handover" "metrics") }}
+{{- fail (printf "nodes.options has %s, which the chart must set itself: leave it out" $name) }}
+{{- end }}
+{{- end }}
