@@ -36,9 +36,11 @@ static const struct rfs_error *trouble_of(const struct rfs_replica *replica)
 
     if (!peer->session.up)
         return peer->session.last_error.code ? &peer->session.last_error : NULL;
+    if (peer->has_path)
+        return NULL;
     if (peer->pool.link_count == 0)
-        return peer->search.hopeful ? NULL : &peer->why_no_verbs;
-    for (size_t i = 0; i < peer->pool.link_count && !peer->has_path; i++) {
+        return peer->pool.awaits_links ? NULL : &peer->why_no_verbs;
+    for (size_t i = 0; i < peer->pool.link_count; i++) {
         if (rfs_peer_link_at(peer, i)->last_error.code)
             return &rfs_peer_link_at(peer, i)->last_error;
     }
@@ -175,6 +177,10 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
         struct tally tally = count_replicas(client);
         uint64_t now = rfs_now_us();
 
+        /* Many servers are met a few at a time, and each one that is missed moves some homes. */
+        if (rfs_network_has_many_servers(&client->network) &&
+            !rfs_list_empty(&client->network.pacer.first_attempts))
+            wait_ends_us = rfs_min(now + OTHER_SERVERS_TIMEOUT_US, deadline_us);
         if (tally.ready &&
             (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
             return 0;

@@ -35,9 +35,12 @@ static void challenged(struct rfs_channel *channel)
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 {
     struct rfs_dial *dial = container_of(channel, struct rfs_dial, channel);
+    struct rfs_dialer *dialer = dial->dialer;
 
-    dial->dialer->failed(dial->dialer, cause);
+    dialer->failed(dialer, cause);
     destroy(dial);
+    if (rfs_dialer_has_failed(dialer))
+        rfs_pacer_note_refusal(&dialer->place);
 }
 
 static void overdue(struct rfs_timer *timer)
@@ -107,23 +110,41 @@ static void try_address(struct rfs_dialer *dialer, const union rfs_address *addr
     }
 }
 
-static void take_turn(struct rfs_timer *timer)
+static void take_turn(struct rfs_dialer *dialer)
 {
-    struct rfs_dialer *dialer = container_of(timer, struct rfs_dialer, timer);
-
     try_address(dialer, &dialer->addresses[dialer->turn++]);
     if (dialer->turn < dialer->address_count) {
-        rfs_timer_start(dialer->loop, timer, rfs_now_us() + NEXT_ADDRESS_AFTER_US);
+        rfs_timer_start(dialer->loop, &dialer->timer, rfs_now_us() + NEXT_ADDRESS_AFTER_US);
         return;
     }
     dialer->rounds++;
     rfs_dialer_start(dialer);
 }
 
+static void admitted(struct rfs_pacer_place *place)
+{
+    struct rfs_dialer *dialer = container_of(place, struct rfs_dialer, place);
+
+    if (!place->is_retry)
+        dialer->admitted(dialer);
+    take_turn(dialer);
+}
+
+static void timer_fired(struct rfs_timer *timer)
+{
+    struct rfs_dialer *dialer = container_of(timer, struct rfs_dialer, timer);
+
+    if (dialer->turn || !dialer->pacer)
+        take_turn(dialer);
+    else
+        rfs_pacer_wait(dialer->pacer, &dialer->place, dialer->rounds > 0);
+}
+
 void rfs_dialer_init(struct rfs_dialer *dialer)
 {
     rfs_list_init(&dialer->dials);
-    dialer->timer.fire = take_turn;
+    dialer->timer.fire = timer_fired;
+    dialer->place.admitted = admitted;
     dialer->random = rfs_now_us() ^ (uintptr_t)dialer;
 }
 
@@ -138,6 +159,7 @@ void rfs_dialer_start(struct rfs_dialer *dialer)
 void rfs_dialer_stop(struct rfs_dialer *dialer)
 {
     rfs_timer_stop(&dialer->timer);
+    rfs_pacer_cancel(&dialer->place);
     RFS_LIST_EACH (&dialer->dials, dial, struct rfs_dial, in_dialer)
         destroy(dial);
 }

@@ -10,6 +10,7 @@
 #ifndef RFS_TRANSPORT_CLIENT_DIALER_H
 #define RFS_TRANSPORT_CLIENT_DIALER_H
 
+#include "transport/client/pacer.h"
 #include "transport/proto/channel.h"
 
 /* The longest that one step of a handshake may take. */
@@ -33,6 +34,8 @@ struct rfs_dialer {
     void (*answered)(struct rfs_dial *dial);
     /* An attempt has failed, or is overdue. The dialer carries on. */
     void (*failed)(struct rfs_dialer *dialer, const struct rfs_error *cause);
+    /* The pacer has let the first round begin. */
+    void (*admitted)(struct rfs_dialer *dialer);
     struct rfs_loop *loop;
     const struct rfs_keyring *keyring;
     uint64_t abilities;
@@ -43,6 +46,11 @@ struct rfs_dialer {
     size_t address_count;
     unsigned rounds; /* over all the addresses, since a connection last worked */
     uint64_t overdue_after_us;
+    struct rfs_pacer *pacer; /* NULL, or where each round waits for a place */
+
+    /* It stays held when the dialer stops. The owner leaves it after a handshake, and in the end.
+     */
+    struct rfs_pacer_place place;
 
     /* Private to the dialer. */
     struct rfs_list dials; /* oldest first */

@@ -5,6 +5,7 @@
 #include "transport/provider/verbs/monitor.h"
 
 #include <errno.h>
+#include <sodium.h>
 #include <string.h>
 
 /* Returns whether a port is new, or has another device or speed than before. */
@@ -92,6 +93,9 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
 
     network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
                                           &network->memory, network->session.tos };
+    rfs_pacer_init(&network->pacer, network->session.loop);
+    /* Clients start on different rails, so that a server's cards add up too. */
+    network->turn_of_rails = randombytes_random();
     if (rfs_rail_rules_parse(network->rails, &network->rules, error))
         return -error->code;
     if (network->transport == RFS_TRANSPORT_UCX)

@@ -10,6 +10,10 @@
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
 
+/* A client that has had more servers than this has many: it paces its dialing, makes links on
+ * demand, and lets its sessions with relays go dormant. */
+#define RFS_FEW_SERVERS 16
+
 struct rfs_monitor;
 
 /* In the order of the `transport` option's choices. */
@@ -40,7 +44,17 @@ struct rfs_network {
     struct rfs_ports ports; /* every one ever seen, since a removed device may return */
     struct rfs_monitor *monitor;
     uint64_t next_link_id;
+    size_t peer_count;
+    struct rfs_pacer pacer;
+    unsigned turn_of_rails; /* of the next server that needs a link */
+    bool logged_verbs;      /* with many servers, each transport is announced for the first only */
+    bool logged_tcp;
 };
+
+static inline bool rfs_network_has_many_servers(const struct rfs_network *network)
+{
+    return network->session.pacer != NULL;
+}
 
 /* Takes up to `memory_bytes` for buffers. Fails if a named transport cannot work here. */
 int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct rfs_error *error);

@@ -10,6 +10,12 @@
 
 static void announce_transport(struct rfs_peer *peer)
 {
+    struct rfs_network *network = peer->network;
+    bool *logged = peer->on_verbs ? &network->logged_verbs : &network->logged_tcp;
+
+    if (*logged && rfs_network_has_many_servers(network))
+        return;
+    *logged = true;
     if (peer->announced == (peer->on_verbs ? RFS_LOGGED_VERBS : RFS_LOGGED_TCP))
         return;
     peer->announced = peer->on_verbs ? RFS_LOGGED_VERBS : RFS_LOGGED_TCP;
@@ -42,8 +48,11 @@ static void run(struct rfs_timer *timer)
     struct rfs_peer *peer = container_of(timer, struct rfs_peer, run);
     bool had_path = peer->has_path;
 
+    peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
+    if (peer->arranges_on_demand && peer->pool.demand.present)
+        rfs_peer_arrange_links(peer);
     peer->has_path = rfs_pool_has_path(&peer->pool);
-    if (peer->has_path) {
+    if (peer->has_path && peer->pool.carrier_count) {
         peer->on_verbs = rfs_peer_link_is_verbs(
             container_of(peer->pool.carriers[0], struct rfs_peer_link, pooled));
         announce_transport(peer);
@@ -56,7 +65,7 @@ static void run(struct rfs_timer *timer)
         rfs_session_note_traffic(&peer->session,
                                  rfs_max(rfs_pool_queueing_us(&peer->pool, rfs_now_us()),
                                          rfs_min(peer->pool.latency_us, RFS_SUSPICIOUS_US)));
-    if (peer->pool.in_flight_bytes)
+    if (peer->pool.in_flight_bytes || (peer->pool.on_demand && peer->pool.transfer_count))
         rfs_session_watch_closely(&peer->session);
     if (peer->has_path != had_path)
         peer->events->changed(peer);
@@ -82,7 +91,8 @@ static void session_up(struct rfs_session *session, bool resumed)
         rfs_log("%s: connected, through %s", peer->name,
                 rfs_address_text(&session->connected_to).text);
     peer->reported_code = 0;
-    peer->sessions += !resumed;
+    peer->sessions += !resumed && !session->woken;
+    peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
     rfs_peer_arrange_links(peer);
     rfs_pool_resume(&peer->pool, resumed, rfs_now_us());
     if (resumed)
@@ -95,7 +105,7 @@ static void session_up(struct rfs_session *session, bool resumed)
 
 /* An outage is reported once. During it, a new kind of refusal by the server is reported too,
  * but further network errors are not. */
-static void report_outage(struct rfs_peer *peer)
+static void report_outage(struct rfs_peer *peer, bool was_dormant)
 {
     struct rfs_error error = peer->session.last_error;
     bool refused = error.category != RFS_NETWORK && error.code != peer->reported_code;
@@ -103,6 +113,12 @@ static void report_outage(struct rfs_peer *peer)
     if (peer->quiet || (peer->reported_code && !refused))
         return;
     peer->reported_code = error.code;
+    /* A relay that is drained and stopped cannot tell the sessions that are dormant. */
+    if (was_dormant && error.category == RFS_NETWORK) {
+        rfs_log("%s (%s) has gone since it was last used: %s", peer->name,
+                rfs_address_text(&peer->session.first_address).text, error.message);
+        return;
+    }
     rfs_error_prefix(&error, "server %s", peer->name);
     rfs_error_report(&error);
 }
@@ -111,7 +127,7 @@ static void session_down(struct rfs_session *session, bool was_up)
 {
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
-    report_outage(peer);
+    report_outage(peer, session->woken && !was_up);
     peer->failures += was_up;
     if (was_up && session->last_error.code == ETIMEDOUT)
         peer->silent_address = session->connected_to;
@@ -144,15 +160,33 @@ static bool receive_fails(struct rfs_session *session)
     return false;
 }
 
+/* The session that follows is another one, so the links are closed as if it had begun. */
+static bool go_dormant(struct rfs_session *session)
+{
+    struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
+
+    if (peer->pool.transfer_count)
+        return false;
+    rfs_rail_search_pause(&peer->search);
+    peer->pool.on_demand = true;
+    rfs_pool_resume(&peer->pool, false, rfs_now_us());
+    rfs_peer_arrange_links(peer);
+    rfs_peer_run_soon(peer);
+    return true;
+}
+
 void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const char *name,
                     const union rfs_address *address, const struct rfs_peer_events *events)
 {
     static const struct rfs_session_events session_events = { session_up, session_down, notice,
-                                                              receive_fails };
+                                                              receive_fails, go_dormant };
 
     *peer = (struct rfs_peer){ .network = network, .events = events, .run.fire = run };
     rfs_text_format(peer->name, sizeof(peer->name), "%s", name);
     rfs_pool_init(&peer->pool, &rfs_peer_link_actions, network->memory.scratch);
+    peer->pool.wants_all_links = network->links_each != 0;
+    if (++network->peer_count > RFS_FEW_SERVERS)
+        network->session.pacer = &network->pacer;
     rfs_rail_search_init(&peer->search, &peer->session, &rfs_peer_search_events);
     peer->search.has_fallback = network->transport == RFS_TRANSPORT_AUTO;
     rfs_session_start(&peer->session, &network->session, &session_events, address);
@@ -160,6 +194,7 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
 
 void rfs_peer_stop(struct rfs_peer *peer)
 {
+    peer->network->peer_count--;
     peer->has_path = false;
     rfs_rail_search_pause(&peer->search);
     rfs_pool_stop(&peer->pool);
@@ -207,12 +242,49 @@ bool rfs_peer_needs_probing(const struct rfs_peer *peer)
 
 void rfs_peer_probe(struct rfs_peer *peer)
 {
+    if (peer->pool.on_demand && !rfs_peer_needs_probing(peer))
+        return;
     rfs_session_watch_closely(&peer->session);
     rfs_pool_probe(&peer->pool);
     rfs_peer_run_soon(peer);
 }
 
-void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
+static bool is_measured(const struct rfs_peer *peer)
+{
+    return peer->has_path && peer->pool.carrier_count && peer->pool.latency_us;
+}
+
+static void set_rival(struct rfs_peer *peer, uint64_t rival_us, uint64_t now_us)
+{
+    rfs_pool_compare(&peer->pool, rival_us, now_us);
+    if (peer->pool.lagging || peer->pool.in_flight_bytes ||
+        peer->pool.on_demand != rfs_network_has_many_servers(peer->network))
+        rfs_peer_run_soon(peer);
+}
+
+/* Among hundreds of servers some have always just been lucky, so the best is no standard. */
+static void compare_with_average(struct rfs_peer *const *peers, size_t count)
+{
+    uint64_t now = rfs_now_us();
+    uint64_t total_us = 0;
+    size_t measured = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (is_measured(peers[i])) {
+            total_us += rfs_pool_latency_us(&peers[i]->pool);
+            measured++;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint64_t others_us = total_us - rfs_pool_latency_us(&peers[i]->pool);
+
+        set_rival(peers[i],
+                  measured > 1 && is_measured(peers[i]) ? others_us / (measured - 1) : RFS_NEVER,
+                  now);
+    }
+}
+
+static void compare_with_best(struct rfs_peer *const *peers, size_t count)
 {
     const struct rfs_peer *best = NULL;
     uint64_t best_us = RFS_NEVER;
@@ -230,11 +302,16 @@ void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
             best_us = latency_us;
         }
     }
-    for (size_t i = 0; i < count; i++) {
-        rfs_pool_compare(&peers[i]->pool, peers[i] == best ? second_us : best_us, now);
-        if (peers[i]->pool.lagging || peers[i]->pool.in_flight_bytes)
-            rfs_peer_run_soon(peers[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        set_rival(peers[i], peers[i] == best ? second_us : best_us, now);
+}
+
+void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
+{
+    if (count && rfs_network_has_many_servers(peers[0]->network))
+        compare_with_average(peers, count);
+    else
+        compare_with_best(peers, count);
 }
 
 size_t rfs_peer_inject(struct rfs_peer *peer, const struct rfs_fault *fault)

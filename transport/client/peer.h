@@ -1,5 +1,9 @@
 /* One server as a client sees it: a session, and a pool of links driven on real providers.
  *
+ * With many servers (network.h) a peer has links only while it is read from, and its session may be
+ * dormant (session.h). Its owner need not know: it is up and `has_path` all the same, and calls and
+ * transfers wait for what they need. So whatever is asked of every peer wakes every one.
+ *
  * Threads:  the loop's thread only. No callback runs inside a call, except in rfs_peer_stop.
  * Lifetime: embedded in its owner. Stop it, turn the loop until it is stopped, then finish it.
  */
@@ -53,7 +57,8 @@ struct rfs_peer {
     int reported_code;
     union rfs_address silent_address; /* where the last control connection timed out, or zeros */
     size_t reported_unpaired;
-    bool had_rail; /* so `why_no_verbs` is left to the links */
+    bool had_rail;           /* so `why_no_verbs` is left to the links */
+    bool arranges_on_demand; /* rfs_peer_arrange_links has been put off */
 };
 
 void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const char *name,
@@ -66,6 +71,16 @@ void rfs_peer_finish(struct rfs_peer *peer);
 void rfs_peer_submit(struct rfs_peer *peer, struct rfs_transfer *transfer);
 void rfs_peer_hurry(struct rfs_peer *peer, struct rfs_transfer *transfer);
 
+/* A lease has been asked for. Its grant lacks the key of a link that comes up later. */
+static inline void rfs_peer_expect_transfer(struct rfs_peer *peer)
+{
+    if (!peer->pool.on_demand || peer->session.dormant)
+        return;
+    if (!peer->pool.demand.present)
+        rfs_timer_soon(peer->network->session.loop, &peer->run);
+    rfs_pool_expect_transfer(&peer->pool, rfs_now_us());
+}
+
 /* Whether data has come that the session has not been told of, and that a ping could be queued
  * behind. Data on another rail says nothing about the control connection's, unless both are thin.
  */
@@ -77,11 +92,13 @@ void rfs_peer_doubt_silent_address(struct rfs_peer *peer);
 bool rfs_peer_is_suspect(const struct rfs_peer *peer);
 /* Whether it has a path, and yet is suspect or has a silent link. */
 bool rfs_peer_needs_probing(const struct rfs_peer *peer);
-/* Sends a ping and probes the idle links, so that dead connections are detected. */
+/* Sends a ping and probes the idle links, so that dead connections are detected. With many servers
+ * it does that only if this peer needs probing itself. */
 void rfs_peer_probe(struct rfs_peer *peer);
 
-/* Tells each of a client's peers how fast the best of the others is; see `rival_us` in pool.h. Call
- * it often while data is wanted. */
+/* Tells each of a client's peers how fast the best of the others is, or with many servers how fast
+ * those with a link are on average; see `rival_us` in pool.h. Call it often while data is wanted.
+ */
 void rfs_peers_compare(struct rfs_peer *const *peers, size_t count);
 
 /* Spreads the links over the rails again, after the local ports changed. */

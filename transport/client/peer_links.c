@@ -29,7 +29,7 @@ static int start_connect(struct rfs_pool_link *pooled, struct rfs_error *error)
     struct rfs_peer_link *link = from_pooled(pooled);
     struct rfs_ticket ticket;
 
-    if (!link->peer->session.up)
+    if (!link->peer->session.up || link->peer->session.dormant)
         return rfs_fail(error, RFS_SESSION, ENOTCONN, "there is no session with the server");
     ticket = rfs_session_ticket(&link->peer->session, link->slot);
     return rfs_faulty_connect(&link->faulty, &link->rail, &ticket, error);
@@ -214,14 +214,17 @@ static bool add_to_rail(struct spread *spread, size_t rail)
 static void spread_links(struct spread *spread)
 {
     unsigned asked = spread->peer->network->links_each;
-    size_t total = asked ? asked : RFS_USUAL_LINKS;
+    bool one_a_rail = !asked && spread->peer->pool.on_demand;
+    size_t total = asked || one_a_rail ? asked : RFS_USUAL_LINKS;
 
     if (spread->rails.count == 0)
         return;
     total = total * spread->rails.count / (spread->rails.count + spread->awaited);
     place_existing(spread);
     for (size_t rail = 0; rail < spread->rails.count; rail++) {
-        unsigned least = asked || spread->early ? 1 : rfs_rails_links_to_fill(&spread->rails, rail);
+        unsigned least = asked || one_a_rail || spread->early
+                             ? 1
+                             : rfs_rails_links_to_fill(&spread->rails, rail);
 
         while (spread->loads[rail] < least && add_to_rail(spread, rail))
             continue;
@@ -267,6 +270,7 @@ static void follow_search(struct rfs_rail_search *search)
      */
     if (search->rails.count || !search->hopeful)
         arrange_tcp(peer);
+    peer->pool.awaits_links = search->hopeful;
     peer->verbs_possible = rfs_pairing_mismatch(&search->pairing) == RFS_NO_MISMATCH;
     if (search->rails.count == 0)
         rfs_rail_search_explain(search, &peer->why_no_verbs);
@@ -306,6 +310,31 @@ static void arrange_ucx(struct rfs_peer *peer)
     spread_links(&spread);
 }
 
+/* Whether links can be expected to work, so that they need not be arranged to find out. */
+static bool offer_suits(const struct rfs_peer *peer)
+{
+    const struct rfs_offer *offer = &peer->session.offer;
+    bool has_verbs = false;
+
+    if (peer->network->ucx)
+        return offer->ucx;
+    for (size_t i = 0; i < offer->count; i++)
+        has_verbs |= offer->addresses[i].verbs;
+    return has_verbs || !peer->network->verbs;
+}
+
+/* A search for rails costs queue pairs, and links cost memory. */
+static void put_off_arranging(struct rfs_peer *peer)
+{
+    peer->arranges_on_demand = true;
+    if (peer->pool.link_count)
+        return;
+    peer->pool.awaits_links = true;
+    peer->verbs_possible = peer->network->verbs != NULL;
+    peer->on_verbs = peer->verbs_possible;
+    peer->why_no_verbs = peer->network->why_no_verbs;
+}
+
 void rfs_peer_arrange_links(struct rfs_peer *peer)
 {
     struct rfs_network *network = peer->network;
@@ -313,6 +342,16 @@ void rfs_peer_arrange_links(struct rfs_peer *peer)
     assert(rfs_loop_is_current(network->session.loop));
     if (!peer->session.up)
         return;
+    if (peer->pool.on_demand && !peer->pool.demand.present && offer_suits(peer)) {
+        put_off_arranging(peer);
+        return;
+    }
+    if (peer->session.dormant)
+        return;
+    peer->arranges_on_demand = false;
+    peer->pool.awaits_links = false;
+    if (!peer->pool.demand.chosen)
+        peer->pool.turn_of_rails = network->turn_of_rails++;
     if (network->ucx) {
         arrange_ucx(peer);
     } else if (network->verbs) {

@@ -90,8 +90,10 @@ json_t *rfs_peer_stats(const struct rfs_peer *peer)
     rfs_json_set_text(stats, "server", peer->name);
     rfs_json_set_text(stats, "address", rfs_address_text(&session->first_address).text);
     rfs_json_set_text(stats, "state", session->up ? "ok" : state);
-    rfs_json_set_text(stats, "control",
-                      session->up ? rfs_address_text(&session->connected_to).text : NULL);
+    json_object_set_new(stats, "dormant", json_boolean(session->dormant));
+    rfs_json_set_text(
+        stats, "control",
+        session->up && !session->dormant ? rfs_address_text(&session->connected_to).text : NULL);
     rfs_json_set_text(stats, "transport", peer->has_path ? transport : NULL);
     rfs_json_set_text(stats, "fallback_reason", rfs_peer_fallback_reason(peer));
     rfs_json_set_count(stats, "rtt_us", session->round_trip_us);

@@ -14,6 +14,8 @@
 #define FIRST_KEY_TIMEOUT_US (5 * RFS_SECOND)
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
 #define MAX_IDLE_PING_US (5 * RFS_SECOND)
+/* With many servers. */
+#define MAX_RARE_PING_US (60 * RFS_SECOND)
 #define MIN_DEADLINE_US RFS_SECOND
 #define MAX_DEADLINE_US (30 * RFS_SECOND)
 #define DEADLINE_ROUND_TRIPS 8
@@ -34,12 +36,45 @@ static struct rfs_session *session_of(struct rfs_channel *channel)
                         dialer);
 }
 
+static void wake(struct rfs_session *session);
+static void plan_check(struct rfs_session *session);
+
+static bool is_being_woken(const struct rfs_session *session)
+{
+    return session->woken_by_us != 0;
+}
+
+/* A message that cannot be recorded or queued ends the connection, so that its call fails. */
+void rfs_session_send(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                      const struct rfs_encoder *body)
+{
+    int result = rfs_dormancy_note(&session->dormancy, type, id, body);
+
+    if (type == RFS_CLOSE) {
+        session->needed_until_us =
+            rfs_max(session->needed_until_us, rfs_now_us() + RFS_IDLE_SESSION_US);
+        plan_check(session);
+    }
+    if (!session->up || (type >= RFS_FIRST_UNANSWERED && session->settings->handed_over))
+        return;
+    if (result == 0 && !session->dormant)
+        rfs_channel_send(&session->connection->channel, type, id, body);
+    else if (result == 0 && is_being_woken(session))
+        result = rfs_dormancy_queue(&session->dormancy, type, id, body);
+    if (result) {
+        session->lacked_memory = true;
+        rfs_timer_soon(session->settings->loop, &session->timer);
+    }
+}
+
 uint64_t rfs_session_begin_call(struct rfs_session *session, struct rfs_call *call)
 {
     uint64_t id = ++session->last_id;
 
     assert(rfs_loop_is_current(session->settings->loop));
-    assert(!call->session && session->connection);
+    assert(!call->session && (session->connection || session->dormant));
+    if (session->dormant && !is_being_woken(session))
+        wake(session);
     call->session = session;
     rfs_table_insert(&session->calls, &call->entry, id);
     rfs_list_append(&session->call_list, &call->in_session);
@@ -53,7 +88,10 @@ uint64_t rfs_session_call(struct rfs_session *session, struct rfs_call *call, en
 {
     uint64_t id = rfs_session_begin_call(session, call);
 
-    rfs_channel_send(&session->connection->channel, type, id, body);
+    if (call == &session->own_call)
+        rfs_channel_send(&session->connection->channel, type, id, body);
+    else
+        rfs_session_send(session, type, id, body);
     return id;
 }
 
@@ -65,13 +103,6 @@ void rfs_call_cancel(struct rfs_call *call)
     rfs_table_remove(&call->session->calls, &call->entry);
     rfs_list_remove(&call->in_session);
     call->session = NULL;
-}
-
-void rfs_session_send(struct rfs_session *session, enum rfs_message type, uint64_t id,
-                      const struct rfs_encoder *body)
-{
-    if (session->up && (type < RFS_FIRST_UNANSWERED || !session->settings->handed_over))
-        rfs_channel_send(&session->connection->channel, type, id, body);
 }
 
 struct rfs_ticket rfs_session_ticket(struct rfs_session *session, uint16_t slot)
@@ -106,7 +137,7 @@ static void add_address(struct rfs_dialer *dialer, const union rfs_address *addr
 }
 
 /* Dials the configured address and those that the server offered, beginning after the one that was
- * in use, which so comes last. */
+ * in use, which so comes last. A dormant session begins with that one, and waits for no pacer. */
 static void start_dialing(struct rfs_session *session)
 {
     struct rfs_dialer *dialer = &session->dialer;
@@ -120,14 +151,27 @@ static void start_dialing(struct rfs_session *session)
     for (size_t i = 0; i < dialer->address_count; i++) {
         known[i] = dialer->addresses[i];
         if (rfs_address_equal(&known[i], &session->connected_to))
-            first = i + 1;
+            first = i + !session->dormant;
     }
     for (size_t i = 0; i < dialer->address_count; i++)
         dialer->addresses[i] = known[(first + i) % dialer->address_count];
     dialer->overdue_after_us = session->least_round_trip_us
                                    ? rfs_max(4 * session->least_round_trip_us, MIN_DEADLINE_US)
                                    : FIRST_ANSWER_US;
+    dialer->pacer = session->dormant ? NULL : session->settings->pacer;
     rfs_dialer_start(dialer);
+}
+
+/* The relay has as long to answer as one has that falls silent in the middle of a call. */
+static void wake(struct rfs_session *session)
+{
+    session->woken = true;
+    session->asked_us = rfs_now_us();
+    session->woken_by_us = session->asked_us + BUSY_PING_US + MIN_DEADLINE_US +
+                           HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us;
+    session->dialer.rounds = 0;
+    start_dialing(session);
+    rfs_timer_start(session->settings->loop, &session->timer, session->woken_by_us);
 }
 
 static void begin_attempt(struct rfs_session *session)
@@ -146,6 +190,11 @@ static void close_connection(struct rfs_session *session)
     free(session->connection);
     session->connection = NULL;
     session->up = false;
+    session->dormant = false;
+    session->woken_by_us = 0;
+    session->lacked_memory = false;
+    rfs_dormancy_flush(&session->dormancy, NULL);
+    rfs_dialer_stop(&session->dialer);
     rfs_key_reader_cancel(&session->key_reader);
     rfs_timer_stop(&session->timer);
     rfs_call_cancel(&session->own_call);
@@ -153,18 +202,48 @@ static void close_connection(struct rfs_session *session)
 
 static void lose_connection(struct rfs_session *session, const struct rfs_error *cause)
 {
-    bool was_up = session->up;
-    bool was_steady = was_up && rfs_now_us() - session->up_since_us >= STEADY_US;
+    bool was_up = session->up && !session->dormant;
+    bool was_steady = session->up && rfs_now_us() - session->up_since_us >= STEADY_US;
 
     session->last_error = *cause;
     close_connection(session);
+    rfs_pacer_note_refusal(&session->dialer.place);
     session->dialer.rounds = was_steady ? 0 : session->dialer.rounds + 1;
     session->connecting_until_us = 0;
     if (was_steady)
         begin_attempt(session);
     start_dialing(session);
     session->events->down(session, was_up);
+    session->woken = false;
     fail_calls(session);
+}
+
+static uint64_t dormant_at_us(const struct rfs_session *session)
+{
+    const struct rfs_session_settings *settings = session->settings;
+
+    /* Nothing would wake a session with a draining relay, to learn that it is back. */
+    if (!settings->pacer || settings->handed_over || !rfs_hash_known(&session->upstream) ||
+        session->draining || session->calls.count || session->dormancy.handles.count)
+        return RFS_NEVER;
+    return session->needed_until_us;
+}
+
+/* Returns whether it did. */
+static bool go_dormant_if_idle(struct rfs_session *session)
+{
+    if (rfs_now_us() < dormant_at_us(session))
+        return false;
+    if (!session->events->go_dormant(session)) {
+        session->needed_until_us = rfs_now_us() + RFS_IDLE_SESSION_US;
+        return false;
+    }
+    rfs_session_notify(session, RFS_LEAVE, 0);
+    close_connection(session);
+    session->id = 0;
+    session->up = true;
+    session->dormant = true;
+    return true;
 }
 
 static uint64_t latency_us(const struct rfs_session *session)
@@ -179,7 +258,7 @@ static uint64_t silent_since_us(const struct rfs_session *session)
 
 bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us)
 {
-    return session->own_call.session &&
+    return (session->own_call.session || is_being_woken(session)) &&
            rfs_now_us() - silent_since_us(session) > rfs_max(min_us, 2 * latency_us(session));
 }
 
@@ -204,8 +283,9 @@ static uint64_t next_check_us(const struct rfs_session *session)
 
 static void plan_check(struct rfs_session *session)
 {
-    if (session->up)
-        rfs_timer_advance(session->settings->loop, &session->timer, next_check_us(session));
+    if (session->up && !session->dormant)
+        rfs_timer_advance(session->settings->loop, &session->timer,
+                          rfs_min(next_check_us(session), dormant_at_us(session)));
 }
 
 void rfs_session_watch_closely(struct rfs_session *session)
@@ -213,6 +293,7 @@ void rfs_session_watch_closely(struct rfs_session *session)
     uint64_t now = rfs_now_us();
 
     session->busy_until_us = now + BUSY_PING_US;
+    session->needed_until_us = rfs_max(session->needed_until_us, now + RFS_IDLE_SESSION_US);
     plan_check(session);
 }
 
@@ -288,26 +369,75 @@ static bool decode_offer(struct rfs_session *session, struct rfs_decoder *body)
     return true;
 }
 
+/* Calls that wait for a dormant session were meant for the server that it knew. */
+static bool is_another_server(const struct rfs_session *session, const struct rfs_hash *own,
+                              const struct rfs_hash *upstream)
+{
+    return !rfs_hash_equal(own, &session->own_identity) ||
+           !rfs_hash_equal(upstream, &session->upstream);
+}
+
+static void come_up(struct rfs_session *session)
+{
+    struct rfs_pacer *pacer = session->settings->pacer;
+
+    if (pacer)
+        pacer->answer_us = session->heard_us - session->connection->started_us;
+    rfs_pacer_leave(&session->dialer.place);
+    if (!session->dormant) {
+        session->up_since_us = session->heard_us;
+        session->least_round_trip_us = UINT64_MAX;
+    }
+    session->up = true;
+    session->dormant = false;
+    session->woken_by_us = 0;
+    session->round_trip_us = 0;
+    session->traffic_latency_us = 0;
+    update_round_trip(session);
+    rfs_dormancy_flush(&session->dormancy, &session->connection->channel);
+    rfs_timer_stop(&session->timer);
+    plan_check(session);
+}
+
 static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struct rfs_error *error)
 {
     struct rfs_session *session = container_of(call, struct rfs_session, own_call);
     struct rfs_hash shared;
     struct rfs_hash own = { 0 };
+    struct rfs_hash upstream = { 0 };
+    struct rfs_error replaced;
+    uint64_t timeout_us;
     uint64_t id;
     bool resumed;
 
-    assert(!session->up);
+    assert(!session->up || session->dormant);
     if (error) {
         rfs_channel_end(&session->connection->channel, error);
         return;
     }
     id = rfs_get_u64(reply);
     shared = rfs_get_hash(reply);
-    session->idle_ping_us = rfs_clamp(rfs_get_u64(reply) / 4, BUSY_PING_US, MAX_IDLE_PING_US);
+    timeout_us = rfs_get_u64(reply);
+    session->idle_ping_us = session->settings->pacer
+                                ? rfs_clamp(timeout_us / 3, BUSY_PING_US, MAX_RARE_PING_US)
+                                : rfs_clamp(timeout_us / 4, BUSY_PING_US, MAX_IDLE_PING_US);
     if (!decode_offer(session, reply))
         return;
     if (reply->left >= sizeof(own))
         own = rfs_get_hash(reply);
+    if (reply->left >= sizeof(upstream))
+        upstream = rfs_get_hash(reply);
+    if (session->dormant && is_another_server(session, &own, &upstream)) {
+        rfs_fail(&replaced, RFS_NETWORK, ECONNRESET, "another server has taken its place");
+        rfs_channel_send(&session->connection->channel, RFS_LEAVE, 0, NULL);
+        rfs_channel_end(&session->connection->channel, &replaced);
+        return;
+    }
+    session->upstream = upstream;
+    session->draining = reply->left && rfs_get_u8(reply) & RFS_JOINED_DRAINING;
+    /* The server keeps the former process's files open, for this one to open again. */
+    if (session->inherited && id == session->id)
+        session->needed_until_us = session->heard_us + rfs_min(timeout_us, MAX_RARE_PING_US);
     resumed = id == session->id && !session->inherited;
     session->inherited = false;
     if (id != session->id)
@@ -315,13 +445,7 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     session->id = id;
     rfs_session_identify(session, &shared, &own);
     session->server_abilities = session->connection->channel.peer_abilities;
-    session->up = true;
-    session->up_since_us = session->heard_us;
-    session->round_trip_us = 0;
-    session->least_round_trip_us = UINT64_MAX;
-    session->traffic_latency_us = 0;
-    update_round_trip(session);
-    rfs_timer_start(session->settings->loop, &session->timer, next_check_us(session));
+    come_up(session);
     session->events->up(session, resumed);
 }
 
@@ -377,6 +501,19 @@ static void read_key_again(struct rfs_session *session)
     rfs_key_reader_start(&session->key_reader, settings->loop, settings->key_file);
 }
 
+/* The next step of a handshake takes as many round trips as the last, which took `step_us`. */
+static void allow_for_step(struct rfs_session *session, uint64_t step_us)
+{
+    uint64_t due_us =
+        session->asked_us + rfs_clamp(4 * step_us, MIN_DEADLINE_US, RFS_LONGEST_DIAL_US);
+
+    if (session->asked_us < session->connecting_until_us)
+        session->connecting_until_us = due_us;
+    if (session->dormant)
+        session->woken_by_us = due_us;
+    rfs_timer_start(session->settings->loop, &session->timer, due_us);
+}
+
 static void established(struct rfs_channel *channel)
 {
     struct rfs_session *session = session_of(channel);
@@ -390,6 +527,9 @@ static void established(struct rfs_channel *channel)
     rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_NEW_OWNER : 0);
     session->last_round_trip_us = rfs_max(rfs_now_us() - session->asked_us, 1);
     session->asked_us = rfs_now_us();
+    /* Where hundreds of handshakes compete, each step of one has its own deadline. */
+    if (session->settings->pacer)
+        allow_for_step(session, session->last_round_trip_us);
     session->own_call.done = joined;
     rfs_session_call(session, &session->own_call, RFS_JOIN, &body);
 }
@@ -423,7 +563,8 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
     session->heard_us = rfs_now_us();
     if (type == RFS_REPLY || type == RFS_FAILURE)
         handle_answer(session, type, id, body);
-    else if (session->up && (type != RFS_NOTICE_OFFER || decode_offer(session, body)))
+    else if (session->up && !session->dormant &&
+             (type != RFS_NOTICE_OFFER || decode_offer(session, body)))
         session->events->notice(session, type, id, body);
 }
 
@@ -435,9 +576,6 @@ static void ended(struct rfs_channel *channel, const struct rfs_error *cause)
 static void dial_answered(struct rfs_dial *dial)
 {
     struct rfs_session *session = session_of(&dial->channel);
-    /* The rest of the handshake takes as many round trips as this answer did. */
-    uint64_t allowed_us =
-        rfs_clamp(4 * (rfs_now_us() - dial->started_us), MIN_DEADLINE_US, RFS_LONGEST_DIAL_US);
 
     assert(!session->connection);
     session->connection = dial;
@@ -447,9 +585,7 @@ static void dial_answered(struct rfs_dial *dial)
     dial->channel.ended = ended;
     read_key_again(session);
     session->asked_us = rfs_now_us();
-    if (session->asked_us < session->connecting_until_us)
-        session->connecting_until_us = session->asked_us + allowed_us;
-    rfs_timer_start(session->settings->loop, &session->timer, session->asked_us + allowed_us);
+    allow_for_step(session, session->asked_us - dial->started_us);
 }
 
 static void dial_failed(struct rfs_dialer *dialer, const struct rfs_error *cause)
@@ -457,7 +593,15 @@ static void dial_failed(struct rfs_dialer *dialer, const struct rfs_error *cause
     struct rfs_session *session = container_of(dialer, struct rfs_session, dialer);
 
     session->last_error = *cause;
-    session->events->down(session, false);
+    if (session->dormant)
+        rfs_timer_soon(session->settings->loop, &session->timer);
+    else
+        session->events->down(session, false);
+}
+
+static void dial_admitted(struct rfs_dialer *dialer)
+{
+    begin_attempt(container_of(dialer, struct rfs_session, dialer));
 }
 
 static void timer_fired(struct rfs_timer *timer)
@@ -465,9 +609,19 @@ static void timer_fired(struct rfs_timer *timer)
     struct rfs_session *session = container_of(timer, struct rfs_session, timer);
     struct rfs_error cause;
 
-    if (session->up) {
-        keep_alive(session);
-    } else if (session->connection) {
+    if (session->lacked_memory) {
+        rfs_fail_memory(&cause);
+        lose_connection(session, &cause);
+    } else if (session->up && !session->dormant) {
+        if (!go_dormant_if_idle(session))
+            keep_alive(session);
+    } else if (session->dormant && !session->connection &&
+               rfs_dialer_has_failed(&session->dialer)) {
+        cause = session->last_error;
+        lose_connection(session, &cause);
+    } else if (rfs_now_us() < session->woken_by_us) {
+        rfs_timer_start(session->settings->loop, timer, session->woken_by_us);
+    } else if (session->connection || session->dormant) {
         rfs_fail(&cause, RFS_NETWORK, ETIMEDOUT, "control connection: no answer");
         lose_connection(session, &cause);
     } else {
@@ -485,6 +639,7 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
         .events = events,
         .dialer = { .answered = dial_answered,
                     .failed = dial_failed,
+                    .admitted = dial_admitted,
                     .loop = settings->loop,
                     .keyring = &session->keyring,
                     .abilities = RFS_AWAITS_REMOVED_EXPORT |
@@ -495,6 +650,7 @@ void rfs_session_start(struct rfs_session *session, const struct rfs_session_set
         .timer.fire = timer_fired,
     };
     rfs_list_init(&session->call_list);
+    rfs_dormancy_init(&session->dormancy);
     rfs_dialer_init(&session->dialer);
     begin_attempt(session);
     /* Dialing waits for the loop, since the session may yet inherit addresses. */
@@ -517,8 +673,9 @@ void rfs_session_stop(struct rfs_session *session)
 {
     rfs_session_notify(session, RFS_LEAVE, 0);
     close_connection(session);
-    rfs_dialer_stop(&session->dialer);
+    rfs_pacer_leave(&session->dialer.place);
     fail_calls(session);
+    rfs_dormancy_finish(&session->dormancy);
     rfs_table_clear(&session->calls, NULL);
     rfs_key_reader_stop(&session->key_reader);
 }

@@ -1,5 +1,9 @@
 /* The client's end of a session: one control connection, kept up over any of a server's addresses.
  *
+ * In a client with many servers, a session with a relay goes dormant while it has no open file and
+ * no call: it leaves the relay, and has no connection. It stays `up`, with the same `up_since_us`.
+ * The next call wakes it and waits. If the relay is gone, that is like a lost connection.
+ *
  * Threads:  the loop's thread only. No callback runs inside a call.
  * Lifetime: embedded in its owner, which stops it before freeing it, and not from a callback.
  */
@@ -8,7 +12,11 @@
 
 #include "common/table.h"
 #include "transport/client/dialer.h"
+#include "transport/client/dormancy.h"
 #include "transport/proto/key_reader.h"
+
+/* A session goes dormant this long after it was last used. */
+#define RFS_IDLE_SESSION_US (2 * RFS_SECOND)
 
 struct rfs_session;
 
@@ -21,18 +29,22 @@ struct rfs_session_settings {
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
     bool handed_over; /* another process will resume the sessions, so nothing is closed or ended */
+    struct rfs_pacer *pacer; /* NULL unless the client has many servers */
 };
 
 struct rfs_session_events {
     /* Leases and links from before are still good only if it is `resumed`. Open files are to be
-     * opened again either way. */
+     * opened again either way. It also runs when the session has been `woken`. */
     void (*up)(struct rfs_session *session, bool resumed);
-    /* The connection was lost (`was_up`), or an attempt failed. Calls fail after this. */
+    /* The connection was lost (`was_up`), or an attempt to connect or to wake failed. Calls fail
+     * after this. */
     void (*down)(struct rfs_session *session, bool was_up);
     void (*notice)(struct rfs_session *session, enum rfs_message type, uint64_t id,
                    struct rfs_decoder *body);
     /* Called for each message, for fault injection. Returning true fails the connection. */
     bool (*receive_fails)(struct rfs_session *session);
+    /* With many servers: closes the links and returns true, unless they still have work. */
+    bool (*go_dormant)(struct rfs_session *session);
 };
 
 /* A request. It starts zeroed, and may be used again from its `done` on. */
@@ -47,13 +59,17 @@ struct rfs_call {
 struct rfs_session {
     /* For the owner to read. */
     bool up;
+    bool dormant; /* or still being woken */
+    bool woken;   /* its connection, or the attempt at one, is that of a dormant session */
     union rfs_address first_address;
     /* What the client knows the server by: one of the next two (identity.h). */
     struct rfs_hash server_identity;
     struct rfs_hash shared_identity; /* the server's clones have it too; zero before a join */
     struct rfs_hash own_identity;    /* zero until a server has sent one, as old ones do not */
-    struct rfs_offer offer;          /* `this_connection` has the address that we connected to */
-    uint64_t server_abilities;       /* from the latest handshake */
+    struct rfs_hash upstream;        /* equal on the relays of one group; zero on a store */
+    bool draining;
+    struct rfs_offer offer;    /* `this_connection` has the address that we connected to */
+    uint64_t server_abilities; /* from the latest handshake */
     struct rfs_error last_error;
     uint64_t round_trip_us;       /* smoothed, with the time in queues; 0 until it is measured */
     uint64_t least_round_trip_us; /* on the latest connection, or inherited; 0 if unknown */
@@ -83,12 +99,18 @@ struct rfs_session {
     uint64_t up_since_us;
     uint64_t connecting_until_us;
     uint64_t busy_until_us;
+    uint64_t needed_until_us; /* it does not go dormant before this */
+    uint64_t woken_by_us;     /* the deadline while it is being woken; else 0 */
+    struct rfs_dormancy dormancy;
+    bool lacked_memory;
 };
 
 /* Whether it is down, but its first attempt since the start, or since it lost a steady connection,
  * may yet succeed. One address that fails says nothing about the server's others. */
 static inline bool rfs_session_is_connecting(const struct rfs_session *session)
 {
+    if (rfs_pacer_awaits_first_attempt(&session->dialer.place))
+        return true;
     return !session->up && rfs_now_us() < session->connecting_until_us &&
            (session->connection || !rfs_dialer_has_failed(&session->dialer));
 }
@@ -134,7 +156,8 @@ static inline void rfs_session_notify(struct rfs_session *session, enum rfs_mess
 /* Someone is waiting for this server, so its silence should be noticed quickly. */
 void rfs_session_watch_closely(struct rfs_session *session);
 
-/* Whether a ping is out, and nothing has come for `min_us`, nor for two round trips. */
+/* Whether a ping is out or it is being woken, and nothing has come for `min_us`, nor for two round
+ * trips. */
 bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us);
 
 /* Data has arrived on a link, and a ping may spend `latency_us` in the queue behind more of it. */

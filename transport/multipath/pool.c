@@ -65,6 +65,8 @@ void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint6
     transfer->lost = 0;
     transfer->stripes_posted = 0;
     transfer->prompt = transfer->urgent && transfer->blocks != UINT32_MAX;
+    rfs_pool_expect_transfer(pool, now_us);
+    pool->transfer_count++;
     pool->urgent_count += transfer->urgent;
     pool->prompt_count += transfer->prompt;
     transfer->came_while_suspect = transfer->movable && rfs_pool_is_suspect(pool, now_us);
@@ -228,6 +230,8 @@ static enum rfs_outcome check_postable(const struct rfs_pool *pool,
 {
     if (!rfs_pool_has_path(pool))
         return RFS_TRANSFER_NO_PATH;
+    if (pool->carrier_count == 0)
+        return RFS_TRANSFER_DONE;
     for (size_t i = 0; i < pool->carrier_count && now_us < transfer->expires_us; i++) {
         if (rfs_pool_link_has_key(pool->carriers[i], transfer))
             return RFS_TRANSFER_DONE;
@@ -281,7 +285,7 @@ static bool advance(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64
         give_up(transfer, RFS_TRANSFER_NEEDS_LEASE);
     if (transfer->outcome != RFS_TRANSFER_DONE)
         return true;
-    if (pool->in_flight_bytes >= rfs_pool_window_for(pool, transfer) ||
+    if (pool->carrier_count == 0 || pool->in_flight_bytes >= rfs_pool_window_for(pool, transfer) ||
         (pool->in_flight_bytes && is_too_late(pool, transfer, now_us)))
         return false;
     link = rfs_pool_choose_link(pool, transfer, now_us);
@@ -447,6 +451,7 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us)
     while ((transfer = RFS_LIST_POP(&finished, struct rfs_transfer, in_pool))) {
         assert(transfer->stripes_posted == 0);
         assert(transfer->outcome != RFS_TRANSFER_DONE || transfer->verified == transfer->blocks);
+        pool->transfer_count--;
         pool->urgent_count -= transfer->urgent;
         pool->prompt_count -= transfer->prompt;
         transfer->done(transfer);

@@ -16,6 +16,9 @@
 /* After this long without progress other paths are tried, though this one is not yet closed. */
 #define RFS_SUSPICIOUS_US (200 * RFS_MILLISECOND)
 
+/* A pool that makes its links on demand closes them after this long without a transfer. */
+#define RFS_IDLE_LINK_US (5 * RFS_SECOND)
+
 enum rfs_outcome {
     RFS_TRANSFER_DONE,
     RFS_TRANSFER_NO_PATH,
@@ -142,6 +145,7 @@ struct rfs_pool {
     uint64_t rest_until_us;               /* the latest of the links' */
     size_t urgent_count;                  /* of the transfers that are not done */
     size_t prompt_count;
+    size_t transfer_count;
     struct rfs_completion_batch batch;
     struct rfs_list urgent;
     struct rfs_list background;
@@ -173,6 +177,21 @@ struct rfs_pool {
     bool fallback_wanted;
     bool suspended;
     bool stopping;
+
+    /* Set by the driver. A pool that is `on_demand` has a link only while it is read from, and its
+     * transfers wait for that link to come up. */
+    bool on_demand;
+    bool wants_all_links;   /* then, and not just one */
+    bool awaits_links;      /* the driver has yet to add them */
+    unsigned turn_of_rails; /* says which link is tried first */
+    struct rfs_pool_demand {
+        bool present;
+        uint64_t since_us;
+        uint64_t until_us;
+        struct rfs_pool_link *chosen; /* may be NULL */
+        bool in_doubt;
+    } demand;
+    uint64_t linked_us; /* when it last got a link after having none */
 };
 
 /* The pool starts suspended. `scratch` is a block that receives the data of probes. */
@@ -185,6 +204,8 @@ void rfs_pool_add(struct rfs_pool *pool, struct rfs_pool_link *link, unsigned at
 uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us);
 
 void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us);
+/* A transfer is likely to come, so a pool that is `on_demand` starts to connect. */
+void rfs_pool_expect_transfer(struct rfs_pool *pool, uint64_t now_us);
 /* Makes a submitted transfer urgent. */
 void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer);
 
@@ -221,7 +242,7 @@ void rfs_pool_put_on_probation(struct rfs_pool *pool, struct rfs_pool_link *link
 void rfs_pool_stop(struct rfs_pool *pool);
 bool rfs_pool_stopped(const struct rfs_pool *pool);
 
-/* Whether a transfer submitted now would be posted. */
+/* Whether a transfer submitted now would be posted, at once or when its link has come up. */
 bool rfs_pool_has_path(const struct rfs_pool *pool);
 /* Whether each link that would carry data is on probation, or has been silent for a good part of
  * its deadline. */
@@ -231,7 +252,7 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us);
 /* Makes the next run probe each link that has been idle for a while. The probe starts the link's
  * deadline, so a dead link is detected. */
 void rfs_pool_probe(struct rfs_pool *pool);
-/* Whether the link is in use or is being tried. A fallback link that is not needed is neither. */
+/* Whether the link is in use or is being tried. A link that is not needed is neither. */
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link);
 /* Sets every link's weight: they sum to one, or all are zero. */
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us);

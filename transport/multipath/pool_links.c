@@ -1,6 +1,7 @@
 #include "transport/multipath/pool_links.h"
 
 #include "common/units.h"
+#include "transport/multipath/pool_demand.h"
 #include "transport/multipath/pool_timing.h"
 
 #include <assert.h>
@@ -13,6 +14,9 @@
 /* While a path is needed, a link's pause and its attempt to connect last no longer than these. */
 #define HURRIED_PAUSE_US (500 * RFS_MILLISECOND)
 #define HURRIED_CONNECT_US RFS_SECOND
+/* A TCP link that a transfer waits for may lose its first packet, which is repeated after a second.
+ */
+#define DEMANDED_CONNECT_US (3 * RFS_SECOND)
 /* A thin link that completes nothing for this long is rid of a backlog beyond these bytes. */
 #define BACKLOG_AFTER_US (2 * RFS_SECOND)
 #define MAX_BACKLOG RFS_MIB
@@ -36,9 +40,11 @@ static bool is_up(const struct rfs_pool_link *link)
 }
 
 /* Lower is better. */
-static unsigned rank(const struct rfs_pool_link *link)
+static unsigned rank(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
-    return 2U * link->on_probation + link->fallback;
+    bool passed_over = pool->on_demand && !pool->wants_all_links && link != pool->demand.chosen;
+
+    return 4U * link->on_probation + 2U * link->fallback + passed_over;
 }
 
 static uint64_t speed_of_carriers(const struct rfs_pool *pool)
@@ -65,9 +71,9 @@ void rfs_pool_choose_carriers(struct rfs_pool *pool)
         struct rfs_pool_link *link = pool->links[i];
 
         pool->has_probation |= is_up(link) && link->on_probation;
-        if (!is_up(link) || (count && rank(link) > rank(pool->carriers[0])))
+        if (!is_up(link) || (count && rank(pool, link) > rank(pool, pool->carriers[0])))
             continue;
-        if (count && rank(link) < rank(pool->carriers[0]))
+        if (count && rank(pool, link) < rank(pool, pool->carriers[0]))
             count = 0;
         pool->shares[count] = &link->share;
         pool->carriers[count++] = link;
@@ -82,15 +88,8 @@ void rfs_pool_choose_carriers(struct rfs_pool *pool)
 
 bool rfs_pool_has_path(const struct rfs_pool *pool)
 {
-    return !pool->suspended && pool->carrier_count > 0;
-}
-
-static bool is_silent(const struct rfs_pool *pool, const struct rfs_pool_link *link,
-                      uint64_t latency_us, uint64_t now_us)
-{
-    return is_up(link) && link->in_flight &&
-           now_us - link->progress_us >
-               rfs_max(RFS_SUSPICIOUS_US, 2 * rfs_max(latency_us, pool->round_trip_us));
+    return !pool->suspended &&
+           (pool->carrier_count > 0 || (pool->on_demand && rfs_pool_expects_link(pool)));
 }
 
 bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
@@ -98,7 +97,7 @@ bool rfs_pool_has_silent_link(const struct rfs_pool *pool, uint64_t now_us)
     uint64_t best_us = rfs_pool_best_latency_us(pool);
 
     for (size_t i = 0; i < pool->link_count; i++) {
-        if (is_silent(pool, pool->links[i], best_us, now_us))
+        if (rfs_pool_link_is_silent(pool, pool->links[i], best_us, now_us))
             return true;
     }
     return false;
@@ -113,10 +112,10 @@ bool rfs_pool_is_suspect(const struct rfs_pool *pool, uint64_t now_us)
         bool awaits_probe =
             link->on_probation && rfs_keys_find(&pool->probe_grant.keys, link->domain);
 
-        if (!awaits_probe && !is_silent(pool, link, link->share.latency_us, now_us))
+        if (!awaits_probe && !rfs_pool_link_is_silent(pool, link, link->share.latency_us, now_us))
             return false;
     }
-    return true;
+    return pool->carrier_count > 0 || !rfs_pool_has_path(pool);
 }
 
 void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
@@ -128,7 +127,8 @@ void rfs_pool_weigh(struct rfs_pool *pool, uint64_t now_us)
 
 static bool is_wanted(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
-    return !pool->stopping && (!link->fallback || pool->fallback_wanted);
+    return !pool->stopping && (!link->fallback || pool->fallback_wanted) &&
+           (!pool->on_demand || rfs_pool_demands_link(pool, link));
 }
 
 bool rfs_pool_link_active(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -143,6 +143,8 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
 
     assert(link->health.phase == RFS_CONNECTING && link->in_flight == 0);
     rfs_health_step(&link->health, RFS_HEALTH_CONNECTED, now_us);
+    if (pool->carrier_count == 0)
+        pool->linked_us = now_us;
     link->domain = domain;
     link->share = (struct rfs_share){ 0 };
     link->partial_arrivals = 0;
@@ -230,7 +232,9 @@ static uint64_t connect_due_us(const struct rfs_pool *pool, const struct rfs_poo
 
     if (health->phase == RFS_RESTING)
         return hurried ? rfs_min(due_us, health->since_us + HURRIED_PAUSE_US) : due_us;
-    if (hurried && link->fallback)
+    if (pool->on_demand && link->fallback && !health->after_fault)
+        due_us = health->since_us + DEMANDED_CONNECT_US;
+    else if (hurried && link->fallback)
         due_us = health->since_us + HURRIED_CONNECT_US;
     return rfs_max(due_us, health->since_us + CONNECT_ROUND_TRIPS * latency_us);
 }
@@ -326,7 +330,7 @@ static void decide_on_fallback(struct rfs_pool *pool)
     for (size_t i = 0; i < pool->link_count; i++) {
         const struct rfs_pool_link *link = pool->links[i];
 
-        if (rank(link) == 0) {
+        if (!link->on_probation && !link->fallback) {
             working |= is_up(link);
             expected_up |= rfs_health_expected_up(&link->health);
         }
@@ -335,15 +339,28 @@ static void decide_on_fallback(struct rfs_pool *pool)
         pool->fallback_wanted = !working;
 }
 
+static uint64_t follow_demand(struct rfs_pool *pool, uint64_t now_us)
+{
+    uint64_t due_us;
+
+    if (!pool->on_demand)
+        return RFS_NEVER;
+    due_us = rfs_pool_update_demand(pool, now_us);
+    rfs_pool_choose_carriers(pool);
+    return due_us;
+}
+
 /* While just the wanted links are up, nothing falls due sooner than a poll of a READ that is posted
  * from now on. So most runs of a busy pool need not look at the links at all. */
 uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us)
 {
-    uint64_t due_us = RFS_NEVER;
+    bool had_path = rfs_pool_has_path(pool);
     bool steady = true;
+    uint64_t due_us;
 
-    if (now_us < pool->steady_until_us && rfs_pool_has_path(pool))
+    if (now_us < pool->steady_until_us && had_path && pool->carrier_count)
         return pool->steady_until_us;
+    due_us = follow_demand(pool, now_us);
     decide_on_fallback(pool);
     for (size_t i = 0; i < pool->link_count; i++)
         update_link(pool, pool->links[i], now_us);
@@ -355,6 +372,9 @@ uint64_t rfs_pool_update_links(struct rfs_pool *pool, uint64_t now_us)
         steady = steady && link->health.phase == (is_wanted(pool, link) ? RFS_UP : RFS_RESTING);
     }
     pool->steady_until_us = steady ? rfs_min(due_us, now_us + RFS_POLL_EVERY_US) : 0;
+    /* Transfers that waited for a link end in the next run. */
+    if (pool->on_demand && had_path && !rfs_pool_has_path(pool))
+        return now_us;
     return due_us;
 }
 
@@ -382,6 +402,7 @@ void rfs_pool_resume(struct rfs_pool *pool, bool same_session, uint64_t now_us)
         pool->probe_grant.keys.count = 0;
         pool->latency_us = 0;
         pool->proven_bytes = 0;
+        pool->demand = (struct rfs_pool_demand){ 0 };
     }
     for (size_t i = 0; i < pool->link_count; i++) {
         struct rfs_pool_link *link = pool->links[i];

@@ -110,6 +110,14 @@ void rfs_pool_time_read(struct rfs_pool *pool, struct rfs_pool_link *link,
         pool->timeout = 0;
 }
 
+bool rfs_pool_link_is_silent(const struct rfs_pool *pool, const struct rfs_pool_link *link,
+                             uint64_t latency_us, uint64_t now_us)
+{
+    return link->health.phase == RFS_UP && link->in_flight &&
+           now_us - link->progress_us >
+               rfs_max(RFS_SUSPICIOUS_US, 2 * rfs_max(latency_us, pool->round_trip_us));
+}
+
 uint64_t rfs_pool_next_poll_us(const struct rfs_pool_link *link)
 {
     return rfs_max(link->progress_us, link->polled_us) + RFS_POLL_EVERY_US;

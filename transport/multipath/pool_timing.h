@@ -17,6 +17,10 @@ uint64_t rfs_pool_best_latency_us(const struct rfs_pool *pool);
 void rfs_pool_time_read(struct rfs_pool *pool, struct rfs_pool_link *link,
                         const struct rfs_stripe *stripe, uint64_t now_us);
 
+/* Whether it is up, and its READs have made no progress for well over `latency_us`. */
+bool rfs_pool_link_is_silent(const struct rfs_pool *pool, const struct rfs_pool_link *link,
+                             uint64_t latency_us, uint64_t now_us);
+
 /* The rest is for a link that is up, with READs in flight. */
 
 /* On a thin link a READ takes many seconds, so the bytes of an unfinished one count as progress.

@@ -69,6 +69,8 @@ enum rfs_message {
 enum { RFS_FOLLOWS_SYMLINKS = 1, RFS_AWAITS_REMOVED_EXPORT = 2, RFS_LEASES_RANGES = 4 };
 
 enum { RFS_JOIN_AS_NEW_OWNER = 1 };
+/* In the answer to a join. */
+enum { RFS_JOINED_DRAINING = 1 };
 enum { RFS_OPEN_WANT_DIGEST = 1, RFS_OPEN_AGAIN = 2 };
 /* In the answer to an open: someone has the file open for writing, or may have. */
 enum { RFS_OPENED_BEING_WRITTEN = 1 };

@@ -351,7 +351,7 @@ static void session_joined(struct rfs_observer *observer, const struct rfs_sessi
     const struct rfs_replicas *replicas = client->replicas;
 
     (void)observer;
-    if (!replicas->quiet && replicas->count > 1 && rfs_replicas_all_up(replicas))
+    if (!replicas->quiet && !session->woken && replicas->count > 1 && rfs_replicas_all_up(replicas))
         rfs_survey_start(client->nodes->root, false);
 }
 

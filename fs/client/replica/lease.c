@@ -219,6 +219,7 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
         .need = need,
     };
     rfs_lease_batch_request(&leases->batch, &lease->request);
+    rfs_peer_expect_transfer(leases->peer);
     return lease;
 }
 

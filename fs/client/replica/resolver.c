@@ -92,7 +92,7 @@ static void apply_pass(struct rfs_resolver *resolver)
         const struct rfs_peer *peer = &replicas->each[i]->peer;
 
         /* A server that has left its name is kept while it answers: it may have files open. */
-        if (!replicas->each[i]->unlisted || peer->session.up)
+        if (!replicas->each[i]->unlisted || (peer->session.up && !peer->session.dormant))
             continue;
         rfs_log("%s no longer resolves to %s; forgetting that server", peer->name,
                 rfs_address_text(&peer->session.first_address).text);
