@@ -33,6 +33,10 @@ int rfs_admin_start(struct rfs_admin *admin, struct rfs_workqueue *setup_workque
 /* stats.c: the answers to "stats" and "activity". */
 json_t *rfs_admin_stats(const struct rfs_admin *admin);
 json_t *rfs_admin_activity(const struct rfs_admin *admin);
+/* traffic.c: adds "models", "hosts" and "keys" to the stats. */
+void rfs_admin_add_traffic(const struct rfs_admin *admin, json_t *stats);
+/* The place of the session's key among the server's, from 1; 0 if it is none of them. */
+size_t rfs_admin_key_place(const struct rfs_client_session *session);
 /* metrics.c: which of those stats Prometheus gets. */
 extern const struct rfs_metric rfs_server_metrics[];
 /* prepare.c: the "prepare" command, whose context is the struct rfs_admin. */

@@ -1,4 +1,4 @@
-/* Which of a server's stats Prometheus gets. No label comes from a file or a client. */
+/* Which of a server's stats Prometheus gets. A tally bounds the labels that clients cause. */
 #include "server/admin/admin.h"
 
 #define COUNTER RFS_METRIC_COUNTER
@@ -12,12 +12,18 @@ const struct rfs_metric rfs_server_metrics[] = {
       .each = "addresses", .labels = "address=address" },
     { "sessions", GAUGE, "sessions", .help = "Mounts that it serves." },
     { "sessions_limit", GAUGE, "settings.max-sessions", .help = "How many it may serve." },
+    { "key_sessions", GAUGE, "sessions", "Sessions that last connected with that key.",
+      .each = "keys", .labels = "key=key" },
     { "links", GAUGE, "links", .help = "Data connections." },
     { "leases", GAUGE, "leases", .help = "Leases that are held." },
     { "open_files", GAUGE, "open_files", .help = "Versions of files that are open." },
 
     { "read_bytes_total", COUNTER, "bytes.read", .help = "Bytes that clients say they have READ." },
     { "leased_bytes_total", COUNTER, "bytes.leased", .help = "Bytes that leases were granted on." },
+    { "model_leased_bytes_total", COUNTER, "bytes", "Leased bytes of one model.", .each = "models",
+      .labels = "export=export,model=model" },
+    { "host_read_bytes_total", COUNTER, "bytes", "Bytes that one host's clients have READ.",
+      .each = "hosts", .labels = "host=host" },
     { "disk_bytes_total", COUNTER, "bytes.disk",
       .help = "Bytes read from files, for digests too." },
     { "disk_busy_seconds_total", COUNTER, "disk_busy_us", .help = "Time with a fill under way." },

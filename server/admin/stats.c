@@ -80,6 +80,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
     json_object_set_new(stats, "reloads", rfs_reloader_stats(&admin->reloader));
     json_object_set_new(stats, "metrics", rfs_exporter_stats(admin->exporter));
     add_usage(admin, stats);
+    rfs_admin_add_traffic(admin, stats);
     rfs_error_add_stats(stats);
     return stats;
 }
@@ -87,6 +88,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
 static json_t *client_json(const struct rfs_client_session *session)
 {
     json_t *client = json_object();
+    size_t key = rfs_admin_key_place(session);
     uint64_t links = 0;
 
     for (size_t i = 0; i < RFS_MAX_LINKS; i++)
@@ -96,6 +98,7 @@ static json_t *client_json(const struct rfs_client_session *session)
     rfs_json_set_text(client, "address", rfs_address_text(&session->address).text);
     rfs_json_set_text(client, "state", session->connection ? "ok" : "away");
     rfs_json_set_text(client, "export", session->root.export->name);
+    json_object_set_new(client, "key", key ? rfs_count_json(key) : json_null());
     rfs_json_set_count(client, "links", links);
     rfs_json_set_count(client, "open_files", session->opens.count);
     rfs_json_set_count(client, "arena", session->holder.slots_held * RFS_EXTENT_SIZE);

@@ -10,6 +10,7 @@
 #include "common/list.h"
 #include "common/table.h"
 #include "server/backend/backend.h"
+#include "server/backend/label.h"
 
 enum rfs_verdict {
     RFS_UNCHANGED,
@@ -40,6 +41,7 @@ struct rfs_version {
     unsigned references;
     enum rfs_verdict verdict; /* once it is not RFS_UNCHANGED, nothing more is read */
     size_t fills;             /* under way; the arena counts them */
+    struct rfs_label model;   /* as its first client reached it */
     struct rfs_list opens;    /* struct rfs_open, of every session */
 };
 

@@ -155,7 +155,7 @@ static void grant(struct rfs_registration_waiter *keys)
     if (!rfs_listener_has_keys(manager->listener, slot->data, keys))
         return;
     lease->times =
-        rfs_usage_count_grant(&manager->arena.usage, &holder->traffic,
+        rfs_usage_count_grant(&manager->arena.usage, &holder->traffic, &lease->version->model,
                               rfs_extent_length(lease->version->attributes.size, lease->extent),
                               lease->received_us, lease->disk_busy_us);
     rfs_list_remove(&lease->in_filling);

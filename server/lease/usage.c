@@ -28,8 +28,8 @@ uint64_t rfs_usage_disk_busy_us(const struct rfs_usage *usage)
 }
 
 struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs_traffic *client,
-                                             uint64_t length, uint64_t received_us,
-                                             uint64_t disk_busy_us)
+                                             const struct rfs_label *model, uint64_t length,
+                                             uint64_t received_us, uint64_t disk_busy_us)
 {
     struct rfs_grant_times times = { .held_us = rfs_now_us() - received_us };
 
@@ -37,12 +37,15 @@ struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs
     rfs_histogram_add(&usage->lease_times, times.held_us);
     usage->traffic.leased_bytes += length;
     client->leased_bytes += length;
+    rfs_tally_add(&usage->models, model, length, rfs_now_us());
     return times;
 }
 
-void rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client, uint64_t bytes)
+void rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client,
+                          const struct rfs_label *host, uint64_t bytes)
 {
     bytes = rfs_min(bytes, LARGEST_REPORT);
     client->read_bytes += bytes;
     usage->traffic.read_bytes += bytes;
+    rfs_tally_add(&usage->hosts, host, bytes, rfs_now_us());
 }

@@ -88,8 +88,12 @@ static void answer(struct rfs_open *open)
         version->backend->want_digest(version);
 }
 
-void rfs_open_complete(struct rfs_open *open, struct rfs_version *version)
+void rfs_open_complete(struct rfs_open *open, struct rfs_version *version, const char *path)
 {
+    const struct rfs_root *root = &open->session->root;
+
+    if (!version->model.text[0])
+        version->model = rfs_label_of_model(root->export->name, root->below, path);
     put_version(open);
     open->version = version;
     if (open->session->inherited_opens)

@@ -26,7 +26,7 @@ struct rfs_open *rfs_open_claim(struct rfs_client_session *session, uint64_t han
                                 struct rfs_error *error);
 struct rfs_open *rfs_open_find(struct rfs_client_session *session, uint64_t handle);
 /* Takes the reference to the version, and answers the request, now or shortly. */
-void rfs_open_complete(struct rfs_open *open, struct rfs_version *version);
+void rfs_open_complete(struct rfs_open *open, struct rfs_version *version, const char *path);
 void rfs_open_close(struct rfs_open *open);
 /* Closes those that were last asked for before `than_us`. */
 void rfs_opens_close_older(struct rfs_client_session *session, uint64_t than_us);

@@ -52,7 +52,7 @@ static int finish_open(struct queued_request *queued, int result)
             rfs_error_report(&request->error);
     }
     if (wanted && result == 0) {
-        rfs_open_complete(open, request->opened);
+        rfs_open_complete(open, request->opened, request->path);
         return 0;
     }
     if (wanted)
@@ -189,7 +189,7 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
     /* A version that is open already is found even if its name has gone. */
     version = rfs_version_find(session->context->versions, &wanted);
     if (version) {
-        rfs_open_complete(open, version);
+        rfs_open_complete(open, version, path);
         return 0;
     }
     if (queue_request(session,
@@ -292,7 +292,7 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         return handle_renew(session, id, body, error);
     case RFS_REPORT:
         rfs_usage_count_read(&session->context->lease_manager->arena.usage,
-                             &session->holder.traffic, id);
+                             &session->holder.traffic, &session->host, id);
         return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);

@@ -50,6 +50,8 @@ struct rfs_client_session {
     uint64_t client_abilities;         /* of its latest connection */
     struct rfs_connection *connection; /* NULL while the client is away */
     union rfs_address address;         /* of its latest connection */
+    struct rfs_label host;             /* that address without its port */
+    struct rfs_secret last_proved;     /* the shared key of its latest connection */
     uint64_t heard_us;
     struct rfs_lease_holder holder;
     struct rfs_link_slot {

@@ -26,11 +26,16 @@ static struct rfs_client_session *find_session(struct rfs_sessions *sessions, ui
 void rfs_client_session_attach(struct rfs_client_session *session,
                                struct rfs_connection *connection)
 {
+    union rfs_address host = connection->peer;
+
     assert(!session->connection && !session->dismissed && !connection->session);
     rfs_conn_limit_remove(&session->sessions->pending_conns, &connection->pending);
     connection->session = session;
     session->connection = connection;
     session->address = connection->peer;
+    rfs_address_set_port(&host, 0);
+    session->host = rfs_label_of(rfs_address_text(&host).text);
+    session->last_proved = connection->channel.key;
     session->client_abilities = connection->channel.peer_abilities;
     session->heard_us = rfs_now_us();
 }

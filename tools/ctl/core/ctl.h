@@ -90,6 +90,8 @@ struct rfs_short_text rfs_ctl_rail_text(const json_t *link);
 void rfs_ctl_print_resident(const json_t *stats);
 /* "python3 (pid 4242)", for anything with a "process" and a "pid". */
 struct rfs_short_text rfs_ctl_reader_text(const json_t *reader);
+/* The place of a client's key among its server's, or "-". */
+const char *rfs_ctl_key_text(const json_t *client);
 
 /* top.c and doctor.c */
 rfs_ctl_command rfs_ctl_top;

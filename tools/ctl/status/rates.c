@@ -137,6 +137,8 @@ static void add_server_rates(const struct interval *interval, json_t *frame)
     set_rate(interval, frame, "disk_rate", "bytes.disk");
     rfs_json_set_count(frame, "disk_busy_us",
                        growth(interval->before, interval->after, "disk_busy_us"));
+    json_object_set_new(frame, "models", busiest_first(with_rates(interval, "models", false)));
+    json_object_set_new(frame, "hosts", busiest_first(with_rates(interval, "hosts", false)));
     json_object_set_new(frame, "clients",
                         busiest_first(with_rates(interval, "activity.clients", true)));
 }

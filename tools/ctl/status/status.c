@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/status/lag.h"
+#include "tools/ctl/status/server.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -290,6 +291,14 @@ struct rfs_short_text rfs_ctl_reader_text(const json_t *reader)
     return out;
 }
 
+const char *rfs_ctl_key_text(const json_t *client)
+{
+    static const char *const places[] = { "-", "1", "2" };
+    uint64_t key = rfs_stats_count(client, "key");
+
+    return places[key < RFS_COUNT_OF(places) ? key : 0];
+}
+
 static void print_unpaired(const json_t *servers)
 {
     const json_t *server;
@@ -365,14 +374,15 @@ static void print_mount(const json_t *stats)
     rfs_lag_print(stats);
 }
 
-static void print_clients(json_t *clients)
+static void print_clients(json_t *clients, bool with_keys)
 {
     size_t count = json_array_size(clients);
     struct rfs_grid grid;
 
     if (count == 0)
         return;
-    rfs_grid_start(&grid, "CLIENT,STATE,>LINKS,>FILES,>HAS READ,EXPORT");
+    rfs_grid_start(&grid, with_keys ? "CLIENT,STATE,>LINKS,>FILES,>HAS READ,>KEY,EXPORT"
+                                    : "CLIENT,STATE,>LINKS,>FILES,>HAS READ,EXPORT");
     for (size_t i = 0; i < rfs_min(count, CLIENTS_SHOWN); i++) {
         const json_t *client = json_array_get(clients, i);
 
@@ -381,6 +391,8 @@ static void print_clients(json_t *clients)
         rfs_grid_add(&grid, RFS_PLAIN, "%" PRIu64, rfs_stats_count(client, "links"));
         rfs_grid_add(&grid, RFS_PLAIN, "%" PRIu64, rfs_stats_count(client, "open_files"));
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_size_at(client, "bytes").text);
+        if (with_keys)
+            rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_ctl_key_text(client));
         rfs_grid_add(&grid, RFS_PLAIN, "%s", rfs_stats_text(client, "export"));
     }
     putchar('\n');
@@ -421,7 +433,8 @@ static void print_server(const json_t *stats, json_t *clients)
                   rfs_stats_count(stats, "digests.computed"),
                   rfs_stats_count(stats, "digests.loaded"),
                   rfs_stats_count(stats, "digests.pending"));
-    print_clients(clients);
+    rfs_status_print_users(stats);
+    print_clients(clients, json_array_size(json_object_get(stats, "keys")) > 1);
 }
 
 static void print_errors(const json_t *stats)

@@ -14,7 +14,7 @@
 #include <inttypes.h>
 #include <pwd.h>
 
-enum { BAR_WIDTH = 10, CAUSES_SHOWN = 4, HEADING_ROWS = 3, ROWS_AROUND_A_TABLE = 2 };
+enum { BAR_WIDTH = 10, CAUSES_SHOWN = 4, HEADING_ROWS = 3, ROWS_AROUND_A_TABLE = 2, TABLES = 3 };
 
 /* How long a daemon may be away, as while its worker restarts. */
 #define RECONNECT_FOR_US (3 * RFS_SECOND)
@@ -75,21 +75,36 @@ static void add_process_cells(struct rfs_grid *grid, const json_t *process)
     rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_ctl_reader_text(process).text);
 }
 
+static void add_model_cells(struct rfs_grid *grid, const json_t *model)
+{
+    rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_stats_text(model, "export"));
+    rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_stats_text(model, "model"));
+}
+
+static void add_host_cells(struct rfs_grid *grid, const json_t *host)
+{
+    rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_stats_text(host, "host"));
+}
+
 static void add_client_cells(struct rfs_grid *grid, const json_t *client)
 {
     rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_size_at(client, "arena").text);
+    rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_ctl_key_text(client));
     rfs_grid_add(grid, RFS_PLAIN, "%s", rfs_stats_text(client, "export"));
     rfs_grid_add(grid, rfs_stats_is(client, "state", "ok") ? RFS_PLAIN : RFS_FAINT, "%s",
                  rfs_stats_text(client, "address"));
 }
 
-static const struct table mount_tables[] = {
+static const struct table mount_tables[TABLES] = {
     { "links", ">RATE,,>TOTAL,>LATENCY,STATE,LINK", add_link_cells },
     { "files", ">RATE,,>TOTAL,FILE", add_file_cells },
     { "processes", ">RATE,,>TOTAL,>THREADS,USER,PROCESS", add_process_cells },
 };
-static const struct table server_table = { "clients", ">RATE,,>TOTAL,>ARENA,EXPORT,CLIENT",
-                                           add_client_cells };
+static const struct table server_tables[TABLES] = {
+    { "models", ">RATE,,>TOTAL,EXPORT,MODEL", add_model_cells },
+    { "hosts", ">RATE,,>TOTAL,HOST", add_host_cells },
+    { "clients", ">RATE,,>TOTAL,>ARENA,>KEY,EXPORT,CLIENT", add_client_cells },
+};
 
 static void print_table(const struct table *table, const json_t *frame, size_t max_rows)
 {
@@ -127,7 +142,7 @@ static void print_tables(const struct top *top, const struct table *tables, size
 {
     size_t screen = top->whole_screen ? rfs_screen_rows() : SIZE_MAX;
     size_t taken = heading_rows + 1 + count * (ROWS_AROUND_A_TABLE + 1);
-    size_t rows[RFS_COUNT_OF(mount_tables)] = { 1, 1, 1 };
+    size_t rows[TABLES] = { 1, 1, 1 };
 
     for (bool grew = true; grew;) {
         grew = false;
@@ -191,7 +206,7 @@ static void print_server(const struct top *top, const json_t *snapshot, const js
     rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(snapshot, "arena.used").text,
                   rfs_size_at(snapshot, "arena.limit").text,
                   rfs_size_at(snapshot, "arena.leased").text);
-    print_tables(top, &server_table, 1, HEADING_ROWS, frame);
+    print_tables(top, server_tables, RFS_COUNT_OF(server_tables), HEADING_ROWS, frame);
 }
 
 static void show(const struct top *top, const struct rfs_ctl *ctl, const json_t *before,
