@@ -3,17 +3,19 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from lab import guest
+from lab import guest, image
 from rig.machine import Machine, agent_command, listen
 from rig.waiting import wait_until
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc"]
 # Enough for dpkg in an emulated guest on a busy machine.
 COMMAND_SECONDS = 600
 
@@ -36,7 +38,7 @@ class Host:
 
     def __init__(self, pid: int, run: Callable[[list[str]], Result] = run_here) -> None:
         self.pid = pid
-        self.enter = ["nsenter", f"--target={pid}", "--mount", "--pid", "--net"]
+        self.enter = ["nsenter", f"--target={pid}", *NAMESPACES]
         self.enter += ["env", "-i", PATH, "HOME=/root", "LC_ALL=C.UTF-8"]
         self._run = run
 
@@ -57,43 +59,57 @@ class Host:
         return Path(f"/proc/{self.pid}/root{name}")
 
 
+def throwaway_command(shown: Mapping[str, Path]) -> list[str]:
+    command = ["unshare", *NAMESPACES, "--kill-child", "env", PATH, str(HERE / "throwaway-root")]
+    return [*command, str(ROOT), *(str(word) for pair in shown.items() for word in pair)]
+
+
 @contextmanager
-def throwaway_host() -> Iterator[Host]:
-    with tempfile.TemporaryDirectory(prefix="rdmafs-") as layer:
-        command = ["unshare", "--mount", "--pid", "--net", "--kill-child", "env", PATH]
-        command += [str(HERE / "throwaway-root"), layer, str(ROOT)]
-        holder = subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command], stdout=subprocess.PIPE)
+def throwaway_host(shown: Mapping[str, Path] | None = None) -> Iterator[Host]:
+    """It ends with this process at the latest. `shown` has our directories by their paths there."""
+    pipe = subprocess.PIPE
+    command = throwaway_command(shown or {})
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as holder:
+        assert holder.stdout
+        assert holder.stdout.readline() == b"ready\n"
+        yield Host(child_of(holder.pid))
+
+
+@contextmanager
+def guest_with_agent(
+    kernel: str = image.USUAL_KERNEL, host: int = 1, devices: Sequence[str] = ()
+) -> Iterator[tuple[guest.Guest, Machine]]:
+    with tempfile.TemporaryDirectory(prefix="rdmafs-") as directory:
+        port = Path(directory, "agent")
+        with listen(port) as listener:
+            booted = guest.Guest(
+                Path(directory, "guest"),
+                agent_command("virtio"),
+                host=host,
+                kernel=kernel,
+                devices=[*guest.serial_port(port), *devices],
+            )
+            machine = Machine(listener.accept()[0], "/lab/scratch")
         try:
-            assert holder.stdout
-            assert holder.stdout.readline() == b"ready\n"
-            yield Host(child_of(holder.pid))
+            yield booted, machine
         finally:
-            holder.kill()
-            holder.communicate()
+            machine.close()
+            booted.stop()
+
+
+def run_on(machine: Machine, command: list[str]) -> Result:
+    started = machine.start(subprocess.run, command, capture_output=True, text=True)
+    result: Result = started.result(COMMAND_SECONDS)
+    return result
 
 
 @contextmanager
 def guest_with_systemd() -> Iterator[Host]:
     """A guest with Soft-RoCE, where systemd is process 1 of a pid namespace."""
-    with tempfile.TemporaryDirectory(prefix="rdmafs-") as directory:
-        port = Path(directory, "agent")
-        with listen(port) as listener:
-            devices = guest.serial_port(port)
-            booted = guest.Guest(Path(directory, "guest"), agent_command("virtio"), devices=devices)
-            machine = Machine(listener.accept()[0], "/lab/scratch")
-
-        def run(command: list[str]) -> Result:
-            started = machine.start(subprocess.run, command, capture_output=True, text=True)
-            result: Result = started.result(COMMAND_SECONDS)
-            return result
-
-        try:
-            result = run([str(HERE / "start-systemd")])
-            assert result.returncode == 0, result.stderr + booted.console()
-            yield Host(int(result.stdout), run)
-        finally:
-            machine.close()
-            booted.stop()
+    with guest_with_agent() as (booted, machine):
+        result = run_on(machine, [str(HERE / "start-systemd")])
+        assert result.returncode == 0, result.stderr + booted.console()
+        yield Host(int(result.stdout), partial(run_on, machine))
 
 
 def commands_in(page: str, heading: str) -> list[str]:

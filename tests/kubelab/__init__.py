@@ -1,0 +1,1 @@
+"""A Kubernetes cluster with real kubelets, whose machines are throwaway hosts."""
