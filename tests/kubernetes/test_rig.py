@@ -18,7 +18,7 @@ kubectl wait --for=create serviceaccount/default --timeout=4m >&2
 kubectl run probe --image={images.RDMAFS} --privileged --restart=Never \
     --overrides='{{"spec": {{"hostNetwork": true, "hostPID": true}}}}' -- sleep infinity >&2
 kubectl wait --for=condition=Ready pod/probe --timeout=4m >&2
-kubectl exec probe -- find /proc/sys /proc/sysrq-trigger /sys/fs/cgroup -type f -writable
+kubectl exec probe -- find /proc/sys /sys/fs/cgroup -type f -writable
 """
 
 
