@@ -6,7 +6,7 @@
 #include <errno.h>
 
 /* A disk cache belongs to one process. Callers name their ranges, so there is no prefetch. */
-#define ONLY_FOR_MOUNTS "cache_dir,cache_size,prefetch"
+#define ONLY_FOR_MOUNTS "cache_dir,cache_size,cache_reserve,start_offline,prefetch"
 /* The client's buffers hold only the edges of ranges, and ranges whose memory is not registered. */
 #define DEFAULT_MEMORY "32M"
 

@@ -88,6 +88,9 @@ struct rfs_cache_choice {
  * stats. */
 int rfs_cache_create(struct rfs_loop *loop, const char *directory, struct rfs_cache **out,
                      struct rfs_error *error);
+/* Sets what stays free on the disk: a valid size or share that outlives the cache, or NULL for the
+ * default. Call it before the cache is loaded. */
+void rfs_cache_set_reserve(struct rfs_cache *cache, const char *reserve);
 /* Call it once. It takes the directory up in the background, tries until that works, and then tells
  * `wait`, which may be NULL. `limit` is in bytes; RFS_OPTION_UNSET takes a share of the free space.
  */

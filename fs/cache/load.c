@@ -90,6 +90,11 @@ static void attempt(struct rfs_timer *timer)
     rfs_workqueue_submit(cache->disk.meta_thread, &cache->loading.work);
 }
 
+void rfs_cache_set_reserve(struct rfs_cache *cache, const char *reserve)
+{
+    cache->room.spared = reserve;
+}
+
 void rfs_cache_load(struct rfs_cache *cache, uint64_t limit, struct rfs_cache_wait *wait)
 {
     struct rfs_cache_loading *loading = &cache->loading;

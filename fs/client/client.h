@@ -31,7 +31,7 @@ struct rfs_fault;
 int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *settings,
                       struct rfs_client **out, struct rfs_error *error);
 /* Turns the loop until the root can be read, or it is clear that it cannot, or *stop is set. With
- * pinned models in the disk cache it also succeeds if no server answers. */
+ * pinned models in the disk cache, or `start_offline`, it also succeeds if no server answers. */
 int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_error *error);
 /* For a client that carries on from another, and may have work that needs no server: turns the
  * loop until every server is ready or in trouble, but only briefly. */

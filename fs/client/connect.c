@@ -1,6 +1,7 @@
 /* Waits for the servers when a client starts, and says why if none can be used. */
 #include "fs/client/client.h"
 
+#include "common/log.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/fill/caching.h"
@@ -184,7 +185,8 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
         if (tally.ready &&
             (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
             return 0;
-        if (!tally.answering && rfs_offline_is_possible(client) &&
+        if (!tally.answering &&
+            (client->settings->start_offline || rfs_offline_is_possible(client)) &&
             (tally.troubled == client->replicas->count || now >= offline_us)) {
             explain_failure(client, error);
             return 1;
@@ -240,8 +242,10 @@ int rfs_client_connect(struct rfs_client *client, const bool *stop, struct rfs_e
         result = await_root(client, stop, deadline_us + SHORTEST_CONNECT_US / 2, error);
     if (result < 0)
         return result;
-    if (result > 0)
+    if (result > 0 && client->caching)
         rfs_offline_begin(client, error);
+    else if (result > 0)
+        rfs_log("starting without a server; requests wait for one (%s)", error->message);
     rfs_replicas_start_logging(client->replicas);
     rfs_resolver_hurry(client->resolver);
     return 0;

@@ -30,6 +30,7 @@ static int reach_server(struct rfs_mount *mount, uint64_t timeout_us, struct rfs
 
     settings = mount->settings->client;
     settings.cache_dir = NULL;
+    settings.start_offline = false;
     settings.timeout_us = rfs_min(settings.timeout_us, timeout_us);
     if (rfs_client_create(mount->loop, &settings, &client, error))
         return -error->code;

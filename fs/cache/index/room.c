@@ -1,6 +1,7 @@
 #include "fs/cache/index/room.h"
 
 #include "common/admin/options.h"
+#include "common/units.h"
 #include "fs/cache/index/map.h"
 
 #include <assert.h>
@@ -13,7 +14,7 @@
 
 enum {
     GHOST_SHARE = 32,  /* of the limit may be taken by the catalog records of ghosts */
-    SPARED_SHARE = 20, /* of the disk stays free for others, up to MAX_SPARED */
+    SPARED_SHARE = 20, /* of the disk stays free by default, up to MAX_SPARED */
     STEP_SHARE = 64,   /* of the capacity is cut off a large content at a time */
     SLACK_SHARE = 256  /* of the capacity is for the filesystem's own blocks and writes under way */
 };
@@ -149,6 +150,8 @@ void rfs_room_measured(struct rfs_room *room, const struct rfs_disk_space *space
     uint64_t spared = rfs_min(space->total / SPARED_SHARE, MAX_SPARED);
     uint64_t reachable;
 
+    if (room->spared)
+        rfs_parse_size_or_share(room->spared, space->total, &spared);
     room->folders = space->folders;
     reachable = rfs_room_used(room) + space->available;
     room->disk_room = space->total ? reachable - rfs_min(spared, reachable) : UINT64_MAX;

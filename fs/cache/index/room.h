@@ -11,11 +11,12 @@
 
 #include "fs/cache/index/catalog.h"
 
-/* It starts zeroed but for the first two fields. */
+/* It starts zeroed but for the first two fields and `spared`. */
 struct rfs_room {
     struct rfs_cache_index *index;
     const struct rfs_catalog *catalog;
     uint64_t limit;
+    const char *spared; /* what stays free on the disk, as a size or a share; or NULL */
     uint64_t disk_room; /* the most that the disk lets the cache take */
     uint64_t folders;
     uint64_t manifest_bytes;

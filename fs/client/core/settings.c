@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "transport/client/rail_rules.h"
 #include "transport/provider/memory.h"
 
@@ -39,6 +40,10 @@ const struct rfs_option rfs_client_options[] = {
     { "cache_dir", RFS_OPTION_TEXT, AT(cache_dir), "DIR",
       .help = "keep what is read in a disk cache there" },
     { "cache_size", RFS_OPTION_SIZE, AT(cache_size), "SIZE", .help = "the disk cache's limit" },
+    { "cache_reserve", RFS_OPTION_TEXT, AT(cache_reserve), "SIZE|N%",
+      .help = "what the disk cache leaves free on its disk" },
+    { "start_offline", RFS_OPTION_FLAG, AT(start_offline),
+      .help = "mount even if no server answers" },
     { "key_file", RFS_OPTION_TEXT, AT(key_file), "FILE",
       .help = "the secret shared with the servers" },
     { "follow_symlinks", RFS_OPTION_FLAG, AT(follow_symlinks),
@@ -53,7 +58,13 @@ const struct rfs_option rfs_client_options[] = {
 int rfs_client_check_options(const struct rfs_client_settings *settings, struct rfs_error *error)
 {
     struct rfs_rail_rules rules;
+    uint64_t bytes;
 
+    if (settings->cache_reserve && rfs_parse_size_or_share(settings->cache_reserve, 0, &bytes))
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "bad value '%s' for cache_reserve: expected a size such as 100G, or a "
+                        "share of the disk such as 20%%",
+                        settings->cache_reserve);
     return rfs_rail_rules_parse(settings->rails, &rules, error);
 }
 

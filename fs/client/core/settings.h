@@ -33,6 +33,8 @@ struct rfs_client_settings {
     uint64_t prefetch;
     const char *cache_dir;
     uint64_t cache_size;
+    const char *cache_reserve; /* a size or a share, of a disk that is not known yet */
+    bool start_offline;
     const char *key_file;
     const struct rfs_secret *key; /* if set, it is used and `key_file` is never read */
     bool resumes;                 /* it has no replicas until rfs_client_find_servers */

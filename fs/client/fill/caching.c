@@ -210,6 +210,7 @@ int rfs_caching_start(struct rfs_client *client, struct rfs_error *error)
     rfs_backfill_init(&caching->backfill, &caching->copier);
     rfs_observer_attach(&caching->observer, client, &observer_ops);
     client->caching = caching;
+    rfs_cache_set_reserve(caching->cache, settings->cache_reserve);
     rfs_cache_load(caching->cache, settings->cache_size, &caching->load);
     return 0;
 }

@@ -46,7 +46,7 @@ spec:
             - $(SOURCE)
             - /mnt/rdmafs/models
             - -o
-            - key_file=/etc/rdmafs/secret/key,metrics=0.0.0.0:9472,cache_dir=/var/cache/rdmafs
+            - key_file=/etc/rdmafs/secret/key,metrics=0.0.0.0:9472,cache_dir=/var/cache/rdmafs,cache_reserve=20%
             - -o
             # The next pod's worker asks this one whether the servers are down for it too.
             - role=worker,control=/run/rdmafs-node/$(POD).sock,handover=/run/rdmafs-node/models

@@ -50,6 +50,18 @@ def test_a_disk_that_others_fill_fails_no_read(cluster):
         wait_until("it is noticed", lambda: mount.stats()["cache"]["capacity"] < MIB)
 
 
+@pytest.mark.parametrize("reserve", ["75%", "24M"])
+def test_the_reserve_stays_free(cluster, reserve):
+    file = cluster.publish(File("large", 16 * MIB))
+    cache = Cache(cluster)
+    with cache.on_own_disk("-t", "tmpfs", "-o", "size=32m", "tmpfs"):
+        mount = cache.mount(cluster.serve(), cache_reserve=reserve)
+        assert mount.read_all(file) == file.size
+        assert 7 * MIB < mount.stats()["cache"]["capacity"] < 9 * MIB
+        mount.unmount()
+        assert MIB < cache.disk_usage() < 9 * MIB
+
+
 def test_works_without_direct_io(cluster):
     file = cluster.publish()
     server, cache = cluster.serve(), Cache(cluster)

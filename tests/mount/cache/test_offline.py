@@ -278,6 +278,20 @@ def test_a_server_that_refuses_fails_the_mount(cluster, node):
     assert (mount.process.wait(), "export" in mount.process.log()) == (1, True)
 
 
+def test_start_offline_needs_no_pin_but_takes_no_working_mount_over(cluster, node):
+    wrong = node.start_mount(
+        "no..such..host:7000", point=node.mount.point, takeover=True, start_offline=True
+    )
+    assert wrong.process.wait() == 1
+    node.cache.control(node.mount, "cache", "unpin", "--all")
+    node.lose_servers()
+    node.remount(start_offline=True)
+    node.load(OLD)
+    assert node.error_of("other") == errno.EIO
+    node.regain(node.server)
+    wait_until("it is found", lambda: node.error_of("other") == 0)
+
+
 def test_an_outage_fails_a_mount_that_has_no_pinned_names(cluster, node):
     def assert_fails(**options):
         mount = node.start_mount("no..such..host:7000", **options)

@@ -43,7 +43,7 @@ spec:
             - /mnt/rdmafs/models
             - -o
             - key_file={{ include "rdmafs.keyFile" . }},metrics=0.0.0.0:9472
-              {{- if $nodes.cacheDir }},cache_dir=/var/cache/rdmafs{{ end }}
+              {{- if $nodes.cacheDir }},cache_dir=/var/cache/rdmafs,cache_reserve={{ trimSuffix "i" $nodes.cacheReserve }}{{ end }}
             - -o
             # The next pod's worker asks this one whether the servers are down for it too.
             - role=worker,control=/run/rdmafs-node/$(POD).sock,handover=/run/rdmafs-node/models

@@ -4,7 +4,7 @@
 {{- $servers := (include "rdmafs.origin" . | splitn ":/" 2)._0 }}
 {{- $options := list (print "key_file=" (include "rdmafs.keyFile" .)) }}
 {{- if $relays.cacheDir }}
-{{- $options = append $options "cache_dir=/var/cache/rdmafs" }}
+{{- $options = append $options (print "cache_dir=/var/cache/rdmafs,cache_reserve=" (trimSuffix "i" .Values.nodes.cacheReserve)) }}
 {{- end }}
 {{- $place := pick .Values.nodes "nodeSelector" "tolerations" | merge (pick $relays "priorityClassName") -}}
 # The name resolves to every ready relay. Its ports differ from those of a store on the same node.
