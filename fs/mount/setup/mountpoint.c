@@ -116,6 +116,7 @@ bool rfs_mountpoint_is_alive(const char *path)
            (statfs(path, &status) == 0 || errno != ENOTCONN);
 }
 
+/* Returns 1 if there is a dead mount. */
 static int check_unused(const char *path, struct rfs_error *error)
 {
     char type[64];
@@ -130,6 +131,15 @@ static int check_unused(const char *path, struct rfs_error *error)
                         strcmp(type, RFS_FILESYSTEM_TYPE) == 0
                             ? "; unmount it, or inherit it with -o takeover and its own handover"
                             : "");
+    return 1;
+}
+
+static int clear_if_dead(const char *path, struct rfs_error *error)
+{
+    int result = check_unused(path, error);
+
+    if (result <= 0)
+        return result;
     if (!detach(path))
         return rfs_fail(
             error, RFS_REQUEST, EBUSY,
@@ -156,7 +166,7 @@ int rfs_mountpoint_prepare(const char *path, struct rfs_error *error)
             error, RFS_RESOURCE, errno,
             "cannot open /dev/fuse (run 'modprobe fuse', or give the container that device)");
     close(fd);
-    return check_unused(path, error);
+    return check_unused(path, error) < 0 ? -error->code : 0;
 }
 
 void rfs_mountpoint_capture_libfuse_log(void)
@@ -228,6 +238,8 @@ int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *sett
     static struct fuse_session *volatile session;
     bool mounted;
 
+    if (clear_if_dead(path, error))
+        return -error->code;
     libfuse_message = reason;
     rfs_mountpoint_capture_libfuse_log();
     session = create_session(settings);

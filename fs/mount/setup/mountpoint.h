@@ -14,10 +14,11 @@ int rfs_mountpoint_resolve(const char *given, char *path, struct rfs_error *erro
 bool rfs_mountpoint_source(const char *path, char *source);
 /* Whether an rdmafs mount is there that some process still holds. It waits for that to answer. */
 bool rfs_mountpoint_is_alive(const char *path);
-/* Checks that FUSE can mount there. An rdmafs mount whose processes are gone is cleared away. */
+/* Checks that FUSE can mount there. An rdmafs mount whose processes are gone is no obstacle. */
 int rfs_mountpoint_prepare(const char *path, struct rfs_error *error);
 
-/* Returns the mount's non-blocking descriptor of /dev/fuse. Once in a process. */
+/* Returns the mount's non-blocking descriptor of /dev/fuse. Once in a process. A dead mount is
+ * cleared only now, because until then its readers should get an error other than ENOENT. */
 int rfs_mountpoint_mount(const char *path, const struct rfs_mount_settings *settings,
                          struct rfs_error *error);
 /* Lazily, so files that are open do not stop it. */

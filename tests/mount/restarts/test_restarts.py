@@ -308,6 +308,9 @@ def test_mounting_over_a_dead_mount_clears_it(cluster):
     server = cluster.serve()
     dead = cluster.mount(server)
     dead.process.kill()
+    # Until there is a new mount, readers must not see an empty directory.
+    assert cluster.start_mount("no..such..host:7000", point=dead.point).process.wait() == 1
+    assert dead.is_mounted()
     mount = cluster.mount(server, point=dead.point)
     assert mount.read_all(FILE) == FILE.size
     assert mount.machine.call(processes.mounts_on, mount.point) == 1
