@@ -148,6 +148,8 @@ void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record)
     rfs_put_u8(record, file->overwritten);
     rfs_put_hash(record, &file->node->named.server);
     rfs_put_hash(record, &file->node->named.version);
+    rfs_put_hash(record, &file->provenance.server);
+    rfs_put_hash(record, &file->provenance.version);
 }
 
 static int decode_file(struct rfs_client *client, struct rfs_decoder *record,
@@ -193,6 +195,11 @@ int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record)
     if (record->left) {
         file->node->named.server = rfs_get_hash(record);
         file->node->named.version = rfs_get_hash(record);
+    }
+    file->provenance = (struct rfs_file_copy){ 0 };
+    if (record->left) {
+        file->provenance.server = rfs_get_hash(record);
+        file->provenance.version = rfs_get_hash(record);
     }
     return 0;
 }

@@ -32,7 +32,7 @@ struct rfs_listing *rfs_client_create_listing(struct rfs_client *client);
 
 /* u64 node's id; hashes: server, version, digest, passed digest; u8 count, and for each copy on a
  * replica the hashes server and version; u8, if there, whether the origin was overwritten; if
- * there, the hashes server and version of the named copy */
+ * there, the hashes server and version of the named copy; if there, those of the provenance */
 void rfs_file_export(const struct rfs_file *file, struct rfs_encoder *record);
 int rfs_file_import(struct rfs_client *client, struct rfs_decoder *record);
 

@@ -10,6 +10,13 @@
 
 #include "transport/client/session.h"
 
+/* The identity that all clients agree on, whichever they know the server by. */
+static inline const struct rfs_hash *rfs_session_true_identity(const struct rfs_session *session)
+{
+    return rfs_hash_known(&session->own_identity) ? &session->own_identity
+                                                  : &session->server_identity;
+}
+
 /* Takes the identities from the answer to a JOIN. An old server's `own` is zero. */
 void rfs_session_identify(struct rfs_session *session, const struct rfs_hash *shared,
                           const struct rfs_hash *own);

@@ -62,6 +62,8 @@ struct rfs_observer_ops {
     void (*file_closed)(struct rfs_observer *observer, struct rfs_file *file);
     /* The file and its extents are about to be freed. */
     void (*file_destroyed)(struct rfs_observer *observer, struct rfs_file *file);
+    /* The file's sources have been looked at again: one may have answered, or be late. */
+    void (*file_reviewed)(struct rfs_observer *observer, struct rfs_file *file);
     /* Reads need not wait for a source any longer: there is one, or there never will be. */
     void (*file_unblocked)(struct rfs_observer *observer, struct rfs_file *file);
     /* The file's digest has become known. */

@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "fs/client/core/context.h"
+#include "fs/client/file/source_health.h"
 
 #include <stdlib.h>
 
@@ -98,6 +99,12 @@ void rfs_file_change_origin(struct rfs_source *source)
         node->attributes.modified = source->attributes.modified;
         node->attributes.changed = source->attributes.changed;
     }
+    if (rfs_source_has_provenance(source)) {
+        file->equal_origin = (struct rfs_file_copy){ node->server, node->attributes.version };
+    } else {
+        file->equal_origin = file->provenance = (struct rfs_file_copy){ 0 };
+        file->origin_epoch++;
+    }
     node->server = source->server;
     node->attributes.version = source->attributes.version;
     node->attributes.inode = source->attributes.inode;
@@ -107,7 +114,6 @@ void rfs_file_change_origin(struct rfs_source *source)
         file->digest = source->digest;
     file->overwritten = false;
     file->sourceless_since_us = 0;
-    file->origin_epoch++;
     RFS_RAISE(file->client, origin_changed, file);
     rfs_sources_compare(file);
     if (was_proven || file->fixed_extents == 0)

@@ -19,7 +19,9 @@ struct rfs_file *rfs_file_of(struct rfs_node *node)
     file->client = node->client;
     file->node = node;
     file->size = node->attributes.size;
+    file->ranking_key = rfs_path_hash(file->size, node->name);
     rfs_list_init(&file->sources);
+    rfs_list_init(&file->waiting_fetches);
     rfs_list_init(&file->openings);
     rfs_list_init(&file->parked_reads);
     node->file = file;

@@ -19,6 +19,8 @@
 
 /* A request that arrives this soon after a wait in vain has ended comes from the same reader. */
 #define RFS_FOLLOWS_WITHIN_US (500 * RFS_MILLISECOND)
+/* How often a file is reviewed while someone waits for its sources. */
+#define RFS_REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 
 struct rfs_extent {
     struct rfs_file *file;
@@ -51,11 +53,17 @@ struct rfs_file {
     struct rfs_table extents;
     uint64_t fixed_extents; /* how many have their hash */
     struct rfs_hash digest; /* zero while it is not known */
+    /* The store that its bytes come from, through any relays, and its version there. It is zero
+     * until the origin has opened the file. */
+    struct rfs_file_copy provenance;
+    /* The origin before the last failover, if that had the same provenance; otherwise zero. */
+    struct rfs_file_copy equal_origin;
+    uint64_t ranking_key; /* see home.h */
     /* The digest of the cached copy that the kernel has read by passthrough, or zero. Such reads
      * fix no extent's hash. */
     struct rfs_hash passed_digest;
     bool overwritten;      /* the origin has other bytes now, though under the same version */
-    uint32_t origin_epoch; /* goes up with each failover */
+    uint32_t origin_epoch; /* goes up with each failover to another provenance */
     uint32_t page_epoch;   /* goes up when the kernel may have dropped the file's pages */
     uint64_t progress_us;  /* when a server last gave bytes of it, or a failover moved on */
     /* The copies that an earlier worker had open. Their names may have gone since. */
@@ -66,9 +74,12 @@ struct rfs_file {
     unsigned internal_opens; /* how many of the opens are the client's own, and no reader's */
     struct rfs_list in_open_files;
     struct rfs_list sources;
+    struct rfs_table sources_by_replica;
+    bool is_mostly_unproven; /* so it is not opened at further homes */
     struct rfs_list openings;
     unsigned opening_count;
     struct rfs_list parked_reads;    /* reads that wait for a source; fs/client/io keeps the list */
+    struct rfs_list waiting_fetches; /* those that wait for a home to open the file; the same */
     uint64_t source_wanted_until_us; /* by reads that meanwhile wait for a slow cache disk */
     struct rfs_timer review;
     uint64_t sourceless_since_us;

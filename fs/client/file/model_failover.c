@@ -3,6 +3,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/open.h"
+#include "fs/client/file/source_health.h"
 #include "fs/client/names/model.h"
 
 #include <stdlib.h>
@@ -127,10 +128,10 @@ static bool is_outdated(const struct rfs_source *source, const struct rfs_attrib
 }
 
 static enum verdict judge(struct model_failover *failover, struct member *member,
-                          const struct rfs_replica *replica)
+                          struct rfs_replica *replica)
 {
     struct rfs_file *file = member->file;
-    struct rfs_source *source = rfs_file_source_on(file, replica, false);
+    struct rfs_source *source = rfs_source_open_soon(file, replica);
     struct rfs_lookup_result listed;
 
     if (!rfs_listing_find(failover->successor, file->node->name, &listed))
@@ -170,7 +171,7 @@ static enum verdict judge(struct model_failover *failover, struct member *member
     return PENDING;
 }
 
-static enum verdict judge_all(struct model_failover *failover, const struct rfs_replica *replica)
+static enum verdict judge_all(struct model_failover *failover, struct rfs_replica *replica)
 {
     struct rfs_directory *directory = failover->directory->directory;
     enum verdict worst = MATCHES;
@@ -236,7 +237,7 @@ static void advance(struct rfs_timer *timer)
     struct model_failover *failover = container_of(timer, struct model_failover, advance);
     struct rfs_node *directory = failover->directory;
     const struct rfs_model *model = directory->directory->model;
-    const struct rfs_replica *replica =
+    struct rfs_replica *replica =
         rfs_replica_with_identity(directory->client->replicas, &failover->successor->server);
     enum verdict verdict;
 

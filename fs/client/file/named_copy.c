@@ -3,6 +3,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/open.h"
+#include "fs/client/file/source_health.h"
 
 #include <errno.h>
 
@@ -22,13 +23,13 @@ void rfs_named_copy_abandon(struct rfs_file *file)
 /* The ordinary source may hold an earlier version, which the file's readers still need. */
 static struct rfs_source *source_for_name(struct rfs_file *file, struct rfs_replica *replica)
 {
-    struct rfs_source *source = rfs_file_source_on(file, replica, false);
+    struct rfs_source *source = rfs_source_open_soon(file, replica);
 
     if (!source || (source->state != RFS_SOURCE_REFUSED &&
                     (!rfs_hash_known(&source->attributes.version) ||
                      rfs_hash_equal(&source->attributes.version, &file->node->named.version))))
         return source;
-    return rfs_source_open_by_name(file, replica);
+    return rfs_source_open(file, replica, true);
 }
 
 /* Readers who can go on with their version must not be moved to one that merely began the same. */

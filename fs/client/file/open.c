@@ -3,7 +3,9 @@
 #include "fs/client/core/context.h"
 #include "fs/client/core/deadline.h"
 #include "fs/client/file/comparison.h"
+#include "fs/client/file/home.h"
 #include "fs/client/file/named_copy.h"
+#include "fs/client/file/source_health.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
 #include "fs/client/names/stuck.h"
@@ -11,7 +13,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define REVIEW_EVERY_US (25 * RFS_MILLISECOND)
 /* An origin that is back within this time keeps its file. */
 #define FAILOVER_AFTER_US (200 * RFS_MILLISECOND)
 #define CANDIDATE_TIMEOUT_US (10 * RFS_SECOND)
@@ -257,7 +258,8 @@ static void review_openings(struct rfs_file *file, struct summary *summary)
 static bool is_awaited(const struct rfs_file *file)
 {
     return rfs_file_is_held_up(file) || !rfs_list_empty(&file->openings) ||
-           !rfs_list_empty(&file->parked_reads) || rfs_now_us() < file->source_wanted_until_us;
+           !rfs_list_empty(&file->parked_reads) || !rfs_list_empty(&file->waiting_fetches) ||
+           rfs_now_us() < file->source_wanted_until_us;
 }
 
 static void consider_failover(struct rfs_file *file, const struct summary *summary)
@@ -305,6 +307,7 @@ static void review(struct rfs_timer *timer)
     rfs_file_hold(file);
     rfs_file_mark_internal(file);
     rfs_sources_ask(file);
+    rfs_file_keep_spare(file);
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (is_awaited(file))
             rfs_source_check_delay(source);
@@ -316,10 +319,11 @@ static void review(struct rfs_timer *timer)
     if (summary.origin_lacks_it && !summary.origin_may_have_it &&
         !rfs_hash_known(&file->node->named.server))
         rfs_node_disown(file->node);
+    RFS_RAISE(file->client, file_reviewed, file);
     if (summary.readable || rfs_file_lost(file))
         RFS_RAISE(file->client, file_unblocked, file);
     if (is_awaited(file))
-        rfs_timer_advance(file->client->loop, timer, rfs_now_us() + REVIEW_EVERY_US);
+        rfs_timer_advance(file->client->loop, timer, rfs_now_us() + RFS_REVIEW_EVERY_US);
     rfs_file_close_internal(file);
 }
 
@@ -395,7 +399,9 @@ void rfs_file_close(struct rfs_file *file)
     rfs_list_remove(&file->in_open_files);
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file)
         rfs_source_destroy(source);
+    rfs_table_clear(&file->sources_by_replica, NULL);
     RFS_RAISE(file->client, file_closed, file);
+    file->is_mostly_unproven = false;
     file->sourceless_since_us = 0;
     file->former_copy_count = 0;
     rfs_node_put(file->node, 1);

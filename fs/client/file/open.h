@@ -1,9 +1,9 @@
 /* Opens and closes files, and keeps each open file readable.
  *
  * While a file is open, it is reviewed whenever one of its sources or replicas changes. A review
- * opens the file on replicas that have come up, answers the opens that wait, fails the file over if
- * no proven source is left, and lets parked reads go on. A model's files do not fail over singly:
- * see model_failover.h.
+ * opens the file on the replicas that should hold it, answers the opens that wait, fails the file
+ * over if no proven source is left, and lets parked reads go on. A model's files do not fail over
+ * singly: see model_failover.h.
  *
  * Threads:  the loop's thread only.
  * Lifetime: opens are counted. An open file holds its node.

@@ -3,6 +3,9 @@
 #include "fs/cache/cache.h"
 #include "fs/client/core/context.h"
 #include "fs/client/file/comparison.h"
+#include "fs/client/file/home.h"
+#include "fs/client/file/source_health.h"
+#include "fs/client/io/cache_patience.h"
 #include "fs/client/io/charge.h"
 #include "fs/client/names/model.h"
 
@@ -19,14 +22,11 @@ enum { MAX_BAD_TRIES = 16, DISK_ERROR_TRIES = 6 };
 /* How often the paths are checked for silence, while anything is being fetched. */
 #define PATH_PROBE_EVERY_US (100 * RFS_MILLISECOND)
 
-/* How long a reader waits for a cache disk that is busy but not stalled, although a server could
- * answer. */
-#define CACHE_PATIENCE_US (2 * RFS_SECOND)
-#define SOURCE_WANTED_US (450 * RFS_MILLISECOND)
 #define CACHE_CHECK_EVERY_US (50 * RFS_MILLISECOND)
 
 /* A fetch goes through these states in order, and may skip any but the first. After a failure it
- * goes back to LEASING, or to a cache that it has passed over. */
+ * goes back to LEASING, or to a cache that it has passed over. While it is LEASING without a lease,
+ * it waits for its home to open the file. */
 enum state { UNSTARTED, READING_CACHE, THROTTLED, LEASING, TRANSFERRING };
 
 struct fetch {
@@ -36,6 +36,7 @@ struct fetch {
     struct rfs_list in_all;
     struct rfs_list in_buffer;
     struct rfs_list in_throttled;
+    struct rfs_list in_waiting; /* in its file's `waiting_fetches` */
     struct rfs_list in_on_cache;
     struct rfs_timer start;
     enum state state;
@@ -73,6 +74,7 @@ static void end(struct fetch *fetch, int result)
     rfs_list_remove(&fetch->in_all);
     rfs_list_remove(&fetch->in_buffer);
     rfs_list_remove(&fetch->in_throttled);
+    rfs_list_remove(&fetch->in_waiting);
     buffer->coming &= ~fetch->blocks;
     fetch->client->fetches->count--;
     rfs_buffer_wake_waiters(buffer, &outcome);
@@ -188,10 +190,13 @@ static bool may_serve(const struct rfs_source *source)
             !source->file->node->superseded_us && !(model && model->stranded));
 }
 
-/* Errors of some disks must not fail a read while another disk may still have the extent. */
+/* Errors of some disks must not fail a read while another disk may still have the extent. Relays
+ * share their origin's disks, so a few of them speak for all. */
 static unsigned count_disk_error(struct rfs_extent *extent, const struct rfs_replica *replica)
 {
-    if (!rfs_replica_set_add(&extent->failed_disks, replica))
+    if (!rfs_replica_set_add(&extent->failed_disks, replica) ||
+        (rfs_replica_is_relay(replica) &&
+         rfs_replica_set_count(&extent->failed_disks) >= RFS_FEW_REPLICAS))
         return DISK_ERROR_TRIES;
     RFS_LIST_EACH (&extent->file->sources, source, struct rfs_source, in_file) {
         if (may_serve(source) && source->replica->peer.has_path &&
@@ -230,14 +235,26 @@ static void note_slow_progress(const struct fetch *fetch)
     file->progress_us = rfs_max(file->progress_us, thin_us);
 }
 
+static bool has_had_thin_link(const struct rfs_replicas *replicas, uint64_t since_us)
+{
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (replicas->each[i]->peer.pool.thin_us > since_us)
+            return true;
+    }
+    return false;
+}
+
 static void probe_paths(struct rfs_timer *timer)
 {
     struct rfs_fetches *fetches = container_of(timer, struct rfs_fetches, path_probe_timer);
 
-    RFS_LIST_EACH (&fetches->all, fetch, struct fetch, in_all) {
-        if (fetch->state == TRANSFERRING)
-            note_slow_progress(fetch);
+    if (has_had_thin_link(fetches->client->replicas, fetches->probed_us)) {
+        RFS_LIST_EACH (&fetches->all, fetch, struct fetch, in_all) {
+            if (fetch->state == TRANSFERRING)
+                note_slow_progress(fetch);
+        }
     }
+    fetches->probed_us = rfs_now_us();
     rfs_replicas_probe_paths(fetches->client->replicas);
     if (fetches->count)
         rfs_timer_start(fetches->client->loop, timer, rfs_now_us() + PATH_PROBE_EVERY_US);
@@ -255,6 +272,14 @@ static void route(struct fetch *fetch)
     rfs_timer_advance(client->loop, &client->fetches->path_probe_timer,
                       fetch->routed_us + PATH_PROBE_EVERY_US);
     while ((source = rfs_file_choose_source(extent->file, extent->entry.key))) {
+        if (source->state == RFS_SOURCE_ASKING) {
+            /* Reviews then go on for as long as any fetch waits. */
+            if (rfs_list_empty(&extent->file->waiting_fetches))
+                rfs_timer_advance(client->loop, &extent->file->review,
+                                  fetch->routed_us + RFS_REVIEW_EVERY_US);
+            rfs_list_append(&extent->file->waiting_fetches, &fetch->in_waiting);
+            return;
+        }
         if (rfs_lease_obtain(&fetch->user, &source->remote, extent->entry.key, &extent->lease,
                              fetch->urgent ? RFS_NEED_DEMAND : RFS_NEED_PREFETCH)) {
             end(fetch, -ENOMEM);
@@ -368,11 +393,6 @@ static bool read_cache(struct fetch *fetch)
     return true;
 }
 
-static bool cache_is_stalled(const struct rfs_file *file)
-{
-    return file->cache_entry && rfs_cache_reads_are_stalled(file->cache_entry);
-}
-
 /* Returns false if the cache is about to answer. */
 static bool cancel_cache_read(struct fetch *fetch)
 {
@@ -382,40 +402,19 @@ static bool cancel_cache_read(struct fetch *fetch)
     return true;
 }
 
-/* The time that a prefetch has spent in the disk's queue has held nobody up, and does not count. */
-static bool is_out_of_patience(struct fetch *fetch)
-{
-    uint64_t patience_us = rfs_min(CACHE_PATIENCE_US, fetch->client->settings->timeout_us / 2);
-
-    if (!fetch->urgent || rfs_list_empty(&fetch->buffer->waiters))
-        return false;
-    if (!fetch->awaited_us)
-        fetch->awaited_us = rfs_now_us();
-    return rfs_now_us() - fetch->awaited_us >= patience_us;
-}
-
-/* Without a source a slow cache is better than none, unless other reads need the buffer. */
 static void check_cache_read(struct fetch *fetch)
 {
-    struct rfs_client *client = fetch->client;
-    struct rfs_file *file = fetch->extent->file;
-    bool is_awaited = !rfs_list_empty(&fetch->buffer->waiters);
-    bool is_in_the_way = client->buffers->room_wanted && !fetch->buffer->returned &&
-                         (!is_awaited || rfs_replicas_have_path(client->replicas));
+    enum rfs_cache_verdict verdict =
+        rfs_judge_cache_read(fetch->buffer, fetch->urgent, &fetch->awaited_us);
 
-    if (!cache_is_stalled(file) && !is_out_of_patience(fetch))
+    if (verdict == RFS_WAIT_FOR_CACHE || !cancel_cache_read(fetch))
         return;
-    if (rfs_file_choose_source(file, fetch->extent->entry.key)) {
-        fetch->passed_cache_over = cancel_cache_read(fetch);
-        if (fetch->passed_cache_over)
-            go_to_network(fetch);
-    } else if (!file->opens || (is_in_the_way && cache_is_stalled(file))) {
-        if (cancel_cache_read(fetch))
-            end(fetch, -EAGAIN);
-    } else if (is_awaited) {
-        file->source_wanted_until_us = rfs_now_us() + SOURCE_WANTED_US;
-        rfs_file_review(file);
+    if (verdict == RFS_GIVE_BLOCKS_UP) {
+        end(fetch, -EAGAIN);
+        return;
     }
+    fetch->passed_cache_over = true;
+    go_to_network(fetch);
 }
 
 static void check_cache_reads(struct rfs_timer *timer)
@@ -437,7 +436,7 @@ static void start(struct rfs_timer *timer)
 {
     struct fetch *fetch = container_of(timer, struct fetch, start);
 
-    fetch->passed_cache_over = cache_is_stalled(fetch->extent->file);
+    fetch->passed_cache_over = rfs_file_cache_is_stalled(fetch->extent->file);
     if (fetch->passed_cache_over || !read_cache(fetch))
         go_to_network(fetch);
 }
@@ -577,6 +576,17 @@ void rfs_fetches_drop_stalled(struct rfs_fetches *fetches, size_t kept)
     }
 }
 
+static void route_waiting(struct rfs_observer *observer, struct rfs_file *file)
+{
+    struct rfs_list waiting;
+    struct fetch *fetch;
+
+    (void)observer;
+    rfs_list_take_all(&waiting, &file->waiting_fetches);
+    while ((fetch = RFS_LIST_POP(&waiting, struct fetch, in_waiting)))
+        route(fetch);
+}
+
 /* Fetches in the other states end by themselves, now that the file has no source. */
 static void file_closed(struct rfs_observer *observer, struct rfs_file *file)
 {
@@ -586,11 +596,13 @@ static void file_closed(struct rfs_observer *observer, struct rfs_file *file)
         if (fetch->extent->file == file)
             end(fetch, -EAGAIN);
     }
+    route_waiting(observer, file);
 }
 
 void rfs_fetches_init(struct rfs_client *client)
 {
-    static const struct rfs_observer_ops ops = { .file_closed = file_closed };
+    static const struct rfs_observer_ops ops = { .file_reviewed = route_waiting,
+                                                 .file_closed = file_closed };
     struct rfs_fetches *fetches = client->fetches;
 
     fetches->client = client;

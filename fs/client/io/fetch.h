@@ -1,10 +1,11 @@
 /* Brings blocks into a buffer: from the disk cache, or by lease and READ from a proven source.
  *
- * A fetch tries other links, leases and sources for as long as there are any. It does not wait for
- * a source to appear, since it would pin a buffer meanwhile. It gives its blocks up with -EAGAIN,
- * and the reads do the waiting (fs/client/io/read.h).
+ * A fetch tries other links, leases and sources for as long as there are any. It waits while its
+ * extent's home opens the file, but not for a source to appear, since it would pin a buffer
+ * meanwhile. It gives its blocks up with -EAGAIN, and the reads do the waiting
+ * (fs/client/io/read.h).
  *
- * It passes a slow cache disk over, unless no source can be read.
+ * It passes a slow cache disk over, as cache_patience.h decides.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a fetch pins its buffer until nothing can write to it, even if no waiter is left.
@@ -25,6 +26,7 @@ struct rfs_fetches {
     struct rfs_timer throttle_timer;
     uint64_t throttled_until_us;
     struct rfs_timer path_probe_timer;
+    uint64_t probed_us;
     struct rfs_list on_cache; /* those that are reading the disk cache */
     struct rfs_timer cache_timer;
 };

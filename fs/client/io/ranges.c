@@ -3,7 +3,7 @@
 #include "common/units.h"
 #include "fs/client/core/context.h"
 #include "fs/client/core/deadline.h"
-#include "fs/client/file/source.h"
+#include "fs/client/file/home.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/io/read.h"
 #include "transport/provider/user_mr.h"
@@ -260,7 +260,7 @@ static void start_pieces(struct rfs_ranges *ranges, struct rfs_list *queues, uin
 
 /* In an outage, ranges that have waited for their turn must not each wait out the timeout again:
  * neither those of the file that has failed, nor, with every server gone, those of any other. */
-static void abandon_overdue(struct rfs_ranges *ranges, const struct rfs_file *file)
+static void abandon_overdue(struct rfs_ranges *ranges, struct rfs_file *file)
 {
     const struct rfs_client_settings *settings = ranges->client->settings;
     bool every_file = !rfs_replicas_have_path(ranges->client->replicas);

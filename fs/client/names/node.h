@@ -26,6 +26,11 @@ struct rfs_file_copy {
     struct rfs_hash version;
 };
 
+static inline bool rfs_file_copy_equal(const struct rfs_file_copy *a, const struct rfs_file_copy *b)
+{
+    return rfs_hash_equal(&a->server, &b->server) && rfs_hash_equal(&a->version, &b->version);
+}
+
 struct rfs_node {
     struct rfs_client *client;
     uint64_t id;

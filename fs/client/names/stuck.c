@@ -160,6 +160,9 @@ bool rfs_has_replica_quicker_than(enum rfs_delay limit, const struct rfs_questio
     const struct rfs_replicas *replicas = question->directory->client->replicas;
 
     for (size_t i = 0; i < replicas->count; i++) {
+        /* A relay would fetch an extent that is not of its share. */
+        if (question->type == RFS_LEASE && rfs_replica_is_relay(replicas->each[i]))
+            continue;
         if (replicas->each[i] != left_out &&
             rfs_replica_is_quicker_than(replicas->each[i], limit, question))
             return true;
@@ -401,7 +404,7 @@ static int open_file(struct probe *probe)
         return -ENAMETOOLONG;
     rfs_remote_file_init(&probe->remote, &replica->leases,
                          FIRST_HANDLE + ++replica->client->probes->last_handle, NULL);
-    rfs_remote_file_open(&probe->remote, &probe->call, &(struct rfs_hash){ 0 }, 0, path);
+    rfs_remote_file_open(&probe->remote, &probe->call, &(struct rfs_hash){ 0 }, 0, path, NULL);
     return 0;
 }
 

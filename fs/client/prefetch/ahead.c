@@ -1,7 +1,7 @@
 #include "fs/client/prefetch/ahead.h"
 
 #include "fs/cache/cache.h"
-#include "fs/client/file/source.h"
+#include "fs/client/file/home.h"
 #include "fs/client/io/fetch.h"
 
 static uint32_t cached_blocks(const struct rfs_extent *extent)
@@ -65,12 +65,13 @@ void rfs_ahead_keep(struct rfs_file *file, uint64_t offset)
 void rfs_ahead_lease(struct rfs_file *file, uint64_t offset, bool page_cache)
 {
     struct rfs_extent *extent = rfs_file_extent(file, offset / RFS_EXTENT_SIZE);
-    struct rfs_source *source = rfs_file_choose_source(file, offset / RFS_EXTENT_SIZE);
     struct rfs_cache_entry *cached = file->cache_entry;
     uint32_t blocks = extent ? blocks_to_prefetch(extent, offset, page_cache) : 0;
+    struct rfs_source *source;
 
     if (cached && !rfs_cache_reads_are_stalled(cached))
         blocks &= rfs_cache_missing(cached, offset / RFS_EXTENT_SIZE);
-    if (blocks && source)
-        rfs_lease_look_ahead(&source->remote, extent->entry.key, &extent->lease);
+    source = blocks ? rfs_file_choose_source(file, extent->entry.key) : NULL;
+    if (source)
+        rfs_source_lease_ahead(source, extent);
 }

@@ -287,9 +287,10 @@ void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *lease
 }
 
 void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
-                          const struct rfs_hash *version, uint32_t flags, const char *path)
+                          const struct rfs_hash *version, uint32_t flags, const char *path,
+                          const struct rfs_encoder *more)
 {
-    uint8_t bytes[PATH_MAX + 64];
+    uint8_t bytes[PATH_MAX + 128];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
     /* Earlier requests mean the version that the handle has had so far. */
@@ -298,6 +299,8 @@ void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
     rfs_put_hash(&body, version);
     rfs_put_u32(&body, flags);
     rfs_put_text(&body, path);
+    if (more)
+        rfs_put_bytes(&body, more->data, more->used);
     rfs_session_call(&file->leases->peer->session, call, RFS_OPEN, &body);
 }
 

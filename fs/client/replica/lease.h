@@ -111,9 +111,11 @@ void rfs_leases_handle_grants(struct rfs_leases *leases, struct rfs_decoder *bod
 
 void rfs_remote_file_init(struct rfs_remote_file *file, struct rfs_leases *leases, uint64_t handle,
                           const struct rfs_remote_file_ops *ops);
-/* Sends the OPEN. The session must be up. A zero `version` asks for whatever the path leads to. */
+/* Sends the OPEN. The session must be up. A zero `version` asks for whatever the path leads to.
+ * `more` follows the path, unless it is NULL. */
 void rfs_remote_file_open(struct rfs_remote_file *file, struct rfs_call *call,
-                          const struct rfs_hash *version, uint32_t flags, const char *path);
+                          const struct rfs_hash *version, uint32_t flags, const char *path,
+                          const struct rfs_encoder *more);
 /* No lease that the file has now is used again. Users that wait for one get -ECANCELED. */
 void rfs_remote_file_drop_leases(struct rfs_remote_file *file);
 

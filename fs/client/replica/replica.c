@@ -14,6 +14,7 @@ static void session_up(struct rfs_peer *peer, bool resumed)
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
     struct rfs_replicas *replicas = replica->client->replicas;
 
+    replica->ranking_key = rfs_hash_key(rfs_session_true_identity(&peer->session));
     if (resumed) {
         rfs_leases_resume(&replica->leases);
         return;

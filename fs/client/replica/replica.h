@@ -42,6 +42,7 @@ struct rfs_server_disk {
 
 struct rfs_replica {
     struct rfs_client *client;
+    uint64_t ranking_key; /* of its server, the same in every client; 0 before its first session */
     struct rfs_peer peer;
     struct rfs_leases leases;
     size_t name_index; /* of its name among the settings' servers */
@@ -77,6 +78,11 @@ struct rfs_replicas {
     bool unresolved; /* some host name has never given an address */
     bool quiet;      /* failures to connect are not logged, because the first mount reports them */
 };
+
+static inline bool rfs_replica_is_relay(const struct rfs_replica *replica)
+{
+    return rfs_hash_known(&replica->peer.session.upstream);
+}
 
 /* It starts quiet, with no replica. */
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);
