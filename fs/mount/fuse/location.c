@@ -17,6 +17,7 @@ void rfs_mount_locate(const struct rfs_mount *mount, uint64_t id, char *value, s
         json_pack("{s:i, s:o, s:o, s:o}", "version", RFS_LOCATION_VERSION, "source",
                   rfs_path_json(mount->settings->source), "path", rfs_path_json(path), "options",
                   rfs_options_json(rfs_client_options, rfs_client_settings(mount->client)));
+    json_object_set_new(location, "follow_blobs", json_boolean(mount->settings->follow_blobs));
     length = json_dumpb(location, value, size, JSON_COMPACT);
     value[length < size ? length : 0] = '\0';
     json_decref(location);

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "fs/client/names/path.h"
 #include "fs/client/names/query.h"
+#include "fs/mount/fuse/blob_link.h"
 #include "fs/mount/fuse/handle.h"
 #include "fs/mount/setup/attributes.h"
 
@@ -30,6 +31,13 @@ struct name_request {
     size_t size;
     size_t position;
     bool plus;
+    struct blob_walk *blob_walk; /* for a look-up that has found a blob link */
+};
+
+struct blob_walk {
+    struct rfs_path_walk walk;
+    struct rfs_node *link;
+    struct rfs_request *request;
 };
 
 static double seconds(uint64_t microseconds)
@@ -100,29 +108,102 @@ static struct name_request *create_request(fuse_req_t fuse,
     return request;
 }
 
-/* The kernel's look-up count is held as references to the node. */
+/* The kernel's look-up count is held as references to the node, so this takes the caller's. */
+static void reply_node(struct rfs_request *request, struct rfs_node *node, uint64_t fresh_for_us)
+{
+    struct fuse_entry_param entry = entry_of(request->mount, node);
+
+    entry.entry_timeout = seconds(rfs_min(fresh_for_us, rfs_node_fresh_for_us(node)));
+    rfs_state_log_look_up(&request->mount->state_log, node);
+    if (fuse_reply_entry(request->fuse, &entry))
+        rfs_state_log_forget(&request->mount->state_log, node, 1);
+    rfs_request_destroy(request);
+}
+
+static void end_blob_walk(struct blob_walk *blob_walk)
+{
+    rfs_path_walk_cancel(&blob_walk->walk);
+    rfs_node_put(blob_walk->link, 1);
+    free(blob_walk);
+}
+
+static void cancel_blob_walk(struct rfs_request *base)
+{
+    end_blob_walk(container_of(base, struct name_request, base)->blob_walk);
+}
+
+/* A link that cannot be shown as its blob stays a link, but an outage must not make it one. */
+static void blob_found(struct rfs_path_walk *walk, struct rfs_node *blob)
+{
+    struct blob_walk *blob_walk = container_of(walk, struct blob_walk, walk);
+    struct rfs_node *link = blob_walk->link;
+    int code = -walk->result;
+
+    if (code == EIO || code == ESTALE || code == ENOMEM) {
+        rfs_request_fail(blob_walk->request, code);
+    } else {
+        bool replaces = blob && rfs_blob_may_replace(link, walk, blob);
+
+        reply_node(blob_walk->request, rfs_node_get(replaces ? blob : link),
+                   rfs_node_fresh_for_us(link));
+    }
+    if (blob)
+        rfs_node_put(blob, 1);
+    end_blob_walk(blob_walk);
+}
+
+/* Takes the reference to the link. */
+static void find_blob(struct name_request *request, struct rfs_node *link)
+{
+    struct blob_walk *blob_walk = calloc(1, sizeof(*blob_walk));
+
+    if (!blob_walk) {
+        rfs_node_put(link, 1);
+        rfs_request_fail(&request->base, ENOMEM);
+        return;
+    }
+    /* The kernel will not hold the link, and prefetch finds a blob's other shards through it. */
+    rfs_node_retain(link);
+    blob_walk->link = link;
+    blob_walk->request = &request->base;
+    blob_walk->walk.done = blob_found;
+    blob_walk->walk.keeps_last_link = true;
+    request->blob_walk = blob_walk;
+    request->base.cancel = cancel_blob_walk;
+    rfs_path_walk_start(&blob_walk->walk, link->parent, link->target);
+}
+
+static bool leads_to_blob(const struct rfs_mount *mount, const struct rfs_node *directory,
+                          const char *target)
+{
+    return mount->settings->follow_blobs && rfs_is_blob_link(directory, target);
+}
+
 static void looked_up(struct rfs_query *query, int result)
 {
     struct rfs_request *request = &request_of(query)->base;
-    struct fuse_entry_param entry = {
-        .entry_timeout =
-            seconds(rfs_min(MISS_CACHED_US, request->mount->settings->client.attr_timeout_us))
-    };
+    struct rfs_node *node = query->node;
 
-    if (result && result != -ENOENT) {
+    if (result == -ENOENT) {
+        uint64_t cached_us =
+            rfs_min(MISS_CACHED_US, request->mount->settings->client.attr_timeout_us);
+
+        fuse_reply_entry(request->fuse,
+                         &(struct fuse_entry_param){ .entry_timeout = seconds(cached_us) });
+        rfs_request_destroy(request);
+        return;
+    }
+    if (result) {
         rfs_request_fail(request, -result);
         return;
     }
-    if (result == 0) {
-        entry = entry_of(request->mount, query->node);
-        rfs_state_log_look_up(&request->mount->state_log, query->node);
-    }
     /* The kernel reads a symlink only once, but looks it up again whenever it is stale. */
-    if (result == 0 && query->node->target)
-        rfs_path_note_link(query->node);
-    if (fuse_reply_entry(request->fuse, &entry) && result == 0)
-        rfs_state_log_forget(&request->mount->state_log, query->node, 1);
-    rfs_request_destroy(request);
+    if (node->target)
+        rfs_path_note_link(node);
+    if (node->target && leads_to_blob(request->mount, node->parent, node->target))
+        find_blob(request_of(query), node);
+    else
+        reply_node(request, node, RFS_NEVER);
 }
 
 static void look_up(fuse_req_t fuse, fuse_ino_t parent_id, const char *name)
@@ -255,7 +336,11 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
         describe_dot(directory, request->position, &seen, &entry.attr);
     } else {
         rfs_listing_entry(request->handle->listing, request->position - DOT_ENTRIES, &seen);
-        entry.attr.st_mode = seen.attributes.unexamined ? 0 : seen.attributes.mode;
+        /* Only a look-up can tell what a blob link is shown as. */
+        if (!seen.attributes.unexamined &&
+            !(S_ISLNK(seen.attributes.mode) &&
+              leads_to_blob(request->base.mount, directory, seen.target)))
+            entry.attr.st_mode = seen.attributes.mode;
         entry.attr.st_ino = rfs_inode_number(directory, seen.name);
     }
     if (!request->plus)
@@ -263,8 +348,7 @@ static size_t add_entry(struct name_request *request, struct rfs_node *directory
     /* An entry without a node is only a name, which is all that a listing is good for once one of
      * its files is known to have changed. */
     if (request->position >= DOT_ENTRIES && request->position < ENTRIES_WITH_NODES &&
-        !seen.attributes.unexamined &&
-        rfs_node_trusts_listing(directory, request->handle->listing) &&
+        entry.attr.st_mode && rfs_node_trusts_listing(directory, request->handle->listing) &&
         fuse_add_direntry_plus(fuse, NULL, 0, seen.name, NULL, 0) <= room) {
         node = rfs_node_adopt(directory, &seen);
         if (node) {

@@ -8,7 +8,8 @@
 /* The id of the file's node, in decimal, for control commands to name it by. */
 #define RFS_ATTRIBUTE_NODE "system.rdmafs.node"
 /* How librdmafs can read the file without the mount: a JSON object of "version", "source", "path"
- * from the source's root, and the client's "options". Any user may read it; it holds no secret. */
+ * from the source's root, the client's "options", and the mount's "follow_blobs". Any user may read
+ * it; it holds no secret. */
 #define RFS_ATTRIBUTE_LOCATION "system.rdmafs.location"
 #define RFS_LOCATION_VERSION 1
 

@@ -46,6 +46,8 @@ const struct rfs_option rfs_mount_options[] = {
     { "dir_mode", RFS_OPTION_OCTAL, AT(dir_mode), "MODE", .max = 0777,
       .help = "the permissions that every directory shows" },
     { "noexec", RFS_OPTION_FLAG, AT(noexec), .help = "let no program run from the mount" },
+    { "follow_blobs", RFS_OPTION_FLAG, AT(follow_blobs),
+      .help = "show a hub snapshot's links to its blobs as files" },
     { "context", RFS_OPTION_TEXT, AT(labels[0]), "LABEL",
       .help = "the SELinux label of every file" },
     { "fscontext", RFS_OPTION_TEXT, AT(labels[1]), "LABEL",

@@ -29,6 +29,7 @@ struct rfs_mount_settings {
     uint64_t file_mode;
     uint64_t dir_mode;
     bool noexec;
+    bool follow_blobs;
     const char *labels[RFS_LABEL_COUNT]; /* without quotes; NULL where none is given */
     bool takeover;
     uint64_t role;

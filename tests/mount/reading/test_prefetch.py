@@ -103,15 +103,15 @@ def test_the_next_shard_is_found_in_the_index(cluster):
 
 
 @pytest.mark.parametrize("names", [NUMBERED, ["early", "late"]], ids=["number", "index"])
-@pytest.mark.parametrize("alone", [False, True], ids=["whole", "alone"])
-def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names, alone):
+@pytest.mark.parametrize("shown", ["whole", "alone", "as_blobs"])
+def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names, shown):
     shards = shards_named(names)
     snapshot = cluster.root("models/snapshots/main")
     for number, file in enumerate([models.index_of(shards), *(shard.file for shard in shards)]):
         cluster.publish(replace(file, name=f"blobs/{9 - number}f"))
         link = f"{snapshot}/{file.name}"
         cluster.site.server.call(os.symlink, f"../../blobs/{9 - number}f", link)
-    if alone:
+    if shown == "alone":
         mount = mount_with(cluster, export="models/snapshots/main", follow_symlinks=True)
         assert_continues(mount, shards)
         return
@@ -119,7 +119,7 @@ def test_the_next_shard_is_found_through_a_hub_snapshot(cluster, names, alone):
         replace(shard, file=replace(shard.file, name=f"snapshots/main/{shard.file.name}"))
         for shard in shards
     ]
-    assert_continues(mount_with(cluster), linked)
+    assert_continues(mount_with(cluster, follow_blobs=shown == "as_blobs" or None), linked)
 
 
 def test_a_shard_that_nobody_comes_to_is_closed_again(cluster):
