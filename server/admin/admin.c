@@ -26,12 +26,16 @@ static void run_reload(void *context, struct rfs_control_call *call, json_t *req
     rfs_reload_start(&admin->reloader, call);
 }
 
+static void run_drain(void *context, struct rfs_control_call *call, json_t *request)
+{
+    struct rfs_admin *admin = context;
+
+    rfs_drainer_run(&admin->drainer, call, request);
+}
+
 static const struct rfs_control_command commands[] = {
-    { "stats", run_stats },
-    { "activity", run_activity },
-    { "prepare", rfs_admin_prepare },
-    { "reload", run_reload },
-    { 0 },
+    { "stats", run_stats },   { "activity", run_activity }, { "prepare", rfs_admin_prepare },
+    { "reload", run_reload }, { "drain", run_drain },       { 0 },
 };
 
 static json_t *stats_of(void *admin)
@@ -59,6 +63,7 @@ int rfs_admin_start(struct rfs_admin *admin, struct rfs_workqueue *setup_workque
                                              .files = admin->files,
                                              .config = admin->config,
                                              .sessions = admin->sessions };
+    rfs_drainer_init(&admin->drainer, admin->sessions);
     admin->started_us = rfs_now_us();
     rfs_text_format(name, sizeof(name), "server-%d", getpid());
     if (rfs_control_start(loop, settings->control, name, commands, admin, &admin->control, error))

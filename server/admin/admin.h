@@ -7,6 +7,7 @@
 #define RFS_SERVER_ADMIN_ADMIN_H
 
 #include "common/admin/exporter.h"
+#include "server/admin/drain.h"
 #include "server/admin/reload.h"
 
 struct rfs_admin {
@@ -20,6 +21,7 @@ struct rfs_admin {
     struct rfs_exporter *exporter;   /* NULL unless the settings ask for metrics */
     struct rfs_workqueue *workqueue; /* for commands that touch the disk */
     struct rfs_reloader reloader;
+    struct rfs_drainer drainer;
     uint64_t started_us;
 };
 

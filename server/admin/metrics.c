@@ -10,6 +10,7 @@ const struct rfs_metric rfs_server_metrics[] = {
     { "uptime_seconds", GAUGE, "uptime_us", .help = "How long it has run." },
     { "address_verbs", GAUGE, "verbs", "Whether the address takes verbs links.",
       .each = "addresses", .labels = "address=address" },
+    { "draining", GAUGE, "drain.draining", .help = "Whether it has sent its clients elsewhere." },
     { "sessions", GAUGE, "sessions", .help = "Mounts that it serves." },
     { "sessions_limit", GAUGE, "settings.max-sessions", .help = "How many it may serve." },
     { "key_sessions", GAUGE, "sessions", "Sessions that last connected with that key.",

@@ -78,6 +78,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
                                   "the thread that checksums an extent also reads it"));
     json_object_set_new(stats, "settings", rfs_server_settings_json(&admin->config->settings));
     json_object_set_new(stats, "reloads", rfs_reloader_stats(&admin->reloader));
+    json_object_set_new(stats, "drain", rfs_drainer_stats(&admin->drainer));
     json_object_set_new(stats, "metrics", rfs_exporter_stats(admin->exporter));
     add_usage(admin, stats);
     rfs_admin_add_traffic(admin, stats);

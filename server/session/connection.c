@@ -27,6 +27,7 @@ static void put_offer(const struct rfs_connection *connection, struct rfs_encode
 static void accept_join(struct rfs_connection *connection, struct rfs_client_session *session,
                         uint64_t id)
 {
+    uint64_t drain_number = connection->sessions->drain_number;
     uint8_t bytes[2 * sizeof(struct rfs_offer)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
 
@@ -36,7 +37,11 @@ static void accept_join(struct rfs_connection *connection, struct rfs_client_ses
     rfs_put_u64(&body, session->context->config->settings.session_timeout_us);
     put_offer(connection, &body);
     rfs_put_hash(&body, &session->context->identity.own);
+    rfs_put_hash(&body, &(struct rfs_hash){ 0 }); /* a local directory has no upstream */
+    rfs_put_u8(&body, drain_number ? RFS_JOINED_DRAINING : 0);
     rfs_channel_send(&connection->channel, RFS_REPLY, id, &body);
+    if (drain_number)
+        rfs_client_session_announce_drain(session, drain_number);
 }
 
 static int join(struct rfs_connection *connection, enum rfs_message type, uint64_t id,
@@ -46,21 +51,24 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
     char export_path[PATH_MAX];
     struct rfs_secret proof;
     uint64_t earlier_id;
+    uint8_t flags;
 
     rfs_get_text(body, export_path, sizeof(export_path));
     earlier_id = rfs_get_u64(body);
     rfs_get_bytes(body, proof.bytes, sizeof(proof.bytes));
     if (type != RFS_JOIN || body->failed)
         return rfs_fail_malformed(error, "request to join");
+    flags = body->left ? rfs_get_u8(body) : 0;
     session =
         rfs_client_session_resume(connection->sessions, &connection->channel, earlier_id, &proof);
-    if (session && body->left && (rfs_get_u8(body) & RFS_JOIN_AS_NEW_OWNER))
+    if (session && flags & RFS_JOIN_AS_NEW_OWNER)
         rfs_client_session_pass_to_new_owner(session, &connection->channel);
     if (!session)
         session = rfs_client_session_create(connection->sessions, &connection->channel, export_path,
                                             error);
     if (!session)
         return -error->code;
+    session->knows_drains = flags & RFS_JOIN_KNOWS_DRAINS;
     accept_join(connection, session, id);
     return 0;
 }

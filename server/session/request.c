@@ -294,6 +294,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
         rfs_usage_count_read(&session->context->lease_manager->arena.usage,
                              &session->holder.traffic, &session->host, id);
         return 0;
+    case RFS_DRAIN_REPORT:
+        rfs_client_session_take_report(session, id, body);
+        return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);
         return 0;

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 void rfs_client_session_send(struct rfs_client_session *session, enum rfs_message type, uint64_t id,
                              const struct rfs_encoder *body)
@@ -22,6 +23,30 @@ bool rfs_client_session_backed_up(const struct rfs_client_session *session)
     return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
 }
 
+void rfs_client_session_announce_drain(struct rfs_client_session *session, uint64_t number)
+{
+    free(session->departure.path);
+    session->departure = (struct rfs_departure){ .number = number, .told_us = rfs_now_us() };
+    if (session->knows_drains)
+        rfs_client_session_send(session, RFS_NOTICE_DRAIN, number, NULL);
+}
+
+void rfs_client_session_take_report(struct rfs_client_session *session, uint64_t number,
+                                    struct rfs_decoder *body)
+{
+    struct rfs_departure *departure = &session->departure;
+    uint8_t flags = rfs_get_u8(body);
+    char path[PATH_MAX];
+
+    rfs_get_text(body, path, sizeof(path));
+    if (body->failed || !number || number != departure->number)
+        return;
+    free(departure->path);
+    departure->path = strdup(path);
+    departure->flags = flags;
+    departure->reported = true;
+}
+
 void rfs_client_session_free_if_done(struct rfs_client_session *session)
 {
     if (!session->ended || session->requests)
@@ -30,6 +55,7 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
     rfs_timer_stop(&session->vacant_retry);
     session->root.export->backend->destroy_queue(session->queue);
     rfs_export_put(session->root.export);
+    free(session->departure.path);
     free(session->root.below);
     free(session);
 }

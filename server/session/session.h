@@ -53,6 +53,15 @@ struct rfs_client_session {
     struct rfs_label host;             /* that address without its port */
     struct rfs_secret last_proved;     /* the shared key of its latest connection */
     uint64_t heard_us;
+    bool knows_drains; /* its client reports on them */
+    /* What the client has said about the present drain, on its latest connection. */
+    struct rfs_departure {
+        uint64_t number; /* the drain's */
+        uint64_t told_us;
+        bool reported;
+        uint8_t flags;
+        char *path; /* may be NULL */
+    } departure;
     struct rfs_lease_holder holder;
     struct rfs_link_slot {
         struct rfs_client_session *session;
@@ -78,6 +87,12 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
                                const struct rfs_error *error);
 /* Whether the client has stopped reading its replies. */
 bool rfs_client_session_backed_up(const struct rfs_client_session *session);
+
+/* Tells the client of the drain with that number, or for 0 that there is none any more. */
+void rfs_client_session_announce_drain(struct rfs_client_session *session, uint64_t number);
+/* Takes a DRAIN_REPORT, unless it is malformed or about an earlier drain. */
+void rfs_client_session_take_report(struct rfs_client_session *session, uint64_t number,
+                                    struct rfs_decoder *body);
 
 /* Frees the session if it has ended and has no request left. */
 void rfs_client_session_free_if_done(struct rfs_client_session *session);

@@ -184,6 +184,13 @@ size_t rfs_sessions_review(struct rfs_sessions *sessions)
     return count - sessions->by_id.count;
 }
 
+void rfs_sessions_announce_drain(struct rfs_sessions *sessions, uint64_t number)
+{
+    sessions->drain_number = number;
+    RFS_LIST_EACH (&sessions->all, session, struct rfs_client_session, in_sessions)
+        rfs_client_session_announce_drain(session, number);
+}
+
 /* At the limit, a session whose client has gone away gives way to one whose client is here. */
 static int make_room(struct rfs_sessions *sessions, struct rfs_error *error)
 {

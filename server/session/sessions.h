@@ -15,6 +15,7 @@ struct rfs_sessions {
     struct rfs_list all;    /* oldest first, with the dismissed sessions */
     struct rfs_conn_limit pending_conns;
     size_t link_count;
+    uint64_t drain_number; /* of the present drain; 0 if there is none */
     struct rfs_timer sweep;
 };
 
@@ -25,6 +26,8 @@ void rfs_sessions_init(struct rfs_sessions *sessions, const struct rfs_session_c
  * key has gone or whose export has moved. Returns how many there were of both. It also disconnects
  * the pending connections whose key has gone. */
 size_t rfs_sessions_review(struct rfs_sessions *sessions);
+/* Begins the drain with that number, or for 0 ends it, and tells every client. */
+void rfs_sessions_announce_drain(struct rfs_sessions *sessions, uint64_t number);
 
 /* These two need a channel whose handshake is complete, and give a session without a connection.
  * Create returns NULL with `error` set. Resume returns NULL if there is no such session, or if the

@@ -53,6 +53,10 @@ static const struct command {
     { "prepare", rfs_ctl_prepare, "PATH...",
       "on a server: compute and keep the digests of newly published files" },
     { "reload", rfs_ctl_reload, "", "on a server: read the config file, keys and exports again" },
+    { "drain", rfs_ctl_drain, "[--force] [--timeout TIME] [--undo]",
+      "on a server: send its clients to other servers, and return when it is safe to stop. It\n"
+      "      fails after TIME (5m), or if a client cannot move, unless forced; --undo ends a "
+      "drain" },
     { "keygen", rfs_ctl_keygen, "[FILE]", "make a key, in a new FILE or on standard output" },
 };
 

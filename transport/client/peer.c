@@ -91,6 +91,7 @@ static void session_up(struct rfs_session *session, bool resumed)
         rfs_log("%s: connected, through %s", peer->name,
                 rfs_address_text(&session->connected_to).text);
     peer->reported_code = 0;
+    peer->pool.may_stop = session->draining;
     peer->sessions += !resumed && !session->woken;
     peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
     rfs_peer_arrange_links(peer);
@@ -110,6 +111,9 @@ static void report_outage(struct rfs_peer *peer, bool was_dormant)
     struct rfs_error error = peer->session.last_error;
     bool refused = error.category != RFS_NETWORK && error.code != peer->reported_code;
 
+    /* A drained server that has come back may still refuse the key or the export. */
+    if (peer->session.draining && error.category != RFS_SECURITY && error.category != RFS_REQUEST)
+        return;
     if (peer->quiet || (peer->reported_code && !refused))
         return;
     peer->reported_code = error.code;
@@ -128,7 +132,7 @@ static void session_down(struct rfs_session *session, bool was_up)
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     report_outage(peer, session->woken && !was_up);
-    peer->failures += was_up;
+    peer->failures += was_up && !session->draining;
     if (was_up && session->last_error.code == ETIMEDOUT)
         peer->silent_address = session->connected_to;
     peer->has_path = false;
@@ -143,6 +147,7 @@ static void notice(struct rfs_session *session, enum rfs_message type, uint64_t 
 {
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
+    peer->pool.may_stop = session->draining;
     if (type == RFS_NOTICE_OFFER)
         rfs_peer_arrange_links(peer);
     else

@@ -52,8 +52,15 @@ static json_t *link_stats(const struct rfs_peer_link *link, double share)
     return stats;
 }
 
+static bool is_drained(const struct rfs_session *session)
+{
+    return session->draining && !session->up;
+}
+
 void rfs_peer_add_link_stats(struct rfs_peer *peer, double share, json_t *links)
 {
+    if (is_drained(&peer->session))
+        return;
     rfs_pool_weigh(&peer->pool, rfs_now_us());
     for (size_t i = 0; i < peer->pool.link_count; i++) {
         if (rfs_pool_link_active(&peer->pool, peer->pool.links[i]))
@@ -87,9 +94,12 @@ json_t *rfs_peer_stats(const struct rfs_peer *peer)
     const char *transport = peer->network->ucx ? "ucx" : automatic;
     json_t *stats = json_object();
 
+    if (is_drained(session))
+        state = "drained";
     rfs_json_set_text(stats, "server", peer->name);
     rfs_json_set_text(stats, "address", rfs_address_text(&session->first_address).text);
     rfs_json_set_text(stats, "state", session->up ? "ok" : state);
+    json_object_set_new(stats, "draining", json_boolean(session->draining));
     json_object_set_new(stats, "dormant", json_boolean(session->dormant));
     rfs_json_set_text(
         stats, "control",

@@ -561,6 +561,8 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
         return;
     }
     session->heard_us = rfs_now_us();
+    if (type == RFS_NOTICE_DRAIN)
+        session->draining = id != 0;
     if (type == RFS_REPLY || type == RFS_FAILURE)
         handle_answer(session, type, id, body);
     else if (session->up && !session->dormant &&

@@ -67,7 +67,7 @@ struct rfs_session {
     struct rfs_hash shared_identity; /* the server's clones have it too; zero before a join */
     struct rfs_hash own_identity;    /* zero until a server has sent one, as old ones do not */
     struct rfs_hash upstream;        /* equal on the relays of one group; zero on a store */
-    bool draining;
+    bool draining;             /* as the server last said, so it is no fault if it has gone since */
     struct rfs_offer offer;    /* `this_connection` has the address that we connected to */
     uint64_t server_abilities; /* from the latest handshake */
     struct rfs_error last_error;

@@ -173,6 +173,8 @@ struct rfs_pool {
      * Nobody reads a probe's data, so it does not matter that the lease has ended. */
     struct rfs_grant probe_grant;
     bool cannot_renew; /* set by the owner: this session's leases end when they say */
+    bool may_stop; /* set by the owner: the server is drained, so a link that breaks has not failed
+                    */
     bool probes_wanted;
     bool fallback_wanted;
     bool suspended;

@@ -165,7 +165,8 @@ void rfs_pool_broken(struct rfs_pool *pool, struct rfs_pool_link *link,
 
     if (rfs_health_step(&link->health, RFS_HEALTH_FAULT, now_us) != RFS_DO_DISCONNECT)
         return;
-    link->counters.failures += in_service;
+    link->counters.failures += in_service && !pool->may_stop;
+    link->was_up &= !pool->may_stop;
     rfs_pool_choose_carriers(pool);
     pool->actions->disconnect(link);
     pool->actions->notify(link, in_service ? RFS_LINK_BROKE : RFS_LINK_CONNECT_FAILED, cause);

@@ -53,11 +53,13 @@ enum rfs_message {
     RFS_HURRY = 51,
     RFS_REPORT = 52,
     RFS_RELEASE_RANGES = 53,
+    RFS_DRAIN_REPORT = 54,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
     RFS_NOTICE_RECALL = 65,
     RFS_NOTICE_OFFER = 66,
     RFS_NOTICE_GRANTS = 67,
+    RFS_NOTICE_DRAIN = 68,
     RFS_NOTICE_WAITING = 69,
 };
 
@@ -68,12 +70,20 @@ enum rfs_message {
 /* The handshake's capabilities: what a server can do, and which of that a client needs. */
 enum { RFS_FOLLOWS_SYMLINKS = 1, RFS_AWAITS_REMOVED_EXPORT = 2, RFS_LEASES_RANGES = 4 };
 
-enum { RFS_JOIN_AS_NEW_OWNER = 1 };
+enum { RFS_JOIN_AS_NEW_OWNER = 1, RFS_JOIN_KNOWS_DRAINS = 2 };
 /* In the answer to a join. */
 enum { RFS_JOINED_DRAINING = 1 };
 enum { RFS_OPEN_WANT_DIGEST = 1, RFS_OPEN_AGAIN = 2 };
 /* In the answer to an open: someone has the file open for writing, or may have. */
 enum { RFS_OPENED_BEING_WRITTEN = 1 };
+/* In a DRAIN_REPORT. With none of them, the client has no more need of the server. */
+enum {
+    RFS_DRAIN_MOVING = 1,
+    RFS_DRAIN_NEEDS_FILE = 2,   /* it has a file open that no other server can give it */
+    RFS_DRAIN_NEEDS_SERVER = 4, /* all its other servers are down or draining */
+    RFS_DRAIN_ONLY_SERVER = 8,  /* it has no other */
+    RFS_DRAIN_ONLY_NAME = 16,   /* no other has some name or model, which is not open */
+};
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };
 

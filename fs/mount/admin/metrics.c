@@ -96,6 +96,8 @@ static const struct rfs_metric metrics[] = {
       .help = "Opens whose reads the kernel serves from the cache by itself." },
 
     { "server_up", GAUGE, "state", "Whether there is a session.", EACH_SERVER, .is = "ok" },
+    { "server_draining", GAUGE, "draining", "Whether it is draining, or away after a drain.",
+      EACH_SERVER },
     { "server_rtt_seconds", GAUGE, "rtt_us", "The session's round trip.", EACH_SERVER },
     { "server_slow_disk", GAUGE, "slow_disk", "Whether its disk is known to be slow or to hang.",
       EACH_SERVER },

@@ -76,8 +76,9 @@ rfs_ctl_command rfs_ctl_revisions;
 rfs_ctl_command rfs_ctl_sync;
 rfs_ctl_command rfs_ctl_diff;
 
-/* reload.c */
+/* reload.c and drain.c */
 rfs_ctl_command rfs_ctl_reload;
+rfs_ctl_command rfs_ctl_drain;
 
 /* status.c */
 rfs_ctl_command rfs_ctl_status;

@@ -53,6 +53,12 @@ static void check_metrics(struct rfs_doctor *doctor, const json_t *snapshot)
                    "find it with 'ss -ltnp'; each mount and server needs a port of its own");
 }
 
+/* A drained server is a fault only if the mount is left with none. */
+static bool is_excused(const json_t *snapshot, const json_t *server)
+{
+    return rfs_stats_flag(server, "draining") && rfs_stats_flag(snapshot, "ready");
+}
+
 static size_t report_broken(struct rfs_doctor *doctor, const json_t *snapshot, const char *list)
 {
     enum rfs_level level = rfs_stats_flag(snapshot, "ready") ? RFS_WARNING : RFS_PROBLEM;
@@ -62,7 +68,7 @@ static size_t report_broken(struct rfs_doctor *doctor, const json_t *snapshot, c
     size_t index;
 
     json_array_foreach (json_object_get(snapshot, list), index, part) {
-        if (!rfs_stats_is(part, "state", "ok") && broken++ == 0)
+        if (!rfs_stats_is(part, "state", "ok") && !is_excused(snapshot, part) && broken++ == 0)
             first = part;
     }
     if (!broken)
@@ -318,7 +324,9 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
     check_resident(doctor, snapshot);
     check_cache(doctor, json_object_get(snapshot, "cache"));
     check_metrics(doctor, snapshot);
+    doctor->servers = json_object_get(snapshot, "servers");
     try_servers_of_mount(doctor, snapshot);
+    doctor->servers = NULL;
 }
 
 static void check_disks(struct rfs_doctor *doctor, const json_t *snapshot)

@@ -18,6 +18,7 @@ struct rfs_doctor {
     const char *rails;
     uint64_t timeout_us;
 
+    const json_t *servers; /* from the stats of the mount that is being examined, or NULL */
     json_t *findings;
     json_t *loads;
     char subject[PATH_MAX];

@@ -34,7 +34,7 @@ static size_t count_not_ok(const json_t *parts)
     size_t index;
 
     json_array_foreach (parts, index, part)
-        count += !rfs_stats_is(part, "state", "ok");
+        count += !rfs_stats_is(part, "state", "ok") && !rfs_stats_is(part, "state", "drained");
     return count;
 }
 
@@ -118,6 +118,25 @@ static void add_slow_disks(char *troubles, size_t size, const json_t *stats)
                         index);
 }
 
+/* A drain is no trouble, but it is part of the state. */
+static void print_drains(const json_t *stats)
+{
+    uint64_t awaited = rfs_stats_count(stats, "drain.waiting_for");
+    size_t draining = 0;
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (json_object_get(stats, "servers"), index, server)
+        draining += rfs_stats_flag(server, "draining");
+    if (draining)
+        rfs_say(RFS_PLAIN, "; %zu of %zu servers drained", draining, index);
+    if (awaited)
+        rfs_say(RFS_PLAIN, "; draining, and %" PRIu64 " client%s yet to leave", awaited,
+                awaited == 1 ? " has" : "s have");
+    else if (rfs_stats_flag(stats, "drain.draining"))
+        rfs_say(RFS_PLAIN, "; drained, and safe to stop");
+}
+
 static void print_state(const json_t *stats)
 {
     const char *cache = rfs_stats_text(stats, "cache.state");
@@ -138,6 +157,7 @@ static void print_state(const json_t *stats)
         rfs_say(RFS_CAUTION, "degraded:%s", troubles + 1);
     else
         rfs_say(RFS_GOOD, "ready");
+    print_drains(stats);
     putchar('\n');
 }
 
@@ -245,6 +265,8 @@ static void add_state(struct rfs_grid *grid, const json_t *part)
 {
     const char *state = rfs_stats_text(part, "state");
 
+    if (rfs_stats_flag(part, "draining") && strcmp(state, "ok") == 0)
+        state = "draining";
     rfs_grid_add(grid, rfs_state_tone(state), "%s", state);
 }
 
