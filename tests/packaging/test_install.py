@@ -41,6 +41,7 @@ def test_staged_install_and_uninstall(tmp_path):
         "usr/lib/systemd/system/rdmafs-server.service",
         "usr/share/bash-completion/completions/rdmafsctl",
         "usr/share/man/man8/rdmafs.8",
+        "usr/share/rdmafs/helm/rdmafs/alerts.yml",
         "usr/share/rdmafs/kubernetes/base/nodes.yaml",
     }
     assert os.readlink(stage / "sbin/mount.rdmafs") == "/usr/bin/rdmafs"

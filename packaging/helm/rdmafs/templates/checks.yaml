@@ -11,11 +11,21 @@
 {{- if and .Values.relays.cacheDir (eq .Values.relays.cacheDir .Values.nodes.cacheDir) }}
 {{- fail "relays.cacheDir must differ from nodes.cacheDir: a cache has one user at a time" }}
 {{- end }}
+{{- range $namespace, $paths := .Values.access }}
+{{- range $paths }}
+{{- if regexMatch "(^|/)\\.\\.?(/|$)|[*?]" . }}
+{{- fail (printf "access of %s has the path %q: name a directory without ., .. or wildcards, which allows all below it, or / for the whole store" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $owners := dict "memory" "nodes.memory" "resident" "nodes.resident" "cache_dir" "nodes.cacheDir" "cache_reserve" "nodes.cacheReserve" "key_file" "key.use" }}
 {{- range splitList "," .Values.nodes.options }}
 {{- $name := splitList "=" . | first | replace "-" "_" }}
 {{- with get $owners $name }}
 {{- fail (printf "nodes.options has %s: set %s instead" $name .) }}
+{{- end }}
+{{- if eq $name "follow_symlinks" }}
+{{- fail "nodes.options has follow_symlinks, with which the driver cannot check or resolve links: leave it out" }}
 {{- end }}
 {{- if has $name (list "role" "control" "handover" "metrics") }}
 {{- fail (printf "nodes.options has %s, which the chart must set itself: leave it out" $name) }}

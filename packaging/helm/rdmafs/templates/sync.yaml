@@ -1,7 +1,7 @@
 {{- if .Values.sync.from }}
 {{- $sync := .Values.sync }}
 {{- $place := pick .Values.stores "tolerations" "priorityClassName" }}
-{{- $_ := set $place "nodeSelector" (merge dict $sync.nodeSelector (.Values.stores.nodeSelector | default dict)) -}}
+{{- $_ := set $place "nodeSelector" (merge dict ($sync.nodeSelector | default dict) (.Values.stores.nodeSelector | default dict)) -}}
 # Keeps a store a copy of another. It is apart from the server, which may not write to the models.
 apiVersion: apps/v1
 kind: DaemonSet
