@@ -79,6 +79,17 @@ def test_by_default_nobody_may_mount_anything():
     assert config["stores"]["models"]["namespaces"] == {}
 
 
+def test_a_value_that_is_left_blank_is_empty():
+    def blanked(values):
+        if isinstance(values, dict) and values:
+            return {name: blanked(value) for name, value in values.items()}
+        return None if values in ("", [], {}) else values
+
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    values = blanked(defaults) | {"image": "example/rdmafs:1"}
+    assert pods_of(render(values)) == pods_of(render({}))
+
+
 def test_a_second_node_pod_needs_no_room_and_the_reserve_has_it(everything):
     for container in pods_of(everything)["node"]["spec"]["containers"]:
         assert container["resources"] == {"requests": {"cpu": "0", "memory": "0"}}
@@ -138,14 +149,14 @@ def test_rules_and_settings_pass_unchanged(everything):
 
 
 @pytest.mark.parametrize(
-    "values,complaint",
+    ("values", "complaint"),
     [
         ({"image": ""}, "Set image to"),
         ({"nodes": {"residnet": "1Gi"}}, "'residnet' not allowed"),
         ({"nodes": {"resident": "200G"}}, "/nodes/resident"),
         ({"access": {"team-a": "llama"}}, "/access/team-a"),
         ({"access": {"team-a": ["llama/../x"]}}, "team-a has the path"),
-        ({"source": "store1"}, "/source"),
+        ({"source": "store1"}, "expected SERVER[,SERVER...]:/EXPORT"),
         ({"source": "store1:/models"}, "source needs key.secret"),
         ({"nodes": {"options": "tos=1,resident=1G"}}, "set nodes.resident instead"),
         ({"nodes": {"options": "follow_symlinks"}}, "the driver cannot"),

@@ -51,7 +51,7 @@ spec:
             # The next pod's worker asks this one whether the servers are down for it too.
             - role=worker,control=/run/rdmafs-node/$(POD).sock,handover=/run/rdmafs-node/models
             - -o
-            - file_mode=0444,dir_mode=0555,faults=off,$(OPTIONS)
+            - file_mode=0444,dir_mode=0555,faults=off,follow_blobs,$(OPTIONS)
           envFrom:
             - configMapRef:
                 name: rdmafs-node

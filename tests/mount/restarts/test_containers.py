@@ -73,7 +73,9 @@ def node(cluster):
     return Node(cluster)
 
 
-@pytest.mark.parametrize("before,after", [(TOGETHER, APART), (APART, TOGETHER)], ids=["up", "down"])
+@pytest.mark.parametrize(
+    ("before", "after"), [(TOGETHER, APART), (APART, TOGETHER)], ids=["up", "down"]
+)
 def test_a_rollout_keeps_open_files_and_ends_the_old_pod_well(node, before, after):
     old = node.pod("old", before)
     opened = old.mount.open(FILE, direct=True)

@@ -1,4 +1,9 @@
 {{- /* Mistakes that the schema cannot explain. */ -}}
+{{- range $name, $source := dict "source" .Values.source "sync.from" .Values.sync.from }}
+{{- if and $source (not (regexMatch "^[^/ ]+:/[^/]" $source)) }}
+{{- fail (printf "%s is %q: expected SERVER[,SERVER...]:/EXPORT, such as store1:/models" $name $source) }}
+{{- end }}
+{{- end }}
 {{- if and .Values.source (not .Values.key.secret) }}
 {{- fail "source needs key.secret: the name of a Secret that has those servers' key" }}
 {{- end }}
@@ -8,7 +13,7 @@
 {{- if and .Values.sync.from (not .Values.sync.nodeSelector) }}
 {{- fail "sync needs sync.nodeSelector, or the store that you publish to would be overwritten too" }}
 {{- end }}
-{{- if and .Values.relays.cacheDir (eq .Values.relays.cacheDir .Values.nodes.cacheDir) }}
+{{- if and .Values.relays.cacheDir (eq .Values.relays.cacheDir (.Values.nodes.cacheDir | default "")) }}
 {{- fail "relays.cacheDir must differ from nodes.cacheDir: a cache has one user at a time" }}
 {{- end }}
 {{- range $namespace, $paths := .Values.access }}
@@ -19,7 +24,7 @@
 {{- end }}
 {{- end }}
 {{- $owners := dict "memory" "nodes.memory" "resident" "nodes.resident" "cache_dir" "nodes.cacheDir" "cache_reserve" "nodes.cacheReserve" "key_file" "key.use" }}
-{{- range splitList "," .Values.nodes.options }}
+{{- range .Values.nodes.options | default "" | splitList "," }}
 {{- $name := splitList "=" . | first | replace "-" "_" }}
 {{- with get $owners $name }}
 {{- fail (printf "nodes.options has %s: set %s instead" $name .) }}

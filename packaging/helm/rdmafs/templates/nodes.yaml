@@ -48,7 +48,7 @@ spec:
             # The next pod's worker asks this one whether the servers are down for it too.
             - role=worker,control=/run/rdmafs-node/$(POD).sock,handover=/run/rdmafs-node/models
             - -o
-            - file_mode=0444,dir_mode=0555,faults=off,$(OPTIONS)
+            - file_mode=0444,dir_mode=0555,faults=off,follow_blobs,$(OPTIONS)
           envFrom:
             - configMapRef:
                 name: rdmafs-node
@@ -206,7 +206,7 @@ spec:
           resources:
             requests:
               cpu: {{ quote $nodes.cpu }}
-              {{- $memory := add (include "rdmafs.mebibytes" $nodes.memory) (include "rdmafs.mebibytes" $nodes.resident) 256 }}
+              {{- $memory := add (include "rdmafs.mebibytes" $nodes.memory) (include "rdmafs.mebibytes" ($nodes.resident | default "")) 256 }}
               memory: {{ $memory }}Mi # the mount's `memory` and `resident`, and a margin
           securityContext:
             runAsUser: 65534
