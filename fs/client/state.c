@@ -5,6 +5,7 @@
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
 #include "fs/client/names/stuck.h"
+#include "fs/client/replica/group.h"
 #include "fs/client/replica/resolver.h"
 
 #include <errno.h>
@@ -56,14 +57,16 @@ void rfs_directory_export(const struct rfs_node *directory, struct rfs_encoder *
     const struct rfs_directory *state = directory->directory;
     uint8_t count = 0;
 
-    for (size_t i = 0; i < state->copy_count; i++)
+    /* A swap on a server beyond these is noticed once its copy has been used again. */
+    for (size_t i = 0; i < state->copy_count && count < UINT8_MAX; i++)
         count += rfs_directory_relies_on(state, &state->copies[i].server);
     rfs_put_u64(record, directory->id);
     rfs_put_u8(record, state->swapped);
     rfs_put_u8(record, count);
-    for (size_t i = 0; i < state->copy_count; i++) {
+    for (size_t i = 0; count; i++) {
         if (!rfs_directory_relies_on(state, &state->copies[i].server))
             continue;
+        count--;
         rfs_put_hash(record, &state->copies[i].server);
         rfs_put_hash(record, &state->copies[i].inode);
     }
@@ -236,6 +239,7 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_text(record, container_of(session, struct rfs_peer, session)->name);
     rfs_put_offer(record, &session->offer);
     rfs_put_u64(record, session->least_round_trip_us);
+    rfs_put_hash(record, &session->upstream);
 }
 
 static struct rfs_replica *replica_at(const struct rfs_client *client, const char *address)
@@ -258,6 +262,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     uint64_t round_trip_us = 0;
     struct rfs_secret key;
     struct rfs_hash server;
+    struct rfs_hash upstream = { 0 };
     uint64_t id;
 
     rfs_get_text(record, address.text, sizeof(address.text));
@@ -270,14 +275,19 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
         /* A server that the other process never reached is not waited for as if it were distant. */
         if (record->left)
             round_trip_us = rfs_max(rfs_get_u64(record), 1);
+        if (record->left)
+            upstream = rfs_get_hash(record);
         if (!record->failed)
             rfs_resolver_recall(client->resolver, name, address.text);
     }
     if (rfs_hash_known(&server))
         rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
     replica = replica_at(client, address.text);
-    if (replica)
-        rfs_session_inherit(&replica->peer.session, id, &key, &server, &offer, round_trip_us);
+    if (!replica)
+        return 0;
+    rfs_session_inherit(&replica->peer.session, id, &key, &server, &offer, round_trip_us);
+    replica->peer.session.upstream = upstream;
+    rfs_group_join(replica);
     return 0;
 }
 

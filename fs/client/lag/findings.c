@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/names/survey.h"
+#include "fs/client/replica/group.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -117,8 +118,13 @@ struct rfs_lag_finding *rfs_lag_note(struct rfs_node *directory, const char *lin
 {
     struct rfs_lag_finding *finding = rfs_lag_find(directory, link, replica);
     bool is_news = !finding || finding->kind != kind;
+    const struct rfs_replica *other =
+        rfs_replica_with_identity(replica->client->replicas, reference);
     struct rfs_lag_record *record;
 
+    /* What two relays of one group disagree on is only a matter of when they asked. */
+    if (other != replica && rfs_replicas_share_names(replica, other))
+        return NULL;
     if (is_news && *count_of(replica, kind) == RFS_MOST_LAG_FINDINGS)
         return NULL;
     record = get_record(directory);

@@ -71,7 +71,8 @@ void rfs_lag_record_settle(struct rfs_lag_record *record);
 /* NULL if there is none. */
 struct rfs_lag_finding *rfs_lag_find(const struct rfs_node *directory, const char *link,
                                      const struct rfs_replica *replica);
-/* Makes a finding, or renews the one that is there. NULL at the limit, or without memory. */
+/* Makes a finding, or renews the one that is there. NULL at the limit, without memory, or if the
+ * reference is another relay of the same group. */
 struct rfs_lag_finding *rfs_lag_note(struct rfs_node *directory, const char *link,
                                      const struct rfs_replica *replica, enum rfs_lag_kind kind,
                                      const struct rfs_hash *reference);

@@ -122,10 +122,11 @@ static void judge_model(const struct rfs_survey *survey, struct rfs_listing *ref
 
     for (size_t i = 0; i < survey->count; i++) {
         const struct rfs_replica *replica = replica_of(survey, &survey->answers[i]);
+        struct rfs_listing *listing = survey->answers[i].listing;
 
-        if (replica &&
+        if (replica && !(listing && listing->abridged) &&
             !(with_link && rfs_lag_find(with_link, survey->directory->parent->name, replica)))
-            judge_copy(survey, replica, survey->answers[i].listing, reference);
+            judge_copy(survey, replica, listing, reference);
     }
 }
 
@@ -164,23 +165,25 @@ static bool is_stranded(const struct rfs_node *directory, const struct rfs_listi
 
 /* ---- Published links ---- */
 
-/* The first replica with the link is the reference, unless the client follows another's. */
+static bool has_link(const struct rfs_survey_answer *answer, const char *link)
+{
+    struct rfs_lookup_result entry;
+
+    return answer && answer->listing && rfs_listing_find(answer->listing, link, &entry) &&
+           rfs_is_published_link(&entry);
+}
+
+/* The first replica with the link is the reference, unless the client follows another's. The one at
+ * `index` has it. */
 static bool is_reference_for(const struct rfs_survey *survey, size_t index, const char *link)
 {
     const struct rfs_node *known = rfs_node_child(survey->directory, link);
-    struct rfs_lookup_result entry;
-    size_t first = survey->count;
+    const struct rfs_survey_answer *answer =
+        known ? rfs_survey_answer_of(survey, &known->server) : NULL;
 
-    for (size_t i = 0; i < survey->count; i++) {
-        struct rfs_listing *listing = survey->answers[i].listing;
-
-        if (!listing || !rfs_listing_find(listing, link, &entry) || !rfs_is_published_link(&entry))
-            continue;
-        if (known && rfs_hash_equal(&known->server, &listing->server))
-            return i == index;
-        first = rfs_min(first, i);
-    }
-    return first == index;
+    for (size_t i = 0; !has_link(answer, link); i++)
+        answer = &survey->answers[i];
+    return answer == &survey->answers[index];
 }
 
 static void judge_link(const struct rfs_survey *survey, const struct rfs_lookup_result *link)
@@ -257,7 +260,7 @@ static bool is_silent(const struct rfs_survey *survey, const struct rfs_hash *se
     const struct rfs_replicas *replicas = survey->directory->client->replicas;
     const struct rfs_replica *replica = rfs_replica_with_identity(replicas, server);
 
-    return replica && !rfs_survey_answer_of(survey, server) &&
+    return replica && !rfs_survey_answer_for(survey, server) &&
            (!replica->peer.session.up || !survey->error.code ||
             rfs_means_absent(survey->error.code));
 }

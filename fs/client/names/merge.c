@@ -15,7 +15,7 @@ struct merge {
 
 static bool is_still_believed(const struct rfs_survey *survey, const struct rfs_hash *server)
 {
-    return !rfs_survey_answer_of(survey, server) &&
+    return !rfs_survey_answer_for(survey, server) &&
            rfs_replicas_may_include(survey->directory->client->replicas, server);
 }
 
@@ -70,11 +70,13 @@ static int add_other_parts(struct merge *merge, struct rfs_error *error)
 
 static bool all_have_answered(const struct rfs_survey *survey)
 {
-    size_t answered = 0;
+    const struct rfs_replicas *replicas = survey->directory->client->replicas;
 
-    for (size_t i = 0; i < survey->count; i++)
-        answered += survey->answers[i].listing || survey->answers[i].absent;
-    return answered == survey->directory->client->replicas->count;
+    for (size_t i = 0; i < replicas->count; i++) {
+        if (!rfs_replica_set_has(&survey->answered_replicas, replicas->each[i]))
+            return false;
+    }
+    return true;
 }
 
 int rfs_merge_listings(const struct rfs_survey *survey, struct rfs_listing **out,

@@ -306,6 +306,29 @@ static bool may_be_tried(const struct candidate *candidate, enum rfs_delay suffe
            (!candidate->copy->tried_us || rfs_now_us() - candidate->copy->tried_us >= pause_us);
 }
 
+/* For an authority that is away and has no spare. Returns whether its group has the last word. The
+ * relays' `attr_timeout` is not known, so the client's own stands in for it. */
+static bool follow_group(const struct rfs_survey *survey)
+{
+    struct rfs_node *directory = survey->directory;
+    struct rfs_model *model = directory->directory->model;
+    const struct rfs_survey_answer *answer =
+        rfs_survey_answer_for(survey, &directory->directory->authority);
+
+    if (!answer || rfs_hash_equal(&answer->server, &directory->directory->authority))
+        return false;
+    if (!model->diverged_us)
+        model->diverged_us = rfs_now_us();
+    model->stranded = false;
+    if (survey->started_us < model->diverged_us + directory->client->settings->attr_timeout_us)
+        return true;
+    if (answer->listing)
+        change_authority(directory, answer->listing, false);
+    else
+        rfs_model_end(directory);
+    return true;
+}
+
 /* A replica with more files qualifies only if the authority has just shown that it lacks them. */
 static void seek_successor(const struct rfs_survey *survey, bool authority_listed)
 {
@@ -346,6 +369,10 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
             best = each;
     }
     model->stranded = suffered >= RFS_HUNG && !has_returned && !state->has_spare;
+    if (authority_listed)
+        model->diverged_us = 0;
+    if (model->stranded && follow_group(survey))
+        return;
     if (model->stranded && !was_stranded && has_other_revision)
         report_stranded(directory);
     model->awaits_slow_spares = model->stranded || (suffered == RFS_GONE && best.has_failed);
@@ -512,6 +539,15 @@ void rfs_model_note_missing(struct rfs_node *directory)
     model->missing = true;
 }
 
+/* With many stores it is so much longer that a model in use costs what it does with few. */
+static uint64_t survey_interval_us(const struct rfs_client *client)
+{
+    size_t stores = client->replicas->count - client->replicas->relay_count;
+
+    return rfs_max(client->settings->attr_timeout_us, SEEK_EVERY_US) *
+           rfs_max((stores + RFS_FEW_STORES - 1) / RFS_FEW_STORES, 1);
+}
+
 enum rfs_model_state rfs_model_use(struct rfs_node *directory)
 {
     const struct rfs_client *client = directory->client;
@@ -539,8 +575,7 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
         rfs_model_need_successor(directory, delay);
     if (!model->successor &&
         (model->expired || has_unseen || has_returned ||
-         (has_spares && rfs_now_us() - state->surveyed_us >=
-                            rfs_max(client->settings->attr_timeout_us, SEEK_EVERY_US))))
+         (has_spares && rfs_now_us() - state->surveyed_us >= survey_interval_us(client))))
         rfs_survey_start(directory, false);
     if (model->missing && model->nowhere && !state->survey)
         return RFS_MODEL_GONE;

@@ -12,6 +12,10 @@
  * superseded. A server that answers at the authority's address with another identity is chosen in
  * the same way, but never a spare.
  *
+ * A relay of the authority's group that has another revision has seen the origin at another moment.
+ * If it still has once its names have had time to expire, and the authority is away, it takes over
+ * without proof.
+ *
  * Threads:  the loop's thread only.
  * Lifetime: a model lasts until its directory is destroyed, swapped or no longer a model's.
  */
@@ -40,6 +44,7 @@ struct rfs_model {
     uint64_t needed_us;   /* when someone last waited because the authority did not serve them */
     enum rfs_delay delay; /* the authority's, for them */
     uint64_t sought_us;   /* when a survey for a successor last began or ended */
+    uint64_t diverged_us; /* since when its group has had another revision, while it is away */
 };
 
 struct rfs_models {

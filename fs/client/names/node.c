@@ -2,6 +2,7 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/names/stuck.h"
+#include "fs/client/replica/group.h"
 #include "fs/client/replica/replica.h"
 
 #include <errno.h>
@@ -350,7 +351,8 @@ bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_re
     const struct rfs_hash *server = rfs_node_name_server(known);
 
     return (known->target || (known->directory && known->directory->model)) &&
-           rfs_node_is_retained(known) && !rfs_hash_equal(server, &seen->server) &&
+           rfs_node_is_retained(known) &&
+           !rfs_servers_share_names(known->client->replicas, server, &seen->server) &&
            !may_be_same(known, seen) && rfs_replicas_may_include(known->client->replicas, server);
 }
 

@@ -119,8 +119,8 @@ bool rfs_node_was_only_touched(const struct rfs_node *node, const struct rfs_att
 /* The server whose word counts on where the node's name leads. */
 const struct rfs_hash *rfs_node_name_server(const struct rfs_node *node);
 /* Whether a known symlink or model stays although another server has something else under its
- * name. While it is retained, only its own server can replace it: otherwise a lagging replica could
- * turn a loader to another revision. */
+ * name. While it is retained, only its own server or that one's group can replace it: otherwise a
+ * lagging replica could turn a loader to another revision. */
 bool rfs_node_overrules(const struct rfs_node *known, const struct rfs_lookup_result *seen);
 
 /* Keeps the node until it has not been retained again for RFS_RETENTION_US, since the library holds

@@ -6,11 +6,15 @@
 #include "fs/client/core/deadline.h"
 #include "fs/client/names/merge.h"
 #include "fs/client/names/saved.h"
+#include "fs/client/replica/group.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
 #define RETRY_EVERY_US (50 * RFS_MILLISECOND)
+
+/* An error other than absence may be one relay's own, so this many are asked. */
+enum { RELAYS_ASKED_AFTER_ERRORS = 3 };
 
 static void forget_replicas(struct rfs_query *query)
 {
@@ -47,14 +51,33 @@ void rfs_query_fail(struct rfs_query *query)
     rfs_query_finish(query, passes ? -code : -EIO);
 }
 
-/* A worker that has just taken a mount over must not take a distant server for one that is down. A
- * server that is added later holds nothing up. */
-static bool is_still_connecting(const struct rfs_client *client)
+static struct rfs_replica *replica_of(const struct rfs_query *query, const struct rfs_hash *server)
 {
-    uint64_t created_us = client->queries->created_us;
+    return rfs_replica_with_identity(query->subject->client->replicas, server);
+}
 
-    return created_us && rfs_now_us() - created_us < RFS_LONGEST_DIAL_US &&
-           rfs_replicas_are_connecting(client->replicas, false);
+/* NULL unless the query's directory is a model's. */
+static struct rfs_replica *authority_of(const struct rfs_query *query)
+{
+    const struct rfs_directory *directory = query->subject->directory;
+
+    return directory->model ? replica_of(query, &directory->authority) : NULL;
+}
+
+/* A worker that has just taken a mount over must not take a distant server for one that is down. A
+ * server that is added later holds nothing up, and of a fleet of relays only an authority does. */
+static bool is_still_connecting(const struct rfs_query *query)
+{
+    const struct rfs_client *client = query->subject->client;
+    uint64_t created_us = client->queries->created_us;
+    const struct rfs_replica *authority;
+
+    if (!created_us || rfs_now_us() - created_us >= RFS_LONGEST_DIAL_US ||
+        !rfs_replicas_are_connecting(client->replicas, false))
+        return false;
+    authority = authority_of(query);
+    return !rfs_replicas_are_a_fleet(client->replicas) ||
+           (authority && rfs_session_is_connecting(&authority->peer.session));
 }
 
 static bool is_overdue(const struct rfs_query *query)
@@ -63,7 +86,7 @@ static bool is_overdue(const struct rfs_query *query)
     bool awaits_a_server = query->call.session || subject->directory->survey ||
                            query->arrived_us + RETRY_EVERY_US < query->started_us;
 
-    if (is_still_connecting(subject->client) ||
+    if (is_still_connecting(query) ||
         (awaits_a_server && rfs_now_us() - query->started_us < RFS_TIME_TO_ANSWER_US))
         return false;
     return rfs_is_overdue(subject->client->settings, query->arrived_us,
@@ -96,8 +119,7 @@ static void ask_ahead(struct rfs_query *query)
     const struct rfs_client *client = query->subject->client;
     const struct rfs_question question = question_of(query);
 
-    if (query->asked_ahead || !is_still_connecting(client) ||
-        !rfs_replicas_any_up(client->replicas))
+    if (query->asked_ahead || !is_still_connecting(query) || !rfs_replicas_any_up(client->replicas))
         return;
     query->asked_ahead = true;
     rfs_stuck_ask_ahead(&question);
@@ -116,11 +138,6 @@ void rfs_query_wait(struct rfs_query *query)
     rfs_replica_set_clear(&query->given_up);
     rfs_list_append(&client->queries->waiting, &query->in_waiting);
     rfs_timer_advance(client->loop, &client->queries->retry, now + RETRY_EVERY_US);
-}
-
-static struct rfs_replica *replica_of(const struct rfs_query *query, const struct rfs_hash *server)
-{
-    return rfs_replica_with_identity(query->subject->client->replicas, server);
 }
 
 static bool has_heard(const struct rfs_query *query, const struct rfs_hash *server)
@@ -155,29 +172,52 @@ bool rfs_query_is_for_the_authority(const struct rfs_query *query)
            !S_ISDIR(entry.attributes.mode);
 }
 
-/* The replicas that may answer the query, in their order. */
+/* The store that had the query's name last, or else its directory; or NULL. */
+static struct rfs_replica *likely_holder(const struct rfs_query *query)
+{
+    struct rfs_node *directory = query->subject;
+    const struct rfs_node *known = rfs_node_child(directory, query->name);
+    struct rfs_lookup_result entry;
+
+    if (!known && directory->listing && rfs_listing_find(directory->listing, query->name, &entry))
+        return replica_of(query, &entry.server);
+    return known || directory->parent
+               ? replica_of(query, rfs_node_name_server(known ? known : directory))
+               : NULL;
+}
+
+/* The replicas that may answer a query: `first`, unless it is NULL, and then `count` more. */
 struct eligible {
-    struct rfs_replica *const *each; /* NULL if only `authority` may */
-    struct rfs_replica *authority;
+    struct rfs_replica *first;
+    struct rfs_replica *const *others;
     size_t count;
 };
 
 static struct eligible eligible_replicas(const struct rfs_query *query)
 {
     const struct rfs_replicas *replicas = query->subject->client->replicas;
-    struct rfs_replica *authority;
 
-    if (!rfs_query_is_for_the_authority(query))
-        return (struct eligible){ .each = replicas->each, .count = replicas->count };
-    authority = replica_of(query, &query->subject->directory->authority);
-    return (struct eligible){ .authority = authority, .count = authority != NULL };
+    if (rfs_query_is_for_the_authority(query))
+        return (struct eligible){ .first = authority_of(query) };
+    return (struct eligible){ rfs_replicas_have_many_stores(replicas) ? likely_holder(query) : NULL,
+                              replicas->for_names, replicas->count };
+}
+
+/* NULL after the last. */
+static struct rfs_replica *take_next(struct eligible *eligible)
+{
+    struct rfs_replica *first = eligible->first;
+
+    eligible->first = NULL;
+    if (first || !eligible->count)
+        return first;
+    eligible->count--;
+    return *eligible->others++;
 }
 
 static bool is_eligible(const struct rfs_query *query, const struct rfs_replica *replica)
 {
-    struct eligible eligible = eligible_replicas(query);
-
-    return eligible.each || eligible.authority == replica;
+    return !rfs_query_is_for_the_authority(query) || replica == authority_of(query);
 }
 
 static bool has_eligible_answer(const struct rfs_query *query)
@@ -195,10 +235,9 @@ static bool is_unheard(const struct rfs_query *query, const struct rfs_replica *
 static bool has_untried_replica(const struct rfs_query *query)
 {
     struct eligible eligible = eligible_replicas(query);
+    const struct rfs_replica *replica;
 
-    for (size_t i = 0; i < eligible.count; i++) {
-        const struct rfs_replica *replica = eligible.each ? eligible.each[i] : eligible.authority;
-
+    while ((replica = take_next(&eligible))) {
         if (is_unheard(query, replica) && !rfs_replica_set_has(&query->passed_over, replica))
             return true;
     }
@@ -244,11 +283,11 @@ static struct rfs_replica *next_replica(const struct rfs_query *query,
     const struct rfs_question question = question_of(query);
     struct eligible eligible = eligible_replicas(query);
     struct rfs_replica *best = NULL;
+    struct rfs_replica *replica;
     enum rfs_delay best_rank = RFS_GONE;
 
     *delay = RFS_GONE;
-    for (size_t i = 0; i < eligible.count && best_rank >= RFS_SLOW; i++) {
-        struct rfs_replica *replica = eligible.each ? eligible.each[i] : eligible.authority;
+    while (best_rank >= RFS_SLOW && (replica = take_next(&eligible))) {
         bool was_passed_over = rfs_replica_set_has(&query->passed_over, replica);
         bool is_left_out =
             present ? replica == present : rfs_replica_set_has(&query->given_up, replica);
@@ -398,6 +437,23 @@ static bool handle_lost_directory(struct rfs_query *query, int code)
     return true;
 }
 
+/* A relay answers for its group, but never for a model's authority. False without memory. */
+static bool note_answered(struct rfs_query *query, int code)
+{
+    const struct rfs_replica *authority = authority_of(query);
+    bool awaits_authority = authority && authority != query->asking &&
+                            !rfs_replica_set_has(&query->answered_by, authority);
+    bool added;
+
+    if (!rfs_means_absent(code) &&
+        rfs_replica_set_count(&query->answered_by) + 1 < RELAYS_ASKED_AFTER_ERRORS)
+        return rfs_replica_set_add(&query->answered_by, query->asking);
+    added = rfs_replica_set_add_group(&query->answered_by, query->asking);
+    if (awaits_authority)
+        rfs_replica_set_remove(&query->answered_by, authority);
+    return added;
+}
+
 static void handle_failure(struct rfs_query *query, const struct rfs_error *cause)
 {
     struct rfs_error error = *cause;
@@ -424,7 +480,7 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
         /* An error outweighs ENOENT from another server: the name may exist on the first. */
         if (!rfs_query_has_answers(query) || !rfs_means_absent(error.code))
             query->error = error;
-        if (!rfs_replica_set_add(&query->answered_by, query->asking)) {
+        if (!note_answered(query, error.code)) {
             rfs_query_wait(query);
             return;
         }
@@ -488,7 +544,7 @@ enum rfs_model_state rfs_query_directory_state(const struct rfs_query *query)
 
     /* What the client remembers may be out of date, so a change of address is no reason to use it.
      */
-    if (is_still_connecting(directory->client) ||
+    if (is_still_connecting(query) ||
         (rfs_replicas_are_connecting(directory->client->replicas, true) &&
          !rfs_has_working_replica(directory, NULL)))
         return RFS_MODEL_UNDECIDED;

@@ -3,7 +3,8 @@
  * A look-up goes to the replicas in their order, and the first that has the name answers. A name is
  * absent only if all replicas that are up, and are not stuck (stuck.h), say so. In a model's
  * directory only the authority is asked about files (model.h). A listing is merged from all
- * replicas (merge.h).
+ * replicas (merge.h). One relay answers for its whole group (fs/client/replica/group.h). With many
+ * stores, the one that is likely to have the name is asked before the others.
  *
  * If no server can be asked, the query is answered from what the client remembers, or has saved
  * (saved.h). Failing that it waits, and ends with -EIO after the `timeout` option's time

@@ -2,6 +2,7 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/names/model.h"
+#include "fs/client/replica/group.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -290,12 +291,12 @@ static const struct rfs_saved_name *valid_child(const struct rfs_node *directory
     return entry && may_serve(directory, entry) ? entry : NULL;
 }
 
-/* Whether a server's word counts against an entry: it gave the entry, or has replaced the one that
- * did. */
+/* Whether a server's word counts against an entry: it gave the entry, or shares its names with the
+ * one that did, or has replaced that one. */
 static bool speaks_for(const struct rfs_client *client, const struct rfs_hash *server,
                        const struct rfs_saved_name *entry)
 {
-    return rfs_hash_equal(server, &entry->server) ||
+    return rfs_servers_share_names(client->replicas, server, &entry->server) ||
            !rfs_replicas_may_include(client->replicas, &entry->server);
 }
 
@@ -486,7 +487,7 @@ static void compare(const struct rfs_survey *survey, const struct rfs_survey_ans
         return;
     RFS_LIST_EACH (&parent->children, child, struct rfs_saved_name, in_parent) {
         /* A server that has replaced another may be one of several, with a part of the names. */
-        bool counts = rfs_hash_equal(&answer->server, &child->server) ||
+        bool counts = rfs_servers_share_names(client->replicas, &answer->server, &child->server) ||
                       (rfs_replica_set_count(&survey->asked_replicas) == 1 &&
                        speaks_for(client, &answer->server, child));
 

@@ -160,9 +160,6 @@ bool rfs_has_replica_quicker_than(enum rfs_delay limit, const struct rfs_questio
     const struct rfs_replicas *replicas = question->directory->client->replicas;
 
     for (size_t i = 0; i < replicas->count; i++) {
-        /* A relay would fetch an extent that is not of its share. */
-        if (question->type == RFS_LEASE && rfs_replica_is_relay(replicas->each[i]))
-            continue;
         if (replicas->each[i] != left_out &&
             rfs_replica_is_quicker_than(replicas->each[i], limit, question))
             return true;
@@ -505,11 +502,14 @@ static void examine_others(const struct rfs_question *question, const struct rfs
     const struct rfs_replicas *replicas = question->directory->client->replicas;
 
     for (size_t i = 0, probed = 0; i < replicas->count && probed < OTHERS_PROBED; i++) {
-        if (replicas->each[i] != left_out &&
-            rfs_replica_is_quicker_than(replicas->each[i], RFS_LATE, question)) {
-            examine(replicas->each[i], question, rfs_now_us());
-            probed++;
-        }
+        struct rfs_replica *replica = replicas->for_names[i];
+
+        /* A relay would fetch an extent that is not of its share. */
+        if (replica == left_out || (question->type == RFS_LEASE && rfs_replica_is_relay(replica)) ||
+            !rfs_replica_is_quicker_than(replica, RFS_LATE, question))
+            continue;
+        examine(replica, question, rfs_now_us());
+        probed++;
     }
 }
 

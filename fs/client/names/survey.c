@@ -5,6 +5,7 @@
 #include "fs/client/core/context.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/stuck.h"
+#include "fs/client/replica/group.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,8 @@
 
 /* How much longer a page may take for each entry that another replica has listed. */
 #define ENTRY_US RFS_MILLISECOND
+
+enum { PLACES_FOR_A_GROUP = 4, ROOM_FOR_ENTRIES = RFS_FEW_STORES * RFS_LARGEST_MODEL };
 
 static void drop_listing(struct rfs_survey_answer *answer)
 {
@@ -31,6 +34,7 @@ static void destroy(struct rfs_survey *survey)
         drop_listing(&survey->answers[i]);
     }
     rfs_replica_set_clear(&survey->asked_replicas);
+    rfs_replica_set_clear(&survey->answered_replicas);
     rfs_replica_set_clear(&survey->replicas);
     rfs_replica_set_clear(&survey->linked_replicas);
     rfs_timer_stop(&survey->tick);
@@ -92,16 +96,26 @@ static void finish_if_complete(struct rfs_survey *survey)
     destroy(survey);
 }
 
+/* The replica's answer is final, and goes for its group too. */
+static void conclude(struct rfs_survey_answer *answer)
+{
+    struct rfs_survey *survey = answer->survey;
+
+    if (answer->listing || answer->absent)
+        rfs_replica_set_add_group(&survey->answered_replicas, answer->replica);
+    if (!answer->is_linked || rfs_replica_set_add_group(&survey->linked_replicas, answer->replica))
+        rfs_replica_set_add_group(&survey->replicas, answer->replica);
+    answer->replica = NULL;
+}
+
 static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error)
 {
     struct rfs_survey *survey = answer->survey;
 
     drop_listing(answer);
     answer->is_linked = error->code == ENOTDIR;
-    if (answer->is_linked && !rfs_replica_set_add(&survey->linked_replicas, answer->replica))
-        rfs_replica_set_remove(&survey->replicas, answer->replica);
-    answer->replica = NULL;
     answer->absent = rfs_means_absent(error->code);
+    conclude(answer);
     if (!survey->error.code || !answer->absent)
         survey->error = *error;
 }
@@ -109,7 +123,6 @@ static void fail(struct rfs_survey_answer *answer, const struct rfs_error *error
 /* The replica is gone, so its silence says nothing about the directory. */
 static void withdraw(struct rfs_survey_answer *answer)
 {
-    rfs_replica_set_remove(&answer->survey->replicas, answer->replica);
     drop_listing(answer);
     answer->absentee = answer->replica;
     answer->replica = NULL;
@@ -120,10 +133,10 @@ static void join(struct rfs_survey *survey, struct rfs_survey_answer *answer,
 {
     *answer = (struct rfs_survey_answer){ .server = replica->peer.session.server_identity,
                                           .survey = survey,
+                                          .upstream = replica->peer.session.upstream,
                                           .replica = replica,
                                           .call.done = answer->call.done,
                                           .asked_us = rfs_now_us() };
-    rfs_replica_set_add(&survey->replicas, replica);
     rfs_replica_set_add(&survey->asked_replicas, replica);
 }
 
@@ -164,13 +177,28 @@ static bool is_listed_earlier(const struct rfs_survey_answer *answer, const char
     return false;
 }
 
+/* How many entries the listing may take before it leaves out what is listed earlier. */
+static size_t allowance(const struct rfs_survey_answer *answer)
+{
+    const struct rfs_survey *survey = answer->survey;
+
+    if (survey->entry_count >= ROOM_FOR_ENTRIES &&
+        rfs_replicas_have_many_stores(survey->directory->client->replicas) &&
+        !rfs_hash_equal(&answer->server, &survey->directory->directory->authority))
+        return 0;
+    return RFS_LARGEST_MODEL;
+}
+
 /* Published links stay, because the replicas are compared by them. */
 static bool is_wanted(void *context, const struct rfs_lookup_result *entry)
 {
     const struct rfs_survey_answer *answer = context;
+    bool wanted = answer->listing->count <= allowance(answer) ||
+                  rfs_path_below(RFS_REVISIONS, entry->target) ||
+                  !is_listed_earlier(answer, entry->name);
 
-    return answer->listing->count <= RFS_LARGEST_MODEL ||
-           rfs_path_below(RFS_REVISIONS, entry->target) || !is_listed_earlier(answer, entry->name);
+    answer->survey->entry_count += wanted;
+    return wanted;
 }
 
 bool rfs_survey_answer_lacks(const struct rfs_survey_answer *answer, const char *name)
@@ -198,7 +226,7 @@ static void ask_for_next_page(struct rfs_survey_answer *answer)
 
     while (!first->replica)
         first++;
-    if (first != answer && answer->listing->count - answer->count_at_wait > RFS_LARGEST_MODEL) {
+    if (first != answer && answer->listing->count - answer->count_at_wait > allowance(answer)) {
         answer->awaited = first;
         answer->count_at_wait = answer->listing->count;
         return;
@@ -207,6 +235,12 @@ static void ask_for_next_page(struct rfs_survey_answer *answer)
     answer->asked_us = rfs_now_us();
     answer->probed = false;
     ask(answer);
+}
+
+/* An abridged listing may stay short however long the directory is. */
+static bool may_be_a_models(const struct rfs_listing *listing, const struct rfs_survey *survey)
+{
+    return (listing->abridged ? survey->longest_count : listing->count) <= RFS_LARGEST_MODEL;
 }
 
 static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page)
@@ -224,6 +258,7 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
         return;
     }
     result = rfs_listing_add_page(answer->listing, page, &answer->cookie, &error);
+    survey->longest_count = rfs_max(survey->longest_count, answer->listing->count);
     if (result == -ESTALE) {
         /* The next tick asks from the start. */
         drop_listing(answer);
@@ -232,29 +267,23 @@ static void take_page(struct rfs_survey_answer *answer, struct rfs_decoder *page
                          survey->directory->name);
         rfs_error_report(&error);
         fail(answer, &error);
-    } else if (result > 0 && (survey->whole || answer->listing->count <= RFS_LARGEST_MODEL)) {
+    } else if (result > 0 && (survey->whole || may_be_a_models(answer->listing, survey))) {
         note_progress(answer);
         ask_for_next_page(answer);
     } else {
         survey->partial |= result > 0;
         survey->has_new_listing |=
             !rfs_replica_set_has(&survey->directory->directory->surveyed_replicas, answer->replica);
-        answer->replica = NULL;
+        conclude(answer);
     }
 }
 
 static struct rfs_question question_of(const struct rfs_survey *survey)
 {
-    struct rfs_question question = { .type = RFS_LIST, .directory = survey->directory };
-
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct rfs_listing *listing = survey->answers[i].listing;
-
-        if (listing)
-            question.extra_us =
-                rfs_clamp(listing->count * ENTRY_US, question.extra_us, SLOW_PAGE_US);
-    }
-    return question;
+    return (struct rfs_question){ .type = RFS_LIST,
+                                  .directory = survey->directory,
+                                  .extra_us =
+                                      rfs_min(survey->longest_count * ENTRY_US, SLOW_PAGE_US) };
 }
 
 static enum rfs_delay delay_of(const struct rfs_survey_answer *answer)
@@ -290,6 +319,13 @@ static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
     return limit;
 }
 
+static bool can_do_without(const struct rfs_survey_answer *answer)
+{
+    enum rfs_delay delay = delay_of(answer);
+
+    return delay >= RFS_SLOW && delay >= limit_for(answer);
+}
+
 /* One that is remembered as slow counts as not surveyed, so it is surveyed once it recovers. */
 static void give_up_on_slow_replicas(struct rfs_survey *survey)
 {
@@ -301,14 +337,91 @@ static void give_up_on_slow_replicas(struct rfs_survey *survey)
         struct rfs_survey_answer *answer = &survey->answers[i];
 
         if (!answer->replica || answer->awaited ||
-            (delay_of(answer) < limit_for(answer) &&
+            (!can_do_without(answer) &&
              rfs_stuck_waited_us(answer->replica, answer->asked_us) < longest_us))
             continue;
-        if (rfs_stuck_delay(answer->replica, &question, 0) >= RFS_SLOW)
-            rfs_replica_set_remove(&survey->replicas, answer->replica);
+        if (rfs_stuck_delay(answer->replica, &question, 0) < RFS_SLOW)
+            rfs_replica_set_add_group(&survey->replicas, answer->replica);
         rfs_call_cancel(&answer->call);
         drop_listing(answer);
         answer->replica = NULL;
+    }
+}
+
+/* The relay to ask next of a group, or NULL: its authority, or else the least slow. Those that
+ * could succeed an authority take turns. */
+static struct rfs_replica *next_member(const struct rfs_survey *survey,
+                                       const struct rfs_hash *upstream)
+{
+    const struct rfs_replicas *replicas = survey->directory->client->replicas;
+    const struct rfs_directory *directory = survey->directory->directory;
+    const struct rfs_question question = question_of(survey);
+    struct rfs_replica *best = NULL;
+    enum rfs_delay best_delay = RFS_GONE;
+    uint64_t best_tried_us = 0;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_replica *member = replicas->for_names[i];
+        const struct rfs_hash *server = &member->peer.session.server_identity;
+        const struct rfs_directory_copy *copy;
+        enum rfs_delay delay;
+        uint64_t tried_us;
+
+        if (!member->peer.session.up || !rfs_hash_equal(&member->peer.session.upstream, upstream) ||
+            rfs_replica_set_has(&survey->asked_replicas, member))
+            continue;
+        if (rfs_hash_equal(server, &directory->authority))
+            return member;
+        if (best_delay == RFS_LATE && !best_tried_us)
+            continue;
+        delay = directory->model ? rfs_model_delay_on(survey->directory, member)
+                                 : rfs_stuck_delay(member, &question, 0);
+        delay = (enum rfs_delay)rfs_max(delay, RFS_LATE);
+        copy = rfs_directory_copy_on(directory, server);
+        tried_us = copy ? copy->tried_us : 0;
+        if (delay < best_delay || (delay == best_delay && tried_us < best_tried_us)) {
+            best = member;
+            best_delay = delay;
+            best_tried_us = tried_us;
+        }
+    }
+    return best;
+}
+
+/* Whether a relay has answered in this place, or is about to. An authority that is to be succeeded
+ * does not count, unless it has lost the directory, as the others will. */
+static bool answers_for_its_group(const struct rfs_survey_answer *answer)
+{
+    struct rfs_node *directory = answer->survey->directory;
+    const struct rfs_model *model = directory->directory->model;
+
+    if (answer->replica ? !answer->awaited && delay_of(answer) >= RFS_SLOW
+                        : !answer->listing && !answer->absent)
+        return false;
+    return !model || model->missing ||
+           !rfs_directory_relies_on(directory->directory, &answer->server) ||
+           !rfs_model_wants_successor(directory);
+}
+
+/* Fills a group's places, which are next to each other, for as long as none answers for it. */
+static void ask_groups(struct rfs_survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        struct rfs_survey_answer *answer = &survey->answers[i];
+        struct rfs_replica *member;
+
+        if (!rfs_hash_known(&answer->upstream))
+            continue;
+        member = answer->vacant ? next_member(survey, &answer->upstream) : NULL;
+        if (member) {
+            join(survey, answer, member);
+            ask(answer);
+        }
+        if (!answer->vacant && !answers_for_its_group(answer))
+            continue;
+        while (i + 1 < survey->count &&
+               rfs_hash_equal(&survey->answers[i + 1].upstream, &answer->upstream))
+            i++;
     }
 }
 
@@ -328,8 +441,23 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
         fail(answer, error);
     else if (error->code == ECONNRESET)
         withdraw(answer);
+    ask_groups(answer->survey);
     give_up_on_slow_replicas(answer->survey);
     finish_if_complete(answer->survey);
+}
+
+/* Whether the relay's group is being asked, has answered, or has a place left. */
+static bool is_represented(const struct rfs_survey *survey, const struct rfs_replica *replica)
+{
+    for (size_t i = 0; i < survey->count && rfs_replica_is_relay(replica); i++) {
+        const struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if (rfs_hash_equal(&answer->upstream, &replica->peer.session.upstream) &&
+            !answer->absentee &&
+            !(answer->vacant && rfs_replica_set_has(&survey->asked_replicas, replica)))
+            return true;
+    }
+    return false;
 }
 
 /* Otherwise a survey that began while only a hung replica was up would wait for that one alone. */
@@ -345,7 +473,7 @@ static void admit_absentees(struct rfs_survey *survey)
     for (size_t i = 0; i < survey->count && is_held_up; i++) {
         struct rfs_replica *absentee = survey->answers[i].absentee;
 
-        if (absentee && absentee->peer.session.up)
+        if (absentee && absentee->peer.session.up && !is_represented(survey, absentee))
             join(survey, &survey->answers[i], absentee);
     }
 }
@@ -357,6 +485,7 @@ static void tick(struct rfs_timer *timer)
     uint64_t now = rfs_now_us();
 
     admit_absentees(survey);
+    ask_groups(survey);
     give_up_on_slow_replicas(survey);
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_survey_answer *answer = &survey->answers[i];
@@ -396,40 +525,80 @@ bool rfs_survey_has_missed_any(struct rfs_node *directory)
     return false;
 }
 
+/* Stores the replicas that get places in a survey: the stores, and the first member of each group.
+ * Returns how many, and adds up their places. */
+static size_t list_place_owners(const struct rfs_replicas *replicas, struct rfs_replica **owners,
+                                size_t *place_count)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < replicas->count; i++) {
+        struct rfs_replica *replica = replicas->for_names[i];
+        size_t earlier = rfs_replica_is_relay(replica) ? count : 0;
+
+        while (earlier && !rfs_replicas_share_names(owners[earlier - 1], replica))
+            earlier--;
+        if (earlier)
+            continue;
+        owners[count++] = replica;
+        *place_count += rfs_replica_is_relay(replica) ? PLACES_FOR_A_GROUP : 1;
+    }
+    return count;
+}
+
+/* NULL without memory. */
+static struct rfs_survey *create(const struct rfs_replicas *replicas)
+{
+    struct rfs_replica *owners[RFS_MAX_REPLICAS];
+    size_t place_count = 0;
+    size_t count = list_place_owners(replicas, owners, &place_count);
+    struct rfs_survey *survey =
+        calloc(1, sizeof(*survey) + place_count * sizeof(survey->answers[0]));
+
+    for (size_t i = 0; survey && i < count; i++) {
+        bool is_group = rfs_replica_is_relay(owners[i]);
+
+        for (size_t places = is_group ? PLACES_FOR_A_GROUP : 1; places; places--)
+            survey->answers[survey->count++] =
+                (struct rfs_survey_answer){ .survey = survey,
+                                            .upstream = owners[i]->peer.session.upstream,
+                                            .vacant = is_group,
+                                            .absentee = is_group ? NULL : owners[i],
+                                            .call.done = answered };
+    }
+    return survey;
+}
+
 void rfs_survey_start(struct rfs_node *directory, bool whole)
 {
     struct rfs_client *client = directory->client;
-    const struct rfs_replicas *replicas = client->replicas;
     const struct rfs_question question = { .type = RFS_LIST, .directory = directory };
     bool any_is_prompt = rfs_has_replica_quicker_than(RFS_SLOW, &question, NULL);
     struct rfs_survey *survey;
 
-    if (directory->directory->survey || !rfs_replicas_any_up(replicas) || client->stopping)
+    if (directory->directory->survey || !rfs_replicas_any_up(client->replicas) || client->stopping)
         return;
-    survey = calloc(1, sizeof(*survey) + replicas->count * sizeof(survey->answers[0]));
+    survey = create(client->replicas);
     if (!survey)
         return;
     survey->directory = rfs_node_get(directory);
     survey->started_us = rfs_now_us();
     survey->whole = whole;
-    survey->count = replicas->count;
     survey->tick.fire = tick;
     rfs_timer_start(client->loop, &survey->tick, survey->started_us + TICK_US);
     rfs_list_append(&client->surveys->all, &survey->in_all);
     directory->directory->survey = survey;
-    for (size_t i = 0; i < replicas->count; i++) {
+    for (size_t i = 0; i < survey->count; i++) {
         struct rfs_survey_answer *answer = &survey->answers[i];
 
-        *answer = (struct rfs_survey_answer){ .survey = survey,
-                                              .absentee = replicas->each[i],
-                                              .call.done = answered };
-        if (!replicas->each[i]->peer.session.up)
+        if (!answer->absentee || !answer->absentee->peer.session.up)
             continue;
-        join(survey, answer, replicas->each[i]);
+        join(survey, answer, answer->absentee);
         /* The first tick asks a slow one, unless the survey has ended without it by then. */
         if (!any_is_prompt || rfs_replica_is_quicker_than(answer->replica, RFS_SLOW, &question))
             ask(answer);
     }
+    ask_groups(survey);
 }
 
 const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,
@@ -442,6 +611,23 @@ const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *su
             return answer;
     }
     return NULL;
+}
+
+const struct rfs_survey_answer *rfs_survey_answer_for(const struct rfs_survey *survey,
+                                                      const struct rfs_hash *server)
+{
+    const struct rfs_survey_answer *own = rfs_survey_answer_of(survey, server);
+    const struct rfs_replica *replica =
+        own ? NULL : rfs_replica_with_identity(survey->directory->client->replicas, server);
+
+    for (size_t i = 0; replica && rfs_replica_is_relay(replica) && i < survey->count; i++) {
+        const struct rfs_survey_answer *answer = &survey->answers[i];
+
+        if ((answer->listing || answer->absent) &&
+            rfs_hash_equal(&answer->upstream, &replica->peer.session.upstream))
+            return answer;
+    }
+    return own;
 }
 
 /* A replica that was busy has no call that could fail. */

@@ -5,9 +5,14 @@
  * is not waited for if another has the directory. One that comes up while a slow one is waited for
  * joins in.
  *
+ * Of a group of relays it asks one: a model's authority, or else the first that is not slow. It
+ * asks another when that one fails or is slow, or the model needs a successor, and at most four.
+ *
  * Equal replicas must not each take the memory of a large directory. So beyond its first
  * RFS_LARGEST_MODEL entries, a replica's listing leaves out the names that an earlier replica has
- * listed. A replica that keeps adding names waits for the earlier ones to finish.
+ * listed. A replica that keeps adding names waits for the earlier ones to finish. Once a survey of
+ * many stores holds as much as RFS_FEW_STORES largest models have, that goes for every further
+ * entry but an authority's.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a survey holds its directory, and ends by itself.
@@ -32,6 +37,8 @@ struct rfs_survey_answer {
 
     /* The rest is private. */
     struct rfs_survey *survey;
+    struct rfs_hash upstream;     /* of the group whose place this is; zero for a store's */
+    bool vacant;                  /* no member of the group has taken the place yet */
     struct rfs_replica *replica;  /* NULL once its answer is final, and while it is down */
     struct rfs_replica *absentee; /* while it is down */
     struct rfs_call call;
@@ -51,10 +58,13 @@ struct rfs_survey {
     /* Why a replica gave no listing. It is zero if none has said, and absence counts least. */
     struct rfs_error error;
 
-    struct rfs_replica_set asked_replicas; /* those that have taken part at any time */
+    struct rfs_replica_set asked_replicas;    /* those that have taken part at any time */
+    struct rfs_replica_set answered_replicas; /* those with an answer, or with their group's */
 
-    /* These six are private. */
+    /* The rest is private, but for `count` and `answers`. */
     bool whole;
+    size_t entry_count;   /* how many it has kept, in all listings together */
+    size_t longest_count; /* of any listing */
     bool has_new_listing; /* of a replica that the last survey missed */
     struct rfs_replica_set replicas;
     struct rfs_replica_set linked_replicas;
@@ -62,7 +72,7 @@ struct rfs_survey {
     struct rfs_list in_all;
 
     size_t count;
-    struct rfs_survey_answer answers[]; /* one for each replica, in their order */
+    struct rfs_survey_answer answers[]; /* one for each store, and a few for each group */
 };
 
 struct rfs_surveys {
@@ -79,14 +89,18 @@ void rfs_surveys_stop(struct rfs_client *client);
  * this call. */
 void rfs_survey_start(struct rfs_node *directory, bool whole);
 
-/* Whether the replica is up, is not known to be slow to list the directory, and yet took no part in
- * its last survey. */
+/* Whether the replica is up, is not known to be slow to list the directory, and yet neither it nor
+ * its group took part in the last survey. */
 bool rfs_survey_has_missed(struct rfs_node *directory, struct rfs_replica *replica);
 bool rfs_survey_has_missed_any(struct rfs_node *directory);
 
 /* That server's answer, if it listed the directory or has none; otherwise NULL. */
 const struct rfs_survey_answer *rfs_survey_answer_of(const struct rfs_survey *survey,
                                                      const struct rfs_hash *server);
+
+/* The same, or else the answer of another relay of its group. */
+const struct rfs_survey_answer *rfs_survey_answer_for(const struct rfs_survey *survey,
+                                                      const struct rfs_hash *server);
 
 /* Whether an answer that is a whole listing, or absence, shows that its server lacks the name. */
 bool rfs_survey_answer_lacks(const struct rfs_survey_answer *answer, const char *name);

@@ -2,10 +2,12 @@
 
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/replica/group.h"
 #include "transport/client/identity.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define REAP_EVERY_US (5 * RFS_MILLISECOND)
 
@@ -15,6 +17,7 @@ static void session_up(struct rfs_peer *peer, bool resumed)
     struct rfs_replicas *replicas = replica->client->replicas;
 
     replica->ranking_key = rfs_hash_key(rfs_session_true_identity(&peer->session));
+    rfs_group_join(replica);
     if (resumed) {
         rfs_leases_resume(&replica->leases);
         return;
@@ -62,6 +65,37 @@ static void peer_changed(struct rfs_peer *peer)
     RFS_RAISE(replica->client, replica_changed, replica);
 }
 
+void rfs_replica_array_insert(struct rfs_replica **array, size_t count, size_t place,
+                              struct rfs_replica *replica)
+{
+    assert(count < RFS_MAX_REPLICAS && place <= count);
+    for (; count > place; count--)
+        array[count] = array[count - 1];
+    array[place] = replica;
+}
+
+size_t rfs_replica_array_remove(struct rfs_replica **array, size_t count,
+                                const struct rfs_replica *replica)
+{
+    size_t place = 0;
+
+    while (array[place] != replica)
+        place++;
+    assert(place < count);
+    for (size_t i = place; i + 1 < count; i++)
+        array[i] = array[i + 1];
+    return place;
+}
+
+static void insert_by_name(struct rfs_replica **array, size_t count, struct rfs_replica *replica)
+{
+    size_t place = count;
+
+    while (place > 0 && array[place - 1]->name_index > replica->name_index)
+        place--;
+    rfs_replica_array_insert(array, count, place, replica);
+}
+
 void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
                       const union rfs_address *address)
 {
@@ -71,7 +105,6 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
     bool *unused = memchr(replicas->numbers_in_use, false, sizeof(replicas->numbers_in_use));
     struct rfs_replica *replica = unused ? calloc(1, sizeof(*replica)) : NULL;
     char name[sizeof(replica->peer.name)];
-    size_t place;
 
     if (!replica)
         return;
@@ -86,11 +119,8 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
     rfs_peer_start(&replica->peer, &client->network, name, address, &events);
     replica->peer.quiet = replicas->quiet;
 
-    assert(replicas->count < RFS_MAX_REPLICAS);
-    place = replicas->count++;
-    for (; place > 0 && replicas->each[place - 1]->name_index > name_index; place--)
-        replicas->each[place] = replicas->each[place - 1];
-    replicas->each[place] = replica;
+    insert_by_name(replicas->each, replicas->count, replica);
+    insert_by_name(replicas->for_names, replicas->count++, replica);
 }
 
 void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index)
@@ -99,8 +129,9 @@ void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index)
 
     assert(index < replicas->count);
     replica = replicas->each[index];
-    for (replicas->count--; index < replicas->count; index++)
-        replicas->each[index] = replicas->each[index + 1];
+    rfs_replica_array_remove(replicas->each, replicas->count, replica);
+    rfs_replica_array_remove(replicas->for_names, replicas->count--, replica);
+    replicas->relay_count -= replica->rank != 0;
     rfs_list_append(&replicas->removed, &replica->in_removed);
     rfs_peer_stop(&replica->peer);
     rfs_leases_void(&replica->leases);
@@ -200,6 +231,11 @@ bool rfs_replicas_all_up(const struct rfs_replicas *replicas)
     return true;
 }
 
+bool rfs_replicas_have_many_stores(const struct rfs_replicas *replicas)
+{
+    return replicas->count - replicas->relay_count > RFS_FEW_STORES;
+}
+
 bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again)
 {
     for (size_t i = 0; i < replicas->count; i++) {
@@ -249,8 +285,15 @@ void rfs_replicas_start_logging(struct rfs_replicas *replicas)
 
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client)
 {
-    *replicas =
-        (struct rfs_replicas){ .client = client, .reap_timer.fire = reap_removed, .quiet = true };
+    struct utsname host = { 0 };
+    struct rfs_hash hash;
+
+    uname(&host);
+    hash = rfs_hash_of(host.nodename, strlen(host.nodename));
+    replicas->client = client;
+    replicas->host_key = rfs_hash_key(&hash);
+    replicas->reap_timer.fire = reap_removed;
+    replicas->quiet = true;
     rfs_list_init(&replicas->removed);
 }
 

@@ -13,6 +13,9 @@
 
 struct rfs_client;
 
+/* With more stores than this, names cost too much if each store is treated as it would be alone. */
+#define RFS_FEW_STORES 64
+
 /* What is left of a late probe that ended with its worker or its connection. */
 struct rfs_inherited_delay {
     uint64_t directory_id;
@@ -49,6 +52,7 @@ struct rfs_replica {
     unsigned number;   /* below RFS_MAX_REPLICAS, and unique while the replica lasts */
     bool unlisted;     /* its name no longer resolves to it */
     struct rfs_list in_removed;
+    uint64_t rank; /* in its group (group.h); 0 if it is in none */
 
     uint64_t fetch_latency_us; /* of recent fetches, from the lease to the last byte */
     uint64_t progress_us;      /* when it last gave verified bytes */
@@ -68,7 +72,11 @@ struct rfs_former_server {
 struct rfs_replicas {
     struct rfs_client *client;
     struct rfs_replica *each[RFS_MAX_REPLICAS]; /* in the order that the user gave */
+    /* The same in the order in which they are asked about names. It differs within a group. */
+    struct rfs_replica *for_names[RFS_MAX_REPLICAS];
     size_t count;
+    size_t relay_count;
+    uint64_t host_key; /* from this host's name */
     bool numbers_in_use[RFS_MAX_REPLICAS];
     struct rfs_list removed;
     struct rfs_link_counters removed_counters;
@@ -84,7 +92,7 @@ static inline bool rfs_replica_is_relay(const struct rfs_replica *replica)
     return rfs_hash_known(&replica->peer.session.upstream);
 }
 
-/* It starts quiet, with no replica. */
+/* `replicas` must be zeroed. It starts quiet, with no replica. */
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);
 /* Turns the loop until every link is closed. Every replica must have been removed. */
 void rfs_replicas_finish(struct rfs_replicas *replicas);
@@ -95,6 +103,12 @@ void rfs_replicas_start_logging(struct rfs_replicas *replicas);
 void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
                       const union rfs_address *address);
 void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index);
+
+/* These two change an array that holds `count` replicas. The second returns the replica's place. */
+void rfs_replica_array_insert(struct rfs_replica **array, size_t count, size_t place,
+                              struct rfs_replica *replica);
+size_t rfs_replica_array_remove(struct rfs_replica **array, size_t count,
+                                const struct rfs_replica *replica);
 
 /* The replica that has, or last had, a session with the server of this identity; or NULL. */
 struct rfs_replica *rfs_replica_with_identity(const struct rfs_replicas *replicas,
@@ -110,6 +124,8 @@ struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
 bool rfs_replicas_any_up(const struct rfs_replicas *replicas);
 bool rfs_replicas_all_up(const struct rfs_replicas *replicas);
+/* Whether there are more than RFS_FEW_STORES replicas that are not known to be relays. */
+bool rfs_replicas_have_many_stores(const struct rfs_replicas *replicas);
 /* Whether a session is connecting (session.h): `again`, or for the first time. */
 bool rfs_replicas_are_connecting(const struct rfs_replicas *replicas, bool again);
 /* The replica whose server granted the lease, or was asked for it. */
