@@ -69,6 +69,8 @@ tests:
     input_series:
       - {series: 'rdmafs_mount_server_up{job="j",instance="bad",server="s:7471",address="10.0.0.1:7471"}', values: 1 0x9}
       - {series: 'rdmafs_mount_server_up{job="j",instance="good",server="s:7471",address="10.0.0.1:7471"}', values: 1x9}
+      - {series: 'rdmafs_mount_server_up{job="j",instance="good",server="s:7471",address="10.0.0.2:7471"}', values: 1 0x70}
+      - {series: 'rdmafs_mount_server_draining{job="j",instance="good",server="s:7471",address="10.0.0.2:7471"}', values: 1x71}
     alert_rule_test:
       - {eval_time: 2m, alertname: RdmafsServerUnreachable}
       - eval_time: 4m
@@ -77,6 +79,13 @@ tests:
           - exp_labels: {severity: "warning", server: "s:7471", address: "10.0.0.1:7471"}
             exp_annotations:
               summary: "1 mounts cannot reach 10.0.0.1:7471."
+      - {eval_time: 59m, alertname: RdmafsServerDrained}
+      - eval_time: 61m
+        alertname: RdmafsServerDrained
+        exp_alerts:
+          - exp_labels: {severity: "info", server: "s:7471", address: "10.0.0.2:7471"}
+            exp_annotations:
+              summary: "10.0.0.2:7471 is drained. Start it again, or run rdmafsctl drain --undo there."
 
   - interval: 1m
     input_series:
@@ -223,6 +232,9 @@ tests:
       - {series: 'rdmafs_server_info{job="j",instance="bad"}', values: 1 1 stale}
       - {series: 'up{job="j",instance="good"}', values: 1x60}
       - {series: 'rdmafs_server_info{job="j",instance="good"}', values: 1x60}
+      - {series: 'up{job="j",instance="drained"}', values: 1 1 0x200}
+      - {series: 'rdmafs_server_info{job="j",instance="drained"}', values: 1 1 stale}
+      - {series: 'rdmafs_server_draining{job="j",instance="drained"}', values: 0 1 stale}
       - {series: 'up{job="j",instance="not-rdmafs"}', values: 0x60}
     alert_rule_test:
       - {eval_time: 3m, alertname: RdmafsServerGone}

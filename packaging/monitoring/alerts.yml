@@ -32,11 +32,18 @@ groups:
           summary: "The worker of the mount at {{ $labels.instance }} died and was replaced. See its log."
 
       - alert: RdmafsServerUnreachable
-        expr: count by (server, address) (rdmafs_mount_server_up == 0)
+        expr: count by (server, address) (rdmafs_mount_server_up == 0 unless rdmafs_mount_server_draining == 1)
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} mounts cannot reach {{ $labels.address }}."
+
+      - alert: RdmafsServerDrained
+        expr: count by (server, address) (rdmafs_mount_server_draining == 1)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.address }} is drained. Start it again, or run rdmafsctl drain --undo there."
 
       - alert: RdmafsLinksDown
         expr: |
@@ -110,6 +117,7 @@ groups:
         expr: |
           up == 0 and on (job, instance)
           (max_over_time(rdmafs_server_info[1h]) or max_over_time(ALERTS{alertname="RdmafsServerGone"}[1h]))
+          unless on (job, instance) last_over_time(rdmafs_server_draining[2h]) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
