@@ -80,8 +80,8 @@ void client_set_up(void)
         rfs_ticket_make(&client.server.session_key, &(struct rfs_ticket_claim){ .session = 1 });
     ck_assert_int_eq(rfs_loop_create(&client.loop), 0);
     ck_assert_int_eq(rfs_memory_create(&client.memory, SERVED_SLOTS * RFS_EXTENT_SIZE, &error), 0);
-    client.tcp = (struct rfs_provider){ &rfs_tcp_operations, client.loop, &client.memory, 0 };
-    client.provider = &client.tcp;
+    rfs_tcp_client_init(&client.tcp, client.loop, &client.memory, 0);
+    client.provider = &client.tcp.provider;
     if (ucx_address() && rfs_ucx_create(client.loop, &client.memory, NULL, 0, &client.ucx, &error))
         ck_abort_msg("%s", error.message);
     if (client.ucx)

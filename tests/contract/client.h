@@ -10,6 +10,7 @@
 #include "tests/contract/server.h"
 #include "tests/unit/suites.h"
 #include "transport/provider/fault.h"
+#include "transport/provider/tcp/tcp.h"
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
 
@@ -27,7 +28,7 @@ struct client {
     struct server server;
     struct rfs_loop *loop;
     struct rfs_memory memory;
-    struct rfs_provider tcp;
+    struct rfs_tcp_client tcp;
     struct rfs_verbs *verbs;
     struct rfs_ucx *ucx;
     struct rfs_provider *provider;

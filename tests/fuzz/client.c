@@ -250,7 +250,7 @@ int fuzz_client(const uint8_t *data, size_t size)
     steps = fuzz_take_piece(&input);
     liar_start(input);
     REQUIRE(rfs_client_create(world_loop, &settings, &client, &error) == 0);
-    rfs_client_network(client)->tcp.operations = &liar_link_operations;
+    rfs_client_network(client)->tcp.provider.operations = &liar_link_operations;
     if (rfs_client_connect(client, &never, &error) == 0)
         run_steps(steps);
     rfs_client_destroy(client);

@@ -10,6 +10,7 @@
 enum { MAX_READS = 8 };
 
 static struct {
+    struct rfs_tcp_client tcp;
     struct rfs_link *link;
     struct rfs_wr reads[MAX_READS];
     size_t read_count;
@@ -37,7 +38,7 @@ static void connected(void *owner, uint32_t domain)
     (void)owner, (void)domain;
     run.connected = true;
     for (; run.posted < run.read_count; run.posted++)
-        REQUIRE(rfs_tcp_operations.post(run.link, &run.reads[run.posted]) == 0);
+        REQUIRE(run.tcp.provider.operations->post(run.link, &run.reads[run.posted]) == 0);
 }
 
 static void broken(void *owner, const struct rfs_error *cause)
@@ -84,22 +85,22 @@ int fuzz_link(const uint8_t *data, size_t size)
     const struct rfs_connect_params params = { .rail.remote.v4.sin_family = AF_INET,
                                                .events = &events };
     struct rfs_decoder input = { .data = data, .left = size };
-    struct rfs_provider provider = { .operations = &rfs_tcp_operations };
     struct rfs_error error;
 
     world_start();
     world_accept = connected_to;
-    provider.loop = world_loop;
     run = (__typeof__(run)){ .read_count = rfs_get_u8(&input) % (MAX_READS + 1) };
+    rfs_tcp_client_init(&run.tcp, world_loop, NULL, 0);
     for (size_t i = 0; i < run.read_count; i++) {
         uint32_t length = rfs_get_u8(&input) + 1U;
 
         run.reads[i] =
             (struct rfs_wr){ .local = malloc(length), .length = length, .landed = landed };
     }
-    REQUIRE(rfs_tcp_operations.connect(&provider, &params, &run.link, &error) == 0);
+    REQUIRE(run.tcp.provider.operations->connect(&run.tcp.provider, &params, &run.link, &error) ==
+            0);
     play_server(&input);
-    rfs_tcp_operations.disconnect(run.link);
+    run.tcp.provider.operations->disconnect(run.link);
     while (!run.closed)
         world_wait_for_threads();
     REQUIRE(run.completed == run.posted);

@@ -1,7 +1,6 @@
 #include "transport/client/network.h"
 
 #include "common/log.h"
-#include "transport/provider/tcp/tcp.h"
 #include "transport/provider/verbs/monitor.h"
 
 #include <errno.h>
@@ -91,8 +90,8 @@ int rfs_network_start(struct rfs_network *network, uint64_t memory_bytes, struct
 {
     const struct rfs_scan *scan;
 
-    network->tcp = (struct rfs_provider){ &rfs_tcp_operations, network->session.loop,
-                                          &network->memory, network->session.tos };
+    rfs_tcp_client_init(&network->tcp, network->session.loop, &network->memory,
+                        network->session.tos);
     rfs_pacer_init(&network->pacer, network->session.loop);
     /* Clients start on different rails, so that a server's cards add up too. */
     network->turn_of_rails = randombytes_random();

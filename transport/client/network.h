@@ -7,6 +7,7 @@
 
 #include "transport/client/rail_rules.h"
 #include "transport/client/session.h"
+#include "transport/provider/tcp/tcp.h"
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
 
@@ -37,7 +38,7 @@ struct rfs_network {
 
     struct rfs_rail_rules rules;
     struct rfs_memory memory;
-    struct rfs_provider tcp;
+    struct rfs_tcp_client tcp;
     struct rfs_ucx *ucx;     /* NULL unless it is the transport */
     struct rfs_verbs *verbs; /* NULL for the reason in `why_no_verbs` */
     struct rfs_error why_no_verbs;

@@ -21,7 +21,7 @@ struct rfs_peer_link *rfs_peer_link_at(const struct rfs_peer *peer, size_t index
 
 bool rfs_peer_link_is_verbs(const struct rfs_peer_link *link)
 {
-    return link->faulty.provider != &link->peer->network->tcp && !link->peer->network->ucx;
+    return link->faulty.provider != &link->peer->network->tcp.provider && !link->peer->network->ucx;
 }
 
 static int start_connect(struct rfs_pool_link *pooled, struct rfs_error *error)
@@ -140,7 +140,7 @@ struct rfs_peer_link *rfs_peer_add_link(struct rfs_peer *peer, struct rfs_provid
     link->peer = peer;
     link->id = network->next_link_id++;
     link->slot = (uint16_t)peer->pool.link_count;
-    link->pooled.fallback = provider == &network->tcp;
+    link->pooled.fallback = provider == &network->tcp.provider;
     rfs_faulty_init(&link->faulty, provider, &events, link);
     rfs_pool_add(&peer->pool, &link->pooled, network->link_attempts,
                  rfs_random(&peer->session.dialer.random));
@@ -235,7 +235,7 @@ static void spread_links(struct spread *spread)
 
 static void arrange_tcp(struct rfs_peer *peer)
 {
-    struct spread spread = { .peer = peer, .provider = &peer->network->tcp };
+    struct spread spread = { .peer = peer, .provider = &peer->network->tcp.provider };
 
     if (peer->network->transport == RFS_TRANSPORT_VERBS)
         return;

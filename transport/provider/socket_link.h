@@ -1,7 +1,7 @@
-/* The server's end of a link that is a socket with a thread of its own, as on TCP and UCX.
+/* The server's end of a link that is a socket, as on TCP and UCX. It may have a thread of its own.
  *
  * Threads:  the loop's thread, but for `serve`.
- * Lifetime: from its admission until `destroy`, which runs once its thread has ended.
+ * Lifetime: from its admission until `destroy`, which runs once no thread serves it.
  */
 #ifndef RFS_TRANSPORT_PROVIDER_SOCKET_LINK_H
 #define RFS_TRANSPORT_PROVIDER_SOCKET_LINK_H
@@ -14,7 +14,8 @@
 struct rfs_socket_link {
     struct rfs_gate *gate;
     int fd;
-    /* Runs on the link's thread, and returns when the socket is shut down, or sooner. */
+    /* For rfs_socket_link_start. Runs on the link's thread, and returns when the socket is shut
+     * down, or sooner. */
     void (*serve)(struct rfs_socket_link *link);
     /* The socket is closed by now. */
     void (*destroy)(struct rfs_socket_link *link);

@@ -217,7 +217,8 @@ static void check_transports(struct visit *visit)
         rfs_doctor_fix(visit->doctor, "start it with --ucx, or mount with another transport");
     } else if (transport != RFS_TRANSPORT_VERBS) {
         rfs_rails_for_tcp(offer, &rails);
-        check_rails(visit, network->ucx ? rfs_ucx_provider(network->ucx) : &network->tcp, &rails);
+        check_rails(visit, network->ucx ? rfs_ucx_provider(network->ucx) : &network->tcp.provider,
+                    &rails);
     }
 }
 

@@ -1,7 +1,5 @@
 #include "transport/provider/tcp/tcp.h"
 
-#include "common/event/thread.h"
-
 #include <assert.h>
 #include <errno.h>
 #include <stdatomic.h>
@@ -15,22 +13,28 @@ enum { BUSY_READS = 2 };
 
 struct tcp_link {
     struct rfs_link base;
-    struct rfs_watch socket; /* watched until the thread starts */
+    struct rfs_watch socket; /* watched until it has connected */
     struct rfs_ticket ticket;
-    pthread_t thread;
-    bool thread_running;
+    struct rfs_polled_socket polled;
+    bool is_polled;
     bool disconnected;
-    int thread_result;
     struct rfs_task admitted;
-    struct rfs_task stopped;
+    struct rfs_task destroy;
 
-    /* A ring of posted READs, which are answered in order. The loop fills each entry, and the
-     * link's thread empties it. */
+    /* Only the poller that has the link uses these. */
+    bool is_admitted;
+    uint8_t answer[RFS_TCP_ANSWER_SIZE];
+    struct rfs_wr *arriving; /* the READ whose data follows the answer, or NULL */
+    size_t received;         /* of the answer, or of that data */
+    size_t next_to_answer;
+
+    /* A ring of posted READs, which are answered in order. The loop fills each entry, and a
+     * poller empties it. */
     _Atomic(struct rfs_wr *) awaited[RFS_LINK_DEPTH];
     size_t next_to_post;
 
     /* A send costs more than all the loop's other work for a READ. So the loop leaves the bulk
-     * requests of a busy link to the link's thread, which sends them after its next answer. */
+     * requests of a busy link to the poller, which sends them after its next answer. */
     pthread_mutex_t lock; /* guards the requests, and keeps them in order on the socket */
     uint8_t requests[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];
     struct rfs_encoder unsent; /* into `requests` */
@@ -72,63 +76,69 @@ static void note_answer(struct tcp_link *link)
     pthread_mutex_unlock(&link->lock);
 }
 
-static int receive_answer(int fd, uint32_t *status, uint32_t *length)
+/* Receives up to the end of a piece of `length` bytes. Returns as a step does, with RFS_POLL_AGAIN
+ * once the piece is whole. */
+static int receive_piece(struct tcp_link *link, void *piece, size_t length)
 {
-    uint8_t bytes[RFS_TCP_ANSWER_SIZE] = { 0 };
-    struct rfs_decoder decoder = { .data = bytes, .left = sizeof(bytes) };
-    int result = rfs_tcp_receive(fd, bytes, sizeof(bytes));
+    while (link->received < length) {
+        ssize_t received =
+            recv(link->socket.fd, (char *)piece + link->received, length - link->received, 0);
 
-    *status = rfs_get_u32(&decoder);
-    *length = rfs_get_u32(&decoder);
-    return result;
+        if (received <= 0)
+            return rfs_poll_failure(received, EPOLLIN);
+        link->received += (size_t)received;
+    }
+    link->received = 0;
+    return RFS_POLL_AGAIN;
 }
 
-static int await_admission(struct tcp_link *link)
+/* Returns 0 or -errno. */
+static int take_answer(struct tcp_link *link)
 {
-    uint32_t status;
-    uint32_t length;
-    int result = receive_answer(link->socket.fd, &status, &length);
-
-    if (result || status != RFS_SUCCESS)
-        return result ? result : -EACCES;
-    rfs_loop_post(link->base.provider->loop, &link->admitted);
-    return 0;
-}
-
-static int receive_read(struct tcp_link *link, size_t place)
-{
+    struct rfs_decoder decoder = { .data = link->answer, .left = sizeof(link->answer) };
+    uint32_t status = rfs_get_u32(&decoder);
+    uint32_t length = rfs_get_u32(&decoder);
     struct rfs_wr *wr;
-    uint32_t status;
-    uint32_t length;
-    int result = receive_answer(link->socket.fd, &status, &length);
 
-    if (result)
-        return result;
-    wr = atomic_exchange(&link->awaited[place], NULL);
+    if (!link->is_admitted) {
+        if (status != RFS_SUCCESS)
+            return -EACCES;
+        link->is_admitted = true;
+        rfs_loop_post(link->base.provider->loop, &link->admitted);
+        return 0;
+    }
+    wr = atomic_exchange(&link->awaited[link->next_to_answer++ % RFS_LINK_DEPTH], NULL);
     if (!wr)
         return -EPROTO;
     if (status != RFS_SUCCESS || length != wr->length) {
         rfs_link_reap(wr, status == RFS_REM_ACCESS_ERR ? RFS_REM_ACCESS_ERR : RFS_BAD_RESP_ERR);
         return -EPROTO;
     }
-    result = rfs_tcp_receive(link->socket.fd, wr->local, length);
-    if (result)
-        return result;
-    note_answer(link);
-    rfs_link_reap(wr, RFS_SUCCESS);
+    link->arriving = wr;
     return 0;
 }
 
-static void *receive_all(void *argument)
+static int receive_read(struct rfs_polled_socket *polled)
 {
-    struct tcp_link *link = argument;
-    int result = await_admission(link);
+    struct tcp_link *link = container_of(polled, struct tcp_link, polled);
+    struct rfs_wr *wr;
+    int result;
 
-    for (size_t count = 0; result == 0; count++)
-        result = receive_read(link, count % RFS_LINK_DEPTH);
-    link->thread_result = result;
-    rfs_loop_post(link->base.provider->loop, &link->stopped);
-    return NULL;
+    if (!link->arriving) {
+        result = receive_piece(link, link->answer, sizeof(link->answer));
+        if (result == RFS_POLL_AGAIN)
+            result = take_answer(link);
+        if (!link->arriving)
+            return result ? result : EPOLLIN;
+    }
+    wr = link->arriving;
+    result = receive_piece(link, wr->local, wr->length);
+    if (result != RFS_POLL_AGAIN)
+        return result;
+    link->arriving = NULL;
+    note_answer(link);
+    rfs_link_reap(wr, RFS_SUCCESS);
+    return atomic_load(&link->unanswered) > 0 ? RFS_POLL_AGAIN : EPOLLIN;
 }
 
 static void report_broken(struct tcp_link *link, int code)
@@ -147,27 +157,36 @@ static void admitted(struct rfs_task *task)
         link->base.events->connected(link->base.owner, RFS_TCP_DOMAIN);
 }
 
-static void stopped(struct rfs_task *task)
+static void destroy(struct rfs_task *task)
 {
-    struct tcp_link *link = container_of(task, struct tcp_link, stopped);
+    struct tcp_link *link = container_of(task, struct tcp_link, destroy);
 
-    if (link->thread_running)
-        pthread_join(link->thread, NULL);
-    link->thread_running = false;
-    if (!link->disconnected) {
-        report_broken(link, -link->thread_result);
-        return;
-    }
     close(link->socket.fd);
     rfs_link_report_closed(&link->base);
     free(link);
 }
 
+static void stopped(struct rfs_polled_socket *polled, int result)
+{
+    struct tcp_link *link = container_of(polled, struct tcp_link, polled);
+
+    link->is_polled = false;
+    if (link->disconnected)
+        destroy(&link->destroy);
+    else
+        report_broken(link, -result);
+}
+
 static int introduce(struct tcp_link *link)
 {
+    struct rfs_tcp_client *client =
+        container_of(link->base.provider, struct rfs_tcp_client, provider);
     int result = rfs_tcp_introduce(link->socket.fd, RFS_GREETING_LINK, &link->ticket);
 
-    return result ? result : rfs_thread_start(&link->thread, "tcp-link", receive_all, link);
+    link->polled = (struct rfs_polled_socket){ .fd = link->socket.fd,
+                                               .step = receive_read,
+                                               .stopped = stopped };
+    return result ? result : rfs_pollers_add(&client->pollers, &link->polled, EPOLLIN);
 }
 
 static void socket_connected(struct rfs_watch *watch, uint32_t events)
@@ -178,7 +197,7 @@ static void socket_connected(struct rfs_watch *watch, uint32_t events)
     (void)events;
     rfs_watch_stop(link->base.provider->loop, watch);
     result = introduce(link);
-    link->thread_running = result == 0;
+    link->is_polled = result == 0;
     if (result)
         report_broken(link, -result);
 }
@@ -196,7 +215,7 @@ static int tcp_connect(struct rfs_provider *provider, const struct rfs_connect_p
     link->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     link->unsent = RFS_ENCODER(link->requests);
     link->admitted.run = admitted;
-    link->stopped.run = stopped;
+    link->destroy.run = destroy;
     link->socket.ready = socket_connected;
     link->socket.fd = rfs_socket_connect(&params->rail.remote, provider->tos);
     result = link->socket.fd < 0 ? link->socket.fd
@@ -218,7 +237,7 @@ static void tcp_send(struct rfs_link *base, struct rfs_list *chain)
     bool bulk = true;
 
     pthread_mutex_lock(&link->lock);
-    /* Set first: either the link's thread sees it, or `unanswered` shows that thread's answers. */
+    /* Set first: either the poller sees it, or `unanswered` shows the poller's answers. */
     atomic_store(&link->has_unsent, true);
     while ((wr = RFS_LIST_POP(chain, struct rfs_wr, in_queue))) {
         assert(!atomic_load(&link->awaited[link->next_to_post % RFS_LINK_DEPTH]));
@@ -246,13 +265,13 @@ static void tcp_disconnect(struct rfs_link *base)
     base->silent = true;
     link->disconnected = true;
     rfs_watch_stop(base->provider->loop, &link->socket);
-    if (link->thread_running)
+    if (link->is_polled)
         tcp_disrupt(base);
     else
-        rfs_loop_post(base->provider->loop, &link->stopped);
+        rfs_loop_post(base->provider->loop, &link->destroy);
 }
 
-const struct rfs_provider_operations rfs_tcp_operations = {
+static const struct rfs_provider_operations operations = {
     .name = "tcp",
     .connect = tcp_connect,
     .post = rfs_link_enqueue,
@@ -261,3 +280,10 @@ const struct rfs_provider_operations rfs_tcp_operations = {
     .disrupt = tcp_disrupt,
     .disconnect = tcp_disconnect,
 };
+
+void rfs_tcp_client_init(struct rfs_tcp_client *client, struct rfs_loop *loop,
+                         const struct rfs_memory *memory, uint8_t tos)
+{
+    client->provider = (struct rfs_provider){ &operations, loop, memory, tos };
+    rfs_pollers_init(&client->pollers, loop, "tcp-link");
+}

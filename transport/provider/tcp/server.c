@@ -18,55 +18,55 @@ enum { PIPE_SIZE = 512 * 1024, PIPES_FOR_A_USER = 64, DESCRIPTORS_FOR_A_PIPE = 1
 struct served_link {
     struct rfs_socket_link base;
     struct rfs_tcp_server *server;
+    struct rfs_polled_socket polled;
     int pipe[2]; /* both -1 without one */
+
+    /* Only the poller that has the link uses the rest. */
+    uint8_t requests[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];
+    struct rfs_decoder unread; /* of `requests` */
+    bool refused;
+    /* What is still to be sent, in this order. */
+    uint8_t answer[RFS_TCP_ANSWER_SIZE];
+    size_t answer_left;
+    size_t in_pipe;
+    const char *data;
+    size_t data_left;
 };
 
-static int send_all(int fd, const void *data, size_t length, int flags)
+/* With a pipe, the arena's pages are spliced into the socket. As with an RDMA device, a slot that
+ * is reused before they are sent then gives wrong bytes, which the client's checks catch. */
+static ssize_t send_some(struct served_link *link)
 {
-    const char *next = data;
+    int fd = link->base.fd;
+    ssize_t moved;
 
-    while (length > 0) {
-        ssize_t sent = send(fd, next, length, MSG_NOSIGNAL | flags);
-
-        if (sent < 0 && errno == EINTR)
-            continue;
-        if (sent < 0)
-            return -errno;
-        next += sent;
-        length -= (size_t)sent;
+    if (link->answer_left) {
+        moved = send(fd, link->answer + sizeof(link->answer) - link->answer_left, link->answer_left,
+                     MSG_NOSIGNAL | (link->data_left ? MSG_MORE : 0));
+        link->answer_left -= moved > 0 ? (size_t)moved : 0;
+        return moved;
     }
-    return 0;
+    if (link->in_pipe) {
+        moved = splice(link->pipe[0], NULL, fd, NULL, link->in_pipe,
+                       link->data_left ? SPLICE_F_MORE : 0);
+        link->in_pipe -= moved > 0 ? (size_t)moved : 0;
+        return moved;
+    }
+    moved =
+        link->pipe[1] < 0
+            ? send(fd, link->data, link->data_left, MSG_NOSIGNAL)
+            : vmsplice(link->pipe[1], &(struct iovec){ (void *)link->data, link->data_left }, 1, 0);
+    if (moved > 0) {
+        link->in_pipe = link->pipe[1] < 0 ? 0 : (size_t)moved;
+        link->data += moved;
+        link->data_left -= (size_t)moved;
+    }
+    return moved;
 }
 
-/* Splices the arena's pages into the socket through the pipe. As with an RDMA device, a slot
- * that is reused before they are sent gives wrong bytes, which the client's checks catch. */
-static int send_without_copying(const struct served_link *link, const char *data, size_t length)
+static bool has_unsent(const struct served_link *link)
 {
-    size_t in_pipe = 0;
-
-    while (length > 0 || in_pipe > 0) {
-        ssize_t moved =
-            in_pipe ? splice(link->pipe[0], NULL, link->base.fd, NULL, in_pipe,
-                             length ? SPLICE_F_MORE : 0)
-                    : vmsplice(link->pipe[1], &(struct iovec){ (void *)data, length }, 1, 0);
-
-        if (moved <= 0)
-            return moved ? -errno : -EPIPE;
-        if (in_pipe) {
-            in_pipe -= (size_t)moved;
-        } else {
-            in_pipe = (size_t)moved;
-            data += moved;
-            length -= in_pipe;
-        }
-    }
-    return 0;
-}
-
-static int send_data(const struct served_link *link, const char *data, size_t length)
-{
-    return link->pipe[0] < 0 ? send_all(link->base.fd, data, length, 0)
-                             : send_without_copying(link, data, length);
+    return link->answer_left || link->in_pipe || link->data_left;
 }
 
 /* A small pipe is slower than a copy, so a link that cannot get a large one has none. */
@@ -85,52 +85,87 @@ static void open_pipe(struct served_link *link)
     close(ends[1]);
 }
 
-static int send_answer(int fd, enum rfs_status status, uint32_t length)
+static void put_answer(uint8_t *answer, enum rfs_status status, uint32_t length)
 {
-    uint8_t bytes[RFS_TCP_ANSWER_SIZE];
-    struct rfs_encoder encoder = RFS_ENCODER(bytes);
+    struct rfs_encoder encoder = { .data = answer, .size = RFS_TCP_ANSWER_SIZE };
 
     rfs_put_u32(&encoder, status);
     rfs_put_u32(&encoder, length);
-    return send_all(fd, bytes, sizeof(bytes), length ? MSG_MORE : 0);
 }
 
-/* Waits for the client to disconnect, because closing first would discard the answer. */
-static int refuse(int fd)
-{
-    uint8_t ignored[RFS_LINK_DEPTH * RFS_TCP_REQUEST_SIZE];
-
-    if (send_answer(fd, RFS_REM_ACCESS_ERR, 0) == 0 && shutdown(fd, SHUT_WR) == 0)
-        rfs_tcp_receive(fd, ignored, sizeof(ignored));
-    return -EACCES;
-}
-
-static int serve_read(struct served_link *link)
+static void take_request(struct served_link *link)
 {
     const struct rfs_memory *memory = link->server->gate->memory;
-    uint8_t bytes[RFS_TCP_REQUEST_SIZE] = { 0 };
-    struct rfs_decoder decoder = { .data = bytes, .left = sizeof(bytes) };
-    int result = rfs_tcp_receive(link->base.fd, bytes, sizeof(bytes));
-    uint64_t address = rfs_get_u64(&decoder);
-    uint32_t key = rfs_get_u32(&decoder);
-    uint32_t length = rfs_get_u32(&decoder);
+    uint64_t address = rfs_get_u64(&link->unread);
+    uint32_t key = rfs_get_u32(&link->unread);
+    uint32_t length = rfs_get_u32(&link->unread);
 
-    if (result)
-        return result;
-    if (key != link->server->key || length > RFS_EXTENT_SIZE ||
-        !rfs_memory_holds(memory, address, length))
-        return refuse(link->base.fd);
-    result = send_answer(link->base.fd, RFS_SUCCESS, length);
-    return result ? result
-                  : send_data(link, memory->base + (address - (uintptr_t)memory->base), length);
+    link->refused = key != link->server->key || length > RFS_EXTENT_SIZE ||
+                    !rfs_memory_holds(memory, address, length);
+    if (!link->refused) {
+        link->data = memory->base + (address - (uintptr_t)memory->base);
+        link->data_left = length;
+    }
+    put_answer(link->answer, link->refused ? RFS_REM_ACCESS_ERR : RFS_SUCCESS,
+               (uint32_t)link->data_left);
+    link->answer_left = sizeof(link->answer);
 }
 
-static void serve_all(struct rfs_socket_link *base)
+/* After a refusal it waits for the client to disconnect, because closing first would discard the
+ * answer. A client sends no more than a full queue meanwhile. */
+static int receive_requests(struct served_link *link)
 {
-    int result = send_answer(base->fd, RFS_SUCCESS, 0);
+    size_t kept = link->unread.left;
+    ssize_t received;
 
-    while (result == 0)
-        result = serve_read(container_of(base, struct served_link, base));
+    memmove(link->requests, link->unread.data, kept);
+    link->unread.data = link->requests;
+    if (kept == sizeof(link->requests))
+        return -EACCES;
+    received = recv(link->base.fd, link->requests + kept, sizeof(link->requests) - kept, 0);
+    if (received <= 0)
+        return rfs_poll_failure(received, EPOLLIN);
+    link->unread.left += (size_t)received;
+    return link->refused || link->unread.left < RFS_TCP_REQUEST_SIZE ? EPOLLIN : RFS_POLL_AGAIN;
+}
+
+static int serve_read(struct rfs_polled_socket *polled)
+{
+    struct served_link *link = container_of(polled, struct served_link, polled);
+
+    if (!has_unsent(link)) {
+        int result = link->refused || link->unread.left < RFS_TCP_REQUEST_SIZE
+                         ? receive_requests(link)
+                         : RFS_POLL_AGAIN;
+
+        if (result != RFS_POLL_AGAIN)
+            return result;
+        take_request(link);
+    }
+    while (has_unsent(link)) {
+        ssize_t sent = send_some(link);
+
+        if (sent <= 0)
+            return rfs_poll_failure(sent, EPOLLOUT);
+    }
+    if (link->refused && shutdown(link->base.fd, SHUT_WR))
+        return -errno;
+    return RFS_POLL_AGAIN;
+}
+
+static void stopped(struct rfs_polled_socket *polled, int result)
+{
+    (void)result;
+    rfs_socket_link_release(&container_of(polled, struct served_link, polled)->base);
+}
+
+static void refuse_ticket(int fd)
+{
+    uint8_t answer[RFS_TCP_ANSWER_SIZE];
+
+    put_answer(answer, RFS_REM_ACCESS_ERR, 0);
+    send(fd, answer, sizeof(answer), MSG_NOSIGNAL);
+    close(fd);
 }
 
 static void destroy(struct rfs_socket_link *base)
@@ -156,23 +191,26 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
     assert(rfs_loop_is_current(server->gate->loop));
     if (link)
         *link = (struct served_link){
-            .base = { .gate = server->gate, .fd = fd, .serve = serve_all, .destroy = destroy },
+            .base = { .gate = server->gate, .fd = fd, .destroy = destroy },
             .server = server,
+            .polled = { .fd = fd, .step = serve_read, .stopped = stopped },
             .pipe = { -1, -1 },
+            .unread.data = link->requests,
+            .answer_left = sizeof(link->answer),
         };
     if (!link || !rfs_socket_link_admit(&link->base, ticket)) {
-        send_answer(fd, RFS_REM_ACCESS_ERR, 0);
-        close(fd);
+        refuse_ticket(fd);
         free(link);
         return;
     }
     server->link_count++;
     open_pipe(link);
+    put_answer(link->answer, RFS_SUCCESS, 0);
     /* As on verbs, where the server's end takes the class from the connection request. */
     rfs_socket_tune(fd, rfs_ticket_read(ticket).tos);
     result = rfs_tcp_prepare(fd);
     if (result == 0)
-        result = rfs_socket_link_start(&link->base, "tcp-serve");
+        result = rfs_pollers_add(&server->pollers, &link->polled, EPOLLOUT);
     if (result) {
         rfs_fail_errno(&error, RFS_RESOURCE, -result, "cannot start serving a TCP link");
         rfs_error_report(&error);
@@ -183,6 +221,7 @@ void rfs_tcp_serve(struct rfs_tcp_server *server, int fd, const struct rfs_ticke
 void rfs_tcp_server_init(struct rfs_tcp_server *server, struct rfs_gate *gate)
 {
     *server = (struct rfs_tcp_server){ .gate = gate, .key = randombytes_random() };
+    rfs_pollers_init(&server->pollers, gate->loop, "tcp-serve");
     /* Pipes may take an eighth of the descriptors, and half of the pipe space that an ordinary user
      * gets by default. Further links copy. */
     server->max_piped_links = rfs_process_descriptors() / DESCRIPTORS_FOR_A_PIPE;

@@ -1,7 +1,6 @@
 #include "transport/provider/tcp/tcp.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -62,7 +61,7 @@ int rfs_tcp_prepare(int fd)
 {
     const struct linger discard = { .l_onoff = 1, .l_linger = 0 };
 
-    if (fcntl(fd, F_SETFL, 0) || setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard)))
+    if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard)))
         return -errno;
     rfs_tcp_avoid_pacing(fd, SHORT_PATH_US);
     return 0;

@@ -5,6 +5,7 @@
 #include "transport/provider/ucx/getter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -75,6 +76,8 @@ static void socket_connected(struct rfs_watch *watch, uint32_t events)
     (void)events;
     rfs_watch_stop(link->shared.base.provider->loop, watch);
     result = rfs_tcp_introduce(watch->fd, RFS_GREETING_UCX, &link->ticket);
+    if (result == 0 && fcntl(watch->fd, F_SETFL, 0))
+        result = -errno;
     if (result == 0)
         result = rfs_thread_start(&link->thread, "ucx-link", run, link);
     link->thread_running = result == 0;
