@@ -54,6 +54,8 @@ struct rfs_cache_entry *rfs_caching_open_entry(const struct rfs_node *node)
     /* Entries were stored under the shared identity while the mount or the server had no other. */
     if (origin && rfs_hash_known(&origin->peer.session.shared_identity))
         key.former_identity = identify_version(&origin->peer.session.shared_identity, node);
+    if (node->file && rfs_hash_known(&node->file->equal_origin.server))
+        key.former_identity = rfs_caching_identify(&node->file->equal_origin);
     if (node->file)
         key.digest = node->file->digest;
     rfs_node_path(node, NULL, path + 1);
