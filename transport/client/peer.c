@@ -8,6 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define RELAY_RIVAL_FACTOR 2
+#define RELAY_RIVAL_MARGIN_US (250 * RFS_MILLISECOND)
+
 static void announce_transport(struct rfs_peer *peer)
 {
     struct rfs_network *network = peer->network;
@@ -259,15 +262,25 @@ static bool is_measured(const struct rfs_peer *peer)
     return peer->has_path && peer->pool.carrier_count && peer->pool.latency_us;
 }
 
+static bool is_relay(const struct rfs_peer *peer)
+{
+    return rfs_hash_known(&peer->session.upstream);
+}
+
+/* A relay is slow for a moment whenever many nodes want its extents at once, and what it hands back
+ * costs its origin a second copy. So it is held to a much lower standard. */
 static void set_rival(struct rfs_peer *peer, uint64_t rival_us, uint64_t now_us)
 {
+    if (is_relay(peer) && rival_us != RFS_NEVER)
+        rival_us = RELAY_RIVAL_FACTOR * rival_us + RELAY_RIVAL_MARGIN_US;
     rfs_pool_compare(&peer->pool, rival_us, now_us);
     if (peer->pool.lagging || peer->pool.in_flight_bytes ||
         peer->pool.on_demand != rfs_network_has_many_servers(peer->network))
         rfs_peer_run_soon(peer);
 }
 
-/* Among hundreds of servers some have always just been lucky, so the best is no standard. */
+/* Among hundreds of servers some have always just been lucky, and among relays one is on this very
+ * node. So the best is no standard. */
 static void compare_with_average(struct rfs_peer *const *peers, size_t count)
 {
     uint64_t now = rfs_now_us();
@@ -313,7 +326,11 @@ static void compare_with_best(struct rfs_peer *const *peers, size_t count)
 
 void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
 {
-    if (count && rfs_network_has_many_servers(peers[0]->network))
+    size_t relays = 0;
+
+    for (size_t i = 0; i < count; i++)
+        relays += is_relay(peers[i]);
+    if (relays > 1 || (count && rfs_network_has_many_servers(peers[0]->network)))
         compare_with_average(peers, count);
     else
         compare_with_best(peers, count);

@@ -96,8 +96,9 @@ bool rfs_peer_needs_probing(const struct rfs_peer *peer);
  * it does that only if this peer needs probing itself. */
 void rfs_peer_probe(struct rfs_peer *peer);
 
-/* Tells each of a client's peers how fast the best of the others is, or with many servers how fast
- * those with a link are on average; see `rival_us` in pool.h. Call it often while data is wanted.
+/* Tells each of a client's peers how fast the best of the others is, or with relays or many servers
+ * how fast those with a link are on average; see `rival_us` in pool.h. Call it often while data is
+ * wanted.
  */
 void rfs_peers_compare(struct rfs_peer *const *peers, size_t count);
 

@@ -17,6 +17,7 @@
 void rfs_range_window_init(struct rfs_range_window *window)
 {
     window->bytes = FIRST_WINDOW;
+    window->least = SMALLEST_WINDOW;
     rfs_range_window_set_speed(window, 0);
 }
 
@@ -26,11 +27,18 @@ void rfs_range_window_set_speed(struct rfs_range_window *window, uint64_t speed_
     window->bytes = rfs_min(window->bytes, window->limit);
 }
 
+/* Nodes that load together wait for the same homes, and a smaller window would leave more idle. */
+void rfs_range_window_set_relays(struct rfs_range_window *window, size_t count)
+{
+    window->least = rfs_clamp(count * SMALLEST_WINDOW, SMALLEST_WINDOW, window->limit);
+    window->bytes = rfs_max(window->bytes, window->least);
+}
+
 void rfs_range_window_adjust(struct rfs_range_window *window, uint64_t bytes, uint64_t latency_us,
                              bool full)
 {
     if (latency_us > WANTED_LATENCY_US)
-        window->bytes = rfs_max(window->bytes - bytes / 2, SMALLEST_WINDOW);
+        window->bytes = rfs_max(window->bytes - bytes / 2, window->least);
     else if (full)
         window->bytes = rfs_min(window->bytes + bytes, window->limit);
 }

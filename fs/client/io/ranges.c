@@ -116,6 +116,7 @@ static void recount(struct rfs_ranges *ranges)
     for (size_t i = 0; i < replicas->count; i++)
         speed_mbps += replicas->each[i]->peer.pool.speed_mbps;
     rfs_range_window_set_speed(&ranges->window, speed_mbps);
+    rfs_range_window_set_relays(&ranges->window, replicas->relay_count);
     ranges->parked_bytes =
         rfs_min(rfs_reads_parked_bytes(ranges->client, MIN_WEIGHT), ranges->window.limit);
     ranges->counted_us = now;

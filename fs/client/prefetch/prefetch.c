@@ -108,6 +108,7 @@ static void run(struct rfs_timer *timer)
     struct rfs_prefetcher *prefetcher = container_of(timer, struct rfs_prefetcher, run);
     uint64_t share = fair_share(prefetcher->file->client, rfs_now_us());
 
+    prefetcher->track.relays = prefetcher->file->client->replicas->relay_count;
     RFS_LIST_EACH (&prefetcher->track.moved, stream, struct rfs_read_stream, in_moved)
         advance(prefetcher, stream, share);
 }

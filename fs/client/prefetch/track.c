@@ -15,6 +15,11 @@
 #define EARNED_AT (3 * RFS_MIB)
 #define WINDOW_PART 4
 #define BURSTS_A_WINDOW 2
+/* Nodes that load together want the same extents, and only the homes of those are sending. So with
+ * relays the window must soon cover them all, and several times over, since homes fall at random.
+ */
+#define WINDOW_A_RELAY (16 * RFS_MIB)
+#define MAX_RELAY_GROWTH 8
 
 void rfs_track_init(struct rfs_track *track, uint64_t size)
 {
@@ -127,8 +132,11 @@ struct rfs_reach rfs_track_reach(const struct rfs_track *track,
      * the stream has room for the data. */
     uint64_t largest = rfs_clamp(share, rfs_window_limit(0), rfs_window_limit(speed_mbps));
     uint64_t window = rfs_min(credit_of(stream) / WINDOW_PART, largest);
-    uint64_t fetch_end = rfs_min(stream->front + rfs_min(window, share), track->size);
-    uint64_t burst = fetch_end == track->size ? 0 : (fetch_end - stream->front) / BURSTS_A_WINDOW;
+    uint64_t over_relays = rfs_min(credit_of(stream) * rfs_min(track->relays / 2, MAX_RELAY_GROWTH),
+                                   track->relays * WINDOW_A_RELAY);
+    uint64_t fetch_end =
+        rfs_min(stream->front + rfs_min(rfs_max(window, over_relays), share), track->size);
+    uint64_t burst = fetch_end == track->size ? 0 : rfs_min(window, share) / BURSTS_A_WINDOW;
     /* Leases are asked for a whole window at a time, which wakes the server once. */
     uint64_t lease_end = stream->leased_to > fetch_end + window / 2
                              ? stream->leased_to

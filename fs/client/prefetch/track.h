@@ -28,6 +28,7 @@ struct rfs_read_stream {
 
 struct rfs_track {
     uint64_t size; /* of the file */
+    size_t relays; /* how many the file is read from; the prefetcher sets it */
     struct rfs_list streams;
     struct rfs_table by_front;
     struct rfs_list moved; /* the streams that the prefetcher has yet to advance, latest first */

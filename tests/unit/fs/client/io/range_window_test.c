@@ -45,6 +45,17 @@ START_TEST(the_window_shrinks_as_soon_as_fast_rails_are_gone)
     ck_assert_uint_eq(window.bytes, 128 * RFS_MIB);
 }
 
+START_TEST(a_slow_window_still_covers_all_relays)
+{
+    start(0);
+    rfs_range_window_set_relays(&window, 8);
+    ck_assert_uint_eq(settle(RFS_SECOND, true), 64 * RFS_MIB);
+    rfs_range_window_set_relays(&window, 200);
+    ck_assert_uint_eq(window.bytes, window.limit);
+    rfs_range_window_set_relays(&window, 0);
+    ck_assert_uint_eq(settle(RFS_SECOND, true), 8 * RFS_MIB);
+}
+
 START_TEST(pieces_are_replaced_half_of_the_window_at_a_time)
 {
     uint64_t under_way_bytes;
@@ -66,6 +77,7 @@ START_TEST(pieces_are_replaced_half_of_the_window_at_a_time)
 
 RFS_TESTS(range_window)
 {
+    tcase_add_test(tests, a_slow_window_still_covers_all_relays);
     tcase_add_test(tests, pieces_are_replaced_half_of_the_window_at_a_time);
     tcase_add_loop_test(tests, only_a_full_window_grows_and_as_far_as_the_rails_allow, 0,
                         RFS_COUNT_OF(limits));

@@ -66,6 +66,20 @@ START_TEST(fast_rails_widen_the_window_as_far_as_the_share)
     ck_assert_uint_eq(cramped.lease_end, front + 100 * RFS_MIB);
 }
 
+START_TEST(the_window_soon_covers_all_relays)
+{
+    const struct rfs_read_stream *stream = read_through(0, 4 * RFS_MIB);
+
+    track.relays = 1;
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 5 * RFS_MIB);
+    track.relays = 16;
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 36 * RFS_MIB);
+    read_through(4 * RFS_MIB, 60 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 320 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 314 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, 96 * RFS_MIB, 0).fetch_end, 160 * RFS_MIB);
+}
+
 START_TEST(leases_are_asked_for_a_window_at_a_time)
 {
     struct rfs_read_stream *stream = read_through(0, 128 * RFS_MIB);
@@ -127,6 +141,7 @@ RFS_TESTS(track)
     tcase_add_test(tests, a_read_finds_its_stream_on_either_side_of_any_front);
     tcase_add_test(tests, the_stream_that_was_idle_longest_makes_room);
     tcase_add_test(tests, fast_rails_widen_the_window_as_far_as_the_share);
+    tcase_add_test(tests, the_window_soon_covers_all_relays);
     tcase_add_test(tests, leases_are_asked_for_a_window_at_a_time);
     tcase_add_test(tests, an_expected_loader_has_a_window_at_once);
 }
