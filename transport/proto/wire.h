@@ -84,6 +84,8 @@ enum {
     RFS_DRAIN_ONLY_SERVER = 8,  /* it has no other */
     RFS_DRAIN_ONLY_NAME = 16,   /* no other has some name or model, which is not open */
 };
+/* In a WAITING: the relay cannot reach its origin at present. */
+enum { RFS_WAITING_CUT_OFF = 1 };
 /* How badly a lease is needed. A look-ahead is refused where the others would wait. */
 enum rfs_need { RFS_NEED_DEMAND, RFS_NEED_PREFETCH, RFS_NEED_LOOK_AHEAD };
 

@@ -14,6 +14,8 @@
 #define PAUSE_US (500 * RFS_MILLISECOND)
 #define UNUSED_US (60 * RFS_SECOND)
 #define INHERITED_FOR_US (3 * RFS_SECOND)
+/* Long enough for an origin to restart, which cuts all its relays off. */
+#define CUT_OFF_EXCUSED_US (5 * RFS_SECOND)
 #define LOG_EVERY_US (10 * RFS_SECOND)
 /* The handles of sources count up from 1. */
 #define FIRST_HANDLE ((uint64_t)1 << 63)
@@ -74,7 +76,11 @@ uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message typ
 
 uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us)
 {
-    return rfs_now_us() - rfs_max(asked_us, replica->disk.waiting_us);
+    uint64_t excused_us = replica->client->settings->timeout_us / 2;
+
+    if (replica->disk.is_cut_off)
+        excused_us = rfs_min(excused_us, CUT_OFF_EXCUSED_US);
+    return rfs_now_us() - rfs_clamp(replica->disk.waiting_us, asked_us, asked_us + excused_us);
 }
 
 bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us)

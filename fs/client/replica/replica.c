@@ -42,8 +42,10 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
         rfs_leases_handle_grants(&replica->leases, body);
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(&replica->leases);
-    if (type == RFS_NOTICE_WAITING)
+    if (type == RFS_NOTICE_WAITING) {
         replica->disk.waiting_us = rfs_now_us();
+        replica->disk.is_cut_off = body->left && rfs_get_u8(body) & RFS_WAITING_CUT_OFF;
+    }
     if (type == RFS_NOTICE_DIGEST)
         RFS_RAISE(replica->client, digest_received, replica, id, body);
 }

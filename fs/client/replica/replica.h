@@ -32,6 +32,7 @@ struct rfs_server_disk {
     uint64_t lease_us;
 
     uint64_t waiting_us; /* when a relay last said that it waits for its origin; 0 for never */
+    bool is_cut_off;     /* and that it cannot reach it */
 
     struct rfs_list probes;
     unsigned slow_probes; /* it is slow while there are any */

@@ -14,6 +14,7 @@
 #include <string.h>
 
 enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300, SCALE_SEEDS = 2 };
+enum { FLEET_SEEDS = 300, FIXED_FLEET_SEEDS = 30 };
 
 /* A full run reaches each event at least this often. */
 enum { MIN_COUNT = 20 };
@@ -105,6 +106,40 @@ START_TEST(a_large_listing_is_held_once_and_only_while_it_is_needed)
 START_TEST(a_sparse_comparison_takes_linear_work)
 {
     simulate_many(scale_run_sparse_comparison, SCALE_SEEDS, 0, 0);
+}
+
+START_TEST(fleet_schedules)
+{
+    simulate_many(fleet_run, FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(all_clients_open_a_file_only_at_the_same_homes)
+{
+    simulate_many(fleet_run_homes, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(a_replaced_file_outlasts_its_relays_and_its_worker)
+{
+    simulate_many(fleet_run_replaced_file, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(a_model_changes_relays_without_fetching_anything_twice)
+{
+    simulate_many(fleet_run_model, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(a_relay_keeps_its_extents_while_it_waits_but_not_for_ever)
+{
+    simulate_many(fleet_run_waiting, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+RFS_TESTS(fleet)
+{
+    tcase_add_test(tests, fleet_schedules);
+    tcase_add_test(tests, all_clients_open_a_file_only_at_the_same_homes);
+    tcase_add_test(tests, a_replaced_file_outlasts_its_relays_and_its_worker);
+    tcase_add_test(tests, a_model_changes_relays_without_fetching_anything_twice);
+    tcase_add_test(tests, a_relay_keeps_its_extents_while_it_waits_but_not_for_ever);
 }
 
 RFS_TESTS(scale)

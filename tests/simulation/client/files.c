@@ -81,15 +81,6 @@ static void disturb(void)
     }
 }
 
-static bool readers_are_idle(void)
-{
-    for (size_t i = 0; i < world.reader_count; i++) {
-        if (world.readers[i].state != IDLE || rfs_list_linked(&world.readers[i].timer.in_loop))
-            return false;
-    }
-    return true;
-}
-
 /* The servers are healed only after the readers have stopped, so every wait must end by itself. */
 static void run_round(void)
 {

@@ -199,6 +199,11 @@ void peer_set_path(struct server *server, bool has_path)
     peer->events->changed(peer);
 }
 
+struct rfs_hash peer_identity_of(const struct server *server)
+{
+    return (struct rfs_hash){ { (uint8_t)store_number_of(server) } };
+}
+
 void peer_connect(struct server *server, bool resume)
 {
     struct rfs_peer *peer = server->peer;
@@ -211,7 +216,9 @@ void peer_connect(struct server *server, bool resume)
     peer->session.server_abilities = server->released ? 0 : RFS_LEASES_RANGES;
     peer->session.up = true;
     peer->session.up_since_us = world.now_us;
-    peer->session.server_identity = (struct rfs_hash){ { (uint8_t)(server - world.servers + 1) } };
+    peer->session.server_identity = peer_identity_of(server);
+    if (server->origin)
+        peer->session.upstream = peer_identity_of(server->origin);
     peer->events->session_up(peer, resume);
     peer_set_path(server, true);
 }

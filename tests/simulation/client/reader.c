@@ -177,3 +177,12 @@ void reader_start(struct reader *reader)
     reader->memory = rfs_memory_slot(world.memory, MAX_SLOTS + (size_t)(reader - world.readers));
     pause_in(reader, IDLE);
 }
+
+bool readers_are_idle(void)
+{
+    for (size_t i = 0; i < world.reader_count; i++) {
+        if (world.readers[i].state != IDLE || rfs_list_linked(&world.readers[i].timer.in_loop))
+            return false;
+    }
+    return true;
+}

@@ -173,7 +173,7 @@ static void learn_digest(struct copy *copy)
     struct rfs_encoder body = RFS_ENCODER(bytes);
     struct rfs_hash digest;
 
-    if (copy->digest_known || copy->refusal || copy->has_writer)
+    if (copy->digest_known || copy->refusal || copy->has_writer || !copy->server->peer)
         return;
     copy->digest_known = true;
     digest = digest_of(copy);
@@ -213,6 +213,12 @@ static void complete_open(struct server *server, struct handle *handle, struct c
     rfs_put_hash(&body, &digest);
     if (!server->released)
         rfs_put_u8(&body, copy->has_writer ? RFS_OPENED_BEING_WRITTEN : 0);
+    if (server->origin) {
+        const struct rfs_hash provenance[] = { peer_identity_of(server->origin),
+                                               store_version_of(copy) };
+
+        rfs_put_bytes(&body, provenance, sizeof(provenance));
+    }
     peer_send(server, RFS_REPLY, handle->request_id, &body);
     world.counts[WRITER_SHOWN] += copy->has_writer && !server->released;
     if (handle->wants_digest && !copy->digest_known &&
@@ -252,7 +258,7 @@ static void read_name(struct name_request *request)
     rfs_timer_stop(&request->disk_read);
     if (disk == DISK_BUSY || disk == DISK_CRAWLS)
         world_start_timer(&request->disk_read, answer_name_request, delay_us(disk));
-    else if (disk != DISK_HANGS)
+    else if (disk != DISK_HANGS && disk != DISK_WAITS)
         answer_name_request(&request->disk_read);
 }
 
@@ -275,6 +281,42 @@ static void request_name(struct server *server, enum rfs_message type, uint64_t 
     read_name(request);
 }
 
+void server_hold_open(struct server *server, struct copy *copy)
+{
+    struct handle *handle = world_allocate(sizeof(*handle));
+
+    *handle = (struct handle){ .copy = copy, .inherited = true };
+    rfs_list_append(&server->handles, &handle->in_server);
+}
+
+static bool holds_open(const struct server *server, const struct copy *copy)
+{
+    RFS_LIST_EACH (&server->handles, handle, struct handle, in_server) {
+        if (copy && handle->copy == copy && !copy->refusal)
+            return true;
+    }
+    return false;
+}
+
+/* The copy whose provenance follows the path, if a relay holds it open at the store; or NULL. */
+static struct copy *find_by_provenance(const struct server *relay, struct rfs_decoder request)
+{
+    struct rfs_hash store = peer_identity_of(relay->origin);
+    struct rfs_hash provenance[2];
+    char path[PATH_MAX];
+
+    rfs_get_text(&request, path, sizeof(path));
+    if (!request.left || relay->disk != DISK_WORKS)
+        return NULL;
+    rfs_get_bytes(&request, provenance, sizeof(provenance));
+    REQUIRE(!request.failed && rfs_hash_equal(provenance, &store));
+    for (size_t i = 0; i < world.server_count; i++) {
+        if (holds_open(&world.servers[i], store_copy_with(&provenance[1])))
+            return store_copy_with(&provenance[1]);
+    }
+    return NULL;
+}
+
 /* A version that is open already needs no disk, and is found even if its name has gone. */
 static void open_file(struct server *server, uint64_t id, struct rfs_decoder *request)
 {
@@ -291,13 +333,13 @@ static void open_file(struct server *server, uint64_t id, struct rfs_decoder *re
     handle->request_id = id;
     handle->inherited = false;
     handle->wants_digest = rfs_get_u32(request) & RFS_OPEN_WANT_DIGEST;
-    RFS_LIST_EACH (&server->handles, other, struct handle, in_server) {
-        if (wanted && other->copy == wanted && !wanted->refusal) {
-            complete_open(server, handle, wanted);
-            return;
-        }
-    }
-    request_name(server, RFS_OPEN, id, request, handle_id);
+    server->opens++;
+    if (!holds_open(server, wanted))
+        wanted = server->origin ? find_by_provenance(server, *request) : NULL;
+    if (wanted)
+        complete_open(server, handle, wanted);
+    else
+        request_name(server, RFS_OPEN, id, request, handle_id);
 }
 
 static struct lease *find_lease(const struct server *server, uint64_t id)
@@ -381,13 +423,14 @@ static void disk_read_done(struct rfs_timer *timer)
     struct server *server = lease->server;
     int refusal = lease->copy->refusal;
 
-    if (server->disk == DISK_HANGS || server->disk == DISK_HANGS_FOR_DATA)
+    if (server->disk == DISK_HANGS || server->disk == DISK_HANGS_FOR_DATA ||
+        server->disk == DISK_WAITS)
         return;
     if (refusal) {
         refuse(server, lease->id, refusal == ESTALE ? RFS_IO : RFS_SESSION, refusal);
     } else if (server->disk == DISK_FAILS) {
         refuse(server, lease->id, RFS_IO, EIO);
-    } else if (world_one_in(40)) {
+    } else if (!server->origin && world_one_in(40)) {
         refuse(server, lease->id, RFS_CAPACITY, EBUSY);
     } else {
         grant(lease);
@@ -422,6 +465,7 @@ static void request_lease(struct server *server, uint64_t id, const struct rfs_l
         return;
     }
     REQUIRE(extent < rfs_extent_count(handle->copy->size));
+    server->asked[extent % MAX_EXTENTS]++;
     world.counts[LEASE_LOOKED_AHEAD] += range->need == RFS_NEED_LOOK_AHEAD;
     lease = world_allocate(sizeof(*lease));
     *lease = (struct lease){ .server = server,
@@ -495,9 +539,26 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
     }
 }
 
+static void say_waiting(struct rfs_timer *timer)
+{
+    struct server *server = container_of(timer, struct server, waiting_timer);
+    uint8_t bytes[1];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    if (server->disk != DISK_WAITS)
+        return;
+    if (server->is_cut_off)
+        rfs_put_u8(&body, RFS_WAITING_CUT_OFF);
+    if (!rfs_list_empty(&server->name_requests) || !rfs_list_empty(&server->leases))
+        peer_send(server, RFS_NOTICE_WAITING, 0, &body);
+    world_start_timer(timer, say_waiting, 100 * RFS_MILLISECOND);
+}
+
 void server_set_disk(struct server *server, enum disk disk)
 {
     server->disk = disk;
+    rfs_timer_stop(&server->waiting_timer);
+    say_waiting(&server->waiting_timer);
     RFS_LIST_EACH (&server->name_requests, request, struct name_request, in_server)
         read_name(request);
     RFS_LIST_EACH (&server->leases, lease, struct lease, in_server) {

@@ -7,7 +7,8 @@
  * There are three kinds of schedule. In one, readers (reader.c) use two files hard. In the next,
  * loaders (loader.c) load models from trees that differ and change (tree.c). In the last they must
  * never stall, while two of three equal servers are in trouble (stalls.c). oracle.c judges the
- * bytes of each node in all, and reference.c judges names and whole loads.
+ * bytes of each node in all, and reference.c judges names and whole loads. fleet.c has schedules in
+ * which the servers are relays of one store.
  */
 #ifndef RFS_TESTS_SIMULATION_CLIENT_WORLD_H
 #define RFS_TESTS_SIMULATION_CLIENT_WORLD_H
@@ -19,6 +20,7 @@
 #include "transport/client/peer.h"
 
 enum { MAX_SERVERS = 3, FILES = 2, MAX_EXTENTS = 8, MAX_READERS = 6, MAX_SLOTS = 12 };
+enum { MAX_RELAYS = 40 };
 enum { MAX_COPIES = 1024, MAX_NODES = 2048, MAX_LOADERS = 3, REVISIONS = 3, MAX_DEPTH = 4 };
 
 /* Every name that a directory can have. store.c has their texts. */
@@ -113,7 +115,8 @@ enum disk {
     DISK_CRAWLS, /* from 300 ms to 2 s for each call */
     DISK_HANGS_FOR_DATA,
     DISK_HANGS,
-    DISK_FAILS
+    DISK_FAILS,
+    DISK_WAITS /* a relay's: nothing is answered, and it says that it waits for its origin */
 };
 
 struct server {
@@ -121,6 +124,12 @@ struct server {
     struct rfs_list messages; /* on their way, in either direction */
     struct rfs_list transfers;
     uint64_t last_arrival_us;
+
+    struct server *origin; /* a relay's: the store whose tree it shows */
+    struct rfs_timer waiting_timer;
+    bool is_cut_off;             /* it says so while it waits */
+    unsigned opens;              /* requests that it has got */
+    unsigned asked[MAX_EXTENTS]; /* requests for leases, of any file */
 
     struct copy *root;
     bool released; /* it sends no inodes and no flags, and ignores an expected parent */
@@ -211,7 +220,7 @@ struct world {
     bool silently_overwritten[FILE_NAMES];
     struct copy copies[MAX_COPIES];
     size_t copy_count;
-    struct server servers[MAX_SERVERS];
+    struct server servers[MAX_RELAYS + 1]; /* the last is the relays' store */
     size_t server_count;
 
     struct history histories[MAX_NODES]; /* by node id */
@@ -248,6 +257,7 @@ void peer_send(struct server *server, enum rfs_message type, uint64_t id,
                const struct rfs_encoder *body);
 /* Does nothing while there is a connection. */
 void peer_connect(struct server *server, bool resume);
+struct rfs_hash peer_identity_of(const struct server *server);
 void peer_disconnect(struct server *server);
 void peer_set_path(struct server *server, bool has_path);
 
@@ -270,6 +280,13 @@ void tree_create(void);
 /* scale.c: the same, for its fixed schedules. */
 void scale_run_large_directory(void);
 void scale_run_sparse_comparison(void);
+
+/* fleet.c: the same, with relays. */
+void fleet_run(void);
+void fleet_run_homes(void);
+void fleet_run_replaced_file(void);
+void fleet_run_model(void);
+void fleet_run_waiting(void);
 
 /* store.c */
 const char *store_text_of(enum name name);
@@ -297,6 +314,8 @@ void server_init(struct server *server);
 void server_receive(struct server *server, enum rfs_message type, uint64_t id,
                     struct rfs_decoder *body);
 void server_join(struct server *server, bool resumed);
+/* As if another client had the copy open, until the session ends. */
+void server_hold_open(struct server *server, struct copy *copy);
 void server_end_session(struct server *server);
 void server_set_disk(struct server *server, enum disk disk);
 /* Gives the stamp that a READ of block 0 brings under this lease, which the server must hold. */
@@ -305,6 +324,7 @@ void server_require_nothing_held(const struct server *server);
 
 /* reader.c */
 void reader_start(struct reader *reader);
+bool readers_are_idle(void);
 
 /* loader.c */
 void loaders_start(void);

@@ -1,0 +1,390 @@
+/* The schedules in which the client's servers are relays of one store, and no digest is known. */
+#include "fs/client/core/context.h"
+#include "fs/client/file/source.h"
+#include "fs/client/state.h"
+#include "tests/simulation/client/world.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+enum { DISTURBANCES = 16, HARMED_RELAYS = 4 };
+
+static struct server *const store = &world.servers[MAX_RELAYS];
+
+static struct copy *put_file(struct copy *directory, enum name name, uint64_t extents)
+{
+    struct copy file = { .name = name,
+                         .mode = S_IFREG | 0444,
+                         .size = extents * RFS_EXTENT_SIZE - 8 * world_below(1000) };
+
+    memset(file.editions, 1, sizeof(file.editions));
+    return store_put(store, directory, &file);
+}
+
+static void replace_file(enum name name)
+{
+    struct copy next = *store->root->entries[name];
+
+    next.modified++;
+    memset(next.editions, next.editions[0] + 1, sizeof(next.editions));
+    store_change(store->root, &next, 0);
+}
+
+/* The relays before `first` stay down. */
+static void start_client(size_t first)
+{
+    for (size_t i = 0; i < world.server_count; i++)
+        world.servers[i].peer = NULL;
+    schedule_create_client(TIMEOUT_US);
+    for (size_t i = 0; i < world.server_count; i++) {
+        world.servers[i].peer->session.connecting_until_us = 0;
+        if (i >= first)
+            schedule_heal(&world.servers[i]);
+    }
+}
+
+static void create_fleet(void)
+{
+    server_init(store);
+    store->spared = true;
+    put_file(store->root, NAME_0, MAX_EXTENTS);
+    put_file(store->root, NAME_1, 1);
+    world.server_count = world_one_in(2) ? MAX_RELAYS : 6;
+    for (size_t i = 0; i < world.server_count; i++) {
+        struct server *relay = &world.servers[i];
+
+        server_init(relay);
+        relay->origin = store;
+        relay->root = store->root;
+        relay->released = false;
+        relay->lease_us = 30 * RFS_SECOND;
+    }
+    start_client(0);
+}
+
+/* Relays fail in every way and come back, and files are replaced. The oracle allows no error for a
+ * file that the store still has. */
+void fleet_run(void)
+{
+    create_fleet();
+    for (size_t i = HARMED_RELAYS; i < world.server_count; i++)
+        world.servers[i].spared = true;
+    world.reader_count = 1 + world_below(MAX_READERS);
+    for (size_t i = 0; i < world.reader_count; i++)
+        reader_start(&world.readers[i]);
+    for (int i = 0; i < DISTURBANCES; i++) {
+        struct server *relay = &world.servers[world_below(HARMED_RELAYS)];
+
+        schedule_pause();
+        if (world_one_in(8))
+            replace_file((enum name)world_below(FILES));
+        else if (world_one_in(2))
+            schedule_heal(relay);
+        else if (world_one_in(2))
+            schedule_kill(relay);
+        else
+            server_set_disk(relay, DISK_HANGS);
+    }
+    world.draining = true;
+    while (!readers_are_idle())
+        rfs_loop_turn(NULL);
+    for (size_t i = 0; i < world.server_count; i++)
+        schedule_heal(&world.servers[i]);
+    world_run_for(RFS_SECOND);
+    oracle_require_nothing_held();
+}
+
+static bool is_done;
+
+static void wait_until_done(void)
+{
+    while (!is_done)
+        rfs_loop_turn(NULL);
+    is_done = false;
+}
+
+static void looked_up(struct rfs_query *query, int result)
+{
+    (void)query;
+    REQUIRE(result == 0);
+    is_done = true;
+}
+
+static void opened(struct rfs_opening *opening, int result)
+{
+    (void)opening;
+    REQUIRE(result == 0);
+    is_done = true;
+}
+
+static void read_done(struct rfs_read *read, int result)
+{
+    REQUIRE(result == 0);
+    oracle_check_bytes(read);
+    is_done = true;
+}
+
+static struct rfs_node *look_up(struct rfs_node *directory, enum name name)
+{
+    struct rfs_query query = { .done = looked_up };
+
+    rfs_query_look_up(&query, directory, store_text_of(name));
+    wait_until_done();
+    return query.node;
+}
+
+static struct rfs_file *open_in(struct rfs_node *directory, enum name name)
+{
+    struct rfs_opening opening = { .done = opened };
+    struct rfs_node *node = look_up(directory, name);
+
+    rfs_file_open(&opening, node);
+    wait_until_done();
+    rfs_node_put(node, 1);
+    return opening.file;
+}
+
+static struct rfs_file *open_in_root(enum name name)
+{
+    return open_in(rfs_client_root(world.client), name);
+}
+
+/* The client's own reads start no prefetch. */
+static void read_extents(struct rfs_file *file, uint64_t first, uint64_t end)
+{
+    for (uint64_t extent = first; extent < end; extent++) {
+        struct rfs_read read = { .file = file,
+                                 .offset = extent * RFS_EXTENT_SIZE,
+                                 .length = RFS_EXTENT_SIZE,
+                                 .reader = RFS_READER_INTERNAL,
+                                 .done = read_done };
+
+        rfs_read_start(&read);
+        wait_until_done();
+        rfs_read_release(&read);
+    }
+}
+
+static unsigned count_opens(void)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < world.server_count; i++)
+        count += world.servers[i].opens;
+    return count;
+}
+
+static unsigned count_leases(uint64_t extent)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < world.server_count; i++)
+        count += world.servers[i].asked[extent];
+    return count;
+}
+
+static void forget_counts(void)
+{
+    for (size_t i = 0; i < world.server_count; i++) {
+        world.servers[i].opens = 0;
+        memset(world.servers[i].asked, 0, sizeof(world.servers[i].asked));
+    }
+}
+
+/* Reads the large file, and requires that each extent comes from one relay. */
+static void find_homes(struct server **homes)
+{
+    struct rfs_file *file;
+
+    forget_counts();
+    file = open_in_root(NAME_0);
+    read_extents(file, 0, MAX_EXTENTS);
+    rfs_file_close(file);
+    REQUIRE(count_opens() <= MAX_EXTENTS + 2);
+    for (uint64_t extent = 0; extent < MAX_EXTENTS; extent++) {
+        REQUIRE(count_leases(extent) == 1);
+        for (homes[extent] = world.servers; !homes[extent]->asked[extent];)
+            homes[extent]++;
+    }
+}
+
+static void replace_client(size_t first)
+{
+    rfs_client_destroy(world.client);
+    world.observer = (struct rfs_observer){ 0 };
+    memset(world.histories, 0, sizeof(world.histories));
+    start_client(first);
+}
+
+/* The second client lacks a relay, so it looks names up on another. It also knows the digest. */
+void fleet_run_homes(void)
+{
+    struct server *homes[MAX_EXTENTS];
+    struct server *others[MAX_EXTENTS];
+    struct rfs_file *file;
+    bool is_spread = false;
+
+    create_fleet();
+    file = open_in_root(NAME_1);
+    read_extents(file, 0, 1);
+    world_run_for(RFS_SECOND);
+    REQUIRE(count_opens() == 2);
+    rfs_file_close(file);
+
+    find_homes(homes);
+    replace_client(1);
+    store->root->entries[NAME_0]->digest_known = true;
+    find_homes(others);
+    for (uint64_t extent = 0; extent < MAX_EXTENTS; extent++) {
+        REQUIRE(others[extent] == homes[extent] || homes[extent] == world.servers);
+        is_spread |= homes[extent] != homes[0];
+    }
+    REQUIRE(is_spread);
+}
+
+/* Its store closes its files at once. */
+static void kill_relay(struct server *relay)
+{
+    schedule_kill(relay);
+    server_end_session(relay);
+}
+
+static struct server *relay_with(const struct rfs_hash *identity)
+{
+    return &world.servers[identity->bytes[0] - 1];
+}
+
+/* The old worker's handles last until the new one has opened the file. */
+static struct rfs_file *restart_worker(struct rfs_file *file, size_t first)
+{
+    uint8_t bytes[2][2048];
+    struct rfs_encoder records[] = { RFS_ENCODER(bytes[0]), RFS_ENCODER(bytes[1]) };
+    struct rfs_hash version = file->node->attributes.version;
+    struct server *holder = &world.servers[world.server_count - 1];
+    struct rfs_node *node;
+
+    rfs_node_export(file->node, &records[0]);
+    rfs_file_export(file, &records[1]);
+    rfs_file_close(file);
+    replace_client(first);
+    server_hold_open(holder, store_copy_with(&version));
+    REQUIRE(rfs_node_import(world.client,
+                            &(struct rfs_decoder){ .data = bytes[0], .left = records[0].used },
+                            &node) == 0);
+    REQUIRE(rfs_file_import(world.client, &(struct rfs_decoder){ .data = bytes[1],
+                                                                 .left = records[1].used }) == 0);
+    file = rfs_file_open_at_once(node);
+    rfs_node_put(node, 1);
+    return file;
+}
+
+/* Each relay that holds the file dies in turn, before anything of it has been read. */
+void fleet_run_replaced_file(void)
+{
+    struct rfs_file *file;
+
+    create_fleet();
+    file = open_in_root(NAME_0);
+    world_run_for(RFS_SECOND);
+    replace_file(NAME_0);
+    for (int i = 0; i < 3; i++) {
+        struct rfs_source *holder = RFS_LIST_FIRST(&file->sources, struct rfs_source, in_file);
+
+        while (!holder->replica->peer.session.up)
+            holder = container_of(holder->in_file.next, struct rfs_source, in_file);
+        kill_relay(relay_with(&holder->server));
+        world_run_for(RFS_SECOND);
+    }
+    read_extents(file, 0, MAX_EXTENTS / 2);
+    file = restart_worker(file, 1);
+    read_extents(file, MAX_EXTENTS / 2, MAX_EXTENTS);
+    REQUIRE(oracle_history_of(file->node)->editions[MAX_EXTENTS - 1] == 1);
+    rfs_file_close(file);
+}
+
+/* One shard is closed when the authority dies, one is half read, and one has not been touched. */
+void fleet_run_model(void)
+{
+    struct copy *stored;
+    struct rfs_node *model;
+    struct rfs_file *file;
+    struct rfs_hash authority;
+    uint64_t first_id;
+
+    create_fleet();
+    stored = store_make_directory(store, store->root, NAME_MODEL);
+    for (enum name name = NAME_SHARD_1; name <= NAME_SHARD_3; name++)
+        put_file(stored, name, MAX_EXTENTS);
+    model = look_up(rfs_client_root(world.client), NAME_MODEL);
+    file = open_in(model, NAME_SHARD_1);
+    first_id = file->node->id;
+    authority = file->node->server;
+    read_extents(file, 0, MAX_EXTENTS);
+    rfs_file_close(file);
+
+    file = open_in(model, NAME_SHARD_2);
+    read_extents(file, 0, MAX_EXTENTS / 2);
+    kill_relay(relay_with(&authority));
+    read_extents(file, MAX_EXTENTS / 2, MAX_EXTENTS);
+    rfs_file_close(file);
+
+    file = open_in(model, NAME_SHARD_3);
+    read_extents(file, 0, MAX_EXTENTS);
+    rfs_file_close(file);
+    world_run_for(10 * RFS_SECOND);
+    file = open_in(model, NAME_SHARD_1);
+    REQUIRE(file->node->id == first_id && !rfs_hash_equal(&file->node->server, &authority));
+    rfs_file_close(file);
+    rfs_node_put(model, 1);
+    for (uint64_t extent = 0; extent < MAX_EXTENTS; extent++)
+        REQUIRE(count_leases(extent) == 3);
+    REQUIRE(world.client->counters.origin_changes == 0);
+}
+
+static struct server *waiting_relay;
+
+static void end_wait(struct rfs_timer *timer)
+{
+    (void)timer;
+    server_set_disk(waiting_relay, DISK_WORKS);
+}
+
+/* The last extent's home waits, for the open or for the lease. Returns how long the read took. */
+static uint64_t read_while_home_waits(struct server *home, uint64_t wait_us)
+{
+    struct rfs_file *file = open_in_root(NAME_0);
+    struct rfs_timer timer = { 0 };
+    uint64_t start_us = world.now_us;
+
+    world.settings.timeout_us = LONG_TIMEOUT_US;
+    forget_counts();
+    waiting_relay = home;
+    home->suspect = world_one_in(2);
+    server_set_disk(home, DISK_WAITS);
+    world_start_timer(&timer, end_wait, wait_us);
+    read_extents(file, MAX_EXTENTS - 1, MAX_EXTENTS);
+    rfs_timer_stop(&timer);
+    rfs_file_close(file);
+    schedule_heal(home);
+    return world.now_us - start_us;
+}
+
+void fleet_run_waiting(void)
+{
+    struct server *homes[MAX_EXTENTS];
+    struct server *home;
+
+    create_fleet();
+    find_homes(homes);
+    home = homes[MAX_EXTENTS - 1];
+    replace_client(0);
+    read_while_home_waits(home, LONG_TIMEOUT_US / 3);
+    REQUIRE(count_leases(MAX_EXTENTS - 1) == 1 && home->asked[MAX_EXTENTS - 1] == 1);
+    REQUIRE(count_opens() <= 2);
+
+    replace_client(0);
+    REQUIRE(read_while_home_waits(home, 2 * LONG_TIMEOUT_US) < LONG_TIMEOUT_US * 2 / 3);
+    replace_client(0);
+    home->is_cut_off = true;
+    REQUIRE(read_while_home_waits(home, 2 * LONG_TIMEOUT_US) < 8 * RFS_SECOND);
+}
