@@ -25,11 +25,11 @@ static const struct command {
       "inject a fault into a mount's links. KIND is delay (delay_us=N), stall, qp_error,\n"
       "      post_error (errno=NAME), completion (status=NAME, synthesize=true), corrupt,\n"
       "      unreachable, control_error or clear" },
-    { "warm", rfs_ctl_warm, "[--pin] [--resident] [--check] PATH...",
+    { "warm", rfs_ctl_warm, "[--pin] [--resident] [--check] [--no-follow] PATH...",
       "bring files and directories into a mount's disk cache; --pin keeps them there, and\n"
       "      --resident brings them into its resident memory instead; --check fetches nothing, "
       "says\n"
-      "      how much is there, and fails unless all is" },
+      "      how much is there, and fails unless all is; --no-follow leaves out symlinks" },
     { "cache", rfs_ctl_cache, "list|evict|unpin|verify [--entries] [--all | PATH...]",
       "act on the disk cache. list shows the warmed models, or with --entries each entry.\n"
       "      PATH is on the mount, or as list shows it" },

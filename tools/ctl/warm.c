@@ -1,4 +1,4 @@
-/* rdmafsctl warm [--pin | [--resident] [--check]] PATH... */
+/* rdmafsctl warm [--pin | [--resident] [--check]] [--no-follow] PATH... */
 #include "tools/ctl/core/ctl.h"
 
 #include "common/admin/options.h"
@@ -21,6 +21,7 @@ struct warm {
     bool pin;
     bool resident;
     bool check;
+    bool no_follow;
     bool on_terminal;
     uint64_t job; /* 0 until a file has been added */
 
@@ -34,6 +35,7 @@ static const struct rfs_option options[] = {
     { .name = "pin", .type = RFS_OPTION_FLAG, .at = offsetof(struct warm, pin) },
     { .name = "resident", .type = RFS_OPTION_FLAG, .at = offsetof(struct warm, resident) },
     { .name = "check", .type = RFS_OPTION_FLAG, .at = offsetof(struct warm, check) },
+    { .name = "no-follow", .type = RFS_OPTION_FLAG, .at = offsetof(struct warm, no_follow) },
     { 0 },
 };
 
@@ -117,7 +119,7 @@ static int add_argument(struct warm *warm, char *path, struct rfs_error *error)
     if (*model && strcmp(model, warm->model) == 0)
         return 0;
     memcpy(warm->model, model, sizeof(model));
-    return rfs_ctl_walk((char *[]){ warm->top }, 1, add_file, warm, error);
+    return rfs_ctl_walk_tree(warm->top, !warm->no_follow, add_file, warm, error);
 }
 
 static void draw_bar(const json_t *progress)

@@ -45,6 +45,9 @@ typedef int rfs_file_visitor(void *context, const char *path, uint64_t size,
                              struct rfs_error *error);
 int rfs_ctl_walk(char *const *paths, int count, rfs_file_visitor *visit, void *context,
                  struct rfs_error *error);
+/* The same for one path. Without `follows_links`, symlinks below it are left out. */
+int rfs_ctl_walk_tree(char *path, bool follows_links, rfs_file_visitor *visit, void *context,
+                      struct rfs_error *error);
 
 /* node.c. Connects to the mount that `path` is on, if it is on one and the user named none. */
 int rfs_ctl_connect_for(struct rfs_ctl *ctl, const char *path, struct rfs_error *error);

@@ -30,9 +30,11 @@ static int visit_entry(const FTSENT *entry, rfs_file_visitor *visit, void *conte
     }
 }
 
-static int walk_one(char *path, rfs_file_visitor *visit, void *context, struct rfs_error *error)
+int rfs_ctl_walk_tree(char *path, bool follows_links, rfs_file_visitor *visit, void *context,
+                      struct rfs_error *error)
 {
-    FTS *tree = fts_open((char *[]){ path, NULL }, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    int links = follows_links ? FTS_LOGICAL : FTS_PHYSICAL | FTS_COMFOLLOW;
+    FTS *tree = fts_open((char *[]){ path, NULL }, links | FTS_NOCHDIR, NULL);
     FTSENT *entry;
     int result = 0;
 
@@ -52,7 +54,7 @@ int rfs_ctl_walk(char *const *paths, int count, rfs_file_visitor *visit, void *c
                  struct rfs_error *error)
 {
     for (int i = 0; i < count; i++) {
-        if (walk_one(paths[i], visit, context, error))
+        if (rfs_ctl_walk_tree(paths[i], true, visit, context, error))
             return -error->code;
     }
     return 0;
