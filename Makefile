@@ -152,7 +152,7 @@ demo-rdma:
 	@$(BUILD_NOW) all
 	@BUILD=$(BUILD) tools/demo/run-in-guest
 
-include lib/library.mk
+include lib/library.mk csi/rules.mk
 include tests/fuzz/rules.mk
 include packaging/install.mk packaging/deb.mk tests/deployment/rules.mk
 
