@@ -24,7 +24,7 @@ rdmaResource: ""
 stores:
   nodeSelector: {rdmafs/store: "true"}
   tolerations: [{operator: Exists}]
-  priorityClassName: rdmafs
+  priorityClassName: rdmafs-store
   path: /srv/models # on the node
   cpu: 1
   memory: 8Gi # the arena

@@ -18,6 +18,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: rdmafs-node
+        rdmafs/reserved: "true"
       annotations:
         kubectl.kubernetes.io/default-container: mount
         prometheus.io/scrape: "true"
@@ -204,6 +205,18 @@ spec:
       tolerations:
         - operator: Exists
       priorityClassName: "rdmafs"
+      # A node pod of earlier manifests has its own requests. Until it is gone, the only free room
+      # on a full node would be that of a server that is being replaced.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: rdmafs-node
+                matchExpressions:
+                  - key: rdmafs/reserved
+                    operator: DoesNotExist
       # So that it takes no pod address.
       hostNetwork: true
       terminationGracePeriodSeconds: 1

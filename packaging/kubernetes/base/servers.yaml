@@ -50,7 +50,7 @@ spec:
         rdmafs/store: "true"
       tolerations:
         - operator: Exists
-      priorityClassName: "rdmafs"
+      priorityClassName: "rdmafs-store"
       # The RDMA ports have the node's addresses.
       hostNetwork: true
       containers:

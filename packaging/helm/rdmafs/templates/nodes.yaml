@@ -18,6 +18,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: rdmafs-node
+        rdmafs/reserved: "true"
       annotations:
         kubectl.kubernetes.io/default-container: mount
         prometheus.io/scrape: "true"
@@ -196,6 +197,18 @@ spec:
         app.kubernetes.io/name: rdmafs-reserve
     spec:
       {{- include "rdmafs.pod" (list . (pick $nodes "nodeSelector" "tolerations" | merge (dict "priorityClassName" "rdmafs"))) | nindent 6 }}
+      # A node pod of earlier manifests has its own requests. Until it is gone, the only free room
+      # on a full node would be that of a server that is being replaced.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: rdmafs-node
+                matchExpressions:
+                  - key: rdmafs/reserved
+                    operator: DoesNotExist
       # So that it takes no pod address.
       hostNetwork: true
       terminationGracePeriodSeconds: 1

@@ -1,9 +1,16 @@
-# First in the queue and last to be evicted among ordinary pods, but never at another pod's cost.
+# While a server is replaced, a waiting pod can take its room. The next server takes that back.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: rdmafs-store
+value: 1000000000
+---
+# For pods that mounts can do without: ahead of ordinary pods, but never at their cost.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: rdmafs
-value: 1000000000
+value: 999999999
 preemptionPolicy: Never
 ---
 # GKE admits system-node-critical outside kube-system only where a quota names it.
