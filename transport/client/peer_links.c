@@ -59,7 +59,7 @@ static bool is_worth_a_report(const struct rfs_peer_link *link, enum rfs_pool_ev
 {
     const struct rfs_health *health = &link->pooled.health;
 
-    if (!link->peer->session.up)
+    if (!link->peer->session.up || (link->peer->pool.may_stop && event != RFS_LINK_CORRUPTED_DATA))
         return false;
     if (event != RFS_LINK_CONNECT_FAILED)
         return true;
