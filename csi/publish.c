@@ -36,6 +36,7 @@ struct publication {
     struct rfs_csi_volume volume;
     enum stage stage;
     _Atomic bool cancelled;
+    _Atomic bool seems_published; /* the target has this volume, and is not known to be dead */
 
     struct rfs_grpc_pending pending;
     struct rfs_timer deadline; /* of the call, or of the stage WARMED */
@@ -83,6 +84,8 @@ static void inspect(struct publication *publication)
         fail_incompatible(publication, "another store");
     else if (store.is_rdmafs && existing->noexec != (volume->noexec || store.noexec))
         fail_incompatible(publication, "other mount options");
+    else
+        publication->seems_published = rfs_csi_path_is_resolved(volume->path, existing->root);
 }
 
 /* Whether the volume's path may once have led to the existing mount's directory. An ordinary link
@@ -92,7 +95,7 @@ static int check_same_directory(struct publication *publication)
     struct rfs_csi_resolution now = publication->resolution;
     int fd;
 
-    if (rfs_csi_path_is_resolved(publication->volume.path, publication->existing.root))
+    if (publication->seems_published)
         return 0;
     fd = rfs_csi_store_open(&publication->volume, &now, &publication->error);
     if (fd >= 0)
@@ -114,7 +117,8 @@ static bool is_dead_bind(struct publication *publication)
     fd = rfs_csi_store_open_bind(publication->volume.target, &cause);
     if (fd >= 0)
         close(fd);
-    return fd == -ENOTCONN || fd == -ESTALE;
+    publication->seems_published = fd != -ENOTCONN && fd != -ESTALE;
+    return !publication->seems_published;
 }
 
 static void open_directory(struct publication *publication)
@@ -196,6 +200,16 @@ static void give_up(struct publication *publication, const struct rfs_error *err
 {
     rfs_grpc_refuse(publication->pending.call, error);
     stop_waiting(publication);
+}
+
+/* A dead mount fails at once, so one that is slow to answer is alive. */
+static bool accept_if_published(struct publication *publication)
+{
+    if (publication->stage != OPENING || !publication->seems_published)
+        return false;
+    rfs_grpc_reply(publication->pending.call, NULL);
+    stop_waiting(publication);
+    return true;
 }
 
 /* Sets the timers of the call that waits, for the present stage. */
@@ -298,6 +312,8 @@ static void deadline_passed(struct rfs_timer *timer)
         destroy(publication);
         return;
     }
+    if (accept_if_published(publication))
+        return;
     if (publication->stage == WARMING)
         rfs_fail(&error, RFS_IO, EINPROGRESS,
                  "%s of store '%s' is still being warmed; the pod starts when that is done",
@@ -333,7 +349,8 @@ static void diagnose(struct rfs_timer *timer)
     };
     struct rfs_error error;
 
-    if (rfs_csi_command_start(&publication->driver->commands, &publication->diagnosis, words,
+    if (!accept_if_published(publication) &&
+        rfs_csi_command_start(&publication->driver->commands, &publication->diagnosis, words,
                               &error))
         rfs_error_report(&error);
 }

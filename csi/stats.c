@@ -14,6 +14,7 @@ struct survey {
     struct rfs_csi_driver *driver;
     struct rfs_grpc_pending pending;
     struct rfs_timer deadline;
+    struct rfs_csi_command_wait check;
     char target[PATH_MAX];
 
     /* While the work is out, the rest belongs to its thread. */
@@ -82,12 +83,25 @@ static void report(struct survey *survey)
     destroy(survey);
 }
 
+static void checked(struct rfs_csi_command_wait *wait, const char *complaint)
+{
+    struct survey *survey = container_of(wait, struct survey, check);
+
+    if (complaint)
+        rfs_fail(&survey->error, RFS_NETWORK, ENOTCONN, "the store is down: %s", complaint);
+    report(survey);
+}
+
+/* In an outage the mount answers from what it remembers, so only its status tells of one. */
 static void measured(struct rfs_work *work)
 {
     struct survey *survey = container_of(work, struct survey, work);
+    const char *words[] = { "rdmafsctl", "-m", survey->target, "status", "--check", NULL };
 
     rfs_csi_lane_leave(&survey->driver->lanes, work);
-    report(survey);
+    if (survey->error.code || !survey->pending.call ||
+        rfs_csi_command_start(&survey->driver->commands, &survey->check, words, &survey->error))
+        report(survey);
 }
 
 static int fail_absent(const char *path, struct rfs_error *error)
@@ -140,6 +154,7 @@ void rfs_csi_stats(void *context, struct rfs_grpc_call *call, const void *reques
         return;
     }
     survey->driver = driver;
+    survey->check.done = checked;
     survey->deadline.fire = deadline_passed;
     survey->work = (struct rfs_work){ .run = find_mount, .done = mount_found };
     rfs_grpc_defer(call, &survey->pending);

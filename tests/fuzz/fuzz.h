@@ -10,6 +10,7 @@
 typedef int fuzz_target(const uint8_t *data, size_t size);
 
 fuzz_target fuzz_client;
+fuzz_target fuzz_csi;
 fuzz_target fuzz_link;
 fuzz_target fuzz_model;
 fuzz_target fuzz_options;

@@ -13,8 +13,9 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
-    { "client", fuzz_client },   { "link", fuzz_link },     { "model", fuzz_model },
-    { "options", fuzz_options }, { "server", fuzz_server }, { "stored", fuzz_stored },
+    { "client", fuzz_client }, { "csi", fuzz_csi },         { "link", fuzz_link },
+    { "model", fuzz_model },   { "options", fuzz_options }, { "server", fuzz_server },
+    { "stored", fuzz_stored },
 };
 
 static void replay(fuzz_target *run, const char *hex)

@@ -44,6 +44,8 @@ def rows_of(name):
 
 
 PROGRAMS = ["rdmafs", "rdmafs-server", "rdmafsctl", "mount.rdmafs"]
+if Path(program("rdmafs-csi")).exists():
+    PROGRAMS.append("rdmafs-csi")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -282,7 +282,8 @@ def test_a_store_in_trouble_says_so_and_holds_up_nothing_else(cluster):
     assert csi.refusal(refused) == ("ABORTED", f"{doubled.target} is already being published")
     assert late.refusal(seconds=0.2)[0] in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
     driver.volume("a", store="good").publish()
-    running.unpublish()
+    running.attributes["store"] = "bad"
+    running.publish().unpublish()
     doubled.unpublish()
     assert [csi.refusal(call)[0] for call in calls] == ["ABORTED"] * 2
     driver.machine.call(os.kill, worker, signal.SIGCONT)
@@ -292,6 +293,8 @@ def test_a_store_in_trouble_says_so_and_holds_up_nothing_else(cluster):
     servers["bad"].process.kill()
     absent = driver.volume("c", store="bad")
     assert_refused(absent, "UNAVAILABLE", "no server can be read")
+    wait_until("the condition says so", lambda: "no server can be read" in late.stats()[2])
+    late.publish()
     cluster.restart(servers["bad"])
     wait_until("the store answers", lambda: absent.refusal()[0] == "NOT_FOUND")
 
