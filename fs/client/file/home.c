@@ -15,15 +15,29 @@
 #define LATENCY_MEMORY_US (500 * RFS_MILLISECOND)
 
 enum { HOLDERS = 2 };
+/* A prime, so that any step visits all levels. */
+enum { RUN_LENGTH = 61 };
 
-static uint64_t key_of_extent(const struct rfs_file *file, uint64_t extent)
+/* An extent's place in its file, which is cut into runs of RUN_LENGTH extents. */
+struct place {
+    uint64_t run_key;
+    uint64_t index; /* in the run */
+};
+
+static struct place place_of(const struct rfs_file *file, uint64_t extent)
 {
-    return rfs_mix(file->ranking_key + extent);
+    return (struct place){ rfs_mix(file->ranking_key + extent / RUN_LENGTH), extent % RUN_LENGTH };
 }
 
-static uint64_t affinity(uint64_t extent_key, const struct rfs_replica *replica)
+/* A rollout is as slow as its busiest relay. So the scores are stratified: in each run a replica
+ * has each level once, in an order of its own. That halves the variance of its share. */
+static uint64_t affinity(struct place place, const struct rfs_replica *replica)
 {
-    return rfs_mix(extent_key ^ replica->ranking_key);
+    uint64_t hash = rfs_mix(place.run_key ^ replica->ranking_key);
+    uint64_t step = 1 + (uint32_t)hash % (RUN_LENGTH - 1);
+    uint64_t level = ((hash >> 32) + step * place.index) % RUN_LENGTH;
+
+    return level << 32 | (uint32_t)rfs_mix(hash + place.index);
 }
 
 /* A relay that all nodes read from at once is slow for a moment, and the node's own is always
@@ -111,13 +125,13 @@ static struct candidate choose(const struct rfs_file *file, uint64_t extent,
                                const struct rfs_replica_set *avoided, bool even_suspect)
 {
     const struct rfs_replicas *replicas = file->client->replicas;
-    uint64_t extent_key = key_of_extent(file, extent);
+    struct place place = place_of(file, extent);
     struct candidate home = { 0 };
     struct candidate next = { 0 };
 
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_replica *replica = replicas->each[i];
-        struct candidate each = { replica, RFS_PROMPT, affinity(extent_key, replica) };
+        struct candidate each = { replica, RFS_PROMPT, affinity(place, replica) };
 
         if (!ranks_before(&each, &next) || rfs_replica_set_has(avoided, replica))
             continue;
@@ -182,12 +196,12 @@ static bool is_sound(const struct rfs_source *source)
 static struct rfs_replica *next_spare(const struct rfs_file *file, bool only_stores)
 {
     const struct rfs_replicas *replicas = file->client->replicas;
-    uint64_t extent_key = key_of_extent(file, 0);
+    struct place place = place_of(file, 0);
     struct candidate best = { 0 };
 
     for (size_t i = 0; i < replicas->count; i++) {
         struct rfs_replica *replica = replicas->each[i];
-        struct candidate each = { replica, RFS_PROMPT, affinity(extent_key, replica) };
+        struct candidate each = { replica, RFS_PROMPT, affinity(place, replica) };
 
         if (!ranks_before(&each, &best) || !is_usable(replica) ||
             (only_stores && rfs_replica_is_relay(replica)) ||

@@ -118,6 +118,11 @@ START_TEST(all_clients_open_a_file_only_at_the_same_homes)
     simulate_many(fleet_run_homes, FIXED_FLEET_SEEDS, 0, 0);
 }
 
+START_TEST(homes_are_spread_more_evenly_than_by_chance)
+{
+    simulate_many(fleet_run_balance, FIXED_FLEET_SEEDS, 0, 0);
+}
+
 START_TEST(a_replaced_file_outlasts_its_relays_and_its_worker)
 {
     simulate_many(fleet_run_replaced_file, FIXED_FLEET_SEEDS, 0, 0);
@@ -137,6 +142,7 @@ RFS_TESTS(fleet)
 {
     tcase_add_test(tests, fleet_schedules);
     tcase_add_test(tests, all_clients_open_a_file_only_at_the_same_homes);
+    tcase_add_test(tests, homes_are_spread_more_evenly_than_by_chance);
     tcase_add_test(tests, a_replaced_file_outlasts_its_relays_and_its_worker);
     tcase_add_test(tests, a_model_changes_relays_without_fetching_anything_twice);
     tcase_add_test(tests, a_relay_keeps_its_extents_while_it_waits_but_not_for_ever);

@@ -1,6 +1,6 @@
 /* The schedules in which the client's servers are relays of one store, and no digest is known. */
 #include "fs/client/core/context.h"
-#include "fs/client/file/source.h"
+#include "fs/client/file/home.h"
 #include "fs/client/state.h"
 #include "tests/simulation/client/world.h"
 
@@ -240,6 +240,29 @@ void fleet_run_homes(void)
         is_spread |= homes[extent] != homes[0];
     }
     REQUIRE(is_spread);
+}
+
+/* Homes that are drawn independently would give each relay's share a variance near its mean. */
+void fleet_run_balance(void)
+{
+    enum { SAMPLES = 20, SAMPLE_EXTENTS = 240 };
+    uint64_t squares = 0;
+    struct rfs_file *file;
+
+    create_fleet();
+    file = open_in_root(NAME_0);
+    for (uint64_t sample = 0; sample < SAMPLES; sample++) {
+        int64_t excess[MAX_RELAYS] = { 0 };
+
+        for (uint64_t i = 0; i < SAMPLE_EXTENTS; i++)
+            excess[rfs_file_choose_source(file, sample * SAMPLE_EXTENTS + i)->replica->number]++;
+        for (size_t i = 0; i < world.server_count; i++) {
+            excess[i] -= (int64_t)(SAMPLE_EXTENTS / world.server_count);
+            squares += (uint64_t)(excess[i] * excess[i]);
+        }
+    }
+    REQUIRE(squares < SAMPLES * SAMPLE_EXTENTS * 7 / 10);
+    rfs_file_close(file);
 }
 
 /* Its store closes its files at once. */

@@ -284,6 +284,7 @@ void scale_run_sparse_comparison(void);
 /* fleet.c: the same, with relays. */
 void fleet_run(void);
 void fleet_run_homes(void);
+void fleet_run_balance(void);
 void fleet_run_replaced_file(void);
 void fleet_run_model(void);
 void fleet_run_waiting(void);
