@@ -102,8 +102,7 @@ void rfs_source_mark_changed(struct rfs_source *source)
     RFS_RAISE(file->client, file_changed, file);
 }
 
-/* Whether it reads from the store that the file came from, and so is no other copy of that. */
-static bool is_on_same_store(const struct rfs_source *source)
+bool rfs_source_on_same_store(const struct rfs_source *source)
 {
     return rfs_source_on_origin(source) ||
            rfs_hash_equal(&source->provenance.server, &source->file->provenance.server);
@@ -122,7 +121,7 @@ void rfs_source_mark_different(struct rfs_source *source)
         return;
     rfs_source_mark_changed(source);
     rfs_file_review(source->file);
-    if (is_on_same_store(source) || rfs_node_path(node, NULL, path))
+    if (rfs_source_on_same_store(source) || rfs_node_path(node, NULL, path))
         return;
     replica->differing_files++;
     free(replica->last_differing);

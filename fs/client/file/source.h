@@ -105,6 +105,8 @@ void rfs_source_destroy(struct rfs_source *source);
 
 /* Whether the source is on the origin's server, with whatever version. */
 bool rfs_source_on_origin(const struct rfs_source *source);
+/* Whether it is that, or gets the file from the same store, and so is no other copy. */
+bool rfs_source_on_same_store(const struct rfs_source *source);
 /* Whether it has shown the provenance of the file. */
 bool rfs_source_has_provenance(const struct rfs_source *source);
 /* Whether it is known to have the file's bytes. */

@@ -141,8 +141,8 @@ static void file_changed(struct rfs_observer *observer, const struct rfs_file *f
         struct rfs_lag_finding *finding;
 
         /* A file of another size shows in the listings, which also tell a half copy. */
-        if (!source->differs || source->state != RFS_SOURCE_OPEN || rfs_source_on_origin(source) ||
-            source->attributes.size != file->size ||
+        if (!source->differs || source->state != RFS_SOURCE_OPEN ||
+            rfs_source_on_same_store(source) || source->attributes.size != file->size ||
             rfs_lag_find(node->parent, "", source->replica))
             continue;
         finding = rfs_lag_note(node->parent, "", source->replica, RFS_LAG_DIFFERENT, &node->server);
