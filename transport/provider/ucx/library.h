@@ -6,6 +6,9 @@
 #include "common/list.h"
 
 #include <stdarg.h>
+/* The headers of UCX 1.18 use this keyword of GNU C, which -std=c11 lacks. */
+#define asm __asm__
+
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
