@@ -38,6 +38,15 @@ bool rfs_hash_equal(const struct rfs_hash *a, const struct rfs_hash *b)
     return memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
 }
 
+struct rfs_hash rfs_hash_xor(const struct rfs_hash *a, const struct rfs_hash *b)
+{
+    struct rfs_hash both;
+
+    for (size_t i = 0; i < sizeof(both.bytes); i++)
+        both.bytes[i] = a->bytes[i] ^ b->bytes[i];
+    return both;
+}
+
 uint64_t rfs_hash_key(const struct rfs_hash *hash)
 {
     uint64_t key = 0;

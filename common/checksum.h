@@ -24,6 +24,7 @@ uint32_t rfs_crc32c(const void *data, size_t length);
 struct rfs_hash rfs_hash_of(const void *data, size_t length);
 bool rfs_hash_known(const struct rfs_hash *hash);
 bool rfs_hash_equal(const struct rfs_hash *a, const struct rfs_hash *b);
+struct rfs_hash rfs_hash_xor(const struct rfs_hash *a, const struct rfs_hash *b);
 /* 64 of its bits, as a table key. */
 uint64_t rfs_hash_key(const struct rfs_hash *hash);
 struct rfs_hash_text rfs_hash_text(const struct rfs_hash *hash);

@@ -71,6 +71,7 @@ static void serve(void)
             rfs_reload_start(&server.admin.reloader, NULL);
         reload_wanted = false;
         rfs_loop_turn(server.loop);
+        rfs_relays_reap(&server.relays);
     }
 }
 

@@ -26,6 +26,22 @@ static void invalidated(struct rfs_version *version)
     rfs_arena_forget(&server->lease_manager.arena, version);
 }
 
+static void chain_changed(struct rfs_relays *relays, struct rfs_export *export)
+{
+    struct rfs_server *server = container_of(relays, struct rfs_server, relays);
+
+    RFS_LIST_EACH (&server->sessions.all, session, struct rfs_client_session, in_sessions) {
+        if (session->root.export == export)
+            rfs_client_session_send_chain(session);
+    }
+}
+
+/* A relay has no digests of its own to keep. */
+static bool needs_state_dir(const struct rfs_server_settings *settings)
+{
+    return settings->export_count || settings->state_dir;
+}
+
 static int use_state_dir(struct rfs_state_setup *setup, struct rfs_error *error)
 {
     struct rfs_server *server = container_of(setup, struct rfs_server, state_setup);
@@ -48,7 +64,8 @@ static int start_backend(struct rfs_server *server, struct rfs_error *error)
                                                     .use = use_state_dir };
     if (rfs_disks_init(&server->disks, server->loop, error) ||
         rfs_exports_start(&config->exports, NULL, &server->files, error) ||
-        rfs_state_setup_run(&server->state_setup, server->loop, error))
+        (needs_state_dir(&config->settings) &&
+         rfs_state_setup_run(&server->state_setup, server->loop, error)))
         return -error->code;
     server->files.digester = rfs_digester_create(server->loop, config->settings.digest_rate);
     return server->files.digester ? 0 : rfs_fail_memory(error);
@@ -66,8 +83,9 @@ static int start_network(struct rfs_server *server, struct rfs_error *error)
 {
     const struct rfs_server_settings *settings = &server->config.settings;
     struct rfs_listener_settings listen = server->config.listen;
-    uint64_t arena_size =
-        rfs_memory_fit_lock_limit(settings->memory, rfs_listener_device_count(&listen));
+    /* Each relay's client registers the arena again, and buffers that are no larger. */
+    size_t registrations = rfs_listener_device_count(&listen) * (1 + 2 * settings->relays.count);
+    uint64_t arena_size = rfs_memory_fit_lock_limit(settings->memory, registrations);
 
     if (rfs_memory_create(&server->memory, arena_size, error))
         return -error->code;
@@ -105,12 +123,19 @@ int rfs_server_start(struct rfs_server *server, struct rfs_error *error)
         .context = &server->context,
         .sessions = &server->sessions,
         .files = &server->files,
+        .relays = &server->relays,
     };
+    server->relays = (struct rfs_relays){ .loop = server->loop,
+                                          .versions = &server->versions,
+                                          .arena = &server->memory,
+                                          .keyring = &config->keyring,
+                                          .chain_changed = chain_changed };
+    rfs_relays_init(&server->relays);
     if (rfs_admin_start(&server->admin, server->setup_workqueue, error) ||
-        start_network(server, error))
+        start_network(server, error) || rfs_relays_start(&server->relays, &config->exports, error))
         return -error->code;
     for (size_t i = 0; i < config->exports.count; i++)
-        rfs_log("exporting %s as %s:/%s", config->exports.each[i]->directory,
+        rfs_log("exporting %s as %s:/%s", rfs_export_source(config->exports.each[i]),
                 rfs_address_text(&config->listen.addresses[0]).text, config->exports.each[i]->name);
     return 0;
 }

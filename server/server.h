@@ -3,6 +3,7 @@
  *   admin/    the control socket, metrics and reloads
  *   session/  clients: their connections, requests and open files
  *   config/   the command line, the config file and the keys
+ *   relay/    exports that show other servers' exports
  *   lease/    the registered memory that clients READ, and their leases on it
  *   backend/  what an export must offer, and the local directories that do
  *
@@ -25,6 +26,7 @@ struct rfs_server {
     struct rfs_versions versions;
     struct rfs_local_files files;
     struct rfs_memory memory;
+    struct rfs_relays relays;
     struct rfs_lease_manager lease_manager;
     struct rfs_session_context context;
     struct rfs_sessions sessions;

@@ -166,6 +166,16 @@ void rfs_client_destroy(struct rfs_client *client)
     free(engine);
 }
 
+void rfs_client_change_key(struct rfs_client *client, const struct rfs_secret *key)
+{
+    struct rfs_keyring *keyring = &client->network.session.keyring;
+
+    *keyring =
+        key ? (struct rfs_keyring){ .keys = { *key }, .count = 1 } : (struct rfs_keyring){ 0 };
+    for (size_t i = 0; i < client->replicas->count; i++)
+        client->replicas->each[i]->peer.session.keyring = *keyring;
+}
+
 void rfs_client_hand_over_sessions(struct rfs_client *client)
 {
     client->network.session.handed_over = true;
@@ -189,6 +199,11 @@ struct rfs_network *rfs_client_network(struct rfs_client *client)
 struct rfs_account *rfs_client_account(struct rfs_client *client)
 {
     return &client->account;
+}
+
+const struct rfs_replicas *rfs_client_replicas(const struct rfs_client *client)
+{
+    return client->replicas;
 }
 
 struct rfs_node *rfs_client_root(const struct rfs_client *client)

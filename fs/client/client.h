@@ -1,5 +1,5 @@
 /* The client engine: names and file data from a set of replica servers, with no FUSE in it. The
- * mount and librdmafs are built on it.
+ * mount, librdmafs and relays are built on it.
  *
  * Its parts are the folders below. Each calls only those above it in this list, and hears from them
  * through callbacks and core/observer.h.
@@ -26,6 +26,7 @@
 
 struct rfs_client;
 struct rfs_fault;
+struct rfs_replicas;
 
 /* `settings` must outlive the client. Resolves host names, so it may block. */
 int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *settings,
@@ -43,6 +44,11 @@ void rfs_client_await_cache(struct rfs_client *client, const bool *stop, bool in
 /* With the setting `resumes`: adds the replicas, and waits only briefly for host names. Restore the
  * client's state before the loop turns again, or it begins new sessions in place of the old. */
 void rfs_client_find_servers(struct rfs_client *client);
+/* With the setting `resumes`, for a client that is to work whenever its servers come up: adds the
+ * replicas as above, and logs their failures from the start. It does not turn the loop. */
+void rfs_client_connect_later(struct rfs_client *client);
+/* For a client without a key file: connections from now on use this key, or none for NULL. */
+void rfs_client_change_key(struct rfs_client *client, const struct rfs_secret *key);
 /* Another client will resume the sessions, so this one must leave its files open on the servers. */
 void rfs_client_hand_over_sessions(struct rfs_client *client);
 /* Queries and reads must be over, and files closed. Turns the loop until the rest has ended. */
@@ -53,6 +59,7 @@ struct rfs_loop *rfs_client_loop(const struct rfs_client *client);
 const struct rfs_client_settings *rfs_client_settings(const struct rfs_client *client);
 struct rfs_network *rfs_client_network(struct rfs_client *client);
 struct rfs_account *rfs_client_account(struct rfs_client *client);
+const struct rfs_replicas *rfs_client_replicas(const struct rfs_client *client);
 struct rfs_node *rfs_client_root(const struct rfs_client *client);
 
 /* Whether it has a session with any server. */

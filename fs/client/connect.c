@@ -256,6 +256,12 @@ void rfs_client_find_servers(struct rfs_client *client)
     rfs_resolver_resume(client->resolver);
 }
 
+void rfs_client_connect_later(struct rfs_client *client)
+{
+    rfs_replicas_start_logging(client->replicas);
+    rfs_resolver_resume(client->resolver);
+}
+
 void rfs_client_reconnect(struct rfs_client *client, const bool *stop)
 {
     uint64_t deadline_us = rfs_now_us() + RECONNECT_TIMEOUT_US;

@@ -61,6 +61,7 @@ int rfs_admin_start(struct rfs_admin *admin, struct rfs_workqueue *setup_workque
     admin->reloader = (struct rfs_reloader){ .loop = loop,
                                              .workqueue = setup_workqueue,
                                              .files = admin->files,
+                                             .relays = admin->relays,
                                              .config = admin->config,
                                              .sessions = admin->sessions };
     rfs_drainer_init(&admin->drainer, admin->sessions);

@@ -16,6 +16,7 @@ struct rfs_admin {
     const struct rfs_session_context *context;
     struct rfs_sessions *sessions;
     struct rfs_local_files *files;
+    struct rfs_relays *relays;
 
     struct rfs_control *control;     /* NULL if there is no control socket */
     struct rfs_exporter *exporter;   /* NULL unless the settings ask for metrics */

@@ -133,8 +133,11 @@ static void resolved(struct preparation *preparation)
     struct rfs_export *export = rfs_exports_holding(&admin->config->exports, preparation->resolved);
 
     if (!preparation->error.code && !export)
-        rfs_fail(&preparation->error, RFS_REQUEST, EINVAL, "%s is in none of this server's exports",
-                 preparation->resolved);
+        rfs_fail(&preparation->error, RFS_REQUEST, EINVAL,
+                 "%s is in none of this server's exports%s", preparation->resolved,
+                 admin->config->settings.relays.count
+                     ? "; a relay passes on its origin's digests, so prepare the files there"
+                     : "");
     if (preparation->error.code) {
         finish(&preparation->waiter, &preparation->error);
         return;
@@ -161,7 +164,7 @@ static void start(struct preparation *preparation)
     const struct rfs_exports *exports = &preparation->admin->config->exports;
 
     for (size_t i = 0; i < exports->count; i++) {
-        if (spelled_below(exports->each[i], preparation->path)) {
+        if (exports->each[i]->directory && spelled_below(exports->each[i], preparation->path)) {
             submit(preparation, exports->each[i],
                    (struct rfs_disk_job){ .run = resolve_in_export, .done = resolved_in_export });
             return;

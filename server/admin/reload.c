@@ -86,6 +86,7 @@ static void put_in_force(struct reload *reload)
     size_t dismissed;
 
     rfs_server_config_apply(reloader->config, &reload->setup);
+    rfs_relays_update_key(reloader->relays);
     dismissed = rfs_sessions_review(reloader->sessions);
     rfs_digester_review(reloader->files->digester);
     reloader->in_force = reload->number;
@@ -121,7 +122,8 @@ static int apply(struct reload *reload)
     if (reload->result ||
         rfs_server_config_check(reloader->config, &reload->setup, &reload->error) ||
         rfs_exports_start(&reload->setup.exports, &reloader->config->exports, reloader->files,
-                          &reload->error))
+                          &reload->error) ||
+        rfs_relays_start(reloader->relays, &reload->setup.exports, &reload->error))
         return -reload->error.code;
     put_in_force(reload);
     return 0;

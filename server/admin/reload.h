@@ -11,6 +11,7 @@
 
 #include "common/admin/control.h"
 #include "server/backend/digester.h"
+#include "server/relay/relay.h"
 #include "server/session/sessions.h"
 
 /* How many may be under way at once. Each has a thread, which a disk may hold up. */
@@ -21,6 +22,7 @@ struct rfs_reloader {
     struct rfs_loop *loop;
     struct rfs_workqueue *workqueue;
     struct rfs_local_files *files;
+    struct rfs_relays *relays;
     struct rfs_server_config *config;
     struct rfs_sessions *sessions;
 

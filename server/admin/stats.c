@@ -34,7 +34,7 @@ static json_t *export_stats(const struct rfs_exports *exports)
         json_array_append_new(
             stats, json_pack("{s:o, s:b, s:o}", "name", rfs_text_json(exports->each[i]->name),
                              "vacant", exports->each[i]->vacancy != RFS_EXPORT_OCCUPIED,
-                             "directory", rfs_text_json(exports->each[i]->directory)));
+                             "directory", rfs_text_json(rfs_export_source(exports->each[i]))));
     return stats;
 }
 
@@ -60,6 +60,7 @@ json_t *rfs_admin_stats(const struct rfs_admin *admin)
 
     json_object_set_new(stats, "ready", json_true());
     json_object_set_new(stats, "exports", export_stats(&admin->config->exports));
+    json_object_set_new(stats, "relays", rfs_relays_stats(&admin->config->exports));
     json_object_set_new(stats, "addresses", rfs_listener_stats(context->listener));
     rfs_json_set_count(stats, "speed_mbps", rfs_listener_speed_mbps(context->listener));
     rfs_json_set_count(stats, "sessions", admin->sessions->by_id.count);

@@ -15,6 +15,10 @@
 /* How many requests of one session may wait for their turn. */
 #define RFS_MAX_WAITING_REQUESTS 4096
 
+/* Room for the reply to a look-up, or for the longest entry of a listing and the end of its page.
+ */
+#define RFS_LONGEST_ENTRY (NAME_MAX + PATH_MAX + 512)
+
 struct rfs_export;
 struct rfs_version;
 
@@ -53,6 +57,7 @@ struct rfs_request_queue {
     /* The owner sets these. No request starts while the queue is paused. */
     bool (*is_paused)(void *owner);
     void *owner;
+    bool rejoined; /* its client has had an earlier session here, which it could not resume */
 };
 
 /* Reads one extent, with its sums, and makes sure that it belongs to the version. */
@@ -64,8 +69,11 @@ struct rfs_extent_read {
     bool patient; /* nobody waits for it yet, so `done` may wait for other reads to end */
     /* `error` is NULL on success. */
     void (*done)(struct rfs_extent_read *read, const struct rfs_error *error);
+    /* Only for a read that `lingers`: the backend no longer uses the buffer. It follows `done`. */
+    void (*released)(struct rfs_extent_read *read);
 
     /* The backend sets these. */
+    bool lingers;
     struct rfs_extent_sums sums;
     bool trusted; /* nobody was writing to the file */
     uint64_t took_us;
@@ -83,6 +91,8 @@ struct rfs_backend {
     void (*resume)(struct rfs_request_queue *queue);
     /* Ends the requests that wait, inside this call. Their `done` must not destroy the queue. */
     void (*drop)(struct rfs_request_queue *queue);
+    /* A relay's only: whether the answers that it waits for can be expected. */
+    bool (*origin_answers)(const struct rfs_export *export);
 
     /* Holds the version until `done`. Returns 0, or -ENOMEM; `done` then never runs. */
     int (*read)(struct rfs_extent_read *read);

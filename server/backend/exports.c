@@ -173,7 +173,7 @@ void rfs_export_put(struct rfs_export *export)
     if (export->loop)
         rfs_timer_soon(export->loop, &export->end);
     else
-        destroy(&export->end);
+        export->end.fire(&export->end);
 }
 
 struct rfs_export *rfs_exports_find(const struct rfs_exports *exports, const char *name,
@@ -323,6 +323,22 @@ static struct rfs_export *find_same_name(const struct rfs_exports *exports,
     return exports ? rfs_exports_find(exports, export->name, strlen(export->name)) : NULL;
 }
 
+int rfs_exports_add(struct rfs_exports *exports, struct rfs_export *export, struct rfs_error *error)
+{
+    struct rfs_export **each;
+
+    if (find_same_name(exports, export))
+        return rfs_fail(error, RFS_REQUEST, EEXIST,
+                        "two exports are named '%s'; tell them apart with NAME=%s", export->name,
+                        export->origin ? "SERVER:/EXPORT" : "DIR");
+    each = reallocarray(exports->each, exports->count + 1, sizeof(struct rfs_export *));
+    if (!each)
+        return rfs_fail_memory(error);
+    each[exports->count++] = rfs_export_get(export);
+    exports->each = each;
+    return 0;
+}
+
 /* `hiding` are the exports that win over this one. */
 static int add_export(struct rfs_exports *exports, const struct rfs_exports *hiding,
                       const struct rfs_exports *kept, const char *specification,
@@ -339,12 +355,8 @@ static int add_export(struct rfs_exports *exports, const struct rfs_exports *hid
         export = open_export(specification, error);
     if (!export)
         return -error->code;
-    if (!find_same_name(exports, export))
-        exports->each[exports->count++] = rfs_export_get(export);
-    else if (!find_same_name(hiding, export))
-        result =
-            rfs_fail(error, RFS_REQUEST, EEXIST,
-                     "two exports are named '%s'; tell them apart with NAME=DIR", export->name);
+    if (!find_same_name(hiding, export))
+        result = rfs_exports_add(exports, export, error);
     rfs_export_put(export);
     return result;
 }
@@ -352,9 +364,7 @@ static int add_export(struct rfs_exports *exports, const struct rfs_exports *hid
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
                      size_t preferred, const struct rfs_exports *kept, struct rfs_error *error)
 {
-    *exports = (struct rfs_exports){ .each = calloc(count, sizeof(struct rfs_export *)) };
-    if (!exports->each)
-        return rfs_fail_memory(error);
+    *exports = (struct rfs_exports){ 0 };
     for (size_t i = 0; i < count; i++) {
         const struct rfs_exports hiding = { exports->each, i < preferred ? 0 : preferred };
 
@@ -380,7 +390,8 @@ static int start(struct rfs_export *export, struct rfs_local_files *files, struc
 
 static bool are_same(const struct rfs_export *a, const struct rfs_export *b)
 {
-    return strcmp(a->typed, b->typed) == 0 && strcmp(a->directory, b->directory) == 0;
+    return a->backend == b->backend && strcmp(a->typed, b->typed) == 0 &&
+           strcmp(rfs_export_source(a), rfs_export_source(b)) == 0;
 }
 
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
@@ -393,7 +404,8 @@ int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *run
             rfs_export_get(known);
             rfs_export_put(exports->each[i]);
             exports->each[i] = known;
-        } else if (!exports->each[i]->loop && start(exports->each[i], files, error)) {
+        } else if (exports->each[i]->directory && !exports->each[i]->loop &&
+                   start(exports->each[i], files, error)) {
             return -error->code;
         }
     }
@@ -412,7 +424,7 @@ void rfs_exports_replace(struct rfs_exports *running, struct rfs_exports *next)
     for (size_t i = 0; i < next->count; i++) {
         next->each[i]->retired = false;
         if (find_same_name(&before, next->each[i]) != next->each[i])
-            rfs_log("exporting %s as /%s", next->each[i]->directory, next->each[i]->name);
+            rfs_log("exporting %s as /%s", rfs_export_source(next->each[i]), next->each[i]->name);
     }
     *running = *next;
     *next = before;
@@ -429,7 +441,7 @@ void rfs_exports_free(struct rfs_exports *exports)
 struct rfs_export *rfs_exports_holding(const struct rfs_exports *exports, const char *path)
 {
     for (size_t i = 0; i < exports->count; i++) {
-        if (rfs_path_below(exports->each[i]->directory, path))
+        if (exports->each[i]->directory && rfs_path_below(exports->each[i]->directory, path))
             return exports->each[i];
     }
     return NULL;

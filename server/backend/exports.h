@@ -1,10 +1,11 @@
-/* The exported directories. An export is a path: it keeps no descriptor, so it serves whatever is
- * there now, and keeps no disk from being unmounted.
+/* The exports: local directories, and relays (server/relay/relay.h). A directory is a path: its
+ * export keeps no descriptor, so it serves whatever is there now, and keeps no disk from being
+ * unmounted.
  *
- * Threads:  any thread may read an export's name and directories, which never change, reach into
- * it, and get or put a reference that is not the last. The rest is the loop's, from
- * rfs_exports_start on. Lifetime: an export is counted, and so outlasts its removal while files or
- * sessions use it.
+ * Threads:  any thread may read an export's name, directories and origin, which never change, reach
+ *           into it, and get or put a reference that is not the last. The rest is the loop's, from
+ *           rfs_exports_start on.
+ * Lifetime: an export is counted, and so outlasts its removal while files or sessions use it.
  */
 #ifndef RFS_SERVER_BACKEND_EXPORTS_H
 #define RFS_SERVER_BACKEND_EXPORTS_H
@@ -27,21 +28,34 @@ enum rfs_vacancy { RFS_EXPORT_OCCUPIED, RFS_EXPORT_REMOVED, RFS_EXPORT_UNMOUNTED
 struct rfs_export {
     const struct rfs_backend *backend;
     char name[NAME_MAX + 1];
-    char *directory;                  /* absolute, without symlinks */
-    char *typed;                      /* the same, as it was given */
-    dev_t device;                     /* the directory's, when the export was opened */
-    _Atomic uint64_t mount;           /* stands for the mount that was served last */
-    _Atomic enum rfs_vacancy vacancy; /* what the last look found */
-
+    char *typed; /* the directory as it was given, or all that was given for a relay */
     atomic_uint references;
     bool retired;          /* a reload has removed or replaced it */
     struct rfs_loop *loop; /* NULL until it is started */
-    struct rfs_timer end;
+    struct rfs_timer end;  /* frees it */
+    uint64_t read_bytes;   /* as its clients report them */
+
+    /* A relay's. */
+    char *origin;             /* SERVER[,SERVER...]:/EXPORT[/SUBDIR]; NULL for a directory */
+    struct rfs_hash upstream; /* equal on relays with the same origin */
+    struct rfs_encoder chain; /* the body of a CHAIN notice */
+
+    /* A directory's. */
+    char *directory;                  /* absolute, without symlinks; NULL for a relay */
+    dev_t device;                     /* the directory's, when the export was opened */
+    _Atomic uint64_t mount;           /* stands for the mount that was served last */
+    _Atomic enum rfs_vacancy vacancy; /* what the last look found */
     struct rfs_local_files *files;
     struct rfs_disk *disk;       /* that of `device`, where its jobs begin */
     struct rfs_disk_queue queue; /* for the jobs of control commands */
     struct rfs_health_check health_check;
 };
+
+/* Its directory or its origin, for messages. */
+static inline const char *rfs_export_source(const struct rfs_export *export)
+{
+    return export->origin ? export->origin : export->directory;
+}
 
 struct rfs_exports {
     struct rfs_export **each;
@@ -54,8 +68,11 @@ struct rfs_exports {
  * exports after a failure too. */
 int rfs_exports_open(struct rfs_exports *exports, char *const *specifications, size_t count,
                      size_t preferred, const struct rfs_exports *kept, struct rfs_error *error);
-/* Gives each export its disk. One that `running` already has, unchanged, is replaced by the
- * running one instead. `running` may be NULL. */
+/* Adds a reference to the export, unless its name is taken. */
+int rfs_exports_add(struct rfs_exports *exports, struct rfs_export *export,
+                    struct rfs_error *error);
+/* Gives each directory its disk. An export that `running` already has, unchanged, is replaced by
+ * the running one instead. `running` may be NULL. */
 int rfs_exports_start(struct rfs_exports *exports, const struct rfs_exports *running,
                       struct rfs_local_files *files, struct rfs_error *error);
 /* Swaps the two, and logs what is new and what has gone. */

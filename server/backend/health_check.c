@@ -26,10 +26,11 @@ void rfs_health_checks_start(const struct rfs_exports *running)
 {
     for (size_t i = 0; i < running->count; i++) {
         struct rfs_export *export = running->each[i];
-        bool hangs = export->queue.lane->state == RFS_DISK_HUNG;
+        bool hangs;
 
-        if (export->health_check.due_us)
+        if (export->origin || export->health_check.due_us)
             continue;
+        hangs = export->queue.lane->state == RFS_DISK_HUNG;
         rfs_export_get(export);
         export->health_check.due_us = rfs_now_us() + (hangs ? 0 : RFS_DISK_OVERDUE_US);
         export->health_check.job = (struct rfs_disk_job){ .run = run_check, .done = check_done };

@@ -16,8 +16,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* The longest entry, and the end of a page. */
-#define ROOM_FOR_AN_ENTRY (NAME_MAX + PATH_MAX + 512)
 /* So many entries fit in a page, unless their names or targets are long. */
 #define FEW_ENTRIES 1024
 
@@ -265,7 +263,7 @@ static int put_entry(struct listing *listing, const struct rfs_directory_entry *
 
     if (!rfs_name_valid(entry->name) || rfs_name_is_work_in_progress(entry->name))
         return 0;
-    if (reply->size - reply->used < ROOM_FOR_AN_ENTRY)
+    if (reply->size - reply->used < RFS_LONGEST_ENTRY)
         return -ENOSPC;
     rfs_put_text(reply, entry->name);
     result = put_plain_file(listing, entry) ? 0 : put_examined(listing, entry);

@@ -34,7 +34,9 @@ struct rfs_version {
     char *name;                       /* for messages */
     struct rfs_attributes attributes; /* as it was opened */
     struct rfs_hash digest;           /* zero while it is not known */
-    bool awaits_digest;               /* only briefly; its opens are answered afterwards */
+    /* A relay's: the identity of the store that has the file, and the version there. */
+    struct rfs_hash provenance[2];
+    bool awaits_digest; /* only briefly; its opens are answered afterwards */
 
     struct rfs_versions *versions;
     struct rfs_table_entry entry;

@@ -75,6 +75,8 @@ void rfs_server_config_apply(struct rfs_server_config *config, struct rfs_setup 
     config->settings.key_files = next.key_files;
     config->settings.insecure = next.insecure;
     config->settings.max_sessions = next.max_sessions;
+    config->settings.relays = next.relays;
+    config->settings.relay_options = next.relay_options;
     config->keyring = setup->keyring;
     rfs_exports_replace(&config->exports, &setup->exports);
 }

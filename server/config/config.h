@@ -25,8 +25,8 @@ struct rfs_server_config {
     struct rfs_exports exports;
 };
 
-/* The options that a reload changes. It also changes the exports, which are not options. */
-#define RFS_RELOADED_OPTIONS "key-file,insecure,max-sessions"
+/* The options that a reload changes. It also changes the directories, which are not options. */
+#define RFS_RELOADED_OPTIONS "key-file,insecure,max-sessions,relay,relay-options"
 
 /* Call it once the arguments are set. It may wait for a disk or a name server, and suits any
  * thread. It does not start the exports. After a failure the process is expected to end. */

@@ -247,12 +247,14 @@ int rfs_server_settings_parse(struct rfs_server_settings *settings, int count,
     settings->typed_export_count = settings->export_count;
     if (settings->config && lay_over_file(settings, count, arguments, error))
         return -error->code;
-    if (settings->export_count == 0 && settings->config)
+    if (settings->export_count + settings->relays.count == 0 && settings->config)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "config file %s: nothing to export; add \"exports\": {\"NAME\": \"DIR\"}",
                         settings->config);
-    if (settings->export_count == 0)
+    if (settings->export_count + settings->relays.count == 0)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "name a directory to export; --help shows how");
+    if (settings->relay_options && !settings->relays.count && !settings->config)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "--relay-options needs a --relay");
     if (settings->listen.count == 0)
         settings->listen.values[settings->listen.count++] = "127.0.0.1";
     if (settings->memory == RFS_OPTION_UNSET)

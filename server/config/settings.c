@@ -14,6 +14,10 @@ const struct rfs_option rfs_server_options[] = {
       .help = "may repeat, once for each rail (default 127.0.0.1:7471)" },
     { "config", RFS_OPTION_TEXT, AT(config), "FILE",
       .help = "JSON with these names, and exports; flags beat it" },
+    { "relay", RFS_OPTION_LIST, AT(relays), "NAME=SOURCE",
+      .help = "export what other servers export; may repeat" },
+    { "relay-options", RFS_OPTION_TEXT, AT(relay_options), "OPTION,...",
+      .help = "how relays read, as for a mount" },
     { "key-file", RFS_OPTION_LIST, AT(key_files), "FILE",
       .help = "the secret that mounts must share; give two during a rotation" },
     { "insecure", RFS_OPTION_FLAG, AT(insecure), .help = "serve other machines without a key" },
@@ -79,7 +83,10 @@ json_t *rfs_server_settings_json(const struct rfs_server_settings *settings)
 void rfs_server_print_help(void)
 {
     puts("Usage: rdmafs-server [OPTION]... [NAME=]DIR...\n"
+         "       rdmafs-server [OPTION]... --relay NAME=SERVER[,SERVER...]:/EXPORT[/SUBDIR]\n"
          "Exports each DIR, read-only, to rdmafs mounts. NAME defaults to DIR's last component.\n"
+         "A relay exports what other servers export, and fetches each part once for all its "
+         "mounts.\n"
          "SIGHUP reloads the config file, the keys and the exports.\n");
     rfs_options_print(rfs_server_options, true, stdout);
 }

@@ -7,6 +7,8 @@
 struct rfs_server_settings {
     struct rfs_option_list listen;
     const char *config;
+    struct rfs_option_list relays;
+    const char *relay_options;
     struct rfs_option_list key_files;
     bool insecure;
     uint64_t memory;

@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "server/config/parse.h"
+#include "server/relay/relay.h"
 #include "transport/proto/key_reader.h"
 
 #include <errno.h>
@@ -71,6 +72,11 @@ static int read_keys_and_exports(struct rfs_setup *setup, const struct rfs_expor
         rfs_exports_open(&setup->exports, settings->exports, settings->export_count,
                          settings->typed_export_count, kept, error))
         return -error->code;
+    for (size_t i = 0; i < settings->relays.count; i++) {
+        if (rfs_relay_add(&setup->exports, settings->relays.values[i], settings->relay_options,
+                          error))
+            return -error->code;
+    }
     for (size_t i = 0; i < settings->key_files.count; i++) {
         if (!setup->key_is_unchecked[i])
             warn_of_exported_key(&setup->exports, settings->key_files.values[i]);

@@ -83,6 +83,14 @@ static struct rfs_arena_slot *make_slot(struct rfs_arena *arena)
     return slot;
 }
 
+static void fill_released(struct rfs_extent_read *read)
+{
+    struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
+
+    rfs_arena_slot_unpin(slot);
+    slot->arena->released(slot->arena);
+}
+
 static void fill_done(struct rfs_extent_read *read, const struct rfs_error *error)
 {
     struct rfs_arena_slot *slot = container_of(read, struct rfs_arena_slot, read);
@@ -96,7 +104,8 @@ static void fill_done(struct rfs_extent_read *read, const struct rfs_error *erro
     if (error)
         unindex(slot);
     slot->arena->filled(slot, error);
-    rfs_arena_slot_unpin(slot);
+    if (!read->lingers)
+        rfs_arena_slot_unpin(slot);
 }
 
 static struct rfs_arena_slot *find_room(struct rfs_arena *arena)
@@ -134,7 +143,8 @@ struct rfs_arena_slot *rfs_arena_fill(struct rfs_arena *arena, struct rfs_versio
                                            .buffer = slot->data,
                                            .need = need,
                                            .patient = patient,
-                                           .done = fill_done };
+                                           .done = fill_done,
+                                           .released = fill_released };
     if (version->backend->read(&pin(slot)->read)) {
         rfs_arena_slot_unpin(slot);
         return NULL;

@@ -32,6 +32,9 @@ struct rfs_arena {
     const struct rfs_memory *memory;
     /* A fill has ended: `error` is NULL if the slot is ready. */
     void (*filled)(struct rfs_arena_slot *slot, const struct rfs_error *error);
+    /* A backend has let go of a slot after its fill. The owner sets this, if it has such backends.
+     */
+    void (*released)(struct rfs_arena *arena);
 
     struct rfs_table slots;
     struct rfs_list reuse_first; /* unpinned; reused before any new memory is touched */

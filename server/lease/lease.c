@@ -173,9 +173,16 @@ static void grant(struct rfs_registration_waiter *keys)
     }
 }
 
+static void serve_soon(struct rfs_arena *arena)
+{
+    struct rfs_lease_manager *manager = container_of(arena, struct rfs_lease_manager, arena);
+
+    if (!rfs_list_empty(&manager->waiting))
+        rfs_timer_soon(manager->loop, &manager->serve);
+}
+
 static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
 {
-    struct rfs_lease_manager *manager = container_of(slot->arena, struct rfs_lease_manager, arena);
     struct lease *lease;
 
     while ((lease = RFS_LIST_POP(&slot->waiters, struct lease, in_queue))) {
@@ -184,8 +191,7 @@ static void filled(struct rfs_arena_slot *slot, const struct rfs_error *error)
         else
             grant(&lease->keys);
     }
-    if (!rfs_list_empty(&manager->waiting))
-        rfs_timer_soon(manager->loop, &manager->serve);
+    serve_soon(slot->arena);
 }
 
 static bool is_stalled(const struct lease *lease, uint64_t now)
@@ -423,6 +429,7 @@ void rfs_lease_manager_init(struct rfs_lease_manager *manager, struct rfs_loop *
                                            .serve_all.fire = serve_all,
                                            .review.fire = review };
     rfs_arena_init(&manager->arena, memory, filled);
+    manager->arena.released = serve_soon;
     rfs_list_init(&manager->active);
     rfs_list_init(&manager->waiting);
     rfs_list_init(&manager->at_share);
@@ -536,6 +543,23 @@ void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id)
     }
     rfs_list_remove(&lease->in_queue);
     rfs_list_append(&holder->queues[RFS_NEED_DEMAND], &lease->in_queue);
+}
+
+enum rfs_lease_wait rfs_lease_holder_wait(struct rfs_lease_holder *holder)
+{
+    const struct lease *queued = next_request(holder);
+
+    RFS_LIST_EACH (&holder->filling, lease, struct lease, in_filling) {
+        if (lease->version->backend->hangs(lease->version))
+            return RFS_WAITS_IN_VAIN;
+    }
+    if (!rfs_list_empty(&holder->filling))
+        return RFS_WAITS_FOR_FILLS;
+    if (!queued)
+        return RFS_WAITS_FOR_NOTHING;
+    return queued->version->group->fills && !queued->version->backend->hangs(queued->version)
+               ? RFS_WAITS_FOR_FILLS
+               : RFS_WAITS_IN_VAIN;
 }
 
 void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)

@@ -25,6 +25,13 @@ struct rfs_lease_request {
     bool in_range; /* it came in a LEASE_RANGE */
 };
 
+enum rfs_lease_wait {
+    RFS_WAITS_FOR_NOTHING,
+    RFS_WAITS_FOR_FILLS, /* its own, or others that keep it from a slot; all can be expected to end
+                          */
+    RFS_WAITS_IN_VAIN,   /* for a fill that hangs, or for leases that others do not give back */
+};
+
 /* One session's leases. */
 struct rfs_lease_holder {
     /* These two send a message to the client, and must not call back into the holder. */
@@ -82,6 +89,8 @@ void rfs_lease_holder_release(struct rfs_lease_holder *holder, uint64_t id);
 int rfs_lease_holder_renew(struct rfs_lease_holder *holder, uint64_t id, struct rfs_error *error);
 /* A reader now waits for the lease: it counts as demand from here on. */
 void rfs_lease_holder_hurry(struct rfs_lease_holder *holder, uint64_t id);
+/* What its requests that have had no answer wait for. */
+enum rfs_lease_wait rfs_lease_holder_wait(struct rfs_lease_holder *holder);
 /* Withdraws every request that has had no answer, and with `granted_too` ends every lease. */
 void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too);
 

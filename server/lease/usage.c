@@ -41,11 +41,12 @@ struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs
     return times;
 }
 
-void rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client,
-                          const struct rfs_label *host, uint64_t bytes)
+uint64_t rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client,
+                              const struct rfs_label *host, uint64_t bytes)
 {
     bytes = rfs_min(bytes, LARGEST_REPORT);
     client->read_bytes += bytes;
     usage->traffic.read_bytes += bytes;
     rfs_tally_add(&usage->hosts, host, bytes, rfs_now_us());
+    return bytes;
 }

@@ -36,8 +36,8 @@ uint64_t rfs_usage_disk_busy_us(const struct rfs_usage *usage);
 struct rfs_grant_times rfs_usage_count_grant(struct rfs_usage *usage, struct rfs_traffic *client,
                                              const struct rfs_label *model, uint64_t length,
                                              uint64_t received_us, uint64_t disk_busy_us);
-/* The client says that it has READ this many more bytes. */
-void rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client,
-                          const struct rfs_label *host, uint64_t bytes);
+/* The client says that it has READ this many more bytes. Returns how many are believed. */
+uint64_t rfs_usage_count_read(struct rfs_usage *usage, struct rfs_traffic *client,
+                              const struct rfs_label *host, uint64_t bytes);
 
 #endif

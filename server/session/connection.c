@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static void drained(struct rfs_stream *stream)
@@ -23,10 +24,20 @@ static void put_offer(const struct rfs_connection *connection, struct rfs_encode
     rfs_put_offer(body, &offer);
 }
 
+/* Zero for a local directory. */
+static struct rfs_hash upstream_of(const struct rfs_root *root)
+{
+    const struct rfs_hash both[] = { root->export->upstream,
+                                     rfs_hash_of(root->below, strlen(root->below)) };
+
+    return root->export->origin ? rfs_hash_of(both, sizeof(both)) : (struct rfs_hash){ 0 };
+}
+
 /* Gives the session this connection, and answers the request to join. */
 static void accept_join(struct rfs_connection *connection, struct rfs_client_session *session,
                         uint64_t id)
 {
+    const struct rfs_hash upstream = upstream_of(&session->root);
     uint64_t drain_number = connection->sessions->drain_number;
     uint8_t bytes[2 * sizeof(struct rfs_offer)];
     struct rfs_encoder body = RFS_ENCODER(bytes);
@@ -37,9 +48,10 @@ static void accept_join(struct rfs_connection *connection, struct rfs_client_ses
     rfs_put_u64(&body, session->context->config->settings.session_timeout_us);
     put_offer(connection, &body);
     rfs_put_hash(&body, &session->context->identity.own);
-    rfs_put_hash(&body, &(struct rfs_hash){ 0 }); /* a local directory has no upstream */
+    rfs_put_hash(&body, &upstream);
     rfs_put_u8(&body, drain_number ? RFS_JOINED_DRAINING : 0);
     rfs_channel_send(&connection->channel, RFS_REPLY, id, &body);
+    rfs_client_session_send_chain(session);
     if (drain_number)
         rfs_client_session_announce_drain(session, drain_number);
 }
@@ -63,11 +75,13 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
         rfs_client_session_resume(connection->sessions, &connection->channel, earlier_id, &proof);
     if (session && flags & RFS_JOIN_AS_NEW_OWNER)
         rfs_client_session_pass_to_new_owner(session, &connection->channel);
-    if (!session)
+    if (!session) {
         session = rfs_client_session_create(connection->sessions, &connection->channel, export_path,
                                             error);
-    if (!session)
-        return -error->code;
+        if (!session)
+            return -error->code;
+        session->queue->rejoined = earlier_id != 0;
+    }
     session->knows_drains = flags & RFS_JOIN_KNOWS_DRAINS;
     accept_join(connection, session, id);
     return 0;

@@ -83,6 +83,10 @@ static void answer(struct rfs_open *open)
     rfs_put_attributes(&body, &version->attributes, "");
     rfs_put_hash(&body, &version->digest);
     rfs_put_u8(&body, version->backend->is_being_written(version) ? RFS_OPENED_BEING_WRITTEN : 0);
+    if (rfs_hash_known(&version->provenance[0])) {
+        rfs_put_hash(&body, &version->provenance[0]);
+        rfs_put_hash(&body, &version->provenance[1]);
+    }
     rfs_client_session_send(open->session, RFS_REPLY, open->request_id, &body);
     if (open->wants_digest && !rfs_hash_known(&version->digest))
         version->backend->want_digest(version);

@@ -9,6 +9,7 @@
 
 enum { GREEDY_FACTOR = 7 };
 
+#define WAITING_EVERY_US (80 * RFS_MILLISECOND)
 #define VACANT_RETRY_US (250 * RFS_MILLISECOND)
 
 /* A request that the export's backend answers. */
@@ -119,6 +120,30 @@ static void retry_vacant_export(struct rfs_timer *timer)
     session->root.export->backend->resume(session->queue);
 }
 
+/* A client takes a silent relay for slow, and has another fetch the same bytes. That is right only
+ * if this one has lost its origin. */
+static void send_waiting_notice(struct rfs_timer *timer)
+{
+    struct rfs_client_session *session =
+        container_of(timer, struct rfs_client_session, waiting_notice);
+    const struct rfs_export *export = session->root.export;
+    enum rfs_lease_wait wait = rfs_lease_holder_wait(&session->holder);
+
+    if (wait == RFS_WAITS_FOR_NOTHING && !session->requests)
+        return;
+    rfs_timer_start(session->context->loop, timer, rfs_now_us() + WAITING_EVERY_US);
+    if (wait == RFS_WAITS_FOR_FILLS || (wait == RFS_WAITS_FOR_NOTHING && !is_paused(session) &&
+                                        export->backend->origin_answers(export)))
+        rfs_client_session_send(session, RFS_NOTICE_WAITING, 0, NULL);
+}
+
+static void plan_waiting_notice(struct rfs_client_session *session)
+{
+    if (session->root.export->origin)
+        rfs_timer_advance(session->context->loop, &session->waiting_notice,
+                          rfs_now_us() + WAITING_EVERY_US);
+}
+
 int rfs_client_session_open_queue(struct rfs_client_session *session, struct rfs_error *error)
 {
     session->queue = session->root.export->backend->create_queue(session->root.export);
@@ -127,6 +152,7 @@ int rfs_client_session_open_queue(struct rfs_client_session *session, struct rfs
     session->queue->is_paused = is_paused;
     session->queue->owner = session;
     session->vacant_retry.fire = retry_vacant_export;
+    session->waiting_notice.fire = send_waiting_notice;
     return 0;
 }
 
@@ -149,6 +175,7 @@ static int queue_request(struct rfs_client_session *session, const struct rfs_re
         return -error->code;
     }
     session->requests++;
+    plan_waiting_notice(session);
     return 0;
 }
 
@@ -168,6 +195,15 @@ static int handle_name_request(struct rfs_client_session *session, enum rfs_mess
     return queue_request(session, &request, id, 0, error);
 }
 
+/* See server/relay/origin.h. */
+static struct rfs_hash get_version_with_provenance(struct rfs_decoder *body)
+{
+    const struct rfs_hash store = rfs_get_hash(body);
+    const struct rfs_hash version = rfs_get_hash(body);
+
+    return rfs_hash_xor(&store, &version);
+}
+
 static int handle_open(struct rfs_client_session *session, uint64_t id, struct rfs_decoder *body,
                        struct rfs_error *error)
 {
@@ -179,6 +215,8 @@ static int handle_open(struct rfs_client_session *session, uint64_t id, struct r
     char path[PATH_MAX];
 
     rfs_get_text(body, path, sizeof(path));
+    if (body->left >= 2 * sizeof(wanted) && session->root.export->origin)
+        wanted = get_version_with_provenance(body);
     if (body->failed)
         return rfs_fail_malformed(error, "request to open");
     open = rfs_open_claim(session, handle, id, error);
@@ -212,6 +250,7 @@ static int request_lease(struct rfs_client_session *session, uint64_t handle,
                         open->version->name);
     request->version = open->version;
     rfs_lease_holder_request(&session->holder, request);
+    plan_waiting_notice(session);
     return 0;
 }
 
@@ -291,8 +330,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     case RFS_RENEW:
         return handle_renew(session, id, body, error);
     case RFS_REPORT:
-        rfs_usage_count_read(&session->context->lease_manager->arena.usage,
-                             &session->holder.traffic, &session->host, id);
+        session->root.export->read_bytes +=
+            rfs_usage_count_read(&session->context->lease_manager->arena.usage,
+                                 &session->holder.traffic, &session->host, id);
         return 0;
     case RFS_DRAIN_REPORT:
         rfs_client_session_take_report(session, id, body);

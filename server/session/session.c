@@ -23,6 +23,14 @@ bool rfs_client_session_backed_up(const struct rfs_client_session *session)
     return session->connection && rfs_stream_backed_up(&session->connection->channel.stream);
 }
 
+void rfs_client_session_send_chain(struct rfs_client_session *session)
+{
+    const struct rfs_export *export = session->root.export;
+
+    if (export->origin)
+        rfs_client_session_send(session, RFS_NOTICE_CHAIN, 0, &export->chain);
+}
+
 void rfs_client_session_announce_drain(struct rfs_client_session *session, uint64_t number)
 {
     free(session->departure.path);
@@ -53,6 +61,7 @@ void rfs_client_session_free_if_done(struct rfs_client_session *session)
         return;
     assert(!session->connection && session->opens.count == 0 && session->holder.slots_held == 0);
     rfs_timer_stop(&session->vacant_retry);
+    rfs_timer_stop(&session->waiting_notice);
     session->root.export->backend->destroy_queue(session->queue);
     rfs_export_put(session->root.export);
     free(session->departure.path);

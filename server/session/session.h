@@ -76,8 +76,9 @@ struct rfs_client_session {
 
     struct rfs_request_queue *queue; /* of its export's backend */
     struct rfs_timer vacant_retry;   /* the queue is paused until then */
-    size_t requests;                 /* on the queue */
-    bool ended;                      /* it is freed with its last request */
+    struct rfs_timer waiting_notice;
+    size_t requests; /* on the queue */
+    bool ended;      /* it is freed with its last request */
 };
 
 /* These two do nothing while the client is away. */
@@ -87,6 +88,9 @@ void rfs_client_session_refuse(struct rfs_client_session *session, uint64_t id,
                                const struct rfs_error *error);
 /* Whether the client has stopped reading its replies. */
 bool rfs_client_session_backed_up(const struct rfs_client_session *session);
+
+/* Sends a relay's chain; does nothing for a local directory. */
+void rfs_client_session_send_chain(struct rfs_client_session *session);
 
 /* Tells the client of the drain with that number, or for 0 that there is none any more. */
 void rfs_client_session_announce_drain(struct rfs_client_session *session, uint64_t number);

@@ -89,16 +89,48 @@ class Cluster:
         **options: object,
     ) -> Server:
         """Options are flags: lease_time="1s" is --lease-time 1s, and None leaves one out."""
-        machine, port = self.site.server, port or unused_port()
-        name = self._name(machine, "server")
+        machine, directory = self.site.server, self.root(root)
+        options = {"state_dir": f"{self._name(machine, 'server')}.state"} | options
+        server = self._start_server(machine, addresses, port, prefix, options, f"models={directory}")
+        server.root = directory
+        return server
+
+    def _start_server(
+        self,
+        machine: Machine,
+        addresses: Sequence[str],
+        port: int | None,
+        prefix: Sequence[str],
+        options: dict[str, object],
+        export: str,
+    ) -> Server:
+        port, control = port or unused_port(), f"{self._name(machine, 'server')}.socket"
         trust = {} if "key_file" in options else {"insecure": True}
-        own = {"memory": "16M", "state_dir": f"{name}.state", "control": f"{name}.socket"}
-        options = {"ucx": self.transport == "ucx" or None} | options
+        own = {"memory": "16M", "control": control, "ucx": self.transport == "ucx" or None}
         command = [*prefix, str(self.build / "bin/rdmafs-server")]
         command += [f"--listen={address}:{port}" for address in addresses]
         command += [f"--{flag}" for flag in _spell(trust | own | options, "-")]
-        process = self.spawn(machine, *command, f"models={self.root(root)}", kind="server")
-        return Server(process, f"{name}.socket", f"{addresses[0]}:{port}", self.root(root))
+        process = self.spawn(machine, *command, export, kind="server")
+        return Server(process, control, f"{addresses[0]}:{port}", "")
+
+    def relay(
+        self,
+        *origin: Server | str,
+        export: str = "models",
+        client: dict[str, object] | None = None,
+        machine: Machine | None = None,
+        addresses: Sequence[str] = (server_address(0),),
+        port: int | None = None,
+        **options: object,
+    ) -> Server:
+        """A relay that shows the origin's export as "models", and is ready. Options are flags, as
+        for start_server, and `client` has those of --relay-options, as for start_mount."""
+        client = {"transport": self.transport} | (client or {})
+        options = {"relay_options": ",".join(_spell(client, "_"))} | options
+        source = f"--relay=models={_source(origin, export)}"
+        relay = self._start_server(machine or self.site.server, addresses, port, (), options, source)
+        relay.wait_until_it_answers()
+        return relay
 
     def serve(self, root: str = "models", **arguments: Any) -> Server:
         """As start_server, then waits until it is ready."""
@@ -139,10 +171,9 @@ class Cluster:
         machine = machine or self.site.client
         name = self._name(machine, "mount")
         point = point or self.directory(machine, name)
-        endpoints = [server if isinstance(server, str) else server.endpoint for server in servers]
         own = {"transport": self.transport, "memory": "8M", "control": f"{name}.socket"}
         command = [*prefix, str(self.build / "bin/rdmafs"), *(["-f"] if foreground else [])]
-        command += [f"{','.join(endpoints)}:/{export}", point]
+        command += [_source(servers, export), point]
         command += ["-o", ",".join(_spell(own | options, "_"))]
         process = self.spawn(machine, *command, kind="mount")
         self._mounts.append(Mount(process, f"{name}.socket", point))
@@ -189,6 +220,11 @@ class Cluster:
         assert not problems, problems
         for machine, directory in self._directories.items():
             machine.call(processes.remove_directory, directory)
+
+
+def _source(servers: Sequence[Server | str], export: str) -> str:
+    endpoints = [server if isinstance(server, str) else server.endpoint for server in servers]
+    return f"{','.join(endpoints)}:/{export}"
 
 
 def _spell(options: dict[str, object], joiner: str) -> list[str]:

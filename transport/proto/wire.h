@@ -61,6 +61,7 @@ enum rfs_message {
     RFS_NOTICE_GRANTS = 67,
     RFS_NOTICE_DRAIN = 68,
     RFS_NOTICE_WAITING = 69,
+    RFS_NOTICE_CHAIN = 70,
 };
 
 /* A server that does not know a type in this range ignores it. */

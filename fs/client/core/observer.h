@@ -41,6 +41,9 @@ struct rfs_observer_ops {
     /* A server has sent the digest of the file that is open there under `handle`. */
     void (*digest_received)(struct rfs_observer *observer, const struct rfs_replica *replica,
                             uint64_t handle, struct rfs_decoder *notice);
+    /* A relay has said which relays it reads from. */
+    void (*chain_received)(struct rfs_observer *observer, const struct rfs_replica *replica,
+                           struct rfs_decoder *notice);
 
     /* The node is still in use, but its name now leads elsewhere. */
     void (*node_disowned)(struct rfs_observer *observer, const struct rfs_node *node);
@@ -78,7 +81,7 @@ struct rfs_observer_ops {
 
     /* A reader's read is about to be served. The client's own reads raise no event. */
     void (*read_started)(struct rfs_observer *observer, const struct rfs_read *read);
-    /* Verified blocks have come from a server into one of the client's own buffers. */
+    /* Verified blocks have come from a server into a buffer whose blocks are for the disk cache. */
     void (*blocks_fetched)(struct rfs_observer *observer, struct rfs_buffer *buffer,
                            uint32_t blocks, const struct rfs_extent_sums *sums);
 };

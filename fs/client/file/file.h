@@ -62,6 +62,7 @@ struct rfs_file {
     /* The digest of the cached copy that the kernel has read by passthrough, or zero. Such reads
      * fix no extent's hash. */
     struct rfs_hash passed_digest;
+    bool relayed;          /* its readers may have had the other extents from other relays */
     bool overwritten;      /* the origin has other bytes now, though under the same version */
     uint32_t origin_epoch; /* goes up with each failover to another provenance */
     uint32_t page_epoch;   /* goes up when the kernel may have dropped the file's pages */

@@ -127,6 +127,16 @@ static bool is_outdated(const struct rfs_source *source, const struct rfs_attrib
            !rfs_same_time(&held->modified, &listed->modified);
 }
 
+/* A mount compares the files that it opens again after a failover, but cannot tell that the model's
+ * other files are now of another revision. So a relay needs proof of the whole file. */
+static bool lacks_whole_proof(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+
+    return file->relayed && !rfs_source_proven(source) && !rfs_hash_known(&file->digest) &&
+           file->fixed_extents < rfs_extent_count(file->size);
+}
+
 static enum verdict judge(struct model_failover *failover, struct member *member,
                           struct rfs_replica *replica)
 {
@@ -153,7 +163,8 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         member->left_out = true;
         return MATCHES;
     }
-    if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes))
+    if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes) ||
+        lacks_whole_proof(source))
         return FAILS;
     if (rfs_source_matches(source))
         return MATCHES;

@@ -30,6 +30,9 @@ struct rfs_buffer {
     struct rfs_list waiters;
     /* Set only in a borrowed buffer. Runs at the last unpin, when nothing can write to `data`. */
     void (*returned)(struct rfs_buffer *buffer);
+    /* May be set in a borrowed buffer. It gets the extent's hash and the checksums of valid blocks,
+     * and the blocks are written to the disk cache, which keeps the buffer pinned meanwhile. */
+    struct rfs_extent_sums *sums;
     unsigned pins;
     struct rfs_buffers *buffers;
 
@@ -90,7 +93,7 @@ struct rfs_buffer *rfs_buffer_pin(struct rfs_extent *extent, bool for_prefetch);
 /* Makes a buffer, pinned once, out of the caller's memory. `data` is where block 0 would be, and
  * only the blocks that are fetched need exist. A borrowed buffer is not the extent's buffer, uses
  * no slot and holds no node. Its blocks may come from the disk cache, for which `data` must be
- * page-aligned, but they are not written to it. */
+ * page-aligned, but they are written to it only with `sums`. */
 void rfs_buffer_borrow(struct rfs_buffer *buffer, struct rfs_extent *extent, char *data,
                        void (*returned)(struct rfs_buffer *buffer));
 /* Adds a pin to a buffer that is pinned already. */

@@ -82,10 +82,22 @@ static void end(struct fetch *fetch, int result)
     free(fetch);
 }
 
-static void mark_valid(struct fetch *fetch, uint32_t blocks)
+static void copy_sums(struct rfs_extent_sums *to, const struct rfs_extent_sums *from,
+                      uint32_t blocks)
+{
+    to->hash = from->hash;
+    for (unsigned block = 0; block < RFS_EXTENT_BLOCKS; block++) {
+        if (blocks >> block & 1)
+            to->blocks[block] = from->blocks[block];
+    }
+}
+
+static void mark_valid(struct fetch *fetch, uint32_t blocks, const struct rfs_extent_sums *sums)
 {
     if (!blocks)
         return;
+    if (fetch->buffer->sums)
+        copy_sums(fetch->buffer->sums, sums, blocks);
     rfs_buffer_note_fetched(fetch->buffer, blocks, fetch->prefetched);
     fetch->blocks &= ~blocks;
     fetch->extent->bad_tries = 0;
@@ -128,12 +140,12 @@ static void transfer_done(struct rfs_transfer *transfer)
     fetch->state = LEASING;
     rfs_histogram_add(&client->account.transfers, now - fetch->step_us);
     rfs_charge_waiters(buffer, fetch->blocks, RFS_CAUSE_NETWORK, replica);
-    mark_valid(fetch, transfer->verified);
+    mark_valid(fetch, transfer->verified, &transfer->grant->sums);
     if (transfer->verified) {
         replica->fetch_latency_us = (3 * replica->fetch_latency_us + now - fetch->routed_us) / 4;
         replica->progress_us = now;
         fetch->extent->file->progress_us = now;
-        if (!buffer->returned)
+        if (!buffer->returned || buffer->sums)
             RFS_RAISE(client, blocks_fetched, buffer, transfer->verified, &transfer->grant->sums);
     }
     client->counters.lease_expiries += !went_well && now >= transfer->expires_us;
@@ -359,7 +371,7 @@ static void cache_read_done(struct rfs_cache_request *request)
         rfs_extent_accept(extent, &request->sums.hash)) {
         fetch->client->counters.cache_bytes +=
             rfs_blocks_bytes(request->blocks, rfs_extent_size(extent));
-        mark_valid(fetch, request->blocks);
+        mark_valid(fetch, request->blocks, &request->sums);
     }
     if (!fetch->blocks || fetch->cancelled) {
         end(fetch, fetch->blocks ? -EAGAIN : 0);

@@ -138,8 +138,10 @@ static void deliver(struct rfs_read *read)
             rfs_buffer_note_delivered(part->buffer, part->waiter.blocks,
                                       used_up ? part->end - part->start : 0);
     }
-    if (read->reader != RFS_READER_INTERNAL)
+    if (read->reader != RFS_READER_INTERNAL) {
         read->file->client->counters.delivered_bytes += read->length;
+        read->file->client->counters.direct_bytes += read->into ? read->length : 0;
+    }
     read->done(read, 0);
 }
 

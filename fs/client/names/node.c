@@ -444,6 +444,16 @@ struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
     return node;
 }
 
+struct rfs_node *rfs_node_create_disowned(struct rfs_node *parent,
+                                          const struct rfs_lookup_result *seen)
+{
+    struct rfs_node *node = rfs_node_revive(parent, parent->client->nodes->last_id + 1, seen);
+
+    if (node)
+        rfs_node_disown(node);
+    return node;
+}
+
 struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup_result *seen)
 {
     struct rfs_node *known = rfs_node_child(parent, seen->name);

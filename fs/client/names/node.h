@@ -101,6 +101,9 @@ struct rfs_node *rfs_node_adopt(struct rfs_node *parent, const struct rfs_lookup
 /* Makes the node that an earlier client had under this id. NULL without memory. */
 struct rfs_node *rfs_node_revive(struct rfs_node *parent, uint64_t id,
                                  const struct rfs_lookup_result *seen);
+/* Makes a node for a file that its name no longer leads to. NULL without memory. */
+struct rfs_node *rfs_node_create_disowned(struct rfs_node *parent,
+                                          const struct rfs_lookup_result *seen);
 /* Confirms a directory and gives it the new attributes, unless they show that it was swapped. */
 void rfs_node_refresh(struct rfs_node *directory, const struct rfs_lookup_result *seen);
 /* Parts the node from its name: the next look-up asks a server, and makes a new node. */

@@ -46,6 +46,8 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
         replica->disk.waiting_us = rfs_now_us();
         replica->disk.is_cut_off = body->left && rfs_get_u8(body) & RFS_WAITING_CUT_OFF;
     }
+    if (type == RFS_NOTICE_CHAIN)
+        RFS_RAISE(replica->client, chain_received, replica, body);
     if (type == RFS_NOTICE_DIGEST)
         RFS_RAISE(replica->client, digest_received, replica, id, body);
 }
