@@ -14,6 +14,7 @@ from rig.caches import Cache, wait_until_stored
 from rig.remote import content, web
 from rig.remote.content import MIB, File
 from rig.restarts import kill_worker
+from rig.sites import client_address
 from rig.waiting import wait_until
 
 pytestmark = pytest.mark.tcp_only
@@ -81,7 +82,13 @@ def test_pages_agree_with_stats_and_docs_and_keep_names_as_text(cluster, server,
     reads = stats["latency"]["read"]
     assert samples['rdmafs_mount_read_duration_seconds_bucket{le="+Inf"}'] == reads["count"] > 0
     assert samples["rdmafs_mount_read_duration_seconds_sum"] == reads["sum_us"] / 1e6
-    assert admin.scrape(server.machine, SERVER)["rdmafs_server_read_bytes_total"] == FILE.size
+    samples = admin.scrape(server.machine, SERVER)
+    assert samples["rdmafs_server_read_bytes_total"] == FILE.size
+    assert (
+        samples[f'rdmafs_server_host_read_bytes_total{{host="{client_address(0)}"}}'] == FILE.size
+    )
+    model = f'rdmafs_server_model_leased_bytes_total{{export="models",model="{FILE.name}"}}'
+    assert samples[model] == samples["rdmafs_server_leased_bytes_total"] > 0
     mount.unmount()
 
 

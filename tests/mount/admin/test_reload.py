@@ -78,8 +78,15 @@ def test_key_is_rotated_with_no_failed_read(cluster):
         give_key(cluster, "new")
         load.advance()
         assert sessions_made(mount) == 1
+        assert [(each["key"], each["sessions"]) for each in server.stats()["keys"]] == [
+            (1, 1),
+            (2, 0),
+        ]
+        server.reload(keys=["new", "old"])
+        assert [each["key"] for each in server.request({"cmd": "activity"})["clients"]] == [2]
         server.reload(keys=["new"])
         wait_until("it has joined again", lambda: sessions_made(mount) == 2)
+        assert ", for 1 session\n" in cluster.control(server, "status")[1]
         load.advance()
     assert kept.read_all() == unlinked.size
     assert not server.stats()["errors"].get("security")

@@ -175,6 +175,11 @@ def test_top_by_link_file_process_and_client(cluster, server):
     (client,) = served["clients"]
     assert client["address"].startswith(client_address(0))
     assert client["rate"] > 0
+    assert [(each["host"], each["rate"]) for each in served["hosts"]] == [
+        (client_address(0), served["rate"])
+    ]
+    assert {each["model"] for each in served["models"]} <= {large.name}
+    assert re.search(r"Models +large in models: ", cluster.control(server, "status")[1])
 
 
 def test_top_goes_on_across_an_upgrade(cluster, server):
