@@ -6,14 +6,9 @@ import subprocess
 
 import pytest
 
-from deployment.hosts import ROOT, throwaway_host
+from deployment.hosts import ROOT, make, throwaway_host
 
 CLONE = "build/deployment/clone"
-
-
-def make(clone, *words):
-    environment = {name: os.environ[name] for name in ("PATH", "HOME")}
-    subprocess.run(["make", "-s", "-j2", *words], cwd=clone, env=environment, check=True)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Machines that may be installed on, because they are thrown away."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -31,6 +32,12 @@ def run_here(command: list[str]) -> Result:
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=COMMAND_SECONDS
     )
+
+
+def make(checkout: Path, *words: str) -> None:
+    """In another checkout, which must see none of the settings of the make that runs us."""
+    environment = {name: os.environ[name] for name in ("PATH", "HOME")}
+    subprocess.run(["make", "-s", "-j2", *words], cwd=checkout, env=environment, check=True)
 
 
 class Host:

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from deployment.hosts import Host, throwaway_host
-from rig.waiting import wait_until
+from rig.waiting import Result, wait_until
 
 from . import control_plane, images, machines
 from .control_plane import PATIENCE_SECONDS, Json
@@ -34,6 +34,9 @@ class Cluster:
         reply: Json = json.loads(control_plane.request(self.control, method, path, body) or "{}")
         return reply
 
+    def wait_until(self, what: str, probe: Callable[[], Result | None]) -> Result:
+        return wait_until(what, probe, PATIENCE_SECONDS)
+
     def load(self, archive: bytes) -> None:
         with ThreadPoolExecutor() as pool:
             for loading in [pool.submit(node.load, archive) for node in self.nodes]:
@@ -44,7 +47,7 @@ class Cluster:
             found = self.request("GET", f"/api/v1/nodes/{node.name}")
             return bool(found) and not found["spec"].get("taints")
 
-        wait_until(f"{node.name} takes pods", takes_pods, PATIENCE_SECONDS)
+        self.wait_until(f"{node.name} takes pods", takes_pods)
 
     def logs(self) -> str:
         """The ends of the logs of Kubernetes itself."""
@@ -52,20 +55,22 @@ class Cluster:
         return "".join(host.attempt("tail -n 20 /var/log/*.log").stdout for host in hosts)
 
 
-def _start(cluster: Cluster, image: Path | None) -> None:
+def rdmafs_archive(control: Host) -> bytes:
+    """images.RDMAFS: the build under test, unless $RDMAFS_TEST_IMAGE names an archive."""
+    if given := os.environ.get("RDMAFS_TEST_IMAGE"):
+        return Path(given).read_bytes()
+    return images.archive(images.rdmafs(control, images.RDMAFS, "/source", "/build"))
+
+
+def _start(cluster: Cluster) -> None:
     control = cluster.control
     control_plane.start_api_server(control, [name_of(n + 1) for n in range(GUEST_NUMBER)])
     machines.write(control, {NODE_PIDS: json.dumps([node.host.pid for node in cluster.nodes])})
     for node in cluster.nodes:
         node.plug_into(control)
         node.start_runtime(control)
-    base = images.base_layers()
-    if image:
-        cluster.load(images.archive(images.pause(base)))
-        cluster.load(image.read_bytes())
-    else:
-        built = images.rdmafs(control, base, images.RDMAFS, "/source", "/build")
-        cluster.load(images.archive(images.pause(base), built))
+    cluster.load(images.archive(images.pause(), images.reader()))
+    cluster.load(rdmafs_archive(control))
     control_plane.start_controllers(control)
     for node in cluster.nodes:
         node.start_kubelet()
@@ -75,14 +80,13 @@ def _start(cluster: Cluster, image: Path | None) -> None:
 
 @contextmanager
 def running(count: int) -> Iterator[Cluster]:
-    """The nodes have images.RDMAFS: the build under test, or the archive in $RDMAFS_TEST_IMAGE."""
+    """The nodes have the images RDMAFS and READER."""
     assert 1 <= count <= MOST_NODES
-    image = os.environ.get("RDMAFS_TEST_IMAGE")
     with ExitStack() as stack:
         hosts = [stack.enter_context(throwaway_host(machines.shown())) for _ in range(count + 1)]
         cluster = _of_hosts(hosts[0], hosts[1:])
         try:
-            _start(cluster, Path(image) if image else None)
+            _start(cluster)
         except Exception:
             print(cluster.logs())
             raise

@@ -3,6 +3,7 @@
 The image of rdmafs has what `make install` installs, and of Debian only the shell and its tools.
 """
 
+import functools
 import hashlib
 import io
 import json
@@ -13,10 +14,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from deployment.hosts import PATH, Host
+from deployment.hosts import PATH, ROOT, Host
 
 RDMAFS = "registry.example/rdmafs:0.1.0"
 PAUSE = "registry.example/pause:1"
+READER = "registry.example/reader:1"
+PYTHON = "/usr/bin/python3"
 # All of these are in the image that packaging/Containerfile builds, too.
 PACKAGES = ["bash", "coreutils", "dash", "findutils", "fuse3", "grep", "mount", "sed", "util-linux"]
 MERGED = ["bin", "lib", "lib64", "sbin"]
@@ -28,7 +31,7 @@ Files = Mapping[str, Path | bytes]
 
 @dataclass(frozen=True)
 class Image:
-    names: list[str]
+    name: str
     layers: list[bytes]
     command: list[str]
 
@@ -57,7 +60,7 @@ def _output(*command: str | Path) -> str:
 
 
 def _merged(path: str) -> str:
-    return f"/usr{path}" if path.split("/")[1] in MERGED else path
+    return re.sub(f"^/({'|'.join(MERGED)})/", r"/usr/\1/", path)
 
 
 def own_files(paths: Iterable[str]) -> dict[str, Path]:
@@ -70,6 +73,7 @@ def layer(files: Files) -> bytes:
     return _tar({**own_files(re.findall(r"(/\S+) \(0x", listing)), **files})
 
 
+@functools.cache
 def base_layers() -> list[bytes]:
     skeleton = [_entry(name, tarfile.DIRTYPE, 0o1777 if name == "tmp" else 0o755) for name in TOP]
     skeleton += [_entry(name, tarfile.SYMTYPE, target=f"usr/{name}") for name in MERGED]
@@ -79,12 +83,23 @@ def base_layers() -> list[bytes]:
     return [_tar({"etc/passwd": b"root:x:0:0::/root:/bin/sh\n"}, skeleton), layer(files)]
 
 
-def pause(base: list[bytes]) -> Image:
+def pause() -> Image:
     """It reaps orphans, for pods whose containers share their pids."""
-    return Image([PAUSE], base, ["env", "--ignore-signal=CHLD", "sleep", "infinity"])
+    return Image(PAUSE, base_layers(), ["env", "--ignore-signal=CHLD", "sleep", "infinity"])
 
 
-def rdmafs(host: Host, base: list[bytes], name: str, source: str, build: str) -> Image:
+def reader() -> Image:
+    """It has reader.py, and as much of Python as that imports."""
+    tests = ROOT / "tests"
+    script = f"import sys; sys.path[0] = {str(tests)!r}; import kubelab.reader\n"
+    script += "for each in sys.modules.values(): print(getattr(each, '__file__', ''))"
+    files = own_files([PYTHON, *_output(PYTHON, "-S", "-c", script).split("\n")])
+    placed = {name.replace(str(tests), ""): path for name, path in files.items() if path.is_file()}
+    command = ["env", "PYTHONPATH=/", PYTHON, "-S", "/kubelab/reader.py"]
+    return Image(READER, [*base_layers(), layer(placed)], command)
+
+
+def rdmafs(host: Host, name: str, source: str, build: str) -> Image:
     """`source` is a checkout on `host`, and `build` is its finished build."""
     root = host.sh("mktemp --directory")
     host.sh(f"make -s -C {source} -o all install BUILD={build} PREFIX=/usr DESTDIR={root}")
@@ -95,7 +110,7 @@ def rdmafs(host: Host, base: list[bytes], name: str, source: str, build: str) ->
         for path in (installed / folder).rglob("*")
         if path.is_file()
     }
-    return Image([name], [*base, layer(files)], ["rdmafs-server"])
+    return Image(name, [*base_layers(), layer(files)], [])
 
 
 def archive(*images: Image) -> bytes:
@@ -113,9 +128,9 @@ def archive(*images: Image) -> bytes:
         configuration = {
             "architecture": _output("dpkg", "--print-architecture").strip(),
             "os": "linux",
-            "config": {"Env": [PATH], "Cmd": image.command},
+            "config": {"Env": [PATH], "Entrypoint": image.command},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in layers]},
         }
         name = add(json.dumps(configuration).encode())
-        manifest.append({"Config": name, "RepoTags": image.names, "Layers": layers})
+        manifest.append({"Config": name, "RepoTags": [image.name], "Layers": layers})
     return _tar({**files, "manifest.json": json.dumps(manifest).encode()})

@@ -2,9 +2,12 @@
 
 import json
 import subprocess
+from signal import SIGKILL, SIGSTOP
 
 from deployment.hosts import Host
 from lab import guest
+from rig.remote import content
+from rig.remote.content import File
 from rig.waiting import wait_until
 
 from . import images, machines
@@ -17,12 +20,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{images.PAUSE}"
 disable_apparmor = true
-disable_cgroup = true
-restrict_oom_score_adj = true
 cni = {{ bin_dir = "{TOOLS}/debian/usr/lib/cni", conf_dir = "{STATE}/cni" }}
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-options = {{ BinaryName = "{RUNC}" }}
 """
 KUBELET: Json = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -32,12 +30,7 @@ KUBELET: Json = {
     "clusterDNS": [CONTROL_ADDRESS],
     "clusterDomain": "cluster.local",
     "resolvConf": "",
-    # The cgroups are the real machine's, and are read-only here.
-    "cgroupsPerQOS": False,
-    "enforceNodeAllocatable": [],
-    "failCgroupV1": False,
     "failSwapOn": False,
-    "oomScoreAdj": 0,
     "makeIPTablesUtilChains": False,
     # No image could be pulled again, and the real machine's free memory must evict nobody.
     "imageGCHighThresholdPercent": 100,
@@ -74,28 +67,44 @@ class Node:
         control.sh(f"ip link set {self.name} master switch up")
         self.host.sh(f"ip address add {self.address}/24 dev eth0 && ip link set eth0 up")
 
+    def confine(self) -> tuple[str, Json]:
+        """Returns the settings with which containerd and the kubelet do without cgroups."""
+        values = {f"{STATE}/{name}": f"{value}\n" for name, value in KERNEL_SETTINGS.items()}
+        machines.write(self.host, values)
+        self.host.sh(f"""
+            for name in {" ".join(KERNEL_SETTINGS)}; do
+                mount --bind {STATE}/$name /proc/sys/$name
+            done
+            ln -sf {RUNC} /usr/local/bin
+            # The kubelet insists on a kernel log, and the real machine's is not its business.
+            ln -s null /dev/kmsg
+        """)
+        kubelet: Json = {"cgroupsPerQOS": False, "enforceNodeAllocatable": []}
+        kubelet |= {"failCgroupV1": False, "oomScoreAdj": 0}
+        return "disable_cgroup = true\nrestrict_oom_score_adj = true\n", kubelet
+
     def start_runtime(self, control: Host) -> None:
         control.sh(f"ip route add {self.pod_network} via {self.address}")
+        self.host.sh(f"ip route add default via {CONTROL_ADDRESS}")
         machines.prepare(self.host, self.name)
-        # The kubelet insists on a kernel log, and the real machine's is not its business.
-        self.host.sh(f"ip route add default via {CONTROL_ADDRESS} && ln -s null /dev/kmsg")
+        containerd, kubelet = self.confine()
         bridge = {"type": "bridge", "isDefaultGateway": True}
         bridge["ipam"] = {"type": "host-local", "subnet": self.pod_network}
         files = {
-            "containerd.toml": CONTAINERD,
+            "containerd.toml": CONTAINERD + containerd,
             "cni/pods.conf": json.dumps({"cniVersion": "1.0.0", "name": "pods", **bridge}),
-            "kubelet.json": json.dumps(KUBELET),
+            "kubelet.json": json.dumps(KUBELET | kubelet),
             "kubeconfig": kubeconfig(self.name),
         }
-        files |= {name: f"{value}\n" for name, value in KERNEL_SETTINGS.items()}
         machines.write(self.host, {f"{STATE}/{name}": text for name, text in files.items()})
-        names = " ".join(KERNEL_SETTINGS)
-        self.host.sh(f"for name in {names}; do mount --bind {STATE}/$name /proc/sys/$name; done")
         machines.start(self.host, "containerd", "containerd --config containerd.toml")
+
+    def wait_for_runtime(self) -> None:
+        wait_until("containerd is up", lambda: self.host.succeeds("ctr version"), PATIENCE_SECONDS)
 
     def load(self, archive: bytes) -> None:
         """Imports images, from an archive as `docker save` writes it."""
-        wait_until("containerd is up", lambda: self.host.succeeds("ctr version"), PATIENCE_SECONDS)
+        self.wait_for_runtime()
         command = [*self.host.enter, "ctr", "--namespace=k8s.io", "images", "import", "-"]
         subprocess.run(command, input=archive, stdout=subprocess.DEVNULL, check=True)
 
@@ -111,9 +120,14 @@ class Node:
         """)
         self.start_kubelet()
 
-    def kill_container(self, container_id: str) -> None:
-        """All of its processes at once, as when its cgroup runs out of memory."""
-        self.host.sh(f"{RUNC} kill --all {container_id.removeprefix('containerd://')} 9")
+    def place_file(self, directory: str, file: File) -> None:
+        content.write(str(self.host.path(directory)), file)
+
+    def kill_containers(self, ids: list[str]) -> None:
+        """All their processes at once, as when a cgroup runs out of memory."""
+        for signal in (SIGSTOP, SIGKILL):
+            for each in ids:
+                self.host.sh(f"{RUNC} kill --all {each.removeprefix('containerd://')} {signal:d}")
 
     def mounts(self) -> list[str]:
         """Where rdmafs is mounted, binds included."""
