@@ -72,14 +72,6 @@ bool rfs_filesystem_is_local(uint32_t type)
     return false;
 }
 
-/* On other filesystems a lease may be granted, and yet know nothing of other machines' writers. */
-static bool is_on_local_filesystem(int fd)
-{
-    struct statfs filesystem;
-
-    return fstatfs(fd, &filesystem) == 0 && rfs_filesystem_is_local((uint32_t)filesystem.f_type);
-}
-
 static bool still_has_ctime(int fd, const struct stat *before)
 {
     struct stat status;
@@ -98,11 +90,14 @@ int rfs_change_detector_start(struct rfs_change_detector *detector, int fd)
 {
     const struct stat *status = &detector->baseline.status;
     int result = rfs_stat_snapshot_take(fd, &detector->baseline);
+    struct statfs filesystem;
 
     if (result)
         return result;
-    /* The lease comes first, so that it holds back a writer that arrives during the wait. */
-    result = is_on_local_filesystem(fd) ? set_file_lease(fd) : -ENOLCK;
+    detector->filesystem = fstatfs(fd, &filesystem) ? 0 : (uint32_t)filesystem.f_type;
+    /* The lease comes first, so that it holds back a writer that arrives during the wait. On other
+     * filesystems one may be granted, and yet know nothing of other machines' writers. */
+    result = rfs_filesystem_is_local(detector->filesystem) ? set_file_lease(fd) : -ENOLCK;
     detector->baseline.leased = result == 0;
     detector->leased_throughout = result == 0 && still_has_ctime(fd, status);
     detector->leasable = result == 0 || result == -EAGAIN;

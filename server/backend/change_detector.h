@@ -20,7 +20,8 @@ struct rfs_stat_snapshot {
 
 struct rfs_change_detector {
     struct rfs_stat_snapshot baseline;
-    bool leasable; /* if so, the lack of a lease means that there has been a writer */
+    uint32_t filesystem; /* its statfs type, or 0 */
+    bool leasable;       /* if so, the lack of a lease means that there has been a writer */
     bool leased_throughout;
     uint64_t renew_at_us;
     uint64_t trusted_from_us;

@@ -1,5 +1,7 @@
 #include "server/backend/digester.h"
 
+#include "server/backend/local_read.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -190,7 +192,7 @@ static void start_read(struct task *task, struct reader *reader, uint64_t now)
     task->reads++;
     task->backlog->reads++;
     digester->reads++;
-    if (rfs_local_file_read(&reader->read)) {
+    if (rfs_local_read(&reader->read)) {
         rfs_fail_memory(&task->error);
         read_done(&reader->read, &task->error);
     }

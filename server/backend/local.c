@@ -1,6 +1,7 @@
 #include "server/backend/local.h"
 
 #include "server/backend/digester.h"
+#include "server/backend/local_read.h"
 #include "server/backend/names.h"
 
 #include <errno.h>
@@ -175,10 +176,10 @@ const struct rfs_backend rfs_local_backend = {
     .submit = submit,
     .resume = resume,
     .drop = drop,
-    .read = rfs_local_file_read,
-    .hurry = rfs_local_file_hurry,
+    .read = rfs_local_read,
+    .hurry = rfs_local_read_hurry,
     .withdraw = withdraw,
-    .reuse = rfs_local_file_reuse,
+    .reuse = rfs_local_read_reuse,
     .is_being_written = rfs_local_file_is_being_written,
     .hangs = hangs,
     .want_digest = want_digest,

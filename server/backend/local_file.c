@@ -4,6 +4,7 @@
 #include "common/process.h"
 #include "server/backend/digest_key.h"
 #include "server/backend/names.h"
+#include "server/backend/runs.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -12,15 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* A read that is under way. */
-struct disk_read {
-    struct rfs_extent_read *read;
-    struct rfs_disk_job job;
-    uint64_t started_us;
-    ssize_t length; /* or -errno */
-    struct rfs_stat_snapshot snapshot;
-};
 
 static void close_file(struct rfs_disk_job *job)
 {
@@ -40,6 +32,7 @@ static void closed(struct rfs_disk_job *job, int refusal)
 
     (void)refusal;
     rfs_disk_queue_close(&file->reads);
+    rfs_disk_queue_close(&file->checks);
     rfs_export_put(file->version.export);
     free_file(file);
 }
@@ -81,8 +74,10 @@ static int load(struct rfs_local_file *file)
         return -ENOMEM;
     if (record->size == 0)
         set_digest(file, rfs_content_digest(record->extent_hashes, 0));
-    /* Clients say what to read next, and a replica should read only its own extents. */
-    posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    /* Clients say what to read next, and a replica should read only its own extents. A run reads
+     * one at a time, and needs the kernel to read ahead. */
+    posix_fadvise(file->fd, 0, 0,
+                  rfs_local_file_is_on_fuse(file) ? POSIX_FADV_SEQUENTIAL : POSIX_FADV_RANDOM);
     return 0;
 }
 
@@ -116,6 +111,7 @@ int rfs_local_file_open(const struct rfs_root *root, const char *path, struct rf
     }
     file->files = root->export->files;
     file->fd = fd;
+    rfs_list_init(&file->unchecked);
     file->disk = rfs_disk_current() ? rfs_disk_current() : root->export->disk;
     file->version = (struct rfs_version){ .backend = root->export->backend,
                                           .export = root->export,
@@ -238,6 +234,8 @@ struct rfs_local_file *rfs_local_file_share(struct rfs_local_file *opened)
     assert(rfs_loop_is_current(opened->version.export->loop));
     rfs_export_get(opened->version.export);
     rfs_disk_queue_open(&opened->reads, opened->disk, RFS_LANE_DATA);
+    opened->checks.max_running = 1;
+    rfs_disk_queue_open(&opened->checks, opened->disk, RFS_LANE_DATA);
     if (known) {
         start_closing(opened);
         return rfs_local_file_of(known);
@@ -258,6 +256,9 @@ void rfs_local_file_close(struct rfs_version *version)
 
     assert(rfs_loop_is_current(version->export->loop));
     rfs_table_remove(&file->files->by_inode, &file->by_inode);
+    rfs_timer_stop(&file->close_runs);
+    if (file->runs)
+        rfs_runs_close(file->runs);
     start_closing(file);
 }
 
@@ -313,134 +314,4 @@ void rfs_local_file_learn(struct rfs_local_file *file, uint64_t extent, const st
         return;
     set_digest(file, rfs_content_digest(record->extent_hashes, record->size));
     file->files->digested(file);
-}
-
-/* The bytes read, which are fewer only at the end of the file; or -errno. */
-static ssize_t read_fully(int fd, char *buffer, size_t length, uint64_t offset)
-{
-    size_t done = 0;
-
-    while (done < length) {
-        ssize_t got = pread(fd, buffer + done, length - done, (off_t)(offset + done));
-
-        if (got == 0)
-            break;
-        if (got > 0)
-            done += (size_t)got;
-        else if (errno != EINTR)
-            return -errno;
-    }
-    return (ssize_t)done;
-}
-
-/* Runs on a disk thread. The snapshot must follow the read, or it could miss a write that changed
- * the bytes. */
-static void read_extent(struct rfs_disk_job *job)
-{
-    struct disk_read *disk_read = container_of(job, struct disk_read, job);
-    struct rfs_extent_read *read = disk_read->read;
-    const struct rfs_local_file *file = rfs_local_file_of(read->version);
-    int result;
-
-    disk_read->started_us = rfs_now_us();
-    disk_read->length =
-        read_fully(file->fd, read->buffer, rfs_extent_length(file->record.size, read->extent),
-                   read->extent * RFS_EXTENT_SIZE);
-    if (disk_read->length >= 0) {
-        rfs_extent_sum(read->buffer, (uint32_t)disk_read->length, &read->sums);
-        result = rfs_stat_snapshot_take(file->fd, &disk_read->snapshot);
-        if (result)
-            disk_read->length = result;
-    }
-    read->took_us = rfs_now_us() - disk_read->started_us;
-}
-
-/* A hash that is already known settles the matter, whatever the timestamps say. */
-static enum rfs_verdict check_unchanged(struct rfs_local_file *file,
-                                        const struct disk_read *disk_read)
-{
-    const struct rfs_extent_read *read = disk_read->read;
-    const struct rfs_hash *known = &file->record.extent_hashes[read->extent];
-
-    if (!rfs_hash_known(known))
-        return disk_read->length == rfs_extent_length(file->record.size, read->extent)
-                   ? rfs_change_detector_check(&file->detector, &disk_read->snapshot)
-                   : RFS_CHANGED;
-    if (!file->digest_disproved && !rfs_hash_equal(known, &read->sums.hash)) {
-        file->digest_disproved = true;
-        rfs_state_dir_forget(&file->files->state_dir, &file->record);
-    }
-    return file->digest_disproved ? RFS_CHANGED : RFS_UNCHANGED;
-}
-
-bool rfs_local_file_reuse(struct rfs_version *version, const struct rfs_extent_read *earlier)
-{
-    struct rfs_local_file *file = rfs_local_file_of(version);
-    const struct rfs_hash *known = &file->record.extent_hashes[earlier->extent];
-
-    if (rfs_hash_known(known))
-        return rfs_hash_equal(known, &earlier->sums.hash);
-    if (earlier->trusted)
-        rfs_local_file_learn(file, earlier->extent, &earlier->sums.hash);
-    return rfs_local_file_is_being_written(version) || earlier->trusted;
-}
-
-static int finish_read(const struct disk_read *disk_read, struct rfs_error *error)
-{
-    struct rfs_extent_read *read = disk_read->read;
-    struct rfs_version *version = read->version;
-    struct rfs_local_file *file = rfs_local_file_of(version);
-
-    if (disk_read->length < 0) {
-        rfs_fail_errno(error, RFS_IO, (int)-disk_read->length, "cannot read %s", version->name);
-        rfs_error_report(error);
-        return (int)disk_read->length;
-    }
-    file->files->disk_bytes += (uint64_t)disk_read->length;
-    rfs_version_judge(version, check_unchanged(file, disk_read));
-    if (version->verdict != RFS_UNCHANGED)
-        return rfs_version_fail_stale(version, error);
-    read->trusted = rfs_change_detector_trusts(&file->detector, disk_read->started_us);
-    if (read->trusted)
-        rfs_local_file_learn(file, read->extent, &read->sums.hash);
-    return 0;
-}
-
-static void read_done(struct rfs_disk_job *job, int refusal)
-{
-    struct disk_read *disk_read = container_of(job, struct disk_read, job);
-    struct rfs_extent_read *read = disk_read->read;
-    struct rfs_version *version = read->version;
-    struct rfs_error error;
-
-    assert(refusal == 0);
-    read->done(read, finish_read(disk_read, &error) ? &error : NULL);
-    free(disk_read);
-    rfs_version_put(version);
-}
-
-int rfs_local_file_read(struct rfs_extent_read *read)
-{
-    struct rfs_local_file *file = rfs_local_file_of(read->version);
-    struct disk_read *disk_read = malloc(sizeof(*disk_read));
-
-    assert(rfs_loop_is_current(read->version->export->loop));
-    assert(read->extent < rfs_extent_count(file->record.size));
-    if (!disk_read)
-        return -ENOMEM;
-    *disk_read = (struct disk_read){
-        .read = read, .job = { .run = read_extent, .done = read_done, .patient = read->patient }
-    };
-    read->state = disk_read;
-    rfs_version_get(read->version);
-    rfs_change_detector_renew(&file->detector, file->fd);
-    /* A file that hangs must leave threads for the others. */
-    file->reads.max_running = file->disk->disks->data_threads / 4;
-    rfs_disk_queue_submit(&file->reads, &disk_read->job);
-    return 0;
-}
-
-void rfs_local_file_hurry(struct rfs_extent_read *read)
-{
-    rfs_disk_job_hurry(&((struct disk_read *)read->state)->job);
 }

@@ -1,4 +1,4 @@
-/* The open files of local directories, and checked reads of their extents.
+/* The open files of local directories. local_read.h reads them.
  *
  * Threads:  the loop's thread only, except where a function says otherwise.
  * Lifetime: that of the version in it.
@@ -9,6 +9,8 @@
 #include "server/backend/change_detector.h"
 #include "server/backend/root.h"
 #include "server/backend/state_dir.h"
+
+#include <linux/magic.h>
 
 struct rfs_local_file;
 
@@ -33,7 +35,6 @@ struct rfs_local_file {
     struct rfs_local_files *files;
     struct rfs_table_entry by_inode;
     struct rfs_disk *disk;
-    struct rfs_disk_queue reads;
     int fd;
     struct stat status; /* as it was opened */
     struct rfs_change_detector detector;
@@ -42,7 +43,23 @@ struct rfs_local_file {
     uint64_t hashes_known;
     struct rfs_state_waiter record_waiter;
     struct rfs_disk_job closing;
+
+    /* These belong to local_read.h. */
+    struct rfs_disk_queue reads;
+    size_t read_count;     /* those that are on the disk, or wait for it */
+    struct rfs_runs *runs; /* NULL unless it is on FUSE, and was read lately */
+    struct rfs_timer close_runs;
+    struct rfs_disk_queue checks;
+    struct rfs_list unchecked; /* the reads that wait for the next look at the file's times */
+    size_t unchecked_count;
+    bool is_checking;
+    struct rfs_timer start_check;
 };
+
+static inline bool rfs_local_file_is_on_fuse(const struct rfs_local_file *file)
+{
+    return file->detector.filesystem == FUSE_SUPER_MAGIC;
+}
 
 static inline struct rfs_local_file *rfs_local_file_of(const struct rfs_version *version)
 {
@@ -69,9 +86,6 @@ void rfs_local_file_learn(struct rfs_local_file *file, uint64_t extent,
 bool rfs_local_file_is_deleted(const struct rfs_local_file *file);
 
 /* These are as in struct rfs_backend. */
-int rfs_local_file_read(struct rfs_extent_read *read);
-void rfs_local_file_hurry(struct rfs_extent_read *read);
-bool rfs_local_file_reuse(struct rfs_version *version, const struct rfs_extent_read *earlier);
 bool rfs_local_file_is_being_written(struct rfs_version *version);
 void rfs_local_file_close(struct rfs_version *version);
 

@@ -22,15 +22,15 @@ from pathlib import Path
 from lab.image import SYSTEM_PATH
 from rig.cluster import Cluster, program
 from rig.programs import Process
-from rig.remote import content
+from rig.remote import content, sockets
 from rig.waiting import wait_until
 
 from .clusters import LOOPBACK
-from .remote import ports
 
 # Where packaging/install-packages puts what it does not install for the whole machine.
 _TOOLS = Path(__file__).resolve().parents[2] / "build/bench"
-_SEARCH_PATH = f"{SYSTEM_PATH}:/usr/lib/openssh:{_TOOLS}/conda/bin:{_TOOLS}/debian/usr/sbin"
+_FOLDERS = [_TOOLS / "conda/bin", _TOOLS / "debian/usr/sbin", _TOOLS.parent / "rclone/bin"]
+_SEARCH_PATH = ":".join([SYSTEM_PATH, "/usr/lib/openssh", *map(str, _FOLDERS)])
 
 OURS = ["rdmafs", "resident"]
 PEERS = {
@@ -98,7 +98,7 @@ class _Place:
     def listen(self, port: int, *command: str) -> Process:
         machine = self.cluster.site.client
         server = self.cluster.spawn(machine, *command)
-        wait_until(f"{command[0]} listens", lambda: machine.call(ports.is_listening, port))
+        wait_until(f"{command[0]} listens", lambda: machine.call(sockets.is_listening, port))
         return server
 
 

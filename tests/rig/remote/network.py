@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import processes
@@ -13,9 +14,9 @@ _ROCE_PORT = 4791
 _CONNECTION_MANAGER_QUEUE_PAIR = 1
 
 
-def configure(commands: list[str]) -> None:
+def configure(commands: list[str], prefix: Sequence[str] = ()) -> None:
     """Runs commands of ip(8), all in one process."""
-    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+    subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
 def gid_index(device: str, address: str) -> int | None:

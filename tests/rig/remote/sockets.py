@@ -42,3 +42,9 @@ def closed_by_peer(descriptors: list[int]) -> list[int]:
         poll.register(descriptor, select.POLLRDHUP)
     ready = {descriptor for descriptor, _ in poll.poll(0)}
     return [descriptor for descriptor in descriptors if descriptor in ready]
+
+
+def is_listening(port: int) -> bool:
+    """On this machine's loopback."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
