@@ -1,6 +1,5 @@
 """Exports on FUSE and network filesystems, and the commands of docs/buckets.md."""
 
-import errno
 from pathlib import Path
 
 import pytest
@@ -83,6 +82,5 @@ def test_reads_go_on_during_a_check_and_a_change_voids_them_all(cluster):
         wait_until("all is read", lambda: bytes_read_by_server() - before >= file.size)
         assert server.stats()["bytes"]["leased"] == 0
     for read in reads:
-        with pytest.raises(OSError) as caught:
+        with pytest.raises(OSError, match="Stale file handle"):
             finish(read)
-        assert caught.value.errno == errno.ESTALE
