@@ -1,5 +1,6 @@
 #include "common/log.h"
 
+#include "common/clock.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #define MAX_LINE_SIZE 2048
+#define SPARING_LINES_A_SECOND 16
 
 static atomic_bool use_syslog;
 
@@ -70,20 +72,46 @@ void rfs_log_write(const char *line)
     }
 }
 
-void rfs_log(const char *format, ...)
+RFS_PRINTF(1, 0) static void log_list(const char *format, va_list arguments)
 {
     char message[1024];
     char escaped[MAX_LINE_SIZE];
-    va_list arguments;
 
-    va_start(arguments, format);
     (void)vsnprintf(message, sizeof(message), format, arguments);
-    va_end(arguments);
     rfs_text_escape(escaped, sizeof(escaped), message);
     if (redirection.active)
         redirect(escaped);
     else
         rfs_log_write(escaped);
+}
+
+void rfs_log(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    log_list(format, arguments);
+    va_end(arguments);
+}
+
+/* Each client has one thread, so a thread's count is a client's. */
+void rfs_log_sparingly(const char *format, ...)
+{
+    static _Thread_local uint64_t since_us;
+    static _Thread_local unsigned lines;
+    va_list arguments;
+
+    if (rfs_now_us() - since_us >= RFS_SECOND) {
+        since_us = rfs_now_us();
+        lines = 0;
+    }
+    if (lines++ == SPARING_LINES_A_SECOND)
+        rfs_log("too many servers have news to log this second; the stats show each one's state");
+    if (lines > SPARING_LINES_A_SECOND)
+        return;
+    va_start(arguments, format);
+    log_list(format, arguments);
+    va_end(arguments);
 }
 
 void rfs_log_use_syslog(void)

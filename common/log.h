@@ -6,6 +6,9 @@
 
 /* Escapes the message as rfs_text_escape does. */
 void rfs_log(const char *format, ...) RFS_PRINTF(1, 2);
+/* For a message that may come for each of hundreds of servers at once. Such messages together get a
+ * few lines a second, and then one that says that more were left out. */
+void rfs_log_sparingly(const char *format, ...) RFS_PRINTF(1, 2);
 
 /* Sends later messages to syslog, for a process that has left its terminal. */
 void rfs_log_use_syslog(void);

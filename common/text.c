@@ -51,9 +51,12 @@ char *rfs_text_escape(char *out, size_t size, const char *text)
 
 json_t *rfs_text_json(const char *text)
 {
-    char escaped[4 * PATH_MAX];
+    size_t size = 4 * strlen(text) + 1;
+    char *escaped = malloc(size);
+    json_t *json = escaped ? json_string(rfs_text_escape(escaped, size, text)) : NULL;
 
-    return json_string(rfs_text_escape(escaped, sizeof(escaped), text));
+    free(escaped);
+    return json;
 }
 
 json_t *rfs_count_json(uint64_t count)
@@ -94,12 +97,12 @@ uint64_t rfs_json_get_count(const json_t *object, const char *name)
     return count > 0 ? (uint64_t)count : 0;
 }
 
-bool rfs_json_get_path(const json_t *object, const char *name, char *path)
+bool rfs_json_get_long_path(const json_t *object, const char *name, char *path, size_t size)
 {
     const char *text = json_string_value(json_object_get(object, name));
     size_t used = 0;
 
-    for (; text && *text && used < PATH_MAX - 1; used++) {
+    for (; text && *text && used < size - 1; used++) {
         bool escaped = strncmp(text, "\\x", 2) == 0 && strspn(text + 2, "0123456789abcdef") >= 2;
 
         path[used] = *text;
@@ -111,17 +114,27 @@ bool rfs_json_get_path(const json_t *object, const char *name, char *path)
     return used > 0 && !*text && strlen(path) == used;
 }
 
+bool rfs_json_get_path(const json_t *object, const char *name, char *path)
+{
+    return rfs_json_get_long_path(object, name, path, PATH_MAX);
+}
+
 json_t *rfs_path_json(const char *path)
 {
-    char marked[4 * PATH_MAX];
+    char *marked = malloc(4 * strlen(path) + 1);
     size_t used = 0;
+    json_t *json;
 
-    for (; *path && used + 5 < sizeof(marked); path++) {
+    if (!marked)
+        return NULL;
+    for (; *path; path++) {
         rfs_text_format(marked + used, 5, *path == '\\' ? "%cx5c" : "%c", *path);
         used += strlen(marked + used);
     }
     marked[used] = '\0';
-    return rfs_text_json(marked);
+    json = rfs_text_json(marked);
+    free(marked);
+    return json;
 }
 
 bool rfs_text_format(char *out, size_t size, const char *format, ...)

@@ -31,6 +31,8 @@ bool rfs_json_sort(json_t *array, int (*compare)(const void *first, const void *
  * whether there is one. rfs_path_json writes a path so that it reads back exactly. */
 bool rfs_json_get_path(const json_t *object, const char *name, char *path);
 json_t *rfs_path_json(const char *path);
+/* As rfs_json_get_path, into `size` bytes. */
+bool rfs_json_get_long_path(const json_t *object, const char *name, char *path, size_t size);
 
 /* Formats into `out`, cutting the result to fit. Returns whether all of it fitted. */
 bool rfs_text_format(char *out, size_t size, const char *format, ...) RFS_PRINTF(3, 4);

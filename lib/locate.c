@@ -107,16 +107,18 @@ static char *options_of_mount(const json_t *options, const char *own)
 static int decode_answer(const char *name, const json_t *answer, const char *options,
                          struct rdmafs_location **out)
 {
-    char source[PATH_MAX];
+    char *source = malloc(RFS_SOURCE_SIZE); /* the caller's stack may be small */
     char path[PATH_MAX] = "";
     bool is_root = json_string_length(json_object_get(answer, "path")) == 0;
 
-    if (rfs_json_get_count(answer, "version") != RFS_LOCATION_VERSION ||
-        !rfs_json_get_path(answer, "source", source) ||
-        !(is_root || rfs_json_get_path(answer, "path", path)))
+    if (source && (rfs_json_get_count(answer, "version") != RFS_LOCATION_VERSION ||
+                   !rfs_json_get_long_path(answer, "source", source, RFS_SOURCE_SIZE) ||
+                   !(is_root || rfs_json_get_path(answer, "path", path)))) {
+        free(source);
         return rfs_library_refuse(EPROTO, "%s: librdmafs %s does not understand its mount", name,
                                   rfs_version);
-    return create(strdup(source), options_of_mount(json_object_get(answer, "options"), options),
+    }
+    return create(source, options_of_mount(json_object_get(answer, "options"), options),
                   strdup(path), out);
 }
 

@@ -36,3 +36,34 @@ bool rfs_stats_is(const json_t *stats, const char *path, const char *text)
 {
     return strcmp(rfs_stats_text(stats, path), text) == 0;
 }
+
+static bool is_troubled(const json_t *part)
+{
+    const char *kind;
+    const json_t *count;
+
+    json_object_foreach (json_object_get(part, "lag"), kind, count) {
+        if (rfs_stats_count(count, ""))
+            return true;
+    }
+    return !rfs_stats_is(part, "state", "ok") || rfs_stats_flag(part, "draining") ||
+           rfs_stats_flag(part, "slow_disk") || rfs_stats_count(part, "differing_files");
+}
+
+/* Those that are down go first, since the others may be enough to fill the array. */
+json_t *rfs_stats_troubled(const json_t *parts, size_t limit)
+{
+    json_t *troubled = json_array();
+    json_t *part;
+    size_t index;
+
+    for (int pass = 0; pass < 2; pass++) {
+        json_array_foreach (parts, index, part) {
+            bool is_down = !rfs_stats_is(part, "state", "ok") && !rfs_stats_flag(part, "draining");
+
+            if (json_array_size(troubled) < limit && is_troubled(part) && is_down == (pass == 0))
+                json_array_append(troubled, part);
+        }
+    }
+    return troubled;
+}

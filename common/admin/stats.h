@@ -17,4 +17,8 @@ const char *rfs_stats_text(const json_t *stats, const char *path);
 /* Whether the field is this text. */
 bool rfs_stats_is(const json_t *stats, const char *path, const char *text);
 
+/* A new array with the first `limit` of a client's servers, or of its links, that are not plainly
+ * healthy. NULL without memory. */
+json_t *rfs_stats_troubled(const json_t *parts, size_t limit);
+
 #endif

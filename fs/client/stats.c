@@ -10,6 +10,7 @@
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/prefetch.h"
 #include "fs/client/replica/replica.h"
+#include "fs/client/replica/resolver.h"
 
 static json_t *transport_stats(const struct rfs_client *client)
 {
@@ -71,6 +72,21 @@ static void add_servers_and_links(struct rfs_client *client, json_t *stats,
     json_object_set_new(stats, "links", links);
 }
 
+static json_t *server_counts(const struct rfs_client *client)
+{
+    const struct rfs_replicas *replicas = client->replicas;
+    json_t *counts = json_object();
+    size_t up = 0;
+
+    for (size_t i = 0; i < replicas->count; i++)
+        up += replicas->each[i]->peer.session.up;
+    rfs_json_set_count(counts, "all", replicas->count);
+    rfs_json_set_count(counts, "up", up);
+    rfs_json_set_count(counts, "relays", replicas->relay_count);
+    rfs_json_set_count(counts, "left_out", rfs_resolver_left_out(client->resolver));
+    return counts;
+}
+
 static json_t *byte_stats(const struct rfs_client *client, uint64_t remote)
 {
     json_t *stats = json_object();
@@ -114,6 +130,7 @@ void rfs_client_add_stats(struct rfs_client *client, json_t *stats)
 
     json_object_set_new(stats, "transport", transport_stats(client));
     add_servers_and_links(client, stats, &totals);
+    json_object_set_new(stats, "server_counts", server_counts(client));
     json_object_set_new(stats, "bytes", byte_stats(client, totals.bytes));
     rfs_json_set_count(stats, "checksum_errors",
                        totals.checksum_errors +

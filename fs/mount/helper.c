@@ -128,10 +128,10 @@ static int enter_namespace(const char *path, struct rfs_error *error)
 /* The source that the mount has now, which a takeover may have changed. False if it is dead. */
 static bool ask_for_source(const char *path, char *source)
 {
-    char text[4 * PATH_MAX];
+    char text[XATTR_SIZE_MAX];
     ssize_t length = getxattr(path, RFS_ATTRIBUTE_LOCATION, text, sizeof(text));
     json_t *location = length > 0 ? json_loadb(text, (size_t)length, 0, NULL) : NULL;
-    bool found = rfs_json_get_path(location, "source", source);
+    bool found = rfs_json_get_long_path(location, "source", source, RFS_SOURCE_SIZE);
 
     json_decref(location);
     return found;
@@ -163,7 +163,7 @@ static bool is_mounted_with_other_servers(const struct call *call)
 {
     struct rfs_error error;
     char path[PATH_MAX];
-    char source[PATH_MAX];
+    char source[RFS_SOURCE_SIZE];
 
     if (rfs_text_lists(call->options, "takeover") ||
         rfs_mountpoint_resolve(call->mountpoint, path, &error) ||
@@ -173,7 +173,7 @@ static bool is_mounted_with_other_servers(const struct call *call)
     if (strcmp(source, call->source) != 0)
         rfs_log("%s is already mounted, from %s; to move it to %s while it is in use, run 'mount "
                 "-o takeover %s'",
-                path, source, call->source, path);
+                path, rfs_source_text(source).text, rfs_source_text(call->source).text, path);
     return true;
 }
 

@@ -117,6 +117,9 @@ static void take_turn(struct rfs_dialer *dialer)
         rfs_timer_start(dialer->loop, &dialer->timer, rfs_now_us() + NEXT_ADDRESS_AFTER_US);
         return;
     }
+    /* An address without a route fails before it has a dial. */
+    if (rfs_list_empty(&dialer->dials))
+        rfs_pacer_note_refusal(&dialer->place);
     dialer->rounds++;
     rfs_dialer_start(dialer);
 }

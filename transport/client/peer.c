@@ -91,8 +91,8 @@ static void session_up(struct rfs_session *session, bool resumed)
     struct rfs_peer *peer = container_of(session, struct rfs_peer, session);
 
     if (peer->reported_code)
-        rfs_log("%s: connected, through %s", peer->name,
-                rfs_address_text(&session->connected_to).text);
+        rfs_log_sparingly("%s: connected, through %s", peer->name,
+                          rfs_address_text(&session->connected_to).text);
     peer->reported_code = 0;
     peer->pool.may_stop = session->draining;
     peer->sessions += !resumed && !session->woken;
@@ -122,8 +122,8 @@ static void report_outage(struct rfs_peer *peer, bool was_dormant)
     peer->reported_code = error.code;
     /* A relay that is drained and stopped cannot tell the sessions that are dormant. */
     if (was_dormant && error.category == RFS_NETWORK) {
-        rfs_log("%s (%s) has gone since it was last used: %s", peer->name,
-                rfs_address_text(&peer->session.first_address).text, error.message);
+        rfs_log_sparingly("%s (%s) has gone since it was last used: %s", peer->name,
+                          rfs_address_text(&peer->session.first_address).text, error.message);
         return;
     }
     rfs_error_prefix(&error, "server %s", peer->name);

@@ -79,7 +79,9 @@ static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
                     link->faulty.provider->operations->name,
                     rfs_peer_link_is_verbs(link) ? " on " : "", link->rail.device,
                     rfs_address_text(&link->rail.remote).text);
-    if (event == RFS_LINK_RECOVERED)
+    if (event == RFS_LINK_RECOVERED && rfs_network_has_many_servers(peer->network))
+        rfs_log_sparingly("%s has recovered", name);
+    else if (event == RFS_LINK_RECOVERED)
         rfs_log("%s has recovered", name);
     if (!cause)
         return;
@@ -249,8 +251,8 @@ static void report_unpaired(struct rfs_peer *peer, size_t count)
 
     if (count > peer->reported_unpaired &&
         rfs_rail_search_list_unpaired(&peer->search, list, sizeof(list)))
-        rfs_log("%s: these ports reach none of the other side's, and stay unused: %s", peer->name,
-                list);
+        rfs_log_sparingly("%s: these ports reach none of the other side's, and stay unused: %s",
+                          peer->name, list);
     peer->reported_unpaired = count;
 }
 
@@ -303,7 +305,7 @@ static void arrange_ucx(struct rfs_peer *peer)
              offer->why_no_ucx[0] ? offer->why_no_ucx : "upgrade it, and start it with --ucx");
     if (!offer->ucx) {
         if (!peer->quiet)
-            rfs_log("%s: %s", peer->name, peer->why_no_verbs.message);
+            rfs_log_sparingly("%s: %s", peer->name, peer->why_no_verbs.message);
         return;
     }
     rfs_rails_for_tcp(offer, &spread.rails);

@@ -77,6 +77,27 @@ json_t *rfs_client_options_json(const struct rfs_client_settings *settings)
     return options;
 }
 
+struct rfs_source_text rfs_source_text(const char *source)
+{
+    enum { MOST_SPELLED_OUT = 8, SHOWN = 2 };
+    const char *path = strstr(source, ":/");
+    const char *end = path ? path : source + strlen(source);
+    const char *cut = end;
+    struct rfs_source_text out;
+    size_t count = 1;
+
+    for (const char *next = source; next < end; next++) {
+        if (*next == ',' && count++ == SHOWN)
+            cut = next;
+    }
+    if (count <= MOST_SPELLED_OUT)
+        rfs_text_format(out.text, sizeof(out.text), "%s", source);
+    else
+        rfs_text_format(out.text, sizeof(out.text), "%.*s,+%zu%s", (int)(cut - source), source,
+                        count - SHOWN, end);
+    return out;
+}
+
 static int add_server(struct rfs_client_settings *settings, const char *text, size_t length,
                       struct rfs_error *error)
 {
@@ -84,7 +105,8 @@ static int add_server(struct rfs_client_settings *settings, const char *text, si
     char address[RFS_HOST_SIZE + 16];
 
     if (settings->server_count == RFS_MAX_REPLICAS)
-        return rfs_fail(error, RFS_REQUEST, EINVAL, "a mount may have at most %d servers",
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "a mount may have at most %d servers; give each mount a part of them",
                         RFS_MAX_REPLICAS);
     rfs_text_format(address, sizeof(address), "%.*s", (int)length, text);
     if (rfs_address_split(address, name->host, &name->port, error))
@@ -99,9 +121,14 @@ int rfs_client_parse_source(struct rfs_client_settings *settings, const char *so
     const char *end = strstr(source, ":/");
     const char *path = end ? end + 1 + strspn(end + 1, "/") : "";
 
+    if (strlen(source) >= RFS_SOURCE_SIZE)
+        return rfs_fail(error, RFS_REQUEST, EINVAL,
+                        "the source is over %d bytes long; give the servers one host name",
+                        (int)RFS_SOURCE_SIZE - 1);
     if (!*path)
         return rfs_fail(error, RFS_REQUEST, EINVAL,
-                        "bad source '%s': expected SERVER[,SERVER...]:/EXPORT[/SUBDIR]", source);
+                        "bad source '%s': expected SERVER[,SERVER...]:/EXPORT[/SUBDIR]",
+                        rfs_source_text(source).text);
     if (!rfs_text_format(settings->export_path, sizeof(settings->export_path), "%s", path))
         return rfs_fail(error, RFS_REQUEST, EINVAL, "the source's path is over %d bytes long",
                         PATH_MAX - 1);

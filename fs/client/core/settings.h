@@ -8,6 +8,9 @@
 #include <limits.h>
 
 #define RFS_MAX_REPLICAS 1024
+/* Of a source string, with its terminator. It holds as many addresses of any kind, and leaves room
+ * in an extended attribute. */
+#define RFS_SOURCE_SIZE (52 * RFS_KIB)
 
 /* In the order of the option's choices. */
 enum rfs_prefetch_mode { RFS_PREFETCH_AUTO, RFS_PREFETCH_SEQUENTIAL, RFS_PREFETCH_OFF };
@@ -53,5 +56,13 @@ json_t *rfs_client_options_json(const struct rfs_client_settings *settings);
 /* Reads SERVER[,SERVER...]:/EXPORT[/SUBDIR]. */
 int rfs_client_parse_source(struct rfs_client_settings *settings, const char *source,
                             struct rfs_error *error);
+
+struct rfs_source_text {
+    char text[PATH_MAX / 2];
+};
+
+/* A source string for people to read. With more than eight servers it is as in "a,b,+254:/models".
+ */
+struct rfs_source_text rfs_source_text(const char *source);
 
 #endif

@@ -315,8 +315,9 @@ static void announce(struct rfs_timer *timer)
     if (!disk->logged)
         return;
     disk->logged_us = now;
-    rfs_log("the disk of %s is slow or hangs at %s; other replicas go first until it recovers",
-            replica->peer.name, disk->slow_path);
+    rfs_log_sparingly(
+        "the disk of %s is slow or hangs at %s; other replicas go first until it recovers",
+        replica->peer.name, disk->slow_path);
 }
 
 static void close_file(struct probe *probe)
@@ -335,7 +336,7 @@ static void destroy(struct probe *probe, bool has_recovered)
 
     if (probe->announced && --replica->disk.slow_probes == 0 && has_recovered &&
         replica->disk.logged)
-        rfs_log("the disk of %s answers in time again", replica->peer.name);
+        rfs_log_sparingly("the disk of %s answers in time again", replica->peer.name);
     close_file(probe);
     rfs_call_cancel(&probe->call);
     rfs_timer_stop(&probe->pause);

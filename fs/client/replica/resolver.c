@@ -15,6 +15,9 @@
 /* How long a client that readers are waiting for waits for the first pass. */
 #define RESUME_TIMEOUT_US (300 * RFS_MILLISECOND)
 
+/* More than fit in a DNS answer. */
+enum { MAX_ADDRESSES = 4096 };
+
 struct rfs_resolver {
     struct rfs_client *client;
     struct rfs_observer observer;
@@ -23,19 +26,27 @@ struct rfs_resolver {
     struct rfs_work pass;
     bool under_way; /* the names' counts, errors and addresses belong to the thread meanwhile */
     sem_t pass_ended;
+    size_t left_out;
     struct resolved_name {
         int count; /* or -errno */
         bool reported;
         bool has_resolved;
         struct rfs_error error;
-        union rfs_address addresses[RFS_MAX_REPLICAS];
+        bool answers_in_part; /* with no more than half of its replicas */
+        union rfs_address *addresses;
     } names[];
 };
 
 static void resolve_name(const struct rfs_server_name *server, struct resolved_name *name)
 {
-    name->count = rfs_address_resolve(server->host, server->port, name->addresses, RFS_MAX_REPLICAS,
-                                      &name->error);
+    /* The addresses beyond the limit are counted, and may be those of replicas. */
+    size_t room = rfs_host_is_numeric(server->host) ? 1 : MAX_ADDRESSES;
+
+    if (!name->addresses)
+        name->addresses = calloc(room, sizeof(*name->addresses));
+    name->count = name->addresses ? rfs_address_resolve(server->host, server->port, name->addresses,
+                                                        room, &name->error)
+                                  : rfs_fail_memory(&name->error);
 }
 
 static void resolve_names(struct rfs_work *pass)
@@ -59,8 +70,12 @@ static struct rfs_replica *replica_at(const struct rfs_replicas *replicas,
 }
 
 /* A name that fails to resolve keeps the replicas that it has. */
-static void apply_name(struct rfs_replicas *replicas, size_t name_index, struct resolved_name *name)
+static void apply_name(struct rfs_resolver *resolver, size_t name_index)
 {
+    struct rfs_replicas *replicas = resolver->client->replicas;
+    struct resolved_name *name = &resolver->names[name_index];
+    size_t unlisted = 0;
+
     if (name->count < 0 && !name->reported && !replicas->quiet)
         rfs_error_report(&name->error);
     name->reported = name->count < 0 && !replicas->quiet;
@@ -75,27 +90,48 @@ static void apply_name(struct rfs_replicas *replicas, size_t name_index, struct 
 
         if (known)
             known->unlisted = false;
+        else if (replicas->count == RFS_MAX_REPLICAS)
+            resolver->left_out++;
         else
             rfs_replicas_add(replicas, name_index, &name->addresses[i]);
     }
+    for (size_t i = 0; i < replicas->count; i++)
+        unlisted += replicas->each[i]->name_index == name_index && replicas->each[i]->unlisted;
+    name->answers_in_part = unlisted >= (size_t)name->count;
+}
+
+/* A server that has left its name may have files open, unless it is dormant. */
+static bool is_to_be_forgotten(const struct rfs_resolver *resolver,
+                               const struct rfs_replica *replica)
+{
+    const struct rfs_session *session = &replica->peer.session;
+
+    return replica->unlisted &&
+           (!session->up ||
+            (session->dormant && !resolver->names[replica->name_index].answers_in_part));
 }
 
 static void apply_pass(struct rfs_resolver *resolver)
 {
     struct rfs_client *client = resolver->client;
     struct rfs_replicas *replicas = client->replicas;
+    bool had_left_out = resolver->left_out;
 
     replicas->unresolved = false;
+    resolver->left_out = 0;
     for (size_t i = 0; i < client->settings->server_count; i++)
-        apply_name(replicas, i, &resolver->names[i]);
+        apply_name(resolver, i);
+    if (resolver->left_out && !had_left_out)
+        rfs_log("warning: leaving out %zu addresses, because a mount may have at most %d servers; "
+                "give each mount a name for a part of them",
+                resolver->left_out, RFS_MAX_REPLICAS);
     for (size_t i = replicas->count; i-- > 0;) {
         const struct rfs_peer *peer = &replicas->each[i]->peer;
 
-        /* A server that has left its name is kept while it answers: it may have files open. */
-        if (!replicas->each[i]->unlisted || (peer->session.up && !peer->session.dormant))
+        if (!is_to_be_forgotten(resolver, replicas->each[i]))
             continue;
-        rfs_log("%s no longer resolves to %s; forgetting that server", peer->name,
-                rfs_address_text(&peer->session.first_address).text);
+        rfs_log_sparingly("%s no longer resolves to %s; forgetting that server", peer->name,
+                          rfs_address_text(&peer->session.first_address).text);
         rfs_replicas_remove(replicas, i);
     }
     if (resolver->thread)
@@ -217,6 +253,11 @@ void rfs_resolver_recall(struct rfs_resolver *resolver, const char *name, const 
     }
 }
 
+size_t rfs_resolver_left_out(const struct rfs_resolver *resolver)
+{
+    return resolver->left_out;
+}
+
 int rfs_resolver_explain(const struct rfs_resolver *resolver, struct rfs_error *error)
 {
     /* During a pass the names belong to its thread. */
@@ -234,5 +275,7 @@ void rfs_resolver_destroy(struct rfs_resolver *resolver)
     if (resolver->thread)
         rfs_workqueue_destroy(resolver->thread);
     sem_destroy(&resolver->pass_ended);
+    for (size_t i = 0; i < resolver->client->settings->server_count; i++)
+        free(resolver->names[i].addresses);
     free(resolver);
 }

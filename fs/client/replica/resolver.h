@@ -3,6 +3,9 @@
  * Host names are resolved again from time to time, on a thread of their own, and sooner while a
  * server is down: its replacement may be about to appear under the same name.
  *
+ * A name's answer may be a changing part of its addresses. So a server that has left its name stays
+ * while it answers, and a dormant one unless the answer has most of that name's servers.
+ *
  * Threads: the loop's thread only.
  */
 #ifndef RFS_FS_CLIENT_REPLICA_RESOLVER_H
@@ -27,6 +30,9 @@ void rfs_resolver_recall(struct rfs_resolver *resolver, const char *name, const 
 void rfs_resolver_hurry(struct rfs_resolver *resolver);
 /* For a client that is stopping. Turns the loop until a pass that is under way has ended. */
 void rfs_resolver_destroy(struct rfs_resolver *resolver);
+
+/* How many addresses the last pass had to leave out, for the limit of replicas. */
+size_t rfs_resolver_left_out(const struct rfs_resolver *resolver);
 
 /* Fails with the reason why the client has no replica. */
 int rfs_resolver_explain(const struct rfs_resolver *resolver, struct rfs_error *error);

@@ -1,6 +1,13 @@
 /* Which of a mount's stats Prometheus gets. No label comes from a file, a reader or a peer. */
 #include "fs/mount/admin/admin.h"
 
+#include "common/admin/stats.h"
+#include "common/text.h"
+
+/* With more servers than this, only so many of those in trouble, and of their links, have series.
+ */
+enum { MOST_SERVERS_WITH_SERIES = 64 };
+
 #define COUNTER RFS_METRIC_COUNTER
 #define GAUGE RFS_METRIC_GAUGE
 #define HISTOGRAM RFS_METRIC_HISTOGRAM
@@ -95,6 +102,10 @@ static const struct rfs_metric metrics[] = {
     { "cache_passthrough_opens_total", COUNTER, "cache.passthrough.opens",
       .help = "Opens whose reads the kernel serves from the cache by itself." },
 
+    { "servers", GAUGE, "server_counts.all", .help = "How many servers it has." },
+    { "servers_up", GAUGE, "server_counts.up", .help = "How many of them have a session." },
+    { "servers_left_out", GAUGE, "server_counts.left_out",
+      .help = "Addresses of its host names that are beyond the limit of servers." },
     { "server_up", GAUGE, "state", "Whether there is a session.", EACH_SERVER, .is = "ok" },
     { "server_draining", GAUGE, "draining", "Whether it is draining, or away after a drain.",
       EACH_SERVER },
@@ -117,7 +128,17 @@ static const struct rfs_metric metrics[] = {
 
 static json_t *stats_of(void *mount)
 {
-    return rfs_mount_stats(mount);
+    static const char *const lists[] = { "servers", "links" };
+    json_t *stats = rfs_mount_stats(mount);
+
+    if (rfs_stats_count(stats, "server_counts.all") <= MOST_SERVERS_WITH_SERIES)
+        return stats;
+    rfs_json_set_text(stats, "source", rfs_source_text(rfs_stats_text(stats, "source")).text);
+    for (size_t i = 0; i < RFS_COUNT_OF(lists); i++)
+        json_object_set_new(
+            stats, lists[i],
+            rfs_stats_troubled(json_object_get(stats, lists[i]), MOST_SERVERS_WITH_SERIES));
+    return stats;
 }
 
 int rfs_mount_start_metrics(struct rfs_mount *mount, struct rfs_error *error)

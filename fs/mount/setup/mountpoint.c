@@ -214,7 +214,9 @@ static struct fuse_session *create_session(const struct rfs_mount_settings *sett
     char *options = NULL;
     int failed = fuse_opt_add_opt(&options, "ro,nosuid,nodev,default_permissions,subtype=rdmafs");
 
-    rfs_text_format(name, sizeof(name), "fsname=%s", settings->source);
+    /* The kernel takes a page at most, and getmntent reads no longer line. */
+    if (!rfs_text_format(name, sizeof(name), "fsname=%s", settings->source))
+        rfs_text_format(name, sizeof(name), "fsname=%s", rfs_source_text(settings->source).text);
     failed |= fuse_opt_add_opt_escaped(&options, name);
     if (settings->allow_other)
         failed |= fuse_opt_add_opt(&options, "allow_other");

@@ -202,18 +202,20 @@ static bool add_row(struct diff *diff, const struct rfs_entry *const *parents,
  * without memory. */
 static bool add_rows_below(struct diff *diff, const struct rfs_entry *const *directories)
 {
-    const struct rfs_entry *entries[RFS_MAX_REPLICAS];
-    size_t positions[RFS_MAX_REPLICAS] = { 0 };
+    const struct rfs_entry **entries = calloc(diff->count, sizeof(const struct rfs_entry *));
+    size_t *positions = calloc(diff->count, sizeof(*positions));
+    bool added = entries && positions;
     const struct rfs_entry *any;
     size_t count = 0;
 
     for (size_t i = 0; i < diff->count; i++)
         count += directories[i] && S_ISDIR(directories[i]->mode);
-    while (count > 1 && (any = rfs_tree_next_name(diff->count, directories, positions, entries))) {
-        if (!add_row(diff, directories, entries, any) || !add_rows_below(diff, entries))
-            return false;
-    }
-    return true;
+    while (added && count > 1 &&
+           (any = rfs_tree_next_name(diff->count, directories, positions, entries)))
+        added = add_row(diff, directories, entries, any) && add_rows_below(diff, entries);
+    free(entries);
+    free(positions);
+    return added;
 }
 
 static int learn_digest(struct diff *diff, struct rdmafs_file *file, struct cell *cell,

@@ -9,6 +9,9 @@
 
 #include <jansson.h>
 
+/* Of more servers than this, a command sums up the healthy ones, and shows at most this many. */
+#define RFS_SERVERS_SHOWN 16
+
 /* Tones show only on a terminal, and not with NO_COLOR set or TERM=dumb. */
 enum rfs_tone { RFS_PLAIN, RFS_STRONG, RFS_FAINT, RFS_GOOD, RFS_CAUTION, RFS_BAD };
 

@@ -136,6 +136,7 @@ static void check_worker(struct rfs_doctor *doctor, const json_t *snapshot)
 static void check_data(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     uint64_t bad_blocks = rfs_stats_count(snapshot, "checksum_errors");
+    size_t differing = 0;
     const json_t *server;
     size_t index;
 
@@ -147,7 +148,7 @@ static void check_data(struct rfs_doctor *doctor, const json_t *snapshot)
                        "the log names the link or the file: check that cable, card or disk");
     }
     json_array_foreach (json_object_get(snapshot, "servers"), index, server) {
-        if (!rfs_stats_count(server, "differing_files"))
+        if (!rfs_stats_count(server, "differing_files") || ++differing > RFS_SERVERS_SHOWN)
             continue;
         rfs_doctor_find(doctor, RFS_WARNING, "replicas", "%s has other bytes for %s",
                         rfs_stats_text(server, "address"),
@@ -294,11 +295,11 @@ static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *snapsh
     struct rfs_probe_settings settings;
     struct rfs_error ignored;
     char key_file[PATH_MAX];
-    char source[PATH_MAX];
+    char source[RFS_SOURCE_SIZE];
     bool can_visit =
         copy_settings(doctor, snapshot, find_key_file(snapshot, "key_file", key_file), &settings);
 
-    if (!rfs_json_get_path(snapshot, "source", source) ||
+    if (!rfs_json_get_long_path(snapshot, "source", source, sizeof(source)) ||
         rfs_client_parse_source(&client, source, &ignored) ||
         rfs_options_set(rfs_client_options, &client, "transport",
                         rfs_stats_text(snapshot, "transport.requested"), &ignored))
@@ -313,7 +314,8 @@ static void try_servers_of_mount(struct rfs_doctor *doctor, const json_t *snapsh
 
 static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
 {
-    rfs_doctor_begin(doctor, "Mount of %s on %s", rfs_stats_text(snapshot, "source"),
+    rfs_doctor_begin(doctor, "Mount of %s on %s",
+                     rfs_source_text(rfs_stats_text(snapshot, "source")).text,
                      rfs_stats_text(snapshot, "mountpoint"));
     check_links(doctor, snapshot);
     check_worker(doctor, snapshot);
@@ -324,6 +326,7 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
     check_resident(doctor, snapshot);
     check_cache(doctor, json_object_get(snapshot, "cache"));
     check_metrics(doctor, snapshot);
+    doctor->address_count = doctor->tried_count = 0;
     doctor->servers = json_object_get(snapshot, "servers");
     try_servers_of_mount(doctor, snapshot);
     doctor->servers = NULL;
@@ -364,6 +367,7 @@ static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
     struct rfs_error ignored;
     char key_file[PATH_MAX];
 
+    doctor->address_count = doctor->tried_count = 0;
     rfs_doctor_begin(doctor, "Server on %s", address);
     check_memlock(doctor, snapshot, "arena.limit");
     check_disks(doctor, snapshot);

@@ -23,14 +23,14 @@ static const struct rfs_option options[] = {
 static int parse_target(const char *text, struct rfs_client_settings *target,
                         struct rfs_error *error)
 {
-    char source[PATH_MAX];
+    char source[RFS_SOURCE_SIZE + 1];
 
     if (text[0] == '/')
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "'%s' is not a server; name a mount with -m MOUNTPOINT", text);
     if (strstr(text, ":/"))
         return rfs_client_parse_source(target, text, error);
-    rfs_text_format(source, sizeof(source), "%.*s:/any", PATH_MAX / 2, text);
+    rfs_text_format(source, sizeof(source), "%s:/any", text);
     if (rfs_client_parse_source(target, source, error))
         return -error->code;
     target->export_path[0] = '\0';
@@ -51,6 +51,7 @@ static void check_export(struct rfs_doctor *doctor, const char *export_path, int
     struct rfs_error checked_before;
     size_t joined = 0;
 
+    doctor->address_count = doctor->tried_count = 0;
     for (int i = 0; i < count; i++) {
         if (!targets[i] || parse_target(targets[i], &target, &checked_before) ||
             strcmp(target.export_path, export_path) != 0)

@@ -19,6 +19,8 @@ struct rfs_doctor {
     uint64_t timeout_us;
 
     const json_t *servers; /* from the stats of the mount that is being examined, or NULL */
+    size_t address_count;  /* of the servers of one export so far */
+    size_t tried_count;    /* how many of them were tried */
     json_t *findings;
     json_t *loads;
     char subject[PATH_MAX];
@@ -69,8 +71,9 @@ void rfs_doctor_check_io(struct rfs_doctor *doctor, const json_t *io);
 /* Returns whether the key can be used; if not, that is a finding at `level`. */
 bool rfs_doctor_check_key_file(struct rfs_doctor *doctor, const char *path, enum rfs_level level);
 
-/* servers.c. Tries every address of the name, and every rail of each. Returns how many
- * addresses gave a session. */
+/* servers.c. Tries every address of the name, and every rail of each. Beyond the first
+ * RFS_SERVERS_SHOWN of an export, it tries only as many more that the mount finds down. Returns how
+ * many addresses gave a session or were left out. */
 size_t rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
                                const struct rfs_probe_settings *settings);
 /* The same for all of `servers`. Adds those that gave a session to `reached`. */

@@ -88,11 +88,9 @@ static void resolved(struct rfs_path_walk *resolving, struct rfs_node *node)
 static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
 {
     struct walk *walk = container_of(observer, struct walk, observer);
-    size_t answered = 0;
 
-    for (size_t i = 0; i < survey->count; i++)
-        answered += survey->answers[i].listing || survey->answers[i].absent;
-    walk->inventory->has_gaps |= answered < walk->replica_count;
+    walk->inventory->has_gaps |=
+        rfs_replica_set_count(&survey->answered_replicas) < walk->replica_count;
 }
 
 static void deadline_passed(struct rfs_timer *timer)

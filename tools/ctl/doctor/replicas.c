@@ -84,12 +84,15 @@ static bool has_finding(const json_t *stats, const char *address, const char *pa
 static void report_from_mount(struct comparison *comparison, const json_t *snapshot,
                               const json_t *inventory, bool is_whole)
 {
+    size_t lagging = 0;
     const json_t *server;
     const json_t *finding;
     size_t i;
     size_t j;
 
     json_array_foreach (json_object_get(snapshot, "servers"), i, server) {
+        if (rfs_lag_count(server) && ++lagging > RFS_SERVERS_SHOWN)
+            break;
         json_array_foreach (json_object_get(server, "lag_findings"), j, finding) {
             if ((!is_whole || rfs_stats_flag(finding, "by_content")) &&
                 !has_finding(inventory, rfs_stats_text(server, "address"),
@@ -97,6 +100,29 @@ static void report_from_mount(struct comparison *comparison, const json_t *snaps
                 report(comparison, server, finding);
         }
     }
+}
+
+/* The inventory has had a session with each server, or has failed to. */
+static void report_untried(struct rfs_doctor *doctor, const json_t *inventory)
+{
+    json_t *troubled = rfs_stats_troubled(json_object_get(inventory, "servers"), 1);
+    const json_t *first = json_array_get(troubled, 0);
+    uint64_t all = rfs_stats_count(inventory, "server_counts.all");
+    uint64_t up = rfs_stats_count(inventory, "server_counts.up");
+
+    rfs_doctor_find(doctor, RFS_NOTE, "servers", "the paths above are those to %zu of %zu servers",
+                    doctor->tried_count, doctor->address_count);
+    rfs_doctor_fix(doctor, "to try the path to another, name it: 'rdmafsctl doctor SERVER'");
+    if (up < all) {
+        rfs_doctor_find(doctor, RFS_WARNING, "servers",
+                        "%" PRIu64 " of %" PRIu64 " gave no session, such as %s", all - up, all,
+                        rfs_stats_text(first, "address"));
+        rfs_doctor_fix(doctor, "see why with 'rdmafsctl doctor %s'",
+                       rfs_stats_text(first, "address"));
+    } else if (all) {
+        rfs_doctor_find(doctor, RFS_OK, "servers", "all %" PRIu64 " gave a session", all);
+    }
+    json_decref(troubled);
 }
 
 static void conclude(struct comparison *comparison, const struct rfs_inventory *inventory)
@@ -129,6 +155,7 @@ void rfs_doctor_check_replicas(struct rfs_doctor *doctor,
                                                                              : "EXPORT" };
     struct rfs_inventory inventory;
     struct rfs_error error;
+    size_t lagging = 0;
     const json_t *server;
     size_t index;
     int result;
@@ -137,8 +164,17 @@ void rfs_doctor_check_replicas(struct rfs_doctor *doctor,
                      settings->export_path[0] ? settings->export_path : "the first export");
     result = rfs_inventory_take(replicas, settings, &inventory, &error);
     write_diff_command(&comparison, json_object_get(inventory.stats, "servers"));
-    json_array_foreach (json_object_get(inventory.stats, "servers"), index, server)
-        report_server(&comparison, server);
+    if (doctor->tried_count < doctor->address_count)
+        report_untried(doctor, inventory.stats);
+    json_array_foreach (json_object_get(inventory.stats, "servers"), index, server) {
+        if (rfs_lag_count(server) && ++lagging <= RFS_SERVERS_SHOWN)
+            report_server(&comparison, server);
+    }
+    if (lagging > RFS_SERVERS_SHOWN) {
+        rfs_doctor_find(doctor, RFS_WARNING, "models", "%zu more servers lag",
+                        lagging - RFS_SERVERS_SHOWN);
+        rfs_doctor_fix(doctor, "list them with '%s'", comparison.diff);
+    }
     report_from_mount(&comparison, snapshot, inventory.stats,
                       result == 0 && !inventory.cut_short && !inventory.has_gaps);
     if (result == 0) {

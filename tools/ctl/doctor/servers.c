@@ -1,6 +1,7 @@
 /* The checks "session", "key", "export", "verbs" and "read", each made by really trying. */
 #include "tools/ctl/doctor/doctor.h"
 
+#include "common/admin/stats.h"
 #include "common/text.h"
 #include "tools/ctl/core/screen.h"
 
@@ -251,6 +252,28 @@ static bool check_address(struct rfs_doctor *doctor, const union rfs_address *ad
     return joined;
 }
 
+static bool is_down_for_the_mount(const struct rfs_doctor *doctor, const union rfs_address *address)
+{
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (doctor->servers, index, server) {
+        if (rfs_stats_is(server, "address", rfs_address_text(address).text))
+            return !rfs_stats_is(server, "state", "ok") && !rfs_stats_flag(server, "draining");
+    }
+    return false;
+}
+
+static bool is_to_be_tried(struct rfs_doctor *doctor, const union rfs_address *address)
+{
+    bool tries =
+        doctor->address_count++ < RFS_SERVERS_SHOWN ||
+        (doctor->tried_count / 2 < RFS_SERVERS_SHOWN && is_down_for_the_mount(doctor, address));
+
+    doctor->tried_count += tries;
+    return tries;
+}
+
 size_t rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_server_name *name,
                                const struct rfs_probe_settings *settings)
 {
@@ -265,6 +288,10 @@ size_t rfs_doctor_check_server(struct rfs_doctor *doctor, const struct rfs_serve
         rfs_doctor_fix(doctor, "check the spelling, and 'getent hosts %s'", name->host);
     }
     for (int i = 0; i < count; i++) {
+        if (!is_to_be_tried(doctor, &addresses[i])) {
+            joined++;
+            continue;
+        }
         if (rfs_host_is_numeric(name->host))
             rfs_doctor_begin(doctor, "Path to %s", rfs_address_text(&addresses[i]).text);
         else

@@ -121,6 +121,7 @@ static void print_server(const json_t *server, const char *export_path)
 void rfs_lag_print(const json_t *stats)
 {
     const char *export_path = strstr(rfs_stats_text(stats, "source"), ":/");
+    size_t lagging = 0;
     const json_t *part;
     size_t index;
 
@@ -131,6 +132,10 @@ void rfs_lag_print(const json_t *stats)
         rfs_say_field("Stranded", "%s", text.trouble);
         rfs_say_field("", "fix: %s", text.fix);
     }
-    json_array_foreach (json_object_get(stats, "servers"), index, part)
-        print_server(part, export_path ? export_path + 2 : "EXPORT");
+    json_array_foreach (json_object_get(stats, "servers"), index, part) {
+        if (rfs_lag_count(part) && ++lagging <= RFS_SERVERS_SHOWN)
+            print_server(part, export_path ? export_path + 2 : "EXPORT");
+    }
+    if (lagging > RFS_SERVERS_SHOWN)
+        printf("\nand %zu more replicas lag\n", lagging - RFS_SERVERS_SHOWN);
 }

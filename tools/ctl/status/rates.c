@@ -2,6 +2,7 @@
 
 #include "common/admin/stats.h"
 #include "common/text.h"
+#include "tools/ctl/core/screen.h"
 
 #include <stdlib.h>
 
@@ -111,6 +112,7 @@ static json_t *by_process(json_t *threads)
 
 static void add_mount_rates(const struct interval *interval, json_t *frame)
 {
+    json_t *links = with_rates(interval, "links", true);
     json_t *times = json_object();
     const char *cause;
     json_t *total;
@@ -124,7 +126,9 @@ static void add_mount_rates(const struct interval *interval, json_t *frame)
             growth(rfs_stats_at(rfs_stats_at(interval->before, "load_time_us"), cause), total, ""));
     json_object_set_new(frame, "time_us", times);
     json_object_set(frame, "resident", json_object_get(interval->after, "resident"));
-    json_object_set_new(frame, "links", with_rates(interval, "links", true));
+    if (json_array_size(json_object_get(interval->after, "servers")) > RFS_SERVERS_SHOWN)
+        busiest_first(links);
+    json_object_set_new(frame, "links", links);
     json_object_set_new(frame, "files",
                         busiest_first(with_rates(interval, "activity.files", false)));
     json_object_set_new(frame, "processes",

@@ -4,6 +4,7 @@
 #include "common/admin/options.h"
 #include "common/admin/stats.h"
 #include "common/text.h"
+#include "fs/client/core/settings.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/status/lag.h"
 #include "tools/ctl/status/server.h"
@@ -368,9 +369,41 @@ static void print_links(const json_t *links)
     rfs_grid_finish(&grid);
 }
 
+/* Takes the array of all that are in trouble. */
+static void print_troubled(json_t *parts, void (*print)(const json_t *parts))
+{
+    size_t count = json_array_size(parts);
+
+    while (json_array_size(parts) > RFS_SERVERS_SHOWN)
+        json_array_remove(parts, json_array_size(parts) - 1);
+    if (count)
+        print(parts);
+    if (count > RFS_SERVERS_SHOWN)
+        printf("and %zu more; 'rdmafsctl status --json' has them all\n", count - RFS_SERVERS_SHOWN);
+    json_decref(parts);
+}
+
+static void print_many_servers(const json_t *stats)
+{
+    const json_t *servers = json_object_get(stats, "servers");
+    const json_t *links = json_object_get(stats, "links");
+    json_t *troubled = rfs_stats_troubled(servers, SIZE_MAX);
+    uint64_t left_out = rfs_stats_count(stats, "server_counts.left_out");
+
+    rfs_say_field("Servers", "%zu of %zu healthy; %" PRIu64 " known as relays; %zu of %zu links up",
+                  json_array_size(servers) - json_array_size(troubled), json_array_size(servers),
+                  rfs_stats_count(stats, "server_counts.relays"),
+                  json_array_size(links) - count_not_ok(links), json_array_size(links));
+    if (left_out)
+        rfs_say_field("", "%" PRIu64 " more are left out, since a mount may have at most %d",
+                      left_out, RFS_MAX_REPLICAS);
+    print_troubled(troubled, print_servers);
+    print_troubled(rfs_stats_troubled(links, SIZE_MAX), print_links);
+}
+
 static void print_mount(const json_t *stats)
 {
-    rfs_say_field("Mount", "%s on %s", rfs_stats_text(stats, "source"),
+    rfs_say_field("Mount", "%s on %s", rfs_source_text(rfs_stats_text(stats, "source")).text,
                   rfs_stats_text(stats, "mountpoint"));
     print_state(stats);
     print_offline(stats);
@@ -390,9 +423,13 @@ static void print_mount(const json_t *stats)
     if (rfs_stats_count(stats, "resident.fallbacks"))
         rfs_say_field("", "%s", rfs_stats_text(stats, "resident.last_fallback"));
     print_cache(json_object_get(stats, "cache"));
-    print_servers(json_object_get(stats, "servers"));
-    print_links(json_object_get(stats, "links"));
-    print_unpaired(json_object_get(stats, "servers"));
+    if (json_array_size(json_object_get(stats, "servers")) > RFS_SERVERS_SHOWN) {
+        print_many_servers(stats);
+    } else {
+        print_servers(json_object_get(stats, "servers"));
+        print_links(json_object_get(stats, "links"));
+        print_unpaired(json_object_get(stats, "servers"));
+    }
     rfs_lag_print(stats);
 }
 

@@ -5,6 +5,7 @@
 #include "common/admin/stats.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "fs/client/core/settings.h"
 #include "tools/ctl/core/causes.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/core/terminal.h"
@@ -138,7 +139,7 @@ static void print_table(const struct table *table, const json_t *frame, size_t m
 
 /* Gives each table a row in turn, until the screen is full or all are complete. */
 static void print_tables(const struct top *top, const struct table *tables, size_t count,
-                         size_t heading_rows, const json_t *frame)
+                         size_t heading_rows, size_t max_first_rows, const json_t *frame)
 {
     size_t screen = top->whole_screen ? rfs_screen_rows() : SIZE_MAX;
     size_t taken = heading_rows + 1 + count * (ROWS_AROUND_A_TABLE + 1);
@@ -147,7 +148,8 @@ static void print_tables(const struct top *top, const struct table *tables, size
     for (bool grew = true; grew;) {
         grew = false;
         for (size_t i = 0; i < count && taken < screen; i++) {
-            if (rows[i] >= json_array_size(json_object_get(frame, tables[i].list)))
+            if (rows[i] >= json_array_size(json_object_get(frame, tables[i].list)) ||
+                (i == 0 && rows[i] >= max_first_rows))
                 continue;
             rows[i]++;
             taken++;
@@ -182,15 +184,18 @@ static void print_title(const struct top *top, const char *label, const char *fi
 static void print_mount(const struct top *top, const json_t *snapshot, const json_t *frame)
 {
     bool has_resident = rfs_stats_flag(snapshot, "resident.enabled");
+    bool has_many_servers =
+        json_array_size(json_object_get(snapshot, "servers")) > RFS_SERVERS_SHOWN;
 
-    print_title(top, "Mount", rfs_stats_text(snapshot, "source"),
+    print_title(top, "Mount", rfs_source_text(rfs_stats_text(snapshot, "source")).text,
                 rfs_stats_text(snapshot, "mountpoint"));
     rfs_say_field("Data", "%s to readers (network %s, cache %s)", rate_at(frame, "rate").text,
                   rate_at(frame, "remote_rate").text, rate_at(frame, "cache_rate").text);
     print_causes(json_object_get(frame, "time_us"));
     if (has_resident)
         rfs_ctl_print_resident(snapshot);
-    print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), HEADING_ROWS + has_resident, frame);
+    print_tables(top, mount_tables, RFS_COUNT_OF(mount_tables), HEADING_ROWS + has_resident,
+                 has_many_servers ? RFS_SERVERS_SHOWN : SIZE_MAX, frame);
 }
 
 static void print_server(const struct top *top, const json_t *snapshot, const json_t *frame)
@@ -206,7 +211,7 @@ static void print_server(const struct top *top, const json_t *snapshot, const js
     rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(snapshot, "arena.used").text,
                   rfs_size_at(snapshot, "arena.limit").text,
                   rfs_size_at(snapshot, "arena.leased").text);
-    print_tables(top, server_tables, RFS_COUNT_OF(server_tables), HEADING_ROWS, frame);
+    print_tables(top, server_tables, RFS_COUNT_OF(server_tables), HEADING_ROWS, SIZE_MAX, frame);
 }
 
 static void show(const struct top *top, const struct rfs_ctl *ctl, const json_t *before,
