@@ -50,12 +50,17 @@ void rfs_health_init(struct rfs_health *health, unsigned attempt_limit, uint64_t
         (struct rfs_health){ .attempt_limit = attempt_limit, .random = seed, .fresh_start = true };
 }
 
+bool rfs_health_is_proven(const struct rfs_health *health, uint64_t now_us)
+{
+    return health->phase == RFS_UP && (health->attempts == 0 || health->good_reads >= PROOF_READS ||
+                                       now_us - health->up_since_us >= PROOF_UPTIME_US);
+}
+
 static void count_fault(struct rfs_health *health, uint64_t now_us)
 {
     bool was_up = health->phase == RFS_UP;
 
-    if (was_up &&
-        (health->good_reads >= PROOF_READS || now_us - health->up_since_us >= PROOF_UPTIME_US))
+    if (rfs_health_is_proven(health, now_us))
         health->attempts = 0;
     health->attempts++;
     health->after_fault = true;

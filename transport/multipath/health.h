@@ -41,6 +41,8 @@ void rfs_health_skip_backoff(struct rfs_health *health);
 /* Whether the link is not up, but no connect has failed since it was or since it skipped its
  * backoff. */
 bool rfs_health_expected_up(const struct rfs_health *health);
+/* Whether the link is up, and has worked for a while if it has had a fault. */
+bool rfs_health_is_proven(const struct rfs_health *health, uint64_t now_us);
 bool rfs_health_failed(const struct rfs_health *health);
 /* connecting, ok, draining, recovering or failed. */
 const char *rfs_health_name(const struct rfs_health *health);

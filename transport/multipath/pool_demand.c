@@ -52,8 +52,9 @@ static unsigned rank(const struct rfs_pool *pool, const struct rfs_pool_link *li
 {
     if (!link || link->health.phase != RFS_UP)
         return UINT_MAX;
-    return 4U * link->on_probation + 2U * link->fallback +
-           rfs_pool_link_is_silent(pool, link, link->share.latency_us, now_us);
+    return 8U * link->on_probation + 4U * link->fallback +
+           2U * rfs_pool_link_is_silent(pool, link, link->share.latency_us, now_us) +
+           !rfs_health_is_proven(&link->health, now_us);
 }
 
 static void choose(struct rfs_pool *pool, uint64_t now_us)
@@ -73,10 +74,21 @@ static bool is_in_doubt(const struct rfs_pool *pool, uint64_t now_us)
     const struct rfs_pool_link *link = pool->demand.chosen;
 
     if (link && link->health.phase == RFS_UP)
-        return link->on_probation ||
+        return link->on_probation || !rfs_health_is_proven(&link->health, now_us) ||
                rfs_pool_link_is_silent(pool, link, link->share.latency_us, now_us);
     return (link && link->health.after_fault) ||
            now_us >= pool->demand.since_us + RFS_SUSPICIOUS_US;
+}
+
+/* Nothing will measure or probe the link now, so what was held against it must not last. */
+static void end_demand(struct rfs_pool *pool)
+{
+    pool->demand.present = false;
+    pool->latency_us = 0;
+    if (!pool->demand.chosen)
+        return;
+    pool->demand.chosen->on_probation = false;
+    pool->demand.chosen->health.attempts = 0;
 }
 
 uint64_t rfs_pool_update_demand(struct rfs_pool *pool, uint64_t now_us)
@@ -87,10 +99,8 @@ uint64_t rfs_pool_update_demand(struct rfs_pool *pool, uint64_t now_us)
     /* Nobody reads from a server without a path, so its links are tried until it has one again. */
     if (pool->transfer_count || (!pool->suspended && !rfs_pool_has_path(pool)))
         rfs_pool_expect_transfer(pool, now_us);
-    if (demand->present && now_us >= demand->until_us) {
-        demand->present = false;
-        pool->latency_us = 0;
-    }
+    if (demand->present && now_us >= demand->until_us)
+        end_demand(pool);
     if (!demand->present)
         return RFS_NEVER;
     choose(pool, now_us);

@@ -142,7 +142,10 @@ static void transfer_done(struct rfs_transfer *transfer)
     rfs_charge_waiters(buffer, fetch->blocks, RFS_CAUSE_NETWORK, replica);
     mark_valid(fetch, transfer->verified, &transfer->grant->sums);
     if (transfer->verified) {
-        replica->fetch_latency_us = (3 * replica->fetch_latency_us + now - fetch->routed_us) / 4;
+        /* The time that a link on demand takes to come up says nothing of the server's speed. */
+        uint64_t since_us = rfs_max(fetch->routed_us, replica->peer.pool.linked_us);
+
+        replica->fetch_latency_us = (3 * replica->fetch_latency_us + now - since_us) / 4;
         replica->progress_us = now;
         fetch->extent->file->progress_us = now;
         if (!buffer->returned || buffer->sums)

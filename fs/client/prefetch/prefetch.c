@@ -20,13 +20,19 @@ struct rfs_prefetcher {
     bool sought_successor;
 };
 
-/* Servers share the client's cards, so their speeds do not add up. */
+/* Servers share the client's cards, so their speeds do not add up. Links on demand take one rail
+ * to each server, and so all the rails together. */
 static uint64_t fastest_server_mbps(const struct rfs_replicas *replicas)
 {
     uint64_t speed_mbps = 0;
 
-    for (size_t i = 0; i < replicas->count; i++)
-        speed_mbps = rfs_max(speed_mbps, replicas->each[i]->peer.pool.speed_mbps);
+    for (size_t i = 0; i < replicas->count; i++) {
+        const struct rfs_peer *peer = &replicas->each[i]->peer;
+
+        if (peer->pool.on_demand && peer->pool.speed_mbps)
+            return rfs_rails_speed_mbps(&peer->search.rails);
+        speed_mbps = rfs_max(speed_mbps, peer->pool.speed_mbps);
+    }
     return speed_mbps;
 }
 

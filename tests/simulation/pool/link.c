@@ -96,7 +96,7 @@ static void disconnect(struct rfs_pool_link *pooled)
 {
     struct link *link = from_pooled(pooled);
     struct world *world = link->world;
-    bool spare = pooled->fallback && link->connection.flight_count == 0;
+    bool spare = (pooled->fallback || world->pool.on_demand) && link->connection.flight_count == 0;
 
     REQUIRE(world, link->connection.state == CONNECTING || link->connection.state == UP);
     REQUIRE(world, link->connection.suspect || spare || world->stopping || world->renewing_session);
@@ -117,6 +117,8 @@ static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
 
     world->coverage->event[event]++;
     world_wake_pool(world);
+    for (size_t i = 0; i < world->reader_count && !world_has_path(world); i++)
+        reader_excuse(&world->readers[i], RFS_TRANSFER_NO_PATH);
     REQUIRE(world, !cause == (event == RFS_LINK_CAME_UP || event == RFS_LINK_RECOVERED));
     if (event != RFS_LINK_BROKE && event != RFS_LINK_CONNECT_FAILED)
         return;

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 4000, DISTURBANCES = 60, MAX_STEPS_AN_INSTANT = 10000 };
+enum { SEEDS = 4000, ON_DEMAND_EVERY = 4, DISTURBANCES = 60, MAX_STEPS_AN_INSTANT = 10000 };
 
 #define RECOVERY_US (60 * RFS_SECOND)
 #define STOPPING_US RFS_SECOND
@@ -31,7 +31,8 @@ static void check_weights(struct world *world)
     REQUIRE(world, !any_up || (total > 1 - 1e-9 && total < 1 + 1e-9));
 }
 
-/* Once the pool has nothing more to do now, no transfer waits unless a link is busy or resting. */
+/* Once the pool has nothing more to do now, no transfer waits unless a link is busy or resting, or
+ * is being made on demand. */
 static void check_nothing_idles(struct world *world)
 {
     uint64_t bytes = 0;
@@ -43,6 +44,9 @@ static void check_nothing_idles(struct world *world)
         for (size_t j = 0; j < link->connection.flight_count; j++)
             bytes += link->flights[j].wr->length;
         resting |= link->pooled.rest_until_us >= world->pool_due_us;
+        resting |=
+            world->pool.on_demand && world->pool.carrier_count == 0 &&
+            (link->connection.state != GONE || world->pool_due_us < world->now_us + RFS_SECOND);
     }
     REQUIRE(world, bytes == world->pool.in_flight_bytes);
     for (size_t i = 0; i < world->reader_count; i++) {
@@ -200,6 +204,49 @@ static bool all_links_serve(const struct world *world)
     return world_has_path(world);
 }
 
+static size_t count_connections(const struct world *world)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < world->link_count; i++)
+        count += world->links[i].connection.state != GONE;
+    return count;
+}
+
+static bool has_no_connection(const struct world *world)
+{
+    return count_connections(world) == 0 && world_has_path(world);
+}
+
+static uint64_t count_failures(const struct world *world)
+{
+    return world->coverage->event[RFS_LINK_BROKE] + world->coverage->event[RFS_LINK_CONNECT_FAILED];
+}
+
+/* With sound links, an idle pool has none, and a read costs no failure and leaves none behind. */
+static void read_on_demand(struct world *world)
+{
+    uint64_t failures;
+    uint64_t lost;
+    bool has_probation = false;
+
+    run_until(world, NULL, RECOVERY_US);
+    REQUIRE(world, has_no_connection(world) && world->pool_due_us == RFS_NEVER);
+    REQUIRE(world, !rfs_pool_is_suspect(&world->pool, world->now_us));
+    for (size_t i = 0; i < world->link_count; i++)
+        has_probation |= world->links[i].pooled.on_probation;
+    failures = count_failures(world);
+    lost = world->coverage->outcomes[RFS_TRANSFER_NO_PATH];
+    start_readers(world, world->reader_count);
+    REQUIRE(world, run_until(world, all_read, RECOVERY_US));
+    run_until(world, NULL, RFS_IDLE_LINK_US / 2);
+    REQUIRE(world, count_connections(world) >= 1);
+    REQUIRE(world, count_connections(world) == 1 || has_probation);
+    REQUIRE(world, run_until(world, has_no_connection, RFS_IDLE_LINK_US));
+    REQUIRE(world, count_failures(world) == failures);
+    REQUIRE(world, has_probation || world->coverage->outcomes[RFS_TRANSFER_NO_PATH] == lost);
+}
+
 /* One sound path is enough, whatever the others keep doing; and healed links always come back. */
 static void recover(struct world *world)
 {
@@ -211,7 +258,10 @@ static void recover(struct world *world)
     REQUIRE(world, run_until(world, all_read, RECOVERY_US));
     for (size_t i = 0; i < world->link_count; i++)
         link_heal(&world->links[i]);
-    REQUIRE(world, run_until(world, all_links_serve, RECOVERY_US));
+    if (world->pool.on_demand)
+        read_on_demand(world);
+    else
+        REQUIRE(world, run_until(world, all_links_serve, RECOVERY_US));
 }
 
 static bool is_stopped(const struct world *world)
@@ -243,6 +293,8 @@ static void simulate(uint64_t seed, const struct rfs_memory *memory, struct cove
     world.now_us = 1000 * RFS_SECOND;
     world.coverage = coverage;
     rfs_pool_init(&world.pool, &link_actions, memory->scratch);
+    world.pool.on_demand = seed % ON_DEMAND_EVERY == 0;
+    world.pool.turn_of_rails = (unsigned)(seed / ON_DEMAND_EVERY);
     for (uint64_t i = 1 + world_below(&world, MAX_LINKS); i > 0; i--)
         link_add(&world);
     for (uint64_t i = 1 + world_below(&world, MAX_READERS); i > 0; i--)

@@ -34,7 +34,8 @@ bool world_has_path(const struct world *world)
         if (world->links[i].connection.state == UP)
             return !world->suspended && !world->stopping;
     }
-    return false;
+    /* Whether a link that is yet to be made can be counted on is for the pool to say. */
+    return world->pool.on_demand && rfs_pool_has_path(&world->pool);
 }
 
 void world_wake_pool(struct world *world)
