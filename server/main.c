@@ -6,8 +6,11 @@
 
 #include <errno.h>
 
+#define RELAY_EXIT_US (5 * RFS_SECOND)
+
 static struct rfs_server server;
 static bool stopping;
+static bool stopping_at_once;
 static bool reload_wanted;
 
 /* The configuration is loaded on a thread, so that a signal can end a server whose disk hangs from
@@ -26,6 +29,8 @@ static void caught(struct rfs_signals *signals, int number)
         rfs_local_files_yield(&server.files);
     else if (number == SIGHUP)
         reload_wanted = true;
+    else if (stopping)
+        stopping_at_once = true;
     else
         stopping = true;
 }
@@ -64,8 +69,21 @@ static int start(struct rfs_signals *signals, struct rfs_error *error)
     return loading.result ? loading.result : rfs_server_start(&server, error);
 }
 
+static bool is_relay(void)
+{
+    for (size_t i = 0; i < server.config.exports.count; i++) {
+        if (server.config.exports.each[i]->origin)
+            return true;
+    }
+    return false;
+}
+
+/* Relays come and go with their nodes, so the end of one is no fault. A store that ends without a
+ * drain is missed. */
 static void serve(void)
 {
+    if (stopping)
+        return;
     while (!stopping) {
         if (reload_wanted)
             rfs_reload_start(&server.admin.reloader, NULL);
@@ -73,6 +91,8 @@ static void serve(void)
         rfs_loop_turn(server.loop);
         rfs_relays_reap(&server.relays);
     }
+    if (is_relay())
+        rfs_drainer_prepare_exit(&server.admin.drainer, RELAY_EXIT_US, &stopping_at_once);
 }
 
 /* Nothing is torn down at the end: a disk that hangs must not keep the process from exiting. */

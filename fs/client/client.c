@@ -1,6 +1,7 @@
 #include "fs/client/client.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/drain/drain.h"
 #include "fs/client/file/model_failover.h"
 #include "fs/client/file/source.h"
 #include "fs/client/fill/caching.h"
@@ -39,6 +40,7 @@ struct engine {
     struct rfs_offline offline;
     struct rfs_documents documents;
     struct rfs_prefetch prefetch;
+    struct rfs_drains drains;
 };
 
 static void ports_changed(struct rfs_network *network)
@@ -121,6 +123,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     rfs_reads_init(client);
     rfs_documents_init(client->documents);
     rfs_prefetch_init(client);
+    rfs_drains_init(&engine->drains, client);
     if (rfs_nodes_init(client, error) || start_network(client, error) ||
         rfs_caching_start(client, error) || rfs_resolver_create(client, &client->resolver, error)) {
         rfs_client_destroy(client);
@@ -138,6 +141,7 @@ void rfs_client_destroy(struct rfs_client *client)
     client->stopping = true;
 
     /* First the client closes the files that it opened itself. */
+    rfs_drains_stop(&engine->drains);
     rfs_caching_stop_reading(client);
     rfs_documents_stop(client->documents);
     rfs_prefetch_stop(client);

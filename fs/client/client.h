@@ -12,6 +12,7 @@
  *     io/        buffers, fetches, reads and ranges
  *     fill/      writes to the disk cache, and the names that it keeps
  *     prefetch/  fetching ahead of readers, and finding a model's next shard
+ *     drain/     leaving the servers that drain
  *
  * Threads: everything under fs/client belongs to the loop's thread. Links have threads of their
  * own, and a finished read's bytes may be used from any thread until it is released.

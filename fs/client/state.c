@@ -240,6 +240,7 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
     rfs_put_offer(record, &session->offer);
     rfs_put_u64(record, session->least_round_trip_us);
     rfs_put_hash(record, &session->upstream);
+    rfs_put_u8(record, session->draining);
 }
 
 static struct rfs_replica *replica_at(const struct rfs_client *client, const char *address)
@@ -260,6 +261,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
     struct rfs_offer offer = { 0 };
     char name[sizeof(replica->peer.name)];
     uint64_t round_trip_us = 0;
+    bool draining = false;
     struct rfs_secret key;
     struct rfs_hash server;
     struct rfs_hash upstream = { 0 };
@@ -277,6 +279,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
             round_trip_us = rfs_max(rfs_get_u64(record), 1);
         if (record->left)
             upstream = rfs_get_hash(record);
+        draining = record->left && rfs_get_u8(record);
         if (!record->failed)
             rfs_resolver_recall(client->resolver, name, address.text);
     }
@@ -287,6 +290,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
         return 0;
     rfs_session_inherit(&replica->peer.session, id, &key, &server, &offer, round_trip_us);
     replica->peer.session.upstream = upstream;
+    replica->drain.logged = replica->peer.session.draining = draining;
     rfs_group_join(replica);
     return 0;
 }

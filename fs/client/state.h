@@ -41,7 +41,7 @@ void rfs_extent_export(const struct rfs_extent *extent, struct rfs_encoder *reco
 int rfs_extent_import(struct rfs_client *client, struct rfs_decoder *record);
 
 /* text address, hash server, u64 session, 32-byte session key; if there, text name and the offer;
- * if there, u64 least round trip; if there, hash upstream */
+ * if there, u64 least round trip; if there, hash upstream; if there, u8 draining */
 void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *record);
 /* The replica at that address, if there is one, will resume the session. */
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record);

@@ -100,8 +100,11 @@ static void describe(const struct rfs_client_session *session, enum standing sta
     if (description->after_path)
         rfs_text_format(place, sizeof(place), " %s%s%s%s%s%s", session->root.export->name,
                         *below ? "/" : "", below, *path ? "/" : "", path, description->after_path);
-    rfs_text_format(text, size, "%s %s%s", rfs_address_text(&session->address).text,
-                    description->words, place);
+    rfs_text_format(text, size, "%s %s%s%s", rfs_address_text(&session->address).text,
+                    description->words, place,
+                    standing == NEEDS_FILE && session->departure.flags & RFS_DRAIN_NEEDS_SERVER
+                        ? ": all are down or draining"
+                        : "");
 }
 
 static json_t *client_json(const struct rfs_client_session *session, enum standing standing)
@@ -161,6 +164,8 @@ static void finish(struct rfs_drainer *drainer, struct waiter *waiter,
         rfs_control_refuse(waiter->call, error);
     else if (waiter->call)
         rfs_control_reply(waiter->call, rfs_drainer_stats(drainer));
+    else
+        drainer->awaits_exit = false;
     free(waiter);
 }
 
@@ -269,11 +274,8 @@ void rfs_drainer_run(struct rfs_drainer *drainer, struct rfs_control_call *call,
 
 void rfs_drainer_prepare_exit(struct rfs_drainer *drainer, uint64_t timeout_us, const bool *stop)
 {
-    uint64_t until_us = rfs_now_us() + timeout_us;
-
-    if (begin(drainer, NULL, true, timeout_us))
-        return;
-    while (!*stop && !rfs_list_empty(&drainer->waiters) && rfs_now_us() < until_us)
+    drainer->awaits_exit = begin(drainer, NULL, true, timeout_us) == 0;
+    while (drainer->awaits_exit && !*stop)
         rfs_loop_turn(drainer->sessions->context->loop);
 }
 

@@ -15,7 +15,8 @@
 struct rfs_drainer {
     struct rfs_sessions *sessions;
     struct rfs_list waiters;
-    bool drained; /* a drain has succeeded, so a later one that fails does not end it */
+    bool drained;     /* a drain has succeeded, so a later one that fails does not end it */
+    bool awaits_exit; /* rfs_drainer_prepare_exit is among the waiters */
     uint64_t last_number;
     struct rfs_timer check;
 };

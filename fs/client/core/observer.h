@@ -36,6 +36,8 @@ struct rfs_observer_ops {
     void (*server_disk_changed)(struct rfs_observer *observer, const struct rfs_session *session);
     /* A replica's session, or its path for data, has come or gone. */
     void (*replica_changed)(struct rfs_observer *observer, const struct rfs_replica *replica);
+    /* Its server has begun to drain, has asked for a new report, or is in service again. */
+    void (*drain_changed)(struct rfs_observer *observer, const struct rfs_replica *replica);
     /* The client no longer uses the replica. Drop every pointer to it. */
     void (*replica_removed)(struct rfs_observer *observer, const struct rfs_replica *replica);
     /* A server has sent the digest of the file that is open there under `handle`. */

@@ -87,6 +87,8 @@ void rfs_file_change_origin(struct rfs_source *source)
 {
     struct rfs_file *file = source->file;
     struct rfs_node *node = file->node;
+    const struct rfs_replica *former =
+        rfs_replica_with_identity(file->client->replicas, &node->server);
     bool was_proven = rfs_source_proven(source);
     char path[PATH_MAX];
 
@@ -118,7 +120,7 @@ void rfs_file_change_origin(struct rfs_source *source)
     rfs_sources_compare(file);
     if (was_proven || file->fixed_extents == 0)
         return;
-    file->client->counters.origin_changes++;
+    file->client->counters.origin_changes += !former || !former->peer.session.draining;
     rfs_node_path(node, NULL, path);
     rfs_log("%s takes over %s: it has the same bytes as were read so far",
             source->replica->peer.name, path);

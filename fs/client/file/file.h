@@ -63,6 +63,7 @@ struct rfs_file {
      * fix no extent's hash. */
     struct rfs_hash passed_digest;
     bool relayed;          /* its readers may have had the other extents from other relays */
+    bool is_resident;      /* its readers have all of it in memory; the mount keeps this */
     bool overwritten;      /* the origin has other bytes now, though under the same version */
     uint32_t origin_epoch; /* goes up with each failover to another provenance */
     uint32_t page_epoch;   /* goes up when the kernel may have dropped the file's pages */

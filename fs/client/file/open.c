@@ -262,9 +262,22 @@ static bool is_awaited(const struct rfs_file *file)
            rfs_now_us() < file->source_wanted_until_us;
 }
 
+/* Takes the next step of a failover that has been needed since that time. */
+static void try_candidate(struct rfs_source *candidate, uint64_t since_us)
+{
+    struct rfs_node *node = candidate->file->node;
+
+    if (!rfs_source_on_origin(candidate) &&
+        rfs_model_needs_survey(node->parent, candidate->replica, node->name, since_us))
+        rfs_survey_start(node->parent, false);
+    else if (rfs_source_matches(candidate))
+        rfs_file_change_origin(candidate);
+    else
+        rfs_comparison_start(candidate);
+}
+
 static void consider_failover(struct rfs_file *file, const struct summary *summary)
 {
-    struct rfs_node *node = file->node;
     uint64_t now = rfs_now_us();
     struct rfs_source *candidate;
 
@@ -284,19 +297,48 @@ static void consider_failover(struct rfs_file *file, const struct summary *summa
         rfs_delay_is_worth_leaving(rfs_source_delay(rfs_comparison_source(file)),
                                    rfs_source_delay(candidate)))
         rfs_comparison_cancel(file);
-    if (!candidate) {
-        if (model_of(file) && may_leave_origin(file) &&
-            !(summary->origin_may_have_it && summary->origin_has_path))
-            rfs_model_need_successor(node->parent, summary->delay);
-    } else if (!rfs_source_on_origin(candidate) &&
-               rfs_model_needs_survey(node->parent, candidate->replica, node->name,
-                                      file->sourceless_since_us)) {
-        rfs_survey_start(node->parent, false);
-    } else if (rfs_source_matches(candidate)) {
-        rfs_file_change_origin(candidate);
-    } else {
-        rfs_comparison_start(candidate);
+    if (candidate)
+        try_candidate(candidate, file->sourceless_since_us);
+    else if (model_of(file) && may_leave_origin(file) &&
+             !(summary->origin_may_have_it && summary->origin_has_path))
+        rfs_model_need_successor(file->node->parent, summary->delay);
+}
+
+/* Whether a source could serve the file once it has a path, or has been compared. */
+static bool is_promising(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+
+    if (source->state != RFS_SOURCE_OPEN || source->disk_errors)
+        return false;
+    return rfs_source_proven(source) || (!model_of(file) && may_leave_origin(file) &&
+                                         !source->being_written && rfs_source_may_match(source));
+}
+
+enum rfs_departure_state rfs_file_leave_draining(struct rfs_file *file)
+{
+    struct summary summary = summarize(file);
+    bool may_move = summary.asking || rfs_list_empty(&file->sources);
+    struct rfs_source *candidate;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (source->by_name || !rfs_replica_stays(source->replica) || !is_promising(source))
+            continue;
+        if (rfs_source_proven(source) && rfs_source_reachable(source) &&
+            rfs_source_delay(source) < RFS_SLOW)
+            return RFS_LEFT;
+        may_move = true;
     }
+    /* The draining server does not have the file either. */
+    if (!summary.proven_open)
+        return may_move ? RFS_LEAVING : RFS_LEFT;
+    summary.delay = RFS_SLOW;
+    candidate = file->client->replicas->staying ? failover_candidate(file, &summary) : NULL;
+    if (candidate)
+        try_candidate(candidate, file->client->replicas->changed_us);
+    else if (model_of(file) && may_leave_origin(file))
+        may_move |= rfs_model_leave_draining(file->node->parent) == RFS_LEAVING;
+    return may_move ? RFS_LEAVING : RFS_CANNOT_LEAVE;
 }
 
 static void review(struct rfs_timer *timer)

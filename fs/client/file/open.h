@@ -52,6 +52,10 @@ void rfs_file_close_internal(struct rfs_file *file);
 /* How many of the opens are readers'. */
 unsigned rfs_file_reader_count(const struct rfs_file *file);
 
+/* Takes the next step towards a proven source on a server that is not draining. Call again for as
+ * long as it is RFS_LEAVING. */
+enum rfs_departure_state rfs_file_leave_draining(struct rfs_file *file);
+
 /* Whether no server has the version any more, so that waiting for one is pointless. */
 bool rfs_file_lost(const struct rfs_file *file);
 

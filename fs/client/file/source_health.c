@@ -45,7 +45,9 @@ static enum rfs_delay delay_since(struct rfs_replica *replica, const struct rfs_
 {
     enum rfs_delay delay = rfs_stuck_delay(replica, question, since_us);
 
-    return delay == RFS_LATE && rfs_replica_is_relay(replica) ? RFS_PROMPT : delay;
+    return delay == RFS_LATE && rfs_replica_is_relay(replica) && !rfs_replica_is_avoided(replica)
+               ? RFS_PROMPT
+               : delay;
 }
 
 enum rfs_delay rfs_file_delay_on(const struct rfs_file *file, struct rfs_replica *replica)

@@ -229,12 +229,19 @@ void rfs_model_reject_successor(struct rfs_node *directory, enum rfs_rejection r
     replace_listing(&model->successor, NULL);
 }
 
-/* The authority's delay for those who wait; RFS_PROMPT if nobody does. */
-static enum rfs_delay delay_suffered(const struct rfs_model *model)
+/* The authority's delay for those who wait; RFS_PROMPT if nobody does. One that drains is to be
+ * left like one that is slow. */
+static enum rfs_delay delay_suffered(const struct rfs_node *directory)
 {
+    const struct rfs_model *model = directory->directory->model;
+    const struct rfs_replica *authority =
+        replica_of(directory->client, &directory->directory->authority);
+
     if (model->missing)
         return RFS_GONE;
-    return rfs_now_us() - model->needed_us < NEED_LASTS_US ? model->delay : RFS_PROMPT;
+    if (rfs_now_us() - model->needed_us < NEED_LASTS_US)
+        return model->delay;
+    return authority && rfs_replica_is_avoided(authority) ? RFS_SLOW : RFS_PROMPT;
 }
 
 bool rfs_model_awaits_slow_spares(const struct rfs_model *model)
@@ -256,7 +263,7 @@ bool rfs_model_wants_successor(struct rfs_node *directory)
 {
     const struct rfs_model *model = directory->directory->model;
 
-    return model->outgrown || model->expired || delay_suffered(model) >= RFS_SLOW ||
+    return model->outgrown || model->expired || delay_suffered(directory) >= RFS_SLOW ||
            authority_delay(directory) >= RFS_SLOW;
 }
 
@@ -335,7 +342,7 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
     struct rfs_node *directory = survey->directory;
     struct rfs_directory *state = directory->directory;
     struct rfs_model *model = state->model;
-    enum rfs_delay suffered = delay_suffered(model);
+    enum rfs_delay suffered = delay_suffered(directory);
     const struct rfs_replica *authority = replica_of(directory->client, &state->authority);
     bool has_returned =
         authority && !model->missing && authority->peer.session.up_since_us > model->needed_us;
@@ -345,6 +352,7 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
 
     state->has_spare = false;
     rfs_replica_set_clear(&model->rivals);
+    model->rivals_us = suffered >= RFS_SLOW ? survey->started_us : 0;
     for (size_t i = 0; i < survey->count; i++) {
         struct rfs_listing *listing = survey->answers[i].listing;
         struct rfs_replica *replica = replica_of(directory->client, &survey->answers[i].server);
@@ -528,6 +536,22 @@ void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay)
         return;
     model->sought_us = now;
     rfs_survey_start(directory, false);
+}
+
+enum rfs_departure_state rfs_model_leave_draining(struct rfs_node *directory)
+{
+    const struct rfs_replicas *replicas = directory->client->replicas;
+    const struct rfs_directory *state = directory->directory;
+    const struct rfs_replica *authority = replica_of(directory->client, &state->authority);
+    bool may_move = state->model->successor || state->model->rivals_us < replicas->changed_us;
+
+    for (size_t i = 0; i < replicas->count && !may_move; i++)
+        may_move = rfs_replica_stays(replicas->each[i]) &&
+                   rfs_replica_set_has(&state->model->rivals, replicas->each[i]);
+    if (!may_move || !replicas->staying || (authority && rfs_replica_stays(authority)))
+        return RFS_CANNOT_LEAVE;
+    rfs_model_need_successor(directory, RFS_SLOW);
+    return RFS_LEAVING;
 }
 
 void rfs_model_note_missing(struct rfs_node *directory)

@@ -43,6 +43,7 @@ struct rfs_model {
     bool outgrown;        /* the successor is to take over even if the authority works */
     uint64_t needed_us;   /* when someone last waited because the authority did not serve them */
     enum rfs_delay delay; /* the authority's, for them */
+    uint64_t rivals_us;   /* when the survey began that found the rivals; 0 if none were needed */
     uint64_t sought_us;   /* when a survey for a successor last began or ended */
     uint64_t diverged_us; /* since when its group has had another revision, while it is away */
 };
@@ -86,13 +87,16 @@ enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica
  * prompt replica can be one. */
 bool rfs_model_awaits_slow_spares(const struct rfs_model *model);
 
-/* The next four need a model's directory. */
+/* The next five need a model's directory. */
 
 /* Counts as a use, and starts the survey that the model needs, if any. */
 enum rfs_model_state rfs_model_use(struct rfs_node *directory);
 /* The authority keeps someone waiting with that delay, which is RFS_GONE if it cannot serve them at
  * all. Call again for as long as they wait. */
 void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay);
+/* Seeks a successor for an authority that drains. Call again for as long as it is RFS_LEAVING. It
+ * is never RFS_LEFT: the authority then is another. */
+enum rfs_departure_state rfs_model_leave_draining(struct rfs_node *directory);
 /* The authority has said that it has no directory at the path. */
 void rfs_model_note_missing(struct rfs_node *directory);
 /* Whether there is still a reason to compare the successor. */

@@ -1,5 +1,6 @@
 #include "fs/client/names/model_listing.h"
 
+#include "fs/client/core/context.h"
 #include "fs/model/shards.h"
 
 #include <fnmatch.h>
@@ -80,11 +81,19 @@ bool rfs_model_is_half_copied(const struct rfs_survey *survey, const struct rfs_
 
 struct rfs_listing *rfs_model_first_choice(const struct rfs_survey *survey)
 {
+    struct rfs_listing *last_resort = NULL;
+
     for (size_t i = 0; i < survey->count && !survey->directory->directory->too_large; i++) {
         struct rfs_listing *listing = survey->answers[i].listing;
+        const struct rfs_replica *replica;
 
-        if (rfs_model_is_marked(listing) && !rfs_model_is_half_copied(survey, listing))
+        if (!rfs_model_is_marked(listing) || rfs_model_is_half_copied(survey, listing))
+            continue;
+        replica = rfs_replica_with_identity(survey->directory->client->replicas, &listing->server);
+        if (!replica || !rfs_replica_is_avoided(replica))
             return listing;
+        if (!last_resort)
+            last_resort = listing;
     }
-    return NULL;
+    return last_resort;
 }

@@ -294,7 +294,8 @@ static struct rfs_replica *next_replica(const struct rfs_query *query,
         enum rfs_delay own = is_unheard(query, replica) && !is_left_out
                                  ? rfs_stuck_delay(replica, &question, 0)
                                  : RFS_GONE;
-        enum rfs_delay rank = was_passed_over && own < RFS_SLOW ? RFS_SLOW : own;
+        bool goes_last = was_passed_over || rfs_replica_is_avoided(replica);
+        enum rfs_delay rank = goes_last && own < RFS_SLOW ? RFS_SLOW : own;
 
         if (rank >= best_rank || can_do_without(query, replica, own))
             continue;

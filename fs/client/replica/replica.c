@@ -1,5 +1,6 @@
 #include "fs/client/replica/replica.h"
 
+#include "common/log.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
 #include "fs/client/replica/group.h"
@@ -11,6 +12,39 @@
 
 #define REAP_EVERY_US (5 * RFS_MILLISECOND)
 
+static void count_staying(struct rfs_replicas *replicas)
+{
+    size_t staying = 0;
+
+    for (size_t i = 0; i < replicas->count; i++)
+        staying += rfs_replica_stays(replicas->each[i]);
+    if (staying != replicas->staying)
+        replicas->changed_us = rfs_now_us();
+    replicas->staying = staying;
+}
+
+bool rfs_replica_is_avoided(const struct rfs_replica *replica)
+{
+    return replica->peer.session.draining && replica->client->replicas->staying;
+}
+
+static void note_drain(struct rfs_replica *replica, uint64_t number)
+{
+    bool draining = replica->peer.session.draining;
+
+    if (!draining && !replica->drain.logged)
+        return;
+    if (draining != replica->drain.logged)
+        rfs_log(draining ? "%s (%s) is draining, so other servers go first"
+                         : "%s (%s) is in service again",
+                replica->peer.name, rfs_address_text(&replica->peer.session.first_address).text);
+    free(replica->drain.only_name);
+    replica->drain = (struct rfs_replica_drain){ .logged = draining, .number = number };
+    replica->client->replicas->changed_us = rfs_now_us();
+    count_staying(replica->client->replicas);
+    RFS_RAISE(replica->client, drain_changed, replica);
+}
+
 static void session_up(struct rfs_peer *peer, bool resumed)
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
@@ -18,6 +52,7 @@ static void session_up(struct rfs_peer *peer, bool resumed)
 
     replica->ranking_key = rfs_hash_key(rfs_session_true_identity(&peer->session));
     rfs_group_join(replica);
+    note_drain(replica, 0);
     if (resumed) {
         rfs_leases_resume(&replica->leases);
         return;
@@ -40,6 +75,8 @@ static void handle_notice(struct rfs_peer *peer, enum rfs_message type, uint64_t
 
     if (type == RFS_NOTICE_GRANTS)
         rfs_leases_handle_grants(&replica->leases, body);
+    if (type == RFS_NOTICE_DRAIN)
+        note_drain(replica, id);
     if (type == RFS_NOTICE_RECALL)
         rfs_leases_recall(&replica->leases);
     if (type == RFS_NOTICE_WAITING) {
@@ -65,6 +102,7 @@ static void peer_changed(struct rfs_peer *peer)
 {
     struct rfs_replica *replica = container_of(peer, struct rfs_replica, peer);
 
+    count_staying(replica->client->replicas);
     compare_peers(replica->client->replicas);
     RFS_RAISE(replica->client, replica_changed, replica);
 }
@@ -139,6 +177,7 @@ void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index)
     rfs_list_append(&replicas->removed, &replica->in_removed);
     rfs_peer_stop(&replica->peer);
     rfs_leases_void(&replica->leases);
+    count_staying(replicas);
     RFS_RAISE(replicas->client, replica_removed, replica);
     rfs_timer_soon(replicas->client->loop, &replicas->reap_timer);
 }
@@ -155,6 +194,7 @@ static void reap_removed(struct rfs_timer *timer)
         rfs_leases_finish(&replica->leases);
         rfs_list_remove(&replica->in_removed);
         replicas->numbers_in_use[replica->number] = false;
+        free(replica->drain.only_name);
         free(replica->last_differing);
         free(replica);
     }

@@ -44,6 +44,18 @@ struct rfs_server_disk {
     struct rfs_inherited_delay inherited[8];
 };
 
+/* How far something has come in leaving a draining server. */
+enum rfs_departure_state { RFS_LEFT, RFS_LEAVING, RFS_CANNOT_LEAVE };
+
+/* The drain that a server has announced. The session says whether it is draining at all. */
+struct rfs_replica_drain {
+    bool logged;
+    uint64_t number; /* 0 until it has been announced on this connection */
+    /* These belong to fs/client/drain. */
+    struct rfs_hash reported; /* a hash of the last report */
+    char *only_name;          /* a path that no other server has, or NULL */
+};
+
 struct rfs_replica {
     struct rfs_client *client;
     uint64_t ranking_key; /* of its server, the same in every client; 0 before its first session */
@@ -58,6 +70,7 @@ struct rfs_replica {
     uint64_t fetch_latency_us; /* of recent fetches, from the lease to the last byte */
     uint64_t progress_us;      /* when it last gave verified bytes */
     struct rfs_server_disk disk;
+    struct rfs_replica_drain drain;
 
     /* For the stats: the files of which it has other bytes than their origin. */
     uint64_t differing_files;
@@ -84,14 +97,24 @@ struct rfs_replicas {
     struct rfs_timer reap_timer;
     struct rfs_former_server former[2 * RFS_MAX_REPLICAS]; /* a ring */
     size_t former_count;
-    bool unresolved; /* some host name has never given an address */
-    bool quiet;      /* failures to connect are not logged, because the first mount reports them */
+    size_t staying;      /* how many are up, and not draining */
+    uint64_t changed_us; /* when that last changed, or a drain was announced */
+    bool unresolved;     /* some host name has never given an address */
+    bool quiet; /* failures to connect are not logged, because the first mount reports them */
 };
 
 static inline bool rfs_replica_is_relay(const struct rfs_replica *replica)
 {
     return rfs_hash_known(&replica->peer.session.upstream);
 }
+
+static inline bool rfs_replica_stays(const struct rfs_replica *replica)
+{
+    return replica->peer.session.up && !replica->peer.session.draining;
+}
+
+/* Whether it is draining while another stays. If all drain, they serve as usual. */
+bool rfs_replica_is_avoided(const struct rfs_replica *replica);
 
 /* `replicas` must be zeroed. It starts quiet, with no replica. */
 void rfs_replicas_init(struct rfs_replicas *replicas, struct rfs_client *client);

@@ -234,6 +234,7 @@ static void answer(struct rfs_open_choice *choice, struct rfs_backing *backing)
     reply->flags |= reply->backing_id ? OPEN_FLAG_PASSTHROUGH : FOPEN_KEEP_CACHE;
     /* Without FOPEN_KEEP_CACHE the kernel drops the pages that it has. */
     file->page_epoch += reply->backing_id != 0;
+    file->is_resident = reply->backing_id && backing->is_resident;
     rfs_lookahead_note_open(&mount->lookahead, file->node);
     if (reply->backing_id && backing->is_resident) {
         bool is_first = !rfs_resident_look_up(mount->resident, file->node).was_opened;
@@ -504,6 +505,7 @@ int rfs_passthrough_restore(struct rfs_mount *mount, struct rfs_handle *handle, 
         return -ENOMEM;
     backing->id = id;
     backing->is_resident = resident;
+    handle->file->is_resident = id && resident;
     hold_entry(backing);
     return 0;
 }
@@ -546,6 +548,7 @@ void rfs_passthrough_leave(struct rfs_handle *handle)
     assert(!backing || backing->handles > 0);
     if (!backing || --backing->handles)
         return;
+    backing->file->is_resident = false;
     rfs_table_remove(&backing->mount->backings, &backing->by_node);
     rfs_resident_request_end(&backing->request);
     close_entry(backing);

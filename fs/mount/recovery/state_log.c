@@ -1,6 +1,7 @@
 #include "fs/mount/recovery/state_log.h"
 
 #include "common/log.h"
+#include "fs/client/replica/replica.h"
 #include "fs/client/state.h"
 
 #include <assert.h>
@@ -357,6 +358,11 @@ static void session_joined(struct rfs_observer *observer, const struct rfs_sessi
     write_session(log_of(observer), session);
 }
 
+static void drain_changed(struct rfs_observer *observer, const struct rfs_replica *replica)
+{
+    write_session(log_of(observer), &replica->peer.session);
+}
+
 static void server_disk_changed(struct rfs_observer *observer, const struct rfs_session *session)
 {
     struct rfs_encoder record = begin(log_of(observer), RFS_RECORD_SERVER_DISK, 0);
@@ -416,6 +422,7 @@ int rfs_state_log_open(struct rfs_state_log *log, struct rfs_mount_state *state)
 void rfs_state_log_start(struct rfs_state_log *log)
 {
     static const struct rfs_observer_ops ops = { .session_joined = session_joined,
+                                                 .drain_changed = drain_changed,
                                                  .server_disk_changed = server_disk_changed,
                                                  .node_disowned = node_disowned,
                                                  .node_destroyed = node_destroyed,
