@@ -295,15 +295,20 @@ static int data_received(nghttp2_session *session, uint8_t flags, int32_t id, co
     return 0;
 }
 
-static int find_method(struct rfs_grpc_call *call, struct rfs_error *error)
+static const struct rfs_grpc_method *find_method(const struct rfs_grpc_call *call,
+                                                 struct rfs_error *error)
 {
-    if (!call->is_grpc)
-        return rfs_fail(error, RFS_REQUEST, EPROTO, "this socket speaks only gRPC");
-    for (call->method = call->connection->server->methods; call->method->path; call->method++) {
-        if (strcmp(call->method->path, call->path) == 0)
-            return 0;
+    if (!call->is_grpc) {
+        rfs_fail(error, RFS_REQUEST, EPROTO, "this socket speaks only gRPC");
+        return NULL;
     }
-    return rfs_fail(error, RFS_REQUEST, ENOSYS, "%s is not implemented", call->path);
+    for (const struct rfs_grpc_method *method = call->connection->server->methods; method->path;
+         method++) {
+        if (strcmp(method->path, call->path) == 0)
+            return method;
+    }
+    rfs_fail(error, RFS_REQUEST, ENOSYS, "%s is not implemented", call->path);
+    return NULL;
 }
 
 static int run(struct rfs_grpc_call *call, struct rfs_error *error)
@@ -336,8 +341,9 @@ static int frame_received(nghttp2_session *session, const nghttp2_frame *frame, 
     if (!call || call->answered || call->pending ||
         (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
-    if ((!call->method && find_method(call, &error)) ||
-        ((frame->hd.flags & NGHTTP2_FLAG_END_STREAM) && run(call, &error)))
+    if (!call->method)
+        call->method = find_method(call, &error);
+    if (!call->method || ((frame->hd.flags & NGHTTP2_FLAG_END_STREAM) && run(call, &error)))
         rfs_grpc_refuse(call, &error);
     return 0;
 }

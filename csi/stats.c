@@ -148,7 +148,9 @@ void rfs_csi_stats(void *context, struct rfs_grpc_call *call, const void *reques
     struct survey *survey = calloc(1, sizeof(*survey));
     struct rfs_error error;
 
-    if (survey ? parse(request, survey->target, &error) : rfs_fail_memory(&error)) {
+    if (!survey)
+        rfs_fail_memory(&error);
+    if (!survey || parse(request, survey->target, &error)) {
         rfs_grpc_refuse(call, &error);
         free(survey);
         return;

@@ -38,8 +38,10 @@ void rfs_csi_unpublish(void *context, struct rfs_grpc_call *call, const void *re
     struct removal *removal = calloc(1, sizeof(*removal));
     struct rfs_error error;
 
-    if (removal ? rfs_csi_target_parse(volume->volume_id, volume->target, removal->target, &error)
-                : rfs_fail_memory(&error)) {
+    if (!removal)
+        rfs_fail_memory(&error);
+    if (!removal ||
+        rfs_csi_target_parse(volume->volume_id, volume->target, removal->target, &error)) {
         rfs_grpc_refuse(call, &error);
         free(removal);
         return;
