@@ -3,6 +3,7 @@
 
 #define COUNTER RFS_METRIC_COUNTER
 #define GAUGE RFS_METRIC_GAUGE
+#define PER_RELAY .each = "relays", .labels = "export=name"
 
 const struct rfs_metric rfs_server_metrics[] = {
     { "info", RFS_METRIC_INFO, "", .help = "The version, and how it reads files.",
@@ -42,6 +43,20 @@ const struct rfs_metric rfs_server_metrics[] = {
     { "disk_requests_waiting", GAUGE, "disks.waiting", .help = "Requests that wait for a thread." },
     { "state_dir_ok", GAUGE, "state_dir.state", "Whether digests can be loaded and stored.",
       .is = "ok" },
+
+    { "relay_ok", GAUGE, "state", "Whether the relay can reach its origin.", PER_RELAY,
+      .is = "ok" },
+    { "relay_fetched_bytes_total", COUNTER, "bytes.remote", "Bytes READ from its origin.",
+      PER_RELAY },
+    { "relay_cache_bytes_total", COUNTER, "bytes.cache", "Bytes read from its disk cache.",
+      PER_RELAY },
+    { "relay_served_bytes_total", COUNTER, "bytes.served", "Bytes that its clients have READ.",
+      PER_RELAY },
+    { "relay_saved_bytes", GAUGE, "bytes.saved", "Bytes served, less those fetched.", PER_RELAY },
+    { "relay_failovers_total", COUNTER, "failovers", "Failures of links to its origin.",
+      PER_RELAY },
+    { "relay_tcp_fallback", GAUGE, "transport.fallback", "Whether it has fallen back to TCP.",
+      PER_RELAY },
 
     { "arena_limit_bytes", GAUGE, "arena.limit", .help = "The arena's limit." },
     { "arena_used_bytes", GAUGE, "arena.used", .help = "How much of it holds extents." },

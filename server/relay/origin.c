@@ -4,6 +4,7 @@
 #include "transport/client/identity.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* The client's sources count their handles up from zero, and its probes from 2^63. */
 #define FIRST_HANDLE ((uint64_t)1 << 62)
@@ -68,13 +69,18 @@ static uint64_t inode_key(const struct rfs_relay *relay, const struct rfs_hash *
                           const struct rfs_attributes *attributes)
 {
     const struct rfs_hash inode = translate(relay, server, &attributes->inode);
+    uint64_t key;
 
-    return rfs_hash_key(&inode);
+    memcpy(&key, inode.bytes, sizeof(key));
+    return key;
 }
 
 static struct rfs_hash inode_with_key(uint64_t key)
 {
-    return key ? rfs_hash_of(&key, sizeof(key)) : (struct rfs_hash){ 0 };
+    struct rfs_hash inode = { 0 };
+
+    memcpy(inode.bytes, &key, sizeof(key));
+    return inode;
 }
 
 struct rfs_attributes rfs_origin_show(const struct rfs_relay *relay, struct rfs_node *node)

@@ -24,7 +24,6 @@ struct rfs_relay {
     struct rfs_list in_relays;
     char *options; /* holds the settings' texts */
     char cache_dir[PATH_MAX];
-    struct rfs_secret key;
     struct rfs_client *client; /* NULL until it is started */
     uint64_t started_us;
     struct rfs_timer cache_patience;

@@ -47,7 +47,6 @@ static const struct rfs_backend backend = {
 
 static void free_relay(struct rfs_relay *relay)
 {
-    sodium_memzero(&relay->key, sizeof(relay->key));
     free(relay->options);
     free(relay->export.typed);
     free(relay->export.origin);
@@ -161,6 +160,12 @@ static void stop_awaiting_cache(struct rfs_timer *timer)
     rfs_caching_announce(container_of(timer, struct rfs_relay, cache_patience)->client);
 }
 
+/* NULL without a key. Of two, the second is the new one, which the origin will go on accepting. */
+static const struct rfs_secret *newest_key(const struct rfs_keyring *keyring)
+{
+    return keyring->count ? &keyring->keys[keyring->count - 1] : NULL;
+}
+
 static int start(struct rfs_relay *relay, struct rfs_relays *relays, struct rfs_error *error)
 {
     struct rfs_client_settings *settings = &relay->settings;
@@ -169,8 +174,7 @@ static int start(struct rfs_relay *relay, struct rfs_relays *relays, struct rfs_
 
     /* Writes to the disk cache may pin a quarter of `memory`, and what they pin is the arena's. */
     settings->memory = rfs_min(settings->memory, arena_size);
-    relay->key = relays->keyring->keys[0];
-    settings->key = !settings->key_file && relays->keyring->count ? &relay->key : NULL;
+    settings->key = settings->key_file ? NULL : newest_key(relays->keyring);
     if (rfs_client_create(relays->loop, settings, &relay->client, error))
         return -error->code;
     relay->relays = relays;
@@ -210,8 +214,7 @@ void rfs_relays_update_key(struct rfs_relays *relays)
 {
     RFS_LIST_EACH (&relays->started, relay, struct rfs_relay, in_relays) {
         if (!relay->settings.key_file)
-            rfs_client_change_key(relay->client,
-                                  relays->keyring->count ? relays->keyring->keys : NULL);
+            rfs_client_change_key(relay->client, newest_key(relays->keyring));
     }
 }
 

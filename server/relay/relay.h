@@ -47,7 +47,7 @@ void rfs_relays_init(struct rfs_relays *relays);
 /* Starts those of the exports that are relays and are not running. It needs no origin to be up. */
 int rfs_relays_start(struct rfs_relays *relays, const struct rfs_exports *exports,
                      struct rfs_error *error);
-/* Call it when the keyring has changed. Connections from now on use its first key. */
+/* Call it when the keyring has changed. Connections from now on use its last key. */
 void rfs_relays_update_key(struct rfs_relays *relays);
 /* Ends the clients of relays that have gone. It may turn the loop, so call it between turns. */
 void rfs_relays_reap(struct rfs_relays *relays);

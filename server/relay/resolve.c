@@ -52,7 +52,8 @@ static void fail(struct rfs_resolution *resolution, int result, const struct rfs
         rfs_fail(&resolution->error, RFS_IO, -result, "the origin of %s: %s", name,
                  cause->error.message);
     else
-        rfs_fail_errno(&resolution->error, RFS_IO, -result, "%s/%s", name, path);
+        rfs_fail_errno(&resolution->error, result == -ENOMEM ? RFS_RESOURCE : RFS_IO, -result,
+                       "%s/%s", name, path);
     replace_node(&resolution->node, NULL);
     resolution->done(resolution, -resolution->error.code);
 }

@@ -91,7 +91,9 @@ class Cluster:
         """Options are flags: lease_time="1s" is --lease-time 1s, and None leaves one out."""
         machine, directory = self.site.server, self.root(root)
         options = {"state_dir": f"{self._name(machine, 'server')}.state"} | options
-        server = self._start_server(machine, addresses, port, prefix, options, f"models={directory}")
+        server = self._start_server(
+            machine, addresses, port, prefix, options, f"models={directory}"
+        )
         server.root = directory
         return server
 
@@ -128,7 +130,9 @@ class Cluster:
         client = {"transport": self.transport} | (client or {})
         options = {"relay_options": ",".join(_spell(client, "_"))} | options
         source = f"--relay=models={_source(origin, export)}"
-        relay = self._start_server(machine or self.site.server, addresses, port, (), options, source)
+        relay = self._start_server(
+            machine or self.site.server, addresses, port, (), options, source
+        )
         relay.wait_until_it_answers()
         return relay
 

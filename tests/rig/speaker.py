@@ -32,8 +32,10 @@ class Message(IntEnum):
     LEASE_RANGE = 24
     LEAVE = 50
     RELEASE_RANGES = 53
+    DIGEST = 64
     RECALL = 65
     GRANTS = 67
+    WAITING = 69
 
 
 def text(words: str) -> bytes:

@@ -5,6 +5,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "fs/mount/setup/mountpoint.h"
+#include "tools/ctl/core/relays.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/status/lag.h"
 
@@ -332,6 +333,39 @@ static void check_mount(struct rfs_doctor *doctor, const json_t *snapshot)
     doctor->servers = NULL;
 }
 
+static bool has_only_relays(const json_t *snapshot)
+{
+    return json_array_size(json_object_get(snapshot, "relays")) ==
+           json_array_size(json_object_get(snapshot, "exports"));
+}
+
+static void check_relay(struct rfs_doctor *doctor, const json_t *relay)
+{
+    const char *name = rfs_stats_text(relay, "name");
+    const char *source = rfs_stats_text(relay, "source");
+
+    if (rfs_relay_trouble(relay)) {
+        rfs_doctor_find(doctor, RFS_PROBLEM, "relay", "the relay %s %s", name,
+                        rfs_relay_trouble(relay));
+        if (rfs_stats_is(relay, "state", "circle"))
+            rfs_doctor_fix(
+                doctor,
+                "%s leads back here; give --relay only servers that are nearer to the store",
+                source);
+        else
+            rfs_doctor_fix(doctor, "run 'rdmafsctl doctor %s' here, with the relay's key", source);
+        return;
+    }
+    rfs_doctor_find(doctor, RFS_OK, "relay", "%s", rfs_relay_summary(relay).text);
+    if (rfs_stats_flag(relay, "transport.fallback")) {
+        rfs_doctor_find(doctor, RFS_WARNING, "relay", "%s reads over TCP: %s", name,
+                        rfs_stats_text(relay, "transport.reason"));
+        rfs_doctor_fix(doctor,
+                       "run 'rdmafsctl doctor %s' here, or add transport=tcp to --relay-options",
+                       source);
+    }
+}
+
 static void check_disks(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     const char *state = rfs_stats_text(snapshot, "state_dir.state");
@@ -347,6 +381,8 @@ static void check_disks(struct rfs_doctor *doctor, const json_t *snapshot)
                                "once it answers");
     }
     if (rfs_stats_is(snapshot, "state_dir.state", "none")) {
+        if (has_only_relays(snapshot))
+            return;
         rfs_doctor_find(doctor, RFS_WARNING, "state_dir",
                         "it has no state directory, so digests end with the process");
         rfs_doctor_fix(doctor, "see its log for the cause, and restart it with a --state-dir");
@@ -366,13 +402,22 @@ static void check_server(struct rfs_doctor *doctor, const json_t *snapshot)
     struct rfs_server_name name;
     struct rfs_error ignored;
     char key_file[PATH_MAX];
+    const json_t *relay;
+    bool works = true;
+    size_t index;
 
     doctor->address_count = doctor->tried_count = 0;
     rfs_doctor_begin(doctor, "Server on %s", address);
     check_memlock(doctor, snapshot, "arena.limit");
     check_disks(doctor, snapshot);
+    json_array_foreach (json_object_get(snapshot, "relays"), index, relay) {
+        check_relay(doctor, relay);
+        works &= !rfs_relay_trouble(relay);
+    }
     check_metrics(doctor, snapshot);
-    if (copy_settings(doctor, snapshot, find_key_file(snapshot, "key-file", key_file), &settings) &&
+    /* A read through a relay that does not work would only wait. */
+    if (works &&
+        copy_settings(doctor, snapshot, find_key_file(snapshot, "key-file", key_file), &settings) &&
         rfs_address_split(address, name.host, &name.port, &ignored) == 0)
         rfs_doctor_check_server(doctor, &name, &settings);
 }

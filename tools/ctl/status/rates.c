@@ -135,12 +135,35 @@ static void add_mount_rates(const struct interval *interval, json_t *frame)
                         by_process(with_rates(interval, "activity.threads", true)));
 }
 
+/* A relay that a reload has replaced counts from zero again, and shows no growth that once. */
+static json_t *relay_rates(const struct interval *interval)
+{
+    json_t *rows = json_array();
+    json_t *relay;
+    size_t index;
+
+    json_array_foreach (json_object_get(interval->after, "relays"), index, relay) {
+        const struct interval own = { find_by(json_object_get(interval->before, "relays"), "name",
+                                              relay),
+                                      relay, interval->length_us };
+        json_t *row = json_pack("{s:O?}", "name", json_object_get(relay, "name"));
+
+        set_rate(&own, row, "remote_rate", "bytes.remote");
+        set_rate(&own, row, "cache_rate", "bytes.cache");
+        set_rate(&own, row, "rate", "bytes.served");
+        rfs_json_set_count(row, "saved", rfs_stats_count(relay, "bytes.saved"));
+        json_array_append_new(rows, row);
+    }
+    return rows;
+}
+
 static void add_server_rates(const struct interval *interval, json_t *frame)
 {
     set_rate(interval, frame, "rate", "bytes.read");
     set_rate(interval, frame, "disk_rate", "bytes.disk");
     rfs_json_set_count(frame, "disk_busy_us",
                        growth(interval->before, interval->after, "disk_busy_us"));
+    json_object_set_new(frame, "relays", relay_rates(interval));
     json_object_set_new(frame, "models", busiest_first(with_rates(interval, "models", false)));
     json_object_set_new(frame, "hosts", busiest_first(with_rates(interval, "hosts", false)));
     json_object_set_new(frame, "clients",

@@ -3,6 +3,7 @@
 #include "common/admin/stats.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "tools/ctl/core/relays.h"
 #include "tools/ctl/core/screen.h"
 
 #include <inttypes.h>
@@ -60,5 +61,27 @@ void rfs_status_print_users(const json_t *stats)
     json_array_foreach (rfs_stats_at(stats, "drain.clients"), index, part) {
         if (index < LINES_SHOWN)
             rfs_say_field(index ? "" : "Drain", "%s", rfs_stats_text(part, "message"));
+    }
+}
+
+void rfs_status_print_relays(const json_t *stats)
+{
+    const json_t *relay;
+    size_t index;
+
+    json_array_foreach (json_object_get(stats, "relays"), index, relay) {
+        const char *transport = rfs_stats_text(relay, "transport.active");
+        const json_t *cache = json_object_get(relay, "cache");
+
+        rfs_say_field("Relay", "%s", rfs_relay_summary(relay).text);
+        if (rfs_stats_flag(relay, "transport.fallback"))
+            rfs_say_field("", "reads over tcp, since %s",
+                          rfs_stats_text(relay, "transport.reason"));
+        else if (*transport)
+            rfs_say_field("", "reads over %s", transport);
+        if (json_is_object(cache))
+            rfs_say_field("", "%s came from its disk cache in %s",
+                          rfs_size_at(relay, "bytes.cache").text,
+                          rfs_stats_text(cache, "directory"));
     }
 }

@@ -5,6 +5,7 @@
 #include "common/admin/stats.h"
 #include "common/text.h"
 #include "fs/client/core/settings.h"
+#include "tools/ctl/core/relays.h"
 #include "tools/ctl/core/screen.h"
 #include "tools/ctl/status/lag.h"
 #include "tools/ctl/status/server.h"
@@ -105,6 +106,20 @@ static void add_disks(char *troubles, size_t size, const json_t *stats)
         rfs_text_format(troubles + used, size - used, ", the state directory is %s", state_dir);
 }
 
+static void add_relays(char *troubles, size_t size, const json_t *stats)
+{
+    const json_t *relay;
+    size_t index;
+
+    json_array_foreach (json_object_get(stats, "relays"), index, relay) {
+        size_t used = strlen(troubles);
+
+        if (rfs_relay_trouble(relay))
+            rfs_text_format(troubles + used, size - used, ", the relay %s %s",
+                            rfs_stats_text(relay, "name"), rfs_relay_trouble(relay));
+    }
+}
+
 static void add_slow_disks(char *troubles, size_t size, const json_t *stats)
 {
     size_t used = strlen(troubles);
@@ -151,6 +166,7 @@ static void print_state(const json_t *stats)
     add_slow_disks(troubles, sizeof(troubles), stats);
     add_lag(troubles, sizeof(troubles), stats);
     add_disks(troubles, sizeof(troubles), stats);
+    add_relays(troubles, sizeof(troubles), stats);
     rfs_say_label("State");
     if (check_ready(stats, &error))
         rfs_say(RFS_BAD, "%s", error.message);
@@ -492,6 +508,7 @@ static void print_server(const json_t *stats, json_t *clients)
                   rfs_stats_count(stats, "digests.computed"),
                   rfs_stats_count(stats, "digests.loaded"),
                   rfs_stats_count(stats, "digests.pending"));
+    rfs_status_print_relays(stats);
     rfs_status_print_users(stats);
     print_clients(clients, json_array_size(json_object_get(stats, "keys")) > 1);
 }

@@ -200,6 +200,10 @@ static void print_mount(const struct top *top, const json_t *snapshot, const jso
 
 static void print_server(const struct top *top, const json_t *snapshot, const json_t *frame)
 {
+    const json_t *relays = json_object_get(frame, "relays");
+    const json_t *relay;
+    size_t index;
+
     print_title(
         top, "Server",
         rfs_stats_text(json_array_get(json_object_get(snapshot, "addresses"), 0), "address"), "");
@@ -211,7 +215,12 @@ static void print_server(const struct top *top, const json_t *snapshot, const js
     rfs_say_field("Arena", "%s of %s, %s leased", rfs_size_at(snapshot, "arena.used").text,
                   rfs_size_at(snapshot, "arena.limit").text,
                   rfs_size_at(snapshot, "arena.leased").text);
-    print_tables(top, server_tables, RFS_COUNT_OF(server_tables), HEADING_ROWS, SIZE_MAX, frame);
+    json_array_foreach (relays, index, relay)
+        rfs_say_field("Relay", "%s: %s from its origin, %s served; saved %s so far",
+                      rfs_stats_text(relay, "name"), rate_at(relay, "remote_rate").text,
+                      rate_at(relay, "rate").text, rfs_size_at(relay, "saved").text);
+    print_tables(top, server_tables, RFS_COUNT_OF(server_tables),
+                 HEADING_ROWS + json_array_size(relays), SIZE_MAX, frame);
 }
 
 static void show(const struct top *top, const struct rfs_ctl *ctl, const json_t *before,
