@@ -524,7 +524,7 @@ static void established(struct rfs_channel *channel)
     rfs_put_text(&body, session->settings->export_path);
     rfs_put_u64(&body, session->id);
     rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
-    rfs_put_u8(&body, session->inherited ? RFS_JOIN_AS_NEW_OWNER : 0);
+    rfs_put_u8(&body, RFS_JOIN_KNOWS_DRAINS | (session->inherited ? RFS_JOIN_AS_NEW_OWNER : 0));
     session->last_round_trip_us = rfs_max(rfs_now_us() - session->asked_us, 1);
     session->asked_us = rfs_now_us();
     /* Where hundreds of handshakes compete, each step of one has its own deadline. */

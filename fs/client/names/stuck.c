@@ -145,6 +145,8 @@ enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_que
 {
     enum rfs_delay worst = asked_us ? grade(replica, question, asked_us, asked_us) : RFS_PROMPT;
 
+    if (worst == RFS_PROMPT && rfs_replica_is_avoided(replica))
+        worst = RFS_LATE;
     RFS_LIST_EACH (&replica->disk.probes, probe, struct probe, in_replica) {
         if (!stands_for(probe, question))
             continue;

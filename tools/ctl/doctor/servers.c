@@ -14,10 +14,25 @@ struct visit {
     struct rfs_probe probe;
 };
 
+static bool is_drained(const struct rfs_doctor *doctor, const union rfs_address *address)
+{
+    const json_t *server;
+    size_t index;
+
+    json_array_foreach (doctor->servers, index, server) {
+        if (rfs_stats_is(server, "address", rfs_address_text(address).text))
+            return rfs_stats_flag(server, "draining");
+    }
+    return false;
+}
+
 static void explain_refusal(struct rfs_doctor *doctor, const union rfs_address *address,
                             const struct rfs_error *error)
 {
-    if (error->category == RFS_SECURITY) {
+    if (error->category == RFS_NETWORK && is_drained(doctor, address)) {
+        rfs_doctor_find(doctor, RFS_NOTE, "drain", "it was drained, and is away");
+        rfs_doctor_fix(doctor, "start it again, and the mount returns to it by itself");
+    } else if (error->category == RFS_SECURITY) {
         rfs_doctor_find(doctor, RFS_PROBLEM, "key", "%s", error->message);
         rfs_doctor_fix(doctor, "servers and mounts need copies of one key file; give it to the "
                                "doctor with --key-file FILE");
@@ -243,6 +258,10 @@ static bool check_address(struct rfs_doctor *doctor, const union rfs_address *ad
         explain_refusal(doctor, address, &error);
     } else {
         rfs_doctor_find(doctor, RFS_OK, "session", "joined");
+        if (visit->probe.session.draining) {
+            rfs_doctor_find(doctor, RFS_NOTE, "drain", "it is draining, so clients prefer others");
+            rfs_doctor_fix(doctor, "restart it, or run 'rdmafsctl drain --undo' there");
+        }
         check_trust(visit, address);
         check_export(visit);
         check_transports(visit);
