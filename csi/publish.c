@@ -110,14 +110,12 @@ static int check_same_directory(struct publication *publication)
 static bool is_dead_bind(struct publication *publication)
 {
     struct rfs_error cause;
-    int fd;
+    int result;
 
     if (check_same_directory(publication))
         return false;
-    fd = rfs_csi_store_open_bind(publication->volume.target, &cause);
-    if (fd >= 0)
-        close(fd);
-    publication->seems_published = fd != -ENOTCONN && fd != -ESTALE;
+    result = rfs_csi_store_probe_bind(publication->volume.target, NULL, &cause);
+    publication->seems_published = result != -ENOTCONN && result != -ESTALE;
     return !publication->seems_published;
 }
 

@@ -7,8 +7,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 struct survey {
     struct rfs_csi_driver *driver;
@@ -65,16 +63,13 @@ static void deadline_passed(struct rfs_timer *timer)
           "the store gave no answer in time: its servers or their disks hang");
 }
 
+/* If the store is down, the probe only looks for a cause that lies in this volume. */
 static void measure(struct rfs_work *work)
 {
     struct survey *survey = container_of(work, struct survey, work);
-    int fd = rfs_csi_store_open_bind(survey->target, &survey->error);
 
-    if (fd < 0)
-        return;
-    if (fstatvfs(fd, &survey->space))
-        rfs_fail_errno(&survey->error, RFS_IO, errno, "the store does not tell its space");
-    close(fd);
+    rfs_csi_store_probe_bind(survey->target, survey->error.code ? NULL : &survey->space,
+                             &survey->error);
 }
 
 static void report(struct survey *survey)
@@ -83,24 +78,24 @@ static void report(struct survey *survey)
     destroy(survey);
 }
 
+static void measured(struct rfs_work *work)
+{
+    struct survey *survey = container_of(work, struct survey, work);
+
+    rfs_csi_lane_leave(&survey->driver->lanes, work);
+    report(survey);
+}
+
+/* The lane is the device's, so stats that hang take no thread from a publication. */
 static void checked(struct rfs_csi_command_wait *wait, const char *complaint)
 {
     struct survey *survey = container_of(wait, struct survey, check);
 
     if (complaint)
         rfs_fail(&survey->error, RFS_NETWORK, ENOTCONN, "the store is down: %s", complaint);
-    report(survey);
-}
-
-/* In an outage the mount answers from what it remembers, so only its status tells of one. */
-static void measured(struct rfs_work *work)
-{
-    struct survey *survey = container_of(work, struct survey, work);
-    const char *words[] = { "rdmafsctl", "-m", survey->target, "status", "--check", NULL };
-
-    rfs_csi_lane_leave(&survey->driver->lanes, work);
-    if (survey->error.code || !survey->pending.call ||
-        rfs_csi_command_start(&survey->driver->commands, &survey->check, words, &survey->error))
+    survey->work = (struct rfs_work){ .run = measure, .done = measured };
+    if (!survey->pending.call || rfs_csi_lane_submit(&survey->driver->lanes, survey->mount.device,
+                                                     &survey->work, &survey->error))
         report(survey);
 }
 
@@ -118,19 +113,17 @@ static void find_mount(struct rfs_work *work)
         fail_absent(survey->target, &survey->error);
 }
 
-/* The lane is the device's, so stats that hang take no thread from a publication. */
+/* In an outage the mount answers from what it remembers, or waits. Only its status tells of one. */
 static void mount_found(struct rfs_work *work)
 {
     struct survey *survey = container_of(work, struct survey, work);
+    const char *words[] = { "rdmafsctl", "-m", survey->target, "status", "--check", NULL };
 
-    if (survey->error.code || !survey->pending.call) {
+    if (survey->error.code || !survey->pending.call ||
+        rfs_csi_command_start(&survey->driver->commands, &survey->check, words, &survey->error)) {
         rfs_grpc_refuse(survey->pending.call, &survey->error);
         destroy(survey);
-        return;
     }
-    *work = (struct rfs_work){ .run = measure, .done = measured };
-    if (rfs_csi_lane_submit(&survey->driver->lanes, survey->mount.device, work, &survey->error))
-        report(survey);
 }
 
 static int parse(const Csi__Published *volume, char *target, struct rfs_error *error)

@@ -6,6 +6,7 @@
 #include "csi/path.h"
 #include "fs/mount/setup/attributes.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -187,18 +188,29 @@ int rfs_csi_store_open(const struct rfs_csi_volume *volume, struct rfs_csi_resol
     return result;
 }
 
-int rfs_csi_store_open_bind(const char *target, struct rfs_error *error)
+static int fail_bind(const char *target, int code, struct rfs_error *error)
 {
-    int fd = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (fd >= 0)
-        return fd;
-    if (means_dead(errno))
+    if (means_dead(code))
         return rfs_fail(error, RFS_IO, ENOTCONN,
                         "the node's mount under the volume has died: restart the pod");
-    if (errno == ESTALE || errno == ENOENT)
+    if (code == ESTALE || code == ENOENT)
         return rfs_fail(error, RFS_IO, ESTALE,
                         "the volume's directory has been replaced or removed on the store: restart "
                         "the pod");
-    return rfs_fail_errno(error, RFS_IO, errno, "cannot open the volume at %s", target);
+    return rfs_fail_errno(error, RFS_IO, code, "cannot use the volume at %s", target);
+}
+
+/* A directory that has been removed still opens, and only its listing fails. */
+int rfs_csi_store_probe_bind(const char *target, struct statvfs *space, struct rfs_error *error)
+{
+    int fd = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct dirent64 entry;
+    int result = 0;
+
+    if (fd < 0)
+        return fail_bind(target, errno, error);
+    if (space && (getdents64(fd, &entry, sizeof(entry)) < 0 || fstatvfs(fd, space)))
+        result = fail_bind(target, errno, error);
+    close(fd);
+    return result;
 }

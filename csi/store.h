@@ -8,6 +8,8 @@
 
 #include "csi/volume.h"
 
+#include <sys/statvfs.h>
+
 struct rfs_csi_resolution {
     char path[PATH_MAX]; /* clean */
     bool has_alias;      /* a link on the way was not a published model's */
@@ -18,8 +20,8 @@ struct rfs_csi_resolution {
 int rfs_csi_store_open(const struct rfs_csi_volume *volume, struct rfs_csi_resolution *resolution,
                        struct rfs_error *error);
 
-/* Opens a published volume. Fails with ENOTCONN or ESTALE exactly if that bind will never work
- * again. */
-int rfs_csi_store_open_bind(const char *target, struct rfs_error *error);
+/* Tries a published volume. Fails with ENOTCONN or ESTALE exactly if that bind has lost its mount
+ * or its directory. With `space` it looks closer, and asks a server for that too. */
+int rfs_csi_store_probe_bind(const char *target, struct statvfs *space, struct rfs_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -260,6 +261,14 @@ def test_a_swapped_directory_is_bound_afresh(cluster):
     assert (old.publish().read("name"), len(old.mounts())) == (b"next", 1)
 
 
+def test_a_removed_revision_is_abnormal(cluster):
+    fill(cluster, [FIRST], {"llama": FIRST})
+    server = cluster.serve()
+    volume = drive(cluster, cluster.mount(server, attr_timeout="10ms")).volume("llama").publish()
+    server.machine.call(shutil.rmtree, server.path(FIRST))
+    wait_until("the condition says so", lambda: "replaced or removed" in volume.stats()[2])
+
+
 def test_a_store_in_trouble_says_so_and_holds_up_nothing_else(cluster):
     fill(cluster, ["a", "b"])
     fill(cluster, ["a"], root="second")
@@ -307,7 +316,7 @@ def test_a_hung_disk_gives_an_error_in_time_and_an_abnormal_condition(cluster):
     wait_until("it is published", lambda: not running.start_publishing().exception())
     disk.hang()
     assert_refused(waiting, "UNAVAILABLE", "gave no answer about /b in time")
-    assert running.stats()[1]
+    assert "no answer in time" in running.stats()[2]
     disk.mend()
     wait_until("it is published", lambda: not waiting.start_publishing().exception())
 
