@@ -7,7 +7,7 @@
 #include "fs/client/fill/caching.h"
 #include "fs/client/fill/offline.h"
 #include "fs/client/names/query.h"
-#include "fs/client/replica/replica.h"
+#include "fs/client/replica/group.h"
 #include "fs/client/replica/resolver.h"
 
 #include <errno.h>
@@ -103,6 +103,9 @@ static int explain_failure(const struct rfs_client *client, struct rfs_error *er
                         i ? "; " : "", replica->peer.name,
                         trouble ? trouble->message : "no answer");
     }
+    /* The message has no room for them all. */
+    if (client->replicas->count > 8)
+        rfs_error_prefix(error, "none of %zu servers can be used", client->replicas->count);
     return -error->code;
 }
 
@@ -167,6 +170,15 @@ static bool is_past(const struct rfs_client *client, uint64_t deadline_us)
     return rfs_now_us() >= deadline_us + CONNECT_ROUND_TRIPS * round_trip_us;
 }
 
+/* For the last of many servers to be dialed. Relays have no names of their own to be missed. */
+static uint64_t time_for_the_last_us(const struct rfs_client *client)
+{
+    if (!rfs_replicas_are_a_fleet(client->replicas))
+        return OTHER_SERVERS_TIMEOUT_US;
+    return rfs_clamp(4 * client->network.pacer.answer_us, OTHER_SERVERS_TIMEOUT_US / 4,
+                     OTHER_SERVERS_TIMEOUT_US);
+}
+
 /* Returns 0, -errno, or 1 if the client is to begin offline for the reason in `error`. */
 static int await_servers(struct rfs_client *client, const bool *stop, uint64_t deadline_us,
                          struct rfs_error *error)
@@ -181,7 +193,7 @@ static int await_servers(struct rfs_client *client, const bool *stop, uint64_t d
         /* Many servers are met a few at a time, and each one that is missed moves some homes. */
         if (rfs_network_has_many_servers(&client->network) &&
             !rfs_list_empty(&client->network.pacer.first_attempts))
-            wait_ends_us = rfs_min(now + OTHER_SERVERS_TIMEOUT_US, deadline_us);
+            wait_ends_us = rfs_min(now + time_for_the_last_us(client), deadline_us);
         if (tally.ready &&
             (tally.ready + tally.troubled == client->replicas->count || now >= wait_ends_us))
             return 0;

@@ -25,11 +25,14 @@ struct rfs_lag_record *rfs_lag_record_of(const struct rfs_node *directory)
 
 static void schedule(struct rfs_lag_record *record)
 {
+    struct rfs_client *client = record->directory->client;
     uint64_t now = rfs_now_us();
     uint64_t wait_us = rfs_clamp((now - record->changed_us) / 4, SHORTEST_RECHECK_US,
                                  record->stranded ? STRANDED_RECHECK_US : LONGEST_RECHECK_US);
 
-    rfs_timer_advance(record->directory->client->loop, &record->recheck, now + wait_us);
+    if (!record->stranded && rfs_replicas_have_many_stores(client->replicas))
+        wait_us = rfs_max(wait_us, rfs_survey_interval_us(client));
+    rfs_timer_advance(client->loop, &record->recheck, now + wait_us);
 }
 
 /* A survey goes by the path, so a directory that has been swapped serves as well as the new one. */

@@ -290,10 +290,8 @@ static void survey_unless_recent(struct rfs_node *directory)
 {
     const struct rfs_directory *state = directory->directory;
 
-    if (!state->too_large &&
-        (!state->surveyed_us ||
-         rfs_now_us() - state->surveyed_us >=
-             rfs_max(directory->client->settings->attr_timeout_us, RFS_SECOND)))
+    if (!state->too_large && (!state->surveyed_us || rfs_now_us() - state->surveyed_us >=
+                                                         rfs_survey_interval_us(directory->client)))
         rfs_survey_start(directory, false);
 }
 

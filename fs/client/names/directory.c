@@ -45,6 +45,15 @@ bool rfs_directory_relies_on(const struct rfs_directory *directory, const struct
     return copy && copy->used;
 }
 
+static bool has_used(const struct rfs_directory *directory, const struct rfs_hash *inode)
+{
+    for (size_t i = 0; i < directory->copy_count; i++) {
+        if (directory->copies[i].used && rfs_hash_equal(&directory->copies[i].inode, inode))
+            return true;
+    }
+    return false;
+}
+
 bool rfs_directory_is_contradicted(const struct rfs_directory *directory,
                                    const struct rfs_hash *server, const struct rfs_hash *inode,
                                    uint64_t seen_us)
@@ -53,7 +62,8 @@ bool rfs_directory_is_contradicted(const struct rfs_directory *directory,
 
     return copy && seen_us >= copy->seen_us && rfs_hash_known(&copy->inode) &&
            rfs_hash_known(inode) && !rfs_hash_equal(&copy->inode, inode) &&
-           rfs_directory_relies_on(directory, server);
+           rfs_directory_relies_on(directory, server) &&
+           (directory->model || !has_used(directory, inode));
 }
 
 static struct rfs_directory_copy *make_room(struct rfs_directory *directory)

@@ -57,7 +57,9 @@ struct rfs_directory_copy *rfs_directory_copy_on(const struct rfs_directory *dir
 /* Whether a swap on that server is a swap of the directory. That holds for a model's authority
  * alone, and otherwise for each server whose copy was used. */
 bool rfs_directory_relies_on(const struct rfs_directory *directory, const struct rfs_hash *server);
-/* Whether an inode that the server showed at that time means that the directory was swapped. */
+/* Whether an inode that the server showed at that time means that the directory was swapped. Relays
+ * of one origin show equal inodes, and one that merely catches up with another is no swap, except
+ * as a model's authority. */
 bool rfs_directory_is_contradicted(const struct rfs_directory *directory,
                                    const struct rfs_hash *server, const struct rfs_hash *inode,
                                    uint64_t seen_us);

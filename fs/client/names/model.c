@@ -517,6 +517,17 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
         seek_successor(survey, answer && answer->listing);
 }
 
+/* A new worker dials many servers a few at a time, and may not have come to the authority yet. */
+static bool awaits_its_turn(const struct rfs_node *directory)
+{
+    const struct rfs_replica *authority =
+        rfs_replica_with_identity(directory->client->replicas, &directory->directory->authority);
+
+    return authority && rfs_network_has_many_servers(&directory->client->network) &&
+           !authority->peer.session.up_since_us &&
+           rfs_session_is_connecting(&authority->peer.session);
+}
+
 void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay)
 {
     struct rfs_directory *state = directory->directory;
@@ -528,7 +539,7 @@ void rfs_model_need_successor(struct rfs_node *directory, enum rfs_delay delay)
         model->needed_us = now;
     }
     rfs_node_retain(directory);
-    if (delay < RFS_GONE && directory->client->replicas->count == 1)
+    if ((delay < RFS_GONE && directory->client->replicas->count == 1) || awaits_its_turn(directory))
         return;
     if (model->successor || state->survey ||
         (model->sought_us &&
@@ -563,15 +574,6 @@ void rfs_model_note_missing(struct rfs_node *directory)
     model->missing = true;
 }
 
-/* With many stores it is so much longer that a model in use costs what it does with few. */
-static uint64_t survey_interval_us(const struct rfs_client *client)
-{
-    size_t stores = client->replicas->count - client->replicas->relay_count;
-
-    return rfs_max(client->settings->attr_timeout_us, SEEK_EVERY_US) *
-           rfs_max((stores + RFS_FEW_STORES - 1) / RFS_FEW_STORES, 1);
-}
-
 enum rfs_model_state rfs_model_use(struct rfs_node *directory)
 {
     const struct rfs_client *client = directory->client;
@@ -599,7 +601,7 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
         rfs_model_need_successor(directory, delay);
     if (!model->successor &&
         (model->expired || has_unseen || has_returned ||
-         (has_spares && rfs_now_us() - state->surveyed_us >= survey_interval_us(client))))
+         (has_spares && rfs_now_us() - state->surveyed_us >= rfs_survey_interval_us(client))))
         rfs_survey_start(directory, false);
     if (model->missing && model->nowhere && !state->survey)
         return RFS_MODEL_GONE;

@@ -269,6 +269,8 @@ static bool can_do_without(const struct rfs_query *query, struct rfs_replica *re
         return delay >= RFS_HUNG && rfs_saved_covers(directory, query->name);
     if (!rfs_means_absent(query->error.code))
         return delay >= RFS_SILENT;
+    if (rfs_replica_awaits_origin(replica))
+        return false;
     if (query->name[0] && directory->parent && !rfs_query_has_heard_a_holder(query))
         return !rfs_replica_works(replica, directory);
     known = rfs_node_child(directory, query->name);

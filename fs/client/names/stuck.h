@@ -67,6 +67,12 @@ uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message typ
 uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us);
 /* Whether that is longer than its patience. */
 bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us);
+/* Whether it is a relay that says so now. However long that lasts, it shows no name to be absent.
+ */
+static inline bool rfs_replica_awaits_origin(const struct rfs_replica *replica)
+{
+    return replica->disk.waiting_us && rfs_now_us() - replica->disk.waiting_us < RFS_SECOND / 2;
+}
 /* The question, asked at that time, is late. Starts the probes that are not under way. */
 void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us);

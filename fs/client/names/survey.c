@@ -323,6 +323,9 @@ static bool can_do_without(const struct rfs_survey_answer *answer)
 {
     enum rfs_delay delay = delay_of(answer);
 
+    if (answer->survey->whole && rfs_replica_awaits_origin(answer->replica) &&
+        !rfs_replica_set_has(&answer->survey->answered_replicas, answer->replica))
+        return false;
     return delay >= RFS_SLOW && delay >= limit_for(answer);
 }
 
@@ -376,7 +379,8 @@ static struct rfs_replica *next_member(const struct rfs_survey *survey,
             continue;
         delay = directory->model ? rfs_model_delay_on(survey->directory, member)
                                  : rfs_stuck_delay(member, &question, 0);
-        delay = (enum rfs_delay)rfs_max(delay, RFS_LATE);
+        delay =
+            (enum rfs_delay)rfs_max(delay, rfs_replica_is_avoided(member) ? RFS_SLOW : RFS_LATE);
         copy = rfs_directory_copy_on(directory, server);
         tried_us = copy ? copy->tried_us : 0;
         if (delay < best_delay || (delay == best_delay && tried_us < best_tried_us)) {
@@ -504,6 +508,14 @@ static void tick(struct rfs_timer *timer)
     }
     rfs_timer_start(survey->directory->client->loop, timer, now + TICK_US);
     finish_if_complete(survey);
+}
+
+uint64_t rfs_survey_interval_us(const struct rfs_client *client)
+{
+    size_t stores = client->replicas->count - client->replicas->relay_count;
+
+    return rfs_max(client->settings->attr_timeout_us, RFS_SECOND) *
+           rfs_max((stores + RFS_FEW_STORES - 1) / RFS_FEW_STORES, 1);
 }
 
 bool rfs_survey_has_missed(struct rfs_node *directory, struct rfs_replica *replica)

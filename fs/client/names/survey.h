@@ -89,6 +89,10 @@ void rfs_surveys_stop(struct rfs_client *client);
  * this call. */
 void rfs_survey_start(struct rfs_node *directory, bool whole);
 
+/* The time between surveys that nobody waits for: about `attr_timeout`, and with many stores so
+ * much longer that they cost what they do with few. */
+uint64_t rfs_survey_interval_us(const struct rfs_client *client);
+
 /* Whether the replica is up, is not known to be slow to list the directory, and yet neither it nor
  * its group took part in the last survey. */
 bool rfs_survey_has_missed(struct rfs_node *directory, struct rfs_replica *replica);

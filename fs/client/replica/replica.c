@@ -35,9 +35,10 @@ static void note_drain(struct rfs_replica *replica, uint64_t number)
     if (!draining && !replica->drain.logged)
         return;
     if (draining != replica->drain.logged)
-        rfs_log(draining ? "%s (%s) is draining, so other servers go first"
-                         : "%s (%s) is in service again",
-                replica->peer.name, rfs_address_text(&replica->peer.session.first_address).text);
+        rfs_log_sparingly(draining ? "%s (%s) is draining, so other servers go first"
+                                   : "%s (%s) is in service again",
+                          replica->peer.name,
+                          rfs_address_text(&replica->peer.session.first_address).text);
     free(replica->drain.only_name);
     replica->drain = (struct rfs_replica_drain){ .logged = draining, .number = number };
     replica->client->replicas->changed_us = rfs_now_us();

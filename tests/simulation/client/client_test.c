@@ -14,7 +14,7 @@
 #include <string.h>
 
 enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300, SCALE_SEEDS = 2 };
-enum { FLEET_SEEDS = 300, FIXED_FLEET_SEEDS = 30 };
+enum { FLEET_SEEDS = 300, FIXED_FLEET_SEEDS = 30, NAME_SEEDS = 4 };
 
 /* A full run reaches each event at least this often. */
 enum { MIN_COUNT = 20 };
@@ -146,6 +146,52 @@ RFS_TESTS(fleet)
     tcase_add_test(tests, a_replaced_file_outlasts_its_relays_and_its_worker);
     tcase_add_test(tests, a_model_changes_relays_without_fetching_anything_twice);
     tcase_add_test(tests, a_relay_keeps_its_extents_while_it_waits_but_not_for_ever);
+}
+
+START_TEST(one_relay_of_hundreds_answers_for_names)
+{
+    simulate_many(names_run_one_relay_answers, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(the_next_relay_replaces_what_the_first_said)
+{
+    simulate_many(names_run_next_relay_answers, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(a_relay_that_returns_replaces_no_directory)
+{
+    simulate_many(names_run_relay_returns, SCALE_SEEDS, 0, 0);
+}
+
+START_TEST(a_model_follows_its_relays_forward_but_not_back)
+{
+    simulate_many(names_run_authority_dies, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(a_waiting_relay_makes_no_name_absent)
+{
+    simulate_many(names_run_waiting_is_not_absence, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(a_known_file_costs_one_of_hundreds_of_stores)
+{
+    simulate_many(names_run_many_stores, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(a_survey_of_many_stores_has_bounded_memory)
+{
+    simulate_many(scale_run_many_listings, SCALE_SEEDS, 0, 0);
+}
+
+RFS_TESTS(many_servers)
+{
+    tcase_add_test(tests, one_relay_of_hundreds_answers_for_names);
+    tcase_add_test(tests, the_next_relay_replaces_what_the_first_said);
+    tcase_add_test(tests, a_relay_that_returns_replaces_no_directory);
+    tcase_add_test(tests, a_model_follows_its_relays_forward_but_not_back);
+    tcase_add_test(tests, a_waiting_relay_makes_no_name_absent);
+    tcase_add_test(tests, a_known_file_costs_one_of_hundreds_of_stores);
+    tcase_add_test(tests, a_survey_of_many_stores_has_bounded_memory);
 }
 
 RFS_TESTS(scale)

@@ -1,8 +1,8 @@
 /* The schedules in which the client's servers are relays of one store, and no digest is known. */
+#include "tests/simulation/client/fleet.h"
 #include "fs/client/core/context.h"
 #include "fs/client/file/home.h"
 #include "fs/client/state.h"
-#include "tests/simulation/client/world.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@ enum { DISTURBANCES = 16, HARMED_RELAYS = 4 };
 
 static struct server *const store = &world.servers[MAX_RELAYS];
 
-static struct copy *put_file(struct copy *directory, enum name name, uint64_t extents)
+struct copy *fleet_put_file(struct copy *directory, enum name name, uint64_t extents)
 {
     struct copy file = { .name = name,
                          .mode = S_IFREG | 0444,
@@ -30,8 +30,7 @@ static void replace_file(enum name name)
     store_change(store->root, &next, 0);
 }
 
-/* The relays before `first` stay down. */
-static void start_client(size_t first)
+void fleet_start_client(size_t first)
 {
     for (size_t i = 0; i < world.server_count; i++)
         world.servers[i].peer = NULL;
@@ -43,13 +42,13 @@ static void start_client(size_t first)
     }
 }
 
-static void create_fleet(void)
+struct server *fleet_create_servers(size_t count)
 {
     server_init(store);
     store->spared = true;
-    put_file(store->root, NAME_0, MAX_EXTENTS);
-    put_file(store->root, NAME_1, 1);
-    world.server_count = world_one_in(2) ? MAX_RELAYS : 6;
+    fleet_put_file(store->root, NAME_0, MAX_EXTENTS);
+    fleet_put_file(store->root, NAME_1, 1);
+    world.server_count = count;
     for (size_t i = 0; i < world.server_count; i++) {
         struct server *relay = &world.servers[i];
 
@@ -59,7 +58,13 @@ static void create_fleet(void)
         relay->released = false;
         relay->lease_us = 30 * RFS_SECOND;
     }
-    start_client(0);
+    return store;
+}
+
+static void create_fleet(void)
+{
+    fleet_create_servers(world_one_in(2) ? 40 : 6);
+    fleet_start_client(0);
 }
 
 /* Relays fail in every way and come back, and files are replaced. The oracle allows no error for a
@@ -124,7 +129,7 @@ static void read_done(struct rfs_read *read, int result)
     is_done = true;
 }
 
-static struct rfs_node *look_up(struct rfs_node *directory, enum name name)
+struct rfs_node *fleet_look_up(struct rfs_node *directory, enum name name)
 {
     struct rfs_query query = { .done = looked_up };
 
@@ -133,10 +138,10 @@ static struct rfs_node *look_up(struct rfs_node *directory, enum name name)
     return query.node;
 }
 
-static struct rfs_file *open_in(struct rfs_node *directory, enum name name)
+struct rfs_file *fleet_open_in(struct rfs_node *directory, enum name name)
 {
     struct rfs_opening opening = { .done = opened };
-    struct rfs_node *node = look_up(directory, name);
+    struct rfs_node *node = fleet_look_up(directory, name);
 
     rfs_file_open(&opening, node);
     wait_until_done();
@@ -146,7 +151,7 @@ static struct rfs_file *open_in(struct rfs_node *directory, enum name name)
 
 static struct rfs_file *open_in_root(enum name name)
 {
-    return open_in(rfs_client_root(world.client), name);
+    return fleet_open_in(rfs_client_root(world.client), name);
 }
 
 /* The client's own reads start no prefetch. */
@@ -213,7 +218,7 @@ static void replace_client(size_t first)
     rfs_client_destroy(world.client);
     world.observer = (struct rfs_observer){ 0 };
     memset(world.histories, 0, sizeof(world.histories));
-    start_client(first);
+    fleet_start_client(first);
 }
 
 /* The second client lacks a relay, so it looks names up on another. It also knows the digest. */
@@ -272,9 +277,9 @@ static void kill_relay(struct server *relay)
     server_end_session(relay);
 }
 
-static struct server *relay_with(const struct rfs_hash *identity)
+struct server *fleet_server_with(const struct rfs_hash *identity)
 {
-    return &world.servers[identity->bytes[0] - 1];
+    return &world.servers[(identity->bytes[0] | identity->bytes[1] << 8) - 1];
 }
 
 /* The old worker's handles last until the new one has opened the file. */
@@ -315,7 +320,7 @@ void fleet_run_replaced_file(void)
 
         while (!holder->replica->peer.session.up)
             holder = container_of(holder->in_file.next, struct rfs_source, in_file);
-        kill_relay(relay_with(&holder->server));
+        kill_relay(fleet_server_with(&holder->server));
         world_run_for(RFS_SECOND);
     }
     read_extents(file, 0, MAX_EXTENTS / 2);
@@ -337,25 +342,25 @@ void fleet_run_model(void)
     create_fleet();
     stored = store_make_directory(store, store->root, NAME_MODEL);
     for (enum name name = NAME_SHARD_1; name <= NAME_SHARD_3; name++)
-        put_file(stored, name, MAX_EXTENTS);
-    model = look_up(rfs_client_root(world.client), NAME_MODEL);
-    file = open_in(model, NAME_SHARD_1);
+        fleet_put_file(stored, name, MAX_EXTENTS);
+    model = fleet_look_up(rfs_client_root(world.client), NAME_MODEL);
+    file = fleet_open_in(model, NAME_SHARD_1);
     first_id = file->node->id;
     authority = file->node->server;
     read_extents(file, 0, MAX_EXTENTS);
     rfs_file_close(file);
 
-    file = open_in(model, NAME_SHARD_2);
+    file = fleet_open_in(model, NAME_SHARD_2);
     read_extents(file, 0, MAX_EXTENTS / 2);
-    kill_relay(relay_with(&authority));
+    kill_relay(fleet_server_with(&authority));
     read_extents(file, MAX_EXTENTS / 2, MAX_EXTENTS);
     rfs_file_close(file);
 
-    file = open_in(model, NAME_SHARD_3);
+    file = fleet_open_in(model, NAME_SHARD_3);
     read_extents(file, 0, MAX_EXTENTS);
     rfs_file_close(file);
     world_run_for(10 * RFS_SECOND);
-    file = open_in(model, NAME_SHARD_1);
+    file = fleet_open_in(model, NAME_SHARD_1);
     REQUIRE(file->node->id == first_id && !rfs_hash_equal(&file->node->server, &authority));
     rfs_file_close(file);
     rfs_node_put(model, 1);

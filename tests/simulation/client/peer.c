@@ -201,7 +201,9 @@ void peer_set_path(struct server *server, bool has_path)
 
 struct rfs_hash peer_identity_of(const struct server *server)
 {
-    return (struct rfs_hash){ { (uint8_t)store_number_of(server) } };
+    int number = store_number_of(server);
+
+    return (struct rfs_hash){ { (uint8_t)number, (uint8_t)(number >> 8) } };
 }
 
 void peer_connect(struct server *server, bool resume)

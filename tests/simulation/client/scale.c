@@ -13,6 +13,10 @@
 enum { ENTRIES = 52000, PAGE_ENTRIES = 1000, NAME_LENGTH = 250 };
 enum { FETCHED_EXTENTS = 400 };
 
+/* The directory that the servers list. */
+static uint64_t entry_count;
+static int name_length;
+
 static uint64_t entries_walked;
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
@@ -53,12 +57,12 @@ static void answer_with_page(struct rfs_survey_answer *answer)
     char name[NAME_LENGTH + 1];
 
     for (uint64_t i = answer->cookie; i < end; i++) {
-        rfs_text_format(name, sizeof(name), "%*u", NAME_LENGTH, (unsigned)i);
+        rfs_text_format(name, sizeof(name), "%*u", name_length, (unsigned)i);
         rfs_put_text(&page, name);
         rfs_put_attributes(&page, &attributes, "");
     }
     rfs_put_text(&page, "");
-    rfs_put_u8(&page, end < ENTRIES);
+    rfs_put_u8(&page, end < entry_count);
     rfs_put_u64(&page, end);
     answer_call(&answer->call, &page);
 }
@@ -93,6 +97,8 @@ void scale_run_large_directory(void)
     struct rfs_node *root;
     size_t peak_bytes;
 
+    entry_count = ENTRIES;
+    name_length = NAME_LENGTH;
     start_servers(MAX_SERVERS);
     root = rfs_client_root(world.client);
     pool = &world.client->nodes->listing_pool;
@@ -112,6 +118,22 @@ void scale_run_large_directory(void)
     schedule_heal(world.servers);
     world_run_for(2 * RFS_SECOND);
     REQUIRE(pool->bytes == 0);
+}
+
+/* Each listing is small enough to be a model's, and together they are too large. */
+void scale_run_many_listings(void)
+{
+    enum { STORES = 2 * RFS_FEW_STORES };
+    struct rfs_node *root;
+    size_t peak_bytes;
+
+    entry_count = RFS_LARGEST_MODEL - RFS_LARGEST_MODEL % PAGE_ENTRIES;
+    name_length = 1;
+    start_servers(STORES);
+    root = rfs_client_root(world.client);
+    peak_bytes = survey_on_all(root);
+    REQUIRE(root->listing && root->listing->count == entry_count);
+    REQUIRE(peak_bytes < world.client->nodes->listing_pool.bytes * STORES * 3 / 4);
 }
 
 static void grant_waiting_leases(struct rfs_leases *leases, const struct rfs_hash *hash)

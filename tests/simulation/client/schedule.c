@@ -1,5 +1,6 @@
 /* What both kinds of schedule do: make a client, and harm and heal its servers. */
 #include "common/units.h"
+#include "fs/client/core/context.h"
 #include "tests/simulation/client/world.h"
 
 void schedule_create_client(uint64_t timeout_us)
@@ -20,6 +21,7 @@ void schedule_create_client(uint64_t timeout_us)
     if (world_one_in(8))
         settings->max_rate = 100 * RFS_MIB;
     REQUIRE(rfs_client_create(NULL, settings, &world.client, &error) == 0);
+    world.client->replicas->host_key = world.seed;
     for (size_t i = 0; i < world.server_count; i++)
         world.servers[i].peer->session.connecting_until_us = world.now_us + 2 * RFS_SECOND;
     TRACE("attr_timeout is %s", rfs_time_text(settings->attr_timeout_us).text);

@@ -515,6 +515,7 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
     switch (type) {
     case RFS_LOOKUP:
     case RFS_LIST:
+        server->name_questions++;
         request_name(server, type, id, body, 0);
         break;
     case RFS_OPEN:

@@ -20,7 +20,7 @@
 #include "transport/client/peer.h"
 
 enum { MAX_SERVERS = 3, FILES = 2, MAX_EXTENTS = 8, MAX_READERS = 6, MAX_SLOTS = 12 };
-enum { MAX_RELAYS = 40 };
+enum { MAX_RELAYS = 256 };
 enum { MAX_COPIES = 1024, MAX_NODES = 2048, MAX_LOADERS = 3, REVISIONS = 3, MAX_DEPTH = 4 };
 
 /* Every name that a directory can have. store.c has their texts. */
@@ -128,6 +128,7 @@ struct server {
     struct server *origin; /* a relay's: the store whose tree it shows */
     struct rfs_timer waiting_timer;
     bool is_cut_off;             /* it says so while it waits */
+    unsigned name_questions;     /* look-ups and listings that it has got */
     unsigned opens;              /* requests that it has got */
     unsigned asked[MAX_EXTENTS]; /* requests for leases, of any file */
 
@@ -279,6 +280,7 @@ void tree_create(void);
 
 /* scale.c: the same, for its fixed schedules. */
 void scale_run_large_directory(void);
+void scale_run_many_listings(void);
 void scale_run_sparse_comparison(void);
 
 /* fleet.c: the same, with relays. */
@@ -288,6 +290,14 @@ void fleet_run_balance(void);
 void fleet_run_replaced_file(void);
 void fleet_run_model(void);
 void fleet_run_waiting(void);
+
+/* names.c: the same, with hundreds of servers. */
+void names_run_one_relay_answers(void);
+void names_run_next_relay_answers(void);
+void names_run_relay_returns(void);
+void names_run_authority_dies(void);
+void names_run_waiting_is_not_absence(void);
+void names_run_many_stores(void);
 
 /* store.c */
 const char *store_text_of(enum name name);
