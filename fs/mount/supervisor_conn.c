@@ -89,7 +89,8 @@ static void lose_supervisor(struct rfs_supervisor_conn *conn)
     close(conn->watch.fd);
     conn->watch.fd = -1;
     refuse_upgrade(conn, "the supervisor has died");
-    if (!rfs_mount_state_is_held(&conn->mount->state))
+    conn->lost_early = !conn->mount->stopping && !rfs_mount_state_is_held(&conn->mount->state);
+    if (conn->lost_early)
         stop_worker(conn);
     if (conn->mount->stopping)
         return;

@@ -14,6 +14,7 @@
 struct rfs_supervisor_conn {
     struct rfs_mount *mount;
     bool is_child;              /* the worker was started by a supervisor, not by a user */
+    bool lost_early;            /* the supervisor went before it had given the mount */
     struct rfs_watch watch;     /* not active while there is no supervisor */
     struct rfs_signals signals; /* the worker starts and stops these */
     struct rfs_worker_process self;

@@ -413,7 +413,11 @@ static int run(struct worker *worker, int ready_fd, struct rfs_error *error)
     if (result)
         return rfs_fail_errno(error, RFS_RESOURCE, -result, "cannot watch signals");
     result = start(worker, ready_fd, error);
-    if (mount->stopping)
+    if (worker->supervisor.lost_early)
+        result = rfs_fail(error, RFS_IPC, EPIPE,
+                          "lost the supervisor before serving, as when another takes over just "
+                          "then; start this worker again");
+    else if (mount->stopping)
         result = 0;
     while (result == 0 && !mount->stopping)
         rfs_loop_turn(mount->loop);

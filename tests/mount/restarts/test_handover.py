@@ -473,3 +473,14 @@ def test_worker_without_a_supervisor_says_so(cluster, server, handover):
     assert worker.process.wait() == 1
     assert handover in worker.process.log()
     assert "role=supervisor" in worker.process.log()
+
+
+def test_worker_that_loses_its_supervisor_before_it_serves_fails(cluster, server, handover):
+    """With 0 it would seem to have been replaced, and would not be started again."""
+    server.process.freeze()
+    supervisor = cluster.start_mount(server, role="supervisor", handover=handover)
+    worker = cluster.start_mount(server, point=supervisor.point, role="worker", handover=handover)
+    connections = ["ss", "--no-header", "--tcp", "dst", server.endpoint]
+    wait_until("its trial has begun", lambda: cluster.run(worker.machine, *connections)[1])
+    supervisor.process.kill()
+    assert (worker.process.wait(), "lost the supervisor" in worker.process.log()) == (1, True)
