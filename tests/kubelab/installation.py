@@ -1,5 +1,6 @@
 """rdmafs in a cluster, from the chart or from manifests, and the models on its stores."""
 
+import hashlib
 import itertools
 import json
 import shlex
@@ -36,6 +37,10 @@ _seeds = itertools.count(1)
 def new_files() -> list[File]:
     """One for a reader to read all the time, and one to save for later. No others are alike."""
     return [File(name, MIB + 4099, next(_seeds)) for name in ("weights.bin", "later.bin")]
+
+
+def digest_of(file: File) -> str:
+    return hashlib.sha256(file.bytes_at(0, file.size)).hexdigest()
 
 
 class Installation:
