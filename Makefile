@@ -133,6 +133,7 @@ test-loaders:
 
 bench:
 	@packaging/install-packages build bench guest
+	@packaging/install-packages kubernetes || echo 'The section volumes is left out.'
 	@$(BUILD_NOW) bench-programs
 	@BUILD=$(BUILD) tests/bench/run $(if $(ONLY),--only $(ONLY)) $(BENCH_FLAGS)
 

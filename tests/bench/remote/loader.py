@@ -31,6 +31,11 @@ class Load:
         return (self.reads if self.pattern == "rand4k" else self.bytes_read / MIB) / self.seconds
 
 
+def parse(pattern: str, output: str) -> Load:
+    bytes_read, reads, start, end = output.split()
+    return Load(pattern, int(bytes_read), int(reads), float(start), float(end))
+
+
 def _spawn(
     program: str, pattern: str, path: str, limit: float, start: float
 ) -> subprocess.Popen[str]:
@@ -46,8 +51,7 @@ def _collect(child: subprocess.Popen[str], pattern: str, limit: float) -> Load |
         return LoadError(f"{pattern}: a read hung")
     if child.returncode:
         return LoadError(f"{pattern}: status {child.returncode}: {errors.strip()}")
-    bytes_read, reads, start, end = output.split()
-    return Load(pattern, int(bytes_read), int(reads), float(start), float(end))
+    return parse(pattern, output)
 
 
 def run(program: str, pattern: str, path: str, limit: float) -> Load:
