@@ -123,6 +123,7 @@ class Cluster:
         machine: Machine | None = None,
         addresses: Sequence[str] = (server_address(0),),
         port: int | None = None,
+        prefix: Sequence[str] = (),
         **options: object,
     ) -> Server:
         """A relay that shows the origin's export as "models", and is ready. Options are flags, as
@@ -131,7 +132,7 @@ class Cluster:
         options = {"relay_options": ",".join(_spell(client, "_"))} | options
         source = f"--relay=models={_source(origin, export)}"
         relay = self._start_server(
-            machine or self.site.server, addresses, port, (), options, source
+            machine or self.site.server, addresses, port, prefix, options, source
         )
         relay.wait_until_it_answers()
         return relay
