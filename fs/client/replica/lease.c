@@ -219,7 +219,9 @@ static struct rfs_lease *create(struct rfs_remote_file *file, uint64_t extent, e
         .need = need,
     };
     rfs_lease_batch_request(&leases->batch, &lease->request);
-    rfs_peer_expect_transfer(leases->peer);
+    /* A file without `ops` only probes the server's disk, and is not read. */
+    if (file->ops)
+        rfs_peer_expect_transfer(leases->peer);
     return lease;
 }
 

@@ -148,3 +148,22 @@ def exchange_line(socket_path: str, line: bytes, timeout: float = 20) -> bytes:
 def answers(socket_path: str) -> bool:
     with socket.socket(socket.AF_UNIX) as connection:
         return connection.connect_ex(socket_path) == 0
+
+
+def count_threads(pid: int, name: str) -> int:
+    count = 0
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            count += (task / "comm").read_text().strip() == name
+    return count
+
+
+def count_descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def tcp_counter(name: str) -> int:
+    """Of this machine, such as ActiveOpens or OutSegs."""
+    lines = Path("/proc/net/snmp").read_text().splitlines()
+    names, values = (line.split() for line in lines if line.startswith("Tcp:"))
+    return int(values[names.index(name)])
