@@ -11,6 +11,7 @@ from rig import admin
 from rig.caches import Cache
 from rig.cluster import program
 from rig.remote.content import MIB, File
+from rig.resident import mount_resident
 from rig.restarts import kill_worker, worker_of
 from rig.speaker import Message, Speaker, open_request
 from rig.waiting import wait_until
@@ -142,3 +143,15 @@ def test_a_relay_tells_its_clients_when_it_is_terminated(cluster):
     assert not relays[1].process.terminate()
     assert "drained" not in relays[1].process.log()
     mount.machine.call(os.kill, worker, signal.SIGCONT)
+
+
+@pytest.mark.passthrough
+def test_a_resident_file_needs_no_server(cluster):
+    file = cluster.publish(dataclasses.replace(SMALL, size=6 * MIB))
+    server = cluster.serve()
+    mount = mount_resident(cluster, server)
+    opened = mount.open(file)
+    kill_worker(mount)
+    assert "has no other server" in drain(cluster, server)
+    assert not server.process.terminate()
+    assert opened.read_all() == file.size
