@@ -481,6 +481,18 @@ static bool follow_new_identity(const struct rfs_survey *survey)
     return true;
 }
 
+/* The files that such a copy lacks would look absent, although their server is only away. */
+static bool is_part_of_a_drained_model(const struct rfs_node *directory,
+                                       const struct rfs_listing *listing)
+{
+    const struct rfs_directory *state = directory->directory;
+    const struct rfs_replica *authority =
+        rfs_replica_with_identity(directory->client->replicas, &state->authority);
+
+    return authority && authority->peer.session.draining && state->model->files &&
+           rfs_model_relate(listing, state->model->files) == RFS_SUBSET;
+}
+
 static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
 {
     struct rfs_node *directory = survey->directory;
@@ -510,7 +522,7 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
     if (model->sought_us)
         model->sought_us = rfs_now_us();
     model->nowhere = model->missing && !choice;
-    model->expired &= choice != NULL;
+    model->expired = model->expired && choice && !is_part_of_a_drained_model(directory, choice);
     if (model->expired)
         choose_afresh(directory, choice);
     else
@@ -556,6 +568,9 @@ enum rfs_departure_state rfs_model_leave_draining(struct rfs_node *directory)
     const struct rfs_replica *authority = replica_of(directory->client, &state->authority);
     bool may_move = state->model->successor || state->model->rivals_us < replicas->changed_us;
 
+    /* An operator who drains again may have mended what failed before. */
+    for (size_t i = 0; i < state->copy_count; i++)
+        state->copies[i].failed &= state->copies[i].tried_us >= replicas->changed_us;
     for (size_t i = 0; i < replicas->count && !may_move; i++)
         may_move = rfs_replica_stays(replicas->each[i]) &&
                    rfs_replica_set_has(&state->model->rivals, replicas->each[i]);

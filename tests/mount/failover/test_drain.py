@@ -1,5 +1,6 @@
 """A server is drained before it stops, and its clients take that for no fault."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -38,6 +39,19 @@ def drain(cluster, server, *words, status=0):
 
 def states(mount):
     return [(each["state"], each["draining"]) for each in mount.stats()["servers"]]
+
+
+@contextlib.contextmanager
+def frozen(mount):
+    """With its supervisor, which would replace the worker."""
+    worker = worker_of(mount)
+    mount.process.freeze()
+    mount.machine.call(os.kill, worker, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        mount.machine.call(os.kill, worker, signal.SIGCONT)
+        mount.process.thaw()
 
 
 def assert_no_fault(mount):
@@ -114,13 +128,11 @@ def test_clients_that_cannot_answer_are_named(cluster):
 
     mount = cluster.mount(first, second)
     mount.open(SMALL)
-    worker = worker_of(mount)
-    mount.machine.call(os.kill, worker, signal.SIGSTOP)
-    command = cluster.spawn(first.machine, program("rdmafsctl"), "-s", first.control, "drain")
-    wait_until("it says whom it waits for", lambda: "may be frozen" in command.log())
-    command.kill()
-    wait_until("it serves as before", lambda: first.stats()["drain"]["state"] == "serving")
-    mount.machine.call(os.kill, worker, signal.SIGCONT)
+    with frozen(mount):
+        command = cluster.spawn(first.machine, program("rdmafsctl"), "-s", first.control, "drain")
+        wait_until("it says whom it waits for", lambda: "may be frozen" in command.log())
+        command.kill()
+        wait_until("it serves as before", lambda: first.stats()["drain"]["state"] == "serving")
 
 
 def test_a_relay_tells_its_clients_when_it_is_terminated(cluster):
@@ -136,13 +148,11 @@ def test_a_relay_tells_its_clients_when_it_is_terminated(cluster):
     assert [each["model"] for each in relays[1].stats()["models"]] == ["model"]
 
     mount.open(SHARD)
-    worker = worker_of(mount)
-    mount.machine.call(os.kill, worker, signal.SIGSTOP)
-    relays[1].process.signal(signal.SIGTERM)
-    wait_until("it waits", lambda: relays[1].stats()["drain"]["waiting_for"])
-    assert not relays[1].process.terminate()
-    assert "drained" not in relays[1].process.log()
-    mount.machine.call(os.kill, worker, signal.SIGCONT)
+    with frozen(mount):
+        relays[1].process.signal(signal.SIGTERM)
+        wait_until("it waits", lambda: relays[1].stats()["drain"]["waiting_for"])
+        assert not relays[1].process.terminate()
+        assert "drained" not in relays[1].process.log()
 
 
 @pytest.mark.passthrough

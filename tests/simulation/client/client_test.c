@@ -14,7 +14,7 @@
 #include <string.h>
 
 enum { FILE_SEEDS = 2000, TREE_SEEDS = 1200, STALL_SEEDS = 300, SCALE_SEEDS = 2 };
-enum { FLEET_SEEDS = 300, FIXED_FLEET_SEEDS = 30, NAME_SEEDS = 4 };
+enum { FLEET_SEEDS = 300, FIXED_FLEET_SEEDS = 30, NAME_SEEDS = 4, DRAIN_SEEDS = 100 };
 
 /* A full run reaches each event at least this often. */
 enum { MIN_COUNT = 20 };
@@ -192,6 +192,34 @@ RFS_TESTS(many_servers)
     tcase_add_test(tests, a_waiting_relay_makes_no_name_absent);
     tcase_add_test(tests, a_known_file_costs_one_of_hundreds_of_stores);
     tcase_add_test(tests, a_survey_of_many_stores_has_bounded_memory);
+}
+
+START_TEST(drain_schedules)
+{
+    simulate_many(drains_run, DRAIN_SEEDS, 0, 0);
+}
+
+START_TEST(what_only_a_drained_server_has_is_named_and_never_absent)
+{
+    simulate_many(drains_run_only_holder, DRAIN_SEEDS, 0, 0);
+}
+
+START_TEST(a_relay_is_drained_without_a_comparison_or_a_walk)
+{
+    simulate_many(fleet_run_drain, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(a_second_drain_tries_a_spare_that_has_failed_again)
+{
+    simulate_many(drains_run_second_try, DRAIN_SEEDS, 0, 0);
+}
+
+RFS_TESTS(drains)
+{
+    tcase_add_test(tests, a_second_drain_tries_a_spare_that_has_failed_again);
+    tcase_add_test(tests, a_relay_is_drained_without_a_comparison_or_a_walk);
+    tcase_add_test(tests, drain_schedules);
+    tcase_add_test(tests, what_only_a_drained_server_has_is_named_and_never_absent);
 }
 
 RFS_TESTS(scale)

@@ -416,3 +416,36 @@ void fleet_run_waiting(void)
     home->is_cut_off = true;
     REQUIRE(read_while_home_waits(home, 2 * LONG_TIMEOUT_US) < 8 * RFS_SECOND);
 }
+
+/* The authority drains while a shard is half read, and a file that has been replaced is open. */
+void fleet_run_drain(void)
+{
+    struct rfs_file *replaced;
+    struct rfs_file *shard;
+    struct rfs_node *model;
+    struct server *relay;
+
+    create_fleet();
+    fleet_put_file(store_make_directory(store, store->root, NAME_MODEL), NAME_SHARD_1, MAX_EXTENTS);
+    store_make_directory(store, store->root, NAME_PLAIN);
+    model = fleet_look_up(rfs_client_root(world.client), NAME_MODEL);
+    shard = fleet_open_in(model, NAME_SHARD_1);
+    replaced = open_in_root(NAME_0);
+    read_extents(shard, 0, MAX_EXTENTS / 2);
+    replace_file(NAME_0);
+    relay = fleet_server_with(&model->directory->authority);
+
+    forget_counts();
+    server_drain(relay, true);
+    REQUIRE(drains_await_report(relay) == 0);
+    REQUIRE(fleet_server_with(&model->directory->authority) != relay && count_leases(0) == 0);
+    REQUIRE(!rfs_node_child(rfs_client_root(world.client), store_text_of(NAME_PLAIN)));
+    read_extents(shard, MAX_EXTENTS / 2, MAX_EXTENTS);
+    for (uint64_t extent = 0; extent < MAX_EXTENTS; extent++)
+        REQUIRE(relay->asked[extent] == 0);
+    kill_relay(relay);
+    read_extents(replaced, 0, MAX_EXTENTS);
+    rfs_file_close(replaced);
+    rfs_file_close(shard);
+    rfs_node_put(model, 1);
+}

@@ -65,6 +65,8 @@ static void arrive(struct rfs_timer *timer)
     struct rfs_peer *peer = message->server->peer;
 
     rfs_list_remove(&message->in_server);
+    if (message->type == RFS_NOTICE_DRAIN)
+        peer->session.draining = message->id != 0;
     if (message->type == RFS_REPLY || message->type == RFS_FAILURE)
         deliver_answer(&peer->session, message, &body);
     else if (message->type >= RFS_NOTICE_DIGEST)
@@ -221,7 +223,10 @@ void peer_connect(struct server *server, bool resume)
     peer->session.server_identity = peer_identity_of(server);
     if (server->origin)
         peer->session.upstream = peer_identity_of(server->origin);
+    peer->session.draining = server->drain_number != 0;
     peer->events->session_up(peer, resume);
+    if (server->drain_number)
+        server_drain(server, true);
     peer_set_path(server, true);
 }
 

@@ -531,6 +531,10 @@ void server_receive(struct server *server, enum rfs_message type, uint64_t id,
     case RFS_RELEASE:
         end_lease(find_lease(server, id));
         break;
+    case RFS_DRAIN_REPORT:
+        if (id == server->drain_number)
+            server->drain_report = rfs_get_u8(body);
+        break;
     case RFS_CLOSE:
         close_handle(find_handle(server, id));
         break;
@@ -553,6 +557,14 @@ static void say_waiting(struct rfs_timer *timer)
     if (!rfs_list_empty(&server->name_requests) || !rfs_list_empty(&server->leases))
         peer_send(server, RFS_NOTICE_WAITING, 0, &body);
     world_start_timer(timer, say_waiting, 100 * RFS_MILLISECOND);
+}
+
+void server_drain(struct server *server, bool draining)
+{
+    TRACE("server %d %s", store_number_of(server), draining ? "drains" : "serves");
+    server->drain_number = draining ? world.now_us : 0;
+    server->drain_report = -1;
+    peer_send(server, RFS_NOTICE_DRAIN, server->drain_number, NULL);
 }
 
 void server_set_disk(struct server *server, enum disk disk)

@@ -298,6 +298,8 @@ static void disturb(uint64_t changes, uint64_t faults)
         schedule_kill(server);
     else
         schedule_harm(server);
+    if (world.seed % 4 == 3 && !server->left && world_one_in(2))
+        server_drain(server, !server->drain_number);
     if (world_one_in(10))
         kernel_forget(3);
 }
@@ -328,6 +330,10 @@ static void run_round(void)
 static void idle(void)
 {
     heal_all();
+    for (size_t i = 0; i < world.server_count; i++) {
+        if (world.servers[i].drain_number && !world.servers[i].left)
+            server_drain(&world.servers[i], false);
+    }
     world_run_for(SETTLING_US + RFS_RETENTION_US);
     /* A replica that lags is surveyed now and then. */
     while (!rfs_list_empty(&world.client->surveys->all))

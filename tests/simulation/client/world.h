@@ -141,6 +141,9 @@ struct server {
     struct rfs_timer digest_timer;
     uint64_t lease_us;
 
+    uint64_t drain_number; /* 0 unless it is draining */
+    int drain_report;      /* the flags of the last one, or -1 */
+
     enum disk disk;
     bool corrupts;
     bool suspect;
@@ -278,6 +281,13 @@ void stalls_run_new_worker(void);
 /* Gives each of the world's servers its tree. */
 void tree_create(void);
 
+/* drains.c: the same, with servers that are drained and stopped. */
+/* Returns the flags of the server's first report that has nothing moving. */
+int drains_await_report(const struct server *server);
+void drains_run(void);
+void drains_run_only_holder(void);
+void drains_run_second_try(void);
+
 /* scale.c: the same, for its fixed schedules. */
 void scale_run_large_directory(void);
 void scale_run_many_listings(void);
@@ -290,6 +300,7 @@ void fleet_run_balance(void);
 void fleet_run_replaced_file(void);
 void fleet_run_model(void);
 void fleet_run_waiting(void);
+void fleet_run_drain(void);
 
 /* names.c: the same, with hundreds of servers. */
 void names_run_one_relay_answers(void);
@@ -328,6 +339,8 @@ void server_join(struct server *server, bool resumed);
 /* As if another client had the copy open, until the session ends. */
 void server_hold_open(struct server *server, struct copy *copy);
 void server_end_session(struct server *server);
+/* Begins a drain or asks for a new report, or ends the drain. */
+void server_drain(struct server *server, bool draining);
 void server_set_disk(struct server *server, enum disk disk);
 /* Gives the stamp that a READ of block 0 brings under this lease, which the server must hold. */
 uint64_t server_leased_stamp(const struct server *server, uint64_t lease_id);
