@@ -51,7 +51,6 @@ spec:
             - --listen=0.0.0.0:7472
             - --metrics=0.0.0.0:9473
             - --control=/run/rdmafs/server-pod.sock
-            - --state-dir=/run/rdmafs/state
             - --memory={{ trimSuffix "i" $relays.memory }}
             {{- range include "rdmafs.keyItems" . | fromJsonArray }}
             - --key-file=/etc/rdmafs/secret/{{ . }}

@@ -1,12 +1,14 @@
 {{- if not .Values.source }}
 {{- $stores := .Values.stores -}}
-# The name resolves to every ready server, and a mount takes them as replicas.
+# The name resolves to every server, and a mount takes them as replicas.
 apiVersion: v1
 kind: Service
 metadata:
   name: rdmafs-servers
 spec:
   clusterIP: None
+  # A mount forgets a server that leaves the name, and may find it again only half a minute later.
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: rdmafs-server
   ports:
