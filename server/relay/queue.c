@@ -79,7 +79,7 @@ static void start_jobs(struct rfs_timer *timer)
     struct queue *queue = container_of(timer, struct queue, start);
     struct job *job;
 
-    while (queue->restarts && (job = RFS_LIST_FIRST(&queue->running, struct job, in_queue)))
+    while (queue->restarts && (job = RFS_LIST_POP(&queue->running, struct job, in_queue)))
         give_up(job, rfs_fail(&job->request->error, RFS_IO, ENOMEDIUM, "it is to begin again"));
     queue->restarts = false;
     while (queue->running_count < MAX_RUNNING_EACH &&

@@ -240,6 +240,7 @@ void rfs_relays_reap(struct rfs_relays *relays)
     rfs_resolutions_stop(relay);
     rfs_relay_files_stop(relay);
     rfs_pages_stop(relay);
+    rfs_user_mrs_end(&rfs_client_network(relay->client)->memory);
     rfs_client_destroy(relay->client);
     free_relay(relay);
 }

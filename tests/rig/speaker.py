@@ -31,6 +31,7 @@ class Message(IntEnum):
     LEASE = 22
     LEASE_RANGE = 24
     LEAVE = 50
+    HURRY = 51
     RELEASE_RANGES = 53
     DIGEST = 64
     RECALL = 65
@@ -152,6 +153,9 @@ class Speaker(Connection):
             self._seal(Message.LEASE_RANGE, struct.pack("<QQQB", 1, first, mask, need), ids[0])
         )
         return ids
+
+    def hurry(self, lease: int) -> None:
+        self.write(self._seal(Message.HURRY, b"", lease))
 
     def answer(self) -> bytes | OSError:
         """The next answer to any request. Notices are skipped."""

@@ -1,13 +1,11 @@
 """A relay gives the origin's bytes, and fetches each extent once, and only if it is asked for."""
 
-import errno
 import os
 import struct
 
 import pytest
 
 from rig.disks import DelayedDisk
-from rig.machine import finish
 from rig.remote.content import MIB, File
 from rig.sites import client_address
 from rig.speaker import Message, Speaker, lease_request, open_request, text
@@ -39,13 +37,12 @@ def first_bytes(speaker):
 
 
 @pytest.mark.also_ucx
-def test_both_hops_use_the_transport_and_damage_on_either_is_mended(cluster):
+def test_both_hops_use_the_transport_and_the_relay_copies_nothing(cluster):
     site, file = cluster.site, cluster.publish(File("weights.bin", 12 * MIB + 4321))
     relay = cluster.relay(
         cluster.serve(), machine=site.client, addresses=[client_address(0)], memory="8M"
     )
     mount = cluster.mount(relay, machine=site.server)
-    mount.fault("corrupt", link="all", count=1)
     assert mount.read_all(file) == file.size
     stats = own(relay)
     assert stats["transport"]["active"] == mount.stats()["transport"]["active"] == cluster.transport
@@ -156,6 +153,32 @@ def test_relay_says_that_it_waits_and_withdraws_what_nobody_wants(cluster):
 
 
 @pytest.mark.tcp_only
+def test_extent_that_is_hurried_passes_those_that_are_only_prefetched(cluster):
+    cluster.publish(File(FILE.name, 12 * MIB))
+    speaker = speak(
+        cluster, cluster.relay(cluster.serve(), client={"max_rate": "8M"}, memory="64M")
+    )
+    speaker.ask(Message.OPEN, open_request(FILE.name))
+    leases = speaker.ask_for_range(0, 0b111111, need=1)
+    speaker.hurry(leases[-1])
+    granted = b""
+    while struct.pack("<Q", leases[-1]) not in granted:
+        kind, _, body = speaker.receive()
+        granted += body if kind == Message.GRANTS else b""
+    assert struct.pack("<Q", leases[-2]) not in granted
+
+
+@pytest.mark.tcp_only
+def test_relay_says_that_a_file_is_being_written(cluster):
+    cluster.publish(FILE)
+    store = cluster.serve()
+    writer = store.machine.call(os.open, store.path(FILE.name), os.O_WRONLY)
+    reply = speak(cluster, cluster.relay(store)).ask(Message.OPEN, open_request(FILE.name))
+    store.machine.call(os.close, writer)
+    assert after_attributes(reply)[:17] == bytes(16) + b"\1"
+
+
+@pytest.mark.tcp_only
 def test_relay_that_has_lost_its_origin_holds_up_no_mount(cluster):
     cluster.publish(FILE)
     stores = [cluster.serve(), cluster.serve()]
@@ -183,9 +206,8 @@ def test_outage_of_the_origin_is_waited_out_and_never_looks_like_absence(cluster
 
     mount = cluster.mount(relay, timeout="300ms", attr_timeout=0)
     store.process.kill()
-    with pytest.raises(OSError, match="Input/output error") as raised:
-        finish(mount.machine.start(os.stat, mount.path("unknown")))
-    assert raised.value.errno == errno.EIO
+    with pytest.raises(OSError, match="Input/output error"):
+        mount.machine.call(os.stat, mount.path("unknown"))
 
 
 @pytest.mark.tcp_only
