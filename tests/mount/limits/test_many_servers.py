@@ -58,7 +58,8 @@ def test_source_with_hundreds_of_addresses(cluster):
     source = f"{many[0]},{many[1]},+254:/models"
     assert f"\n{source} {mount.point} " in cluster.run(site.client, "cat", "/proc/self/mounts")[1]
     _, status = cluster.control(mount, "status")
-    assert source in status and re.search(rf"{absent} +connecting", status), status
+    assert source in status, status
+    assert re.search(rf"{absent} +connecting", status), status
     assert len(status.splitlines()) < 100, status
     samples = admin.scrape(site.client, metrics)
     assert samples["rdmafs_mount_servers"] == 256
