@@ -24,7 +24,7 @@ def serve_on_every_address(cluster, machine, address, port, root):
 def identities(cluster, endpoint):
     """The shared one and the server's own."""
     reply = Speaker(cluster.site.client, endpoint).ask(Message.JOIN, text("models") + bytes(40))
-    return reply[8:24], reply[-16:]
+    return reply[8:24], reply[-33:-17]
 
 
 def test_clones_are_told_apart(cluster):
