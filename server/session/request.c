@@ -121,20 +121,27 @@ static void retry_vacant_export(struct rfs_timer *timer)
 }
 
 /* A client takes a silent relay for slow, and has another fetch the same bytes. That is right only
- * if this one has lost its origin. */
+ * if this one has lost its origin for good, and an origin whose port is full is silent now and
+ * then. */
 static void send_waiting_notice(struct rfs_timer *timer)
 {
     struct rfs_client_session *session =
         container_of(timer, struct rfs_client_session, waiting_notice);
     const struct rfs_export *export = session->root.export;
     enum rfs_lease_wait wait = rfs_lease_holder_wait(&session->holder);
+    uint8_t bytes[1];
+    struct rfs_encoder flags = RFS_ENCODER(bytes);
 
     if (wait == RFS_WAITS_FOR_NOTHING && !session->requests)
         return;
     rfs_timer_start(session->context->loop, timer, rfs_now_us() + WAITING_EVERY_US);
-    if (wait == RFS_WAITS_FOR_FILLS || (wait == RFS_WAITS_FOR_NOTHING && !is_paused(session) &&
-                                        export->backend->origin_answers(export)))
-        rfs_client_session_send(session, RFS_NOTICE_WAITING, 0, NULL);
+    if (wait == RFS_WAITS_FOR_NOTHING && is_paused(session))
+        return;
+    if (!export->backend->origin_answers(export))
+        rfs_put_u8(&flags, RFS_WAITING_CUT_OFF);
+    else if (wait == RFS_WAITS_IN_VAIN)
+        return;
+    rfs_client_session_send(session, RFS_NOTICE_WAITING, 0, &flags);
 }
 
 static void plan_waiting_notice(struct rfs_client_session *session)

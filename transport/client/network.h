@@ -13,7 +13,7 @@
 
 /* A client that has had more servers than this has many: it paces its dialing, makes links on
  * demand, and lets its sessions with relays go dormant. */
-#define RFS_FEW_SERVERS 16
+#define RFS_FEW_SERVERS 8
 
 struct rfs_monitor;
 

@@ -9,7 +9,12 @@
 #include <stdlib.h>
 
 #define RELAY_RIVAL_FACTOR 2
-#define RELAY_RIVAL_MARGIN_US (250 * RFS_MILLISECOND)
+#define RELAY_RIVAL_MARGIN_US RFS_SECOND
+
+static bool is_relay(const struct rfs_peer *peer)
+{
+    return rfs_hash_known(&peer->session.upstream);
+}
 
 static void announce_transport(struct rfs_peer *peer)
 {
@@ -97,6 +102,7 @@ static void session_up(struct rfs_session *session, bool resumed)
     peer->pool.may_stop = session->draining;
     peer->sessions += !resumed && !session->woken;
     peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
+    peer->pool.least_deadline_us = is_relay(peer) ? RFS_RELAY_DEADLINE_US : 0;
     rfs_peer_arrange_links(peer);
     rfs_pool_resume(&peer->pool, resumed, rfs_now_us());
     if (resumed)
@@ -260,11 +266,6 @@ void rfs_peer_probe(struct rfs_peer *peer)
 static bool is_measured(const struct rfs_peer *peer)
 {
     return peer->has_path && peer->pool.carrier_count && peer->pool.latency_us;
-}
-
-static bool is_relay(const struct rfs_peer *peer)
-{
-    return rfs_hash_known(&peer->session.upstream);
 }
 
 /* A relay is slow for a moment whenever many nodes want its extents at once, and what it hands back

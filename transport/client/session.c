@@ -167,7 +167,7 @@ static void wake(struct rfs_session *session)
 {
     session->woken = true;
     session->asked_us = rfs_now_us();
-    session->woken_by_us = session->asked_us + BUSY_PING_US + MIN_DEADLINE_US +
+    session->woken_by_us = session->asked_us + BUSY_PING_US + RFS_RELAY_DEADLINE_US +
                            HANDSHAKE_ROUND_TRIPS * session->least_round_trip_us;
     session->dialer.rounds = 0;
     start_dialing(session);
@@ -266,8 +266,10 @@ bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us)
 static uint64_t next_check_us(const struct rfs_session *session)
 {
     bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
+    uint64_t least_us =
+        rfs_hash_known(&session->upstream) ? RFS_RELAY_DEADLINE_US : MIN_DEADLINE_US;
     uint64_t deadline =
-        rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), MIN_DEADLINE_US, MAX_DEADLINE_US);
+        rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), least_us, MAX_DEADLINE_US);
 
     if (session->own_call.session)
         return silent_since_us(session) + deadline;
@@ -504,8 +506,8 @@ static void read_key_again(struct rfs_session *session)
 /* The next step of a handshake takes as many round trips as the last, which took `step_us`. */
 static void allow_for_step(struct rfs_session *session, uint64_t step_us)
 {
-    uint64_t due_us =
-        session->asked_us + rfs_clamp(4 * step_us, MIN_DEADLINE_US, RFS_LONGEST_DIAL_US);
+    uint64_t least_us = session->dormant ? RFS_RELAY_DEADLINE_US : MIN_DEADLINE_US;
+    uint64_t due_us = session->asked_us + rfs_clamp(4 * step_us, least_us, RFS_LONGEST_DIAL_US);
 
     if (session->asked_us < session->connecting_until_us)
         session->connecting_until_us = due_us;

@@ -18,6 +18,10 @@
 /* A session goes dormant this long after it was last used. */
 #define RFS_IDLE_SESSION_US (2 * RFS_SECOND)
 
+/* All nodes share a relay's port, and TCP there backs off for seconds. To leave a relay costs its
+ * origin a second copy, so its connection and its links may be silent for this long. */
+#define RFS_RELAY_DEADLINE_US (4 * RFS_SECOND)
+
 struct rfs_session;
 
 struct rfs_session_settings {

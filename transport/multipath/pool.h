@@ -152,13 +152,14 @@ struct rfs_pool {
     struct rfs_list finished;
     uint64_t in_flight_bytes;
     uint64_t window;
-    unsigned timeout;       /* how often the deadline was doubled, for a slow server */
-    uint64_t round_trip_us; /* the session's, with the time in queues */
-    uint64_t distance_us;   /* the same without the queues that our own READs cause */
-    uint64_t latency_us;    /* of a stripe on the best link; it outlasts the links */
-    uint64_t measured_us;   /* when `latency_us` was set */
-    uint64_t heard_us;      /* when bytes of a transfer last arrived */
-    uint64_t thin_us;       /* when a READ was last seen to arrive bit by bit */
+    unsigned timeout;           /* how often the deadline was doubled, for a slow server */
+    uint64_t round_trip_us;     /* the session's, with the time in queues */
+    uint64_t distance_us;       /* the same without the queues that our own READs cause */
+    uint64_t latency_us;        /* of a stripe on the best link; it outlasts the links */
+    uint64_t measured_us;       /* when `latency_us` was set */
+    uint64_t heard_us;          /* when bytes of a transfer last arrived */
+    uint64_t least_deadline_us; /* the owner may raise the usual least deadline of a link */
+    uint64_t thin_us;           /* when a READ was last seen to arrive bit by bit */
     /* The latency of the client's best other server, or RFS_NEVER. A pool that is far slower is
      * `lagging`: it hands movable transfers back, and is measured by probes instead. */
     uint64_t rival_us;

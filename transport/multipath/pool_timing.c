@@ -158,9 +158,10 @@ void rfs_pool_poll_link(struct rfs_pool *pool, struct rfs_pool_link *link, uint6
 uint64_t rfs_pool_deadline_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
 {
     uint64_t latency_us = rfs_max(link->share.latency_us, pool->round_trip_us);
+    uint64_t least_us = rfs_max(MIN_DEADLINE_US << pool->timeout, pool->least_deadline_us);
 
-    return link->progress_us + rfs_clamp(DEADLINE_LATENCIES * latency_us,
-                                         MIN_DEADLINE_US << pool->timeout, MAX_DEADLINE_US);
+    return link->progress_us +
+           rfs_clamp(DEADLINE_LATENCIES * latency_us, least_us, MAX_DEADLINE_US);
 }
 
 /* The latency that `other` has shown while `link` was waiting, or RFS_NEVER. Against a thin link

@@ -231,12 +231,12 @@ void rfs_file_keep_spare(struct rfs_file *file)
         unproven += !rfs_source_proven(source) &&
                     (source->state == RFS_SOURCE_OPEN || source->state == RFS_SOURCE_REFUSED);
     }
-    file->is_mostly_unproven = unproven >= RFS_FEW_REPLICAS + proven;
+    file->is_mostly_unproven = unproven >= RFS_FEW_SERVERS + proven;
     /* The first to answer, as a rule the origin, tells what the others are to be asked for. */
     if (holders && !proven && !unproven && !rfs_hash_known(&file->provenance.version))
         return;
-    for (; holders < HOLDERS && (misses < RFS_FEW_REPLICAS || !holders); holders++) {
-        spare = next_spare(file, misses >= RFS_FEW_REPLICAS);
+    for (; holders < HOLDERS && (misses < RFS_FEW_SERVERS || !holders); holders++) {
+        spare = next_spare(file, misses >= RFS_FEW_SERVERS);
         if (!spare || !rfs_source_open_soon(file, spare))
             return;
     }

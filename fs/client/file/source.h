@@ -19,8 +19,6 @@
 
 /* How many copies of a file a worker hands on. Released workers read no more. */
 #define RFS_MOST_FILE_COPIES 64
-/* A client with no more servers than this opens each file on all that are stores. */
-#define RFS_FEW_REPLICAS 8
 
 struct rfs_sources {
     struct rfs_observer observer;

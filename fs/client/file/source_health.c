@@ -10,7 +10,7 @@
 #define REST_WHILE_COMPARING_US (5 * RFS_SECOND)
 /* A relay's answers queue behind the data that it sends to all other nodes, and to leave a relay
  * costs its origin a second copy. So it gets this much longer, and is never merely late. */
-#define RELAY_EXTRA_US RFS_SECOND
+#define RELAY_EXTRA_US (RFS_RELAY_DEADLINE_US - RFS_SECOND)
 
 bool rfs_source_reachable(const struct rfs_source *source)
 {
@@ -25,13 +25,17 @@ bool rfs_source_reachable(const struct rfs_source *source)
             !(source->disk_errors && source->file->comparison && rfs_source_on_origin(source)));
 }
 
+/* A relay is judged as for a lease even while it opens the file. Probes for names allow it no extra
+ * time, and so must not cost it its extents. */
 static struct rfs_question question_for(const struct rfs_file *file,
                                         const struct rfs_replica *replica, enum rfs_message type)
 {
-    return (struct rfs_question){ .type = type,
+    bool is_relay = rfs_replica_is_relay(replica);
+
+    return (struct rfs_question){ .type = is_relay ? RFS_LEASE : type,
                                   .directory = file->node->parent,
                                   .name = file->node->name,
-                                  .extra_us = rfs_replica_is_relay(replica) ? RELAY_EXTRA_US : 0 };
+                                  .extra_us = is_relay ? RELAY_EXTRA_US : 0 };
 }
 
 static struct rfs_question question_of(const struct rfs_source *source)

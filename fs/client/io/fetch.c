@@ -211,7 +211,7 @@ static unsigned count_disk_error(struct rfs_extent *extent, const struct rfs_rep
 {
     if (!rfs_replica_set_add(&extent->failed_disks, replica) ||
         (rfs_replica_is_relay(replica) &&
-         rfs_replica_set_count(&extent->failed_disks) >= RFS_FEW_REPLICAS))
+         rfs_replica_set_count(&extent->failed_disks) >= RFS_FEW_SERVERS))
         return DISK_ERROR_TRIES;
     RFS_LIST_EACH (&extent->file->sources, source, struct rfs_source, in_file) {
         if (may_serve(source) && source->replica->peer.has_path &&

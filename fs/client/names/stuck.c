@@ -14,8 +14,8 @@
 #define PAUSE_US (500 * RFS_MILLISECOND)
 #define UNUSED_US (60 * RFS_SECOND)
 #define INHERITED_FOR_US (3 * RFS_SECOND)
-/* Long enough for an origin to restart, which cuts all its relays off. */
-#define CUT_OFF_EXCUSED_US (5 * RFS_SECOND)
+/* Long enough for a relay to connect again to an origin whose port is full. */
+#define CUT_OFF_EXCUSED_US (3 * RFS_SECOND)
 #define LOG_EVERY_US (10 * RFS_SECOND)
 /* The handles of sources count up from 1. */
 #define FIRST_HANDLE ((uint64_t)1 << 63)

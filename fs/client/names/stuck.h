@@ -63,7 +63,7 @@ void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, u
 uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type);
 /* How long the replica has kept a request waiting, with no word that its origin is the cause.
  * Another relay may be better off, so that word counts for half of `timeout` at most, and for only
- * 5 s if the relay cannot reach its origin. */
+ * 3 s if the relay cannot reach its origin. */
 uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us);
 /* Whether that is longer than its patience. */
 bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us);

@@ -1,0 +1,71 @@
+"""A mount reads each extent from one relay, and loses nothing when that relay or its worker dies."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from rig.caches import Cache, fetched_by_reading, wait_until_stored
+from rig.remote.content import MIB, File
+from rig.restarts import kill_worker
+from rig.revisions import Revision
+from rig.speaker import Message, Speaker, text
+from rig.waiting import wait_until
+
+pytestmark = pytest.mark.tcp_only
+
+
+def serve_relays(cluster):
+    """No digest gets known in the background, so that only provenance proves."""
+    store = cluster.serve(digest_rate="1K")
+    return store, [cluster.relay(store) for _ in range(3)]
+
+
+def holders(relays):
+    alive = [relay for relay in relays if relay.process.status() is None]
+    return [relay for relay in alive if relay.stats()["open_files"]]
+
+
+def test_unlinked_file_outlasts_the_worker_and_each_relay_that_held_it(cluster):
+    file = cluster.publish(File("weights.bin", 12 * MIB))
+    _, relays = serve_relays(cluster)
+    mount = cluster.mount(*relays, prefetch="off")
+    opened = mount.open(file, direct=True)
+    wait_until("two relays hold it", lambda: len(holders(relays)) == 2)
+    first, second = holders(relays)
+    cluster.site.server.call(os.unlink, Path(cluster.root("models"), file.name))
+    first.process.kill()
+    wait_until(
+        "the third holds it",
+        lambda: len(holders([each for each in relays if each is not first])) == 2,
+    )
+    second.process.kill()
+    kill_worker(mount)
+    assert opened.read_all() == file.size
+    assert mount.stats()["takeovers"] == 0
+
+
+def test_model_keeps_its_cache_entries_when_its_authority_dies(cluster):
+    revision = Revision(1).write(cluster, "models")
+    shard = revision.shards[0]
+    _, relays = serve_relays(cluster)
+    mount = Cache(cluster).mount(*relays, prefetch="off", attr_timeout=0)
+    opened = mount.open(shard, direct=True)
+    opened.read(0, 2 * MIB)
+    wait_until_stored(mount, 2 * MIB)
+    for relay in holders(relays):
+        relay.process.kill()
+    opened.close()
+    assert fetched_by_reading(mount, shard) == shard.size - 2 * MIB
+    assert "takes over the model" in mount.process.log()
+    assert mount.stats()["takeovers"] == 0
+
+
+def test_relay_says_that_it_is_cut_off_from_its_origin(cluster):
+    store = cluster.serve()
+    store.process.kill()
+    speaker = Speaker(cluster.site.client, cluster.relay(store).endpoint).join()
+    speaker.send(Message.LOOKUP, [text("weights.bin")])
+    while (notice := speaker.receive())[0] != Message.WAITING:
+        continue
+    assert notice[2] == b"\1"
