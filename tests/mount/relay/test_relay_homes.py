@@ -1,4 +1,4 @@
-"""A mount reads each extent from one relay, and loses nothing when that relay or its worker dies."""
+"""A mount loses nothing when one of its relays, or its worker, dies."""
 
 import os
 from pathlib import Path
