@@ -193,8 +193,8 @@ struct rfs_pool {
         uint64_t until_us;
         struct rfs_pool_link *chosen; /* may be NULL */
         bool in_doubt;
+        uint64_t linked_us; /* when a link last came up while there was none */
     } demand;
-    uint64_t linked_us; /* when it last got a link after having none */
 };
 
 /* The pool starts suspended. `scratch` is a block that receives the data of probes. */
@@ -209,6 +209,9 @@ uint64_t rfs_pool_run(struct rfs_pool *pool, uint64_t now_us);
 void rfs_pool_submit(struct rfs_pool *pool, struct rfs_transfer *transfer, uint64_t now_us);
 /* A transfer is likely to come, so a pool that is `on_demand` starts to connect. */
 void rfs_pool_expect_transfer(struct rfs_pool *pool, uint64_t now_us);
+/* Until when a link was being made on demand, which may be now; 0 if none has been. A server that
+ * sets a link up may also hold leases back, so that time says nothing of its speed. */
+uint64_t rfs_pool_linking_until_us(const struct rfs_pool *pool, uint64_t now_us);
 /* Makes a submitted transfer urgent. */
 void rfs_pool_hurry(struct rfs_pool *pool, struct rfs_transfer *transfer);
 

@@ -14,6 +14,15 @@ void rfs_pool_expect_transfer(struct rfs_pool *pool, uint64_t now_us)
     demand->until_us = now_us + RFS_IDLE_LINK_US;
 }
 
+uint64_t rfs_pool_linking_until_us(const struct rfs_pool *pool, uint64_t now_us)
+{
+    if (!pool->on_demand)
+        return 0;
+    return pool->demand.present && pool->carrier_count == 0 && rfs_pool_has_path(pool)
+               ? now_us
+               : pool->demand.linked_us;
+}
+
 bool rfs_pool_expects_link(const struct rfs_pool *pool)
 {
     for (size_t i = 0; i < pool->link_count; i++) {

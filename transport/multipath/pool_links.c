@@ -14,8 +14,8 @@
 /* While a path is needed, a link's pause and its attempt to connect last no longer than these. */
 #define HURRIED_PAUSE_US (500 * RFS_MILLISECOND)
 #define HURRIED_CONNECT_US RFS_SECOND
-/* A TCP link that a transfer waits for may lose its first packet, which is repeated after a second.
- */
+/* Where there is nothing to fall back on, a link on demand gets this long. A device may have to be
+ * opened first, and TCP repeats a lost first packet only after a second. */
 #define DEMANDED_CONNECT_US (3 * RFS_SECOND)
 /* A thin link that completes nothing for this long is rid of a backlog beyond these bytes. */
 #define BACKLOG_AFTER_US (2 * RFS_SECOND)
@@ -144,7 +144,7 @@ void rfs_pool_connected(struct rfs_pool *pool, struct rfs_pool_link *link, uint3
     assert(link->health.phase == RFS_CONNECTING && link->in_flight == 0);
     rfs_health_step(&link->health, RFS_HEALTH_CONNECTED, now_us);
     if (pool->carrier_count == 0)
-        pool->linked_us = now_us;
+        pool->demand.linked_us = now_us;
     link->domain = domain;
     link->share = (struct rfs_share){ 0 };
     link->partial_arrivals = 0;
@@ -218,6 +218,15 @@ static bool needs_path(const struct rfs_pool *pool)
     return !pool->suspended && (pool->carrier_count == 0 || pool->carriers[0]->on_probation);
 }
 
+static bool is_last_resort(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    for (size_t i = 0; i < pool->link_count && !link->fallback; i++) {
+        if (pool->links[i]->fallback)
+            return false;
+    }
+    return true;
+}
+
 /* For a link that rests or connects. Only a fallback link's connect is cut short: that is TCP,
  * which needs two round trips and no more. */
 static uint64_t connect_due_us(const struct rfs_pool *pool, const struct rfs_pool_link *link)
@@ -233,7 +242,7 @@ static uint64_t connect_due_us(const struct rfs_pool *pool, const struct rfs_poo
 
     if (health->phase == RFS_RESTING)
         return hurried ? rfs_min(due_us, health->since_us + HURRIED_PAUSE_US) : due_us;
-    if (pool->on_demand && link->fallback && !health->after_fault)
+    if (pool->on_demand && !health->after_fault && is_last_resort(pool, link))
         due_us = health->since_us + DEMANDED_CONNECT_US;
     else if (hurried && link->fallback)
         due_us = health->since_us + HURRIED_CONNECT_US;

@@ -108,7 +108,9 @@ static bool check_stall(struct rfs_remote_file *remote, const struct rfs_lease *
         return true;
     /* The oldest lease comes first in each round. */
     if (now - source->checked_us >= RFS_LEASE_POLL_US / 2) {
-        source->silent_since_us = rfs_max(lease->asked_us, source->heard_us);
+        source->silent_since_us =
+            rfs_max(rfs_max(lease->asked_us, source->heard_us),
+                    rfs_pool_linking_until_us(&source->replica->peer.pool, now));
         source->checked_us = now;
         suspect_if_late(source, lease->extent, source->silent_since_us);
     }

@@ -135,6 +135,7 @@ static void transfer_done(struct rfs_transfer *transfer)
         (buffer->valid | transfer->verified) == rfs_blocks_between(0, transfer->length);
     bool went_well = transfer->outcome == RFS_TRANSFER_DONE;
     uint64_t now = rfs_now_us();
+    uint64_t linked_us = rfs_pool_linking_until_us(&replica->peer.pool, now);
 
     assert(fetch->state == TRANSFERRING);
     fetch->state = LEASING;
@@ -142,8 +143,7 @@ static void transfer_done(struct rfs_transfer *transfer)
     rfs_charge_waiters(buffer, fetch->blocks, RFS_CAUSE_NETWORK, replica);
     mark_valid(fetch, transfer->verified, &transfer->grant->sums);
     if (transfer->verified) {
-        /* The time that a link on demand takes to come up says nothing of the server's speed. */
-        uint64_t since_us = rfs_max(fetch->routed_us, replica->peer.pool.linked_us);
+        uint64_t since_us = rfs_max(fetch->routed_us, linked_us);
 
         replica->fetch_latency_us = (3 * replica->fetch_latency_us + now - since_us) / 4;
         replica->progress_us = now;
@@ -151,6 +151,10 @@ static void transfer_done(struct rfs_transfer *transfer)
         if (!buffer->returned || buffer->sums)
             RFS_RAISE(client, blocks_fetched, buffer, transfer->verified, &transfer->grant->sums);
     }
+    /* A lease from before its link may lack the link's key. That is no failure: prefetch goes on.
+     */
+    if (transfer->outcome == RFS_TRANSFER_NEEDS_LEASE && transfer->leased_us < linked_us)
+        fetch->was_posted = false;
     client->counters.lease_expiries += !went_well && now >= transfer->expires_us;
     rfs_lease_put(&fetch->user, went_well && !wholly_valid);
     if (!fetch->blocks) {

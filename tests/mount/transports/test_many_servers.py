@@ -1,4 +1,4 @@
-"""With more than 16 servers, connections, threads and messages follow what is read."""
+"""With many servers, connections, threads and messages follow what is read."""
 
 import os
 

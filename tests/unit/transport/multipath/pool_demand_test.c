@@ -163,8 +163,10 @@ START_TEST(the_time_to_connect_is_not_held_against_the_server)
     submit(true);
     pass(RFS_SECOND - 1);
     ck_assert(!rfs_pool_is_suspect(&pool, now_us));
+    ck_assert_uint_eq(rfs_pool_linking_until_us(&pool, now_us), now_us);
     come_up(0);
     assert_delivered_by(0);
+    ck_assert_uint_eq(rfs_pool_linking_until_us(&pool, now_us + 1), now_us);
     ck_assert_uint_lt(rfs_pool_latency_us(&pool), RFS_MILLISECOND);
 }
 
@@ -211,7 +213,9 @@ START_TEST(a_server_that_no_link_reaches_has_no_path_and_is_tried_until_it_has)
 {
     start(0);
     submit(false);
-    pass(5 * RFS_SECOND);
+    pass(4 * RFS_SECOND);
+    ck_assert(!is_done);
+    pass(RFS_SECOND);
     ck_assert(is_done && transfer.outcome == RFS_TRANSFER_NO_PATH);
     pass(4 * RFS_IDLE_LINK_US);
     ck_assert(!rfs_pool_has_path(&pool));
