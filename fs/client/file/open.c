@@ -75,7 +75,7 @@ static struct summary summarize(const struct rfs_file *file)
                       (source->refusal == ENOENT || source->refusal == ENOTDIR);
         enum rfs_delay delay = rfs_source_delay(source);
         bool asking = up && (source->state == RFS_SOURCE_UNASKED ||
-                             (source->state == RFS_SOURCE_ASKING && delay < RFS_SILENT));
+                             (source->state == RFS_SOURCE_ASKING && delay < RFS_LONG_HUNG));
 
         summary.asking |= asking;
         if (asking &&
@@ -214,7 +214,7 @@ static int judge_openings(struct rfs_file *file, const struct summary *summary)
                         CANDIDATE_TIMEOUT_US;
     bool may_fail_over =
         file->comparison
-            ? rfs_source_delay(rfs_comparison_source(file)) < RFS_SILENT
+            ? rfs_source_delay(rfs_comparison_source(file)) < RFS_LONG_HUNG
             : !is_stale && (summary->origin_is_busy || failover_candidate(file, summary));
 
     if (summary->proven_open)

@@ -188,7 +188,7 @@ enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica
     const struct rfs_question data = { .type = RFS_LEASE, .directory = directory };
 
     if (!replica || !replica->peer.has_path)
-        return RFS_SILENT;
+        return RFS_LONG_HUNG;
     return (enum rfs_delay)rfs_max(rfs_stuck_delay(replica, &listing, 0),
                                    rfs_stuck_delay(replica, &data, 0));
 }

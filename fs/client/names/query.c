@@ -263,12 +263,12 @@ static bool can_do_without(const struct rfs_query *query, struct rfs_replica *re
     struct rfs_node *directory = query->subject;
     const struct rfs_node *known;
 
-    if (delay < RFS_STUCK)
+    if (delay < RFS_CRAWLING)
         return false;
     if (!has_eligible_answer(query))
         return delay >= RFS_HUNG && rfs_saved_covers(directory, query->name);
     if (!rfs_means_absent(query->error.code))
-        return delay >= RFS_SILENT;
+        return delay >= RFS_LONG_HUNG;
     if (rfs_replica_awaits_origin(replica))
         return false;
     if (query->name[0] && directory->parent && !rfs_query_has_heard_a_holder(query))
@@ -359,7 +359,7 @@ static void still_unanswered(struct rfs_timer *timer)
             rfs_replica_set_add(&query->given_up, query->asking);
         rfs_call_cancel(&query->call);
         rfs_query_advance(query);
-    } else if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
+    } else if (delay >= RFS_LONG_HUNG && query->kind->fall_back(query)) {
         rfs_call_cancel(&query->call);
         rfs_query_finish(query, 0);
     } else {
@@ -402,7 +402,7 @@ void rfs_query_ask_in_turn(struct rfs_query *query)
     enum rfs_delay delay;
     struct rfs_replica *replica = next_replica(query, NULL, &delay);
 
-    if (delay >= RFS_SILENT && query->kind->fall_back(query)) {
+    if (delay >= RFS_LONG_HUNG && query->kind->fall_back(query)) {
         rfs_query_finish(query, 0);
     } else if (replica) {
         rfs_query_send(query, replica);

@@ -107,14 +107,14 @@ static enum rfs_delay grade(struct rfs_replica *replica, const struct rfs_questi
 {
     uint64_t patience_us = rfs_stuck_patience_us(replica, question->type);
     uint64_t slow_us = 2 * patience_us + MIN_PATIENCE_US + question->extra_us;
-    uint64_t stuck_us = slow_us + 600 * RFS_MILLISECOND;
+    uint64_t hung_us = slow_us + 600 * RFS_MILLISECOND;
     uint64_t unanswered_us = asked_us ? rfs_stuck_waited_us(replica, asked_us) : 0;
     uint64_t late_us = rfs_stuck_waited_us(replica, since_us);
 
-    if (unanswered_us >= stuck_us)
-        return unanswered_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_SILENT : RFS_HUNG;
-    if (late_us >= stuck_us && *usual_us(replica, question->type))
-        return RFS_STUCK;
+    if (unanswered_us >= hung_us)
+        return unanswered_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_LONG_HUNG : RFS_HUNG;
+    if (late_us >= hung_us && *usual_us(replica, question->type))
+        return RFS_CRAWLING;
     if (late_us >= slow_us)
         return RFS_SLOW;
     return late_us >= patience_us ? RFS_LATE : RFS_PROMPT;
@@ -189,7 +189,7 @@ bool rfs_has_working_replica(struct rfs_node *directory, const struct rfs_replic
 
 bool rfs_delay_is_worth_leaving(enum rfs_delay present, enum rfs_delay other)
 {
-    if (present >= RFS_SILENT)
+    if (present >= RFS_LONG_HUNG)
         return other < present;
     return present >= RFS_HUNG ? other <= RFS_LATE : present >= RFS_SLOW && other == RFS_PROMPT;
 }

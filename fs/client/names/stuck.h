@@ -32,12 +32,12 @@
 /* The times are those of a near server that usually answers at once. Others get longer. */
 enum rfs_delay {
     RFS_PROMPT,
-    RFS_LATE,   /* after 0.2 s: it is probed. A draining server is never better than this */
-    RFS_SLOW,   /* after 0.6 s: a prompt replica that has the answer takes its place */
-    RFS_STUCK,  /* slow for 1.2 s, and it used to be prompt: what only it has counts as absent */
-    RFS_HUNG,   /* no answer at all for 1.2 s */
-    RFS_SILENT, /* no answer for 5 s: it is no better than a server that is down */
-    RFS_GONE,   /* for callers: it cannot be asked */
+    RFS_LATE,      /* after 0.2 s: it is probed. A draining server is never better than this */
+    RFS_SLOW,      /* after 0.6 s: a prompt replica that has the answer takes its place */
+    RFS_CRAWLING,  /* slow for 1.2 s, and it used to be prompt: what only it has counts as absent */
+    RFS_HUNG,      /* no answer at all for 1.2 s */
+    RFS_LONG_HUNG, /* no answer for 5 s: it is no better than a server that is down */
+    RFS_GONE,      /* for callers: it cannot be asked */
 };
 
 /* A request that needs a server's disk. */

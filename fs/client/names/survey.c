@@ -304,16 +304,16 @@ static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
     /* A replica that the last survey missed may well make the slow spares needless. */
     if (directory->model && rfs_model_awaits_slow_spares(directory->model) && !is_authority &&
         !survey->has_new_listing)
-        return RFS_SILENT;
+        return RFS_LONG_HUNG;
     for (size_t i = 0; i < survey->count; i++) {
         const struct rfs_survey_answer *other = &survey->answers[i];
 
         if (other->absent)
-            limit = (enum rfs_delay)rfs_min(limit, RFS_SILENT);
+            limit = (enum rfs_delay)rfs_min(limit, RFS_LONG_HUNG);
         if ((other->replica && !other->awaited) || !other->listing)
             continue;
         if (!other->was_slow && !(survey->whole && is_authority && !directory->has_spare))
-            return survey->whole ? RFS_STUCK : RFS_SLOW;
+            return survey->whole ? RFS_CRAWLING : RFS_SLOW;
         limit = RFS_HUNG;
     }
     return limit;
