@@ -8,10 +8,10 @@
 #include "fs/client/fill/offline.h"
 #include "fs/client/io/fetch.h"
 #include "fs/client/lag/lag.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 #include "fs/client/prefetch/document.h"
 #include "fs/client/prefetch/prefetch.h"
 #include "fs/client/replica/resolver.h"
@@ -25,7 +25,7 @@ struct engine {
     struct rfs_client client;
     struct rfs_replicas replicas;
     struct rfs_nodes nodes;
-    struct rfs_stuck_probes probes;
+    struct rfs_delay_probes probes;
     struct rfs_surveys surveys;
     struct rfs_models models;
     struct rfs_saved_names saved;
@@ -108,7 +108,7 @@ int rfs_client_create(struct rfs_loop *loop, const struct rfs_client_settings *s
     };
     rfs_list_init(&client->observers);
     rfs_replicas_init(client->replicas, client);
-    rfs_stuck_init(client);
+    rfs_delays_init(client);
     rfs_surveys_init(client);
     /* Models hear of a survey first, so that queries find the authority chosen. */
     rfs_models_init(client);

@@ -2,9 +2,9 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/file/source.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 #include "fs/client/replica/group.h"
 #include "fs/client/replica/resolver.h"
 
@@ -298,7 +298,7 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
 void rfs_server_disk_export(const struct rfs_session *session, struct rfs_encoder *record)
 {
     rfs_put_text(record, rfs_address_text(&session->first_address).text);
-    rfs_stuck_export(container_of(session, struct rfs_replica, peer.session), record);
+    rfs_delays_export(container_of(session, struct rfs_replica, peer.session), record);
 }
 
 int rfs_server_disk_import(struct rfs_client *client, struct rfs_decoder *record)
@@ -309,7 +309,7 @@ int rfs_server_disk_import(struct rfs_client *client, struct rfs_decoder *record
     rfs_get_text(record, address.text, sizeof(address.text));
     replica = record->failed ? NULL : replica_at(client, address.text);
     if (replica)
-        rfs_stuck_import(replica, record);
+        rfs_delays_import(replica, record);
     return 0;
 }
 

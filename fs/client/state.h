@@ -46,7 +46,7 @@ void rfs_session_export(const struct rfs_session *session, struct rfs_encoder *r
 /* The replica at that address, if there is one, will resume the session. */
 int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record);
 
-/* text address, and how that server's disk has been answering (rfs_stuck_export) */
+/* text address, and how that server's disk has been answering (rfs_delays_export) */
 void rfs_server_disk_export(const struct rfs_session *session, struct rfs_encoder *record);
 int rfs_server_disk_import(struct rfs_client *client, struct rfs_decoder *record);
 

@@ -23,7 +23,7 @@ struct rfs_client {
     struct rfs_replicas *replicas;
     struct rfs_resolver *resolver;
     struct rfs_nodes *nodes;
-    struct rfs_stuck_probes *probes;
+    struct rfs_delay_probes *probes;
     struct rfs_surveys *surveys;
     struct rfs_models *models;
     struct rfs_saved_names *saved;

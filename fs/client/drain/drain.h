@@ -1,6 +1,6 @@
 /* Leaves the servers that drain, and reports to each how far that has come.
  *
- * A draining server counts as late (fs/client/names/stuck.h), so every choice prefers another, and
+ * A draining server counts as late (fs/client/names/delay.h), so every choice prefers another, and
  * it still serves whoever has no other. This module moves what is tied to it: models whose
  * authority it is, and open files for which no other source is proven.
  *

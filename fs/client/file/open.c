@@ -6,9 +6,9 @@
 #include "fs/client/file/home.h"
 #include "fs/client/file/named_copy.h"
 #include "fs/client/file/source_health.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 
 #include <errno.h>
 #include <stdlib.h>

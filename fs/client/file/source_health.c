@@ -47,7 +47,7 @@ static struct rfs_question question_of(const struct rfs_source *source)
 static enum rfs_delay delay_since(struct rfs_replica *replica, const struct rfs_question *question,
                                   uint64_t since_us)
 {
-    enum rfs_delay delay = rfs_stuck_delay(replica, question, since_us);
+    enum rfs_delay delay = rfs_replica_delay(replica, question, since_us);
 
     return delay == RFS_LATE && rfs_replica_is_relay(replica) && !rfs_replica_is_avoided(replica)
                ? RFS_PROMPT
@@ -77,12 +77,12 @@ static void suspect_if_late(struct rfs_source *source, uint64_t extent, uint64_t
 {
     struct rfs_question question = question_of(source);
 
-    if (source->suspected || !rfs_stuck_is_late(source->replica, question.type, since_us) ||
+    if (source->suspected || !rfs_delay_is_late(source->replica, question.type, since_us) ||
         delay_since(source->replica, &question, since_us) == RFS_PROMPT)
         return;
     source->suspected = true;
     question.extent = extent;
-    rfs_stuck_suspect(source->replica, &question, since_us);
+    rfs_delay_suspect(source->replica, &question, since_us);
 }
 
 enum rfs_delay rfs_source_check_delay(struct rfs_source *source)
@@ -132,7 +132,7 @@ static void lease_granted(struct rfs_remote_file *remote, const struct rfs_lease
     source->heard_us = rfs_now_us();
     source->suspected = false;
     source->disk_errors = 0;
-    rfs_stuck_note_answer(source->replica, RFS_LEASE, source->heard_us - lease->asked_us);
+    rfs_delay_note_answer(source->replica, RFS_LEASE, source->heard_us - lease->asked_us);
 }
 
 /* A few disk errors fail a read. So after the second, failing disks rest for long enough that a

@@ -2,7 +2,7 @@
  *
  * A source that fails rests for a while, and the other proven sources serve its extents. So they do
  * while its disk is slow. If there are none, see comparison.h. A relay that says that it waits for
- * its origin is not slow (fs/client/names/stuck.h).
+ * its origin is not slow (fs/client/names/delay.h).
  *
  * Threads: the loop's thread only.
  */
@@ -10,7 +10,7 @@
 #define RFS_FS_CLIENT_FILE_SOURCE_HEALTH_H
 
 #include "fs/client/file/source.h"
-#include "fs/client/names/stuck.h"
+#include "fs/client/names/delay.h"
 
 #define RFS_REST_WHEN_BUSY_US (20 * RFS_MILLISECOND)
 

@@ -179,7 +179,7 @@ static enum rfs_delay authority_delay(struct rfs_node *directory)
     const struct rfs_question names = { .type = RFS_LOOKUP, .directory = directory };
     struct rfs_replica *replica = replica_of(directory->client, &directory->directory->authority);
 
-    return replica ? rfs_stuck_delay(replica, &names, 0) : RFS_GONE;
+    return replica ? rfs_replica_delay(replica, &names, 0) : RFS_GONE;
 }
 
 enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica)
@@ -189,8 +189,8 @@ enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica
 
     if (!replica || !replica->peer.has_path)
         return RFS_LONG_HUNG;
-    return (enum rfs_delay)rfs_max(rfs_stuck_delay(replica, &listing, 0),
-                                   rfs_stuck_delay(replica, &data, 0));
+    return (enum rfs_delay)rfs_max(rfs_replica_delay(replica, &listing, 0),
+                                   rfs_replica_delay(replica, &data, 0));
 }
 
 uint64_t rfs_model_progress_us(const struct rfs_node *directory)

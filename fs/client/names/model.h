@@ -22,8 +22,8 @@
 #ifndef RFS_FS_CLIENT_NAMES_MODEL_H
 #define RFS_FS_CLIENT_NAMES_MODEL_H
 
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model_listing.h"
-#include "fs/client/names/stuck.h"
 
 struct rfs_model {
     struct rfs_listing *files;     /* the authority's last listing; NULL if it was never seen */

@@ -1,7 +1,7 @@
 #include "fs/client/names/node.h"
 
 #include "fs/client/core/context.h"
-#include "fs/client/names/stuck.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/replica/group.h"
 #include "fs/client/replica/replica.h"
 

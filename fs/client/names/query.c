@@ -122,7 +122,7 @@ static void ask_ahead(struct rfs_query *query)
     if (query->asked_ahead || !is_still_connecting(query) || !rfs_replicas_any_up(client->replicas))
         return;
     query->asked_ahead = true;
-    rfs_stuck_ask_ahead(&question);
+    rfs_delay_ask_ahead(&question);
 }
 
 void rfs_query_wait(struct rfs_query *query)
@@ -294,7 +294,7 @@ static struct rfs_replica *next_replica(const struct rfs_query *query,
         bool is_left_out =
             present ? replica == present : rfs_replica_set_has(&query->given_up, replica);
         enum rfs_delay own = is_unheard(query, replica) && !is_left_out
-                                 ? rfs_stuck_delay(replica, &question, 0)
+                                 ? rfs_replica_delay(replica, &question, 0)
                                  : RFS_GONE;
         bool goes_last = was_passed_over || rfs_replica_is_avoided(replica);
         enum rfs_delay rank = goes_last && own < RFS_SLOW ? RFS_SLOW : own;
@@ -314,7 +314,7 @@ bool rfs_query_may_skip(const struct rfs_query *query, struct rfs_replica *repli
 {
     const struct rfs_question question = question_of(query);
     const struct rfs_directory *directory = query->subject->directory;
-    enum rfs_delay delay = rfs_stuck_delay(replica, &question, asked_us);
+    enum rfs_delay delay = rfs_replica_delay(replica, &question, asked_us);
 
     if (delay >= RFS_HUNG || delay < RFS_SLOW)
         return delay >= RFS_HUNG;
@@ -340,11 +340,11 @@ static void still_unanswered(struct rfs_timer *timer)
 {
     struct rfs_query *query = container_of(timer, struct rfs_query, timeout);
     const struct rfs_question question = question_of(query);
-    enum rfs_delay delay = rfs_stuck_delay(query->asking, &question, query->asked_us);
+    enum rfs_delay delay = rfs_replica_delay(query->asking, &question, query->asked_us);
 
-    if (!query->suspected && rfs_stuck_is_late(query->asking, question.type, query->asked_us)) {
+    if (!query->suspected && rfs_delay_is_late(query->asking, question.type, query->asked_us)) {
         query->suspected = true;
-        rfs_stuck_suspect(query->asking, &question, query->asked_us);
+        rfs_delay_suspect(query->asking, &question, query->asked_us);
     }
     if (delay >= RFS_SLOW && rfs_query_is_for_the_authority(query) &&
         is_eligible(query, query->asking))
@@ -500,7 +500,7 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
 
     rfs_timer_stop(&query->timeout);
     if (!error || !error->recoverable)
-        rfs_stuck_note_answer(query->asking, query->kind->message, rfs_now_us() - query->asked_us);
+        rfs_delay_note_answer(query->asking, query->kind->message, rfs_now_us() - query->asked_us);
     if (result < 0 && !error && !rfs_means_absent(-result)) {
         struct rfs_error report = own_error;
 

@@ -1,8 +1,8 @@
 /* Look-ups, listings and statfs.
  *
  * A look-up goes to the replicas in their order, and the first that has the name answers. A name is
- * absent only if all replicas that are up, and are not stuck (stuck.h), say so. In a model's
- * directory only the authority is asked about files (model.h). A listing is merged from all
+ * absent only if all replicas that are up, and neither crawl nor hang (delay.h), say so. In a
+ * model's directory only the authority is asked about files (model.h). A listing is merged from all
  * replicas (merge.h). One relay answers for its whole group (fs/client/replica/group.h). With many
  * stores, the one that is likely to have the name is asked before the others.
  *

@@ -4,9 +4,9 @@
 #ifndef RFS_FS_CLIENT_NAMES_QUERY_KIND_H
 #define RFS_FS_CLIENT_NAMES_QUERY_KIND_H
 
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model.h"
 #include "fs/client/names/query.h"
-#include "fs/client/names/stuck.h"
 
 struct rfs_query_kind {
     enum rfs_message message;

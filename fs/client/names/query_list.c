@@ -2,8 +2,8 @@
 #include "fs/client/names/query_kind.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/names/saved.h"
-#include "fs/client/names/stuck.h"
 
 static bool remember_listing(struct rfs_query *query)
 {

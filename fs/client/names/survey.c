@@ -3,8 +3,8 @@
 #include "common/reserved.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/names/delay.h"
 #include "fs/client/names/model.h"
-#include "fs/client/names/stuck.h"
 #include "fs/client/replica/group.h"
 
 #include <stdlib.h>
@@ -290,7 +290,7 @@ static enum rfs_delay delay_of(const struct rfs_survey_answer *answer)
 {
     const struct rfs_question question = question_of(answer->survey);
 
-    return rfs_stuck_delay(answer->replica, &question, answer->asked_us);
+    return rfs_replica_delay(answer->replica, &question, answer->asked_us);
 }
 
 /* The delay at which the survey does without a replica. RFS_GONE if it cannot. */
@@ -341,9 +341,9 @@ static void give_up_on_slow_replicas(struct rfs_survey *survey)
 
         if (!answer->replica || answer->awaited ||
             (!can_do_without(answer) &&
-             rfs_stuck_waited_us(answer->replica, answer->asked_us) < longest_us))
+             rfs_delay_waited_us(answer->replica, answer->asked_us) < longest_us))
             continue;
-        if (rfs_stuck_delay(answer->replica, &question, 0) < RFS_SLOW)
+        if (rfs_replica_delay(answer->replica, &question, 0) < RFS_SLOW)
             rfs_replica_set_add_group(&survey->replicas, answer->replica);
         rfs_call_cancel(&answer->call);
         drop_listing(answer);
@@ -378,7 +378,7 @@ static struct rfs_replica *next_member(const struct rfs_survey *survey,
         if (best_delay == RFS_LATE && !best_tried_us)
             continue;
         delay = directory->model ? rfs_model_delay_on(survey->directory, member)
-                                 : rfs_stuck_delay(member, &question, 0);
+                                 : rfs_replica_delay(member, &question, 0);
         delay =
             (enum rfs_delay)rfs_max(delay, rfs_replica_is_avoided(member) ? RFS_SLOW : RFS_LATE);
         copy = rfs_directory_copy_on(directory, server);
@@ -437,7 +437,7 @@ static void answered(struct rfs_call *call, struct rfs_decoder *reply,
 
     if (!error || !error->recoverable) {
         answer->was_slow = delay_of(answer) >= RFS_SLOW;
-        rfs_stuck_note_answer(answer->replica, RFS_LIST, rfs_now_us() - answer->asked_us);
+        rfs_delay_note_answer(answer->replica, RFS_LIST, rfs_now_us() - answer->asked_us);
     }
     if (!error)
         take_page(answer, reply);
@@ -501,9 +501,9 @@ static void tick(struct rfs_timer *timer)
         } else if (!answer->call.session) {
             ask(answer);
         } else if (!answer->probed &&
-                   rfs_stuck_is_late(answer->replica, RFS_LIST, answer->asked_us)) {
+                   rfs_delay_is_late(answer->replica, RFS_LIST, answer->asked_us)) {
             answer->probed = true;
-            rfs_stuck_suspect(answer->replica, &question, answer->asked_us);
+            rfs_delay_suspect(answer->replica, &question, answer->asked_us);
         }
     }
     rfs_timer_start(survey->directory->client->loop, timer, now + TICK_US);

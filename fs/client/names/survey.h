@@ -1,7 +1,7 @@
 /* A survey lists one directory on all the replicas that are up, at the same time.
  *
  * It ends by raising `directory_surveyed`. model.c then decides whether the directory is a model's
- * and who answers for it, and query.c merges the listings. A replica whose disk is slow (stuck.h)
+ * and who answers for it, and query.c merges the listings. A replica whose disk is slow (delay.h)
  * is not waited for if another has the directory. One that comes up while a slow one is waited for
  * joins in.
  *

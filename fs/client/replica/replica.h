@@ -24,7 +24,7 @@ struct rfs_inherited_delay {
     uint64_t until_us; /* after this it counts for nothing */
 };
 
-/* How a server's disk has been answering. fs/client/names/stuck.h keeps it. */
+/* How a server's disk has been answering. fs/client/names/delay.h keeps it. */
 struct rfs_server_disk {
     /* How long a prompt answer usually takes; 0 until there has been one. */
     uint64_t name_us;

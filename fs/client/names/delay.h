@@ -22,8 +22,8 @@
  * Lifetime: a probe ends with a prompt answer, with its connection, or once nobody has asked about
  * its subject for a minute. It holds its directory until then.
  */
-#ifndef RFS_FS_CLIENT_NAMES_STUCK_H
-#define RFS_FS_CLIENT_NAMES_STUCK_H
+#ifndef RFS_FS_CLIENT_NAMES_DELAY_H
+#define RFS_FS_CLIENT_NAMES_DELAY_H
 
 #include "fs/client/core/observer.h"
 #include "fs/client/names/node.h"
@@ -49,24 +49,24 @@ struct rfs_question {
     uint64_t extra_us; /* how much longer than usual a healthy disk may take for it */
 };
 
-struct rfs_stuck_probes {
+struct rfs_delay_probes {
     struct rfs_observer observer;
     size_t count;
     uint64_t last_handle;
 };
 
-void rfs_stuck_init(struct rfs_client *client);
+void rfs_delays_init(struct rfs_client *client);
 
 /* Teaches the client how long the replica usually takes. */
-void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us);
+void rfs_delay_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us);
 /* After how long a request is late. */
-uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type);
+uint64_t rfs_delay_patience_us(struct rfs_replica *replica, enum rfs_message type);
 /* How long the replica has kept a request waiting, with no word that its origin is the cause.
  * Another relay may be better off, so that word counts for half of `timeout` at most, and for only
  * 3 s if the relay cannot reach its origin. */
-uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us);
+uint64_t rfs_delay_waited_us(const struct rfs_replica *replica, uint64_t asked_us);
 /* Whether that is longer than its patience. */
-bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us);
+bool rfs_delay_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us);
 /* Whether it is a relay that says so now. However long that lasts, it shows no name to be absent.
  */
 static inline bool rfs_replica_awaits_origin(const struct rfs_replica *replica)
@@ -74,20 +74,20 @@ static inline bool rfs_replica_awaits_origin(const struct rfs_replica *replica)
     return replica->disk.waiting_us && rfs_now_us() - replica->disk.waiting_us < RFS_SECOND / 2;
 }
 /* The question, asked at that time, is late. Starts the probes that are not under way. */
-void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
+void rfs_delay_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us);
 /* The question must wait for another reason. Finds out meanwhile which disks are late for it. */
-void rfs_stuck_ask_ahead(const struct rfs_question *question);
+void rfs_delay_ask_ahead(const struct rfs_question *question);
 
 /* u64 usual times of a name, a page and a lease; for each late probe u64 directory's id, u8 type of
  * its request, u64 its start, u64 until when it counts or 0 while it lasts; u64 0 */
-void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record);
-void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record);
+void rfs_delays_export(const struct rfs_replica *replica, struct rfs_encoder *record);
+void rfs_delays_import(struct rfs_replica *replica, struct rfs_decoder *record);
 
 /* The replica's delay for such a question, as its probes show it. `asked_us` is the time since
  * which the caller has waited for it, which counts too, or 0. */
-enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_question *question,
-                               uint64_t asked_us);
+enum rfs_delay rfs_replica_delay(struct rfs_replica *replica, const struct rfs_question *question,
+                                 uint64_t asked_us);
 /* Whether the replica is up, and its delay for the question is below `limit`. */
 bool rfs_replica_is_quicker_than(struct rfs_replica *replica, enum rfs_delay limit,
                                  const struct rfs_question *question);

@@ -1,4 +1,4 @@
-#include "fs/client/names/stuck.h"
+#include "fs/client/names/delay.h"
 
 #include "common/log.h"
 #include "common/text.h"
@@ -67,14 +67,14 @@ static uint64_t *usual_us(struct rfs_replica *replica, enum rfs_message type)
     return type == RFS_LIST ? &replica->disk.page_us : &replica->disk.name_us;
 }
 
-uint64_t rfs_stuck_patience_us(struct rfs_replica *replica, enum rfs_message type)
+uint64_t rfs_delay_patience_us(struct rfs_replica *replica, enum rfs_message type)
 {
     return MIN_PATIENCE_US + 2 * replica->peer.session.least_round_trip_us +
            rfs_pool_queueing_us(&replica->peer.pool, rfs_now_us()) +
            rfs_min(*usual_us(replica, type), MAX_ALLOWANCE_US);
 }
 
-uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_us)
+uint64_t rfs_delay_waited_us(const struct rfs_replica *replica, uint64_t asked_us)
 {
     uint64_t excused_us = replica->client->settings->timeout_us / 2;
 
@@ -83,18 +83,18 @@ uint64_t rfs_stuck_waited_us(const struct rfs_replica *replica, uint64_t asked_u
     return rfs_now_us() - rfs_clamp(replica->disk.waiting_us, asked_us, asked_us + excused_us);
 }
 
-bool rfs_stuck_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us)
+bool rfs_delay_is_late(struct rfs_replica *replica, enum rfs_message type, uint64_t asked_us)
 {
-    return rfs_stuck_waited_us(replica, asked_us) >= rfs_stuck_patience_us(replica, type);
+    return rfs_delay_waited_us(replica, asked_us) >= rfs_delay_patience_us(replica, type);
 }
 
 /* Late answers are left out, or a disk that crawls would soon pass for normal. */
-void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us)
+void rfs_delay_note_answer(struct rfs_replica *replica, enum rfs_message type, uint64_t took_us)
 {
     uint64_t *usual = usual_us(replica, type);
     bool is_first = !*usual;
 
-    if (took_us >= rfs_stuck_patience_us(replica, type))
+    if (took_us >= rfs_delay_patience_us(replica, type))
         return;
     *usual = rfs_max((7 * *usual + took_us) / 8, 1);
     if (is_first)
@@ -105,11 +105,11 @@ void rfs_stuck_note_answer(struct rfs_replica *replica, enum rfs_message type, u
 static enum rfs_delay grade(struct rfs_replica *replica, const struct rfs_question *question,
                             uint64_t since_us, uint64_t asked_us)
 {
-    uint64_t patience_us = rfs_stuck_patience_us(replica, question->type);
+    uint64_t patience_us = rfs_delay_patience_us(replica, question->type);
     uint64_t slow_us = 2 * patience_us + MIN_PATIENCE_US + question->extra_us;
     uint64_t hung_us = slow_us + 600 * RFS_MILLISECOND;
-    uint64_t unanswered_us = asked_us ? rfs_stuck_waited_us(replica, asked_us) : 0;
-    uint64_t late_us = rfs_stuck_waited_us(replica, since_us);
+    uint64_t unanswered_us = asked_us ? rfs_delay_waited_us(replica, asked_us) : 0;
+    uint64_t late_us = rfs_delay_waited_us(replica, since_us);
 
     if (unanswered_us >= hung_us)
         return unanswered_us >= slow_us + 4400 * RFS_MILLISECOND ? RFS_LONG_HUNG : RFS_HUNG;
@@ -140,8 +140,8 @@ static bool stands_for(const struct probe *probe, const struct rfs_question *que
     return node && (probe->wide || (name && strcmp(name, probe->name) == 0));
 }
 
-enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_question *question,
-                               uint64_t asked_us)
+enum rfs_delay rfs_replica_delay(struct rfs_replica *replica, const struct rfs_question *question,
+                                 uint64_t asked_us)
 {
     enum rfs_delay worst = asked_us ? grade(replica, question, asked_us, asked_us) : RFS_PROMPT;
 
@@ -159,7 +159,7 @@ enum rfs_delay rfs_stuck_delay(struct rfs_replica *replica, const struct rfs_que
 bool rfs_replica_is_quicker_than(struct rfs_replica *replica, enum rfs_delay limit,
                                  const struct rfs_question *question)
 {
-    return replica->peer.session.up && rfs_stuck_delay(replica, question, 0) < limit;
+    return replica->peer.session.up && rfs_replica_delay(replica, question, 0) < limit;
 }
 
 bool rfs_has_replica_quicker_than(enum rfs_delay limit, const struct rfs_question *question,
@@ -228,7 +228,7 @@ static void put_delay(struct rfs_encoder *record, struct rfs_inherited_delay del
     rfs_put_u64(record, delay.until_us);
 }
 
-void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *record)
+void rfs_delays_export(const struct rfs_replica *replica, struct rfs_encoder *record)
 {
     const struct rfs_server_disk *disk = &replica->disk;
     size_t room = RFS_COUNT_OF(disk->inherited);
@@ -249,7 +249,7 @@ void rfs_stuck_export(const struct rfs_replica *replica, struct rfs_encoder *rec
     rfs_put_u64(record, 0);
 }
 
-void rfs_stuck_import(struct rfs_replica *replica, struct rfs_decoder *record)
+void rfs_delays_import(struct rfs_replica *replica, struct rfs_decoder *record)
 {
     struct rfs_server_disk *disk = &replica->disk;
     struct rfs_inherited_delay delay;
@@ -363,11 +363,11 @@ static void conclude(struct probe *probe, const struct rfs_error *error)
     uint64_t now = rfs_now_us();
     uint64_t took_us = now - probe->asked_us;
     bool is_connected = replica->peer.session.up && !(error && error->code == ECONNRESET);
-    bool is_prompt = rfs_stuck_waited_us(replica, probe->asked_us) <
-                     rfs_stuck_patience_us(replica, question->type) + question->extra_us;
+    bool is_prompt = rfs_delay_waited_us(replica, probe->asked_us) <
+                     rfs_delay_patience_us(replica, question->type) + question->extra_us;
 
     if (is_connected)
-        rfs_stuck_note_answer(replica, question->type, took_us);
+        rfs_delay_note_answer(replica, question->type, took_us);
     if (!is_connected || is_prompt || now - probe->used_us >= UNUSED_US) {
         destroy(probe, is_connected && is_prompt);
         return;
@@ -462,7 +462,7 @@ static bool is_needless(struct probe *probe)
 static void start_probe(struct rfs_replica *replica, const struct rfs_question *question,
                         uint64_t asked_us)
 {
-    struct rfs_stuck_probes *probes = replica->client->probes;
+    struct rfs_delay_probes *probes = replica->client->probes;
     size_t limit = rfs_max(MIN_PROBE_LIMIT, PROBES_PER_REPLICA * replica->client->replicas->count);
     struct probe *probe = probes->count < limit ? malloc(sizeof(*probe)) : NULL;
 
@@ -489,7 +489,7 @@ static void start_probe(struct rfs_replica *replica, const struct rfs_question *
     rfs_list_append(&replica->disk.probes, &probe->in_replica);
     probes->count++;
     rfs_timer_start(replica->client->loop, &probe->announcement,
-                    asked_us + rfs_stuck_patience_us(replica, question->type));
+                    asked_us + rfs_delay_patience_us(replica, question->type));
 }
 
 /* The directory and the root show whether more hangs than the question's subject. */
@@ -522,18 +522,18 @@ static void examine_others(const struct rfs_question *question, const struct rfs
     }
 }
 
-void rfs_stuck_suspect(struct rfs_replica *replica, const struct rfs_question *question,
+void rfs_delay_suspect(struct rfs_replica *replica, const struct rfs_question *question,
                        uint64_t asked_us)
 {
     /* The others would only ask the same origin again. */
     if (replica->disk.waiting_us > asked_us &&
-        !rfs_stuck_is_late(replica, question->type, asked_us))
+        !rfs_delay_is_late(replica, question->type, asked_us))
         return;
     examine(replica, question, asked_us);
     examine_others(question, replica);
 }
 
-void rfs_stuck_ask_ahead(const struct rfs_question *question)
+void rfs_delay_ask_ahead(const struct rfs_question *question)
 {
     examine_others(question, NULL);
 }
@@ -545,7 +545,7 @@ static void replica_removed(struct rfs_observer *observer, const struct rfs_repl
         destroy(probe, false);
 }
 
-void rfs_stuck_init(struct rfs_client *client)
+void rfs_delays_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .replica_removed = replica_removed };
 
