@@ -177,6 +177,7 @@ static int start(struct rfs_relay *relay, struct rfs_relays *relays, struct rfs_
     settings->key = settings->key_file ? NULL : newest_key(relays->keyring);
     if (rfs_client_create(relays->loop, settings, &relay->client, error))
         return -error->code;
+    rfs_client_network(relay->client)->session.of_relay = true;
     relay->relays = relays;
     relay->export.loop = relays->loop;
     relay->started_us = rfs_now_us();

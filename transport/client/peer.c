@@ -102,7 +102,7 @@ static void session_up(struct rfs_session *session, bool resumed)
     peer->pool.may_stop = session->draining;
     peer->sessions += !resumed && !session->woken;
     peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
-    peer->pool.least_deadline_us = is_relay(peer) ? RFS_RELAY_DEADLINE_US : 0;
+    peer->pool.least_deadline_us = rfs_session_has_relay(session) ? RFS_RELAY_DEADLINE_US : 0;
     rfs_peer_arrange_links(peer);
     rfs_pool_resume(&peer->pool, resumed, rfs_now_us());
     if (resumed)

@@ -266,8 +266,7 @@ bool rfs_session_is_silent(const struct rfs_session *session, uint64_t min_us)
 static uint64_t next_check_us(const struct rfs_session *session)
 {
     bool busy = session->calls.count > 0 || session->busy_until_us > session->heard_us;
-    uint64_t least_us =
-        rfs_hash_known(&session->upstream) ? RFS_RELAY_DEADLINE_US : MIN_DEADLINE_US;
+    uint64_t least_us = rfs_session_has_relay(session) ? RFS_RELAY_DEADLINE_US : MIN_DEADLINE_US;
     uint64_t deadline =
         rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), least_us, MAX_DEADLINE_US);
 

@@ -18,8 +18,9 @@
 /* A session goes dormant this long after it was last used. */
 #define RFS_IDLE_SESSION_US (2 * RFS_SECOND)
 
-/* All nodes share a relay's port, and TCP there backs off for seconds. To leave a relay costs its
- * origin a second copy, so its connection and its links may be silent for this long. */
+/* All nodes share a relay's port, and all relays their origin's, so TCP there backs off for
+ * seconds. To give up costs the origin a second copy, so such a connection and its links may be
+ * silent for this long. */
 #define RFS_RELAY_DEADLINE_US (4 * RFS_SECOND)
 
 struct rfs_session;
@@ -30,6 +31,7 @@ struct rfs_session_settings {
     char key_file[PATH_MAX];       /* read again for each handshake, unless this is empty */
     struct rfs_kept_key *kept_key; /* NULL, or where the sessions note what `key_file` gives */
     bool follows_symlinks;
+    bool of_relay;           /* the client is a relay's */
     const char *export_path; /* NAME or NAME/SUBDIR */
     uint8_t tos;
     bool handed_over; /* another process will resume the sessions, so nothing is closed or ended */
@@ -117,6 +119,12 @@ static inline bool rfs_session_is_connecting(const struct rfs_session *session)
         return true;
     return !session->up && rfs_now_us() < session->connecting_until_us &&
            (session->connection || !rfs_dialer_has_failed(&session->dialer));
+}
+
+/* Whether either end is a relay, so that RFS_RELAY_DEADLINE_US applies. */
+static inline bool rfs_session_has_relay(const struct rfs_session *session)
+{
+    return rfs_hash_known(&session->upstream) || session->settings->of_relay;
 }
 
 /* Loads the key into the settings; NULL for none. A relative path is from the present directory. */
