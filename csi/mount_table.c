@@ -1,10 +1,12 @@
 #include "csi/mount_table.h"
 
 #include "common/text.h"
+#include "csi/record.h"
 #include "fs/mount/setup/attributes.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,34 +40,49 @@ static char *take_field(char **line)
     return field;
 }
 
-void rfs_csi_mount_parse(char *line, const char *point, struct rfs_csi_mount *mount)
+const char *rfs_csi_mount_parse(char *line, struct rfs_csi_mount *mount)
 {
-    enum { ID, PARENT, DEVICE, ROOT, POINT, OPTIONS, FIXED_FIELDS };
+    enum { ID, PARENT, DEVICE, ROOT, POINT, FIXED_FIELDS };
     char *fields[FIXED_FIELDS];
     const char *type;
-    const char *source;
-    char *deleted;
 
     for (size_t i = 0; i < FIXED_FIELDS; i++)
         fields[i] = take_field(&line);
-    if (!line || strcmp(fields[POINT], point) != 0)
-        return;
     while (line && strcmp(take_field(&line), "-") != 0)
         continue;
     type = take_field(&line);
-    source = take_field(&line);
-    if (!source)
-        return;
-    /* The kernel appends this once the directory's name has gone, or leads to another. */
-    deleted = strstr(fields[ROOT], "//deleted");
-    if (deleted)
-        *deleted = '\0';
+    if (!type)
+        return NULL;
     mount->found = true;
     mount->is_rdmafs = strcmp(type, RFS_FILESYSTEM_TYPE) == 0;
-    mount->noexec = rfs_text_lists(fields[OPTIONS], "noexec");
     rfs_text_format(mount->device, sizeof(mount->device), "%s", fields[DEVICE]);
-    rfs_text_format(mount->root, sizeof(mount->root), "%s", fields[ROOT]);
-    rfs_text_format(mount->source, sizeof(mount->source), "%s", source);
+    return fields[POINT];
+}
+
+/* Visits each mount, the lower ones first, until a visit fails. */
+static int read_table(int (*visit)(void *context, const char *point,
+                                   const struct rfs_csi_mount *mount, struct rfs_error *error),
+                      void *context, struct rfs_error *error)
+{
+    FILE *table = fopen(TABLE, "re");
+    char *line = NULL;
+    size_t size = 0;
+    int result = 0;
+
+    if (!table)
+        return rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot open " TABLE);
+    while (result == 0 && getline(&line, &size, table) > 0) {
+        struct rfs_csi_mount mount;
+        const char *point = rfs_csi_mount_parse(line, &mount);
+
+        if (point)
+            result = visit(context, point, &mount, error);
+    }
+    if (result == 0 && !feof(table))
+        result = rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot read " TABLE);
+    free(line);
+    (void)fclose(table);
+    return result;
 }
 
 /* Spells a path as the table does. Looking at its last component could ask a mount that hangs. */
@@ -81,29 +98,54 @@ static int resolve_parent(const char *path, char *point)
     return rfs_text_format(point, PATH_MAX, "%s%s", real[1] ? real : "", name) ? 0 : -ENAMETOOLONG;
 }
 
+struct search {
+    char point[PATH_MAX];
+    struct rfs_csi_mount *mount;
+};
+
+static int match_point(void *context, const char *point, const struct rfs_csi_mount *mount,
+                       struct rfs_error *error)
+{
+    struct search *search = context;
+
+    (void)error;
+    if (strcmp(point, search->point) == 0)
+        *search->mount = *mount;
+    return 0;
+}
+
 int rfs_csi_mount_find(const char *path, struct rfs_csi_mount *mount, struct rfs_error *error)
 {
-    char point[PATH_MAX];
-    int result = resolve_parent(path, point);
-    char *line = NULL;
-    size_t size = 0;
-    FILE *table;
+    struct search search = { .mount = mount };
+    int result = resolve_parent(path, search.point);
 
     *mount = (struct rfs_csi_mount){ .found = false };
     if (result == -ENOENT || result == -ENOTDIR)
         return 0;
     if (result)
         return rfs_fail_errno(error, RFS_INTERNAL, -result, "cannot resolve %s", path);
-    table = fopen(TABLE, "re");
-    if (!table)
-        return rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot open " TABLE);
-    while (getline(&line, &size, table) > 0)
-        rfs_csi_mount_parse(line, point, mount);
-    if (!feof(table))
-        result = rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot read " TABLE);
-    free(line);
-    (void)fclose(table);
-    return result;
+    return read_table(match_point, &search, error);
+}
+
+static int refuse_id(void *id, const char *point, const struct rfs_csi_mount *mount,
+                     struct rfs_error *error)
+{
+    char recorded[PATH_MAX];
+
+    if (!mount->is_rdmafs)
+        return 0;
+    if (rfs_csi_record_read_id(point, recorded, error))
+        return -error->code;
+    if (strcmp(recorded, id) != 0)
+        return 0;
+    return rfs_fail(error, RFS_REQUEST, ENOTSUP,
+                    "the volume is already published on this node, and its access mode allows no "
+                    "second target: use ReadOnlyMany");
+}
+
+int rfs_csi_check_unpublished(const char *id, struct rfs_error *error)
+{
+    return read_table(refuse_id, (void *)id, error);
 }
 
 /* Returns 0, or -1 with errno set. A mount that goes beneath the old one never lets the empty
@@ -150,10 +192,13 @@ int rfs_csi_bind(int directory, const char *target, bool noexec, bool replaces,
     return result;
 }
 
-int rfs_csi_unbind(const char *target, struct rfs_error *error)
+int rfs_csi_unbind(const char *id, const char *target, struct rfs_error *error)
 {
     struct rfs_csi_mount present;
+    char recorded[PATH_MAX];
 
+    if (rfs_csi_record_read_id(target, recorded, error))
+        return -error->code;
     for (;;) {
         if (rfs_csi_mount_find(target, &present, error))
             return -error->code;
@@ -162,10 +207,13 @@ int rfs_csi_unbind(const char *target, struct rfs_error *error)
         if (!present.is_rdmafs)
             return rfs_fail(error, RFS_REQUEST, ENOENT,
                             "what is mounted on %s is no volume of rdmafs", target);
+        if (*recorded && strcmp(recorded, id) != 0)
+            return rfs_fail(error, RFS_REQUEST, ENOENT, "another volume is published at %s",
+                            target);
         if (umount2(target, DETACH))
             return rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot unmount %s", target);
     }
     if (rmdir(target) && errno != ENOENT)
         return rfs_fail_errno(error, RFS_INTERNAL, errno, "cannot remove %s", target);
-    return 0;
+    return rfs_csi_record_remove(target, error);
 }

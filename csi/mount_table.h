@@ -1,4 +1,4 @@
-/* The kernel's mount table, which is the driver's only record of what is published.
+/* The kernel's mount table.
  *
  * Threads: these wait for the node's own disk, but never for a FUSE mount. One thread makes all the
  *          changes, so that they happen in the order in which they were asked for.
@@ -8,27 +8,26 @@
 
 #include "common/error.h"
 
-#include <limits.h>
-
 struct rfs_csi_mount {
     bool found;
     bool is_rdmafs;
-    bool noexec;
     char device[24];
-    char root[PATH_MAX]; /* the directory of the filesystem that it shows */
-    char source[PATH_MAX];
 };
 
 /* Describes the topmost mount at a clean path, if there is one. */
 int rfs_csi_mount_find(const char *path, struct rfs_csi_mount *mount, struct rfs_error *error);
-/* Fills `mount` if a line of /proc/self/mountinfo is about `point`. Cuts the line up. */
-void rfs_csi_mount_parse(char *line, const char *point, struct rfs_csi_mount *mount);
+/* Fills `mount` from a line of /proc/self/mountinfo, which it cuts up. Returns the mount point, or
+ * NULL for a malformed line. */
+const char *rfs_csi_mount_parse(char *line, struct rfs_csi_mount *mount);
+/* Fails with ENOTSUP if a volume with that id is mounted anywhere. */
+int rfs_csi_check_unpublished(const char *id, struct rfs_error *error);
 
 /* Makes `target`, and binds the open directory there. With `replaces`, an rdmafs mount that is
  * there comes off. */
 int rfs_csi_bind(int directory, const char *target, bool noexec, bool replaces,
                  struct rfs_error *error);
-/* Takes the rdmafs mounts off `target`, even if they are busy or dead, and removes it. */
-int rfs_csi_unbind(const char *target, struct rfs_error *error);
+/* Takes the rdmafs mounts off `target`, even if they are busy or dead, and removes it and its
+ * record. Leaves a mount alone whose record has another id. */
+int rfs_csi_unbind(const char *id, const char *target, struct rfs_error *error);
 
 #endif

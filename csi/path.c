@@ -81,18 +81,6 @@ static bool drop_revision(char *path)
     return true;
 }
 
-bool rfs_csi_path_is_resolved(const char *path, const char *resolved)
-{
-    char named[PATH_MAX];
-
-    rfs_text_format(named, sizeof(named), "%s", resolved);
-    while (strcmp(named, path) != 0) {
-        if (!drop_revision(named))
-            return false;
-    }
-    return true;
-}
-
 bool rfs_csi_path_is_allowed(const json_t *allowed, const char *path)
 {
     char named[PATH_MAX];

@@ -18,9 +18,6 @@ bool rfs_csi_path_clean(const char *text, char *out);
  * false for a target that is absolute, leaves the root, or has a ".." after a name. */
 bool rfs_csi_path_follow(const char *path, size_t link_length, const char *target, char *out);
 
-/* Whether two clean paths are equal but for the revisions that `resolved` names. */
-bool rfs_csi_path_is_resolved(const char *path, const char *resolved);
-
 /* Whether a clean path is at or below one in the array `allowed`, or in a revision of such. */
 bool rfs_csi_path_is_allowed(const json_t *allowed, const char *path);
 

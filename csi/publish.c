@@ -10,7 +10,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "csi/mount_table.h"
-#include "csi/path.h"
+#include "csi/record.h"
 #include "csi/store.h"
 
 #include <errno.h>
@@ -48,8 +48,9 @@ struct publication {
     struct rfs_work work;
     struct rfs_error error;        /* if its code is set */
     struct rfs_csi_mount existing; /* at the target */
-    struct rfs_csi_resolution resolution;
-    int directory; /* -1 after OPENING if the existing mount will do */
+    char resolved[PATH_MAX];       /* the path, as far as its links have been followed */
+    bool is_recorded;              /* the target has had this volume, at that path */
+    int directory;                 /* -1 after OPENING if the existing mount will do */
     bool is_warm;
 };
 
@@ -58,91 +59,67 @@ static struct publication *publication_of(struct rfs_work *work)
     return container_of(work, struct publication, work);
 }
 
-static int fail_incompatible(struct publication *publication, const char *difference)
-{
-    return rfs_fail(&publication->error, RFS_REQUEST, EEXIST, "%s is already mounted, with %s",
-                    publication->volume.target, difference);
-}
-
 static void inspect(struct publication *publication)
 {
-    const struct rfs_csi_volume *volume = &publication->volume;
+    struct rfs_csi_volume *volume = &publication->volume;
     struct rfs_csi_mount *existing = &publication->existing;
-    struct rfs_csi_mount store;
+    struct rfs_csi_record record;
+    const char *difference;
 
-    if (rfs_csi_mount_find(volume->target, existing, &publication->error))
+    if (rfs_csi_mount_find(volume->target, existing, &publication->error) ||
+        rfs_csi_record_read(volume->target, &record, &publication->error))
         return;
-    if (!existing->found) {
-        rfs_csi_volume_check_allowed(volume, volume->path, &publication->error);
-        return;
+    difference = rfs_csi_volume_difference(volume, record.request);
+    if (existing->found && (!existing->is_rdmafs || !record.request)) {
+        rfs_fail(&publication->error, RFS_REQUEST, EEXIST,
+                 "what is mounted on %s is no volume of rdmafs", volume->target);
+    } else if (existing->found && difference) {
+        rfs_fail(&publication->error, RFS_REQUEST, EEXIST,
+                 "%s is already published, with another %s", volume->target, difference);
+    } else if (!difference) {
+        /* The pod keeps its store and its revision, whatever has become of its mount. */
+        memcpy(volume->store, record.store, sizeof(record.store));
+        memcpy(publication->resolved, record.directory, sizeof(record.directory));
+        publication->is_recorded = true;
+        publication->seems_published = existing->found;
+        /* A pod that has started is not held up by a second warming. */
+        publication->is_warm |= existing->found;
     }
-    if (rfs_csi_mount_find(volume->mount, &store, &publication->error))
-        return;
-    /* A store that was mounted again has another device, and the same source. */
-    if (!existing->is_rdmafs || (store.is_rdmafs && strcmp(existing->device, store.device) != 0 &&
-                                 strcmp(existing->source, store.source) != 0))
-        fail_incompatible(publication, "another store");
-    else if (store.is_rdmafs && existing->noexec != (volume->noexec || store.noexec))
-        fail_incompatible(publication, "other mount options");
-    else
-        publication->seems_published = rfs_csi_path_is_resolved(volume->path, existing->root);
-}
-
-/* Whether the volume's path may once have led to the existing mount's directory. An ordinary link
- * may have led anywhere. */
-static int check_same_directory(struct publication *publication)
-{
-    struct rfs_csi_resolution now = publication->resolution;
-    int fd;
-
-    if (publication->seems_published)
-        return 0;
-    fd = rfs_csi_store_open(&publication->volume, &now, &publication->error);
-    if (fd >= 0)
-        close(fd);
-    else if (fd != -ENOENT && !now.has_alias)
-        return fd;
-    publication->error.code = 0;
-    return now.has_alias ? 0 : fail_incompatible(publication, "another directory");
-}
-
-/* Returns whether the existing mount is this volume's, and has to be replaced. */
-static bool is_dead_bind(struct publication *publication)
-{
-    struct rfs_error cause;
-    int result;
-
-    if (check_same_directory(publication))
-        return false;
-    result = rfs_csi_store_probe_bind(publication->volume.target, NULL, &cause);
-    publication->seems_published = result != -ENOTCONN && result != -ESTALE;
-    return !publication->seems_published;
+    json_decref(record.request);
 }
 
 static void open_directory(struct publication *publication)
 {
-    struct rfs_csi_resolution *resolution = &publication->resolution;
+    const struct rfs_csi_volume *volume = &publication->volume;
 
     if (publication->existing.found) {
-        if (!is_dead_bind(publication))
+        struct rfs_error cause;
+        int result = rfs_csi_store_probe_bind(volume->target, NULL, &cause);
+
+        if (result != -ENOTCONN && result != -ESTALE)
             return;
-        /* The pod keeps its revision, and is not held up by a second warming. */
-        memcpy(resolution->path, publication->existing.root, sizeof(resolution->path));
-        publication->is_warm = true;
+        publication->seems_published = false;
     }
-    publication->directory =
-        rfs_csi_store_open(&publication->volume, resolution, &publication->error);
+    publication->directory = rfs_csi_store_open(volume, publication->resolved, &publication->error);
+    if (publication->directory == -ENOENT && publication->is_recorded)
+        rfs_error_prefix(&publication->error,
+                         "replace the pod, since what it started with is gone");
 }
 
+/* The record comes first, so that a driver that is killed leaves no mount without one. */
 static void bind_directory(struct publication *publication)
 {
     const struct rfs_csi_volume *volume = &publication->volume;
+    struct rfs_error *error = &publication->error;
     bool replaces = publication->existing.found;
 
-    if (rfs_csi_bind(publication->directory, volume->target, volume->noexec, replaces,
-                     &publication->error) == 0)
-        rfs_log("published %s of store '%s' at %s%s", publication->resolution.path, volume->store,
-                volume->target, replaces ? ", in place of a dead mount" : "");
+    if ((volume->has_one_target && !replaces && rfs_csi_check_unpublished(volume->id, error)) ||
+        rfs_csi_record_write(volume->target, volume->request, volume->store, publication->resolved,
+                             error) ||
+        rfs_csi_bind(publication->directory, volume->target, volume->noexec, replaces, error))
+        return;
+    rfs_log("published %s of store '%s' at %s%s", publication->resolved, volume->store,
+            volume->target, replaces ? ", in place of a dead mount" : "");
 }
 
 static void run_stage(struct rfs_work *work)
@@ -180,7 +157,7 @@ static void destroy(struct publication *publication)
     rfs_csi_command_cancel(&publication->warming);
     rfs_list_remove(&publication->in_driver);
     close_directory(publication);
-    json_decref(publication->volume.allowed);
+    rfs_csi_volume_release(&publication->volume);
     free(publication);
 }
 
@@ -231,11 +208,27 @@ static int start_warming(struct publication *publication)
     const char *flag = volume->warm == RFS_CSI_WARM_RESIDENT ? "--resident" : NULL;
     char path[2 * PATH_MAX];
 
-    rfs_text_format(path, sizeof(path), "%s%s", volume->mount, publication->resolution.path);
+    rfs_text_format(path, sizeof(path), "%s%s", volume->mount, publication->resolved);
     return rfs_csi_command_start(
         &publication->driver->commands, &publication->warming,
         (const char *[]){ "rdmafsctl", "warm", "--no-follow", path, flag, NULL },
         &publication->error);
+}
+
+/* Each stage gets the rules afresh, since they may have changed while the last one waited. Returns
+ * whether to go on. No change of the config fails a volume whose mount is alive. */
+static bool apply_config(struct publication *publication)
+{
+    struct rfs_csi_volume *volume = &publication->volume;
+    struct rfs_error error;
+
+    if (rfs_csi_volume_configure(volume, publication->driver->config.stores, &error) == 0 &&
+        (publication->seems_published ||
+         rfs_csi_volume_check_allowed(volume, publication->resolved, &error) == 0))
+        return true;
+    if (!publication->seems_published)
+        publication->error = error;
+    return false;
 }
 
 /* A call waits. */
@@ -244,6 +237,10 @@ static void enter(struct publication *publication, enum stage stage)
     struct rfs_csi_driver *driver = publication->driver;
     int result = 0;
 
+    if (stage != INSPECTING && !apply_config(publication)) {
+        finish(publication);
+        return;
+    }
     publication->stage = stage;
     start_waiting(publication);
     if (stage == WARMING)
@@ -391,7 +388,7 @@ static void join(struct publication *publication, struct rfs_grpc_call *call)
         start_waiting(publication);
 }
 
-/* May take the volume's `allowed`. */
+/* May take the volume's `request`. */
 static int start(struct rfs_csi_driver *driver, struct rfs_grpc_call *call,
                  struct rfs_csi_volume *volume, struct rfs_error *error)
 {
@@ -400,7 +397,7 @@ static int start(struct rfs_csi_driver *driver, struct rfs_grpc_call *call,
     if (publication && publication->pending.call)
         return rfs_fail(error, RFS_REQUEST, EINPROGRESS, "%s is already being published",
                         volume->target);
-    if (publication && rfs_csi_volume_equal(&publication->volume, volume)) {
+    if (publication && !rfs_csi_volume_difference(volume, publication->volume.request)) {
         join(publication, call);
         return 0;
     }
@@ -418,8 +415,8 @@ static int start(struct rfs_csi_driver *driver, struct rfs_grpc_call *call,
                                          .work = { .run = run_stage, .done = stage_done },
                                          .directory = -1,
                                          .is_warm = volume->warm == RFS_CSI_WARM_NONE };
-    volume->allowed = NULL;
-    memcpy(publication->resolution.path, volume->path, sizeof(volume->path));
+    volume->request = NULL;
+    memcpy(publication->resolved, volume->path, sizeof(volume->path));
     rfs_list_append(&driver->publications, &publication->in_driver);
     rfs_grpc_defer(call, &publication->pending);
     enter(publication, INSPECTING);
@@ -429,12 +426,11 @@ static int start(struct rfs_csi_driver *driver, struct rfs_grpc_call *call,
 void rfs_csi_publish(void *context, struct rfs_grpc_call *call, const void *request)
 {
     struct rfs_csi_driver *driver = context;
-    struct rfs_csi_volume volume = { .allowed = NULL };
+    struct rfs_csi_volume volume = { .request = NULL };
     struct rfs_error error;
 
     rfs_csi_config_refresh(&driver->config);
-    if (rfs_csi_volume_parse(&volume, request, driver->config.stores, &error) ||
-        start(driver, call, &volume, &error))
+    if (rfs_csi_volume_parse(&volume, request, &error) || start(driver, call, &volume, &error))
         rfs_grpc_refuse(call, &error);
-    json_decref(volume.allowed);
+    rfs_csi_volume_release(&volume);
 }

@@ -75,10 +75,12 @@ static void get_node_info(void *context, struct rfs_grpc_call *call, const void 
     rfs_grpc_reply(call, &reply.base);
 }
 
+/* Without the last, the kubelet would ask for ReadWriteOnce in a mode that allows only one pod. */
 static void get_node_capabilities(void *context, struct rfs_grpc_call *call, const void *request)
 {
     static const Csi__NodeCapabilities__Type types[] = {
-        CSI__NODE_CAPABILITIES__TYPE__VOLUME_STATS, CSI__NODE_CAPABILITIES__TYPE__VOLUME_CONDITION
+        CSI__NODE_CAPABILITIES__TYPE__VOLUME_STATS, CSI__NODE_CAPABILITIES__TYPE__VOLUME_CONDITION,
+        CSI__NODE_CAPABILITIES__TYPE__SINGLE_NODE_MULTI_WRITER
     };
     Csi__NodeCapabilities reply = CSI__NODE_CAPABILITIES__INIT;
     Csi__NodeCapabilities__Call calls[RFS_COUNT_OF(types)];

@@ -3,16 +3,19 @@
 
 #include "common/text.h"
 #include "csi/mount_table.h"
+#include "csi/record.h"
 #include "csi/store.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct survey {
     struct rfs_csi_driver *driver;
     struct rfs_grpc_pending pending;
     struct rfs_timer deadline;
     struct rfs_csi_command_wait check;
+    char id[PATH_MAX];
     char target[PATH_MAX];
 
     /* While the work is out, the rest belongs to its thread. */
@@ -101,15 +104,18 @@ static void checked(struct rfs_csi_command_wait *wait, const char *complaint)
 
 static int fail_absent(const char *path, struct rfs_error *error)
 {
-    return rfs_fail(error, RFS_REQUEST, ENOENT, "no volume of rdmafs is published at %s", path);
+    return rfs_fail(error, RFS_REQUEST, ENOENT, "no such volume is published at %s", path);
 }
 
 static void find_mount(struct rfs_work *work)
 {
     struct survey *survey = container_of(work, struct survey, work);
+    char id[PATH_MAX];
 
-    if (rfs_csi_mount_find(survey->target, &survey->mount, &survey->error) == 0 &&
-        !survey->mount.is_rdmafs)
+    if (rfs_csi_mount_find(survey->target, &survey->mount, &survey->error) ||
+        (survey->mount.is_rdmafs && rfs_csi_record_read_id(survey->target, id, &survey->error)))
+        return;
+    if (!survey->mount.is_rdmafs || strcmp(id, survey->id) != 0)
         fail_absent(survey->target, &survey->error);
 }
 
@@ -126,9 +132,10 @@ static void mount_found(struct rfs_work *work)
     }
 }
 
-static int parse(const Csi__Published *volume, char *target, struct rfs_error *error)
+static int parse(struct survey *survey, const Csi__Published *volume, struct rfs_error *error)
 {
-    if (rfs_csi_target_parse(volume->volume_id, volume->target, target, error) == 0)
+    rfs_text_format(survey->id, sizeof(survey->id), "%s", volume->volume_id);
+    if (rfs_csi_target_parse(volume->volume_id, volume->target, survey->target, error) == 0)
         return 0;
     /* No volume can be at a path that would have been refused for one. */
     return *volume->volume_id && *volume->target ? fail_absent(volume->target, error)
@@ -143,7 +150,7 @@ void rfs_csi_stats(void *context, struct rfs_grpc_call *call, const void *reques
 
     if (!survey)
         rfs_fail_memory(&error);
-    if (!survey || parse(request, survey->target, &error)) {
+    if (!survey || parse(survey, request, &error)) {
         rfs_grpc_refuse(call, &error);
         free(survey);
         return;

@@ -87,7 +87,7 @@ static int open_without_links(const struct root *root, const char *path)
 }
 
 /* Replaces the path's first symlink by its target. Returns 0, also if it has none by now. */
-static int follow_link(const struct root *root, struct rfs_csi_resolution *resolution)
+static int follow_link(const struct root *root, char *path)
 {
     char link[PATH_MAX];
     char target[PATH_MAX];
@@ -96,19 +96,18 @@ static int follow_link(const struct root *root, struct rfs_csi_resolution *resol
     ssize_t target_length;
 
     do {
-        if (!resolution->path[length])
+        if (!path[length])
             return 0;
-        length += 1 + strcspn(resolution->path + length + 1, "/");
-        rfs_text_format(link, sizeof(link), "%.*s", (int)length, resolution->path);
+        length += 1 + strcspn(path + length + 1, "/");
+        rfs_text_format(link, sizeof(link), "%.*s", (int)length, path);
         target_length = readlinkat(root->fd, link + 1, target, sizeof(target) - 1);
     } while (target_length < 0 && errno == EINVAL);
     if (target_length < 0)
         return -errno;
     target[target_length] = '\0';
-    if (!rfs_csi_path_follow(resolution->path, length, target, next))
+    if (!rfs_csi_path_follow(path, length, target, next))
         return -EXDEV;
-    resolution->has_alias |= !rfs_csi_path_is_resolved(resolution->path, next);
-    memcpy(resolution->path, next, sizeof(next));
+    memcpy(path, next, sizeof(next));
     return 0;
 }
 
@@ -132,21 +131,21 @@ static int fail_path(const struct rfs_csi_volume *volume, const char *path, int 
     return rfs_fail_errno(error, RFS_IO, code, "cannot open %s of store '%s'", path, volume->store);
 }
 
-static int resolve(const struct rfs_csi_volume *volume, const struct root *root,
-                   struct rfs_csi_resolution *resolution, struct rfs_error *error)
+static int resolve(const struct rfs_csi_volume *volume, const struct root *root, char *path,
+                   struct rfs_error *error)
 {
     for (unsigned links = 0; links <= MAX_LINKS; links++) {
         int result;
 
-        if (rfs_csi_volume_check_allowed(volume, resolution->path, error))
+        if (rfs_csi_volume_check_allowed(volume, path, error))
             return -error->code;
-        result = open_without_links(root, resolution->path);
+        result = open_without_links(root, path);
         if (result >= 0)
             return result;
         if (result == -ELOOP)
-            result = follow_link(root, resolution);
+            result = follow_link(root, path);
         if (result)
-            return fail_path(volume, resolution->path, -result, error);
+            return fail_path(volume, path, -result, error);
     }
     return fail_path(volume, volume->path, ELOOP, error);
 }
@@ -166,8 +165,7 @@ static bool needs_blobs(const struct root *root, const char *path)
     return false;
 }
 
-int rfs_csi_store_open(const struct rfs_csi_volume *volume, struct rfs_csi_resolution *resolution,
-                       struct rfs_error *error)
+int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, struct rfs_error *error)
 {
     struct root root = { .fd = open(volume->mount, O_PATH | O_DIRECTORY | O_CLOEXEC) };
     int result;
@@ -176,13 +174,13 @@ int rfs_csi_store_open(const struct rfs_csi_volume *volume, struct rfs_csi_resol
         return fail_mount(volume, errno, error);
     result = check_root(volume, &root, error);
     if (result == 0)
-        result = resolve(volume, &root, resolution, error);
-    if (result >= 0 && !root.follows_blobs && needs_blobs(&root, resolution->path)) {
+        result = resolve(volume, &root, path, error);
+    if (result >= 0 && !root.follows_blobs && needs_blobs(&root, path)) {
         close(result);
         result = rfs_fail(error, RFS_REQUEST, ENOTSUP,
                           "the links of the hub snapshot %s would dangle: mount store '%s' with "
                           "follow_blobs",
-                          resolution->path, volume->store);
+                          path, volume->store);
     }
     close(root.fd);
     return result;

@@ -10,15 +10,10 @@
 
 #include <sys/statvfs.h>
 
-struct rfs_csi_resolution {
-    char path[PATH_MAX]; /* clean */
-    bool has_alias;      /* a link on the way was not a published model's */
-};
-
-/* Opens the directory at resolution->path in the volume's store, and leaves its path without
- * symlinks there. Looks at no path that the namespace may not mount. Returns the descriptor. */
-int rfs_csi_store_open(const struct rfs_csi_volume *volume, struct rfs_csi_resolution *resolution,
-                       struct rfs_error *error);
+/* Opens the directory at a clean `path` of the volume's store, and leaves its path without symlinks
+ * in those PATH_MAX bytes. Looks at no path that the namespace may not mount. Returns the
+ * descriptor. */
+int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, struct rfs_error *error);
 
 /* Tries a published volume. Fails with ENOTCONN or ESTALE exactly if that bind has lost its mount
  * or its directory. With `space` it looks closer, and asks a server for that too. */

@@ -1,6 +1,7 @@
 /* NodeUnpublishVolume. It asks no store, so it works while they hang or are gone. */
 #include "csi/driver.h"
 
+#include "common/text.h"
 #include "csi/mount_table.h"
 #include "csi/volume.h"
 
@@ -9,6 +10,7 @@
 struct removal {
     struct rfs_grpc_pending pending;
     struct rfs_work work;
+    char id[PATH_MAX];
     char target[PATH_MAX];
     struct rfs_error error; /* if its code is set */
 };
@@ -17,7 +19,7 @@ static void unbind(struct rfs_work *work)
 {
     struct removal *removal = container_of(work, struct removal, work);
 
-    rfs_csi_unbind(removal->target, &removal->error);
+    rfs_csi_unbind(removal->id, removal->target, &removal->error);
 }
 
 static void finish(struct rfs_work *work)
@@ -46,6 +48,7 @@ void rfs_csi_unpublish(void *context, struct rfs_grpc_call *call, const void *re
         free(removal);
         return;
     }
+    rfs_text_format(removal->id, sizeof(removal->id), "%s", volume->volume_id);
     rfs_csi_publish_cancel(driver, removal->target);
     rfs_grpc_defer(call, &removal->pending);
     removal->work = (struct rfs_work){ .run = unbind, .done = finish };

@@ -32,6 +32,8 @@ int rfs_csi_target_parse(const char *volume_id, const char *text, char *target,
     if (!*volume_id || !*text)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "the request has no %s",
                         *volume_id ? "path for the volume" : "volume_id");
+    if (strlen(volume_id) >= PATH_MAX)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "the volume_id is too long");
     if (*text != '/' || !rfs_csi_path_clean(text, target) || !target[1])
         return rfs_fail(error, RFS_REQUEST, EINVAL,
                         "the volume's path must be absolute, below the root and without '..': %s",
@@ -60,7 +62,7 @@ static int parse_mount(struct rfs_csi_volume *volume, const Csi__Capability__Mou
     return 0;
 }
 
-/* The kubelet asks for SINGLE_NODE_WRITER for every inline volume, so the modes of one node pass.
+/* The kubelet asks for a mode that writes for every inline volume, so the modes of one node pass.
  */
 static int parse_capability(struct rfs_csi_volume *volume, const Csi__Publish *request,
                             struct rfs_error *error)
@@ -82,6 +84,9 @@ static int parse_capability(struct rfs_csi_volume *volume, const Csi__Publish *r
                                mode == CSI__CAPABILITY__MODE__MULTI_NODE_MULTI_WRITER))
         return rfs_fail(error, RFS_REQUEST, ENOTSUP,
                         "rdmafs is read-only: use the access mode ReadOnlyMany");
+    volume->has_one_target = mode == CSI__CAPABILITY__MODE__SINGLE_NODE_WRITER ||
+                             mode == CSI__CAPABILITY__MODE__SINGLE_NODE_READER ||
+                             mode == CSI__CAPABILITY__MODE__SINGLE_NODE_SINGLE_WRITER;
     return parse_mount(volume, capability->mount, error);
 }
 
@@ -155,19 +160,19 @@ static int refuse_store(json_t *stores, const char *wanted, struct rfs_error *er
                     "the volume needs the attribute 'store'; the stores are %s", names);
 }
 
-static int parse_store(struct rfs_csi_volume *volume, json_t *stores, const char *name,
-                       struct rfs_error *error)
+int rfs_csi_volume_configure(struct rfs_csi_volume *volume, json_t *stores, struct rfs_error *error)
 {
     const json_t *store;
 
-    if (!*name && json_object_size(stores) == 1)
-        name = json_object_iter_key(json_object_iter(stores));
-    store = json_object_get(stores, name);
+    if (!*volume->store && json_object_size(stores) == 1)
+        rfs_text_format(volume->store, sizeof(volume->store), "%s",
+                        json_object_iter_key(json_object_iter(stores)));
+    store = json_object_get(stores, volume->store);
     if (!store)
-        return refuse_store(stores, name, error);
-    rfs_text_format(volume->store, sizeof(volume->store), "%s", name);
+        return refuse_store(stores, volume->store, error);
     rfs_text_format(volume->mount, sizeof(volume->mount), "%s",
                     json_string_value(json_object_get(store, "mount")));
+    json_decref(volume->allowed);
     volume->allowed = rfs_csi_config_allowed(store, volume->namespace);
     return volume->allowed ? 0 : rfs_fail_memory(error);
 }
@@ -188,11 +193,13 @@ static int parse_model(struct rfs_csi_volume *volume, const struct attributes *a
     if (index < 0)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "warm is none, disk or resident, not '%s'",
                         warm);
+    if (!rfs_text_format(volume->store, sizeof(volume->store), "%s", attributes->values[STORE]))
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "the name of the store is too long");
     volume->warm = (enum rfs_csi_warmth)index;
     return 0;
 }
 
-int rfs_csi_volume_parse(struct rfs_csi_volume *volume, const Csi__Publish *request, json_t *stores,
+int rfs_csi_volume_parse(struct rfs_csi_volume *volume, const Csi__Publish *request,
                          struct rfs_error *error)
 {
     struct attributes attributes = { 0 };
@@ -206,14 +213,32 @@ int rfs_csi_volume_parse(struct rfs_csi_volume *volume, const Csi__Publish *requ
     }
     if (parse_model(volume, &attributes, error) || parse_namespace(volume, &attributes, error))
         return -error->code;
-    return parse_store(volume, stores, attributes.values[STORE], error);
+    rfs_text_format(volume->id, sizeof(volume->id), "%s", request->volume_id);
+    volume->request =
+        json_pack("{s:o, s:o, s:o, s:o, s:i, s:i, s:b, s:b}", "volume_id",
+                  rfs_path_json(volume->id), "store", rfs_path_json(volume->store), "path",
+                  rfs_path_json(volume->path), "namespace", rfs_path_json(volume->namespace),
+                  "warm", (int)volume->warm, "access_mode", (int)request->capability->access->mode,
+                  "readonly", request->readonly, "noexec", volume->noexec);
+    return volume->request ? 0 : rfs_fail_memory(error);
 }
 
-bool rfs_csi_volume_equal(const struct rfs_csi_volume *a, const struct rfs_csi_volume *b)
+void rfs_csi_volume_release(struct rfs_csi_volume *volume)
 {
-    return strcmp(a->target, b->target) == 0 && strcmp(a->mount, b->mount) == 0 &&
-           strcmp(a->path, b->path) == 0 && json_equal(a->allowed, b->allowed) &&
-           a->warm == b->warm && a->noexec == b->noexec;
+    json_decref(volume->request);
+    json_decref(volume->allowed);
+}
+
+const char *rfs_csi_volume_difference(const struct rfs_csi_volume *volume, const json_t *earlier)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (volume->request, name, value) {
+        if (!json_equal(value, json_object_get(earlier, name)))
+            return name;
+    }
+    return NULL;
 }
 
 int rfs_csi_volume_check_allowed(const struct rfs_csi_volume *volume, const char *path,

@@ -7,6 +7,7 @@
 #include "csi/path.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,7 +39,7 @@ int fuzz_csi(const uint8_t *data, size_t size)
 
     REQUIRE(stores || *error.message);
     json_decref(stores);
-    rfs_csi_mount_parse(text, "/p q", &mount);
+    rfs_csi_mount_parse(text, &mount);
     if (rfs_csi_path_clean(named, path)) {
         check_path(path);
         if (rfs_csi_path_follow(path, strlen(path), target, followed))

@@ -5,7 +5,7 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/corpus/*.txt)))
 FUZZ_SECONDS ?= 60
 FUZZ_WRAPS := $(shell sed -n 's/^WRAP(\(.*\));/-Xlinker --wrap=\1/p' tests/fuzz/world.c)
 # These parts of rdmafs-csi need none of its libraries.
-FUZZ_CSI := $(call objects,csi/config.c csi/mount_table.c csi/path.c)
+FUZZ_CSI := $(call objects,csi/config.c csi/mount_table.c csi/path.c csi/record.c)
 FUZZ_OBJECTS := $(FUZZ_CSI) $(call objects,$(filter-out %_test.c,$(wildcard tests/fuzz/*.c)))
 
 .PHONY: fuzz fuzzers

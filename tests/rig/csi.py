@@ -21,7 +21,7 @@ from .waiting import PATIENCE_SECONDS, wait_until
 Message = list[tuple[int, Any]]
 
 NODE = "/csi.v1.Node/Node"
-SINGLE_NODE_WRITER, MULTI_NODE_READER, MULTI_NODE_WRITER = 1, 3, 5
+SINGLE_NODE_WRITER, MULTI_NODE_READER, MULTI_NODE_WRITER, SINGLE_NODE_MULTI_WRITER = 1, 3, 5, 7
 
 
 def _varint(number: int) -> bytes:
@@ -54,7 +54,7 @@ def decode(encoded: bytes) -> Message:
     return message
 
 
-def capability(mode: int = SINGLE_NODE_WRITER, flags: Sequence[str] = ()) -> Message:
+def capability(mode: int = SINGLE_NODE_MULTI_WRITER, flags: Sequence[str] = ()) -> Message:
     return [(2, [(2, flag) for flag in flags]), (3, [(1, mode)])]
 
 
@@ -116,12 +116,19 @@ class Volume:
         uid = str(uuid.uuid4())
         pod = {"csi.storage.k8s.io/pod.namespace": namespace, "csi.storage.k8s.io/pod.uid": uid}
         self.attributes = pod | attributes
+        self.id = f"csi-{uid}"
         self.capability = capability()
+        self.readonly = False
         parent = driver.cluster.directory(self.machine, f"kube let/pods/{uid}/volumes/model")
         self.target = f"{parent}/mount"
 
     def start_publishing(self, seconds: float = PATIENCE_SECONDS) -> Any:
-        request: Message = [(1, "id"), (4, self.target), (5, self.capability)]
+        request: Message = [
+            (1, self.id),
+            (4, self.target),
+            (5, self.capability),
+            (6, self.readonly),
+        ]
         request += [(8, [(1, key), (2, value)]) for key, value in self.attributes.items()]
         return self.driver.call(f"{NODE}PublishVolume", request, seconds)
 
@@ -132,13 +139,15 @@ class Volume:
     def refusal(self, seconds: float = PATIENCE_SECONDS) -> tuple[str, str]:
         return refusal(self.start_publishing(seconds))
 
+    def call(self, method: str, seconds: float = PATIENCE_SECONDS) -> Any:
+        return self.driver.call(f"{NODE}{method}", [(1, self.id), (2, self.target)], seconds)
+
     def unpublish(self) -> None:
-        request: Message = [(1, "id"), (2, self.target)]
-        assert self.driver.call(f"{NODE}UnpublishVolume", request).result() == []
+        assert self.call("UnpublishVolume").result() == []
 
     def stats(self, seconds: float = PATIENCE_SECONDS) -> tuple[dict[int, int], bool, str]:
         """The usage by field, whether the condition is abnormal, and its message."""
-        call = self.driver.call(f"{NODE}GetVolumeStats", [(1, "id"), (2, self.target)], seconds)
+        call = self.call("GetVolumeStats", seconds)
         usage, condition = (dict(decode(value)) for _, value in call.result())
         return usage, bool(condition.get(1)), condition[2].decode()
 

@@ -1,5 +1,6 @@
 """rdmafs-csi against real mounts: what a pod gets, and what it is refused."""
 
+import copy
 import json
 import os
 import shutil
@@ -74,8 +75,8 @@ def test_services_say_what_the_driver_is(cluster):
     assert ask("/csi.v1.Identity/GetPluginCapabilities") == []
     assert ask("/csi.v1.Identity/Probe") == [(1, csi.encode([(1, 1)]))]
     assert ask(f"{csi.NODE}GetInfo") == [(1, b"node-1")]
-    stats_and_condition = [(1, csi.encode([(1, [(1, kind)])])) for kind in (2, 4)]
-    assert ask(f"{csi.NODE}GetCapabilities") == stats_and_condition
+    capabilities = [(1, csi.encode([(1, [(1, kind)])])) for kind in (2, 4, 5)]
+    assert ask(f"{csi.NODE}GetCapabilities") == capabilities
     for method, request, status in [
         ("/csi.v1.Controller/CreateVolume", [], "UNIMPLEMENTED"),
         (f"{csi.NODE}StageVolume", [], "UNIMPLEMENTED"),
@@ -102,9 +103,11 @@ def test_a_driver_takes_its_socket_back_from_one_that_has_ended(cluster):
     wait_until("it answers", lambda: not driver.call("/csi.v1.Identity/Probe", []).exception())
 
 
-def test_a_pod_keeps_its_revision_through_a_publish_and_a_restart(cluster):
+def test_a_pod_keeps_its_revision_and_its_store_for_life(cluster):
     fill(cluster, [FIRST, SECOND, "other"], {"llama": FIRST, "latest": "llama"})
-    driver = drive(cluster, cluster.mount(cluster.serve(), attr_timeout="10ms"))
+    server = cluster.serve()
+    store = {"mount": cluster.mount(server, attr_timeout="10ms").point, "namespaces": EVERYTHING}
+    driver = csi.Driver(cluster, {"models": store})
     old, aliased = driver.volume("llama").publish(), driver.volume("latest").publish()
     assert (old.names(), old.read("name")) == (["name"], FIRST.encode())
     assert old.mounts()[0] >= {"ro", "nosuid", "nodev"}
@@ -118,16 +121,52 @@ def test_a_pod_keeps_its_revision_through_a_publish_and_a_restart(cluster):
     for volume in (old, aliased):
         assert (volume.publish().read("name"), len(volume.mounts())) == (FIRST.encode(), 1)
 
-    old.capability = csi.capability(flags=["noexec"])
-    assert_refused(old, "ALREADY_EXISTS", "other mount options")
-    old.capability = csi.capability()
-    old.attributes["path"] = "other"
-    assert_refused(old, "ALREADY_EXISTS", "another directory")
+    driver.configure(json.dumps({"stores": {"renamed": store}}))
+    old.publish()
+    driver.configure(json.dumps({"stores": {"second": store, "models": store}}))
+    # A reboot takes the mounts, and leaves the kubelet's directories.
+    for volume in (old, aliased):
+        driver.machine.run("umount", volume.publish().target)
+        assert volume.publish().read("name") == FIRST.encode()
+
+    driver.machine.run("umount", aliased.target)
+    server.machine.call(shutil.rmtree, server.path(FIRST))
+    wait_until("the condition says so", lambda: "replaced or removed" in old.stats()[2])
+    assert_refused(aliased, "NOT_FOUND", "replace the pod")
+    driver.configure(json.dumps({"stores": {"models": store}}))
     for _ in range(2):
         old.unpublish()
         assert not old.exists()
-    old.capability = csi.capability(csi.MULTI_NODE_READER, ["ro", "noexec"])
-    assert "noexec" in old.publish().publish().mounts()[0]
+    assert old.publish().read("name") == SECOND.encode()
+
+
+def test_a_second_call_is_answered_as_the_specification_says(cluster):
+    fill(cluster, ["llama", "other"], {"alias": "other"})
+    driver = drive(cluster, cluster.mount(cluster.serve()))
+    first = driver.volume("llama").publish()
+    for field, value, argument in [
+        ("id", "other", "volume_id"),
+        ("readonly", True, "readonly"),
+        ("capability", csi.capability(csi.MULTI_NODE_READER), "access_mode"),
+        ("capability", csi.capability(flags=["noexec"]), "noexec"),
+        ("attributes", first.attributes | {"path": "alias"}, "path"),
+        ("attributes", first.attributes | {"warm": "disk"}, "warm"),
+    ]:
+        changed = copy.copy(first)
+        setattr(changed, field, value)
+        assert_refused(changed, "ALREADY_EXISTS", f"another {argument}")
+    stranger = copy.copy(first)
+    stranger.id = "other"
+    for method in ("GetVolumeStats", "UnpublishVolume"):
+        assert csi.refusal(stranger.call(method))[0] == "NOT_FOUND"
+
+    second, single = driver.volume("llama"), driver.volume("llama")
+    second.id = single.id = first.id
+    second.publish().unpublish()
+    single.capability = csi.capability(csi.SINGLE_NODE_WRITER, ["ro", "noexec"])
+    assert_refused(single, "FAILED_PRECONDITION", "no second target")
+    first.unpublish()
+    assert "noexec" in single.publish().publish().mounts()[0]
 
 
 def test_mistakes_in_a_volume_are_named(cluster):
@@ -215,6 +254,8 @@ def test_a_hub_snapshot_is_readable_alone_and_through_a_sub_path(cluster):
     volume = driver.volume(snapshot, store="good").publish()
     assert volume.names() == ["model", "unet"]
     assert {volume.read(name) for name in links} == {b"hub/repo/blobs"}
+    cluster.mount(server, point=stores["good"]["mount"], takeover=True, follow_blobs=True)
+    assert {volume.read(name) for name in links} == {b"hub/repo/blobs"}
     # The kubelet makes a subPath with a bind mount that is not recursive.
     repository = driver.volume("hub/repo", store="good").publish()
     sub_path = cluster.directory(driver.machine, "sub-path")
@@ -259,14 +300,6 @@ def test_a_swapped_directory_is_bound_afresh(cluster):
     assert driver.volume("model").publish().read("name") == b"next"
     assert "replaced or removed" in old.stats()[2]
     assert (old.publish().read("name"), len(old.mounts())) == (b"next", 1)
-
-
-def test_a_removed_revision_is_abnormal(cluster):
-    fill(cluster, [FIRST], {"llama": FIRST})
-    server = cluster.serve()
-    volume = drive(cluster, cluster.mount(server, attr_timeout="10ms")).volume("llama").publish()
-    server.machine.call(shutil.rmtree, server.path(FIRST))
-    wait_until("the condition says so", lambda: "replaced or removed" in volume.stats()[2])
 
 
 def test_a_store_in_trouble_says_so_and_holds_up_nothing_else(cluster):
@@ -348,3 +381,13 @@ def test_warming_outlasts_a_call_and_stays_inside_the_volume(cluster):
         assert volume.publish().names() == ["out", "weights"]
     listed = json.loads(cluster.control(mount, "--json", "cache", "list")[1])
     assert listed["total"]["stored"] == weights.size
+
+
+def test_a_hub_snapshot_is_made_resident(cluster):
+    blob = cluster.publish(File("repo/blobs/0a1b", 4 * MIB))
+    fill(cluster, links={"repo/snapshots/5f/model": "../../blobs/0a1b"})
+    mount = cluster.mount(cluster.serve(), follow_blobs=True, resident="10M", resident_min="2M")
+    check = ("warm", "--resident", "--check", mount.path(blob.name))
+    assert cluster.control(mount, *check)[0] == 1
+    drive(cluster, mount).volume("repo/snapshots/5f", warm="resident").publish()
+    assert cluster.control(mount, *check)[0] == 0
