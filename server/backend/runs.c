@@ -113,17 +113,25 @@ void rfs_runs_close(struct rfs_runs *runs)
     rfs_disk_queue_submit(&runs->disk->lanes[RFS_LANE_NAMES].own, &runs->closing);
 }
 
-static uint64_t extent_of(struct rfs_list *member)
+static struct rfs_run_read *read_of(struct rfs_list *member)
 {
-    return container_of(member, struct rfs_run_read, in_run)->extent;
+    return container_of(member, struct rfs_run_read, in_run);
 }
 
+static bool is_within_reach(uint64_t next, uint64_t extent)
+{
+    return extent + RFS_RUN_LAG >= next && extent <= next + RFS_RUN_GAP;
+}
+
+/* What lies between two readers that share the run is no part of it. */
 static bool continues(struct rfs_run *run, uint64_t extent)
 {
-    uint64_t last = run->waiting_count ? extent_of(run->waiting.previous) + 1 : 0;
-
-    return run->used && extent + RFS_RUN_LAG >= run->next &&
-           extent <= rfs_max(last, run->next) + RFS_RUN_GAP;
+    for (struct rfs_list *place = run->waiting.previous; place != &run->waiting;
+         place = place->previous) {
+        if (is_within_reach(read_of(place)->extent + 1, extent))
+            return true;
+    }
+    return run->used && is_within_reach(run->next, extent);
 }
 
 /* An extent that continues no run goes to the one with the least to do, and among those to the one
@@ -167,11 +175,15 @@ void rfs_runs_add(struct rfs_runs *runs, struct rfs_run_read *read)
     struct rfs_run *run = choose_run(runs, read->extent);
     struct rfs_list *place = run->waiting.previous;
 
-    /* Only an extent of the run may pass others, or a reader far ahead would never be served. */
+    /* Only an extent of the run saves a seek by passing others. */
     if (continues(run, read->extent)) {
-        while (place != &run->waiting && extent_of(place) > read->extent)
+        while (place != &run->waiting && read_of(place)->extent > read->extent &&
+               read_of(place)->times_passed < RFS_RUN_PASSES) {
+            read_of(place)->times_passed++;
             place = place->previous;
+        }
     }
+    read->times_passed = 0;
     read->run = run;
     rfs_list_prepend(place, &read->in_run);
     run->waiting_count++;

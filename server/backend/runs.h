@@ -16,10 +16,12 @@
 
 enum {
     RFS_MAX_RUNS = 8,
-    /* An extent joins a run if it is at most this far beyond the run's last one, or this far behind
-     * the run. */
+    /* An extent joins a run if it is at most this far beyond, or this far behind, the run's place
+     * or one of its waiting reads. */
     RFS_RUN_GAP = 8,
     RFS_RUN_LAG = 32,
+    /* This many later reads may pass one that waits. Readers that share a run thus take turns. */
+    RFS_RUN_PASSES = 32,
 };
 
 struct rfs_run;
@@ -31,6 +33,7 @@ struct rfs_run_read {
     void (*start)(struct rfs_run_read *read);
 
     uint64_t first;
+    unsigned times_passed;
     struct rfs_run *run;
     struct rfs_list in_run;
 };

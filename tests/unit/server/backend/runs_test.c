@@ -9,7 +9,7 @@
 static struct rfs_disks disks;
 static struct rfs_runs *runs;
 static int file;
-static struct rfs_run_read reads[64];
+static struct rfs_run_read reads[128];
 static size_t read_count;
 static struct rfs_run_read *started[RFS_COUNT_OF(reads)];
 static size_t started_count;
@@ -117,6 +117,33 @@ START_TEST(readers_beyond_the_runs_wait_their_turn)
         ck_assert(started[i] == &reads[i] && started[i]->first == started[i]->extent);
 }
 
+/* Every run is busy, so the read waits in the first, whose reader is at extent 0. */
+static struct rfs_run_read *add_distant_read_to_first_run(void)
+{
+    for (uint64_t place = 0; place < RFS_MAX_RUNS; place++)
+        add(1000 * place);
+    ck_assert(add(100000)->run == reads[0].run);
+    return &reads[read_count - 1];
+}
+
+START_TEST(a_distant_read_that_waits_draws_no_other_reader_into_its_run)
+{
+    const struct rfs_run_read *distant = add_distant_read_to_first_run();
+
+    ck_assert(add(1001)->run == reads[1].run);
+    ck_assert(add(100001)->run == distant->run);
+}
+
+START_TEST(a_reader_that_keeps_its_run_busy_starves_no_other)
+{
+    const struct rfs_run_read *distant = add_distant_read_to_first_run();
+
+    for (uint64_t extent = 1; extent <= 2 * (uint64_t)RFS_RUN_PASSES; extent++)
+        add(extent);
+    end_all();
+    ck_assert(started[RFS_MAX_RUNS + RFS_RUN_PASSES] == distant);
+}
+
 RFS_TESTS(server_runs)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -125,4 +152,6 @@ RFS_TESTS(server_runs)
     tcase_add_test(tests, distant_readers_get_a_run_and_a_descriptor_each);
     tcase_add_test(tests, a_file_that_has_changed_is_not_read_through_a_new_descriptor);
     tcase_add_test(tests, readers_beyond_the_runs_wait_their_turn);
+    tcase_add_test(tests, a_distant_read_that_waits_draws_no_other_reader_into_its_run);
+    tcase_add_test(tests, a_reader_that_keeps_its_run_busy_starves_no_other);
 }
