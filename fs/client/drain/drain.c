@@ -12,6 +12,8 @@
 
 #define CHECK_WHILE_MOVING_US (25 * RFS_MILLISECOND)
 #define CHECK_EVERY_US (500 * RFS_MILLISECOND)
+/* The longest pause between two dials to a server that is away, and time for a handshake. */
+#define NEXT_DIAL_US (4 * RFS_SECOND)
 
 /* What the client has to say to one server. The nodes are the first of their kinds, or NULL. */
 struct report {
@@ -33,6 +35,16 @@ static void note_moving(struct report *report, const struct rfs_node *node)
         report->moving = node;
 }
 
+/* In a rolling restart, a drain may begin before the client knows that the last server is back. */
+static bool may_come_up(const struct rfs_replica *replica)
+{
+    const struct rfs_session *session = &replica->peer.session;
+
+    if (!session->draining)
+        return rfs_session_is_connecting(session);
+    return !session->up && rfs_now_us() - replica->client->replicas->changed_us < NEXT_DIAL_US;
+}
+
 /* Two replicas may be one server at two addresses. */
 static void count_other_servers(const struct rfs_replica *replica, struct report *report)
 {
@@ -48,7 +60,7 @@ static void count_other_servers(const struct rfs_replica *replica, struct report
         if (rfs_replica_stays(replicas->each[i]))
             return;
         has_other = true;
-        is_connecting |= !other->draining && rfs_session_is_connecting(other);
+        is_connecting |= may_come_up(replicas->each[i]);
     }
     if (is_connecting)
         report->flags |= RFS_DRAIN_MOVING;

@@ -214,8 +214,14 @@ START_TEST(a_second_drain_tries_a_spare_that_has_failed_again)
     simulate_many(drains_run_second_try, DRAIN_SEEDS, 0, 0);
 }
 
+START_TEST(a_drain_waits_for_the_next_dial_to_a_drained_server)
+{
+    simulate_many(drains_run_rolling_restart, DRAIN_SEEDS, 0, 0);
+}
+
 RFS_TESTS(drains)
 {
+    tcase_add_test(tests, a_drain_waits_for_the_next_dial_to_a_drained_server);
     tcase_add_test(tests, a_second_drain_tries_a_spare_that_has_failed_again);
     tcase_add_test(tests, a_relay_is_drained_without_a_comparison_or_a_walk);
     tcase_add_test(tests, drain_schedules);

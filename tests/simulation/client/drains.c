@@ -108,6 +108,25 @@ void drains_run(void)
     REQUIRE(world.client->counters.origin_changes == 0 && count_errors() == errors);
 }
 
+/* The second server is drained as soon as the first has restarted, before the client has dialed
+ * that one again. */
+void drains_run_rolling_restart(void)
+{
+    create_world(2);
+    server_drain(&world.servers[0], true);
+    REQUIRE(drains_await_report(&world.servers[0]) == 0);
+    stop(&world.servers[0]);
+    world_run_for(10 * RFS_SECOND);
+    server_drain(&world.servers[1], true);
+    world_run_for(3 * RFS_SECOND);
+    REQUIRE(world.servers[1].drain_report == RFS_DRAIN_MOVING);
+    if (world_one_in(2))
+        REQUIRE(drains_await_report(&world.servers[1]) == RFS_DRAIN_NEEDS_SERVER);
+    schedule_heal(&world.servers[0]);
+    world_run_for(RFS_SECOND);
+    REQUIRE(drains_await_report(&world.servers[1]) == 0);
+}
+
 /* ---- What only one server has ---- */
 
 static bool is_answered;

@@ -285,6 +285,7 @@ void tree_create(void);
 /* Returns the flags of the server's first report that has nothing moving. */
 int drains_await_report(const struct server *server);
 void drains_run(void);
+void drains_run_rolling_restart(void);
 void drains_run_only_holder(void);
 void drains_run_second_try(void);
 
