@@ -49,11 +49,6 @@ class Cluster:
 
         self.wait_until(f"{node.name} takes pods", takes_pods)
 
-    def logs(self) -> str:
-        """The ends of the logs of Kubernetes itself."""
-        hosts = [self.control, *(node.host for node in self.nodes)]
-        return "".join(host.attempt("tail -n 20 /var/log/*.log").stdout for host in hosts)
-
 
 def rdmafs_archive(control: Host) -> bytes:
     """images.RDMAFS: the build under test, unless $RDMAFS_TEST_IMAGE names an archive."""
@@ -88,7 +83,7 @@ def running(count: int) -> Iterator[Cluster]:
         try:
             _start(cluster)
         except Exception:
-            print(cluster.logs())
+            print(*map(machines.logs, hosts))
             raise
         yield cluster
 

@@ -80,6 +80,7 @@ def joined(cluster: Cluster) -> Iterator[Node]:
             for folder in /run /mnt /srv; do mount -t tmpfs -o mode=755 tmpfs $folder; done
             mount --make-rshared /
         """)
+        stack.callback(lambda: print(booted.console(), machines.logs(host)))
         node = GuestNode(host, booted.directory)
         node.start_runtime(cluster.control)
         node.load(images.archive(images.pause(), images.reader()))

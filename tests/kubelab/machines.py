@@ -41,10 +41,16 @@ def prepare(host: Host, name: str) -> None:
 
 def write(host: Host, texts: dict[str, str]) -> None:
     """Writes each text to its path, in a guest too."""
-    step = "printf %s {} | install -D -m 644 /dev/stdin {}\n"
-    host.sh("".join(step.format(shlex.quote(text), path) for path, text in texts.items()))
+    folders = " ".join({os.path.dirname(path) for path in texts})
+    steps = (f"printf %s {shlex.quote(text)} >{path}" for path, text in texts.items())
+    host.sh("\n".join([f"mkdir -p {folders}", *steps]))
 
 
 def start(host: Host, name: str, command: str) -> None:
     """Runs a daemon in STATE, with its output in /var/log/NAME.log."""
     host.sh(f"cd {STATE} && setsid --fork {command} >>/var/log/{name}.log 2>&1")
+
+
+def logs(host: Host) -> str:
+    """The end of each daemon's log."""
+    return host.attempt("tail -n 20 /var/log/*.log").stdout
