@@ -76,7 +76,7 @@ def _start(cluster: Cluster) -> None:
 @contextmanager
 def running(count: int) -> Iterator[Cluster]:
     """The nodes have the images RDMAFS and READER."""
-    assert 1 <= count <= MOST_NODES
+    assert count <= MOST_NODES
     with ExitStack() as stack:
         hosts = [stack.enter_context(throwaway_host(machines.shown())) for _ in range(count + 1)]
         cluster = _of_hosts(hosts[0], hosts[1:])

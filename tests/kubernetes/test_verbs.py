@@ -4,7 +4,7 @@ from kubelab import device_plugin, guests
 from lab import image
 from rig.prerequisites import require
 
-NODES = 1
+NODES = 0
 
 
 def test_a_pod_reads_over_verbs_through_a_rollout(empty):
