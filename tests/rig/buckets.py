@@ -46,9 +46,11 @@ class Bucket:
         settings += [f"AWS_ACCESS_KEY_ID={_USER}", f"AWS_SECRET_ACCESS_KEY={_SECRET}"]
         self._prefix = ["env", "-i", "-C", self.home, *settings]
         buckets = os.path.dirname(cluster.root(self.OBJECTS))
-        # The server would otherwise read a whole file for each ETag.
         flags = [f"--addr=127.0.0.1:{_SERVER_PORT}", f"--auth-key={_USER},{_SECRET}"]
-        flags += ["--etag-hash=", "--dir-cache-time=0"]
+        # The server would otherwise read a whole file for each ETag.
+        flags += ["--etag-hash="]
+        # With 0, a timer of the server's fires without a pause during an upload, and stalls it.
+        flags += ["--dir-cache-time=50ms"]
         # The rclone processes end with the site, after the servers that read through them.
         command = [*self._prefix, "rclone", "serve", "s3", *flags, buckets]
         self._machine.call(processes.spawn, command, f"{self.home}/s3.log")
