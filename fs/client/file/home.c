@@ -13,6 +13,7 @@
 #define SLOW_FACTOR 4
 #define SLOW_MARGIN_US (10 * RFS_MILLISECOND)
 #define LATENCY_MEMORY_US (500 * RFS_MILLISECOND)
+#define IDLE_SOURCE_US (15 * RFS_SECOND)
 
 enum { HOLDERS = 2 };
 /* A prime, so that any step visits all levels. */
@@ -240,4 +241,67 @@ void rfs_file_keep_spare(struct rfs_file *file)
         if (!spare || !rfs_source_open_soon(file, spare))
             return;
     }
+}
+
+/* The origin and the stores always stay. Relays go by this host's ranking, which is the same for
+ * all files, so that a model of many shards keeps no more relays awake than one shard does. */
+static uint64_t rank_as_holder(const struct rfs_source *source)
+{
+    return rfs_source_on_origin(source) || !rfs_replica_is_relay(source->replica)
+               ? UINT64_MAX
+               : source->replica->rank;
+}
+
+/* The rank of the second best holder, or 0 if there are not two. */
+static uint64_t least_rank_kept(const struct rfs_file *file)
+{
+    uint64_t first = 0;
+    uint64_t second = 0;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        uint64_t rank = rank_as_holder(source);
+
+        if (rank <= second || source->by_name || !rfs_source_proven(source) ||
+            !rfs_source_reachable(source) || !is_sound(source))
+            continue;
+        second = rfs_min(first, rank);
+        first = rfs_max(first, rank);
+    }
+    return second;
+}
+
+/* What comparing its bytes has shown would be lost with the source. */
+static bool has_been_compared(const struct rfs_source *source)
+{
+    return source->differs || source->invalidated ||
+           (source->matched_extents && !rfs_source_proven(source));
+}
+
+/* Otherwise the next review would open the file there again. */
+static void forget_former_copy(struct rfs_file *file, const struct rfs_hash *server)
+{
+    for (size_t i = file->former_copy_count; i-- > 0;) {
+        if (rfs_hash_equal(&file->former_copies[i].server, server))
+            file->former_copies[i] = file->former_copies[--file->former_copy_count];
+    }
+}
+
+uint64_t rfs_file_close_idle_sources(struct rfs_file *file)
+{
+    uint64_t least_rank = least_rank_kept(file);
+    uint64_t now = rfs_now_us();
+    uint64_t due_us = RFS_NEVER;
+
+    RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
+        if (rank_as_holder(source) >= least_rank || source->by_name || has_been_compared(source))
+            continue;
+        if (now - source->heard_us < IDLE_SOURCE_US || source->state == RFS_SOURCE_ASKING ||
+            !rfs_list_empty(&source->remote.leased)) {
+            due_us = now + IDLE_SOURCE_US;
+            continue;
+        }
+        forget_former_copy(file, &source->server);
+        rfs_source_destroy(source);
+    }
+    return due_us;
 }

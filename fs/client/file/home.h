@@ -20,5 +20,8 @@ struct rfs_source *rfs_file_choose_source(struct rfs_file *file, uint64_t extent
 /* Opens the file on further replicas until two sound ones hold it, so that it outlasts its name and
  * either of them. Also decides whether further homes are worth asking. For each review. */
 void rfs_file_keep_spare(struct rfs_file *file);
+/* Closes the file on the relays that it has not used for a while, so that their sessions can go
+ * dormant. Two sound holders stay. Returns when to call again, or RFS_NEVER. */
+uint64_t rfs_file_close_idle_sources(struct rfs_file *file);
 
 #endif

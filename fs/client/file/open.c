@@ -364,8 +364,9 @@ static void review(struct rfs_timer *timer)
     RFS_RAISE(file->client, file_reviewed, file);
     if (summary.readable || rfs_file_lost(file))
         RFS_RAISE(file->client, file_unblocked, file);
-    if (is_awaited(file))
-        rfs_timer_advance(file->client->loop, timer, rfs_now_us() + RFS_REVIEW_EVERY_US);
+    rfs_timer_advance(file->client->loop, timer,
+                      is_awaited(file) ? rfs_now_us() + RFS_REVIEW_EVERY_US
+                                       : rfs_file_close_idle_sources(file));
     rfs_file_close_internal(file);
 }
 
