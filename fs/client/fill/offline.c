@@ -258,6 +258,8 @@ static void file_opened(struct rfs_observer *observer, struct rfs_file *file)
     if (!rfs_hash_known(&file->digest)) {
         node->server = saved->warmed.server;
         node->attributes.version = saved->warmed.version;
+        /* These are of the copy that an earlier open found, which may have other bytes. */
+        file->provenance = file->equal_origin = (struct rfs_file_copy){ 0 };
     }
     RFS_RAISE(file->client, file_changed, file);
 }
