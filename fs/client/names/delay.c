@@ -292,6 +292,20 @@ static void note_late(struct probe *probe)
         RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
 }
 
+/* A relay's answers about names queue behind the data that it sends to all nodes. Another relay
+ * answers them meanwhile, at no cost to the origin, so only a long silence is worth a report. */
+static bool shows_slow_disk(const struct probe *probe)
+{
+    const struct rfs_replica *replica = probe->replica;
+
+    /* If the connection is silent too, the disk is not what is wrong. */
+    if (delay_of(probe) < RFS_SLOW || rfs_peer_is_suspect(&replica->peer))
+        return false;
+    return !rfs_replica_is_relay(replica) || probe->question.type == RFS_LEASE ||
+           (probe->asked_us &&
+            rfs_delay_waited_us(replica, probe->asked_us) >= RFS_RELAY_DEADLINE_US);
+}
+
 static void announce(struct rfs_timer *timer)
 {
     struct probe *probe = container_of(timer, struct probe, announcement);
@@ -302,8 +316,7 @@ static void announce(struct rfs_timer *timer)
 
     if (!probe->was_late && delay_of(probe) >= RFS_LATE)
         note_late(probe);
-    /* If the connection is silent too, the disk is not what is wrong. */
-    if (delay_of(probe) < RFS_SLOW || rfs_peer_is_suspect(&replica->peer)) {
+    if (!shows_slow_disk(probe)) {
         rfs_timer_start(replica->client->loop, timer, now + MIN_PATIENCE_US / 2);
         return;
     }
