@@ -1,6 +1,7 @@
 """A mount loses nothing when one of its relays, or its worker, dies."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,20 @@ def test_model_keeps_its_cache_entries_when_its_authority_dies(cluster):
     assert fetched_by_reading(mount, shard) == shard.size - 2 * MIB
     assert "takes over the model" in mount.process.log()
     assert mount.stats()["takeovers"] == 0
+
+
+def test_frozen_relay_keeps_its_connection_longer_than_a_store(cluster):
+    file = cluster.publish(File("weights.bin", MIB))
+    relay = cluster.relay(cluster.serve())
+    mount = cluster.mount(relay)
+    opened = mount.open(file, direct=True)
+    frozen_at = time.monotonic()
+    relay.process.freeze()
+    reading = opened.start_reading([(0, MIB)])
+    wait_until("it is missed", lambda: "has not answered" in mount.process.log())
+    assert time.monotonic() - frozen_at > 3
+    relay.process.thaw()
+    assert reading.result() == MIB
 
 
 def test_relay_says_that_it_is_cut_off_from_its_origin(cluster):

@@ -138,8 +138,26 @@ START_TEST(a_relay_keeps_its_extents_while_it_waits_but_not_for_ever)
     simulate_many(fleet_run_waiting, FIXED_FLEET_SEEDS, 0, 0);
 }
 
+START_TEST(a_relay_keeps_its_extents_through_a_short_silence)
+{
+    simulate_many(fleet_run_silence, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(a_relay_is_reported_slow_for_names_only_after_a_long_silence)
+{
+    simulate_many(fleet_run_slow_names, FIXED_FLEET_SEEDS, 0, 0);
+}
+
+START_TEST(idle_files_stay_open_on_the_same_two_relays)
+{
+    simulate_many(fleet_run_idle_files, FIXED_FLEET_SEEDS, 0, 0);
+}
+
 RFS_TESTS(fleet)
 {
+    tcase_add_test(tests, a_relay_keeps_its_extents_through_a_short_silence);
+    tcase_add_test(tests, a_relay_is_reported_slow_for_names_only_after_a_long_silence);
+    tcase_add_test(tests, idle_files_stay_open_on_the_same_two_relays);
     tcase_add_test(tests, fleet_schedules);
     tcase_add_test(tests, all_clients_open_a_file_only_at_the_same_homes);
     tcase_add_test(tests, homes_are_spread_more_evenly_than_by_chance);

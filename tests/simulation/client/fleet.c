@@ -4,6 +4,7 @@
 #include "fs/client/file/home.h"
 #include "fs/client/state.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -378,7 +379,7 @@ static void end_wait(struct rfs_timer *timer)
 }
 
 /* The last extent's home waits, for the open or for the lease. Returns how long the read took. */
-static uint64_t read_while_home_waits(struct server *home, uint64_t wait_us)
+static uint64_t read_while_home_waits(struct server *home, enum disk disk, uint64_t wait_us)
 {
     struct rfs_file *file = open_in_root(NAME_0);
     struct rfs_timer timer = { 0 };
@@ -388,7 +389,7 @@ static uint64_t read_while_home_waits(struct server *home, uint64_t wait_us)
     forget_counts();
     waiting_relay = home;
     home->suspect = world_one_in(2);
-    server_set_disk(home, DISK_WAITS);
+    server_set_disk(home, disk);
     world_start_timer(&timer, end_wait, wait_us);
     read_extents(file, MAX_EXTENTS - 1, MAX_EXTENTS);
     rfs_timer_stop(&timer);
@@ -406,15 +407,104 @@ void fleet_run_waiting(void)
     find_homes(homes);
     home = homes[MAX_EXTENTS - 1];
     replace_client(0);
-    read_while_home_waits(home, LONG_TIMEOUT_US / 3);
+    read_while_home_waits(home, DISK_WAITS, LONG_TIMEOUT_US / 3);
     REQUIRE(count_leases(MAX_EXTENTS - 1) == 1 && home->asked[MAX_EXTENTS - 1] == 1);
     REQUIRE(count_opens() <= 2);
 
     replace_client(0);
-    REQUIRE(read_while_home_waits(home, 2 * LONG_TIMEOUT_US) < LONG_TIMEOUT_US * 2 / 3);
+    REQUIRE(read_while_home_waits(home, DISK_WAITS, 2 * LONG_TIMEOUT_US) < LONG_TIMEOUT_US * 2 / 3);
     replace_client(0);
     home->is_cut_off = true;
-    REQUIRE(read_while_home_waits(home, 2 * LONG_TIMEOUT_US) < 8 * RFS_SECOND);
+    REQUIRE(read_while_home_waits(home, DISK_WAITS, 2 * LONG_TIMEOUT_US) < 8 * RFS_SECOND);
+}
+
+/* The home says nothing, as when its answers queue on a full port. */
+void fleet_run_silence(void)
+{
+    struct server *homes[MAX_EXTENTS];
+    struct server *home;
+
+    create_fleet();
+    find_homes(homes);
+    home = homes[MAX_EXTENTS - 1];
+    replace_client(0);
+    read_while_home_waits(home, DISK_HANGS, 3 * RFS_SECOND);
+    REQUIRE(count_leases(MAX_EXTENTS - 1) == home->asked[MAX_EXTENTS - 1]);
+
+    replace_client(0);
+    REQUIRE(read_while_home_waits(home, DISK_HANGS, LONG_TIMEOUT_US) < 5 * RFS_SECOND);
+}
+
+/* The relay that answers for names takes up to 2 s for each, and later hangs. */
+void fleet_run_slow_names(void)
+{
+    const struct rfs_replica *replica;
+    struct server *relay;
+
+    create_fleet();
+    replica = world.client->replicas->for_names[0];
+    relay = fleet_server_with(&replica->peer.session.server_identity);
+    server_set_disk(relay, DISK_CRAWLS);
+    rfs_node_put(fleet_look_up(rfs_client_root(world.client), NAME_0), 1);
+    world_run_for(10 * RFS_SECOND);
+    REQUIRE(replica->disk.slowdowns == 0);
+    server_set_disk(relay, DISK_HANGS);
+    world_run_for(10 * RFS_SECOND);
+    REQUIRE(replica->disk.slowdowns == 1);
+    schedule_heal(relay);
+}
+
+static size_t count_holders(void)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < world.server_count; i++)
+        count += !rfs_list_empty(&world.servers[i].handles);
+    return count;
+}
+
+/* As if the file were large enough to have a home on every relay. */
+static struct rfs_file *open_everywhere(enum name name)
+{
+    struct rfs_file *file = open_in_root(name);
+
+    for (size_t i = 0; i < world.server_count; i++)
+        REQUIRE(rfs_source_open(file, world.client->replicas->each[i], false));
+    return file;
+}
+
+/* Two files stay open and unread. A released worker has handed one on with all its copies. */
+void fleet_run_idle_files(void)
+{
+    struct rfs_file *large;
+    struct rfs_file *small;
+
+    create_fleet();
+    large = open_everywhere(NAME_0);
+    small = open_everywhere(NAME_1);
+    small->former_copies = calloc(world.server_count, sizeof(*small->former_copies));
+    for (size_t i = 0; i < world.server_count; i++)
+        small->former_copies[small->former_copy_count++] =
+            (struct rfs_file_copy){ peer_identity_of(&world.servers[i]),
+                                    small->node->attributes.version };
+    read_extents(large, 0, MAX_EXTENTS / 2);
+    world_run_for(5 * RFS_SECOND);
+    REQUIRE(count_holders() == world.server_count);
+    world_run_for(60 * RFS_SECOND);
+    REQUIRE(count_holders() == 2);
+
+    forget_counts();
+    rfs_file_review(small);
+    world_run_for(60 * RFS_SECOND);
+    REQUIRE(count_opens() == 0);
+    replace_file(NAME_0);
+    kill_relay(fleet_server_with(&large->node->server));
+    read_extents(large, 0, MAX_EXTENTS);
+    REQUIRE(oracle_history_of(large->node)->editions[MAX_EXTENTS - 1] == 1);
+    rfs_file_close(small);
+    world_run_for(60 * RFS_SECOND);
+    REQUIRE(count_holders() == 2);
+    rfs_file_close(large);
 }
 
 /* The authority drains while a shard is half read, and a file that has been replaced is open. */

@@ -301,6 +301,9 @@ void fleet_run_balance(void);
 void fleet_run_replaced_file(void);
 void fleet_run_model(void);
 void fleet_run_waiting(void);
+void fleet_run_silence(void);
+void fleet_run_slow_names(void);
+void fleet_run_idle_files(void);
 void fleet_run_drain(void);
 
 /* names.c: the same, with hundreds of servers. */

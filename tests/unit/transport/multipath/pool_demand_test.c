@@ -195,6 +195,18 @@ START_TEST(a_rail_that_falls_silent_is_left_within_its_deadline)
     ck_assert_uint_eq(links[0].counters.failures, 1);
 }
 
+START_TEST(a_silent_link_with_no_rival_lasts_for_the_deadline_that_its_owner_sets)
+{
+    start(0);
+    pool.least_deadline_us = 4 * RFS_SECOND;
+    submit(true);
+    come_up(0);
+    pass(4 * RFS_SECOND - 1);
+    ck_assert_uint_eq(links_in(RFS_UP), 1);
+    pass(1);
+    ck_assert_uint_eq(links_in(RFS_UP), 0);
+}
+
 START_TEST(the_fallback_link_serves_until_a_preferred_one_connects)
 {
     start(0);
@@ -232,6 +244,7 @@ RFS_TESTS(pool_demand)
     tcase_add_test(tests, the_time_to_connect_is_not_held_against_the_server);
     tcase_add_test(tests, a_rail_that_does_not_connect_is_left_for_another);
     tcase_add_test(tests, a_rail_that_falls_silent_is_left_within_its_deadline);
+    tcase_add_test(tests, a_silent_link_with_no_rival_lasts_for_the_deadline_that_its_owner_sets);
     tcase_add_test(tests, the_fallback_link_serves_until_a_preferred_one_connects);
     tcase_add_test(tests, a_server_that_no_link_reaches_has_no_path_and_is_tried_until_it_has);
 }
