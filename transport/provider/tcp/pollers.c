@@ -13,28 +13,25 @@ enum { MIN_THREADS = 4, MAX_THREADS = 32 };
 static int arm(struct rfs_polled_socket *socket, int operation, int event)
 {
     struct epoll_event wanted = { .events = (uint32_t)event | EPOLLONESHOT, .data.ptr = socket };
-    int epoll_fd = socket->pollers->epoll_fd;
-    int fd = socket->fd;
 
-    /* From here on another thread may have the socket. */
-    atomic_store(&socket->result, event);
-    return epoll_ctl(epoll_fd, operation, fd, &wanted) ? -errno : 0;
+    return epoll_ctl(socket->pollers->epoll_fd, operation, socket->fd, &wanted) ? -errno : 0;
 }
 
 /* Returns 0 once the socket waits again, or -errno. */
 static int serve(struct rfs_polled_socket *socket)
 {
-    int result = atomic_load(&socket->result);
     const struct rfs_pollers *pollers = socket->pollers;
+    int result;
 
-    assert(result > 0);
+    pthread_mutex_lock(&socket->lock);
     do
         result = socket->step(socket);
-    while (result == RFS_POLL_AGAIN && pollers->socket_count <= pollers->max_threads);
-    if (result < 0)
-        return result;
+    while (result == RFS_POLL_AGAIN && pollers->socket_count <= pollers->thread_count);
     /* With more sockets than threads, one that could go on queues behind the others. */
-    return arm(socket, EPOLL_CTL_MOD, result == RFS_POLL_AGAIN ? EPOLLIN | EPOLLOUT : result);
+    if (result >= 0)
+        result = arm(socket, EPOLL_CTL_MOD, result == RFS_POLL_AGAIN ? EPOLLIN | EPOLLOUT : result);
+    pthread_mutex_unlock(&socket->lock);
+    return result;
 }
 
 /* Returns whether the calling thread is now one too many. */
@@ -105,6 +102,7 @@ int rfs_pollers_add(struct rfs_pollers *pollers, struct rfs_polled_socket *socke
         return -errno;
     pollers->user_count++;
     socket->pollers = pollers;
+    socket->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     socket->finish.run = finish;
     pthread_mutex_lock(&pollers->lock);
     result = arm(socket, EPOLL_CTL_ADD, event);

@@ -26,7 +26,7 @@ struct rfs_pollers {
 
     pthread_mutex_t lock; /* guards changes to the rest */
     atomic_size_t socket_count;
-    unsigned thread_count;
+    atomic_uint thread_count;
 };
 
 struct rfs_polled_socket {
@@ -39,7 +39,10 @@ struct rfs_polled_socket {
 
     /* Private to the pollers. */
     struct rfs_pollers *pollers;
-    atomic_int result; /* of the latest step; it orders the threads' work on the socket */
+    /* Held from the first step until epoll_ctl has returned, by when another thread may have been
+     * woken for the socket. It orders the threads' work, and the close that follows. */
+    pthread_mutex_t lock;
+    int result;
     bool ends_thread;
     pthread_t thread;
     struct rfs_task finish;
