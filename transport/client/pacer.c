@@ -20,6 +20,7 @@ static void end_place(struct rfs_pacer_place *place)
         return;
     place->held = false;
     place->pacer->held--;
+    place->pacer->held_for_retries -= place->is_retry;
     rfs_timer_stop(&place->expiry);
     if (place->wanted_again)
         rfs_pacer_wait(place->pacer, place, true);
@@ -44,6 +45,8 @@ void rfs_pacer_note_refusal(struct rfs_pacer_place *place)
 {
     if (!place->is_retry)
         end_place(place);
+    else if (place->held)
+        rfs_timer_advance(place->pacer->loop, &place->expiry, place->since_us + RFS_RETRY_PLACE_US);
 }
 
 static void expire(struct rfs_timer *timer)
@@ -51,24 +54,32 @@ static void expire(struct rfs_timer *timer)
     end_place(container_of(timer, struct rfs_pacer_place, expiry));
 }
 
+/* Returns NULL if none may begin now. */
+static struct rfs_pacer_place *take_next(struct rfs_pacer *pacer)
+{
+    bool is_retry = rfs_list_empty(&pacer->first_attempts);
+    struct rfs_list *queue = is_retry ? &pacer->retries : &pacer->first_attempts;
+    size_t in_the_way = is_retry ? pacer->held : pacer->held - pacer->held_for_retries;
+
+    return in_the_way < RFS_PACER_PLACES ? RFS_LIST_POP(queue, struct rfs_pacer_place, in_queue)
+                                         : NULL;
+}
+
 static void admit(struct rfs_timer *timer)
 {
     struct rfs_pacer *pacer = container_of(timer, struct rfs_pacer, admit);
+    struct rfs_pacer_place *place;
 
-    while (pacer->held < RFS_PACER_PLACES) {
-        struct rfs_list *queue =
-            rfs_list_empty(&pacer->first_attempts) ? &pacer->retries : &pacer->first_attempts;
-        struct rfs_pacer_place *place = RFS_LIST_POP(queue, struct rfs_pacer_place, in_queue);
-        uint64_t lasts_us;
-
-        if (!place)
-            return;
-        lasts_us =
+    while ((place = take_next(pacer))) {
+        uint64_t lasts_us =
             rfs_clamp(ANSWERS_A_PLACE * pacer->answer_us,
                       place->is_retry ? RFS_RETRY_PLACE_US : RFS_FIRST_PLACE_US, LONGEST_PLACE_US);
+
         pacer->held++;
+        pacer->held_for_retries += place->is_retry;
         place->held = true;
-        rfs_timer_start(pacer->loop, &place->expiry, rfs_now_us() + lasts_us);
+        place->since_us = rfs_now_us();
+        rfs_timer_start(pacer->loop, &place->expiry, place->since_us + lasts_us);
         place->admitted(place);
     }
 }
