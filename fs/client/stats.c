@@ -52,6 +52,11 @@ static json_t *server_stats(const struct rfs_replica *replica)
     return stats;
 }
 
+static bool is_carrying(const struct rfs_peer *peer)
+{
+    return peer->has_path && peer->pool.carrier_count;
+}
+
 static void add_servers_and_links(struct rfs_client *client, json_t *stats,
                                   struct rfs_link_counters *totals)
 {
@@ -60,12 +65,12 @@ static void add_servers_and_links(struct rfs_client *client, json_t *stats,
     double carrying = 0;
 
     for (size_t i = 0; i < client->replicas->count; i++)
-        carrying += client->replicas->each[i]->peer.has_path;
+        carrying += is_carrying(&client->replicas->each[i]->peer);
     for (size_t i = 0; i < client->replicas->count; i++) {
         struct rfs_peer *peer = &client->replicas->each[i]->peer;
 
         rfs_peer_count(peer, totals);
-        rfs_peer_add_link_stats(peer, peer->has_path ? 1 / carrying : 0, links);
+        rfs_peer_add_link_stats(peer, is_carrying(peer) ? 1 / carrying : 0, links);
         json_array_append_new(servers, server_stats(client->replicas->each[i]));
     }
     json_object_set_new(stats, "servers", servers);

@@ -11,9 +11,12 @@
 #include "transport/provider/ucx/ucx.h"
 #include "transport/provider/verbs/verbs.h"
 
-/* A client that has had more servers than this has many: it paces its dialing, makes links on
- * demand, and lets its sessions with relays go dormant. */
+/* A client that has had more servers than this has many: it paces its dialing, makes its links
+ * to relays on demand, and lets its sessions with them go dormant. */
 #define RFS_FEW_SERVERS 8
+/* With more than this, it costs too much to treat each store as it would be treated alone. Up to
+ * here a store keeps all its links, since it may be the only one that has a file. */
+#define RFS_FEW_STORES 64
 
 struct rfs_monitor;
 
@@ -48,7 +51,7 @@ struct rfs_network {
     size_t peer_count;
     struct rfs_pacer pacer;
     unsigned turn_of_rails; /* of the next server that needs a link */
-    bool logged_verbs;      /* with many servers, each transport is announced for the first only */
+    bool logged_verbs;      /* of the servers on demand, only the first announces a transport */
     bool logged_tcp;
 };
 

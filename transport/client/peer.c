@@ -21,7 +21,7 @@ static void announce_transport(struct rfs_peer *peer)
     struct rfs_network *network = peer->network;
     bool *logged = peer->on_verbs ? &network->logged_verbs : &network->logged_tcp;
 
-    if (*logged && rfs_network_has_many_servers(network))
+    if (*logged && peer->pool.on_demand)
         return;
     *logged = true;
     if (peer->announced == (peer->on_verbs ? RFS_LOGGED_VERBS : RFS_LOGGED_TCP))
@@ -56,7 +56,7 @@ static void run(struct rfs_timer *timer)
     struct rfs_peer *peer = container_of(timer, struct rfs_peer, run);
     bool had_path = peer->has_path;
 
-    peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
+    peer->pool.on_demand = rfs_session_is_on_demand(&peer->session);
     if (peer->arranges_on_demand && peer->pool.demand.present)
         rfs_peer_arrange_links(peer);
     peer->has_path = rfs_pool_has_path(&peer->pool);
@@ -101,7 +101,7 @@ static void session_up(struct rfs_session *session, bool resumed)
     peer->reported_code = 0;
     peer->pool.may_stop = session->draining;
     peer->sessions += !resumed && !session->woken;
-    peer->pool.on_demand = rfs_network_has_many_servers(peer->network);
+    peer->pool.on_demand = rfs_session_is_on_demand(session);
     peer->pool.least_deadline_us = rfs_session_has_relay(session) ? RFS_RELAY_DEADLINE_US : 0;
     rfs_peer_arrange_links(peer);
     rfs_pool_resume(&peer->pool, resumed, rfs_now_us());
@@ -201,6 +201,7 @@ void rfs_peer_start(struct rfs_peer *peer, struct rfs_network *network, const ch
     peer->pool.wants_all_links = network->links_each != 0;
     if (++network->peer_count > RFS_FEW_SERVERS)
         network->session.pacer = &network->pacer;
+    network->session.stores_on_demand |= network->peer_count > RFS_FEW_STORES;
     rfs_rail_search_init(&peer->search, &peer->session, &rfs_peer_search_events);
     peer->search.has_fallback = network->transport == RFS_TRANSPORT_AUTO;
     rfs_session_start(&peer->session, &network->session, &session_events, address);
@@ -276,7 +277,7 @@ static void set_rival(struct rfs_peer *peer, uint64_t rival_us, uint64_t now_us)
         rival_us = RELAY_RIVAL_FACTOR * rival_us + RELAY_RIVAL_MARGIN_US;
     rfs_pool_compare(&peer->pool, rival_us, now_us);
     if (peer->pool.lagging || peer->pool.in_flight_bytes ||
-        peer->pool.on_demand != rfs_network_has_many_servers(peer->network))
+        peer->pool.on_demand != rfs_session_is_on_demand(&peer->session))
         rfs_peer_run_soon(peer);
 }
 
@@ -331,7 +332,7 @@ void rfs_peers_compare(struct rfs_peer *const *peers, size_t count)
 
     for (size_t i = 0; i < count; i++)
         relays += is_relay(peers[i]);
-    if (relays > 1 || (count && rfs_network_has_many_servers(peers[0]->network)))
+    if (relays > 1 || count > RFS_FEW_STORES)
         compare_with_average(peers, count);
     else
         compare_with_best(peers, count);

@@ -1,7 +1,7 @@
 /* One server as a client sees it: a session, and a pool of links driven on real providers.
  *
- * With many servers (network.h) a peer has links only while it is read from, and its session may be
- * dormant (session.h). Its owner need not know: it is up and `has_path` all the same, and calls and
+ * A peer that is on demand (session.h) has links only while it is read from, and its session may be
+ * dormant. Its owner need not know: it is up and `has_path` all the same, and calls and
  * transfers wait for what they need. So whatever is asked of every peer wakes every one.
  *
  * Threads:  the loop's thread only. No callback runs inside a call, except in rfs_peer_stop.
@@ -92,11 +92,11 @@ void rfs_peer_doubt_silent_address(struct rfs_peer *peer);
 bool rfs_peer_is_suspect(const struct rfs_peer *peer);
 /* Whether it has a path, and yet is suspect or has a silent link. */
 bool rfs_peer_needs_probing(const struct rfs_peer *peer);
-/* Sends a ping and probes the idle links, so that dead connections are detected. With many servers
- * it does that only if this peer needs probing itself. */
+/* Sends a ping and probes the idle links, so that dead connections are detected. A peer that is on
+ * demand does that only if it needs probing itself. */
 void rfs_peer_probe(struct rfs_peer *peer);
 
-/* Tells each of a client's peers how fast the best of the others is, or with relays or many servers
+/* Tells each of a client's peers how fast the best of the others is, or with relays or many stores
  * how fast those with a link are on average; see `rival_us` in pool.h. Call it often while data is
  * wanted.
  */

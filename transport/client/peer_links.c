@@ -79,7 +79,7 @@ static void notify(struct rfs_pool_link *pooled, enum rfs_pool_event event,
                     link->faulty.provider->operations->name,
                     rfs_peer_link_is_verbs(link) ? " on " : "", link->rail.device,
                     rfs_address_text(&link->rail.remote).text);
-    if (event == RFS_LINK_RECOVERED && rfs_network_has_many_servers(peer->network))
+    if (event == RFS_LINK_RECOVERED && peer->pool.on_demand)
         rfs_log_sparingly("%s has recovered", name);
     else if (event == RFS_LINK_RECOVERED)
         rfs_log("%s has recovered", name);

@@ -57,13 +57,20 @@ static bool is_drained(const struct rfs_session *session)
     return session->draining && !session->up;
 }
 
+/* Whoever reads the stats takes a link that is not up for one that is down. */
+static bool is_shown(const struct rfs_pool *pool, const struct rfs_pool_link *link)
+{
+    return rfs_pool_link_active(pool, link) &&
+           (!pool->on_demand || link->health.phase == RFS_UP || link->health.after_fault);
+}
+
 void rfs_peer_add_link_stats(struct rfs_peer *peer, double share, json_t *links)
 {
     if (is_drained(&peer->session))
         return;
     rfs_pool_weigh(&peer->pool, rfs_now_us());
     for (size_t i = 0; i < peer->pool.link_count; i++) {
-        if (rfs_pool_link_active(&peer->pool, peer->pool.links[i]))
+        if (is_shown(&peer->pool, peer->pool.links[i]))
             json_array_append_new(links, link_stats(rfs_peer_link_at(peer, i), share));
     }
 }

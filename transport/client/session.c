@@ -14,7 +14,7 @@
 #define FIRST_KEY_TIMEOUT_US (5 * RFS_SECOND)
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
 #define MAX_IDLE_PING_US (5 * RFS_SECOND)
-/* With many servers. */
+/* For a server that is on demand. */
 #define MAX_RARE_PING_US (60 * RFS_SECOND)
 #define MIN_DEADLINE_US RFS_SECOND
 #define MAX_DEADLINE_US (30 * RFS_SECOND)
@@ -419,9 +419,6 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
     id = rfs_get_u64(reply);
     shared = rfs_get_hash(reply);
     timeout_us = rfs_get_u64(reply);
-    session->idle_ping_us = session->settings->pacer
-                                ? rfs_clamp(timeout_us / 3, BUSY_PING_US, MAX_RARE_PING_US)
-                                : rfs_clamp(timeout_us / 4, BUSY_PING_US, MAX_IDLE_PING_US);
     if (!decode_offer(session, reply))
         return;
     if (reply->left >= sizeof(own))
@@ -435,6 +432,9 @@ static void joined(struct rfs_call *call, struct rfs_decoder *reply, const struc
         return;
     }
     session->upstream = upstream;
+    session->idle_ping_us = rfs_session_is_on_demand(session)
+                                ? rfs_clamp(timeout_us / 3, BUSY_PING_US, MAX_RARE_PING_US)
+                                : rfs_clamp(timeout_us / 4, BUSY_PING_US, MAX_IDLE_PING_US);
     session->draining = reply->left && rfs_get_u8(reply) & RFS_JOINED_DRAINING;
     /* The server keeps the former process's files open, for this one to open again. */
     if (session->inherited && id == session->id)

@@ -36,6 +36,7 @@ struct rfs_session_settings {
     uint8_t tos;
     bool handed_over; /* another process will resume the sessions, so nothing is closed or ended */
     struct rfs_pacer *pacer; /* NULL unless the client has many servers */
+    bool stores_on_demand;   /* it has had more servers than RFS_FEW_STORES */
 };
 
 struct rfs_session_events {
@@ -125,6 +126,13 @@ static inline bool rfs_session_is_connecting(const struct rfs_session *session)
 static inline bool rfs_session_has_relay(const struct rfs_session *session)
 {
     return rfs_hash_known(&session->upstream) || session->settings->of_relay;
+}
+
+/* Whether the server has links only while it is read from, and is seldom pinged meanwhile. */
+static inline bool rfs_session_is_on_demand(const struct rfs_session *session)
+{
+    return session->settings->stores_on_demand ||
+           (session->settings->pacer && rfs_hash_known(&session->upstream));
 }
 
 /* Loads the key into the settings; NULL for none. A relative path is from the present directory. */

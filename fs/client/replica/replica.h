@@ -13,9 +13,6 @@
 
 struct rfs_client;
 
-/* With more stores than this, names cost too much if each store is treated as it would be alone. */
-#define RFS_FEW_STORES 64
-
 /* What is left of a late probe that ended with its worker or its connection. */
 struct rfs_inherited_delay {
     uint64_t directory_id;

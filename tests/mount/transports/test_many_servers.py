@@ -12,6 +12,7 @@ from rig.sites import server_address
 from rig.waiting import wait_until
 
 RELAYS = 18
+FEW_STORES = 64
 SMALL = File("config.json", 3 * KIB)
 
 
@@ -21,6 +22,11 @@ def awake(mount):
 
 def has_queue_pair(cluster):
     return "type RC" in cluster.run(cluster.site.client, "rdma", "resource", "show", "qp")[1]
+
+
+def absent_servers(count):
+    port = unused_port()
+    return [f"127.0.1.{1 + index}:{port}" for index in range(count)]
 
 
 def start_fleet(cluster):
@@ -46,7 +52,7 @@ def test_a_mount_spends_only_on_the_relays_that_it_reads_from(cluster):
     segments = machine.call(processes.tcp_counter, "OutSegs")
     assert mount.read_all(SMALL) == SMALL.size
     assert machine.call(processes.tcp_counter, "OutSegs") - segments < 5 * RELAYS
-    assert len(mount.links()) == 1
+    assert [link["weight"] for link in mount.links()] == [pytest.approx(1)]
 
     opened = mount.open(large)
     assert opened.read_all() == large.size
@@ -61,8 +67,14 @@ def test_a_mount_spends_only_on_the_relays_that_it_reads_from(cluster):
 
     opened.close()
     wait_until("every session is dormant", lambda: not awake(mount) and not mount.links())
-    assert machine.call(processes.count_descriptors, pid) <= descriptors - 2 * len(linked)
-    assert machine.call(processes.count_threads, pid, "tcp-link") == 0
+    most_descriptors = descriptors - 2 * len(linked)
+    wait_until(
+        "their descriptors and threads are gone",
+        lambda: (
+            machine.call(processes.count_descriptors, pid) <= most_descriptors
+            and machine.call(processes.count_threads, pid, "tcp-link") == 0
+        ),
+    )
     wait_until("no relay has a session", lambda: not any(r.stats()["sessions"] for r in relays))
     stats = mount.stats()
     assert stats["failovers"] == 0
@@ -96,14 +108,27 @@ def test_dormant_relays_that_died_hang_or_restarted_fail_no_read(cluster):
     assert opened.read_all() == large.size
 
 
+@pytest.mark.tcp_only
+def test_a_store_among_few_keeps_its_links_on_every_rail(cluster):
+    """It may be the only one with a file, and a rail that dies while it is idle must show."""
+    both = [server_address(0), server_address(1)]
+    mount = cluster.start_mount(cluster.serve(addresses=both), *absent_servers(FEW_STORES - 1))
+    mount.wait_until_mounted()
+
+    def remotes():
+        up = [link for link in mount.links() if link["state"] == "ok"]
+        return sorted(link["remote"].split(":")[0] for link in up)
+
+    wait_until("each rail has two links", lambda: remotes() == sorted(2 * both))
+
+
 def test_links_are_made_on_demand_moved_off_a_dead_rail_and_closed_when_idle(cluster):
     file = cluster.publish(File("weights.bin", 40 * MIB))
     both = [server_address(0), server_address(1)]
     stores = [cluster.serve(addresses=both) for _ in range(2)]
     for store in stores:
         cluster.prepare(store, file)
-    absent = [f"{server_address(0)}:{unused_port()}" for _ in range(RELAYS - len(stores))]
-    mount = cluster.start_mount(*stores, *absent)
+    mount = cluster.start_mount(*stores, *absent_servers(FEW_STORES + 1 - len(stores)))
     mount.wait_until_mounted()
     assert mount.links() == []
     assert not (cluster.site.has_verbs and has_queue_pair(cluster))

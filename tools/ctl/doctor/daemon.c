@@ -86,11 +86,15 @@ static size_t report_broken(struct rfs_doctor *doctor, const json_t *snapshot, c
 static void check_links(struct rfs_doctor *doctor, const json_t *snapshot)
 {
     size_t count = json_array_size(json_object_get(snapshot, "links"));
+    size_t broken = report_broken(doctor, snapshot, "servers");
     size_t faulty = 0;
     const json_t *link;
     size_t index;
 
-    if (report_broken(doctor, snapshot, "servers") + report_broken(doctor, snapshot, "links") == 0)
+    broken += report_broken(doctor, snapshot, "links");
+    if (broken == 0 && count == 0 && text_or_null(snapshot, "transport.active"))
+        rfs_doctor_find(doctor, RFS_OK, "links", "none is needed at present");
+    else if (broken == 0)
         rfs_doctor_find(doctor, RFS_OK, "links", "%zu of %zu up, over %s", count, count,
                         rfs_stats_text(snapshot, "transport.active"));
     if (rfs_stats_flag(snapshot, "transport.fallback")) {
