@@ -284,7 +284,8 @@ int rfs_session_import(struct rfs_client *client, struct rfs_decoder *record)
             rfs_resolver_recall(client->resolver, name, address.text);
     }
     if (rfs_hash_known(&server))
-        rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){ server, address });
+        rfs_replicas_note_former(client->replicas, &(struct rfs_former_server){
+                                                       .identity = server, .address = address });
     replica = replica_at(client, address.text);
     if (!replica)
         return 0;

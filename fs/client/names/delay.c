@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "fs/client/core/context.h"
+#include "fs/client/replica/group.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,6 +42,7 @@ struct probe {
     struct rfs_timer pause;
     struct rfs_timer announcement;
     struct rfs_list in_replica;
+    struct rfs_list in_late_relays;
 };
 
 int rfs_call_with_path(struct rfs_session *session, struct rfs_call *call, enum rfs_message type,
@@ -94,6 +96,8 @@ void rfs_delay_note_answer(struct rfs_replica *replica, enum rfs_message type, u
     uint64_t *usual = usual_us(replica, type);
     bool is_first = !*usual;
 
+    if (type != RFS_LEASE)
+        replica->disk.answered_us = rfs_now_us();
     if (took_us >= rfs_delay_patience_us(replica, type))
         return;
     *usual = rfs_max((7 * *usual + took_us) / 8, 1);
@@ -140,10 +144,30 @@ static bool stands_for(const struct probe *probe, const struct rfs_question *que
     return node && (probe->wide || (name && strcmp(name, probe->name) == 0));
 }
 
+/* Whether the origin has made another relay of its group slow for the question, and this one has
+ * not shown that it is better off. */
+static bool shares_a_slow_origin(const struct rfs_replica *replica,
+                                 const struct rfs_question *question, bool is_probed)
+{
+    if (question->type != RFS_LOOKUP && question->type != RFS_LIST)
+        return false;
+    RFS_LIST_EACH (&replica->client->probes->of_late_relays, probe, struct probe, in_late_relays) {
+        if (!rfs_replicas_share_names(replica, probe->replica) ||
+            !rfs_replica_awaits_origin(probe->replica) || !stands_for(probe, question) ||
+            delay_of(probe) < RFS_SLOW ||
+            (!is_probed && replica->disk.answered_us > probe->since_us))
+            continue;
+        probe->used_us = rfs_now_us();
+        return true;
+    }
+    return false;
+}
+
 enum rfs_delay rfs_replica_delay(struct rfs_replica *replica, const struct rfs_question *question,
                                  uint64_t asked_us)
 {
     enum rfs_delay worst = asked_us ? grade(replica, question, asked_us, asked_us) : RFS_PROMPT;
+    bool is_probed = false;
 
     if (worst == RFS_PROMPT && rfs_replica_is_avoided(replica))
         worst = RFS_LATE;
@@ -152,8 +176,10 @@ enum rfs_delay rfs_replica_delay(struct rfs_replica *replica, const struct rfs_q
             continue;
         probe->used_us = rfs_now_us();
         worst = (enum rfs_delay)rfs_max(worst, delay_of(probe));
+        is_probed = true;
     }
-    return worst;
+    return worst < RFS_SLOW && shares_a_slow_origin(replica, question, is_probed) ? RFS_SLOW
+                                                                                  : worst;
 }
 
 bool rfs_replica_is_quicker_than(struct rfs_replica *replica, enum rfs_delay limit,
@@ -288,6 +314,8 @@ static void note_late(struct probe *probe)
             probe->since_us = rfs_min(probe->since_us, delay->since_us);
     }
     probe->was_late = true;
+    if (rfs_replica_is_relay(replica) && probe->question.type != RFS_LEASE)
+        rfs_list_append(&replica->client->probes->of_late_relays, &probe->in_late_relays);
     if (is_handed_on(probe))
         RFS_RAISE(replica->client, server_disk_changed, &replica->peer.session);
 }
@@ -357,6 +385,7 @@ static void destroy(struct probe *probe, bool has_recovered)
     rfs_timer_stop(&probe->pause);
     rfs_timer_stop(&probe->announcement);
     rfs_list_remove(&probe->in_replica);
+    rfs_list_remove(&probe->in_late_relays);
     replica->client->probes->count--;
     /* A connection that went silent may itself have made the probe late. */
     if (is_handed_on(probe) && !replica->peer.session.up &&
@@ -562,5 +591,6 @@ void rfs_delays_init(struct rfs_client *client)
 {
     static const struct rfs_observer_ops ops = { .replica_removed = replica_removed };
 
+    rfs_list_init(&client->probes->of_late_relays);
     rfs_observer_attach(&client->probes->observer, client, &ops);
 }

@@ -12,7 +12,8 @@
  *     a lease                        the data of all files in that directory and below
  *
  * A relay that says that it waits for its origin is not late: each such notice starts the times of
- * all its questions afresh.
+ * all its questions afresh. Once it is slow for names all the same, so are the members of its group
+ * that have not answered meanwhile, or each would be waited for in turn.
  *
  * A new worker or connection inherits the late probes of whole directories. It holds nothing
  * against the server until a probe of its own there is late, which then counts from the old one's
@@ -52,6 +53,7 @@ struct rfs_question {
 struct rfs_delay_probes {
     struct rfs_observer observer;
     size_t count;
+    struct rfs_list of_late_relays; /* those for names that have found a relay late */
     uint64_t last_handle;
 };
 

@@ -63,8 +63,9 @@ static void session_up(struct rfs_peer *peer, bool resumed)
             rfs_session_settle_identity(&peer->session, &replicas->each[i]->peer.session);
     }
     rfs_replicas_note_former(
-        replicas, &(struct rfs_former_server){ peer->session.server_identity,
-                                               rfs_address_text(&peer->session.first_address) });
+        replicas,
+        &(struct rfs_former_server){ .identity = peer->session.server_identity,
+                                     .address = rfs_address_text(&peer->session.first_address) });
     rfs_leases_void(&replica->leases);
     RFS_RAISE(replica->client, session_joined, &peer->session);
 }
@@ -166,6 +167,13 @@ void rfs_replicas_add(struct rfs_replicas *replicas, size_t name_index,
     insert_by_name(replicas->for_names, replicas->count++, replica);
 }
 
+static void note_departed_relay(struct rfs_replicas *replicas, const struct rfs_hash *identity)
+{
+    for (size_t i = 0; i < RFS_COUNT_OF(replicas->former); i++)
+        replicas->former[i].is_departed_relay |=
+            rfs_hash_equal(&replicas->former[i].identity, identity);
+}
+
 void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index)
 {
     struct rfs_replica *replica;
@@ -175,6 +183,8 @@ void rfs_replicas_remove(struct rfs_replicas *replicas, size_t index)
     rfs_replica_array_remove(replicas->each, replicas->count, replica);
     rfs_replica_array_remove(replicas->for_names, replicas->count--, replica);
     replicas->relay_count -= replica->rank != 0;
+    if (rfs_replica_is_relay(replica))
+        note_departed_relay(replicas, &replica->peer.session.server_identity);
     rfs_list_append(&replicas->removed, &replica->in_removed);
     rfs_peer_stop(&replica->peer);
     rfs_leases_void(&replica->leases);
@@ -252,8 +262,13 @@ struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
 
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity)
 {
+    const struct rfs_former_server *former;
+
     if (rfs_replica_with_identity(replicas, identity))
         return true;
+    former = find_former(replicas, identity);
+    if (former && former->is_departed_relay)
+        return false;
     return (replicas->unresolved || rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 })) &&
            !rfs_replica_in_place_of(replicas, identity);
 }

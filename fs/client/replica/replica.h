@@ -28,8 +28,9 @@ struct rfs_server_disk {
     uint64_t page_us;
     uint64_t lease_us;
 
-    uint64_t waiting_us; /* when a relay last said that it waits for its origin; 0 for never */
-    bool is_cut_off;     /* and that it cannot reach it */
+    uint64_t answered_us; /* when it last answered about a name or a listing */
+    uint64_t waiting_us;  /* when a relay last said that it waits for its origin; 0 for never */
+    bool is_cut_off;      /* and that it cannot reach it */
 
     struct rfs_list probes;
     unsigned slow_probes; /* it is slow while there are any */
@@ -78,6 +79,7 @@ struct rfs_replica {
 struct rfs_former_server {
     struct rfs_hash identity;
     struct rfs_address_text address;
+    bool is_departed_relay; /* it was removed, and its group answers for its names */
 };
 
 struct rfs_replicas {
@@ -141,7 +143,8 @@ void rfs_replicas_note_former(struct rfs_replicas *replicas,
  * NULL. */
 struct rfs_replica *rfs_replica_in_place_of(const struct rfs_replicas *replicas,
                                             const struct rfs_hash *identity);
-/* Whether that server is one of the replicas, or could be one that has never been reached. */
+/* Whether that server is one of the replicas, or could be one that has never been reached. A relay
+ * that was removed could not, since a fleet nearly always has such a replica. */
 bool rfs_replicas_may_include(const struct rfs_replicas *replicas, const struct rfs_hash *identity);
 bool rfs_replicas_any_up(const struct rfs_replicas *replicas);
 bool rfs_replicas_all_up(const struct rfs_replicas *replicas);

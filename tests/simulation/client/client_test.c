@@ -186,9 +186,24 @@ START_TEST(a_model_follows_its_relays_forward_but_not_back)
     simulate_many(names_run_authority_dies, NAME_SEEDS, 0, 0);
 }
 
+START_TEST(a_relay_that_has_left_keeps_no_name_alive)
+{
+    simulate_many(names_run_relay_leaves, SCALE_SEEDS, 0, 0);
+}
+
+START_TEST(relays_that_wait_are_not_tried_one_by_one)
+{
+    simulate_many(names_run_store_beside_waiting_relays, NAME_SEEDS, 0, 0);
+}
+
 START_TEST(a_waiting_relay_makes_no_name_absent)
 {
     simulate_many(names_run_waiting_is_not_absence, NAME_SEEDS, 0, 0);
+}
+
+START_TEST(a_model_is_not_stranded_once_its_authority_is_back)
+{
+    simulate_many(names_run_authority_returns, NAME_SEEDS, 0, 0);
 }
 
 START_TEST(a_known_file_costs_one_of_hundreds_of_stores)
@@ -207,7 +222,10 @@ RFS_TESTS(many_servers)
     tcase_add_test(tests, the_next_relay_replaces_what_the_first_said);
     tcase_add_test(tests, a_relay_that_returns_replaces_no_directory);
     tcase_add_test(tests, a_model_follows_its_relays_forward_but_not_back);
+    tcase_add_test(tests, a_relay_that_has_left_keeps_no_name_alive);
+    tcase_add_test(tests, relays_that_wait_are_not_tried_one_by_one);
     tcase_add_test(tests, a_waiting_relay_makes_no_name_absent);
+    tcase_add_test(tests, a_model_is_not_stranded_once_its_authority_is_back);
     tcase_add_test(tests, a_known_file_costs_one_of_hundreds_of_stores);
     tcase_add_test(tests, a_survey_of_many_stores_has_bounded_memory);
 }

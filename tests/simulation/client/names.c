@@ -1,6 +1,7 @@
 /* Fixed schedules that ask hundreds of servers about names, and count the questions. */
 #include "fs/client/core/context.h"
 #include "fs/client/file/open.h"
+#include "fs/client/names/model.h"
 #include "tests/simulation/client/fleet.h"
 
 #include <errno.h>
@@ -241,6 +242,54 @@ void names_run_authority_dies(void)
     rfs_node_put(model, 1);
 }
 
+/* The first relay leaves its host name while another has never been reached. */
+void names_run_relay_leaves(void)
+{
+    struct rfs_node *file;
+
+    create_relays();
+    fleet_start_client(1);
+    root = rfs_client_root(world.client);
+    file = fleet_look_up(root, NAME_1);
+    REQUIRE(root_lists(NAME_1));
+    rfs_replicas_remove(world.client->replicas, (size_t)(take_cost().last - world.servers));
+    store->root->entries[NAME_1] = NULL;
+    world_run_for(world.settings.attr_timeout_us);
+
+    REQUIRE(look_up_in_vain(root, NAME_1) == -ENOENT);
+    REQUIRE(!root_lists(NAME_1));
+    rfs_node_put(file, 1);
+}
+
+/* The relays' origin is out of reach or hangs, and a store beside them has the model too. */
+void names_run_store_beside_waiting_relays(void)
+{
+    struct server *spare = &world.servers[world.seed % 2 ? 0 : SERVERS - 1];
+    struct rfs_node *model;
+    uint64_t start_us;
+
+    create_relays();
+    spare->origin = NULL;
+    start_client();
+    for (size_t i = 0; i < SERVERS; i++) {
+        world.servers[i].is_cut_off = world.seed / 2 % 2;
+        if (&world.servers[i] != spare)
+            server_set_disk(&world.servers[i], DISK_WAITS);
+    }
+    open_model_file(NAME_CONFIG);
+
+    start_us = world.now_us;
+    world_run_for(ATTR_TIMEOUT_US);
+    open_model_file(NAME_SHARD_1);
+    model = fleet_look_up(root, NAME_MODEL);
+    rfs_query_list(new_query(), model);
+    REQUIRE(await_result() == 0 && world.now_us - start_us < 2 * ATTR_TIMEOUT_US);
+    rfs_listing_put(query.listing);
+    rfs_node_put(model, 1);
+    for (size_t i = 0; i < SERVERS; i++)
+        server_set_disk(&world.servers[i], DISK_WORKS);
+}
+
 static void set_relays(enum disk disk)
 {
     for (size_t i = 1; i < world.server_count; i++)
@@ -269,6 +318,32 @@ void names_run_waiting_is_not_absence(void)
     }
     REQUIRE(rfs_listing_find(query.listing, store_text_of(NAME_0), NULL));
     rfs_listing_put(query.listing);
+}
+
+/* Readers needed a successor a moment ago, but that was before the authority came back. */
+void names_run_authority_returns(void)
+{
+    struct rfs_node *model;
+
+    store = fleet_create_servers(2);
+    make_empty_store(&world.servers[0]);
+    make_empty_store(&world.servers[1]);
+    put_model(world.servers[0].root, 2);
+    put_model(world.servers[1].root, 3);
+    start_client();
+    open_model_file(NAME_CONFIG);
+    model = fleet_look_up(root, NAME_MODEL);
+    schedule_kill(world.servers);
+    rfs_query_look_up(new_query(), model, store_text_of(NAME_ADAPTER));
+    world_run_for(RFS_SECOND / 2 + 1);
+    REQUIRE(model->directory->model->stranded);
+
+    schedule_heal(world.servers);
+    REQUIRE(await_result() == -ENOENT);
+    rfs_survey_start(model, false);
+    world_run_for(RFS_SECOND / 2);
+    REQUIRE(!model->directory->model->stranded);
+    rfs_node_put(model, 1);
 }
 
 /* Only the last store has the model. */
