@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from rig import admin
+from rig import admin, library
 from rig.caches import Cache
 from rig.cluster import program
 from rig.remote.content import MIB, File
@@ -99,6 +99,18 @@ def test_a_late_client_is_told_and_returns_after_undo(cluster):
         drain(cluster, first)
         first.process.kill()
     assert_no_fault(mount)
+
+
+def test_a_library_client_leaves_and_counts_no_fault(cluster):
+    servers = cluster.serve_replicas(SMALL, 2)
+    name = library.remote_name(servers, SMALL.name)
+    reader = library.Reader(cluster, name, SMALL, f"transport={cluster.transport}")
+    reader.advance()
+    assert drain(cluster, servers[0]) == "drained: it is safe to stop this server\n"
+    assert not servers[0].process.terminate()
+    reader.advance()
+    stats = reader.stop()
+    assert (stats["failovers"], stats["recent_errors"]) == (0, [])
 
 
 def test_the_only_holder_of_an_open_file_is_refused_unless_it_is_cached(cluster):
