@@ -14,7 +14,7 @@ const struct rfs_metric rfs_server_metrics[] = {
     { "draining", GAUGE, "drain.draining", .help = "Whether it has sent its clients elsewhere." },
     { "sessions", GAUGE, "sessions", .help = "Mounts that it serves." },
     { "sessions_limit", GAUGE, "settings.max-sessions", .help = "How many it may serve." },
-    { "key_sessions", GAUGE, "sessions", "Sessions that last connected with that key.",
+    { "key_sessions", GAUGE, "sessions", "Sessions whose client last showed that key.",
       .each = "keys", .labels = "key=key" },
     { "links", GAUGE, "links", .help = "Data connections." },
     { "leases", GAUGE, "leases", .help = "Leases that are held." },

@@ -344,6 +344,9 @@ static int dispatch(struct rfs_client_session *session, enum rfs_message type, u
     case RFS_DRAIN_REPORT:
         rfs_client_session_take_report(session, id, body);
         return 0;
+    case RFS_KEY_REPORT:
+        rfs_client_session_take_key_report(session, body);
+        return 0;
     case RFS_RELEASE:
         rfs_lease_holder_release(&session->holder, id);
         return 0;

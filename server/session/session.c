@@ -55,6 +55,25 @@ void rfs_client_session_take_report(struct rfs_client_session *session, uint64_t
     departure->reported = true;
 }
 
+void rfs_client_session_take_key_report(struct rfs_client_session *session,
+                                        struct rfs_decoder *body)
+{
+    const struct rfs_keyring *keyring = &session->context->config->keyring;
+    struct rfs_secret proof;
+
+    rfs_get_bytes(body, proof.bytes, sizeof(proof.bytes));
+    if (body->failed)
+        return;
+    session->last_proved = (struct rfs_secret){ 0 };
+    for (size_t i = 0; i < keyring->count; i++) {
+        const struct rfs_secret wanted = rfs_secret_derive(
+            &keyring->keys[i], "key report", &session->connection->channel.transcript);
+
+        if (rfs_secret_equal(&proof, &wanted))
+            session->last_proved = keyring->keys[i];
+    }
+}
+
 void rfs_client_session_free_if_done(struct rfs_client_session *session)
 {
     if (!session->ended || session->requests)

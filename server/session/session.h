@@ -51,7 +51,7 @@ struct rfs_client_session {
     struct rfs_connection *connection; /* NULL while the client is away */
     union rfs_address address;         /* of its latest connection */
     struct rfs_label host;             /* that address without its port */
-    struct rfs_secret last_proved;     /* the shared key of its latest connection */
+    struct rfs_secret last_proved;     /* the shared key of its latest connection or KEY_REPORT */
     uint64_t heard_us;
     bool knows_drains; /* its client reports on them */
     /* What the client has said about the present drain, on its latest connection. */
@@ -97,6 +97,10 @@ void rfs_client_session_announce_drain(struct rfs_client_session *session, uint6
 /* Takes a DRAIN_REPORT, unless it is malformed or about an earlier drain. */
 void rfs_client_session_take_report(struct rfs_client_session *session, uint64_t number,
                                     struct rfs_decoder *body);
+
+/* Takes a KEY_REPORT. A key that the server does not have leaves `last_proved` zero. */
+void rfs_client_session_take_key_report(struct rfs_client_session *session,
+                                        struct rfs_decoder *body);
 
 /* Frees the session if it has ended and has no request left. */
 void rfs_client_session_free_if_done(struct rfs_client_session *session);

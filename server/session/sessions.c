@@ -180,6 +180,8 @@ size_t rfs_sessions_review(struct rfs_sessions *sessions)
             rfs_client_session_end(session);
         else if (export != session->root.export || session_lost_its_key(session))
             dismiss(session);
+        else if (sessions->context->config->keyring.count)
+            rfs_client_session_send(session, RFS_NOTICE_WHICH_KEY, 0, NULL);
     }
     return count - sessions->by_id.count;
 }

@@ -24,7 +24,7 @@ void rfs_sessions_init(struct rfs_sessions *sessions, const struct rfs_session_c
                        struct rfs_memory *memory);
 /* Call it after a reload. It ends the sessions of exports that have gone, and dismisses those whose
  * key has gone or whose export has moved. Returns how many there were of both. It also disconnects
- * the pending connections whose key has gone. */
+ * the pending connections whose key has gone, and asks the other clients which key they have. */
 size_t rfs_sessions_review(struct rfs_sessions *sessions);
 /* Begins the drain with that number, or for 0 ends it, and tells every client. */
 void rfs_sessions_announce_drain(struct rfs_sessions *sessions, uint64_t number);

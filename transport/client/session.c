@@ -471,6 +471,18 @@ int rfs_session_settings_load_key(struct rfs_session_settings *settings, const c
                                error);
 }
 
+/* Tells the server which key the next connection would prove. */
+static void report_key(struct rfs_session *session)
+{
+    const struct rfs_secret proof = rfs_secret_derive(&session->keyring.keys[0], "key report",
+                                                      &session->connection->channel.transcript);
+    uint8_t bytes[sizeof(proof.bytes)];
+    struct rfs_encoder body = RFS_ENCODER(bytes);
+
+    rfs_put_bytes(&body, proof.bytes, sizeof(proof.bytes));
+    rfs_session_send(session, RFS_KEY_REPORT, 0, &body);
+}
+
 static void key_file_read(struct rfs_key_reader *reader, const struct rfs_error *error)
 {
     struct rfs_session *session = container_of(reader, struct rfs_session, key_reader);
@@ -486,6 +498,10 @@ static void key_file_read(struct rfs_key_reader *reader, const struct rfs_error 
                                        .read_us = reader->read_us };
     else if (kept && kept->present)
         *reader->key = kept->key;
+    if (session->up && !session->dormant) {
+        report_key(session);
+        return;
+    }
     session->asked_us = rfs_now_us();
     rfs_channel_prove(&session->connection->channel);
 }
@@ -500,6 +516,19 @@ static void read_key_again(struct rfs_session *session)
         return;
     session->connection->channel.proves_later = true;
     rfs_key_reader_start(&session->key_reader, settings->loop, settings->key_file);
+}
+
+static void handle_notice(struct rfs_session *session, enum rfs_message type, uint64_t id,
+                          struct rfs_decoder *body)
+{
+    const struct rfs_session_settings *settings = session->settings;
+
+    if (type == RFS_NOTICE_WHICH_KEY && settings->key_file[0])
+        rfs_key_reader_start(&session->key_reader, settings->loop, settings->key_file);
+    else if (type == RFS_NOTICE_WHICH_KEY)
+        report_key(session);
+    else if (type != RFS_NOTICE_OFFER || decode_offer(session, body))
+        session->events->notice(session, type, id, body);
 }
 
 /* The next step of a handshake takes as many round trips as the last, which took `step_us`. */
@@ -566,9 +595,8 @@ static void received(struct rfs_channel *channel, enum rfs_message type, uint64_
         session->draining = id != 0;
     if (type == RFS_REPLY || type == RFS_FAILURE)
         handle_answer(session, type, id, body);
-    else if (session->up && !session->dormant &&
-             (type != RFS_NOTICE_OFFER || decode_offer(session, body)))
-        session->events->notice(session, type, id, body);
+    else if (session->up && !session->dormant)
+        handle_notice(session, type, id, body);
 }
 
 static void ended(struct rfs_channel *channel, const struct rfs_error *cause)

@@ -54,6 +54,7 @@ enum rfs_message {
     RFS_REPORT = 52,
     RFS_RELEASE_RANGES = 53,
     RFS_DRAIN_REPORT = 54,
+    RFS_KEY_REPORT = 55,
     /* From the server, unasked. */
     RFS_NOTICE_DIGEST = 64,
     RFS_NOTICE_RECALL = 65,
@@ -62,6 +63,7 @@ enum rfs_message {
     RFS_NOTICE_DRAIN = 68,
     RFS_NOTICE_WAITING = 69,
     RFS_NOTICE_CHAIN = 70,
+    RFS_NOTICE_WHICH_KEY = 71,
 };
 
 /* A server that does not know a type in this range ignores it. */

@@ -15,7 +15,7 @@ from rig.sites import server_address
 from rig.speaker import Message, Speaker, open_request
 from rig.waiting import wait_until
 
-KEYS = {"old": "o" * 64, "new": "n" * 64}
+KEYS = {"old": "o" * 64, "new": "n" * 64, "other": "x" * 64}
 SMALL = File("small", MIB)
 
 
@@ -65,6 +65,10 @@ def sessions_made(mount):
     return mount.stats()["servers"][0]["sessions"]
 
 
+def sessions_by_key(server):
+    return {each["key"]: each["sessions"] for each in server.stats()["keys"]}
+
+
 @pytest.mark.also_ucx
 @pytest.mark.threaded
 def test_key_is_rotated_with_no_failed_read(cluster):
@@ -78,18 +82,26 @@ def test_key_is_rotated_with_no_failed_read(cluster):
         give_key(cluster, "new")
         load.advance()
         assert sessions_made(mount) == 1
-        assert [(each["key"], each["sessions"]) for each in server.stats()["keys"]] == [
-            (1, 1),
-            (2, 0),
-        ]
         server.reload(keys=["new", "old"])
-        assert [each["key"] for each in server.request({"cmd": "activity"})["clients"]] == [2]
+        wait_until("it has the new key", lambda: sessions_by_key(server) == {1: 1, 2: 0})
+        assert [each["key"] for each in server.request({"cmd": "activity"})["clients"]] == [1]
+        assert mount.stats()["servers"][0]["failures"] == 0
         server.reload(keys=["new"])
         wait_until("it has joined again", lambda: sessions_made(mount) == 2)
         assert ", for 1 session\n" in cluster.control(server, "status")[1]
         load.advance()
     assert kept.read_all() == unlinked.size
     assert not server.stats()["errors"].get("security")
+
+
+@pytest.mark.tcp_only
+def test_reload_shows_which_key_a_mount_would_connect_with(cluster):
+    server = Configured(cluster)
+    cluster.mount(server, key_file=give_key(cluster, "old"))
+    for key, sessions in ("other", {1: 0, 2: 0}), ("old", {1: 1, 2: 0}), ("new", {1: 0, 2: 1}):
+        give_key(cluster, key)
+        server.reload(keys=["old", "new"])
+        wait_until(f"it has the {key} key", lambda want=sessions: sessions_by_key(server) == want)
 
 
 @pytest.mark.tcp_only
