@@ -1,5 +1,6 @@
 """hold-mount, as the containers of node pods run it."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -40,6 +41,8 @@ class Node:
         command += ["sh", self.script, f"{self.server.endpoint}:/models", self.point]
         command += ["-o", f"transport=tcp,memory=8M,control={self.control(pod)}"]
         command += ["-o", f"role={role},handover={self.handover}"]
+        # Without a worker, the mount then fails requests as early as it can.
+        command += ["-o", "timeout=5s"] if pod == "impatient" else []
         return self.cluster.spawn(self.machine, *command)
 
     def pod(self, name, roles=APART, linger=0):
@@ -100,6 +103,32 @@ def test_a_rollout_that_is_undone_gives_the_mount_back(node):
     assert opened.read_all() == FILE.size
     opened.close()
     old.delete()
+
+
+def test_a_supervisor_leaves_the_mount_to_a_worker_of_earlier_manifests(node):
+    """Such a worker's socket is in its own pod, and that pod never takes the mount back."""
+    old = node.pod("old", TOGETHER)
+    opened = old.mount.open(FILE, direct=True)
+    pid = worker_of(old.mount)
+    node.machine.call(os.unlink, old.mount.control)
+    new = node.container("new", "supervisor")
+    wait_until("it takes over", lambda: "has taken over" in old.containers[0].log())
+    new.signal(signal.SIGTERM)
+    assert (new.wait(), old.mount.is_mounted(), opened.read_all()) == (0, True, FILE.size)
+    opened.close()
+    # Its first supervisor would wait 10 s for it.
+    node.machine.call(os.kill, pid, signal.SIGKILL)
+
+
+def test_a_supervisor_without_a_worker_leaves_no_mount(node):
+    pod = node.pod("impatient")
+    worker, supervisor = pod.containers
+    pid = worker_of(pod.mount)
+    worker.kill()
+    with contextlib.suppress(ProcessLookupError):
+        node.machine.call(os.kill, pid, signal.SIGKILL)
+    supervisor.signal(signal.SIGTERM)
+    assert (supervisor.wait(), pod.mount.is_mounted()) == (0, False)
 
 
 def test_a_deleted_pod_serves_until_its_successor_comes_even_in_an_outage(node):
