@@ -89,10 +89,21 @@ def test_the_last_store_cannot_be_evicted(chart):
 
 
 def test_key_rotation(chart):
+    with pytest.raises(AssertionError, match="first set key.also=new"):
+        chart.helm(key={"use": "new"})
     with chart.reading() as reader:
         for key in ({"also": "new"}, {"use": "new", "also": "key"}, {"also": ""}):
+            if "use" in key:
+                with pytest.raises(AssertionError, match="set key.also=key"):
+                    chart.helm(key=key | {"also": ""})
             chart.helm(key=key)
             reader.check()
             with chart.reading():
                 pass
     assert chart.pod("server", chart.stores[0]).sh("ls /etc/rdmafs/secret") == "new"
+    key = f"kubectl -n {NAMESPACE} get secret rdmafs-key -o jsonpath={{.data}}"
+    before = chart.cluster.sh(key)
+    chart.helm(key={"secret": "rdmafs-key"})
+    assert chart.cluster.sh(key) == before
+    chart.helm(key={"secret": ""})
+    assert chart.cluster.sh(key) == before
