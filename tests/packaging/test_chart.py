@@ -98,6 +98,22 @@ def test_a_second_node_pod_needs_no_room_and_the_reserve_has_it(everything):
     assert requests == {"cpu": "1", "memory": f"{2**20 + 1024 + 256}Mi"}
 
 
+def test_the_worker_alone_can_be_given_a_request():
+    containers = pods_of(render({"nodes": {"workerCpu": "500m"}}))["node"]["spec"]["containers"]
+    assert [each["resources"]["requests"]["cpu"] for each in containers] == ["500m", "0", "0"]
+
+
+def test_no_helper_preempts(everything):
+    for name in ("reserve", "relay", "sync"):
+        priority = pods_of(everything)[name]["spec"]["priorityClassName"]
+        assert everything[f"PriorityClass/{priority}"].get("preemptionPolicy") == "Never", name
+
+
+def test_pull_secrets_are_names_or_as_in_a_pod():
+    for pod in pods_of(render({"imagePullSecrets": ["a", {"name": "b"}]})).values():
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
+
+
 def test_pods_have_no_token_and_only_the_volumes_and_ports_that_are_theirs(everything):
     for pod in pods_of(everything).values():
         spec = pod["spec"]
@@ -126,7 +142,6 @@ def test_servers_outside_are_relayed_under_their_own_export():
     values = {"source": "a,[::1]:7000:/weights/hub", "key": {"secret": "mine"}}
     objects = render(values | {"relays": {"enabled": True}})
     assert set(pods_of(objects)) == {"node", "reserve", "relay"}
-    assert "Secret/rdmafs-key" not in objects
     assert "--relay=weights=a,[::1]:7000:/weights" in containers_of(objects)["relay"]["command"]
     source = objects["ConfigMap/rdmafs-node"]["data"]["SOURCE"]
     assert source == "rdmafs-relays.ns.svc:7472:/weights/hub"
@@ -138,8 +153,12 @@ def test_each_step_of_a_rotation_rolls_one_side():
     pods = list(map(pods_of, steps))
     rolled = [{name for name in pods[i] if pods[i][name] != pods[i + 1][name]} for i in range(3)]
     assert rolled == [{"server"}, {"node"}, {"server"}]
-    items = [sorted(step["Secret/rdmafs-key"]["data"]) for step in steps]
-    assert items == [["key"], ["key", "new"], ["key", "new"], ["new"]]
+
+
+def test_rendering_makes_no_key_that_the_next_would_change():
+    first, second = (helm("template", "rdmafs", values={}) for _ in range(2))
+    assert (first.stdout, first.stderr) == (second.stdout, "")
+    assert "create secret generic rdmafs-key" in first.stdout
 
 
 def test_rules_and_settings_pass_unchanged(everything):

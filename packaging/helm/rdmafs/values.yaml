@@ -1,4 +1,5 @@
 # The manual's page kubernetes.md explains these. Sizes are whole Mi, Gi or Ti.
+# Helm adds your labels to a nodeSelector. To drop the one that is here, set it to null.
 
 # Where you pushed the image, such as registry.example/rdmafs:0.1.0. Required.
 image: ""
@@ -42,12 +43,13 @@ nodes:
   nodeSelector: {rdmafs/mount: "true"}
   tolerations: [{operator: Exists}]
   priorityClassName: system-node-critical
-  cpu: 1
+  cpu: 1 # kept free by rdmafs-reserve, like the memory
+  workerCpu: 0 # requested by the worker itself, for weight on a busy node; a rollout needs that room
   memory: 1Gi # buffers and prefetch
   resident: "" # memory for resident files, such as 200Gi; empty is off
   cacheDir: /var/cache/rdmafs # on the node, best on NVMe; empty is no cache
   cacheReserve: 20% # left free on that disk; keep it above the kubelet's eviction thresholds
-  options: "" # more mount options, such as cache_size=800G,tos=106
+  options: "" # more mount options, such as cache_size=800G,tos=106; with --set, a comma is \,
   kubeletDir: /var/lib/kubelet
   updateAtOnce: 10% # of the nodes, or a number; also for relays
 

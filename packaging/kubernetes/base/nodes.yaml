@@ -78,7 +78,7 @@ spec:
               command: *has-served
             periodSeconds: 10
             timeoutSeconds: 10
-          resources: &nothing
+          resources:
             requests:
               cpu: "0"
               memory: "0"
@@ -106,7 +106,10 @@ spec:
           envFrom:
             - configMapRef:
                 name: rdmafs-node
-          resources: *nothing
+          resources: &nothing
+            requests:
+              cpu: "0"
+              memory: "0"
           securityContext:
             privileged: true
           volumeMounts:

@@ -75,9 +75,9 @@ spec:
               command: *has-served
             periodSeconds: 10
             timeoutSeconds: 10
-          resources: &nothing
+          resources:
             requests:
-              cpu: "0"
+              cpu: {{ quote $nodes.workerCpu }}
               memory: "0"
           securityContext:
             privileged: true
@@ -104,7 +104,10 @@ spec:
           envFrom:
             - configMapRef:
                 name: rdmafs-node
-          resources: *nothing
+          resources: &nothing
+            requests:
+              cpu: "0"
+              memory: "0"
           securityContext:
             privileged: true
           volumeMounts:

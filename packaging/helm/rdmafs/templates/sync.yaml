@@ -1,6 +1,6 @@
 {{- if .Values.sync.from }}
 {{- $sync := .Values.sync }}
-{{- $place := pick .Values.stores "tolerations" "priorityClassName" }}
+{{- $place := pick .Values.stores "tolerations" | merge (dict "priorityClassName" "rdmafs") }}
 {{- $_ := set $place "nodeSelector" (merge dict ($sync.nodeSelector | default dict) (.Values.stores.nodeSelector | default dict)) -}}
 # Keeps a store a copy of another. It is apart from the server, which may not write to the models.
 apiVersion: apps/v1
