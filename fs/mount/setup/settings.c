@@ -174,6 +174,8 @@ int rfs_mount_settings_parse(struct rfs_mount_settings *settings, int count, cha
                         "give a source and a mount point: rdmafs SERVER:/EXPORT MOUNTPOINT");
     if (settings->client.cache_size != RFS_OPTION_UNSET && !settings->client.cache_dir)
         return rfs_fail(error, RFS_REQUEST, EINVAL, "cache_size needs cache_dir");
+    if (settings->client.cache_reserve && !settings->client.cache_dir)
+        return rfs_fail(error, RFS_REQUEST, EINVAL, "cache_reserve needs cache_dir");
     if (rfs_client_check_options(&settings->client, error) ||
         rfs_exporter_check_address(settings->metrics, error))
         return -error->code;

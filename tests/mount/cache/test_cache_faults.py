@@ -4,10 +4,12 @@ import contextlib
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 
 from rig.caches import Cache, fetched_by_reading, wait_until_stored
+from rig.cluster import program
 from rig.machine import finish
 from rig.remote.content import MIB, File
 from rig.waiting import wait_until
@@ -60,6 +62,16 @@ def test_the_reserve_stays_free(cluster, reserve):
         assert 7 * MIB < mount.stats()["cache"]["capacity"] < 9 * MIB
         mount.unmount()
         assert MIB < cache.disk_usage() < 9 * MIB
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [("cache_reserve=20%", "needs cache_dir"), ("cache_dir=/nonexistent,cache_reserve=101%", "such as 20%")],
+)
+def test_a_wrong_reserve_is_refused(options, complaint):
+    command = [program("rdmafs"), "127.0.0.1:/models", "/nonexistent", "-o", options]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, complaint in result.stderr) == (2, True), result.stderr
 
 
 def test_works_without_direct_io(cluster):
