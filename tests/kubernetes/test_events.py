@@ -89,12 +89,12 @@ def test_the_last_store_cannot_be_evicted(chart):
 
 
 def test_key_rotation(chart):
-    with pytest.raises(AssertionError, match="first set key.also=new"):
+    with pytest.raises(AssertionError, match=r"first set key\.also=new"):
         chart.helm(key={"use": "new"})
     with chart.reading() as reader:
         for key in ({"also": "new"}, {"use": "new", "also": "key"}, {"also": ""}):
             if "use" in key:
-                with pytest.raises(AssertionError, match="set key.also=key"):
+                with pytest.raises(AssertionError, match=r"set key\.also=key"):
                     chart.helm(key=key | {"also": ""})
             chart.helm(key=key)
             reader.check()

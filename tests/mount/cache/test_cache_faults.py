@@ -66,7 +66,10 @@ def test_the_reserve_stays_free(cluster, reserve):
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
-    [("cache_reserve=20%", "needs cache_dir"), ("cache_dir=/nonexistent,cache_reserve=101%", "such as 20%")],
+    [
+        ("cache_reserve=20%", "needs cache_dir"),
+        ("cache_dir=/nonexistent,cache_reserve=101%", "such as 20%"),
+    ],
 )
 def test_a_wrong_reserve_is_refused(options, complaint):
     command = [program("rdmafs"), "127.0.0.1:/models", "/nonexistent", "-o", options]
