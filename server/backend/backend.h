@@ -57,7 +57,6 @@ struct rfs_request_queue {
     /* The owner sets these. No request starts while the queue is paused. */
     bool (*is_paused)(void *owner);
     void *owner;
-    bool rejoined; /* its client has had an earlier session here, which it could not resume */
 };
 
 /* Reads one extent, with its sums, and makes sure that it belongs to the version. */

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "fs/client/file/source.h"
+#include "fs/client/names/inode.h"
 #include "server/relay/circle.h"
 #include "server/relay/files.h"
 #include "server/relay/pages.h"
@@ -18,7 +19,6 @@ enum { MAX_TRIES = 8 };
 struct rfs_answer {
     struct rfs_relay *relay;
     struct rfs_request *request;
-    bool rejoined;
     void (*done)(void *context, int result);
     void *context;
     struct rfs_timer end;
@@ -134,26 +134,32 @@ static void space_measured(struct rfs_query *query, int result)
     finish(answer, 0);
 }
 
-/* Whether the path's directory is not the one that the look-up expects. */
-static bool has_other_parent(const struct rfs_answer *answer)
+/* 0 if the path's directory is the one that the look-up expects. Otherwise EXDEV if it is another
+ * store's, and ESTALE if it has been swapped. */
+static int check_parent(const struct rfs_answer *answer)
 {
     const struct rfs_hash *expected = &answer->request->parent;
     struct rfs_hash inode;
 
     if (!rfs_hash_known(expected) || !answer->resolution.parent)
-        return false;
+        return 0;
     inode = rfs_origin_show(answer->relay, answer->resolution.parent).inode;
-    return rfs_hash_known(&inode) && !rfs_hash_equal(&inode, expected);
+    if (!rfs_hash_known(&inode) || rfs_hash_equal(&inode, expected))
+        return 0;
+    return rfs_inodes_differ_in_store(&inode, expected) ? EXDEV : ESTALE;
 }
 
 static void reply_to_look_up(struct rfs_answer *answer)
 {
     struct rfs_request *request = answer->request;
     const char *name = answer->relay->export.name;
+    int code = check_parent(answer);
 
-    if (has_other_parent(answer)) {
-        finish(answer, rfs_fail(&request->error, RFS_IO, ESTALE,
-                                "the directory of %s/%s has been replaced", name, request->path));
+    if (code) {
+        finish(answer,
+               rfs_fail(&request->error, RFS_IO, code, "the directory of %s/%s %s", name,
+                        request->path,
+                        code == EXDEV ? "comes from another store now" : "has been replaced"));
     } else if (rfs_hash_known(&request->parent) && !answer->resolution.parent &&
                (answer->resolved == -ENOENT || answer->resolved == -ENOTDIR)) {
         finish(answer, rfs_fail(&request->error, RFS_IO, ENXIO,
@@ -181,7 +187,7 @@ static void confirmed(struct rfs_query *query, int result)
 static void look_up(struct rfs_answer *answer)
 {
     struct rfs_node *node = answer->resolution.node;
-    struct rfs_node *directory = has_other_parent(answer) ? answer->resolution.parent : node;
+    struct rfs_node *directory = check_parent(answer) ? answer->resolution.parent : node;
 
     if (directory && directory->directory)
         rfs_query_confirm(prepare_query(answer, confirmed), directory,
@@ -286,16 +292,6 @@ static void begin_page(struct rfs_answer *answer)
         fill_page(answer);
 }
 
-/* A mount must not be given two revisions of a model. One that has outlived an earlier process of
- * this relay may have had its model from a server that this process has yet to reach. */
-static bool may_be_another_revision(const struct rfs_answer *answer,
-                                    const struct rfs_node *directory)
-{
-    return answer->rejoined && directory && directory->directory->model &&
-           rfs_now_us() - answer->relay->started_us < RFS_RETENTION_US &&
-           rfs_origin_is_partly_unseen(answer->relay);
-}
-
 static void listed(struct rfs_query *query, int result)
 {
     struct rfs_answer *answer = end_query(query, result);
@@ -303,8 +299,7 @@ static void listed(struct rfs_query *query, int result)
     if (!answer)
         return;
     answer->listing = query->listing;
-    if (answer->listing->partial || !rfs_client_has_session(answer->relay->client) ||
-        may_be_another_revision(answer, answer->resolution.node))
+    if (answer->listing->partial || rfs_relay_is_mute(answer->relay))
         finish(answer, say_nothing(answer));
     else if (answer->request->cookie && !rfs_cookie_fits(answer->request->cookie, answer->listing))
         finish(answer, rfs_fail(&answer->request->error, RFS_SESSION, EAGAIN,
@@ -355,8 +350,7 @@ static void open_what_is_there(struct rfs_answer *answer)
 {
     struct rfs_node *node = answer->resolution.node;
 
-    if (!rfs_client_has_session(answer->relay->client) ||
-        may_be_another_revision(answer, node ? node->parent : answer->resolution.parent))
+    if (rfs_relay_is_mute(answer->relay))
         finish(answer, say_nothing(answer));
     else if (!node)
         finish_unresolved(answer);
@@ -413,16 +407,13 @@ static void open_file(struct rfs_answer *answer)
 static void resolved(struct rfs_resolution *resolution, int result)
 {
     struct rfs_answer *answer = container_of(resolution, struct rfs_answer, resolution);
-    struct rfs_node *node = resolution->node;
 
     answer->resolved = result;
     if (result == -ESTALE)
         fail_or_retry(answer, result, "");
     else if (answer->request->type == RFS_OPEN)
         open_file(answer);
-    else if (!rfs_client_has_session(answer->relay->client) ||
-             may_be_another_revision(answer, node ? (node->directory ? node : node->parent)
-                                                  : resolution->parent))
+    else if (rfs_relay_is_mute(answer->relay))
         finish(answer, say_nothing(answer));
     else if (answer->request->type == RFS_LOOKUP)
         look_up(answer);
@@ -437,7 +428,7 @@ static void begin(struct rfs_answer *answer)
 
     if (rfs_circle_check(relay, &request->error))
         finish(answer, -ELOOP);
-    else if (!rfs_client_has_session(relay->client) ||
+    else if (rfs_relay_is_mute(relay) ||
              (request->type == RFS_OPEN && rfs_relay_awaits_cache(relay)))
         finish(answer, say_nothing(answer));
     else if (request->type == RFS_STATFS)
@@ -446,7 +437,7 @@ static void begin(struct rfs_answer *answer)
         rfs_resolution_start(&answer->resolution, &request->root, request->path);
 }
 
-struct rfs_answer *rfs_answer_start(struct rfs_request *request, bool rejoined,
+struct rfs_answer *rfs_answer_start(struct rfs_request *request,
                                     void (*done)(void *context, int result), void *context)
 {
     struct rfs_answer *answer = calloc(1, sizeof(*answer));
@@ -455,7 +446,6 @@ struct rfs_answer *rfs_answer_start(struct rfs_request *request, bool rejoined,
         return NULL;
     answer->relay = rfs_relay_of(request->root.export);
     answer->request = request;
-    answer->rejoined = rejoined;
     answer->done = done;
     answer->context = context;
     answer->end.fire = end;

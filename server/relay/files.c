@@ -7,11 +7,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define REOPEN_EVERY_US (500 * RFS_MILLISECOND)
+
 struct relayed_file {
     struct rfs_version version;
     struct rfs_file *file;
     struct rfs_table_entry by_file;
     bool being_written;
+    uint64_t reopened_us; /* when the origin was last asked whether it still is */
     bool wants_digest;
     uint64_t digest_asked_on; /* the connection on which the origin was told so */
 };
@@ -108,6 +111,7 @@ int rfs_relay_file_share(struct rfs_relay *relay, struct rfs_file *file, struct 
                          struct rfs_error *error)
 {
     const struct rfs_hash id = rfs_origin_version(relay, file->node);
+    bool is_offline = !rfs_client_has_session(relay->client) && !rfs_relay_is_mute(relay);
     struct relayed_file *relayed;
     char path[PATH_MAX];
 
@@ -115,7 +119,7 @@ int rfs_relay_file_share(struct rfs_relay *relay, struct rfs_file *file, struct 
     if (*out)
         return 0;
     rfs_node_path(file->node, NULL, path);
-    if (!open_source(file) || !rfs_hash_known(&file->provenance.version))
+    if (!(open_source(file) || is_offline) || !rfs_hash_known(&file->provenance.version))
         return rfs_fail(error, RFS_IO, ENOMEDIUM, "no server of the origin can open %s now", path);
     relayed = malloc(sizeof(*relayed));
     if (!relayed)
@@ -127,13 +131,13 @@ int rfs_relay_file_share(struct rfs_relay *relay, struct rfs_file *file, struct 
                      .attributes = rfs_origin_show(relay, file->node),
                      .provenance = { file->provenance.server, file->provenance.version } },
         .file = file,
+        .reopened_us = rfs_now_us(),
     };
     relayed->version.attributes.version = id;
     if (asprintf(&relayed->version.name, "%s/%s", relay->export.name, path) < 0) {
         free(relayed);
         return rfs_fail_memory(error);
     }
-    file->relayed = true;
     rfs_file_hold(file);
     rfs_export_get(&relay->export);
     rfs_table_insert(&relay->files, &relayed->by_file, (uintptr_t)file);
@@ -154,9 +158,19 @@ void rfs_relay_file_close(struct rfs_version *version)
     free(relayed);
 }
 
+/* Only an open tells that the writer has gone, and until then the file proves nothing. Clients that
+ * need proof keep asking, and get the new answer the next time. */
 bool rfs_relay_file_is_being_written(struct rfs_version *version)
 {
-    return relayed_of(version)->being_written;
+    struct relayed_file *relayed = relayed_of(version);
+    struct rfs_source *source = relayed->being_written ? open_source(relayed->file) : NULL;
+
+    if (source && rfs_now_us() - relayed->reopened_us >= REOPEN_EVERY_US) {
+        relayed->reopened_us = rfs_now_us();
+        source->state = RFS_SOURCE_UNASKED;
+        rfs_file_review(relayed->file);
+    }
+    return relayed->being_written;
 }
 
 /* Reads are parked while the file has no source. They may soon have one if a server is opening the

@@ -17,7 +17,7 @@ void rfs_relay_files_start(struct rfs_relay *relay);
 void rfs_relay_files_stop(struct rfs_relay *relay);
 
 /* Gets the version for a file that the caller has open. Fails with ENOMEDIUM if no server of the
- * origin has it open now. */
+ * origin has it open now, unless the relay may serve offline and has had the file open before. */
 int rfs_relay_file_share(struct rfs_relay *relay, struct rfs_file *file, struct rfs_version **out,
                          struct rfs_error *error);
 

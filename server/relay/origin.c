@@ -1,10 +1,11 @@
 #include "server/relay/origin.h"
 
 #include "fs/client/fill/caching.h"
+#include "fs/client/names/inode.h"
+#include "fs/client/names/model.h"
 #include "transport/client/identity.h"
 
 #include <errno.h>
-#include <string.h>
 
 /* The client's sources count their handles up from zero, and its probes from 2^63. */
 #define FIRST_HANDLE ((uint64_t)1 << 62)
@@ -23,11 +24,9 @@ bool rfs_origin_answers(const struct rfs_relay *relay)
     return false;
 }
 
-bool rfs_origin_is_partly_unseen(const struct rfs_relay *relay)
+bool rfs_relay_is_mute(const struct rfs_relay *relay)
 {
-    const struct rfs_replicas *replicas = rfs_client_replicas(relay->client);
-
-    return replicas->unresolved || rfs_replica_with_identity(replicas, &(struct rfs_hash){ 0 });
+    return !rfs_client_has_session(relay->client) && !relay->settings.start_offline;
 }
 
 bool rfs_relay_awaits_cache(const struct rfs_relay *relay)
@@ -64,32 +63,26 @@ struct rfs_hash rfs_origin_version(const struct rfs_relay *relay, const struct r
     return translate(relay, &node->server, &node->attributes.version);
 }
 
-/* A node's `mark` has room for only this much of an inode. Zero if the origin does not say. */
-static uint64_t inode_key(const struct rfs_relay *relay, const struct rfs_hash *server,
-                          const struct rfs_attributes *attributes)
+static struct rfs_hash show_inode(const struct rfs_relay *relay, const struct rfs_hash *server,
+                                  const struct rfs_hash *inode)
 {
-    const struct rfs_hash inode = translate(relay, server, &attributes->inode);
-    uint64_t key;
+    const struct rfs_replica *replica =
+        rfs_replica_with_identity(rfs_client_replicas(relay->client), server);
 
-    memcpy(&key, inode.bytes, sizeof(key));
-    return key;
+    if (replica && rfs_replica_is_relay(replica))
+        return *inode;
+    return rfs_inode_on_store(replica ? rfs_session_true_identity(&replica->peer.session) : server,
+                              inode);
 }
 
-static struct rfs_hash inode_with_key(uint64_t key)
+struct rfs_attributes rfs_origin_show(const struct rfs_relay *relay, const struct rfs_node *node)
 {
-    struct rfs_hash inode = { 0 };
-
-    memcpy(inode.bytes, &key, sizeof(key));
-    return inode;
-}
-
-struct rfs_attributes rfs_origin_show(const struct rfs_relay *relay, struct rfs_node *node)
-{
+    const struct rfs_model *model = node->directory ? node->directory->model : NULL;
     struct rfs_attributes attributes = node->attributes;
 
-    if (!node->mark)
-        node->mark = inode_key(relay, &node->server, &attributes);
-    attributes.inode = inode_with_key(node->mark);
+    attributes.inode = model && model->files
+                           ? show_inode(relay, &model->files->server, &model->files->inode)
+                           : show_inode(relay, &node->server, &attributes.inode);
     attributes.version = rfs_hash_known(&node->named.server)
                              ? translate(relay, &node->named.server, &node->named.version)
                              : rfs_origin_version(relay, node);
@@ -101,7 +94,7 @@ struct rfs_attributes rfs_origin_show_entry(const struct rfs_relay *relay,
 {
     struct rfs_attributes attributes = entry->attributes;
 
-    attributes.inode = inode_with_key(inode_key(relay, &entry->server, &attributes));
+    attributes.inode = show_inode(relay, &entry->server, &attributes.inode);
     attributes.version = translate(relay, &entry->server, &attributes.version);
     return attributes;
 }

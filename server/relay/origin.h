@@ -4,6 +4,8 @@
  * A version means something only on the store that gave it. A relay shows it XORed with that
  * store's identity, and passes another relay's on as it is. So a file has the same version on every
  * relay, before and after a restart, and a relay can work out which version a store is to open.
+ * Inodes name their store too (fs/client/names/inode.h), so a relay need not remember which store a
+ * mount's model came from: the mount sees a change, and asks for proof.
  *
  * Threads: the loop's thread only.
  */
@@ -25,7 +27,6 @@ struct rfs_relay {
     char *options; /* holds the settings' texts */
     char cache_dir[PATH_MAX];
     struct rfs_client *client; /* NULL until it is started */
-    uint64_t started_us;
     struct rfs_timer cache_patience;
     uint64_t last_handle; /* of the opens that are not the client's own */
 
@@ -59,19 +60,21 @@ static inline struct rfs_relay *rfs_relay_of(const struct rfs_export *export)
 
 /* Whether any server of the origin has a session, and answers on it. */
 bool rfs_origin_answers(const struct rfs_relay *relay);
-/* Whether some server of the origin has not been reached since the relay started. */
-bool rfs_origin_is_partly_unseen(const struct rfs_relay *relay);
+/* While the origin is out of reach a relay says nothing, not even what it remembers. Its clients
+ * then ask other relays, which may know better, or wait. `start_offline` lets it answer. */
+bool rfs_relay_is_mute(const struct rfs_relay *relay);
 
 /* Whether the disk cache is still being loaded, and worth waiting for. */
 bool rfs_relay_awaits_cache(const struct rfs_relay *relay);
 
-/* Turns a version or an inode on that replica into the relay's, or back. Zero stays zero. */
+/* Turns a version on that replica into the relay's, or back. Zero stays zero. */
 struct rfs_hash rfs_origin_translate(const struct rfs_replica *replica,
                                      const struct rfs_hash *hash);
 /* The relay's version of what the node is; its name may lead to a later one. */
 struct rfs_hash rfs_origin_version(const struct rfs_relay *relay, const struct rfs_node *node);
-/* What clients are told about a node's name. The inode stays across failovers. */
-struct rfs_attributes rfs_origin_show(const struct rfs_relay *relay, struct rfs_node *node);
+/* What clients are told about a node's name. A model's directory has the inode of the store that
+ * its files come from. */
+struct rfs_attributes rfs_origin_show(const struct rfs_relay *relay, const struct rfs_node *node);
 /* The same for an entry of a listing that has no node. */
 struct rfs_attributes rfs_origin_show_entry(const struct rfs_relay *relay,
                                             const struct rfs_lookup_result *entry);

@@ -85,7 +85,7 @@ static void start_jobs(struct rfs_timer *timer)
     while (queue->running_count < MAX_RUNNING_EACH &&
            !queue->common.is_paused(queue->common.owner) &&
            (job = RFS_LIST_POP(&queue->waiting, struct job, in_queue))) {
-        job->answer = rfs_answer_start(job->request, queue->common.rejoined, end_job, job);
+        job->answer = rfs_answer_start(job->request, end_job, job);
         if (!job->answer) {
             end_job(job, rfs_fail_memory(&job->request->error));
             continue;

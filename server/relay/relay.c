@@ -180,7 +180,6 @@ static int start(struct rfs_relay *relay, struct rfs_relays *relays, struct rfs_
     rfs_client_network(relay->client)->session.of_relay = true;
     relay->relays = relays;
     relay->export.loop = relays->loop;
-    relay->started_us = rfs_now_us();
     relay->circle_found = rfs_relay_queues_restart;
     relay->cache_patience.fire = stop_awaiting_cache;
     rfs_list_init(&relay->queues);
@@ -193,8 +192,7 @@ static int start(struct rfs_relay *relay, struct rfs_relays *relays, struct rfs_
                           arena_size, &user_mr, error))
         return -error->code;
     if (settings->cache_dir)
-        rfs_timer_start(relays->loop, &relay->cache_patience,
-                        relay->started_us + CACHE_PATIENCE_US);
+        rfs_timer_start(relays->loop, &relay->cache_patience, rfs_now_us() + CACHE_PATIENCE_US);
     rfs_client_connect_later(relay->client);
     return 0;
 }

@@ -214,7 +214,6 @@ static void directory_swapped(struct rfs_observer *observer, struct rfs_node *di
     if (directory->parent)
         return;
     container_of(observer, struct rfs_relay, name_observer)->root_swaps++;
-    directory->mark = 0;
     directory->checked_us = 0;
 }
 

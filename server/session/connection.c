@@ -80,7 +80,6 @@ static int join(struct rfs_connection *connection, enum rfs_message type, uint64
                                             error);
         if (!session)
             return -error->code;
-        session->queue->rejoined = earlier_id != 0;
     }
     session->knows_drains = flags & RFS_JOIN_KNOWS_DRAINS;
     accept_join(connection, session, id);

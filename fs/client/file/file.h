@@ -62,7 +62,6 @@ struct rfs_file {
     /* The digest of the cached copy that the kernel has read by passthrough, or zero. Such reads
      * fix no extent's hash. */
     struct rfs_hash passed_digest;
-    bool relayed;          /* its readers may have had the other extents from other relays */
     bool is_resident;      /* its readers have all of it in memory; the mount keeps this */
     bool overwritten;      /* the origin has other bytes now, though under the same version */
     uint32_t origin_epoch; /* goes up with each failover to another provenance */

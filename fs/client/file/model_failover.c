@@ -2,8 +2,10 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/file/comparison.h"
+#include "fs/client/file/named_copy.h"
 #include "fs/client/file/open.h"
 #include "fs/client/file/source_health.h"
+#include "fs/client/names/inode.h"
 #include "fs/client/names/model.h"
 
 #include <stdlib.h>
@@ -24,6 +26,7 @@ enum verdict { MATCHES, PENDING, FAILS, DIFFERS };
 struct member {
     struct rfs_table_entry by_node;
     struct rfs_file *file;
+    struct rfs_source *source; /* on the successor, as of this pass */
     bool reopened; /* on the successor, because its source was from before the failover */
     bool left_out; /* the successor may not read it, and nobody has */
 };
@@ -127,25 +130,29 @@ static bool is_outdated(const struct rfs_source *source, const struct rfs_attrib
            !rfs_same_time(&held->modified, &listed->modified);
 }
 
-/* A mount compares the files that it opens again after a failover, but cannot tell that the model's
- * other files are now of another revision. So a relay needs proof of the whole file. */
-static bool lacks_whole_proof(const struct rfs_source *source)
+/* A relay opens the file's own version for as long as its store has it, even if the relay lists
+ * another store's. */
+static struct rfs_source *open_listed_copy(struct rfs_file *file, struct rfs_replica *replica,
+                                           const struct rfs_attributes *listed)
 {
-    const struct rfs_file *file = source->file;
+    struct rfs_source *source = rfs_source_open_soon(file, replica);
 
-    return file->relayed && !rfs_source_proven(source) && !rfs_hash_known(&file->digest) &&
-           file->fixed_extents < rfs_extent_count(file->size);
+    if (source && rfs_source_proven(source) && is_outdated(source, listed) &&
+        rfs_inodes_differ_in_store(&source->attributes.inode, &listed->inode))
+        return rfs_source_open(file, replica, true);
+    return source;
 }
 
 static enum verdict judge(struct model_failover *failover, struct member *member,
                           struct rfs_replica *replica)
 {
     struct rfs_file *file = member->file;
-    struct rfs_source *source = rfs_source_open_soon(file, replica);
     struct rfs_lookup_result listed;
+    struct rfs_source *source;
 
     if (!rfs_listing_find(failover->successor, file->node->name, &listed))
         return DIFFERS;
+    source = member->source = open_listed_copy(file, replica, &listed.attributes);
     if (source && !rfs_source_matches(source))
         failover->delay = (enum rfs_delay)rfs_max(failover->delay, rfs_source_check_delay(source));
     if (!source || source->state == RFS_SOURCE_UNASKED || source->state == RFS_SOURCE_ASKING)
@@ -163,8 +170,7 @@ static enum verdict judge(struct model_failover *failover, struct member *member
         member->left_out = true;
         return MATCHES;
     }
-    if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes) ||
-        lacks_whole_proof(source))
+    if (source->state == RFS_SOURCE_REFUSED || is_outdated(source, &listed.attributes))
         return FAILS;
     if (rfs_source_matches(source))
         return MATCHES;
@@ -234,11 +240,12 @@ static bool is_too_slow(const struct model_failover *failover, const struct rfs_
     return idle_us >= (replica->peer.has_path ? STALL_US : NO_PATH_US);
 }
 
-static void move_files(struct model_failover *failover, const struct rfs_replica *replica)
+static void move_files(struct model_failover *failover)
 {
     RFS_LIST_EACH (&failover->directory->directory->children, child, struct rfs_node, in_parent) {
         if (must_match(failover, child))
-            rfs_file_change_origin(rfs_file_source_on(child->file, replica, false));
+            rfs_named_copy_adopt(
+                RFS_TABLE_FIND(&failover->members, child->id, struct member, by_node)->source);
     }
     rfs_model_accept_successor(failover->directory);
 }
@@ -271,7 +278,7 @@ static void advance(struct rfs_timer *timer)
         return;
     }
     if (verdict == MATCHES)
-        move_files(failover, replica);
+        move_files(failover);
     else if (verdict == PENDING)
         rfs_model_reject_successor(directory, RFS_SUCCESSOR_IS_AWAY);
     else

@@ -4,6 +4,7 @@
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/open.h"
 #include "fs/client/file/source_health.h"
+#include "fs/client/names/model.h"
 
 #include <errno.h>
 
@@ -14,6 +15,11 @@
 
 void rfs_named_copy_abandon(struct rfs_file *file)
 {
+    const struct rfs_model *model = file->node->parent->directory->model;
+
+    /* A model's failover may be comparing such a source. */
+    if (model && model->successor)
+        return;
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         if (source->by_name)
             rfs_source_destroy(source);
@@ -43,7 +49,7 @@ static bool would_move_readers(const struct rfs_source *source, bool is_served)
     return !rfs_source_on_origin(source) || !rfs_hash_known(&source->attributes.inode);
 }
 
-static void adopt(struct rfs_source *source)
+void rfs_named_copy_adopt(struct rfs_source *source)
 {
     struct rfs_source *earlier = rfs_file_source_on(source->file, source->replica, false);
 
@@ -92,7 +98,7 @@ int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived
                                            would_move_readers(source, is_served)))
             return -ESTALE;
         if (rfs_source_matches(source)) {
-            adopt(source);
+            rfs_named_copy_adopt(source);
             return 0;
         }
         rfs_comparison_start(source);

@@ -10,7 +10,7 @@
 #ifndef RFS_FS_CLIENT_FILE_NAMED_COPY_H
 #define RFS_FS_CLIENT_FILE_NAMED_COPY_H
 
-#include "fs/client/file/file.h"
+#include "fs/client/file/source.h"
 
 /* Takes the next step for a file whose opens wait. Returns -EAGAIN if it is to be called again, and
  * -ESTALE if the name needs a new node. Returns 0 if there is no named copy, if that has become the
@@ -19,5 +19,7 @@
 int rfs_named_copy_check(struct rfs_file *file, bool is_served, uint64_t arrived_us);
 /* No open waits any longer. */
 void rfs_named_copy_abandon(struct rfs_file *file);
+/* Makes a source that matches the file's origin, and the only source on its replica. */
+void rfs_named_copy_adopt(struct rfs_source *source);
 
 #endif

@@ -4,6 +4,8 @@
 #include "common/units.h"
 #include "fs/client/core/context.h"
 #include "fs/client/file/source_health.h"
+#include "fs/client/names/inode.h"
+#include "fs/client/names/model.h"
 #include "transport/client/identity.h"
 
 #include <errno.h>
@@ -12,9 +14,30 @@
 
 #define ASK_AGAIN_US RFS_SECOND
 
+/* A file has the same version on every relay. */
+static bool relays_own_version(const struct rfs_source *source)
+{
+    return rfs_replica_is_relay(source->replica) &&
+           rfs_hash_equal(&source->attributes.version, &source->file->node->attributes.version);
+}
+
+static bool relays_another_store(const struct rfs_source *source)
+{
+    const struct rfs_file *file = source->file;
+    const struct rfs_attributes *own = &file->node->attributes;
+
+    if (!rfs_replica_is_relay(source->replica) || !rfs_hash_known(&source->attributes.version) ||
+        relays_own_version(source))
+        return false;
+    return rfs_hash_known(&file->provenance.server)
+               ? !rfs_hash_equal(&source->provenance.server, &file->provenance.server)
+               : rfs_inodes_differ_in_store(&source->attributes.inode, &own->inode);
+}
+
 bool rfs_source_on_origin(const struct rfs_source *source)
 {
-    return rfs_hash_equal(&source->server, &source->file->node->server);
+    return rfs_hash_equal(&source->server, &source->file->node->server) &&
+           !relays_another_store(source);
 }
 
 static bool is_origin(const struct rfs_source *source)
@@ -161,7 +184,8 @@ void rfs_sources_compare(struct rfs_file *file)
 
     RFS_LIST_EACH (&file->sources, source, struct rfs_source, in_file) {
         origin_has_it |= stands_for_origin(source) && rfs_source_proven(source);
-        if (is_origin(source) && !source->differs && !rfs_hash_known(&file->provenance.version))
+        if ((is_origin(source) || relays_own_version(source)) && !source->differs &&
+            !rfs_hash_known(&file->provenance.version))
             take_provenance(file, &source->provenance);
         if (stands_for_origin(source) && !source->differs && !rfs_hash_known(&file->digest) &&
             rfs_hash_known(&source->digest)) {
@@ -328,7 +352,8 @@ static const struct rfs_hash *version_wanted(const struct rfs_source *source)
 
     if (source->by_name)
         return &whatever_is_there;
-    if (rfs_hash_equal(server, &file->node->server))
+    if (rfs_hash_equal(server, &file->node->server) ||
+        (!rfs_hash_known(&file->provenance.version) && relays_another_store(source)))
         return &file->node->attributes.version;
     if (source->differs ||
         ((source->being_written || provenance_wanted(source)) && !rfs_source_proven(source)))
@@ -480,11 +505,15 @@ struct rfs_source *rfs_source_open_soon(struct rfs_file *file, struct rfs_replic
     return source;
 }
 
+/* A relay finds the file's own version again once its store is back. */
 static bool is_worth_asking_again(const struct rfs_source *source)
 {
+    const struct rfs_model *model = source->file->node->parent->directory->model;
+    bool awaits_store = model && model->stranded && relays_another_store(source);
+
     return source->state == RFS_SOURCE_OPEN && source->replica->peer.session.up &&
-           (source->differs || source->being_written) && !rfs_source_proven(source) &&
-           rfs_now_us() - source->heard_us >= ASK_AGAIN_US;
+           (source->differs || source->being_written || awaits_store) &&
+           !rfs_source_proven(source) && rfs_now_us() - source->heard_us >= ASK_AGAIN_US;
 }
 
 void rfs_sources_ask_again(struct rfs_file *file)

@@ -101,7 +101,8 @@ void rfs_sources_compare(struct rfs_file *file);
 /* Closes the file on the source's server. Whoever waits for a lease from it gets an error. */
 void rfs_source_destroy(struct rfs_source *source);
 
-/* Whether the source is on the origin's server, with whatever version. */
+/* Whether the source is on the origin's server, with whatever version. On a relay that version must
+ * be from the same store, since another store's is a spare copy. */
 bool rfs_source_on_origin(const struct rfs_source *source);
 /* Whether it is that, or gets the file from the same store, and so is no other copy. */
 bool rfs_source_on_same_store(const struct rfs_source *source);

@@ -1,6 +1,8 @@
 #include "fs/client/names/directory.h"
 
 #include "fs/client/core/settings.h"
+#include "fs/client/names/inode.h"
+#include "fs/client/names/model.h"
 
 #include <stdlib.h>
 
@@ -59,10 +61,14 @@ bool rfs_directory_is_contradicted(const struct rfs_directory *directory,
                                    uint64_t seen_us)
 {
     const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, server);
+    const struct rfs_hash *known;
 
-    return copy && seen_us >= copy->seen_us && rfs_hash_known(&copy->inode) &&
-           rfs_hash_known(inode) && !rfs_hash_equal(&copy->inode, inode) &&
-           rfs_directory_relies_on(directory, server) &&
+    if (!copy || seen_us < copy->seen_us || !rfs_directory_relies_on(directory, server))
+        return false;
+    known =
+        rfs_model_has_lost_its_store(directory) ? &directory->model->files->inode : &copy->inode;
+    return rfs_hash_known(known) && rfs_hash_known(inode) && !rfs_hash_equal(known, inode) &&
+           !rfs_inodes_differ_in_store(known, inode) &&
            (directory->model || !has_used(directory, inode));
 }
 

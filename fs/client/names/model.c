@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "fs/client/core/context.h"
+#include "fs/client/names/inode.h"
 
 #include <stdlib.h>
 
@@ -43,6 +44,26 @@ bool rfs_model_excludes(const struct rfs_node *directory, const struct rfs_repli
         return !rfs_directory_relies_on(state, &replica->peer.session.server_identity);
     return !state->too_large && directory->client->replicas->count > 1 &&
            rfs_replica_set_has(&state->linked_replicas, replica);
+}
+
+static bool is_of_another_store(const struct rfs_model *model, const struct rfs_hash *inode)
+{
+    return model->files && rfs_inodes_differ_in_store(&model->files->inode, inode);
+}
+
+bool rfs_model_has_lost_its_store(const struct rfs_directory *directory)
+{
+    const struct rfs_directory_copy *copy =
+        directory->model ? rfs_directory_copy_on(directory, &directory->authority) : NULL;
+
+    return copy && is_of_another_store(directory->model, &copy->inode);
+}
+
+static bool is_the_authoritys(const struct rfs_directory *directory,
+                              const struct rfs_listing *listing)
+{
+    return rfs_hash_equal(&listing->server, &directory->authority) &&
+           !is_of_another_store(directory->model, &listing->inode);
 }
 
 static void replace_listing(struct rfs_listing **place, struct rfs_listing *listing)
@@ -113,8 +134,10 @@ static void change_authority(struct rfs_node *directory, struct rfs_listing *fil
             rfs_node_supersede(child);
     }
     rfs_node_path(directory, NULL, path);
-    rfs_log("%s takes over the model /%s from %s: %s", name_of(directory->client, &files->server),
-            path, name_of(directory->client, &state->authority),
+    rfs_log("%s%s takes over the model /%s from %s: %s",
+            is_of_another_store(model, &files->inode) ? "another store behind " : "",
+            name_of(directory->client, &files->server), path,
+            name_of(directory->client, &state->authority),
             proven ? "it has the same files, and the same bytes as were read so far"
                    : "it has another revision, which loads get from now on");
     state->authority = files->server;
@@ -179,7 +202,9 @@ static enum rfs_delay authority_delay(struct rfs_node *directory)
     const struct rfs_question names = { .type = RFS_LOOKUP, .directory = directory };
     struct rfs_replica *replica = replica_of(directory->client, &directory->directory->authority);
 
-    return replica ? rfs_replica_delay(replica, &names, 0) : RFS_GONE;
+    if (!replica || rfs_model_has_lost_its_store(directory->directory))
+        return RFS_GONE;
+    return rfs_replica_delay(replica, &names, 0);
 }
 
 enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica)
@@ -237,7 +262,7 @@ static enum rfs_delay delay_suffered(const struct rfs_node *directory)
     const struct rfs_replica *authority =
         replica_of(directory->client, &directory->directory->authority);
 
-    if (model->missing)
+    if (model->missing || rfs_model_has_lost_its_store(directory->directory))
         return RFS_GONE;
     if (rfs_now_us() - model->needed_us < NEED_LASTS_US)
         return model->delay;
@@ -280,9 +305,10 @@ static void report_stranded(const struct rfs_node *directory)
 
     rfs_node_path(directory, NULL, path);
     rfs_fail(&error, RFS_IO, EIO,
-             "no other server has the same revision of the model /%s as %s, so its readers wait; "
-             "bring that server back, or copy its revision to another",
-             path, name_of(directory->client, &directory->directory->authority));
+             "no other server has the same revision of the model /%s as %s%s, so its readers "
+             "wait; bring that server back, or copy its revision to another",
+             path, rfs_model_has_lost_its_store(directory->directory) ? "the former store of " : "",
+             name_of(directory->client, &directory->directory->authority));
     rfs_error_report(&error);
 }
 
@@ -322,7 +348,9 @@ static bool follow_group(const struct rfs_survey *survey)
     const struct rfs_survey_answer *answer =
         rfs_survey_answer_for(survey, &directory->directory->authority);
 
-    if (!answer || rfs_hash_equal(&answer->server, &directory->directory->authority))
+    if (!answer || rfs_hash_equal(&answer->server, &directory->directory->authority) ||
+        rfs_model_has_lost_its_store(directory->directory) ||
+        (answer->listing && is_of_another_store(model, &answer->listing->inode)))
         return false;
     if (!model->diverged_us)
         model->diverged_us = rfs_now_us();
@@ -360,7 +388,7 @@ static void seek_successor(const struct rfs_survey *survey, bool authority_liste
                                   .copy = listing ? rfs_directory_copy_on(state, &listing->server)
                                                   : NULL };
 
-        if (!each.copy || rfs_hash_equal(&listing->server, &state->authority))
+        if (!each.copy || is_the_authoritys(state, listing))
             continue;
         each.relation = model->files ? rfs_model_relate(model->files, listing) : RFS_EQUAL;
         has_other_revision = true;
@@ -454,7 +482,7 @@ static void choose_afresh(struct rfs_node *directory, struct rfs_listing *choice
 {
     struct rfs_model *model = directory->directory->model;
 
-    if (rfs_hash_equal(&choice->server, &directory->directory->authority))
+    if (is_the_authoritys(directory->directory, choice))
         model->expired = false;
     else if (model->files && rfs_model_relate(model->files, choice) != RFS_EQUAL)
         change_authority(directory, choice, false);
@@ -511,6 +539,9 @@ static void surveyed(struct rfs_observer *observer, struct rfs_survey *survey)
     if (follow_new_identity(survey))
         return;
     answer = rfs_survey_answer_of(survey, &state->authority);
+    if (answer && (answer->listing ? !is_the_authoritys(state, answer->listing)
+                                   : rfs_model_has_lost_its_store(state)))
+        answer = NULL;
     if (!choice && ((answer && answer->listing) || authority_has_left(directory))) {
         rfs_model_end(directory);
         return;
@@ -604,7 +635,9 @@ enum rfs_model_state rfs_model_use(struct rfs_node *directory)
                         state->surveyed_us < in_place->peer.session.up_since_us;
     bool has_unseen = has_spares && rfs_survey_has_missed_any(directory);
 
-    model->expired |= ((has_spares || !works) && !rfs_node_is_retained(directory)) ||
+    /* A relay may have spares of its own. */
+    model->expired |= ((has_spares || client->replicas->relay_count || !works) &&
+                       !rfs_node_is_retained(directory)) ||
                       authority_has_left(directory);
     rfs_node_retain(directory);
     /* What is served from memory now must not be followed by another revision. */

@@ -12,9 +12,12 @@
  * superseded. A server that answers at the authority's address with another identity is chosen in
  * the same way, but never a spare.
  *
- * A relay of the authority's group that has another revision has seen the origin at another moment.
- * If it still has once its names have had time to expire, and the authority is away, it takes over
- * without proof.
+ * A relay is the authority only together with the store that it had the model from. While it shows
+ * another store's, the authority is away, and that copy is a spare like any other.
+ *
+ * A relay of the authority's group that has another revision from the same store has seen it at
+ * another moment. If it still has once its names have had time to expire, and the authority is
+ * away, it takes over without proof.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a model lasts until its directory is destroyed, swapped or no longer a model's.
@@ -82,6 +85,9 @@ void rfs_model_end(struct rfs_node *directory);
 uint64_t rfs_model_progress_us(const struct rfs_node *directory);
 /* The worse of a replica's delays for the listing and for the data of a directory. */
 enum rfs_delay rfs_model_delay_on(struct rfs_node *directory, struct rfs_replica *replica);
+
+/* Whether it is a model's, and its authority is a relay that now shows another store's copy. */
+bool rfs_model_has_lost_its_store(const struct rfs_directory *directory);
 
 /* Whether surveys are to wait for slow spares: someone needs a successor at this moment, and no
  * prompt replica can be one. */

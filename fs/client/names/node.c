@@ -2,6 +2,7 @@
 
 #include "fs/client/core/context.h"
 #include "fs/client/names/delay.h"
+#include "fs/client/names/inode.h"
 #include "fs/client/replica/group.h"
 #include "fs/client/replica/replica.h"
 
@@ -322,6 +323,7 @@ static bool may_be_same(const struct rfs_node *node, const struct rfs_lookup_res
     if (node->attributes.size != attributes->size)
         return false;
     return !rfs_hash_equal(&node->server, &seen->server) ||
+           rfs_inodes_differ_in_store(&node->attributes.inode, &attributes->inode) ||
            rfs_hash_equal(&node->attributes.version, &attributes->version) ||
            rfs_node_was_only_touched(node, attributes);
 }

@@ -198,7 +198,9 @@ static struct eligible eligible_replicas(const struct rfs_query *query)
     const struct rfs_replicas *replicas = query->subject->client->replicas;
 
     if (rfs_query_is_for_the_authority(query))
-        return (struct eligible){ .first = authority_of(query) };
+        return (struct eligible){ .first = rfs_model_has_lost_its_store(query->subject->directory)
+                                               ? NULL
+                                               : authority_of(query) };
     return (struct eligible){ rfs_replicas_have_many_stores(replicas) ? likely_holder(query) : NULL,
                               replicas->for_names, replicas->count };
 }
@@ -418,8 +420,9 @@ void rfs_query_ask_in_turn(struct rfs_query *query)
     }
 }
 
-/* The server has another directory at the subject's path than the look-up expected, or none.
- * Returns whether the query is to go on as if that server had not been asked. */
+/* The server has another directory at the subject's path than the look-up expected, or none, or it
+ * is a relay that shows another store's. Returns whether the query is to go on as if that server
+ * had not been asked. */
 static bool handle_lost_directory(struct rfs_query *query, int code)
 {
     struct rfs_directory *directory = query->subject->directory;
@@ -433,10 +436,15 @@ static bool handle_lost_directory(struct rfs_query *query, int code)
             rfs_model_note_missing(query->subject);
         return rfs_query_is_for_the_authority(query);
     }
-    if (rfs_directory_relies_on(directory, &query->server))
-        rfs_node_swap(query->subject);
-    else
+    if (!rfs_directory_relies_on(directory, &query->server) ||
+        (code == EXDEV && !directory->model)) {
         rfs_directory_forget(directory, &query->server);
+    } else if (code == EXDEV || rfs_model_has_lost_its_store(directory)) {
+        query->awaits_survey = true;
+        rfs_survey_start(query->subject, false);
+    } else {
+        rfs_node_swap(query->subject);
+    }
     return true;
 }
 
@@ -465,7 +473,8 @@ static void handle_failure(struct rfs_query *query, const struct rfs_error *caus
         time_out(query);
         return;
     }
-    if (rfs_hash_known(&query->inode) && (error.code == ESTALE || error.code == ENXIO)) {
+    if (rfs_hash_known(&query->inode) &&
+        (error.code == ESTALE || error.code == ENXIO || error.code == EXDEV)) {
         if (handle_lost_directory(query, error.code)) {
             rfs_query_advance(query);
             return;

@@ -1,6 +1,7 @@
 #include "fs/client/names/saved.h"
 
 #include "fs/client/core/context.h"
+#include "fs/client/names/inode.h"
 #include "fs/client/names/model.h"
 #include "fs/client/replica/group.h"
 
@@ -118,7 +119,8 @@ static bool is_same(const struct rfs_saved_name *entry, const struct rfs_hash *s
                     const struct rfs_attributes *now, const char *target)
 {
     const struct rfs_attributes *then = &entry->attributes;
-    bool same_server = rfs_hash_equal(&entry->server, server);
+    bool same_server = rfs_hash_equal(&entry->server, server) &&
+                       !rfs_inodes_differ_in_store(&then->inode, &now->inode);
 
     if ((then->mode ^ now->mode) & S_IFMT)
         return false;

@@ -164,7 +164,8 @@ static void note_progress(const struct rfs_survey_answer *answer)
 {
     struct rfs_directory *directory = answer->survey->directory->directory;
 
-    if (!directory->model || rfs_directory_relies_on(directory, &answer->server))
+    if (!directory->model || (rfs_directory_relies_on(directory, &answer->server) &&
+                              !rfs_model_has_lost_its_store(directory)))
         directory->progress_us = rfs_now_us();
 }
 

@@ -1,5 +1,6 @@
 """Names, modes, symlinks and models are the same through a relay as at its origin."""
 
+import errno
 import os
 import stat
 
@@ -21,9 +22,14 @@ def describe(cluster, mount):
     return sorted(output.splitlines())
 
 
-def assert_unreadable(mount, file):
-    with pytest.raises(OSError, match="Input/output error"):
-        mount.read_all(file, direct=True)
+def is_readable(mount, file):
+    """Raises on wrong bytes, and on any error but EIO."""
+    try:
+        return mount.read_all(file, direct=True) == file.size
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return False
 
 
 @pytest.mark.parametrize(
@@ -88,38 +94,113 @@ def test_load_just_after_a_swap_gets_only_the_new_directory(cluster, export):
     assert held.read_all() == old.shards[0].size
 
 
-def serve_revisions(cluster, first, second, **options):
+def serve_revisions(cluster, first, second):
     """No digest gets known in the background."""
     first.write(cluster, "first")
     second.write(cluster, "second")
-    stores = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
-    relay = cluster.relay(*stores, client={"attr_timeout": 0})
-    return stores, relay, cluster.mount(relay, attr_timeout=0, prefetch="off", **options)
+    return [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
 
 
-def test_equal_copy_of_a_model_takes_over_behind_a_relay(cluster):
-    stores, _, mount = serve_revisions(cluster, NEW, NEW)
-    mount.read_all(NEW.shards[0])
-    stores[0].process.kill()
-    NEW.load(mount)
-    assert mount.stats()["bytes"]["delivered"] == sum(file.size for file in NEW.files)
+def relay_of(cluster, *origin):
+    return cluster.relay(*origin, client={"attr_timeout": 0})
 
 
-@pytest.mark.parametrize("restart", [False, True], ids=["same-relay", "restarted-relay"])
-def test_other_fine_tune_does_not_take_over_behind_a_relay(cluster, restart):
-    """The relay has fetched nothing that tells them apart, as when other relays had the rest."""
-    new, old = (Revision(seed, common=2 * MIB) for seed in (2, 1))
-    stores, relay, mount = serve_revisions(cluster, new, old, timeout="300ms")
-    opened = mount.open(new.shards[0], direct=True)
+def begin_load(mount, revision):
+    opened = mount.open(revision.shards[0], direct=True)
     opened.read(0, MIB)
-    opened.close()
+    return opened
+
+
+def restart(cluster, relay, mount):
+    relay.process.kill()
+    cluster.restart(relay)
+    mount.wait_until_healthy()
+
+
+def has_refused(*clients):
+    return any("no other server has the same revision" in each.process.log() for each in clients)
+
+
+def assert_absent(mount, name):
+    with pytest.raises(FileNotFoundError):
+        mount.machine.call(os.stat, mount.path(name))
+
+
+@pytest.mark.parametrize("shape", ["restarted-relay", "two-relays", "stacked", "drained"])
+def test_equal_copy_of_a_model_takes_over_behind_relays(cluster, shape):
+    """No file has been fetched whole, and the copies have different times."""
+    stores = serve_revisions(cluster, NEW, NEW)
+    stores[1].machine.call(os.utime, stores[1].path(NEW.shards[0].name), (5, 5))
+    relays = [relay_of(cluster, *stores) for _ in range(2 if shape == "two-relays" else 1)]
+    if shape == "stacked":
+        relays = [relay_of(cluster, *relays)]
+    mount = cluster.mount(*relays, attr_timeout=0, prefetch="off")
+    opened = begin_load(mount, NEW)
+    if shape == "drained":
+        status, output = cluster.control(stores[0], "drain")
+        assert status == 0, output
     stores[0].process.kill()
-    if restart:
-        relay.process.kill()
-        cluster.restart(relay)
-        mount.wait_until_healthy()
-    wait_until("the other answers", lambda: relay.stats()["relays"][0]["state"] == "ok")
-    assert_unreadable(mount, new.shards[1])
+    if shape == "restarted-relay":
+        restart(cluster, relays[0], mount)
+    assert opened.read_all() == NEW.shards[0].size
+    NEW.load(mount)
+    assert_absent(mount, "llama/absent")
+
+
+@pytest.mark.parametrize("shape", ["same-relay", "other-relay", "stacked"])
+def test_other_fine_tune_does_not_take_over_behind_a_relay(cluster, shape):
+    """The relay next to the stores has fetched nothing, and so lets the other one take over."""
+    stores = serve_revisions(cluster, NEW, OLD)
+    relays = [relay_of(cluster, *stores) for _ in range(2 if shape == "other-relay" else 1)]
+    if shape == "other-relay":
+        relays[1].process.kill()
+    mounted = [relay_of(cluster, *relays)] if shape == "stacked" else relays
+    mount = cluster.start_mount(*mounted, attr_timeout=0, prefetch="off", timeout="300ms")
+    mount.wait_until_mounted()
+    wait_until("the load has begun", lambda: is_readable(mount, NEW.shards[0]))
+    relays[0].process.kill()
+    stores[0].process.kill()
+    cluster.restart(relays[-1])
+    wait_until(
+        "the other revision is refused",
+        lambda: not is_readable(mount, NEW.shards[1]) and has_refused(mount, *mounted),
+    )
+    cluster.restart(stores[0])
+    wait_until("the load goes on", lambda: is_readable(mount, NEW.shards[2]))
+
+
+@pytest.mark.parametrize("first", [NEW, OLD], ids=["equal", "different"])
+def test_load_keeps_its_revision_when_a_restarted_relay_prefers_another_store(cluster, first):
+    stores = serve_revisions(cluster, first, NEW)
+    stores[0].process.kill()
+    relay = relay_of(cluster, *stores)
+    mount = cluster.mount(relay, attr_timeout=0, prefetch="off")
+    begin_load(mount, NEW).close()
+    cluster.restart(stores[0])
+    restart(cluster, relay, mount)
+    NEW.load(mount)
+    first.load(cluster.mount(relay))
+    if first == NEW:
+        assert_absent(mount, "llama/absent")
+
+
+def test_relay_that_may_be_offline_serves_a_model_from_memory_and_its_cache(cluster):
+    NEW.write(cluster, "models")
+    store = cluster.serve()
+    options = {"cache_dir": cluster.path(store.machine, "cache"), "start_offline": True}
+    relay = cluster.relay(store, client=options | {"attr_timeout": 0}, memory="8M")
+    mount = cluster.mount(relay, prefetch="off")
+    NEW.load(mount)
+
+    def own():
+        return relay.stats()["relays"][0]
+
+    wait_until("it is stored", lambda: own()["cache"]["fills"]["pending"] == 0)
+    wait_until("none is owed", lambda: own()["cache"]["fills"]["files_owed"] == 0)
+    store.process.kill()
+    wait_until("it is missed", lambda: own()["state"] == "waiting")
+    NEW.load(cluster.mount(relay))
+    assert own()["bytes"]["cache"]
 
 
 @pytest.mark.parametrize("seed", [1, 2], ids=["equal", "different"])
@@ -129,7 +210,7 @@ def test_mount_compares_for_itself_when_a_file_fails_over_behind_relays(cluster,
     cluster.publish(File(file.name, file.size, seed=seed), "second")
     stores = [cluster.serve(root, digest_rate="1K") for root in ("first", "second")]
     relay = cluster.relay(*stores)
-    mount = cluster.mount(relay, prefetch="off")
+    mount = cluster.mount(relay, prefetch="off", timeout="10s" if seed == file.seed else "300ms")
     opened = mount.open(file, direct=True)
     opened.read(0, MIB)
     relay.process.kill()
@@ -139,5 +220,5 @@ def test_mount_compares_for_itself_when_a_file_fails_over_behind_relays(cluster,
     if seed == file.seed:
         assert opened.read(2 * MIB, MIB) == MIB
     else:
-        with pytest.raises(OSError, match="Stale file handle"):
+        with pytest.raises(OSError, match="Input/output error"):
             opened.read(2 * MIB, MIB)

@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from rig.disks import DelayedDisk
+from rig.remote import corruption
 from rig.remote.content import MIB, File
 from rig.sites import client_address
 from rig.speaker import Message, Speaker, lease_request, open_request, text
@@ -70,6 +71,16 @@ def test_stacked_relays_pass_on_sums_provenance_and_a_late_digest(cluster):
         continue
     assert notice[2][16:].hex() == digest
     assert own(lower)["bytes"]["remote"] == 2 * MIB
+
+
+@pytest.mark.tcp_only
+def test_bytes_that_are_spoiled_on_the_way_from_the_origin_are_not_passed_on(cluster):
+    cluster.publish(FILE)
+    store = cluster.serve()
+    relay = cluster.relay(store.machine.call(corruption.start, store.endpoint))
+    mount = cluster.mount(relay)
+    assert mount.read_all(FILE) == FILE.size
+    assert (own(relay)["checksum_errors"], mount.stats()["checksum_errors"]) == (1, 0)
 
 
 @pytest.mark.tcp_only
@@ -169,13 +180,18 @@ def test_extent_that_is_hurried_passes_those_that_are_only_prefetched(cluster):
 
 
 @pytest.mark.tcp_only
-def test_relay_says_that_a_file_is_being_written(cluster):
+def test_relay_says_that_a_file_is_being_written_until_the_writer_has_gone(cluster):
     cluster.publish(FILE)
     store = cluster.serve()
     writer = store.machine.call(os.open, store.path(FILE.name), os.O_WRONLY)
-    reply = speak(cluster, cluster.relay(store)).ask(Message.OPEN, open_request(FILE.name))
+    speaker = speak(cluster, cluster.relay(store))
+
+    def flags():
+        return after_attributes(speaker.ask(Message.OPEN, open_request(FILE.name)))[16]
+
+    assert flags() == 1
     store.machine.call(os.close, writer)
-    assert after_attributes(reply)[:17] == bytes(16) + b"\1"
+    wait_until("the relay has noticed", lambda: flags() == 0)
 
 
 @pytest.mark.tcp_only
