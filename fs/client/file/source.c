@@ -342,6 +342,13 @@ static const struct rfs_file_copy *provenance_wanted(const struct rfs_source *so
     return rfs_source_proven(source) ? &source->provenance : &file->provenance;
 }
 
+static bool is_stranded(const struct rfs_file *file)
+{
+    const struct rfs_model *model = file->node->parent->directory->model;
+
+    return model && model->stranded;
+}
+
 /* The version that the server is to open even if its name has gone; zero if none is known. */
 static const struct rfs_hash *version_wanted(const struct rfs_source *source)
 {
@@ -353,7 +360,8 @@ static const struct rfs_hash *version_wanted(const struct rfs_source *source)
     if (source->by_name)
         return &whatever_is_there;
     if (rfs_hash_equal(server, &file->node->server) ||
-        (!rfs_hash_known(&file->provenance.version) && relays_another_store(source)))
+        (!rfs_hash_known(&file->provenance.version) && rfs_replica_is_relay(source->replica) &&
+         is_stranded(file)))
         return &file->node->attributes.version;
     if (source->differs ||
         ((source->being_written || provenance_wanted(source)) && !rfs_source_proven(source)))
@@ -508,8 +516,7 @@ struct rfs_source *rfs_source_open_soon(struct rfs_file *file, struct rfs_replic
 /* A relay finds the file's own version again once its store is back. */
 static bool is_worth_asking_again(const struct rfs_source *source)
 {
-    const struct rfs_model *model = source->file->node->parent->directory->model;
-    bool awaits_store = model && model->stranded && relays_another_store(source);
+    bool awaits_store = is_stranded(source->file) && relays_another_store(source);
 
     return source->state == RFS_SOURCE_OPEN && source->replica->peer.session.up &&
            (source->differs || source->being_written || awaits_store) &&

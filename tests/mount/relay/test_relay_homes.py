@@ -78,9 +78,9 @@ def test_frozen_relay_keeps_its_connection_longer_than_a_store(cluster):
 
 def test_relay_says_that_it_is_cut_off_from_its_origin(cluster):
     store = cluster.serve()
-    store.process.kill()
     speaker = Speaker(cluster.site.client, cluster.relay(store).endpoint).join()
+    speaker.ask(Message.LOOKUP, text(""))
+    store.process.freeze()
     speaker.send(Message.LOOKUP, [text("weights.bin")])
-    while (notice := speaker.receive())[0] != Message.WAITING:
-        continue
-    assert notice[2] == b"\1"
+    while (notice := speaker.receive()) != (Message.WAITING, 0, b"\1"):
+        assert notice[0] not in (Message.REPLY, Message.FAILURE)
