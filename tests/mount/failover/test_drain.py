@@ -23,12 +23,12 @@ SHARD = File("model/model-00001-of-00001.safetensors", 14 * MIB)
 SMALL = File("small.bin", MIB)
 
 
-def serve_copies(cluster, *files):
+def serve_copies(cluster, *files, digest_rate="64K"):
     for root in "first", "second":
         cluster.directory(cluster.site.server, f"{root}/model")
         for file in files:
             cluster.publish(file, root)
-    return [cluster.serve(root, digest_rate="64K") for root in ("first", "second")]
+    return [cluster.serve(root, digest_rate=digest_rate) for root in ("first", "second")]
 
 
 def drain(cluster, server, *words, status=0):
@@ -85,6 +85,17 @@ def test_an_unprepared_model_moves_and_the_absence_is_no_fault(cluster):
     cluster.restart(first)
     wait_until("it is back", lambda: states(mount) == [("ok", False)] * 2)
     assert_no_fault(mount)
+
+
+def test_a_relay_leaves_an_unprepared_store(cluster):
+    first, second = serve_copies(cluster, SHARD, digest_rate="1K")
+    relay = cluster.relay(first, second)
+    opened = cluster.mount(relay, prefetch="off").open(SHARD, direct=True)
+    opened.read(0, MIB)
+    assert drain(cluster, first) == "drained: it is safe to stop this server\n"
+    assert not first.process.terminate()
+    assert opened.read_all() == SHARD.size
+    assert relay.stats()["recent_errors"] == []
 
 
 def test_a_late_client_is_told_and_returns_after_undo(cluster):
