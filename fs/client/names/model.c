@@ -339,6 +339,15 @@ static bool may_be_tried(const struct candidate *candidate, enum rfs_delay suffe
            (!candidate->copy->tried_us || rfs_now_us() - candidate->copy->tried_us >= pause_us);
 }
 
+static bool is_another_directory(const struct rfs_directory *directory,
+                                 const struct rfs_listing *listing)
+{
+    const struct rfs_directory_copy *copy = rfs_directory_copy_on(directory, &directory->authority);
+
+    return copy && rfs_hash_known(&copy->inode) && rfs_hash_known(&listing->inode) &&
+           !rfs_hash_equal(&copy->inode, &listing->inode);
+}
+
 /* For an authority that is away and has no spare. Returns whether its group has the last word. The
  * relays' `attr_timeout` is not known, so the client's own stands in for it. */
 static bool follow_group(const struct rfs_survey *survey)
@@ -357,10 +366,12 @@ static bool follow_group(const struct rfs_survey *survey)
     model->stranded = false;
     if (survey->started_us < model->diverged_us + directory->client->settings->attr_timeout_us)
         return true;
-    if (answer->listing)
-        change_authority(directory, answer->listing, false);
-    else
+    if (!answer->listing)
         rfs_model_end(directory);
+    else if (is_another_directory(directory->directory, answer->listing))
+        rfs_node_swap(directory);
+    else
+        change_authority(directory, answer->listing, false);
     return true;
 }
 

@@ -17,7 +17,7 @@
  *
  * A relay of the authority's group that has another revision from the same store has seen it at
  * another moment. If it still has once its names have had time to expire, and the authority is
- * away, it takes over without proof.
+ * away, it takes over without proof, or the directory is swapped if it shows another inode.
  *
  * Threads:  the loop's thread only.
  * Lifetime: a model lasts until its directory is destroyed, swapped or no longer a model's.

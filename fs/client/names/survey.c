@@ -320,14 +320,32 @@ static enum rfs_delay limit_for(const struct rfs_survey_answer *answer)
     return limit;
 }
 
+static bool has_found_a_model(const struct rfs_survey *survey)
+{
+    for (size_t i = 0; i < survey->count && survey->longest_count <= RFS_LARGEST_MODEL; i++) {
+        if (!survey->answers[i].replica && rfs_model_is_marked(survey->answers[i].listing))
+            return true;
+    }
+    return false;
+}
+
+/* A listing must not hide what only a waiting relay has, but one replica has all a model's files.
+ */
 static bool can_do_without(const struct rfs_survey_answer *answer)
 {
+    const struct rfs_survey *survey = answer->survey;
     enum rfs_delay delay = delay_of(answer);
 
-    if (answer->survey->whole && rfs_replica_awaits_origin(answer->replica) &&
-        !rfs_replica_set_has(&answer->survey->answered_replicas, answer->replica))
+    if (delay < RFS_SLOW)
         return false;
-    return delay >= RFS_SLOW && delay >= limit_for(answer);
+    if (survey->whole && rfs_replica_awaits_origin(answer->replica) &&
+        !rfs_replica_set_has(&survey->answered_replicas, answer->replica)) {
+        if (!has_found_a_model(survey))
+            return false;
+        if (!rfs_hash_equal(&answer->server, &survey->directory->directory->authority))
+            return true;
+    }
+    return delay >= limit_for(answer);
 }
 
 /* One that is remembered as slow counts as not surveyed, so it is surveyed once it recovers. */

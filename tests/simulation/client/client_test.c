@@ -186,6 +186,11 @@ START_TEST(a_model_follows_its_relays_forward_but_not_back)
     simulate_many(names_run_authority_dies, NAME_SEEDS, 0, 0);
 }
 
+START_TEST(a_swap_is_a_swap_though_the_next_relay_shows_it)
+{
+    simulate_many(names_run_swap_behind_dead_relay, SCALE_SEEDS, 0, 0);
+}
+
 START_TEST(a_relay_that_has_left_keeps_no_name_alive)
 {
     simulate_many(names_run_relay_leaves, SCALE_SEEDS, 0, 0);
@@ -222,6 +227,7 @@ RFS_TESTS(many_servers)
     tcase_add_test(tests, the_next_relay_replaces_what_the_first_said);
     tcase_add_test(tests, a_relay_that_returns_replaces_no_directory);
     tcase_add_test(tests, a_model_follows_its_relays_forward_but_not_back);
+    tcase_add_test(tests, a_swap_is_a_swap_though_the_next_relay_shows_it);
     tcase_add_test(tests, a_relay_that_has_left_keeps_no_name_alive);
     tcase_add_test(tests, relays_that_wait_are_not_tried_one_by_one);
     tcase_add_test(tests, a_waiting_relay_makes_no_name_absent);

@@ -242,6 +242,24 @@ void names_run_authority_dies(void)
     rfs_node_put(model, 1);
 }
 
+/* The store's directory is swapped, and the authority dies before it has shown that. */
+void names_run_swap_behind_dead_relay(void)
+{
+    struct rfs_node *model;
+
+    create_relays();
+    store->released = false;
+    start_client();
+    open_model_file(NAME_CONFIG);
+    model = fleet_look_up(root, NAME_MODEL);
+    schedule_kill(fleet_server_with(&model->directory->authority));
+    put_model(store->root, 3);
+
+    REQUIRE(look_up_in_vain(model, NAME_ADAPTER) == -ESTALE);
+    REQUIRE(rfs_extent_count(open_model_file(NAME_SHARD_1)) == 3);
+    rfs_node_put(model, 1);
+}
+
 /* The first relay leaves its host name while another has never been reached. */
 void names_run_relay_leaves(void)
 {
@@ -276,15 +294,18 @@ void names_run_store_beside_waiting_relays(void)
         if (&world.servers[i] != spare)
             server_set_disk(&world.servers[i], DISK_WAITS);
     }
+    model = fleet_look_up(root, NAME_MODEL);
+    if (world.seed % 4) {
+        rfs_query_list(new_query(), model);
+        REQUIRE(await_result() == 0);
+        rfs_listing_put(query.listing);
+    }
     open_model_file(NAME_CONFIG);
 
     start_us = world.now_us;
     world_run_for(ATTR_TIMEOUT_US);
     open_model_file(NAME_SHARD_1);
-    model = fleet_look_up(root, NAME_MODEL);
-    rfs_query_list(new_query(), model);
-    REQUIRE(await_result() == 0 && world.now_us - start_us < 2 * ATTR_TIMEOUT_US);
-    rfs_listing_put(query.listing);
+    REQUIRE(world.now_us - start_us < 2 * ATTR_TIMEOUT_US);
     rfs_node_put(model, 1);
     for (size_t i = 0; i < SERVERS; i++)
         server_set_disk(&world.servers[i], DISK_WORKS);

@@ -311,6 +311,7 @@ void names_run_one_relay_answers(void);
 void names_run_next_relay_answers(void);
 void names_run_relay_returns(void);
 void names_run_authority_dies(void);
+void names_run_swap_behind_dead_relay(void);
 void names_run_relay_leaves(void);
 void names_run_store_beside_waiting_relays(void);
 void names_run_waiting_is_not_absence(void);
