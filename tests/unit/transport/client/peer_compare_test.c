@@ -21,6 +21,7 @@ static bool lags_at(uint64_t latency_us)
     for (size_t i = 0; i < RELAYS; i++) {
         each[i] = &relays[i];
         relays[i].network = &network;
+        relays[i].session.settings = &network.session;
         relays[i].run.fire = run_peer;
         relays[i].has_path = true;
         relays[i].session.upstream.bytes[0] = 1;
