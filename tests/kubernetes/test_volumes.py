@@ -142,14 +142,13 @@ def test_a_hundred_pods_leave_no_mount_behind(chart):
         pod["metadata"]["labels"] = {"crowd": "yes"}
         pods.create(chart.cluster, TEAM, pod)
 
-    def phases():
-        return {
-            pod["status"]["phase"]
-            for pod in pods.listed(chart.cluster, TEAM, "labelSelector=crowd")
-        }
+    def statuses(*phases):
+        crowd = pods.listed(chart.cluster, TEAM, "labelSelector=crowd")
+        return [pod["status"] for pod in crowd if pod["status"]["phase"] in phases]
 
-    chart.cluster.wait_until("they end", lambda: phases() <= {"Succeeded", "Failed"})
-    assert phases() == {"Succeeded"}
+    chart.cluster.wait_until("they end", lambda: len(statuses("Succeeded", "Failed")) == 100)
+    failures = [status["containerStatuses"][0]["state"] for status in statuses("Failed")]
+    assert not failures, "\n".join(map(str, failures))
     chart.cluster.request("DELETE", f"/api/v1/namespaces/{TEAM}/pods?labelSelector=crowd")
     left = "find /var/lib/kubelet/pods -path '*kubernetes.io~csi/*' -prune"
     for node in chart.mounts:
