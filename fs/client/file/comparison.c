@@ -259,6 +259,8 @@ void rfs_comparison_start(struct rfs_source *source)
     comparison = calloc(1, sizeof(*comparison));
     if (!comparison)
         return;
+    /* Fetches may still wait here from when it was proven, and nothing would move them now. */
+    rfs_remote_file_drop_leases(&source->remote);
     source->rest_until_us = 0;
     source->invalidated = source_invalidated;
     comparison->source = source;
