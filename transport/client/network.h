@@ -15,7 +15,8 @@
  * to relays on demand, and lets its sessions with them go dormant. */
 #define RFS_FEW_SERVERS 8
 /* With more than this, it costs too much to treat each store as it would be treated alone. Up to
- * here a store keeps all its links, since it may be the only one that has a file. */
+ * here a store keeps all its links and has every open file open, since it may be the only one that
+ * has a file, or the last. */
 #define RFS_FEW_STORES 64
 
 struct rfs_monitor;

@@ -473,7 +473,7 @@ static void ask_or_queue(struct rfs_source *source)
 
 bool rfs_replica_opens_every_file(const struct rfs_replica *replica)
 {
-    return replica->client->replicas->count <= RFS_FEW_SERVERS && !rfs_replica_is_relay(replica);
+    return replica->client->replicas->count <= RFS_FEW_STORES && !rfs_replica_is_relay(replica);
 }
 
 static void add_source_on(struct rfs_file *file, const struct rfs_hash *server)
@@ -488,7 +488,7 @@ void rfs_sources_ask(struct rfs_file *file)
 {
     const struct rfs_replicas *replicas = file->client->replicas;
 
-    for (size_t i = 0; i < replicas->count && replicas->count <= RFS_FEW_SERVERS; i++) {
+    for (size_t i = 0; i < replicas->count && replicas->count <= RFS_FEW_STORES; i++) {
         if (replicas->each[i]->peer.session.up && rfs_replica_opens_every_file(replicas->each[i]))
             get_source(file, replicas->each[i], false);
     }

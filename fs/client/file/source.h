@@ -69,7 +69,7 @@ struct rfs_source {
 void rfs_sources_init(struct rfs_client *client);
 void rfs_sources_finish(struct rfs_client *client);
 
-/* Whether it is a store among few servers. */
+/* Whether it is a store among at most RFS_FEW_STORES servers. */
 bool rfs_replica_opens_every_file(const struct rfs_replica *replica);
 
 /* Opens the file on those replicas, on its origin, and wherever it was open on an earlier
