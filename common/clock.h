@@ -13,6 +13,13 @@
 /* A clock that never goes back and is never zero. */
 uint64_t rfs_now_us(void);
 
+/* The next multiple of the period. Timers that repeat at such times fall due together, so that a
+ * process which waits for hundreds of servers wakes once for all. */
+static inline uint64_t rfs_next_tick_us(uint64_t after_us, uint64_t period_us)
+{
+    return (after_us / period_us + 1) * period_us;
+}
+
 static inline bool rfs_same_time(const struct timespec *a, const struct timespec *b)
 {
     return a->tv_sec == b->tv_sec && a->tv_nsec == b->tv_nsec;

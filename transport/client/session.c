@@ -13,6 +13,8 @@
 
 #define FIRST_KEY_TIMEOUT_US (5 * RFS_SECOND)
 #define BUSY_PING_US (200 * RFS_MILLISECOND)
+/* In a rollout each node is busy with hundreds of relays, and each relay with hundreds of nodes. */
+#define RELAY_PINGS_APART_US RFS_SECOND
 #define MAX_IDLE_PING_US (5 * RFS_SECOND)
 /* For a server that is on demand. */
 #define MAX_RARE_PING_US (60 * RFS_SECOND)
@@ -269,17 +271,18 @@ static uint64_t next_check_us(const struct rfs_session *session)
     uint64_t least_us = rfs_session_has_relay(session) ? RFS_RELAY_DEADLINE_US : MIN_DEADLINE_US;
     uint64_t deadline =
         rfs_clamp(DEADLINE_ROUND_TRIPS * latency_us(session), least_us, MAX_DEADLINE_US);
+    uint64_t busy_ping_us = session->heard_us + BUSY_PING_US;
 
     if (session->own_call.session)
         return silent_since_us(session) + deadline;
     /* A slow answer is soon confirmed or disproved by another. */
-    if (busy &&
-        DEADLINE_ROUND_TRIPS * rfs_max(session->round_trip_us, session->last_round_trip_us) >
-            MIN_DEADLINE_US)
-        return session->asked_us + rfs_min(BUSY_PING_US, session->idle_ping_us);
+    if (DEADLINE_ROUND_TRIPS * rfs_max(session->round_trip_us, session->last_round_trip_us) >
+        MIN_DEADLINE_US)
+        busy_ping_us = session->asked_us + BUSY_PING_US;
+    if (rfs_session_has_relay(session))
+        busy_ping_us = rfs_max(busy_ping_us, session->asked_us + RELAY_PINGS_APART_US);
     /* The server hears nothing of one-sided READs or of its own notices, so pings never stop. */
-    return rfs_min(session->asked_us + session->idle_ping_us,
-                   busy ? session->heard_us + BUSY_PING_US : RFS_NEVER);
+    return rfs_min(session->asked_us + session->idle_ping_us, busy ? busy_ping_us : RFS_NEVER);
 }
 
 static void plan_check(struct rfs_session *session)

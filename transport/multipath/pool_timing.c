@@ -120,7 +120,8 @@ bool rfs_pool_link_is_silent(const struct rfs_pool *pool, const struct rfs_pool_
 
 uint64_t rfs_pool_next_poll_us(const struct rfs_pool_link *link)
 {
-    return rfs_max(link->progress_us, link->polled_us) + RFS_POLL_EVERY_US;
+    return rfs_next_tick_us(rfs_max(link->progress_us + RFS_POLL_EVERY_US, link->polled_us),
+                            RFS_POLL_EVERY_US);
 }
 
 /* One poll may also catch a late READ in the instant of its arrival. */

@@ -365,7 +365,7 @@ static void review(struct rfs_timer *timer)
     if (summary.readable || rfs_file_lost(file))
         RFS_RAISE(file->client, file_unblocked, file);
     rfs_timer_advance(file->client->loop, timer,
-                      is_awaited(file) ? rfs_now_us() + RFS_REVIEW_EVERY_US
+                      is_awaited(file) ? rfs_next_tick_us(rfs_now_us(), RFS_REVIEW_EVERY_US)
                                        : rfs_file_close_idle_sources(file));
     rfs_file_close_internal(file);
 }

@@ -276,7 +276,8 @@ static void probe_paths(struct rfs_timer *timer)
     fetches->probed_us = rfs_now_us();
     rfs_replicas_probe_paths(fetches->client->replicas);
     if (fetches->count)
-        rfs_timer_start(fetches->client->loop, timer, rfs_now_us() + PATH_PROBE_EVERY_US);
+        rfs_timer_start(fetches->client->loop, timer,
+                        rfs_next_tick_us(rfs_now_us(), PATH_PROBE_EVERY_US));
 }
 
 /* Chooses a source, and gets a lease from it. Without a source, the fetch ends. */

@@ -427,7 +427,7 @@ static void watch(struct rfs_timer *timer)
     if (client->buffers->room_wanted)
         rfs_timer_soon(client->loop, &reads->feed_timer);
     if (!rfs_list_empty(&reads->all))
-        rfs_timer_advance(client->loop, timer, now + WATCH_EVERY_US);
+        rfs_timer_advance(client->loop, timer, rfs_next_tick_us(now, WATCH_EVERY_US));
 }
 
 void rfs_reads_charge_stalled(struct rfs_client *client)

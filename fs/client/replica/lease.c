@@ -438,13 +438,13 @@ static void poll_leases(struct rfs_timer *timer)
         renew_if_due(lease, now);
     for (struct rfs_remote_file *stalled; (stalled = find_stalled_file(leases, &is_awaited));)
         rfs_remote_file_drop_leases(stalled);
-    if (!leases->count || now - leases->reported_us >= REPORT_EVERY_US) {
+    if (!leases->count || now >= rfs_next_tick_us(leases->reported_us, REPORT_EVERY_US)) {
         report_bytes_read(leases);
         rfs_lease_batch_send_soon(&leases->batch);
     }
     if (leases->count)
         rfs_timer_advance(leases->loop, timer,
-                          now + (is_awaited ? RFS_LEASE_POLL_US : REPORT_EVERY_US));
+                          rfs_next_tick_us(now, is_awaited ? RFS_LEASE_POLL_US : REPORT_EVERY_US));
 }
 
 void rfs_leases_init(struct rfs_leases *leases, struct rfs_loop *loop, struct rfs_peer *peer,

@@ -41,7 +41,7 @@ static void check_stalled(struct rfs_timer *timer)
     }
     stop_interrupted_wait(mount);
     if (!rfs_list_empty(&mount->pending) || !rfs_list_empty(&mount->replying))
-        rfs_timer_start(mount->loop, timer, now + WATCH_EVERY_US);
+        rfs_timer_start(mount->loop, timer, rfs_next_tick_us(now, WATCH_EVERY_US));
 }
 
 void *rfs_request_create(fuse_req_t fuse, size_t size, void (*cancel)(struct rfs_request *request))
