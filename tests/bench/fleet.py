@@ -37,7 +37,7 @@ class Fleet:
         self._count += 1
         port, subnet = f"port{self._count}", f"10.200.{self._count}"
         pid = self._hold_namespace()
-        cable = f"link add {port} mtu 9000 type veth peer eth0 mtu 9000 netns {pid}"
+        cable = f"link add {port} type veth peer eth0 netns {pid}"
         ours = [cable, f"address add {subnet}.1/24 dev {port}", f"link set {port} up"]
         theirs = ["link set lo up", f"address add {subnet}.2/24 dev eth0", "link set eth0 up"]
         theirs += [f"route add default via {subnet}.1"]

@@ -1,15 +1,14 @@
 """A rollout: many nodes load one model, each through the relays of all."""
 
-import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
 
 from rig.cluster import Cluster
 from rig.mounts import Mount
-from rig.programs import Daemon, Json, Server
+from rig.programs import Server
 from rig.remote.content import File
 from rig.waiting import wait_until
 
@@ -31,7 +30,7 @@ class Outcome:
     slowest_seconds: float
     copies: float
     busy_cores: float
-    failovers: int
+    alarms: int  # failovers, errors and servers given up, in all mounts and relays
     errors: list[str]
 
     def row(self, name: str, alone_seconds: float) -> list[str | float]:
@@ -71,14 +70,13 @@ class Rollout:
         seconds = sorted(load.seconds for load in loads)
         alive = [relay for relay in self.relays if relay.process.status() is None]
         clients = [mount.stats() for mount in self.mounts]
-        clients += [client for relay in alive for client in _clients_of(relay.stats())]
-        failovers = sum(each["failovers"] for each in clients)
+        servers = [relay.stats() for relay in alive]
+        alarms = sum(sum(each["errors"].values()) for each in clients + servers)
+        clients += [client for each in servers for client in each["relays"]]
+        alarms += sum(each["failovers"] for each in clients)
+        alarms += sum(mount.process.log().count(" has gone since ") for mount in self.mounts)
         copies = bytes_sent(self.origin) / self.file.size
-        return Outcome(seconds[0], seconds[-1], copies, busy_cores, failovers, errors)
-
-
-def _clients_of(stats: Json) -> list[Json]:
-    return list(stats["relays"])
+        return Outcome(seconds[0], seconds[-1], copies, busy_cores, alarms, errors)
 
 
 def _wait_until_it_has_met_all(mount: Mount) -> None:
@@ -143,43 +141,33 @@ def few(settings: Settings) -> Result:
     unharmed = [outcomes["together"], outcomes["starts spread"]]
     result.targets += [
         none("failed loads", len(errors)),
-        none("failovers where no relay was killed", sum(each.failovers for each in unharmed)),
+        none("errors and failovers with no relay killed", sum(each.alarms for each in unharmed)),
     ]
     return result
 
 
-def _costs(name: str, daemons: list[Daemon]) -> list[list[str | float]]:
-    machine = daemons[0].machine
-    pids = [daemon.stats()["pid"] for daemon in daemons]
-    figures = [
-        [machine.call(usage.private_mib, pid) for pid in pids],
-        [machine.call(usage.private_mib_beside_buffers, pid) for pid in pids],
-        [len(machine.call(os.listdir, f"/proc/{pid}/task")) for pid in pids],
-        [machine.call(usage.descriptors, pid) for pid in pids],
-    ]
-    return [
-        [f"{name}, median", *(median(each) for each in figures)],
-        [f"{name}, most", *(max(each) for each in figures)],
-    ]
+def _costs(name: str, peaks: Sequence[usage.Footprint]) -> list[list[str | float]]:
+    figures = list(zip(*peaks, strict=True))
+    return [[f"{name}, median", *map(median, figures)], [f"{name}, most", *map(max, figures)]]
 
 
 def many(settings: Settings) -> Result:
     with rollout(MANY, settings.size // 16, relayed=True, memory="32M") as each:
+        machine = each.cluster.site.client
+        pids = [daemon.stats()["pid"] for daemon in [*each.mounts, *each.relays]]
+        machine.call(usage.start_watching, pids)
         outcome = each.load()
-        costs = _costs("mount", [*each.mounts]) + _costs("relay", [*each.relays])
+        peaks = machine.call(usage.stop_watching)
+    costs = _costs("mount", peaks[:MANY]) + _costs("relay", peaks[MANY:])
     columns = ["fastest, s", "slowest, s", "copies", "cores busy"]
     figures = [outcome.fastest_seconds, outcome.slowest_seconds, outcome.copies, outcome.busy_cores]
     tables = [
         Table(f"{MANY} relays and {MANY} mounts", columns, [[*figures]]),
-        Table(
-            "Each process, when the last load has ended",
-            ["", "MiB", "of those, not buffers", "threads", "descriptors"],
-            costs,
-        ),
+        Table("Each process at its most", ["", "MiB", "threads", "descriptors"], costs),
     ]
     targets = [
         none("failed loads", len(outcome.errors)),
-        none("failovers", outcome.failovers),
+        none("errors and failovers", outcome.alarms),
         at_most("copies", outcome.copies, 1.5),
     ]
     return Result(tables, targets, outcome.errors[:5])

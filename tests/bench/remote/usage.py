@@ -4,7 +4,10 @@ import contextlib
 import os
 import re
 import struct
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 LOOP = "the loop"
 
@@ -76,3 +79,34 @@ def take_longest_turn_ms(record: str) -> float:
         (nanoseconds,) = struct.unpack("Q", file.read())
         os.pwrite(file.fileno(), bytes(8), 0)
     return float(nanoseconds) / 1e6
+
+
+class Footprint(NamedTuple):
+    private_mib: float
+    threads: float
+    descriptors: float
+
+
+_watches: list[tuple[threading.Event, Future[list[Footprint]]]] = []
+
+
+def _peaks(pids: list[int], stop: threading.Event) -> list[Footprint]:
+    peaks = [Footprint(0, 0, 0)] * len(pids)
+    while not stop.wait(2):
+        for index, pid in enumerate(pids):
+            now = (private_mib(pid), len(os.listdir(f"/proc/{pid}/task")), descriptors(pid))
+            peaks[index] = Footprint(*map(max, peaks[index], now))
+    return peaks
+
+
+def start_watching(pids: list[int]) -> None:
+    """Looks at the processes every two seconds."""
+    stop = threading.Event()
+    _watches.append((stop, ThreadPoolExecutor(1).submit(_peaks, pids, stop)))
+
+
+def stop_watching() -> list[Footprint]:
+    """The most that each has had."""
+    stop, peaks = _watches.pop()
+    stop.set()
+    return peaks.result()
