@@ -126,11 +126,15 @@ def assert_absent(mount, name):
         mount.machine.call(os.stat, mount.path(name))
 
 
-@pytest.mark.parametrize("shape", ["restarted-relay", "two-relays", "stacked", "drained"])
+@pytest.mark.parametrize(
+    "shape", ["restarted-relay", "two-relays", "stacked", "drained", "prepared"]
+)
 def test_equal_copy_of_a_model_takes_over_behind_relays(cluster, shape):
     """No file has been fetched whole, and the copies have different times."""
     stores = serve_revisions(cluster, NEW, NEW)
     stores[1].machine.call(os.utime, stores[1].path(NEW.shards[0].name), (5, 5))
+    if shape == "prepared":
+        cluster.prepare(stores[0], NEW.shards[0])
     relays = [relay_of(cluster, *stores) for _ in range(2 if shape == "two-relays" else 1)]
     if shape == "stacked":
         relays = [relay_of(cluster, *relays)]

@@ -71,6 +71,9 @@ def test_stacked_relays_pass_on_sums_provenance_and_a_late_digest(cluster):
         continue
     assert notice[2][16:].hex() == digest
     assert own(lower)["bytes"]["remote"] == 2 * MIB
+    # A relay that is told to stop waits for clients that still have files open.
+    for speaker in speakers:
+        speaker.send(Message.LEAVE, [b""])
 
 
 @pytest.mark.tcp_only
