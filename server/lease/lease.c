@@ -222,7 +222,10 @@ static size_t count_stuck(struct rfs_lease_manager *manager, uint64_t now)
     return rfs_min(manager->stuck_count, manager->active_count - 1);
 }
 
-/* Holders that only wait for hung disks do not count, and neither do slots that have long waited
+/* Shares hold nobody back while half of the arena is free, since one holder alone may take that
+ * much. In a rollout hundreds of holders have tiny shares, but all want the same slots.
+ *
+ * Holders that only wait for hung disks do not count, and neither do slots that have long waited
  * in another fill group than `group`, which may be NULL. */
 static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_fill_group *group)
 {
@@ -231,7 +234,8 @@ static bool has_its_share(struct rfs_lease_holder *holder, const struct rfs_fill
     size_t share;
     uint64_t now;
 
-    if (held < share_among(manager, manager->active_count))
+    if (held < share_among(manager, manager->active_count) ||
+        manager->arena.slots_pinned < share_among(manager, 1))
         return false;
     now = rfs_now_us();
     share = share_among(manager, manager->active_count - count_stuck(manager, now));
@@ -557,9 +561,10 @@ enum rfs_lease_wait rfs_lease_holder_wait(struct rfs_lease_holder *holder)
         return RFS_WAITS_FOR_FILLS;
     if (!queued)
         return RFS_WAITS_FOR_NOTHING;
-    return queued->version->group->fills && !queued->version->backend->hangs(queued->version)
-               ? RFS_WAITS_FOR_FILLS
-               : RFS_WAITS_IN_VAIN;
+    if (queued->version->backend->hangs(queued->version))
+        return RFS_WAITS_IN_VAIN;
+    return queued->version->group->fills || holder->is_at_share ? RFS_WAITS_FOR_FILLS
+                                                                : RFS_WAITS_IN_VAIN;
 }
 
 void rfs_lease_holder_drop(struct rfs_lease_holder *holder, bool granted_too)

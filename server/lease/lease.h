@@ -27,9 +27,10 @@ struct rfs_lease_request {
 
 enum rfs_lease_wait {
     RFS_WAITS_FOR_NOTHING,
-    RFS_WAITS_FOR_FILLS, /* its own, or others that keep it from a slot; all can be expected to end
-                          */
-    RFS_WAITS_IN_VAIN,   /* for a fill that hangs, or for leases that others do not give back */
+    /* Its own fills, others that keep it from a slot, or its own READs while it has its share. All
+     * can be expected to end. */
+    RFS_WAITS_FOR_FILLS,
+    RFS_WAITS_IN_VAIN, /* for a fill that hangs, or for leases that others do not give back */
 };
 
 /* One session's leases. */
