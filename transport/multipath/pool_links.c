@@ -15,7 +15,8 @@
 #define HURRIED_PAUSE_US (500 * RFS_MILLISECOND)
 #define HURRIED_CONNECT_US RFS_SECOND
 /* Where there is nothing to fall back on, a link on demand gets this long. A device may have to be
- * opened first, and TCP repeats a lost first packet only after a second. */
+ * opened first, and TCP repeats a lost first packet only after a second. A relay's gets
+ * twice its least deadline, for two round trips through a full port. */
 #define DEMANDED_CONNECT_US (3 * RFS_SECOND)
 /* A thin link that completes nothing for this long is rid of a backlog beyond these bytes. */
 #define BACKLOG_AFTER_US (2 * RFS_SECOND)
@@ -243,7 +244,7 @@ static uint64_t connect_due_us(const struct rfs_pool *pool, const struct rfs_poo
     if (health->phase == RFS_RESTING)
         return hurried ? rfs_min(due_us, health->since_us + HURRIED_PAUSE_US) : due_us;
     if (pool->on_demand && !health->after_fault && is_last_resort(pool, link))
-        due_us = health->since_us + DEMANDED_CONNECT_US;
+        due_us = health->since_us + rfs_max(DEMANDED_CONNECT_US, 2 * pool->least_deadline_us);
     else if (hurried && link->fallback)
         due_us = health->since_us + HURRIED_CONNECT_US;
     return rfs_max(due_us, health->since_us + CONNECT_ROUND_TRIPS * latency_us);
