@@ -18,7 +18,7 @@
 /* Nodes that load together want the same extents, and only the homes of those are sending. So with
  * relays the window must soon cover them all, and several times over, since homes fall at random.
  */
-#define WINDOW_A_RELAY (16 * RFS_MIB)
+#define WINDOW_A_RELAY (32 * RFS_MIB)
 #define MAX_RELAY_GROWTH 8
 
 void rfs_track_init(struct rfs_track *track, uint64_t size)
