@@ -8,8 +8,9 @@ from rig.programs import Daemon
 from rig.remote import content, network, processes
 from rig.waiting import wait_until
 
-# A port queues for this long before it drops packets.
-_QUEUE = "100ms"
+# The router drops what has waited this long. A host queues as much as Linux does by default.
+_ROUTER_QUEUE = ["latency", "100ms"]
+_HOST_QUEUE = ["limit", "32m"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class Fleet:
         self._cluster = cluster
         self._router = cluster.site.client
         self._shape = ["root", "tbf", "rate", f"{port_mbit}mbit", "burst", "256k"]
-        self._shape += ["latency", _QUEUE]
         self._count = 0
         self._router.call(content.write_text, "/proc/sys/net/ipv4/ip_forward", "1")
 
@@ -44,8 +44,8 @@ class Fleet:
         host = Host(f"{subnet}.2", ["nsenter", f"--net=/proc/{pid}/ns/net"])
         self._router.call(network.configure, ours)
         self._router.call(network.configure, theirs, host.prefix)
-        self._router.run("tc", "qdisc", "add", "dev", port, *self._shape)
-        self._router.run(*host.prefix, "tc", "qdisc", "add", "dev", "eth0", *self._shape)
+        self._router.run("tc", "qdisc", "add", "dev", port, *self._shape, *_ROUTER_QUEUE)
+        self._router.run(*host.prefix, "tc", "qdisc", "add", "dev", "eth0", *self._shape, *_HOST_QUEUE)
         return host
 
     def name(self, name: str, hosts: list[Host]) -> None:

@@ -87,8 +87,9 @@ def _wait_until_it_has_met_all(mount: Mount) -> None:
 
 
 @contextmanager
-def rollout(nodes: int, size: int, relayed: bool, memory: str = "256M") -> Iterator[Rollout]:
+def rollout(nodes: int, size: int, relayed: bool) -> Iterator[Rollout]:
     """Nothing is prepared, and no process has read anything."""
+    arena, buffers = ("256M", "768M") if nodes <= FEW else ("32M", "32M")
     with clusters.on_loopback() as cluster:
         fleet = Fleet(cluster, PORT_MBIT)
         file = cluster.publish(File("model.safetensors", size))
@@ -97,12 +98,12 @@ def rollout(nodes: int, size: int, relayed: bool, memory: str = "256M") -> Itera
         fleet.name("relays", hosts)
         relays = [
             cluster.relay(
-                origin, addresses=[host.address], port=_PORT, prefix=host.prefix, memory=memory
+                origin, addresses=[host.address], port=_PORT, prefix=host.prefix, memory=arena
             )
             for host in (hosts if relayed else [])
         ]
         source = f"relays:{_PORT}" if relayed else origin
-        mounts = [cluster.start_mount(source, prefix=host.prefix, memory=memory) for host in hosts]
+        mounts = [cluster.start_mount(source, prefix=host.prefix, memory=buffers) for host in hosts]
         for mount in mounts:
             mount.wait_until_mounted()
             _wait_until_it_has_met_all(mount)
@@ -152,7 +153,7 @@ def _costs(name: str, peaks: Sequence[usage.Footprint]) -> list[list[str | float
 
 
 def many(settings: Settings) -> Result:
-    with rollout(MANY, settings.size // 16, relayed=True, memory="32M") as each:
+    with rollout(MANY, settings.size // 64, relayed=True) as each:
         machine = each.cluster.site.client
         pids = [daemon.stats()["pid"] for daemon in [*each.mounts, *each.relays]]
         machine.call(usage.start_watching, pids)
