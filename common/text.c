@@ -49,10 +49,19 @@ char *rfs_text_escape(char *out, size_t size, const char *text)
     return out;
 }
 
+/* The control socket learns from jansson's allocator that a reply lacks a field. */
+static char *allocate_as_json_does(size_t size)
+{
+    json_malloc_t allocate;
+
+    json_get_alloc_funcs(&allocate, NULL);
+    return allocate(size);
+}
+
 json_t *rfs_text_json(const char *text)
 {
     size_t size = 4 * strlen(text) + 1;
-    char *escaped = malloc(size);
+    char *escaped = allocate_as_json_does(size);
     json_t *json = escaped ? json_string(rfs_text_escape(escaped, size, text)) : NULL;
 
     free(escaped);
@@ -121,7 +130,7 @@ bool rfs_json_get_path(const json_t *object, const char *name, char *path)
 
 json_t *rfs_path_json(const char *path)
 {
-    char *marked = malloc(4 * strlen(path) + 1);
+    char *marked = allocate_as_json_does(4 * strlen(path) + 1);
     size_t used = 0;
     json_t *json;
 
