@@ -167,6 +167,26 @@ def test_relay_says_that_it_waits_and_withdraws_what_nobody_wants(cluster):
 
 
 @pytest.mark.tcp_only
+def test_share_binds_only_in_a_half_full_arena_and_a_session_at_its_share_is_told(cluster):
+    cluster.publish(File(FILE.name, 12 * MIB))
+    relay = cluster.relay(cluster.serve(), memory="16M", lease_time="10m")
+    speakers = [speak(cluster, relay) for _ in range(8)]
+    for each in speakers:
+        each.ask(Message.OPEN, open_request(FILE.name))
+        each.ask(Message.LEASE, lease_request(0))
+
+    def look_ahead(extent):
+        return speakers[0].ask(Message.LEASE, struct.pack("<QQB", 1, extent, 2))
+
+    assert all(look_ahead(extent) for extent in (1, 2, 3))
+    with pytest.raises(OSError, match="no room for look-ahead"):
+        look_ahead(4)
+    speakers[0].send(Message.LEASE, [lease_request(4)])
+    while (kind := speakers[0].receive()[0]) != Message.WAITING:
+        assert kind == Message.RECALL
+
+
+@pytest.mark.tcp_only
 def test_extent_that_is_hurried_passes_those_that_are_only_prefetched(cluster):
     cluster.publish(File(FILE.name, 12 * MIB))
     speaker = speak(

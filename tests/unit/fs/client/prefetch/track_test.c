@@ -75,8 +75,8 @@ START_TEST(the_window_soon_covers_all_relays)
     track.relays = 16;
     ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 36 * RFS_MIB);
     read_through(4 * RFS_MIB, 60 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 320 * RFS_MIB);
-    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 314 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).fetch_end, 576 * RFS_MIB);
+    ck_assert_uint_eq(rfs_track_reach(&track, stream, PLENTY, 0).enough, 570 * RFS_MIB);
     ck_assert_uint_eq(rfs_track_reach(&track, stream, 96 * RFS_MIB, 0).fetch_end, 160 * RFS_MIB);
 }
 
