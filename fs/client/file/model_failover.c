@@ -125,7 +125,7 @@ static bool is_outdated(const struct rfs_source *source, const struct rfs_attrib
 
     if (rfs_hash_equal(&held->version, &listed->version))
         return false;
-    return !rfs_source_proven(source) || !rfs_hash_known(&held->inode) ||
+    return !rfs_source_proven(source) || !rfs_inode_identifies(&held->inode) ||
            !rfs_hash_equal(&held->inode, &listed->inode) ||
            !rfs_same_time(&held->modified, &listed->modified);
 }

@@ -4,6 +4,7 @@
 #include "fs/client/file/comparison.h"
 #include "fs/client/file/open.h"
 #include "fs/client/file/source_health.h"
+#include "fs/client/names/inode.h"
 #include "fs/client/names/model.h"
 
 #include <errno.h>
@@ -46,7 +47,7 @@ static bool would_move_readers(const struct rfs_source *source, bool is_served)
 
     if (!has_readers || !is_served || rfs_hash_known(&file->digest))
         return false;
-    return !rfs_source_on_origin(source) || !rfs_hash_known(&source->attributes.inode);
+    return !rfs_source_on_origin(source) || !rfs_inode_identifies(&source->attributes.inode);
 }
 
 void rfs_named_copy_adopt(struct rfs_source *source)

@@ -23,6 +23,13 @@ struct rfs_hash rfs_inode_on_store(const struct rfs_hash *store, const struct rf
     return shown;
 }
 
+bool rfs_inode_identifies(const struct rfs_hash *inode)
+{
+    static const uint8_t none[PART_SIZE];
+
+    return is_relayed(inode) ? memcmp(inode->bytes, none, PART_SIZE) != 0 : rfs_hash_known(inode);
+}
+
 bool rfs_inodes_differ_in_store(const struct rfs_hash *a, const struct rfs_hash *b)
 {
     return is_relayed(a) && is_relayed(b) &&

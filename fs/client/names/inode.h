@@ -9,6 +9,9 @@
 /* What a relay shows for an inode on that store, even for a zero one. An inode that another relay
  * has shown stays as it is. */
 struct rfs_hash rfs_inode_on_store(const struct rfs_hash *store, const struct rfs_hash *inode);
+/* Whether it tells one file from another. A store may give no inode, and a relay then shows the
+ * same one for all its files. */
+bool rfs_inode_identifies(const struct rfs_hash *inode);
 /* Whether relays have shown both, and for different stores. */
 bool rfs_inodes_differ_in_store(const struct rfs_hash *a, const struct rfs_hash *b);
 
