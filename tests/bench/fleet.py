@@ -45,7 +45,9 @@ class Fleet:
         self._router.call(network.configure, ours)
         self._router.call(network.configure, theirs, host.prefix)
         self._router.run("tc", "qdisc", "add", "dev", port, *self._shape, *_ROUTER_QUEUE)
-        self._router.run(*host.prefix, "tc", "qdisc", "add", "dev", "eth0", *self._shape, *_HOST_QUEUE)
+        self._router.run(
+            *host.prefix, "tc", "qdisc", "add", "dev", "eth0", *self._shape, *_HOST_QUEUE
+        )
         return host
 
     def name(self, name: str, hosts: list[Host]) -> None:
