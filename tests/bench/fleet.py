@@ -1,7 +1,7 @@
 """Hosts in network namespaces of their own, each on one port of a router."""
 
-import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from rig.cluster import Cluster
 from rig.programs import Daemon
@@ -60,10 +60,11 @@ class Fleet:
         router = self._router
         command = ["unshare", "--net", "sleep", "infinity"]
         pid = router.call(processes.spawn, command, self._cluster.path(router, "namespaces.log"))
-        ours = router.call(os.readlink, "/proc/self/ns/net")
-        wait_until(
-            "the namespace exists", lambda: router.call(os.readlink, f"/proc/{pid}/ns/net") != ours
-        )
+
+        def namespace(process: object) -> Path:
+            return router.call(Path(f"/proc/{process}/ns/net").readlink)
+
+        wait_until("the namespace exists", lambda: namespace(pid) != namespace("self"))
         return pid
 
 

@@ -102,7 +102,7 @@ def rollout(nodes: int, size: int, relayed: bool) -> Iterator[Rollout]:
             )
             for host in (hosts if relayed else [])
         ]
-        source = f"relays:{_PORT}" if relayed else origin
+        source = f"relays:{_PORT}" if relayed else origin.endpoint
         mounts = [cluster.start_mount(source, prefix=host.prefix, memory=buffers) for host in hosts]
         for mount in mounts:
             mount.wait_until_mounted()
@@ -148,8 +148,11 @@ def few(settings: Settings) -> Result:
 
 
 def _costs(name: str, peaks: Sequence[usage.Footprint]) -> list[list[str | float]]:
-    figures = list(zip(*peaks, strict=True))
-    return [[f"{name}, median", *map(median, figures)], [f"{name}, most", *map(max, figures)]]
+    figures: list[tuple[float, ...]] = list(zip(*peaks, strict=True))
+    return [
+        [f"{name}, median", *(median(each) for each in figures)],
+        [f"{name}, most", *(max(each) for each in figures)],
+    ]
 
 
 def many(settings: Settings) -> Result:

@@ -95,7 +95,7 @@ def _peaks(pids: list[int], stop: threading.Event) -> list[Footprint]:
     while not stop.wait(2):
         for index, pid in enumerate(pids):
             now = (private_mib(pid), len(os.listdir(f"/proc/{pid}/task")), descriptors(pid))
-            peaks[index] = Footprint(*map(max, peaks[index], now))
+            peaks[index] = Footprint(*(max(pair) for pair in zip(peaks[index], now, strict=True)))
     return peaks
 
 

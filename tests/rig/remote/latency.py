@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 
 _LOOPBACK = "127.0.0.1"
+_splice = os.splice  # type: ignore[attr-defined]  # Debian 12's mypy does not know it.
 
 
 @dataclass
@@ -58,9 +59,9 @@ def _serve(client: socket.socket, server_port: int) -> None:
 def _pass_answers(server: socket.socket, client: socket.socket) -> None:
     pipe_out, pipe_in = os.pipe()
     with contextlib.suppress(OSError):
-        while left := os.splice(server.fileno(), pipe_in, 1 << 16):
+        while left := _splice(server.fileno(), pipe_in, 1 << 16):
             while left:
-                left -= os.splice(pipe_out, client.fileno(), left)
+                left -= _splice(pipe_out, client.fileno(), left)
     with contextlib.suppress(OSError):
         client.shutdown(socket.SHUT_RDWR)
     os.close(pipe_out)
