@@ -51,7 +51,9 @@ struct publication {
     char resolved[PATH_MAX];       /* the path, as far as its links have been followed */
     bool is_recorded;              /* the target has had this volume, at that path */
     int directory;                 /* -1 after OPENING if the existing mount will do */
-    bool is_warm;
+    bool store_is_down;
+    bool is_warm;    /* or need not be */
+    bool is_checked; /* the node is known to have all of the directory */
 };
 
 static struct publication *publication_of(struct rfs_work *work)
@@ -100,7 +102,8 @@ static void open_directory(struct publication *publication)
             return;
         publication->seems_published = false;
     }
-    publication->directory = rfs_csi_store_open(volume, publication->resolved, &publication->error);
+    publication->directory = rfs_csi_store_open(volume, publication->resolved,
+                                                &publication->store_is_down, &publication->error);
     if (publication->directory == -ENOENT && publication->is_recorded)
         rfs_error_prefix(&publication->error,
                          "replace the pod, since what it started with is gone");
@@ -197,21 +200,24 @@ static void start_waiting(struct publication *publication)
     stop_waiting(publication);
     rfs_timer_start(driver->loop, &publication->deadline,
                     rfs_grpc_wait_until_us(publication->pending.call, duration_us));
-    if (publication->stage == OPENING)
+    if (publication->stage == OPENING || publication->store_is_down)
         rfs_timer_start(driver->loop, &publication->slow, rfs_now_us() + DIAGNOSE_AFTER_US);
 }
 
-/* It warms the revision that will be bound, and no link leads it to other namespaces' files. */
+/* It warms the revision that will be bound, and no link leads it to other namespaces' files. A
+ * volume that is not to be warmed comes here while its store is down, and is only checked. */
 static int start_warming(struct publication *publication)
 {
     const struct rfs_csi_volume *volume = &publication->volume;
-    const char *flag = volume->warm == RFS_CSI_WARM_RESIDENT ? "--resident" : NULL;
+    const char *const flags[] = { [RFS_CSI_WARM_NONE] = "--check",
+                                  [RFS_CSI_WARM_DISK] = NULL,
+                                  [RFS_CSI_WARM_RESIDENT] = "--resident" };
     char path[2 * PATH_MAX];
 
     rfs_text_format(path, sizeof(path), "%s%s", volume->mount, publication->resolved);
     return rfs_csi_command_start(
         &publication->driver->commands, &publication->warming,
-        (const char *[]){ "rdmafsctl", "warm", "--no-follow", path, flag, NULL },
+        (const char *[]){ "rdmafsctl", "warm", "--no-follow", path, flags[volume->warm], NULL },
         &publication->error);
 }
 
@@ -254,6 +260,13 @@ static void enter(struct publication *publication, enum stage stage)
         finish(publication);
 }
 
+/* A new pod must not start on a directory that the mount only remembers. */
+static bool may_bind(const struct publication *publication)
+{
+    return publication->is_warm &&
+           (!publication->store_is_down || publication->is_checked || publication->existing.found);
+}
+
 static void stage_done(struct rfs_work *work)
 {
     struct publication *publication = publication_of(work);
@@ -265,7 +278,7 @@ static void stage_done(struct rfs_work *work)
         finish(publication);
     } else if (stage == INSPECTING) {
         enter(publication, OPENING);
-    } else if (publication->is_warm) {
+    } else if (may_bind(publication)) {
         enter(publication, BINDING);
     } else {
         /* The mount may be another by the end of the warming, so the directory is opened again. */
@@ -286,9 +299,14 @@ static void warmed(struct rfs_csi_command_wait *wait, const char *complaint)
 {
     struct publication *publication = container_of(wait, struct publication, warming);
 
-    if (complaint)
+    if (complaint && publication->volume.warm == RFS_CSI_WARM_NONE)
+        rfs_fail(&publication->error, RFS_NETWORK, ENOTCONN,
+                 "store '%s' is down: no server answers, and this node has not cached all of %s",
+                 publication->volume.store, publication->volume.path);
+    else if (complaint)
         rfs_fail(&publication->error, RFS_IO, ENOTSUP, "cannot warm the volume: %s", complaint);
     publication->is_warm = true;
+    publication->is_checked = true;
     publication->stage = WARMED;
     if (publication->pending.call)
         leave_warmed(publication);

@@ -22,6 +22,7 @@ enum { MAX_LINKS = 40, LONGEST_LOCATION = 32768 };
 struct root {
     int fd;
     bool follows_blobs;
+    bool is_offline;
 };
 
 static bool means_dead(int code)
@@ -63,6 +64,7 @@ static int check_root(const struct rfs_csi_volume *volume, struct root *root,
         return rfs_fail_memory(error);
     path = rfs_stats_text(location, "path");
     root->follows_blobs = rfs_stats_flag(location, "follow_blobs");
+    root->is_offline = rfs_stats_flag(location, "offline");
     if (path[strspn(path, "/")])
         result = rfs_fail(error, RFS_REQUEST, ENOTSUP,
                           "store '%s': %s is inside a mount; the config must give the mount point",
@@ -165,7 +167,8 @@ static bool needs_blobs(const struct root *root, const char *path)
     return false;
 }
 
-int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, struct rfs_error *error)
+int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, bool *is_down,
+                       struct rfs_error *error)
 {
     struct root root = { .fd = open(volume->mount, O_PATH | O_DIRECTORY | O_CLOEXEC) };
     int result;
@@ -183,6 +186,7 @@ int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, struct r
                           path, volume->store);
     }
     close(root.fd);
+    *is_down = root.is_offline;
     return result;
 }
 

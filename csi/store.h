@@ -12,8 +12,9 @@
 
 /* Opens the directory at a clean `path` of the volume's store, and leaves its path without symlinks
  * in those PATH_MAX bytes. Looks at no path that the namespace may not mount. Returns the
- * descriptor. */
-int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, struct rfs_error *error);
+ * descriptor, with `is_down` set if the mount reaches no server and only remembers the path. */
+int rfs_csi_store_open(const struct rfs_csi_volume *volume, char *path, bool *is_down,
+                       struct rfs_error *error);
 
 /* Tries a published volume. Fails with ENOTCONN or ESTALE exactly if that bind has lost its mount
  * or its directory. With `space` it looks closer, and asks a server for that too. */

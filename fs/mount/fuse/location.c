@@ -18,6 +18,7 @@ void rfs_mount_locate(const struct rfs_mount *mount, uint64_t id, char *value, s
                   rfs_path_json(mount->settings->source), "path", rfs_path_json(path), "options",
                   rfs_options_json(rfs_client_options, rfs_client_settings(mount->client)));
     json_object_set_new(location, "follow_blobs", json_boolean(mount->settings->follow_blobs));
+    json_object_set_new(location, "offline", json_boolean(!rfs_client_has_session(mount->client)));
     length = json_dumpb(location, value, size, JSON_COMPACT);
     value[length < size ? length : 0] = '\0';
     json_decref(location);

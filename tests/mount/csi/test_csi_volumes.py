@@ -383,6 +383,20 @@ def test_warming_outlasts_a_call_and_stays_inside_the_volume(cluster):
     assert listed["total"]["stored"] == weights.size
 
 
+def test_while_the_store_is_down_only_a_cached_model_is_published(cluster):
+    for name in ("cached", "remembered"):
+        cluster.publish(File(f"{name}/weights", MIB, seed=len(name)))
+    server, cache = cluster.serve(), cluster.path(cluster.site.client, "cache")
+    mount = cluster.mount(server, cache_dir=cache, cache_size="32M", attr_timeout="1h")
+    driver = drive(cluster, mount)
+    driver.volume("cached", warm="disk").publish()
+    assert driver.volume("remembered").publish().names() == ["weights"]
+    server.process.kill()
+    wait_until("it is offline", lambda: mount.stats()["servers"][0]["state"] != "ok")
+    assert_refused(driver.volume("remembered"), "UNAVAILABLE", "is down")
+    assert driver.volume("cached").publish().names() == ["weights"]
+
+
 def test_a_hub_snapshot_is_made_resident(cluster):
     blob = cluster.publish(File("repo/blobs/0a1b", 4 * MIB))
     fill(cluster, links={"repo/snapshots/5f/model": "../../blobs/0a1b"})
