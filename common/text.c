@@ -58,13 +58,24 @@ static char *allocate_as_json_does(size_t size)
     return allocate(size);
 }
 
+static void free_as_json_does(char *text)
+{
+    json_free_t release;
+
+    json_get_alloc_funcs(NULL, &release);
+    release(text);
+}
+
 json_t *rfs_text_json(const char *text)
 {
     size_t size = 4 * strlen(text) + 1;
     char *escaped = allocate_as_json_does(size);
-    json_t *json = escaped ? json_string(rfs_text_escape(escaped, size, text)) : NULL;
+    json_t *json;
 
-    free(escaped);
+    if (!escaped)
+        return NULL;
+    json = json_string(rfs_text_escape(escaped, size, text));
+    free_as_json_does(escaped);
     return json;
 }
 
@@ -142,7 +153,7 @@ json_t *rfs_path_json(const char *path)
     }
     marked[used] = '\0';
     json = rfs_text_json(marked);
-    free(marked);
+    free_as_json_does(marked);
     return json;
 }
 
