@@ -132,7 +132,8 @@ def test_prometheus_answers_the_dashboard_and_raises_an_alert(cluster, tools):
     assert len(expressions) > 20
     for expression in expressions:
         filled = re.sub(r"\$(mount|server)", ".*", expression.replace("$__rate_interval", "1m"))
-        assert query(filled), expression
+        # A model's series begins with its first read, and a rate needs two samples.
+        wait_until(f"{expression} has a result", lambda filled=filled: query(filled))
 
 
 def test_only_the_page_is_served(server):

@@ -256,7 +256,7 @@ def test_cache_dir_serves_the_share_after_a_restart(cluster):
     relay = cluster.relay(store, client={"cache_dir": cluster.path(store.machine, "cache")})
     mount = cluster.mount(relay)
     mount.read_all(FILE, direct=True)
-    wait_until("it is stored", lambda: own(relay)["cache"]["fills"]["pending"] == 0)
+    wait_until("it is stored", lambda: own(relay)["cache"]["stored"] == FILE.size)
     assert not relay.process.terminate()
     cluster.restart(relay)
     assert cluster.mount(relay).read_all(FILE) == FILE.size

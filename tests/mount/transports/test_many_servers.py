@@ -153,6 +153,8 @@ def test_links_are_made_on_demand_moved_off_a_dead_rail_and_closed_when_idle(clu
         failovers = mount.stats()["failovers"]
         wait_until("the idle links are closed", lambda: not mount.links())
         wait_until("no queue pair is left", lambda: not has_queue_pair(cluster))
-        assert mount.open(file, direct=True).read(0, MIB) == MIB
+        # The mount has buffers for only four of these extents.
+        opened = mount.open(file, direct=True)
+        assert all(opened.read(extent * 8 * MIB, 4096) for extent in range(5))
         assert has_queue_pair(cluster)
         assert mount.stats()["failovers"] == failovers
